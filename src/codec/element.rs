@@ -1,0 +1,198 @@
+//! The three types that values are read as: `f32`, `f64` and the exact [`Number`].
+
+use std::fmt;
+
+use super::{Encoding, decode};
+use crate::dtype::{DType, Kind};
+
+/// The narrowest [`Element`] that holds every value of a tensor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precision {
+    Single,
+    Double,
+    Exact,
+}
+
+impl Precision {
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::I64 | DType::U64 | DType::C64 => Self::Exact,
+            DType::I32 | DType::U32 | DType::F64 => Self::Double,
+            _ => Self::Single,
+        }
+    }
+}
+
+/// One value, exactly. It displays as the shortest text that reads back to it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Number {
+    Integer(i128),
+    Single(f32),
+    Double(f64),
+    Complex(f32, f32),
+}
+
+impl Default for Number {
+    fn default() -> Self {
+        Self::Integer(0)
+    }
+}
+
+impl Number {
+    pub fn write(self, text: &mut Vec<u8>) {
+        fn float(value: impl zmij::Float + Into<f64> + Copy, text: &mut Vec<u8>) {
+            let mut buffer = zmij::Buffer::new();
+            text.extend_from_slice(if value.into().is_nan() { b"nan" } else { buffer.format(value).as_bytes() });
+        }
+        match self {
+            Self::Integer(value) => text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+            Self::Single(value) => float(value, text),
+            Self::Double(value) => float(value, text),
+            // The parentheses are NumPy's, and keep a spreadsheet from taking the cell for a formula.
+            Self::Complex(real, imaginary) => {
+                text.push(b'(');
+                float(real, text);
+                if imaginary.is_nan() || imaginary.is_sign_positive() {
+                    text.push(b'+');
+                }
+                float(imaginary, text);
+                text.extend_from_slice(b"j)");
+            }
+        }
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut text = Vec::new();
+        self.write(&mut text);
+        f.pad(&String::from_utf8_lossy(&text))
+    }
+}
+
+pub trait Element: Copy + Default + Send + Sync + 'static {
+    fn from_number(number: Number) -> Self;
+
+    fn to_number(self) -> Number;
+
+    /// A complex value gives its magnitude.
+    fn to_f64(self) -> f64;
+
+    /// The slice itself when `Self` is `f32`, which lets the common case skip a copy.
+    fn as_singles(_: &mut [Self]) -> Option<&mut [f32]> {
+        None
+    }
+
+    fn singles(_: &[Self]) -> Option<&[f32]> {
+        None
+    }
+
+    #[inline(always)]
+    fn minus(self, other: Self) -> Self {
+        Self::from_number(match (self.to_number(), other.to_number()) {
+            (Number::Integer(a), Number::Integer(b)) => Number::Integer(a - b),
+            (Number::Single(a), Number::Single(b)) => Number::Single(if a == b { 0.0 } else { a - b }),
+            (Number::Complex(a, ai), Number::Complex(b, bi)) => Number::Complex(a - b, ai - bi),
+            (Number::Complex(a, ai), b) => Number::Complex(a - b.to_f64() as f32, ai),
+            (a, Number::Complex(b, bi)) => Number::Complex(a.to_f64() as f32 - b, -bi),
+            // A large integer need not fit in F64, so the whole part of its partner goes first.
+            (Number::Integer(a), b) if b.to_f64().abs() < 1e30 => {
+                Number::Double((a - b.to_f64() as i128) as f64 - b.to_f64().fract())
+            }
+            (a, Number::Integer(b)) if a.to_f64().abs() < 1e30 => {
+                Number::Double((a.to_f64() as i128 - b) as f64 + a.to_f64().fract())
+            }
+            (a, b) => Number::Double(if a.to_f64() == b.to_f64() { 0.0 } else { a.to_f64() - b.to_f64() }),
+        })
+    }
+
+    /// Decodes little-endian `bytes`, which hold exactly the values of `out`.
+    fn decode(encoding: Encoding, bytes: &[u8], out: &mut [Self]) {
+        let dtype = encoding.dtype;
+        if Precision::of(dtype) > Precision::Single {
+            return decode::wide(dtype, bytes, out);
+        }
+        if let Some(singles) = Self::as_singles(out) {
+            return decode::singles(encoding, bytes, singles);
+        }
+        const PIECE: usize = 256;
+        let mut singles = [0.0; PIECE];
+        let integral = matches!(dtype.kind(), Kind::Bool | Kind::Signed | Kind::Unsigned);
+        for (bytes, out) in bytes.chunks(encoding.bytes_for(PIECE as u64) as usize).zip(out.chunks_mut(PIECE)) {
+            decode::singles(encoding, bytes, &mut singles[..out.len()]);
+            for (slot, &value) in out.iter_mut().zip(&singles) {
+                let number = if integral { Number::Integer((value as i32).into()) } else { Number::Single(value) };
+                *slot = Self::from_number(number);
+            }
+        }
+    }
+}
+
+impl Element for Number {
+    #[inline(always)]
+    fn from_number(number: Number) -> Self {
+        number
+    }
+
+    #[inline(always)]
+    fn to_number(self) -> Number {
+        self
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        match self {
+            // The 64-bit conversion is one instruction; the 128-bit one is a call.
+            Self::Integer(value) => i64::try_from(value).map_or_else(|_| value as f64, |value| value as f64),
+            Self::Single(value) => value.into(),
+            Self::Double(value) => value,
+            Self::Complex(real, imaginary) => f64::from(real).hypot(imaginary.into()),
+        }
+    }
+}
+
+impl Element for f64 {
+    #[inline(always)]
+    fn from_number(number: Number) -> Self {
+        number.to_f64()
+    }
+
+    #[inline(always)]
+    fn to_number(self) -> Number {
+        Number::Double(self)
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self
+    }
+}
+
+impl Element for f32 {
+    #[inline(always)]
+    fn from_number(number: Number) -> Self {
+        match number {
+            Number::Integer(value) => value as f32,
+            Number::Single(value) => value,
+            other => other.to_f64() as f32,
+        }
+    }
+
+    #[inline(always)]
+    fn to_number(self) -> Number {
+        Number::Single(self)
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self.into()
+    }
+
+    fn as_singles(values: &mut [Self]) -> Option<&mut [f32]> {
+        Some(values)
+    }
+
+    fn singles(values: &[Self]) -> Option<&[f32]> {
+        Some(values)
+    }
+}

@@ -1,0 +1,182 @@
+//! Rounds values into a type, once, and counts those that do not fit.
+
+use super::{Element, Encoding, Number, fields, narrow, quantize};
+use crate::dtype::{DType, Kind, Minifloat, Specials};
+use crate::simd::vectorized;
+
+/// What becomes of a value past the range of its new type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub enum Overflow {
+    /// The largest finite value
+    Saturate,
+    /// Infinity, in the types that have one
+    Inf,
+}
+
+/// Values that the target type has no place for.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Misfits {
+    pub overflow: u64,
+    /// NaN, in a type without one.
+    pub nan: u64,
+}
+
+impl std::ops::AddAssign for Misfits {
+    fn add_assign(&mut self, other: Self) {
+        self.overflow += other.overflow;
+        self.nan += other.nan;
+    }
+}
+
+pub fn can_encode(dtype: DType) -> bool {
+    !dtype.is_block() || quantize::limit(dtype).is_some()
+}
+
+/// The largest magnitude that `dtype` holds.
+pub fn largest(dtype: DType) -> f64 {
+    match dtype.kind() {
+        Kind::Narrow(format) => narrow::value(format, format.max_code()).into(),
+        Kind::PowerOfTwo => narrow::power_of_two(254).into(),
+        Kind::Block => quantize::limit(dtype).unwrap_or(f32::MAX).into(),
+        _ if dtype == DType::F64 => f64::MAX,
+        _ => dtype.integer_range().map_or(f32::MAX.into(), |(_, most)| most as f64),
+    }
+}
+
+/// Encodes whole blocks of `values` into `out`, little-endian.
+pub fn encode<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &mut [u8]) -> Misfits {
+    const PIECE: usize = 1024;
+    let dtype = to.dtype;
+    let mut misfits = Misfits::default();
+    let pieces = values.chunks(PIECE).zip(out.chunks_mut(to.bytes_for(PIECE as u64) as usize));
+    if dtype.is_sub_byte() && !to.spread {
+        let mut codes = [0; PIECE];
+        for (values, out) in pieces {
+            let codes = &mut codes[..values.len()];
+            misfits += encode(Encoding { spread: true, ..to }, values, overflow, codes);
+            fields::pack(codes, dtype.bits(), out);
+        }
+        return misfits;
+    }
+    match (dtype.kind(), T::singles(values)) {
+        (Kind::Native | Kind::Complex, _) => return natives(dtype, values, overflow, out),
+        (Kind::Bool | Kind::Signed | Kind::Unsigned, _) => return integers(dtype, values, out),
+        (Kind::Block, Some(singles)) => return quantize::encode(dtype, singles, out),
+        (Kind::PowerOfTwo, Some(singles)) => return powers_of_two(singles, out),
+        (Kind::Narrow(format), Some(singles)) => {
+            return vectorized!(_ => match dtype.bits() {
+                16 => narrows::<2>(format, singles, overflow, out),
+                _ => narrows::<1>(format, singles, overflow, out),
+            });
+        }
+        (_, None) => {}
+    }
+    let mut singles = [0.0; PIECE];
+    for (values, out) in pieces {
+        for (single, &value) in singles.iter_mut().zip(values) {
+            *single = rounded_to_odd(value);
+        }
+        misfits += encode::<f32>(to, &singles[..values.len()], overflow, out);
+    }
+    misfits
+}
+
+/// An inexact result gets an odd last bit, so rounding it again equals rounding `value` once.
+fn rounded_to_odd<T: Element>(value: T) -> f32 {
+    let nearest = f32::from_number(value.to_number());
+    let excess = value.to_number().minus(Number::Double(nearest.into())).to_f64();
+    if excess == 0.0 || !value.to_f64().is_finite() {
+        return nearest;
+    }
+    let rounded_away = excess.is_sign_negative() != nearest.is_sign_negative();
+    f32::from_bits((nearest.to_bits() - u32::from(rounded_away)) | 1)
+}
+
+#[inline(always)]
+fn narrows<const BYTES: usize>(format: Minifloat, values: &[f32], overflow: Overflow, out: &mut [u8]) -> Misfits {
+    let (top, sign) = (format.max_code(), format.sign_bit());
+    let has_infinity = format.specials == Specials::Ieee;
+    let signed_zero = format.specials != Specials::NanAtNegativeZero;
+    let too_large = top + u32::from(has_infinity && overflow == Overflow::Inf);
+    let nan_code = format.nan_code().unwrap_or(0);
+    let (mut overflows, mut nans) = (0u32, 0u32);
+    for (slot, &x) in out.as_chunks_mut::<BYTES>().0.iter_mut().zip(values) {
+        let nearest = narrow::nearest_magnitude(format, x);
+        let stays_infinite = has_infinity & x.is_infinite();
+        let past = nearest > top;
+        overflows += u32::from(past & !stays_infinite & !x.is_nan());
+        nans += u32::from(x.is_nan());
+        let magnitude = if past { too_large } else { nearest };
+        let magnitude = if stays_infinite { top + 1 } else { magnitude };
+        let magnitude = if x.is_nan() { nan_code } else { magnitude };
+        let negative = x.is_sign_negative() & (signed_zero | (magnitude != 0));
+        let code = magnitude | if negative { sign } else { 0 };
+        slot.copy_from_slice(&code.to_le_bytes()[..BYTES]);
+    }
+    Misfits { overflow: overflows.into(), nan: if format.nan_code().is_some() { 0 } else { nans.into() } }
+}
+
+/// E8M0 has no sign and no zero, so anything below its smallest value is out of range too.
+fn powers_of_two(values: &[f32], out: &mut [u8]) -> Misfits {
+    let mut misfits = Misfits::default();
+    for (slot, &x) in out.iter_mut().zip(values) {
+        let exponent = (f64::from(x).abs().to_bits() + (1 << 51)) >> 52;
+        let code = if x > 0.0 { exponent as i64 - 1023 + 127 } else { -1 };
+        misfits.overflow += u64::from(!x.is_nan() && !(0..=254).contains(&code));
+        *slot = if x.is_nan() { 255 } else { code.clamp(0, 254) as u8 };
+    }
+    misfits
+}
+
+fn natives<T: Element>(dtype: DType, values: &[T], overflow: Overflow, out: &mut [u8]) -> Misfits {
+    let mut misfits = Misfits::default();
+    let mut single = |value: T| {
+        let nearest = f32::from_number(value.to_number());
+        let overflowed = nearest.is_infinite() & value.to_f64().is_finite();
+        misfits.overflow += u64::from(overflowed);
+        if overflowed && overflow == Overflow::Saturate { f32::MAX.copysign(nearest) } else { nearest }
+    };
+    match dtype {
+        DType::F32 => store(values, out, |value| single(value).to_le_bytes()),
+        DType::F64 => store(values, out, |value| value.to_f64().to_le_bytes()),
+        _ => store(values, out, |value| {
+            let (real, imaginary) = match value.to_number() {
+                Number::Complex(real, imaginary) => (real, imaginary),
+                _ => (single(value), 0.0),
+            };
+            (u64::from(imaginary.to_bits()) << 32 | u64::from(real.to_bits())).to_le_bytes()
+        }),
+    }
+    misfits
+}
+
+fn integers<T: Element>(dtype: DType, values: &[T], out: &mut [u8]) -> Misfits {
+    let (least, most) = dtype.integer_range().unwrap_or_default();
+    let mask = u64::MAX >> (64 - dtype.bits());
+    let mut misfits = Misfits::default();
+    let mut code = |value: T| {
+        misfits.nan += u64::from(value.to_f64().is_nan());
+        let nearest = match value.to_number() {
+            _ if dtype == DType::BOOL => (value.to_f64() != 0.0).into(),
+            Number::Integer(whole) => whole,
+            _ if value.to_f64().abs() < 1e18 => (value.to_f64().round_ties_even() as i64).into(),
+            _ => value.to_f64() as i128,
+        };
+        misfits.overflow += u64::from(nearest < least || nearest > most);
+        nearest.clamp(least, most) as u64 & mask
+    };
+    match dtype.bits() {
+        64 => store(values, out, |value| code(value).to_le_bytes()),
+        32 => store(values, out, |value| (code(value) as u32).to_le_bytes()),
+        16 => store(values, out, |value| (code(value) as u16).to_le_bytes()),
+        _ => store(values, out, |value| [code(value) as u8]),
+    }
+    misfits
+}
+
+#[inline(always)]
+fn store<T: Copy, const N: usize>(values: &[T], out: &mut [u8], mut word: impl FnMut(T) -> [u8; N]) {
+    for (slot, &value) in out.as_chunks_mut().0.iter_mut().zip(values) {
+        *slot = word(value);
+    }
+}

@@ -1,0 +1,52 @@
+//! Bytes to values and back, for every type.
+
+pub mod blocks;
+mod decode;
+mod element;
+mod encode;
+pub mod fields;
+mod narrow;
+mod quantize;
+
+pub use element::{Element, Number, Precision};
+pub use encode::{Misfits, Overflow, can_encode, encode, largest};
+
+use crate::dtype::DType;
+
+/// How the values of a tensor lie in its bytes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Encoding {
+    pub dtype: DType,
+    pub big_endian: bool,
+    /// A sub-byte type stored one value a byte, as the Tenzr library does.
+    pub spread: bool,
+}
+
+impl From<DType> for Encoding {
+    fn from(dtype: DType) -> Self {
+        Self { dtype, big_endian: false, spread: false }
+    }
+}
+
+impl Encoding {
+    /// Values and bytes of the smallest unit that decodes by itself.
+    pub fn block(self) -> (usize, usize) {
+        if self.spread { (1, 1) } else { (self.dtype.block_len(), self.dtype.block_bytes()) }
+    }
+
+    pub fn bytes_for(self, elements: u64) -> u64 {
+        if self.spread { elements } else { self.dtype.bytes_for(elements) }
+    }
+
+    /// Turns whole blocks of big-endian `bytes` into little-endian ones.
+    pub fn swap_bytes(self, bytes: &mut [u8]) {
+        let block_bytes = self.dtype.block_bytes();
+        match self.dtype {
+            dtype if dtype.is_block() => {
+                bytes.chunks_exact_mut(block_bytes).for_each(|block| blocks::swap_bytes(dtype, block));
+            }
+            DType::C64 => bytes.chunks_exact_mut(4).for_each(<[u8]>::reverse),
+            _ => bytes.chunks_exact_mut(block_bytes).for_each(<[u8]>::reverse),
+        }
+    }
+}

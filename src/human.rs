@@ -1,0 +1,200 @@
+//! Text for people: sizes, counts, numbers, and file text made safe for a terminal.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Whether a terminal would act on `c`, or reorder the text around it, instead of showing it.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
+}
+
+/// `text` on one line, with control characters spelled out.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escape_where(text, is_unprintable)
+}
+
+/// As [`printable`], but line breaks and tabs stay.
+pub fn printable_lines(text: &str) -> Cow<'_, str> {
+    escape_where(text, |c| is_unprintable(c) && c != '\n' && c != '\t')
+}
+
+fn escape_where(text: &str, escaped: impl Fn(char) -> bool) -> Cow<'_, str> {
+    if !text.chars().any(&escaped) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if escaped(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown.into()
+}
+
+/// `text` in at most `width` columns. It loses its middle, since names differ at both ends.
+pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
+    if text.width() <= width {
+        return text.into();
+    }
+    let Some(room) = width.checked_sub(1) else { return "".into() };
+    let head = bytes_within(text.chars(), room / 2);
+    let tail = bytes_within(text.chars().rev(), room - room / 2);
+    format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
+}
+
+/// `text` in at most `width` columns, cut at its end.
+pub fn truncate(text: &str, width: usize) -> Cow<'_, str> {
+    if bytes_within(text.chars(), width) == text.len() {
+        return text.into();
+    }
+    let Some(room) = width.checked_sub(1) else { return "".into() };
+    format!("{}…", &text[..bytes_within(text.chars(), room)]).into()
+}
+
+fn bytes_within(chars: impl Iterator<Item = char>, width: usize) -> usize {
+    let mut used = 0;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    };
+    chars.take_while(fits).map(char::len_utf8).sum()
+}
+
+/// `709 KiB`, `28.7 MiB`.
+pub fn bytes(count: u64) -> String {
+    scaled(count, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"], 100.0)
+}
+
+/// `134.5 M`.
+pub fn magnitude(count: u64) -> String {
+    if count < 10_000 { grouped(count) } else { scaled(count, 1000.0, &["", "K", "M", "B", "T", "P", "E"], 1000.0) }
+}
+
+fn scaled(count: u64, step: f64, units: &[&str], whole_from: f64) -> String {
+    let (mut value, mut unit) = (count as f64, 0);
+    while value >= step - 0.5 && unit + 1 < units.len() {
+        value /= step;
+        unit += 1;
+    }
+    let decimals = usize::from(unit > 0 && value < whole_from - 0.05);
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+/// `884,736`.
+pub fn grouped(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
+/// `1 tensor`, `1,024 tensors`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// `value` to `digits` significant digits, with an exponent only where that is shorter.
+pub fn significant(value: f64, digits: usize) -> String {
+    if value == 0.0 {
+        return "0".into();
+    }
+    if !value.is_finite() {
+        return value.to_string().to_lowercase();
+    }
+    let trimmed = |text: &str| match text.contains('.') {
+        true => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        false => text.to_owned(),
+    };
+    let scientific = format!("{value:.*e}", digits.saturating_sub(1));
+    let (mantissa, exponent) = scientific.split_once('e').unwrap_or_default();
+    match exponent.parse::<i32>().unwrap_or(0) {
+        exponent @ -3..=5 => trimmed(&format!("{value:.*}", (digits as i32 - 1 - exponent).max(0) as usize)),
+        _ => format!("{}e{exponent}", trimmed(mantissa)),
+    }
+}
+
+/// A share as a percentage that never rounds to none or all unless it is.
+pub fn percent(part: u64, whole: u64) -> String {
+    let share = 100.0 * part as f64 / whole.max(1) as f64;
+    match share {
+        _ if part > 0 && share < 0.01 => "<0.01 %".into(),
+        _ if part < whole && share > 99.9 => ">99.9 %".into(),
+        _ => format!("{} %", significant(share, if share < 1.0 { 2 } else { 3 })),
+    }
+}
+
+/// `576 × 1536`.
+pub fn shape(dims: &[u64]) -> String {
+    if dims.is_empty() { "scalar".into() } else { joined(dims, " × ") }
+}
+
+/// `[2, 5, 32]`.
+pub fn index(position: &[u64]) -> String {
+    format!("[{}]", joined(position, ", "))
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn some_of(mut items: impl Iterator<Item = impl ToString>, shown: usize) -> String {
+    let first = joined(items.by_ref().take(shown), ", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {} more", grouped(more as u64)),
+    }
+}
+
+/// Orders names so that `layers.2` comes before `layers.10`.
+pub fn natural_order(a: &str, b: &str) -> Ordering {
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    let common = a.iter().zip(b).take_while(|(x, y)| x == y).count();
+    let start = a[..common].iter().rposition(|c| !c.is_ascii_digit()).map_or(0, |at| at + 1);
+    fn number(text: &[u8]) -> Option<(usize, &[u8])> {
+        let digits = &text[..text.iter().take_while(|c| c.is_ascii_digit()).count()];
+        let value = &digits[digits.iter().take_while(|&&c| c == b'0').count()..];
+        (!digits.is_empty()).then_some((value.len(), value))
+    }
+    let by_number = match (number(&a[start..]), number(&b[start..])) {
+        (Some(x), Some(y)) => x.cmp(&y),
+        _ => Ordering::Equal,
+    };
+    // Equal numbers with different padding are ordered by their digits, which keeps the order total.
+    let digits = |text: &[u8]| text.iter().take_while(|c| c.is_ascii_digit()).count();
+    let by_padding = || match (digits(&a[start..]), digits(&b[start..])) {
+        (0, _) | (_, 0) => Ordering::Equal,
+        (x, y) => x.cmp(&y),
+    };
+    by_number.then_with(by_padding).then_with(|| a[common..].cmp(&b[common..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_in_names_sort_by_value() {
+        let mut names = ["l.10.a", "l.2.b", "l.02.a", "l.2.a", "l.b", "l.", "l.100"];
+        names.sort_by(|a, b| natural_order(a, b));
+        assert_eq!(names, ["l.", "l.2.a", "l.2.b", "l.02.a", "l.10.a", "l.100", "l.b"]);
+    }
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
+    }
+
+    #[test]
+    fn long_names_lose_their_middle() {
+        assert_eq!(shorten("abcdefghij", 6), "ab…hij");
+        assert_eq!(shorten("世界世界世界", 6), "世…界");
+        assert_eq!(shorten("abc", 0), "");
+    }
+
+    #[test]
+    fn figures_are_short() {
+        assert_eq!([bytes(1023), bytes(725_760), bytes(30_081_024)], ["1023 B", "709 KiB", "28.7 MiB"]);
+        assert_eq!(magnitude(134_515_008), "134.5 M");
+        assert_eq!([significant(0.19712, 3), significant(-1.2e-4, 3), significant(999.96, 3)], ["0.197", "-1.2e-4", "1000"]);
+        assert_eq!([percent(1, 1 << 20), percent(99_999, 100_000), percent(1, 4)], ["<0.01 %", ">99.9 %", "25 %"]);
+    }
+}

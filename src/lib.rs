@@ -1,0 +1,16 @@
+//! The code behind the `tenzr-tui` program. It is a library only so that tests and benchmarks can
+//! reach it; the interface that is kept stable is the command line.
+//!
+//! Each module uses only those listed before it.
+
+pub mod error;
+
+pub mod control;
+pub mod human;
+pub mod limits;
+pub mod shape;
+pub mod simd;
+
+pub mod dtype;
+
+pub mod codec;

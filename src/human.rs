@@ -67,7 +67,11 @@ pub fn bytes(count: u64) -> String {
 
 /// `134.5 M`.
 pub fn magnitude(count: u64) -> String {
-    if count < 10_000 { grouped(count) } else { scaled(count, 1000.0, &["", "K", "M", "B", "T", "P", "E"], 1000.0) }
+    if count < 10_000 {
+        grouped(count)
+    } else {
+        scaled(count, 1000.0, &["", "K", "M", "B", "T", "P", "E"], 1000.0)
+    }
 }
 
 fn scaled(count: u64, step: f64, units: &[&str], whole_from: f64) -> String {
@@ -194,7 +198,13 @@ mod tests {
     fn figures_are_short() {
         assert_eq!([bytes(1023), bytes(725_760), bytes(30_081_024)], ["1023 B", "709 KiB", "28.7 MiB"]);
         assert_eq!(magnitude(134_515_008), "134.5 M");
-        assert_eq!([significant(0.19712, 3), significant(-1.2e-4, 3), significant(999.96, 3)], ["0.197", "-1.2e-4", "1000"]);
-        assert_eq!([percent(1, 1 << 20), percent(99_999, 100_000), percent(1, 4)], ["<0.01 %", ">99.9 %", "25 %"]);
+        assert_eq!(
+            [significant(0.19712, 3), significant(-1.2e-4, 3), significant(999.96, 3)],
+            ["0.197", "-1.2e-4", "1000"]
+        );
+        assert_eq!(
+            [percent(1, 1 << 20), percent(99_999, 100_000), percent(1, 4)],
+            ["<0.01 %", ">99.9 %", "25 %"]
+        );
     }
 }

@@ -14,3 +14,12 @@ pub mod simd;
 pub mod dtype;
 
 pub mod codec;
+pub mod source;
+
+pub mod tensor;
+
+pub mod format;
+
+pub mod checkpoint;
+
+pub mod analysis;

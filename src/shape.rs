@@ -52,7 +52,8 @@ pub fn as_table(shape: &[u64]) -> (u64, u64) {
 pub fn parse(text: &str) -> Result<Shape> {
     let separators = |c: char| c.is_whitespace() || ",;xX×*()[]".contains(c);
     let dims = text.split(separators).filter(|dim| !dim.is_empty()).map(str::parse);
-    let shape: Shape = dims.collect::<Result<_, _>>().map_err(|_| failure!("`{text}` is not a shape such as 6x4"))?;
+    let shape: Shape =
+        dims.collect::<Result<_, _>>().map_err(|_| failure!("`{text}` is not a shape such as 6x4"))?;
     checked_len(&shape)?;
     Ok(shape)
 }

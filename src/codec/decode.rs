@@ -50,10 +50,17 @@ fn words(dtype: DType, bytes: &[u8], out: &mut [f32]) {
     let unused = 32 - dtype.bits();
     match (dtype, dtype.kind()) {
         (DType::F32, _) => each(bytes, out, f32::from_le_bytes),
-        (DType::BF16, _) => each(bytes, out, |word| f32::from_bits(u32::from(u16::from_le_bytes(word)) << 16)),
+        (DType::BF16, _) => {
+            each(bytes, out, |word| f32::from_bits(u32::from(u16::from_le_bytes(word)) << 16))
+        }
         (DType::I16, _) => each(bytes, out, |word| i16::from_le_bytes(word).into()),
         (DType::U16, _) => each(bytes, out, |word| u16::from_le_bytes(word).into()),
-        (_, Kind::Narrow(format)) => each(bytes, out, #[inline(always)] |[code]| narrow::value(format, code.into())),
+        (_, Kind::Narrow(format)) => each(
+            bytes,
+            out,
+            #[inline(always)]
+            |[code]| narrow::value(format, code.into()),
+        ),
         (_, Kind::PowerOfTwo) => each(bytes, out, |[code]| narrow::power_of_two(code)),
         (_, Kind::Bool) => each(bytes, out, |[code]| (code != 0).into()),
         (_, Kind::Signed) => each(bytes, out, |[code]| (i32::from(code) << unused >> unused) as f32),

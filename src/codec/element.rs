@@ -42,7 +42,11 @@ impl Number {
     pub fn write(self, text: &mut Vec<u8>) {
         fn float(value: impl zmij::Float + Into<f64> + Copy, text: &mut Vec<u8>) {
             let mut buffer = zmij::Buffer::new();
-            text.extend_from_slice(if value.into().is_nan() { b"nan" } else { buffer.format(value).as_bytes() });
+            text.extend_from_slice(if value.into().is_nan() {
+                b"nan"
+            } else {
+                buffer.format(value).as_bytes()
+            });
         }
         match self {
             Self::Integer(value) => text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
@@ -71,12 +75,20 @@ impl fmt::Display for Number {
 }
 
 pub trait Element: Copy + Default + Send + Sync + 'static {
+    /// Whether [`Self::to_f64`] loses nothing.
+    const IS_REAL: bool = true;
+
     fn from_number(number: Number) -> Self;
 
     fn to_number(self) -> Number;
 
     /// A complex value gives its magnitude.
     fn to_f64(self) -> f64;
+
+    #[inline(always)]
+    fn is_zero(self) -> bool {
+        self.to_f64() == 0.0
+    }
 
     /// The slice itself when `Self` is `f32`, which lets the common case skip a copy.
     fn as_singles(_: &mut [Self]) -> Option<&mut [f32]> {
@@ -118,10 +130,12 @@ pub trait Element: Copy + Default + Send + Sync + 'static {
         const PIECE: usize = 256;
         let mut singles = [0.0; PIECE];
         let integral = matches!(dtype.kind(), Kind::Bool | Kind::Signed | Kind::Unsigned);
-        for (bytes, out) in bytes.chunks(encoding.bytes_for(PIECE as u64) as usize).zip(out.chunks_mut(PIECE)) {
+        for (bytes, out) in bytes.chunks(encoding.bytes_for(PIECE as u64) as usize).zip(out.chunks_mut(PIECE))
+        {
             decode::singles(encoding, bytes, &mut singles[..out.len()]);
             for (slot, &value) in out.iter_mut().zip(&singles) {
-                let number = if integral { Number::Integer((value as i32).into()) } else { Number::Single(value) };
+                let number =
+                    if integral { Number::Integer((value as i32).into()) } else { Number::Single(value) };
                 *slot = Self::from_number(number);
             }
         }
@@ -129,6 +143,8 @@ pub trait Element: Copy + Default + Send + Sync + 'static {
 }
 
 impl Element for Number {
+    const IS_REAL: bool = false;
+
     #[inline(always)]
     fn from_number(number: Number) -> Self {
         number
@@ -186,6 +202,11 @@ impl Element for f32 {
     #[inline(always)]
     fn to_f64(self) -> f64 {
         self.into()
+    }
+
+    #[inline(always)]
+    fn is_zero(self) -> bool {
+        self == 0.0
     }
 
     fn as_singles(values: &mut [Self]) -> Option<&mut [f32]> {

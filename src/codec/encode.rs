@@ -93,7 +93,12 @@ fn rounded_to_odd<T: Element>(value: T) -> f32 {
 }
 
 #[inline(always)]
-fn narrows<const BYTES: usize>(format: Minifloat, values: &[f32], overflow: Overflow, out: &mut [u8]) -> Misfits {
+fn narrows<const BYTES: usize>(
+    format: Minifloat,
+    values: &[f32],
+    overflow: Overflow,
+    out: &mut [u8],
+) -> Misfits {
     let (top, sign) = (format.max_code(), format.sign_bit());
     let has_infinity = format.specials == Specials::Ieee;
     let signed_zero = format.specials != Specials::NanAtNegativeZero;

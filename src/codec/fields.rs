@@ -24,7 +24,9 @@ fn unpack_groups<const BITS: usize>(bytes: &[u8], codes: &mut [u8]) {
     for (eight, group) in body.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks::<BITS>().0) {
         *eight = spread::<BITS>(group);
     }
-    for (slot, code) in tail.iter_mut().zip(spread::<BITS>(&bytes[whole * BITS..bytes.len().min((whole + 1) * BITS)])) {
+    for (slot, code) in
+        tail.iter_mut().zip(spread::<BITS>(&bytes[whole * BITS..bytes.len().min((whole + 1) * BITS)]))
+    {
         *slot = code;
     }
 }
@@ -45,7 +47,8 @@ pub(super) fn spread<const BITS: usize>(group: &[u8]) -> [u8; 8] {
 /// The reverse of [`unpack`].
 pub fn pack(codes: &[u8], bits: u32, bytes: &mut [u8]) {
     for (eight, group) in codes.chunks(8).zip(bytes.chunks_mut(bits as usize)) {
-        let word = eight.iter().rev().fold(0, |word, &code| word << bits | u64::from(code) & ((1 << bits) - 1));
+        let word =
+            eight.iter().rev().fold(0, |word, &code| word << bits | u64::from(code) & ((1 << bits) - 1));
         group.copy_from_slice(&word.to_le_bytes()[..group.len()]);
     }
 }

@@ -227,10 +227,11 @@ impl FromStr for DType {
             ("COMPLEX", "C"),
         ];
         let upper = text.trim().to_uppercase().replace('-', "_");
-        let name = SPELLINGS.iter().fold(upper.clone(), |name, (long, short)| match name.strip_prefix(long) {
-            Some(rest) => format!("{short}{rest}"),
-            None => name,
-        });
+        let name =
+            SPELLINGS.iter().fold(upper.clone(), |name, (long, short)| match name.strip_prefix(long) {
+                Some(rest) => format!("{short}{rest}"),
+                None => name,
+            });
         let name = match name.trim_end_matches("FN") {
             "HALF" => "F16",
             "F" | "SINGLE" => "F32",
@@ -240,9 +241,13 @@ impl FromStr for DType {
             "F4_E2M1" => "F4",
             other => other,
         };
-        Self::named(name).ok_or_else(|| match Self::ALL.iter().find(|t| t.is_block() && name.starts_with(t.name())) {
-            Some(base) => failure!("{upper} is a recipe that mixes types, not a type; its main type is {base}"),
-            None => failure!("`{text}` is not a type; try F32, F16, BF16, F8_E4M3, Q8_0 or Q4_K"),
+        Self::named(name).ok_or_else(|| {
+            match Self::ALL.iter().find(|t| t.is_block() && name.starts_with(t.name())) {
+                Some(base) => {
+                    failure!("{upper} is a recipe that mixes types, not a type; its main type is {base}")
+                }
+                None => failure!("`{text}` is not a type; try F32, F16, BF16, F8_E4M3, Q8_0 or Q4_K"),
+            }
         })
     }
 }

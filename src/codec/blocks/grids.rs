@@ -24,13 +24,23 @@ const IQ3_LARGER: &[[u8; 4]] = codebook!("iq3_s");
 /// Four entries of eight values.
 #[inline(always)]
 fn octets<S: Simd>(simd: S, book: &[[u8; 8]], entry: impl Fn(usize) -> usize) -> u8x32<S> {
-    u64x4::from_fn(simd, #[inline(always)] |at| u64::from_ne_bytes(book[entry(at)])).bitcast()
+    u64x4::from_fn(
+        simd,
+        #[inline(always)]
+        |at| u64::from_ne_bytes(book[entry(at)]),
+    )
+    .bitcast()
 }
 
 /// Eight entries of four values.
 #[inline(always)]
 fn quartets<S: Simd>(simd: S, book: &[[u8; 4]], entry: impl Fn(usize) -> usize) -> u8x32<S> {
-    u32x8::from_fn(simd, #[inline(always)] |at| u32::from_ne_bytes(book[entry(at)])).bitcast()
+    u32x8::from_fn(
+        simd,
+        #[inline(always)]
+        |at| u32::from_ne_bytes(book[entry(at)]),
+    )
+    .bitcast()
 }
 
 #[inline(always)]
@@ -105,8 +115,13 @@ pub struct IQ2_S;
 
 impl Block for IQ2_S {
     const DTYPE: DType = DType::IQ2_S;
-    const FIELDS: &[Field] =
-        &[SCALE, bytes("entries", 32), bytes("signs", 32), bytes("entries, high", 8), bytes("group scales", 8)];
+    const FIELDS: &[Field] = &[
+        SCALE,
+        bytes("entries", 32),
+        bytes("signs", 32),
+        bytes("entries, high", 8),
+        bytes("group scales", 8),
+    ];
     const GROUP: usize = 16;
 
     #[inline(always)]
@@ -115,7 +130,10 @@ impl Block for IQ2_S {
         for row in 0..8 {
             let high = usize::from(block[66 + row]);
             let entry = |at: usize| usize::from(block[2 + 4 * row + at]) | (high >> (2 * at) & 3) << 8;
-            out.put(32 * row, negate_where(simd, u32_at(block, 34 + 4 * row), octets(simd, IQ2_LARGEST, entry)));
+            out.put(
+                32 * row,
+                negate_where(simd, u32_at(block, 34 + 4 * row), octets(simd, IQ2_LARGEST, entry)),
+            );
         }
     }
 }
@@ -143,8 +161,13 @@ pub struct IQ3_S;
 
 impl Block for IQ3_S {
     const DTYPE: DType = DType::IQ3_S;
-    const FIELDS: &[Field] =
-        &[SCALE, bytes("entries", 64), bytes("entries, high", 8), bytes("signs", 32), bytes("group scales", 4)];
+    const FIELDS: &[Field] = &[
+        SCALE,
+        bytes("entries", 64),
+        bytes("entries, high", 8),
+        bytes("signs", 32),
+        bytes("group scales", 4),
+    ];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -153,7 +176,10 @@ impl Block for IQ3_S {
         for group in 0..8 {
             let high = usize::from(block[66 + group]);
             let entry = |at: usize| usize::from(block[2 + 8 * group + at]) | (high >> at & 1) << 8;
-            out.put(32 * group, negate_where(simd, u32_at(block, 74 + 4 * group), quartets(simd, IQ3_LARGER, entry)));
+            out.put(
+                32 * group,
+                negate_where(simd, u32_at(block, 74 + 4 * group), quartets(simd, IQ3_LARGER, entry)),
+            );
         }
     }
 }
@@ -177,8 +203,12 @@ impl Block for IQ1_S {
         for group in 0..8 {
             let extra = u16_at(block, 34 + 2 * group);
             out.scales[group] = unit * f32::from(extra >> 11 & 14 | 1);
-            let entry = |at: usize| usize::from(block[2 + 4 * group + at]) | usize::from(extra >> (3 * at) & 7) << 8;
-            out.put(32 * group, in_eighths(simd, u32::from(extra >> 15) * u32::MAX, octets(simd, IQ1, entry)));
+            let entry =
+                |at: usize| usize::from(block[2 + 4 * group + at]) | usize::from(extra >> (3 * at) & 7) << 8;
+            out.put(
+                32 * group,
+                in_eighths(simd, u32::from(extra >> 15) * u32::MAX, octets(simd, IQ1, entry)),
+            );
         }
     }
 }

@@ -27,7 +27,8 @@ pub(super) fn two_bit_row<S: Simd>(simd: S, block: &[u8], at: usize, row: usize)
 #[inline(always)]
 fn six_bit_pairs(block: &[u8], out: &mut Unpacked) {
     let [scales, minima, rest] = [u32_at(block, 4), u32_at(block, 8), u32_at(block, 12)].map(u64::from);
-    let join = |early: u64, late: u64| early & 0x3f3f_3f3f | (late & 0x0f0f_0f0f | early >> 2 & 0x3030_3030) << 32;
+    let join =
+        |early: u64, late: u64| early & 0x3f3f_3f3f | (late & 0x0f0f_0f0f | early >> 2 & 0x3030_3030) << 32;
     scale_all(&mut out.scales, &join(scales, rest).to_le_bytes(), half_at(block, 0));
     scale_all(&mut out.offsets, &join(minima, rest >> 4).to_le_bytes(), -half_at(block, 2));
 }
@@ -55,7 +56,8 @@ pub struct Q3_K;
 
 impl Block for Q3_K {
     const DTYPE: DType = DType::Q3_K;
-    const FIELDS: &[Field] = &[bytes("high bits", 32), bytes("low bits", 64), bytes("group scales", 12), SCALE];
+    const FIELDS: &[Field] =
+        &[bytes("high bits", 32), bytes("low bits", 64), bytes("group scales", 12), SCALE];
     const GROUP: usize = 16;
 
     #[inline(always)]
@@ -114,7 +116,8 @@ pub struct Q6_K;
 
 impl Block for Q6_K {
     const DTYPE: DType = DType::Q6_K;
-    const FIELDS: &[Field] = &[bytes("low bits", 128), bytes("high bits", 64), bytes("group scales", 16), SCALE];
+    const FIELDS: &[Field] =
+        &[bytes("low bits", 128), bytes("high bits", 64), bytes("group scales", 16), SCALE];
     const GROUP: usize = 16;
 
     #[inline(always)]

@@ -35,7 +35,8 @@ pub struct IQ4_XS;
 
 impl Block for IQ4_XS {
     const DTYPE: DType = DType::IQ4_XS;
-    const FIELDS: &[Field] = &[SCALE, word("group scales, high", 2), bytes("group scales, low", 4), bytes("codes", 128)];
+    const FIELDS: &[Field] =
+        &[SCALE, word("group scales, high", 2), bytes("group scales, low", 4), bytes("codes", 128)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -62,7 +63,8 @@ impl Block for MXFP4 {
     fn unpack<S: Simd>(simd: S, block: &[u8], out: &mut Unpacked) {
         // 2^(e - 128). In ggml, unlike OCP, 255 is an ordinary exponent.
         let exponent = u32::from(block[0]);
-        out.scales[0] = f32::from_bits(if exponent < 2 { 1 << (21 + exponent) } else { (exponent - 1) << 23 });
+        out.scales[0] =
+            f32::from_bits(if exponent < 2 { 1 << (21 + exponent) } else { (exponent - 1) << 23 });
         out.put(0, look_up(simd, FP4_LEVELS, nibbles(simd, block, 1)));
     }
 }

@@ -94,7 +94,11 @@ fn expand<B: Block, S: Simd>(simd: S, bytes: &[u8], out: &mut [f32]) {
         let mut unpacked = Unpacked::EMPTY;
         B::unpack(simd, block, &mut unpacked);
         for at in (0..len / 16).map(|piece| piece * 16) {
-            let codes = f32x16::from_fn(simd, #[inline(always)] |lane| f32::from(unpacked.codes[at + lane] as i8));
+            let codes = f32x16::from_fn(
+                simd,
+                #[inline(always)]
+                |lane| f32::from(unpacked.codes[at + lane] as i8),
+            );
             let (scale, offset) = (unpacked.scales[at / B::GROUP], unpacked.offsets[at / B::GROUP]);
             // The product is exact in every type with offsets, so fusing changes no result.
             let decoded = if B::HAS_OFFSETS { codes.mul_add(scale, offset) } else { codes * scale };
@@ -200,7 +204,11 @@ mod tests {
     #[test]
     fn fields_add_up_to_the_block() {
         for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_block()) {
-            assert_eq!(fields(dtype).iter().map(|field| field.bytes).sum::<usize>(), dtype.block_bytes(), "{dtype}");
+            assert_eq!(
+                fields(dtype).iter().map(|field| field.bytes).sum::<usize>(),
+                dtype.block_bytes(),
+                "{dtype}"
+            );
         }
     }
 }

@@ -10,7 +10,8 @@ use crate::dtype::DType;
 /// Each bit of `bits` as a byte: `set` or `clear`.
 #[inline(always)]
 fn by_bit<S: Simd>(simd: S, bits: u32, set: i8, clear: i8) -> u8x32<S> {
-    mask8x32::from_bitmask(simd, bits.into()).select(u8x32::splat(simd, set as u8), u8x32::splat(simd, clear as u8))
+    mask8x32::from_bitmask(simd, bits.into())
+        .select(u8x32::splat(simd, set as u8), u8x32::splat(simd, clear as u8))
 }
 
 pub struct Q4_0;
@@ -103,7 +104,8 @@ pub struct Q8_K;
 
 impl Block for Q8_K {
     const DTYPE: DType = DType::Q8_K;
-    const FIELDS: &[Field] = &[word("scale", 4), bytes("codes", 256), Field { name: "sums", bytes: 32, word: 2 }];
+    const FIELDS: &[Field] =
+        &[word("scale", 4), bytes("codes", 256), Field { name: "sums", bytes: 32, word: 2 }];
     const GROUP: usize = 256;
 
     #[inline(always)]

@@ -211,7 +211,11 @@ impl<S: Simd> Groups<S> {
 /// Swaps each even lane with the next.
 #[inline(always)]
 fn partner<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
-    f32x16::from_fn(lanes.simd, #[inline(always)] |lane| lanes[lane ^ 1])
+    f32x16::from_fn(
+        lanes.simd,
+        #[inline(always)]
+        |lane| lanes[lane ^ 1],
+    )
 }
 
 #[inline(always)]

@@ -35,7 +35,8 @@ pub(super) fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Misfits {
         encode_fitting(dtype, values, out);
         return Misfits::default();
     }
-    let clamped: Vec<f32> = values.iter().map(|x| if x.is_nan() { 0.0 } else { x.clamp(-limit, limit) }).collect();
+    let clamped: Vec<f32> =
+        values.iter().map(|x| if x.is_nan() { 0.0 } else { x.clamp(-limit, limit) }).collect();
     encode_fitting(dtype, &clamped, out);
     Misfits {
         overflow: values.iter().filter(|x| x.abs() > limit).count() as u64,

@@ -21,7 +21,8 @@ pub(super) fn encode<S: Simd>(simd: S, dtype: DType, values: &[f32], out: &mut [
                 let scale = x[0].abs().max(x[1].abs()).reduce_max() / 127.0;
                 put_half(block, 0, scale);
                 let inverse = inverse(scale);
-                block[2..34].copy_from_slice(&truncated([(x[0] * inverse).round(), (x[1] * inverse).round()], 127.0));
+                block[2..34]
+                    .copy_from_slice(&truncated([(x[0] * inverse).round(), (x[1] * inverse).round()], 127.0));
             }
         }
     }
@@ -63,7 +64,9 @@ fn centred<S: Simd>(x: Halves<S>, values: &[f32; 32], middle: f32, block: &mut [
 #[inline(always)]
 fn from_minimum<S: Simd>(x: Halves<S>, values: &[f32; 32], most: f32, block: &mut [u8]) -> [u8; 32] {
     // Between 0 and -0 the first one wins, which shows in the stored sign.
-    let first = |bound: f32| if bound == 0.0 { values.iter().copied().find(|&v| v == 0.0).unwrap_or(0.0) } else { bound };
+    let first = |bound: f32| {
+        if bound == 0.0 { values.iter().copied().find(|&v| v == 0.0).unwrap_or(0.0) } else { bound }
+    };
     let (low, high) = (first(x[0].min(x[1]).reduce_min()), first(x[0].max(x[1]).reduce_max()));
     let scale = (high - low) / most;
     put_half(block, 0, scale);

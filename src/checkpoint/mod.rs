@@ -1,0 +1,200 @@
+//! An opened model: its tensors, metadata and problems, whatever files they came from.
+
+mod assemble;
+pub mod demo;
+mod dump;
+mod locate;
+mod packed;
+mod select;
+mod shards;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use rayon::prelude::*;
+
+pub use locate::models_in;
+pub use packed::is_marker;
+
+use crate::dtype::DType;
+use crate::error::{Error, Result, bail};
+use crate::format::metadata::Value;
+use crate::format::{Entry, Format, Metadata, Name, Problem, Storage, gguf};
+use crate::human;
+use crate::shape::Shape;
+use crate::source::Source;
+use crate::tensor::{Stored, Tensor};
+
+/// How to read what is opened.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Reading")]
+pub struct Options {
+    /// Show the stored parts of packed weights, not the weights that they encode
+    #[arg(long, global = true)]
+    pub raw: bool,
+    /// The shape of a text or npy dump, such as 6x4
+    #[arg(long, global = true, value_parser = crate::shape::parse)]
+    pub shape: Option<Shape>,
+    /// The type to read a text or npy dump as
+    #[arg(long, global = true, value_name = "TYPE")]
+    pub dtype: Option<DType>,
+}
+
+#[derive(Clone)]
+pub struct File {
+    /// Relative to the model's folder.
+    pub name: String,
+    pub source: Arc<Source>,
+}
+
+pub struct Checkpoint {
+    /// Different for each opening, even of the same files.
+    pub id: u64,
+    /// A short name for the screen.
+    pub title: String,
+    /// What opens it again.
+    pub address: OsString,
+    pub options: Options,
+    pub format: Format,
+    pub version: String,
+    pub files: Vec<File>,
+    /// In the order of the files and their headers.
+    pub entries: Vec<Entry>,
+    pub metadata: Metadata,
+    /// The `config.json` beside it, or null.
+    pub config: serde_json::Value,
+    pub problems: Vec<Problem>,
+    /// The shape of the matrix that a capped text dump is a corner of.
+    pub corner_of: Option<Shape>,
+    /// Files that were read but hold no values in use: the index, the configuration, a dump's text.
+    side_files: Vec<Arc<Source>>,
+    by_name: OnceLock<Vec<usize>>,
+}
+
+impl Checkpoint {
+    /// Opens each model among `addresses` once; those that are files of an earlier one add nothing.
+    pub fn open_all(addresses: &[OsString], options: &Options) -> Result<Vec<Self>> {
+        let mut opened = Vec::new();
+        let mut known = foldhash::HashSet::<PathBuf>::default();
+        for address in addresses {
+            if !known.contains(Path::new(address)) {
+                let checkpoint = Self::open(address, options)?;
+                known.extend(checkpoint.inputs().filter(|&path| path != address).map(Into::into));
+                opened.push(checkpoint);
+            }
+        }
+        Ok(opened)
+    }
+
+    /// Opens `addresses`, which must all belong to one model.
+    pub fn open_one(addresses: &[OsString], options: &Options) -> Result<Self> {
+        match <[Self; 1]>::try_from(Self::open_all(addresses, options)?) {
+            Ok([checkpoint]) => Ok(checkpoint),
+            Err(all) => {
+                let choices =
+                    all.iter().map(|checkpoint| checkpoint.address.to_string_lossy().into()).collect();
+                Err(Error::Several { folder: "the command line".into(), choices })
+            }
+        }
+    }
+
+    /// The values of entry `index`, or why there are none.
+    pub fn tensor(&self, index: usize) -> Result<Tensor> {
+        self.tensor_of(&self.entries[index])
+    }
+
+    pub fn tensor_of(&self, entry: &Entry) -> Result<Tensor> {
+        let source = &self.files[entry.file as usize].source;
+        let stored =
+            |encoding| Stored { source: source.clone(), offset: entry.offset, bytes: entry.bytes, encoding };
+        Ok(match (&entry.fault, &entry.storage) {
+            (Some(problem), _) => bail!("{source}: {problem}"),
+            (_, Storage::Unknown(dtype)) => bail!("{source}: {}: its type {dtype} is unknown", entry.name),
+            (_, Storage::Packed(packed)) => packed.tensor.clone(),
+            (_, Storage::RowMajor(encoding)) => Tensor::stored(&entry.shape, stored(*encoding)),
+            (_, Storage::ColumnMajor(encoding)) => {
+                let reversed: Shape = entry.shape.iter().rev().copied().collect();
+                Tensor::stored(&reversed, stored(*encoding))
+                    .permuted(&(0..reversed.len()).rev().collect::<Vec<_>>())
+            }
+        })
+    }
+
+    /// How a message names entry `index`.
+    pub fn describe(&self, index: usize) -> String {
+        let entry = &self.entries[index];
+        format!("{}: {}", self.files[entry.file as usize].source, entry.name)
+    }
+
+    /// The indices of all entries, in the natural order of their names.
+    pub fn by_name(&self) -> &[usize] {
+        // Sorted outside the cell: a worker that waits in there could steal a task that needs it too.
+        self.by_name.get().unwrap_or_else(|| {
+            let mut order: Vec<usize> = (0..self.entries.len()).collect();
+            order.par_sort_by(|&a, &b| human::natural_order(&self.entries[a].name, &self.entries[b].name));
+            self.by_name.get_or_init(|| order)
+        })
+    }
+
+    /// Logical values: a packed weight counts its weights, not its codes and scales.
+    pub fn parameters(&self) -> u64 {
+        self.entries.iter().map(Entry::elements).fold(0, u64::saturating_add)
+    }
+
+    pub fn tensor_bytes(&self) -> u64 {
+        self.entries.iter().map(|entry| entry.bytes).fold(0, u64::saturating_add)
+    }
+
+    pub fn architecture(&self) -> Option<&str> {
+        self.metadata.text(gguf::ARCHITECTURE).or(self.config["model_type"].as_str())
+    }
+
+    /// The settings of `config.json`, as metadata keys that start with `config.`.
+    pub fn config_items(&self) -> Vec<(Name, Value)> {
+        let settings = self.config.as_object().into_iter().flatten();
+        settings
+            .map(|(key, value)| (format!("config.{key}").into(), Value::from_json(value.clone())))
+            .collect()
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.files.iter().any(|file| file.source.is_remote())
+    }
+
+    /// What reading `entries` would download.
+    pub fn remote_bytes(&self, entries: impl IntoIterator<Item = usize>) -> u64 {
+        let remote = entries
+            .into_iter()
+            .map(|index| &self.entries[index])
+            .filter(|entry| self.files[entry.file as usize].source.is_remote());
+        remote.map(|entry| entry.bytes).fold(0, u64::saturating_add)
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.files.iter().map(|file| &file.source).chain(&self.side_files)
+    }
+
+    /// The local files that it was read from.
+    pub fn inputs(&self) -> impl Iterator<Item = &Path> {
+        self.sources().filter_map(|source| source.path())
+    }
+
+    /// Fails if any of its files has changed since it was opened.
+    pub fn verify(&self) -> Result<()> {
+        self.sources().try_for_each(|source| source.verify())
+    }
+
+    /// Fails when whole tensors are absent, so that a copy would pass for the model without being it.
+    pub fn require_all_files(&self) -> Result<()> {
+        use crate::format::Code::{IndexMismatch, MissingShard};
+        match self
+            .problems
+            .iter()
+            .find(|problem| problem.is_error() && matches!(problem.code, MissingShard | IndexMismatch))
+        {
+            Some(problem) => bail!("{}: {problem}", self.address.display()),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! bitsandbytes: 4-bit codes into a table from the file, and its 8-bit form.
+
+use serde::Deserialize;
+
+use super::layer::{Layer, Weight, stored};
+use crate::dtype::DType;
+use crate::error::{Result, bail, failure};
+use crate::shape::{self, Shape};
+use crate::tensor::{Affine, Packing, Tensor};
+
+#[derive(Deserialize)]
+struct State {
+    shape: Shape,
+    blocksize: u64,
+    nested_blocksize: Option<u64>,
+    nested_offset: Option<f32>,
+}
+
+pub(super) fn four_bit(layer: &mut Layer) -> Result<Option<Weight>> {
+    let state_of = |kind| format!(".weight.quant_state.bitsandbytes__{kind}");
+    let (kind, scheme) = if layer.has(&state_of("fp4")) { ("fp4", "BNB_FP4") } else { ("nf4", "NF4") };
+    let state = State::deserialize(layer.json(&state_of(kind))?)
+        .map_err(|cause| failure!("its quant_state is not understood: {cause}"))?;
+    let (count, packed) = (shape::checked_len(&state.shape)?, stored(&layer.part(".weight")?)?);
+    if packed.bytes != count.div_ceil(2) {
+        bail!("its {} bytes do not hold the {count} values that its quant_state claims", packed.bytes);
+    }
+    let mut scales = layer.part(".weight.absmax")?;
+    if let Some(outer) = layer.optional(".weight.nested_absmax")? {
+        let (Some(width), Some(offset), DType::U8) =
+            (state.nested_blocksize, state.nested_offset, scales.dtype())
+        else {
+            bail!("its quant_state does not describe its nested scales");
+        };
+        let table = table(layer, ".weight.nested_quant_map", 256)?;
+        let codes =
+            Tensor::unpacked(&[scales.len()], stored(&scales)?, 8, Packing::Bytes(scales.len()), table);
+        let biases = Some(Tensor::constant(outer.shape(), offset));
+        scales = Affine { biases, ..Affine::new(codes, outer, (1, width)) }.tensor()?;
+    } else if scales.dtype() == DType::U8 {
+        bail!("its nested_absmax is missing");
+    }
+    let packing = Packing::SwappedNibbles(packed.bytes);
+    let codes = Tensor::unpacked(&[count], packed, 4, packing, table(layer, ".weight.quant_map", 16)?);
+    layer.weight(scheme, Affine::new(codes, scales, (1, state.blocksize)).tensor()?.reshaped(&state.shape))
+}
+
+fn table(layer: &mut Layer, suffix: &str, entries: usize) -> Result<Option<Vec<f32>>> {
+    match layer.part(suffix)? {
+        table if table.len() == entries as u64 => table.values(0, entries).map(Some),
+        table => bail!("its {suffix} has {} entries, not {entries}", table.len()),
+    }
+}
+
+pub(super) fn eight_bit(layer: &mut Layer) -> Result<Option<Weight>> {
+    if layer.dtype(".weight") != Some(DType::I8) {
+        return Ok(None);
+    }
+    let (codes, largest) = (layer.part(".weight")?, layer.part(".SCB")?);
+    let scales =
+        Affine { divides: true, ..Affine::uniform(largest, Tensor::constant(&[], 127.0)) }.tensor()?;
+    let columns = shape::as_table(codes.shape()).1;
+    layer.weight("INT8_CHANNEL", Affine::new(codes, scales, (1, columns)).tensor()?)
+}

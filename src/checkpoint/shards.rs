@@ -1,0 +1,41 @@
+//! Names such as `model-00001-of-00004.safetensors`.
+
+use crate::limits;
+
+/// The files that a shard's name says it belongs with.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Family<'a> {
+    stem: &'a str,
+    /// From `-of-` to the end.
+    tail: &'a str,
+    total: u64,
+}
+
+impl<'a> Family<'a> {
+    /// The family, and the digits that number this shard.
+    pub fn of(name: &'a str) -> Option<(Self, &'a str)> {
+        let (head, tail) = name.split_at(name.rfind("-of-")?);
+        let stem = head.trim_end_matches(|c: char| c.is_ascii_digit());
+        let total =
+            tail["-of-".len()..].split('.').next()?.parse().ok().filter(|&total| total <= limits::SHARDS)?;
+        let digits = &head[stem.len()..];
+        digits
+            .parse::<u64>()
+            .is_ok_and(|number| number <= total)
+            .then_some((Self { stem, tail, total }, digits))
+    }
+
+    /// The names of all shards, whether or not they are among `present`.
+    pub fn members<'b>(&self, present: impl Iterator<Item = &'b str>) -> Vec<String> {
+        let own = present.filter_map(Family::of).filter(|(family, _)| family == self);
+        let digits: Vec<&str> = own.map(|(_, digits)| digits).collect();
+        let width = digits.iter().map(|digits| digits.len()).min().unwrap_or(5);
+        let has = |number: u64| digits.iter().any(|digits| digits.parse() == Ok(number));
+        // Some count from 0, and then "of" is either the last number or the count.
+        let numbers = match (has(0), has(self.total)) {
+            (true, false) => 0..self.total,
+            (from_zero, _) => u64::from(!from_zero)..self.total + 1,
+        };
+        numbers.map(|number| format!("{}{number:0width$}{}", self.stem, self.tail)).collect()
+    }
+}

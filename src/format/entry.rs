@@ -1,0 +1,148 @@
+//! One tensor, as a header describes it.
+
+use std::fmt::{self, Write};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::{Code, Problem};
+use crate::codec::Encoding;
+use crate::dtype::DType;
+use crate::shape::{self, Shape};
+use crate::tensor::Tensor;
+
+/// A tensor name or metadata key. Bytes that are not UTF-8 read as `\xNN`, and are written back as they were.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Name {
+    text: Box<str>,
+    raw: Option<Box<[u8]>>,
+}
+
+impl Name {
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let text = escaped_text(bytes);
+        Self { raw: (text.as_bytes() != bytes).then(|| bytes.into()), text: text.into() }
+    }
+
+    pub fn as_written(&self) -> &[u8] {
+        self.raw.as_deref().unwrap_or(self.text.as_bytes())
+    }
+}
+
+/// `bytes` as text. Unlike a lossy conversion, this keeps different bytes different.
+pub(super) fn escaped_text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        for byte in chunk.invalid() {
+            _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text
+}
+
+impl<T: Into<Box<str>>> From<T> for Name {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), raw: None }
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+#[derive(Clone)]
+pub enum Storage {
+    RowMajor(Encoding),
+    /// NumPy's Fortran order.
+    ColumnMajor(Encoding),
+    Packed(Arc<Packed>),
+    /// A type that cannot be decoded, by its name.
+    Unknown(Arc<str>),
+}
+
+/// A weight that is stored as several tensors.
+pub struct Packed {
+    pub scheme: String,
+    pub parts: Vec<Entry>,
+    pub tensor: Tensor,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub name: Name,
+    pub shape: Shape,
+    pub storage: Storage,
+    /// Which of the checkpoint's files.
+    pub file: u32,
+    /// From the start of that file.
+    pub offset: u64,
+    pub bytes: u64,
+    /// Why its values cannot be read.
+    pub fault: Option<Arc<Problem>>,
+}
+
+impl Entry {
+    pub fn new(name: Name, shape: Shape, storage: Storage, offset: u64, bytes: u64) -> Self {
+        Self { name, shape, storage, file: 0, offset, bytes, fault: None }
+    }
+
+    pub fn elements(&self) -> u64 {
+        shape::len(&self.shape)
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.bytes)
+    }
+
+    /// `None` for a packed weight or an unknown type.
+    pub fn dtype(&self) -> Option<DType> {
+        match self.storage {
+            Storage::RowMajor(encoding) | Storage::ColumnMajor(encoding) => Some(encoding.dtype),
+            _ => None,
+        }
+    }
+
+    pub fn type_name(&self) -> &str {
+        match &self.storage {
+            Storage::RowMajor(encoding) | Storage::ColumnMajor(encoding) => encoding.dtype.name(),
+            Storage::Packed(packed) => &packed.scheme,
+            Storage::Unknown(name) => name,
+        }
+    }
+
+    pub fn bits_per_weight(&self) -> f64 {
+        self.bytes as f64 * 8.0 / self.elements().max(1) as f64
+    }
+
+    /// The stored tensors of a packed weight; otherwise none.
+    pub fn parts(&self) -> &[Entry] {
+        if let Storage::Packed(packed) = &self.storage { &packed.parts } else { &[] }
+    }
+
+    /// Marks it unreadable, and returns the problem to report.
+    pub(super) fn spoil(&mut self, code: Code, cause: String) -> Problem {
+        let problem = Problem::error(code, cause).of(&self.name);
+        self.fault = Some(Arc::new(problem.clone()));
+        problem
+    }
+}
+
+/// One tensor of a header that is being written.
+pub struct Record<'a> {
+    pub name: &'a Name,
+    pub shape: &'a [u64],
+    pub dtype: DType,
+    /// From the start of the data.
+    pub offset: u64,
+    pub bytes: u64,
+}

@@ -1,0 +1,34 @@
+//! The GGUF header: versions 1 to 3, in either byte order.
+
+mod cursor;
+mod file_type;
+mod read;
+mod sizes;
+mod write;
+
+pub use file_type::{file_type_name, file_type_of};
+pub use read::read;
+pub use write::header;
+
+use super::Metadata;
+
+pub const ARCHITECTURE: &str = "general.architecture";
+pub const ALIGNMENT: &str = "general.alignment";
+pub const FILE_TYPE: &str = "general.file_type";
+pub const SPLIT_COUNT: &str = "split.count";
+pub const SPLIT_TENSORS: &str = "split.tensors.count";
+/// ComfyUI reshapes some tensors to fit K blocks, and records the true shape under this prefix.
+pub const ORIGINAL_SHAPE: &str = "comfy.gguf.orig_shape.";
+
+pub const DEFAULT_ALIGNMENT: u64 = 32;
+const TEXT_ID: u32 = 8;
+const ARRAY_ID: u32 = 9;
+
+/// How many files the model is in, by its keys.
+pub fn split_count(metadata: &Metadata) -> u64 {
+    metadata.number(SPLIT_COUNT).or(metadata.number("general.split_count")).unwrap_or(1)
+}
+
+pub fn is_split_key(key: &str) -> bool {
+    matches!(key, "split.no" | SPLIT_COUNT | SPLIT_TENSORS | "general.split" | "general.split_count")
+}

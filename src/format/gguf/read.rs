@@ -1,0 +1,104 @@
+//! Reads the keys and tensor records of a GGUF file.
+
+use foldhash::HashMap;
+
+use super::cursor::Cursor;
+use super::sizes::{self, Declared};
+use super::{ALIGNMENT, DEFAULT_ALIGNMENT, ORIGINAL_SHAPE};
+use crate::error::{About, Result, bail};
+use crate::format::{Code, Header, Name, Problem, layout};
+use crate::shape::{self, Shape};
+use crate::source::Source;
+use crate::{human, limits};
+
+pub fn read(source: &Source) -> Result<Header> {
+    let mut cursor = Cursor::new(source);
+    cursor.take(4)?;
+    let mut version = cursor.u32()?;
+    if version & 0xffff == 0 {
+        (cursor.big_endian, version) = (true, version.swap_bytes());
+    }
+    match version {
+        1 => cursor.length_bytes = 4,
+        2 | 3 => {}
+        _ => bail!("this is GGUF version {version}; versions 1 to 3 are known"),
+    }
+    let order = if cursor.big_endian { ", big-endian" } else { "" };
+    let mut header = Header { version: format!("v{version}{order}"), ..Header::default() };
+
+    let (tensors, keys) = (cursor.length()?, cursor.length()?);
+    for (count, limit, least_bytes, noun) in
+        [(tensors, limits::TENSORS, 20, "tensor"), (keys, limits::METADATA_KEYS, 9, "key")]
+    {
+        cursor.expect(count, least_bytes).about(format_args!("it claims {}", human::counted(count, noun)))?;
+        if count > limit {
+            bail!("it has {}, past the limit of {}", human::counted(count, noun), human::grouped(limit));
+        }
+    }
+    for _ in 0..keys {
+        let key = Name::from_bytes(cursor.text()?);
+        let value = cursor.value().about(format_args!("key {key}"))?;
+        header.metadata.0.push((key, value));
+    }
+    let declared = (0..tensors).map(|_| record(&mut cursor)).collect::<Result<Vec<_>>>()?;
+
+    let alignment = alignment(&mut header);
+    let data = cursor.position.next_multiple_of(alignment)..source.size();
+    sizes::resolve(&mut header, declared, &data, alignment, cursor.big_endian);
+    layout::check(&mut header, data, alignment - 1);
+    restore_original_shapes(&mut header);
+    Ok(header)
+}
+
+fn record(cursor: &mut Cursor) -> Result<Declared> {
+    let name = Name::from_bytes(cursor.text()?);
+    let mut fields = || -> Result<_> {
+        let rank = cursor.u32()?;
+        if rank as usize > limits::RANK {
+            bail!("its rank of {rank} is past the limit of {}", limits::RANK);
+        }
+        let mut shape = (0..rank).map(|_| cursor.length()).collect::<Result<Shape>>()?;
+        shape.reverse();
+        shape::checked_len(&shape)?;
+        Ok((shape, cursor.u32()?, cursor.unsigned(8)?))
+    };
+    let (shape, type_id, offset) = fields().about(format_args!("tensor {name}"))?;
+    Ok(Declared { name, shape, type_id, offset })
+}
+
+fn alignment(header: &mut Header) -> u64 {
+    let Some(value) = header.metadata.get(ALIGNMENT) else { return DEFAULT_ALIGNMENT };
+    let is_valid = |&alignment: &u64| {
+        (1..=u32::MAX.into()).contains(&alignment)
+            && (alignment.is_power_of_two() || alignment.is_multiple_of(8))
+    };
+    value.as_u64().filter(is_valid).unwrap_or_else(|| {
+        let message =
+            format!("{ALIGNMENT} is {}, which is not valid; {DEFAULT_ALIGNMENT} is used", value.preview(40));
+        header.problems.push(Problem::warning(Code::BadAlignment, message));
+        DEFAULT_ALIGNMENT
+    })
+}
+
+fn restore_original_shapes(header: &mut Header) {
+    let originals = header.metadata.0.iter().filter_map(|(key, value)| {
+        let name = key.strip_prefix(ORIGINAL_SHAPE)?;
+        Some((
+            name,
+            value
+                .as_array()?
+                .iter()
+                .take(limits::RANK + 1)
+                .map(|dim| dim.as_u64())
+                .collect::<Option<Shape>>()?,
+        ))
+    });
+    let originals: HashMap<&str, Shape> = originals.collect();
+    for entry in &mut header.entries {
+        if let Some(shape) = originals.get(&*entry.name)
+            && shape::checked_len(shape) == Ok(entry.elements())
+        {
+            entry.shape = shape.clone();
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Decides each GGUF tensor's type and size.
+//!
+//! A record has no byte length, and forks reuse type ids for other layouts. So the size that an id
+//! implies is held against the room before the next tensor, and a type is only decoded if they agree.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use crate::codec::{Encoding, blocks};
+use crate::dtype::{DType, forks};
+use crate::format::{Code, Entry, Header, Name, Storage};
+use crate::shape::{self, Shape};
+
+/// Forks chose their ids from here up.
+const FIRST_CONTESTED_ID: u32 = 36;
+
+pub(super) struct Declared {
+    pub name: Name,
+    pub shape: Shape,
+    pub type_id: u32,
+    pub offset: u64,
+}
+
+/// The bytes between a tensor's start and whatever comes next.
+#[derive(Clone, Copy)]
+struct Room {
+    bytes: u64,
+    alignment: u64,
+    /// Bounded by the end of the file, which may be cut or have a tail, rather than by a tensor.
+    is_last: bool,
+}
+
+impl Room {
+    fn fits(self, bytes: u64) -> bool {
+        self.bytes.checked_sub(bytes).is_some_and(|spare| spare < self.alignment)
+    }
+}
+
+/// What the tensors of one type id show about its layout.
+#[derive(Default)]
+struct Evidence {
+    mainline_fits: bool,
+    fork: Option<forks::Foreign>,
+}
+
+pub(super) fn resolve(
+    header: &mut Header,
+    declared: Vec<Declared>,
+    data: &Range<u64>,
+    alignment: u64,
+    big_endian: bool,
+) {
+    let mut starts: Vec<u64> =
+        declared.iter().filter(|tensor| shape::len(&tensor.shape) > 0).map(|tensor| tensor.offset).collect();
+    starts.sort_unstable();
+    let room_at = |offset: u64| {
+        let next = starts.get(starts.partition_point(|&start| start <= offset));
+        let end = next.copied().unwrap_or(data.end.saturating_sub(data.start));
+        Room { bytes: end.saturating_sub(offset), alignment, is_last: next.is_none() }
+    };
+
+    let mut evidence: HashMap<u32, Evidence> = HashMap::default();
+    for tensor in &declared {
+        let (elements, room) = (shape::len(&tensor.shape), room_at(tensor.offset));
+        let seen = evidence.entry(tensor.type_id).or_default();
+        if DType::from_ggml_id(tensor.type_id).is_some_and(|dtype| room.fits(dtype.bytes_for(elements))) {
+            seen.mainline_fits = true;
+        } else if seen.fork.is_none() && !(room.is_last && seen.mainline_fits) {
+            seen.fork = forks::identify(tensor.type_id, elements, |bytes| room.fits(bytes));
+        }
+    }
+
+    for Declared { name, shape, type_id, offset } in declared {
+        let (elements, room, seen) = (shape::len(&shape), room_at(offset), &evidence[&type_id]);
+        let mainline = DType::from_ggml_id(type_id);
+        let (storage, bytes, fault) = match (mainline, &seen.fork) {
+            (Some(dtype), None) => {
+                let encoding = Encoding { dtype, big_endian, spread: false };
+                (
+                    Storage::RowMajor(encoding),
+                    dtype.bytes_for(elements),
+                    mainline_fault(encoding, type_id, elements, room, seen),
+                )
+            }
+            (_, Some(forks::Foreign { name, origin, .. })) => {
+                let exact =
+                    forks::identify(type_id, elements, |bytes| room.fits(bytes)).and_then(|fork| fork.bytes);
+                let fault = match mainline {
+                    Some(dtype) => (
+                        Code::SizeMismatch,
+                        format!(
+                            "type {type_id} is {dtype} in llama.cpp, but its size is that of {name} from {origin}, which is not decoded here"
+                        ),
+                    ),
+                    None => (
+                        Code::UnknownType,
+                        format!("type {type_id} is {name} from {origin}, which is not decoded here"),
+                    ),
+                };
+                (Storage::Unknown((*name).into()), exact.unwrap_or(room.bytes), Some(fault))
+            }
+            (None, None) => {
+                let fault = (Code::UnknownType, format!("type {type_id} is not one that this version knows"));
+                (Storage::Unknown(format!("TYPE_{type_id}").into()), room.bytes, Some(fault))
+            }
+        };
+        let mut entry = Entry::new(
+            name,
+            shape,
+            storage,
+            data.start.saturating_add(offset),
+            if elements == 0 { 0 } else { bytes },
+        );
+        header.problems.extend(fault.map(|(code, cause)| entry.spoil(code, cause)));
+        header.entries.push(entry);
+    }
+}
+
+fn mainline_fault(
+    encoding: Encoding,
+    id: u32,
+    elements: u64,
+    room: Room,
+    seen: &Evidence,
+) -> Option<(Code, String)> {
+    let (dtype, bytes) = (encoding.dtype, encoding.bytes_for(elements));
+    let overruns = bytes > room.bytes && !room.is_last;
+    let falls_short = bytes < room.bytes && !room.fits(bytes) && !(room.is_last && seen.mainline_fits);
+    if !elements.is_multiple_of(dtype.block_len() as u64) {
+        Some((
+            Code::SizeMismatch,
+            format!("its {elements} values do not fill {dtype} blocks of {}", dtype.block_len()),
+        ))
+    } else if elements > 0 && (overruns || falls_short && id >= FIRST_CONTESTED_ID) {
+        let cause = format!(
+            "as {dtype} it takes {bytes} bytes, but it has {}; a fork may use type {id} for another layout",
+            room.bytes
+        );
+        Some((Code::SizeMismatch, cause))
+    } else if encoding.big_endian && !blocks::has_big_endian_layout(dtype) {
+        Some((Code::UnknownType, format!("{dtype} has no defined big-endian layout")))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,249 @@
+//! Metadata values, typed as GGUF types them so that they can be written back unchanged.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use super::Name;
+use super::entry::escaped_text;
+use crate::codec::Number;
+use crate::human;
+
+/// The fixed-size value types, numbered as in GGUF.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Scalar {
+    U8 = 0,
+    I8 = 1,
+    U16 = 2,
+    I16 = 3,
+    U32 = 4,
+    I32 = 5,
+    F32 = 6,
+    Bool = 7,
+    U64 = 10,
+    I64 = 11,
+    F64 = 12,
+}
+
+impl Scalar {
+    pub(super) fn from_id(id: u32) -> Option<Self> {
+        use Scalar::*;
+        [U8, I8, U16, I16, U32, I32, F32, Bool, U64, I64, F64].into_iter().find(|&scalar| scalar as u32 == id)
+    }
+
+    pub(super) fn bytes(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 | Self::Bool => 1,
+            Self::U16 | Self::I16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    /// From little-endian `bytes`.
+    pub(super) fn value(self, bytes: &[u8]) -> Value {
+        Value::Scalar(self, bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+    }
+
+    fn number(self, bits: u64) -> Number {
+        let unused = 64 - 8 * self.bytes();
+        match self {
+            Self::F32 => Number::Single(f32::from_bits(bits as u32)),
+            Self::F64 => Number::Double(f64::from_bits(bits)),
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => {
+                Number::Integer(((bits << unused) as i64 >> unused).into())
+            }
+            _ => Number::Integer(bits.into()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value {
+    /// A type and its bits.
+    Scalar(Scalar, u64),
+    /// Usually UTF-8.
+    Text(Vec<u8>),
+    Array(Array),
+    /// From `config.json`, or from a safetensors header that holds more than strings.
+    Json(serde_json::Value),
+}
+
+/// Vocabularies have hundreds of thousands of items, so items share one allocation.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Array {
+    /// Little-endian.
+    Scalars(Scalar, Vec<u8>),
+    Texts {
+        joined: Vec<u8>,
+        ends: Vec<u32>,
+    },
+    Nested(Vec<Value>),
+}
+
+impl Array {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Scalars(scalar, bytes) => bytes.len() / scalar.bytes(),
+            Self::Texts { ends, .. } => ends.len(),
+            Self::Nested(items) => items.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn get(&self, index: usize) -> Option<Cow<'_, Value>> {
+        Some(match self {
+            Self::Scalars(scalar, bytes) => {
+                Cow::Owned(scalar.value(bytes.chunks(scalar.bytes()).nth(index)?))
+            }
+            Self::Texts { joined, ends } => {
+                let end = *ends.get(index)? as usize;
+                Cow::Owned(Value::Text(
+                    joined[index.checked_sub(1).map_or(0, |before| ends[before] as usize)..end].into(),
+                ))
+            }
+            Self::Nested(items) => Cow::Borrowed(items.get(index)?),
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Cow<'_, Value>> {
+        (0..self.len()).filter_map(|index| self.get(index))
+    }
+}
+
+impl Value {
+    pub fn u32(value: u32) -> Self {
+        Self::Scalar(Scalar::U32, value.into())
+    }
+
+    /// A JSON string becomes plain text.
+    pub fn from_json(json: serde_json::Value) -> Self {
+        match json {
+            serde_json::Value::String(text) => Self::Text(text.into()),
+            other => Self::Json(other),
+        }
+    }
+
+    pub fn as_u64(&self) -> Option<u64> {
+        match self {
+            Self::Scalar(scalar, bits) => match scalar.number(*bits) {
+                Number::Integer(value) => value.try_into().ok(),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::Text(bytes) = self { str::from_utf8(bytes).ok() } else { None }
+    }
+
+    pub fn as_array(&self) -> Option<&Array> {
+        if let Self::Array(array) = self { Some(array) } else { None }
+    }
+
+    /// Such as `u32` or `string[49152]`.
+    pub fn type_name(&self) -> String {
+        let name = match self {
+            Self::Scalar(scalar, _) => format!("{scalar:?}"),
+            Self::Text(_) => "string".into(),
+            Self::Json(_) => "json".into(),
+            Self::Array(array @ Array::Scalars(scalar, _)) => format!("{scalar:?}[{}]", array.len()),
+            Self::Array(array @ Array::Texts { .. }) => format!("string[{}]", array.len()),
+            Self::Array(array) => format!("array[{}]", array.len()),
+        };
+        name.to_lowercase()
+    }
+
+    /// Its start, safe to print on one line of `width` columns.
+    pub fn preview(&self, width: usize) -> String {
+        let text = match self {
+            Self::Text(bytes) => escaped_text(&bytes[..bytes.len().min(4 * width + 8)]),
+            Self::Array(array) => {
+                let item = |item: Cow<Value>| match *item {
+                    Self::Text(_) => format!("\"{}\"", item.preview(width)),
+                    _ => item.preview(width / 2),
+                };
+                format!("[{}]", human::joined(array.iter().take(width / 3 + 1).map(item), ", "))
+            }
+            other => other.to_string(),
+        };
+        human::truncate(&human::printable(&text), width).into()
+    }
+}
+
+/// Text as it is, and anything else as JSON would have it.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Scalar(Scalar::Bool, bits) => (*bits != 0).fmt(f),
+            Self::Scalar(scalar, bits) => scalar.number(*bits).fmt(f),
+            Self::Text(bytes) => f.write_str(&escaped_text(bytes)),
+            other => f.write_str(&serde_json::to_string(other).map_err(|_| fmt::Error)?),
+        }
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Scalar(Scalar::Bool, bits) => serializer.serialize_bool(*bits != 0),
+            Self::Scalar(scalar, bits) => match scalar.number(*bits) {
+                Number::Integer(value) => serializer.serialize_i128(value),
+                Number::Single(value) if value.is_finite() => serializer.serialize_f32(value),
+                Number::Double(value) if value.is_finite() => serializer.serialize_f64(value),
+                // JSON has no number for these, and null would hide which it was.
+                other => serializer.collect_str(&other),
+            },
+            Self::Text(bytes) => serializer.serialize_str(&escaped_text(bytes)),
+            Self::Array(array) => serializer.collect_seq(array.iter()),
+            Self::Json(json) => json.serialize(serializer),
+        }
+    }
+}
+
+/// Keys in the order of the file. One may repeat; the first counts.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Metadata(pub Vec<(Name, Value)>);
+
+impl Metadata {
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.0.iter().find(|(name, _)| &**name == key).map(|(_, value)| value)
+    }
+
+    pub fn number(&self, key: &str) -> Option<u64> {
+        self.get(key)?.as_u64()
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.get(key)?.as_str()
+    }
+
+    pub fn set(&mut self, key: &str, value: Value) {
+        match self.0.iter_mut().find(|(name, _)| &**name == key) {
+            Some((_, old)) => *old = value,
+            None => self.0.push((key.into(), value)),
+        }
+    }
+
+    /// Each key once.
+    pub fn distinct(&self) -> impl Iterator<Item = &(Name, Value)> {
+        let mut seen = foldhash::HashSet::default();
+        self.0.iter().filter(move |(key, _)| seen.insert(&**key))
+    }
+
+    pub fn repeated_keys(&self) -> impl Iterator<Item = &str> {
+        let mut seen = foldhash::HashSet::default();
+        self.0.iter().map(|(key, _)| &**key).filter(move |key| !seen.insert(*key))
+    }
+}
+
+impl Serialize for Metadata {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.distinct().map(|(key, value)| (&**key, value)))
+    }
+}

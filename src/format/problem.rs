@@ -1,0 +1,103 @@
+//! Something wrong with a checkpoint, found in its headers or its values.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::shape::Shape;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    MissingShard,
+    Truncated,
+    IndexMismatch,
+    Overlap,
+    SizeMismatch,
+    UnknownType,
+    DuplicateName,
+    DuplicateKey,
+    BadAlignment,
+    BadText,
+    TrailingBytes,
+    Gap,
+    AmbiguousDump,
+    PackedLayout,
+    Unreadable,
+    Nan,
+    Inf,
+    Empty,
+    AllZero,
+    ZeroRows,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Problem {
+    pub code: Code,
+    pub severity: Severity,
+    pub tensor: Option<String>,
+    pub message: String,
+    /// Of the first bad value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<Shape>,
+    /// Of the bad values, rows or tensors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// The first all-zero rows.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rows: Vec<u64>,
+}
+
+impl Problem {
+    pub fn error(code: Code, message: String) -> Self {
+        Self {
+            code,
+            severity: Severity::Error,
+            tensor: None,
+            message,
+            index: None,
+            count: None,
+            rows: Vec::new(),
+        }
+    }
+
+    pub fn warning(code: Code, message: String) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(code, message) }
+    }
+
+    pub fn of(self, tensor: &str) -> Self {
+        Self { tensor: Some(tensor.into()), ..self }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.tensor {
+            Some(tensor) => write!(f, "{tensor}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! One cell of a text dump, as a number.
+
+use std::borrow::Cow;
+
+use crate::dtype::DType;
+
+pub(super) enum Refusal {
+    NoNumber,
+    /// It is a number, but only this type keeps it.
+    Needs(DType),
+}
+
+/// The cell as Rust's parser would have it.
+fn normalized(cell: &str, decimal_comma: bool) -> Cow<'_, str> {
+    if !decimal_comma && cell.is_ascii() && cell.ends_with(|c: char| c.is_ascii_digit()) {
+        return cell.into();
+    }
+    let mut text = cell.to_lowercase().replace('\u{2212}', "-");
+    if decimal_comma {
+        text = text.replace(',', ".");
+    }
+    match &*text {
+        "true" => "1".into(),
+        "false" => "0".into(),
+        "nan(ind)" | "-nan(ind)" => "nan".into(),
+        // A C literal, such as 0.5f.
+        _ if text.contains('.') && text.ends_with('f') => text[..text.len() - 1].to_owned().into(),
+        _ => text.into(),
+    }
+}
+
+pub(super) fn is_number(cell: &str) -> bool {
+    let text = normalized(cell, true);
+    text.parse::<f64>().is_ok() || complex(&text).is_some()
+}
+
+fn complex(text: &str) -> Option<[f32; 2]> {
+    let parts = text.trim_matches(['(', ')']).strip_suffix('j')?;
+    let (at, _) = parts.rmatch_indices(['+', '-']).find(|&(at, _)| at > 0 && !parts[..at].ends_with('e'))?;
+    Some([parts[..at].parse().ok()?, parts[at..].parse().ok()?])
+}
+
+/// Appends the cell as `dtype`. Each type gives way only to a later one of F32, I64, U64, F64 and C64.
+pub(super) fn push(
+    cell: &str,
+    decimal_comma: bool,
+    dtype: DType,
+    keep_integers: bool,
+    out: &mut Vec<u8>,
+) -> Result<(), Refusal> {
+    let text = normalized(cell, decimal_comma);
+    let unparsed = || if complex(&text).is_some() { Refusal::Needs(DType::C64) } else { Refusal::NoNumber };
+    match dtype {
+        DType::F32 => {
+            let value: f32 = text.parse().map_err(|_| unparsed())?;
+            if value.is_infinite() && text.parse().is_ok_and(f64::is_finite) {
+                return Err(Refusal::Needs(DType::F64));
+            } else if keep_integers
+                && value.abs() >= (1 << 24) as f32
+                && text.parse().is_ok_and(|whole: i128| whole != value as i128)
+            {
+                return Err(Refusal::Needs(DType::I64));
+            }
+            out.extend(value.to_le_bytes());
+        }
+        DType::I64 => out.extend(text.parse::<i64>().map_err(|_| Refusal::Needs(DType::U64))?.to_le_bytes()),
+        DType::U64 => out.extend(text.parse::<u64>().map_err(|_| Refusal::Needs(DType::F64))?.to_le_bytes()),
+        DType::F64 => out.extend(text.parse::<f64>().map_err(|_| unparsed())?.to_le_bytes()),
+        _ => {
+            let parts =
+                complex(&text).or_else(|| Some([text.parse().ok()?, 0.0])).ok_or(Refusal::NoNumber)?;
+            out.extend(parts.iter().flat_map(|part| part.to_le_bytes()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Byte ranges of a mapped file, of memory, or of a file on a server.
+
+mod bus_guard;
+mod mapped;
+mod place;
+mod remote;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+pub use place::{Child, Place};
+pub use remote::{bytes_fetched, hub_cache};
+
+use crate::error::{Error, Result, bail};
+use crate::{human, limits};
+
+pub struct Source {
+    name: String,
+    backing: Backing,
+}
+
+enum Backing {
+    Mapped(mapped::Mapped),
+    Memory(Cow<'static, [u8]>),
+    Remote(remote::RemoteFile),
+}
+
+impl Source {
+    pub fn memory(name: impl Into<String>, bytes: impl Into<Cow<'static, [u8]>>) -> Self {
+        Self { name: name.into(), backing: Backing::Memory(bytes.into()) }
+    }
+
+    pub fn size(&self) -> u64 {
+        match &self.backing {
+            Backing::Mapped(file) => file.bytes().len() as u64,
+            Backing::Memory(bytes) => bytes.len() as u64,
+            Backing::Remote(file) => file.size(),
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.backing, Backing::Remote(_))
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match &self.backing {
+            Backing::Mapped(file) => Some(file.path()),
+            _ => None,
+        }
+    }
+
+    /// The bytes of `range`. A server may be asked for more, as far as `horizon`.
+    ///
+    /// They are only to be trusted once [`Self::verify`] has passed after they were used.
+    #[inline]
+    pub fn bytes(&self, range: Range<u64>, horizon: u64) -> Result<Cow<'_, [u8]>> {
+        let whole = match &self.backing {
+            Backing::Mapped(file) if file.has_faulted() => return Err(self.changed()),
+            Backing::Mapped(file) => file.bytes(),
+            Backing::Memory(bytes) => bytes,
+            Backing::Remote(file) if range.end <= file.size() => {
+                return file.read(range, horizon).map(Cow::Owned);
+            }
+            Backing::Remote(_) => &[][..],
+        };
+        match whole.get(range.start as usize..range.end as usize) {
+            Some(bytes) => Ok(bytes.into()),
+            None => bail!("the file ends at byte {}, before byte {}", self.size(), range.end),
+        }
+    }
+
+    /// Up to `count` bytes from the start.
+    pub fn head(&self, count: u64) -> Result<Cow<'_, [u8]>> {
+        self.bytes(0..count.min(self.size()), 0)
+    }
+
+    /// All of a side file, such as an index or a configuration.
+    pub fn whole(&self) -> Result<Cow<'_, [u8]>> {
+        if self.size() > limits::HEADER_BYTES {
+            bail!("it is larger than the limit of {}", human::bytes(limits::HEADER_BYTES));
+        }
+        self.head(u64::MAX)
+    }
+
+    /// Fails if the file is no longer the one that was opened.
+    pub fn verify(&self) -> Result<()> {
+        match &self.backing {
+            Backing::Mapped(file) if !file.is_unchanged() => Err(self.changed()),
+            _ => Ok(()),
+        }
+    }
+
+    fn changed(&self) -> Error {
+        Error::Changed(self.name.clone())
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}

@@ -1,0 +1,168 @@
+//! Where a file or folder is: on this machine, in a hub repository, or at a URL.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, slice};
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::mapped::Mapped;
+use super::remote::{self, Located, RemoteFile, Repo};
+use super::{Backing, Source};
+use crate::error::{About, Error, Result, bail, failure};
+use crate::{human, limits};
+
+#[derive(Clone)]
+pub enum Place {
+    Local(PathBuf),
+    /// A repository, and the path within it.
+    Hub(Arc<Repo>, Vec<String>),
+    Web(Url),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Child {
+    pub name: String,
+    pub is_folder: bool,
+}
+
+impl Place {
+    /// Understands a path, `hf://…` or a URL. A hub address costs one request.
+    pub fn parse(text: &OsStr) -> Result<Self> {
+        let has_scheme = |text: &&str| {
+            text.split_once("://")
+                .is_some_and(|(scheme, _)| ["hf", "http", "https"].contains(&&*scheme.to_lowercase()))
+        };
+        let Some(address) = text.to_str().map(str::trim).filter(has_scheme) else {
+            return Ok(Self::Local(text.into()));
+        };
+        Ok(match remote::locate_on_hub(address)? {
+            Some(Located::Online(repo, path)) => Self::Hub(Arc::new(repo), path),
+            Some(Located::Cached(path)) => Self::Local(path),
+            None => {
+                Self::Web(Url::parse(address).map_err(|cause| failure!("the URL is not valid: {cause}"))?)
+            }
+        })
+    }
+
+    /// The last part of the path.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Local(path) => {
+                let resolved = path.file_name().is_none().then(|| path.canonicalize().ok()).flatten();
+                resolved
+                    .as_ref()
+                    .unwrap_or(path)
+                    .file_name()
+                    .unwrap_or(path.as_os_str())
+                    .to_string_lossy()
+                    .into()
+            }
+            Self::Hub(repo, path) => path.last().cloned().unwrap_or_else(|| repo.id().into()),
+            Self::Web(url) => {
+                percent_decode_str(url.path().rsplit('/').next().unwrap_or("")).decode_utf8_lossy().into()
+            }
+        }
+    }
+
+    pub fn parent(&self) -> Self {
+        match self {
+            Self::Local(path) => Self::Local(path.parent().unwrap_or(path).into()),
+            Self::Hub(repo, path) => Self::Hub(repo.clone(), path[..path.len().saturating_sub(1)].into()),
+            Self::Web(url) => Self::Web(url.join("./").unwrap_or_else(|_| url.clone())),
+        }
+    }
+
+    /// A file below this folder. `name` may come from a file, so it cannot lead anywhere else.
+    pub fn join(&self, name: &str) -> Result<Self> {
+        let parts: Vec<String> = name.split('/').filter(|&part| part != ".").map(Into::into).collect();
+        let is_plain = |part: &String| {
+            let path = Path::new(part);
+            path.file_name() == Some(path.as_os_str()) && !part.contains('\\')
+        };
+        if parts.is_empty() || !parts.iter().all(is_plain) {
+            bail!("`{name}` is not inside the model's folder");
+        }
+        Ok(match self {
+            Self::Local(path) => Self::Local(path.join(parts.iter().collect::<PathBuf>())),
+            Self::Hub(repo, path) => Self::Hub(repo.clone(), [&path[..], &parts].concat()),
+            Self::Web(url) => Self::Web(remote::extended(url, &parts)),
+        })
+    }
+
+    pub fn is_folder(&self) -> bool {
+        match self {
+            Self::Local(path) => path.is_dir(),
+            Self::Hub(repo, path) => path.is_empty() || repo.below(path).next().is_some(),
+            Self::Web(url) => url.path().ends_with('/'),
+        }
+    }
+
+    /// What this folder holds, in natural order; `None` where it cannot be listed.
+    pub fn children(&self) -> Option<Vec<Child>> {
+        let mut children: Vec<Child> = match self {
+            Self::Local(path) => fs::read_dir(Path::new(".").join(path))
+                .ok()?
+                .flatten()
+                .filter_map(|item| {
+                    let kind = item.file_type().ok()?;
+                    let is_folder = kind.is_dir() || kind.is_symlink() && item.path().is_dir();
+                    Some(Child { name: item.file_name().into_string().ok()?, is_folder })
+                })
+                .collect(),
+            Self::Hub(repo, path) => repo
+                .below(path)
+                .map(|rest| Child { name: rest[0].clone(), is_folder: rest.len() > 1 })
+                .collect(),
+            Self::Web(_) => return None,
+        };
+        children.sort_by(|a, b| human::natural_order(&a.name, &b.name));
+        children.dedup();
+        Some(children)
+    }
+
+    pub fn open(&self) -> Result<Source> {
+        let name = self.to_string();
+        let backing = match self {
+            Self::Local(path) => open_local(path),
+            Self::Hub(repo, path) if repo.cached(path).is_file() => open_local(&repo.cached(path)),
+            Self::Hub(repo, path) => repo.open(path, &name).map(Backing::Remote),
+            Self::Web(url) => RemoteFile::open(url.clone(), None, &name).map(Backing::Remote),
+        };
+        Ok(Source { backing: backing.about(&name)?, name })
+    }
+}
+
+fn open_local(path: &Path) -> Result<Backing> {
+    let file = File::open(path).map_err(|cause| match cause.kind() {
+        io::ErrorKind::NotFound => Error::NotFound(path.display().to_string()),
+        _ => cause.into(),
+    })?;
+    if file.metadata()?.is_file() {
+        return Ok(Backing::Mapped(Mapped::new(&file, path)?));
+    }
+    // A pipe cannot be mapped.
+    let mut bytes = Vec::new();
+    if file.take(limits::HEADER_BYTES + 1).read_to_end(&mut bytes)? as u64 > limits::HEADER_BYTES {
+        bail!("a pipe may hold at most {}; save it to a file", human::bytes(limits::HEADER_BYTES));
+    }
+    Ok(Backing::Memory(bytes.into()))
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Local(path) if path.as_os_str().is_empty() => f.write_str("."),
+            Self::Local(path) => path.display().fmt(f),
+            Self::Hub(repo, path) => {
+                f.write_str(&[slice::from_ref(&repo.to_string()), path].concat().join("/"))
+            }
+            // A password or a signed query is a secret, and this text goes into messages.
+            Self::Web(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A file on a server. Every reply is held against the first, so bytes of two versions never mix.
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use ureq::http::{StatusCode, header};
+use url::Url;
+
+use super::cache::{PAGE, Pages};
+use super::client::{Reply, Request, Token};
+use crate::error::{Error, Result, bail, failure};
+
+pub struct RemoteFile {
+    name: String,
+    url: Url,
+    token: Option<Token>,
+    /// Where `url` last led, which saves a redirect on each request.
+    shortcut: Mutex<Url>,
+    size: u64,
+    version: Option<String>,
+    pages: Pages,
+}
+
+impl RemoteFile {
+    pub fn open(url: Url, token: Option<Token>, name: &str) -> Result<Self> {
+        let reply = Request { url: &url, token: token.as_ref(), from: Some(0), limit: PAGE }.send()?;
+        let size = match reply.status {
+            StatusCode::RANGE_NOT_SATISFIABLE => 0,
+            _ => checked_size(&reply, &(0..PAGE), name)?,
+        };
+        let pages = Pages::starting_with(&reply.body);
+        let (name, version) = (name.into(), version(&reply));
+        Ok(Self { name, url, token, shortcut: reply.url.into(), size, version, pages })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn read(&self, range: Range<u64>, horizon: u64) -> Result<Vec<u8>> {
+        self.pages
+            .read(range, horizon.min(self.size), |range| self.fetch(range.start..range.end.min(self.size)))
+    }
+
+    fn fetch(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let shortcut = || self.shortcut.lock().unwrap_or_else(PoisonError::into_inner);
+        let get = |url| {
+            Request {
+                url,
+                token: self.token.as_ref(),
+                from: Some(range.start),
+                limit: range.end - range.start,
+            }
+            .send()
+        };
+        let direct = shortcut().clone();
+        let mut reply = get(&direct)?;
+        // Signed links expire.
+        if reply.status.is_client_error() && direct != self.url {
+            reply = get(&self.url)?;
+            *shortcut() = reply.url.clone();
+        }
+        let shrank = reply.status == StatusCode::RANGE_NOT_SATISFIABLE;
+        if shrank || checked_size(&reply, &range, &self.name)? != self.size || version(&reply) != self.version
+        {
+            return Err(Error::Changed(self.name.clone()));
+        }
+        Ok(reply.body)
+    }
+}
+
+fn version(reply: &Reply) -> Option<String> {
+    reply.header(header::ETAG).or(reply.header(header::LAST_MODIFIED)).map(Into::into)
+}
+
+/// The size of the whole file, once the reply is known to hold exactly what it has of `asked`.
+fn checked_size(reply: &Reply, asked: &Range<u64>, name: &str) -> Result<u64> {
+    let received = reply.body.len() as u64;
+    if reply.status.is_success()
+        && reply.header(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity")
+    {
+        bail!("the server compresses the file, so parts of it cannot be read; download it instead");
+    }
+    match reply.status {
+        StatusCode::OK if asked.start == 0 && received <= asked.end => Ok(received),
+        StatusCode::OK => bail!("the server ignores range requests; download the file instead"),
+        StatusCode::PARTIAL_CONTENT => {
+            let parsed = reply.header(header::CONTENT_RANGE).and_then(|text| {
+                let (span, size) = text.strip_prefix("bytes ")?.split_once('/')?;
+                Some((span.split_once('-')?.0.parse::<u64>().ok()?, size.parse::<u64>().ok()?))
+            });
+            let (start, size) =
+                parsed.ok_or_else(|| failure!("the server does not say which bytes it sent"))?;
+            let wanted = asked.end.min(size).saturating_sub(asked.start);
+            if start != asked.start || received != wanted {
+                bail!(
+                    "short or wrong reply: {received} bytes from {start}, not {wanted} from {}",
+                    asked.start
+                );
+            }
+            Ok(size)
+        }
+        _ => Err(refusal(reply, name)),
+    }
+}
+
+/// The error for a reply that is not a success.
+pub(super) fn refusal(reply: &Reply, name: &str) -> Error {
+    match reply.status {
+        StatusCode::NOT_FOUND | StatusCode::GONE => Error::NotFound(name.into()),
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => failure!(
+            "access denied ({}): it is gated, private or misspelled. On the hub, accept the model's terms and set HF_TOKEN",
+            reply.status
+        ),
+        status => failure!("the server answered {status}"),
+    }
+}

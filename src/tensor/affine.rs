@@ -1,0 +1,131 @@
+//! `(code - zero) * scale + bias` with one scale for each block: the formula of nearly every packed weight.
+
+use std::sync::Arc;
+
+use super::{Tensor, View, by_rows};
+use crate::dtype::DType;
+use crate::error::{Result, bail, failure};
+use crate::simd::vectorized;
+use crate::{human, shape};
+
+pub struct Affine {
+    pub codes: Tensor,
+    /// One for each block, row-major; so are `zeros` and `biases`.
+    pub scales: Tensor,
+    pub zeros: Option<Tensor>,
+    pub biases: Option<Tensor>,
+    /// Rows and columns of a block. The last blocks of each matrix may be partial.
+    pub block: (u64, u64),
+    /// The block of each column, where columns were reordered.
+    pub column_blocks: Option<Tensor>,
+    /// Whether the scale divides.
+    pub divides: bool,
+}
+
+impl Affine {
+    pub fn new(codes: Tensor, scales: Tensor, block: (u64, u64)) -> Self {
+        let block = (block.0.max(1), block.1.max(1));
+        Self { codes, scales, zeros: None, biases: None, block, column_blocks: None, divides: false }
+    }
+
+    /// One scale for everything.
+    pub fn uniform(codes: Tensor, scale: Tensor) -> Self {
+        let (rows, columns) = shape::as_table(codes.shape());
+        Self::new(codes, scale, (rows, columns))
+    }
+
+    /// The view, once the sizes of its parts are known to agree.
+    pub fn tensor(self) -> Result<Tensor> {
+        let (rows, columns) = shape::as_table(self.codes.shape());
+        let blocks =
+            rows.checked_sub(1).map_or(0, |last| self.block_row(last) + 1) * columns.div_ceil(self.block.1);
+        if let Some(odd) = [Some(&self.scales), self.zeros.as_ref(), self.biases.as_ref()]
+            .into_iter()
+            .flatten()
+            .find(|part| part.len() != blocks)
+        {
+            let (weight, scales) = (human::shape(self.codes.shape()), human::shape(odd.shape()));
+            bail!("a weight of {weight} needs {blocks} scales, not {scales}");
+        }
+        if self.column_blocks.as_ref().is_some_and(|blocks| blocks.len() != columns) {
+            bail!("its group index does not have one entry for each of its {columns} columns");
+        }
+        let (shape, bytes) = (self.codes.shape.clone(), self.inputs().map(Tensor::bytes).sum());
+        Ok(Tensor::new(&shape, DType::F32, bytes, View::Affine(Arc::new(self))))
+    }
+
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &Tensor> {
+        [&self.codes, &self.scales]
+            .into_iter()
+            .chain(&self.zeros)
+            .chain(&self.biases)
+            .chain(&self.column_blocks)
+    }
+
+    /// Blocks start afresh in each matrix of a stack, unless one block spans them all.
+    fn block_row(&self, row: u64) -> u64 {
+        match *self.codes.shape() {
+            [_, .., matrix_rows, _] if self.scales.len() > 1 => {
+                row / matrix_rows * matrix_rows.div_ceil(self.block.0) + row % matrix_rows / self.block.0
+            }
+            _ => row / self.block.0,
+        }
+    }
+
+    pub(super) fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
+        self.codes.read(start, out)?;
+        let (columns, width) = (shape::as_table(self.codes.shape()).1, self.block.1);
+        let across = columns.div_ceil(width);
+        let mut terms = [const { Vec::new() }; 3];
+        by_rows(start, columns, out, |row, column, values| {
+            let blocks = match self.column_blocks {
+                Some(_) => 0..across,
+                None => column / width..(column + values.len() as u64).div_ceil(width),
+            };
+            for (term, part) in
+                terms.iter_mut().zip([Some(&self.scales), self.zeros.as_ref(), self.biases.as_ref()])
+            {
+                // Subtracting 0 and adding -0 change nothing, not even the sign of a zero.
+                term.resize((blocks.end - blocks.start) as usize, 0.0);
+                part.map_or(Ok(()), |part| part.read(self.block_row(row) * across + blocks.start, term))?;
+            }
+            let [scales, zeros, biases] = &terms;
+            let bias = |block: usize| if self.biases.is_some() { biases[block] } else { -0.0 };
+            if let Some(column_blocks) = &self.column_blocks {
+                for (block, value) in
+                    column_blocks.values::<f64>(column, values.len())?.into_iter().zip(values)
+                {
+                    let scale = scales
+                        .get(block as isize as usize)
+                        .ok_or_else(|| failure!("its group index names group {block} of {across}"))?;
+                    *value = (*value - zeros[block as usize]) * scale + bias(block as usize);
+                }
+                return Ok(());
+            }
+            let (head, rest) =
+                values.split_at_mut((width - column % width).min(values.len() as u64) as usize);
+            vectorized!(_ => {
+                for (block, values) in std::iter::once(head).chain(rest.chunks_mut(width as usize)).enumerate() {
+                    apply(values, zeros[block], scales[block], bias(block), self.divides);
+                }
+            });
+            Ok(())
+        })
+    }
+}
+
+#[inline(always)]
+fn apply(values: &mut [f32], zero: f32, scale: f32, bias: f32, divides: bool) {
+    if divides {
+        return values.iter_mut().for_each(|value| *value = (*value - zero) / scale + bias);
+    }
+    // Blocks are often 16 or 32 wide, too short for a loop that the compiler unrolls.
+    let (body, tail) = values.as_chunks_mut::<16>();
+    for sixteen in body {
+        *sixteen = std::array::from_fn(
+            #[inline(always)]
+            |lane| (sixteen[lane] - zero) * scale + bias,
+        );
+    }
+    tail.iter_mut().for_each(|value| *value = (*value - zero) * scale + bias);
+}

@@ -1,0 +1,97 @@
+//! Small unsigned codes packed into the bytes of another tensor.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::{Stored, Tensor, View, by_rows};
+use crate::codec::fields;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::shape;
+use crate::simd::vectorized;
+
+/// Where the codes of one row are.
+#[derive(Clone, Copy)]
+pub enum Packing {
+    /// In this many consecutive bytes, lowest bits first.
+    Bytes(u64),
+    /// As `Bytes`, for 4-bit codes with the high nibble first.
+    SwappedNibbles(u64),
+    /// Down one column of a matrix of 32-bit words with this many columns, as in GPTQ.
+    WordColumns(u64),
+    /// One nibble of each word down such a column, as in AWQ: eight rows share a column.
+    NibbleColumns(u64),
+}
+
+pub struct Fields {
+    pub stored: Stored,
+    pub bits: u32,
+    pub packing: Packing,
+    /// The value of each code; 256 entries.
+    table: Option<Vec<f32>>,
+    row_len: u64,
+}
+
+impl Tensor {
+    /// The codes in `stored`, whose bytes must cover `shape`, or their entries in `table`.
+    pub fn unpacked(
+        shape: &[u64],
+        stored: Stored,
+        bits: u32,
+        packing: Packing,
+        table: Option<Vec<f32>>,
+    ) -> Self {
+        let table =
+            table.map(|table| table.into_iter().chain(std::iter::repeat(f32::NAN)).take(256).collect());
+        let fields = Fields { stored, bits, packing, table, row_len: shape::as_table(shape).1 };
+        Self::new(shape, DType::F32, fields.stored.bytes, View::Fields(Arc::new(fields)))
+    }
+}
+
+impl Fields {
+    pub(super) fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
+        let mut codes = Vec::new();
+        by_rows(start, self.row_len, out, |row, column, out| {
+            // 32 codes of any width end on a word.
+            let skipped = (column % 32) as usize;
+            codes.resize((skipped + out.len()).next_multiple_of(2), 0);
+            self.unpack(row, column - skipped as u64, &mut codes)?;
+            let pairs = out.iter_mut().zip(&codes[skipped..]);
+            match self.table.as_ref().and_then(|table| table.first_chunk::<256>()) {
+                Some(table) => pairs.for_each(|(slot, &code)| *slot = table[usize::from(code)]),
+                None => vectorized!(_ => pairs.for_each(|(slot, &code)| *slot = code.into())),
+            }
+            Ok(())
+        })
+    }
+
+    fn unpack(&self, row: u64, column: u64, codes: &mut [u8]) -> Result<()> {
+        let first_byte = column * u64::from(self.bits) / 8;
+        let byte_count = (codes.len() * self.bits as usize).div_ceil(8);
+        let span = |row_bytes| row * row_bytes + first_byte..row * row_bytes + first_byte + byte_count as u64;
+        let bytes: Cow<[u8]> = match self.packing {
+            Packing::Bytes(row_bytes) => self.stored.raw(span(row_bytes))?,
+            Packing::SwappedNibbles(row_bytes) => {
+                self.stored.raw(span(row_bytes))?.iter().map(|byte| byte.rotate_left(4)).collect()
+            }
+            Packing::WordColumns(columns) => {
+                let words = self.stored.words::<4>(
+                    first_byte / 4 * columns + row,
+                    columns,
+                    byte_count.div_ceil(4),
+                )?;
+                words.into_flattened().into()
+            }
+            Packing::NibbleColumns(columns) => {
+                const NIBBLE_OF_ROW: [u32; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
+                let words = self.stored.words::<4>(column * columns + row / 8, columns, codes.len())?;
+                for (code, word) in codes.iter_mut().zip(words) {
+                    *code = (u32::from_le_bytes(word) >> (4 * NIBBLE_OF_ROW[row as usize % 8])) as u8 & 15;
+                }
+                return Ok(());
+            }
+        };
+        fields::unpack(&bytes, self.bits, codes);
+        Ok(())
+    }
+}

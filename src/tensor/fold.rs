@@ -1,0 +1,98 @@
+//! Runs a mergeable computation over the chunks of a tensor, on all cores.
+//!
+//! Chunks and the order of merges depend on the length alone, so results do not depend on threads.
+
+use std::ops::{Deref, DerefMut, Range};
+
+use super::Tensor;
+use crate::codec::Element;
+use crate::control::Control;
+use crate::error::Result;
+
+/// Values decoded at a time: few enough to stay in the first-level cache.
+pub const RUN: usize = 4096;
+/// Values that one thread takes at a time.
+pub const LEAF: u64 = 1 << 18;
+
+/// A buffer for one run, aligned so that no vector load straddles two cache lines.
+#[repr(align(64))]
+pub struct Run<T>([T; RUN]);
+
+impl<T: Element> Default for Run<T> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self([T::default(); RUN])
+    }
+}
+
+impl<T> Deref for Run<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Run<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
+/// Applies `leaf` to pieces of `range` no longer than `grain`, and merges neighbours, earlier first.
+pub fn fold<A: Send>(
+    range: Range<u64>,
+    grain: u64,
+    control: &Control,
+    leaf: &(impl Fn(Range<u64>) -> Result<A> + Sync),
+    merge: &(impl Fn(A, A) -> A + Sync),
+) -> Result<A> {
+    control.check()?;
+    let pieces = (range.end - range.start).div_ceil(grain);
+    if pieces <= 1 {
+        return leaf(range);
+    }
+    let middle = range.start + pieces / 2 * grain;
+    let (early, late) = rayon::join(
+        || fold(range.start..middle, grain, control, leaf, merge),
+        || fold(middle..range.end, grain, control, leaf, merge),
+    );
+    Ok(merge(early?, late?))
+}
+
+impl Tensor {
+    /// [`fold`] over all elements, with progress.
+    pub fn fold<A: Send>(
+        &self,
+        grain: u64,
+        control: &Control,
+        leaf: impl Fn(Range<u64>) -> Result<A> + Sync,
+        merge: impl Fn(A, A) -> A + Sync,
+    ) -> Result<A> {
+        let counted = |range: Range<u64>| {
+            let bytes = self.bytes_of(range.end - range.start);
+            leaf(range).inspect(|_| control.advance(bytes))
+        };
+        fold(0..self.len, grain, control, &counted, &merge)
+    }
+
+    /// Hands `visit` the position and values of each run of `range`, in order.
+    pub fn runs<T: Element>(
+        &self,
+        range: Range<u64>,
+        mut visit: impl FnMut(u64, &[T]) -> Result<()>,
+    ) -> Result<()> {
+        let mut buffer = Run::default();
+        for start in range.clone().step_by(RUN) {
+            let run = &mut buffer[..(range.end - start).min(RUN as u64) as usize];
+            self.read(start, run)?;
+            visit(start, run)?;
+        }
+        Ok(())
+    }
+
+    /// The share of [`Self::bytes`] that `elements` take.
+    pub fn bytes_of(&self, elements: u64) -> u64 {
+        (self.bytes as f64 * (elements as f64 / self.len.max(1) as f64)) as u64
+    }
+}

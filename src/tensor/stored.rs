@@ -1,0 +1,112 @@
+//! Values as they lie in a file.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::codec::{Element, Encoding};
+use crate::dtype::MAX_BLOCK_LEN;
+use crate::error::Result;
+use crate::source::Source;
+
+#[derive(Clone)]
+pub struct Stored {
+    pub source: Arc<Source>,
+    pub offset: u64,
+    pub bytes: u64,
+    pub encoding: Encoding,
+}
+
+impl Stored {
+    /// Bytes as the file has them, counted from the tensor's first.
+    #[inline]
+    pub fn raw(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        let end = self.offset + self.bytes;
+        self.source.bytes(self.offset + range.start..end.min(self.offset + range.end), end)
+    }
+
+    /// The bytes of whole blocks, little-endian.
+    #[inline]
+    pub fn blocks(&self, blocks: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        let block_bytes = self.encoding.block().1 as u64;
+        let mut bytes = self.raw(blocks.start * block_bytes..blocks.end * block_bytes)?;
+        if self.encoding.big_endian {
+            self.encoding.swap_bytes(bytes.to_mut());
+        }
+        Ok(bytes)
+    }
+
+    /// The part that holds `elements`, unless it starts or ends inside a block.
+    pub(super) fn part(&self, elements: Range<u64>) -> Option<Self> {
+        let block_len = self.encoding.block().0 as u64;
+        (elements.start.is_multiple_of(block_len) && elements.end.is_multiple_of(block_len)).then(|| Self {
+            offset: self.offset + self.encoding.bytes_for(elements.start),
+            bytes: self.encoding.bytes_for(elements.end - elements.start),
+            ..self.clone()
+        })
+    }
+
+    pub(super) fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
+        let block_len = self.encoding.block().0;
+        // Block lengths are powers of two, and a division would show in a scan.
+        let (shift, mask) = (block_len.trailing_zeros(), block_len - 1);
+        let skipped = start as usize & mask;
+        let (head, rest) = out.split_at_mut(((block_len - skipped) & mask).min(out.len()));
+        let (body, tail) = rest.split_at_mut(rest.len() & !mask);
+        let first = (start + mask as u64) >> shift;
+        let end = first + (body.len() >> shift) as u64;
+        if !head.is_empty() {
+            self.read_within_block(start >> shift, skipped, head)?;
+        }
+        if !body.is_empty() {
+            T::decode(self.encoding, &self.blocks(first..end)?, body);
+        }
+        if !tail.is_empty() {
+            self.read_within_block(end, 0, tail)?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn read_within_block<T: Element>(&self, block: u64, skipped: usize, out: &mut [T]) -> Result<()> {
+        let mut whole = [T::default(); MAX_BLOCK_LEN];
+        T::decode(self.encoding, &self.blocks(block..block + 1)?, &mut whole[..self.encoding.block().0]);
+        out.copy_from_slice(&whole[skipped..skipped + out.len()]);
+        Ok(())
+    }
+
+    /// Only for types whose blocks are single values.
+    pub(super) fn gather<T: Element>(&self, start: u64, stride: u64, out: &mut [T]) -> Result<()> {
+        let mut bytes = match self.encoding.block().1 {
+            1 => self.words::<1>(start, stride, out.len())?.into_flattened(),
+            2 => self.words::<2>(start, stride, out.len())?.into_flattened(),
+            4 => self.words::<4>(start, stride, out.len())?.into_flattened(),
+            _ => self.words::<8>(start, stride, out.len())?.into_flattened(),
+        };
+        if self.encoding.big_endian {
+            self.encoding.swap_bytes(&mut bytes);
+        }
+        T::decode(self.encoding, &bytes, out);
+        Ok(())
+    }
+
+    /// `count` words of `N` bytes, `stride` words apart, from word `start` on.
+    pub(super) fn words<const N: usize>(
+        &self,
+        start: u64,
+        stride: u64,
+        count: usize,
+    ) -> Result<Vec<[u8; N]>> {
+        // A local span costs nothing to borrow; a remote one is copied, gaps and all.
+        let batch = if self.source.is_remote() { (4096 / stride as usize).max(1) } else { count.max(1) };
+        let mut words = vec![[0; N]; count];
+        for (first, words) in (start..).step_by(batch * stride as usize).zip(words.chunks_mut(batch)) {
+            let span =
+                self.raw(first * N as u64..(first + (words.len() as u64 - 1) * stride + 1) * N as u64)?;
+            for (word, stored) in words.iter_mut().zip(span.as_chunks().0.iter().step_by(stride as usize)) {
+                *word = *stored;
+            }
+        }
+        Ok(words)
+    }
+}

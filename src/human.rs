@@ -148,6 +148,24 @@ pub fn some_of(mut items: impl Iterator<Item = impl ToString>, shown: usize) -> 
     }
 }
 
+/// The three of `names` that are most like `typed`, which may be a glob.
+pub fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let wanted = typed.replace(['*', '?'], "").to_lowercase();
+    let likeness = |name: &str| match shorten(name, 200).to_lowercase() {
+        name if name.contains(&wanted) => 1.0,
+        name => strsim::sorensen_dice(&name, &wanted),
+    };
+    let mut near: Vec<(f64, &str)> = names.map(|name| (likeness(name), name)).collect();
+    near.sort_by(|a, b| b.0.total_cmp(&a.0));
+    joined(near.iter().take(3).map(|near| shorten(near.1, 200)), ", ")
+}
+
+/// A bar that fills `share` of `width` columns. Anything above zero shows.
+pub fn bar(share: f64, width: usize) -> String {
+    let eighths = (share.clamp(0.0, 1.0) * width as f64 * 8.0).ceil() as usize;
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
 /// Orders names so that `layers.2` comes before `layers.10`.
 pub fn natural_order(a: &str, b: &str) -> Ordering {
     let (a, b) = (a.as_bytes(), b.as_bytes());

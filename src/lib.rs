@@ -23,3 +23,9 @@ pub mod format;
 pub mod checkpoint;
 
 pub mod analysis;
+
+pub mod output;
+
+pub mod signals;
+
+pub mod cli;

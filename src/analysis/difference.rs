@@ -8,15 +8,26 @@ use super::as_exact;
 use super::moments::DEPTH;
 use crate::codec::Element;
 use crate::control::Control;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::simd::{Lanes, Real, total, unit_near, vectorized};
 use crate::tensor::{LEAF, Run, Tensor};
 
 /// Values are close when `|a - b| <= atol + rtol * |a|`.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, clap::Args)]
 pub struct Tolerance {
+    /// Values are close when |a - b| <= atol + rtol * |a|
+    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = not_negative)]
     pub atol: f64,
+    /// The relative part of that tolerance
+    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = not_negative)]
     pub rtol: f64,
+}
+
+fn not_negative(text: &str) -> Result<f64> {
+    match text.trim().parse() {
+        Ok(value @ 0.0..=f64::MAX) => Ok(value),
+        _ => bail!("a tolerance is a number from 0 up, such as 1e-3"),
+    }
 }
 
 /// Sums over the pairs in which both values are finite, and counts over all.

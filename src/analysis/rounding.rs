@@ -1,5 +1,6 @@
 //! What rounding to another type costs.
 
+use std::fmt;
 use std::ops::Range;
 
 use super::difference::Difference;
@@ -9,6 +10,7 @@ use crate::codec::{self, Element, Encoding, Misfits, Overflow, Precision};
 use crate::control::Control;
 use crate::dtype::{DType, Kind};
 use crate::error::Result;
+use crate::human::{counted, significant};
 use crate::simd::vectorized;
 use crate::tensor::{LEAF, Run, Tensor};
 
@@ -30,6 +32,17 @@ impl Loss {
     /// In decibels; infinite when nothing changed.
     pub fn signal_to_noise(&self) -> f64 {
         -20.0 * self.error.rel_l2().log10()
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.error.differing == 0 {
+            return f.write_str("no value changes");
+        }
+        let (overflows, underflows) =
+            (counted(self.misfits.overflow, "overflow"), counted(self.underflow, "underflow"));
+        write!(f, "relative error {}, {overflows}, {underflows}", significant(self.error.rel_l2(), 3))
     }
 }
 

@@ -6,6 +6,7 @@ use super::moments::moments;
 use super::products::{gram_times, times};
 use crate::control::Control;
 use crate::error::{Result, bail};
+use crate::human::significant;
 use crate::shape;
 use crate::simd::unit_near;
 use crate::tensor::Tensor;
@@ -29,6 +30,14 @@ pub struct Spectrum {
     pub frobenius: f64,
     /// `‖W‖² / σ₁²`; 0 for a matrix of zeros.
     pub stable_rank: f64,
+}
+
+impl Spectrum {
+    /// How far the values can be trusted.
+    pub fn accuracy(&self) -> String {
+        let bound = significant(self.error_bounds.iter().copied().fold(0.0, f64::max), 1);
+        format!("{}, ± {bound}", if self.converged { "converged" } else { "not converged" })
+    }
 }
 
 /// A convolution counts as one row a filter; a stack of matrices as one tall matrix.

@@ -68,6 +68,19 @@ impl Survey {
         self.filled.load(Ordering::Relaxed)
     }
 
+    /// Such as `2 errors and 1 warning in 272 tensors`.
+    pub fn verdict(&self) -> String {
+        let problems = self.problems();
+        let errors = problems.iter().filter(|problem| problem.is_error()).count();
+        let found = match (errors, problems.len() - errors) {
+            (0, 0) => "no problems".into(),
+            (0, warnings) => format!("no errors and {}", counted(warnings, "warning")),
+            (_, 0) => counted(errors, "error"),
+            (_, warnings) => format!("{} and {}", counted(errors, "error"), counted(warnings, "warning")),
+        };
+        format!("{found} in {}", counted(self.checkpoint.entries.len(), "tensor"))
+    }
+
     /// The problems of the headers and of the values, errors first.
     pub fn problems(&self) -> Vec<&Problem> {
         let found = self

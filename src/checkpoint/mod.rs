@@ -150,6 +150,22 @@ impl Checkpoint {
         self.metadata.text(gguf::ARCHITECTURE).or(self.config["model_type"].as_str())
     }
 
+    /// Its format, architecture and size, each in a word or two.
+    pub fn facts(&self) -> Vec<String> {
+        let (parameters, bytes) = (self.parameters(), self.tensor_bytes());
+        let recipe = self.metadata.number(gguf::FILE_TYPE).and_then(gguf::file_type_name);
+        let facts = [
+            Some(format!("{} {}", self.format.label(), self.version).trim_end().into()),
+            self.architecture().map(|name| human::truncate(name, 24).into()),
+            Some(format!("{} params", human::magnitude(parameters))),
+            Some(human::bytes(bytes)),
+            (parameters > 0).then(|| format!("{:.1} bits/weight", bytes as f64 * 8.0 / parameters as f64)),
+            recipe.map(Into::into),
+            (self.files.len() > 1).then(|| human::counted(self.files.len(), "file")),
+        ];
+        facts.into_iter().flatten().collect()
+    }
+
     /// The settings of `config.json`, as metadata keys that start with `config.`.
     pub fn config_items(&self) -> Vec<(Name, Value)> {
         let settings = self.config.as_object().into_iter().flatten();

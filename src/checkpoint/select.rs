@@ -59,23 +59,10 @@ impl Checkpoint {
         {
             return format!("{start}. It is a part of {}; pass --raw to see parts", owner.name);
         }
-        let wanted = pattern.replace(['*', '?'], "").to_lowercase();
-        let likeness = |name: &str| match human::shorten(name, 200).to_lowercase() {
-            name if name.contains(&wanted) => 1.0,
-            name => strsim::sorensen_dice(&name, &wanted),
-        };
-        let mut near: Vec<(f64, &str)> = self
-            .by_name()
-            .iter()
-            .map(|&index| &*self.entries[index].name)
-            .map(|name| (likeness(name), name))
-            .collect();
-        near.sort_by(|a, b| b.0.total_cmp(&a.0));
-        match near.first() {
-            Some(_) => {
-                format!("{start}. Nearest: {}", human::joined(near.iter().take(3).map(|near| near.1), ", "))
-            }
-            None => format!("{start}; it has no tensors"),
+        let names = self.by_name().iter().map(|&index| &*self.entries[index].name);
+        match self.entries.len() {
+            0 => format!("{start}; it has no tensors"),
+            _ => format!("{start}. Nearest: {}", human::nearest(pattern, names)),
         }
     }
 }

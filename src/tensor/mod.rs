@@ -61,6 +61,12 @@ impl Tensor {
         Self::new(shape, stored.encoding.dtype, stored.bytes, View::Stored(stored))
     }
 
+    pub fn of_values(shape: &[u64], values: &[f32]) -> Self {
+        let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        let source = Arc::new(Source::memory("computed values", bytes));
+        Self::stored(shape, Stored { offset: 0, bytes: source.size(), source, encoding: DType::F32.into() })
+    }
+
     pub fn constant(shape: &[u64], value: f32) -> Self {
         Self::new(shape, DType::F32, 0, View::Constant(value))
     }
@@ -192,8 +198,19 @@ impl Tensor {
 
     /// Fails if a file that it reads has changed. Call it after reading, before trusting a result.
     pub fn verify(&self) -> Result<()> {
-        let mut outcome = Ok(());
-        self.visit_sources(&mut |source| outcome = outcome.clone().and_then(|()| source.verify()));
+        Self::verify_all([self])
+    }
+
+    /// As [`Self::verify`], looking at each file once.
+    pub fn verify_all<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Result<()> {
+        let (mut outcome, mut seen) = (Ok(()), foldhash::HashSet::default());
+        for tensor in tensors {
+            tensor.visit_sources(&mut |source| {
+                if outcome.is_ok() && seen.insert(std::ptr::from_ref(source)) {
+                    outcome = source.verify();
+                }
+            });
+        }
         outcome
     }
 

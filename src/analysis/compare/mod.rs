@@ -21,16 +21,22 @@ use super::moments::moments;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::{About, Result};
+use crate::format::Entry;
 use crate::tensor::Tensor;
 use crate::{human, shape};
 
 /// A relative error that no rounding explains, so the layout is worth doubting.
 const SUSPICIOUS: f64 = 0.3;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, clap::Parser)]
 pub struct Settings {
+    /// A tensor's name on either side, or a glob; may be repeated
+    #[arg(short = 't', long = "tensor", value_name = "PATTERN")]
     pub patterns: Vec<String>,
+    /// Pair names that differ by this rule; may be repeated
+    #[arg(long = "rename", value_name = "REGEX=REPLACEMENT")]
     pub renames: Vec<Rename>,
+    #[command(flatten)]
     pub tolerance: Tolerance,
 }
 
@@ -114,6 +120,11 @@ impl Comparison {
     /// Pairs judged so far.
     pub fn filled(&self) -> usize {
         self.filled.load(Ordering::Relaxed)
+    }
+
+    /// The entry of one side of a pair; the first, for stacked experts.
+    pub fn entry(&self, pair: &Pair, side: usize) -> Option<&Entry> {
+        Some(&self.sides[side].entries[pair.sides[side].as_ref()?.entries[0]])
     }
 
     /// One side of a pair, laid out as the other is.

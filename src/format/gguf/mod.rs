@@ -29,6 +29,10 @@ pub fn split_count(metadata: &Metadata) -> u64 {
     metadata.number(SPLIT_COUNT).or(metadata.number("general.split_count")).unwrap_or(1)
 }
 
+pub fn has_original_shape(metadata: &Metadata, tensor: &str) -> bool {
+    metadata.get(&format!("{ORIGINAL_SHAPE}{tensor}")).is_some()
+}
+
 pub fn is_split_key(key: &str) -> bool {
     matches!(key, "split.no" | SPLIT_COUNT | SPLIT_TENSORS | "general.split" | "general.split_count")
 }

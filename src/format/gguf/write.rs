@@ -1,8 +1,9 @@
 //! Writes a little-endian GGUF v3 header.
 
-use super::{ARRAY_ID, TEXT_ID};
+use super::{ARRAY_ID, TEXT_ID, has_original_shape};
 use crate::format::metadata::{Array, Value};
 use crate::format::{Metadata, Record};
+use crate::shape;
 
 /// The bytes before the data, padded to `alignment`. Every record's type must have a ggml id.
 pub fn header(metadata: &Metadata, records: &[Record], alignment: u64) -> Vec<u8> {
@@ -16,8 +17,15 @@ pub fn header(metadata: &Metadata, records: &[Record], alignment: u64) -> Vec<u8
     }
     for record in records {
         put_text(&mut out, record.name.as_written());
-        out.extend((record.shape.len() as u32).to_le_bytes());
-        out.extend(record.shape.iter().rev().flat_map(|dim| dim.to_le_bytes()));
+        let block_len = record.dtype.block_len() as u64;
+        // Rows must be whole blocks; ComfyUI's key holds the true shape of those that are not.
+        let row = if shape::len(record.shape).is_multiple_of(256) { 256 } else { block_len };
+        let reshaped = [shape::len(record.shape) / row, row];
+        let rows_fit = record.shape.last().is_none_or(|row| row.is_multiple_of(block_len));
+        let is_reshaped = !rows_fit && has_original_shape(metadata, record.name);
+        let shape = if is_reshaped { &reshaped[..] } else { record.shape };
+        out.extend((shape.len() as u32).to_le_bytes());
+        out.extend(shape.iter().rev().flat_map(|dim| dim.to_le_bytes()));
         out.extend(record.dtype.ggml_id().unwrap_or(u32::MAX).to_le_bytes());
         out.extend(record.offset.to_le_bytes());
     }

@@ -1,0 +1,172 @@
+//! `matvec` and `spectrum`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nalgebra::DMatrix;
+use serde::Serialize;
+
+use super::console;
+use super::flags::Style;
+use super::table::Table;
+use crate::analysis::compare::{Comparison, Settings, same_shape};
+use crate::analysis::products::times;
+use crate::analysis::spectrum::{self, MOST_VALUES, Spectrum};
+use crate::checkpoint::{Checkpoint, Options};
+use crate::error::{About, Result, bail};
+use crate::human::{self, significant};
+use crate::output::array::{Array, Layout};
+use crate::output::export::{self, ExportFormat};
+use crate::output::{Destination, json};
+use crate::tensor::{Slice, Tensor};
+use crate::{shape, signals};
+
+/// Numbers in the input, and in the result, which are both held in memory.
+const MOST_NUMBERS: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+pub struct Matvec {
+    /// The matrix
+    #[arg(short, long, value_name = "NAME")]
+    tensor: Option<String>,
+    /// A part of it, such as one expert: 3
+    #[arg(long, allow_hyphen_values = true)]
+    slice: Option<Slice>,
+    /// One vector, or one a row, as text or npy
+    #[arg(long, value_name = "X", value_hint = clap::ValueHint::FilePath)]
+    input: OsString,
+    /// A .txt, .csv, .tsv or .npy file [default: standard output]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Replace OUT if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn matvec(paths: &[OsString], options: &Options, request: &Matvec) -> Result<()> {
+    // `--shape` and `--dtype` describe the input here.
+    let model = Checkpoint::open_one(paths, &Options { raw: options.raw, ..Options::default() })?;
+    let input = Checkpoint::open(&request.input, options)?;
+    let index = model.select_one(request.tensor.as_slice())?;
+    let weights = request
+        .slice
+        .clone()
+        .unwrap_or_default()
+        .apply(&model.tensor(index)?)
+        .about(model.describe(index))?;
+    let vectors = input.tensor(input.select_one(&[])?)?;
+    let (rows, columns) = shape::as_table(weights.shape());
+    let batch = vectors.len() / columns.max(1);
+    if weights.is_empty()
+        || vectors.is_empty()
+        || vectors.len() != columns && vectors.shape().last() != Some(&columns)
+    {
+        let (matrix, given) = (human::shape(weights.shape()), human::shape(vectors.shape()));
+        bail!(
+            "{}: a matrix of {matrix} takes rows of {columns} values, and the input is {given}",
+            model.describe(index)
+        );
+    } else if batch.saturating_mul(rows.max(columns)) > MOST_NUMBERS {
+        bail!(
+            "{}: the batch is past the limit of {} numbers",
+            input.describe(0),
+            human::grouped(MOST_NUMBERS)
+        );
+    }
+    let is_single =
+        batch == 1 && (vectors.shape() != [1, columns] || input.format == crate::format::Format::Text);
+    let layout = match request.output.as_deref().and_then(ExportFormat::of_path) {
+        None | Some(ExportFormat::Flat) => {
+            Some(if is_single { Layout::Flat } else { Layout::Separated(b' ') })
+        }
+        Some(format) => format.layout(0, 0),
+    };
+    let Some(layout) = layout else { bail!("matvec writes text or npy") };
+    let destination = request
+        .output
+        .as_ref()
+        .map(|path| Destination::new(path, request.force, &[&model, &input]))
+        .transpose()?;
+
+    let vectors =
+        DMatrix::from_vec(columns as usize, batch as usize, vectors.values(0, vectors.len() as usize)?);
+    let products = console::with_progress(|control| {
+        control.expect(weights.bytes());
+        times(&weights, &vectors, control).about(model.describe(index))
+    });
+    let products = model.verify().and(input.verify()).and(products)?;
+    let result = Tensor::of_values(&[batch, rows][usize::from(is_single)..], products.as_slice());
+    let (array, control) = (Array::new(result, layout, None)?, Default::default());
+    let Some(destination) = destination else { return export::print(&array, &control) };
+    signals::on_termination(|| ())?;
+    destination.write(|output| array.write(&control, &mut |bytes| output.append(bytes)))
+}
+
+#[derive(clap::Args)]
+pub struct SpectrumRequest {
+    /// A tensor's name, or a glob; may be repeated
+    #[arg(short, long = "tensor", value_name = "PATTERN")]
+    tensors: Vec<String>,
+    /// Subtract the matching tensor of this model first
+    #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
+    minus: Option<OsString>,
+    /// How many singular values
+    #[arg(long, value_name = "K", default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..=MOST_VALUES as u64))]
+    top: u64,
+    #[command(flatten)]
+    style: Style,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    #[serde(flatten)]
+    spectrum: Spectrum,
+}
+
+pub fn spectrum(checkpoint: Arc<Checkpoint>, request: &SpectrumRequest, out: &mut impl Write) -> Result<()> {
+    let matrices = matrices(&checkpoint, request)?;
+    let rows = console::with_progress(|control| {
+        control.expect(matrices.len() as u64);
+        let row = |(name, tensor): &(String, Tensor)| {
+            let spectrum = spectrum::spectrum(tensor, request.top as usize, &control.quiet());
+            control.advance(1);
+            let spectrum = tensor.verify().and(spectrum).about(name).about(checkpoint.address.display())?;
+            Ok(Row { name: name.clone(), spectrum })
+        };
+        matrices.iter().map(row).collect::<Result<Vec<_>>>()
+    })?;
+    if request.style.json {
+        return json::write(out, &serde_json::json!({ "tensors": rows }));
+    }
+    let mut table = Table::new(&["name", ">stable rank", "accuracy", "singular values"]);
+    for Row { name, spectrum } in rows {
+        let values = human::joined(spectrum.singular_values.iter().map(|&value| significant(value, 5)), "  ");
+        table.add([name, significant(spectrum.stable_rank, 4), spectrum.accuracy(), values]);
+    }
+    Ok(table.print(out)?)
+}
+
+fn matrices(checkpoint: &Arc<Checkpoint>, request: &SpectrumRequest) -> Result<Vec<(String, Tensor)>> {
+    let chosen = if request.tensors.is_empty() {
+        vec![checkpoint.select_one(&[])?]
+    } else {
+        checkpoint.select(&request.tensors)?
+    };
+    let Some(other) = &request.minus else {
+        let named =
+            |index: usize| Ok((checkpoint.entries[index].name.to_string(), checkpoint.tensor(index)?));
+        return chosen.into_iter().map(named).collect();
+    };
+    let sides = [checkpoint.clone(), Checkpoint::open(other, &checkpoint.options)?.into()];
+    let comparison =
+        Comparison::new(sides, &Settings { patterns: request.tensors.clone(), ..Settings::default() })?;
+    let difference = |pair| match [0, 1].map(|side| comparison.tensor(pair, side)) {
+        [Some(Ok(a)), Some(Ok(b))] if same_shape(&a, &b) => Ok((pair.name().into(), a.minus(&b))),
+        [Some(Err(cause)), _] | [_, Some(Err(cause))] => Err(cause),
+        _ => bail!("{}: {}: the two models have no such tensor of one shape", other.display(), pair.name()),
+    };
+    comparison.pairs.iter().map(difference).collect()
+}

@@ -1,0 +1,90 @@
+//! `ls`: the tensors of a model, from its headers.
+
+use std::io::Write;
+
+use serde::Serialize;
+
+use super::console;
+use super::table::Table;
+use crate::checkpoint::Checkpoint;
+use crate::error::Result;
+use crate::format::{Code, Entry, Format, Problem};
+use crate::human;
+use crate::output;
+
+#[derive(Serialize)]
+struct Listing<'a> {
+    format: Format,
+    version: &'a str,
+    architecture: Option<&'a str>,
+    parameters: u64,
+    bytes: u64,
+    problems: &'a [Problem],
+    tensors: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    name: &'a str,
+    dtype: &'a str,
+    shape: &'a [u64],
+    elements: u64,
+    offset: u64,
+    bytes: u64,
+    file: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<Code>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<&'a str>,
+}
+
+pub fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> Result<()> {
+    let row = |index: usize| {
+        let entry: &Entry = &checkpoint.entries[index];
+        Row {
+            name: &entry.name,
+            dtype: entry.type_name(),
+            shape: &entry.shape,
+            elements: entry.elements(),
+            offset: entry.offset,
+            bytes: entry.bytes,
+            file: &checkpoint.files[entry.file as usize].name,
+            problem: entry.fault.as_ref().map(|fault| fault.code),
+            parts: entry.parts().iter().map(|part| &*part.name).collect(),
+        }
+    };
+    let listing = Listing {
+        format: checkpoint.format,
+        version: &checkpoint.version,
+        architecture: checkpoint.architecture(),
+        parameters: checkpoint.parameters(),
+        bytes: checkpoint.tensor_bytes(),
+        problems: &checkpoint.problems,
+        tensors: checkpoint.select(patterns)?.into_iter().map(row).collect(),
+    };
+    output::json::write(out, &listing)
+}
+
+pub fn table(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> Result<()> {
+    let mut table = Table::new(&["name", "dtype", ">shape", ">size", ">offset", "file", "problem"]);
+    for index in checkpoint.select(patterns)? {
+        let entry = &checkpoint.entries[index];
+        let file = if checkpoint.files.len() > 1 { &checkpoint.files[entry.file as usize].name } else { "" };
+        table.add([
+            entry.name.to_string(),
+            entry.type_name().into(),
+            human::shape(&entry.shape),
+            human::bytes(entry.bytes),
+            format!("{:#x}", entry.offset),
+            file.into(),
+            entry.fault.as_ref().map_or(String::new(), |fault| fault.code.to_string()),
+        ]);
+    }
+    let (tensors, facts) =
+        (human::counted(checkpoint.entries.len(), "tensor"), checkpoint.facts().join(" · "));
+    writeln!(out, "{}", human::printable(&format!("{}: {tensors} · {facts}", checkpoint.title)))?;
+    table.print(out)?;
+    out.flush()?;
+    console::say_problems(&checkpoint.problems);
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! `meta`: the metadata of a model, or one value of it.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use super::flags::Style;
+use super::table::Table;
+use crate::checkpoint::Checkpoint;
+use crate::error::{Result, bail};
+use crate::format::metadata::Value;
+use crate::format::{Format, Metadata};
+use crate::human;
+use crate::output::json;
+
+/// The last argument, unless it is the only one or a shard that a shell glob gave.
+pub fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
+    let is_shard = |last: &OsString| {
+        Format::of_model_name(&last.to_string_lossy()).is_some() && Path::new(last).exists()
+    };
+    let has_path = arguments.len() > 1;
+    arguments.pop_if(|last| has_path && !is_shard(last)).map(|key| key.to_string_lossy().into())
+}
+
+pub fn run(checkpoint: &Checkpoint, key: Option<String>, style: Style, out: &mut impl Write) -> Result<()> {
+    let all = Metadata(checkpoint.metadata.distinct().cloned().chain(checkpoint.config_items()).collect());
+    let Some(key) = key else {
+        if style.json {
+            return json::write(out, &all);
+        }
+        let mut table = Table::new(&["key", "type", "value"]);
+        all.0
+            .iter()
+            .for_each(|(key, value)| table.add([key.to_string(), value.type_name(), value.preview(72)]));
+        return Ok(table.print(out)?);
+    };
+    let Some(value) = all.get(&key) else {
+        let near = human::nearest(&key, all.0.iter().map(|(key, _)| &**key));
+        let hint = if near.is_empty() { "; it has no metadata".into() } else { format!(". Nearest: {near}") };
+        bail!("{}: no key is named `{key}`{hint}", checkpoint.address.display());
+    };
+    match value {
+        _ if style.json => json::write(out, &Metadata(vec![(key.into(), value.clone())]))?,
+        // Sent to a file, text is the bytes that the model holds and nothing more.
+        Value::Text(bytes) if !io::stdout().is_terminal() => out.write_all(bytes)?,
+        Value::Array(_) | Value::Json(_) => json::write(out, value)?,
+        _ => writeln!(out, "{}", human::printable_lines(&value.to_string()))?,
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! One tensor as text or npy, formatted on all cores and written in order.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::analysis::find;
+use crate::codec::{self, Element, Number, Overflow, Precision};
+use crate::control::Control;
+use crate::dtype::DType;
+use crate::error::{Result, bail};
+use crate::format::npy;
+use crate::tensor::{Span, Tensor};
+use crate::{human, shape};
+
+/// Values that one thread formats at a time.
+const PIECE: u64 = 1 << 15;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Layout {
+    Flat,
+    /// With the most rows and columns to show; 0 for all.
+    Matrix(u64, u64),
+    Separated(u8),
+    Npy,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum ValueType {
+    /// F32, or F64 where that would lose digits
+    Float,
+    /// I32, truncated toward zero
+    Int,
+    /// I8, truncated toward zero
+    Int8,
+}
+
+pub struct Array {
+    tensor: Tensor,
+    /// The type that values are written as.
+    dtype: DType,
+    /// Whether values may have to be truncated to it.
+    truncates: bool,
+    /// What follows a value inside a row; `None` for binary.
+    separator: Option<u8>,
+    preamble: Vec<u8>,
+}
+
+impl Array {
+    pub fn new(mut tensor: Tensor, layout: Layout, value_type: Option<ValueType>) -> Result<Self> {
+        let dtype = match value_type {
+            Some(_) if tensor.dtype() == DType::C64 => {
+                bail!("its values are complex, so --as does not apply")
+            }
+            Some(ValueType::Float) if tensor.precision() == Precision::Single => DType::F32,
+            Some(ValueType::Float) => DType::F64,
+            Some(ValueType::Int) => DType::I32,
+            Some(ValueType::Int8) => DType::I8,
+            None => npy::nearest_type(tensor.dtype()),
+        };
+        let (separator, preamble) = match (layout, tensor.shape()) {
+            (Layout::Flat, _) => (Some(b'\n'), Vec::new()),
+            (Layout::Separated(separator), _) => (Some(separator), Vec::new()),
+            (Layout::Npy, shape) => (None, npy::header(dtype, shape)),
+            (Layout::Matrix(most_rows, most_columns), &[rows, columns]) => {
+                let capped = |len: u64, most| if most == 0 { len } else { len.min(most) };
+                let (height, width) = (capped(rows, most_rows), capped(columns, most_columns));
+                tensor = tensor.sliced(&[Span::range(0..height), Span::range(0..width)]);
+                let comment = format!("# shape: {rows}x{columns}, showing: {height}x{width}\n");
+                (Some(b' '), if (height, width) == (rows, columns) { Vec::new() } else { comment.into() })
+            }
+            (Layout::Matrix(..), shape) => bail!(
+                "a matrix has two dimensions, and this shape is {}; use --slice, or another --format",
+                human::shape(shape)
+            ),
+        };
+        let truncates = value_type.is_some() && dtype.is_integral();
+        Ok(Self { tensor, dtype, truncates, separator, preamble })
+    }
+
+    pub fn is_binary(&self) -> bool {
+        self.separator.is_none()
+    }
+
+    pub fn tensor(&self) -> &Tensor {
+        &self.tensor
+    }
+
+    /// The first lines as they will be written, and the likely size of the whole.
+    pub fn sample(&self, most_lines: u64) -> Result<(Vec<String>, u64)> {
+        const VALUES: u64 = 64;
+        let len = self.tensor.len();
+        let Some(separator) = self.separator else {
+            let header = String::from_utf8_lossy(&self.preamble[10..]).trim_end().into();
+            return Ok((vec![header], self.preamble.len() as u64 + self.dtype.bytes_for(len)));
+        };
+        let width = if separator == b'\n' { 1 } else { shape::as_table(self.tensor.shape()).1.max(1) };
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().replace('\t', "  ");
+        let mut lines: Vec<String> =
+            self.preamble.split_last().map(|(_, line)| text(line)).into_iter().collect();
+        for start in (0..len).step_by(width as usize).take(most_lines as usize - lines.len()) {
+            lines.push(text(&self.piece(start..start + width.min(VALUES))?));
+        }
+        let counted = len.min(4096);
+        let per_value = self.piece(0..counted)?.len() as f64 / counted.max(1) as f64;
+        Ok((lines, self.preamble.len() as u64 + (per_value * len as f64) as u64))
+    }
+
+    pub fn write(&self, control: &Control, sink: &mut (dyn FnMut(&[u8]) -> Result<()> + Send)) -> Result<()> {
+        self.require_fit(control)?;
+        let (len, batch) = (self.tensor.len(), PIECE * 4 * rayon::current_num_threads().min(16) as u64);
+        let mut ready = vec![self.preamble.clone()];
+        for start in (0..len).step_by(batch as usize) {
+            control.check()?;
+            let end = len.min(start + batch);
+            let piece = |first: u64| self.piece(first..end.min(first + PIECE));
+            let firsts: Vec<u64> = (start..end).step_by(PIECE as usize).collect();
+            let (written, next) = rayon::join(
+                || ready.iter().try_for_each(|bytes| sink(bytes)),
+                || firsts.into_par_iter().map(piece).collect::<Result<_>>(),
+            );
+            ready = written.and(next)?;
+            // What reaches a pipe cannot be taken back, so it is verified first.
+            self.tensor.verify()?;
+            control.advance(self.tensor.bytes_of(end - start));
+        }
+        ready.iter().try_for_each(|bytes| sink(bytes))
+    }
+
+    fn require_fit(&self, control: &Control) -> Result<()> {
+        let Some((least, most)) = self.dtype.integer_range().filter(|_| self.truncates) else {
+            return Ok(());
+        };
+        let (below, above) = (least as f64 - 1.0, most as f64 + 1.0);
+        let is_misfit = |value: f64| !((value > below) & (value < above));
+        let Some(at) = find::first(&self.tensor, 0..self.tensor.len(), control, is_misfit)? else {
+            return Ok(());
+        };
+        let (value, index) =
+            (self.tensor.values::<Number>(at, 1)?[0], shape::unravel(self.tensor.shape(), at));
+        bail!("the value {value} at {} is outside {least} to {most}", human::index(&index))
+    }
+
+    fn piece(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        match self.tensor.precision() {
+            _ if self.truncates => self.encode(range, |value: f64| Number::Integer((value as i32).into())),
+            _ if self.dtype.is_integral() || self.dtype == DType::C64 => {
+                self.encode(range, |value: Number| value)
+            }
+            Precision::Single => self.encode(range, |value: f32| value),
+            _ => self.encode(range, |value: f64| value),
+        }
+    }
+
+    fn encode<T: Element, U: Element>(&self, range: Range<u64>, convert: impl Fn(T) -> U) -> Result<Vec<u8>> {
+        let count = (range.end - range.start) as usize;
+        let values: Vec<U> = self.tensor.values(range.start, count)?.into_iter().map(convert).collect();
+        let Some(separator) = self.separator else {
+            let mut bytes = vec![0; self.dtype.bytes_for(count as u64) as usize];
+            codec::encode(self.dtype.into(), &values, Overflow::Inf, &mut bytes);
+            return Ok(bytes);
+        };
+        let width = shape::as_table(self.tensor.shape()).1.max(1);
+        let (mut text, mut column) = (Vec::with_capacity(count * 14), range.start % width);
+        for value in values {
+            value.to_number().write(&mut text);
+            column = if column + 1 == width { 0 } else { column + 1 };
+            text.push(if column == 0 { b'\n' } else { separator });
+        }
+        Ok(text)
+    }
+}

@@ -1,0 +1,32 @@
+//! JSON that is also safe to print on a terminal.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::ser::Formatter;
+
+use crate::error::Result;
+use crate::human::is_unprintable;
+
+/// JSON lets DEL, the C1 controls and direction marks through as they are.
+struct Escaping;
+
+impl Formatter for Escaping {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+        if text.bytes().all(|byte| byte < 0x7f) {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|c| match is_unprintable(c) {
+            true => write!(out, "\\u{:04x}", c as u32),
+            false => write!(out, "{c}"),
+        })
+    }
+}
+
+/// One line.
+pub fn write(mut out: impl Write, value: &impl Serialize) -> Result<()> {
+    value
+        .serialize(&mut serde_json::Serializer::with_formatter(&mut out, Escaping))
+        .map_err(io::Error::from)?;
+    Ok(out.write_all(b"\n")?)
+}

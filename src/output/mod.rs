@@ -1,0 +1,12 @@
+//! Everything that is written: exports, casts and reports, each through an atomic file.
+
+pub mod array;
+mod atomic;
+pub mod cast;
+pub mod export;
+mod file_names;
+pub mod json;
+pub mod model;
+pub mod report;
+
+pub use atomic::{Destination, abandon_drafts};

@@ -41,6 +41,12 @@ impl Control {
         self.done.fetch_add(bytes, Relaxed);
     }
 
+    /// How much is done, from 0 to 1, once a total is known.
+    pub fn share(&self) -> Option<f64> {
+        let (done, total) = self.progress();
+        (total > 0).then(|| done as f64 / total as f64)
+    }
+
     /// Bytes done and bytes expected.
     pub fn progress(&self) -> (u64, u64) {
         let total = self.total.load(Relaxed);

@@ -60,6 +60,22 @@ fn bytes_within(chars: impl Iterator<Item = char>, width: usize) -> usize {
     chars.take_while(fits).map(char::len_utf8).sum()
 }
 
+/// The lines of `text`, broken at spaces where possible to fit `width` columns.
+pub fn wrapped(text: &str, width: usize) -> impl Iterator<Item = String> {
+    text.lines().flat_map(move |line| {
+        let mut rest = Some(line);
+        std::iter::from_fn(move || {
+            let line = rest.take()?;
+            let fits = bytes_within(line.chars(), width).max(line.chars().next().map_or(0, char::len_utf8));
+            let is_cut = fits < line.len();
+            let space = line[..fits].rfind(' ').filter(|&space| is_cut && space > fits / 2);
+            let (piece, later) = line.split_at(space.map_or(fits, |space| space + 1));
+            rest = is_cut.then_some(later);
+            Some(piece.replace('\t', "  "))
+        })
+    })
+}
+
 /// `709 KiB`, `28.7 MiB`.
 pub fn bytes(count: u64) -> String {
     scaled(count, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"], 100.0)

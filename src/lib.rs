@@ -8,6 +8,7 @@ pub mod error;
 pub mod control;
 pub mod human;
 pub mod limits;
+pub mod palette;
 pub mod shape;
 pub mod simd;
 
@@ -26,6 +27,9 @@ pub mod analysis;
 
 pub mod output;
 
+pub mod engine;
 pub mod signals;
+
+pub mod tui;
 
 pub mod cli;

@@ -58,7 +58,7 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
     let Some(command) = cli.command else {
         let addresses = if cli.demo { demo::ADDRESSES.map(Into::into).into() } else { cli.paths };
         if io::stdout().is_terminal() {
-            //TUI crate::tui::explore(&addresses, options)?;
+            crate::tui::explore(&addresses, options)?;
         } else if addresses.is_empty() {
             bail!("the explorer needs a terminal; name a model to list it, or see --help");
         } else {

@@ -5,8 +5,10 @@ mod atomic;
 pub mod cast;
 pub mod export;
 mod file_names;
+pub mod image;
 pub mod json;
 pub mod model;
 pub mod report;
 
 pub use atomic::{Destination, abandon_drafts};
+pub use file_names::FileNames;

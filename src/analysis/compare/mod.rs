@@ -7,7 +7,7 @@ mod pair;
 mod pairing;
 mod verdict;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
@@ -50,12 +50,15 @@ pub struct Outcome {
 
 /// It can be read while it is being filled.
 pub struct Comparison {
+    /// Different for each one.
+    pub id: u64,
     pub sides: [Arc<Checkpoint>; 2],
     pub pairs: Vec<Pair>,
     pub metadata: Vec<metadata::Change>,
     /// What the pairing could not do.
     pub caveats: Vec<String>,
-    pub tolerance: Tolerance,
+    /// `None` for two tensors that were chosen by hand.
+    pub settings: Option<Settings>,
     outcomes: Vec<OnceLock<Outcome>>,
     filled: AtomicUsize,
 }
@@ -67,24 +70,27 @@ impl Comparison {
         Ok(Self {
             metadata: metadata::changes(&sides[0], &sides[1]),
             caveats,
-            ..Self::of_pairs(sides, pairs, settings.tolerance)
+            settings: Some(settings.clone()),
+            ..Self::of_pairs(sides, pairs)
         })
     }
 
     /// Of two entries that were chosen by hand, which may be in one checkpoint.
     pub fn of_entries(sides: [Arc<Checkpoint>; 2], entries: [usize; 2]) -> Self {
         let pair = Pair::of(Side::of(&sides[0], entries[0]), Side::of(&sides[1], entries[1]));
-        Self::of_pairs(sides, vec![pair], Tolerance::default())
+        Self::of_pairs(sides, vec![pair])
     }
 
-    fn of_pairs(sides: [Arc<Checkpoint>; 2], pairs: Vec<Pair>, tolerance: Tolerance) -> Self {
+    fn of_pairs(sides: [Arc<Checkpoint>; 2], pairs: Vec<Pair>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         let outcomes = pairs.iter().map(|_| OnceLock::new()).collect();
         Self {
+            id: MADE.fetch_add(1, Ordering::Relaxed),
             sides,
             pairs,
             metadata: Vec::new(),
             caveats: Vec::new(),
-            tolerance,
+            settings: None,
             outcomes,
             filled: 0.into(),
         }
@@ -111,6 +117,10 @@ impl Comparison {
             Ok::<_, crate::error::Error>(())
         })?;
         self.sides.iter().try_for_each(|side| side.verify())
+    }
+
+    fn tolerance(&self) -> Tolerance {
+        self.settings.as_ref().map(|settings| settings.tolerance).unwrap_or_default()
     }
 
     pub fn outcome(&self, pair: usize) -> Option<&Outcome> {
@@ -168,7 +178,7 @@ impl Comparison {
                 Some(format!("{} against {}{hint}", describe(&a), describe(&b))),
             );
         }
-        let found = difference(&a, &b, self.tolerance, control)?;
+        let found = difference(&a, &b, self.tolerance(), control)?;
         let (status, note) = match found {
             Difference { differing: 0, .. } => (Status::Equal, None),
             Difference { exceeds_tolerance: false, .. } => (Status::Close, None),
@@ -193,7 +203,8 @@ impl Comparison {
         }
         let fits_better = |a: &Tensor, b: &Tensor| {
             Ok::<_, crate::error::Error>(
-                a.len() == b.len() && difference(a, b, self.tolerance, control)?.rmse() < found.rmse() / 3.0,
+                a.len() == b.len()
+                    && difference(a, b, self.tolerance(), control)?.rmse() < found.rmse() / 3.0,
             )
         };
         let is_offset = found.elements > 2 && found.mean_abs() > 0.99 * found.rmse();

@@ -33,6 +33,12 @@ impl FromStr for Rename {
     }
 }
 
+impl std::fmt::Display for Rename {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}={}", self.0, self.1)
+    }
+}
+
 /// The pairs so far, and the entries that are still without a partner.
 pub(super) struct Matcher<'a> {
     pub sides: [&'a Checkpoint; 2],

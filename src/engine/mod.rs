@@ -1,0 +1,56 @@
+//! Work in the background: requests in, events out. It knows no terminal.
+//!
+//! A preview is a question whose answer is cached, and which is cancelled once nobody asks it.
+//! A job runs to its end unless it is cancelled, and always reports how it ended.
+
+mod jobs;
+mod previews;
+pub mod queries;
+mod subject;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use jobs::{Job, Jobs, State, Ticket};
+pub use previews::{Answer, Previews, Query, Want};
+pub use subject::{Subject, SubjectId};
+
+use crate::error::{Result, bail};
+
+pub enum Event<T> {
+    /// A preview has an answer.
+    Answered,
+    Finished(Ticket, Result<T>),
+}
+
+pub struct Engine<T> {
+    pub previews: Previews,
+    pub jobs: Jobs<T>,
+}
+
+impl<T: Send + 'static> Engine<T> {
+    pub fn new(notify: impl Fn(Event<T>) + Send + Sync + 'static) -> Self {
+        let notify = Arc::new(notify);
+        let answered = notify.clone();
+        Self {
+            previews: Previews::new(move || answered(Event::Answered)),
+            jobs: Jobs::new(move |ticket, outcome| notify(Event::Finished(ticket, outcome))),
+        }
+    }
+}
+
+/// Turns a panic into a failure of this work alone.
+fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(|text| &**text).or(panic.downcast_ref::<&str>().copied());
+        bail!("a bug in tenzr-tui stopped this: {}", text.unwrap_or("no message"))
+    })
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,163 @@
+//! The questions about one tensor.
+
+use std::ops::Range;
+
+use super::{Query, Subject};
+use crate::analysis::heatmap::{Heatmap, Pooling, heatmap};
+use crate::analysis::histogram::{Histogram, body_range, histogram};
+use crate::analysis::moments::{Moments, moments};
+use crate::analysis::rounding::{Headroom, Loss, Rounding, headroom};
+use crate::analysis::spectrum::{Spectrum, spectrum};
+use crate::codec::Number;
+use crate::control::Control;
+use crate::dtype::DType;
+use crate::error::{Result, bail};
+use crate::tensor::{Span, Tensor};
+
+/// What `read` makes of the tensor, unless its file changed meanwhile.
+pub fn verified<T>(tensor: &Tensor, control: &Control, read: impl FnOnce(&Tensor) -> Result<T>) -> Result<T> {
+    control.expect(tensor.bytes());
+    let found = read(tensor);
+    tensor.verify().and(found)
+}
+
+#[derive(Hash)]
+pub struct Statistics(pub Subject);
+
+pub struct Summary {
+    pub moments: Moments,
+    /// The range without the far tails.
+    pub body: (f64, f64),
+}
+
+impl Query for Statistics {
+    type Answer = Summary;
+
+    fn answer(&self, control: &Control) -> Result<Summary> {
+        verified(&self.0.tensor, control, |tensor| {
+            let moments = moments(tensor, control)?;
+            Ok(Summary { body: body_range(tensor, &moments)?, moments })
+        })
+    }
+}
+
+#[derive(Hash)]
+pub struct Counts {
+    subject: Subject,
+    range: [u64; 2],
+    bins: usize,
+}
+
+impl Counts {
+    pub fn new(subject: &Subject, (low, high): (f64, f64), bins: usize) -> Self {
+        Self { subject: subject.clone(), range: [low.to_bits(), high.to_bits()], bins: bins.max(1) }
+    }
+}
+
+impl Query for Counts {
+    type Answer = Histogram;
+
+    fn answer(&self, control: &Control) -> Result<Histogram> {
+        let [low, high] = self.range.map(f64::from_bits);
+        verified(&self.subject.tensor, control, |tensor| histogram(tensor, (low, high), self.bins, control))
+    }
+}
+
+/// A few stretches of positions.
+#[derive(Hash)]
+pub struct Values(pub Subject, pub Vec<Range<u64>>);
+
+impl Query for Values {
+    type Answer = Vec<Vec<Number>>;
+
+    fn answer(&self, control: &Control) -> Result<Self::Answer> {
+        verified(&self.0.tensor, control, |tensor| {
+            let read = |range: &Range<u64>| {
+                control.check().and_then(|()| tensor.values(range.start, (range.end - range.start) as usize))
+            };
+            self.1.iter().map(read).collect()
+        })
+    }
+}
+
+/// Stored bytes, as the file has them.
+#[derive(Hash)]
+pub struct Bytes(pub Subject, pub Range<u64>);
+
+impl Query for Bytes {
+    type Answer = Vec<u8>;
+
+    fn answer(&self, control: &Control) -> Result<Vec<u8>> {
+        let Some(stored) = self.0.tensor.as_stored() else { bail!("its values are computed") };
+        verified(&self.0.tensor, control, |_| Ok(stored.raw(self.1.clone())?.into()))
+    }
+}
+
+/// A block of a tensor that is read as rows of `width`.
+#[derive(Clone, Hash)]
+pub struct Block {
+    pub subject: Subject,
+    pub width: u64,
+    pub rows: Range<u64>,
+    pub columns: Range<u64>,
+}
+
+impl Block {
+    pub fn tensor(&self) -> Tensor {
+        let whole = self.subject.tensor.reshaped(&[self.subject.tensor.len() / self.width, self.width]);
+        whole.sliced(&[Span::range(self.rows.clone()), Span::range(self.columns.clone())])
+    }
+
+    /// Where the block's element `position` is in the whole tensor.
+    pub fn place(&self, position: u64) -> u64 {
+        let columns = self.columns.end - self.columns.start;
+        (self.rows.start + position / columns) * self.width + self.columns.start + position % columns
+    }
+}
+
+#[derive(Clone, Hash)]
+pub struct Picture {
+    pub block: Block,
+    pub height: usize,
+    pub width: usize,
+    pub pooling: Pooling,
+}
+
+impl Query for Picture {
+    type Answer = Heatmap;
+
+    fn answer(&self, control: &Control) -> Result<Heatmap> {
+        verified(&self.block.tensor(), control, |block| {
+            heatmap(block, self.height, self.width, self.pooling, control)
+        })
+    }
+}
+
+/// What rounding to a type would cost.
+#[derive(Hash)]
+pub struct Cost(pub Subject, pub DType);
+
+impl Query for Cost {
+    type Answer = (Loss, Option<Headroom>);
+
+    fn answer(&self, control: &Control) -> Result<Self::Answer> {
+        verified(&self.0.tensor, control, |tensor| {
+            let (loss, quiet) = (Rounding::to(self.1).measure(tensor, control)?, control.quiet());
+            Ok((loss, headroom(tensor, &moments(tensor, &quiet)?, self.1, &loss, &quiet)?))
+        })
+    }
+}
+
+/// This many leading singular values.
+#[derive(Hash)]
+pub struct Singular(pub Subject, pub usize);
+
+impl Query for Singular {
+    type Answer = Spectrum;
+
+    fn answer(&self, control: &Control) -> Result<Spectrum> {
+        // The number of passes is not known beforehand, so there is no progress to give.
+        let quiet = control.quiet();
+        verified(&self.0.tensor, &quiet, |tensor| spectrum(tensor, self.1, &quiet))
+    }
+}

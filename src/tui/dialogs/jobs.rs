@@ -1,0 +1,53 @@
+//! The jobs of this run, newest first, and how each ended.
+
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use crate::engine::{State, Ticket};
+use crate::human;
+use crate::tui::action::Pane;
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::table::{Column, Table, fitted};
+
+pub fn status(ticket: &Ticket) -> Span<'static> {
+    match (ticket.state(), ticket.progress()) {
+        (State::Running, Some((share, rate))) => {
+            let done = (share * 10.0) as usize;
+            Span::styled(
+                format!(
+                    "{}{} {:3.0} %  {}/s",
+                    "█".repeat(done),
+                    "░".repeat(10 - done),
+                    share * 100.0,
+                    human::bytes(rate)
+                ),
+                theme::ACCENT,
+            )
+        }
+        (State::Running, None) => Span::styled("working…", theme::ACCENT),
+        (State::Waiting, _) => Span::styled("waiting", theme::DIM),
+        (State::Done, _) => Span::styled("done", theme::GOOD),
+        (State::Cancelled, _) => Span::styled("cancelled", theme::WARNING),
+        (State::Failed(_), _) => Span::styled("failed", theme::BAD),
+    }
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, jobs: &[Ticket], cursor: Cursor) {
+    let mut area = canvas.pane(area, Pane::Dialog, "Jobs · x cancels", &[]);
+    match jobs.get(cursor.at).map(Ticket::state) {
+        None => return canvas.note(area, "No job has run yet.", theme::DIM),
+        Some(State::Failed(cause)) => canvas.note(area.cut_bottom(4), &cause, theme::BAD),
+        Some(_) => {}
+    }
+    let table = Table {
+        columns: &[Column::text("job", 20, 0), Column::text("state", 30, 1)],
+        len: jobs.len(),
+        cursor: Some(cursor),
+        sorted: None,
+    };
+    table.draw(canvas, area, |row, column, width| {
+        if column == 0 { fitted(jobs[row].label(), width).into() } else { status(&jobs[row]).into() }
+    });
+}

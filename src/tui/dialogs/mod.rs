@@ -1,0 +1,83 @@
+//! What opens on top of a screen.
+
+pub mod cast;
+mod command;
+pub mod compare;
+pub mod export;
+pub mod form;
+pub mod help;
+pub mod jobs;
+mod paths;
+pub mod picker;
+pub mod save;
+
+use ratatui::layout::{Constraint, Rect};
+
+use super::action::Pane;
+use super::canvas::{Canvas, Cut};
+use super::effect::Errand;
+use super::theme;
+use super::widgets::cursor::Cursor;
+use crate::engine::Ticket;
+use crate::human;
+
+pub enum Dialog {
+    Help(help::Help),
+    Picker(picker::Picker),
+    Form(form::Form),
+    Jobs(Cursor),
+    Confirm(String, Confirmed),
+    Notice { title: String, text: String, is_error: bool },
+}
+
+/// What a yes does.
+pub enum Confirmed {
+    Quit,
+    Download(Errand),
+    /// Submits the form below, with `--force`.
+    Replace,
+}
+
+impl Dialog {
+    pub fn draw(&self, canvas: &mut Canvas, screen: Rect, jobs: &[Ticket]) {
+        match self {
+            Self::Help(help) => help.draw(canvas, centred(screen, 92, 50)),
+            Self::Picker(picker) => picker.draw(canvas, centred(screen, 100, 30)),
+            Self::Form(form) => form.draw(canvas, centred(screen, 104, form.height())),
+            Self::Jobs(cursor) => jobs::draw(canvas, centred(screen, 100, 18), jobs, *cursor),
+            Self::Confirm(question, _) => {
+                message(canvas, screen, "Are you sure?", question, theme::WARNING, "y yes   n no")
+            }
+            Self::Notice { title, text, is_error } => message(
+                canvas,
+                screen,
+                title,
+                text,
+                if *is_error { theme::BAD } else { theme::PLAIN },
+                "Enter closes this",
+            ),
+        }
+    }
+}
+
+fn centred(screen: Rect, width: u16, height: u16) -> Rect {
+    screen.centered(Constraint::Max(width), Constraint::Max(height))
+}
+
+fn message(
+    canvas: &mut Canvas,
+    screen: Rect,
+    title: &str,
+    text: &str,
+    style: ratatui::style::Style,
+    keys: &str,
+) {
+    let width = screen.width.min(76);
+    let lines = human::wrapped(&human::printable_lines(text), width.saturating_sub(4).into())
+        .take(100)
+        .count() as u16;
+    let mut area = canvas.pane(centred(screen, width, lines + 5), Pane::Dialog, title, &[]);
+    area.cut_top(1);
+    canvas.line(area.cut_bottom(1), ratatui::text::Line::styled(keys, theme::DIM).right_aligned());
+    canvas.paragraph(area, text, style);
+}

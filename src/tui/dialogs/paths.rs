@@ -1,0 +1,36 @@
+//! Paths as they are typed.
+
+use std::path::is_separator;
+
+use crate::source::Place;
+
+/// With a leading `~` replaced, as a shell would.
+pub fn expanded(text: &str) -> String {
+    let rest = text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with(is_separator));
+    rest.zip(std::env::home_dir()).map_or(text.into(), |(rest, home)| format!("{}{rest}", home.display()))
+}
+
+/// The folder that `text` names so far, and the start of a name in it.
+pub fn split(text: &str) -> (&str, &str) {
+    text.split_at(text.rfind(is_separator).map_or(0, |at| at + 1))
+}
+
+/// The local paths that start with `text`. A folder ends in `/`.
+pub fn completions(text: &str) -> Vec<String> {
+    let (folder, start) = split(text);
+    let children = Place::Local(expanded(if folder.is_empty() { "." } else { folder }).into())
+        .children()
+        .unwrap_or_default();
+    let matching = children
+        .into_iter()
+        .filter(|child| child.name.starts_with(start) && !(start.is_empty() && child.name.starts_with('.')));
+    matching
+        .map(|child| format!("{folder}{}{}", child.name, if child.is_folder { "/" } else { "" }))
+        .collect()
+}
+
+pub fn common_start(paths: &[String]) -> &str {
+    let first = paths.first().map_or("", |first| first);
+    let starts = first.char_indices().rev().map(|(at, c)| &first[..at + c.len_utf8()]);
+    starts.into_iter().find(|start| paths.iter().all(|path| path.starts_with(start))).unwrap_or("")
+}

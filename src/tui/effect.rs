@@ -1,0 +1,47 @@
+//! What a change of state asks of the world, and what comes back.
+
+use std::sync::Arc;
+
+use crate::analysis::compare::Comparison;
+use crate::checkpoint::Checkpoint;
+use crate::engine::{self, SubjectId};
+
+pub type Job = engine::Job<Outcome>;
+
+/// What a job leaves for the explorer.
+pub enum Outcome {
+    Nothing,
+    Opened(Vec<Arc<Checkpoint>>),
+    /// Each with the id of the checkpoint that it replaces.
+    Reopened(Vec<(u64, Arc<Checkpoint>)>),
+    /// With the checkpoint that was opened for it, if any.
+    Paired(Arc<Comparison>, Option<Arc<Checkpoint>>),
+    Found(SubjectId, u64),
+    Copy(String),
+    /// A line for the footer, and notes that must be read.
+    Said(String, Vec<String>),
+}
+
+pub enum Effect {
+    Run(Job),
+    Copy(String),
+    Suspend,
+    Quit,
+}
+
+/// A job, with what decides whether to ask before starting it or before quitting.
+pub struct Errand {
+    pub job: Job,
+    pub download: u64,
+    pub writes: bool,
+}
+
+impl Errand {
+    pub fn reading(job: Job, download: u64) -> Self {
+        Self { job, download, writes: false }
+    }
+
+    pub fn writing(job: Job, download: u64) -> Self {
+        Self { job, download, writes: true }
+    }
+}

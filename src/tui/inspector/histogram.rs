@@ -1,0 +1,191 @@
+//! A histogram with labelled axes, of one tensor or of two overlaid.
+
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::analysis::histogram::{Histogram, full_range};
+use crate::engine::Subject;
+use crate::engine::queries::{Counts, Statistics, Summary};
+use crate::human::{self, significant};
+use crate::tui::action::{Action, Motion};
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::theme::{self, Colors};
+use crate::tui::widgets::bars::{self, RISING};
+
+/// Columns for the labels of counts.
+const MARGIN: u16 = 8;
+
+#[derive(Default)]
+pub struct HistogramView {
+    is_logarithmic: bool,
+    is_full: bool,
+    /// Each step halves the range.
+    zoom: i32,
+    /// In widths of the range before zooming.
+    pan: f64,
+}
+
+impl HistogramView {
+    /// The scale and the choice of range stay, to compare one tensor with the next.
+    pub fn reset(&mut self) {
+        (self.zoom, self.pan) = (0, 0.0);
+    }
+
+    pub fn apply(&mut self, action: Action) {
+        let step = 0.125 / 2f64.powi(self.zoom);
+        match action {
+            Action::ToggleScale => self.is_logarithmic ^= true,
+            Action::WholeRange => *self = Self { is_full: !self.is_full, zoom: 0, pan: 0.0, ..*self },
+            Action::Zoom(by) => self.zoom = (self.zoom + by).clamp(-12, 24),
+            Action::Move(Motion::Left) => self.pan -= step,
+            Action::Move(Motion::Right) => self.pan += step,
+            _ => {}
+        }
+    }
+
+    fn range(&self, summaries: &[Arc<Summary>]) -> Option<(f64, f64)> {
+        let own =
+            |summary: &Arc<Summary>| if self.is_full { full_range(&summary.moments) } else { summary.body };
+        let ranges = summaries.iter().filter(|summary| summary.moments.finite > 0).map(own);
+        let (low, high) = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        if self.zoom == 0 && self.pan == 0.0 {
+            return Some((low, high));
+        }
+        // Zooming closes in on the mean, where the values are.
+        let (focus, scale) = (summaries[0].moments.mean.clamp(low, high), 2f64.powi(-self.zoom));
+        let edge = |edge: f64| focus + (edge - focus) * scale + (high - low) * self.pan;
+        Some((edge(low), edge(high)))
+            .filter(|(low, high)| low < high && (high - low).is_finite())
+            .or(Some((low, high)))
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, mut area: Rect, subjects: &[&Subject], title: &str) {
+        if area.height < 3 || area.width < MARGIN + 8 {
+            return;
+        }
+        let summaries: Vec<_> =
+            subjects.iter().map(|&subject| canvas.answer(area, Statistics(subject.clone()))).collect();
+        let Some(mut range) =
+            summaries.into_iter().collect::<Option<Vec<_>>>().and_then(|all| self.range(&all))
+        else {
+            return;
+        };
+        let mut bins = usize::from(area.width - MARGIN);
+        // Whole numbers get a bar each, or the same count of them in every bar.
+        if subjects.iter().all(|subject| subject.tensor.dtype().is_integral())
+            && range.1 - range.0 < 1e6
+            && range.1.abs() < 1e15
+        {
+            let (first, count) = (range.0.ceil(), (range.1.floor() - range.0.ceil()).max(0.0) as usize + 1);
+            let each = count.div_ceil(bins);
+            bins = count.div_ceil(each);
+            range = (first - 0.5, first - 0.5 + (bins * each) as f64);
+        }
+        let counted: Vec<_> =
+            subjects.iter().map(|subject| canvas.answer(area, Counts::new(subject, range, bins))).collect();
+        let Some(counted) = counted.into_iter().collect::<Option<Vec<_>>>() else { return };
+        let (mut labels, mut rule) = (area.cut_bottom(1), area.cut_bottom((area.height > 5).into()));
+        let (margin, _, _) = (area.cut_left(MARGIN), labels.cut_left(MARGIN), rule.cut_left(MARGIN));
+        let wide = area.width / bins as u16;
+        (area.width, labels.width, rule.width) = (wide * bins as u16, wide * bins as u16, wide * bins as u16);
+        let tallest = counted.iter().flat_map(|found| &found.counts).copied().max().unwrap_or(0).max(1);
+        let share = |count: u64| match self.is_logarithmic {
+            true => (count as f64).ln_1p() / (tallest as f64).ln_1p(),
+            false => count as f64 / tallest as f64,
+        };
+        self.draw_count_axis(canvas, margin, tallest);
+        for x in (0..area.width).filter(|x| wide < 3 || x % wide != wide - 1) {
+            let bin = usize::from(x / wide);
+            match &counted[..] {
+                [a, b] => overlaid(canvas, area, x, [a, b].map(|found| share(found.counts[bin]))),
+                _ => bars::upright(canvas, area, x, share(counted[0].counts[bin]), theme::ACCENT),
+            }
+        }
+        draw_value_axis(canvas, rule, labels, range);
+        draw_captions(canvas, area, title, &counted);
+    }
+
+    fn draw_count_axis(&self, canvas: &mut Canvas, mut margin: Rect, tallest: u64) {
+        margin.cut_right(1);
+        let label = |text: String| Line::styled(text, theme::DIM).right_aligned();
+        let middle = if self.is_logarithmic { (tallest as f64).sqrt() as u64 } else { tallest / 2 };
+        if margin.height >= 7 && middle > 1 {
+            canvas.line(Rect { y: margin.y + margin.height / 2, ..margin }, label(human::magnitude(middle)));
+        }
+        canvas.line(margin.cut_top(1), label(human::magnitude(tallest)));
+        canvas.line(margin.cut_bottom(1), label(if self.is_logarithmic { "log" } else { "0" }.into()));
+    }
+}
+
+/// What both sides reach is grey; what one has beyond the other is in its own colour.
+fn overlaid(canvas: &mut Canvas, area: Rect, x: u16, shares: [f64; 2]) {
+    let [a, b] = shares.map(|share| bars::eighths(share, area.height));
+    let (taller, letter) = if a > b { (theme::ACCENT, 'a') } else { (theme::SECOND, 'b') };
+    for row in 0..a.max(b).div_ceil(8) {
+        let [low, high] = [a.min(b), a.max(b)].map(|height| height.saturating_sub(row * 8).min(8));
+        let (glyph, style) = match () {
+            _ if low == high => (RISING[high], theme::DIM),
+            _ if canvas.colors == Colors::None => (letter, taller),
+            _ if high == 8 && low > 0 => (RISING[low], theme::DIM.bg(taller.fg.unwrap_or_default())),
+            _ => (RISING[high], taller),
+        };
+        canvas.put(area.x + x, area.bottom() - 1 - row as u16, glyph, style);
+    }
+}
+
+/// Ticks at round numbers.
+fn draw_value_axis(canvas: &mut Canvas, rule: Rect, labels: Rect, (low, high): (f64, f64)) {
+    canvas.line(rule, Line::styled("─".repeat(rule.width.into()), theme::FRAME));
+    let half_span = high / 2.0 - low / 2.0;
+    let rough = half_span / f64::from(labels.width.max(22)) * 22.0;
+    let power = 10f64.powf(rough.log10().floor());
+    let step = [1.0, 2.0, 5.0, 10.0]
+        .map(|factor| factor * power)
+        .into_iter()
+        .find(|&step| step >= rough * 0.8)
+        .unwrap_or(rough);
+    let digits = ((low.abs().max(high.abs()) / step).log10().ceil() as usize + 1).clamp(2, 16);
+    let mut free_from = labels.x;
+    for value in (0..labels.width)
+        .map(|tick| ((low / step).ceil() + f64::from(tick)) * step)
+        .take_while(|&value| value <= high)
+    {
+        let x = labels.x
+            + (((value / 2.0 - low / 2.0) / half_span * f64::from(labels.width)) as u16)
+                .min(labels.width - 1);
+        let text = significant(value, digits);
+        let width = text.len() as u16;
+        let start = x.saturating_sub(width / 2).min(labels.right().saturating_sub(width)).max(labels.x);
+        if start >= free_from {
+            canvas.line(Rect { x, width: 1, ..rule }, Span::styled("┬", theme::FRAME));
+            canvas.line(
+                Rect { x: start, width, ..labels }.intersection(labels),
+                Span::styled(text, theme::DIM),
+            );
+            free_from = start + width + 1;
+        }
+    }
+}
+
+/// The title, and how many values lie beyond each end.
+fn draw_captions(canvas: &mut Canvas, mut area: Rect, title: &str, counted: &[Arc<Histogram>]) {
+    if !title.is_empty() {
+        let row = area.cut_top(1);
+        canvas.line(row, Span::styled(title, theme::STRONG));
+        if counted.len() == 2 {
+            let legend = [("both ", theme::DIM), ("more A ", theme::ACCENT), ("more B", theme::SECOND)];
+            canvas.line(
+                row,
+                Line::from_iter(legend.map(|(text, style)| Span::styled(text, style))).right_aligned(),
+            );
+        }
+    }
+    let Histogram { below, above, .. } = *counted[0];
+    let caption = |count: u64, text: String| {
+        Line::from(Span::styled(if count > 0 { text } else { String::new() }, theme::DIM))
+    };
+    canvas.line(area, caption(below, format!("◂ {} below", human::magnitude(below))));
+    canvas.line(area, caption(above, format!("{} above ▸", human::magnitude(above))).right_aligned());
+}

@@ -1,0 +1,187 @@
+//! The pane that looks inside one tensor or one pair. Each tab is a file.
+
+mod bytes;
+mod grid;
+mod heatmap;
+mod histogram;
+mod jumps;
+mod overview;
+mod precision;
+mod sheet;
+mod spectrum;
+mod target;
+
+use ratatui::layout::Rect;
+
+pub use target::Target;
+
+use super::action::{Action, Landmark, Motion, Pane, Tab, cycled};
+use super::canvas::{Canvas, Extent};
+use super::effect::Errand;
+use super::keymap::Context;
+use super::theme;
+use crate::engine::queries::Picture;
+use crate::engine::{Subject, SubjectId};
+use crate::error::Result;
+use crate::human;
+
+/// A remote tensor up to this size is fetched whole without asking.
+const FREE_DOWNLOAD: u64 = 4 << 20;
+
+pub struct Inspector {
+    pub tab: Tab,
+    /// For a pair: A, B or their difference.
+    pub side: usize,
+    /// The element under the cursor, in every tab.
+    at: u64,
+    followed: Option<SubjectId>,
+    fetched: Vec<SubjectId>,
+    histogram: histogram::HistogramView,
+    grid: grid::Grid,
+    heatmap: heatmap::HeatmapView,
+    types: super::widgets::cursor::Cursor,
+}
+
+impl Default for Inspector {
+    fn default() -> Self {
+        let (histogram, grid, heatmap, types) = Default::default();
+        Self {
+            tab: Tab::Overview,
+            side: 2,
+            at: 0,
+            followed: None,
+            fetched: Vec::new(),
+            histogram,
+            grid,
+            heatmap,
+            types,
+        }
+    }
+}
+
+impl Inspector {
+    /// Forgets the place in the last tensor, if `id` is another.
+    pub fn follow(&mut self, id: SubjectId) {
+        if self.followed.replace(id) != Some(id) {
+            (self.at, self.grid) = Default::default();
+            self.histogram.reset();
+            self.heatmap.reset();
+        }
+    }
+
+    /// Shows the value at `position`, unless the inspector has moved on from `id`.
+    pub fn reveal(&mut self, id: SubjectId, position: u64) -> bool {
+        let is_current = self.followed == Some(id);
+        if is_current {
+            (self.at, self.tab) = (position, if self.tab == Tab::Bytes { Tab::Bytes } else { Tab::Values });
+            self.grid.centre();
+        }
+        is_current
+    }
+
+    /// The keys of the current tab. Without the focus, only those that need no cursor.
+    pub fn contexts(&self, is_focused: bool) -> Vec<Context> {
+        match self.tab {
+            Tab::Overview => vec![Context::Inspector, Context::Histogram],
+            Tab::Values | Tab::Bytes if is_focused => vec![Context::Values, Context::Inspector],
+            Tab::Heatmap if is_focused => vec![Context::Heatmap, Context::Inspector],
+            _ => vec![Context::Inspector],
+        }
+    }
+
+    /// Whether there was a selection to drop.
+    pub fn drop_selection(&mut self) -> bool {
+        self.grid.anchor.take().is_some()
+    }
+
+    /// The block that is selected in the grid, as a slice.
+    pub fn selection(&self, target: &Target) -> Option<String> {
+        Some(grid::slice(target.subject.as_ref().ok()?.tensor.shape(), self.grid.anchor?, self.at))
+    }
+
+    pub fn picture(&self, target: &Target, extent: Extent) -> Option<(Picture, bool)> {
+        let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty())?;
+        Some((self.heatmap.picture(subject, self.at, extent), self.heatmap.is_stretched))
+    }
+
+    pub fn go_to(&mut self, target: &Target, index: &str) -> Result<()> {
+        let position = jumps::position_of(target.subject.clone()?.tensor.shape(), index)?;
+        self.reveal(target.id, position);
+        Ok(())
+    }
+
+    /// Returns work that must finish before the action can.
+    pub fn apply(&mut self, action: Action, target: &Target, extent: Extent) -> Option<Errand> {
+        let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty());
+        match (action, self.tab, subject) {
+            (Action::ShowTab(tab), ..) => self.tab = tab,
+            (Action::StepTab(by), ..) => self.tab = cycled(&Tab::ALL, self.tab, by),
+            (Action::NextSide, ..) => self.side = (self.side + 1) % 3,
+            (Action::Fetch, ..) => self.fetched.push(target.id),
+            (Action::Jump(Landmark::LargestDifference), ..) => {
+                return Some(jumps::find(target.id, &target.sides()?[2], Landmark::LargestDifference, 0));
+            }
+            (_, _, None) => {}
+            (Action::Jump(landmark), _, Some(subject)) => {
+                return Some(jumps::find(target.id, subject, landmark, self.at));
+            }
+            (Action::Copy, _, Some(subject)) => return Some(jumps::copy_value(subject, self.at)),
+            (Action::Enter, Tab::Heatmap, Some(subject)) => {
+                return Some(jumps::find_peak(
+                    target.id,
+                    self.heatmap.under_cursor(subject, self.at, extent),
+                ));
+            }
+            (Action::Enter, Tab::Values, _) => self.tab = Tab::Bytes,
+            (Action::Enter | Action::Move(Motion::Down), Tab::Overview, _)
+            | (Action::Enter, Tab::Bytes, _) => self.tab = Tab::Values,
+            (_, Tab::Overview, _) => self.histogram.apply(action),
+            (_, Tab::Values | Tab::Bytes, Some(subject)) => {
+                self.at = self.grid.apply(action, subject.tensor.shape(), self.at, extent)
+            }
+            (_, Tab::Heatmap, Some(subject)) => {
+                self.at = self.heatmap.apply(action, subject, self.at, extent)
+            }
+            (_, Tab::Precision, _) => self.types.apply(action, extent.rows, extent.len),
+            (_, Tab::Spectrum, _) => {}
+        }
+        None
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, area: Rect, target: &Target) {
+        let tabs = Tab::ALL.map(|tab| (format!("{tab:?}"), Action::ShowTab(tab), tab == self.tab));
+        let has_room = usize::from(area.width) >= target.name.len() + 60;
+        let mut area = canvas.pane(area, Pane::Detail, if has_room { target.name } else { "" }, &tabs);
+        area = overview::heading(canvas, area, target, !has_room, self.tab != Tab::Overview);
+        if self.tab == Tab::Overview {
+            area = overview::facts(canvas, area, target);
+        }
+        let subject = match &target.subject {
+            Ok(subject) if subject.tensor.is_empty() => {
+                return canvas.note(area, "It has no values.", theme::DIM);
+            }
+            Ok(subject) => subject,
+            Err(cause) => return canvas.note(area, &cause.to_string(), theme::BAD),
+        };
+        let at = self.at.min(subject.tensor.len() - 1);
+        let whole: &Subject =
+            target.sides().filter(|_| self.tab == Tab::Overview).map_or(subject, |sides| &sides[2]);
+        let download = whole.tensor.remote_bytes();
+        match self.tab {
+            Tab::Values => self.grid.draw(canvas, area, target, subject, at),
+            Tab::Bytes => bytes::draw(canvas, area, target, subject, at),
+            _ if download > FREE_DOWNLOAD && !self.fetched.contains(&target.id) => {
+                let text = format!(
+                    "This view reads every value. Press F to download {}.\n ",
+                    human::bytes(download)
+                );
+                area = canvas.paragraph(area, &text, theme::WARNING);
+                grid::corner(canvas, Rect { height: area.height.min(7), ..area }, target, subject);
+            }
+            Tab::Overview => overview::draw(canvas, area, target, subject, &self.histogram),
+            Tab::Heatmap => self.heatmap.draw(canvas, area, subject, at),
+            Tab::Precision => precision::draw(canvas, area, subject, self.types),
+            Tab::Spectrum => spectrum::draw(canvas, area, subject),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The first tab: what a tensor is, its statistics, its histogram and its corner.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::grid;
+use super::histogram::HistogramView;
+use super::target::{Pair, SIDES, Target};
+use crate::analysis::moments::Moments;
+use crate::engine::Subject;
+use crate::engine::queries::Statistics;
+use crate::format::{Entry, Format};
+use crate::human::{self, significant};
+use crate::tui::action::Action;
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::theme;
+use crate::tui::widgets::table::fitted;
+
+/// The name, where the frame had no room for it, and which side of a pair is on show.
+pub fn heading(
+    canvas: &mut Canvas,
+    mut area: Rect,
+    target: &Target,
+    with_name: bool,
+    with_side: bool,
+) -> Rect {
+    let side = target.pair.as_ref().filter(|_| with_side).map(|pair| pair.side);
+    let mut row = area.cut_top((with_name || side.is_some()).into());
+    if let Some(side) = side {
+        canvas.tabs(
+            &mut row,
+            u16::MAX,
+            &[0, 1, 2].map(|at| (SIDES[at].into(), Action::NextSide, at == side)),
+        );
+    }
+    if with_name {
+        canvas.line(row, Span::styled(fitted(target.name, row.width.into()), theme::STRONG));
+    }
+    area
+}
+
+fn kind(entry: &Entry) -> Vec<Span<'static>> {
+    vec![
+        Span::styled(entry.type_name().to_owned(), theme::KEY),
+        format!("  {}", human::shape(&entry.shape)).into(),
+    ]
+}
+
+/// What the headers say. Returns the rest of `area`.
+pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target) -> Rect {
+    if let Some(pair) = &target.pair {
+        return pair_facts(canvas, area, pair);
+    }
+    let (entry, checkpoint) = (target.entry, target.checkpoint);
+    let mut line = kind(entry);
+    let (values, bits) = (human::counted(entry.elements(), "value"), significant(entry.bits_per_weight(), 3));
+    line.push(Span::styled(format!("  {values} of {bits} bits"), theme::DIM));
+    canvas.line(area.cut_top(1), line);
+    let reversed: Vec<u64> = entry.shape.iter().rev().copied().collect();
+    let figures = [
+        Some(("size", human::bytes(entry.bytes))),
+        Some(("offset", format!("{:#x}", entry.offset))),
+        (checkpoint.format == Format::Gguf).then(|| ("ne", human::index(&reversed))),
+        (checkpoint.files.len() > 1).then(|| ("in", checkpoint.files[entry.file as usize].name.clone())),
+    ];
+    area = canvas.figures(area, figures.into_iter().flatten().map(|(label, value)| (label, value.into())));
+    if !entry.parts().is_empty() {
+        let parts = entry.parts().iter().map(|part| part.name.rsplit('.').next().unwrap_or(""));
+        area = canvas.paragraph(
+            area,
+            &format!("Stored as {}; R lists the parts.", human::joined(parts, ", ")),
+            theme::DIM,
+        );
+    }
+    for problem in target.problems.iter().take(3) {
+        let style = if problem.is_error() { theme::BAD } else { theme::WARNING };
+        area = canvas.paragraph(area, &format!("{}: {}", problem.code, problem.message), style);
+    }
+    area
+}
+
+fn pair_facts(canvas: &mut Canvas, mut area: Rect, pair: &Pair) -> Rect {
+    for (side, style) in [(0, theme::ACCENT), (1, theme::SECOND)] {
+        let mut line = vec![Span::styled(format!("{} ", SIDES[side]), style)];
+        match pair.entries[side] {
+            Some(entry) => {
+                line.extend([
+                    entry.type_name().to_owned().into(),
+                    format!("  {}  ", human::shape(&entry.shape)).into(),
+                ]);
+                let room = usize::from(area.width).saturating_sub(line.iter().map(Span::width).sum());
+                line.push(Span::styled(fitted(&entry.name, room), theme::DIM));
+            }
+            None => line.push(Span::styled("does not have it", theme::DIM)),
+        }
+        canvas.line(area.cut_top(1), line);
+    }
+    if let Some(transform) = &pair.transform {
+        area = canvas.paragraph(area, &format!("Laid out to match: {transform}"), theme::DIM);
+    }
+    if let Some(note) = pair.outcome.and_then(|outcome| outcome.note.as_ref()) {
+        area = canvas.paragraph(area, note, theme::WARNING);
+    }
+    let Some(found) = pair.outcome.and_then(|outcome| outcome.difference) else { return area };
+    let figures = [
+        ("rel. error", significant(found.rel_l2(), 3)),
+        ("max", significant(found.max_abs, 3)),
+        ("rmse", significant(found.rmse(), 3)),
+        ("cosine", format!("{:.6}", found.cosine())),
+        ("differing", human::percent(found.differing, found.elements)),
+    ];
+    canvas.figures(area, figures.map(|(label, value)| (label, Span::styled(value, theme::STRONG))))
+}
+
+pub fn draw(
+    canvas: &mut Canvas,
+    mut area: Rect,
+    target: &Target,
+    subject: &Subject,
+    histogram: &HistogramView,
+) {
+    let is_roomy = area.height >= 16;
+    area.cut_top(is_roomy.into());
+    if let Some([a, b, difference]) = target.sides() {
+        if is_roomy {
+            let both = area.cut_top(area.height / 2);
+            area.cut_top(1);
+            histogram.draw(canvas, both, &[a, b], "A and B");
+        }
+        return histogram.draw(canvas, area, &[difference], "A−B");
+    }
+    let corner_rows = grid::corner_height(subject, area.width).min(area.height / 3);
+    if area.height >= 14 {
+        grid::corner(canvas, area.cut_bottom(corner_rows), target, subject);
+        area.cut_bottom(1);
+    }
+    let Some(summary) = canvas.answer(area, Statistics(subject.clone())) else { return };
+    area = statistics(canvas, area, &summary.moments);
+    area.cut_top(is_roomy.into());
+    histogram.draw(canvas, area, &[subject], "");
+}
+
+fn statistics(canvas: &mut Canvas, area: Rect, found: &Moments) -> Rect {
+    let spread = [("min", found.min), ("max", found.max), ("mean", found.mean), ("std", found.std)];
+    let spread = spread.map(|(label, value)| (label, Span::styled(significant(value, 4), theme::STRONG)));
+    let zeros = ("zeros", Span::styled(human::percent(found.zeros, found.elements()), theme::STRONG));
+    let faults = [("NaN", found.nan), ("infinite", found.inf)].into_iter().filter(|fault| fault.1 > 0);
+    let faults = faults.map(|(label, count)| (label, Span::styled(human::grouped(count), theme::BAD)));
+    let mut area =
+        canvas.figures(area, spread.into_iter().filter(|_| found.finite > 0).chain([zeros]).chain(faults));
+    if found.finite == 0 {
+        canvas.line(area.cut_top(1), Line::styled("No value is finite.", theme::BAD));
+    }
+    area
+}

@@ -1,0 +1,94 @@
+//! How a tensor of any rank is laid out as rows of cells, and how a value fits in a cell.
+
+use std::ops::Range;
+
+use crate::codec::{Element, Number};
+use crate::dtype::DType;
+use crate::human::{self, significant};
+use crate::shape;
+
+/// The last dimension runs across, and all others down. A vector is wrapped.
+pub struct Sheet<'a> {
+    pub rows: u64,
+    pub columns: u64,
+    pub len: u64,
+    /// The dimensions that run down; none for a vector.
+    leading: &'a [u64],
+}
+
+impl<'a> Sheet<'a> {
+    /// `fit` is the number of cells that a row has room for.
+    pub fn new(shape: &'a [u64], fit: usize) -> Self {
+        // A 1×1 convolution is a matrix.
+        let shape = &shape[..shape.iter().rposition(|&dim| dim != 1).map_or(0, |last| last + 1)];
+        let len = shape::len(shape);
+        match shape.split_last() {
+            Some((&columns, leading)) if shape::len(leading) > 1 => {
+                Self { rows: shape::len(leading), columns, len, leading }
+            }
+            _ => {
+                let columns = [20, 10, 5, 4, 2]
+                    .into_iter()
+                    .find(|&columns| columns <= fit as u64)
+                    .unwrap_or(1)
+                    .min(len.max(1));
+                Self { rows: len.div_ceil(columns), columns, len, leading: &[] }
+            }
+        }
+    }
+
+    pub fn is_wrapped(&self) -> bool {
+        self.leading.is_empty()
+    }
+
+    /// Rows in one slice of the leading dimensions.
+    pub fn slice_rows(&self) -> u64 {
+        self.leading.last().copied().unwrap_or(1)
+    }
+
+    pub fn row_label(&self, row: u64) -> String {
+        if self.is_wrapped() {
+            (row * self.columns).to_string()
+        } else {
+            human::joined(shape::unravel(self.leading, row), ",")
+        }
+    }
+
+    pub fn column_label(&self, column: u64) -> String {
+        format!("{}{column}", if self.is_wrapped() { "+" } else { "" })
+    }
+
+    pub fn positions(&self, row: u64, columns: &Range<u64>) -> Range<u64> {
+        (row * self.columns + columns.start).min(self.len)..(row * self.columns + columns.end).min(self.len)
+    }
+}
+
+/// Columns for a value of `dtype`, with the space before it.
+pub fn cell_width(dtype: DType) -> u16 {
+    match dtype.integer_range() {
+        Some((least, most)) => least.to_string().len().max(most.to_string().len()).max(5) as u16 + 1,
+        None if dtype == DType::C64 => 20,
+        None => 10,
+    }
+}
+
+/// Floats share their decimals, chosen by `largest`, so that columns line up.
+pub fn cell_text(number: Number, largest: f64) -> String {
+    let value = number.to_f64();
+    let decimals = match largest {
+        0.01..10.0 => 4,
+        10.0..1000.0 => 2,
+        _ => 0,
+    };
+    match number {
+        Number::Integer(_) => number.to_string(),
+        Number::Complex(real, imaginary) => {
+            let sign = if imaginary < 0.0 { '-' } else { '+' };
+            format!("{}{sign}{}j", significant(real.into(), 3), significant(imaginary.abs().into(), 3))
+        }
+        _ if decimals > 0 && value.is_finite() && value.abs() >= 10f64.powi(-decimals) => {
+            format!("{value:.*}", decimals as usize)
+        }
+        _ => significant(value, if decimals > 0 || !(1e-99..1e99).contains(&value.abs()) { 2 } else { 3 }),
+    }
+}

@@ -1,0 +1,40 @@
+//! The explorer: state, a keymap, `update`, views that only read, and a thin runtime.
+//!
+//! Each module uses only those listed before it.
+
+pub mod action;
+pub mod keymap;
+pub mod theme;
+
+mod canvas;
+mod effect;
+
+mod widgets;
+
+mod inspector;
+mod screens;
+
+mod dialogs;
+mod model;
+
+mod app;
+
+mod footer;
+mod header;
+mod update;
+mod view;
+
+pub mod session;
+mod terminal;
+
+mod runtime;
+
+use std::ffi::OsString;
+
+use crate::checkpoint::Options;
+use crate::error::Result;
+
+/// Runs the explorer until the user quits. A path that cannot be opened is an error before the screen is touched.
+pub fn explore(addresses: &[OsString], options: &Options) -> Result<()> {
+    runtime::run(session::Session::open(addresses, options, theme::Colors::of_environment())?)
+}

@@ -1,0 +1,123 @@
+//! The whole model at a glance: layers by role, and where the bytes go.
+
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use super::tensors::columns::Field;
+use crate::analysis::layers::LayerMap;
+use crate::analysis::survey::Survey;
+use crate::checkpoint::Checkpoint;
+use crate::human::{self, significant};
+use crate::tui::action::{Action, Pane};
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::theme;
+use crate::tui::widgets::bars::{self, Shares};
+use crate::tui::widgets::layer_map::{MapView, Reading, kind_letter, kind_style};
+
+const MEASURES: [(&str, Field); 6] = [
+    ("dtype", Field::Type),
+    ("bits a weight", Field::Size),
+    ("std", Field::Std),
+    ("largest magnitude", Field::Largest),
+    ("share of zeros", Field::Zeros),
+    ("NaN and Inf", Field::NonFinite),
+];
+
+pub struct ModelMap {
+    checkpoint: Arc<Checkpoint>,
+    pub view: MapView,
+    measure: usize,
+    by_role: Shares,
+    by_type: Shares,
+}
+
+impl ModelMap {
+    pub fn new(checkpoint: Arc<Checkpoint>, survey: Option<&Survey>) -> Self {
+        let entries = &checkpoint.entries;
+        let layers = LayerMap::of(entries.iter().map(|entry| &*entry.name));
+        let members = layers
+            .roles
+            .iter()
+            .flat_map(|role| role.cells.values().flatten().map(|&entry| (&*role.name, entries[entry].bytes)));
+        let (by_role, by_type) = (bars::shares(members), bars::shares_by_type(entries.iter()));
+        let mut map = Self { view: MapView::new(layers), measure: 0, by_role, by_type, checkpoint };
+        map.refresh(survey);
+        map
+    }
+
+    pub fn next_measure(&mut self) {
+        self.measure = (self.measure + 1) % MEASURES.len();
+    }
+
+    pub fn needs_scan(&self) -> bool {
+        MEASURES[self.measure].1.is_measured()
+    }
+
+    pub fn refresh(&mut self, survey: Option<&Survey>) {
+        let field = MEASURES[self.measure].1;
+        self.view.fill(|index| {
+            let (entry, found) =
+                (&self.checkpoint.entries[index], survey.and_then(|survey| survey.get(index)));
+            match (field, found) {
+                _ if entry.fault.is_some() => Reading::Alarm,
+                (Field::Type, _) => Reading::Kind(
+                    self.by_type.iter().position(|kind| kind.0 == entry.type_name()).unwrap_or(0),
+                ),
+                (Field::Size, _) => Reading::Amount(entry.bits_per_weight()),
+                (_, None) => Reading::Pending,
+                (_, Some(found)) if found.moments.nan > 0 && field != Field::NonFinite => Reading::Alarm,
+                (_, Some(found)) => Reading::Amount(field.measure(&found.moments).unwrap_or(0.0)),
+            }
+        });
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
+        let (label, field) = MEASURES[self.measure];
+        let mut area =
+            canvas.pane(area, Pane::List, "Layers by role", &[(format!("v {label}"), Action::Metric, true)]);
+        let totals_height = (self.by_role.len().max(self.by_type.len()).min(9) + 2) as u16;
+        let spare = area.height.saturating_sub(self.view.height() + 3).min(totals_height);
+        let mut totals = area.cut_bottom(if spare >= 4 { spare } else { 0 });
+        totals.cut_top(1);
+        let by_role = totals.cut_left(totals.width / 2);
+        bars::breakdown(
+            canvas,
+            Rect { width: by_role.width.saturating_sub(3), ..by_role },
+            "bytes by role",
+            &self.by_role,
+            |_| theme::GREY,
+        );
+        bars::breakdown(canvas, totals, "bytes by type", &self.by_type, bars::category);
+
+        let (status, legend) = (area.cut_bottom(1), area.cut_bottom(1));
+        area.cut_bottom(1);
+        let total = self.checkpoint.tensor_bytes();
+        let kind = |(at, (name, bytes)): (usize, &(String, u64))| {
+            let share = Span::styled(format!(" {}   ", human::percent(*bytes, total)), theme::DIM);
+            [Span::styled(format!(" {} ", kind_letter(at)), kind_style(at)), format!(" {name}").into(), share]
+        };
+        let line = if field == Field::Type {
+            self.by_type.iter().enumerate().flat_map(kind).collect()
+        } else {
+            self.view.legend(canvas)
+        };
+        canvas.line(legend, line);
+        if let Some((index, reading, count)) = self.view.current() {
+            let entry = &self.checkpoint.entries[index];
+            let mut line = vec![
+                Span::styled(&*entry.name, theme::STRONG),
+                format!("  {}  {}", entry.type_name(), human::shape(&entry.shape)).into(),
+            ];
+            if let Reading::Amount(amount) = reading {
+                line.push(Span::styled(format!("  {label} {}", significant(amount, 4)), theme::ACCENT));
+            }
+            line.extend(
+                (count > 1).then(|| Span::styled(format!("  (the highest of {count} here)"), theme::DIM)),
+            );
+            canvas.line(status, line);
+        }
+        self.view.draw(canvas, area);
+    }
+}

@@ -1,0 +1,144 @@
+//! The columns of the tensor list: what each shows, and how it sorts.
+
+use std::cmp::Ordering;
+
+use ratatui::text::Span;
+
+use crate::analysis::moments::Moments;
+use crate::analysis::survey::Survey;
+use crate::checkpoint::Checkpoint;
+use crate::format::Entry;
+use crate::human::{self, significant};
+use crate::tui::theme;
+use crate::tui::widgets::table::{Column, fitted};
+
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub enum Field {
+    #[default]
+    Name,
+    Type,
+    Shape,
+    Size,
+    Offset,
+    File,
+    Std,
+    Largest,
+    Zeros,
+    NonFinite,
+}
+
+use Field::*;
+
+impl Field {
+    pub const ALL: [Self; 10] = [Name, Type, Shape, Size, Offset, File, Std, Largest, Zeros, NonFinite];
+
+    /// Of the columns that a scan fills.
+    pub fn measure(self, moments: &Moments) -> Option<f64> {
+        match self {
+            Std => Some(moments.std),
+            Largest => Some(moments.largest_magnitude()),
+            Zeros => Some(moments.zeros as f64 / moments.elements().max(1) as f64),
+            NonFinite => Some(moments.non_finite() as f64),
+            _ => None,
+        }
+    }
+
+    pub fn is_measured(self) -> bool {
+        self.measure(&Moments::default()).is_some()
+    }
+
+    /// Whether the first sort by it should put the largest first.
+    pub fn leads_with_largest(self) -> bool {
+        matches!(self, Shape | Size) || self.is_measured()
+    }
+
+    pub fn order(self, checkpoint: &Checkpoint, survey: Option<&Survey>, [a, b]: [usize; 2]) -> Ordering {
+        let (first, second) = (&checkpoint.entries[a], &checkpoint.entries[b]);
+        let measure =
+            |index| survey.and_then(|survey| self.measure(&survey.get(index)?.moments)).unwrap_or(-1.0);
+        match self {
+            Name => Ordering::Equal,
+            Type => first.type_name().cmp(second.type_name()),
+            Shape => first.elements().cmp(&second.elements()).then(first.shape.cmp(&second.shape)),
+            Size => first.bytes.cmp(&second.bytes),
+            Offset => (first.file, first.offset).cmp(&(second.file, second.offset)),
+            File => first.file.cmp(&second.file),
+            _ => measure(a).total_cmp(&measure(b)),
+        }
+    }
+
+    pub fn cell(
+        self,
+        checkpoint: &Checkpoint,
+        entry: &Entry,
+        moments: Option<&Moments>,
+        width: usize,
+    ) -> Span<'static> {
+        match (self, moments) {
+            (Type, _) => Span::styled(fitted(entry.type_name(), width), theme::ACCENT),
+            (Shape, _) => fitted(&human::shape(&entry.shape), width).into(),
+            (Size, _) => human::bytes(entry.bytes).into(),
+            (Offset, _) => Span::styled(format!("{:#x}", entry.offset), theme::DIM),
+            (File, _) => Span::styled(fitted(&checkpoint.files[entry.file as usize].name, width), theme::DIM),
+            (Zeros, Some(found)) => human::percent(found.zeros, found.elements()).into(),
+            (NonFinite, Some(found)) => Span::styled(
+                human::magnitude(found.non_finite()),
+                if found.non_finite() > 0 { theme::BAD } else { theme::DIM },
+            ),
+            (Std | Largest, Some(found)) => significant(self.measure(found).unwrap_or(0.0), 3).into(),
+            _ => "".into(),
+        }
+    }
+}
+
+/// The widths that the header calls for. They are measured once, so that scrolling does not move columns.
+#[derive(Default)]
+pub struct Widths {
+    name: usize,
+    dtype: usize,
+    shape: usize,
+    offset: usize,
+    file: usize,
+}
+
+impl Widths {
+    pub fn of(checkpoint: &Checkpoint) -> Self {
+        let mut widths = Self { name: 8, dtype: 7, shape: 11, offset: 8, file: 0 };
+        for entry in &checkpoint.entries {
+            let shape: usize =
+                entry.shape.iter().map(|dim| dim.checked_ilog10().unwrap_or(0) as usize + 4).sum();
+            widths.name = widths.name.max(entry.name.len());
+            widths.dtype = widths.dtype.max(entry.type_name().len());
+            widths.shape = widths.shape.max(shape.saturating_sub(3));
+            widths.offset = widths.offset.max(entry.offset.checked_ilog2().unwrap_or(0) as usize / 4 + 3);
+        }
+        if checkpoint.files.len() > 1 {
+            widths.file = checkpoint.files.iter().map(|file| file.name.len()).max().unwrap_or(0).max(6);
+        }
+        widths
+    }
+
+    /// What a name needs. In a tree, the indent stands for the start of it.
+    pub fn name(&self, is_tree: bool) -> u16 {
+        (self.name + 2).min(if is_tree { 28 } else { 60 }) as u16
+    }
+
+    /// By [`Field`]. A column of no width is not shown.
+    pub fn columns(&self, name: u16, is_scanned: bool) -> [Column; 10] {
+        let measured = |heading, width, dispensable| {
+            Column::number(heading, if is_scanned { width } else { 0 }, dispensable)
+        };
+        [
+            Column::text("name", name, 0),
+            Column::text("dtype", self.dtype.min(18) as u16, 1),
+            Column::number("shape", self.shape.min(24) as u16, 2),
+            Column::number("size", 8, if is_scanned { 5 } else { 3 }),
+            Column::number("offset", self.offset as u16, 8),
+            Column::text("file", self.file.min(32) as u16, 9),
+            measured("std", 8, 3),
+            measured("max |x|", 9, 4),
+            measured("zeros", 7, 6),
+            measured("NaN/Inf", 9, 7),
+        ]
+    }
+}

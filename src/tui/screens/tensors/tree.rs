@@ -1,0 +1,128 @@
+//! Turns names in natural order into the rows of a tree. Folded groups cost one pass and no rows.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use crate::format::Entry;
+
+/// Deeper groups are shown as the rest of the name.
+const DEEPEST: u8 = 12;
+/// A module's weight and bias are not worth a group.
+const LEAST_GROUP: usize = 3;
+/// With this few tensors, everything is unfolded.
+const FEW: usize = 30;
+
+const FIRST: [&str; 6] = ["embd", "embed", "wte", "wpe", "shared", "encoder"];
+const LAST: [&str; 4] = ["head", "classifier", "pooler", "final"];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Row {
+    /// Its tensors, as places in the order.
+    pub places: Range<usize>,
+    /// The part of the name that it shows. For a group, what is before the end is its prefix.
+    pub label: Range<usize>,
+    pub depth: u8,
+    /// `None` for a tensor.
+    pub is_open: Option<bool>,
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Folding {
+    /// Without it, only the first of numbered groups is open.
+    pub all_open: Option<bool>,
+    /// By prefix.
+    pub chosen: HashMap<String, bool>,
+}
+
+pub struct Tree<'a> {
+    pub entries: &'a [Entry],
+    pub order: &'a [usize],
+    pub folding: &'a Folding,
+}
+
+fn is_separator(byte: u8) -> bool {
+    byte == b'.' || byte == b'/'
+}
+
+impl Tree<'_> {
+    fn name(&self, place: usize) -> &str {
+        &self.entries[self.order[place]].name
+    }
+
+    pub fn leaf(&self, place: usize, from: usize, depth: u8) -> Row {
+        let entry = &self.entries[self.order[place]];
+        Row {
+            places: place..place + 1,
+            label: from..entry.name.len(),
+            depth,
+            is_open: None,
+            bytes: entry.bytes,
+        }
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        let mut rows = Vec::new();
+        self.add_children(0..self.order.len(), 0, 0, &mut rows);
+        rows
+    }
+
+    fn add_children(&self, places: Range<usize>, from: usize, depth: u8, rows: &mut Vec<Row>) {
+        let (mut children, mut start) = (Vec::new(), places.start);
+        while start < places.end {
+            let child = self
+                .group_at(start..places.end, from, depth)
+                .unwrap_or_else(|| self.leaf(start, from, depth));
+            start = child.places.end;
+            children.push(child);
+        }
+        // As data flows: embeddings before the layers, and heads after them.
+        if depth < 3 && children.len() < 100 && children.iter().any(|child| child.is_open.is_some()) {
+            children.sort_by_cached_key(|child| {
+                let label = &self.name(child.places.start)[child.label.clone()];
+                let has = |words: &[&str]| words.iter().any(|word| label.contains(word));
+                if has(&FIRST) { 0 } else { 1 + u8::from(has(&LAST)) }
+            });
+        }
+        let mut is_first_number = true;
+        for mut child in children {
+            if child.is_open.is_some() {
+                let prefix = &self.name(child.places.start)[..child.label.end];
+                let is_numbered = prefix.as_bytes().get(from).is_some_and(u8::is_ascii_digit);
+                let usual = !is_numbered || std::mem::take(&mut is_first_number) || self.order.len() <= FEW;
+                child.is_open =
+                    self.folding.chosen.get(prefix).copied().or(self.folding.all_open).or(Some(usual));
+            }
+            rows.push(child.clone());
+            if child.is_open == Some(true) {
+                self.add_children(child.places, child.label.end + 1, depth + 1, rows);
+            }
+        }
+    }
+
+    /// The group that starts `places`, with its single-child path joined.
+    fn group_at(&self, places: Range<usize>, from: usize, depth: u8) -> Option<Row> {
+        let first = self.name(places.start).as_bytes();
+        let least =
+            from + first[from..].iter().position(|&byte| is_separator(byte)).filter(|_| depth < DEEPEST)? + 1;
+        let (mut common, mut bytes, mut end) = (first.len(), 0u64, places.start);
+        for entry in self.order[places.clone()].iter().map(|&index| &self.entries[index]) {
+            let name = entry.name.as_bytes();
+            let shared =
+                from + first[from..common].iter().zip(&name[from..]).take_while(|(a, b)| a == b).count();
+            if shared < least {
+                break;
+            }
+            (common, bytes, end) = (shared, bytes.saturating_add(entry.bytes), end + 1);
+        }
+        let label = from..first[..common].iter().rposition(|&byte| is_separator(byte))?;
+        (end - places.start >= LEAST_GROUP).then_some(Row {
+            places: places.start..end,
+            label,
+            depth,
+            is_open: Some(false),
+            bytes,
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! Draws the tensor list, and the summary of a group.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::TensorList;
+use super::columns::Field;
+use super::tree::Row;
+use crate::human::{self, counted};
+use crate::tui::action::Pane;
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::theme;
+use crate::tui::widgets::bars;
+use crate::tui::widgets::table::{Table, fitted};
+
+impl TensorList {
+    pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
+        let all = human::grouped(self.checkpoint.entries.len() as u64);
+        let mut title = match self.filter.text.is_empty() {
+            true => format!("Tensors {all}"),
+            false => format!(
+                "Tensors {} of {all} · /{}",
+                human::grouped(self.order.len() as u64),
+                self.filter.text
+            ),
+        };
+        let marked = self.marks.iter().filter(|&&is_marked| is_marked).count();
+        if marked > 0 {
+            title += &format!(" · {} marked", human::grouped(marked as u64));
+        }
+        let area = canvas.pane(area, Pane::List, &title, &[]);
+        if self.rows.is_empty() {
+            let text = if self.filter.is_empty() {
+                "This file has no tensors."
+            } else {
+                "Nothing matches. Esc clears the filter."
+            };
+            return canvas.note(area, text, theme::DIM);
+        }
+        let columns =
+            self.widths.columns(self.widths.name(self.is_tree()).min(area.width / 2), self.survey.is_some());
+        let sorted = Some((self.sort as usize, self.is_reversed));
+        let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
+        table.draw(canvas, area, |row, column, width| self.cell(&self.rows[row], Field::ALL[column], width));
+    }
+
+    fn cell(&self, row: &Row, field: Field, width: usize) -> Line<'static> {
+        let index = self.order[row.places.start];
+        let moments = self.survey.as_ref().and_then(|survey| Some(&survey.get(index)?.moments));
+        match (field, row.is_open) {
+            (Field::Name, _) => self.label(row, width),
+            (_, None) => field.cell(&self.checkpoint, &self.checkpoint.entries[index], moments, width).into(),
+            (Field::Shape, _) if row.places.len() < 1000 => {
+                Span::styled(counted(row.places.len(), "tensor"), theme::DIM).into()
+            }
+            (Field::Shape, _) => Span::styled(human::grouped(row.places.len() as u64), theme::DIM).into(),
+            (Field::Size, _) => Span::styled(human::bytes(row.bytes), theme::DIM).into(),
+            _ => Line::default(),
+        }
+    }
+
+    fn label(&self, row: &Row, width: usize) -> Line<'static> {
+        let members = &self.order[row.places.clone()];
+        let marked = members.iter().filter(|&&entry| self.marks[entry]).count();
+        let mark = if marked == 0 {
+            ""
+        } else if marked == members.len() {
+            "● "
+        } else {
+            "○ "
+        };
+        let (arrow, style) = match row.is_open {
+            Some(true) => ("▾ ", theme::STRONG),
+            Some(false) => ("▸ ", theme::STRONG),
+            None => (if marked == 0 { "  " } else { "" }, theme::PLAIN),
+        };
+        // An open group's rows speak for themselves.
+        let trouble = members
+            .iter()
+            .filter(|_| row.is_open != Some(true))
+            .filter_map(|&entry| self.trouble(entry))
+            .max();
+        let flag = trouble.map_or("".into(), |is_error| {
+            if is_error { Span::styled(" ✖", theme::BAD) } else { Span::styled(" !", theme::WARNING) }
+        });
+        let indent = " ".repeat((usize::from(row.depth) * 2).min(width / 3));
+        let mut spans =
+            vec![indent.into(), Span::styled(arrow, theme::DIM), Span::styled(mark, theme::WARNING), flag];
+        let room = width.saturating_sub(spans.iter().map(Span::width).sum());
+        spans.insert(3, Span::styled(fitted(&self.prefix(row)[row.label.start..], room), style));
+        spans.into()
+    }
+
+    /// Whether the worst problem of `entry` is an error, if it has any.
+    fn trouble(&self, entry: usize) -> Option<bool> {
+        let found = self
+            .survey
+            .as_ref()
+            .and_then(|survey| survey.get(entry)?.problems.iter().map(|problem| problem.is_error()).max());
+        found.max(self.troubles.get(&entry).copied())
+    }
+
+    /// In place of the inspector, when the cursor is on a group.
+    pub fn draw_group(&self, canvas: &mut Canvas, area: Rect) {
+        let mut area = canvas.pane(area, Pane::Detail, self.current_name().unwrap_or(""), &[]);
+        let entries = || self.under_cursor().iter().map(|&entry| &self.checkpoint.entries[entry]);
+        let (parameters, bytes) = entries().fold((0u64, 0u64), |sums, entry| {
+            (sums.0.saturating_add(entry.elements()), sums.1.saturating_add(entry.bytes))
+        });
+        if entries().len() == 0 {
+            return;
+        }
+        let figures = [
+            ("tensors", human::grouped(entries().len() as u64)),
+            ("parameters", human::magnitude(parameters)),
+            ("size", human::bytes(bytes)),
+            ("share of the model", human::percent(bytes, self.checkpoint.tensor_bytes())),
+        ];
+        area =
+            canvas.figures(area, figures.map(|(label, value)| (label, Span::styled(value, theme::STRONG))));
+        area.cut_top(1);
+        bars::breakdown(canvas, area, "bytes by type", &bars::shares_by_type(entries()), bars::category);
+    }
+}

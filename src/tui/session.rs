@@ -1,0 +1,129 @@
+//! The explorer joined to its engine, with no terminal: events in, frames out.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+
+use super::app::App;
+use super::canvas::{Canvas, Drawn};
+use super::dialogs::Dialog;
+use super::dialogs::picker::Picker;
+use super::effect::{Effect, Outcome};
+use super::theme::Colors;
+use super::update::Message;
+use super::view;
+use crate::checkpoint::{Checkpoint, Options};
+use crate::engine::{self, Engine};
+use crate::error::{Error, Result};
+
+pub enum Event {
+    Input(crossterm::event::Event),
+    Engine(engine::Event<Outcome>),
+    Tick,
+    Request(Request),
+}
+
+/// What only the owner of the terminal can do.
+#[derive(Debug, PartialEq)]
+pub enum Request {
+    Copy(String),
+    Suspend,
+    /// After something else may have written to the terminal.
+    Restart,
+    Quit,
+}
+
+pub struct Session {
+    app: App,
+    engine: Engine<Outcome>,
+    colors: Colors,
+    drawn: Drawn,
+    /// Jobs whose end has not been taken in.
+    unfinished: usize,
+    sender: Sender<Event>,
+    events: Receiver<Event>,
+}
+
+impl Session {
+    pub fn open(addresses: &[OsString], options: &Options, colors: Colors) -> Result<Self> {
+        let mut app = App { options: options.clone(), ..App::default() };
+        match Checkpoint::open_all(addresses, options) {
+            Ok(_) if addresses.is_empty() => app.dialogs.push(Dialog::Picker(Picker::new(Vec::new()))),
+            Ok(checkpoints) => app.add_models(checkpoints.into_iter().map(Arc::new).collect()),
+            Err(Error::Several { choices, .. }) if addresses.len() == 1 => {
+                app.dialogs.push(Dialog::Picker(Picker::new(choices)))
+            }
+            Err(cause) => return Err(cause),
+        }
+        let (sender, events) = mpsc::channel();
+        let notify = sender.clone();
+        let engine = Engine::new(move |event| _ = notify.send(Event::Engine(event)));
+        let mut session =
+            Self { app, engine, colors, drawn: Drawn::default(), unfinished: 0, sender, events };
+        session.handle(Event::Tick);
+        Ok(session)
+    }
+
+    pub fn sender(&self) -> Sender<Event> {
+        self.sender.clone()
+    }
+
+    pub fn next_event(&self, patience: Duration) -> Option<Event> {
+        self.events.recv_timeout(patience).ok()
+    }
+
+    /// Whether a preview in the last frame has no answer yet.
+    pub fn is_waiting(&self) -> bool {
+        self.drawn.is_waiting
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_waiting() || self.unfinished > 0
+    }
+
+    /// Looks at the open files. Returns whether any has just turned out to be changed.
+    pub fn notice_changes(&mut self) -> bool {
+        self.app.notice_changes()
+    }
+
+    pub fn handle(&mut self, event: Event) -> Vec<Request> {
+        let message = match event {
+            Event::Input(input) => Message::Input(input),
+            Event::Engine(engine::Event::Finished(ticket, outcome)) => {
+                self.unfinished -= 1;
+                Message::Finished(ticket, outcome)
+            }
+            Event::Engine(engine::Event::Answered) => return Vec::new(),
+            Event::Tick => Message::Tick,
+            Event::Request(request) => return vec![request],
+        };
+        let mut requests = Vec::new();
+        for effect in self.app.update(message, &self.drawn) {
+            match effect {
+                Effect::Run(job) => {
+                    self.unfinished += 1;
+                    self.engine.jobs.submit(job);
+                }
+                Effect::Copy(text) => requests.push(Request::Copy(text)),
+                Effect::Suspend => requests.push(Request::Suspend),
+                Effect::Quit => requests.push(Request::Quit),
+            }
+        }
+        requests
+    }
+
+    /// Draws a frame, and sets the engine to work on what that frame lacks.
+    pub fn render(&mut self, area: Rect) -> (Buffer, Option<Position>) {
+        let mut buffer = Buffer::empty(area);
+        let mut canvas = Canvas::new(&mut buffer, &self.engine.previews, self.colors, self.app.active_pane());
+        view::draw(&self.app, &mut canvas, area);
+        self.drawn = canvas.drawn;
+        self.engine.previews.pursue(std::mem::take(&mut self.drawn.wants));
+        self.colors.reduce(&mut buffer);
+        (buffer, self.drawn.caret)
+    }
+}

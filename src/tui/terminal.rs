@@ -1,0 +1,46 @@
+//! Taking over the terminal, and giving it back whatever happens.
+
+use std::io::{self, Write};
+
+use crossterm::event::{
+    DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste, EnableMouseCapture,
+};
+use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{cursor, execute, style};
+
+pub fn enter() -> io::Result<()> {
+    terminal::enable_raw_mode()?;
+    execute!(
+        io::stdout(),
+        EnterAlternateScreen,
+        Clear(ClearType::All),
+        EnableMouseCapture,
+        EnableBracketedPaste
+    )?;
+    // Reports of bare mouse movement would keep a slow link and an idle explorer busy.
+    io::stdout().write_all(if cfg!(unix) { b"\x1b[?1003l\x1b[?1000h" } else { b"" })
+}
+
+/// Failures are ignored: the terminal may be gone.
+pub fn leave() {
+    _ = execute!(
+        io::stdout(),
+        DisableBracketedPaste,
+        DisableMouseCapture,
+        style::ResetColor,
+        LeaveAlternateScreen,
+        cursor::Show
+    );
+    _ = terminal::disable_raw_mode();
+}
+
+/// A panic on this thread gives the terminal back before it is reported. One on a worker is shown as a failed job.
+pub fn leave_on_panic() {
+    let (report, own) = (std::panic::take_hook(), std::thread::current().id());
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::thread::current().id() == own {
+            leave();
+            report(panic);
+        }
+    }));
+}

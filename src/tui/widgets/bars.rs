@@ -1,0 +1,99 @@
+//! Bars and colour ramps.
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::table::fitted;
+use crate::format::Entry;
+use crate::human;
+use crate::palette::Rgb;
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::theme::{self, Colors};
+
+/// By eighths of a cell.
+pub const RISING: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// Eighths of a cell for `share` of `rows`. Anything above zero shows.
+pub fn eighths(share: f64, rows: u16) -> usize {
+    (share.clamp(0.0, 1.0) * f64::from(rows) * 8.0).ceil() as usize
+}
+
+/// A bar that stands on the bottom of `area`, in its column `x`.
+pub fn upright(canvas: &mut Canvas, area: Rect, x: u16, share: f64, style: Style) {
+    let height = eighths(share, area.height);
+    for row in 0..height.div_ceil(8) {
+        canvas.put(area.x + x, area.bottom() - 1 - row as u16, RISING[(height - row * 8).min(8)], style);
+    }
+}
+
+/// A magnitude from 0 to 1, for a terminal without colours.
+pub fn shade(share: f64) -> char {
+    [' ', '░', '▒', '▓', '█'][(share.abs().min(1.0) * 4.0).round() as usize]
+}
+
+/// A colour scale between two labels. `sample` gives the colour and the colourless glyph for 0 to 1.
+pub fn ramp(
+    colors: Colors,
+    [low, high]: [String; 2],
+    sample: impl Fn(f64) -> (Rgb, char),
+) -> Vec<Span<'static>> {
+    const STEPS: u8 = 15;
+    let step = |step| {
+        let (rgb, glyph) = sample(f64::from(step) / f64::from(STEPS - 1));
+        Span::styled(String::from(if colors == Colors::None { glyph } else { '█' }), theme::color(rgb))
+    };
+    [format!("{low} ").into()]
+        .into_iter()
+        .chain((0..STEPS).map(step))
+        .chain([format!(" {high}").into()])
+        .collect()
+}
+
+/// Bytes by kind, largest first.
+pub type Shares = Vec<(String, u64)>;
+
+pub fn shares<'a>(items: impl Iterator<Item = (&'a str, u64)>) -> Shares {
+    let mut totals = foldhash::HashMap::<&str, u64>::default();
+    for (kind, bytes) in items {
+        let total = totals.entry(kind).or_default();
+        *total = total.saturating_add(bytes);
+    }
+    let mut shares: Shares = totals.into_iter().map(|(kind, bytes)| (kind.into(), bytes)).collect();
+    shares.sort_by(|a, b| b.1.cmp(&a.1).then(a.0.cmp(&b.0)));
+    shares
+}
+
+pub fn shares_by_type<'a>(entries: impl Iterator<Item = &'a Entry>) -> Shares {
+    shares(entries.map(|entry| (entry.type_name(), entry.bytes)))
+}
+
+/// Where the bytes go, a row for each kind. Returns the rest of `area`.
+pub fn breakdown(
+    canvas: &mut Canvas,
+    mut area: Rect,
+    heading: &str,
+    shares: &Shares,
+    color: impl Fn(usize) -> Rgb,
+) -> Rect {
+    canvas.line(area.cut_top(1), Line::styled(heading, theme::DIM));
+    let total = shares.iter().map(|share| share.1).fold(0, u64::saturating_add);
+    let shown = &shares[..shares.len().min(area.height.into())];
+    let label_width =
+        shown.iter().map(|share| share.0.len()).max().unwrap_or(0).min(usize::from(area.width) * 2 / 5);
+    for (at, (kind, bytes)) in shown.iter().enumerate() {
+        let mut row = area.cut_top(1);
+        canvas.line(row.cut_left(label_width as u16), fitted(kind, label_width));
+        canvas.line(
+            row.cut_left(20),
+            format!("{:>10} {:>7}", human::bytes(*bytes), human::percent(*bytes, total)),
+        );
+        let bar = human::bar(*bytes as f64 / shares[0].1.max(1) as f64, row.width.min(40).into());
+        canvas.line(row, Span::styled(bar, theme::color(color(at))));
+    }
+    area
+}
+
+pub fn category(at: usize) -> Rgb {
+    theme::CATEGORIES[at.min(theme::CATEGORIES.len() - 1)]
+}

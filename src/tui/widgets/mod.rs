@@ -1,0 +1,8 @@
+//! Parts that several screens are made of.
+
+pub mod bars;
+pub mod cursor;
+pub mod filter;
+pub mod input;
+pub mod layer_map;
+pub mod table;

@@ -1,0 +1,131 @@
+//! A table that draws only the rows in view, and whose columns give way in order of importance.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::cursor::Cursor;
+use crate::human;
+use crate::tui::action::Action;
+use crate::tui::canvas::{Canvas, Cut, Extent};
+use crate::tui::theme;
+
+const GAP: u16 = 2;
+
+#[derive(Clone, Copy)]
+pub struct Column {
+    pub heading: &'static str,
+    /// For the column that takes the spare room, the least that it needs.
+    pub width: u16,
+    pub is_numeric: bool,
+    /// Higher goes sooner; 0 marks the column that takes the spare room.
+    pub dispensable: u8,
+}
+
+impl Column {
+    pub const fn text(heading: &'static str, width: u16, dispensable: u8) -> Self {
+        Self { heading, width, is_numeric: false, dispensable }
+    }
+
+    pub const fn number(heading: &'static str, width: u16, dispensable: u8) -> Self {
+        Self { heading, width, is_numeric: true, dispensable }
+    }
+}
+
+pub struct Table<'a> {
+    pub columns: &'a [Column],
+    pub len: usize,
+    pub cursor: Option<Cursor>,
+    /// The column, and whether its largest comes first.
+    pub sorted: Option<(usize, bool)>,
+}
+
+impl Table<'_> {
+    /// `cell` gets a row, a column and its width.
+    pub fn draw<'b>(
+        &self,
+        canvas: &mut Canvas,
+        mut area: Rect,
+        cell: impl Fn(usize, usize, usize) -> Line<'b>,
+    ) {
+        let placed = self.place(area);
+        let heading = area.cut_top(1);
+        for &(index, place) in &placed {
+            let (column, place) = (self.columns[index], Rect { x: place.x, width: place.width, ..heading });
+            let text = match self.sorted {
+                Some((sorted, is_descending)) if sorted == index => Span::styled(
+                    format!("{} {}", column.heading, if is_descending { '▼' } else { '▲' }),
+                    theme::ACCENT,
+                ),
+                _ => Span::styled(column.heading, theme::DIM),
+            };
+            canvas.line(place, aligned(text.into(), column));
+            if self.sorted.is_some() {
+                canvas.clickable(place, Action::SortBy(index));
+            }
+        }
+        canvas.report(Extent { rows: area.height.into(), columns: area.width.into(), len: self.len });
+        let rows = self.cursor.unwrap_or_default().window(area.height.into(), self.len);
+        scrollbar(canvas, area, rows.start, self.len);
+        for row in rows {
+            let line = area.cut_top(1);
+            for &(index, place) in &placed {
+                let content = aligned(cell(row, index, place.width.into()), self.columns[index]);
+                canvas.line(Rect { x: place.x, width: place.width, ..line }, content);
+            }
+            canvas.clickable(line, Action::Pick(row as u64));
+            if self.cursor.is_some_and(|cursor| cursor.at == row) {
+                canvas.cursor(Rect { x: line.x.saturating_sub(1), width: line.width + 2, ..line });
+            }
+        }
+    }
+
+    fn place(&self, mut area: Rect) -> Vec<(usize, Rect)> {
+        let importance = |index: usize| match self.sorted {
+            Some((sorted, _)) if sorted == index => 0,
+            _ => self.columns[index].dispensable,
+        };
+        let mut shown: Vec<usize> =
+            (0..self.columns.len()).filter(|&index| self.columns[index].width > 0).collect();
+        let needed = |shown: &[usize]| {
+            shown.iter().map(|&index| self.columns[index].width + GAP).sum::<u16>().saturating_sub(GAP)
+        };
+        while needed(&shown) > area.width
+            && let Some(least) = shown
+                .iter()
+                .copied()
+                .filter(|&index| importance(index) > 0)
+                .max_by_key(|&index| importance(index))
+        {
+            shown.retain(|&index| index != least);
+        }
+        let spare = i32::from(area.width) - i32::from(needed(&shown));
+        let place = |index: usize| {
+            let Column { width, dispensable, .. } = self.columns[index];
+            let place =
+                area.cut_left((i32::from(width) + if dispensable == 0 { spare } else { 0 }).max(0) as u16);
+            area.cut_left(GAP);
+            (index, place)
+        };
+        shown.into_iter().map(place).collect()
+    }
+}
+
+fn aligned(line: Line, column: Column) -> Line {
+    if column.is_numeric { line.right_aligned() } else { line }
+}
+
+/// On the pane's border beside `area`, which shows rows from `top` on.
+pub fn scrollbar(canvas: &mut Canvas, area: Rect, top: usize, len: usize) {
+    let page = usize::from(area.height);
+    if len > page && page > 1 {
+        let thumb = (page * page / len).max(1);
+        let start = top * (page - thumb) / (len - page);
+        (start..start + thumb)
+            .for_each(|row| canvas.put(area.right() + 1, area.y + row as u16, '┃', theme::PLAIN));
+    }
+}
+
+/// A name from a file, without its middle if it is wider than `width`.
+pub fn fitted(name: &str, width: usize) -> String {
+    human::shorten(&human::printable(name), width).into()
+}

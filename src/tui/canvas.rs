@@ -131,6 +131,11 @@ impl<'a> Canvas<'a> {
         self.buffer.set_style(area, style);
     }
 
+    /// Pushes what is drawn into the background.
+    pub fn fade(&mut self, area: Rect) {
+        self.tint(area, Style::reset().patch(theme::FRAME));
+    }
+
     pub fn clickable(&mut self, area: Rect, action: Action) {
         self.drawn.hotspots.push(Hotspot { area, pane: self.pane, action: Some(action) });
     }

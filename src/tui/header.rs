@@ -16,10 +16,10 @@ pub fn draw(app: &App, canvas: &mut Canvas, mut row: Rect) {
     let Some(model) = app.model() else {
         return canvas.line(row, Span::styled(env!("CARGO_PKG_NAME"), theme::KEY));
     };
-    let tabs = Screen::ALL.map(|screen| {
-        (format!("{} {screen:?}", screen as u8 + 1), Action::Show(screen), screen == app.screen)
-    });
-    let room = (u32::from(row.width) * 9 / 20) as u16;
+    let number = |screen| if row.width >= 100 { format!("{} ", screen as u8 + 1) } else { String::new() };
+    let tabs = Screen::ALL
+        .map(|screen| (format!("{}{screen:?}", number(screen)), Action::Show(screen), screen == app.screen));
+    let room = row.width.saturating_sub(30);
     canvas.tabs(&mut row, room, &tabs);
     if let (Screen::Compare, Some(compare)) = (app.screen, &app.compare) {
         let [a, b] = compare

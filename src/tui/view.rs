@@ -30,6 +30,7 @@ pub fn draw(app: &App, canvas: &mut Canvas, mut area: Rect) {
     draw_screen(app, canvas, area);
     for dialog in &app.dialogs {
         (canvas.drawn.hotspots, canvas.drawn.caret) = Default::default();
+        canvas.fade(body);
         dialog.draw(canvas, body, &app.jobs);
     }
     canvas.leave_pane();
@@ -40,7 +41,7 @@ fn draw_screen(app: &App, canvas: &mut Canvas, mut area: Rect) {
     match (app.screen, app.model(), &app.compare) {
         (_, None, _) => {}
         (Screen::Tensors, Some(model), _) => {
-            let (list, detail) = panes(app, area, 48);
+            let (list, detail) = panes(app, area, 53);
             list.inspect(|&list| model.list.draw(canvas, list));
             match (detail, app.target()) {
                 (Some(detail), Some(target)) => app.inspector.draw(canvas, detail, &target),
@@ -69,7 +70,7 @@ fn draw_screen(app: &App, canvas: &mut Canvas, mut area: Rect) {
         (Screen::Compare, _, Some(compare)) => {
             area = compare.draw_verdict(canvas, area);
             let Some(target) = app.target() else { return compare.draw(canvas, area) };
-            let (list, detail) = panes(app, area, 54);
+            let (list, detail) = panes(app, area, 57);
             list.inspect(|&list| compare.draw(canvas, list));
             detail.inspect(|&detail| app.inspector.draw(canvas, detail, &target));
         }
@@ -86,6 +87,6 @@ fn panes(app: &App, mut area: Rect, percent: u16) -> (Option<Rect>, Option<Rect>
             Some(area.cut_left((u32::from(area.width) * u32::from(percent) / 100).min(125) as u16)),
             Some(area),
         ),
-        _ => (Some(area.cut_top(area.height / 2)), Some(area)),
+        _ => (Some(area.cut_top(area.height * 9 / 20 + 1)), Some(area)),
     }
 }

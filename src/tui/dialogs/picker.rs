@@ -189,5 +189,8 @@ fn shortcuts() -> Vec<Item> {
         detail: "built in".into(),
         way: Way::Open(demo::ADDRESSES.map(Into::into).into()),
     };
-    Place::Local(cache.clone()).children().into_iter().flatten().filter_map(cached).chain([demo]).collect()
+    [demo]
+        .into_iter()
+        .chain(Place::Local(cache.clone()).children().into_iter().flatten().filter_map(cached))
+        .collect()
 }

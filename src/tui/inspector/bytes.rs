@@ -2,7 +2,7 @@
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::text::Span;
 
 use super::grid::exact;
 use super::target::Target;
@@ -153,13 +153,9 @@ fn explain_block(canvas: &mut Canvas, mut area: Rect, dtype: DType, block: &[u8]
     }
     area.cut_top(1);
     let field = |(at, field): (usize, &blocks::Field)| {
-        Span::styled(
-            format!("{} ({})  ", field.name, human::bytes(field.bytes as u64)),
-            theme::color(category(at)),
-        )
+        (field.name, Span::styled(human::bytes(field.bytes as u64), theme::color(category(at))))
     };
-    canvas.line(area.cut_top(1), Line::from_iter(blocks::fields(dtype).iter().enumerate().map(field)));
-    area
+    canvas.figures(area, blocks::fields(dtype).iter().enumerate().map(field))
 }
 
 /// `items` in even columns, with one of them marked.

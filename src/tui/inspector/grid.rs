@@ -119,7 +119,7 @@ fn tint(value: f64, largest: f64) -> Style {
 }
 
 pub fn corner_height(subject: &Subject, width: u16) -> u16 {
-    Layout::new(subject, None, width).sheet.rows.min(8) as u16 + 1
+    Layout::new(subject, None, width).sheet.rows.min(16) as u16 + 1
 }
 
 /// The first rows and columns, with no cursor.
@@ -196,9 +196,9 @@ impl Grid {
         let block: Vec<_> = self.anchor.into_iter().flat_map(|anchor| bounds(shape, anchor, at)).collect();
         layout.draw(canvas, area, subject, &visible, |canvas, cell, position, (down, across)| {
             if matches!(&gaps, Some(Answer::Ready(gaps)) if !gaps[down][across].is_zero()) {
-                canvas.line(
-                    cell,
-                    Span::styled(" •", theme::WARNING).content(if cell.width > 9 { " •" } else { "•" }),
+                canvas.tint(
+                    { cell }.cut_right(cell.width.saturating_sub(3)),
+                    Style::new().add_modifier(Modifier::UNDERLINED),
                 );
             }
             if position == at {
@@ -235,7 +235,7 @@ pub fn exact(canvas: &mut Canvas, target: &Target, subject: &Subject, at: u64) -
             sides
                 .iter()
                 .zip(SIDES)
-                .flat_map(|(side, name)| [Span::styled(format!("  {name} "), theme::DIM), value_of(side)]),
+                .flat_map(|(side, name)| [Span::styled(format!(" {name} "), theme::DIM), value_of(side)]),
         );
         return line;
     }

@@ -171,17 +171,15 @@ fn draw_value_axis(canvas: &mut Canvas, rule: Rect, labels: Rect, (low, high): (
 
 /// The title, and how many values lie beyond each end.
 fn draw_captions(canvas: &mut Canvas, mut area: Rect, title: &str, counted: &[Arc<Histogram>]) {
-    if !title.is_empty() {
-        let row = area.cut_top(1);
-        canvas.line(row, Span::styled(title, theme::STRONG));
-        if counted.len() == 2 {
-            let legend = [("both ", theme::DIM), ("more A ", theme::ACCENT), ("more B", theme::SECOND)];
-            canvas.line(
-                row,
-                Line::from_iter(legend.map(|(text, style)| Span::styled(text, style))).right_aligned(),
-            );
-        }
-    }
+    let legend = match counted.len() {
+        2 => vec![("both  ", theme::DIM), ("more A  ", theme::ACCENT), ("more B", theme::SECOND)],
+        _ => vec![(title, theme::STRONG)],
+    };
+    canvas.line(
+        area,
+        Line::from_iter(legend.into_iter().map(|(text, style)| Span::styled(text, style))).right_aligned(),
+    );
+    area.cut_top(area.height.saturating_sub(3) * 3 / 4 + u16::from(area.height > 2));
     let Histogram { below, above, .. } = *counted[0];
     let caption = |count: u64, text: String| {
         Line::from(Span::styled(if count > 0 { text } else { String::new() }, theme::DIM))

@@ -152,10 +152,10 @@ impl Inspector {
         let tabs = Tab::ALL.map(|tab| (format!("{tab:?}"), Action::ShowTab(tab), tab == self.tab));
         let has_room = usize::from(area.width) >= target.name.len() + 60;
         let mut area = canvas.pane(area, Pane::Detail, if has_room { target.name } else { "" }, &tabs);
-        area = overview::heading(canvas, area, target, !has_room, self.tab != Tab::Overview);
-        if self.tab == Tab::Overview {
-            area = overview::facts(canvas, area, target);
-        }
+        area = match self.tab {
+            Tab::Overview => overview::facts(canvas, area, target, !has_room),
+            _ => overview::heading(canvas, area, target, !has_room),
+        };
         let subject = match &target.subject {
             Ok(subject) if subject.tensor.is_empty() => {
                 return canvas.note(area, "It has no values.", theme::DIM);

@@ -9,7 +9,7 @@ use super::target::{Pair, SIDES, Target};
 use crate::analysis::moments::Moments;
 use crate::engine::Subject;
 use crate::engine::queries::Statistics;
-use crate::format::{Entry, Format};
+use crate::format::Format;
 use crate::human::{self, significant};
 use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Cut};
@@ -17,14 +17,8 @@ use crate::tui::theme;
 use crate::tui::widgets::table::fitted;
 
 /// The name, where the frame had no room for it, and which side of a pair is on show.
-pub fn heading(
-    canvas: &mut Canvas,
-    mut area: Rect,
-    target: &Target,
-    with_name: bool,
-    with_side: bool,
-) -> Rect {
-    let side = target.pair.as_ref().filter(|_| with_side).map(|pair| pair.side);
+pub fn heading(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bool) -> Rect {
+    let side = target.pair.as_ref().map(|pair| pair.side);
     let mut row = area.cut_top((with_name || side.is_some()).into());
     if let Some(side) = side {
         canvas.tabs(
@@ -39,22 +33,23 @@ pub fn heading(
     area
 }
 
-fn kind(entry: &Entry) -> Vec<Span<'static>> {
-    vec![
-        Span::styled(entry.type_name().to_owned(), theme::KEY),
-        format!("  {}", human::shape(&entry.shape)).into(),
-    ]
-}
-
 /// What the headers say. Returns the rest of `area`.
-pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target) -> Rect {
+pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bool) -> Rect {
     if let Some(pair) = &target.pair {
         return pair_facts(canvas, area, pair);
     }
     let (entry, checkpoint) = (target.entry, target.checkpoint);
-    let mut line = kind(entry);
+    // Below the list, which gives the sizes, one row must do.
+    let is_cramped = area.height < 14;
+    let mut line =
+        vec![Span::styled(entry.type_name(), theme::KEY), format!("  {}", human::shape(&entry.shape)).into()];
+    if with_name {
+        let room = usize::from(area.width).saturating_sub(if is_cramped { 24 } else { 0 });
+        let name = Span::styled(fitted(target.name, room) + "  ", theme::STRONG);
+        if is_cramped { line.insert(0, name) } else { canvas.line(area.cut_top(1), name) }
+    }
     let (values, bits) = (human::counted(entry.elements(), "value"), significant(entry.bits_per_weight(), 3));
-    line.push(Span::styled(format!("  {values} of {bits} bits"), theme::DIM));
+    line.extend((!is_cramped).then(|| Span::styled(format!("  {values} of {bits} bits"), theme::DIM)));
     canvas.line(area.cut_top(1), line);
     let reversed: Vec<u64> = entry.shape.iter().rev().copied().collect();
     let figures = [
@@ -63,7 +58,10 @@ pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target) -> Rect {
         (checkpoint.format == Format::Gguf).then(|| ("ne", human::index(&reversed))),
         (checkpoint.files.len() > 1).then(|| ("in", checkpoint.files[entry.file as usize].name.clone())),
     ];
-    area = canvas.figures(area, figures.into_iter().flatten().map(|(label, value)| (label, value.into())));
+    if !is_cramped {
+        area =
+            canvas.figures(area, figures.into_iter().flatten().map(|(label, value)| (label, value.into())));
+    }
     if !entry.parts().is_empty() {
         let parts = entry.parts().iter().map(|part| part.name.rsplit('.').next().unwrap_or(""));
         area = canvas.paragraph(
@@ -125,14 +123,14 @@ pub fn draw(
         if is_roomy {
             let both = area.cut_top(area.height / 2);
             area.cut_top(1);
-            histogram.draw(canvas, both, &[a, b], "A and B");
+            histogram.draw(canvas, both, &[a, b], "");
         }
         return histogram.draw(canvas, area, &[difference], "A−B");
     }
-    let corner_rows = grid::corner_height(subject, area.width).min(area.height / 3);
-    if area.height >= 14 {
+    let corner_rows = grid::corner_height(subject, area.width).min((area.height / 3).max(3));
+    if area.height >= 8 {
         grid::corner(canvas, area.cut_bottom(corner_rows), target, subject);
-        area.cut_bottom(1);
+        area.cut_bottom(is_roomy.into());
     }
     let Some(summary) = canvas.answer(area, Statistics(subject.clone())) else { return };
     area = statistics(canvas, area, &summary.moments);

@@ -12,19 +12,19 @@ use crate::output::model::rows_fit;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::table::{Column, Table};
+use crate::tui::widgets::table::{Column, Table, fitted};
 
 /// Types that are measured at one time, so that the table fills from the top.
 const AT_ONCE: usize = 2;
 
 const COLUMNS: [Column; 9] = [
-    Column::text("type", 14, 0),
+    Column::text("type", 11, 0),
     Column::number("bits", 4, 4),
     Column::number("size", 8, 6),
-    Column::number("rel. error", 10, 1),
+    Column::number("rel. err", 8, 1),
     Column::number("SNR dB", 6, 3),
-    Column::number("overflow", 8, 2),
-    Column::number("underflow", 9, 5),
+    Column::number("over", 6, 2),
+    Column::number("under", 7, 5),
     Column::number("scale", 6, 7),
     Column::number("rescues", 7, 8),
 ];
@@ -62,6 +62,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, subject: &Subject, cursor: Curs
             room.exponent,
             human::counted(room.rescued, "underflow")
         ),
+        Some((loss, None)) if loss.error.differing == 0 => format!("{dtype}: {loss}."),
         Some((loss, None)) => {
             format!("{dtype}: {loss}; the largest error is {}.", significant(loss.error.max_abs, 3))
         }
@@ -69,15 +70,16 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, subject: &Subject, cursor: Curs
     };
     canvas.paragraph(area.cut_bottom(2), &detail, theme::DIM);
     let table = Table { columns: &COLUMNS, len: targets.len(), cursor: Some(cursor), sorted: None };
-    table.draw(canvas, area, |row, column, _| {
+    table.draw(canvas, area, |row, column, width| {
         let dtype = targets[row];
         let count = |count: u64, style| {
-            Span::styled(human::magnitude(count), if count > 0 { style } else { theme::DIM })
+            Span::styled(human::magnitude(count).replace(' ', ""), if count > 0 { style } else { theme::DIM })
         };
         Line::from(match (column, costs[row].as_deref()) {
-            (0, _) => {
-                Span::styled(dtype.name(), if dtype == tensor.dtype() { theme::KEY } else { theme::PLAIN })
-            }
+            (0, _) => Span::styled(
+                fitted(dtype.name(), width),
+                if dtype == tensor.dtype() { theme::KEY } else { theme::PLAIN },
+            ),
             (1, _) => significant(dtype.bits_per_weight(), 3).into(),
             (2, _) => human::bytes(dtype.bytes_for(tensor.len())).into(),
             (3, None) => {

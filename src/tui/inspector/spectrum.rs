@@ -6,9 +6,10 @@ use ratatui::text::{Line, Span};
 use crate::analysis::spectrum::as_matrix;
 use crate::engine::Subject;
 use crate::engine::queries::Singular;
-use crate::human::{self, significant};
+use crate::human::significant;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
+use crate::tui::widgets::bars;
 use crate::tui::widgets::table::{Column, Table};
 
 /// Past the ranks of common adapters, so that their edge shows.
@@ -59,6 +60,6 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, subject: &Subject) {
             values[..=row].iter().map(|value| (value / found.frobenius).powi(2)).sum::<f64>() * 100.0
         )
         .into(),
-        _ => Line::styled(human::bar(values[row] / values[0], width), theme::ACCENT),
+        _ => Line::styled(bars::slim(values[row] / values[0], width), theme::ACCENT),
     });
 }

@@ -15,6 +15,7 @@ use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
 use crate::tui::widgets::bars::{self, Shares};
 use crate::tui::widgets::layer_map::{MapView, Reading, kind_letter, kind_style};
+use crate::tui::widgets::table::fitted;
 
 const MEASURES: [(&str, Field); 6] = [
     ("dtype", Field::Type),
@@ -107,7 +108,7 @@ impl ModelMap {
         if let Some((index, reading, count)) = self.view.current() {
             let entry = &self.checkpoint.entries[index];
             let mut line = vec![
-                Span::styled(&*entry.name, theme::STRONG),
+                Span::styled(fitted(&entry.name, (status.width / 2).into()), theme::STRONG),
                 format!("  {}  {}", entry.type_name(), human::shape(&entry.shape)).into(),
             ];
             if let Reading::Amount(amount) = reading {

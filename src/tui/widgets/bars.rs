@@ -27,6 +27,12 @@ pub fn upright(canvas: &mut Canvas, area: Rect, x: u16, share: f64, style: Style
     }
 }
 
+/// A bar that leaves a gap to those in the rows around it.
+pub fn slim(share: f64, width: usize) -> String {
+    let halves = (share.clamp(0.0, 1.0) * width as f64 * 2.0).ceil() as usize;
+    "■".repeat(halves / 2) + &"▪".repeat(halves % 2)
+}
+
 /// A magnitude from 0 to 1, for a terminal without colours.
 pub fn shade(share: f64) -> char {
     [' ', '░', '▒', '▓', '█'][(share.abs().min(1.0) * 4.0).round() as usize]
@@ -88,7 +94,7 @@ pub fn breakdown(
             row.cut_left(20),
             format!("{:>10} {:>7}", human::bytes(*bytes), human::percent(*bytes, total)),
         );
-        let bar = human::bar(*bytes as f64 / shares[0].1.max(1) as f64, row.width.min(40).into());
+        let bar = slim(*bytes as f64 / shares[0].1.max(1) as f64, row.width.min(40).into());
         canvas.line(row, Span::styled(bar, theme::color(color(at))));
     }
     area

@@ -201,15 +201,7 @@ impl MapView {
                 (0..area.width).for_each(|x| bars::upright(canvas, area, x, 0.2 + 0.67 * share, style));
             }
             Some(Reading::Kind(kind)) => {
-                (0..area.width).for_each(|x| {
-                    bars::upright(
-                        canvas,
-                        area,
-                        x,
-                        1.0 - 0.5 / f64::from(area.height.max(1)),
-                        theme::color(bars::category(kind)).into(),
-                    )
-                });
+                canvas.tint(foot, kind_style(kind));
                 canvas.line(foot, Line::styled(kind_letter(kind), kind_style(kind)).centered());
             }
         }

@@ -11,8 +11,16 @@ use crate::palette;
 use crate::tui::action::{Action, Aspect, Pane};
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::theme;
+use crate::tui::widgets::bars;
 use crate::tui::widgets::layer_map::Reading;
 use crate::tui::widgets::table::{Column, Table, fitted, scrollbar};
+
+/// In a narrow column, the parts that most names share go first.
+fn short_name(name: &str, width: usize) -> String {
+    let bare = name.strip_suffix(".weight").unwrap_or(name);
+    let inner = ["model.layers.", "model.", "transformer."].iter().find_map(|start| bare.strip_prefix(start));
+    fitted(if width < 44 { inner.unwrap_or(bare) } else { name }, width)
+}
 
 impl CompareScreen {
     /// The verdict and the caveats. Returns the rest of `area`.
@@ -70,14 +78,14 @@ impl CompareScreen {
             names.max().unwrap_or(0).clamp(3, 14) as u16
         };
         let columns = [
-            Column::text("tensor", (area.width * 2 / 5).min(36), 0),
+            Column::text("tensor", (area.width / 3).min(36), 0),
             Column::text("A", type_width(0), 2),
             Column::text("B", type_width(1), 2),
-            Column::number("rel. err ", 11, 1),
-            Column::number("max err", 9, 4),
-            Column::number("cosine", 8, 5),
+            Column::number("rel. err", 10, 1),
+            Column::number("max err", 8, 4),
+            Column::number("cosine", 7, 5),
             Column::number("differ", 8, 6),
-            Column::text("", if area.width > 100 { 16 } else { 6 }, 3),
+            Column::text("", if area.width > 100 { 16 } else { 5 }, 3),
         ];
         let table = Table {
             columns: &columns,
@@ -95,12 +103,12 @@ impl CompareScreen {
         Line::from(match (column, status, found) {
             (0, ..) if outcome.is_some_and(|outcome| outcome.note.is_some()) && found.is_some() => {
                 return vec![
-                    fitted(pair.name(), width.saturating_sub(2)).into(),
+                    short_name(pair.name(), width.saturating_sub(2)).into(),
                     Span::styled(" !", theme::WARNING),
                 ]
                 .into();
             }
-            (0, ..) => fitted(pair.name(), width).into(),
+            (0, ..) => short_name(pair.name(), width).into(),
             (1 | 2, ..) => {
                 let name = self.comparison.entry(pair, column - 1).map_or("–", |entry| entry.type_name());
                 Span::styled(fitted(name, width), if column == 1 { theme::ACCENT } else { theme::SECOND })
@@ -120,10 +128,7 @@ impl CompareScreen {
             (6, _, Some(found)) => human::percent(found.differing, found.elements).into(),
             (7, _, Some(found)) => {
                 let share = found.rel_l2() / self.worst.max(f64::MIN_POSITIVE);
-                Span::styled(
-                    human::bar(share, width).replace('█', "■").replace(|c| c != '■', "▪"),
-                    theme::color(palette::sequential(share)),
-                )
+                Span::styled(bars::slim(share, width), theme::color(palette::sequential(share)))
             }
             _ => "".into(),
         })

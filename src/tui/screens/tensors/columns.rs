@@ -120,7 +120,7 @@ impl Widths {
 
     /// What a name needs. In a tree, the indent stands for the start of it.
     pub fn name(&self, is_tree: bool) -> u16 {
-        (self.name + 2).min(if is_tree { 28 } else { 60 }) as u16
+        (self.name + 2).min(if is_tree { 26 } else { 60 }) as u16
     }
 
     /// By [`Field`]. A column of no width is not shown.

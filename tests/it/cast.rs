@@ -1,0 +1,148 @@
+//! `cast`, against ml_dtypes and ggml.
+
+use std::fs;
+use std::path::Path;
+
+use safetensors::SafeTensors;
+
+use crate::support::{Case, SIMD_LEVELS, assert_near, items, names_in, row, samples, save, scratch, tenzr};
+
+fn stored_bytes(path: &Path, name: &str) -> Vec<u8> {
+    let listing = tenzr!("ls", path).json(0);
+    let [offset, bytes] =
+        ["offset", "bytes"].map(|key| row(&listing, "name", name)[key].as_u64().unwrap() as usize);
+    fs::read(path).unwrap()[offset..offset + bytes].into()
+}
+
+#[test]
+fn floats_round_as_ml_dtypes_does_at_every_simd_level() {
+    let (folder, codes) =
+        (scratch(), fs::read(samples().join("reference/rounding-codes.safetensors")).unwrap());
+    let (inputs, out) =
+        (samples().join("reference/rounding-inputs.safetensors"), folder.path().join("out.safetensors"));
+    for (name, wanted) in SafeTensors::deserialize(&codes).unwrap().tensors() {
+        for level in SIMD_LEVELS {
+            tenzr!("cast", inputs, "-t", name, "--to", name, "--dialect", "tenzr", "-o", out, "--force")
+                .env("TENZR_SIMD", level)
+                .out();
+            assert!(stored_bytes(&out, &name) == wanted.data(), "{name} at {level}");
+        }
+    }
+}
+
+#[test]
+fn quantizers_give_ggmls_bytes_or_no_more_than_its_error() {
+    let (case, folder) = (Case::named("cast/trained-weights"), scratch());
+    let (blocks, out) =
+        (fs::read(samples().join("reference/blocks.safetensors")).unwrap(), folder.path().join("out.gguf"));
+    let (name, weights) = case.expected().remove(0);
+    for ((dtype, reference), level) in case.spec["reference_rmse"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .flat_map(|kind| SIMD_LEVELS.map(|level| (kind, level)))
+    {
+        let report =
+            tenzr!("cast", case.path, "--to", dtype, "-o", out, "--force").env("TENZR_SIMD", level).json(0);
+        let squares: f64 = tenzr!("export", out)
+            .array()
+            .values
+            .iter()
+            .zip(&weights.values)
+            .map(|(a, b)| (a - b).powi(2))
+            .sum();
+        let rmse = (squares / weights.values.len() as f64).sqrt();
+        assert!(rmse <= reference.as_f64().unwrap() * 1.000_01, "{dtype} at {level}");
+        assert_near(&report["tensors"][0]["rmse"], rmse, 0.0, dtype);
+        if let Ok(wanted) = SafeTensors::deserialize(&blocks).unwrap().tensor(dtype) {
+            assert!(stored_bytes(&out, name) == wanted.data(), "{dtype} at {level}");
+        }
+    }
+}
+
+#[test]
+fn overflow_stops_a_cast_unless_it_is_told_what_to_do() {
+    let folder = scratch();
+    let [path, out] = ["in.safetensors", "out.safetensors"].map(|name| folder.path().join(name));
+    save(&path, &[("loud", &[3], &[-1e6, 1e-9, 2.0])]);
+    tenzr!("cast", path, "--to", "fp16", "-o", out).refuses("loud");
+    assert_eq!(names_in(folder.path()), ["in.safetensors"]);
+    let preview = &tenzr!("cast", path, "--to", "F16", "--dry-run").json(0)["tensors"][0];
+    assert_eq!([&preview["overflow"], &preview["underflow"]], [1, 1]);
+    for (flags, wanted) in [
+        (["--overflow", "saturate"], "-65504.0\n0.0\n2.0\n"),
+        (["--overflow", "inf"], "-inf\n0.0\n2.0\n"),
+        (["--scale", "0.0625"], "-62496.0\n0.0\n0.125\n"),
+    ] {
+        let report = tenzr!("cast", path, "--to", "F16", "-o", out, "--force", flags[0], flags[1]).json(0);
+        assert_eq!(tenzr!("export", out).out(), wanted);
+        assert_eq!(report["bytes"], fs::metadata(&out).unwrap().len());
+    }
+    assert_eq!(tenzr!("meta", out, "format").out(), "pt");
+    tenzr!("cast", path, "--to", "F8_E4M3", "--overflow", "inf", "--dry-run").refuses("no infinity");
+}
+
+#[test]
+fn nan_is_never_turned_into_a_number() {
+    let folder = scratch();
+    let path = folder.path().join("in.safetensors");
+    save(&path, &[("w", &[1, 2, 32], &[f32::NAN; 64])]);
+    for (dtype, out) in [("F4", "out.safetensors"), ("Q8_0", "out.gguf"), ("I8", "out.gguf")] {
+        tenzr!("cast", path, "--to", dtype, "--overflow", "saturate", "-o", folder.path().join(out))
+            .refuses("NaN");
+    }
+}
+
+#[test]
+fn keep_type_rounds_the_values_and_keeps_their_type() {
+    let folder = scratch();
+    let [path, out] = ["in.safetensors", "out.safetensors"].map(|name| folder.path().join(name));
+    save(&path, &[("w", &[2], &[1.1, -3.3])]);
+    tenzr!("cast", path, "--to", "F8_E4M3", "--keep-type", "-o", out).out();
+    assert_eq!(stored_bytes(&out, "w"), bytemuck::cast_slice::<f32, u8>(&[1.125, -3.25]));
+}
+
+#[test]
+fn a_gguf_keeps_its_metadata_and_what_llama_cpp_needs() {
+    let folder = scratch();
+    let (path, out) = (samples().join("convert/llama/good.gguf"), folder.path().join("out.gguf"));
+    tenzr!("cast", path, "--to", "Q4_K", "--to", "blk.1.*=Q8_0", "-o", out).out();
+    let listing = tenzr!("ls", out).json(0);
+    let types = ["blk.0.attn_q.weight", "blk.1.attn_q.weight", "blk.1.attn_norm.weight"]
+        .map(|name| row(&listing, "name", name)["dtype"].clone());
+    assert_eq!(types, ["Q5_0", "Q8_0", "F32"]);
+    let changed = tenzr!("diff", path, out).json(1)["metadata"].clone();
+    assert!(
+        items(&changed).iter().all(|change| change["key"] == "general.file_type" || change["a"].is_null()),
+        "{changed}"
+    );
+    assert_eq!(tenzr!("meta", out, "general.file_type").out(), "8\n");
+}
+
+#[test]
+fn split_and_big_endian_files_become_one_plain_file() {
+    let folder = scratch();
+    let out = folder.path().join("out.gguf");
+    for case in ["gguf-split", "big-endian", "every-value-type", "original-shape", "alignment-invalid"]
+        .map(|name| Case::named(&format!("files/{name}")))
+    {
+        tenzr!("export", case.path, "-o", out, "--force").out();
+        let report = tenzr!("diff", case.path, out).json(0);
+        let is_allowed = |key: &str| key.starts_with("split.") || key == "general.alignment";
+        assert!(
+            items(&report["metadata"]).iter().all(|change| is_allowed(change["key"].as_str().unwrap())),
+            "{report}"
+        );
+        assert_eq!(tenzr!("ls", out).json(0)["problems"], serde_json::json!([]));
+    }
+}
+
+#[test]
+fn an_incomplete_model_is_not_written_as_if_it_were_whole() {
+    let folder = scratch();
+    let (cut, out) = (Case::named("files/cut-short"), folder.path().join("out.safetensors"));
+    tenzr!("cast", Case::named("files/shard-missing").path, "--to", "F16", "-o", out).refuses("missing");
+    tenzr!("cast", cut.path, "--to", "F16", "-o", out).refuses(cut.spec["unreadable"][0].as_str().unwrap());
+    let printed = tenzr!("cast", cut.path, "--to", "F16", "-t", cut.expected()[0].0, "-o", out).exits(0);
+    assert!(printed.err.contains("left out"), "{}", printed.err);
+}

@@ -1,0 +1,111 @@
+//! `diff`, across formats and against dumps.
+
+use std::fs;
+
+use crate::support::{Case, SIMD_LEVELS, assert_near, items, row, save, scratch, tenzr};
+
+#[test]
+fn each_family_matches_its_conversion_and_one_changed_value_is_found() {
+    for case in Case::all("convert") {
+        let [good, bad] = ["good.gguf", "bad.gguf"].map(|name| case.folder.join(name));
+        for report in [
+            tenzr!("diff", case.path, good, "--atol", "1e-6").json(0),
+            tenzr!("diff", good, case.path, "--atol", "1e-6").json(0),
+        ] {
+            for tensor in items(&tenzr!("ls", good).json(0)["tensors"]) {
+                let is_compared = |row: &serde_json::Value| {
+                    (row["a"] == tensor["name"] || row["b"] == tensor["name"]) && row["rmse"].is_number()
+                };
+                assert!(items(&report["tensors"]).iter().any(is_compared), "{}: {tensor}", good.display());
+            }
+        }
+        let report = tenzr!("diff", case.path, bad, "--atol", "1e-6").json(1);
+        assert_eq!(
+            (&report["tensors"][0]["b"], &report["total"]["statuses"]["different"]),
+            (&case.spec["planted"], &1.into())
+        );
+        assert_near(&report["tensors"][0]["max_abs"], 0.5, 1e-4, "the planted change");
+    }
+}
+
+#[test]
+fn dumps_as_people_save_them_compare_like_clean_ones() {
+    for case in Case::all("text") {
+        let Some(status) = case.spec["dump_exit"].as_i64() else {
+            tenzr!("ls", case.path).refuses(case.spec["refused"].as_str().unwrap());
+            continue;
+        };
+        let printed =
+            tenzr!("diff", case.folder.join("m.safetensors"), case.path, "-t", "w", "--rtol", "1e-7")
+                .exits(status as i32);
+        assert!(printed.out.contains(case.spec["says"].as_str().unwrap_or("")), "{}", printed.out);
+    }
+}
+
+#[test]
+fn metrics_agree_with_a_plain_computation_at_every_simd_level() {
+    let folder = scratch();
+    let a: Vec<f32> = (0..300_007).map(|at| (at as f32).sin()).collect();
+    let b: Vec<f32> = a
+        .iter()
+        .enumerate()
+        .map(|(at, value)| if at % 3 == 0 { *value } else { value + (at as f32).cos() / 100.0 })
+        .collect();
+    let [left, right] = ["a.safetensors", "b.safetensors"].map(|name| folder.path().join(name));
+    save(
+        &left,
+        &[
+            ("w", &[a.len()], &a),
+            ("gone", &[1], &[1.0]),
+            ("nan", &[1], &[f32::NAN]),
+            ("turned", &[2, 1], &[1.0, 2.0]),
+        ],
+    );
+    save(
+        &right,
+        &[
+            ("w", &[b.len()], &b),
+            ("new", &[1], &[1.0]),
+            ("nan", &[1], &[f32::NAN]),
+            ("turned", &[1, 2], &[1.0, 2.0]),
+        ],
+    );
+    let pairs = || a.iter().zip(&b).map(|(&a, &b)| (f64::from(a), f64::from(b)));
+    let sum = |term: fn(f64, f64) -> f64| pairs().map(|(a, b)| term(a, b)).sum::<f64>();
+    let (n, squares) = (a.len() as f64, sum(|a, b| (a - b).powi(2)));
+    let wanted = [
+        ("max_abs", pairs().map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)),
+        ("mean_abs", sum(|a, b| (a - b).abs()) / n),
+        ("rmse", (squares / n).sqrt()),
+        ("rel_l2", (squares / sum(|a, _| a * a)).sqrt()),
+        ("cosine", sum(|a, b| a * b) / (sum(|a, _| a * a) * sum(|_, b| b * b)).sqrt()),
+        ("differing", sum(|a, b| f64::from(a != b))),
+    ];
+    for level in SIMD_LEVELS {
+        let report = tenzr!("diff", left, right).env("TENZR_SIMD", level).json(1);
+        wanted.iter().for_each(|(key, value)| assert_near(&row(&report, "a", "w")[key], *value, 0.0, key));
+        let statuses = [("a", "gone"), ("b", "new"), ("a", "nan"), ("a", "turned")]
+            .map(|(side, name)| row(&report, side, name)["status"].clone());
+        assert_eq!(statuses, ["only_a", "only_b", "equal", "shape"]);
+    }
+}
+
+#[test]
+fn prefixes_and_renames_pair_and_an_offset_is_named() {
+    let folder = scratch();
+    let [a, b] = ["a.safetensors", "b.safetensors"].map(|name| folder.path().join(name));
+    save(&a, &[("norm.gamma", &[4], &[0.5, 0.25, 0.0, 1.0]), ("w", &[1], &[1.0])]);
+    save(&b, &[("norm.weight", &[4], &[1.5, 1.25, 1.0, 2.0]), ("module.w", &[1], &[1.0])]);
+    let report = tenzr!("diff", a, b, "--rename", "gamma$=weight").json(1);
+    assert_eq!(row(&report, "a", "w")["b"], "module.w");
+    assert_eq!(row(&report, "a", "norm.gamma")["note"], "a constant offset: B = A + 1");
+}
+
+#[test]
+fn a_saved_report_is_inert_in_a_spreadsheet() {
+    let (case, folder) = (Case::named("files/awkward-names"), scratch());
+    let path = folder.path().join("report.csv");
+    tenzr!("diff", case.path, case.path, "-o", path).out();
+    let report = fs::read_to_string(path).unwrap();
+    assert!(report.contains("\n'=1+1,'=1+1,equal") && !report.contains('\x1b'), "{report}");
+}

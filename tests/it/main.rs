@@ -1,0 +1,18 @@
+//! Tests of the whole program, in one binary so that it links once.
+
+mod support;
+
+mod cast;
+mod compare;
+mod exercise;
+mod export;
+mod files;
+mod linalg;
+mod properties;
+mod remote;
+#[cfg(unix)]
+mod safety;
+mod screens;
+#[cfg(unix)]
+mod terminal;
+mod types;

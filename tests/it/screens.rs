@@ -1,0 +1,224 @@
+//! The explorer, by keys in and text out.
+
+use std::fs;
+
+use crossterm::event::{MouseButton, MouseEventKind};
+use proptest::prelude::*;
+use ratatui::layout::Rect;
+use tenzr_tui::checkpoint::demo::ADDRESSES;
+use tenzr_tui::tui::keymap::KEYMAP;
+use tenzr_tui::tui::session::Request;
+
+use crate::properties::seeded;
+use crate::support::explorer::Explorer;
+use crate::support::{Case, names_in, samples, save, save_endless, scratch, tenzr};
+
+#[test]
+fn screens_match_their_snapshots() {
+    for (name, (width, height), keys) in [
+        ("overview", (140, 40), ""),
+        ("overview_small", (80, 24), "↓ ↓ ↓ ↓ ↓"),
+        ("values", (80, 24), "Enter ] : 300,-1 Enter v ↑ ←"),
+        ("heatmap", (80, 24), "Enter ] ]"),
+        ("block_bytes", (80, 24), "} Enter ] ] ] →"),
+        ("precision", (100, 34), "Enter [ [ ↓ ↓ ↓ ↓ ↓ ↓"),
+        ("map", (100, 34), "} 2"),
+        ("metadata", (120, 20), "} 3"),
+        ("compare", (140, 40), "5"),
+        ("compare_map", (80, 24), "5 m"),
+        ("export_dialog", (80, 24), "e → →"),
+        ("cast_dialog", (100, 34), "c → → →"),
+    ] {
+        insta::assert_snapshot!(name, Explorer::open(&ADDRESSES, width, height).press(keys).screen());
+    }
+}
+
+#[test]
+fn the_list_filters_sorts_and_folds() {
+    let mut explorer = Explorer::open(&ADDRESSES[1..], 140, 40);
+    explorer.press("/ dtype:Q5_1 Space !layers.0 Enter").shows("5 of 56").hides("q_proj");
+    explorer.press("Esc s s s").shows("size ▼").shows("model.layers.5.mlp.down_proj.weight");
+    explorer.press("f * *").shows("▸ model").hides("embed_tokens").shows("bytes by type");
+}
+
+#[test]
+fn the_mouse_picks_rows_and_tabs() {
+    let mut explorer = Explorer::open(&ADDRESSES[..1], 140, 40);
+    explorer
+        .click("gate_proj")
+        .shows("model.layers.0.mlp.gate_proj.weight")
+        .click("Values")
+        .shows("[0, 0] =");
+    explorer.mouse(MouseEventKind::ScrollDown, 100, 20);
+    explorer.settle().shows("[3, 0] =").click("Metadata").shows("╭ Metadata");
+}
+
+#[test]
+fn a_finding_leads_to_its_element_and_its_block() {
+    let mut explorer = Explorer::open(&[Case::named("files/nan-in-one-expert").path], 140, 40);
+    explorer
+        .press("4")
+        .shows("1 error")
+        .press("Enter")
+        .shows("[2, 5, 32] = nan")
+        .press("Enter")
+        .shows("scale nan");
+}
+
+#[test]
+fn jumps_find_the_extremes_and_a_heatmap_cannot_hide_one() {
+    let (folder, mut values) = (scratch(), vec![0.5; 700 * 300]);
+    (values[123 * 300 + 45], values[600 * 300 + 299], values[1]) = (-7.0, f32::NAN, 2.0);
+    let path = folder.path().join("m.safetensors");
+    save(&path, &[("w", &[700, 300], &values)]);
+    let mut explorer = Explorer::open(&[&path], 140, 40);
+    explorer
+        .press("Enter ] M")
+        .shows("[0, 1] = 2.0")
+        .press("n")
+        .shows("[600, 299] = nan")
+        .press("m y")
+        .shows("[123, 45] = -7.0");
+    assert_eq!(explorer.requests, [Request::Copy("-7.0".into())]);
+    explorer.press("]").shows("largest cell 7").shows("!").press("↓ ↑ → ← Enter").shows("[123, 45] = -7.0");
+    let image = folder.path().join("w.png");
+    explorer.press(&format!("] i Ctrl-U {} Enter", image.display())).shows("Saved");
+    assert_eq!(
+        png::Decoder::new(std::io::Cursor::new(fs::read(image).unwrap())).read_info().unwrap().info().size(),
+        (300, 700)
+    );
+}
+
+#[test]
+fn a_selected_block_is_exported_and_a_file_is_replaced_only_after_a_yes() {
+    let folder = scratch();
+    let [path, out] = ["m.safetensors", "out.csv"].map(|name| folder.path().join(name));
+    save(&path, &[("w", &[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])]);
+    fs::write(&out, "as it was").unwrap();
+    let mut explorer = Explorer::open(&[&path], 140, 40);
+    explorer.press(&format!("Enter ] → v → ↓ e ↓ Ctrl-U {} Ctrl-Y", out.display())).shows("5.0,6.0");
+    explorer.press("Enter").shows("Replace it?").press("Enter n");
+    assert_eq!(fs::read_to_string(&out).unwrap(), "as it was");
+    explorer.press("Enter y").shows("Exported");
+    assert_eq!(fs::read_to_string(&out).unwrap(), "2.0,3.0\n5.0,6.0\n");
+
+    let [Request::Copy(line)] = &explorer.requests[..] else { panic!("no command was copied") };
+    fs::remove_file(&out).unwrap();
+    let mut command = tenzr!();
+    command.0.args(&shlex::split(line).unwrap()[1..]);
+    command.out();
+    assert_eq!(fs::read_to_string(&out).unwrap(), "2.0,3.0\n5.0,6.0\n");
+}
+
+#[test]
+fn marked_tensors_are_cast_and_a_failure_is_shown() {
+    let folder = scratch();
+    let [path, out] = ["m.safetensors", "out.safetensors"].map(|name| folder.path().join(name));
+    save(&path, &[("a", &[1], &[0.1]), ("b", &[1], &[1e6])]);
+    let (mut explorer, cast) =
+        (Explorer::open(&[&path], 140, 40), format!("c ↓ Ctrl-U {} Enter", out.display()));
+    explorer.press(&cast).shows("Failed").shows("overflow");
+    explorer.press("Enter Space").press(&cast).shows("Wrote");
+    assert_eq!(
+        ["a", "b"].map(|name| tenzr!("export", out, "-t", name).out()),
+        ["0.099975586\n", "1000000.0\n"]
+    );
+}
+
+#[test]
+#[cfg(unix)]
+fn a_cancelled_job_leaves_nothing() {
+    let folder = scratch();
+    let path = folder.path().join("m.safetensors");
+    save_endless(&path);
+    let mut explorer = Explorer::open(&[&path], 140, 40);
+    explorer.hurry(&format!("3 c ↓ Ctrl-U {}/out.gguf Enter", folder.path().display()));
+    crate::support::wait_until(|| names_in(folder.path()).len() > 1);
+    explorer.hurry("x").settle().shows("Cancelled");
+    assert_eq!(names_in(folder.path()), ["m.safetensors"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_file_that_changes_shows_no_values_until_it_is_reloaded() {
+    let folder = scratch();
+    let path = folder.path().join("m.safetensors");
+    save(&path, &[("a", &[1], &[1.0]), ("b", &[9000], &[2.0; 9000])]);
+    let mut explorer = Explorer::open(&[&path], 140, 40);
+    explorer.settle().shows("mean 1");
+    save(&path, &[("a", &[1], &[3.0]), ("b", &[1], &[4.0])]);
+    explorer.press("↓").shows("changed").hides("mean");
+    assert!(explorer.session.notice_changes());
+    explorer.press("↑").shows("Press r to reload").hides("mean").press("r").shows("mean 3");
+}
+
+#[test]
+fn models_are_compared_from_a_dialog_and_two_tensors_by_hand() {
+    let mut explorer = Explorer::open(&[samples().join("convert/gemma2/hf")], 140, 40);
+    explorer
+        .press(&format!("d Ctrl-U {} ↓ ↓ 1e-6 Enter", samples().join("convert/gemma2/bad.gguf").display()));
+    explorer.shows("1 different").shows("blk.1.attn_k.weight").press("D").shows("A−B -0.5");
+    explorer.press("1 / _layernorm Enter = ↓ = ").shows("1 tensor: 1 different");
+}
+
+#[test]
+fn a_packed_weight_is_one_key_from_its_parts() {
+    let mut explorer = Explorer::open(&[Case::named("packed/awq").path], 140, 40);
+    explorer.settle().shows("AWQ").hides(" I32 ").press("R").shows(" I32 ").press("R").hides(" I32 ");
+}
+
+#[test]
+fn a_folder_of_models_offers_the_choice_and_help_is_searchable() {
+    let mut explorer = Explorer::open(&[samples().join("convert/llama")], 140, 40);
+    explorer.shows("several models").press("good Enter").shows("token_embd");
+    explorer
+        .press("3 / ggml.tokens Enter Tab / 17 Enter")
+        .shows(" 17  ")
+        .press("? clipb")
+        .shows("copy the name")
+        .hides("move up");
+}
+
+#[test]
+fn the_manual_lists_every_key() {
+    let mut table = String::new();
+    for (_, title, bindings) in KEYMAP {
+        table += &format!("\n### {title}\n\n| Keys | Action |\n|---|---|\n");
+        table.extend(
+            bindings
+                .iter()
+                .map(|binding| format!("| `{}` | {} |\n", binding.keys.replace(' ', "` `"), binding.help)),
+        );
+    }
+    assert!(
+        include_str!("../../docs/explorer.md").replace('\r', "").ends_with(&table),
+        "docs/explorer.md should end with:\n{table}"
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn no_keys_clicks_or_sizes_panic_or_let_control_characters_through(
+        case in proptest::sample::select(&[
+            "files/awkward-names", "files/scalar-and-empty", "files/no-tensors", "files/cut-short", "files/high-rank-long-name",
+            "types/safetensors", "types/ggml", "types/hard-statistics", "packed/gptq-3bit",
+        ][..]),
+        steps in proptest::collection::vec((any::<proptest::sample::Index>(), 0..20u8, 1..150u16, 1..45u16), 120),
+    ) {
+        // Without the dialogs that write, or that list this machine's files.
+        let keys = KEYMAP.iter().flat_map(|section| section.2).filter_map(|binding| binding.keys.split(' ').next());
+        let keys: Vec<&str> = keys.filter(|key| !["e", "c", "i", "d", "o", "w"].contains(key)).chain(["]", "Tab", "Esc", "↓", "Enter"].repeat(3)).collect();
+        let mut explorer = Explorer::open(&[Case::named(case).path, Case::named("types/tenzr").path], 120, 30);
+        for (key, kind, x, y) in steps {
+            match kind {
+                0 => explorer.area = Rect::new(0, 0, x, y),
+                1 => explorer.mouse(MouseEventKind::Down(MouseButton::Left), x, 1 + y % (explorer.area.height.max(3) - 2)),
+                _ => _ = explorer.hurry(key.get::<&str>(&keys)),
+            }
+            let screen = explorer.settle().screen();
+            prop_assert!(!screen.contains(|c: char| c.is_control() && c != '\n') && !screen.contains("a bug in"), "{screen}");
+        }
+    }
+}

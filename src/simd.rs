@@ -58,12 +58,46 @@ impl Real for f64 {
 /// A register of `F` at level `S`.
 pub type Lanes<F, S> = <F as SimdFloatElement>::Native<S>;
 
-/// The sum of the lanes of `vector`, taken in F64.
-#[inline(always)]
-pub fn total<F: Real, S: Simd>(vector: Lanes<F, S>) -> f64 {
-    let lanes = vector.as_slice();
-    let (low, high) = lanes.split_at(lanes.len() / 2);
-    low.iter().zip(high).map(|(&a, &b)| a.into() + b.into()).sum()
+/// A register in memory, whatever the level. Lanes that the level lacks keep their first value.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Register<F>([F; 16]);
+
+impl<F: Real> Register<F> {
+    #[inline(always)]
+    pub fn splat(value: f64) -> Self {
+        Self([F::nearest(value); 16])
+    }
+
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S) -> Lanes<F, S> {
+        Lanes::<F, S>::from_slice(simd, &self.0[..Lanes::<F, S>::LEN])
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd>(&mut self, vector: Lanes<F, S>) {
+        vector.store_slice(&mut self.0[..Lanes::<F, S>::LEN]);
+    }
+
+    #[inline(always)]
+    pub fn add<S: Simd>(&mut self, simd: S, vector: Lanes<F, S>) {
+        self.store::<S>(self.load(simd) + vector);
+    }
+
+    /// In F64, by halves.
+    #[inline(always)]
+    pub fn reduce(&self, combine: impl Fn(f64, f64) -> f64) -> f64 {
+        let mut lanes: [f64; 16] = self.0.map(Into::into);
+        for half in [8, 4, 2, 1] {
+            (0..half).for_each(|lane| lanes[lane] = combine(lanes[lane], lanes[lane + half]));
+        }
+        lanes[0]
+    }
+
+    #[inline(always)]
+    pub fn total(&self) -> f64 {
+        self.reduce(|a, b| a + b)
+    }
 }
 
 /// A power of two near `magnitude`, to divide by without rounding.

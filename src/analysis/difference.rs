@@ -9,8 +9,8 @@ use super::moments::DEPTH;
 use crate::codec::Element;
 use crate::control::Control;
 use crate::error::{Result, bail};
-use crate::simd::{Lanes, Real, total, unit_near, vectorized};
-use crate::tensor::{LEAF, Run, Tensor};
+use crate::simd::{Lanes, Real, Register, unit_near, vectorized};
+use crate::tensor::{LEAF, Run, Tensor, stretches};
 
 /// Values are close when `|a - b| <= atol + rtol * |a|`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, clap::Args)]
@@ -80,16 +80,18 @@ pub fn difference(a: &Tensor, b: &Tensor, tolerance: Tolerance, control: &Contro
         let leaf = |range: Range<u64>| {
             let (mut all, mut others) = (Difference::default(), Run::default());
             control.advance(b.bytes_of(range.end - range.start));
-            a.runs(range, |start, run: &[T]| {
-                let others = &mut others[..run.len()];
-                b.read(start, others)?;
-                let mut here = Difference::of(run, others);
+            for stretch in stretches(range) {
+                let mut pairs = |visit: &mut dyn FnMut(&[T], &[T])| {
+                    a.runs(stretch.clone(), |start, run| {
+                        b.read(start, &mut others[..run.len()]).map(|()| visit(run, &others[..run.len()]))
+                    })
+                };
+                let mut here = Difference::of(&mut pairs)?;
                 if !all.exceeds_tolerance {
-                    here.judge(run, others, tolerance);
+                    here.judge(tolerance, pairs)?;
                 }
                 all = all.merge(here);
-                Ok(())
-            })?;
+            }
             Ok(all)
         };
         a.fold(LEAF, control, leaf, Difference::merge)
@@ -144,24 +146,30 @@ impl Difference {
         }
     }
 
-    /// Of one run of each side.
-    pub(super) fn of<T: Element>(a: &[T], b: &[T]) -> Self {
-        if let (Some(a), Some(b)) = (T::singles(a), T::singles(b)) {
-            let quick = vectorized!(simd => summed::<f32, _>(simd, a, b));
-            let Sums { aa, bb, dd, .. } = quick.sums;
-            // Anything else may have overflowed, underflowed or met a NaN.
-            if [aa, bb, if quick.differing == 0 { aa } else { dd }]
-                .iter()
-                .all(|sum| (1e-24..1e37).contains(sum))
-            {
-                return quick;
+    /// Of one stretch. `pairs` hands over its runs, and may be asked to do so twice.
+    pub(super) fn of<T: Element>(mut pairs: impl FnMut(Visit<T>) -> Result<()>) -> Result<Self> {
+        if T::singles(&[]).is_some() {
+            let mut quick = Quick::default();
+            pairs(&mut |a, b| {
+                T::singles(a)
+                    .zip(T::singles(b))
+                    .into_iter()
+                    .for_each(|(a, b)| vectorized!(simd => quick.add(simd, a, b)))
+            })?;
+            if let Some(found) = quick.finish() {
+                return Ok(found);
             }
         }
-        Self::carefully(a, b)
+        let mut all = Self::default();
+        pairs(&mut |a, b| all = all.merge(Self::carefully(a, b)))?;
+        Ok(all)
     }
 
     /// Exact for every type, and for any range.
     fn carefully<T: Element>(a: &[T], b: &[T]) -> Self {
+        if vectorized!(_ => a.iter().zip(b).fold(true, |all, (a, b)| all & a.is_zero() & b.is_zero())) {
+            return Self { elements: a.len() as u64, summed: a.len() as u64, ..Self::default() };
+        }
         let largest = a
             .iter()
             .chain(b)
@@ -192,17 +200,27 @@ impl Difference {
         Self { differing: all.differing + all.non_finite, ..all }
     }
 
-    fn judge<T: Element>(&mut self, a: &[T], b: &[T], Tolerance { atol, rtol }: Tolerance) {
-        let any_outside = || {
-            let is_outside = |(&a, &b): (&T, &T)| gap(a, b) > atol + rtol * a.to_f64().abs();
-            vectorized!(_ => a.iter().zip(b).fold(false, |any, pair| any | is_outside(pair)))
-        };
+    fn judge<T: Element>(
+        &mut self,
+        Tolerance { atol, rtol }: Tolerance,
+        mut pairs: impl FnMut(Visit<T>) -> Result<()>,
+    ) -> Result<()> {
         // The largest gap may have been rounded to F32, so near the bound the values decide.
         let is_clear = self.max_abs <= atol * (1.0 - 1e-6);
-        self.exceeds_tolerance =
-            self.non_finite > 0 || !is_clear && (atol == 0.0 && rtol == 0.0 || any_outside());
+        self.exceeds_tolerance = self.non_finite > 0 || !is_clear && atol == 0.0 && rtol == 0.0;
+        if is_clear || self.exceeds_tolerance {
+            return Ok(());
+        }
+        let is_outside = |(&a, &b): (&T, &T)| gap(a, b) > atol + rtol * a.to_f64().abs();
+        pairs(&mut |a, b| {
+            self.exceeds_tolerance |=
+                vectorized!(_ => a.iter().zip(b).fold(false, |any, pair| any | is_outside(pair)))
+        })
     }
 }
+
+/// Takes a run of each side.
+pub(super) type Visit<'a, T> = &'a mut dyn FnMut(&[T], &[T]);
 
 /// `|a - b|`.
 #[inline(always)]
@@ -210,50 +228,66 @@ fn gap<T: Element>(a: T, b: T) -> f64 {
     if T::IS_REAL { (a.to_f64() - b.to_f64()).abs() } else { a.minus(b).to_f64().abs() }
 }
 
-#[inline(always)]
-fn summed<F: Real, S: Simd>(simd: S, a: &[F], b: &[F]) -> Difference {
-    let width = Lanes::<F, S>::LEN;
-    let zero = Lanes::<F, S>::splat(simd, F::default());
-    let (mut totals, mut largest, mut differing) = ([zero; 5], zero, 0);
-    for (a, b) in a.chunks(2 * DEPTH * width).zip(b.chunks(2 * DEPTH * width)) {
-        let mut sums = [zero; 5];
-        let (a, b) = (a.chunks_exact(width), b.chunks_exact(width));
-        // Zeros fill the last vector, and add nothing.
-        let mut last = [zero; 2];
-        for (vector, rest) in
-            last.iter_mut().zip([a.remainder(), b.remainder()]).filter(|(_, rest)| !rest.is_empty())
-        {
-            vector.as_mut_slice()[..rest.len()].copy_from_slice(rest);
-        }
-        for (a, b) in a.zip(b) {
-            differing += add_pair(
-                Lanes::<F, S>::from_slice(simd, a),
-                Lanes::<F, S>::from_slice(simd, b),
-                &mut sums,
-                &mut largest,
-            );
-        }
-        differing += add_pair(last[0], last[1], &mut sums, &mut largest);
-        for (total, sum) in totals.iter_mut().zip(sums) {
-            *total += sum;
-        }
+/// The sums in F32, kept by lane from run to run.
+struct Quick {
+    sums: [Register<f32>; 5],
+    largest: Register<f32>,
+    elements: u64,
+    differing: u64,
+}
+
+impl Default for Quick {
+    fn default() -> Self {
+        Self { sums: [Register::splat(0.0); 5], largest: Register::splat(0.0), elements: 0, differing: 0 }
     }
-    let [aa, bb, ab, dd, abs] = totals;
-    let sums = Sums {
-        aa: total::<F, S>(aa),
-        bb: total::<F, S>(bb),
-        ab: total::<F, S>(ab),
-        dd: total::<F, S>(dd),
-        abs: total::<F, S>(abs),
-    };
-    let elements = a.len() as u64;
-    Difference {
-        elements,
-        summed: elements,
-        differing,
-        max_abs: largest.reduce_max().into(),
-        sums,
-        ..Difference::default()
+}
+
+impl Quick {
+    #[inline(always)]
+    fn add<S: Simd>(&mut self, simd: S, a: &[f32], b: &[f32]) {
+        let (width, zero) = (Lanes::<f32, S>::LEN, Lanes::<f32, S>::splat(simd, 0.0));
+        let (mut largest, mut differing) = (self.largest.load(simd), 0);
+        for (a, b) in a.chunks(2 * DEPTH * width).zip(b.chunks(2 * DEPTH * width)) {
+            let (mut sums, a, b) = ([zero; 5], a.chunks_exact(width), b.chunks_exact(width));
+            if !a.remainder().is_empty() {
+                // Zeros fill the last vector, and add nothing.
+                let mut last = [zero; 2];
+                for (vector, rest) in last.iter_mut().zip([a.remainder(), b.remainder()]) {
+                    vector.as_mut_slice()[..rest.len()].copy_from_slice(rest);
+                }
+                differing += add_pair(last[0], last[1], &mut sums, &mut largest);
+            }
+            for (a, b) in a.zip(b) {
+                differing += add_pair(
+                    Lanes::<f32, S>::from_slice(simd, a),
+                    Lanes::<f32, S>::from_slice(simd, b),
+                    &mut sums,
+                    &mut largest,
+                );
+            }
+            for (total, sum) in self.sums.iter_mut().zip(sums) {
+                total.add(simd, sum);
+            }
+        }
+        self.largest.store::<S>(largest);
+        (self.elements, self.differing) = (self.elements + a.len() as u64, self.differing + differing);
+    }
+
+    /// `None` if the sums may have overflowed, underflowed or met a NaN.
+    fn finish(&self) -> Option<Difference> {
+        let Self { elements, differing, .. } = *self;
+        let [aa, bb, ab, dd, abs] = self.sums.each_ref().map(Register::total);
+        let is_sound =
+            [aa, bb, if differing == 0 { aa } else { dd }].iter().all(|sum| (1e-24..1e37).contains(sum));
+        let (sums, max_abs) = (Sums { aa, bb, ab, dd, abs }, self.largest.reduce(f64::max));
+        is_sound.then_some(Difference {
+            elements,
+            summed: elements,
+            differing,
+            max_abs,
+            sums,
+            ..Difference::default()
+        })
     }
 }
 

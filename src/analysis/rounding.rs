@@ -12,7 +12,7 @@ use crate::dtype::{DType, Kind};
 use crate::error::Result;
 use crate::human::{counted, significant};
 use crate::simd::vectorized;
-use crate::tensor::{LEAF, Run, Tensor};
+use crate::tensor::{LEAF, Run, Tensor, stretches};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Loss {
@@ -91,27 +91,33 @@ impl Rounding {
 }
 
 fn round<T: Element>(rounding: &Rounding, tensor: &Tensor, range: Range<u64>) -> Result<(Vec<u8>, Loss)> {
-    let Rounding { to, overflow, kept_as } = *rounding;
-    let (mut bytes, mut loss) = (
-        Vec::with_capacity(rounding.stored_as().bytes_for(range.end - range.start) as usize),
-        Loss::default(),
-    );
-    let mut rounded = Run::<T>::default();
-    tensor.runs(range, |_, run: &[T]| {
-        let (rounded, start) = (&mut rounded[..run.len()], bytes.len());
-        bytes.resize(start + to.bytes_for(run.len() as u64) as usize, 0);
-        let mut misfits = codec::encode(to, run, overflow, &mut bytes[start..]);
-        T::decode(to, &bytes[start..], rounded);
-        if let Some(own) = kept_as {
-            bytes.resize(start + own.bytes_for(run.len() as u64) as usize, 0);
-            misfits += codec::encode(own, rounded, overflow, &mut bytes[start..]);
-            T::decode(own, &bytes[start..], rounded);
-        }
-        let underflow = vectorized!(_ => underflows(to.dtype, run, rounded));
-        loss = loss.merge(Loss { error: Difference::of(run, rounded), misfits, underflow });
-        Ok(())
-    })?;
-    Ok((bytes, loss))
+    let (Rounding { to, overflow, kept_as }, stored_as) = (*rounding, rounding.stored_as());
+    let mut bytes = vec![0; stored_as.bytes_for(range.end - range.start) as usize];
+    let (mut all, mut rounded, mut passing) = (Loss::default(), Run::<T>::default(), Vec::new());
+    for stretch in stretches(range.clone()) {
+        let mut loss = Loss::default();
+        let error = Difference::of(|visit| {
+            loss = Loss::default();
+            tensor.runs(stretch.clone(), |start, run: &[T]| {
+                let (rounded, count) = (&mut rounded[..run.len()], run.len() as u64);
+                let out = &mut bytes[stored_as.bytes_for(start - range.start) as usize..]
+                    [..stored_as.bytes_for(count) as usize];
+                if kept_as.is_some() {
+                    passing.resize(to.bytes_for(count) as usize, 0);
+                    loss.misfits += codec::encode(to, run, overflow, &mut passing);
+                    T::decode(to, &passing, rounded);
+                }
+                loss.misfits +=
+                    codec::encode(stored_as, if kept_as.is_some() { rounded } else { run }, overflow, out);
+                T::decode(stored_as, out, rounded);
+                loss.underflow += vectorized!(_ => underflows(to.dtype, run, rounded));
+                visit(run, rounded);
+                Ok(())
+            })
+        })?;
+        all = all.merge(Loss { error, ..loss });
+    }
+    Ok((bytes, all))
 }
 
 #[inline(always)]

@@ -16,7 +16,7 @@ use crate::format::{Code, Problem};
 use crate::human::{self, counted};
 use crate::shape;
 use crate::simd::Real;
-use crate::tensor::{LEAF, Tensor};
+use crate::tensor::{LEAF, Tensor, stretches};
 
 /// Zero rows that are listed by index; the rest are counted.
 const LISTED_ROWS: usize = 4096;
@@ -122,32 +122,46 @@ fn scan<F: Real + Element>(tensor: &Tensor, control: &Control) -> Result<Scanned
     let row_len = row_len(tensor);
     let leaf = |range: Range<u64>| {
         let mut all = Scanned::default();
-        tensor.runs(range, |start, run: &[F]| {
-            let moments = Moments::of(run, &all.moments);
-            all.moments = all.moments.merge(moments);
+        for stretch in stretches(range) {
+            let before = all.moments;
+            let visit = |start, run: &[F]| {
+                row_len.map_or(Ok(()), |len| all.note_zero_rows(tensor, start, run, len, control))
+            };
+            let moments = Moments::of(tensor, stretch.clone(), &before, visit)?;
+            all.moments = before.merge(moments);
             if moments.non_finite() > 0 {
-                all.note_non_finite(start, run, slice_len);
+                let values = tensor.values::<F>(stretch.start, (stretch.end - stretch.start) as usize)?;
+                all.note_non_finite(stretch.start, &values, slice_len);
             }
-            let Some(row_len) = row_len.filter(|_| moments.zeros > 0) else { return Ok(()) };
-            // A row belongs to the run that it starts in, which reads on if it must.
-            let end = start + run.len() as u64;
-            for first in (start.next_multiple_of(row_len)..end).step_by(row_len as usize) {
-                let here = &run[(first - start) as usize..((first + row_len).min(end) - start) as usize];
-                if here.iter().all(|value| value.to_f64() == 0.0)
-                    && find::first(tensor, end..first + row_len, control, |value| value != 0.0)?.is_none()
-                {
-                    all.zero_row_count += 1;
-                    all.zero_rows.extend((all.zero_rows.len() < LISTED_ROWS).then_some(first / row_len));
-                }
-            }
-            Ok(())
-        })?;
+        }
         Ok(all)
     };
     tensor.fold(LEAF, control, leaf, Scanned::merge)
 }
 
 impl Scanned {
+    /// A row belongs to the run that it starts in, which reads on if it must.
+    fn note_zero_rows<F: Element>(
+        &mut self,
+        tensor: &Tensor,
+        start: u64,
+        run: &[F],
+        row_len: u64,
+        control: &Control,
+    ) -> Result<()> {
+        let end = start + run.len() as u64;
+        for first in (start.next_multiple_of(row_len)..end).step_by(row_len as usize) {
+            let here = &run[(first - start) as usize..((first + row_len).min(end) - start) as usize];
+            if here.iter().all(|value| value.is_zero())
+                && find::first(tensor, end..first + row_len, control, |value| value != 0.0)?.is_none()
+            {
+                self.zero_row_count += 1;
+                self.zero_rows.extend((self.zero_rows.len() < LISTED_ROWS).then_some(first / row_len));
+            }
+        }
+        Ok(())
+    }
+
     fn note_non_finite<F: Element>(&mut self, start: u64, run: &[F], slice_len: Option<u64>) {
         for (position, value) in (start..).zip(run) {
             if value.to_f64().is_infinite() {

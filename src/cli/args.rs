@@ -113,7 +113,7 @@ pub enum Command {
         #[command(flatten)]
         model: Model,
         #[command(flatten)]
-        request: linalg::Matvec,
+        request: linalg::MatvecRequest,
     },
     /// Give the leading singular values of a matrix or of a difference
     #[command(
@@ -133,4 +133,12 @@ pub enum Command {
     /// Print the man page
     #[command(after_help = "Example:\n  tenzr-tui man > ~/.local/share/man/man1/tenzr-tui.1")]
     Man,
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definitions_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

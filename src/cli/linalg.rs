@@ -27,7 +27,7 @@ use crate::{shape, signals};
 const MOST_NUMBERS: u64 = 1 << 30;
 
 #[derive(clap::Args)]
-pub struct Matvec {
+pub struct MatvecRequest {
     /// The matrix
     #[arg(short, long, value_name = "NAME")]
     tensor: Option<String>,
@@ -45,7 +45,7 @@ pub struct Matvec {
     force: bool,
 }
 
-pub fn matvec(paths: &[OsString], options: &Options, request: &Matvec) -> Result<()> {
+pub fn matvec(paths: &[OsString], options: &Options, request: &MatvecRequest) -> Result<()> {
     // `--shape` and `--dtype` describe the input here.
     let model = Checkpoint::open_one(paths, &Options { raw: options.raw, ..Options::default() })?;
     let input = Checkpoint::open(&request.input, options)?;

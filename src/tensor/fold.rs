@@ -9,10 +9,17 @@ use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
 
-/// Values decoded at a time: few enough to stay in the first-level cache.
-pub const RUN: usize = 4096;
+/// Values decoded at a time: so few that they stay in the first-level cache, and that the processor's
+/// prefetcher keeps running while they are reduced. Four times as many make a diff twice as slow.
+pub const RUN: usize = 1024;
 /// Values that one thread takes at a time.
 pub const LEAF: u64 = 1 << 18;
+
+/// Pieces of `range` that are short enough to sum in F32, and long enough to make that worthwhile.
+pub fn stretches(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    const STRETCH: usize = 16 * RUN;
+    range.clone().step_by(STRETCH).map(move |start| start..range.end.min(start + STRETCH as u64))
+}
 
 /// A buffer for one run, aligned so that no vector load straddles two cache lines.
 #[repr(align(64))]

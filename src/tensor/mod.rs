@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub use affine::Affine;
 pub use fields::{Fields, Packing};
-pub use fold::{LEAF, RUN, Run, fold};
+pub use fold::{LEAF, RUN, Run, fold, stretches};
 pub use slice::{Slice, Span};
 pub use stored::Stored;
 use strided::Strided;

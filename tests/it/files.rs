@@ -117,7 +117,7 @@ fn an_index_cannot_reach_outside_its_folder() {
     fs::create_dir(index.parent().unwrap()).unwrap();
     for file in ["../secret.safetensors".into(), top.path().join("secret.safetensors")] {
         fs::write(&index, json!({ "weight_map": { "w": file } }).to_string()).unwrap();
-        tenzr!("ls", index).refuses("outside");
+        tenzr!("ls", index).refuses("not inside");
     }
 }
 

@@ -172,8 +172,8 @@ fn a_folder_of_models_offers_the_choice_and_help_is_searchable() {
     let mut explorer = Explorer::open(&[samples().join("convert/llama")], 140, 40);
     explorer.shows("several models").press("good Enter").shows("token_embd");
     explorer
-        .press("3 / ggml.tokens Enter Tab / 17 Enter")
-        .shows(" 17  ")
+        .press("3 / HEAD_count Enter")
+        .shows("Metadata 2")
         .press("? clipb")
         .shows("copy the name")
         .hides("move up");

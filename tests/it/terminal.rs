@@ -41,6 +41,7 @@ impl Terminal {
     #[track_caller]
     fn press(&mut self, keys: &str, until: &str) {
         self.keys.write_all(keys.as_bytes()).unwrap();
+        println!("waiting for {until:?}");
         wait_until(|| self.parser.lock().unwrap().screen().contents().contains(until));
     }
 

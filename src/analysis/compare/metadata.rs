@@ -12,8 +12,20 @@ use crate::human;
 #[derive(Debug, Clone, serde::Serialize)]
 pub struct Change {
     pub key: String,
+    #[serde(serialize_with = "abridged")]
     pub a: Option<Value>,
+    #[serde(serialize_with = "abridged")]
     pub b: Option<Value>,
+}
+
+/// A vocabulary would drown the report, so a long array is given by its type and length.
+fn abridged<S: serde::Serializer>(value: &Option<Value>, serializer: S) -> Result<S::Ok, S::Error> {
+    match value {
+        Some(value @ Value::Array(array)) if array.len() > 256 => {
+            serializer.serialize_str(&value.type_name())
+        }
+        _ => serde::Serialize::serialize(value, serializer),
+    }
 }
 
 /// The header's keys, and those of `config.json` where both sides have one.

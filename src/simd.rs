@@ -104,3 +104,17 @@ impl<F: Real> Register<F> {
 pub fn unit_near(magnitude: f64) -> f64 {
     f64::from_bits(magnitude.to_bits() & f64::INFINITY.to_bits()).max(f64::MIN_POSITIVE)
 }
+
+/// Asks for what a scan will read soon after `bytes`, so that it arrives while they are worked on.
+#[inline(always)]
+#[allow(unsafe_code, unused_variables)]
+pub fn prefetch_after(bytes: &[u8]) {
+    // A longer burst fills the processor's queue of misses, and slows the scan.
+    let len = if bytes.len() <= 2048 { bytes.len() } else { 0 };
+    #[cfg(target_arch = "x86_64")]
+    for at in (0..len).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: Every x86-64 has this instruction, and it is a hint that cannot fault at any address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(8192 + at).cast()) };
+    }
+}

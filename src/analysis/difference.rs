@@ -148,17 +148,23 @@ impl Difference {
 
     /// Of one stretch. `pairs` hands over its runs, and may be asked to do so twice.
     pub(super) fn of<T: Element>(mut pairs: impl FnMut(Visit<T>) -> Result<()>) -> Result<Self> {
-        if T::singles(&[]).is_some() {
+        fn quickly<T, F: Real>(
+            reals: fn(&[T]) -> Option<&[F]>,
+            mut pairs: impl FnMut(Visit<T>) -> Result<()>,
+        ) -> Result<Option<Difference>> {
             let mut quick = Quick::default();
-            pairs(&mut |a, b| {
-                T::singles(a)
-                    .zip(T::singles(b))
-                    .into_iter()
-                    .for_each(|(a, b)| vectorized!(simd => quick.add(simd, a, b)))
-            })?;
-            if let Some(found) = quick.finish() {
-                return Ok(found);
+            if reals(&[]).is_some() {
+                pairs(&mut |a, b| {
+                    reals(a)
+                        .zip(reals(b))
+                        .into_iter()
+                        .for_each(|(a, b)| vectorized!(simd => quick.add(simd, a, b)))
+                })?;
             }
+            Ok((quick.elements > 0).then(|| quick.finish()).flatten())
+        }
+        if let Some(found) = quickly(T::singles, &mut pairs)?.or(quickly(T::doubles, &mut pairs)?) {
+            return Ok(found);
         }
         let mut all = Self::default();
         pairs(&mut |a, b| all = all.merge(Self::carefully(a, b)))?;
@@ -228,24 +234,24 @@ fn gap<T: Element>(a: T, b: T) -> f64 {
     if T::IS_REAL { (a.to_f64() - b.to_f64()).abs() } else { a.minus(b).to_f64().abs() }
 }
 
-/// The sums in F32, kept by lane from run to run.
-struct Quick {
-    sums: [Register<f32>; 5],
-    largest: Register<f32>,
+/// The sums, kept by lane from run to run.
+struct Quick<F> {
+    sums: [Register<F>; 5],
+    largest: Register<F>,
     elements: u64,
     differing: u64,
 }
 
-impl Default for Quick {
+impl<F: Real> Default for Quick<F> {
     fn default() -> Self {
         Self { sums: [Register::splat(0.0); 5], largest: Register::splat(0.0), elements: 0, differing: 0 }
     }
 }
 
-impl Quick {
+impl<F: Real> Quick<F> {
     #[inline(always)]
-    fn add<S: Simd>(&mut self, simd: S, a: &[f32], b: &[f32]) {
-        let (width, zero) = (Lanes::<f32, S>::LEN, Lanes::<f32, S>::splat(simd, 0.0));
+    fn add<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) {
+        let (width, zero) = (Lanes::<F, S>::LEN, Lanes::<F, S>::splat(simd, F::default()));
         let (mut largest, mut differing) = (self.largest.load(simd), 0);
         for (a, b) in a.chunks(2 * DEPTH * width).zip(b.chunks(2 * DEPTH * width)) {
             let (mut sums, a, b) = ([zero; 5], a.chunks_exact(width), b.chunks_exact(width));
@@ -259,8 +265,8 @@ impl Quick {
             }
             for (a, b) in a.zip(b) {
                 differing += add_pair(
-                    Lanes::<f32, S>::from_slice(simd, a),
-                    Lanes::<f32, S>::from_slice(simd, b),
+                    Lanes::<F, S>::from_slice(simd, a),
+                    Lanes::<F, S>::from_slice(simd, b),
                     &mut sums,
                     &mut largest,
                 );

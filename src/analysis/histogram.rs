@@ -66,11 +66,13 @@ fn count<F: Element>(tensor: &Tensor, edges: &[f64], control: &Control) -> Resul
     /// Neighbours often share a bin; separate counters spare them waiting on each other.
     const COPIES: usize = 4;
     let bins = edges.len() - 1;
+    // Sparse tensors and masks put most of their values exactly on an edge.
+    let common = [0.0, edges[0], edges[bins]].map(|value| (value, exact_slot(value, edges) as u32));
     let leaf = |range| {
         let mut counters = vec![[0u32; COPIES]; bins + 3];
         let mut slots = [0; RUN];
         tensor.runs(range, |_, run: &[F]| {
-            vectorized!(_ => estimate_slots(run, edges, &mut slots));
+            vectorized!(_ => estimate_slots(run, edges, common, &mut slots));
             for (at, (&slot, value)) in slots.iter().zip(run).enumerate() {
                 match counters.get_mut(slot as usize) {
                     Some(counter) => counter[at % COPIES] += 1,
@@ -91,7 +93,7 @@ pub(super) fn add_counts(mut all: Vec<u64>, more: Vec<u64>) -> Vec<u64> {
 
 /// The slot of each value, or `u32::MAX` where it is too near an edge for arithmetic to tell.
 #[inline(always)]
-fn estimate_slots<F: Element>(run: &[F], edges: &[f64], slots: &mut [u32]) {
+fn estimate_slots<F: Element>(run: &[F], edges: &[f64], common: [(f64, u32); 3], slots: &mut [u32]) {
     /// Adding this leaves the nearest whole number in the low bits.
     const ROUNDER: f64 = (3u64 << 51) as f64;
     let bins = (edges.len() - 1) as f64;
@@ -110,6 +112,9 @@ fn estimate_slots<F: Element>(run: &[F], edges: &[f64], slots: &mut [u32]) {
         let rounded = held + ROUNDER;
         let is_sure = ((held - (rounded - ROUNDER)).abs() < 0.5 - doubt) & (place.abs() < f64::INFINITY);
         *slot = if is_sure { rounded.to_bits() as u32 } else { u32::MAX };
+        for (known, own) in common {
+            *slot = if value.to_f64() == known { own } else { *slot };
+        }
     }
 }
 

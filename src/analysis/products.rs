@@ -61,7 +61,7 @@ fn for_blocks(
 ) -> Result<()> {
     let columns = shape::as_table(weights.shape()).1;
     let at_once =
-        if batch < BATCHED { (RUN as u64 / columns).max(1) } else { (LEAF / columns).clamp(1, 128) };
+        if batch < BATCHED { (4 * RUN as u64 / columns).max(1) } else { (LEAF / columns).clamp(1, 128) };
     let mut buffer = vec![0.0; (at_once.min(rows.end - rows.start) * columns) as usize];
     for first in rows.clone().step_by(at_once as usize) {
         let block = &mut buffer[..(at_once.min(rows.end - first) * columns) as usize];

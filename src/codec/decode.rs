@@ -55,12 +55,13 @@ fn words(dtype: DType, bytes: &[u8], out: &mut [f32]) {
         }
         (DType::I16, _) => each(bytes, out, |word| i16::from_le_bytes(word).into()),
         (DType::U16, _) => each(bytes, out, |word| u16::from_le_bytes(word).into()),
-        (_, Kind::Narrow(format)) => each(
-            bytes,
-            out,
-            #[inline(always)]
-            |[code]| narrow::value(format, code.into()),
-        ),
+        (_, Kind::Narrow(format)) => {
+            let decoder = narrow::Decoder::new(format);
+            out.iter_mut().zip(bytes).for_each(
+                #[inline(always)]
+                |(slot, &code)| *slot = decoder.value(code.into()),
+            );
+        }
         (_, Kind::PowerOfTwo) => each(bytes, out, |[code]| narrow::power_of_two(code)),
         (_, Kind::Bool) => each(bytes, out, |[code]| (code != 0).into()),
         (_, Kind::Signed) => each(bytes, out, |[code]| (i32::from(code) << unused >> unused) as f32),

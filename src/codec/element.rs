@@ -38,29 +38,27 @@ impl Default for Number {
     }
 }
 
+/// Room for the text of one number.
+#[derive(Default)]
+pub struct Digits {
+    float: zmij::Buffer,
+    integer: itoa::Buffer,
+    complex: String,
+}
+
 impl Number {
-    pub fn write(self, text: &mut Vec<u8>) {
-        fn float(value: impl zmij::Float + Into<f64> + Copy, text: &mut Vec<u8>) {
-            let mut buffer = zmij::Buffer::new();
-            text.extend_from_slice(if value.into().is_nan() {
-                b"nan"
-            } else {
-                buffer.format(value).as_bytes()
-            });
-        }
+    #[inline(always)]
+    pub fn text(self, digits: &mut Digits) -> &str {
         match self {
-            Self::Integer(value) => text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
-            Self::Single(value) => float(value, text),
-            Self::Double(value) => float(value, text),
+            Self::Integer(value) => digits.integer.format(value),
+            Self::Single(value) if !value.is_nan() => digits.float.format(value),
+            Self::Double(value) if !value.is_nan() => digits.float.format(value),
+            Self::Single(_) | Self::Double(_) => "nan",
             // The parentheses are NumPy's, and keep a spreadsheet from taking the cell for a formula.
             Self::Complex(real, imaginary) => {
-                text.push(b'(');
-                float(real, text);
-                if imaginary.is_nan() || imaginary.is_sign_positive() {
-                    text.push(b'+');
-                }
-                float(imaginary, text);
-                text.extend_from_slice(b"j)");
+                let sign = if imaginary.is_nan() || imaginary.is_sign_positive() { "+" } else { "" };
+                digits.complex = format!("({}{sign}{}j)", Self::Single(real), Self::Single(imaginary));
+                &digits.complex
             }
         }
     }
@@ -68,9 +66,7 @@ impl Number {
 
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut text = Vec::new();
-        self.write(&mut text);
-        f.pad(&String::from_utf8_lossy(&text))
+        f.pad(self.text(&mut Digits::default()))
     }
 }
 
@@ -96,6 +92,10 @@ pub trait Element: Copy + Default + Send + Sync + 'static {
     }
 
     fn singles(_: &[Self]) -> Option<&[f32]> {
+        None
+    }
+
+    fn doubles(_: &[Self]) -> Option<&[f64]> {
         None
     }
 
@@ -162,7 +162,7 @@ impl Element for Number {
             Self::Integer(value) => i64::try_from(value).map_or_else(|_| value as f64, |value| value as f64),
             Self::Single(value) => value.into(),
             Self::Double(value) => value,
-            Self::Complex(real, imaginary) => f64::from(real).hypot(imaginary.into()),
+            Self::Complex(real, imaginary) => (f64::from(real).powi(2) + f64::from(imaginary).powi(2)).sqrt(),
         }
     }
 }
@@ -181,6 +181,10 @@ impl Element for f64 {
     #[inline(always)]
     fn to_f64(self) -> f64 {
         self
+    }
+
+    fn doubles(values: &[Self]) -> Option<&[f64]> {
+        Some(values)
     }
 }
 

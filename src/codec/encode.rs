@@ -35,7 +35,7 @@ pub fn can_encode(dtype: DType) -> bool {
 /// The largest magnitude that `dtype` holds.
 pub fn largest(dtype: DType) -> f64 {
     match dtype.kind() {
-        Kind::Narrow(format) => narrow::value(format, format.max_code()).into(),
+        Kind::Narrow(format) => narrow::Decoder::new(format).value(format.max_code()).into(),
         Kind::PowerOfTwo => narrow::power_of_two(254).into(),
         Kind::Block => quantize::limit(dtype).unwrap_or(f32::MAX).into(),
         _ if dtype == DType::F64 => f64::MAX,

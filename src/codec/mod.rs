@@ -8,7 +8,7 @@ pub mod fields;
 mod narrow;
 mod quantize;
 
-pub use element::{Element, Number, Precision};
+pub use element::{Digits, Element, Number, Precision};
 pub use encode::{Misfits, Overflow, can_encode, encode, largest};
 
 use crate::dtype::DType;

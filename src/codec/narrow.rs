@@ -4,19 +4,56 @@ use super::decode::each;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::simd::vectorized;
 
-/// The value of `code`; bits above its sign are ignored.
+/// What decoding needs of a format, worked out before the loop so that the loop vectorizes.
+#[derive(Clone, Copy)]
+pub(super) struct Decoder {
+    sign: u32,
+    least_normal: u32,
+    max_code: u32,
+    /// Each is a code that cannot occur where the format has no such value.
+    infinity: u32,
+    lone_nan: u32,
+    mantissa_shift: u32,
+    sign_shift: u32,
+    rebias: u32,
+    smallest: f32,
+}
+
+impl Decoder {
+    pub const fn new(format: Minifloat) -> Self {
+        let (sign, max_code) = (format.sign_bit(), format.max_code());
+        Self {
+            sign,
+            least_normal: 1 << format.mantissa_bits,
+            max_code,
+            infinity: if matches!(format.specials, Specials::Ieee) { max_code + 1 } else { u32::MAX },
+            lone_nan: if matches!(format.specials, Specials::NanAtNegativeZero) { sign } else { u32::MAX },
+            mantissa_shift: 23 - format.mantissa_bits,
+            sign_shift: sign.leading_zeros(),
+            rebias: ((127 - format.bias) as u32) << 23,
+            smallest: format.smallest(),
+        }
+    }
+
+    /// Bits of `code` above its sign are ignored.
+    #[inline(always)]
+    pub const fn value(self, code: u32) -> f32 {
+        let magnitude = code & (self.sign - 1);
+        let subnormal = (magnitude as i32 as f32 * self.smallest).to_bits();
+        let finite = either(
+            magnitude < self.least_normal,
+            subnormal,
+            (magnitude << self.mantissa_shift) + self.rebias,
+        );
+        let special = either(magnitude == self.infinity, f32::INFINITY.to_bits(), f32::NAN.to_bits());
+        let is_special = (magnitude > self.max_code) | (code == self.lone_nan);
+        f32::from_bits(either(is_special, special, finite) | (code & self.sign) << self.sign_shift)
+    }
+}
+
 #[inline(always)]
-pub(super) const fn value(format: Minifloat, code: u32) -> f32 {
-    let sign = format.sign_bit();
-    let magnitude = code & (sign - 1);
-    let normal = (magnitude << (23 - format.mantissa_bits)) + (((127 - format.bias) as u32) << 23);
-    let subnormal = (magnitude as i32 as f32 * format.smallest()).to_bits();
-    let finite = if magnitude >> format.mantissa_bits == 0 { subnormal } else { normal };
-    let infinite = matches!(format.specials, Specials::Ieee) & (magnitude == format.max_code() + 1);
-    let special = if infinite { f32::INFINITY } else { f32::NAN }.to_bits();
-    let unsigned = if magnitude > format.max_code() { special } else { finite };
-    let nan = matches!(format.specials, Specials::NanAtNegativeZero) & (code == sign);
-    if nan { f32::NAN } else { f32::from_bits(unsigned | (code & sign) << sign.leading_zeros()) }
+const fn either(condition: bool, yes: u32, no: u32) -> u32 {
+    no ^ (no ^ yes) & (condition as u32).wrapping_neg()
 }
 
 #[inline(always)]
@@ -38,8 +75,8 @@ pub(super) fn nearest_magnitude(format: Minifloat, x: f32) -> u32 {
 }
 
 pub(super) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
-    const F16: Minifloat = match DType::F16.kind() {
-        Kind::Narrow(format) => format,
+    const F16: Decoder = match DType::F16.kind() {
+        Kind::Narrow(format) => Decoder::new(format),
         _ => panic!("F16 is a narrow float"),
     };
     #[cfg(target_arch = "x86_64")]
@@ -51,7 +88,7 @@ pub(super) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
         }
         None => (bytes, out),
     };
-    vectorized!(_ => each(bytes, out, #[inline(always)] |word| value(F16, u16::from_le_bytes(word).into())));
+    vectorized!(_ => each(bytes, out, #[inline(always)] |word| F16.value(u16::from_le_bytes(word).into())));
 }
 
 /// F16 is too common to leave the processor's own instruction unused.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::analysis::find;
-use crate::codec::{self, Element, Number, Overflow, Precision};
+use crate::codec::{self, Digits, Element, Number, Overflow, Precision};
 use crate::control::Control;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
@@ -14,7 +14,8 @@ use crate::tensor::{Span, Tensor};
 use crate::{human, shape};
 
 /// Values that one thread formats at a time.
-const PIECE: u64 = 1 << 15;
+const PIECE: u64 = 1 << 13;
+const GROUP: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Layout {
@@ -108,7 +109,7 @@ impl Array {
 
     pub fn write(&self, control: &Control, sink: &mut (dyn FnMut(&[u8]) -> Result<()> + Send)) -> Result<()> {
         self.require_fit(control)?;
-        let (len, batch) = (self.tensor.len(), PIECE * 4 * rayon::current_num_threads().min(16) as u64);
+        let (len, batch) = (self.tensor.len(), PIECE * 16 * rayon::current_num_threads().min(16) as u64);
         let mut ready = vec![self.preamble.clone()];
         for start in (0..len).step_by(batch as usize) {
             control.check()?;
@@ -162,11 +163,32 @@ impl Array {
         };
         let width = shape::as_table(self.tensor.shape()).1.max(1);
         let (mut text, mut column) = (Vec::with_capacity(count * 14), range.start % width);
-        for value in values {
-            value.to_number().write(&mut text);
-            column = if column + 1 == width { 0 } else { column + 1 };
-            text.push(if column == 0 { b'\n' } else { separator });
+        // Copying digits that were only just written stalls the processor, so several are written first.
+        let mut room: [Digits; GROUP] = Default::default();
+        for group in values.chunks(GROUP) {
+            let mut cells = [""; GROUP];
+            for ((cell, digits), value) in cells.iter_mut().zip(&mut room).zip(group) {
+                *cell = value.to_number().text(digits);
+            }
+            for cell in &cells[..group.len()] {
+                append(&mut text, cell.as_bytes());
+                column = if column + 1 == width { 0 } else { column + 1 };
+                text.push(if column == 0 { b'\n' } else { separator });
+            }
         }
         Ok(text)
+    }
+}
+
+/// Most numbers fit two overlapping words, which is much cheaper than a call to copy them.
+#[inline(always)]
+fn append(text: &mut Vec<u8>, cell: &[u8]) {
+    match (cell.first_chunk::<8>(), cell.last_chunk::<8>()) {
+        (Some(head), Some(tail)) if cell.len() <= 16 => {
+            text.extend_from_slice(head);
+            text.truncate(text.len() + cell.len() - 16);
+            text.extend_from_slice(tail);
+        }
+        _ => text.extend_from_slice(cell),
     }
 }

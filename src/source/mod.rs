@@ -54,20 +54,24 @@ impl Source {
     /// The bytes of `range`. A server may be asked for more, as far as `horizon`.
     ///
     /// They are only to be trusted once [`Self::verify`] has passed after they were used.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, range: Range<u64>, horizon: u64) -> Result<Cow<'_, [u8]>> {
-        let whole = match &self.backing {
-            Backing::Mapped(file) if file.has_faulted() => return Err(self.changed()),
-            Backing::Mapped(file) => file.bytes(),
+        let at_hand: &[u8] = match &self.backing {
+            Backing::Mapped(file) if !file.has_faulted() => file.bytes(),
             Backing::Memory(bytes) => bytes,
-            Backing::Remote(file) if range.end <= file.size() => {
-                return file.read(range, horizon).map(Cow::Owned);
-            }
-            Backing::Remote(_) => &[][..],
+            _ => return self.fetch(range, horizon),
         };
-        match whole.get(range.start as usize..range.end as usize) {
-            Some(bytes) => Ok(bytes.into()),
-            None => bail!("the file ends at byte {}, before byte {}", self.size(), range.end),
+        at_hand
+            .get(range.start as usize..range.end as usize)
+            .map_or_else(|| self.fetch(range, horizon), |bytes| Ok(bytes.into()))
+    }
+
+    #[cold]
+    fn fetch(&self, range: Range<u64>, horizon: u64) -> Result<Cow<'_, [u8]>> {
+        match &self.backing {
+            Backing::Mapped(file) if file.has_faulted() => Err(self.changed()),
+            Backing::Remote(file) if range.end <= file.size() => file.read(range, horizon).map(Cow::Owned),
+            _ => bail!("the file ends at byte {}, before byte {}", self.size(), range.end),
         }
     }
 

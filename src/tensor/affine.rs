@@ -1,6 +1,8 @@
 //! `(code - zero) * scale + bias` with one scale for each block: the formula of nearly every packed weight.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
 
 use super::{Tensor, View, by_rows};
 use crate::dtype::DType;
@@ -20,12 +22,23 @@ pub struct Affine {
     pub column_blocks: Option<Tensor>,
     /// Whether the scale divides.
     pub divides: bool,
+    /// `column_blocks`, once it has been read; `None` if it has the columns in order, as most files do.
+    pub reordering: OnceLock<Option<Vec<u32>>>,
 }
 
 impl Affine {
     pub fn new(codes: Tensor, scales: Tensor, block: (u64, u64)) -> Self {
         let block = (block.0.max(1), block.1.max(1));
-        Self { codes, scales, zeros: None, biases: None, block, column_blocks: None, divides: false }
+        Self {
+            codes,
+            scales,
+            zeros: None,
+            biases: None,
+            block,
+            column_blocks: None,
+            divides: false,
+            reordering: OnceLock::new(),
+        }
     }
 
     /// One scale for everything.
@@ -72,13 +85,29 @@ impl Affine {
         }
     }
 
+    fn reordering(&self, across: u64) -> Result<Option<&[u32]>> {
+        let Some(index) = &self.column_blocks else { return Ok(None) };
+        if let Some(known) = self.reordering.get() {
+            return Ok(known.as_deref());
+        }
+        let checked = |block: f64| match (0.0..across as f64).contains(&block) {
+            true => Ok(block as u32),
+            false => Err(failure!("its group index names group {block} of {across}")),
+        };
+        let blocks: Vec<u32> =
+            index.values(0, index.len() as usize)?.into_iter().map(checked).collect::<Result<_>>()?;
+        let is_in_order =
+            (0..).zip(&blocks).all(|(column, &block)| column / self.block.1 == u64::from(block));
+        Ok(self.reordering.get_or_init(|| (!is_in_order).then_some(blocks)).as_deref())
+    }
+
     pub(super) fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
         self.codes.read(start, out)?;
         let (columns, width) = (shape::as_table(self.codes.shape()).1, self.block.1);
         let across = columns.div_ceil(width);
-        let mut terms = [const { Vec::new() }; 3];
+        let (reordering, mut terms) = (self.reordering(across)?, <[SmallVec<[f32; 64]>; 3]>::default());
         by_rows(start, columns, out, |row, column, values| {
-            let blocks = match self.column_blocks {
+            let blocks = match reordering {
                 Some(_) => 0..across,
                 None => column / width..(column + values.len() as u64).div_ceil(width),
             };
@@ -91,14 +120,11 @@ impl Affine {
             }
             let [scales, zeros, biases] = &terms;
             let bias = |block: usize| if self.biases.is_some() { biases[block] } else { -0.0 };
-            if let Some(column_blocks) = &self.column_blocks {
-                for (block, value) in
-                    column_blocks.values::<f64>(column, values.len())?.into_iter().zip(values)
+            if let Some(blocks) = reordering {
+                for (value, block) in
+                    values.iter_mut().zip(blocks[column as usize..].iter().map(|&block| block as usize))
                 {
-                    let scale = scales
-                        .get(block as isize as usize)
-                        .ok_or_else(|| failure!("its group index names group {block} of {across}"))?;
-                    *value = (*value - zeros[block as usize]) * scale + bias(block as usize);
+                    *value = (*value - zeros[block]) * scales[block] + bias(block);
                 }
                 return Ok(());
             }

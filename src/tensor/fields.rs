@@ -1,7 +1,10 @@
 //! Small unsigned codes packed into the bytes of another tensor.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Stored, Tensor, View, by_rows};
 use crate::codec::fields;
@@ -30,6 +33,8 @@ pub struct Fields {
     /// The value of each code; 256 entries.
     table: Option<Vec<f32>>,
     row_len: u64,
+    /// Different for each, and never 0.
+    id: u64,
 }
 
 impl Tensor {
@@ -43,7 +48,15 @@ impl Tensor {
     ) -> Self {
         let table =
             table.map(|table| table.into_iter().chain(std::iter::repeat(f32::NAN)).take(256).collect());
-        let fields = Fields { stored, bits, packing, table, row_len: shape::as_table(shape).1 };
+        static MADE: AtomicU64 = AtomicU64::new(1);
+        let fields = Fields {
+            id: MADE.fetch_add(1, Ordering::Relaxed),
+            stored,
+            bits,
+            packing,
+            table,
+            row_len: shape::as_table(shape).1,
+        };
         Self::new(shape, DType::F32, fields.stored.bytes, View::Fields(Arc::new(fields)))
     }
 }
@@ -84,14 +97,39 @@ impl Fields {
             }
             Packing::NibbleColumns(columns) => {
                 const NIBBLE_OF_ROW: [u32; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
-                let words = self.stored.words::<4>(column * columns + row / 8, columns, codes.len())?;
-                for (code, word) in codes.iter_mut().zip(words) {
-                    *code = (u32::from_le_bytes(word) >> (4 * NIBBLE_OF_ROW[row as usize % 8])) as u8 & 15;
-                }
-                return Ok(());
+                let shift = 4 * NIBBLE_OF_ROW[row as usize % 8];
+                return self.with_word_column(row / 8, columns, column..column + codes.len() as u64, |words| {
+                    vectorized!(_ => codes.iter_mut().zip(words).for_each(|(code, &word)| *code = (u32::from_le_bytes(word) >> shift) as u8 & 15));
+                });
             }
         };
         fields::unpack(&bytes, self.bits, codes);
         Ok(())
+    }
+
+    /// Each word of a column is a cache miss, and eight rows in turn need it. So a scan keeps its last column.
+    fn with_word_column(
+        &self,
+        column: u64,
+        columns: u64,
+        words: Range<u64>,
+        visit: impl FnOnce(&[[u8; 4]]),
+    ) -> Result<()> {
+        thread_local!(static LAST: RefCell<((u64, u64), Vec<[u8; 4]>)> = RefCell::default());
+        LAST.with_borrow_mut(|(key, whole)| {
+            let count = (words.end.min(self.row_len) - words.start) as usize;
+            if *key != (self.id, column) {
+                if count < 256 {
+                    return self
+                        .stored
+                        .words(words.start * columns + column, columns, count)
+                        .map(|words| visit(&words));
+                }
+                (*whole, *key) =
+                    (self.stored.words(column, columns, self.row_len as usize)?, (self.id, column));
+            }
+            visit(&whole[words.start as usize..][..count]);
+            Ok(())
+        })
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::codec::{Element, Encoding};
 use crate::dtype::MAX_BLOCK_LEN;
 use crate::error::Result;
+use crate::simd::prefetch_after;
 use crate::source::Source;
 
 #[derive(Clone)]
@@ -19,14 +20,14 @@ pub struct Stored {
 
 impl Stored {
     /// Bytes as the file has them, counted from the tensor's first.
-    #[inline]
+    #[inline(always)]
     pub fn raw(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
         let end = self.offset + self.bytes;
         self.source.bytes(self.offset + range.start..end.min(self.offset + range.end), end)
     }
 
     /// The bytes of whole blocks, little-endian.
-    #[inline]
+    #[inline(always)]
     pub fn blocks(&self, blocks: Range<u64>) -> Result<Cow<'_, [u8]>> {
         let block_bytes = self.encoding.block().1 as u64;
         let mut bytes = self.raw(blocks.start * block_bytes..blocks.end * block_bytes)?;
@@ -59,7 +60,9 @@ impl Stored {
             self.read_within_block(start >> shift, skipped, head)?;
         }
         if !body.is_empty() {
-            T::decode(self.encoding, &self.blocks(first..end)?, body);
+            let bytes = self.blocks(first..end)?;
+            prefetch_after(&bytes);
+            T::decode(self.encoding, &bytes, body);
         }
         if !tail.is_empty() {
             self.read_within_block(end, 0, tail)?;

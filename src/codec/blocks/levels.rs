@@ -76,7 +76,7 @@ static NVFP4_SCALES: [f32; 256] = {
     let mut code = 0;
     while code < 255 {
         if code != 0x7f {
-            table[code] = narrow::value(e4m3, code as u32 & 0x7f) / 2.0;
+            table[code] = narrow::Decoder::new(e4m3).value(code as u32 & 0x7f) / 2.0;
         }
         code += 1;
     }

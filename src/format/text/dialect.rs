@@ -6,6 +6,7 @@ use super::cell::is_number;
 /// Lines of text that may come before the numbers.
 const MOST_TITLES: usize = 50;
 const SAMPLED_LINES: usize = 1000;
+const SAMPLED_BYTES: usize = 1 << 18;
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -23,10 +24,17 @@ impl Dialect {
             quoted ^= c == '"';
             !quoted && separator.map_or(c.is_whitespace(), |separator| c == separator)
         };
-        let is_padding = |c: char| c.is_whitespace() || "\"'[]{}".contains(c);
+        let is_padding = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '[' | ']' | '{' | '}');
         line.split(splits)
             .map(move |cell| cell.trim_matches(is_padding))
             .filter(move |cell| separator.is_some() || !cell.is_empty())
+    }
+
+    /// The cells of `line` that should be values, without labels before them or empty ones after.
+    pub fn row<'a, 'b>(&self, line: &'a str, cells: &'b mut Vec<&'a str>) -> &'b [&'a str] {
+        cells.clear();
+        cells.extend(self.cells(line).skip(self.skipped_columns));
+        &cells[..cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)]
     }
 
     /// The likeliest dialect for `lines`, with nothing skipped.
@@ -83,7 +91,9 @@ pub(super) fn readings<'a>(
 ) -> (Vec<Dialect>, Option<&'static str>) {
     let lines = lines.map(|(_, line)| line);
     let titles = lines.clone().take(MOST_TITLES).take_while(|line| is_title(line)).count();
-    let sample: Vec<&str> = lines.clone().skip(titles).take(SAMPLED_LINES).collect();
+    let first_len = lines.clone().nth(titles).map_or(1, str::len).max(1);
+    let sample: Vec<&str> =
+        lines.clone().skip(titles).take((SAMPLED_BYTES / first_len).clamp(4, SAMPLED_LINES)).collect();
     if sample.is_empty() || titles == MOST_TITLES {
         return (Vec::new(), None);
     }

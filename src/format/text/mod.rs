@@ -4,12 +4,16 @@ mod cell;
 mod dialect;
 
 use dialect::Dialect;
+use rayon::prelude::*;
 
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::shape::{self, Shape};
 use crate::source::Source;
 use crate::{human, limits};
+
+/// Text that one thread parses at a time.
+const TASK_BYTES: usize = 1 << 16;
 
 /// What is known of a dump from outside it.
 #[derive(Default, Clone, Copy)]
@@ -111,33 +115,62 @@ fn parse_wide_enough(text: &str, dialect: &Dialect, expected: Option<DType>) -> 
 
 /// The dump, or the wider type to try instead.
 fn parse(text: &str, dialect: &Dialect, dtype: DType, keep_integers: bool) -> Result<Result<Dump, DType>> {
-    let (mut bytes, mut rows, mut first_row) = (Vec::new(), 0, None);
-    let mut cells = Vec::new();
-    for (number, line) in content(text).skip(dialect.skipped_lines) {
-        cells.clear();
-        cells.extend(dialect.cells(line).skip(dialect.skipped_columns));
-        let used = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
-        let (first_number, width) = *first_row.get_or_insert((number, used));
-        for (column, text) in (dialect.skipped_columns + 1..).zip(&cells[..used]) {
-            match cell::push(text, dialect.decimal_comma, dtype, keep_integers, &mut bytes) {
-                Ok(()) => {}
-                Err(cell::Refusal::Needs(wider)) => return Ok(Err(wider)),
-                Err(cell::Refusal::NoNumber) if text.is_empty() => {
-                    bail!("line {number}, column {column} is empty")
-                }
-                Err(cell::Refusal::NoNumber) => {
-                    bail!("line {number}, column {column}: `{}` is not a number", human::truncate(text, 40))
-                }
+    let mut lines = content(text).skip(dialect.skipped_lines).peekable();
+    let first = lines.peek().copied().unwrap_or((0, ""));
+    let width = dialect.row(first.1, &mut Vec::new()).len();
+    let parser = RowParser { dialect, dtype, keep_integers, first_number: first.0, width };
+    // Batches bound the list of lines, which for a flat dump is larger than its values.
+    let per_task = (TASK_BYTES / first.1.len().max(8)).max(1);
+    let (mut bytes, mut rows) = (Vec::new(), 0);
+    while lines.peek().is_some() {
+        let batch: Vec<Line> = lines.by_ref().take(64 * per_task).collect();
+        for parsed in batch.par_chunks(per_task).map(|lines| parser.parse(lines)).collect::<Vec<_>>() {
+            match parsed? {
+                Ok(values) => bytes.extend(values),
+                Err(wider) => return Ok(Err(wider)),
             }
         }
-        if used != width {
-            bail!("line {number} has {}, but line {first_number} has {width}", human::counted(used, "value"));
-        }
-        rows += 1;
+        rows += batch.len() as u64;
     }
-    let shape = match first_row.map_or(0, |(_, width)| width as u64) {
-        1 => Shape::from_slice(&[rows]),
-        width => Shape::from_slice(&[rows, width]),
-    };
+    let shape = Shape::from_slice(&[rows, width as u64][..if width == 1 { 1 } else { 2 }]);
     Ok(Ok(Dump { shape, dtype, bytes, corner_of: None, doubt: None }))
+}
+
+struct RowParser<'a> {
+    dialect: &'a Dialect,
+    dtype: DType,
+    keep_integers: bool,
+    /// The line that set the width.
+    first_number: usize,
+    width: usize,
+}
+
+impl RowParser<'_> {
+    fn parse(&self, lines: &[Line]) -> Result<Result<Vec<u8>, DType>> {
+        let Self { dialect, dtype, keep_integers, first_number, width } = *self;
+        let (mut bytes, mut cells) = (Vec::new(), Vec::new());
+        for &(number, line) in lines {
+            let row = dialect.row(line, &mut cells);
+            for (column, text) in (dialect.skipped_columns + 1..).zip(row) {
+                match cell::push(text, dialect.decimal_comma, dtype, keep_integers, &mut bytes) {
+                    Ok(()) => {}
+                    Err(cell::Refusal::Needs(wider)) => return Ok(Err(wider)),
+                    Err(cell::Refusal::NoNumber) if text.is_empty() => {
+                        bail!("line {number}, column {column} is empty")
+                    }
+                    Err(cell::Refusal::NoNumber) => bail!(
+                        "line {number}, column {column}: `{}` is not a number",
+                        human::truncate(text, 40)
+                    ),
+                }
+            }
+            if row.len() != width {
+                bail!(
+                    "line {number} has {}, but line {first_number} has {width}",
+                    human::counted(row.len(), "value")
+                );
+            }
+        }
+        Ok(Ok(bytes))
+    }
 }

@@ -163,24 +163,43 @@ fn pool_rows<F: Element>(
         control.check()?;
         let width = (columns.len - left).min(RUN as u64) as usize;
         let rows_at_once = if width as u64 == columns.len { RUN / width } else { 1 };
-        let mut down = vec![0.0; width];
+        let (mut down, mut peaks) = (vec![0.0; width], vec![0; width]);
         for row in rows.clone().step_by(rows_at_once) {
             let values = &mut buffer[..width * (rows.end - row).min(rows_at_once as u64) as usize];
             matrix.read(row * columns.len + left, values)?;
-            vectorized!(_ => match pooling {
-                Pooling::Peak => pool_down(Pooling::Peak, values, &mut down),
-                Pooling::Mean => pool_down(Pooling::Mean, values, &mut down),
-                Pooling::Rms => pool_down(Pooling::Rms, values, &mut down),
+            vectorized!(_ => match (pooling, F::singles(values)) {
+                (Pooling::Peak, Some(singles)) => peaks_down(singles, &mut peaks),
+                (Pooling::Peak, None) => pool_down(Pooling::Peak, values, &mut down),
+                (Pooling::Mean, _) => pool_down(Pooling::Mean, values, &mut down),
+                (Pooling::Rms, _) => pool_down(Pooling::Rms, values, &mut down),
             });
         }
+        for (column, peak) in down.iter_mut().zip(peaks) {
+            *column = pooling.combine(*column, f32::from_bits(peak.rotate_right(1)).into());
+        }
         let right = left + width as u64;
-        for band in columns.containing(left)..=columns.containing(right - 1) {
+        for (band, cell) in cells
+            .iter_mut()
+            .enumerate()
+            .take(columns.containing(right - 1) + 1)
+            .skip(columns.containing(left))
+        {
             let own = (columns.range(band).start.max(left) - left) as usize
                 ..(columns.range(band).end.min(right) - left) as usize;
-            cells[band] = down[own].iter().fold(cells[band], |all, &column| pooling.combine(all, column));
+            *cell = down[own].iter().fold(*cell, |all, &column| pooling.combine(all, column));
         }
     }
     Ok(())
+}
+
+/// [`Pooling::Peak`] without widening, which halves the work of the usual view.
+#[inline(always)]
+fn peaks_down(values: &[f32], peaks: &mut [u32]) {
+    for row in values.chunks_exact(peaks.len()) {
+        for (peak, value) in peaks.iter_mut().zip(row) {
+            *peak = value.to_bits().rotate_left(1).max(*peak);
+        }
+    }
 }
 
 #[inline(always)]

@@ -30,7 +30,6 @@ pub enum Code {
     Gap,
     AmbiguousDump,
     PackedLayout,
-    Unreadable,
     Nan,
     Inf,
     Empty,

@@ -24,7 +24,7 @@ pub struct Source {
 enum Backing {
     Mapped(mapped::Mapped),
     Memory(Cow<'static, [u8]>),
-    Remote(remote::RemoteFile),
+    Remote(Box<remote::RemoteFile>),
 }
 
 impl Source {

@@ -41,7 +41,7 @@ impl Place {
             return Ok(Self::Local(text.into()));
         };
         Ok(match remote::locate_on_hub(address)? {
-            Some(Located::Online(repo, path)) => Self::Hub(Arc::new(repo), path),
+            Some(Located::Online(repo, path)) => Self::Hub(repo, path),
             Some(Located::Cached(path)) => Self::Local(path),
             None => {
                 Self::Web(Url::parse(address).map_err(|cause| failure!("the URL is not valid: {cause}"))?)
@@ -130,8 +130,10 @@ impl Place {
         let backing = match self {
             Self::Local(path) => open_local(path),
             Self::Hub(repo, path) if repo.cached(path).is_file() => open_local(&repo.cached(path)),
-            Self::Hub(repo, path) => repo.open(path, &name).map(Backing::Remote),
-            Self::Web(url) => RemoteFile::open(url.clone(), None, &name).map(Backing::Remote),
+            Self::Hub(repo, path) => repo.open(path, &name).map(|file| Backing::Remote(file.into())),
+            Self::Web(url) => {
+                RemoteFile::open(url.clone(), None, &name).map(|file| Backing::Remote(file.into()))
+            }
         };
         Ok(Source { backing: backing.about(&name)?, name })
     }

@@ -26,6 +26,9 @@ pub enum Packing {
     NibbleColumns(u64),
 }
 
+/// The id of a [`Fields`] and a column of it, with that column's words.
+type KeptColumn = ((u64, u64), Vec<[u8; 4]>);
+
 pub struct Fields {
     pub stored: Stored,
     pub bits: u32,
@@ -115,7 +118,7 @@ impl Fields {
         words: Range<u64>,
         visit: impl FnOnce(&[[u8; 4]]),
     ) -> Result<()> {
-        thread_local!(static LAST: RefCell<((u64, u64), Vec<[u8; 4]>)> = RefCell::default());
+        thread_local!(static LAST: RefCell<KeptColumn> = RefCell::default());
         LAST.with_borrow_mut(|(key, whole)| {
             let count = (words.end.min(self.row_len) - words.start) as usize;
             if *key != (self.id, column) {

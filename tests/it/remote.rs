@@ -63,7 +63,8 @@ fn passing_faults_are_retried() {
 
 #[test]
 fn each_lasting_fault_has_its_own_error_and_no_values() {
-    let faults: [(fn(&Request) -> Reply, &str); 5] = [
+    type Fault = fn(&Request) -> Reply;
+    let faults: [(Fault, &str); 5] = [
         (|_| Reply::new(403, ""), "gated"),
         (|_| Reply::new(404, ""), "no such file"),
         (|_| Reply::new(200, MODEL.clone()), "ignores range requests"),

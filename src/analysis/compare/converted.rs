@@ -44,8 +44,10 @@ pub(super) fn pair(matcher: &mut Matcher) {
     let targets: HashMap<&str, usize> =
         matcher.free(1 - original).map(|(entry, name)| (name, entry)).collect();
 
-    // For each GGUF entry, the operation and its sources, each with the number of its expert.
-    let mut found: BTreeMap<usize, (Op, Vec<(Option<u64>, usize)>)> = BTreeMap::new();
+    /// Entries, each with the number of its expert.
+    type Sources = Vec<(Option<u64>, usize)>;
+    // By GGUF entry.
+    let mut found: BTreeMap<usize, (Op, Sources)> = BTreeMap::new();
     for (entry, name) in matcher.free(original) {
         let (pattern, numbers, kind) = parse(name);
         for &&(_, target, op) in rules.iter().filter(|rule| rule.0 == pattern) {

@@ -75,7 +75,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
             Err(cause) => {
                 let message =
                     format!("this looks like part of a packed weight, but is shown as stored: {cause}");
-                Some(Err(Problem::warning(Code::PackedLayout, message).of(&anchor.name)))
+                Some(Err(Box::new(Problem::warning(Code::PackedLayout, message).of(&anchor.name))))
             }
         }
     };
@@ -94,7 +94,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
                     logical(weight, parts.iter().filter_map(|&part| slots[part].take()).collect());
             }
             Ok(_) => {}
-            Err(problem) => checkpoint.problems.push(problem),
+            Err(problem) => checkpoint.problems.push(*problem),
         }
     }
     checkpoint.entries = slots.into_iter().flatten().collect();

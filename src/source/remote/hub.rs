@@ -1,6 +1,7 @@
 //! The Hugging Face hub: its addresses, environment variables and local cache.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{env, fmt, fs};
 
 use percent_encoding::percent_decode_str;
@@ -123,7 +124,7 @@ pub struct Repo {
 }
 
 pub enum Located {
-    Online(Repo, Vec<String>),
+    Online(Arc<Repo>, Vec<String>),
     Cached(PathBuf),
 }
 
@@ -140,7 +141,7 @@ pub fn locate_on_hub(text: &str) -> Result<Option<Located>> {
         false => Repo::fetch(address, endpoint),
     };
     match (online, cached) {
-        (Ok(repo), _) => Ok(Some(Located::Online(repo, path))),
+        (Ok(repo), _) => Ok(Some(Located::Online(repo.into(), path))),
         (Err(_), Some(path)) => Ok(Some(Located::Cached(path))),
         (Err(Error::NotFound(_)), None) => bail!("{name}: no such repository or revision"),
         (Err(error), None) => Err(error).about(name),

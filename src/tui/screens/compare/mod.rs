@@ -16,8 +16,10 @@ use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::filter::Filter;
 use crate::tui::widgets::layer_map::{MapView, Reading};
 
+type Metric = fn(&Difference) -> f64;
+
 /// For the map, and from the table's fourth column on. In each, more is worse.
-const METRICS: [(&str, fn(&Difference) -> f64); 4] = [
+const METRICS: [(&str, Metric); 4] = [
     ("relative error", severity),
     ("largest error", |found| found.max_abs),
     ("1 − cosine", |found| 1.0 - found.cosine()),

@@ -19,14 +19,9 @@ impl Control {
         self.cancelled.store(true, Relaxed);
     }
 
-    /// The flag behind [`Self::cancel`], for a signal handler to set.
-    pub fn cancel_flag(&self) -> Arc<AtomicBool> {
-        self.cancelled.clone()
-    }
-
     /// Shares cancellation but not progress, for a side pass that the total did not foresee.
     pub fn quiet(&self) -> Self {
-        Self { cancelled: self.cancel_flag(), ..Self::default() }
+        Self { cancelled: self.cancelled.clone(), ..Self::default() }
     }
 
     pub fn check(&self) -> Result<()> {

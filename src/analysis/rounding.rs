@@ -29,6 +29,19 @@ impl Loss {
         Self { error: self.error.merge(other.error), underflow: self.underflow + other.underflow, ..self }
     }
 
+    pub fn total(losses: &[Self]) -> Self {
+        losses.iter().copied().fold(Self::default(), Self::merge)
+    }
+
+    /// Overflows first, then by relative error.
+    pub fn worst_first(&self, other: &Self) -> std::cmp::Ordering {
+        other
+            .misfits
+            .overflow
+            .cmp(&self.misfits.overflow)
+            .then(other.error.rel_l2().total_cmp(&self.error.rel_l2()))
+    }
+
     /// In decibels; infinite when nothing changed.
     pub fn signal_to_noise(&self) -> f64 {
         -20.0 * self.error.rel_l2().log10()
@@ -38,7 +51,7 @@ impl Loss {
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if self.error.differing == 0 {
-            return f.write_str("no value changes");
+            return f.write_str("nothing is lost to rounding");
         }
         let (overflows, underflows) =
             (counted(self.misfits.overflow, "overflow"), counted(self.underflow, "underflow"));

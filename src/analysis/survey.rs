@@ -68,7 +68,7 @@ impl Survey {
         self.filled.load(Ordering::Relaxed)
     }
 
-    /// Such as `2 errors and 1 warning in 272 tensors`.
+    /// Such as `2 errors and 1 warning; 272 tensors checked`.
     pub fn verdict(&self) -> String {
         let problems = self.problems();
         let errors = problems.iter().filter(|problem| problem.is_error()).count();
@@ -78,7 +78,7 @@ impl Survey {
             (_, 0) => counted(errors, "error"),
             (_, warnings) => format!("{} and {}", counted(errors, "error"), counted(warnings, "warning")),
         };
-        format!("{found} in {}", counted(self.checkpoint.entries.len(), "tensor"))
+        format!("{found}; {} checked", counted(self.checkpoint.entries.len(), "tensor"))
     }
 
     /// The problems of the headers and of the values, errors first.

@@ -251,6 +251,17 @@ impl Checkpoint {
         {
             config["quantization_config"] = gptq;
         }
+        // An export carries the settings that its packed weights need, and they outrank a neighbour's.
+        for key in packed::SETTINGS_KEYS {
+            if let Some(Ok(settings @ serde_json::Value::Object(_))) =
+                self.metadata.text(key).map(serde_json::from_str)
+            {
+                packed::SETTINGS_KEYS
+                    .iter()
+                    .for_each(|other| _ = config.as_object_mut().map(|config| config.remove(*other)));
+                config[key] = settings;
+            }
+        }
         match stage {
             Some(stage) => self.config[stage] = config,
             None => self.config = config,

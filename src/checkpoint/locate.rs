@@ -103,7 +103,9 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<Model>> {
             if file_names(&children)
                 .any(|name| [".bin", ".pt", ".pth", ".ckpt"].iter().any(|end| name.ends_with(end))) =>
         {
-            bail!("{folder}: holds no safetensors or GGUF model. Its PyTorch files must be converted first")
+            bail!(
+                "{folder}: holds no .safetensors or .gguf file. PyTorch files must be converted first; to open another file, name it"
+            )
         }
         ([], []) => bail!("{folder}: holds no safetensors or GGUF model"),
     }

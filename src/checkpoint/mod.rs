@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 pub use locate::models_in;
-pub use packed::is_marker;
+pub use packed::{COMFY_KEY, SETTINGS_KEYS, is_marker, packing_settings};
 
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail};
@@ -174,6 +174,20 @@ impl Checkpoint {
             .collect()
     }
 
+    /// Of the files that hold its tensors.
+    pub fn file_bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.source.size()).fold(0, u64::saturating_add)
+    }
+
+    /// The problem of a packed weight that one of `entries` seems to be a part of, if its layout is not known.
+    pub fn packing_doubts<'a>(&'a self, entries: impl Iterator<Item = &'a Entry>) -> Option<&'a Problem> {
+        let layer = |name: &'a str| name.rsplit_once('.').map_or(name, |(layer, _)| layer);
+        let doubts = self.problems.iter().filter(|problem| problem.code == crate::format::Code::PackedLayout);
+        let doubts: foldhash::HashMap<&str, &Problem> =
+            doubts.filter_map(|problem| Some((layer(problem.tensor.as_deref()?), problem))).collect();
+        entries.filter(|_| !doubts.is_empty()).find_map(|entry| doubts.get(layer(&entry.name)).copied())
+    }
+
     pub fn is_remote(&self) -> bool {
         self.files.iter().any(|file| file.source.is_remote())
     }
@@ -202,7 +216,11 @@ impl Checkpoint {
     }
 
     /// Fails when whole tensors are absent, so that a copy would pass for the model without being it.
-    pub fn require_all_files(&self) -> Result<()> {
+    /// Only exact names that are found cannot have matched an absent one.
+    pub fn require_all_files(&self, patterns: &[String]) -> Result<()> {
+        if !patterns.is_empty() && patterns.iter().all(|pattern| !self.named(pattern).is_empty()) {
+            return Ok(());
+        }
         use crate::format::Code::{IndexMismatch, MissingShard};
         match self
             .problems

@@ -32,6 +32,8 @@ pub struct Request {
 #[derive(Serialize)]
 struct Report<'a> {
     bytes: u64,
+    /// Why the cast would stop.
+    refusal: Option<&'a str>,
     notes: &'a [String],
     tensors: &'a [Row<'a>],
 }
@@ -48,10 +50,12 @@ struct Row<'a> {
     max_abs: f64,
     rel_l2: f64,
     note: Option<&'a str>,
+    #[serde(skip)]
+    loss: &'a Loss,
 }
 
 impl<'a> Row<'a> {
-    fn of((piece, loss): (&'a Piece, &Loss)) -> Self {
+    fn of((piece, loss): (&'a Piece, &'a Loss)) -> Self {
         Self {
             name: &piece.name,
             from: &piece.from,
@@ -63,6 +67,7 @@ impl<'a> Row<'a> {
             max_abs: loss.error.max_abs,
             rel_l2: loss.error.rel_l2(),
             note: piece.note,
+            loss,
         }
     }
 }
@@ -72,7 +77,7 @@ pub fn run(
     Request { options, style }: &Request,
     out: &mut impl Write,
 ) -> Result<()> {
-    let before = checkpoint.tensor_bytes();
+    let before = checkpoint.file_bytes();
     let cast = Cast::plan(checkpoint, options)?;
     signals::on_termination(|| ())?;
     let losses =
@@ -81,17 +86,28 @@ pub fn run(
         )?;
     let mut rows: Vec<Row> = cast.file.pieces.iter().zip(&losses).map(Row::of).collect();
     rows.sort_by(|a, b| human::natural_order(a.name, b.name));
+    let refusal = cast.file.refusal(&losses);
     if style.json {
-        json::write(&mut *out, &Report { bytes: cast.file.bytes, notes: &cast.file.notes, tensors: &rows })?;
+        json::write(
+            &mut *out,
+            &Report {
+                bytes: cast.file.bytes,
+                refusal: refusal.as_deref(),
+                notes: &cast.file.notes,
+                tensors: &rows,
+            },
+        )?;
     } else {
         let action = match &options.output {
             Some(path) if !options.dry_run => format!("Wrote {}:", path.display()),
-            _ => "Would write".into(),
+            _ => refusal.map_or("Would write".into(), |cause| {
+                format!("Would stop: {}.\nOtherwise", human::printable(&cause))
+            }),
         };
-        let total = losses.iter().copied().fold(Loss::default(), Loss::merge);
+        let total = Loss::total(&losses);
         writeln!(out, "{action} {}, from {}; {total}", human::bytes(cast.file.bytes), human::bytes(before))?;
         cast.file.conversions().iter().try_for_each(|line| writeln!(out, "  {}", human::printable(line)))?;
-        rows.sort_by(|a, b| b.overflow.cmp(&a.overflow).then(b.rel_l2.total_cmp(&a.rel_l2)));
+        rows.sort_by(|a, b| a.loss.worst_first(b.loss));
         if !options.dry_run {
             rows = rows.into_iter().filter(|row| row.max_abs > 0.0 || row.overflow > 0).take(ROWS).collect();
         }
@@ -99,7 +115,6 @@ pub fn run(
     }
     out.flush()?;
     cast.file.notes.iter().for_each(|note| console::say("note", note));
-    cast.file.refusal(&losses).inspect(|cause| console::say("warning", cause));
     Ok(())
 }
 

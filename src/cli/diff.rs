@@ -100,6 +100,14 @@ fn print(comparison: &Comparison, all: bool, out: &mut impl Write) -> Result<()>
             let types =
                 [0, 1].map(|side| comparison.entry(pair, side).map_or("-", |entry| entry.type_name()).into());
             let figures = outcome.difference.map_or(Default::default(), |found| {
+                if found.non_finite > 0 {
+                    return [
+                        "NaN or Inf".into(),
+                        "-".into(),
+                        "-".into(),
+                        human::percent(found.differing, found.elements),
+                    ];
+                }
                 let differing = human::percent(found.differing, found.elements);
                 [
                     significant(found.rel_l2(), 3),
@@ -116,6 +124,10 @@ fn print(comparison: &Comparison, all: bool, out: &mut impl Write) -> Result<()>
     table.print(out)?;
     if hidden > 0 {
         writeln!(out, "… and {} more; --all shows them", human::grouped(hidden as u64))?;
+    }
+    let is_dump = comparison.sides.iter().any(|side| side.format.is_dump());
+    if is_dump && totals.counts.contains_key(&Status::Different) && totals.difference.rel_l2() < 1e-2 {
+        writeln!(out, "If the dump was rounded, --atol, --rtol or its --dtype allows for that.")?;
     }
     print_metadata(comparison, all, out)
 }

@@ -77,6 +77,7 @@ pub fn matvec(paths: &[OsString], options: &Options, request: &MatvecRequest) ->
     }
     let is_single =
         batch == 1 && (vectors.shape() != [1, columns] || input.format == crate::format::Format::Text);
+    request.output.as_deref().map_or(Ok(()), export::refuse_foreign_name)?;
     let layout = match request.output.as_deref().and_then(ExportFormat::of_path) {
         None | Some(ExportFormat::Flat) => {
             Some(if is_single { Layout::Flat } else { Layout::Separated(b' ') })

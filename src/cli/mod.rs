@@ -109,6 +109,6 @@ fn export(checkpoint: Arc<Checkpoint>, options: &ExportOptions) -> Result<()> {
     } else {
         console::with_progress(|control| export.run(control))?;
     }
-    export.notes().iter().for_each(|note| console::say("note", note));
+    export.notes.iter().for_each(|note| console::say("note", note));
     Ok(())
 }

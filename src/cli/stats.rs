@@ -5,9 +5,9 @@ use std::io::Write;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::console;
 use super::flags::{Selection, Style};
 use super::table::Table;
+use super::{console, unless_closed};
 use crate::analysis::histogram::{Histogram, full_range, histogram};
 use crate::analysis::moments::moments;
 use crate::analysis::quantiles::quantiles;
@@ -83,15 +83,14 @@ pub fn run(checkpoint: &Checkpoint, request: &Request, out: &mut impl Write) -> 
     });
     let rows = checkpoint.verify().and(rows)?;
     let unreadable: Vec<&str> = spoiled.iter().map(|&index| &*checkpoint.entries[index].name).collect();
-    if request.style.json {
-        json::write(&mut *out, &Report { tensors: &rows, unreadable: &unreadable })?;
-    } else {
-        print(&rows, request, out)?;
-    }
+    unless_closed(match request.style.json {
+        true => json::write(out, &Report { tensors: &rows, unreadable: &unreadable }),
+        false => print(&rows, request, out),
+    })?;
     if let Some(Err(cause)) = spoiled.first().map(|&index| checkpoint.tensor(index)) {
         bail!("{cause} ({} cannot be read)", human::counted(spoiled.len(), "tensor"));
     }
-    if request.selection.tensors.is_empty() { checkpoint.require_all_files() } else { Ok(()) }
+    checkpoint.require_all_files(&request.selection.tensors)
 }
 
 fn measure<'a>(

@@ -60,7 +60,12 @@ pub fn sniff(source: &Source) -> Result<Content> {
                 "this is an HTML or XML page, not the model: the download saved a web page. Use the link to the file itself"
             )
         }
-        _ if text.starts_with(b"{") => return Ok(Content::Json),
+        // A C initializer starts with a brace too.
+        _ if let [b'{', rest @ ..] = text
+            && matches!(rest.trim_ascii_start().first(), None | Some(b'"' | b'}')) =>
+        {
+            return Ok(Content::Json);
+        }
         _ if encoding_rs::Encoding::for_bom(&head).is_some() || !head.iter().any(|&byte| byte < b'\t') => {
             Format::Text
         }

@@ -96,6 +96,25 @@ impl ExportFormat {
     }
 }
 
+/// Fails for a name that promises a format which is not written here.
+pub fn refuse_foreign_name(path: &Path) -> Result<()> {
+    const FOREIGN: [&str; 16] = [
+        "npz", "bin", "raw", "pt", "pth", "ckpt", "pkl", "onnx", "h5", "mat", "json", "xlsx", "parquet",
+        "png", "gz", "zip",
+    ];
+    match path
+        .extension()
+        .map(|end| end.to_string_lossy().to_lowercase())
+        .filter(|end| FOREIGN.contains(&&**end))
+    {
+        Some(end) => bail!(
+            "{}: .{end} files are not written; use .safetensors, .gguf, .npy, .csv, .tsv or .txt",
+            path.display()
+        ),
+        None => Ok(()),
+    }
+}
+
 enum Content {
     /// With how a message names it.
     Array(Array, String),
@@ -110,21 +129,24 @@ pub struct Export {
     folder: Option<PathBuf>,
     force: bool,
     pub tensors: usize,
+    /// What the files will lack or change.
+    pub notes: Vec<String>,
 }
 
 impl Export {
     pub fn plan(checkpoint: Arc<Checkpoint>, options: &ExportOptions) -> Result<Self> {
         let entries = checkpoint.select(&options.tensors)?;
-        if options.tensors.iter().all(|pattern| pattern == "*") {
-            checkpoint.require_all_files()?;
-        }
+        checkpoint.require_all_files(&options.tensors)?;
         let output = options.output.clone().filter(|path| path != Path::new("-"));
         let folder = output
             .clone()
             .filter(|path| path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator));
-        let by_name = output.as_deref().filter(|_| folder.is_none()).and_then(ExportFormat::of_path);
+        let file = output.as_deref().filter(|_| folder.is_none() && options.format.is_none());
+        file.map_or(Ok(()), refuse_foreign_name)?;
+        let by_name = file.and_then(ExportFormat::of_path);
+        let is_many = folder.is_some() && entries.len() > 1;
         let format = options.format.or(by_name).unwrap_or(ExportFormat::Flat);
-        let content = |entries: &[usize]| content(&checkpoint, entries, format, options);
+        let content = |entries: &[usize]| content(&checkpoint, entries, format, options, is_many);
         let files = match &folder {
             Some(folder) => {
                 let mut names = FileNames::default();
@@ -136,15 +158,17 @@ impl Export {
             }
             None => vec![(output, content(&entries)?)],
         };
-        Ok(Self { checkpoint, files, folder, force: options.force, tensors: entries.len() })
-    }
-
-    /// What the files will lack or change.
-    pub fn notes(&self) -> &[String] {
-        match self.files.first() {
-            Some((_, Content::Model(model))) => &model.notes,
-            _ => &[],
+        let doubt = checkpoint
+            .packing_doubts(entries.iter().map(|&entry| &checkpoint.entries[entry]))
+            .map(ToString::to_string);
+        let mut notes: Vec<String> = doubt.into_iter().collect();
+        for (_, content) in &files {
+            if let (Content::Model(model), ..8) = (content, notes.len()) {
+                let new: Vec<_> = model.notes.iter().filter(|note| !notes.contains(note)).cloned().collect();
+                notes.extend(new);
+            }
         }
+        Ok(Self { notes, checkpoint, files, folder, force: options.force, tensors: entries.len() })
     }
 
     /// The start of the first file, and the likely size of all.
@@ -230,6 +254,7 @@ fn content(
     entries: &[usize],
     format: ExportFormat,
     options: &ExportOptions,
+    is_one_of_many: bool,
 ) -> Result<Content> {
     let slice = options.slice.clone().unwrap_or_default();
     let sliced = |entry: usize| slice.apply(&checkpoint.tensor(entry)?).about(checkpoint.describe(entry));
@@ -249,7 +274,8 @@ fn content(
         bail!("--as applies to text and npy; use cast to change the types in a model");
     }
     let format = if format == ExportFormat::Gguf { Format::Gguf } else { Format::Safetensors };
-    let container = Container::new(format, options.dialect)?;
+    let mut container = Container::new(format, options.dialect)?;
+    container.is_one_of_many = is_one_of_many;
     let mut pieces = Vec::new();
     for &entry in entries {
         match slice.is_empty() {

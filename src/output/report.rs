@@ -30,6 +30,7 @@ struct Row {
     transform: Option<String>,
     elements: Option<u64>,
     differing: Option<u64>,
+    non_finite: Option<u64>,
     max_abs: Option<f64>,
     mean_abs: Option<f64>,
     rmse: Option<f64>,
@@ -56,6 +57,7 @@ impl<'a> Report<'a> {
                 transform: pair.transform(),
                 elements: found.map(|found| found.elements),
                 differing: found.map(|found| found.differing),
+                non_finite: found.map(|found| found.non_finite),
                 max_abs: found.map(|found| found.max_abs),
                 mean_abs: found.map(Difference::mean_abs),
                 rmse: found.map(Difference::rmse),
@@ -76,7 +78,9 @@ impl<'a> Report<'a> {
     }
 
     fn csv(self) -> Result<Vec<u8>> {
-        let mut table = csv::Writer::from_writer(Vec::new());
+        // Unquoted, a name with a semicolon would be several cells to some spreadsheets.
+        let mut table =
+            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
         for mut row in self.tensors {
             let texts = [&mut row.a, &mut row.b, &mut row.dtype_a, &mut row.dtype_b, &mut row.note];
             texts.into_iter().flatten().for_each(|text| *text = inert(text));

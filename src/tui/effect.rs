@@ -12,8 +12,8 @@ pub type Job = engine::Job<Outcome>;
 pub enum Outcome {
     Nothing,
     Opened(Vec<Arc<Checkpoint>>),
-    /// Each with the id of the checkpoint that it replaces.
-    Reopened(Vec<(u64, Arc<Checkpoint>)>),
+    /// With the id of the checkpoint that it replaces.
+    Reopened(u64, Arc<Checkpoint>),
     /// With the checkpoint that was opened for it, if any.
     Paired(Arc<Comparison>, Option<Arc<Checkpoint>>),
     Found(SubjectId, u64),

@@ -64,6 +64,8 @@ fn draw_hints(app: &App, canvas: &mut Canvas, mut row: Rect) {
             ("←→", "choice", Action::Complete),
             ("Ctrl-Y", "copy the command", Action::Copy),
         ]),
+        // On a narrow screen the header has no room for these keys.
+        None if row.width < 100 => hints.insert(0, ("1-5", "screens", Action::Help)),
         Some(Dialog::Picker(_)) | None => {}
         Some(_) => hints.retain(|hint| hint.2 == Action::Back),
     }

@@ -39,6 +39,7 @@ pub fn leave_on_panic() {
     let (report, own) = (std::panic::take_hook(), std::thread::current().id());
     std::panic::set_hook(Box::new(move |panic| {
         if std::thread::current().id() == own {
+            crate::output::abandon_drafts();
             leave();
             report(panic);
         }

@@ -146,3 +146,28 @@ fn an_incomplete_model_is_not_written_as_if_it_were_whole() {
     let printed = tenzr!("cast", cut.path, "--to", "F16", "-t", cut.expected()[0].0, "-o", out).exits(0);
     assert!(printed.err.contains("left out"), "{}", printed.err);
 }
+
+#[test]
+fn norms_and_integers_are_cast_only_on_purpose() {
+    let [llama, types] =
+        ["convert/llama/good.gguf", "types/safetensors/all.safetensors"].map(|name| samples().join(name));
+    let outcome = |path: &Path, patterns: [&str; 2]| {
+        let report =
+            tenzr!("cast", path, "--to", "F16", "--dry-run", "-t", patterns[0], "-t", patterns[1]).json(0);
+        row(&report, "name", if path == llama { "output_norm.weight" } else { "I8" })["to"].clone()
+    };
+    assert_eq!(outcome(&llama, ["output_norm.weight", "blk.0.attn_q.weight"]), "F32");
+    assert_eq!(outcome(&llama, ["output_norm.weight", "*.attn_norm.*"]), "F16");
+    assert_eq!(outcome(&types, ["I*", "F32"]), "I8");
+    assert_eq!(outcome(&types, ["I8", "F32"]), "F16");
+}
+
+#[test]
+fn a_dry_run_says_that_the_cast_would_stop_and_a_foreign_extension_is_refused() {
+    let folder = scratch();
+    let path = folder.path().join("in.safetensors");
+    save(&path, &[("w", &[1], &[1e6])]);
+    assert!(tenzr!("cast", path, "--to", "F16", "--dry-run").out().starts_with("Would stop"));
+    tenzr!("cast", path, "--to", "BF16", "-o", folder.path().join("w.pt")).refuses(".pt files");
+    tenzr!("export", path, "-o", folder.path().join("w.npz")).refuses(".npz files");
+}

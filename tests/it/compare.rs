@@ -107,5 +107,62 @@ fn a_saved_report_is_inert_in_a_spreadsheet() {
     let path = folder.path().join("report.csv");
     tenzr!("diff", case.path, case.path, "-o", path).out();
     let report = fs::read_to_string(path).unwrap();
-    assert!(report.contains("\n'=1+1,'=1+1,equal") && !report.contains('\x1b'), "{report}");
+    assert!(report.contains(r#""'=1+1","'=1+1","equal""#) && !report.contains('\x1b'), "{report}");
+}
+
+#[test]
+fn a_missing_or_doubtful_value_in_a_dump_is_an_error() {
+    let folder = scratch();
+    let path = folder.path().join("w.csv");
+    for (text, saying) in [
+        ("1.5\n#DIV/0!\n2.5\n", "line 2"),
+        ("#NUM!,4.5\n1.5,2.5\n", "line 1"),
+        ("1.5\n\"\"\n2.5\n", "line 2"),
+        ("999\n1,000\n12,500\n", "thousands"),
+        ("1,000 2\n3 4,500\n", "thousands"),
+    ] {
+        fs::write(&path, text).unwrap();
+        tenzr!("stats", path).refuses(saying);
+    }
+}
+
+#[test]
+fn arrays_as_python_and_c_print_them_are_dumps() {
+    let folder = scratch();
+    let path = folder.path().join("w.txt");
+    for text in [
+        "tensor([[1.5, 2.],\n        [3., 4.]], dtype=torch.float16)\n",
+        "{\n  {1.5f, 2.0f},\n  {3.0f, 4.0f}\n};\n",
+    ] {
+        fs::write(&path, text).unwrap();
+        assert_eq!(tenzr!("export", path, "--format", "csv").out(), "1.5,2.0\n3.0,4.0\n");
+    }
+}
+
+#[test]
+fn a_partial_comparison_says_so() {
+    let capped = Case::named("text/capped");
+    assert!(
+        tenzr!("diff", capped.folder.join("m.safetensors"), capped.path).out().contains("only its corner")
+    );
+    let (cut, folder) = (Case::named("files/shard-missing").path, scratch());
+    assert!(tenzr!("diff", cut, cut, "-t", "layers.*").exits(1).out.starts_with("Incomplete"));
+    tenzr!("diff", cut, cut, "-t", "layers.1.w").out();
+    tenzr!("stats", cut, "-t", "layers.*").refuses("missing");
+    tenzr!("export", cut, "-t", "layers.*", "-o", folder.path().join("out.safetensors")).refuses("missing");
+}
+
+#[test]
+fn an_embedding_that_was_cut_for_no_known_reason_is_not_equal() {
+    let folder = scratch();
+    let [a, b] = ["a.safetensors", "b.safetensors"].map(|name| folder.path().join(name));
+    save(
+        &a,
+        &[
+            ("model.embed_tokens.weight", &[3, 1], &[1.0, 2.0, 3.0]),
+            ("model.layers.0.mlp.up_proj.weight", &[1], &[1.0]),
+        ],
+    );
+    save(&b, &[("token_embd.weight", &[2, 1], &[1.0, 2.0]), ("blk.0.ffn_up.weight", &[1], &[1.0])]);
+    assert_eq!(tenzr!("diff", a, b).json(1)["tensors"][0]["status"], "shape");
 }

@@ -159,3 +159,24 @@ fn check_lists_zero_rows_and_passes_a_sound_model() {
 fn without_a_terminal_a_path_is_listed() {
     assert!(tenzr!(samples().join("convert/llama/good.gguf")).out().contains("blk.1.ffn_up.weight"));
 }
+
+#[test]
+fn every_packed_export_stands_without_its_config() {
+    let folder = scratch();
+    let out = folder.path().join("out.safetensors");
+    for case in Case::all("packed") {
+        tenzr!("export", case.path, "-o", out, "--force").out();
+        tenzr!("diff", case.path, out).out();
+    }
+    tenzr!("cast", out, "--to", "F32", "-o", folder.path().join("plain.safetensors")).out();
+    assert!(!tenzr!("meta", folder.path().join("plain.safetensors")).out().contains("quantization"));
+}
+
+#[test]
+fn codes_of_an_unknown_layout_are_not_cast_as_if_they_were_weights() {
+    let folder = scratch();
+    let path = folder.path().join("m.safetensors");
+    fs::copy(samples().join("packed/fp8-block/model.safetensors"), &path).unwrap();
+    tenzr!("cast", path, "--to", "BF16", "--dry-run").refuses("--raw");
+    assert!(tenzr!("export", path, "-t", "*.weight").exits(0).err.contains("packed"));
+}

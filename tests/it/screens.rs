@@ -21,7 +21,7 @@ fn screens_match_their_snapshots() {
         ("values", (80, 24), "Enter ] : 300,-1 Enter v ↑ ←"),
         ("heatmap", (80, 24), "Enter ] ]"),
         ("block_bytes", (80, 24), "} Enter ] ] ] →"),
-        ("precision", (100, 34), "Enter [ [ ↓ ↓ ↓ ↓ ↓ ↓"),
+        ("precision", (100, 34), "Enter [ [ ↓ ↓ ↓ ↓"),
         ("map", (100, 34), "} 2"),
         ("metadata", (120, 20), "} 3"),
         ("compare", (140, 40), "5"),
@@ -177,6 +177,39 @@ fn a_folder_of_models_offers_the_choice_and_help_is_searchable() {
         .press("? clipb")
         .shows("copy the name")
         .hides("move up");
+}
+
+#[test]
+fn a_click_anywhere_in_a_dialog_is_harmless() {
+    for keys in ["c", "e", "d", "J", "?"] {
+        let mut explorer = Explorer::open(&ADDRESSES, 100, 34);
+        explorer.press(keys);
+        for row in 1..33 {
+            explorer.mouse(MouseEventKind::Down(MouseButton::Left), 8, row);
+            explorer.press("↓ ↑ Home");
+        }
+        explorer.press("Esc").shows("Tensors 56");
+    }
+}
+
+#[test]
+fn a_dump_is_compared_with_the_tensor_under_the_cursor() {
+    let folder = scratch();
+    let [path, dump] = ["m.safetensors", "out.txt"].map(|name| folder.path().join(name));
+    save(&path, &[("a", &[2], &[1.0, 2.0]), ("b", &[2], &[3.0, 4.0])]);
+    fs::write(&dump, "3\n4\n").unwrap();
+    Explorer::open(&[path, dump], 140, 40).settle().shows("press d").press("↓ d Enter").shows("1 equal");
+}
+
+#[test]
+fn an_array_in_the_metadata_is_searched() {
+    let case = Case::named("files/every-value-type");
+    Explorer::open(&[case.path], 140, 40)
+        .press("3 / nested Enter Tab")
+        .shows("0  [1, 2]")
+        .press("/ a Enter")
+        .shows("1  [\"a\"]")
+        .hides("0  [1, 2]");
 }
 
 #[test]

@@ -60,6 +60,10 @@ pub(super) fn pair(matcher: &mut Matcher) {
     }
     for (target, (op, mut sources)) in found {
         sources.sort_unstable();
+        // With an expert missing, the others would be stacked in the wrong places.
+        if (0..).zip(&sources).any(|(place, source)| source.0.is_some_and(|expert| expert != place)) {
+            continue;
+        }
         let mut side = Side::of(source, sources[0].1);
         if let Some(first) = sources[0].0 {
             side.name = side.name.replace(&format!("experts.{first}."), "experts.*.");
@@ -130,10 +134,11 @@ pub(super) fn vocabulary_step(from: &Entry, converted: &Checkpoint, to: &Entry) 
         .metadata
         .get("tokenizer.ggml.tokens")
         .and_then(|tokens| tokens.as_array())
-        .map(|tokens| tokens.len() as u64);
+        .map(|tokens| tokens.len() as u64)
+        .or_else(|| converted.metadata.number(&format!("{}.vocab_size", converted.architecture()?)));
     (rows != wanted
         && columns == wanted_columns
-        && (wanted > rows || tokens.is_none_or(|tokens| tokens == wanted))
+        && (wanted > rows || tokens == Some(wanted))
         && has_gguf_names(converted))
     .then_some(Step::Rows(wanted))
 }

@@ -110,7 +110,16 @@ pub(super) fn pair(
     settings: &Settings,
 ) -> Result<(Vec<Pair>, Vec<String>)> {
     if let Some(which) = (0..2).rev().find(|&which| sides[which].format.is_dump()) {
-        return Ok((vec![pair_dump(sides, which, &settings.patterns)?], Vec::new()));
+        let pair = pair_dump(sides, which, &settings.patterns)?;
+        let corner = sides.iter().find_map(|side| Some((side.corner_of.as_ref()?, &side.entries[0].shape)));
+        let caveat = corner.map(|(whole, shown)| {
+            format!(
+                "the dump is capped, so only its corner of {} was compared, of {}",
+                human::shape(shown),
+                human::shape(whole)
+            )
+        });
+        return Ok((vec![pair], caveat.into_iter().collect()));
     }
     let sides = [&*sides[0], &*sides[1]];
     let mut matcher = Matcher {
@@ -140,12 +149,9 @@ pub(super) fn pair(
         let alone: Vec<Pair> =
             matcher.free(which).map(|(entry, _)| Pair::placing(which, Side::of(side, entry), None)).collect();
         matcher.pairs.extend(alone);
-        matcher.caveats.extend(
-            side.require_all_files()
-                .err()
-                .filter(|_| settings.patterns.is_empty())
-                .map(|cause| cause.to_string()),
-        );
+        matcher
+            .caveats
+            .extend(side.require_all_files(&settings.patterns).err().map(|cause| cause.to_string()));
     }
     let mut pairs = selected(matcher.pairs, sides, &settings.patterns)?;
     rayon::slice::ParallelSliceMut::par_sort_by(&mut pairs[..], |a, b| {
@@ -174,12 +180,20 @@ fn selected(mut pairs: Vec<Pair>, sides: [&Checkpoint; 2], patterns: &[String]) 
     Ok(pairs)
 }
 
-/// Side `which` is one array; it pairs with the tensor that `patterns`, or its own name, selects.
+/// Side `which` is one array; it pairs with the tensor that `patterns`, its own name or its size selects.
 fn pair_dump(sides: &mut [Arc<Checkpoint>; 2], which: usize, patterns: &[String]) -> Result<Pair> {
     let other = &sides[1 - which];
+    let wanted = shape::len(sides[which].corner_of.as_ref().unwrap_or(&sides[which].entries[0].shape));
+    let of_that_size: Vec<usize> =
+        (0..other.entries.len()).filter(|&entry| other.entries[entry].elements() == wanted).collect();
     let partner = match other.named(&sides[which].entries[0].name) {
         _ if other.format.is_dump() => 0,
         &[namesake] if patterns.is_empty() => namesake,
+        [] if patterns.is_empty()
+            && let Ok([only]) = <[usize; 1]>::try_from(of_that_size) =>
+        {
+            only
+        }
         _ => other.select_one(patterns)?,
     };
     for (dump, like) in [(which, partner), (1 - which, 0)] {

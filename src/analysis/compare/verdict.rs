@@ -58,8 +58,10 @@ pub struct Totals {
 impl Comparison {
     /// Of the pairs judged so far.
     pub fn totals(&self) -> Totals {
-        let is_partial =
-            !self.caveats.is_empty() && self.sides.iter().any(|side| side.require_all_files().is_err());
+        let is_partial = self.settings.iter().any(|settings| {
+            self.sides.iter().all(|side| !side.format.is_dump())
+                && self.sides.iter().any(|side| side.require_all_files(&settings.patterns).is_err())
+        });
         let mut totals = Totals { is_partial, ..Totals::default() };
         for outcome in (0..self.pairs.len()).filter_map(|pair| self.outcome(pair)) {
             *totals.counts.entry(outcome.status).or_default() += 1;
@@ -94,7 +96,11 @@ impl Totals {
             counted(self.counts.values().sum::<u64>(), "tensor"),
             human::joined(counts, ", ")
         );
-        if self.difference.differing > 0 {
+        if self.difference.non_finite > 0 {
+            summary +=
+                &format!("; NaN or infinity differs in {}", counted(self.difference.non_finite, "place"));
+        }
+        if self.difference.differing > self.difference.non_finite {
             summary +=
                 &format!("; relative error {} overall", human::significant(self.difference.rel_l2(), 3));
         }

@@ -70,13 +70,8 @@ impl<'a> Layer<'a> {
 
     /// The quantization settings of `config.json`, or null.
     pub fn config(&self) -> &'a Value {
-        let whole = &self.checkpoint.config;
-        let stage = &whole[self.name.split('.').next().unwrap_or("")];
-        let places = [whole, &whole["text_config"], stage];
-        let mut found = places.into_iter().flat_map(|place| {
-            ["quantization", "quantization_config", "compression_config"].map(|key| &place[key])
-        });
-        found.find(|settings| settings.is_object()).unwrap_or(&Value::Null)
+        let stage = self.name.split('.').next().unwrap_or("");
+        super::packing_settings(self.checkpoint, stage).map_or(&Value::Null, |(_, settings)| settings)
     }
 
     /// What compressed-tensors' groups say of `key` for weights.

@@ -48,6 +48,24 @@ const COMPANIONS: &[&str] = &[
     ".comfy_quant",
 ];
 
+/// Where `config.json` keeps quantization settings. A file's own metadata may have them too, as JSON text.
+pub const SETTINGS_KEYS: [&str; 3] = ["quantization", "quantization_config", "compression_config"];
+/// The metadata in which ComfyUI lists its packed layers.
+pub const COMFY_KEY: &str = "_quantization_metadata";
+
+/// The key and the value of the quantization settings that apply to `stage` of a pipeline, or to the model.
+pub fn packing_settings<'a>(
+    checkpoint: &'a Checkpoint,
+    stage: &str,
+) -> Option<(&'static str, &'a serde_json::Value)> {
+    let whole = &checkpoint.config;
+    let places = [whole, &whole["text_config"], &whole[stage]];
+    places
+        .into_iter()
+        .flat_map(|place| SETTINGS_KEYS.map(|key| (key, &place[key])))
+        .find(|(_, settings)| settings.is_object())
+}
+
 /// Whether `name` is the tensor by which ComfyUI marks a file as scaled FP8.
 pub fn is_marker(name: &str) -> bool {
     name.ends_with("scaled_fp8")
@@ -64,7 +82,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
         checkpoint.entries.iter().enumerate().map(|(index, entry)| (&*entry.name, index)).collect();
     let comfy = checkpoint
         .metadata
-        .text("_quantization_metadata")
+        .text(COMFY_KEY)
         .and_then(|text| serde_json::from_str(text).ok())
         .unwrap_or_default();
     let describe = |&(anchor, &(suffix, scheme)): &(&Entry, &(&'static str, Scheme))| {

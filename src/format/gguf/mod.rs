@@ -29,8 +29,9 @@ pub fn split_count(metadata: &Metadata) -> u64 {
     metadata.number(SPLIT_COUNT).or(metadata.number("general.split_count")).unwrap_or(1)
 }
 
-pub fn has_original_shape(metadata: &Metadata, tensor: &str) -> bool {
-    metadata.get(&format!("{ORIGINAL_SHAPE}{tensor}")).is_some()
+/// The names of the tensors whose true shape is under [`ORIGINAL_SHAPE`].
+pub fn reshaped_tensors(metadata: &Metadata) -> foldhash::HashSet<&str> {
+    metadata.0.iter().filter_map(|(key, _)| key.strip_prefix(ORIGINAL_SHAPE)).collect()
 }
 
 pub fn is_split_key(key: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Writes a little-endian GGUF v3 header.
 
-use super::{ARRAY_ID, TEXT_ID, has_original_shape};
+use super::{ARRAY_ID, TEXT_ID, reshaped_tensors};
 use crate::format::metadata::{Array, Value};
 use crate::format::{Metadata, Record};
 use crate::shape;
@@ -15,6 +15,7 @@ pub fn header(metadata: &Metadata, records: &[Record], alignment: u64) -> Vec<u8
         out.extend(type_id(value).to_le_bytes());
         put_value(&mut out, value);
     }
+    let recorded = reshaped_tensors(metadata);
     for record in records {
         put_text(&mut out, record.name.as_written());
         let block_len = record.dtype.block_len() as u64;
@@ -22,7 +23,7 @@ pub fn header(metadata: &Metadata, records: &[Record], alignment: u64) -> Vec<u8
         let row = if shape::len(record.shape).is_multiple_of(256) { 256 } else { block_len };
         let reshaped = [shape::len(record.shape) / row, row];
         let rows_fit = record.shape.last().is_none_or(|row| row.is_multiple_of(block_len));
-        let is_reshaped = !rows_fit && has_original_shape(metadata, record.name);
+        let is_reshaped = !rows_fit && recorded.contains(&**record.name);
         let shape = if is_reshaped { &reshaped[..] } else { record.shape };
         out.extend((shape.len() as u32).to_le_bytes());
         out.extend(shape.iter().rev().flat_map(|dim| dim.to_le_bytes()));

@@ -67,8 +67,16 @@ impl Dialect {
         let any_cell =
             |mark: char| any(&|line| plain.cells(line).any(|cell| cell.contains(mark) && is_number(cell)));
         // With both marks about, the commas may group thousands, and such a cell is refused.
-        Self { decimal_comma: any_cell(',') && !any_cell('.'), ..plain }
+        let may_be_thousands =
+            separator != Some(';') && all_like_thousands(lines.iter().flat_map(|line| plain.cells(line)));
+        Self { decimal_comma: any_cell(',') && !any_cell('.') && !may_be_thousands, ..plain }
     }
+}
+
+/// Whether every cell with a comma is like `12,500`, which could be either number.
+fn all_like_thousands<'a>(cells: impl Iterator<Item = &'a str>) -> bool {
+    let mut split = cells.filter_map(|cell| cell.trim_start_matches('-').split_once(','));
+    split.all(|(whole, part)| (1..=3).contains(&whole.len()) && !whole.starts_with('0') && part.len() == 3)
 }
 
 /// A line of words. One that is mostly numbers, or starts like one, is data with a mistake in it.
@@ -81,6 +89,7 @@ fn is_title(line: &str) -> bool {
         .starts_with(|c: char| c.is_ascii_digit());
     let has_values = numbers.iter().any(|number| number.contains('.'));
     !others.is_empty()
+        && !line.starts_with('#')
         && !starts_as_number
         && (others.len() > numbers.len() || !has_values && others.len() + 1 >= numbers.len())
 }
@@ -145,7 +154,9 @@ fn one_comma_a_line(pairs: Dialect, sample: &[&str]) -> (Vec<Dialect>, Option<&'
         })
     };
     match sample.iter().any(cannot_be_pair) {
-        true => (vec![decimals], None),
+        true => {
+            (vec![Dialect { decimal_comma: !all_like_thousands(sample.iter().copied()), ..decimals }], None)
+        }
         false => (vec![pairs, decimals], Some("its commas may separate two columns or mark decimals")),
     }
 }

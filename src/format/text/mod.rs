@@ -37,8 +37,12 @@ pub struct Dump {
 type Line<'a> = (usize, &'a str);
 
 fn content(text: &str) -> impl Iterator<Item = Line<'_>> + Clone {
-    let is_content = |line: &str| {
-        !line.starts_with('#') && line.contains(|c: char| !c.is_whitespace() && !",;\"[]".contains(c))
+    // A spreadsheet's error, and the `""` that pandas writes for NaN, are missing values and must not vanish.
+    const ERRORS: [&str; 9] =
+        ["#DIV/0!", "#N/A", "#NUM!", "#VALUE!", "#REF!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!"];
+    let is_content = |line: &str| match line.starts_with('#') {
+        true => ERRORS.iter().any(|error| line.starts_with(error)),
+        false => line == "\"\"" || line.contains(|c: char| !c.is_whitespace() && !",;\"[]{}".contains(c)),
     };
     (1..).zip(text.lines().map(|line| line.trim_matches(' '))).filter(move |(_, line)| is_content(line))
 }
@@ -51,6 +55,12 @@ pub fn read(source: &Source, expected: Expected) -> Result<Dump> {
     let mut text = encoding_rs::UTF_8.decode(&bytes).0;
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    }
+    // As Python prints an array.
+    if ["tensor([", "array(["].iter().any(|start| text.trim_start().starts_with(start))
+        && let Some((first, last)) = text.find('[').zip(text.rfind(']'))
+    {
+        text = text[first..last.max(first)].to_owned().into();
     }
     let (declared, shown) = shape_comment(&text);
     let stated = shown.as_ref().or(declared.as_ref());
@@ -158,10 +168,17 @@ impl RowParser<'_> {
                     Err(cell::Refusal::NoNumber) if text.is_empty() => {
                         bail!("line {number}, column {column} is empty")
                     }
-                    Err(cell::Refusal::NoNumber) => bail!(
-                        "line {number}, column {column}: `{}` is not a number",
-                        human::truncate(text, 40)
-                    ),
+                    Err(cell::Refusal::NoNumber) => {
+                        let doubt = if text.contains(',') {
+                            "; its comma may group thousands or mark decimals"
+                        } else {
+                            ""
+                        };
+                        bail!(
+                            "line {number}, column {column}: `{}` is not a number{doubt}",
+                            human::truncate(text, 40)
+                        )
+                    }
                 }
             }
             if row.len() != width {

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 pub use options::CastOptions;
 
 use super::Destination;
-use super::export::ExportFormat;
+use super::export::{ExportFormat, refuse_foreign_name};
 use super::model::{Container, Filling, ModelFile, Piece, rows_fit};
 use crate::analysis::rounding::{Loss, Rounding};
 use crate::checkpoint::{Checkpoint, is_marker};
@@ -34,18 +34,24 @@ pub struct Cast {
 #[derive(Clone, Copy)]
 struct Wish {
     dtype: DType,
-    /// By a pattern, so that it is cast even if it is an integer.
+    /// By its own name, or by a glob that is about integers; so it is cast even if it is one.
     is_named: bool,
-    /// By a pattern that matches only tensors which llama.cpp needs as they are.
+    /// Along with no tensors but those that llama.cpp needs as they are.
     is_singled_out: bool,
 }
 
 impl Cast {
     pub fn plan(checkpoint: Arc<Checkpoint>, options: &CastOptions) -> Result<Self> {
-        checkpoint.require_all_files()?;
+        checkpoint.require_all_files(&[])?;
+        options.output.as_deref().map_or(Ok(()), refuse_foreign_name)?;
         let container = Container::new(output_format(&checkpoint, options)?, options.dialect)?;
         options.to.iter().try_for_each(|rule| require_usable(rule.dtype, container, options))?;
         let wishes = wishes(&checkpoint, options)?;
+        let wished = checkpoint.entries.iter().zip(&wishes).filter_map(|(entry, wish)| wish.and(Some(entry)));
+        if let Some(doubt) = checkpoint.packing_doubts(wished) {
+            bail!("{}: {doubt}. Pass --raw to cast the parts as they are", checkpoint.address.display());
+        }
+        let reshaped = gguf::reshaped_tensors(&checkpoint.metadata);
         let is_packed = |index: &usize| !checkpoint.entries[*index].parts().is_empty();
         let mut packed = (0..wishes.len()).filter(is_packed).peekable();
         let unpacks_all = packed.peek().is_some() && packed.all(|index| wishes[index].is_some());
@@ -55,11 +61,25 @@ impl Cast {
                 None if entry.fault.is_some() && !options.tensors.is_empty() => left_out.push(&entry.name),
                 _ if unpacks_all && is_marker(&entry.name) => {}
                 None => pieces.extend(container.keep(&checkpoint, entry)?),
-                Some(wish) => pieces.extend(plan_tensor(&checkpoint, entry, wish, container, options)?),
+                Some(wish) => pieces.extend(plan_tensor(
+                    &checkpoint,
+                    entry,
+                    wish,
+                    reshaped.contains(&*entry.name),
+                    container,
+                    options,
+                )?),
             }
         }
         let mut file = ModelFile::new(&checkpoint, container, pieces)?;
-        file.allows_overflow = options.overflow.is_some();
+        file.overflow_remedy = options
+            .overflow
+            .is_none()
+            .then_some("Choose a wider type, or set overflow to saturate (--overflow)");
+        if let Some(scale) = options.scale {
+            file.notes
+                .push(format!("the tensors that are cast are multiplied by {scale}, and the others are not"));
+        }
         if !left_out.is_empty() {
             file.notes
                 .push(format!("left out, as they cannot be read: {}", human::some_of(left_out.iter(), 8)));
@@ -94,20 +114,22 @@ impl Cast {
 }
 
 fn output_format(checkpoint: &Checkpoint, options: &CastOptions) -> Result<Format> {
-    let needs_blocks = !options.keep_type && options.to.iter().any(|rule| rule.dtype.is_block());
-    let is_gguf = checkpoint.format == Format::Gguf;
+    let types = || options.to.iter().map(|rule| rule.dtype).filter(|_| !options.keep_type);
     Ok(match options.output.as_deref().map(|path| (path, ExportFormat::of_path(path))) {
         Some((_, Some(ExportFormat::Gguf))) => Format::Gguf,
         Some((_, Some(ExportFormat::Safetensors))) => Format::Safetensors,
         Some((path, Some(_))) => {
             bail!("{}: cast writes .safetensors or .gguf; export writes the rest", path.display())
         }
-        None if is_gguf && options.to.iter().any(|rule| rule.dtype.ggml_id().is_none()) => {
-            Format::Safetensors
-        }
-        _ if is_gguf || needs_blocks => Format::Gguf,
-        _ => Format::Safetensors,
+        _ => natural_format(checkpoint, types()),
     })
+}
+
+/// The checkpoint's own format, unless only the other has a place for `types`.
+pub fn natural_format(checkpoint: &Checkpoint, mut types: impl Iterator<Item = DType> + Clone) -> Format {
+    let stays_gguf =
+        checkpoint.format == Format::Gguf && types.clone().all(|dtype| dtype.ggml_id().is_some());
+    if stays_gguf || types.any(DType::is_block) { Format::Gguf } else { Format::Safetensors }
 }
 
 fn require_usable(dtype: DType, container: Container, options: &CastOptions) -> Result<()> {
@@ -140,17 +162,18 @@ fn wishes(checkpoint: &Checkpoint, options: &CastOptions) -> Result<Vec<Option<W
     let everywhere =
         general.filter(|_| is_for_all).map(|dtype| Wish { dtype, is_named: is_alone, is_singled_out: false });
     let mut wishes = vec![everywhere; checkpoint.entries.len()];
-    let chosen = options.tensors.iter().filter_map(|pattern| Some((pattern, general?)));
-    let ruled = options.to.iter().filter_map(|rule| Some((rule.pattern.as_ref()?, rule.dtype)));
-    for (pattern, dtype) in chosen.chain(ruled) {
-        let matches = checkpoint.matching(pattern);
-        if matches.is_empty() {
-            bail!("{}", checkpoint.no_match(pattern));
+    let chosen = general.map(|dtype| (&options.tensors[..], dtype));
+    let ruled = options.to.iter().map(|rule| (rule.pattern.as_slice(), rule.dtype));
+    for (patterns, dtype) in chosen.into_iter().chain(ruled).filter(|(patterns, _)| !patterns.is_empty()) {
+        let matches = checkpoint.select(patterns)?;
+        let entries = || matches.iter().map(|&index| &checkpoint.entries[index]);
+        let is_singled_out = entries().all(|entry| llama::needs_as_is(checkpoint, entry));
+        let is_named =
+            dtype.is_integral() || entries().all(|entry| entry.dtype().is_some_and(DType::is_integral));
+        matches.iter().for_each(|&index| wishes[index] = Some(Wish { dtype, is_named, is_singled_out }));
+        for &index in patterns.iter().flat_map(|pattern| checkpoint.named(pattern)) {
+            wishes[index] = Some(Wish { dtype, is_named: true, is_singled_out });
         }
-        let is_singled_out = matches.iter().all(|&index| llama::needs_as_is(&checkpoint.entries[index]));
-        matches
-            .into_iter()
-            .for_each(|index| wishes[index] = Some(Wish { dtype, is_named: true, is_singled_out }));
     }
     Ok(wishes)
 }
@@ -159,19 +182,24 @@ fn plan_tensor(
     checkpoint: &Checkpoint,
     entry: &Entry,
     wish: Wish,
+    is_reshaped: bool,
     container: Container,
     options: &CastOptions,
 ) -> Result<Vec<Piece>> {
     let tensor = checkpoint.tensor_of(entry).map_err(|cause| failure!("{cause}. Leave it out with -t"))?;
     let (own, is_gguf) = (tensor.dtype(), container.format == Format::Gguf);
     let reason_to_stay = match () {
-        _ if entry.dtype() == Some(wish.dtype) => None,
-        _ if own == DType::C64 && wish.is_named => {
+        _ if entry.dtype() == Some(wish.dtype) && options.scale.is_none() => None,
+        _ if own == DType::C64 && wish.is_named && wish.dtype != own => {
             bail!("{}: {} would drop its imaginary parts", entry.name, wish.dtype)
         }
         _ if own == DType::C64 => Some("complex values stay as they are"),
         _ if own.is_integral() && !wish.is_named => Some("integers stay unless they are named"),
-        _ if is_gguf && wish.dtype != DType::F32 && !wish.is_singled_out && llama::needs_as_is(entry) => {
+        _ if is_gguf
+            && (wish.dtype != DType::F32 || options.scale.is_some())
+            && !wish.is_singled_out
+            && llama::needs_as_is(checkpoint, entry) =>
+        {
             Some("llama.cpp needs these as they are")
         }
         _ => None,
@@ -186,9 +214,7 @@ fn plan_tensor(
         return Ok(vec![container.place(entry, tensor)?]);
     }
     // ComfyUI stores a tensor in rows of 256 wherever it has recorded the true shape.
-    let is_reshapable = is_gguf
-        && tensor.len().is_multiple_of(256)
-        && gguf::has_original_shape(&checkpoint.metadata, &entry.name);
+    let is_reshapable = is_gguf && tensor.len().is_multiple_of(256) && is_reshaped;
     let (mut dtype, mut note) = (wish.dtype, None);
     while !rows_fit(dtype, tensor.shape()) && !is_reshapable {
         (dtype, note) = (llama::fallback(dtype), Some("rows are not whole blocks of the type asked for"));
@@ -211,5 +237,5 @@ fn plan_tensor(
     let shape = tensor.shape().into();
     let tensor = options.scale.map_or(tensor.clone(), |scale| tensor.times(scale));
     let (name, from) = (entry.name.clone(), entry.type_name().into());
-    Ok(vec![Piece { name, shape, from, tensor, filling: Filling::Round(rounding), note }])
+    Ok(vec![Piece { name, shape, from, tensor, filling: Filling::Round(rounding), note, is_part: false }])
 }

@@ -22,6 +22,8 @@ pub struct Container {
     pub format: Format,
     /// Without one, a tensor that is copied stays as its file has it.
     dialect: Option<Dialect>,
+    /// One file for each tensor should not mean one vocabulary for each.
+    pub is_one_of_many: bool,
 }
 
 /// Whether rows of `shape` are whole blocks of `dtype`.
@@ -34,7 +36,7 @@ impl Container {
         if format == Format::Gguf && dialect.is_some() {
             bail!("--dialect applies to safetensors, not to GGUF");
         }
-        Ok(Self { format, dialect })
+        Ok(Self { format, dialect, is_one_of_many: false })
     }
 
     /// How new values of `dtype` are stored, if it has a place here.
@@ -61,7 +63,12 @@ impl Container {
         let stays_packed =
             !entry.parts().is_empty() && self.format == checkpoint.format && entry.fault.is_none();
         let stored = if stays_packed { entry.parts() } else { std::slice::from_ref(entry) };
-        stored.iter().map(|entry| self.place(entry, checkpoint.tensor_of(entry)?)).collect()
+        stored
+            .iter()
+            .map(|entry| {
+                Ok(Piece { is_part: stays_packed, ..self.place(entry, checkpoint.tensor_of(entry)?)? })
+            })
+            .collect()
     }
 
     /// `tensor`, which is `entry` or a part of it, in its own type or one that holds all of its values.
@@ -92,6 +99,7 @@ impl Container {
             note: (is_widened || entry.dtype().is_none()).then_some("the old type has no place in this file"),
             tensor,
             filling,
+            is_part: false,
         })
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Filling, Piece};
-use crate::checkpoint::Checkpoint;
+use super::{Container, Filling, Piece};
+use crate::checkpoint::{COMFY_KEY, Checkpoint, SETTINGS_KEYS, packing_settings};
 use crate::dtype::DType;
 use crate::format::metadata::Value;
-use crate::format::{Format, Metadata, gguf};
+use crate::format::{Format, Metadata, Name, gguf};
 use crate::human;
 
 const QUANTIZATION_VERSION: &str = "general.quantization_version";
@@ -16,11 +16,23 @@ const GUESSED: u32 = 1024;
 /// Returns the metadata, and the alignment of each tensor.
 pub fn carry_over(
     checkpoint: &Checkpoint,
-    format: Format,
+    container: Container,
     pieces: &[Piece],
     notes: &mut Vec<String>,
 ) -> (Metadata, u64) {
-    let mut metadata = Metadata(checkpoint.metadata.distinct().cloned().collect());
+    let format = container.format;
+    let has_place = |(key, value): &&(Name, Value)| match value.as_array() {
+        Some(_) if key.starts_with(gguf::ORIGINAL_SHAPE) => true,
+        Some(_) => format == Format::Gguf && !container.is_one_of_many,
+        None => format != Format::Gguf || !key.is_empty(),
+    };
+    let (kept, left_out): (Vec<_>, Vec<_>) = checkpoint.metadata.distinct().partition(has_place);
+    if !left_out.is_empty() {
+        let keys = human::some_of(left_out.iter().map(|(key, _)| format!("`{key}`")), 3);
+        notes.push(format!("this metadata has no place in the output, and is left out: {keys}"));
+    }
+    let mut metadata = Metadata(kept.into_iter().cloned().collect());
+    describe_packing(&mut metadata, checkpoint, pieces);
     let shapes: foldhash::HashMap<&str, &Piece> = pieces.iter().map(|piece| (&*piece.name, piece)).collect();
     metadata.0.retain(|(key, value)| match key.strip_prefix(gguf::ORIGINAL_SHAPE) {
         Some(name) => {
@@ -29,11 +41,6 @@ pub fn carry_over(
         None => !gguf::is_split_key(key),
     });
     if format != Format::Gguf {
-        let arrays: Vec<_> = metadata.0.extract_if(.., |(_, value)| value.as_array().is_some()).collect();
-        if !arrays.is_empty() {
-            let keys = human::some_of(arrays.iter().map(|(key, _)| key), 3);
-            notes.push(format!("safetensors metadata is text, so arrays are left out: {keys}"));
-        }
         if checkpoint.format == Format::Gguf {
             // These describe the GGUF's storage, not the model.
             metadata.0.retain(|(key, _)| {
@@ -57,6 +64,18 @@ pub fn carry_over(
         label_types(&mut metadata, pieces);
     }
     (metadata, alignment)
+}
+
+/// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would now be false.
+fn describe_packing(metadata: &mut Metadata, checkpoint: &Checkpoint, pieces: &[Piece]) {
+    let is_packed = checkpoint.entries.iter().any(|entry| !entry.parts().is_empty());
+    if is_packed && !pieces.iter().any(|piece| piece.is_part) {
+        metadata.0.retain(|(key, _)| &**key != COMFY_KEY && !SETTINGS_KEYS.contains(&&**key));
+    } else if let Some((key, settings)) =
+        packing_settings(checkpoint, "").filter(|_| is_packed || checkpoint.options.raw)
+    {
+        metadata.set(key, Value::Json(settings.clone()));
+    }
 }
 
 /// Whether ComfyUI's record of a shape still describes `piece`, which a slice would end.

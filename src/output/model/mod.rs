@@ -41,6 +41,8 @@ pub struct Piece {
     pub filling: Filling,
     /// Why it does not get the type that was asked for.
     pub note: Option<&'static str>,
+    /// Whether it is a stored part of a packed weight.
+    pub is_part: bool,
 }
 
 impl Piece {
@@ -57,6 +59,12 @@ impl Piece {
             Filling::Copy(stored) => stored.encoding.dtype,
             Filling::Round(rounding) => rounding.to.dtype,
         }
+    }
+
+    /// As [`Self::to`], with the type that it is stored in if that is another.
+    fn outcome(&self) -> String {
+        let (to, stored) = (self.to(), self.encoding().dtype);
+        if to == stored { to.to_string() } else { format!("{to}, stored as {stored}") }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -97,8 +105,8 @@ pub struct ModelFile {
     pub bytes: u64,
     /// What the file will lack, or who will be unable to read it.
     pub notes: Vec<String>,
-    /// Whether values past the range of their new type may be written.
-    pub allows_overflow: bool,
+    /// What to advise when values overflow; `None` if they may.
+    pub overflow_remedy: Option<&'static str>,
     source: String,
     header: Vec<u8>,
     offsets: Vec<u64>,
@@ -120,7 +128,7 @@ impl ModelFile {
             pieces.sort_by(|a, b| b.encoding().dtype.cmp(&a.encoding().dtype).then(a.name.cmp(&b.name)));
         }
         let mut notes = Vec::new();
-        let (metadata, alignment) = metadata::carry_over(checkpoint, container.format, &pieces, &mut notes);
+        let (metadata, alignment) = metadata::carry_over(checkpoint, container, &pieces, &mut notes);
         let mut end = 0u64;
         let mut records = Vec::new();
         for piece in &pieces {
@@ -141,7 +149,15 @@ impl ModelFile {
         }
         notes.extend(portability_notes(is_gguf, &pieces));
         let offsets = records.iter().map(|record| start + record.offset).collect();
-        Ok(Self { pieces, bytes: start + end, notes, allows_overflow: false, source, header, offsets })
+        Ok(Self {
+            pieces,
+            bytes: start + end,
+            notes,
+            overflow_remedy: Some("Leave those tensors out, or write safetensors"),
+            source,
+            header,
+            offsets,
+        })
     }
 
     pub fn input_bytes(&self) -> u64 {
@@ -152,11 +168,13 @@ impl ModelFile {
     pub fn conversions(&self) -> Vec<String> {
         let mut counts = std::collections::BTreeMap::<_, u64>::new();
         for piece in &self.pieces {
-            *counts.entry((piece.note, &piece.from, piece.to())).or_default() += 1;
+            let change = match piece.filling {
+                Filling::Copy(_) => format!("{}, unchanged", piece.from),
+                Filling::Round(_) => format!("{} → {}", piece.from, piece.outcome()),
+            };
+            *counts.entry((piece.note, change)).or_default() += 1;
         }
-        let line = |((note, from, to), count): ((Option<&str>, &String, DType), u64)| {
-            let change =
-                if from == to.name() { format!("{from}, unchanged") } else { format!("{from} → {to}") };
+        let line = |((note, change), count): ((Option<&str>, String), u64)| {
             format!(
                 "{} {change}{}",
                 counted(count, "tensor"),
@@ -180,7 +198,7 @@ impl ModelFile {
                     .about(&piece.name)?,
             };
             is_doomed.fetch_or(
-                loss.misfits.nan > 0 || loss.misfits.overflow > 0 && !self.allows_overflow,
+                loss.misfits.nan > 0 || loss.misfits.overflow > 0 && self.overflow_remedy.is_some(),
                 Ordering::Relaxed,
             );
             Ok(loss)
@@ -202,15 +220,15 @@ impl ModelFile {
         let list = |count: fn(&Loss) -> u64| {
             let hit = self.pieces.iter().zip(losses).filter(|(_, loss)| count(loss) > 0);
             let hit = hit.map(|(piece, loss)| {
-                format!("{} ({} in {})", piece.name, counted(count(loss), "value"), piece.to())
+                format!("{} ({} in {})", piece.name, counted(count(loss), "value"), piece.outcome())
             });
             Some(human::some_of(hit, 8)).filter(|list| !list.is_empty())
         };
         let nan =
             list(|loss| loss.misfits.nan).map(|list| format!("NaN has no place in the new type: {list}"));
         nan.or(list(|loss| loss.misfits.overflow)
-            .filter(|_| !self.allows_overflow)
-            .map(|list| format!("values would overflow: {list}. Choose a wider type, or pass --overflow")))
+            .zip(self.overflow_remedy)
+            .map(|(list, remedy)| format!("values would overflow: {list}. {remedy}")))
     }
 }
 
@@ -225,6 +243,9 @@ fn portability_notes(is_gguf: bool, pieces: &[Piece]) -> Vec<String> {
             is_gguf && piece.name.len() > GGML_NAME
         }),
         note("stock ggml refuses more than 4 dimensions", &|piece| is_gguf && piece.shape.len() > 4),
+        note("only recent readers of GGUF know F8_E4M3", &|piece| {
+            is_gguf && piece.encoding().dtype == DType::F8_E4M3
+        }),
         note("the Tenzr library reads these, and the safetensors library does not", &is_tenzr),
     ];
     notes.into_iter().flatten().collect()

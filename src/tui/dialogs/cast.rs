@@ -19,7 +19,8 @@ use crate::error::Result;
 use crate::format::Format;
 use crate::human::{self, significant};
 use crate::output::FileNames;
-use crate::output::cast::{Cast, CastOptions};
+use crate::output::cast::{Cast, CastOptions, natural_format};
+use crate::tui::action::Pane;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::effect::{Errand, Job, Outcome};
 use crate::tui::theme;
@@ -91,7 +92,7 @@ impl Purpose for Casting {
 
     fn adjust(&self, fields: &mut [Field], _: usize) {
         if let (Some(dtype), false) = (DType::named(fields[TYPE].value()), fields[PATH].is_edited) {
-            let is_gguf = dtype.is_block() || self.0.format == Format::Gguf && dtype.ggml_id().is_some();
+            let is_gguf = natural_format(&self.0, [dtype].into_iter()) == Format::Gguf;
             let title = &self.0.title;
             let stem =
                 Format::of_model_name(title).and(title.rsplit_once('.')).map_or(&**title, |(stem, _)| stem);
@@ -113,7 +114,7 @@ impl Purpose for Casting {
         }
         let request = Request(self.0.clone(), arguments);
         let Some(plan) = canvas.answer(area, Planning(request.clone())) else { return };
-        let sizes = format!("{} → {}", human::bytes(self.0.tensor_bytes()), human::bytes(plan.bytes));
+        let sizes = format!("{} → {}", human::bytes(self.0.file_bytes()), human::bytes(plan.bytes));
         let mut headline = area.cut_top(1);
         canvas.line(headline.cut_left(sizes.len() as u16 + 1), Span::styled(sizes, theme::STRONG));
         plan.conversions
@@ -151,7 +152,7 @@ impl Purpose for Casting {
                 }
             },
         );
-        canvas.drawn.extents[crate::tui::action::Pane::Dialog as usize].len = cost.rows.len();
+        canvas.drawn.extents[Pane::Dialog as usize].len = cost.rows.len();
     }
 
     fn prepare(&self, arguments: &[String]) -> Result<Errand> {
@@ -161,7 +162,7 @@ impl Purpose for Casting {
         let path = options.output.unwrap_or_default().display().to_string();
         let download = if self.0.is_remote() { cast.file.input_bytes() } else { 0 };
         let job = Job::queued(format!("cast → {path}"), move |control| {
-            let total = cast.run(control)?.into_iter().fold(Loss::default(), Loss::merge);
+            let total = Loss::total(&cast.run(control)?);
             Ok(Outcome::Said(
                 format!("Wrote {path}: {}, {total}", human::bytes(cast.file.bytes)),
                 cast.file.notes,
@@ -222,16 +223,7 @@ impl Query for Measuring {
         let changed = cast.file.pieces.iter().zip(&losses).filter(|(_, loss)| loss.error.differing > 0);
         let mut rows: Vec<_> =
             changed.map(|(piece, &loss)| (piece.name.to_string(), piece.to(), loss)).collect();
-        rows.sort_by(|a, b| {
-            b.2.misfits
-                .overflow
-                .cmp(&a.2.misfits.overflow)
-                .then(b.2.error.rel_l2().total_cmp(&a.2.error.rel_l2()))
-        });
-        Ok(Cost {
-            refusal: cast.file.refusal(&losses),
-            total: losses.into_iter().fold(Loss::default(), Loss::merge),
-            rows,
-        })
+        rows.sort_by(|a, b| a.2.worst_first(&b.2));
+        Ok(Cost { refusal: cast.file.refusal(&losses), total: Loss::total(&losses), rows })
     }
 }

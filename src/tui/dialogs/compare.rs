@@ -12,11 +12,15 @@ use super::form::{Field, Form, Kind, Purpose};
 use crate::analysis::compare::{Comparison, Settings};
 use crate::checkpoint::{Checkpoint, models_in};
 use crate::error::{Result, bail};
+use crate::output::export::ExportFormat;
 use crate::source::Place;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::effect::{Errand, Job, Outcome};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
+
+const WITH: usize = 0;
+const TENSORS: usize = 1;
 
 #[derive(clap::Parser)]
 struct Arguments {
@@ -28,10 +32,17 @@ struct Arguments {
 struct Comparing {
     own: Arc<Checkpoint>,
     others: Vec<Arc<Checkpoint>>,
+    /// The tensor under the cursor, which a dump is held against.
+    current: String,
 }
 
 /// `others` are the other open models.
-pub fn form(own: &Arc<Checkpoint>, others: Vec<Arc<Checkpoint>>, marked: &[usize]) -> Form {
+pub fn form(
+    own: &Arc<Checkpoint>,
+    others: Vec<Arc<Checkpoint>>,
+    marked: &[usize],
+    current: Option<usize>,
+) -> Form {
     let folder = Path::new(&own.address).parent().unwrap_or(Path::new(""));
     let children = Place::Local(Path::new(".").join(folder)).children().unwrap_or_default();
     let siblings = models_in(&children)
@@ -53,12 +64,25 @@ pub fn form(own: &Arc<Checkpoint>, others: Vec<Arc<Checkpoint>>, marked: &[usize
         Field::new("rtol", "--rtol", Kind::Text, "", "0"),
         Field::new("Rename", "--rename", Kind::Text, "", "none; or REGEX=REPLACEMENT"),
     ];
-    Form::new(format!("Compare {}", own.title), Comparing { own: own.clone(), others }, fields, 6)
+    Form::new(
+        format!("Compare {}", own.title),
+        Comparing { own: own.clone(), others, current: command::patterns(own, current.as_slice()) },
+        fields,
+        6,
+    )
 }
 
 impl Purpose for Comparing {
     fn command(&self) -> Option<Vec<String>> {
         Some(command::start("diff", &self.own))
+    }
+
+    fn adjust(&self, fields: &mut [Field], changed: usize) {
+        let is_dump = ExportFormat::of_path(Path::new(fields[WITH].value()))
+            .is_some_and(|format| format.layout(0, 0).is_some());
+        if changed == WITH && is_dump && fields[TENSORS].value().is_empty() {
+            fields[TENSORS].set(&self.current);
+        }
     }
 
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, arguments: Vec<String>, _: Cursor) {

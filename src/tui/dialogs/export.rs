@@ -137,6 +137,6 @@ impl Query for Sample {
         let (lines, bytes) = export.sample(8)?;
         self.0.verify()?;
         let summary = format!("{}, about {}", human::counted(export.tensors, "tensor"), human::bytes(bytes));
-        Ok(Sampled { summary, notes: export.notes().into(), lines })
+        Ok(Sampled { summary, notes: export.notes, lines })
     }
 }

@@ -224,7 +224,7 @@ impl Form {
         };
         rule(canvas, area.cut_top(1));
         if let Some(line) = self.command_line() {
-            let line = format!("$ {}", human::shorten(&line, usize::from(area.width) * 3 / 2));
+            let line = format!("$ {}", human::shorten(&line, usize::from(area.width) * 5 / 2));
             let rows = human::wrapped(&line, area.width.into()).count() as u16;
             canvas.paragraph(area.cut_bottom(rows), &line, theme::DIM);
             rule(canvas, area.cut_bottom(1));

@@ -54,7 +54,7 @@ impl Dialog {
                 title,
                 text,
                 if *is_error { theme::BAD } else { theme::PLAIN },
-                "Enter closes this",
+                "Enter or Esc closes this",
             ),
         }
     }

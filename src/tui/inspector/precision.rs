@@ -34,8 +34,11 @@ fn targets() -> Vec<DType> {
         matches!(dtype.kind(), Kind::Native | Kind::Narrow(_) | Kind::Block) && codec::can_encode(*dtype)
     };
     let mut targets: Vec<DType> = DType::ALL.iter().copied().filter(is_target).collect();
+    let is_rare = |dtype: &DType| {
+        !dtype.is_block() && ![DType::F16, DType::BF16, DType::F8_E4M3, DType::F8_E5M2].contains(dtype)
+    };
     targets.sort_by(|a, b| {
-        b.bits_per_weight().total_cmp(&a.bits_per_weight()).then(a.is_tenzr_only().cmp(&b.is_tenzr_only()))
+        is_rare(a).cmp(&is_rare(b)).then(b.bits_per_weight().total_cmp(&a.bits_per_weight()))
     });
     targets
 }

@@ -42,7 +42,7 @@ impl Findings {
         let has_errors = self.problems.iter().any(Problem::is_error);
         let headline = match &self.verdict {
             Some(verdict) if has_errors => Span::styled(format!("✖ Found {verdict}"), theme::BAD),
-            Some(verdict) => Span::styled(format!("✔ Found {verdict}; every value was read"), theme::GOOD),
+            Some(verdict) => Span::styled(format!("✔ Found {verdict}"), theme::GOOD),
             None if is_scanning => {
                 format!("Reading every value… {} so far", human::counted(self.scanned, "tensor")).into()
             }

@@ -20,9 +20,12 @@ impl App {
         let open = || self.models.iter().map(|model| model.checkpoint.clone());
         let form = match (action, self.compare.as_ref().filter(|_| self.screen == Screen::Compare)) {
             (Action::Cast, _) => cast::form(checkpoint, &marked),
-            (Action::Compare, _) => {
-                compare::form(checkpoint, open().filter(|other| other.id != checkpoint.id).collect(), &marked)
-            }
+            (Action::Compare, _) => compare::form(
+                checkpoint,
+                open().filter(|other| other.id != checkpoint.id).collect(),
+                &marked,
+                model.list.current(),
+            ),
             (Action::SaveImage, _) => {
                 let Some((target, (picture, is_stretched))) = self
                     .target()

@@ -71,9 +71,7 @@ impl App {
         match outcome {
             Ok(Outcome::Nothing) => {}
             Ok(Outcome::Opened(checkpoints)) => self.add_models(checkpoints),
-            Ok(Outcome::Reopened(checkpoints)) => {
-                checkpoints.into_iter().for_each(|(old, new)| self.replace_model(old, new))
-            }
+            Ok(Outcome::Reopened(old, new)) => self.replace_model(old, new),
             Ok(Outcome::Paired(comparison, opened)) => {
                 self.models.extend(opened.map(crate::tui::model::Model::new));
                 self.start_comparison(comparison);

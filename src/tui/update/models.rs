@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::analysis::compare::{Comparison, Settings};
 use crate::checkpoint::{Checkpoint, Options, demo};
-use crate::error::Result;
+use crate::format::Entry;
 use crate::human;
 use crate::tui::action::Screen;
 use crate::tui::app::App;
@@ -40,9 +40,15 @@ impl App {
         self.models.extend(checkpoints.iter().cloned().map(Model::new));
         self.show(Screen::Tensors);
         let Ok(sides) = <[_; 2]>::try_from(checkpoints) else { return };
+        let has_dump = sides.iter().any(|side| side.format.is_dump());
         let is_demo = sides[0].address == demo::ADDRESSES[0];
         match Comparison::new(sides, &Settings::default()) {
             Ok(comparison) => self.start_comparison(comparison.into()),
+            // Which tensor a dump belongs with is for the user to say.
+            Err(_) if has_dump => {
+                return self
+                    .say("Choose a tensor, then press d to compare it with the dump".into(), theme::ACCENT);
+            }
             Err(cause) => return self.report_failure("compare", &cause),
         }
         if !is_demo {
@@ -119,10 +125,13 @@ impl App {
             )
             .map(ready)
         };
-        let job = Job::at_once("reload", move |_| {
-            Ok(Outcome::Reopened(chosen.iter().map(|old| Ok((old.id, reopen(old)?))).collect::<Result<_>>()?))
-        });
-        self.start(Errand::reading(job, 0));
+        // A job each, so that one deleted file does not hold up the others.
+        for old in chosen {
+            let job = Job::at_once(format!("reload {}", old.title), move |_| {
+                Ok(Outcome::Reopened(old.id, reopen(&old)?))
+            });
+            self.start(Errand::reading(job, 0));
+        }
         let Some(comparison) = self
             .compare
             .as_ref()
@@ -156,12 +165,12 @@ impl App {
         old.stop_scan();
         slot.list.set_filter(Filter::parse(&old.list.filter.text).unwrap_or_default());
         if let Some(was) = old.list.current().map(|entry| &old.checkpoint.entries[entry]) {
-            let names = |entry: &'_ crate::format::Entry| {
-                Vec::from_iter(entry.parts().iter().chain([entry]).map(|part| part.name.clone()))
-            };
-            let wanted = names(was);
-            let is_same = |entry: &crate::format::Entry| {
-                entry.parts().iter().chain([entry]).any(|part| wanted.contains(&part.name))
+            let is_same = |entry: &Entry| {
+                entry
+                    .parts()
+                    .iter()
+                    .chain([entry])
+                    .any(|part| was.parts().iter().chain([was]).any(|old| old.name == part.name))
             };
             checkpoint.entries.iter().position(is_same).inspect(|&entry| slot.list.reveal(entry));
         }

@@ -58,6 +58,16 @@ impl MapView {
         self.range = amounts.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     }
 
+    pub fn go_to_greatest(&mut self) {
+        let places = self.cells.iter().enumerate().flat_map(|(role, cells)| {
+            cells.iter().enumerate().filter_map(move |(layer, cell)| Some((cell.as_ref()?.0, role, layer)))
+        });
+        if let Some((_, role, layer)) = places.reduce(|best, next| if next.0 > best.0 { next } else { best })
+        {
+            (self.role.at, self.layer) = (role, layer);
+        }
+    }
+
     fn layers(&self, role: usize) -> usize {
         self.map
             .roles

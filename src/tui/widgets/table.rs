@@ -72,7 +72,9 @@ impl Table<'_> {
                 let content = aligned(cell(row, index, place.width.into()), self.columns[index]);
                 canvas.line(Rect { x: place.x, width: place.width, ..line }, content);
             }
-            canvas.clickable(line, Action::Pick(row as u64));
+            if self.cursor.is_some() {
+                canvas.clickable(line, Action::Pick(row as u64));
+            }
             if self.cursor.is_some_and(|cursor| cursor.at == row) {
                 canvas.cursor(Rect { x: line.x.saturating_sub(1), width: line.width + 2, ..line });
             }

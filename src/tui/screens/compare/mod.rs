@@ -101,7 +101,7 @@ impl CompareScreen {
 
     pub fn apply(&mut self, action: Action, extent: Extent) {
         match (action, self.aspect, &mut self.map) {
-            (Action::ShowAspect(aspect), ..) => self.show(aspect),
+            (Action::ShowAspect(aspect), ..) => return self.show(aspect),
             (Action::HideEqual, ..) => self.hides_matches ^= true,
             (Action::Metric, ..) => self.metric = (self.metric + 1) % METRICS.len(),
             (Action::Sort, ..) => self.sort_by((self.sort.0 + 1) % (FIRST_METRIC + METRICS.len())),
@@ -118,7 +118,8 @@ impl CompareScreen {
 
     fn show(&mut self, aspect: Aspect) {
         let comparison = &self.comparison;
-        if aspect == Aspect::Map && self.map.is_none() {
+        let is_new_map = aspect == Aspect::Map && self.map.is_none();
+        if is_new_map {
             self.map = Some(MapView::new(LayerMap::of(comparison.pairs.iter().map(|pair| pair.name()))));
         } else if aspect == Aspect::Metadata && self.changes.is_empty() {
             self.changes = comparison
@@ -128,6 +129,8 @@ impl CompareScreen {
                 .collect();
         }
         self.aspect = aspect;
+        self.refresh();
+        self.map.iter_mut().filter(|_| is_new_map).for_each(MapView::go_to_greatest);
     }
 
     fn sort_by(&mut self, column: usize) {

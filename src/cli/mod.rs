@@ -35,6 +35,11 @@ enum Finding {
 }
 
 pub fn main() -> ExitCode {
+    if std::env::args_os().any(|word| word.to_string_lossy().contains("://")) {
+        // Threads mostly wait for a server, so even a small machine gains from several.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        _ = rayon::ThreadPoolBuilder::new().num_threads(cores.max(8)).build_global();
+    }
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
     let outcome = run(Cli::parse(), &mut out);
     match unless_closed(out.flush().map_err(Into::into)).and(outcome) {

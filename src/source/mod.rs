@@ -75,6 +75,15 @@ impl Source {
         }
     }
 
+    /// Tells it that `range` is about to be read in order, which saves a server many small requests.
+    #[inline(always)]
+    pub fn will_scan(&self, range: Range<u64>) -> Result<()> {
+        match &self.backing {
+            Backing::Remote(file) if range.start < range.end && range.end <= file.size() => file.load(range),
+            _ => Ok(()),
+        }
+    }
+
     /// Up to `count` bytes from the start.
     pub fn head(&self, count: u64) -> Result<Cow<'_, [u8]>> {
         self.bytes(0..count.min(self.size()), 0)

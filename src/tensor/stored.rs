@@ -10,6 +10,9 @@ use crate::error::Result;
 use crate::simd::prefetch_after;
 use crate::source::Source;
 
+/// More values at once than any view shows in a row.
+const SCAN: usize = 256;
+
 #[derive(Clone)]
 pub struct Stored {
     pub source: Arc<Source>,
@@ -60,6 +63,11 @@ impl Stored {
             self.read_within_block(start >> shift, skipped, head)?;
         }
         if !body.is_empty() {
+            if body.len() >= SCAN {
+                self.source.will_scan(
+                    self.offset + end * self.encoding.block().1 as u64 - 1..self.offset + self.bytes,
+                )?;
+            }
             let bytes = self.blocks(first..end)?;
             prefetch_after(&bytes);
             T::decode(self.encoding, &bytes, body);

@@ -38,6 +38,7 @@ fn only_what_is_asked_for_is_fetched() {
     assert_eq!(tenzr!("export", url, "--slice", "1000000:1000002").out(), "1000000.0\n1000001.0\n");
     assert!(server.bytes_sent() < 300_000);
     assert_eq!(tenzr!("stats", url).json(0)["tensors"][0]["mean"].as_f64().unwrap().round(), 750_000.0);
+    assert!(server.bytes_sent() < MODEL.len() + 400_000 && server.requests().len() < 30);
 }
 
 #[test]

@@ -11,8 +11,11 @@ use crate::error::Result;
 
 pub(super) const PAGE: u64 = 64 << 10;
 const CAPACITY: usize = (64 << 20) / PAGE as usize;
-/// Pages in one request.
-const LONGEST_FETCH: u64 = 64;
+
+/// Pages in one request. What every thread has fetched ahead must fit in the cache at once.
+fn longest_fetch() -> u64 {
+    (CAPACITY / (2 * rayon::current_num_threads())).clamp(1, 64) as u64
+}
 
 type Key = (u64, u64);
 
@@ -78,6 +81,11 @@ impl Pages {
         Ok(bytes)
     }
 
+    /// Unless the start of `range` is here, fetches as much of it as one request may.
+    pub fn load(&self, range: Range<u64>, fetch: impl Fn(Range<u64>) -> Result<Vec<u8>>) -> Result<()> {
+        self.page(range.start / PAGE, range.end.div_ceil(PAGE), 0, fetch).map(drop)
+    }
+
     fn page(
         &self,
         first: u64,
@@ -96,7 +104,7 @@ impl Pages {
             Some(Page::Here(_, count)) => 2 * count,
             _ => 0,
         };
-        let wanted = needed.max(horizon.min(first + ahead)).min(first + LONGEST_FETCH);
+        let wanted = needed.max(horizon.min(first + ahead)).min(first + longest_fetch());
         let end = (first..wanted).find(|&page| held.pages.contains_key(&(file, page))).unwrap_or(wanted);
         held.pages.extend((first..end).map(|page| ((file, page), Page::Coming)));
         drop(held);

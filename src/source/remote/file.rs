@@ -38,11 +38,15 @@ impl RemoteFile {
     }
 
     pub fn read(&self, range: Range<u64>, horizon: u64) -> Result<Vec<u8>> {
-        self.pages
-            .read(range, horizon.min(self.size), |range| self.fetch(range.start..range.end.min(self.size)))
+        self.pages.read(range, horizon.min(self.size), |range| self.fetch(range))
+    }
+
+    pub fn load(&self, range: Range<u64>) -> Result<()> {
+        self.pages.load(range, |range| self.fetch(range))
     }
 
     fn fetch(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let range = range.start..range.end.min(self.size);
         let shortcut = || self.shortcut.lock().unwrap_or_else(PoisonError::into_inner);
         let get = |url| {
             Request {

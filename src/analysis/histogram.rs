@@ -26,7 +26,8 @@ pub fn full_range(moments: &Moments) -> (f64, f64) {
     ((moments.min - margin).max(f64::MIN), (moments.max + margin).min(f64::MAX))
 }
 
-/// A range without the far tails, so that one outlier cannot flatten the picture. A sample is enough to choose it.
+/// A range without the far tails, so that one outlier cannot flatten the picture. A sample is enough to
+/// choose it.
 pub fn body_range(tensor: &Tensor, moments: &Moments) -> Result<(f64, f64)> {
     const PIECES: u64 = 128;
     let stride = tensor.len().div_ceil(PIECES).max(1);

@@ -6,7 +6,8 @@ use foldhash::HashMap;
 
 use crate::human;
 
-/// Layers that are numbered together, such as an encoder's. Tensors outside any layer make a stack with no layers.
+/// Layers that are numbered together, such as an encoder's. Tensors outside any layer make a stack with no
+/// layers.
 pub struct Stack {
     pub name: String,
     pub layers: Vec<u64>,

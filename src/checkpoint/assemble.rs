@@ -207,7 +207,8 @@ impl Checkpoint {
                 "it has all of the tensors, so its split keys are stale; llama.cpp will look for the others"
             }
             (_, true) => {
-                "the parts seem to have been joined with cat, which does not work for GGUF. Use llama-gguf-split --merge"
+                "the parts seem to have been joined with cat, which does not work for GGUF. Use \
+                 llama-gguf-split --merge"
             }
             _ => "the others were not found. Parts must be named NAME-00001-of-0000N.gguf",
         };

@@ -16,7 +16,8 @@ pub(super) fn tensor_name(file_name: &str) -> Name {
 }
 
 impl Checkpoint {
-    /// This text dump read again, now that the tensor that it should match is known. `None` if that changes nothing.
+    /// This text dump read again, now that the tensor that it should match is known. `None` if that changes
+    /// nothing.
     pub fn reread_like(&self, partner: &Entry) -> Result<Option<Self>> {
         let (Format::Text, [own], [text, ..]) = (self.format, &self.entries[..], &self.side_files[..]) else {
             return Ok(None);

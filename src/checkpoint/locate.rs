@@ -104,7 +104,8 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<Model>> {
                 .any(|name| [".bin", ".pt", ".pth", ".ckpt"].iter().any(|end| name.ends_with(end))) =>
         {
             bail!(
-                "{folder}: holds no .safetensors or .gguf file. PyTorch files must be converted first; to open another file, name it"
+                "{folder}: holds no .safetensors or .gguf file. PyTorch files must be converted \
+                 first; to open another file, name it"
             )
         }
         ([], []) => bail!("{folder}: holds no safetensors or GGUF model"),
@@ -132,7 +133,8 @@ fn from_file(place: &Place) -> Result<Model> {
             .is_some_and(|(number, total)| number.parse::<u32>().and(total.parse::<u32>()).is_ok())
     {
         bail!(
-            "{place}: this is one piece of a file that was split by bytes. Concatenate the pieces in order: cat {whole}.part*of* > {whole}"
+            "{place}: this is one piece of a file that was split by bytes. Concatenate the pieces \
+             in order: cat {whole}.part*of* > {whole}"
         );
     }
     let source = Arc::new(place.open()?);

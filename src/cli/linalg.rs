@@ -16,6 +16,7 @@ use crate::analysis::products::times;
 use crate::analysis::spectrum::{self, MOST_VALUES, Spectrum};
 use crate::checkpoint::{Checkpoint, Options};
 use crate::error::{About, Result, bail};
+use crate::format::Format;
 use crate::human::{self, significant};
 use crate::output::array::{Array, Layout};
 use crate::output::export::{self, ExportFormat};
@@ -75,8 +76,7 @@ pub fn matvec(paths: &[OsString], options: &Options, request: &MatvecRequest) ->
             human::grouped(MOST_NUMBERS)
         );
     }
-    let is_single =
-        batch == 1 && (vectors.shape() != [1, columns] || input.format == crate::format::Format::Text);
+    let is_single = batch == 1 && (vectors.shape() != [1, columns] || input.format == Format::Text);
     request.output.as_deref().map_or(Ok(()), export::refuse_foreign_name)?;
     let layout = match request.output.as_deref().and_then(ExportFormat::of_path) {
         None | Some(ExportFormat::Flat) => {
@@ -114,7 +114,8 @@ pub struct SpectrumRequest {
     #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
     minus: Option<OsString>,
     /// How many singular values
-    #[arg(long, value_name = "K", default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..=MOST_VALUES as u64))]
+    #[arg(long, value_name = "K", default_value_t = 8)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_VALUES as u64))]
     top: u64,
     #[command(flatten)]
     style: Style,

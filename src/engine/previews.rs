@@ -91,7 +91,8 @@ impl Previews {
         answer
     }
 
-    /// Starts the wants that are new, and cancels all other work. Failures are forgotten once they are off the screen.
+    /// Starts the wants that are new, and cancels all other work. Failures are forgotten once they are off
+    /// the screen.
     pub fn pursue(&self, wants: Vec<Want>) {
         let mut slots = locked(&self.slots);
         let is_wanted = |key: &Key| wants.iter().any(|want| want.key == *key);

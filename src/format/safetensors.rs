@@ -24,7 +24,8 @@ pub fn read(source: &Source) -> Result<Header> {
     if claimed > source.size() - 8 {
         let (claimed, size) = (human::grouped(claimed), human::grouped(source.size()));
         bail!(
-            "the file is truncated or corrupt: its header claims {claimed} bytes, but the file ends after {size}"
+            "the file is truncated or corrupt: its header claims {claimed} bytes, but the file ends \
+             after {size}"
         );
     } else if claimed > limits::HEADER_BYTES {
         bail!(
@@ -43,7 +44,8 @@ pub fn read(source: &Source) -> Result<Header> {
     let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\0', ' ']);
     if text.starts_with("{},") {
         bail!(
-            "its header is invalid JSON: safetensors 0.8.0 writes this when it saves no tensors with empty metadata"
+            "its header is invalid JSON: safetensors 0.8.0 writes this when it saves no tensors \
+             with empty metadata"
         );
     }
     let mut json = serde_json::Deserializer::from_str(text);

@@ -57,7 +57,8 @@ pub fn sniff(source: &Source) -> Result<Content> {
         }
         _ if text.starts_with(b"<") => {
             bail!(
-                "this is an HTML or XML page, not the model: the download saved a web page. Use the link to the file itself"
+                "this is an HTML or XML page, not the model: the download saved a web page. Use the \
+                 link to the file itself"
             )
         }
         // A C initializer starts with a brace too.

@@ -262,7 +262,8 @@ fn content(
         let &[entry] = entries else {
             let count = human::counted(entries.len(), "tensor");
             bail!(
-                "this format holds one tensor, not {count}; choose one with -t, or let -o be a folder/ or a .safetensors file"
+                "this format holds one tensor, not {count}; choose one with -t, or let -o be a \
+                 folder/ or a .safetensors file"
             );
         };
         let subject = checkpoint.describe(entry);

@@ -102,7 +102,8 @@ impl Fields {
                 const NIBBLE_OF_ROW: [u32; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
                 let shift = 4 * NIBBLE_OF_ROW[row as usize % 8];
                 return self.with_word_column(row / 8, columns, column..column + codes.len() as u64, |words| {
-                    vectorized!(_ => codes.iter_mut().zip(words).for_each(|(code, &word)| *code = (u32::from_le_bytes(word) >> shift) as u8 & 15));
+                    let nibble = |word| (u32::from_le_bytes(word) >> shift) as u8 & 15;
+ vectorized!(_ => codes.iter_mut().zip(words).for_each(|(code, &word)| *code = nibble(word)));
                 });
             }
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Position, Rect};
-use ratatui::style::Style;
+use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 use unicode_width::UnicodeWidthStr;
@@ -171,8 +171,7 @@ impl<'a> Canvas<'a> {
         if !title.is_empty() {
             let title =
                 format!(" {} ", human::shorten(&human::printable(title), top.width.saturating_sub(2).into()));
-            let style =
-                if self.is_focused() { theme::KEY } else { theme::STRONG.fg(ratatui::style::Color::Reset) };
+            let style = if self.is_focused() { theme::KEY } else { theme::STRONG.fg(Color::Reset) };
             self.line(top, Span::styled(title, style));
         }
         area.inner(Margin::new(2, 1))

@@ -72,7 +72,7 @@ pub const KEYMAP: &[(Context, &str, &[Binding])] = {
         bind("o", Open, "open", "open another model"),
         bind("}", StepModel(1), "", "the next open model"),
         bind("{", StepModel(-1), "", "the previous open model"),
-        bind("w", Close, "", "close this model"),
+        bind("w", Close, "", "close this model, or the comparison"),
         bind("r", Reload, "", "reload from disk"),
         bind("R", ToggleRaw, "", "show packed weights as their stored parts, or as weights"),
         bind("t", Scan, "", "scan all values, for statistics columns and problems"),

@@ -34,7 +34,8 @@ use std::ffi::OsString;
 use crate::checkpoint::Options;
 use crate::error::Result;
 
-/// Runs the explorer until the user quits. A path that cannot be opened is an error before the screen is touched.
+/// Runs the explorer until the user quits. A path that cannot be opened is an error before the screen is
+/// touched.
 pub fn explore(addresses: &[OsString], options: &Options) -> Result<()> {
     runtime::run(session::Session::open(addresses, options, theme::Colors::of_environment())?)
 }

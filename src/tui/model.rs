@@ -109,3 +109,9 @@ impl Model {
         self.scan.take().inspect(|scan| scan.1.cancel());
     }
 }
+
+/// With its names sorted, which is too slow for the UI thread.
+pub fn ready(checkpoint: Checkpoint) -> Arc<Checkpoint> {
+    checkpoint.by_name();
+    checkpoint.into()
+}

@@ -34,7 +34,8 @@ pub fn leave() {
     _ = terminal::disable_raw_mode();
 }
 
-/// A panic on this thread gives the terminal back before it is reported. One on a worker is shown as a failed job.
+/// A panic on this thread gives the terminal back before it is reported. One on a worker is shown as a
+/// failed job.
 pub fn leave_on_panic() {
     let (report, own) = (std::panic::take_hook(), std::thread::current().id());
     std::panic::set_hook(Box::new(move |panic| {

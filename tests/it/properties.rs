@@ -70,7 +70,10 @@ proptest! {
     #![proptest_config(seeded(400))]
 
     #[test]
-    fn mutated_bytes_never_panic(which in any::<Index>(), edits in vec((0..1500usize, prop_oneof![any::<u8>(), select(&b"\0\xff0129,\""[..])]), 1..4)) {
+    fn mutated_bytes_never_panic(
+        which in any::<Index>(),
+        edits in vec((0..1500usize, prop_oneof![any::<u8>(), select(&b"\0\xff0129,\""[..])]), 1..4),
+    ) {
         let (folder, mut bytes) = (scratch(), which.get(&originals()).clone());
         let len = bytes.len();
         edits.into_iter().for_each(|(at, byte)| bytes[at % len] = byte);

@@ -86,7 +86,8 @@ pub(super) fn pair(matcher: &mut Matcher) {
     mark_expected(matcher);
     if family.is_none() && matcher.free(original).next().is_some() {
         matcher.caveats.push(format!(
-            "the conventions of the architecture `{architecture}` are not known, so only tensors whose layout is certain were compared; --rename pairs others"
+            "the conventions of the architecture `{architecture}` are not known, so only tensors \
+             whose layout is certain were compared; --rename pairs others"
         ));
     }
 }

@@ -81,6 +81,17 @@ impl Comparison {
         Self::of_pairs(sides, vec![pair])
     }
 
+    /// The same comparison, of `sides` that were opened again.
+    pub fn repeated(&self, sides: [Arc<Checkpoint>; 2]) -> Result<Self> {
+        if let Some(settings) = &self.settings {
+            return Self::new(sides, settings);
+        }
+        let name =
+            |side| Vec::from_iter(self.entry(&self.pairs[0], side).map(|entry| entry.name.to_string()));
+        let entries = [sides[0].select_one(&name(0))?, sides[1].select_one(&name(1))?];
+        Ok(Self::of_entries(sides, entries))
+    }
+
     fn of_pairs(sides: [Arc<Checkpoint>; 2], pairs: Vec<Pair>) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let outcomes = pairs.iter().map(|_| OnceLock::new()).collect();

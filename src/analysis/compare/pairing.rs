@@ -65,7 +65,8 @@ impl<'a> Matcher<'a> {
         self.pairs.push(pair);
     }
 
-    /// Pairs entries whose keys agree. Several with one key pair in order if `in_order`, and otherwise not at all.
+    /// Pairs entries whose keys agree. Several with one key pair in order if `in_order`, and otherwise not
+    /// at all.
     fn by_key(&mut self, in_order: bool, key: impl Fn(usize, &'a str) -> Option<Cow<'a, str>>) {
         let mut groups: HashMap<Cow<str>, [smallvec::SmallVec<[usize; 1]>; 2]> = HashMap::default();
         for which in 0..2 {

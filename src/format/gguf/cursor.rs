@@ -39,7 +39,8 @@ impl<'a> Cursor<'a> {
         if end > self.source.size() {
             let (size, end) = (human::grouped(self.source.size()), human::grouped(end));
             bail!(
-                "the file is truncated or corrupt: it ends after {size} bytes, inside a header that needs at least {end}"
+                "the file is truncated or corrupt: it ends after {size} bytes, inside a header that \
+                 needs at least {end}"
             );
         } else if end > limits::HEADER_BYTES {
             bail!("its header is past the limit of {}", human::bytes(limits::HEADER_BYTES));

@@ -90,7 +90,8 @@ pub(super) fn resolve(
                     Some(dtype) => (
                         Code::SizeMismatch,
                         format!(
-                            "type {type_id} is {dtype} in llama.cpp, but its size is that of {name} from {origin}, which is not decoded here"
+                            "type {type_id} is {dtype} in llama.cpp, but its size is that of {name} \
+                             from {origin}, which is not decoded here"
                         ),
                     ),
                     None => (

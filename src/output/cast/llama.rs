@@ -9,11 +9,12 @@ use crate::shape;
 #[rustfmt::skip]
 const SENSITIVE: &[&str] = &[
     "_norm.weight", "ffn_gate_inp", "position_embd", "token_types", "ssm_conv1d", "shortconv.conv", "altup",
-    "laurel", "per_layer_model_proj", "time_mix_first", "time_mix_w0", "time_mix_w1", "time_mix_w2", "time_mix_v0",
-    "time_mix_v1", "time_mix_v2", "time_mix_a0", "time_mix_a1", "time_mix_a2", "time_mix_g1", "time_mix_g2",
-    "time_mix_decay_w", "time_mix_lerp_fused", "attn_rel_b", ".rel_pos", ".patch_embd", "conv_dw",
-    ".patch_merger", "ffn_gate_tid2eid", "engram_gate", "a.conv1d.", "conv2d_spatial", "a.gen.wav.quant.", "a.rvq.codebook",
-    "mm.a.code_embd", "sam.pos_embd", "sam.neck.", "sam.net_", "indexer.k_proj", "indexer.q_proj",
+    "laurel", "per_layer_model_proj", "time_mix_first", "time_mix_w0", "time_mix_w1", "time_mix_w2",
+    "time_mix_v0", "time_mix_v1", "time_mix_v2", "time_mix_a0", "time_mix_a1", "time_mix_a2", "time_mix_g1",
+    "time_mix_g2", "time_mix_decay_w", "time_mix_lerp_fused", "attn_rel_b", ".rel_pos", ".patch_embd",
+    "conv_dw", ".patch_merger", "ffn_gate_tid2eid", "engram_gate", "a.conv1d.", "conv2d_spatial",
+    "a.gen.wav.quant.", "a.rvq.codebook", "mm.a.code_embd", "sam.pos_embd", "sam.neck.", "sam.net_",
+    "indexer.k_proj", "indexer.q_proj",
 ];
 
 /// The same, for the architectures whose names start so.
@@ -25,8 +26,8 @@ const BY_ARCHITECTURE: &[(&str, &[&str])] = &[
     ("metis16", &["depth_mem_", "cont_", "stream_embd", "attn_pass_lora", "ffn_exp_embd", "hc_"]),
     ("kimi", &["indexer.attn_q_b", "indexer.attn_k", "indexer.proj"]),
     ("glm5", &[
-        "hc_", "indexer.attn_q_b", "indexer.attn_k", "indexer.proj", "indexer_compressor_", "ssm_f_", "ssm_g_", "ssm_beta",
-        "attn_kv_a_mqa", "attn_k_b", "attn_v_b",
+        "hc_", "indexer.attn_q_b", "indexer.attn_k", "indexer.proj", "indexer_compressor_", "ssm_f_",
+        "ssm_g_", "ssm_beta", "attn_kv_a_mqa", "attn_k_b", "attn_v_b",
     ]),
     ("xing4", &["hc_"]),
 ];

@@ -61,7 +61,8 @@ impl FromStr for Rule {
         let dtype = name.parse()?;
         if !codec::can_encode(dtype) {
             bail!(
-                "{dtype} can be read but not written; the block types to cast to are Q8_0, Q4_0 to Q5_1 and Q2_K to Q6_K"
+                "{dtype} can be read but not written; the block types to cast to are Q8_0, Q4_0 to \
+                 Q5_1 and Q2_K to Q6_K"
             );
         }
         Ok(Self { pattern: pattern.map(Into::into), dtype })

@@ -66,7 +66,8 @@ pub fn carry_over(
     (metadata, alignment)
 }
 
-/// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would now be false.
+/// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would
+/// now be false.
 fn describe_packing(metadata: &mut Metadata, checkpoint: &Checkpoint, pieces: &[Piece]) {
     let is_packed = checkpoint.entries.iter().any(|entry| !entry.parts().is_empty());
     if is_packed && !pieces.iter().any(|piece| piece.is_part) {

@@ -113,7 +113,8 @@ pub(super) fn refusal(reply: &Reply, name: &str) -> Error {
     match reply.status {
         StatusCode::NOT_FOUND | StatusCode::GONE => Error::NotFound(name.into()),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => failure!(
-            "access denied ({}): it is gated, private or misspelled. On the hub, accept the model's terms and set HF_TOKEN",
+            "access denied ({}): it is gated, private or misspelled. On the hub, accept the model's \
+             terms and set HF_TOKEN",
             reply.status
         ),
         status => failure!("the server answered {status}"),

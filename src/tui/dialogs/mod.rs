@@ -12,6 +12,8 @@ pub mod picker;
 pub mod save;
 
 use ratatui::layout::{Constraint, Rect};
+use ratatui::style::Style;
+use ratatui::text::Line;
 
 use super::action::Pane;
 use super::canvas::{Canvas, Cut};
@@ -64,20 +66,13 @@ fn centred(screen: Rect, width: u16, height: u16) -> Rect {
     screen.centered(Constraint::Max(width), Constraint::Max(height))
 }
 
-fn message(
-    canvas: &mut Canvas,
-    screen: Rect,
-    title: &str,
-    text: &str,
-    style: ratatui::style::Style,
-    keys: &str,
-) {
+fn message(canvas: &mut Canvas, screen: Rect, title: &str, text: &str, style: Style, keys: &str) {
     let width = screen.width.min(76);
     let lines = human::wrapped(&human::printable_lines(text), width.saturating_sub(4).into())
         .take(100)
         .count() as u16;
     let mut area = canvas.pane(centred(screen, width, lines + 5), Pane::Dialog, title, &[]);
     area.cut_top(1);
-    canvas.line(area.cut_bottom(1), ratatui::text::Line::styled(keys, theme::DIM).right_aligned());
+    canvas.line(area.cut_bottom(1), Line::styled(keys, theme::DIM).right_aligned());
     canvas.paragraph(area, text, style);
 }

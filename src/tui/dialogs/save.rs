@@ -1,6 +1,6 @@
 //! The dialogs that save a comparison's report, and a heatmap.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ratatui::layout::Rect;
@@ -9,6 +9,7 @@ use super::command;
 use super::form::{Field, Form, Kind, Purpose};
 use crate::analysis::compare::Comparison;
 use crate::checkpoint::Checkpoint;
+use crate::control::Control;
 use crate::engine::Query;
 use crate::engine::queries::Picture;
 use crate::error::Result;
@@ -35,11 +36,7 @@ fn path_field(name: &str) -> Vec<Field> {
     vec![Field::new("Save as", "-o", Kind::Path(Vec::new()), name, "a file")]
 }
 
-fn saving(
-    path: &std::path::Path,
-    download: u64,
-    save: impl FnOnce(&crate::control::Control) -> Result<()> + Send + 'static,
-) -> Errand {
+fn saving(path: &Path, download: u64, save: impl FnOnce(&Control) -> Result<()> + Send + 'static) -> Errand {
     let path = path.display().to_string();
     let job = Job::queued(format!("save → {path}"), move |control| {
         save(control).map(|()| Outcome::Said(format!("Saved {path}"), Vec::new()))
@@ -72,7 +69,8 @@ impl Purpose for Reporting {
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
         let pairs = human::counted(self.0.pairs.len(), "pair");
-        canvas.paragraph(area, &format!("A .csv has a row for each of {pairs}, worst first. A .json also has the totals and the metadata."), theme::DIM);
+        let text = format!("A .csv has {pairs}, worst first. A .json also has the totals and the metadata.");
+        canvas.note(area, &text, theme::DIM);
     }
 
     fn prepare(&self, arguments: &[String]) -> Result<Errand> {
@@ -110,7 +108,8 @@ impl Purpose for Painting {
     fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
         let (rows, columns) = (&self.picture.block.rows, &self.picture.block.columns);
         let text = format!(
-            "Rows {rows:?} and columns {columns:?} as a PNG, with a cell for each value up to {IMAGE_SIDE} a side."
+            "Rows {rows:?} and columns {columns:?} as a PNG, with a cell for each value up to \
+             {IMAGE_SIDE} a side."
         );
         canvas.paragraph(area, &text, theme::DIM);
     }

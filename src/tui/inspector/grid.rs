@@ -12,7 +12,7 @@ use crate::codec::{Element, Number};
 use crate::engine::queries::Values;
 use crate::engine::{Answer, Subject};
 use crate::format::metadata::Array;
-use crate::tui::action::{Action, Motion};
+use crate::tui::action::{Action, Motion, Tab};
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::{moved, window};
@@ -134,7 +134,7 @@ pub fn corner(canvas: &mut Canvas, area: Rect, target: &Target, subject: &Subjec
             Span::styled(if is_cut(across) { " …" } else { "" }, theme::DIM),
         );
     });
-    canvas.clickable(area, Action::ShowTab(crate::tui::action::Tab::Values));
+    canvas.clickable(area, Action::ShowTab(Tab::Values));
 }
 
 impl Grid {

@@ -20,6 +20,7 @@ use super::canvas::{Canvas, Extent};
 use super::effect::Errand;
 use super::keymap::Context;
 use super::theme;
+use super::widgets::cursor::Cursor;
 use crate::engine::queries::Picture;
 use crate::engine::{Subject, SubjectId};
 use crate::error::Result;
@@ -39,7 +40,7 @@ pub struct Inspector {
     histogram: histogram::HistogramView,
     grid: grid::Grid,
     heatmap: heatmap::HeatmapView,
-    types: super::widgets::cursor::Cursor,
+    types: Cursor,
 }
 
 impl Default for Inspector {

@@ -1,6 +1,5 @@
 //! What each action does on a screen.
 
-use crate::shape;
 use crate::tui::action::{Action, Aspect, Motion, Pane, Screen, Tab};
 use crate::tui::app::{self, App, Prompt};
 use crate::tui::canvas::{Drawn, Extent};
@@ -8,6 +7,7 @@ use crate::tui::dialogs::Dialog;
 use crate::tui::dialogs::help::Help;
 use crate::tui::dialogs::picker::Picker;
 use crate::tui::effect::Effect;
+use crate::{human, shape};
 
 impl App {
     pub(super) fn act(&mut self, action: Action, drawn: &Drawn) {
@@ -186,10 +186,7 @@ impl App {
         };
         let is_prose = self.screen == Screen::Metadata && self.focus == Pane::Detail;
         if let Some(text) = text {
-            self.copy(
-                if is_prose { crate::human::printable_lines(&text) } else { crate::human::printable(&text) }
-                    .into(),
-            );
+            self.copy(if is_prose { human::printable_lines(&text) } else { human::printable(&text) }.into());
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::tui::app::App;
 use crate::tui::dialogs::picker::Picker;
 use crate::tui::dialogs::{Confirmed, Dialog};
 use crate::tui::effect::{Effect, Errand, Outcome};
+use crate::tui::model::Model;
 use crate::tui::theme;
 
 /// A job that would download more than this asks first.
@@ -73,7 +74,7 @@ impl App {
             Ok(Outcome::Opened(checkpoints)) => self.add_models(checkpoints),
             Ok(Outcome::Reopened(old, new)) => self.replace_model(old, new),
             Ok(Outcome::Paired(comparison, opened)) => {
-                self.models.extend(opened.map(crate::tui::model::Model::new));
+                self.models.extend(opened.map(Model::new));
                 self.start_comparison(comparison);
                 self.show(Screen::Compare);
             }

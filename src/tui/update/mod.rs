@@ -5,6 +5,7 @@ mod dialogs;
 mod input;
 mod jobs;
 mod models;
+mod reload;
 
 use crossterm::event::Event;
 

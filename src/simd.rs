@@ -110,7 +110,7 @@ pub fn unit_near(magnitude: f64) -> f64 {
 #[allow(unsafe_code, unused_variables)]
 pub fn prefetch_after(bytes: &[u8]) {
     // A longer burst fills the processor's queue of misses, and slows the scan.
-    let len = if bytes.len() <= 2048 { bytes.len() } else { 0 };
+    let len = if bytes.len() < 4096 { bytes.len() } else { 0 };
     #[cfg(target_arch = "x86_64")]
     for at in (0..len).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

@@ -14,12 +14,12 @@ use crate::tensor::{LEAF, RUN, Tensor, fold};
 /// From this many vectors on, a blocked matrix product beats a dot product for each.
 const BATCHED: usize = 6;
 
-/// `weights · vectors`: one column in, one column out. The last dimension of `weights` runs across.
+/// `(weights · vectors)ᵀ`: one column in, one row out. The last dimension of `weights` runs across.
 pub fn times(weights: &Tensor, vectors: &DMatrix<f32>, control: &Control) -> Result<DMatrix<f32>> {
     let leaf = |rows: Range<u64>| {
-        let mut products = Vec::new();
+        let mut products = Vec::with_capacity((rows.end - rows.start) as usize * vectors.ncols());
         for_blocks(weights, rows, vectors.ncols(), control, |block| {
-            products.extend(block_product(block, vectors).transpose().iter())
+            block_product(block, vectors, &mut products)
         })?;
         Ok(products)
     };
@@ -29,7 +29,7 @@ pub fn times(weights: &Tensor, vectors: &DMatrix<f32>, control: &Control) -> Res
             all.extend(more);
             all
         })?;
-    Ok(DMatrix::from_row_slice(rows as usize, vectors.ncols(), &products))
+    Ok(DMatrix::from_vec(vectors.ncols(), rows as usize, products))
 }
 
 /// `weightsᵀ · weights · vectors`, with each block of rows decoded once for both products.
@@ -38,7 +38,14 @@ pub fn gram_times(weights: &Tensor, vectors: &DMatrix<f32>, control: &Control) -
         let mut sum = DMatrix::zeros(vectors.nrows(), vectors.ncols());
         for_blocks(weights, rows, BATCHED, control, |block| {
             let transposed = DMatrixView::from_slice(block, vectors.nrows(), block.len() / vectors.nrows());
-            sum.gemm(1.0, &transposed, &block_product(block, vectors), 1.0);
+            let mut products = Vec::new();
+            block_product(block, vectors, &mut products);
+            sum.gemm(
+                1.0,
+                &transposed,
+                &DMatrix::from_row_slice(transposed.ncols(), vectors.ncols(), &products),
+                1.0,
+            );
         })?;
         Ok(sum)
     };
@@ -61,8 +68,11 @@ fn for_blocks(
 ) -> Result<()> {
     let columns = shape::as_table(weights.shape()).1;
     let at_once =
-        if batch < BATCHED { (4 * RUN as u64 / columns).max(1) } else { (LEAF / columns).clamp(1, 128) };
-    let mut buffer = vec![0.0; (at_once.min(rows.end - rows.start) * columns) as usize];
+        if batch < BATCHED { (RUN as u64).div_ceil(columns) } else { (LEAF / columns).clamp(1, 128) };
+    let mut room = vec![0.0; (at_once.min(rows.end - rows.start) * columns) as usize + 16];
+    // No vector load should straddle two cache lines.
+    let skipped = room.as_ptr().align_offset(64).min(16);
+    let buffer = &mut room[skipped..];
     for first in rows.clone().step_by(at_once as usize) {
         let block = &mut buffer[..(at_once.min(rows.end - first) * columns) as usize];
         weights.read(first * columns, block)?;
@@ -72,26 +82,23 @@ fn for_blocks(
     Ok(())
 }
 
-fn block_product(block: &[f32], vectors: &DMatrix<f32>) -> DMatrix<f32> {
-    let (rows, columns) = (block.len() / vectors.nrows(), vectors.nrows());
-    let mut products = DMatrix::zeros(rows, vectors.ncols());
-    if vectors.ncols() >= BATCHED && rows >= BATCHED && columns >= BATCHED {
-        products.gemm(
-            1.0,
-            &DMatrixView::from_slice_with_strides(block, rows, columns, columns, 1),
-            vectors,
-            0.0,
-        );
-        return products;
+/// Appends the products of each row of `block` with every vector.
+fn block_product(block: &[f32], vectors: &DMatrix<f32>, products: &mut Vec<f32>) {
+    let (columns, batch) = vectors.shape();
+    let rows = block.len() / columns;
+    if batch >= BATCHED && rows >= BATCHED && columns >= BATCHED {
+        let block = DMatrixView::from_slice_with_strides(block, rows, columns, columns, 1);
+        let mut found = DMatrix::zeros(rows, batch);
+        found.gemm(1.0, &block, vectors, 0.0);
+        return products.extend(found.transpose().iter());
     }
     vectorized!(simd => {
-        for (vector, products) in vectors.as_slice().chunks(columns).zip(products.as_mut_slice().chunks_mut(rows)) {
-            for (row, product) in block.chunks(columns).zip(products) {
-                *product = dot(simd, row, vector);
+        for row in block.chunks_exact(columns) {
+            for vector in vectors.as_slice().chunks_exact(columns) {
+                products.push(dot(simd, row, vector));
             }
         }
     });
-    products
 }
 
 #[inline(always)]

@@ -77,7 +77,7 @@ pub fn spectrum(tensor: &Tensor, top: usize, control: &Control) -> Result<Spectr
     }
     let (vectors, bounds, passes) = leading_vectors(&matrix, top, block, control)?;
     // The norm of `W·v` keeps the digits of a small value, which squaring lost.
-    let images = times(&matrix, &vectors, control)?;
+    let images = times(&matrix, &vectors, control)?.transpose();
     let norms =
         images.column_iter().map(|image| image.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt());
     let mut found: Vec<(f64, f64)> =

@@ -98,7 +98,7 @@ pub fn matvec(paths: &[OsString], options: &Options, request: &MatvecRequest) ->
         times(&weights, &vectors, control).about(model.describe(index))
     });
     let products = model.verify().and(input.verify()).and(products)?;
-    let result = Tensor::of_values(&[batch, rows][usize::from(is_single)..], products.as_slice());
+    let result = Tensor::of_values(&[batch, rows][usize::from(is_single)..], products.transpose().as_slice());
     let (array, control) = (Array::new(result, layout, None)?, Default::default());
     let Some(destination) = destination else { return export::print(&array, &control) };
     signals::on_termination(|| ())?;

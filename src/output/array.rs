@@ -171,24 +171,11 @@ impl Array {
                 *cell = value.to_number().text(digits);
             }
             for cell in &cells[..group.len()] {
-                append(&mut text, cell.as_bytes());
+                text.extend_from_slice(cell.as_bytes());
                 column = if column + 1 == width { 0 } else { column + 1 };
                 text.push(if column == 0 { b'\n' } else { separator });
             }
         }
         Ok(text)
-    }
-}
-
-/// Most numbers fit two overlapping words, which is much cheaper than a call to copy them.
-#[inline(always)]
-fn append(text: &mut Vec<u8>, cell: &[u8]) {
-    match (cell.first_chunk::<8>(), cell.last_chunk::<8>()) {
-        (Some(head), Some(tail)) if cell.len() <= 16 => {
-            text.extend_from_slice(head);
-            text.truncate(text.len() + cell.len() - 16);
-            text.extend_from_slice(tail);
-        }
-        _ => text.extend_from_slice(cell),
     }
 }

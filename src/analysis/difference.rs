@@ -10,7 +10,7 @@ use crate::codec::Element;
 use crate::control::Control;
 use crate::error::{Result, bail};
 use crate::simd::{Lanes, Real, Register, unit_near, vectorized};
-use crate::tensor::{LEAF, Run, Tensor, stretches};
+use crate::tensor::{LEAF, Run, Scanner, Tensor, stretches};
 
 /// Values are close when `|a - b| <= atol + rtol * |a|`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, clap::Args)]
@@ -80,7 +80,9 @@ pub fn difference(a: &Tensor, b: &Tensor, tolerance: Tolerance, control: &Contro
         let leaf = |range: Range<u64>| {
             let (mut all, mut others) = (Difference::default(), Run::default());
             control.advance(b.bytes_of(range.end - range.start));
+            let mut scanners = [a, b].map(|side| Scanner::new(side, range.end));
             for stretch in stretches(range) {
+                let [a, b] = scanners.each_mut().map(|scanner| scanner.at(&stretch));
                 let mut pairs = |visit: &mut dyn FnMut(&[T], &[T])| {
                     a.runs(stretch.clone(), |start, run| {
                         b.read(start, &mut others[..run.len()]).map(|()| visit(run, &others[..run.len()]))

@@ -9,7 +9,7 @@ use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
 use crate::simd::{Lanes, Real, Register, unit_near, vectorized};
-use crate::tensor::{LEAF, Tensor, stretches};
+use crate::tensor::{LEAF, Scanner, Tensor, stretches};
 
 /// `min` to `std` describe the finite values, and mean nothing when there are none.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -27,10 +27,12 @@ pub struct Moments {
 
 pub fn moments(tensor: &Tensor, control: &Control) -> Result<Moments> {
     fn scan<F: Real + Element>(tensor: &Tensor, control: &Control) -> Result<Moments> {
-        let leaf = |range| {
-            stretches(range).try_fold(Moments::default(), |all, stretch| {
-                Ok(all.merge(Moments::of::<F>(tensor, stretch, &all, |_, _| Ok(()))?))
-            })
+        let leaf = |range: Range<u64>| {
+            let (mut all, mut scanner) = (Moments::default(), Scanner::new(tensor, range.end));
+            for stretch in stretches(range) {
+                all = all.merge(Moments::of::<F>(scanner.at(&stretch), stretch, &all, |_, _| Ok(()))?);
+            }
+            Ok(all)
         };
         tensor.fold(LEAF, control, leaf, Moments::merge)
     }

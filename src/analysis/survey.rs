@@ -16,7 +16,7 @@ use crate::format::{Code, Problem};
 use crate::human::{self, counted};
 use crate::shape;
 use crate::simd::Real;
-use crate::tensor::{LEAF, Tensor, stretches};
+use crate::tensor::{LEAF, Scanner, Tensor, stretches};
 
 /// Zero rows that are listed by index; the rest are counted.
 const LISTED_ROWS: usize = 4096;
@@ -121,13 +121,13 @@ fn scan<F: Real + Element>(tensor: &Tensor, control: &Control) -> Result<Scanned
     let slice_len = (tensor.shape().len() == 3).then(|| shape::len(&tensor.shape()[1..]));
     let row_len = row_len(tensor);
     let leaf = |range: Range<u64>| {
-        let mut all = Scanned::default();
+        let (mut all, mut scanner) = (Scanned::default(), Scanner::new(tensor, range.end));
         for stretch in stretches(range) {
             let before = all.moments;
             let visit = |start, run: &[F]| {
                 row_len.map_or(Ok(()), |len| all.note_zero_rows(tensor, start, run, len, control))
             };
-            let moments = Moments::of(tensor, stretch.clone(), &before, visit)?;
+            let moments = Moments::of(scanner.at(&stretch), stretch.clone(), &before, visit)?;
             all.moments = before.merge(moments);
             if moments.non_finite() > 0 {
                 let values = tensor.values::<F>(stretch.start, (stretch.end - stretch.start) as usize)?;

@@ -2,18 +2,24 @@
 
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::SystemTime;
 
 use memmap2::Mmap;
 
 use super::bus_guard::Guard;
 
-/// The file is closed once mapped, so a model may have more shards than a process has descriptors.
+/// Files past this many are closed once mapped, so a model may have more shards than a process has descriptors.
+const MOST_OPEN: usize = 128;
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
+
 pub(super) struct Mapped {
     // Dropped first: the range must stop being guarded before it can be reused.
     guard: Guard,
     map: Mmap,
+    file: Option<File>,
     path: PathBuf,
     stamp: Stamp,
 }
@@ -39,17 +45,29 @@ impl From<Metadata> for Stamp {
 
 impl Mapped {
     #[allow(unsafe_code)]
-    pub(super) fn new(file: &File, path: &Path) -> io::Result<Self> {
+    pub(super) fn new(file: File, path: &Path) -> io::Result<Self> {
         let stamp = file.metadata()?.into();
         // SAFETY: Another process may write to the file. Its bytes are only decoded as numbers, with
         // checked indices, or copied before they are parsed. `Guard` survives a truncation, and results
         // are dropped unless `is_unchanged` holds after they were computed.
-        let map = unsafe { Mmap::map(file) }?;
-        Ok(Self { guard: Guard::new(&map), map, path: path.into(), stamp })
+        let map = unsafe { Mmap::map(&file) }?;
+        let file = (MAPPED.fetch_add(1, Ordering::Relaxed) < MOST_OPEN).then_some(file);
+        Ok(Self { guard: Guard::new(&map), map, file, path: path.into(), stamp })
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
         &self.map
+    }
+
+    /// `None` if they cannot be had this way. The map then gives them, or says why not.
+    pub(super) fn copy(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        let (file, len) = (self.file.as_ref()?, (range.end - range.start) as usize);
+        let mut bytes = Vec::with_capacity(len);
+        #[cfg(unix)]
+        rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), range.start).ok()?;
+        #[cfg(not(unix))]
+        let _ = (file, &mut bytes);
+        (bytes.len() == len).then_some(bytes)
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -62,5 +80,11 @@ impl Mapped {
 
     pub(super) fn is_unchanged(&self) -> bool {
         !self.has_faulted() && fs::metadata(&self.path).is_ok_and(|now| self.stamp == now.into())
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        MAPPED.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -75,6 +75,11 @@ impl Source {
         }
     }
 
+    /// The bytes of `range` by a positional read, where that is possible. In bulk it beats faulting in a map.
+    pub fn copy(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        if let Backing::Mapped(file) = &self.backing { file.copy(range) } else { None }
+    }
+
     /// Tells it that `range` is about to be read in order, which saves a server many small requests.
     #[inline(always)]
     pub fn will_scan(&self, range: Range<u64>) -> Result<()> {

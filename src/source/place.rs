@@ -145,7 +145,7 @@ fn open_local(path: &Path) -> Result<Backing> {
         _ => cause.into(),
     })?;
     if file.metadata()?.is_file() {
-        return Ok(Backing::Mapped(Mapped::new(&file, path)?));
+        return Ok(Backing::Mapped(Mapped::new(file, path)?));
     }
     // A pipe cannot be mapped.
     let mut bytes = Vec::new();

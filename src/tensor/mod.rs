@@ -6,6 +6,7 @@
 mod affine;
 mod fields;
 mod fold;
+mod scanner;
 mod slice;
 mod stored;
 mod strided;
@@ -15,6 +16,8 @@ use std::sync::Arc;
 pub use affine::Affine;
 pub use fields::{Fields, Packing};
 pub use fold::{LEAF, RUN, Run, fold, stretches};
+use scanner::Copied;
+pub use scanner::Scanner;
 pub use slice::{Slice, Span};
 pub use stored::Stored;
 use strided::Strided;
@@ -41,6 +44,7 @@ pub struct Tensor {
 #[derive(Clone)]
 enum View {
     Stored(Stored),
+    Copied(Arc<Copied>),
     Strided(Arc<Strided>),
     /// Parts end to end, each with the position where it starts.
     Joined(Arc<[(u64, Tensor)]>),
@@ -152,6 +156,7 @@ impl Tensor {
         }
         match &self.view {
             View::Stored(stored) => stored.read(start, out),
+            View::Copied(copied) => copied.read(start, out),
             View::Strided(strided) => strided.read(start, out),
             View::Joined(parts) => read_joined(parts, start, out),
             View::Constant(value) => {
@@ -224,6 +229,7 @@ impl Tensor {
     fn visit_sources(&self, visit: &mut dyn FnMut(&Source)) {
         match &self.view {
             View::Stored(stored) => visit(&stored.source),
+            View::Copied(copied) => visit(&copied.stored.source),
             View::Fields(fields) => visit(&fields.stored.source),
             View::Strided(strided) => strided.base.visit_sources(visit),
             View::Mapped(mapped) => mapped.0.visit_sources(visit),

@@ -1,0 +1,78 @@
+//! Reading a tensor from end to end, where copying its bytes in bulk beats faulting in the map.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Stored, Tensor, View};
+use crate::codec::Element;
+use crate::error::Result;
+
+/// Bytes in one read: enough to dwarf the system call, and few enough to stay in the second-level cache.
+const BULK: u64 = 256 << 10;
+
+/// A stored tensor, with some of its bytes at hand.
+pub(super) struct Copied {
+    pub stored: Stored,
+    elements: Range<u64>,
+    bytes: Vec<u8>,
+}
+
+impl Copied {
+    pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
+        if start < self.elements.start || start + out.len() as u64 > self.elements.end {
+            return self.stored.read(start, out);
+        }
+        let width = self.stored.encoding.dtype.block_bytes();
+        let bytes = &self.bytes[(start - self.elements.start) as usize * width..][..out.len() * width];
+        T::decode(self.stored.encoding, bytes, out);
+        Ok(())
+    }
+}
+
+/// Hands out the tensor for one stretch after another.
+pub struct Scanner<'a> {
+    tensor: &'a Tensor,
+    end: u64,
+    /// A view with bytes at hand, and the element where those end.
+    current: Option<(Tensor, u64)>,
+}
+
+impl<'a> Scanner<'a> {
+    /// `end` is where the scan will stop.
+    pub fn new(tensor: &'a Tensor, end: u64) -> Self {
+        Self { tensor, end, current: None }
+    }
+
+    pub fn at(&mut self, stretch: &Range<u64>) -> &Tensor {
+        if self.current.as_ref().is_none_or(|(_, end)| *end < stretch.end) {
+            // Dropped first, so that the next copy reuses its memory.
+            self.current = None;
+            self.current = self.copy_from(stretch.start);
+        }
+        self.current.as_ref().map_or(self.tensor, |(view, _)| view)
+    }
+
+    fn copy_from(&self, start: u64) -> Option<(Tensor, u64)> {
+        // Narrower types are bound by decoding, which a copy would only add to.
+        let stored = self
+            .tensor
+            .as_stored()
+            .filter(|stored| !stored.encoding.big_endian && stored.encoding.dtype.bits() >= 16)?;
+        let width = stored.encoding.dtype.block_bytes() as u64;
+        let elements = Some(start..self.end.min(start + BULK / width))
+            .filter(|part| (part.end - part.start) * width >= BULK / 16)?;
+        let bytes = stored
+            .source
+            .copy(stored.offset + elements.start * width..stored.offset + elements.end * width)?;
+        let (end, copied) = (elements.end, Copied { stored: stored.clone(), elements, bytes });
+        Some((
+            Tensor::new(
+                &self.tensor.shape,
+                self.tensor.dtype,
+                self.tensor.bytes,
+                View::Copied(Arc::new(copied)),
+            ),
+            end,
+        ))
+    }
+}

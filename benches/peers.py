@@ -10,6 +10,7 @@ import argparse
 import os
 import subprocess
 import tempfile
+import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
@@ -56,6 +57,8 @@ def race(job: str, ours: Work, peers: dict[str, Work], folder: Path) -> None:
     def seconds(work: Work) -> float:
         return median(timeit.repeat(work, clear, repeat=5, number=1))
 
+    # PyTorch's threads spin for a while after its last job.
+    time.sleep(1)
     own = seconds(ours)
     ratios = ", ".join(f"{seconds(work) / own:.1f}x {name}" for name, work in peers.items())
     print(f"{job:12} {own * 1000:7.1f} ms   {ratios}", flush=True)

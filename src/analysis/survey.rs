@@ -78,7 +78,9 @@ impl Survey {
             (_, 0) => counted(errors, "error"),
             (_, warnings) => format!("{} and {}", counted(errors, "error"), counted(warnings, "warning")),
         };
-        format!("{found}; {} checked", counted(self.checkpoint.entries.len(), "tensor"))
+        let all = self.checkpoint.entries.len();
+        let part = if self.filled() < all { format!("{} of ", self.filled()) } else { String::new() };
+        format!("{found}; {part}{} checked", counted(all, "tensor"))
     }
 
     /// The problems of the headers and of the values, errors first.

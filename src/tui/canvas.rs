@@ -116,7 +116,7 @@ impl<'a> Canvas<'a> {
             if width > row.width && row.x > area.x {
                 row = area.cut_top(1);
             }
-            self.line(row.cut_left(width + 3), vec![Span::styled(label, theme::DIM), " ".into(), value]);
+            self.line(row.cut_left(width + 2), vec![Span::styled(label, theme::DIM), " ".into(), value]);
         }
         area
     }

@@ -75,7 +75,7 @@ pub const KEYMAP: &[(Context, &str, &[Binding])] = {
         bind("w", Close, "", "close this model, or the comparison"),
         bind("r", Reload, "", "reload from disk"),
         bind("R", ToggleRaw, "", "show packed weights as their stored parts, or as weights"),
-        bind("t", Scan, "", "scan all values, for statistics columns and problems"),
+        bind("t", Scan, "", "scan all values, and show or hide the columns of statistics"),
     ]),
     (Context::Tensors, "Tensor list", &[
         bind("/", Filter, "filter", "filter: words, globs, dtype:Q4_K, size>10M, rank:2, !not"),

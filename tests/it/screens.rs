@@ -38,6 +38,7 @@ fn the_list_filters_sorts_and_folds() {
     let mut explorer = Explorer::open(&ADDRESSES[1..], 140, 40);
     explorer.press("/ dtype:Q5_1 Space !layers.0 Enter").shows("5 of 56").hides("q_proj");
     explorer.press("Esc s s s").shows("size ▼").shows("model.layers.5.mlp.down_proj.weight");
+    explorer.press("t").shows("max |x|").press("t").hides("max |x|");
     explorer.press("f * *").shows("▸ model").hides("embed_tokens").shows("bytes by type");
 }
 

@@ -120,12 +120,16 @@ pub fn draw(
     let is_roomy = area.height >= 16;
     area.cut_top(is_roomy.into());
     if let Some([a, b, difference]) = target.sides() {
-        if is_roomy {
+        if area.height >= 12 {
             let both = area.cut_top(area.height / 2);
             area.cut_top(1);
             histogram.draw(canvas, both, &[a, b], "");
         }
         return histogram.draw(canvas, area, &[difference], "A−B");
+    }
+    if subject.tensor.len() == 1 {
+        let line = grid::exact(canvas, target, subject, 0);
+        return canvas.line(area, line);
     }
     let corner_rows = grid::corner_height(subject, area.width).min((area.height / 3).max(3));
     if area.height >= 8 {
@@ -135,12 +139,20 @@ pub fn draw(
     let Some(summary) = canvas.answer(area, Statistics(subject.clone())) else { return };
     area = statistics(canvas, area, &summary.moments);
     area.cut_top(is_roomy.into());
-    histogram.draw(canvas, area, &[subject], "");
+    match summary.moments {
+        Moments { finite: 2.., min, max, .. } if min == max => {
+            canvas.note(area, "All finite values are the same.", theme::DIM)
+        }
+        Moments { finite: 2.., .. } => histogram.draw(canvas, area, &[subject], ""),
+        _ => {}
+    }
 }
 
 fn statistics(canvas: &mut Canvas, area: Rect, found: &Moments) -> Rect {
     let spread = [("min", found.min), ("max", found.max), ("mean", found.mean), ("std", found.std)];
-    let spread = spread.map(|(label, value)| (label, Span::styled(significant(value, 4), theme::STRONG)));
+    let spread = spread.map(|(label, value)| {
+        (label, Span::styled(significant(value, if label == "mean" { 3 } else { 4 }), theme::STRONG))
+    });
     let zeros = ("zeros", Span::styled(human::percent(found.zeros, found.elements()), theme::STRONG));
     let faults = [("NaN", found.nan), ("infinite", found.inf)].into_iter().filter(|fault| fault.1 > 0);
     let faults = faults.map(|(label, count)| (label, Span::styled(human::grouped(count), theme::BAD)));

@@ -32,7 +32,10 @@ impl App {
             Action::StepModel(by) => self.step_model(by),
             Action::Reload => self.reload(false),
             Action::ToggleRaw => self.reload(true),
-            Action::Scan => self.scan(),
+            Action::Scan => {
+                self.model_mut().into_iter().for_each(|model| model.list.statistics_first ^= true);
+                self.scan();
+            }
             Action::Pin => self.pin(),
             Action::Export | Action::Cast | Action::Compare | Action::SaveImage => {
                 self.open_form(action, detail)

@@ -124,21 +124,22 @@ impl Widths {
     }
 
     /// By [`Field`]. A column of no width is not shown.
-    pub fn columns(&self, name: u16, is_scanned: bool) -> [Column; 10] {
-        let measured = |heading, width, dispensable| {
-            Column::number(heading, if is_scanned { width } else { 0 }, dispensable)
+    pub fn columns(&self, name: u16, is_scanned: bool, statistics_first: bool) -> [Column; 10] {
+        let (stored, scanned) = if statistics_first { (10, 0) } else { (0, 10) };
+        let measured = |heading, width, dispensable: u8| {
+            Column::number(heading, if is_scanned { width } else { 0 }, scanned + dispensable)
         };
         [
             Column::text("name", name, 0),
-            Column::text("dtype", self.dtype.min(18) as u16, 1),
-            Column::number("shape", self.shape.min(24) as u16, 2),
-            Column::number("size", 8, if is_scanned { 5 } else { 3 }),
-            Column::number("offset", self.offset as u16, 8),
-            Column::text("file", self.file.min(32) as u16, 9),
-            measured("std", 8, 3),
-            measured("max |x|", 9, 4),
-            measured("zeros", 7, 6),
-            measured("NaN/Inf", 9, 7),
+            Column::text("dtype", self.dtype.min(18) as u16, 4),
+            Column::number("shape", self.shape.min(24) as u16, stored + 5),
+            Column::number("size", 8, stored + 6),
+            Column::number("offset", self.offset as u16, stored + 7),
+            Column::text("file", self.file.min(32) as u16, stored + 8),
+            measured("std", 8, 1),
+            measured("max |x|", 9, 2),
+            measured("zeros", 7, 3),
+            measured("NaN/Inf", 9, 5),
         ]
     }
 }

@@ -22,6 +22,8 @@ pub struct TensorList {
     survey: Option<Arc<Survey>>,
     pub filter: Filter,
     is_flat: bool,
+    /// Whether the columns of a scan win the room over those of the header.
+    pub statistics_first: bool,
     sort: Field,
     is_reversed: bool,
     folding: Folding,
@@ -54,6 +56,7 @@ impl TensorList {
             survey: None,
             filter: Filter::default(),
             is_flat: false,
+            statistics_first: false,
             sort: Field::Name,
             is_reversed: false,
             folding: Folding::default(),
@@ -148,7 +151,7 @@ impl TensorList {
                 self.keeping_cursor(Self::reorder);
             }
             (Action::Sort, _) => {
-                let columns = self.widths.columns(1, self.survey.is_some());
+                let columns = self.widths.columns(1, self.survey.is_some(), false);
                 let shown: Vec<Field> =
                     Field::ALL.into_iter().filter(|&field| columns[field as usize].width > 0).collect();
                 self.sort_by(cycled(&shown, self.sort, 1));
@@ -188,12 +191,9 @@ impl TensorList {
 
     fn reorder(&mut self) {
         let (checkpoint, survey) = (&*self.checkpoint, self.survey.as_deref());
-        self.order = checkpoint
-            .by_name()
-            .iter()
-            .copied()
-            .filter(|&entry| self.filter.passes(&checkpoint.entries[entry]))
-            .collect();
+        // In the order of the file, which is the order of memory.
+        let passes: Vec<bool> = checkpoint.entries.iter().map(|entry| self.filter.passes(entry)).collect();
+        self.order = checkpoint.by_name().iter().copied().filter(|&entry| passes[entry]).collect();
         match (self.sort, self.is_reversed) {
             (Field::Name, false) => {}
             (Field::Name, true) => self.order.reverse(),

@@ -109,8 +109,12 @@ impl Tree<'_> {
         let (mut common, mut bytes, mut end) = (first.len(), 0u64, places.start);
         for entry in self.order[places.clone()].iter().map(|&index| &self.entries[index]) {
             let name = entry.name.as_bytes();
-            let shared =
-                from + first[from..common].iter().zip(&name[from..]).take_while(|(a, b)| a == b).count();
+            let shared = match name[from..].starts_with(&first[from..common]) {
+                true => common,
+                false => {
+                    from + first[from..common].iter().zip(&name[from..]).take_while(|(a, b)| a == b).count()
+                }
+            };
             if shared < least {
                 break;
             }

@@ -37,8 +37,11 @@ impl TensorList {
             };
             return canvas.note(area, text, theme::DIM);
         }
-        let columns =
-            self.widths.columns(self.widths.name(self.is_tree()).min(area.width / 2), self.survey.is_some());
+        let columns = self.widths.columns(
+            self.widths.name(self.is_tree()).min(area.width * 2 / 5),
+            self.survey.is_some(),
+            self.survey.is_some() && (self.statistics_first || self.sort.is_measured()),
+        );
         let sorted = Some((self.sort as usize, self.is_reversed));
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
         table.draw(canvas, area, |row, column, width| self.cell(&self.rows[row], Field::ALL[column], width));
@@ -87,7 +90,16 @@ impl TensorList {
         let mut spans =
             vec![indent.into(), Span::styled(arrow, theme::DIM), Span::styled(mark, theme::WARNING), flag];
         let room = width.saturating_sub(spans.iter().map(Span::width).sum());
-        spans.insert(3, Span::styled(fitted(&self.prefix(row)[row.label.start..], room), style));
+        let label = human::printable(&self.prefix(row)[row.label.start..]);
+        // Where only `.weight` is in the way, that goes before the middle does.
+        let is_nearly_whole = label.strip_suffix(".weight").is_some_and(|module| module.len() < room);
+        spans.insert(
+            3,
+            Span::styled(
+                if is_nearly_whole { human::truncate(&label, room).into() } else { fitted(&label, room) },
+                style,
+            ),
+        );
         spans.into()
     }
 

@@ -84,7 +84,7 @@ fn panes(app: &App, mut area: Rect, percent: u16) -> (Option<Rect>, Option<Rect>
         Pane::Detail if app.is_enlarged || !is_wide => (None, Some(area)),
         _ if app.is_enlarged || area.height < 14 && !is_wide => (Some(area), None),
         _ if is_wide => (
-            Some(area.cut_left((u32::from(area.width) * u32::from(percent) / 100).min(125) as u16)),
+            Some(area.cut_left((u32::from(area.width) * u32::from(percent) / 100).min(100) as u16)),
             Some(area),
         ),
         _ => (Some(area.cut_top(area.height * 9 / 20 + 1)), Some(area)),

@@ -144,10 +144,10 @@ fn a_cancelled_job_leaves_nothing() {
 fn a_file_that_changes_shows_no_values_until_it_is_reloaded() {
     let folder = scratch();
     let path = folder.path().join("m.safetensors");
-    save(&path, &[("a", &[1], &[1.0]), ("b", &[9000], &[2.0; 9000])]);
+    save(&path, &[("a", &[2], &[1.0; 2]), ("b", &[9000], &[2.0; 9000])]);
     let mut explorer = Explorer::open(&[&path], 140, 40);
     explorer.settle().shows("mean 1");
-    save(&path, &[("a", &[1], &[3.0]), ("b", &[1], &[4.0])]);
+    save(&path, &[("a", &[2], &[3.0; 2]), ("b", &[1], &[4.0])]);
     explorer.press("↓").shows("changed").hides("mean");
     assert!(explorer.session.notice_changes());
     explorer.press("↑").shows("Press r to reload").hides("mean").press("r").shows("mean 3");

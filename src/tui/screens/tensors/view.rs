@@ -37,11 +37,13 @@ impl TensorList {
             };
             return canvas.note(area, text, theme::DIM);
         }
-        let columns = self.widths.columns(
-            self.widths.name(self.is_tree()).min(area.width * 2 / 5),
-            self.survey.is_some(),
-            self.survey.is_some() && (self.statistics_first || self.sort.is_measured()),
-        );
+        let statistics_first = self.survey.is_some() && (self.statistics_first || self.sort.is_measured());
+        let name = self.widths.name(self.is_tree()).min(if statistics_first {
+            area.width * 2 / 5
+        } else {
+            area.width / 2 + 4
+        });
+        let columns = self.widths.columns(name, self.survey.is_some(), statistics_first);
         let sorted = Some((self.sort as usize, self.is_reversed));
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
         table.draw(canvas, area, |row, column, width| self.cell(&self.rows[row], Field::ALL[column], width));

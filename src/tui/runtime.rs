@@ -5,8 +5,8 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use crossterm::clipboard::CopyToClipboard;
-use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
+use ratatui::{Frame, Terminal};
 
 use super::session::{Event, Request, Session};
 use super::terminal;
@@ -39,10 +39,9 @@ pub fn run(mut session: Session) -> Result<()> {
 fn serve(session: &mut Session) -> Result<()> {
     let mut screen = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 20, io::stdout())))?;
     listen(session.sender())?;
-    let (mut next, mut last_tick) = (None, Instant::now());
+    let (mut next, mut last_tick, mut is_suspended) = (None, Instant::now(), false);
     loop {
         let began = Instant::now();
-        let area = screen.size()?.into();
         // Each event meets a fresh frame, since keys depend on what is in view.
         let (buffer, caret) = loop {
             for request in next.take().map(|event| session.handle(event)).unwrap_or_default() {
@@ -50,16 +49,17 @@ fn serve(session: &mut Session) -> Result<()> {
                     Request::Copy(text) => {
                         crossterm::execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))?
                     }
-                    Request::Suspend => suspend(),
+                    Request::Suspend => is_suspended = suspend(),
                     Request::Restart => {
                         terminal::leave();
                         terminal::enter()?;
                         screen.swap_buffers();
+                        is_suspended = false;
                     }
                     Request::Quit => return Ok(()),
                 }
             }
-            let frame = session.render(area);
+            let frame = session.render(screen.size()?.into());
             let patience =
                 if session.is_waiting() { GRACE.saturating_sub(began.elapsed()) } else { Duration::ZERO };
             next = if began.elapsed() < TICK { session.next_event(patience) } else { None };
@@ -67,13 +67,16 @@ fn serve(session: &mut Session) -> Result<()> {
                 break frame;
             }
         };
-        screen.draw(|frame| {
+        let show = |frame: &mut Frame| {
             // After a resize in between, its event brings a frame of the right size.
             if frame.area() == buffer.area {
                 *frame.buffer_mut() = buffer;
                 caret.inspect(|&caret| frame.set_cursor_position(caret));
             }
-        })?;
+        };
+        if !is_suspended {
+            screen.draw(show)?;
+        }
         while next.is_none() {
             next = session.next_event(if session.is_busy() { TICK } else { WATCH });
             if last_tick.elapsed() >= TICK {
@@ -104,12 +107,13 @@ fn listen(sender: Sender<Event>) -> Result<()> {
     Ok(())
 }
 
-/// SIGCONT brings the screen back.
-fn suspend() {
+/// Returns whether the terminal was given back. SIGCONT takes it again.
+fn suspend() -> bool {
     #[cfg(unix)]
     {
         terminal::leave();
         // The whole group, as the terminal would: `cargo run` or a wrapper script must stop too.
         _ = rustix::process::kill_current_process_group(rustix::process::Signal::STOP);
     }
+    cfg!(unix)
 }

@@ -127,10 +127,11 @@ fn a_missing_or_doubtful_value_in_a_dump_is_an_error() {
 }
 
 #[test]
-fn arrays_as_python_and_c_print_them_are_dumps() {
+fn arrays_as_python_c_and_markdown_have_them_are_dumps() {
     let folder = scratch();
     let path = folder.path().join("w.txt");
     for text in [
+        "```csv\n1.5,2\n3,4\n```\n",
         "tensor([[1.5, 2.],\n        [3., 4.]], dtype=torch.float16)\n",
         "{\n  {1.5f, 2.0f},\n  {3.0f, 4.0f}\n};\n",
     ] {

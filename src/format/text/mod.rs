@@ -42,7 +42,7 @@ fn content(text: &str) -> impl Iterator<Item = Line<'_>> + Clone {
         ["#DIV/0!", "#N/A", "#NUM!", "#VALUE!", "#REF!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!"];
     let is_content = |line: &str| match line.starts_with('#') {
         true => ERRORS.iter().any(|error| line.starts_with(error)),
-        false => line == "\"\"" || line.contains(|c: char| !c.is_whitespace() && !",;\"[]{}".contains(c)),
+        false => line == "\"\"" || line.contains(|c: char| !c.is_whitespace() && !",;\"[]{}`".contains(c)),
     };
     (1..).zip(text.lines().map(|line| line.trim_matches(' '))).filter(move |(_, line)| is_content(line))
 }

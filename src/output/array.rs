@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::short_floats::{ShortFloats, is_short};
 use crate::analysis::find;
 use crate::codec::{self, Digits, Element, Number, Overflow, Precision};
 use crate::control::Control;
@@ -163,6 +164,21 @@ impl Array {
         };
         let width = shape::as_table(self.tensor.shape()).1.max(1);
         let (mut text, mut column) = (Vec::with_capacity(count * 14), range.start % width);
+        let mut end_cell = |text: &mut Vec<u8>| {
+            column = if column + 1 == width { 0 } else { column + 1 };
+            text.push(if column == 0 { b'\n' } else { separator });
+        };
+        if let Some(singles) =
+            U::singles(&values).filter(|singles| singles.iter().take(GROUP).all(|&value| is_short(value)))
+        {
+            ShortFloats::with(|table| {
+                for &value in singles {
+                    table.write(value, &mut text);
+                    end_cell(&mut text);
+                }
+            });
+            return Ok(text);
+        }
         // Copying digits that were only just written stalls the processor, so several are written first.
         let mut room: [Digits; GROUP] = Default::default();
         for group in values.chunks(GROUP) {
@@ -172,8 +188,7 @@ impl Array {
             }
             for cell in &cells[..group.len()] {
                 text.extend_from_slice(cell.as_bytes());
-                column = if column + 1 == width { 0 } else { column + 1 };
-                text.push(if column == 0 { b'\n' } else { separator });
+                end_cell(&mut text);
             }
         }
         Ok(text)

@@ -9,6 +9,7 @@ pub mod image;
 pub mod json;
 pub mod model;
 pub mod report;
+mod short_floats;
 
 pub use atomic::{Destination, abandon_drafts};
 pub use file_names::FileNames;

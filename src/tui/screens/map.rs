@@ -95,8 +95,11 @@ impl ModelMap {
         let (status, legend) = (area.cut_bottom(1), area.cut_bottom(1));
         area.cut_bottom(1);
         let total = self.checkpoint.tensor_bytes();
+        let has_room =
+            self.by_type.iter().map(|kind| kind.0.len() + 15).sum::<usize>() <= legend.width.into();
         let kind = |(at, (name, bytes)): (usize, &(String, u64))| {
-            let share = Span::styled(format!(" {}   ", human::percent(*bytes, total)), theme::DIM);
+            let share = if has_room { format!(" {}   ", human::percent(*bytes, total)) } else { " ".into() };
+            let share = Span::styled(share, theme::DIM);
             [Span::styled(format!(" {} ", kind_letter(at)), kind_style(at)), format!(" {name}").into(), share]
         };
         let line = if field == Field::Type {

@@ -83,6 +83,13 @@ pub struct Heatmap {
     pub largest: f64,
 }
 
+impl Heatmap {
+    /// Where its colour scale ends.
+    pub fn limit(&self, is_stretched: bool) -> f64 {
+        if is_stretched { self.largest } else { self.typical }
+    }
+}
+
 /// Consecutive bands of rows, from the one numbered first.
 type Strip = (usize, Vec<f64>);
 

@@ -68,6 +68,7 @@ impl Checkpoint {
             metadata: Default::default(),
             config: Default::default(),
             problems: Vec::new(),
+            has_packed: false,
             corner_of: None,
             side_files: Vec::new(),
             by_name: OnceLock::new(),

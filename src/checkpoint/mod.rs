@@ -9,6 +9,7 @@ mod select;
 mod shards;
 
 use std::ffi::OsString;
+use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -65,11 +66,19 @@ pub struct Checkpoint {
     /// The `config.json` beside it, or null.
     pub config: serde_json::Value,
     pub problems: Vec<Problem>,
+    /// Whether any entry is a packed weight.
+    pub has_packed: bool,
     /// The shape of the matrix that a capped text dump is a corner of.
     pub corner_of: Option<Shape>,
     /// Files that were read but hold no values in use: the index, the configuration, a dump's text.
     side_files: Vec<Arc<Source>>,
     by_name: OnceLock<Vec<usize>>,
+}
+
+impl Hash for Checkpoint {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
 }
 
 impl Checkpoint {

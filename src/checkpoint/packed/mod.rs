@@ -116,6 +116,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
         }
     }
     checkpoint.entries = slots.into_iter().flatten().collect();
+    checkpoint.has_packed = checkpoint.entries.iter().any(|entry| !entry.parts().is_empty());
 }
 
 /// The entry for a weight; it lies where its largest part does.

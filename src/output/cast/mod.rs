@@ -15,7 +15,7 @@ use super::export::{ExportFormat, refuse_foreign_name};
 use super::model::{Container, Filling, ModelFile, Piece, rows_fit};
 use crate::analysis::rounding::{Loss, Rounding};
 use crate::checkpoint::{Checkpoint, is_marker};
-use crate::codec::{self, Overflow};
+use crate::codec::Overflow;
 use crate::control::Control;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::error::{About, Result, bail, failure};
@@ -52,9 +52,8 @@ impl Cast {
             bail!("{}: {doubt}. Pass --raw to cast the parts as they are", checkpoint.address.display());
         }
         let reshaped = gguf::reshaped_tensors(&checkpoint.metadata);
-        let is_packed = |index: &usize| !checkpoint.entries[*index].parts().is_empty();
-        let mut packed = (0..wishes.len()).filter(is_packed).peekable();
-        let unpacks_all = packed.peek().is_some() && packed.all(|index| wishes[index].is_some());
+        let mut unwished = checkpoint.entries.iter().zip(&wishes).filter(|(_, wish)| wish.is_none());
+        let unpacks_all = checkpoint.has_packed && unwished.all(|(entry, _)| entry.parts().is_empty());
         let (mut pieces, mut left_out) = (Vec::new(), Vec::new());
         for (entry, wish) in checkpoint.entries.iter().zip(wishes) {
             match wish {
@@ -158,9 +157,11 @@ fn wishes(checkpoint: &Checkpoint, options: &CastOptions) -> Result<Vec<Option<W
     } else if general.is_none() && !is_for_all {
         bail!("-t needs a type to give its tensors: add --to TYPE");
     }
-    let is_alone = checkpoint.entries.len() == 1 && general.is_some_and(DType::is_integral);
-    let everywhere =
-        general.filter(|_| is_for_all).map(|dtype| Wish { dtype, is_named: is_alone, is_singled_out: false });
+    let everywhere = general.filter(|_| is_for_all).map(|dtype| Wish {
+        dtype,
+        is_named: dtype.is_integral(),
+        is_singled_out: false,
+    });
     let mut wishes = vec![everywhere; checkpoint.entries.len()];
     let chosen = general.map(|dtype| (&options.tensors[..], dtype));
     let ruled = options.to.iter().map(|rule| (rule.pattern.as_slice(), rule.dtype));
@@ -188,8 +189,10 @@ fn plan_tensor(
 ) -> Result<Vec<Piece>> {
     let tensor = checkpoint.tensor_of(entry).map_err(|cause| failure!("{cause}. Leave it out with -t"))?;
     let (own, is_gguf) = (tensor.dtype(), container.format == Format::Gguf);
+    if entry.dtype() == Some(wish.dtype) && options.scale.is_none() {
+        return Ok(vec![container.place(entry, tensor)?]);
+    }
     let reason_to_stay = match () {
-        _ if entry.dtype() == Some(wish.dtype) && options.scale.is_none() => None,
         _ if own == DType::C64 && wish.is_named && wish.dtype != own => {
             bail!("{}: {} would drop its imaginary parts", entry.name, wish.dtype)
         }
@@ -210,8 +213,6 @@ fn plan_tensor(
             .into_iter()
             .map(|piece| Piece { note: piece.note.or(Some(reason)), ..piece })
             .collect());
-    } else if entry.dtype() == Some(wish.dtype) && options.scale.is_none() {
-        return Ok(vec![container.place(entry, tensor)?]);
     }
     // ComfyUI stores a tensor in rows of 256 wherever it has recorded the true shape.
     let is_reshapable = is_gguf && tensor.len().is_multiple_of(256) && is_reshaped;
@@ -220,12 +221,9 @@ fn plan_tensor(
         (dtype, note) = (llama::fallback(dtype), Some("rows are not whole blocks of the type asked for"));
     }
     let to = container.encoding(dtype).filter(|_| !options.keep_type).unwrap_or(dtype.into());
-    let kept_as = options.keep_type.then(|| {
-        container
-            .encoding(own)
-            .filter(|_| !own.is_block() && codec::can_encode(own))
-            .unwrap_or(DType::F32.into())
-    });
+    let kept_as = options
+        .keep_type
+        .then(|| container.encoding(own).filter(|_| !own.is_block()).unwrap_or(DType::F32.into()));
     let rounding = Rounding { to, overflow: options.overflow.unwrap_or(Overflow::Saturate), kept_as };
     if !tensor.len().is_multiple_of(rounding.stored_as().block().0 as u64) {
         bail!(

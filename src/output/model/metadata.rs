@@ -69,11 +69,10 @@ pub fn carry_over(
 /// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would
 /// now be false.
 fn describe_packing(metadata: &mut Metadata, checkpoint: &Checkpoint, pieces: &[Piece]) {
-    let is_packed = checkpoint.entries.iter().any(|entry| !entry.parts().is_empty());
-    if is_packed && !pieces.iter().any(|piece| piece.is_part) {
+    if checkpoint.has_packed && !pieces.iter().any(|piece| piece.is_part) {
         metadata.0.retain(|(key, _)| &**key != COMFY_KEY && !SETTINGS_KEYS.contains(&&**key));
     } else if let Some((key, settings)) =
-        packing_settings(checkpoint, "").filter(|_| is_packed || checkpoint.options.raw)
+        packing_settings(checkpoint, "").filter(|_| checkpoint.has_packed || checkpoint.options.raw)
     {
         metadata.set(key, Value::Json(settings.clone()));
     }

@@ -1,6 +1,5 @@
 //! The cast dialog, which shows the cost before anything is written.
 
-use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -172,14 +171,8 @@ impl Purpose for Casting {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 struct Request(Arc<Checkpoint>, Vec<String>);
-
-impl Hash for Request {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.0.id, &self.1).hash(state);
-    }
-}
 
 impl Request {
     fn plan(&self) -> Result<Cast> {

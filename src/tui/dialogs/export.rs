@@ -1,6 +1,5 @@
 //! The export dialog.
 
-use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -114,18 +113,13 @@ impl Purpose for Exporting {
     }
 }
 
+#[derive(Hash)]
 struct Sample(Arc<Checkpoint>, Vec<String>);
 
 struct Sampled {
     summary: String,
     notes: Vec<String>,
     lines: Vec<String>,
-}
-
-impl Hash for Sample {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.0.id, &self.1).hash(state);
-    }
 }
 
 impl Query for Sample {

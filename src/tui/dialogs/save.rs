@@ -121,7 +121,7 @@ impl Purpose for Painting {
         let (picture, is_stretched) = (self.picture.clone(), self.is_stretched);
         Ok(saving(&output, picture.block.tensor().remote_bytes(), move |control| {
             let map = picture.answer(control)?;
-            let png = image::png(&map, if is_stretched { map.largest } else { map.typical })?;
+            let png = image::png(&map, map.limit(is_stretched))?;
             destination.write(|file| file.append(&png))
         }))
     }

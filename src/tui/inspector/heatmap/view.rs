@@ -46,7 +46,7 @@ impl HeatmapView {
         canvas.line(margin.cut_top(1), label(down.shown.start).right_aligned());
         canvas.line(margin.cut_bottom((rows > 1).into()), label(down.shown.end - 1).right_aligned());
         let Some(map) = canvas.answer(area, self.picture(subject, at, extent)) else { return };
-        let limit = if self.is_stretched { map.largest } else { map.typical };
+        let limit = map.limit(self.is_stretched);
         paint(canvas, area, &map, limit);
         beside.cut_left(1);
         draw_profiles(

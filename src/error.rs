@@ -16,12 +16,44 @@ pub enum Error {
     NotFound(String),
     #[error("{0}: the file changed or became unreadable while it was open")]
     Changed(String),
-    #[error("{}: already exists; pass --force to replace it", .0.display())]
+    #[error("{}: already exists", .0.display())]
     Exists(PathBuf),
     #[error("{folder}: holds {} models; name one of them:\n  {}", .choices.len(), .choices.join("\n  "))]
     Several { folder: String, choices: Vec<String> },
+    #[error("{cause}")]
+    Refused { cause: String, remedy: Remedy },
     #[error("{0}")]
     Failed(String),
+}
+
+/// What would get past a refusal. A command words it as a flag, and a dialog as a field or a key.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Remedy {
+    Replace,
+    /// Work on the stored parts of packed weights.
+    UseParts,
+    GiveShape,
+    ChooseOneTensor,
+    ChooseTensors,
+    /// Leave the tensors that the cause names out of the selection.
+    LeaveOut,
+    Slice,
+    Saturate,
+    KeepNames,
+    Requantize,
+    Pure,
+    NameOutput,
+    WriteFolder,
+}
+
+impl Error {
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::Exists(_) => Some(Remedy::Replace),
+            Self::Refused { remedy, .. } => Some(*remedy),
+            _ => None,
+        }
+    }
 }
 
 impl From<io::Error> for Error {
@@ -42,6 +74,9 @@ impl<T, E: Into<Error>> About<T> for Result<T, E> {
     fn about(self, subject: impl Display) -> Result<T> {
         self.map_err(|error| match error.into() {
             Error::Failed(cause) => Error::Failed(format!("{subject}: {cause}")),
+            Error::Refused { cause, remedy } => {
+                Error::Refused { cause: format!("{subject}: {cause}"), remedy }
+            }
             other => other,
         })
     }
@@ -55,4 +90,11 @@ macro_rules! bail {
     ($($message:tt)*) => { return Err($crate::error::failure!($($message)*)) };
 }
 
-pub(crate) use {bail, failure};
+/// As `bail!`, with a [`Remedy`] before the message.
+macro_rules! refuse {
+    ($remedy:expr, $($message:tt)*) => {
+        return Err($crate::error::Error::Refused { cause: format!($($message)*), remedy: $remedy })
+    };
+}
+
+pub(crate) use {bail, failure, refuse};

@@ -23,12 +23,19 @@ pub mod format;
 
 pub mod checkpoint;
 
+pub mod family;
+
+pub mod adapter;
+pub mod importance;
+
 pub mod analysis;
 
 pub mod output;
 
 pub mod engine;
 pub mod signals;
+
+pub mod request;
 
 pub mod tui;
 

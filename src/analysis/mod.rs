@@ -1,7 +1,9 @@
 //! Questions about values. Each is a fold over the chunks of a [`Tensor`](crate::tensor::Tensor).
 
+pub mod census;
 pub mod compare;
 pub mod difference;
+pub mod digests;
 pub mod find;
 pub mod heatmap;
 pub mod histogram;
@@ -10,8 +12,10 @@ pub mod moments;
 pub mod products;
 pub mod quantiles;
 pub mod rounding;
+pub mod rows;
 pub mod spectrum;
 pub mod survey;
+pub mod weighted;
 
 /// Calls `$function::<f32>` where that holds every value of `$tensor`, and `$function::<f64>` elsewhere.
 macro_rules! as_real {

@@ -1,16 +1,15 @@
 //! Reads the headers of a model's files, in parallel, and joins them into one checkpoint.
 
 use std::ffi::OsStr;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 use rayon::prelude::*;
 
 use super::locate::{Model, locate};
-use super::{Checkpoint, File, Options, demo, packed};
+use super::{Checkpoint, File, Options, Origin, demo, origin, packed};
 use crate::error::{About, Error, Result, bail, failure};
-use crate::format::index::{self, Index};
+use crate::format::index::Index;
 use crate::format::text::Expected;
 use crate::format::{Code, Content, Format, Header, Problem, gguf, npy, safetensors, sniff};
 use crate::human::{self, counted};
@@ -55,18 +54,16 @@ impl Checkpoint {
     }
 
     pub(super) fn empty(title: String, address: &OsStr, options: &Options) -> Self {
-        static OPENED: AtomicU64 = AtomicU64::new(0);
         Self {
-            id: OPENED.fetch_add(1, Ordering::Relaxed),
+            id: origin::next_id(),
             title,
-            address: address.into(),
-            options: options.clone(),
+            origin: Origin::Opened { address: address.into(), options: options.clone() },
             format: Format::Safetensors,
             version: String::new(),
             files: Vec::new(),
             entries: Vec::new(),
             metadata: Default::default(),
-            config: Default::default(),
+            companions: Default::default(),
             problems: Vec::new(),
             has_packed: false,
             corner_of: None,
@@ -88,7 +85,7 @@ impl Checkpoint {
         let Some(format) = parts.iter().flatten().map(|part| part.format).next() else {
             let cause = parts.into_iter().find_map(Result::err);
             return Err(
-                cause.unwrap_or_else(|| failure!("{}: the index lists no files", self.address.display()))
+                cause.unwrap_or_else(|| failure!("{}: the index lists no files", self.address().display()))
             );
         };
         self.format = format;
@@ -115,7 +112,7 @@ impl Checkpoint {
             if self.entries.len() as u64 > limits::TENSORS {
                 bail!(
                     "{}: it has more than the limit of {} tensors",
-                    self.address.display(),
+                    self.address().display(),
                     human::grouped(limits::TENSORS)
                 );
             }
@@ -134,7 +131,7 @@ impl Checkpoint {
                 .for_each(|entry| entry.name = format!("{prefix}{}", entry.name).into());
         }
         if format == Format::Safetensors {
-            self.read_config(&model.folder, model.stage.as_deref());
+            self.read_companions(&model.folder, model.stage.as_deref());
         }
         Ok(())
     }
@@ -232,41 +229,6 @@ impl Checkpoint {
         for (name, count) in repeats {
             let message = format!("{count} tensors have this name; a loader takes one or refuses the file");
             self.problems.push(Problem::error(Code::DuplicateName, message).of(name));
-        }
-    }
-
-    /// A model is whole without its configuration, so one that cannot be read is passed over.
-    fn read_config(&mut self, folder: &Place, stage: Option<&str>) {
-        let children = folder.children();
-        let mut read = |name: &str| {
-            let is_there = children
-                .as_ref()
-                .map_or(name == "config.json", |all| all.iter().any(|child| child.name == name));
-            let source = is_there.then(|| folder.join(name).ok()?.open().ok())??;
-            let json: serde_json::Map<_, _> = index::json(&source).ok()?;
-            self.side_files.push(source.into());
-            Some(serde_json::Value::from(json))
-        };
-        let mut config = read("config.json").unwrap_or_default();
-        if config["quantization_config"].is_null()
-            && let Some(gptq) = read("quantize_config.json")
-        {
-            config["quantization_config"] = gptq;
-        }
-        // An export carries the settings that its packed weights need, and they outrank a neighbour's.
-        for key in packed::SETTINGS_KEYS {
-            if let Some(Ok(settings @ serde_json::Value::Object(_))) =
-                self.metadata.text(key).map(serde_json::from_str)
-            {
-                packed::SETTINGS_KEYS
-                    .iter()
-                    .for_each(|other| _ = config.as_object_mut().map(|config| config.remove(*other)));
-                config[key] = settings;
-            }
-        }
-        match stage {
-            Some(stage) => self.config[stage] = config,
-            None => self.config = config,
         }
     }
 }

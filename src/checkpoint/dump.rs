@@ -29,7 +29,7 @@ impl Checkpoint {
         {
             return Ok(None);
         }
-        let mut again = Self::empty(self.title.clone(), &self.address, &self.options);
+        let mut again = Self::empty(self.title.clone(), self.address(), self.options());
         (again.format, again.files) =
             (Format::Text, vec![File { name: self.files[0].name.clone(), source: text.clone() }]);
         let dtype = Some(partner.dtype().unwrap_or(DType::F32));
@@ -39,7 +39,7 @@ impl Checkpoint {
 
     /// Parses a text dump, and applies `--shape` and `--dtype` to either kind.
     pub(super) fn settle_dump(&mut self, expected: Expected) -> Result<()> {
-        let (shape, dtype) = (self.options.shape.clone(), self.options.dtype);
+        let (shape, dtype) = (self.options().shape.clone(), self.options().dtype);
         if self.format == Format::Text {
             // A narrow type is rounded from F64, so that the text is rounded as good as once.
             let reading = dtype.map(|dtype| {
@@ -55,13 +55,12 @@ impl Checkpoint {
             self.corner_of = dump.corner_of;
             self.hold(dump.shape, dump.dtype, dump.bytes);
             if let Some(doubt) = dump.doubt {
-                let problem =
-                    Problem::error(Code::AmbiguousDump, format!("{doubt}. Pass --shape to say which"));
+                let problem = Problem::error(Code::AmbiguousDump, doubt.to_string());
                 self.entries[0].fault = Some(Arc::new(problem.clone()));
                 self.problems.push(problem);
             }
         }
-        let is_column_major = matches!(self.entries[0].storage, Storage::ColumnMajor(_));
+        let is_column_major = matches!(self.entries[0].storage, Storage::Strided(..));
         let current = self.entries[0].dtype();
         if let Some(dtype) = dtype
             .filter(|&dtype| Some(dtype) != current)

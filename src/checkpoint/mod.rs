@@ -1,11 +1,14 @@
 //! An opened model: its tensors, metadata and problems, whatever files they came from.
 
 mod assemble;
+pub mod companions;
 pub mod demo;
 mod dump;
+pub mod edit;
 mod locate;
+mod origin;
 mod packed;
-mod select;
+pub mod select;
 mod shards;
 
 use std::ffi::OsString;
@@ -15,30 +18,27 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
+pub use companions::Companions;
 pub use locate::models_in;
+pub use origin::{Derivation, Origin};
 pub use packed::{COMFY_KEY, SETTINGS_KEYS, is_marker, packing_settings};
 
 use crate::dtype::DType;
-use crate::error::{Error, Result, bail};
-use crate::format::metadata::Value;
-use crate::format::{Entry, Format, Metadata, Name, Problem, Storage, gguf};
+use crate::error::{Error, Remedy, Result, bail, refuse};
+use crate::format::{Entry, Format, Metadata, Problem, Storage, gguf};
 use crate::human;
 use crate::shape::Shape;
 use crate::source::Source;
 use crate::tensor::{Stored, Tensor};
 
 /// How to read what is opened.
-#[derive(Debug, Clone, Default, clap::Args)]
-#[command(next_help_heading = "Reading")]
+#[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// Show the stored parts of packed weights, not the weights that they encode
-    #[arg(long, global = true)]
+    /// Whether packed weights stay as their stored parts.
     pub raw: bool,
-    /// The shape of a text or npy dump, such as 6x4
-    #[arg(long, global = true, value_parser = crate::shape::parse)]
+    /// Of a text or npy dump.
     pub shape: Option<Shape>,
-    /// The type to read a text or npy dump as
-    #[arg(long, global = true, value_name = "TYPE")]
+    /// What a text or npy dump is read as.
     pub dtype: Option<DType>,
 }
 
@@ -49,22 +49,20 @@ pub struct File {
     pub source: Arc<Source>,
 }
 
+#[derive(Clone)]
 pub struct Checkpoint {
     /// Different for each opening, even of the same files.
     pub id: u64,
     /// A short name for the screen.
     pub title: String,
-    /// What opens it again.
-    pub address: OsString,
-    pub options: Options,
+    pub origin: Origin,
     pub format: Format,
     pub version: String,
     pub files: Vec<File>,
     /// In the order of the files and their headers.
     pub entries: Vec<Entry>,
     pub metadata: Metadata,
-    /// The `config.json` beside it, or null.
-    pub config: serde_json::Value,
+    pub companions: Companions,
     pub problems: Vec<Problem>,
     /// Whether any entry is a packed weight.
     pub has_packed: bool,
@@ -102,7 +100,7 @@ impl Checkpoint {
             Ok([checkpoint]) => Ok(checkpoint),
             Err(all) => {
                 let choices =
-                    all.iter().map(|checkpoint| checkpoint.address.to_string_lossy().into()).collect();
+                    all.iter().map(|checkpoint| checkpoint.address().to_string_lossy().into()).collect();
                 Err(Error::Several { folder: "the command line".into(), choices })
             }
         }
@@ -118,15 +116,18 @@ impl Checkpoint {
         let stored =
             |encoding| Stored { source: source.clone(), offset: entry.offset, bytes: entry.bytes, encoding };
         Ok(match (&entry.fault, &entry.storage) {
+            (Some(problem), _) if problem.code == crate::format::Code::AmbiguousDump => {
+                refuse!(Remedy::GiveShape, "{source}: {problem}")
+            }
             (Some(problem), _) => bail!("{source}: {problem}"),
             (_, Storage::Unknown(dtype)) => bail!("{source}: {}: its type {dtype} is unknown", entry.name),
             (_, Storage::Packed(packed)) => packed.tensor.clone(),
             (_, Storage::RowMajor(encoding)) => Tensor::stored(&entry.shape, stored(*encoding)),
-            (_, Storage::ColumnMajor(encoding)) => {
-                let reversed: Shape = entry.shape.iter().rev().copied().collect();
-                Tensor::stored(&reversed, stored(*encoding))
-                    .permuted(&(0..reversed.len()).rev().collect::<Vec<_>>())
+            (_, Storage::Strided(encoding, strides)) => {
+                let span = entry.bytes / encoding.block().1 as u64;
+                Tensor::stored(&[span], stored(*encoding)).with_strides(&entry.shape, strides)
             }
+            (_, Storage::Computed(tensor)) => Tensor::clone(tensor),
         })
     }
 
@@ -156,7 +157,7 @@ impl Checkpoint {
     }
 
     pub fn architecture(&self) -> Option<&str> {
-        self.metadata.text(gguf::ARCHITECTURE).or(self.config["model_type"].as_str())
+        self.metadata.text(gguf::ARCHITECTURE).or(self.config()["model_type"].as_str())
     }
 
     /// Its format, architecture and size, each in a word or two.
@@ -173,14 +174,6 @@ impl Checkpoint {
             (self.files.len() > 1).then(|| human::counted(self.files.len(), "file")),
         ];
         facts.into_iter().flatten().collect()
-    }
-
-    /// The settings of `config.json`, as metadata keys that start with `config.`.
-    pub fn config_items(&self) -> Vec<(Name, Value)> {
-        let settings = self.config.as_object().into_iter().flatten();
-        settings
-            .map(|(key, value)| (format!("config.{key}").into(), Value::from_json(value.clone())))
-            .collect()
     }
 
     /// Of the files that hold its tensors.
@@ -236,7 +229,7 @@ impl Checkpoint {
             .iter()
             .find(|problem| problem.is_error() && matches!(problem.code, MissingShard | IndexMismatch))
         {
-            Some(problem) => bail!("{}: {problem}", self.address.display()),
+            Some(problem) => bail!("{}: {problem}", self.address().display()),
             None => Ok(()),
         }
     }

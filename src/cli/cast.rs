@@ -1,28 +1,32 @@
 //! `cast`: the new file's size, and what each tensor lost.
 
 use std::io::Write;
-use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::console;
-use super::flags::Style;
+use super::flags::{Paths, Style};
 use super::table::Table;
 use crate::analysis::rounding::Loss;
-use crate::checkpoint::Checkpoint;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::human::{self, significant};
 use crate::output::cast::{Cast, CastOptions};
 use crate::output::json;
 use crate::output::model::Piece;
+use crate::request::reading::Reading;
 use crate::signals;
 
 /// Rows that are shown after a file was written.
 const ROWS: usize = 10;
 
+/// Write a model in other types, or show what that would cost
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  tenzr-tui cast model/ --to F16 --dry-run\n  \
+    tenzr-tui cast model.gguf --to Q4_K --to '*.ffn_down.*=Q6_K' -o small.gguf")]
 pub struct Request {
+    #[command(flatten)]
+    model: Paths,
     #[command(flatten)]
     options: CastOptions,
     #[command(flatten)]
@@ -73,10 +77,11 @@ impl<'a> Row<'a> {
 }
 
 pub fn run(
-    checkpoint: Arc<Checkpoint>,
-    Request { options, style }: &Request,
+    Request { model, options, style }: &Request,
+    reading: &Reading,
     out: &mut impl Write,
 ) -> Result<()> {
+    let checkpoint = model.open(reading)?;
     let before = checkpoint.file_bytes();
     let cast = Cast::plan(checkpoint, options)?;
     signals::on_termination(|| ())?;

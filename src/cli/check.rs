@@ -1,21 +1,30 @@
 //! `check`: everything that is wrong with a model, from one scan.
 
 use std::io::Write;
-use std::sync::Arc;
 
-use super::flags::Style;
+use super::flags::{Paths, Style};
 use super::table::Table;
 use super::{Finding, console, unless_closed};
 use crate::analysis::survey::Survey;
-use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::human;
 use crate::output::json;
+use crate::request::reading::Reading;
 
-pub fn run(checkpoint: Arc<Checkpoint>, style: Style, out: &mut impl Write) -> Result<Finding> {
-    let survey = Survey::new(checkpoint);
+/// Find damage, NaN, infinities and zero rows
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tenzr-tui check download/ && echo whole")]
+pub struct Request {
+    #[command(flatten)]
+    model: Paths,
+    #[command(flatten)]
+    style: Style,
+}
+
+pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
+    let survey = Survey::new(request.model.open_quietly(reading)?);
     console::with_progress(|control| survey.run(control))?;
-    unless_closed(print(&survey, style, out))?;
+    unless_closed(print(&survey, request.style, out))?;
     Ok(if survey.problems().iter().any(|problem| problem.is_error()) {
         Finding::Fault
     } else {

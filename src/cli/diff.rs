@@ -4,21 +4,24 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::flags::Style;
+use super::flags::{Style, keep_until_exit};
 use super::table::Table;
-use super::{Finding, console, keep_until_exit, unless_closed};
+use super::{Finding, console, unless_closed};
 use crate::analysis::compare::{Comparison, Settings, Status};
-use crate::checkpoint::{Checkpoint, Options};
 use crate::error::{Result, bail};
 use crate::human::{self, counted, significant};
 use crate::output::json;
 use crate::output::report::{Report, ReportFile};
+use crate::request::reading::Reading;
 use crate::signals;
 
 /// Rows of one status that are shown without `--all`.
 const ROWS: usize = 25;
 
+/// Compare two checkpoints, or a tensor with a dump, across formats
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  tenzr-tui diff original/ model-Q4_K_M.gguf\n  \
+    tenzr-tui diff model.safetensors kernel-output.txt -t w --rtol 1e-3")]
 pub struct Request {
     /// The reference and the one to judge: files, folders, dumps or URLs
     #[arg(required = true, num_args = 2.., value_names = ["A", "B"], value_hint = clap::ValueHint::AnyPath)]
@@ -38,13 +41,14 @@ pub struct Request {
     style: Style,
 }
 
-pub fn run(request: &Request, options: &Options, out: &mut impl Write) -> Result<Finding> {
+pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
     let sides = match &request.paths[..] {
         [a, b] => {
-            let (a, b) = rayon::join(|| Checkpoint::open(a, options), || Checkpoint::open(b, options));
+            let (a, b) =
+                rayon::join(|| reading.open_first(std::slice::from_ref(a)), || reading.open_other(b));
             [a?, b?]
         }
-        shards => match Checkpoint::open_all(shards, options)?.try_into() {
+        shards => match reading.open_all(shards)?.try_into() {
             Ok(sides) => sides,
             Err::<_, Vec<_>>(all) => {
                 bail!("these paths are {}, and diff takes two", counted(all.len(), "model"))

@@ -1,10 +1,45 @@
-//! Flags that several commands share.
+//! Arguments that several commands share.
 
-use clap::Args;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use clap::{Args, ValueHint};
+
+use crate::checkpoint::Checkpoint;
+use crate::error::Result;
+use crate::request::reading::Reading;
+
+#[derive(Args)]
+pub struct Paths {
+    /// A file, shards of one model, an index, a folder, hf://OWNER/REPO or a URL
+    #[arg(required = true, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub paths: Vec<OsString>,
+}
+
+impl Paths {
+    /// The one model that they name, with what is wrong with it said on standard error.
+    pub fn open(&self, reading: &Reading) -> Result<Arc<Checkpoint>> {
+        let checkpoint = self.open_quietly(reading)?;
+        super::console::say_problems(&checkpoint.problems);
+        Ok(checkpoint)
+    }
+
+    /// For a command that reports the problems itself.
+    pub fn open_quietly(&self, reading: &Reading) -> Result<Arc<Checkpoint>> {
+        reading.open_first(&self.paths).map(keep_until_exit)
+    }
+}
+
+/// The system frees a large model faster than its destructors would.
+pub fn keep_until_exit(checkpoint: Checkpoint) -> Arc<Checkpoint> {
+    let checkpoint = Arc::new(checkpoint);
+    std::mem::forget(checkpoint.clone());
+    checkpoint
+}
 
 #[derive(Args)]
 pub struct Selection {
-    /// A tensor's name, or a glob; may be repeated
+    /// A name, a word in names, a glob, dtype:Q4_K or size>10M; may be repeated, and !PATTERN takes away
     #[arg(short, long = "tensor", value_name = "PATTERN")]
     pub tensors: Vec<String>,
 }

@@ -9,26 +9,33 @@ use nalgebra::DMatrix;
 use serde::Serialize;
 
 use super::console;
-use super::flags::Style;
+use super::flags::{Paths, Style};
 use super::table::Table;
 use crate::analysis::compare::{Comparison, Settings, same_shape};
 use crate::analysis::products::times;
 use crate::analysis::spectrum::{self, MOST_VALUES, Spectrum};
-use crate::checkpoint::{Checkpoint, Options};
+use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result, bail};
 use crate::format::Format;
 use crate::human::{self, significant};
 use crate::output::array::{Array, Layout};
 use crate::output::export::{self, ExportFormat};
 use crate::output::{Destination, json};
+use crate::request::reading::Reading;
 use crate::tensor::{Slice, Tensor};
 use crate::{shape, signals};
 
 /// Numbers in the input, and in the result, which are both held in memory.
 const MOST_NUMBERS: u64 = 1 << 30;
 
+/// Multiply a matrix by vectors, as a reference for a kernel
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tenzr-tui matvec model.gguf -t blk.0.attn_q.weight --input x.txt -o y.npy"
+)]
 pub struct MatvecRequest {
+    #[command(flatten)]
+    model: Paths,
     /// The matrix
     #[arg(short, long, value_name = "NAME")]
     tensor: Option<String>,
@@ -46,10 +53,10 @@ pub struct MatvecRequest {
     force: bool,
 }
 
-pub fn matvec(paths: &[OsString], options: &Options, request: &MatvecRequest) -> Result<()> {
+pub fn matvec(request: &MatvecRequest, reading: &Reading) -> Result<()> {
     // `--shape` and `--dtype` describe the input here.
-    let model = Checkpoint::open_one(paths, &Options { raw: options.raw, ..Options::default() })?;
-    let input = Checkpoint::open(&request.input, options)?;
+    let model = request.model.open(&Reading { shape: None, dtype: None, ..reading.clone() })?;
+    let input = reading.open_other(&request.input)?;
     let index = model.select_one(request.tensor.as_slice())?;
     let weights = request
         .slice
@@ -105,8 +112,14 @@ pub fn matvec(paths: &[OsString], options: &Options, request: &MatvecRequest) ->
     destination.write(|output| array.write(&control, &mut |bytes| output.append(bytes)))
 }
 
+/// Give the leading singular values of a matrix or of a difference
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tenzr-tui spectrum tuned/ --minus base/ -t '*.0.self_attn.q_proj.weight'"
+)]
 pub struct SpectrumRequest {
+    #[command(flatten)]
+    model: Paths,
     /// A tensor's name, or a glob; may be repeated
     #[arg(short, long = "tensor", value_name = "PATTERN")]
     tensors: Vec<String>,
@@ -128,14 +141,15 @@ struct Row {
     spectrum: Spectrum,
 }
 
-pub fn spectrum(checkpoint: Arc<Checkpoint>, request: &SpectrumRequest, out: &mut impl Write) -> Result<()> {
+pub fn spectrum(request: &SpectrumRequest, reading: &Reading, out: &mut impl Write) -> Result<()> {
+    let checkpoint = request.model.open(reading)?;
     let matrices = matrices(&checkpoint, request)?;
     let rows = console::with_progress(|control| {
         control.expect(matrices.len() as u64);
         let row = |(name, tensor): &(String, Tensor)| {
             let spectrum = spectrum::spectrum(tensor, request.top as usize, &control.quiet());
             control.advance(1);
-            let spectrum = tensor.verify().and(spectrum).about(name).about(checkpoint.address.display())?;
+            let spectrum = tensor.verify().and(spectrum).about(name).about(checkpoint.address().display())?;
             Ok(Row { name: name.clone(), spectrum })
         };
         matrices.iter().map(row).collect::<Result<Vec<_>>>()
@@ -162,7 +176,7 @@ fn matrices(checkpoint: &Arc<Checkpoint>, request: &SpectrumRequest) -> Result<V
             |index: usize| Ok((checkpoint.entries[index].name.to_string(), checkpoint.tensor(index)?));
         return chosen.into_iter().map(named).collect();
     };
-    let sides = [checkpoint.clone(), Checkpoint::open(other, &checkpoint.options)?.into()];
+    let sides = [checkpoint.clone(), Checkpoint::open(other, checkpoint.options())?.into()];
     let comparison =
         Comparison::new(sides, &Settings { patterns: request.tensors.clone(), ..Settings::default() })?;
     let difference = |pair| match [0, 1].map(|side| comparison.tensor(pair, side)) {

@@ -5,12 +5,35 @@ use std::io::Write;
 use serde::Serialize;
 
 use super::console;
+use super::flags::{Paths, Selection, Style};
 use super::table::Table;
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::format::{Code, Entry, Format, Problem};
 use crate::human;
 use crate::output;
+use crate::request::reading::Reading;
+
+/// List tensors with their types, shapes and offsets
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tenzr-tui ls model.gguf -t 'blk.0.*'")]
+pub struct Request {
+    #[command(flatten)]
+    model: Paths,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    style: Style,
+}
+
+pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+    let checkpoint = request.model.open_quietly(reading)?;
+    if request.style.json {
+        json(&checkpoint, &request.selection.tensors, out)
+    } else {
+        table(&checkpoint, &request.selection.tensors, out)
+    }
+}
 
 #[derive(Serialize)]
 struct Listing<'a> {
@@ -38,7 +61,7 @@ struct Row<'a> {
     parts: Vec<&'a str>,
 }
 
-pub fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> Result<()> {
+fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> Result<()> {
     let row = |index: usize| {
         let entry: &Entry = &checkpoint.entries[index];
         Row {

@@ -4,17 +4,28 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use super::flags::Style;
+use super::flags::{Paths, Style};
 use super::table::Table;
-use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::format::metadata::Value;
 use crate::format::{Format, Metadata};
 use crate::human;
 use crate::output::json;
+use crate::request::reading::Reading;
+
+/// Show metadata, or the raw value of one key
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tenzr-tui meta model.gguf tokenizer.chat_template")]
+#[command(override_usage = "tenzr-tui meta [OPTIONS] <PATH>... [KEY]")]
+pub struct Request {
+    #[command(flatten)]
+    model: Paths,
+    #[command(flatten)]
+    style: Style,
+}
 
 /// The last argument, unless it is the only one or a shard that a shell glob gave.
-pub fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
+fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
     let is_shard = |last: &OsString| {
         Format::of_model_name(&last.to_string_lossy()).is_some() && Path::new(last).exists()
     };
@@ -22,7 +33,9 @@ pub fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
     arguments.pop_if(|last| has_path && !is_shard(last)).map(|key| key.to_string_lossy().into())
 }
 
-pub fn run(checkpoint: &Checkpoint, key: Option<String>, style: Style, out: &mut impl Write) -> Result<()> {
+pub fn run(Request { mut model, style }: Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+    let key = take_key(&mut model.paths);
+    let checkpoint = model.open(reading)?;
     let all = Metadata(checkpoint.metadata.distinct().cloned().chain(checkpoint.config_items()).collect());
     let Some(key) = key else {
         if style.json {
@@ -37,7 +50,7 @@ pub fn run(checkpoint: &Checkpoint, key: Option<String>, style: Style, out: &mut
     let Some(value) = all.get(&key) else {
         let near = human::nearest(&key, all.0.iter().map(|(key, _)| &**key));
         let hint = if near.is_empty() { "; it has no metadata".into() } else { format!(". Nearest: {near}") };
-        bail!("{}: no key is named `{key}`{hint}", checkpoint.address.display());
+        bail!("{}: no key is named `{key}`{hint}", checkpoint.address().display());
     };
     match value {
         _ if style.json => json::write(out, &Metadata(vec![(key.into(), value.clone())]))?,

@@ -5,7 +5,7 @@ use std::io::Write;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::flags::{Selection, Style};
+use super::flags::{Paths, Selection, Style};
 use super::table::Table;
 use super::{console, unless_closed};
 use crate::analysis::histogram::{Histogram, full_range, histogram};
@@ -16,9 +16,16 @@ use crate::control::Control;
 use crate::error::{About, Result, bail};
 use crate::human::{self, significant};
 use crate::output::json;
+use crate::request::reading::Reading;
 
+/// Give statistics, histograms and quantiles over every value
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tenzr-tui stats model/ -t '*.down_proj.*' --hist 20 --quantiles 0.01,0.5,0.99"
+)]
 pub struct Request {
+    #[command(flatten)]
+    model: Paths,
     #[command(flatten)]
     selection: Selection,
     /// Count the values in N equal bins, from the least to the greatest
@@ -69,7 +76,8 @@ fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<f64>)], serializer: S) ->
 }
 
 /// A tensor without values spoils only its own row, and the exit status.
-pub fn run(checkpoint: &Checkpoint, request: &Request, out: &mut impl Write) -> Result<()> {
+pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+    let checkpoint = &*request.model.open(reading)?;
     let chosen = checkpoint.select(&request.selection.tensors)?.into_iter();
     let (readable, spoiled): (Vec<_>, Vec<_>) =
         chosen.partition(|&index| checkpoint.entries[index].fault.is_none());

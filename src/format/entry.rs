@@ -63,8 +63,10 @@ impl fmt::Display for Name {
 #[derive(Clone)]
 pub enum Storage {
     RowMajor(Encoding),
-    /// NumPy's Fortran order.
-    ColumnMajor(Encoding),
+    /// With the distance, in elements, between neighbours along each dimension. The entry's bytes span them all.
+    Strided(Encoding, Arc<[u64]>),
+    /// Values that a view makes of other tensors. The entry's file and offset are those of the main one.
+    Computed(Arc<Tensor>),
     Packed(Arc<Packed>),
     /// A type that cannot be decoded, by its name.
     Unknown(Arc<str>),
@@ -106,15 +108,17 @@ impl Entry {
 
     /// `None` for a packed weight or an unknown type.
     pub fn dtype(&self) -> Option<DType> {
-        match self.storage {
-            Storage::RowMajor(encoding) | Storage::ColumnMajor(encoding) => Some(encoding.dtype),
+        match &self.storage {
+            Storage::RowMajor(encoding) | Storage::Strided(encoding, _) => Some(encoding.dtype),
+            Storage::Computed(tensor) => Some(tensor.dtype()),
             _ => None,
         }
     }
 
     pub fn type_name(&self) -> &str {
         match &self.storage {
-            Storage::RowMajor(encoding) | Storage::ColumnMajor(encoding) => encoding.dtype.name(),
+            Storage::RowMajor(encoding) | Storage::Strided(encoding, _) => encoding.dtype.name(),
+            Storage::Computed(tensor) => tensor.dtype().name(),
             Storage::Packed(packed) => &packed.scheme,
             Storage::Unknown(name) => name,
         }

@@ -14,7 +14,8 @@ pub struct Index {
 
 impl Index {
     pub fn read(source: &Source) -> Result<Self> {
-        let index: Self = json(source).map_err(|cause| failure!("this is not a shard index: {cause}"))?;
+        let index: Self =
+            super::json::read(source).map_err(|cause| failure!("this is not a shard index: {cause}"))?;
         if index.weight_map.len() as u64 > limits::TENSORS {
             bail!("it lists more than the limit of {} tensors", human::grouped(limits::TENSORS));
         }
@@ -28,10 +29,4 @@ impl Index {
         files.sort_by(|a, b| human::natural_order(a, b));
         files
     }
-}
-
-/// A JSON side file, such as an index or `config.json`.
-pub fn json<T: serde::de::DeserializeOwned>(source: &Source) -> Result<T> {
-    let bytes = source.whole()?.into_owned();
-    serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|cause| failure!("{cause}"))
 }

@@ -3,6 +3,7 @@
 mod entry;
 pub mod gguf;
 pub mod index;
+pub mod json;
 mod layout;
 pub mod metadata;
 pub mod npy;

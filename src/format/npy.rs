@@ -41,9 +41,11 @@ pub fn read(source: &Source, name: Name) -> Result<Header> {
     };
     let shape = shape::parse(&field("shape")?.split(')').next().unwrap_or("").replace('L', ""))?;
     let encoding = Encoding { dtype, big_endian: descr.starts_with('>'), spread: false };
-    let storage = match field("fortran_order")?.starts_with("True") {
-        true => Storage::ColumnMajor(encoding),
-        false => Storage::RowMajor(encoding),
+    let storage = if field("fortran_order")?.starts_with("True") {
+        let strides = (0..shape.len()).map(|axis| shape::len(&shape[..axis]));
+        Storage::Strided(encoding, strides.collect())
+    } else {
+        Storage::RowMajor(encoding)
     };
     let bytes = dtype.bytes_for(shape::len(&shape));
     let mut header = Header {

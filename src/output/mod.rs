@@ -7,6 +7,7 @@ pub mod export;
 mod file_names;
 pub mod image;
 pub mod json;
+pub mod mix;
 pub mod model;
 pub mod report;
 mod short_floats;

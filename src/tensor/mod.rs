@@ -4,6 +4,7 @@
 //! call, so an analysis is written once and no tensor is ever held whole.
 
 mod affine;
+mod computed;
 mod fields;
 mod fold;
 mod scanner;
@@ -14,6 +15,7 @@ mod strided;
 use std::sync::Arc;
 
 pub use affine::Affine;
+pub use computed::Compute;
 pub use fields::{Fields, Packing};
 pub use fold::{LEAF, RUN, Run, fold, stretches};
 use scanner::Copied;
@@ -54,6 +56,7 @@ enum View {
     Difference(Arc<[Tensor; 2]>),
     Fields(Arc<Fields>),
     Affine(Arc<Affine>),
+    Computed(Arc<dyn Compute>),
 }
 
 impl Tensor {
@@ -180,6 +183,7 @@ impl Tensor {
             View::Difference(pair) => read_difference(pair, start, out),
             View::Fields(fields) => through_singles(out, |singles| fields.read(start, singles)),
             View::Affine(affine) => through_singles(out, |singles| affine.read(start, singles)),
+            View::Computed(compute) => computed::read(&**compute, self.dtype, start, out),
         }
     }
 
@@ -194,6 +198,10 @@ impl Tensor {
     fn gather<T: Element>(&self, start: u64, stride: u64, out: &mut [T]) -> Result<()> {
         match &self.view {
             _ if stride == 1 => self.read(start, out),
+            _ if stride == 0 => {
+                out.fill(self.values(start, 1)?[0]);
+                Ok(())
+            }
             View::Stored(stored) if stored.encoding.block().0 == 1 => stored.gather(start, stride, out),
             _ => (0..)
                 .zip(out.chunks_mut(1))
@@ -236,6 +244,11 @@ impl Tensor {
             View::Joined(parts) => parts.iter().for_each(|(_, part)| part.visit_sources(visit)),
             View::Difference(pair) => pair.iter().for_each(|side| side.visit_sources(visit)),
             View::Affine(affine) => affine.inputs().for_each(|input| input.visit_sources(visit)),
+            View::Computed(compute) => {
+                for input in compute.inputs() {
+                    input.visit_sources(visit);
+                }
+            }
             View::Constant(_) => {}
         }
     }

@@ -45,6 +45,12 @@ impl Tensor {
         self.strided(0, &axes)
     }
 
+    /// The elements of `self` that lie `strides` apart along each axis of `shape`. They must all be in range.
+    pub fn with_strides(&self, shape: &[u64], strides: &[u64]) -> Self {
+        let axes: Vec<Axis> = shape.iter().zip(strides).map(|(&len, &stride)| Axis { len, stride }).collect();
+        self.strided(0, &axes)
+    }
+
     /// With its last two axes swapped; itself when it has fewer.
     pub fn transposed(&self) -> Self {
         let mut order: Vec<usize> = (0..self.shape.len()).collect();

@@ -76,7 +76,9 @@ impl<'a> Canvas<'a> {
                 let done = share.map_or(String::new(), |share| format!(" {:.0} %", share * 100.0));
                 self.line(area, Line::styled(format!("reading…{done}"), theme::DIM));
             }
-            Answer::Failed(cause) => _ = self.paragraph(area, &cause.to_string(), theme::BAD),
+            Answer::Failed(cause) => {
+                _ = self.paragraph(area, &crate::request::remedy::explained(&cause), theme::BAD)
+            }
         }
         None
     }

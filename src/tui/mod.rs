@@ -31,11 +31,11 @@ mod runtime;
 
 use std::ffi::OsString;
 
-use crate::checkpoint::Options;
 use crate::error::Result;
+use crate::request::reading::Reading;
 
 /// Runs the explorer until the user quits. A path that cannot be opened is an error before the screen is
 /// touched.
-pub fn explore(addresses: &[OsString], options: &Options) -> Result<()> {
-    runtime::run(session::Session::open(addresses, options, theme::Colors::of_environment())?)
+pub fn explore(addresses: &[OsString], reading: &Reading) -> Result<()> {
+    runtime::run(session::Session::open(addresses, reading, theme::Colors::of_environment())?)
 }

@@ -16,9 +16,9 @@ use super::effect::{Effect, Outcome};
 use super::theme::Colors;
 use super::update::Message;
 use super::view;
-use crate::checkpoint::{Checkpoint, Options};
 use crate::engine::{self, Engine};
 use crate::error::{Error, Result};
+use crate::request::reading::Reading;
 
 pub enum Event {
     Input(crossterm::event::Event),
@@ -49,9 +49,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(addresses: &[OsString], options: &Options, colors: Colors) -> Result<Self> {
-        let mut app = App { options: options.clone(), ..App::default() };
-        match Checkpoint::open_all(addresses, options) {
+    pub fn open(addresses: &[OsString], reading: &Reading, colors: Colors) -> Result<Self> {
+        let mut app = App { options: reading.options(), ..App::default() };
+        match reading.open_all(addresses) {
             Ok(_) if addresses.is_empty() => app.dialogs.push(Dialog::Picker(Picker::new(Vec::new()))),
             Ok(checkpoints) => app.add_models(checkpoints.into_iter().map(Arc::new).collect()),
             Err(Error::Several { choices, .. }) if addresses.len() == 1 => {

@@ -3,16 +3,21 @@
 mod support;
 
 mod cast;
+mod checking;
 mod compare;
 mod exercise;
 mod export;
 mod files;
 mod linalg;
+mod models;
 mod properties;
+mod quantizing;
 mod remote;
 #[cfg(unix)]
 mod safety;
 mod screens;
 #[cfg(unix)]
 mod terminal;
+mod training;
 mod types;
+mod writing;

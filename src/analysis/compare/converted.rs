@@ -101,7 +101,7 @@ fn step(
 ) -> Result<Option<Step>, String> {
     let heads = |key: &str, setting: &str| {
         let stored = converted.metadata.get(&format!("{architecture}.attention.{key}"));
-        stored.and_then(|count| count.to_string().parse().ok()).or(source.config[setting].as_u64())
+        stored.and_then(|count| count.to_string().parse().ok()).or(source.config()[setting].as_u64())
     };
     let query_heads = || heads("head_count", "num_attention_heads");
     let permute = |heads: Option<u64>| {
@@ -118,7 +118,7 @@ fn step(
         Op::Transpose => Ok((from.shape.len() == 2).then_some(Step::Transpose)),
         Op::Half(half) => Ok(Some(Step::Half(half))),
         Op::Positions => {
-            let padding = source.config["pad_token_id"].as_u64().map(|id| id.saturating_add(1));
+            let padding = source.config()["pad_token_id"].as_u64().map(|id| id.saturating_add(1));
             Ok(padding
                 .filter(|&rows| {
                     from.shape.first().and_then(|all| all.checked_sub(rows)) == to.shape.first().copied()

@@ -30,7 +30,7 @@ fn abridged<S: serde::Serializer>(value: &Option<Value>, serializer: S) -> Resul
 
 /// The header's keys, and those of `config.json` where both sides have one.
 pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<Change> {
-    let with_config = !a.config.is_null() && !b.config.is_null();
+    let with_config = !a.config().is_null() && !b.config().is_null();
     let settings = [a, b].map(|side| if with_config { side.config_items() } else { Vec::new() });
     let [a, b] = [(a, &settings[0]), (b, &settings[1])].map(|(side, settings)| {
         side.metadata

@@ -11,7 +11,8 @@ use super::conventions::{EMBEDDINGS, HEADS, unwrapped};
 use super::pair::{Pair, Side, Step};
 use super::{Settings, converted};
 use crate::checkpoint::Checkpoint;
-use crate::error::{Error, Result, bail, failure};
+use crate::checkpoint::select::{self, Choice};
+use crate::error::{Error, Result, failure};
 use crate::{human, shape};
 
 /// `REGEX=REPLACEMENT`, applied to the names of one side to find them on the other.
@@ -163,21 +164,11 @@ pub(super) fn pair(
 
 /// The pairs in which a pattern matches either side.
 fn selected(mut pairs: Vec<Pair>, sides: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<Pair>> {
-    let mut chosen = sides.map(|side| vec![patterns.is_empty(); side.entries.len()]);
-    for pattern in patterns {
-        let matches = sides.map(|side| side.matching(pattern));
-        if matches.iter().all(Vec::is_empty) {
-            bail!("{}", sides[0].no_match(pattern));
-        }
-        chosen
-            .iter_mut()
-            .zip(matches)
-            .for_each(|(chosen, matches)| matches.into_iter().for_each(|entry| chosen[entry] = true));
-    }
-    let is_chosen = |(side, chosen): (&Option<Side>, &Vec<bool>)| {
-        side.iter().flat_map(|side| &side.entries).any(|&entry| chosen[entry])
+    let choices = select::choices(sides, patterns)?;
+    let choice = |pair: &Pair, which: usize| {
+        pair.sides[which].iter().flat_map(|side| &side.entries).map(|&entry| choices[which][entry]).max()
     };
-    pairs.retain(|pair| pair.sides.iter().zip(&chosen).any(is_chosen));
+    pairs.retain(|pair| choice(pair, 0).max(choice(pair, 1)) == Some(Choice::Chosen));
     Ok(pairs)
 }
 

@@ -58,7 +58,7 @@ pub fn packing_settings<'a>(
     checkpoint: &'a Checkpoint,
     stage: &str,
 ) -> Option<(&'static str, &'a serde_json::Value)> {
-    let whole = &checkpoint.config;
+    let whole = checkpoint.config();
     let places = [whole, &whole["text_config"], &whole[stage]];
     places
         .into_iter()

@@ -49,7 +49,7 @@ impl Cast {
         let wishes = wishes(&checkpoint, options)?;
         let wished = checkpoint.entries.iter().zip(&wishes).filter_map(|(entry, wish)| wish.and(Some(entry)));
         if let Some(doubt) = checkpoint.packing_doubts(wished) {
-            bail!("{}: {doubt}. Pass --raw to cast the parts as they are", checkpoint.address.display());
+            bail!("{}: {doubt}. Pass --raw to cast the parts as they are", checkpoint.address().display());
         }
         let reshaped = gguf::reshaped_tensors(&checkpoint.metadata);
         let mut unwished = checkpoint.entries.iter().zip(&wishes).filter(|(_, wish)| wish.is_none());
@@ -83,7 +83,7 @@ impl Cast {
             file.notes
                 .push(format!("left out, as they cannot be read: {}", human::some_of(left_out.iter(), 8)));
         }
-        if unpacks_all && !checkpoint.config["quantization_config"].is_null() {
+        if unpacks_all && !checkpoint.config()["quantization_config"].is_null() {
             file.notes.push(
                 "the weights are no longer packed, so their config.json needs no quantization_config".into(),
             );
@@ -100,7 +100,7 @@ impl Cast {
     pub fn measure(&self, control: &Control) -> Result<Vec<Loss>> {
         control.expect(self.file.input_bytes());
         let losses = self.file.pieces.par_iter().map(|piece| piece.measure(control)).collect::<Result<_>>();
-        self.checkpoint.verify().and(losses.about(self.checkpoint.address.display()))
+        self.checkpoint.verify().and(losses.about(self.checkpoint.address().display()))
     }
 
     /// Writes the file, and returns what each piece lost.
@@ -224,7 +224,8 @@ fn plan_tensor(
     let kept_as = options
         .keep_type
         .then(|| container.encoding(own).filter(|_| !own.is_block()).unwrap_or(DType::F32.into()));
-    let rounding = Rounding { to, overflow: options.overflow.unwrap_or(Overflow::Saturate), kept_as };
+    let rounding =
+        Rounding { overflow: options.overflow.unwrap_or(Overflow::Saturate), kept_as, ..Rounding::to(to) };
     if !tensor.len().is_multiple_of(rounding.stored_as().block().0 as u64) {
         bail!(
             "{}: {} values of {dtype} do not fill whole bytes; leave it out with -t",

@@ -72,7 +72,7 @@ fn describe_packing(metadata: &mut Metadata, checkpoint: &Checkpoint, pieces: &[
     if checkpoint.has_packed && !pieces.iter().any(|piece| piece.is_part) {
         metadata.0.retain(|(key, _)| &**key != COMFY_KEY && !SETTINGS_KEYS.contains(&&**key));
     } else if let Some((key, settings)) =
-        packing_settings(checkpoint, "").filter(|_| checkpoint.has_packed || checkpoint.options.raw)
+        packing_settings(checkpoint, "").filter(|_| checkpoint.has_packed || checkpoint.options().raw)
     {
         metadata.set(key, Value::Json(settings.clone()));
     }

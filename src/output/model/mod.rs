@@ -114,7 +114,7 @@ pub struct ModelFile {
 
 impl ModelFile {
     pub fn new(checkpoint: &Checkpoint, container: Container, mut pieces: Vec<Piece>) -> Result<Self> {
-        let source = checkpoint.address.display().to_string();
+        let source = checkpoint.address().display().to_string();
         let mut names = foldhash::HashSet::default();
         if let Some(piece) = pieces.iter().find(|piece| !names.insert(&*piece.name)) {
             bail!("{source}: {}: two tensors have this name, which no reader would accept", piece.name);

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, failure};
 use crate::human;
+use crate::request::reading;
 
 pub fn parse<T: clap::Parser>(arguments: &[String]) -> Result<T> {
     T::try_parse_from([""].into_iter().chain(arguments.iter().map(|word| &**word))).map_err(|error| {
@@ -17,11 +18,8 @@ pub fn parse<T: clap::Parser>(arguments: &[String]) -> Result<T> {
 /// `tenzr-tui VERB PATH`, with the options that the checkpoint was opened with.
 pub fn start(verb: &str, checkpoint: &Checkpoint) -> Vec<String> {
     let mut words =
-        vec![env!("CARGO_PKG_NAME").into(), verb.into(), operand(&checkpoint.address.to_string_lossy())];
-    let options = &checkpoint.options;
-    words.extend(options.raw.then(|| "--raw".into()));
-    words.extend(options.shape.as_ref().map(|shape| format!("--shape={}", human::joined(shape, "x"))));
-    words.extend(options.dtype.map(|dtype| format!("--dtype={dtype}")));
+        vec![env!("CARGO_PKG_NAME").into(), verb.into(), operand(&checkpoint.address().to_string_lossy())];
+    words.extend(reading::flags_of(checkpoint));
     words
 }
 
@@ -75,7 +73,9 @@ pub fn patterns(checkpoint: &Checkpoint, entries: &[usize]) -> String {
         entries
     };
     let globs = ["*".into(), format!("{start}*"), format!("{start}*{end}")];
-    let exact = globs.into_iter().find(|glob| sorted(checkpoint.matching(glob)) == sorted(entries.into()));
+    let exact = globs
+        .into_iter()
+        .find(|glob| sorted(checkpoint.matching(glob).unwrap_or_default()) == sorted(entries.into()));
     exact.map_or_else(|| human::joined(names().map(quote), " "), |glob| quote(&glob))
 }
 

@@ -43,18 +43,18 @@ pub fn form(
     marked: &[usize],
     current: Option<usize>,
 ) -> Form {
-    let folder = Path::new(&own.address).parent().unwrap_or(Path::new(""));
+    let folder = Path::new(own.address()).parent().unwrap_or(Path::new(""));
     let children = Place::Local(Path::new(".").join(folder)).children().unwrap_or_default();
     let siblings = models_in(&children)
         .into_iter()
         .map(|name| folder.join(name))
         .filter(|path| own.inputs().all(|input| input != path));
     let mut offered: Vec<String> =
-        others.iter().map(|other| other.address.to_string_lossy().into()).collect();
+        others.iter().map(|other| other.address().to_string_lossy().into()).collect();
     offered.extend(
         siblings
             .map(|path| path.display().to_string())
-            .filter(|path| others.iter().all(|other| other.address != **path)),
+            .filter(|path| others.iter().all(|other| other.address() != path.as_str())),
     );
     let first = offered.first().cloned().unwrap_or_default();
     let fields = vec![
@@ -92,7 +92,7 @@ impl Purpose for Comparing {
         };
         canvas.line(
             area.cut_top(1),
-            vec![Span::styled("A ", theme::ACCENT), self.own.address.to_string_lossy().into()],
+            vec![Span::styled("A ", theme::ACCENT), self.own.address().to_string_lossy().into()],
         );
         canvas.line(area.cut_top(2), vec![Span::styled("B ", theme::SECOND), other.to_string_lossy().into()]);
         let text = "Tensors are paired by name, and across Hugging Face and GGUF conventions. Errors are relative to A. \
@@ -107,11 +107,11 @@ impl Purpose for Comparing {
         if !other.to_string_lossy().contains("://") && !Path::new(&other).exists() {
             bail!("{}: no such file", other.display());
         }
-        let is_usable = |open: &&Arc<Checkpoint>| open.address == other && open.verify().is_ok();
+        let is_usable = |open: &&Arc<Checkpoint>| open.address() == other && open.verify().is_ok();
         let (own, open) = (self.own.clone(), self.others.iter().find(is_usable).cloned());
         let job = Job::at_once(format!("open {}", other.display()), move |_| {
             let opened =
-                if open.is_some() { None } else { Some(Arc::new(Checkpoint::open(&other, &own.options)?)) };
+                if open.is_some() { None } else { Some(Arc::new(Checkpoint::open(&other, own.options())?)) };
             let sides = [own.clone(), open.or(opened.clone()).unwrap_or(own)];
             Ok(Outcome::Paired(Comparison::new(sides, &settings)?.into(), opened))
         });

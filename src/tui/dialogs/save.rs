@@ -54,7 +54,7 @@ impl Purpose for Reporting {
     fn command(&self) -> Option<Vec<String>> {
         let (settings, [a, b]) = (self.0.settings.as_ref()?, &self.0.sides);
         let mut words = command::start("diff", a);
-        words.push(command::operand(&b.address.to_string_lossy()));
+        words.push(command::operand(&b.address().to_string_lossy()));
         words.extend(settings.patterns.iter().map(|pattern| format!("--tensor={pattern}")));
         words.extend(settings.renames.iter().map(|rename| format!("--rename={rename}")));
         let tolerances = [("atol", settings.tolerance.atol), ("rtol", settings.tolerance.rtol)];

@@ -18,7 +18,7 @@ use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Extent};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::filter::pattern;
+use crate::tui::widgets::search::finder;
 use crate::tui::widgets::table::{Column, Table, fitted, scrollbar};
 
 /// The header's keys, then those of `config.json`.
@@ -66,7 +66,7 @@ impl MetadataScreen {
     }
 
     pub fn set_search(&mut self, pane: Pane, text: &str) -> Result<()> {
-        let wanted = pattern(text, false)?;
+        let wanted = finder(text)?;
         self.cursors[1] = Cursor::default();
         if pane == Pane::Detail {
             self.searches[1] = text.into();
@@ -197,7 +197,7 @@ impl Query for Layout {
     const IS_KEPT: bool = false;
 
     fn answer(&self, _: &Control) -> Result<LaidOut> {
-        let (wanted, value): (Regex, _) = (pattern(&self.search, false)?, &self.items.get(self.index).1);
+        let (wanted, value): (Regex, _) = (finder(&self.search)?, &self.items.get(self.index).1);
         if let Some(array) = value.as_array() {
             let is_wanted = |&item: &usize| {
                 self.search.is_empty()

@@ -2,12 +2,12 @@
 
 use crossterm::event::{Event, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
 
+use crate::checkpoint::select::Filter;
 use crate::error::Result;
 use crate::tui::action::{Action, Motion, Pane, Screen};
 use crate::tui::app::{self, App, Prompt};
 use crate::tui::canvas::Drawn;
 use crate::tui::keymap::{self, Context};
-use crate::tui::widgets::filter::Filter;
 use crate::tui::widgets::input;
 
 /// Rows for one notch of the wheel.

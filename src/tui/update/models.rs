@@ -33,7 +33,7 @@ impl App {
         self.show(Screen::Tensors);
         let Ok(sides) = <[_; 2]>::try_from(checkpoints) else { return };
         let has_dump = sides.iter().any(|side| side.format.is_dump());
-        let is_demo = sides[0].address == demo::ADDRESSES[0];
+        let is_demo = sides[0].address() == demo::ADDRESSES[0];
         match Comparison::new(sides, &Settings::default()) {
             Ok(comparison) => self.start_comparison(comparison.into()),
             // Which tensor a dump belongs with is for the user to say.

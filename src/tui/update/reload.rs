@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::checkpoint::select::Filter;
 use crate::checkpoint::{Checkpoint, Options};
 use crate::error::Result;
 use crate::format::Entry;
@@ -10,11 +11,10 @@ use crate::tui::app::App;
 use crate::tui::effect::{Errand, Job, Outcome};
 use crate::tui::model::{Model, ready};
 use crate::tui::theme;
-use crate::tui::widgets::filter::Filter;
 
 fn reopen(old: &Checkpoint, toggles_raw: bool) -> Result<Arc<Checkpoint>> {
-    let options = Options { raw: old.options.raw ^ toggles_raw, ..old.options.clone() };
-    Checkpoint::open(&old.address, &options).map(ready)
+    let options = Options { raw: old.options().raw ^ toggles_raw, ..old.options().clone() };
+    old.reopen(&options).map(ready)
 }
 
 impl App {
@@ -57,7 +57,7 @@ impl App {
             };
             checkpoint.entries.iter().position(is_same).inspect(|&entry| slot.list.reveal(entry));
         }
-        let message = match (old.checkpoint.options.raw, checkpoint.options.raw) {
+        let message = match (old.checkpoint.options().raw, checkpoint.options().raw) {
             (false, true) => "Showing tensors as they are stored; R shows the weights",
             (true, false) => "Showing packed weights as weights",
             _ => "Reloaded",

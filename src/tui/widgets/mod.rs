@@ -2,7 +2,7 @@
 
 pub mod bars;
 pub mod cursor;
-pub mod filter;
 pub mod input;
 pub mod layer_map;
+pub mod search;
 pub mod table;

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use crate::analysis::compare::{Comparison, Status, Totals, severity};
 use crate::analysis::difference::Difference;
 use crate::analysis::layers::LayerMap;
+use crate::checkpoint::select::Filter;
 use crate::engine::Ticket;
 use crate::error::Error;
 use crate::human;
 use crate::tui::action::{Action, Aspect};
 use crate::tui::canvas::Extent;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::filter::Filter;
 use crate::tui::widgets::layer_map::{MapView, Reading};
 
 type Metric = fn(&Difference) -> f64;

@@ -12,10 +12,10 @@ use tree::{Folding, Row, Tree};
 
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::select::Filter;
 use crate::tui::action::{Action, Motion, cycled};
 use crate::tui::canvas::Extent;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::filter::Filter;
 
 pub struct TensorList {
     checkpoint: Arc<Checkpoint>,

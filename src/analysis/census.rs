@@ -1,0 +1,1 @@
+//! How often each code of a narrow type occurs.

@@ -1,0 +1,1 @@
+//! Holds files to the hashes that are recorded for them.

@@ -1,0 +1,1 @@
+//! The norm of each row of a matrix.

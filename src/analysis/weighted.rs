@@ -1,0 +1,1 @@
+//! Errors weighted by an importance matrix.

@@ -1,0 +1,1 @@
+//! Changes to names and metadata, as a view of a checkpoint.

@@ -1,0 +1,117 @@
+//! Chooses tensors. Commands, dialogs and the explorer's filter all speak this one language.
+
+mod filter;
+
+pub use filter::Filter;
+
+use super::Checkpoint;
+use crate::error::{Error, Remedy, Result, bail, failure, refuse};
+use crate::human;
+
+/// What a list of patterns makes of one tensor. Of a compared pair, the greater one holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Choice {
+    PassedOver,
+    Chosen,
+    TakenAway,
+}
+
+/// What `patterns` make of each entry of each of `models`. A pattern needs a match in only one of them.
+///
+/// Patterns add up, and those that start with `!` take away. With none that adds, all is chosen to begin with.
+pub fn choices<const N: usize>(models: [&Checkpoint; N], patterns: &[String]) -> Result<[Vec<Choice>; N]> {
+    let is_name = |text: &str| models.iter().any(|model| !model.named(text).is_empty());
+    let (mut adding, mut taking) = (Vec::new(), Vec::new());
+    for pattern in patterns {
+        // In a pattern of several terms, `!` belongs to the first term alone.
+        let is_one_term = |rest: &str| is_name(rest) || !rest.contains(char::is_whitespace);
+        match pattern.strip_prefix('!') {
+            Some(rest) if !is_name(pattern) && is_one_term(rest) => taking.push((rest, Choice::TakenAway)),
+            _ => adding.push((pattern.as_str(), Choice::Chosen)),
+        }
+    }
+    let start = if adding.is_empty() { Choice::Chosen } else { Choice::PassedOver };
+    let mut choices = models.map(|model| vec![start; model.entries.len()]);
+    for (pattern, choice) in adding.into_iter().chain(taking) {
+        let mut has_matched = false;
+        for (model, choices) in models.iter().zip(&mut choices) {
+            // A name that is exact in one model is not a word to look for in the other.
+            let matches =
+                if is_name(pattern) { model.named(pattern).into() } else { model.matching(pattern)? };
+            for entry in matches {
+                choices[entry] = choice;
+                has_matched = true;
+            }
+        }
+        if !has_matched && choice == Choice::Chosen {
+            return Err(models[0].no_match(pattern));
+        }
+    }
+    if !patterns.is_empty() && !choices.iter().flatten().any(|&choice| choice == Choice::Chosen) {
+        bail!("{}: no tensor is left by `{}`", models[0].address().display(), patterns.join(" "));
+    }
+    Ok(choices)
+}
+
+impl Checkpoint {
+    /// The entries that `patterns` choose, in natural order; all of them for no pattern.
+    pub fn select(&self, patterns: &[String]) -> Result<Vec<usize>> {
+        let [choices] = choices([self], patterns)?;
+        Ok(self.by_name().iter().copied().filter(|&entry| choices[entry] == Choice::Chosen).collect())
+    }
+
+    /// The one entry that `patterns` choose.
+    pub fn select_one(&self, patterns: &[String]) -> Result<usize> {
+        let chosen = self.select(patterns)?;
+        let address = self.address().display();
+        match chosen[..] {
+            [] => bail!("{address}: it has no tensors"),
+            [only] => Ok(only),
+            _ => {
+                let names = human::some_of(chosen.iter().map(|&entry| &self.entries[entry].name), 3);
+                refuse!(
+                    Remedy::ChooseOneTensor,
+                    "{address}: one tensor is needed, not {} ({names})",
+                    chosen.len()
+                )
+            }
+        }
+    }
+
+    /// The entries with exactly this name or, if there are none, those that pass it as a filter.
+    pub fn matching(&self, pattern: &str) -> Result<Vec<usize>> {
+        let exact = self.named(pattern);
+        if !exact.is_empty() {
+            return Ok(exact.into());
+        }
+        let filter = Filter::parse(pattern)?;
+        if filter.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.by_name().iter().copied().filter(|&entry| filter.passes(&self.entries[entry])).collect())
+    }
+
+    /// One entry, or several in a file with a duplicate name.
+    pub fn named(&self, name: &str) -> &[usize] {
+        let order = self.by_name();
+        let first =
+            order.partition_point(|&index| human::natural_order(&self.entries[index].name, name).is_lt());
+        let count = order[first..].iter().take_while(|&&index| &*self.entries[index].name == name).count();
+        &order[first..first + count]
+    }
+
+    /// The error for a pattern that matches nothing, with the nearest names.
+    pub fn no_match(&self, pattern: &str) -> Error {
+        let start = format!("{}: no tensor matches `{pattern}`", self.address().display());
+        let owner = self.entries.iter().find(|entry| entry.parts().iter().any(|part| &*part.name == pattern));
+        if let Some(owner) = owner {
+            let cause = format!("{start}. It is a part of {}", owner.name);
+            return Error::Refused { cause, remedy: Remedy::UseParts };
+        }
+        if self.entries.is_empty() {
+            return failure!("{start}; it has no tensors");
+        }
+        let names = self.by_name().iter().map(|&index| &*self.entries[index].name);
+        failure!("{start}. Nearest: {}", human::nearest(pattern, names))
+    }
+}

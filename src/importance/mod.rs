@@ -1,0 +1,1 @@
+//! Importance matrices: how much each column of a weight matters.

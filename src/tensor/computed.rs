@@ -1,0 +1,40 @@
+//! Views that other modules define.
+
+use std::sync::Arc;
+
+use super::{Tensor, View};
+use crate::codec::{Element, Number, Precision};
+use crate::dtype::DType;
+use crate::error::Result;
+
+pub trait Compute: Send + Sync + 'static {
+    /// Fills `out` with the elements from position `start` on.
+    fn read(&self, start: u64, out: &mut [f32]) -> Result<()>;
+
+    /// As [`Self::read`], without loss. Only a view whose type is wider than F32 needs its own.
+    fn read_exact(&self, start: u64, out: &mut [Number]) -> Result<()> {
+        super::through_singles(out, |singles| self.read(start, singles))
+    }
+
+    /// The tensors that it reads.
+    fn inputs(&self) -> Vec<&Tensor>;
+}
+
+impl Tensor {
+    /// `bytes` is roughly what reading all of it touches.
+    pub fn computed(shape: &[u64], dtype: DType, bytes: u64, compute: impl Compute) -> Self {
+        Self::new(shape, dtype, bytes, View::Computed(Arc::new(compute)))
+    }
+}
+
+pub(super) fn read<T: Element>(compute: &dyn Compute, dtype: DType, start: u64, out: &mut [T]) -> Result<()> {
+    if Precision::of(dtype) == Precision::Single {
+        return super::through_singles(out, |singles| compute.read(start, singles));
+    }
+    let mut numbers = vec![Number::default(); out.len()];
+    compute.read_exact(start, &mut numbers)?;
+    for (slot, number) in out.iter_mut().zip(numbers) {
+        *slot = T::from_number(number);
+    }
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! Settings, vocabularies and conversion.

@@ -1,0 +1,1 @@
+//! Recipes, importance matrices and sizes.

@@ -1,0 +1,1 @@
+//! PyTorch files, NumPy archives and adapters.

@@ -4,7 +4,7 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use super::Tensor;
+use super::{Scanner, Tensor};
 use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
@@ -57,7 +57,7 @@ pub fn fold<A: Send>(
     control.check()?;
     let pieces = (range.end - range.start).div_ceil(grain);
     if pieces <= 1 {
-        return leaf(range);
+        return control.attend(|| leaf(range));
     }
     let middle = range.start + pieces / 2 * grain;
     let (early, late) = rayon::join(
@@ -78,7 +78,9 @@ impl Tensor {
     ) -> Result<A> {
         let counted = |range: Range<u64>| {
             let bytes = self.bytes_of(range.end - range.start);
-            leaf(range).inspect(|_| control.advance(bytes))
+            let found = leaf(range)?;
+            control.advance(bytes);
+            Ok(found)
         };
         fold(0..self.len, grain, control, &counted, &merge)
     }
@@ -94,6 +96,19 @@ impl Tensor {
             let run = &mut buffer[..(range.end - start).min(RUN as u64) as usize];
             self.read(start, run)?;
             visit(start, run)?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::runs`], for a long range of which nothing is read twice.
+    pub fn scan<T: Element>(
+        &self,
+        range: Range<u64>,
+        mut visit: impl FnMut(u64, &[T]) -> Result<()>,
+    ) -> Result<()> {
+        let mut scanner = Scanner::new(self, range.end);
+        for stretch in stretches(range) {
+            scanner.at(&stretch).runs(stretch, &mut visit)?;
         }
         Ok(())
     }

@@ -4,17 +4,22 @@
 //! call, so an analysis is written once and no tensor is ever held whole.
 
 mod affine;
+mod arithmetic;
 mod computed;
 mod fields;
 mod fold;
+mod panel;
 mod scanner;
 mod slice;
 mod stored;
 mod strided;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 pub use affine::Affine;
+use arithmetic::Linear;
 pub use computed::Compute;
 pub use fields::{Fields, Packing};
 pub use fold::{LEAF, RUN, Run, fold, stretches};
@@ -28,7 +33,6 @@ use crate::codec::{Element, Number, Precision};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::shape::{self, Shape};
-use crate::simd::vectorized;
 use crate::source::Source;
 
 /// Cheap to clone. Elements are addressed by their row-major position.
@@ -51,8 +55,7 @@ enum View {
     /// Parts end to end, each with the position where it starts.
     Joined(Arc<[(u64, Tensor)]>),
     Constant(f32),
-    /// `value * factor + addend`.
-    Mapped(Arc<(Tensor, f64, f64)>),
+    Linear(Arc<Linear>),
     Difference(Arc<[Tensor; 2]>),
     Fields(Arc<Fields>),
     Affine(Arc<Affine>),
@@ -121,34 +124,14 @@ impl Tensor {
             _ => DType::F64,
         };
         let bytes = parts.iter().map(Self::bytes).sum();
-        let placed =
-            parts.into_iter().scan(0, |end, part| Some((std::mem::replace(end, *end + part.len), part)));
-        Self::new(shape, dtype, bytes, View::Joined(placed.collect()))
-    }
-
-    /// Each value times `factor`, in F64.
-    pub fn times(&self, factor: f64) -> Self {
-        Self::new(&self.shape, DType::F64, self.bytes, View::Mapped(Arc::new((self.clone(), factor, -0.0))))
-    }
-
-    /// Each value plus `addend`, rounded to F32 as a converter would.
-    pub fn plus(&self, addend: f64) -> Self {
-        Self::new(&self.shape, DType::F32, self.bytes, View::Mapped(Arc::new((self.clone(), 1.0, addend))))
-    }
-
-    /// `self - other`, which must have as many elements.
-    pub fn minus(&self, other: &Self) -> Self {
-        let dtype = match self.precision().max(other.precision()) {
-            Precision::Single => DType::F32,
-            _ if self.dtype == DType::C64 || other.dtype == DType::C64 => DType::C64,
-            _ => DType::F64,
-        };
-        Self::new(
-            &self.shape,
-            dtype,
-            self.bytes + other.bytes,
-            View::Difference(Arc::new([self.clone(), other.clone()])),
-        )
+        let mut placed = Vec::with_capacity(parts.len());
+        let mut start = 0;
+        for part in parts {
+            let end = start + part.len;
+            placed.push((start, part));
+            start = end;
+        }
+        Self::new(shape, dtype, bytes, View::Joined(placed.into()))
     }
 
     /// Fills `out` with the elements from position `start` on.
@@ -166,21 +149,8 @@ impl Tensor {
                 out.fill(T::from_number(Number::Single(*value)));
                 Ok(())
             }
-            View::Mapped(mapped) => {
-                let (base, factor, addend) = &**mapped;
-                let values =
-                    base.values::<f64>(start, out.len())?.into_iter().map(|value| value * factor + addend);
-                let number = |value| {
-                    if self.dtype == DType::F32 {
-                        Number::Single(value as f32)
-                    } else {
-                        Number::Double(value)
-                    }
-                };
-                out.iter_mut().zip(values).for_each(|(slot, value)| *slot = T::from_number(number(value)));
-                Ok(())
-            }
-            View::Difference(pair) => read_difference(pair, start, out),
+            View::Linear(linear) => linear.read(self.dtype, start, out),
+            View::Difference(pair) => arithmetic::read_difference(pair, start, out),
             View::Fields(fields) => through_singles(out, |singles| fields.read(start, singles)),
             View::Affine(affine) => through_singles(out, |singles| affine.read(start, singles)),
             View::Computed(compute) => computed::read(&**compute, self.dtype, start, out),
@@ -196,17 +166,44 @@ impl Tensor {
 
     /// Fills `out` with every `stride`-th element from position `start` on.
     fn gather<T: Element>(&self, start: u64, stride: u64, out: &mut [T]) -> Result<()> {
-        match &self.view {
-            _ if stride == 1 => self.read(start, out),
-            _ if stride == 0 => {
-                out.fill(self.values(start, 1)?[0]);
-                Ok(())
-            }
-            View::Stored(stored) if stored.encoding.block().0 == 1 => stored.gather(start, stride, out),
-            _ => (0..)
-                .zip(out.chunks_mut(1))
-                .try_for_each(|(step, slot)| self.read(start + step * stride, slot)),
+        if stride == 1 {
+            return self.read(start, out);
         }
+        if stride == 0 {
+            out.fill(self.values(start, 1)?[0]);
+            return Ok(());
+        }
+        if let View::Stored(stored) = &self.view
+            && stored.encoding.block().0 == 1
+        {
+            return stored.gather(start, stride, out);
+        }
+        // Values that lie this close are cheaper to read with all that is between them.
+        const CLOSE: u64 = 128;
+        let at_once = if stride <= CLOSE { RUN / stride as usize } else { 1 };
+        let mut span = Vec::new();
+        for (first, picked) in (start..).step_by(at_once * stride as usize).zip(out.chunks_mut(at_once)) {
+            span.resize((picked.len() - 1) * stride as usize + 1, T::default());
+            self.read(first, &mut span)?;
+            for (slot, &value) in picked.iter_mut().zip(span.iter().step_by(stride as usize)) {
+                *slot = value;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills `out` with pieces of equal length, one from each of `starts`.
+    fn read_pieces<T: Element>(&self, starts: &[u64], out: &mut [T]) -> Result<()> {
+        let len = out.len() / starts.len();
+        if let View::Stored(stored) = &self.view
+            && starts.iter().all(|&start| stored.is_whole_blocks(start..start + len as u64))
+        {
+            return stored.read_pieces(starts, out);
+        }
+        for (&start, piece) in starts.iter().zip(out.chunks_mut(len)) {
+            self.read(start, piece)?;
+        }
+        Ok(())
     }
 
     /// Fails if a file that it reads has changed. Call it after reading, before trusting a result.
@@ -216,7 +213,8 @@ impl Tensor {
 
     /// As [`Self::verify`], looking at each file once.
     pub fn verify_all<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let (mut outcome, mut seen) = (Ok(()), foldhash::HashSet::default());
+        let mut outcome = Ok(());
+        let mut seen = foldhash::HashSet::default();
         for tensor in tensors {
             tensor.visit_sources(&mut |source| {
                 if outcome.is_ok() && seen.insert(std::ptr::from_ref(source)) {
@@ -240,10 +238,21 @@ impl Tensor {
             View::Copied(copied) => visit(&copied.stored.source),
             View::Fields(fields) => visit(&fields.stored.source),
             View::Strided(strided) => strided.base.visit_sources(visit),
-            View::Mapped(mapped) => mapped.0.visit_sources(visit),
-            View::Joined(parts) => parts.iter().for_each(|(_, part)| part.visit_sources(visit)),
-            View::Difference(pair) => pair.iter().for_each(|side| side.visit_sources(visit)),
-            View::Affine(affine) => affine.inputs().for_each(|input| input.visit_sources(visit)),
+            View::Linear(linear) => linear.base.visit_sources(visit),
+            View::Joined(parts) => {
+                for (_, part) in parts.iter() {
+                    part.visit_sources(visit);
+                }
+            }
+            View::Difference(pair) => {
+                pair[0].visit_sources(visit);
+                pair[1].visit_sources(visit);
+            }
+            View::Affine(affine) => {
+                for input in affine.inputs() {
+                    input.visit_sources(visit);
+                }
+            }
             View::Computed(compute) => {
                 for input in compute.inputs() {
                     input.visit_sources(visit);
@@ -259,25 +268,12 @@ fn read_joined<T: Element>(parts: &[(u64, Tensor)], mut start: u64, mut out: &mu
     for (from, part) in &parts[first..] {
         let (here, rest) = out.split_at_mut((from + part.len - start).min(out.len() as u64) as usize);
         part.read(start - from, here)?;
-        (start, out) = (start + here.len() as u64, rest);
+        start += here.len() as u64;
+        out = rest;
         if out.is_empty() {
             break;
         }
     }
-    Ok(())
-}
-
-fn read_difference<T: Element>([a, b]: &[Tensor; 2], start: u64, out: &mut [T]) -> Result<()> {
-    if a.precision().max(b.precision()) == Precision::Single {
-        return through_singles(out, |singles| {
-            a.read(start, singles)?;
-            let others = b.values::<f32>(start, singles.len())?;
-            vectorized!(_ => singles.iter_mut().zip(others).for_each(|(value, other)| *value = value.minus(other)));
-            Ok(())
-        });
-    }
-    let pairs = a.values::<Number>(start, out.len())?.into_iter().zip(b.values(start, out.len())?);
-    out.iter_mut().zip(pairs).for_each(|(slot, (a, b))| *slot = T::from_number(a.minus(b)));
     Ok(())
 }
 
@@ -288,7 +284,9 @@ fn through_singles<T: Element>(out: &mut [T], read: impl FnOnce(&mut [f32]) -> R
     }
     let mut singles = vec![0.0; out.len()];
     read(&mut singles)?;
-    out.iter_mut().zip(singles).for_each(|(slot, value)| *slot = T::from_number(Number::Single(value)));
+    for (slot, value) in out.iter_mut().zip(singles) {
+        *slot = T::from_number(Number::Single(value));
+    }
     Ok(())
 }
 
@@ -304,7 +302,9 @@ fn by_rows<T>(
     while !out.is_empty() {
         let (here, rest) = out.split_at_mut((width - column).min(out.len() as u64) as usize);
         read(row, column, here)?;
-        (row, column, out) = (row + 1, 0, rest);
+        row += 1;
+        column = 0;
+        out = rest;
     }
     Ok(())
 }

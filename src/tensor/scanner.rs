@@ -9,6 +9,8 @@ use crate::error::Result;
 
 /// Bytes in one read: enough to dwarf the system call, and few enough to stay in the second-level cache.
 const BULK: u64 = 256 << 10;
+/// Fewer bytes are not worth a system call.
+const LEAST_BULK: u64 = 16 << 10;
 
 /// A stored tensor, with some of its bytes at hand.
 pub(super) struct Copied {
@@ -53,26 +55,18 @@ impl<'a> Scanner<'a> {
     }
 
     fn copy_from(&self, start: u64) -> Option<(Tensor, u64)> {
+        let stored = self.tensor.as_stored()?;
         // Narrower types are bound by decoding, which a copy would only add to.
-        let stored = self
-            .tensor
-            .as_stored()
-            .filter(|stored| !stored.encoding.big_endian && stored.encoding.dtype.bits() >= 16)?;
+        if stored.encoding.big_endian || stored.encoding.dtype.bits() < 16 {
+            return None;
+        }
         let width = stored.encoding.dtype.block_bytes() as u64;
-        let elements = Some(start..self.end.min(start + BULK / width))
-            .filter(|part| (part.end - part.start) * width >= BULK / 16)?;
-        let bytes = stored
-            .source
-            .copy(stored.offset + elements.start * width..stored.offset + elements.end * width)?;
-        let (end, copied) = (elements.end, Copied { stored: stored.clone(), elements, bytes });
-        Some((
-            Tensor::new(
-                &self.tensor.shape,
-                self.tensor.dtype,
-                self.tensor.bytes,
-                View::Copied(Arc::new(copied)),
-            ),
-            end,
-        ))
+        let end = self.end.min(start + BULK / width);
+        if (end - start) * width < LEAST_BULK {
+            return None;
+        }
+        let bytes = stored.source.copy(stored.offset + start * width..stored.offset + end * width)?;
+        let copied = Copied { stored: stored.clone(), elements: start..end, bytes };
+        Some((Tensor { view: View::Copied(Arc::new(copied)), ..self.tensor.clone() }, end))
     }
 }

@@ -40,14 +40,32 @@ impl Stored {
         Ok(bytes)
     }
 
+    pub(super) fn is_whole_blocks(&self, elements: Range<u64>) -> bool {
+        // Block lengths are powers of two.
+        (elements.start | elements.end) & (self.encoding.block().0 as u64 - 1) == 0
+    }
+
     /// The part that holds `elements`, unless it starts or ends inside a block.
     pub(super) fn part(&self, elements: Range<u64>) -> Option<Self> {
-        let block_len = self.encoding.block().0 as u64;
-        (elements.start.is_multiple_of(block_len) && elements.end.is_multiple_of(block_len)).then(|| Self {
+        self.is_whole_blocks(elements.clone()).then(|| Self {
             offset: self.offset + self.encoding.bytes_for(elements.start),
             bytes: self.encoding.bytes_for(elements.end - elements.start),
             ..self.clone()
         })
+    }
+
+    /// Fills `out` with equal pieces of whole blocks, one from each of `starts`.
+    pub(super) fn read_pieces<T: Element>(&self, starts: &[u64], out: &mut [T]) -> Result<()> {
+        let shift = self.encoding.block().0.trailing_zeros();
+        let blocks = (out.len() / starts.len()) as u64 >> shift;
+        // Copying first, in a tight loop, lets the cache misses overlap.
+        let mut bytes = Vec::with_capacity(starts.len() * blocks as usize * self.encoding.block().1);
+        for start in starts {
+            let first = start >> shift;
+            bytes.extend_from_slice(&self.blocks(first..first + blocks)?);
+        }
+        T::decode(self.encoding, &bytes, out);
+        Ok(())
     }
 
     pub(super) fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {

@@ -1,54 +1,89 @@
 //! Views that pick and reorder elements: slices and permutations of axes.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::panel::Crossing;
 use super::{Span, Tensor, View, by_rows};
 use crate::codec::Element;
 use crate::error::Result;
 use crate::shape::{self, Shape};
 
 #[derive(Clone, Copy)]
-struct Axis {
-    len: u64,
-    stride: u64,
+pub(super) struct Axis {
+    pub len: u64,
+    pub stride: u64,
 }
+
+/// Outermost first.
+type Axes = SmallVec<[Axis; 4]>;
 
 pub(super) struct Strided {
     pub base: Tensor,
     offset: u64,
-    /// Innermost first.
-    outer: SmallVec<[Axis; 4]>,
-    inner: Axis,
+    /// At least one. Neighbours that walk the base as one axis are merged.
+    axes: Axes,
+    crossing: Option<Crossing>,
 }
 
 impl Strided {
     pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
-        by_rows(start, self.inner.len, out, |mut row, column, out| {
-            let mut position = self.offset + column * self.inner.stride;
-            for axis in &self.outer {
-                position += row % axis.len * axis.stride;
-                row /= axis.len;
-            }
-            self.base.gather(position, self.inner.stride, out)
+        match &self.crossing {
+            Some(crossing) => crossing.read(self, start, out),
+            None => self.read_directly(start, out),
+        }
+    }
+
+    pub fn read_directly<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
+        let inner = self.axes[self.axes.len() - 1];
+        by_rows(start, inner.len, out, |row, column, out| {
+            self.base.gather(self.place(row * inner.len + column), inner.stride, out)
         })
+    }
+
+    /// Where its element `position` lies in the base.
+    pub fn place(&self, mut position: u64) -> u64 {
+        let mut place = self.offset;
+        for axis in self.axes[1..].iter().rev() {
+            place += position % axis.len * axis.stride;
+            position /= axis.len;
+        }
+        place + position * self.axes[0].stride
+    }
+
+    /// Its axes cut to the lengths in `shape`, unless a dimension straddles two of them.
+    fn axes_for(&self, shape: &[u64]) -> Option<Axes> {
+        let mut merged = self.axes.iter().rev();
+        let mut rest = *merged.next()?;
+        let mut axes = Axes::new();
+        for &len in shape.iter().rev() {
+            if rest.len == 1 && len > 1 {
+                rest = *merged.next()?;
+            }
+            if len == 0 || !rest.len.is_multiple_of(len) {
+                return None;
+            }
+            axes.push(Axis { len, stride: rest.stride });
+            rest = Axis { len: rest.len / len, stride: rest.stride * len };
+        }
+        axes.reverse();
+        Some(axes)
     }
 }
 
 impl Tensor {
     /// Axis `i` of the result is axis `order[i]` of `self`.
     pub fn permuted(&self, order: &[usize]) -> Self {
-        let strides = shape::strides(&self.shape);
-        let axes: Vec<Axis> =
-            order.iter().map(|&axis| Axis { len: self.shape[axis], stride: strides[axis] }).collect();
-        self.strided(0, &axes)
+        let (base, offset, axes) = self.walk();
+        let reordered: Axes = order.iter().map(|&axis| axes[axis]).collect();
+        base.strided(offset, &reordered)
     }
 
     /// The elements of `self` that lie `strides` apart along each axis of `shape`. They must all be in range.
     pub fn with_strides(&self, shape: &[u64], strides: &[u64]) -> Self {
-        let axes: Vec<Axis> = shape.iter().zip(strides).map(|(&len, &stride)| Axis { len, stride }).collect();
-        self.strided(0, &axes)
+        self.strided(0, &axes_of(shape, strides))
     }
 
     /// With its last two axes swapped; itself when it has fewer.
@@ -62,36 +97,107 @@ impl Tensor {
 
     /// `spans`, which must be in range, of the leading axes, and all of the others.
     pub fn sliced(&self, spans: &[Span]) -> Self {
-        let strides = shape::strides(&self.shape);
+        let (base, mut offset, axes) = self.walk();
         let whole = self.shape[spans.len()..].iter().map(|&len| Span::range(0..len));
-        let (mut offset, mut axes) = (0, Vec::new());
-        for (span, stride) in spans.iter().copied().chain(whole).zip(strides) {
-            offset += span.start * stride;
-            axes.extend(span.len.map(|len| Axis { len, stride: stride * span.step }));
+        let mut kept = Axes::new();
+        for (span, axis) in spans.iter().copied().chain(whole).zip(axes) {
+            offset += span.start * axis.stride;
+            if let Some(len) = span.len {
+                kept.push(Axis { len, stride: axis.stride * span.step });
+            }
         }
-        self.strided(offset, &axes)
+        base.strided(offset, &kept)
+    }
+
+    /// The same values in the order that is quickest to read, for a question that no order changes.
+    pub fn unordered(&self) -> Self {
+        let View::Strided(strided) = &self.view else { return self.clone() };
+        let axes: Axes = storage_order(&strided.axes).into_iter().map(|axis| strided.axes[axis]).collect();
+        strided.base.strided(strided.offset, &axes)
+    }
+
+    /// Two tensors with as many elements, both put in one new order if that makes them quicker to read.
+    pub fn unordered_pair(a: &Self, b: &Self) -> [Self; 2] {
+        let cost = |pair: &[Self; 2]| pair.iter().map(Self::crossing_cost).sum::<usize>();
+        let mut best = [a.clone(), b.clone()];
+        for side in [a, b] {
+            if let View::Strided(strided) = &side.view
+                && cost(&best) > 0
+            {
+                let shape: Shape = strided.axes.iter().map(|axis| axis.len).collect();
+                let order = storage_order(&strided.axes);
+                let turned = [a, b].map(|side| side.reshaped(&shape).permuted(&order));
+                if cost(&turned) < cost(&best) {
+                    best = turned;
+                }
+            }
+        }
+        best
+    }
+
+    /// A rank for the work of reading against the grain, which is worse across blocks and computed values.
+    fn crossing_cost(&self) -> usize {
+        let View::Strided(strided) = &self.view else { return 0 };
+        let own = match strided.base.as_stored() {
+            _ if strided.axes[strided.axes.len() - 1].stride <= 1 => 0,
+            Some(stored) if stored.encoding.block().0 == 1 => 1,
+            _ => 2,
+        };
+        own + strided.base.crossing_cost()
+    }
+
+    /// What it is a view of, where it starts there, and an axis for each of its dimensions. Going to the base
+    /// keeps a view of a view one view, so that transposing twice costs nothing.
+    fn walk(&self) -> (&Self, u64, Axes) {
+        if let View::Strided(strided) = &self.view
+            && let Some(axes) = strided.axes_for(&self.shape)
+        {
+            return (&strided.base, strided.offset, axes);
+        }
+        (self, 0, axes_of(&self.shape, &shape::strides(&self.shape)))
     }
 
     fn strided(&self, offset: u64, axes: &[Axis]) -> Self {
         let shape: Shape = axes.iter().map(|axis| axis.len).collect();
         let len = shape::len(&shape);
-        // Fewer, longer axes mean longer reads.
-        let mut merged = SmallVec::<[Axis; 4]>::new();
-        for &axis in axes.iter().rev().filter(|axis| axis.len != 1) {
-            match merged.last_mut() {
-                Some(inner) if inner.len * inner.stride == axis.stride => inner.len *= axis.len,
-                _ => merged.push(axis),
-            }
-        }
-        let inner = if merged.is_empty() { Axis { len: 1, stride: 1 } } else { merged.remove(0) };
-        if merged.is_empty() && inner.stride == 1 && len > 0 {
+        let axes = merged(axes);
+        if matches!(axes[..], [Axis { stride: 1, .. }]) && len > 0 {
             if len == self.len {
                 return self.reshaped(&shape);
-            } else if let Some(part) = self.as_stored().and_then(|stored| stored.part(offset..offset + len)) {
+            }
+            if let Some(part) = self.as_stored().and_then(|stored| stored.part(offset..offset + len)) {
                 return Self::stored(&shape, part);
             }
         }
-        let view = View::Strided(Arc::new(Strided { base: self.clone(), offset, outer: merged, inner }));
-        Self::new(&shape, self.dtype, self.bytes_of(len), view)
+        let strided = Strided { base: self.clone(), offset, crossing: Crossing::of(&axes), axes };
+        Self::new(&shape, self.dtype, self.bytes_of(len), View::Strided(Arc::new(strided)))
     }
+}
+
+fn axes_of(shape: &[u64], strides: &[u64]) -> Axes {
+    shape.iter().zip(strides).map(|(&len, &stride)| Axis { len, stride }).collect()
+}
+
+/// Fewer, longer axes mean longer reads.
+fn merged(axes: &[Axis]) -> Axes {
+    let mut merged = Axes::new();
+    for &axis in axes.iter().filter(|axis| axis.len != 1) {
+        match merged.last_mut() {
+            Some(outer) if axis.len.checked_mul(axis.stride) == Some(outer.stride) => {
+                *outer = Axis { len: outer.len * axis.len, stride: axis.stride };
+            }
+            _ => merged.push(axis),
+        }
+    }
+    if merged.is_empty() {
+        merged.push(Axis { len: 1, stride: 1 });
+    }
+    merged
+}
+
+/// The axes from the longest stride to the shortest. One that only repeats goes first.
+fn storage_order(axes: &[Axis]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..axes.len()).collect();
+    order.sort_by_key(|&axis| (axes[axis].stride != 0, Reverse(axes[axis].stride)));
+    order
 }

@@ -33,20 +33,29 @@ pub struct Child {
 impl Place {
     /// Understands a path, `hf://…` or a URL. A hub address costs one request.
     pub fn parse(text: &OsStr) -> Result<Self> {
-        let has_scheme = |text: &&str| {
-            text.split_once("://")
-                .is_some_and(|(scheme, _)| ["hf", "http", "https"].contains(&&*scheme.to_lowercase()))
+        Ok(Self::resolve(text)?.0)
+    }
+
+    /// As [`Self::parse`], with a warning when a cached copy stands in for what the hub has now.
+    pub fn resolve(text: &OsStr) -> Result<(Self, Option<String>)> {
+        let Some(address) = text.to_str().map(str::trim).filter(|text| has_scheme(text)) else {
+            return Ok((Self::Local(text.into()), None));
         };
-        let Some(address) = text.to_str().map(str::trim).filter(has_scheme) else {
-            return Ok(Self::Local(text.into()));
-        };
-        Ok(match remote::locate_on_hub(address)? {
-            Some(Located::Online(repo, path)) => Self::Hub(repo, path),
-            Some(Located::Cached(path)) => Self::Local(path),
-            None => {
-                Self::Web(Url::parse(address).map_err(|cause| failure!("the URL is not valid: {cause}"))?)
+        match remote::locate_on_hub(address)? {
+            Some(Located::Online(repo, path)) => Ok((Self::Hub(repo, path), None)),
+            Some(Located::Cached(path, reason)) => {
+                let warning = |reason| {
+                    format!(
+                        "this is the cached copy, which may be old; the hub gave no list of files ({reason})"
+                    )
+                };
+                Ok((Self::Local(path), reason.map(warning)))
             }
-        })
+            None => {
+                let url = Url::parse(address).map_err(|cause| failure!("the URL is not valid: {cause}"))?;
+                Ok((Self::Web(url), None))
+            }
+        }
     }
 
     /// The last part of the path.
@@ -137,6 +146,11 @@ impl Place {
         };
         Ok(Source { backing: backing.about(&name)?, name })
     }
+}
+
+fn has_scheme(text: &str) -> bool {
+    text.split_once("://")
+        .is_some_and(|(scheme, _)| ["hf", "http", "https"].contains(&&*scheme.to_lowercase()))
 }
 
 fn open_local(path: &Path) -> Result<Backing> {

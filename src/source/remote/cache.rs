@@ -7,6 +7,8 @@ use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 
+use super::client::NO_REPLY;
+use crate::control::{Control, POLL};
 use crate::error::Result;
 
 pub(super) const PAGE: u64 = 64 << 10;
@@ -37,6 +39,21 @@ static ARRIVED: Condvar = Condvar::new();
 
 fn cache() -> MutexGuard<'static, Cache> {
     CACHE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The cache, once no other thread is fetching page `key`.
+fn settled(key: Key) -> Result<MutexGuard<'static, Cache>> {
+    let is_coming = |cache: &mut Cache| matches!(cache.pages.get(&key), Some(Page::Coming));
+    let mut held = cache();
+    if !is_coming(&mut held) {
+        return Ok(held);
+    }
+    drop(held);
+    Control::current().wait_for(NO_REPLY, || {
+        let waited = ARRIVED.wait_timeout_while(cache(), POLL, is_coming);
+        let (held, outcome) = waited.unwrap_or_else(PoisonError::into_inner);
+        (!outcome.timed_out()).then_some(held)
+    })
 }
 
 impl Cache {
@@ -94,8 +111,7 @@ impl Pages {
         fetch: impl Fn(Range<u64>) -> Result<Vec<u8>>,
     ) -> Result<Arc<[u8]>> {
         let file = self.0;
-        let is_coming = |cache: &mut Cache| matches!(cache.pages.get(&(file, first)), Some(Page::Coming));
-        let mut held = ARRIVED.wait_while(cache(), is_coming).unwrap_or_else(PoisonError::into_inner);
+        let mut held = settled((file, first))?;
         if let Some(Page::Here(bytes, _)) = held.pages.get(&(file, first)) {
             return Ok(bytes.clone());
         }

@@ -1,23 +1,34 @@
-//! One GET, with redirects, retries and the rule for where a token may go.
+//! One GET, with redirects, retries and the rule for where a token may go. A cancel ends any of its waits.
 
 use std::io::Read;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
-use ureq::Agent;
 use ureq::http::{HeaderMap, StatusCode, header};
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::typestate::WithoutBody;
+use ureq::{Agent, RequestBuilder};
 use url::{Origin, Url};
 
-use crate::error::{Result, bail, failure};
+use super::proxy::proxy_for;
+use crate::control::{Control, POLL};
+use crate::error::{Error, Result, failure};
 
 const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const LONGEST_PAUSE: Duration = Duration::from_secs(301);
 const REDIRECTS: usize = 10;
+/// Requests under way, abandoned ones included. It bounds the threads that a stalled server can tie up.
+const MOST_UNDER_WAY: usize = 128;
+
+/// The cause of a wait for bytes.
+pub(super) const NO_REPLY: &str = "the server's reply has not come";
 
 static FETCHED: AtomicU64 = AtomicU64::new(0);
+static UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
 
 /// Bytes that this process has downloaded.
 pub fn bytes_fetched() -> u64 {
@@ -32,6 +43,7 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let config = Agent::config_builder()
         .tls_config(tls.build())
+        .proxy(None)
         .user_agent(concat!("tenzr-tui/", env!("CARGO_PKG_VERSION")))
         .http_status_as_error(false)
         .max_redirects(0)
@@ -64,11 +76,32 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    fn retry_after(&self) -> Option<Duration> {
+    /// How long the server wants to be left alone.
+    fn asked_pause(&self) -> Option<Duration> {
+        if self.status == StatusCode::TOO_MANY_REQUESTS
+            && let Some(seconds) = self.header("ratelimit").and_then(seconds_until_quota)
+        {
+            // The server has rounded down.
+            return Some(Duration::from_secs(seconds.saturating_add(1)));
+        }
         let text = self.header(header::RETRY_AFTER)?.trim();
-        let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-        text.parse().ok().map(Duration::from_secs).or_else(until_date)
+        match text.parse() {
+            Ok(seconds) => Some(Duration::from_secs(seconds)),
+            Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
+        }
     }
+}
+
+/// From a `RateLimit` header such as `"api";r=0;t=55`: `t` of a quota with no requests remaining.
+fn seconds_until_quota(header: &str) -> Option<u64> {
+    let seconds = |quota: &str| {
+        let parameter = |name: &str| {
+            let mut pairs = quota.split(';').filter_map(|pair| pair.split_once('='));
+            pairs.find(|(key, _)| key.trim() == name)?.1.trim().parse::<u64>().ok()
+        };
+        if parameter("r")? == 0 { parameter("t") } else { None }
+    };
+    header.split(',').filter_map(seconds).max()
 }
 
 pub(super) struct Request<'a> {
@@ -79,81 +112,130 @@ pub(super) struct Request<'a> {
     pub limit: u64,
 }
 
-/// Why an attempt failed, and whether another might not.
-enum Fault {
-    Passing(String),
-    Lasting(String),
+/// Why an attempt failed.
+pub(super) enum Fault {
+    /// The server is out of reach or busy, and another attempt might succeed.
+    Passing {
+        cause: String,
+        asked_pause: Option<Duration>,
+    },
+    Lasting(Error),
+}
+
+impl Fault {
+    fn passing(cause: String) -> Self {
+        Self::Passing { cause, asked_pause: None }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Lasting(error)
+    }
 }
 
 impl Request<'_> {
     /// Retries passing faults. Any other status is the caller's to judge.
     pub fn send(&self) -> Result<Reply> {
-        let mut attempt = 0;
+        let mut attempts = 0;
         loop {
-            let (cause, asked) = match self.follow_redirects() {
-                Ok(reply) if matches!(reply.status.as_u16(), 408 | 429 | 500 | 502..=504) => {
-                    (format!("the server answered {}", reply.status), reply.retry_after())
-                }
+            let (cause, asked_pause) = match self.attempt() {
                 Ok(reply) => return Ok(reply),
-                Err(Fault::Passing(cause)) => (cause, None),
-                Err(Fault::Lasting(cause)) => return Err(failure!("{cause}")),
+                Err(Fault::Lasting(error)) => return Err(error),
+                Err(Fault::Passing { cause, asked_pause }) => (cause, asked_pause),
             };
-            let pause = asked.unwrap_or(FIRST_PAUSE * (1 << attempt));
-            attempt += 1;
+            let pause = asked_pause.unwrap_or(FIRST_PAUSE * (1 << attempts));
+            attempts += 1;
             if pause > LONGEST_PAUSE {
-                bail!("{cause}, and asks for a wait of {} s", pause.as_secs());
-            } else if attempt == ATTEMPTS {
-                bail!("{cause} (tried {ATTEMPTS} times)");
+                return Err(failure!("{cause}, and asks for a wait of {} s", pause.as_secs()));
             }
-            std::thread::sleep(pause);
+            if attempts == ATTEMPTS {
+                return Err(failure!("{cause} (tried {ATTEMPTS} times)"));
+            }
+            Control::current().pause(&cause, pause)?;
         }
     }
 
-    fn follow_redirects(&self) -> Result<Reply, Fault> {
-        let (mut url, mut token) = (self.url.clone(), self.token);
+    /// One try, through any redirects.
+    pub fn attempt(&self) -> Result<Reply, Fault> {
+        let mut url = self.url.clone();
+        let mut token = self.token;
         for _ in 0..=REDIRECTS {
             token = token.filter(|token| token.origin == url.origin());
             let reply = self.get(url, token)?;
+            if matches!(reply.status.as_u16(), 408 | 429 | 500 | 502..=504) {
+                let cause = format!("the server answered {}", reply.status);
+                return Err(Fault::Passing { cause, asked_pause: reply.asked_pause() });
+            }
             let Some(location) = reply.header(header::LOCATION).filter(|_| reply.status.is_redirection())
             else {
                 return Ok(reply);
             };
             url = match reply.url.join(location) {
                 Ok(next) if next.scheme() == "https" || next.scheme() == reply.url.scheme() => next,
-                _ => {
-                    return Err(Fault::Lasting(
-                        "the server redirects to an invalid or insecure address".into(),
-                    ));
-                }
+                _ => return Err(failure!("the server redirects to an invalid or insecure address").into()),
             };
         }
-        Err(Fault::Lasting("the server redirects in a loop".into()))
+        Err(failure!("the server redirects in a loop").into())
     }
 
     fn get(&self, url: Url, token: Option<&Token>) -> Result<Reply, Fault> {
-        let mut request = AGENT.get(url.as_str()).header(header::ACCEPT_ENCODING, "identity");
+        let proxy = proxy_for(&url)?;
+        let route = match &proxy {
+            Some(proxy) => format!(" through the proxy {}:{}", proxy.host(), proxy.port()),
+            None => String::new(),
+        };
+        let mut request = AGENT.get(url.as_str()).config().proxy(proxy).build();
+        request = request.header(header::ACCEPT_ENCODING, "identity");
         if let Some(from) = self.from {
             request = request.header(header::RANGE, format!("bytes={from}-{}", from + self.limit - 1));
         }
         if let Some(token) = token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.secret));
         }
-        let response = request.call().map_err(|error| match error {
-            ureq::Error::Io(_)
-            | ureq::Error::Timeout(_)
-            | ureq::Error::ConnectionFailed
-            | ureq::Error::Protocol(_) => Fault::Passing(format!("the connection failed: {error}")),
-            // These quote the request, secrets included.
-            ureq::Error::BadUri(_) | ureq::Error::Http(_) => {
-                Fault::Lasting("the address or token is not valid".into())
-            }
-            _ => Fault::Lasting(format!("the connection failed: {error}")),
-        })?;
-        let (head, stream) = response.into_parts();
-        let mut body = Vec::new();
-        let outcome = stream.into_reader().take(self.limit + 1).read_to_end(&mut body);
-        FETCHED.fetch_add(body.len() as u64, Ordering::Relaxed);
-        outcome.map_err(|error| Fault::Passing(format!("the reply was cut short: {error}")))?;
-        Ok(Reply { status: head.status, headers: head.headers, body, url })
+        let limit = self.limit;
+        until_cancelled(move || exchange(request, url, limit, &route))?
     }
+}
+
+/// Runs `blocking` on a thread of its own, which a cancel leaves to run into its timeouts.
+fn until_cancelled<T: Send + 'static>(blocking: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let control = Control::current();
+    control.wait_for(NO_REPLY, || {
+        let has_room = UNDER_WAY.load(Ordering::Relaxed) < MOST_UNDER_WAY;
+        if !has_room {
+            thread::sleep(POLL);
+        }
+        has_room.then_some(())
+    })?;
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        UNDER_WAY.fetch_add(1, Ordering::Relaxed);
+        _ = sender.send(blocking());
+        UNDER_WAY.fetch_sub(1, Ordering::Relaxed);
+    })?;
+    control.wait_for(NO_REPLY, || match receiver.recv_timeout(POLL) {
+        Ok(outcome) => Some(Ok(outcome)),
+        Err(RecvTimeoutError::Timeout) => None,
+        Err(RecvTimeoutError::Disconnected) => Some(Err(failure!("the request ended without a reply"))),
+    })?
+}
+
+fn exchange(request: RequestBuilder<WithoutBody>, url: Url, limit: u64, route: &str) -> Result<Reply, Fault> {
+    use ureq::Error::{BadUri, ConnectionFailed, HostNotFound, Http, Io, Protocol, Timeout};
+
+    let response = request.call().map_err(|error| match error {
+        Io(_) | Timeout(_) | ConnectionFailed | HostNotFound | Protocol(_) => {
+            Fault::passing(format!("the connection{route} failed: {error}"))
+        }
+        // These quote the request, secrets included.
+        BadUri(_) | Http(_) => failure!("the address or token is not valid").into(),
+        _ => failure!("the connection{route} failed: {error}").into(),
+    })?;
+    let (head, stream) = response.into_parts();
+    let mut body = Vec::new();
+    let outcome = stream.into_reader().take(limit + 1).read_to_end(&mut body);
+    FETCHED.fetch_add(body.len() as u64, Ordering::Relaxed);
+    outcome.map_err(|error| Fault::passing(format!("the reply was cut short: {error}")))?;
+    Ok(Reply { status: head.status, headers: head.headers, body, url })
 }

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::cache::{PAGE, Pages};
 use super::client::{Reply, Request, Token};
+use super::environment;
 use crate::error::{Error, Result, bail, failure};
 
 pub struct RemoteFile {
@@ -112,11 +113,13 @@ fn checked_size(reply: &Reply, asked: &Range<u64>, name: &str) -> Result<u64> {
 pub(super) fn refusal(reply: &Reply, name: &str) -> Error {
     match reply.status {
         StatusCode::NOT_FOUND | StatusCode::GONE => Error::NotFound(name.into()),
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => failure!(
-            "access denied ({}): it is gated, private or misspelled. On the hub, accept the model's \
-             terms and set HF_TOKEN",
-            reply.status
-        ),
+        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            let mut advice = "On the hub, accept the model's terms and set HF_TOKEN".to_owned();
+            if environment::withholds_token() {
+                advice += &format!(". No token is sent while {} is set", environment::NO_TOKEN);
+            }
+            failure!("access denied ({status}): it is gated, private or misspelled. {advice}")
+        }
         status => failure!("the server answered {status}"),
     }
 }

@@ -1,42 +1,19 @@
-//! The Hugging Face hub: its addresses, environment variables and local cache.
+//! The Hugging Face hub: its addresses, its lists of files and its local cache.
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{env, fmt, fs};
+use std::{fmt, fs};
 
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
+use ureq::http::StatusCode;
 use url::Url;
 
-use super::client::{Request, Token};
+use super::client::{Fault, Reply, Request};
+use super::environment::{self, hub_cache, token};
 use super::file::{RemoteFile, refusal};
-use crate::error::{About, Error, Result, bail, failure};
+use crate::error::{About, Result, bail, failure};
 use crate::limits;
-
-const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-fn home() -> PathBuf {
-    let caches = || {
-        variable("XDG_CACHE_HOME")
-            .map_or_else(|| env::home_dir().unwrap_or_default().join(".cache"), Into::into)
-    };
-    variable("HF_HOME").map_or_else(|| caches().join("huggingface"), Into::into)
-}
-
-/// The folder where the hub's own tools keep their downloads.
-pub fn hub_cache() -> PathBuf {
-    variable("HF_HUB_CACHE").map_or_else(|| home().join("hub"), Into::into)
-}
-
-fn token(endpoint: &Url) -> Option<Token> {
-    let file = variable("HF_TOKEN_PATH").map_or_else(|| home().join("token"), Into::into);
-    let secret = variable("HF_TOKEN").or_else(|| fs::read_to_string(file).ok())?.trim().to_owned();
-    (!secret.is_empty()).then(|| Token { origin: endpoint.origin(), secret })
-}
 
 /// `url` with more path segments, each escaped.
 pub fn extended(url: &Url, segments: &[impl AsRef<str>]) -> Url {
@@ -60,13 +37,9 @@ impl Address {
     /// `None` for a URL that is not on the hub.
     fn parse(text: &str, endpoint: &Url) -> Result<Option<Self>> {
         let Ok(url) = Url::parse(text) else { return Ok(None) };
-        let on_hub = matches!(url.host_str(), Some("huggingface.co" | "www.huggingface.co" | "hf.co"));
-        let (is_link, rest) = match url.as_str().strip_prefix(endpoint.as_str().trim_end_matches('/')) {
-            _ if url.scheme() == "hf" => (false, &text["hf://".len()..]),
-            Some(rest) if rest.starts_with('/') => (true, rest.split(['?', '#']).next().unwrap_or("")),
-            _ if on_hub => (true, url.path()),
-            _ => return Ok(None),
-        };
+        let is_link = url.scheme() != "hf";
+        let rest = if is_link { path_on_hub(&url, endpoint) } else { text.get("hf://".len()..) };
+        let Some(rest) = rest else { return Ok(None) };
         let parts = rest.split('/').filter(|part| !part.is_empty());
         let mut parts: Vec<String> =
             parts.map(|part| percent_decode_str(part).decode_utf8_lossy().into()).collect();
@@ -93,6 +66,12 @@ impl Address {
         Ok(Some(Self { kind, id, revision, path }))
     }
 
+    /// Where the hub lists the files of this revision.
+    fn listing(&self, endpoint: &Url) -> Url {
+        let id: Vec<&str> = self.id.split('/').collect();
+        extended(endpoint, &[&["api", &self.kind], &id[..], &["revision", &self.revision]].concat())
+    }
+
     fn cache(&self) -> PathBuf {
         hub_cache().join(format!("{}--{}", self.kind, self.id.replace('/', "--")))
     }
@@ -105,6 +84,17 @@ impl Address {
         path.extend(&self.path);
         path.exists().then_some(path)
     }
+}
+
+/// The path of a link to the hub, or to the mirror at `endpoint`.
+fn path_on_hub<'a>(url: &'a Url, endpoint: &Url) -> Option<&'a str> {
+    if url.origin() == endpoint.origin()
+        && let Some(rest) = url.path().strip_prefix(endpoint.path().trim_end_matches('/'))
+        && rest.starts_with('/')
+    {
+        return Some(rest);
+    }
+    matches!(url.host_str(), Some("huggingface.co" | "www.huggingface.co" | "hf.co")).then(|| url.path())
 }
 
 impl fmt::Display for Address {
@@ -125,31 +115,55 @@ pub struct Repo {
 
 pub enum Located {
     Online(Arc<Repo>, Vec<String>),
-    Cached(PathBuf),
+    /// With the reason, unless the user asked to stay offline.
+    Cached(PathBuf, Option<String>),
 }
 
 /// `None` for a URL that is not on the hub.
 pub fn locate_on_hub(text: &str) -> Result<Option<Located>> {
-    let endpoint = Url::parse(&variable("HF_ENDPOINT").unwrap_or(DEFAULT_ENDPOINT.into()))
-        .map_err(|cause| failure!("HF_ENDPOINT is not a URL: {cause}"))?;
+    let endpoint = environment::endpoint()?;
     let Some(address) = Address::parse(text, &endpoint)? else { return Ok(None) };
-    let (name, path, cached) = (address.to_string(), address.path.clone(), address.cached());
-    let offline = variable("HF_HUB_OFFLINE")
-        .is_some_and(|flag| ["1", "true", "yes", "on"].contains(&&*flag.to_lowercase()));
-    let online = match offline {
-        true => Err(failure!("HF_HUB_OFFLINE is set, and the local cache does not have it")),
-        false => Repo::fetch(address, endpoint),
-    };
-    match (online, cached) {
-        (Ok(repo), _) => Ok(Some(Located::Online(repo.into(), path))),
-        (Err(_), Some(path)) => Ok(Some(Located::Cached(path))),
-        (Err(Error::NotFound(_)), None) => bail!("{name}: no such repository or revision"),
-        (Err(error), None) => Err(error).about(name),
+    let name = address.to_string();
+    locate(address, endpoint).map(Some).about(name)
+}
+
+/// As in the hub's own client, a cached copy stands in when the hub is out of reach, busy or refuses access.
+/// It never stands in for a revision that the hub says is gone.
+fn locate(address: Address, endpoint: Url) -> Result<Located> {
+    let cached = address.cached();
+    if let Some(switch) = environment::offline_switch() {
+        let Some(path) = cached else { bail!("{switch} is set, and the local cache does not have it") };
+        return Ok(Located::Cached(path, None));
     }
+    let (url, token) = (address.listing(&endpoint), token(&endpoint));
+    let request = Request { url: &url, token: token.as_ref(), from: None, limit: limits::HEADER_BYTES };
+    let reply = match cached {
+        None => request.send()?,
+        // With a copy at hand, retries are not worth the wait.
+        Some(path) => match request.attempt() {
+            Ok(reply) if reply.status.is_success() || is_revision_gone(&reply) => reply,
+            Ok(reply) => return Ok(Located::Cached(path, Some(format!("it answered {}", reply.status)))),
+            Err(Fault::Passing { cause, .. }) => return Ok(Located::Cached(path, Some(cause))),
+            Err(Fault::Lasting(error)) => return Err(error),
+        },
+    };
+    if matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::GONE) {
+        bail!("no such repository or revision");
+    }
+    if !reply.status.is_success() {
+        return Err(refusal(&reply, &address.id));
+    }
+    let path = address.path.clone();
+    Ok(Located::Online(Repo::listed(address, endpoint, &reply)?.into(), path))
+}
+
+/// To someone without access, the hub says of a private repository too that it is not found.
+fn is_revision_gone(reply: &Reply) -> bool {
+    reply.status == StatusCode::NOT_FOUND && reply.header("x-error-code") != Some("RepoNotFound")
 }
 
 impl Repo {
-    fn fetch(address: Address, endpoint: Url) -> Result<Self> {
+    fn listed(address: Address, endpoint: Url, reply: &Reply) -> Result<Self> {
         #[derive(Deserialize)]
         struct Listing {
             sha: String,
@@ -158,17 +172,6 @@ impl Repo {
         #[derive(Deserialize)]
         struct Sibling {
             rfilename: String,
-        }
-        let id: Vec<&str> = address.id.split('/').collect();
-        let url = extended(
-            &endpoint,
-            &[&["api", &address.kind], &id[..], &["revision", &address.revision]].concat(),
-        );
-        let reply =
-            Request { url: &url, token: token(&endpoint).as_ref(), from: None, limit: limits::HEADER_BYTES }
-                .send()?;
-        if !reply.status.is_success() {
-            return Err(refusal(&reply, &address.id));
         }
         let listing: Listing = serde_json::from_slice(&reply.body)
             .map_err(|cause| failure!("the hub's list of files is not understood: {cause}"))?;
@@ -215,7 +218,8 @@ mod tests {
     #[test]
     fn addresses_and_browser_links_name_the_same_things() {
         let parse = |text| {
-            let address = Address::parse(text, &Url::parse(DEFAULT_ENDPOINT).unwrap()).unwrap()?;
+            let address =
+                Address::parse(text, &Url::parse(environment::DEFAULT_ENDPOINT).unwrap()).unwrap()?;
             Some(format!("{} {} {}", address.id, address.revision, address.path.join("/")))
         };
         assert_eq!(parse("hf://Org/Repo").unwrap(), "Org/Repo main ");

@@ -2,10 +2,12 @@
 
 mod cache;
 mod client;
+mod environment;
 mod file;
 mod hub;
+mod proxy;
 
 pub use client::bytes_fetched;
+pub use environment::hub_cache;
 pub(super) use file::RemoteFile;
-pub use hub::hub_cache;
 pub(super) use hub::{Located, Repo, extended, locate_on_hub};

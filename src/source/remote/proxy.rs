@@ -41,7 +41,9 @@ fn exempts(pattern: &str, url: &Url) -> bool {
     let name = pattern.strip_suffix(&port).unwrap_or(pattern).trim_start_matches('*');
     let host = url.host_str().unwrap_or_default();
     match host.trim_matches(['[', ']']).strip_suffix(name.trim_matches(['[', ']'])) {
-        Some(before) => !name.is_empty() && (before.is_empty() || before.ends_with('.') || name.starts_with('.')),
+        Some(before) => {
+            !name.is_empty() && (before.is_empty() || before.ends_with('.') || name.starts_with('.'))
+        }
         None => false,
     }
 }

@@ -1,30 +1,23 @@
 //! Decodes the types that have no blocks, and routes the others.
 
+use super::fields::each_word;
 use super::{Element, Encoding, Number, blocks, fields, narrow};
 use crate::dtype::{DType, Kind};
 use crate::simd::vectorized;
-
-/// Applies `value` to each `N`-byte word.
-#[inline(always)]
-pub(super) fn each<const N: usize, T>(bytes: &[u8], out: &mut [T], value: impl Fn([u8; N]) -> T) {
-    for (slot, &word) in out.iter_mut().zip(bytes.as_chunks().0) {
-        *slot = value(word);
-    }
-}
 
 /// The types with values that F32 cannot hold.
 pub(super) fn wide<T: Element>(dtype: DType, bytes: &[u8], out: &mut [T]) {
     let integer = |value: i128| T::from_number(Number::Integer(value));
     match dtype {
-        DType::I32 => each(bytes, out, |word| integer(i32::from_le_bytes(word).into())),
-        DType::U32 => each(bytes, out, |word| integer(u32::from_le_bytes(word).into())),
-        DType::I64 => each(bytes, out, |word| integer(i64::from_le_bytes(word).into())),
-        DType::U64 => each(bytes, out, |word| integer(u64::from_le_bytes(word).into())),
-        DType::C64 => each(bytes, out, |word| {
+        DType::I32 => each_word(bytes, out, |word| integer(i32::from_le_bytes(word).into())),
+        DType::U32 => each_word(bytes, out, |word| integer(u32::from_le_bytes(word).into())),
+        DType::I64 => each_word(bytes, out, |word| integer(i64::from_le_bytes(word).into())),
+        DType::U64 => each_word(bytes, out, |word| integer(u64::from_le_bytes(word).into())),
+        DType::C64 => each_word(bytes, out, |word| {
             let pair = u64::from_le_bytes(word);
             T::from_number(Number::Complex(f32::from_bits(pair as u32), f32::from_bits((pair >> 32) as u32)))
         }),
-        _ => each(bytes, out, |word| T::from_number(Number::Double(f64::from_le_bytes(word)))),
+        _ => each_word(bytes, out, |word| T::from_number(Number::Double(f64::from_le_bytes(word)))),
     }
 }
 
@@ -49,22 +42,21 @@ pub(super) fn singles(encoding: Encoding, bytes: &[u8], out: &mut [f32]) {
 fn words(dtype: DType, bytes: &[u8], out: &mut [f32]) {
     let unused = 32 - dtype.bits();
     match (dtype, dtype.kind()) {
-        (DType::F32, _) => each(bytes, out, f32::from_le_bytes),
+        (DType::F32, _) => each_word(bytes, out, f32::from_le_bytes),
         (DType::BF16, _) => {
-            each(bytes, out, |word| f32::from_bits(u32::from(u16::from_le_bytes(word)) << 16))
+            each_word(bytes, out, |word| f32::from_bits(u32::from(u16::from_le_bytes(word)) << 16))
         }
-        (DType::I16, _) => each(bytes, out, |word| i16::from_le_bytes(word).into()),
-        (DType::U16, _) => each(bytes, out, |word| u16::from_le_bytes(word).into()),
+        (DType::I16, _) => each_word(bytes, out, |word| i16::from_le_bytes(word).into()),
+        (DType::U16, _) => each_word(bytes, out, |word| u16::from_le_bytes(word).into()),
         (_, Kind::Narrow(format)) => {
             let decoder = narrow::Decoder::new(format);
-            out.iter_mut().zip(bytes).for_each(
-                #[inline(always)]
-                |(slot, &code)| *slot = decoder.value(code.into()),
-            );
+            for (slot, &code) in out.iter_mut().zip(bytes) {
+                *slot = decoder.value(code.into());
+            }
         }
-        (_, Kind::PowerOfTwo) => each(bytes, out, |[code]| narrow::power_of_two(code)),
-        (_, Kind::Bool) => each(bytes, out, |[code]| (code != 0).into()),
-        (_, Kind::Signed) => each(bytes, out, |[code]| (i32::from(code) << unused >> unused) as f32),
-        _ => each(bytes, out, |[code]| (u32::from(code) << unused >> unused) as i32 as f32),
+        (_, Kind::PowerOfTwo) => each_word(bytes, out, |[code]| narrow::power_of_two(code)),
+        (_, Kind::Bool) => each_word(bytes, out, |[code]| (code != 0).into()),
+        (_, Kind::Signed) => each_word(bytes, out, |[code]| (i32::from(code) << unused >> unused) as f32),
+        _ => each_word(bytes, out, |[code]| (u32::from(code) << unused >> unused) as i32 as f32),
     }
 }

@@ -45,6 +45,18 @@ pub fn largest(dtype: DType) -> f64 {
 
 /// Encodes whole blocks of `values` into `out`, little-endian.
 pub fn encode<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &mut [u8]) -> Misfits {
+    encode_weighted(to, values, None, overflow, out)
+}
+
+/// As [`encode`]. A block type chooses its scales so that the error of each value counts by its
+/// `importance`, which must be positive and finite.
+pub fn encode_weighted<T: Element>(
+    to: Encoding,
+    values: &[T],
+    importance: Option<&[f32]>,
+    overflow: Overflow,
+    out: &mut [u8],
+) -> Misfits {
     const PIECE: usize = 1024;
     let dtype = to.dtype;
     let mut misfits = Misfits::default();
@@ -61,7 +73,7 @@ pub fn encode<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &
     match (dtype.kind(), T::singles(values)) {
         (Kind::Native | Kind::Complex, _) => return natives(dtype, values, overflow, out),
         (Kind::Bool | Kind::Signed | Kind::Unsigned, _) => return integers(dtype, values, out),
-        (Kind::Block, Some(singles)) => return quantize::encode(dtype, singles, out),
+        (Kind::Block, Some(singles)) => return quantize::encode(dtype, singles, importance, out),
         (Kind::PowerOfTwo, Some(singles)) => return powers_of_two(singles, out),
         (Kind::Narrow(format), Some(singles)) => {
             return vectorized!(_ => match dtype.bits() {
@@ -72,11 +84,12 @@ pub fn encode<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &
         (_, None) => {}
     }
     let mut singles = [0.0; PIECE];
-    for (values, out) in pieces {
+    for (index, (values, out)) in pieces.enumerate() {
         for (single, &value) in singles.iter_mut().zip(values) {
             *single = rounded_to_odd(value);
         }
-        misfits += encode::<f32>(to, &singles[..values.len()], overflow, out);
+        let importance = importance.map(|all| &all[index * PIECE..][..values.len()]);
+        misfits += encode_weighted::<f32>(to, &singles[..values.len()], importance, overflow, out);
     }
     misfits
 }

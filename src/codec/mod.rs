@@ -9,7 +9,7 @@ mod narrow;
 mod quantize;
 
 pub use element::{Digits, Element, Number, Precision};
-pub use encode::{Misfits, Overflow, can_encode, encode, largest};
+pub use encode::{Misfits, Overflow, can_encode, encode, encode_weighted, largest};
 
 use crate::dtype::DType;
 

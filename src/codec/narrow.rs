@@ -1,6 +1,6 @@
 //! Floats narrower than F32. The code has no branches, so that loops over it vectorize.
 
-use super::decode::each;
+use super::fields::each_word;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::simd::vectorized;
 
@@ -88,7 +88,7 @@ pub(super) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
         }
         None => (bytes, out),
     };
-    vectorized!(_ => each(bytes, out, #[inline(always)] |word| F16.value(u16::from_le_bytes(word).into())));
+    vectorized!(_ => each_word(bytes, out, #[inline(always)] |word| F16.value(u16::from_le_bytes(word).into())));
 }
 
 /// F16 is too common to leave the processor's own instruction unused.

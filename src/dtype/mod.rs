@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 pub use minifloat::{Minifloat, Specials};
 
-use crate::error::{Error, failure};
+use crate::error::{Error, bail};
 
 /// What the bits of a type mean.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -175,6 +175,11 @@ impl DType {
         self.kind() == Kind::Block
     }
 
+    /// Whether the rows of `shape` are whole blocks. They are for every type that has none.
+    pub fn fits_rows(self, shape: &[u64]) -> bool {
+        !self.is_block() || shape.last().is_some_and(|row| row.is_multiple_of(self.block_len() as u64))
+    }
+
     /// Integers and BOOL.
     pub fn is_integral(self) -> bool {
         matches!(self.kind(), Kind::Bool | Kind::Signed | Kind::Unsigned)
@@ -217,39 +222,46 @@ impl FromStr for DType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        const SPELLINGS: [(&str, &str); 7] = [
-            ("TORCH.", ""),
-            ("BFLOAT", "BF"),
-            ("FLOAT", "F"),
-            ("FP", "F"),
-            ("UINT", "U"),
-            ("INT", "I"),
-            ("COMPLEX", "C"),
-        ];
         let upper = text.trim().to_uppercase().replace('-', "_");
-        let name =
-            SPELLINGS.iter().fold(upper.clone(), |name, (long, short)| match name.strip_prefix(long) {
-                Some(rest) => format!("{short}{rest}"),
-                None => name,
-            });
-        let name = match name.trim_end_matches("FN") {
-            "HALF" => "F16",
-            "F" | "SINGLE" => "F32",
-            "DOUBLE" => "F64",
-            "F8" | "E4M3" => "F8_E4M3",
-            "E5M2" => "F8_E5M2",
-            "F4_E2M1" => "F4",
-            other => other,
-        };
-        Self::named(name).ok_or_else(|| {
-            match Self::ALL.iter().find(|t| t.is_block() && name.starts_with(t.name())) {
-                Some(base) => {
-                    failure!("{upper} is a recipe that mixes types, not a type; its main type is {base}")
-                }
-                None => failure!("`{text}` is not a type; try F32, F16, BF16, F8_E4M3, Q8_0 or Q4_K"),
-            }
-        })
+        let name = own_spelling(&upper);
+        if let Some(dtype) = Self::named(&name) {
+            return Ok(dtype);
+        }
+        if let Some(main) = Self::ALL.iter().find(|dtype| dtype.is_block() && name.starts_with(dtype.name()))
+        {
+            bail!("{upper} is a recipe that mixes types, not a type; its main type is {main}");
+        }
+        bail!("`{text}` is not a type; try F32, F16, BF16, F8_E4M3, Q8_0 or Q4_K")
     }
+}
+
+/// Turns an upper-case name such as `TORCH.FLOAT8_E4M3FN` into the one in the table.
+fn own_spelling(upper: &str) -> String {
+    const PREFIXES: [(&str, &str); 7] = [
+        ("TORCH.", ""),
+        ("BFLOAT", "BF"),
+        ("FLOAT", "F"),
+        ("FP", "F"),
+        ("UINT", "U"),
+        ("INT", "I"),
+        ("COMPLEX", "C"),
+    ];
+    let mut name = upper.to_owned();
+    for (long, short) in PREFIXES {
+        if let Some(rest) = name.strip_prefix(long) {
+            name = format!("{short}{rest}");
+        }
+    }
+    let name = match name.trim_end_matches("FN") {
+        "HALF" => "F16",
+        "F" | "SINGLE" => "F32",
+        "DOUBLE" => "F64",
+        "F8" | "E4M3" => "F8_E4M3",
+        "E5M2" => "F8_E5M2",
+        "F4_E2M1" => "F4",
+        other => other,
+    };
+    name.into()
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use half::f16;
 
 use crate::dtype::{DType, MAX_BLOCK_LEN};
 use crate::simd::vectorized;
+pub(super) use levels::IQ4_LEVELS;
 
 /// Value `i` of a block is `codes[i] * scales[i / group] + offsets[i / group]`.
 #[repr(align(64))]

@@ -1,60 +1,112 @@
 //! Encoders for the ggml block types that can be written.
+//!
+//! Each type says which integers it can store and how it lays them out in bytes. Choosing those
+//! integers is one search for all of them.
 
-mod k_layout;
-mod k_search;
+mod k_quants;
+mod levels;
+mod search;
 mod simple;
+mod tile;
 
 use half::f16;
 
 use super::Misfits;
 use crate::dtype::DType;
 use crate::simd::vectorized;
+use search::Fit;
+use tile::{Grid, TILE};
 
 const F16_MAX: f32 = f16::MAX.to_f32_const();
 
-/// The largest magnitude whose block scales still fit in F16; `None` for a type without an encoder.
-pub(super) fn limit(dtype: DType) -> Option<f32> {
-    let steps = match dtype {
-        DType::Q4_1 | DType::Q5_1 => 1.0,
-        DType::Q4_0 => 8.0,
-        DType::Q5_0 => 16.0,
-        DType::Q8_0 => 127.0,
-        DType::Q2_K => 15.0,
-        DType::Q4_K | DType::Q5_K => 63.0,
-        DType::Q3_K => 3.0 * 32.0,
-        DType::Q6_K => 31.0 * 128.0,
-        _ => return None,
-    };
-    Some(F16_MAX * steps)
+trait Quantizer {
+    const DTYPE: DType;
+    const GRID: Grid;
+    /// The largest magnitude that it holds, in units of its F16 scale.
+    const LIMIT: f32;
+
+    /// Lays out block `index` of a tile, which is one long block or eight short ones.
+    fn pack(fit: &Fit, index: usize, block: &mut [u8]);
+
+    /// Encodes whole blocks. `importance` says how much the error of each value counts.
+    fn quantize(values: &[f32], importance: Option<&[f32]>, out: &mut [u8]) {
+        search_and_pack::<Self>(values, importance, out);
+    }
 }
 
-pub(super) fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Misfits {
+/// `Some($function::<Q>(…))` with the quantizer `Q` of `$dtype`, if it has one.
+macro_rules! for_quantizer {
+    ($dtype:expr, $function:ident $arguments:tt) => {
+        for_quantizer!(@each $dtype, $function $arguments,
+            simple: Q4_0 Q4_1 Q5_0 Q5_1 Q8_0;
+            k_quants: Q2_K Q3_K Q4_K Q5_K Q6_K;
+            levels: IQ4_NL IQ4_XS;
+        )
+    };
+    (@each $dtype:expr, $function:ident $arguments:tt, $($module:ident: $($name:ident)*;)*) => {
+        match $dtype {
+            $($(DType::$name => Some($function::<$module::$name> $arguments),)*)*
+            _ => None,
+        }
+    };
+}
+
+/// The largest magnitude whose block scales still fit in F16; `None` for a type without an encoder.
+pub(super) fn limit(dtype: DType) -> Option<f32> {
+    fn limit_of<Q: Quantizer>() -> f32 {
+        F16_MAX * Q::LIMIT
+    }
+    for_quantizer!(dtype, limit_of())
+}
+
+pub(super) fn encode(dtype: DType, values: &[f32], importance: Option<&[f32]>, out: &mut [u8]) -> Misfits {
+    fn quantize_as<Q: Quantizer>(values: &[f32], importance: Option<&[f32]>, out: &mut [u8]) {
+        Q::quantize(values, importance, out);
+    }
     let limit = limit(dtype).unwrap_or(0.0);
     let all_fit = vectorized!(_ => values.iter().fold(true, |fit, x| fit & (x.abs() <= limit)));
     if all_fit {
-        encode_fitting(dtype, values, out);
+        for_quantizer!(dtype, quantize_as(values, importance, out));
         return Misfits::default();
     }
     let clamped: Vec<f32> =
         values.iter().map(|x| if x.is_nan() { 0.0 } else { x.clamp(-limit, limit) }).collect();
-    encode_fitting(dtype, &clamped, out);
+    for_quantizer!(dtype, quantize_as(&clamped, importance, out));
     Misfits {
         overflow: values.iter().filter(|x| x.abs() > limit).count() as u64,
         nan: values.iter().filter(|x| x.is_nan()).count() as u64,
     }
 }
 
-fn encode_fitting(dtype: DType, values: &[f32], out: &mut [u8]) {
-    if dtype.block_len() == 32 {
-        return vectorized!(simd => simple::encode(simd, dtype, values, out));
-    }
-    let grid = k_search::Grid::of(dtype);
-    for (values, block) in values.as_chunks().0.iter().zip(out.chunks_exact_mut(dtype.block_bytes())) {
-        vectorized!(simd => k_layout::write(dtype, &k_search::fit(simd, grid, values), block));
+fn search_and_pack<Q: Quantizer + ?Sized>(values: &[f32], importance: Option<&[f32]>, out: &mut [u8]) {
+    let (block_bytes, tile_bytes) = const {
+        let block_bytes = Q::DTYPE.block_bytes();
+        (block_bytes, TILE / Q::DTYPE.block_len() * block_bytes)
+    };
+    for (start, blocks) in (0..values.len()).step_by(TILE).zip(out.chunks_mut(tile_bytes)) {
+        let tile = start..values.len().min(start + TILE);
+        let fit = search::fit(&Q::GRID, &values[tile.clone()], importance.map(|all| &all[tile]));
+        vectorized!(_ => for (index, block) in blocks.chunks_exact_mut(block_bytes).enumerate() {
+            Q::pack(&fit, index, block);
+        });
     }
 }
 
 #[inline(always)]
 fn put_half(block: &mut [u8], at: usize, value: f32) {
     block[at..at + 2].copy_from_slice(&f16::from_f32_const(value).to_le_bytes());
+}
+
+/// Stacks the low `BITS` bits of `field` for rows of `ROW` values into shared bytes, first row lowest.
+#[inline(always)]
+fn interleave<const ROW: usize, const BITS: usize>(values: &[u8], field: impl Fn(u8) -> u8, out: &mut [u8]) {
+    for (bytes, rows) in out.as_chunks_mut::<ROW>().0.iter_mut().zip(values.chunks_exact(ROW * 8 / BITS)) {
+        let mut stacked = [0; ROW];
+        for (depth, row) in rows.as_chunks::<ROW>().0.iter().enumerate() {
+            for (byte, &value) in stacked.iter_mut().zip(row) {
+                *byte |= (field(value) & ((1 << BITS) - 1)) << (depth * BITS);
+            }
+        }
+        *bytes = stacked;
+    }
 }

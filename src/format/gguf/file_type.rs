@@ -1,6 +1,6 @@
 //! `general.file_type`, which labels the recipe that a file was made with.
 
-use crate::dtype::DType;
+use std::fmt::Display;
 
 #[rustfmt::skip]
 const RECIPES: &[(u32, &str)] = &[
@@ -16,11 +16,8 @@ pub fn file_type_name(id: u64) -> Option<&'static str> {
     RECIPES.iter().find(|recipe| u64::from(recipe.0) == id).map(|recipe| recipe.1)
 }
 
-/// The plainest recipe that is mostly `dtype`.
-pub fn file_type_of(dtype: DType) -> Option<u32> {
-    let is_plain = |suffix| matches!(suffix, "" | "_S" | "_MOE");
-    RECIPES
-        .iter()
-        .find(|recipe| recipe.1.strip_prefix(dtype.name()).is_some_and(is_plain))
-        .map(|recipe| recipe.0)
+/// Of the recipe or type with exactly this name.
+pub fn file_type_of(name: impl Display) -> Option<u32> {
+    let name = name.to_string();
+    RECIPES.iter().find(|recipe| recipe.1 == name).map(|recipe| recipe.0)
 }

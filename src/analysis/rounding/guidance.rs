@@ -1,0 +1,72 @@
+//! What a block type is told about which values matter.
+
+use crate::codec::Element;
+use crate::importance::Importance;
+use crate::simd::vectorized;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Guidance {
+    /// Every value counts alike, and the types that have reference bytes in ggml give those.
+    #[default]
+    None,
+    /// Large values count for more, since a trained model tends to have them where its inputs are large.
+    Magnitude,
+    /// As `Magnitude`, times a guess at the importance of each column.
+    Inferred(Importance),
+    /// From an importance matrix. The loss then has a weighted error.
+    Measured(Importance),
+}
+
+impl Guidance {
+    pub(super) fn measured(&self) -> Option<&Importance> {
+        if let Self::Measured(importance) = self { Some(importance) } else { None }
+    }
+
+    /// What a quantizer needs of it, which takes a pass over the columns.
+    pub(super) fn steering(&self) -> Option<Steering> {
+        match self {
+            Self::None => None,
+            Self::Magnitude => Some(Steering { columns: None, by_magnitude: true }),
+            Self::Inferred(guess) => Some(Steering { columns: Some(guess.tempered()), by_magnitude: true }),
+            Self::Measured(known) => Some(Steering { columns: Some(known.tempered()), by_magnitude: false }),
+        }
+    }
+}
+
+pub(super) struct Steering {
+    columns: Option<Importance>,
+    by_magnitude: bool,
+}
+
+impl Steering {
+    /// Fills `out` with how much each of `values`, from position `start` on, counts.
+    pub fn fill<T: Element>(&self, start: u64, values: &[T], out: &mut [f32]) {
+        match &self.columns {
+            Some(columns) => columns.fill(start, out),
+            None => out.fill(1.0),
+        }
+        if self.by_magnitude {
+            vectorized!(_ => favour_large_values(values, out));
+        }
+    }
+}
+
+/// Multiplies each importance by one plus the value's magnitude, in units of the mean magnitude.
+#[inline(always)]
+fn favour_large_values<T: Element>(values: &[T], importance: &mut [f32]) {
+    const LANES: usize = 32;
+    let mut sums = [0.0; LANES];
+    for chunk in values.as_chunks::<LANES>().0 {
+        for (sum, value) in sums.iter_mut().zip(chunk) {
+            *sum += (value.to_f64() as f32).abs();
+        }
+    }
+    let per_mean = values.len() as f32 / sums.iter().sum::<f32>();
+    // Zeros alone, or a NaN or an infinity among them, give no unit.
+    if !per_mean.is_normal() {
+        return;
+    }
+    for (importance, value) in importance.iter_mut().zip(values) {
+        *importance *= 1.0 + (value.to_f64() as f32).abs() * per_mean;
+    }
+}

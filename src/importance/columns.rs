@@ -1,0 +1,74 @@
+//! The importance of each value of one weight, which is that of its column and its expert.
+
+use std::sync::Arc;
+
+use crate::shape;
+
+/// Cheap to clone.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Importance {
+    means: Arc<[f32]>,
+    columns: u64,
+    /// The values of one expert, or of the whole weight if it has none.
+    matrix_len: u64,
+}
+
+/// How many figures a weight of `shape` takes.
+pub(super) fn count(shape: &[u64]) -> u64 {
+    match shape {
+        [experts @ .., _, columns] => shape::len(experts) * columns,
+        _ => shape::len(shape),
+    }
+}
+
+impl Importance {
+    /// `None` unless there is a mean square for each expert and column of `shape`, and one is not zero.
+    pub fn new(means: Arc<[f32]>, shape: &[u64]) -> Option<Self> {
+        let &[.., rows, columns] = shape else { return None };
+        let is_usable =
+            rows > 0 && means.len() as u64 == count(shape) && means.iter().any(|&mean| mean > 0.0);
+        is_usable.then_some(Self { means, columns, matrix_len: rows * columns })
+    }
+
+    /// The mean squares of the first expert, or of a weight without experts.
+    pub fn first_matrix(&self) -> &[f32] {
+        &self.means[..self.columns as usize]
+    }
+
+    /// Fills `out` with the importance of the values from position `start` on.
+    pub fn fill(&self, mut start: u64, mut out: &mut [f32]) {
+        while !out.is_empty() {
+            let (expert, column) = (start / self.matrix_len, start % self.columns);
+            let (here, rest) = out.split_at_mut((self.columns - column).min(out.len() as u64) as usize);
+            here.copy_from_slice(&self.means[(expert * self.columns + column) as usize..][..here.len()]);
+            start += here.len() as u64;
+            out = rest;
+        }
+    }
+
+    /// The same proportions, made safe to quantize by: near 1, and never so small that a value is given up.
+    pub fn tempered(&self) -> Self {
+        /// Other text may wake a column that the calibration text left quiet.
+        const FLOOR: f32 = 0.05;
+        /// Beyond this, F32 sums would lose the other columns of a group altogether.
+        const CEILING: f32 = 1e5;
+        let mut tempered = self.means.to_vec();
+        for expert in tempered.chunks_mut(self.columns as usize) {
+            let typical = median_of_positives(expert);
+            for mean in expert {
+                // A column or an expert that saw no data may matter as much as any.
+                *mean = if *mean > 0.0 { (*mean / typical).min(CEILING) + FLOOR } else { 1.0 };
+            }
+        }
+        Self { means: tempered.into(), ..*self }
+    }
+}
+
+fn median_of_positives(means: &[f32]) -> f32 {
+    let mut positives: Vec<f32> = means.iter().copied().filter(|&mean| mean > 0.0).collect();
+    if positives.is_empty() {
+        return 1.0;
+    }
+    let middle = positives.len() / 2;
+    *positives.select_nth_unstable_by(middle, f32::total_cmp).1
+}

@@ -107,13 +107,8 @@ impl ImportanceMatrix {
     }
 
     fn missing_layers(&self, model: &Checkpoint) -> Option<String> {
-        let layers = |checkpoint: &Checkpoint| {
-            let last = checkpoint.entries.iter().filter_map(|entry| layer_of(&entry.name)).max();
-            last.map_or(0, |last| u64::from(last) + 1)
-        };
-        // Layers that predict further tokens come last, and llama-imatrix does not run them.
-        let unused = setting(model, "nextn_predict_layers").unwrap_or(0);
-        let (own, needed) = (layers(&self.file), layers(model).saturating_sub(unused));
+        let last = self.file.entries.iter().filter_map(|entry| layer_of(&entry.name)).max()?;
+        let (own, needed) = (u64::from(last) + 1, layers_in_use(model)?);
         (own < needed).then(|| format!("it covers {} of {needed}", human::counted(own, "layer")))
     }
 }
@@ -133,6 +128,12 @@ fn read_means(file: &Checkpoint, entry: &Entry) -> Result<Arc<[f32]>> {
 /// The number in a name such as `blk.7.ffn_up.weight`.
 pub fn layer_of(name: &str) -> Option<u32> {
     name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
+}
+
+/// How many layers give the next token. Those that predict further ones come after them.
+pub fn layers_in_use(model: &Checkpoint) -> Option<u64> {
+    let further = setting(model, "nextn_predict_layers").unwrap_or(0);
+    Some(setting(model, "block_count")?.saturating_sub(further))
 }
 
 /// A number under the key of the model's architecture. Where each layer has its own, the first.

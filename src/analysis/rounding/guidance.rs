@@ -51,9 +51,10 @@ impl Steering {
     }
 }
 
-/// Multiplies each importance by one plus the value's magnitude, in units of the mean magnitude.
 #[inline(always)]
 fn favour_large_values<T: Element>(values: &[T], importance: &mut [f32]) {
+    /// What a value of the mean magnitude gains over a zero. More than this does harm.
+    const FAVOUR: f32 = 0.3;
     const LANES: usize = 32;
     let mut sums = [0.0; LANES];
     for chunk in values.as_chunks::<LANES>().0 {
@@ -61,7 +62,7 @@ fn favour_large_values<T: Element>(values: &[T], importance: &mut [f32]) {
             *sum += (value.to_f64() as f32).abs();
         }
     }
-    let per_mean = values.len() as f32 / sums.iter().sum::<f32>();
+    let per_mean = FAVOUR * values.len() as f32 / sums.iter().sum::<f32>();
     // Zeros alone, or a NaN or an infinity among them, give no unit.
     if !per_mean.is_normal() {
         return;

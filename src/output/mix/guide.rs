@@ -9,7 +9,10 @@ use crate::analysis::rounding::Guidance;
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::format::Entry;
-use crate::importance::{EMBEDDING, HEAD, Importance, ImportanceMatrix, setting};
+use crate::importance::{EMBEDDING, HEAD, Importance, ImportanceMatrix, layers_in_use};
+
+/// Below this share of a norm's mean squared gain, a channel counts as shut out.
+const SHUT_OUT: f32 = 1e-3;
 
 pub struct Guide<'a> {
     model: &'a Checkpoint,
@@ -65,11 +68,8 @@ impl<'a> Guide<'a> {
 
     /// The mean square of each channel of the normalized residual stream, as the last layer sees it.
     fn last_stream(&self) -> Result<Option<Vec<f32>>> {
-        let (Some(matrix), Some(layers)) = (self.matrix, setting(self.model, "block_count")) else {
-            return Ok(None);
-        };
-        let unused = setting(self.model, "nextn_predict_layers").unwrap_or(0);
-        let last = layers.saturating_sub(unused).saturating_sub(1);
+        let (Some(matrix), Some(layers)) = (self.matrix, layers_in_use(self.model)) else { return Ok(None) };
+        let last = layers.saturating_sub(1);
         // The first weight that reads what a norm gives. A router sees every token, unlike its experts.
         for (reader, norm) in [("ffn_up", "ffn_norm"), ("ffn_gate_inp", "ffn_norm"), ("attn_q", "attn_norm")]
         {
@@ -79,7 +79,7 @@ impl<'a> Guide<'a> {
                 continue;
             };
             // A channel that the norm shuts out says nothing of the stream, and is taken as average.
-            let shut = gains.iter().sum::<f32>() / gains.len() as f32 * 1e-2;
+            let shut = gains.iter().sum::<f32>() / gains.len() as f32 * SHUT_OUT;
             let stream = seen.first_matrix().iter().zip(gains);
             return Ok(Some(
                 stream.map(|(seen, gain)| if gain > shut { seen / gain } else { 1.0 }).collect(),

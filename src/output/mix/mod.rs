@@ -3,6 +3,7 @@
 //! Each way gives one [`Choice`] for each entry of the checkpoint, or `None` where it stays as it is.
 
 mod as_is;
+mod damage;
 mod guide;
 mod knapsack;
 mod recipe;

@@ -1,0 +1,89 @@
+//! Predicts what rounding one tensor adds to a model's KL divergence from its original.
+//!
+//! The figures come from the Fisher information of GPT-2 and SmolLM2-135M, summed over the rounding errors
+//! of each tensor. A role costs nearly the same in both, whatever the size of its tensors, so a small
+//! tensor is the cheap place for more bits. `scripts/measure_roles.py` measures them on any model.
+
+use super::Guide;
+use super::role::Role;
+use crate::analysis::rounding::{Guidance, Loss, Rounding};
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::format::Entry;
+use crate::importance::{EMBEDDING, layer_of, layers_in_use};
+use crate::shape;
+use crate::tensor::Tensor;
+
+/// Divergence for each unit of variance that the head adds to a logit. In theory it is at most a half.
+const COST_OF_LOGIT_NOISE: f64 = 0.3;
+/// The first and last feed-forward layers carry the largest activations.
+const OUTER_LAYER_FACTOR: f64 = 2.0;
+
+/// Divergence for each unit of squared relative error.
+fn cost_of(role: Role) -> f64 {
+    match role {
+        Role::Query | Role::Key | Role::AttentionOutput => 0.06,
+        Role::Gate => 0.1,
+        Role::Up | Role::Down | Role::Other => 0.15,
+        Role::Value => 0.2,
+        Role::Embedding => 0.5,
+        // Only where its inputs are not known.
+        Role::Head => 6.0,
+    }
+}
+
+/// Tries types on some rows of one tensor.
+pub(super) struct Probe {
+    tensor: Tensor,
+    guidance: Guidance,
+    /// Of squared relative error.
+    cost: f64,
+    /// Whether the weighted error is the noise in the logits.
+    gives_logits: bool,
+}
+
+impl Probe {
+    pub fn new(model: &Checkpoint, entry: &Entry, guide: &Guide) -> Result<Self> {
+        let role = Role::of(model, &entry.name);
+        let guidance = match guide.guidance(entry, false) {
+            // An inference is reported to no one, but here it is the best that there is.
+            Guidance::Inferred(inputs) => Guidance::Measured(inputs),
+            other => other,
+        };
+        let gives_logits = role == Role::Head && matches!(guidance, Guidance::Measured(_));
+        let mut cost = cost_of(role);
+        if gives_logits {
+            cost = if &*entry.name == EMBEDDING { cost_of(Role::Embedding) } else { 0.0 };
+        } else if matches!(role, Role::Gate | Role::Up | Role::Down) && is_in_outer_layer(model, entry) {
+            cost *= OUTER_LAYER_FACTOR;
+        }
+        Ok(Self { tensor: model.tensor_of(entry)?, guidance, cost, gives_logits })
+    }
+
+    /// From about `sample` values.
+    pub fn damage(&self, dtype: DType, sample: u64, control: &Control) -> Result<f64> {
+        let rounding = Rounding { guidance: self.guidance.clone(), ..Rounding::to(dtype) };
+        let loss = rounding.estimate(&self.tensor, sample, control)?;
+        let plain = loss.error.rel_l2().powi(2);
+        if self.gives_logits {
+            return Ok(self.cost * plain + COST_OF_LOGIT_NOISE * self.noise_in_a_row(&loss));
+        }
+        // A few tokens with huge activations can fill a matrix, and hide the harm to all the others.
+        // So the plain error keeps half of the say.
+        let weighted =
+            loss.weighted_rel_l2().filter(|error| error.is_finite()).map_or(plain, |error| error * error);
+        Ok(self.cost * (plain + weighted) / 2.0)
+    }
+
+    fn noise_in_a_row(&self, loss: &Loss) -> f64 {
+        let (_, columns) = shape::as_table(self.tensor.shape());
+        loss.weighted.unwrap_or_default().noise * columns as f64 / loss.error.elements.max(1) as f64
+    }
+}
+
+fn is_in_outer_layer(model: &Checkpoint, entry: &Entry) -> bool {
+    layer_of(&entry.name)
+        .is_some_and(|layer| layer == 0 || Some(u64::from(layer) + 1) == layers_in_use(model))
+}

@@ -1,11 +1,14 @@
 //! `meta`: the metadata of a model, or one value of it.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
+use super::console;
 use super::flags::{Paths, Style};
 use super::table::Table;
+use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::format::metadata::Value;
 use crate::format::{Format, Metadata};
@@ -24,6 +27,8 @@ pub struct Request {
     style: Style,
 }
 
+const PREVIEW_WIDTH: usize = 72;
+
 /// The last argument, unless it is the only one or a shard that a shell glob gave.
 fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
     let is_shard = |last: &OsString| {
@@ -36,24 +41,55 @@ fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
 pub fn run(Request { mut model, style }: Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let key = take_key(&mut model.paths);
     let checkpoint = model.open(reading)?;
-    let all = Metadata(checkpoint.metadata.distinct().cloned().chain(checkpoint.config_items()).collect());
-    let Some(key) = key else {
-        if style.json {
-            return json::write(out, &all);
-        }
-        let mut table = Table::new(&["key", "type", "value"]);
-        all.0
-            .iter()
-            .for_each(|(key, value)| table.add([key.to_string(), value.type_name(), value.preview(72)]));
-        return Ok(table.print(out)?);
-    };
-    let Some(value) = all.get(&key) else {
+    let mut all = checkpoint.listing();
+    // The tokenizer is read only if the answer may be in it.
+    if key.as_ref().is_none_or(|key| find(&all, key).is_none()) {
+        let (late, problems) = checkpoint.late_listing();
+        all.0.extend(late.0);
+        console::say_problems(&problems);
+    }
+    let Some(key) = key else { return print_all(&checkpoint, &all, style, out) };
+    let Some(value) = find(&all, &key) else {
         let near = human::nearest(&key, all.0.iter().map(|(key, _)| &**key));
         let hint = if near.is_empty() { "; it has no metadata".into() } else { format!(". Nearest: {near}") };
         bail!("{}: no key is named `{key}`{hint}", checkpoint.address().display());
     };
+    if style.json {
+        return json::write(out, &Metadata(vec![(key.into(), value.into_owned())]));
+    }
+    print_value(&value, out)
+}
+
+/// The value of `key`, which may go on into a JSON value: `config.text_config.hidden_size`.
+fn find<'a>(all: &'a Metadata, key: &str) -> Option<Cow<'a, Value>> {
+    if let Some(value) = all.get(key) {
+        return Some(Cow::Borrowed(value));
+    }
+    all.0.iter().find_map(|(outer, value)| {
+        let path = key.strip_prefix(&**outer)?.strip_prefix('.')?;
+        let Value::Json(json) = value else { return None };
+        let inner = json.pointer(&format!("/{}", path.replace('.', "/")))?;
+        Some(Cow::Owned(Value::from_json(inner.clone())))
+    })
+}
+
+fn print_all(checkpoint: &Checkpoint, all: &Metadata, style: Style, out: &mut impl Write) -> Result<()> {
+    if style.json {
+        return json::write(out, all);
+    }
+    let mut table = Table::new(&["key", "type", "value"]);
+    for (key, value) in all.distinct() {
+        let mut shown = value.preview(PREVIEW_WIDTH);
+        if let Some(gloss) = checkpoint.gloss(key, value) {
+            shown = format!("{shown}  {}", human::truncate(&gloss, PREVIEW_WIDTH));
+        }
+        table.add([key.to_string(), value.type_name(), shown]);
+    }
+    Ok(table.print(out)?)
+}
+
+fn print_value(value: &Value, out: &mut impl Write) -> Result<()> {
     match value {
-        _ if style.json => json::write(out, &Metadata(vec![(key.into(), value.clone())]))?,
         // Sent to a file, text is the bytes that the model holds and nothing more.
         Value::Text(bytes) if !io::stdout().is_terminal() => out.write_all(bytes)?,
         Value::Array(_) | Value::Json(_) => json::write(out, value)?,

@@ -1,1 +1,24 @@
-//! What is known of each family of models: names, layouts, settings and expected shapes.
+//! What is known about families of models: their tensors, their settings, and how llama.cpp holds both.
+//!
+//! Each family is one table. Writing a model by that table is conversion, comparing with it is verification,
+//! and holding a model's tensors to its shapes is a check.
+
+mod check;
+mod config;
+mod convert;
+mod differences;
+mod mapping;
+mod names;
+mod rope;
+mod settings;
+mod step;
+mod table;
+mod tables;
+
+pub use check::problems;
+pub use config::{head_is_tied, is_transformers};
+pub use convert::{Converted, for_llama_cpp};
+pub use differences::{SettingDifference, SettingsComparison, compare_settings};
+pub use mapping::{Link, Mapping, Target, Translator, mapping, vocabulary_step};
+pub use names::{has_gguf_names, is_embedding, is_head, one_sided, row_tokens, unwrapped};
+pub use step::{Step, stacked};

@@ -1,10 +1,86 @@
-//! JSON side files.
+//! JSON side files as Python reads and writes them: with `NaN` and `Infinity` among the numbers.
+//!
+//! In memory such a number is `{"__float__": "NaN"}`, which is also how transformers 5 saves one.
 
-use crate::error::{Result, failure};
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::error::{Result, bail};
 use crate::source::Source;
 
+/// Strings are matched too, so that the words are not found inside them.
+static BARE_FLOAT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|(NaN|-?Infinity)"#).expect("a valid pattern"));
+
+/// A quote inside a string is escaped, so this cannot match there.
+static WRAPPED_FLOAT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"\{"__float__":"(NaN|-?Infinity)"\}"#).expect("a valid pattern"));
+
 /// A JSON side file, such as an index or `config.json`.
-pub fn read<T: serde::de::DeserializeOwned>(source: &Source) -> Result<T> {
+pub fn read<T: DeserializeOwned>(source: &Source) -> Result<T> {
+    parse(&text(source)?)
+}
+
+/// The text of a side file, in the encoding that its byte order mark names, or else UTF-8.
+pub fn text(source: &Source) -> Result<String> {
+    // Copied first: another process could change a mapped file after it has been validated.
     let bytes = source.whole()?.into_owned();
-    serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|cause| failure!("{cause}"))
+    source.verify()?;
+    if encoding_rs::Encoding::for_bom(&bytes).is_some() {
+        return Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned());
+    }
+    Ok(String::from_utf8(bytes).unwrap_or_else(|cause| String::from_utf8_lossy(cause.as_bytes()).into()))
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let mut parsed = serde_json::from_str(text);
+    if parsed.is_err() && (text.contains("NaN") || text.contains("Infinity")) {
+        let wrap = |found: &Captures| match found.get(1) {
+            Some(word) => format!(r#"{{"__float__":"{}"}}"#, word.as_str()),
+            None => found[0].to_string(),
+        };
+        parsed = serde_json::from_str(&BARE_FLOAT.replace_all(text, wrap));
+    }
+    match parsed {
+        Ok(value) => Ok(value),
+        Err(_) if text.starts_with("version https://git-lfs") => {
+            bail!("it is a Git LFS pointer; `git lfs pull` fetches the file")
+        }
+        Err(_) if text.trim().is_empty() => bail!("it is empty"),
+        Err(cause) if cause.is_eof() => bail!("it is cut short, at line {}", cause.line()),
+        Err(cause) => bail!("{cause}"),
+    }
+}
+
+/// `value` on one line, as Python writes it.
+pub fn to_line(value: &Value) -> String {
+    let text = value.to_string();
+    if !text.contains("__float__") {
+        return text;
+    }
+    WRAPPED_FLOAT.replace_all(&text, "$1").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pythons_floats_parse_and_are_written_back() {
+        let text = r#"{"limit":[0.0,Infinity,-Infinity],"loss":NaN,"say":"NaN \" Infinity"}"#;
+        let value: Value = parse(text).unwrap();
+        assert_eq!(value["say"], "NaN \" Infinity");
+        assert_eq!(to_line(&value), text);
+    }
+
+    #[test]
+    fn a_failure_names_its_cause() {
+        let cause = |text| parse::<Value>(text).unwrap_err().to_string();
+        assert_eq!(cause("{\"a\": NaN,\n\"b\": "), "it is cut short, at line 2");
+        assert_eq!(cause(" \n"), "it is empty");
+        assert!(cause("version https://git-lfs.github.com/spec/v1").contains("git lfs pull"));
+    }
 }

@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::Name;
 use super::entry::escaped_text;
+use super::{Name, json};
 use crate::codec::Number;
 use crate::human;
 
@@ -32,7 +32,7 @@ impl Scalar {
         [U8, I8, U16, I16, U32, I32, F32, Bool, U64, I64, F64].into_iter().find(|&scalar| scalar as u32 == id)
     }
 
-    pub(super) fn bytes(self) -> usize {
+    pub fn bytes(self) -> usize {
         match self {
             Self::U8 | Self::I8 | Self::Bool => 1,
             Self::U16 | Self::I16 => 2,
@@ -83,6 +83,25 @@ pub enum Array {
 }
 
 impl Array {
+    /// Together they must be under 4 GiB, which the limits on side files and headers see to.
+    pub fn of_texts(texts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let mut joined = Vec::new();
+        let mut ends = Vec::new();
+        for text in texts {
+            joined.extend_from_slice(text.as_ref());
+            ends.push(joined.len() as u32);
+        }
+        Self::Texts { joined, ends }
+    }
+
+    pub fn of_i32(numbers: impl IntoIterator<Item = i32>) -> Self {
+        Self::Scalars(Scalar::I32, numbers.into_iter().flat_map(i32::to_le_bytes).collect())
+    }
+
+    pub fn of_f32(numbers: impl IntoIterator<Item = f32>) -> Self {
+        Self::Scalars(Scalar::F32, numbers.into_iter().flat_map(f32::to_le_bytes).collect())
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Scalars(scalar, bytes) => bytes.len() / scalar.bytes(),
@@ -100,12 +119,7 @@ impl Array {
             Self::Scalars(scalar, bytes) => {
                 Cow::Owned(scalar.value(bytes.chunks(scalar.bytes()).nth(index)?))
             }
-            Self::Texts { joined, ends } => {
-                let end = *ends.get(index)? as usize;
-                Cow::Owned(Value::Text(
-                    joined[index.checked_sub(1).map_or(0, |before| ends[before] as usize)..end].into(),
-                ))
-            }
+            Self::Texts { .. } => Cow::Owned(Value::Text(self.bytes_at(index)?.into())),
             Self::Nested(items) => Cow::Borrowed(items.get(index)?),
         })
     }
@@ -113,9 +127,49 @@ impl Array {
     pub fn iter(&self) -> impl Iterator<Item = Cow<'_, Value>> {
         (0..self.len()).filter_map(|index| self.get(index))
     }
+
+    fn bytes_at(&self, index: usize) -> Option<&[u8]> {
+        let Self::Texts { joined, ends } = self else { return None };
+        let end = *ends.get(index)?;
+        let start = if index == 0 { 0 } else { ends[index - 1] };
+        Some(&joined[start as usize..end as usize])
+    }
+
+    /// Item `index` of an array of texts. Bytes that are not UTF-8 read as `\xNN`.
+    pub fn text(&self, index: usize) -> Option<Cow<'_, str>> {
+        let bytes = self.bytes_at(index)?;
+        Some(str::from_utf8(bytes).map_or_else(|_| escaped_text(bytes).into(), Cow::Borrowed))
+    }
+
+    /// The items of an array of texts, as they are stored.
+    pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        (0..).map_while(|index| self.bytes_at(index))
+    }
+
+    /// The items of an array of numbers.
+    pub fn numbers(&self) -> impl Iterator<Item = f64> {
+        self.iter().map_while(|item| item.as_f64())
+    }
 }
 
 impl Value {
+    pub fn text(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+
+    pub fn flag(is_on: bool) -> Self {
+        Self::Scalar(Scalar::Bool, is_on.into())
+    }
+
+    pub fn f32(value: f32) -> Self {
+        Self::Scalar(Scalar::F32, value.to_bits().into())
+    }
+
+    /// As a `u32` if it fits, which is how GGUF holds counts.
+    pub fn count(count: u64) -> Self {
+        u32::try_from(count).map_or(Self::Scalar(Scalar::U64, count), Self::u32)
+    }
+
     pub fn u32(value: u32) -> Self {
         Self::Scalar(Scalar::U32, value.into())
     }
@@ -128,12 +182,40 @@ impl Value {
         }
     }
 
+    /// Only of a typed integer.
     pub fn as_u64(&self) -> Option<u64> {
+        let Self::Scalar(scalar, bits) = self else { return None };
+        let Number::Integer(value) = scalar.number(*bits) else { return None };
+        value.try_into().ok()
+    }
+
+    /// Of a typed integer, or of one in JSON.
+    pub fn whole_number(&self) -> Option<u64> {
         match self {
-            Self::Scalar(scalar, bits) => match scalar.number(*bits) {
-                Number::Integer(value) => value.try_into().ok(),
-                _ => None,
-            },
+            Self::Json(json) => json.as_u64(),
+            Self::Scalar(Scalar::Bool, _) => None,
+            other => other.as_u64(),
+        }
+    }
+
+    /// Of a number of any type.
+    pub fn as_f64(&self) -> Option<f64> {
+        match self {
+            Self::Json(json) => json.as_f64(),
+            Self::Scalar(Scalar::F32, bits) => Some(f32::from_bits(*bits as u32).into()),
+            Self::Scalar(Scalar::F64, bits) => Some(f64::from_bits(*bits)),
+            Self::Scalar(Scalar::Bool, _) | Self::Text(_) | Self::Array(_) => None,
+            Self::Scalar(scalar, bits) => {
+                let Number::Integer(value) = scalar.number(*bits) else { return None };
+                Some(value as f64)
+            }
+        }
+    }
+
+    pub fn as_flag(&self) -> Option<bool> {
+        match self {
+            Self::Scalar(Scalar::Bool, bits) => Some(*bits != 0),
+            Self::Json(json) => json.as_bool(),
             _ => None,
         }
     }
@@ -183,7 +265,8 @@ impl fmt::Display for Value {
             Self::Scalar(Scalar::Bool, bits) => (*bits != 0).fmt(f),
             Self::Scalar(scalar, bits) => scalar.number(*bits).fmt(f),
             Self::Text(bytes) => f.write_str(&escaped_text(bytes)),
-            other => f.write_str(&serde_json::to_string(other).map_err(|_| fmt::Error)?),
+            Self::Json(value) => f.write_str(&json::to_line(value)),
+            Self::Array(_) => f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?),
         }
     }
 }
@@ -221,6 +304,14 @@ impl Metadata {
 
     pub fn text(&self, key: &str) -> Option<&str> {
         self.get(key)?.as_str()
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key)?.as_flag()
+    }
+
+    pub fn array(&self, key: &str) -> Option<&Array> {
+        self.get(key)?.as_array()
     }
 
     pub fn set(&mut self, key: &str, value: Value) {

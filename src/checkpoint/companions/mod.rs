@@ -1,61 +1,236 @@
 //! What goes with a model's tensors: its settings, its vocabulary and the other files around them.
+//!
+//! `config.json` is read on opening. The rest is read when it is first needed, and is held under the keys
+//! that a GGUF header has for it, so that its users need not know where it came from.
+
+mod folder;
+mod listing;
+pub mod tokenizer;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use serde::de::IgnoredAny;
+use serde_json::Value as Json;
 
 use super::{Checkpoint, packed};
-use crate::format::metadata::Value;
-use crate::format::{Name, json};
-use crate::source::Place;
+use crate::error::{About, Error, Result};
+use crate::format::{Code, Format, Metadata, Problem, Severity, json};
+use crate::source::{Place, Source};
+use folder::{Folder, Reader};
+
+const CONFIG: &str = "config.json";
+const GENERATION_CONFIG: &str = "generation_config.json";
 
 #[derive(Clone, Default)]
 pub struct Companions {
-    config: serde_json::Value,
+    folder: Folder,
+    /// The subfolders of a pipeline that hold its tensors.
+    stages: Vec<String>,
+    config: Json,
+    adapter_config: Json,
+    late: Arc<OnceLock<Late>>,
+}
+
+/// What is read only when it is needed.
+#[derive(Default)]
+pub struct Late {
+    pub generation_config: Json,
+    pub tokenizer_config: Json,
+    /// The vocabulary, special tokens and chat template, under GGUF's keys.
+    pub tokenizer: Metadata,
+    /// Of the files that could not be parsed.
+    pub problems: Vec<Problem>,
 }
 
 impl Checkpoint {
-    /// The `config.json` beside it, or null.
-    pub fn config(&self) -> &serde_json::Value {
+    /// The `config.json` beside it, or null. A pipeline has one under the name of each stage.
+    pub fn config(&self) -> &Json {
         &self.companions.config
     }
 
-    /// The settings of `config.json`, as metadata keys that start with `config.`.
-    pub fn config_items(&self) -> Vec<(Name, Value)> {
-        let settings = self.config().as_object().into_iter().flatten();
-        settings
-            .map(|(key, value)| (format!("config.{key}").into(), Value::from_json(value.clone())))
-            .collect()
+    /// The `adapter_config.json` beside it, or null. That of a whole model's folder is not its own.
+    pub fn adapter_config(&self) -> &Json {
+        &self.companions.adapter_config
     }
 
-    /// A model is whole without its configuration, so one that cannot be read is passed over.
-    pub(super) fn read_companions(&mut self, folder: &Place, stage: Option<&str>) {
-        let children = folder.children();
-        let mut read = |name: &str| {
-            let is_there = children
-                .as_ref()
-                .map_or(name == "config.json", |all| all.iter().any(|child| child.name == name));
-            let source = is_there.then(|| folder.join(name).ok()?.open().ok())??;
-            let json: serde_json::Map<_, _> = json::read(&source).ok()?;
-            self.side_files.push(source.into());
-            Some(serde_json::Value::from(json))
-        };
-        let mut config = read("config.json").unwrap_or_default();
-        if config["quantization_config"].is_null()
-            && let Some(gptq) = read("quantize_config.json")
-        {
-            config["quantization_config"] = gptq;
+    /// Whether a `config.json` is there and could not be read.
+    pub fn has_broken_config(&self) -> bool {
+        self.problems.iter().any(is_of_config)
+    }
+
+    /// That of its folder or repository, unless its files have a name of their own.
+    pub fn model_name(&self) -> String {
+        match &self.companions.folder.place {
+            Some(folder) if self.has_standard_name() => folder.name(),
+            _ => self.title.clone(),
         }
-        // An export carries the settings that its packed weights need, and they outrank a neighbour's.
-        for key in packed::SETTINGS_KEYS {
-            if let Some(Ok(settings @ serde_json::Value::Object(_))) =
-                self.metadata.text(key).map(serde_json::from_str)
-            {
-                packed::SETTINGS_KEYS
-                    .iter()
-                    .for_each(|other| _ = config.as_object_mut().map(|config| config.remove(*other)));
-                config[key] = settings;
+    }
+
+    /// Whether its files have the names that transformers or diffusers loads. Any other file may be a part of
+    /// the model in its folder, or have nothing to do with it.
+    pub fn has_standard_name(&self) -> bool {
+        let Some(file) = self.files.first() else { return false };
+        let name = file.name.rsplit('/').next().unwrap_or_default();
+        let Some(rest) = ["model", "pytorch_model", "diffusion_pytorch_model"]
+            .iter()
+            .find_map(|stem| name.strip_prefix(stem))
+        else {
+            return false;
+        };
+        self.format != Format::Gguf && (rest.starts_with('.') || rest.starts_with("-0"))
+    }
+
+    /// The side files beyond `config.json`. The first call reads them.
+    pub fn late(&self) -> Result<&Late> {
+        let companions = &self.companions;
+        if let Some(late) = companions.late.get() {
+            return Ok(late);
+        }
+        let mut reader = Reader::new(&companions.folder);
+        let generation_config = reader.settings(GENERATION_CONFIG)?;
+        let tokenizer_config = reader.settings(tokenizer::CONFIG)?;
+        let tokenizer = tokenizer::read(&mut reader, &companions.config, &tokenizer_config)?;
+        let late = Late { generation_config, tokenizer_config, tokenizer, problems: reader.problems };
+        Ok(companions.late.get_or_init(|| late))
+    }
+
+    /// The metadata that has its `tokenizer.` keys: a GGUF's header, or what the side files say.
+    pub fn tokenizer(&self) -> Result<&Metadata> {
+        if self.format == Format::Gguf {
+            return Ok(&self.metadata);
+        }
+        Ok(&self.late()?.tokenizer)
+    }
+
+    /// The side files that cannot be parsed, beyond those that opening reports.
+    pub fn side_file_problems(&self) -> Result<Vec<Problem>> {
+        let mut reader = Reader::new(&self.companions.folder);
+        reader.problems.clone_from(&self.late()?.problems);
+        for path in self.other_json_files() {
+            let is_reported = |problem: &Problem| problem.message.starts_with(&path);
+            if !self.problems.iter().chain(&reader.problems).any(is_reported) {
+                reader.json::<IgnoredAny>(&path)?;
             }
         }
+        Ok(self.weighed(reader.problems))
+    }
+
+    /// The JSON files that a loader reads and [`Self::late`] may not.
+    fn other_json_files(&self) -> Vec<String> {
+        const NAMES: &[&str] = &["model_index.json", "modules.json", "special_tokens_map.json"];
+        let folder = &self.companions.folder;
+        let mut paths: Vec<String> = folder.names("").into_iter().collect();
+        paths.retain(|name| name.ends_with("_config.json") || NAMES.contains(&&**name));
+        if self.companions.stages.is_empty() {
+            return paths;
+        }
+        let children = folder.place.as_ref().and_then(Place::children).unwrap_or_default();
+        for child in children.iter().filter(|child| child.is_folder && !child.name.starts_with('.')) {
+            let names = folder.names(&child.name).into_iter().filter(|name| name.ends_with(".json"));
+            paths.extend(names.map(|name| format!("{}/{name}", child.name)));
+        }
+        paths
+    }
+
+    /// A broken neighbour of a file that no loader would pair with it is only worth a warning.
+    fn weighed(&self, mut problems: Vec<Problem>) -> Vec<Problem> {
+        let is_adapter = self.files.iter().any(|file| file.name.starts_with("adapter_model"));
+        if !self.has_standard_name() && !is_adapter {
+            for problem in &mut problems {
+                problem.severity = Severity::Warning;
+            }
+        }
+        problems
+    }
+
+    /// The JSON side file at `path` in its folder, or null if there is none.
+    pub fn side_json(&self, path: &str) -> Result<Json> {
+        let Some(source) = self.companions.folder.open(path)? else { return Ok(Json::Null) };
+        json::read(&source).about(path)
+    }
+
+    /// Has this view read other text for side files, by paths such as `unet/config.json`. `None` deletes one.
+    pub fn replace_companions(&mut self, files: &BTreeMap<String, Option<String>>) {
+        for (path, text) in files {
+            let source = text.clone().map(|text| Arc::new(Source::memory(path, text.into_bytes())));
+            self.companions.folder.replaced.insert(path.clone(), source);
+        }
+        if files.is_empty() {
+            return;
+        }
+        self.companions.late = Arc::default();
+        self.problems.retain(|problem| problem.code != Code::BadConfig);
+        if self.companions.stages.is_empty() {
+            self.read_configs(None);
+        }
+        for stage in self.companions.stages.clone() {
+            self.read_configs(Some(&stage));
+        }
+    }
+
+    /// `folder` holds the tensors of the model, or of that `stage` of a pipeline.
+    pub(super) fn read_companions(&mut self, folder: &Place, stage: Option<&str>) {
+        self.companions.folder.place = Some(if stage.is_some() { folder.parent() } else { folder.clone() });
+        self.companions.stages.extend(stage.map(Into::into));
+        self.read_configs(stage);
+    }
+
+    /// The tensors can be explored without them, so a failure is only a problem.
+    fn read_configs(&mut self, stage: Option<&str>) {
+        if let Err(cause) = self.try_read_configs(stage) {
+            self.problems.extend(self.weighed(vec![unreadable(&cause)]));
+        }
+    }
+
+    fn try_read_configs(&mut self, stage: Option<&str>) -> Result<()> {
+        let path = |name| stage.map_or(String::from(name), |stage| format!("{stage}/{name}"));
+        let folder = &self.companions.folder;
+        let mut reader = Reader::new(folder);
+        let mut config = reader.settings(&path(CONFIG))?;
+        // Each guess at a server that lists nothing costs a request.
+        let is_unlisted = matches!(folder.place, Some(Place::Web(_)));
+        if config["quantization_config"].is_null() && !is_unlisted {
+            let gptq = reader.settings(&path("quantize_config.json"))?;
+            if !gptq.is_null() {
+                config["quantization_config"] = gptq;
+            }
+        }
+        let is_named_adapter = self.files.iter().any(|file| file.name.starts_with("adapter"));
+        if stage.is_none() && !self.has_standard_name() && (is_named_adapter || !is_unlisted) {
+            self.companions.adapter_config = reader.settings("adapter_config.json")?;
+        }
+        let Reader { problems, sources, .. } = reader;
+        self.problems.extend(self.weighed(problems));
+        self.side_files.extend(sources);
+        self.take_packing_from_header(&mut config);
         match stage {
             Some(stage) => self.companions.config[stage] = config,
             None => self.companions.config = config,
         }
+        Ok(())
     }
+
+    /// An export carries the settings that its packed weights need, and they outrank a neighbour's.
+    fn take_packing_from_header(&self, config: &mut Json) {
+        for key in packed::SETTINGS_KEYS {
+            let Some(Ok(settings @ Json::Object(_))) = self.metadata.text(key).map(serde_json::from_str)
+            else {
+                continue;
+            };
+            if let Some(config) = config.as_object_mut() {
+                config.retain(|other, _| !packed::SETTINGS_KEYS.contains(&&**other));
+            }
+            config[key] = settings;
+        }
+    }
+}
+
+fn is_of_config(problem: &Problem) -> bool {
+    problem.code == Code::BadConfig && problem.message.starts_with(CONFIG)
+}
+
+/// The problem of a side file that could not be fetched.
+pub fn unreadable(cause: &Error) -> Problem {
+    Problem::error(Code::BadConfig, format!("a side file cannot be read: {cause}"))
 }

@@ -1,0 +1,120 @@
+//! The folder of a model, as a place to read side files from. An edit may stand in for any of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value as Json};
+
+use crate::error::{About, Error, Result, bail};
+use crate::format::{Code, Problem, json};
+use crate::human;
+use crate::source::{Place, Source};
+
+/// Settings take some thirty times their size once parsed. The largest real ones list 22,000 labels in 1 MB.
+const SETTINGS_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Default)]
+pub(super) struct Folder {
+    pub place: Option<Place>,
+    /// By their paths in the folder. `None` is a deleted file.
+    pub replaced: BTreeMap<String, Option<Arc<Source>>>,
+}
+
+impl Folder {
+    /// The file at `path` in the folder, if there is one.
+    pub fn open(&self, path: &str) -> Result<Option<Arc<Source>>> {
+        if let Some(replacement) = self.replaced.get(path) {
+            return Ok(replacement.clone());
+        }
+        let Some(folder) = &self.place else { return Ok(None) };
+        let place = folder.join(path)?;
+        let is_there = match &place {
+            Place::Local(path) => path.is_file() || path.is_symlink(),
+            Place::Hub(..) => names_in(&place.parent()).contains(&place.name()),
+            Place::Web(_) => true,
+        };
+        if !is_there {
+            return Ok(None);
+        }
+        match place.open() {
+            Ok(source) => Ok(Some(source.into())),
+            // A server that lists nothing may answer a request for an absent file with any error.
+            Err(cause) if matches!(place, Place::Web(_)) && cause != Error::Cancelled => Ok(None),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    /// The names of the files in `subfolder`, or with `""` in the folder itself, where they can be listed.
+    pub fn names(&self, subfolder: &str) -> BTreeSet<String> {
+        let place = match &self.place {
+            Some(place) if !subfolder.is_empty() => place.join(subfolder).ok(),
+            other => other.clone(),
+        };
+        let mut names = place.as_ref().map(names_in).unwrap_or_default();
+        for (path, replacement) in &self.replaced {
+            let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+            if parent == subfolder && replacement.is_some() {
+                names.insert(name.into());
+            } else if parent == subfolder {
+                names.remove(name);
+            }
+        }
+        names
+    }
+}
+
+fn names_in(folder: &Place) -> BTreeSet<String> {
+    let children = folder.children().unwrap_or_default();
+    children.into_iter().filter(|child| !child.is_folder).map(|child| child.name).collect()
+}
+
+/// Reads side files. One that cannot be parsed becomes a problem and counts as absent; one that cannot be
+/// fetched is an error, since another try may succeed.
+pub(super) struct Reader<'a> {
+    pub folder: &'a Folder,
+    pub problems: Vec<Problem>,
+    pub sources: Vec<Arc<Source>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(folder: &'a Folder) -> Self {
+        Self { folder, problems: Vec::new(), sources: Vec::new() }
+    }
+
+    pub fn open(&mut self, path: &str) -> Result<Option<Arc<Source>>> {
+        let source = self.folder.open(path)?;
+        self.sources.extend(source.clone());
+        Ok(source)
+    }
+
+    pub fn text(&mut self, path: &str) -> Result<Option<String>> {
+        let Some(source) = self.open(path)? else { return Ok(None) };
+        json::text(&source).about(path).map(Some)
+    }
+
+    pub fn json<T: DeserializeOwned>(&mut self, path: &str) -> Result<Option<T>> {
+        let Some(text) = self.text(path)? else { return Ok(None) };
+        Ok(self.parsed(path, json::parse(&text)))
+    }
+
+    /// A JSON object, or null.
+    pub fn settings(&mut self, path: &str) -> Result<Json> {
+        let Some(text) = self.text(path)? else { return Ok(Json::Null) };
+        Ok(self.parsed(path, parse_settings(&text)).into())
+    }
+
+    pub fn parsed<T>(&mut self, path: &str, outcome: Result<T>) -> Option<T> {
+        if let Err(cause) = &outcome {
+            self.problems.push(Problem::error(Code::BadConfig, format!("{path} cannot be parsed: {cause}")));
+        }
+        outcome.ok()
+    }
+}
+
+fn parse_settings(text: &str) -> Result<Map<String, Json>> {
+    if text.len() > SETTINGS_BYTES {
+        bail!("it is larger than the limit of {}", human::bytes(SETTINGS_BYTES as u64));
+    }
+    json::parse(text)
+}

@@ -1,0 +1,192 @@
+//! `tokenizer.json`. Its two long lists are read straight into their final form.
+
+use std::borrow::Cow;
+use std::{fmt, mem, slice};
+
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value as Json;
+
+use super::model;
+use super::vocabulary::{Token, TokenKind, Vocabulary, place};
+use crate::format::metadata::Array;
+
+#[derive(Default, Deserialize)]
+pub(super) struct Fast {
+    #[serde(default)]
+    pub added_tokens: Vec<AddedToken>,
+    #[serde(default)]
+    pub normalizer: Json,
+    #[serde(default)]
+    pub pre_tokenizer: Json,
+    #[serde(default)]
+    pub post_processor: Json,
+    pub model: Option<Algorithm>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct AddedToken {
+    pub id: usize,
+    pub content: String,
+    #[serde(default)]
+    pub special: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Algorithm {
+    /// Absent from early files.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    vocab: Tokens,
+    merges: Option<Merges>,
+    byte_fallback: Option<bool>,
+    pub ignore_merges: Option<bool>,
+    pub continuing_subword_prefix: Option<String>,
+    pub end_of_word_suffix: Option<String>,
+}
+
+/// The steps of a stage that is null, one step, or a sequence under `list`.
+fn steps<'a>(stage: &'a Json, list: &str) -> Vec<&'a Json> {
+    match stage[list].as_array() {
+        Some(inner) => inner.iter().flat_map(|step| steps(step, list)).collect(),
+        None => slice::from_ref(stage).iter().filter(|step| !step.is_null()).collect(),
+    }
+}
+
+impl Fast {
+    pub fn is_read(&self) -> bool {
+        self.model.is_some()
+    }
+
+    pub fn normalizers(&self) -> impl Iterator<Item = &Json> {
+        steps(&self.normalizer, "normalizers").into_iter()
+    }
+
+    pub fn pre_tokenizers(&self) -> impl Iterator<Item = &Json> {
+        steps(&self.pre_tokenizer, "pretokenizers").into_iter()
+    }
+
+    pub fn post_processors(&self) -> impl Iterator<Item = &Json> {
+        steps(&self.post_processor, "processors").into_iter()
+    }
+
+    /// Whether SentencePiece's mark for a space is put before the text.
+    pub fn adds_space(&self) -> Option<bool> {
+        let prepends = |step: &Json| {
+            step["type"] == "Metaspace"
+                && step["prepend_scheme"] != "never"
+                && step["add_prefix_space"] != false
+        };
+        self.is_read().then(|| {
+            self.normalizers().any(|step| step["type"] == "Prepend") || self.pre_tokenizers().any(prepends)
+        })
+    }
+
+    pub fn take_vocabulary(&mut self) -> Vocabulary {
+        let is_byte_level = self.pre_tokenizers().any(|step| step["type"] == "ByteLevel");
+        let Some(algorithm) = &mut self.model else { return Vocabulary::new(model::OTHER, Vec::new()) };
+        let mut tokens = mem::take(&mut algorithm.vocab.0);
+        let merges = algorithm.merges.take().map(|merges| merges.0);
+        let has_scores = tokens.iter().flatten().any(|token| token.score != 0.0);
+        let model = match algorithm.kind.as_deref() {
+            _ if merges.is_some() && is_byte_level => model::BYTE_PAIRS,
+            _ if merges.is_some() && algorithm.byte_fallback == Some(true) => model::SENTENCEPIECE,
+            Some("Unigram") | None if has_scores => model::UNIGRAM,
+            Some("WordPiece") | None if merges.is_none() => model::WORD_PIECES,
+            _ => model::OTHER,
+        };
+        if model == model::SENTENCEPIECE {
+            for token in tokens.iter_mut().flatten().filter(|token| is_byte(&token.text)) {
+                token.kind = TokenKind::Byte;
+            }
+        }
+        Vocabulary { model, tokens, has_scores, merges }
+    }
+}
+
+/// Such as `<0x0A>`.
+fn is_byte(text: &str) -> bool {
+    let digits = text.strip_prefix("<0x").and_then(|rest| rest.strip_suffix('>'));
+    digits.is_some_and(|digits| digits.len() == 2 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
+/// From a map of texts to ids, or a list of texts with their scores.
+#[derive(Default)]
+pub(super) struct Tokens(pub Vec<Option<Token>>);
+
+impl<'de> Deserialize<'de> for Tokens {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Tokens {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a vocabulary")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((text, id)) = map.next_entry()? {
+            place(&mut self.0, id, Token::normal(text)).map_err(de::Error::custom)?;
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some((text, score)) = list.next_element()? {
+            let id = self.0.len();
+            place(&mut self.0, id, Token { score, ..Token::normal(text) }).map_err(de::Error::custom)?;
+        }
+        Ok(self)
+    }
+}
+
+/// Each as `left right`.
+struct Merges(Array);
+
+impl<'de> Deserialize<'de> for Merges {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let merges = Vec::<Merge>::deserialize(deserializer)?;
+        Ok(Self(Array::of_texts(merges.iter().map(|merge| &*merge.0))))
+    }
+}
+
+/// From `"left right"` or `["left", "right"]`.
+struct Merge<'a>(Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for Merge<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(MergeVisitor)
+    }
+}
+
+struct MergeVisitor;
+
+impl<'de> Visitor<'de> for MergeVisitor {
+    type Value = Merge<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("two tokens to merge")
+    }
+
+    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
+        Ok(Merge(text.into()))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(Merge(text.to_owned().into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut pair: A) -> Result<Self::Value, A::Error> {
+        let (Some(Merge(left)), Some(Merge(right))) = (pair.next_element()?, pair.next_element()?) else {
+            return Err(de::Error::invalid_length(1, &self));
+        };
+        // A space separates the two, so one within them takes its byte-level spelling.
+        let unspaced =
+            |part: Cow<'de, str>| if part.contains(' ') { part.replace(' ', "Ġ").into() } else { part };
+        Ok(Merge([unspaced(left), unspaced(right)].join(" ").into()))
+    }
+}

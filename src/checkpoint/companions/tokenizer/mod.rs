@@ -1,0 +1,148 @@
+//! Reads a tokenizer from the files that transformers saves, into the keys that a GGUF has for it.
+
+mod fast;
+mod sentencepiece;
+mod special;
+pub mod splitting;
+mod template;
+mod vocabulary;
+
+use serde_json::Value as Json;
+
+use super::folder::Reader;
+use crate::error::Result;
+use crate::format::Metadata;
+use crate::format::metadata::{Array, Value};
+use fast::Fast;
+pub use vocabulary::{MOST_TOKENS, TokenKind, filler, is_filler};
+use vocabulary::{Token, Vocabulary};
+
+pub(super) const CONFIG: &str = "tokenizer_config.json";
+const FAST: &str = "tokenizer.json";
+const SENTENCEPIECE: &str = "tokenizer.model";
+
+pub mod key {
+    pub const MODEL: &str = "tokenizer.ggml.model";
+    pub const PRE: &str = "tokenizer.ggml.pre";
+    pub const TOKENS: &str = "tokenizer.ggml.tokens";
+    pub const TYPES: &str = "tokenizer.ggml.token_type";
+    pub const SCORES: &str = "tokenizer.ggml.scores";
+    pub const MERGES: &str = "tokenizer.ggml.merges";
+    pub const BOS: &str = "tokenizer.ggml.bos_token_id";
+    pub const EOS: &str = "tokenizer.ggml.eos_token_id";
+    pub const EOT: &str = "tokenizer.ggml.eot_token_id";
+    pub const PAD: &str = "tokenizer.ggml.padding_token_id";
+    pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
+    pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
+    pub const ADD_SPACE: &str = "tokenizer.ggml.add_space_prefix";
+    pub const CLEAN_SPACES: &str = "tokenizer.ggml.clean_spaces";
+    pub const NFC: &str = "tokenizer.ggml.normalizer.nfc";
+    pub const TEMPLATE: &str = "tokenizer.chat_template";
+    pub const TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
+    /// The parts of `tokenizer.json` under these names, which no GGUF has.
+    pub const NORMALIZER: &str = "tokenizer.normalizer";
+    pub const PRE_TOKENIZER: &str = "tokenizer.pre_tokenizer";
+    /// Why llama.cpp cannot run this tokenizer. No GGUF has it either.
+    pub const OBSTACLE: &str = "tokenizer.not_for_llama_cpp";
+}
+
+/// The values of [`key::MODEL`].
+pub mod model {
+    pub const BYTE_PAIRS: &str = "gpt2";
+    pub const SENTENCEPIECE: &str = "llama";
+    pub const UNIGRAM: &str = "t5";
+    pub const WORD_PIECES: &str = "bert";
+    pub const OTHER: &str = "other";
+}
+
+/// The side files of a tokenizer, apart from its vocabulary.
+struct Files<'a> {
+    model_config: &'a Json,
+    config: &'a Json,
+    special_tokens_map: Json,
+    /// Empty without a `tokenizer.json`.
+    fast: Fast,
+}
+
+pub(super) fn read(reader: &mut Reader, model_config: &Json, config: &Json) -> Result<Metadata> {
+    let mut fast = reader.json::<Fast>(FAST)?;
+    let vocabulary = match &mut fast {
+        Some(fast) => Some(fast_vocabulary(reader, fast)?),
+        None => slow_vocabulary(reader)?,
+    };
+    let mut keys = Metadata::default();
+    if let Some(mut vocabulary) = vocabulary {
+        let special_tokens_map = reader.settings("special_tokens_map.json")?;
+        let files = Files { model_config, config, special_tokens_map, fast: fast.unwrap_or_default() };
+        let added = special::add_tokens(&mut vocabulary, &reader.settings("added_tokens.json")?, &files);
+        reader.parsed("the list of added tokens", added);
+        let special = special::keys(&vocabulary, &files);
+        keys.set(key::MODEL, Value::text(vocabulary.model));
+        match splitting::name(vocabulary.model, &files, special.flag(key::ADD_BOS) == Some(true)) {
+            Ok(name) => keys.set(key::PRE, Value::text(name)),
+            Err(cause) => keys.set(key::OBSTACLE, Value::text(&cause.to_string())),
+        }
+        vocabulary.into_keys(&mut keys);
+        keys.0.extend(special.0);
+        add_text_rules(&files, &mut keys);
+    }
+    template::read(reader, config, &mut keys)?;
+    Ok(keys)
+}
+
+/// `tokenizer.json` lacks the scores of the SentencePiece model that it was made from, so that model is taken
+/// where it is at hand and still has the same tokens.
+fn fast_vocabulary(reader: &mut Reader, fast: &mut Fast) -> Result<Vocabulary> {
+    let vocabulary = fast.take_vocabulary();
+    if vocabulary.model != model::SENTENCEPIECE {
+        return Ok(vocabulary);
+    }
+    let original = read_sentencepiece(reader, SENTENCEPIECE)?;
+    let added = fast.added_tokens.iter().map(|token| token.id).collect();
+    Ok(original.filter(|original| original.is_origin_of(&vocabulary, &added)).unwrap_or(vocabulary))
+}
+
+fn slow_vocabulary(reader: &mut Reader) -> Result<Option<Vocabulary>> {
+    if let Some(vocabulary) = read_sentencepiece(reader, SENTENCEPIECE)? {
+        return Ok(Some(vocabulary));
+    }
+    if let Some(vocabulary) = read_sentencepiece(reader, "spiece.model")? {
+        return Ok(Some(Vocabulary { model: model::UNIGRAM, ..vocabulary }));
+    }
+    if let Some(merges) = reader.text("merges.txt")? {
+        let Some(tokens) = reader.json::<fast::Tokens>("vocab.json")? else { return Ok(None) };
+        let merges =
+            merges.strip_prefix('#').map_or(&*merges, |rest| rest.split_once('\n').unwrap_or_default().1);
+        let merges = Array::of_texts(merges.lines().filter(|line| !line.is_empty()));
+        return Ok(Some(Vocabulary { merges: Some(merges), ..Vocabulary::new(model::BYTE_PAIRS, tokens.0) }));
+    }
+    let Some(lines) = reader.text("vocab.txt")? else { return Ok(None) };
+    let tokens = lines.lines().take(MOST_TOKENS).map(|line| Some(Token::normal(line.into())));
+    Ok(Some(Vocabulary::new(model::WORD_PIECES, tokens.collect())))
+}
+
+fn read_sentencepiece(reader: &mut Reader, path: &str) -> Result<Option<Vocabulary>> {
+    let Some(source) = reader.open(path)? else { return Ok(None) };
+    let bytes = source.whole()?.into_owned();
+    source.verify()?;
+    Ok(reader.parsed(path, sentencepiece::parse(&bytes)).flatten())
+}
+
+/// What is done to text before it is split, and after it is joined.
+fn add_text_rules(files: &Files, keys: &mut Metadata) {
+    let is_sentencepiece = keys.text(key::MODEL) == Some(model::SENTENCEPIECE);
+    let by_rules = files.fast.adds_space().filter(|_| is_sentencepiece && keys.get(key::SCORES).is_none());
+    if let Some(adds_space) = files.config["add_prefix_space"].as_bool().or(by_rules) {
+        keys.set(key::ADD_SPACE, Value::flag(adds_space));
+    }
+    if let Some(cleans) = files.config["clean_up_tokenization_spaces"].as_bool() {
+        keys.set(key::CLEAN_SPACES, Value::flag(cleans));
+    }
+    if files.fast.normalizers().any(|step| step["type"] == "NFC") {
+        keys.set(key::NFC, Value::flag(true));
+    }
+    if files.fast.is_read() {
+        keys.set(key::NORMALIZER, Value::Json(files.fast.normalizer.clone()));
+        keys.set(key::PRE_TOKENIZER, Value::Json(files.fast.pre_tokenizer.clone()));
+    }
+}

@@ -1,0 +1,104 @@
+//! SentencePiece's model file: the few fields of its protocol buffer that make up the vocabulary.
+
+use super::model;
+use super::vocabulary::{Token, TokenKind, Vocabulary, place};
+use crate::error::{Result, bail};
+
+const MODEL_PIECE: u64 = 1;
+const MODEL_TRAINER: u64 = 2;
+const PIECE_TEXT: u64 = 1;
+const PIECE_SCORE: u64 = 2;
+const PIECE_KIND: u64 = 3;
+
+/// The tag of the first piece, with which every model starts.
+const FIRST_BYTE: u8 = 0x0a;
+
+enum Field<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+}
+
+struct Message<'a>(&'a [u8]);
+
+impl<'a> Message<'a> {
+    fn take(&mut self, count: u64) -> Result<&'a [u8]> {
+        let Some((taken, rest)) = self.0.split_at_checked(count as usize) else { bail!("it is cut short") };
+        self.0 = rest;
+        Ok(taken)
+    }
+
+    fn varint(&mut self) -> Result<u64> {
+        let mut number = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.take(1)?[0];
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(number);
+            }
+        }
+        bail!("it is not a SentencePiece model")
+    }
+
+    /// The next field, with its number.
+    fn field(&mut self) -> Result<Option<(u64, Field<'a>)>> {
+        if self.0.is_empty() {
+            return Ok(None);
+        }
+        let tag = self.varint()?;
+        let field = match tag & 7 {
+            0 => Field::Number(self.varint()?),
+            1 => Field::Bytes(self.take(8)?),
+            2 => {
+                let length = self.varint()?;
+                Field::Bytes(self.take(length)?)
+            }
+            5 => Field::Bytes(self.take(4)?),
+            _ => bail!("it is not a SentencePiece model"),
+        };
+        Ok(Some((tag >> 3, field)))
+    }
+}
+
+/// `None` for another kind of file under this name, such as tiktoken's.
+pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vocabulary>> {
+    if bytes.is_empty() || bytes.starts_with(b"version https://git-lfs") {
+        bail!("it is empty or a Git LFS pointer");
+    }
+    if bytes[0] != FIRST_BYTE {
+        return Ok(None);
+    }
+    let mut message = Message(bytes);
+    let mut tokens = Vec::new();
+    let mut is_whole = false;
+    while let Some(field) = message.field()? {
+        match field {
+            (MODEL_PIECE, Field::Bytes(bytes)) => {
+                let id = tokens.len();
+                place(&mut tokens, id, piece(Message(bytes))?)?;
+            }
+            // It follows the last piece.
+            (MODEL_TRAINER, _) => is_whole = true,
+            _ => {}
+        }
+    }
+    if !is_whole {
+        bail!("it is cut short");
+    }
+    Ok(Some(Vocabulary { has_scores: true, ..Vocabulary::new(model::SENTENCEPIECE, tokens) }))
+}
+
+fn piece(mut message: Message) -> Result<Token> {
+    let mut token = Token::normal(String::new());
+    while let Some(field) = message.field()? {
+        match field {
+            (PIECE_TEXT, Field::Bytes(text)) => token.text = String::from_utf8_lossy(text).into(),
+            (PIECE_SCORE, Field::Bytes(&[a, b, c, d])) => token.score = f32::from_le_bytes([a, b, c, d]),
+            // As llama.cpp's converter has it, a piece is user-defined only if it is among the added tokens.
+            (PIECE_KIND, Field::Number(kind)) if kind != TokenKind::UserDefined as u64 => {
+                token.kind = TokenKind::from_id(kind).unwrap_or(TokenKind::Normal);
+            }
+            _ => {}
+        }
+    }
+    Ok(token)
+}

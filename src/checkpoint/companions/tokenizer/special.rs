@@ -1,0 +1,164 @@
+//! Added tokens, the tokens that have a role, and which of those are put around every text.
+
+use foldhash::HashSet;
+use serde_json::Value as Json;
+
+use super::vocabulary::{Token, TokenKind, Vocabulary, place};
+use super::{Files, key, model};
+use crate::error::{Result, failure};
+use crate::format::Metadata;
+use crate::format::metadata::Value;
+
+/// The score that llama.cpp's converter gives an added token.
+const ADDED_SCORE: f32 = -1000.0;
+
+/// What transformers calls each role, and GGUF's key for it, misspelling and all.
+const ROLES: &[(&str, &str)] = &[
+    ("bos", key::BOS),
+    ("eos", key::EOS),
+    ("unk", "tokenizer.ggml.unknown_token_id"),
+    ("sep", "tokenizer.ggml.seperator_token_id"),
+    ("pad", key::PAD),
+    ("mask", "tokenizer.ggml.mask_token_id"),
+];
+
+/// A token is given as its text, or as an object with that under `content`.
+fn content(token: &Json) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
+}
+
+/// Some models leave their control tokens unmarked.
+fn looks_special(text: &str) -> bool {
+    let is_between = |start, end| text.starts_with(start) && text.ends_with(end);
+    ["<pad>", "<mask>", "<2mass>", "[@BOS@]"].contains(&text)
+        || is_between("<|", "|>")
+        || is_between("<｜", "｜>")
+        || is_between("<unused", ">")
+}
+
+fn added(text: &str, is_special: bool) -> Token {
+    if is_special || looks_special(text) {
+        return Token { text: text.into(), kind: TokenKind::Control, score: ADDED_SCORE };
+    }
+    // llama.cpp looks for these in the text before it marks the spaces.
+    Token { text: text.replace('▁', " "), kind: TokenKind::UserDefined, score: ADDED_SCORE }
+}
+
+/// Applies the three lists of added tokens, from the oldest kind to the newest. `by_text` is `added_tokens.json`.
+pub(super) fn add_tokens(vocabulary: &mut Vocabulary, by_text: &Json, files: &Files) -> Result<()> {
+    let is_original = vocabulary.model == model::SENTENCEPIECE && vocabulary.has_scores;
+    let pieces = vocabulary.tokens.len();
+    for (text, id) in by_text.as_object().into_iter().flatten() {
+        let id = id.as_u64().ok_or_else(|| failure!("added_tokens.json gives `{text}` no id"))?;
+        place(&mut vocabulary.tokens, id as usize, added(text, false))?;
+    }
+    for (id, token) in files.config["added_tokens_decoder"].as_object().into_iter().flatten() {
+        let (Ok(id), Some(text)) = (id.parse(), content(token)) else {
+            return Err(failure!("tokenizer_config.json has no id and text under `{id}`"));
+        };
+        place(&mut vocabulary.tokens, id, added(text, token["special"] == true))?;
+    }
+    for token in &files.fast.added_tokens {
+        // `tokenizer.json` repeats SentencePiece's own control tokens, which stay as they are.
+        let is_repeated = |own: &Token| own.text == token.content && own.kind != TokenKind::Normal;
+        if !(is_original && token.id < pieces && vocabulary.get(token.id).is_some_and(is_repeated)) {
+            place(&mut vocabulary.tokens, token.id, added(&token.content, token.special))?;
+        }
+    }
+    mark_named_tokens(vocabulary, files);
+    Ok(())
+}
+
+/// On loading, transformers makes a special token of each that the settings name.
+fn mark_named_tokens(vocabulary: &mut Vocabulary, files: &Files) {
+    let mut named: HashSet<&str> = HashSet::default();
+    for settings in [files.config, &files.special_tokens_map] {
+        named.extend(ROLES.iter().filter_map(|(role, _)| content(&settings[format!("{role}_token")])));
+        for list in ["additional_special_tokens", "extra_special_tokens"] {
+            named.extend(settings[list].as_array().into_iter().flatten().filter_map(content));
+        }
+    }
+    if vocabulary.model == model::BYTE_PAIRS && !files.fast.is_read() {
+        // The classes that read `vocab.json` have this one by default.
+        named.insert("<|endoftext|>");
+    }
+    for token in vocabulary.tokens.iter_mut().flatten() {
+        if token.kind == TokenKind::Normal && named.contains(&*token.text) {
+            token.kind = TokenKind::Control;
+        }
+    }
+}
+
+/// The ids of the tokens with a role, and whether a text gets the first and the last of them.
+pub(super) fn keys(vocabulary: &Vocabulary, files: &Files) -> Metadata {
+    let mut keys = Metadata::default();
+    for (role, key) in ROLES {
+        if let Some(id) = id_of_role(role, vocabulary, files).and_then(|id| id.try_into().ok()) {
+            keys.set(key, Value::u32(id));
+        }
+    }
+    let frame = Frame::of(files);
+    let id_of = |text| Some(Value::u32(vocabulary.id_of(text)? as u32));
+    if let Some(first) = frame.first.and_then(id_of) {
+        keys.set(key::BOS, first);
+    }
+    if let Some(last) = frame.last.and_then(id_of) {
+        // llama.cpp appends only its EOS, so the token that ends an answer moves aside.
+        if let Some(end) = keys.get(key::EOS).filter(|&end| *end != last).cloned() {
+            keys.set(key::EOT, end);
+        }
+        keys.set(key::EOS, last);
+    }
+    for (key, setting, token) in
+        [(key::ADD_BOS, "add_bos_token", frame.first), (key::ADD_EOS, "add_eos_token", frame.last)]
+    {
+        let by_frame = (token.is_some() || frame.is_complete).then_some(token.is_some());
+        if let Some(is_added) = by_frame.or(files.config[setting].as_bool()) {
+            keys.set(key, Value::flag(is_added));
+        }
+    }
+    keys
+}
+
+/// The order of preference is the converter's, with the rest of the vocabulary as a last resort.
+fn id_of_role(role: &str, vocabulary: &Vocabulary, files: &Files) -> Option<usize> {
+    let name = format!("{role}_token");
+    let text = content(&files.config[&name]);
+    if let Some(token) = files.fast.added_tokens.iter().find(|token| Some(&*token.content) == text) {
+        return Some(token.id);
+    }
+    let setting = format!("{role}_token_id");
+    let ids = [&files.model_config[&setting], &files.model_config["text_config"][&setting]];
+    let by_id = ids.iter().find_map(|id| id.as_u64());
+    let by_text = || vocabulary.id_of(text.or(content(&files.special_tokens_map[&name]))?);
+    let first_listed = || Some(ids.iter().find_map(|list| list[0].as_u64())? as usize);
+    by_id.map(|id| id as usize).or_else(by_text).or_else(first_listed)
+}
+
+/// What the post-processor of `tokenizer.json` puts around a text.
+#[derive(Default)]
+struct Frame<'a> {
+    first: Option<&'a str>,
+    last: Option<&'a str>,
+    /// Whether it leaves `tokenizer_config.json` no say.
+    is_complete: bool,
+}
+
+impl<'a> Frame<'a> {
+    fn of(files: &'a Files) -> Self {
+        let mut frame = Self::default();
+        let special = |part: &'a Json| part["SpecialToken"]["id"].as_str();
+        for step in files.fast.post_processors() {
+            if step["type"] == "ByteLevel" {
+                frame.is_complete = true;
+            } else if let Some([first, .., last]) = step["single"].as_array().map(Vec::as_slice) {
+                frame.first = special(first);
+                frame.last = special(last);
+            } else if step["cls"].is_array() {
+                frame.first = step["cls"][0].as_str();
+                frame.last = step["sep"][0].as_str();
+            }
+        }
+        frame
+    }
+}

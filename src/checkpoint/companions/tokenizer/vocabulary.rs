@@ -1,0 +1,128 @@
+//! Tokens by their ids, whichever file they came from.
+
+use foldhash::HashSet;
+
+use super::key;
+use crate::error::{Result, bail};
+use crate::format::Metadata;
+use crate::format::metadata::{Array, Value};
+use crate::human;
+
+/// Four times the largest vocabulary in use. An id sizes an allocation, so it needs a limit.
+pub const MOST_TOKENS: usize = 1 << 22;
+
+/// Numbered as in GGUF and SentencePiece.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum TokenKind {
+    Normal = 1,
+    Unknown = 2,
+    Control = 3,
+    UserDefined = 4,
+    Unused = 5,
+    Byte = 6,
+}
+
+impl TokenKind {
+    pub fn from_id(id: u64) -> Option<Self> {
+        let all = [Self::Normal, Self::Unknown, Self::Control, Self::UserDefined, Self::Unused, Self::Byte];
+        all.into_iter().find(|&kind| kind as u64 == id)
+    }
+
+    /// Of token `id`, by the array under [`key::TYPES`].
+    pub fn at(kinds: &Array, id: usize) -> Option<Self> {
+        Self::from_id(kinds.get(id)?.as_u64()?)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "normal",
+            Self::Unknown => "unknown",
+            Self::Control => "control",
+            Self::UserDefined => "user-defined",
+            Self::Unused => "unused",
+            Self::Byte => "byte",
+        }
+    }
+}
+
+/// The text, kind and score that llama.cpp's converter gives a row for which the tokenizer has no token.
+pub fn filler(id: usize) -> (String, TokenKind, f32) {
+    (format!("[PAD{id}]"), TokenKind::Unused, -10000.0)
+}
+
+pub fn is_filler(text: &[u8]) -> bool {
+    let number = text.strip_prefix(b"[PAD").and_then(|rest| rest.strip_suffix(b"]"));
+    number.is_some_and(|digits| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit))
+}
+
+#[derive(Clone)]
+pub(super) struct Token {
+    pub text: String,
+    pub kind: TokenKind,
+    pub score: f32,
+}
+
+impl Token {
+    pub fn normal(text: String) -> Self {
+        Self { text, kind: TokenKind::Normal, score: 0.0 }
+    }
+}
+
+/// Puts `token` at `id`, leaving a gap before it if need be.
+pub(super) fn place(tokens: &mut Vec<Option<Token>>, id: usize, token: Token) -> Result<()> {
+    if id >= MOST_TOKENS {
+        bail!("the token id {id} is past the limit of {}", human::grouped(MOST_TOKENS as u64));
+    }
+    if id >= tokens.len() {
+        tokens.resize(id + 1, None);
+    }
+    tokens[id] = Some(token);
+    Ok(())
+}
+
+pub(super) struct Vocabulary {
+    pub model: &'static str,
+    pub tokens: Vec<Option<Token>>,
+    pub has_scores: bool,
+    pub merges: Option<Array>,
+}
+
+impl Vocabulary {
+    pub fn new(model: &'static str, tokens: Vec<Option<Token>>) -> Self {
+        Self { model, tokens, has_scores: false, merges: None }
+    }
+
+    pub fn get(&self, id: usize) -> Option<&Token> {
+        self.tokens.get(id)?.as_ref()
+    }
+
+    pub fn id_of(&self, text: &str) -> Option<usize> {
+        self.tokens.iter().position(|token| token.as_ref().is_some_and(|token| token.text == text))
+    }
+
+    /// Whether `copy` has these tokens, apart from those that were `added` to it. A copy may spell bytes out.
+    pub fn is_origin_of(&self, copy: &Self, added: &HashSet<usize>) -> bool {
+        (0..self.tokens.len().max(copy.tokens.len())).all(|id| match (self.get(id), copy.get(id)) {
+            (Some(own), Some(other)) if own.text == other.text || own.kind == TokenKind::Byte => true,
+            _ => added.contains(&id),
+        })
+    }
+
+    pub fn into_keys(self, keys: &mut Metadata) {
+        let fill = |(id, token): (usize, Option<Token>)| {
+            token.unwrap_or_else(|| {
+                let (text, kind, score) = filler(id);
+                Token { text, kind, score }
+            })
+        };
+        let tokens: Vec<Token> = self.tokens.into_iter().enumerate().map(fill).collect();
+        keys.set(key::TOKENS, Value::Array(Array::of_texts(tokens.iter().map(|token| &token.text))));
+        if self.has_scores {
+            keys.set(key::SCORES, Value::Array(Array::of_f32(tokens.iter().map(|token| token.score))));
+        }
+        keys.set(key::TYPES, Value::Array(Array::of_i32(tokens.iter().map(|token| token.kind as i32))));
+        if let Some(merges) = self.merges {
+            keys.set(key::MERGES, Value::Array(merges));
+        }
+    }
+}

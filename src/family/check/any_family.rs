@@ -1,0 +1,98 @@
+//! What is true of a sound model of any architecture.
+
+use std::collections::BTreeSet;
+
+use super::{layer_problems, mismatch};
+use crate::checkpoint::Checkpoint;
+use crate::family::config::Config;
+use crate::family::names::{GGUF_EMBEDDING, block_of, is_embedding, unwrapped};
+use crate::family::settings::{Settings, key};
+use crate::format::{Entry, Problem};
+
+/// How the names in the one stack of layers start, in a model that has only one.
+const STACKS: &[&str] = &["layers.", "h.", "encoder.layer.", "backbone.layers.", "gpt_neox.layers."];
+
+pub(super) fn of_gguf(checkpoint: &Checkpoint, settings: &Settings) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let present: BTreeSet<u64> =
+        checkpoint.entries.iter().filter_map(|entry| block_of(&entry.name)).collect();
+    // A model that gives its heads layer by layer may have layers that do nothing.
+    let is_uniform = settings.get(key::HEADS).is_none_or(|heads| heads.as_array().is_none());
+    let drafts = settings.count(key::DRAFT_LAYERS).unwrap_or(0);
+    // A file may also hold the draft layers alone.
+    let is_all_drafts = drafts > 0 && present.len() as u64 <= drafts;
+    if let Some(stated) =
+        settings.count(key::LAYERS).filter(|_| is_uniform && !present.is_empty() && !is_all_drafts)
+    {
+        problems = layer_problems(&present, stated.saturating_sub(drafts), drafts);
+    }
+    let named = |name: &str| checkpoint.entries.iter().find(|entry| &*entry.name == name);
+    let Some(embedding) = named(GGUF_EMBEDDING) else { return problems };
+    let &[rows, columns] = &embedding.shape[..] else { return problems };
+    let has_tokens =
+        checkpoint.metadata.array(crate::checkpoint::companions::tokenizer::key::TOKENS).is_some();
+    if let Some(tokens) = settings.count(key::TOKENS).filter(|&tokens| has_tokens && tokens != rows) {
+        let message = format!("it has {rows} rows, but the vocabulary has {tokens} tokens");
+        problems.push(mismatch(message).of(GGUF_EMBEDDING));
+    }
+    // Some embeddings are narrower than the model, so it takes the first norm to agree.
+    let norm = named("blk.0.attn_norm.weight").map(Entry::elements);
+    if let Some(width) = settings.count(key::WIDTH).filter(|&width| width != columns && norm == Some(columns))
+    {
+        let message = format!("it has {columns} columns, but the settings give a width of {width}");
+        problems.push(mismatch(message).of(GGUF_EMBEDDING));
+    }
+    problems
+}
+
+pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config, settings: &Settings) -> Vec<Problem> {
+    // Of a model in several parts, it cannot be told which part a setting describes.
+    let is_part = |(name, value): (&String, &serde_json::Value)| {
+        value["model_type"].is_string() && name != "text_config"
+    };
+    if config.values.iter().any(is_part) || config.file["text_config"].is_object() {
+        return Vec::new();
+    }
+    let mut problems = Vec::new();
+    if let Some(stated) = config.get("num_hidden_layers").as_u64().or(config.get("n_layer").as_u64()) {
+        problems = stack_problems(checkpoint, config, stated, settings);
+    }
+    let mut embeddings = checkpoint.entries.iter().filter(|entry| is_embedding(&entry.name));
+    let (Some(embedding), Some(tokens)) = (embeddings.next(), settings.count(key::TOKENS)) else {
+        return problems;
+    };
+    let &[rows, _] = &embedding.shape[..] else { return problems };
+    // Some classes add rows of their own, so only too few are certain.
+    if rows < tokens {
+        let message = format!("it has {rows} rows, but `vocab_size` is {tokens}");
+        problems.push(mismatch(message).of(&embedding.name));
+    }
+    let could_be_head = |entry: &Entry| entry.name != embedding.name && entry.shape.contains(&rows);
+    let is_causal = config.class().is_some_and(|class| class.ends_with("ForCausalLM"));
+    let has_head = checkpoint.entries.iter().any(|entry| could_be_head(entry) || entry.name.contains("head"));
+    if is_causal && config.is_tied() == Some(false) && !has_head {
+        let message = "it is missing, though the configuration says that the head is not tied";
+        problems.push(mismatch(message.into()).of("lm_head.weight"));
+    }
+    problems
+}
+
+fn stack_problems(
+    checkpoint: &Checkpoint,
+    config: &Config,
+    stated: u64,
+    settings: &Settings,
+) -> Vec<Problem> {
+    let layer_of = |entry: &Entry| {
+        let rest = STACKS.iter().find_map(|stack| unwrapped(&entry.name).strip_prefix(stack))?;
+        rest.split_once('.')?.0.parse().ok()
+    };
+    let present: BTreeSet<u64> = checkpoint.entries.iter().filter_map(layer_of).collect();
+    // Code of its own may number or share its layers in any way.
+    if present.is_empty() || !config.get("auto_map").is_null() {
+        return Vec::new();
+    }
+    let has_drafts =
+        config.values.keys().any(|name| name.contains("mtp")) || settings.get(key::DRAFT_LAYERS).is_some();
+    layer_problems(&present, stated, if has_drafts { u64::MAX } else { 0 })
+}

@@ -1,0 +1,115 @@
+//! Holds the tensors and the vocabulary of a model to its own settings.
+//!
+//! A known family is held to its table. Any other model is held only to what is true of every architecture.
+
+mod any_family;
+mod known_family;
+mod tokens;
+
+use std::collections::BTreeSet;
+
+pub(super) use known_family::{against_table, is_in_layer};
+
+use super::config::Config;
+use super::mapping::Translator;
+use super::names::has_gguf_names;
+use super::settings::{Settings, key};
+use super::tables;
+use crate::checkpoint::{Checkpoint, companions, packing_settings};
+use crate::format::{Code, Format, Problem, gguf};
+use crate::human;
+
+/// The `model-mismatch` problems, and the `bad-config` ones that opening does not find. This reads side files.
+pub fn problems(checkpoint: &Checkpoint) -> Vec<Problem> {
+    if checkpoint.format == Format::Gguf {
+        return of_gguf(checkpoint);
+    }
+    let mut problems =
+        checkpoint.side_file_problems().unwrap_or_else(|cause| vec![companions::unreadable(&cause)]);
+    if let Some(config) = Config::of(checkpoint).filter(|_| checkpoint.has_standard_name()) {
+        problems.extend(of_transformers(checkpoint, &config));
+    }
+    problems
+}
+
+fn of_gguf(checkpoint: &Checkpoint) -> Vec<Problem> {
+    let metadata = &checkpoint.metadata;
+    // Adapters, projectors and importance matrices have the names of a model, and only some of its tensors.
+    let is_model = metadata.text("general.type").is_none_or(|kind| kind == "model")
+        && metadata.get("adapter.type").is_none();
+    let mut problems = tokens::of_gguf(checkpoint, is_model);
+    let settings = Settings::of_gguf(metadata);
+    if !is_model
+        || !has_gguf_names(checkpoint)
+        || !is_whole(checkpoint)
+        || settings.count(key::LAYERS).is_none()
+    {
+        return problems;
+    }
+    let family = metadata.text(gguf::ARCHITECTURE).and_then(tables::by_architecture);
+    problems.extend(match family.filter(|family| !family.model_types.is_empty()) {
+        Some(family) => known_family::of_gguf(checkpoint, family, &settings),
+        None => any_family::of_gguf(checkpoint, &settings),
+    });
+    problems
+}
+
+fn of_transformers(checkpoint: &Checkpoint, config: &Config) -> Vec<Problem> {
+    // The parts of a packed weight have neither its name nor its shape.
+    let has_parts = checkpoint.options().raw && packing_settings(checkpoint, "").is_some()
+        || checkpoint.problems.iter().any(|problem| problem.code == Code::PackedLayout);
+    if config.model_type().is_none() || has_parts || !is_whole(checkpoint) {
+        return Vec::new();
+    }
+    let settings = Settings::of_config(config);
+    let mut problems = match config.family {
+        Some(family) => {
+            let links = Translator::new(Some(family), &settings).usual_links(checkpoint);
+            against_table(checkpoint, config, family, &settings, &links)
+        }
+        None => any_family::of_transformers(checkpoint, config, &settings),
+    };
+    problems.extend(tokens::of_transformers(checkpoint, config));
+    problems.extend(training_prefix(checkpoint));
+    problems
+}
+
+/// The loss of a whole file is reported as that.
+fn is_whole(checkpoint: &Checkpoint) -> bool {
+    checkpoint.require_all_files(&[]).is_ok()
+}
+
+/// transformers finds none of the tensors then, and starts from random ones.
+fn training_prefix(checkpoint: &Checkpoint) -> Option<Problem> {
+    let first = checkpoint.entries.first()?;
+    let is_everywhere = |prefix: &&str| checkpoint.entries.iter().all(|entry| entry.name.starts_with(prefix));
+    let prefix = ["_orig_mod.", "module."].into_iter().find(is_everywhere)?;
+    Some(
+        mismatch(format!("every name starts with `{prefix}`, which transformers does not expect"))
+            .of(&first.name),
+    )
+}
+
+fn mismatch(message: String) -> Problem {
+    Problem::error(Code::ModelMismatch, message)
+}
+
+/// Holds the numbers of the layers that have tensors to the `stated` count. Up to `spare` more may follow.
+fn layer_problems(present: &BTreeSet<u64>, stated: u64, spare: u64) -> Vec<Problem> {
+    const SHOWN: usize = 5;
+    let mut problems = Vec::new();
+    let given = format!("its settings give {}", human::counted(stated, "layer"));
+    let absent = stated - present.range(..stated).count() as u64;
+    if absent > 0 {
+        let first = (0..stated).filter(|layer| !present.contains(layer)).take(SHOWN);
+        let more = if absent > SHOWN as u64 { ", …" } else { "" };
+        let message =
+            format!("{given}, but it has no tensors for layer {}{more}", human::joined(first, ", "));
+        problems.push(Problem { count: Some(absent), ..mismatch(message) });
+    }
+    let mut extra = present.range(stated.saturating_add(spare)..).peekable();
+    if extra.peek().is_some() {
+        problems.push(mismatch(format!("{given}, but it also has layer {}", human::some_of(extra, SHOWN))));
+    }
+    problems
+}

@@ -1,0 +1,117 @@
+//! A model's `config.json` as transformers takes it: the text model's part, with its family's defaults.
+
+use serde_json::{Map, Value as Json};
+
+use super::names::{is_embedding, is_head};
+use super::table::Family;
+use super::tables;
+use crate::checkpoint::Checkpoint;
+use crate::format::Format;
+
+const TEXT: &str = "text_config";
+const TIED: &str = "tie_word_embeddings";
+
+/// How the names of classes end: those that predict tokens, and those that do something else.
+const PREDICTING: &[&str] = &["ForCausalLM", "LMHeadModel", "ForConditionalGeneration"];
+const OTHER_TASKS: &[&str] =
+    &["Model", "TextModel", "ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering"];
+
+pub(super) struct Config<'a> {
+    /// The file as it is.
+    pub file: &'a Json,
+    /// Only where the settings and the tensors of this very class are known.
+    pub family: Option<&'static Family>,
+    /// The text model's own settings, over those of the whole, over the defaults.
+    pub values: Map<String, Json>,
+    pub defaults: Map<String, Json>,
+}
+
+/// One of the JSON objects in a family's table.
+pub(super) fn table_object(text: &str) -> Map<String, Json> {
+    serde_json::from_str(text).expect("a test parses every table")
+}
+
+impl<'a> Config<'a> {
+    /// `None` without one, and for a GGUF, whose header is all that counts.
+    pub fn of(checkpoint: &'a Checkpoint) -> Option<Self> {
+        let file = checkpoint.config();
+        let whole = file.as_object().filter(|_| checkpoint.format != Format::Gguf)?;
+        let mut config = Self { file, family: None, values: whole.clone(), defaults: Map::new() };
+        if let Some(Json::Object(text)) = config.values.remove(TEXT) {
+            config.values.extend(text.into_iter().filter(|(key, value)| {
+                // Old files repeat the settings of the whole here, as null.
+                !(value.is_null() && whole.contains_key(key))
+            }));
+        }
+        config.find_family();
+        Some(config)
+    }
+
+    fn find_family(&mut self) {
+        for family in tables::all() {
+            for model_type in family.model_types {
+                let task = self.class().map(|class| strip_start(class, model_type.class));
+                let is_own_class =
+                    task.is_none_or(|task| PREDICTING.contains(&task) || OTHER_TASKS.contains(&task));
+                if is_own_class && model_type.names.contains(&self.model_type().unwrap_or_default()) {
+                    self.family = Some(family);
+                    self.defaults = table_object(model_type.defaults);
+                }
+            }
+        }
+    }
+
+    pub fn model_type(&self) -> Option<&'a str> {
+        self.file["model_type"].as_str()
+    }
+
+    pub fn class(&self) -> Option<&'a str> {
+        self.file["architectures"][0].as_str()
+    }
+
+    pub fn get(&self, key: &str) -> &Json {
+        self.values.get(key).or(self.defaults.get(key)).unwrap_or(&Json::Null)
+    }
+
+    /// Whether its class is one that has an output head.
+    pub fn predicts_tokens(&self) -> bool {
+        self.class().is_some_and(|class| PREDICTING.iter().any(|task| class.ends_with(task)))
+    }
+
+    /// `None` where nothing says, or where the whole and its text model disagree.
+    pub fn is_tied(&self) -> Option<bool> {
+        let tied = self.get(TIED).as_bool();
+        if self.file[TIED].as_bool().is_some_and(|whole| Some(whole) != tied) {
+            return None;
+        }
+        tied
+    }
+}
+
+/// In any case, since the first Llama files have `LLaMAForCausalLM`.
+fn strip_start<'a>(text: &'a str, start: &str) -> &'a str {
+    match text.split_at_checked(start.len()) {
+        Some((first, rest)) if first.eq_ignore_ascii_case(start) => rest,
+        _ => text,
+    }
+}
+
+/// Whether it is a model that transformers describes, rather than some tensors. This reads nothing.
+pub fn is_transformers(checkpoint: &Checkpoint) -> bool {
+    // A configuration that cannot be parsed is a fault of such a model, and must not make it pass for tensors.
+    let has_broken_config = checkpoint.config().is_null() && checkpoint.has_broken_config();
+    let Some(config) = Config::of(checkpoint) else {
+        return has_broken_config && checkpoint.has_standard_name();
+    };
+    if config.model_type().is_none() && config.class().is_none() {
+        return false;
+    }
+    let has_end = |is_end: fn(&str) -> bool| checkpoint.entries.iter().any(|entry| is_end(&entry.name));
+    let has_layers = checkpoint.entries.len() > 2;
+    checkpoint.has_standard_name() || has_layers && (has_end(is_embedding) || has_end(is_head))
+}
+
+/// Whether its configuration has the embedding serve as the output head. `None` where it does not say.
+pub fn head_is_tied(checkpoint: &Checkpoint) -> Option<bool> {
+    Config::of(checkpoint)?.is_tied()
+}

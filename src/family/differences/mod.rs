@@ -1,0 +1,286 @@
+//! The settings in which two models differ, as far as those change what they compute.
+//!
+//! Each side is brought under GGUF's names, and a key is compared where both sides have it.
+
+mod inert;
+mod tokenizer;
+mod vocabulary;
+
+use serde_json::Value as Json;
+
+use super::config::Config;
+use super::convert::architecture_keys;
+use super::rope::{self, Scaling};
+use super::settings::{Settings, key};
+use crate::checkpoint::Checkpoint;
+use crate::format::metadata::{Array, Value};
+use crate::format::{Code, Format, gguf};
+
+const ARCHITECTURE: &str = "architecture";
+
+/// A GGUF holds real numbers as F32, and factors that were computed in it.
+const TOLERANCE: f64 = 1e-6;
+const FACTOR_TOLERANCE: f64 = 1e-3;
+
+/// What the converter copies unchanged in every architecture that has it.
+#[rustfmt::skip]
+const CERTAIN: &[&str] = &[
+    key::LAYERS, key::WIDTH, key::HEADS, key::RMS_EPSILON, key::EPSILON, key::EXPERTS, key::EXPERTS_USED,
+    key::ROPE_BASE,
+];
+
+/// A key that usually follows from another, and makes no row of its own when it only repeats that one's.
+const ECHOES: &[(&str, &str)] = &[
+    (key::VALUE_LENGTH, key::KEY_LENGTH),
+    (key::ROPE_LENGTH, key::KEY_LENGTH),
+    ("generation_config.eos_token_id", "eos_token_id"),
+    ("eos_token_id", "tokenizer.ggml.eos_token_id"),
+    ("generation_config.eos_token_id", "tokenizer.ggml.eos_token_id"),
+    ("bos_token_id", "tokenizer.ggml.bos_token_id"),
+];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SettingDifference {
+    pub key: String,
+    pub a: Option<Value>,
+    pub b: Option<Value>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SettingsComparison {
+    pub differences: Vec<SettingDifference>,
+    /// How many settings both sides have.
+    pub compared: usize,
+    /// What could not be compared.
+    pub caveats: Vec<String>,
+}
+
+impl SettingsComparison {
+    fn record(&mut self, key: &str, sides: [Option<&Value>; 2], is_same: bool) {
+        self.compared += 1;
+        if !is_same {
+            let [a, b] = sides.map(Option::<&Value>::cloned);
+            self.differences.push(SettingDifference { key: key.into(), a, b });
+        }
+    }
+
+    /// Compares `key` if both sides have it.
+    fn compare(&mut self, key: &str, sides: [Option<&Value>; 2]) {
+        if let [Some(a), Some(b)] = sides {
+            self.record(key, sides, is_same(a, b, TOLERANCE));
+        }
+    }
+
+    fn drop_echoes(&mut self) {
+        let all = self.differences.clone();
+        let repeats = |row: &SettingDifference, key: &str| {
+            let same = |own: &Option<Value>, other: &Option<Value>| match (own, other) {
+                (Some(own), Some(other)) => is_same(own, other, 0.0),
+                _ => false,
+            };
+            all.iter().any(|other| other.key == key && same(&row.a, &other.a) && same(&row.b, &other.b))
+        };
+        self.differences
+            .retain(|row| !ECHOES.iter().any(|(echo, key)| row.key == *echo && repeats(row, key)));
+    }
+}
+
+/// What one side says about itself.
+enum Side<'a> {
+    Gguf(&'a Checkpoint),
+    Transformers(&'a Checkpoint, Config<'a>),
+    Silent,
+}
+
+impl<'a> Side<'a> {
+    fn of(checkpoint: &'a Checkpoint) -> Self {
+        match Config::of(checkpoint) {
+            Some(config) => Self::Transformers(checkpoint, config),
+            None if checkpoint.format == Format::Gguf => Self::Gguf(checkpoint),
+            None => Self::Silent,
+        }
+    }
+}
+
+/// This reads both tokenizers.
+pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
+    let mut comparison = SettingsComparison::default();
+    for checkpoint in [a, b] {
+        let broken = checkpoint.problems.iter().filter(|problem| problem.code == Code::BadConfig);
+        comparison.caveats.extend(broken.map(|problem| format!("{}: {problem}", checkpoint.title)));
+    }
+    let sides = [a, b].map(Side::of);
+    let mut family = None;
+    let [left, right] = match &sides {
+        [Side::Gguf(a), Side::Gguf(b)] => [a, b].map(|side| of_gguf(side)),
+        [Side::Transformers(a, x), Side::Transformers(b, y)] => [of_folder(a, x), of_folder(b, y)],
+        [Side::Transformers(_, config), Side::Gguf(gguf)]
+        | [Side::Gguf(gguf), Side::Transformers(_, config)] => {
+            family = config.family;
+            let mut both = across_formats(config, gguf, &mut comparison.caveats);
+            if a.format == Format::Gguf {
+                both.reverse();
+            }
+            both
+        }
+        _ => Default::default(),
+    };
+    for (key, value) in &left.0 {
+        let Some(other) = right.get(key) else { continue };
+        let tolerance = if key.starts_with("rope_f") { FACTOR_TOLERANCE } else { TOLERANCE };
+        comparison.record(key, [Some(value), Some(other)], is_same(value, other, tolerance));
+    }
+    tokenizer::compare([a, b], family, &mut comparison);
+    comparison.drop_echoes();
+    comparison
+}
+
+fn of_gguf(checkpoint: &Checkpoint) -> Settings {
+    let mut settings = Settings::of_gguf(&checkpoint.metadata);
+    // The tokens and the embedding each show a difference in size.
+    settings.remove(key::TOKENS);
+    // A file that only holds tensors names an architecture too, but nothing runs it.
+    if !settings.0.is_empty() {
+        settings.imply(ARCHITECTURE, checkpoint.metadata.get(gguf::ARCHITECTURE).cloned());
+    }
+    for (key, value) in
+        checkpoint.metadata.distinct().filter(|(key, _)| key.starts_with("adapter.lora.alpha"))
+    {
+        settings.set(key, value.clone());
+    }
+    settings
+}
+
+fn of_folder(checkpoint: &Checkpoint, config: &Config) -> Settings {
+    let mut settings = Settings::default();
+    for (key, value) in Settings::of_config(config).0 {
+        add_flattened(&mut settings, key, value);
+    }
+    settings.imply(ARCHITECTURE, config.model_type().map(Value::text));
+    for name in ["bos_token_id", "eos_token_id"] {
+        settings.imply(name, Some(Value::Json(config.get(name).clone())));
+        if settings.json(name).is_null() {
+            settings.remove(name);
+        }
+    }
+    if let Ok(late) = checkpoint.late()
+        && let Some(ends) = late.generation_config.get("eos_token_id").filter(|ends| !ends.is_null())
+    {
+        settings.set("generation_config.eos_token_id", Value::Json(ends.clone()));
+    }
+    settings
+}
+
+/// An object becomes one key for each of its settings that is not inert.
+fn add_flattened(settings: &mut Settings, key: String, value: Value) {
+    if inert::is_inert(key.rsplit('.').next().unwrap_or_default()) {
+        return;
+    }
+    match value {
+        Value::Json(Json::Object(inner)) if !inner.contains_key("__float__") => {
+            for (name, value) in inner {
+                add_flattened(settings, format!("{key}.{name}"), Value::from_json(value));
+            }
+        }
+        value => settings.set(&key, value),
+    }
+}
+
+/// The settings that a right conversion of `config` has, and those that `gguf` has.
+fn across_formats(config: &Config, gguf: &Checkpoint, caveats: &mut Vec<String>) -> [Settings; 2] {
+    let mut found = of_gguf(gguf);
+    let settings = Settings::of_config(config);
+    if found.get(key::LAYERS).is_none() {
+        return Default::default();
+    }
+    let Some(family) = config.family else {
+        caveats.push(format!(
+            "the family `{}` is not known, so only the settings that all families share were compared",
+            config.model_type().unwrap_or("unnamed")
+        ));
+        return [certain(&settings, &found), found];
+    };
+    let mut expected = Settings(architecture_keys(family, &settings).into_iter().collect());
+    match Scaling::of(family, &settings) {
+        Ok(scaling) => {
+            expected.0.extend(scaling.keys);
+            expected.add_implied(Some(family));
+            add_factors(&scaling.tensors, gguf, [&mut expected, &mut found]);
+        }
+        Err(cause) => caveats.push(format!("the rope scaling was not compared: {cause}")),
+    }
+    expected.set_text(ARCHITECTURE, family.architecture);
+    // With no windowed layer, the converter leaves the window out.
+    if expected.count(key::WINDOW_PATTERN) == Some(1) {
+        expected.remove(key::WINDOW);
+        expected.remove(key::WINDOW_PATTERN);
+    }
+    [expected, found]
+}
+
+/// Some scalings are settings in a configuration and tensors in a GGUF. No tensor is a factor of 1 throughout.
+fn add_factors(wanted: &[(&str, Vec<f32>)], gguf: &Checkpoint, [expected, found]: [&mut Settings; 2]) {
+    const MOST_FACTORS: u64 = 1 << 16;
+    for name in rope::TENSORS {
+        let stored =
+            gguf.entries.iter().find(|entry| &*entry.name == name && entry.elements() <= MOST_FACTORS);
+        let stored =
+            stored.and_then(|entry| gguf.tensor_of(entry).ok()?.values(0, entry.elements() as usize).ok());
+        let wanted = wanted.iter().find(|(own, _)| *own == name).map(|(_, factors)| factors.clone());
+        let Some(count) = wanted.as_ref().or(stored.as_ref()).map(Vec::len) else { continue };
+        for (side, factors) in [(&mut *expected, wanted), (&mut *found, stored)] {
+            let factors = Array::of_f32(factors.unwrap_or_else(|| vec![1.0; count]));
+            side.set(name.trim_end_matches(".weight"), Value::Array(factors));
+        }
+    }
+}
+
+/// The part of `settings` that a GGUF of any architecture must repeat.
+fn certain(settings: &Settings, found: &Settings) -> Settings {
+    let mut certain = Settings::default();
+    // The converter writes 0, or a list, for what an architecture has none of, or has in only some layers.
+    for key in CERTAIN.iter().filter(|key| found.real(key).is_some_and(|number| number != 0.0)) {
+        certain.imply(key, settings.get(key).filter(|value| value.as_f64().is_some()).cloned());
+    }
+    if found.get(key::DRAFT_LAYERS).is_some() {
+        certain.remove(key::LAYERS);
+    }
+    // Dynamic scaling may be folded into the base.
+    if settings.text(key::SCALING) == Some("dynamic") {
+        certain.remove(key::ROPE_BASE);
+    }
+    // Configurations have several names for the epsilon, whichever norm it belongs to.
+    if let Some(epsilon) = settings.get(key::RMS_EPSILON).or(settings.get(key::EPSILON)) {
+        let is_alone = found.get(key::RMS_EPSILON).is_some() != found.get(key::EPSILON).is_some();
+        for key in [key::RMS_EPSILON, key::EPSILON].into_iter().filter(|_| is_alone) {
+            certain.imply(key, Some(epsilon.clone()));
+        }
+    }
+    certain
+}
+
+/// Numbers are compared by value, whatever their types, to a relative `tolerance`.
+fn is_same(a: &Value, b: &Value, tolerance: f64) -> bool {
+    if let (Some(a), Some(b)) = (a.whole_number(), b.whole_number()) {
+        return a == b;
+    }
+    if let (Some(a), Some(b)) = (a.as_f64(), b.as_f64()) {
+        return (a - b).abs() <= tolerance * a.abs().max(b.abs()) || a.to_bits() == b.to_bits();
+    }
+    match (a, b) {
+        _ if a == b => true,
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| is_same(&a, &b, tolerance))
+        }
+        (Value::Json(Json::Array(a)), Value::Json(Json::Array(b))) => {
+            let same =
+                |(a, b): (&Json, &Json)| is_same(&Value::Json(a.clone()), &Value::Json(b.clone()), tolerance);
+            a.len() == b.len() && a.iter().zip(b).all(same)
+        }
+        // One id, and a list of just that one.
+        (Value::Json(Json::Array(list)), single) | (single, Value::Json(Json::Array(list))) => {
+            matches!(&list[..], [only] if only.as_u64().is_some() && only.as_u64() == single.whole_number())
+        }
+        _ => a.as_flag().is_some() && a.as_flag() == b.as_flag(),
+    }
+}

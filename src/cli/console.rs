@@ -1,7 +1,7 @@
 //! What a command shows besides its result: messages and progress, on standard error.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -28,24 +28,47 @@ pub fn say_problems(problems: &[Problem]) {
 
 /// Runs `work` on the thread pool, with a bar if it takes a while and someone is watching.
 pub fn with_progress<T: Send>(work: impl FnOnce(&Control) -> T + Send) -> T {
+    watched(|control| rayon::scope(|_| control.attend(|| work(control))))
+}
+
+/// Runs `work` on this thread, and says so when a server holds it up.
+pub fn with_waits_told<T>(work: impl FnOnce() -> T) -> T {
+    watched(|control| control.attend(work))
+}
+
+fn watched<T>(work: impl FnOnce(&Control) -> T) -> T {
     let control = Control::default();
     let (running, finished) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
-        if io::stderr().is_terminal() {
-            scope.spawn(|| show_progress(&control, finished));
-        }
+        // Without a thread for it, the work goes on unwatched.
+        _ = std::thread::Builder::new().spawn_scoped(scope, || show_progress(&control, finished));
         let _running = running;
-        rayon::scope(|_| work(&control))
+        work(&control)
     })
 }
 
+/// The bar hides itself where standard error is no terminal.
 fn show_progress(control: &Control, finished: mpsc::Receiver<()>) {
-    let style = ProgressStyle::with_template("{bar:30} {percent:>3} %  {binary_bytes_per_sec}  {eta} left");
-    let bar = ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let mut bar = None;
+    let mut last_cause = None;
     while finished.recv_timeout(Duration::from_millis(200)) == Err(mpsc::RecvTimeoutError::Timeout) {
+        if let Some(wait) = control.wait().filter(|wait| last_cause.as_ref() != Some(&wait.cause)) {
+            bar.get_or_insert_with(new_bar).suspend(|| say("note", &wait));
+            last_cause = Some(wait.cause);
+        }
         let (done, total) = control.progress();
-        bar.set_length(total);
-        bar.set_position(done);
+        if total > 0 {
+            let bar = bar.get_or_insert_with(new_bar);
+            bar.set_length(total);
+            bar.set_position(done);
+        }
     }
-    bar.finish_and_clear();
+    if let Some(bar) = bar {
+        bar.finish_and_clear();
+    }
+}
+
+fn new_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {percent:>3} %  {binary_bytes_per_sec}  {eta} left");
+    ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }

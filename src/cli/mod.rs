@@ -40,12 +40,18 @@ enum Finding {
 
 /// Does what the command line asks. An error means that the job could not be done.
 pub fn main() -> Result<ExitCode> {
-    if std::env::args_os().any(|word| word.to_string_lossy().contains("://")) {
+    let is_remote = std::env::args_os().any(|word| word.to_string_lossy().contains("://"));
+    if is_remote {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         _ = rayon::ThreadPoolBuilder::new().num_threads(cores.max(LEAST_REMOTE_THREADS)).build_global();
     }
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
-    let outcome = run(Cli::of_process(), &mut out);
+    let cli = Cli::of_process();
+    let outcome = if is_remote && cli.command.is_some() {
+        console::with_waits_told(|| run(cli, &mut out))
+    } else {
+        run(cli, &mut out)
+    };
     unless_closed(out.flush().map_err(Into::into))?;
     match outcome {
         Ok(finding) => Ok(ExitCode::from(finding as u8)),

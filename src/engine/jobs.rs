@@ -5,8 +5,11 @@ use std::thread;
 use std::time::Instant;
 
 use super::{contained, locked};
-use crate::control::Control;
+use crate::control::{Control, Wait};
 use crate::error::{Error, Result, failure};
+
+/// Two, so that one slow server does not hold up everything that the user waits on.
+const AT_ONCE_THREADS: usize = 2;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum State {
@@ -56,6 +59,11 @@ impl Ticket {
         }
     }
 
+    /// What it is held up by, such as a server that asked for a pause.
+    pub fn wait(&self) -> Option<Wait> {
+        self.0.control.wait()
+    }
+
     /// The share that is done and the bytes a second, once they are known.
     pub fn progress(&self) -> Option<(f64, u64)> {
         let seconds = self.0.started.get()?.elapsed().as_secs_f64();
@@ -101,19 +109,29 @@ impl<T> Job<T> {
         self.ticket.clone()
     }
 
+    /// One that was cancelled while it waited does no work.
     fn run(self) -> Result<T> {
-        let Shared { control, state, started, .. } = &*self.ticket.0;
+        let Shared { control, state, started, is_queued, .. } = &*self.ticket.0;
         control.check()?;
         *locked(state) = State::Running;
         started.get_or_init(Instant::now);
-        contained(|| (self.work)(control))
+        let result = contained(control, self.work)?;
+        // A file that was committed stays so, but an answer that was superseded must not arrive.
+        if !is_queued {
+            control.check()?;
+        }
+        Ok(result)
     }
 }
 
 type Notify<T> = Arc<dyn Fn(Ticket, Result<T>) + Send + Sync>;
 
+/// Threads that take jobs in the order in which they came. They start with the first job.
+type Lane<T> = OnceLock<mpsc::Sender<Job<T>>>;
+
 pub struct Jobs<T> {
-    queue: OnceLock<mpsc::Sender<Job<T>>>,
+    queued: Lane<T>,
+    at_once: Lane<T>,
     finish: Notify<T>,
 }
 
@@ -127,31 +145,50 @@ impl<T: Send + 'static> Jobs<T> {
             };
             notify(ticket, outcome);
         };
-        Self { queue: OnceLock::new(), finish: Arc::new(finish) }
+        Self { queued: Lane::new(), at_once: Lane::new(), finish: Arc::new(finish) }
     }
 
     pub fn submit(&self, job: Job<T>) {
-        let (ticket, finish) = (job.ticket(), self.finish.clone());
-        let is_accepted = match ticket.is_queued() {
-            true => self.queue.get_or_init(|| serve(finish)).send(job).is_ok(),
-            false => thread::Builder::new().spawn(move || finish(job.ticket(), job.run())).is_ok(),
+        let ticket = job.ticket();
+        let lane = if ticket.is_queued() {
+            self.queued.get_or_init(|| serve_in_turn(self.finish.clone()))
+        } else {
+            self.at_once.get_or_init(|| serve_at_once(&self.finish))
         };
-        if !is_accepted {
+        // If no thread could be started, nothing holds the other end.
+        if lane.send(job).is_err() {
             (self.finish)(ticket, Err(failure!("the system would not start a thread for it")));
         }
     }
 }
 
-/// If the threads cannot be started, sending fails.
-fn serve<T: Send + 'static>(finish: Notify<T>) -> mpsc::Sender<Job<T>> {
-    let (sender, queue) = mpsc::channel::<Job<T>>();
+fn serve_in_turn<T: Send + 'static>(finish: Notify<T>) -> mpsc::Sender<Job<T>> {
+    let (sender, jobs) = mpsc::channel::<Job<T>>();
     let builder = rayon::ThreadPoolBuilder::new();
     // Only Linux gives each thread a priority of its own.
     #[cfg(target_os = "linux")]
     let builder = builder.start_handler(|_| _ = rustix::process::nice(10));
     if let Ok(pool) = builder.build() {
-        let work = move || queue.into_iter().for_each(|job| finish(job.ticket(), pool.install(|| job.run())));
-        _ = thread::Builder::new().spawn(work);
+        _ = thread::Builder::new().spawn(move || {
+            for job in jobs {
+                finish(job.ticket(), pool.install(|| job.run()));
+            }
+        });
+    }
+    sender
+}
+
+fn serve_at_once<T: Send + 'static>(finish: &Notify<T>) -> mpsc::Sender<Job<T>> {
+    let (sender, jobs) = mpsc::channel::<Job<T>>();
+    let jobs = Arc::new(Mutex::new(jobs));
+    for _ in 0..AT_ONCE_THREADS {
+        let (jobs, finish) = (jobs.clone(), finish.clone());
+        let next = move || locked(&jobs).recv();
+        _ = thread::Builder::new().spawn(move || {
+            while let Ok(job) = next() {
+                finish(job.ticket(), job.run());
+            }
+        });
     }
     sender
 }

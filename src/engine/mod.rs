@@ -1,7 +1,8 @@
 //! Work in the background: requests in, events out. It knows no terminal.
 //!
 //! A preview is a question whose answer is cached, and which is cancelled once nobody asks it.
-//! A job runs to its end unless it is cancelled, and always reports how it ended.
+//! A job runs to its end unless it is cancelled, and always reports how it ended. The number of threads is fixed,
+//! and work that is superseded before it starts is never done.
 
 mod jobs;
 mod previews;
@@ -15,6 +16,7 @@ pub use jobs::{Job, Jobs, State, Ticket};
 pub use previews::{Answer, Previews, Query, Want};
 pub use subject::{Subject, SubjectId};
 
+use crate::control::Control;
 use crate::error::{Result, bail};
 
 pub enum Event<T> {
@@ -29,19 +31,19 @@ pub struct Engine<T> {
 }
 
 impl<T: Send + 'static> Engine<T> {
-    pub fn new(notify: impl Fn(Event<T>) + Send + Sync + 'static) -> Self {
+    pub fn new(notify: impl Fn(Event<T>) + Send + Sync + 'static) -> Result<Self> {
         let notify = Arc::new(notify);
         let answered = notify.clone();
-        Self {
-            previews: Previews::new(move || answered(Event::Answered)),
+        Ok(Self {
+            previews: Previews::new(move || answered(Event::Answered))?,
             jobs: Jobs::new(move |ticket, outcome| notify(Event::Finished(ticket, outcome))),
-        }
+        })
     }
 }
 
 /// Turns a panic into a failure of this work alone.
-fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+fn contained<T>(control: &Control, work: impl FnOnce(&Control) -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(|| control.attend(|| work(control)))).unwrap_or_else(|panic| {
         let text =
             panic.downcast_ref::<String>().map(|text| &**text).or(panic.downcast_ref::<&str>().copied());
         bail!("a bug in tenzr-tui stopped this: {}", text.unwrap_or("no message"))

@@ -3,16 +3,19 @@
 use std::any::{Any, TypeId};
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use foldhash::HashMap;
 
 use super::{contained, locked};
-use crate::control::Control;
+use crate::control::{Control, Wait};
 use crate::error::{Error, Result};
 
 /// Answers that are kept, besides those on the screen.
 const KEPT: usize = 512;
+const WORKERS: usize = 5;
+/// A view that asks many slow questions of one kind leaves workers free for the quick ones.
+const MOST_OF_ONE_KIND: usize = 3;
 
 /// What it hashes is its identity, so that must be everything that its answer depends on.
 pub trait Query: Hash + Send + 'static {
@@ -26,6 +29,7 @@ pub trait Query: Hash + Send + 'static {
 pub enum Answer<T> {
     /// With the share that is done, if that is known.
     Pending(Option<f64>),
+    HeldUp(Wait),
     Ready(Arc<T>),
     Failed(Error),
 }
@@ -54,33 +58,126 @@ pub struct Want {
 }
 
 enum Slot {
-    Running(Arc<Control>),
+    /// Queued or running.
+    Asked(Arc<Control>),
     Answered { answer: Erased, is_kept: bool },
 }
 
-#[derive(Default)]
-struct Slots {
-    by_key: HashMap<Key, Slot>,
-    oldest_first: VecDeque<Key>,
+struct Task {
+    want: Want,
+    control: Arc<Control>,
 }
 
-pub struct Previews {
-    slots: Arc<Mutex<Slots>>,
-    notify: Arc<dyn Fn() + Send + Sync>,
+#[derive(Default)]
+struct Board {
+    slots: HashMap<Key, Slot>,
+    oldest_first: VecDeque<Key>,
+    queue: Vec<Task>,
+    /// The kind of each query that a worker is on.
+    running: Vec<(TypeId, Arc<Control>)>,
+    is_closed: bool,
 }
+
+impl Board {
+    /// Cancels the work that is not among `wants`, and forgets the answers that are not worth keeping.
+    fn drop_unwanted(&mut self, wants: &[Want]) {
+        let is_wanted = |key: &Key| wants.iter().any(|want| want.key == *key);
+        for (key, slot) in &self.slots {
+            if let Slot::Asked(control) = slot
+                && !is_wanted(key)
+            {
+                control.cancel();
+            }
+        }
+        self.slots.retain(|key, slot| matches!(slot, Slot::Answered { is_kept: true, .. }) || is_wanted(key));
+        self.queue.retain(|task| is_wanted(&task.want.key));
+        while self.oldest_first.len() > KEPT + wants.len()
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            if is_wanted(&oldest) {
+                self.oldest_first.push_back(oldest);
+            } else {
+                self.slots.remove(&oldest);
+            }
+        }
+    }
+
+    /// The first task that may start. One waits until a superseded query of its kind has wound down, so that a
+    /// held key costs the memory of one query and not of many.
+    fn take_task(&mut self) -> Option<Task> {
+        let may_start = |task: &Task| {
+            let alike = || self.running.iter().filter(|(kind, _)| *kind == task.want.key.0);
+            alike().count() < MOST_OF_ONE_KIND && alike().all(|(_, control)| control.check().is_ok())
+        };
+        let task = self.queue.remove(self.queue.iter().position(may_start)?);
+        self.running.push((task.want.key.0, task.control.clone()));
+        Some(task)
+    }
+
+    fn record(&mut self, key: Key, answer: Erased, is_kept: bool) {
+        let is_kept = is_kept && answer.is_ok();
+        if is_kept {
+            self.oldest_first.push_back(key.clone());
+        }
+        self.slots.insert(key, Slot::Answered { answer, is_kept });
+    }
+}
+
+struct Shared {
+    board: Mutex<Board>,
+    changed: Condvar,
+    notify: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Shared {
+    /// Waits for a task. `None` once the previews are dropped.
+    fn next_task(&self) -> Option<Task> {
+        let mut board = locked(&self.board);
+        while !board.is_closed {
+            if let Some(task) = board.take_task() {
+                return Some(task);
+            }
+            board = self.changed.wait(board).unwrap_or_else(PoisonError::into_inner);
+        }
+        None
+    }
+
+    fn work(&self) {
+        while let Some(Task { want, control }) = self.next_task() {
+            let answer = contained(&control, want.work);
+            let mut board = locked(&self.board);
+            board.running.retain(|(_, other)| !Arc::ptr_eq(other, &control));
+            if control.check().is_ok() {
+                board.record(want.key, answer, want.is_kept);
+                (self.notify)();
+            }
+            self.changed.notify_all();
+        }
+    }
+}
+
+pub struct Previews(Arc<Shared>);
 
 impl Previews {
-    pub(super) fn new(notify: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { slots: Arc::default(), notify: Arc::new(notify) }
+    pub(super) fn new(notify: impl Fn() + Send + Sync + 'static) -> Result<Self> {
+        let previews = Self(Arc::new(Shared { board: Mutex::default(), changed: Condvar::new(), notify: Box::new(notify) }));
+        for _ in 0..WORKERS {
+            let shared = previews.0.clone();
+            std::thread::Builder::new().spawn(move || shared.work())?;
+        }
+        Ok(previews)
     }
 
     /// What is known now. Nothing starts until `wants` is handed to [`Self::pursue`].
     pub fn ask<Q: Query>(&self, query: Q, wants: &mut Vec<Want>) -> Answer<Q::Answer> {
         let mut key = Key(TypeId::of::<Q>(), Vec::new());
         query.hash(&mut key);
-        let answer = match locked(&self.slots).by_key.get(&key) {
+        let answer = match locked(&self.0.board).slots.get(&key) {
             None => Answer::Pending(None),
-            Some(Slot::Running(control)) => Answer::Pending(control.share()),
+            Some(Slot::Asked(control)) => match control.wait() {
+                Some(wait) => Answer::HeldUp(wait),
+                None => Answer::Pending(control.share()),
+            },
             Some(Slot::Answered { answer: Err(cause), .. }) => Answer::Failed(cause.clone()),
             Some(Slot::Answered { answer: Ok(answer), .. }) => {
                 answer.clone().downcast().map_or(Answer::Pending(None), Answer::Ready)
@@ -91,50 +188,27 @@ impl Previews {
         answer
     }
 
-    /// Starts the wants that are new, and cancels all other work. Failures are forgotten once they are off
+    /// Queues the wants that are new, and cancels all other work. Failures are forgotten once they are off
     /// the screen.
     pub fn pursue(&self, wants: Vec<Want>) {
-        let mut slots = locked(&self.slots);
-        let is_wanted = |key: &Key| wants.iter().any(|want| want.key == *key);
-        slots.by_key.retain(|key, slot| match slot {
-            Slot::Answered { is_kept: true, .. } => true,
-            _ if is_wanted(key) => true,
-            Slot::Answered { .. } => false,
-            Slot::Running(control) => {
-                control.cancel();
-                false
-            }
-        });
-        while slots.oldest_first.len() > KEPT + wants.len()
-            && let Some(oldest) = slots.oldest_first.pop_front()
-        {
-            if is_wanted(&oldest) {
-                slots.oldest_first.push_back(oldest);
-            } else {
-                slots.by_key.remove(&oldest);
-            }
-        }
+        let mut board = locked(&self.0.board);
+        board.drop_unwanted(&wants);
         for want in wants {
-            if !slots.by_key.contains_key(&want.key) {
-                slots.by_key.insert(want.key.clone(), self.start(want));
+            if !board.slots.contains_key(&want.key) {
+                let control = Arc::<Control>::default();
+                board.slots.insert(want.key.clone(), Slot::Asked(control.clone()));
+                board.queue.push(Task { want, control });
+                self.0.changed.notify_one();
             }
         }
     }
+}
 
-    /// On a thread of its own, so that a quick question never waits behind a scan.
-    fn start(&self, Want { key, is_kept, work }: Want) -> Slot {
-        let (slots, notify, control) = (self.slots.clone(), self.notify.clone(), Arc::<Control>::default());
-        let running = Slot::Running(control.clone());
-        let started = std::thread::Builder::new().spawn(move || {
-            let answer = contained(|| work(&control));
-            let mut slots = locked(&slots);
-            if control.check().is_ok() {
-                let is_kept = is_kept && answer.is_ok();
-                slots.oldest_first.extend(is_kept.then(|| key.clone()));
-                slots.by_key.insert(key, Slot::Answered { answer, is_kept });
-                notify();
-            }
-        });
-        started.map_or_else(|cause| Slot::Answered { answer: Err(cause.into()), is_kept: false }, |_| running)
+impl Drop for Previews {
+    fn drop(&mut self) {
+        let mut board = locked(&self.0.board);
+        board.drop_unwanted(&[]);
+        board.is_closed = true;
+        self.0.changed.notify_all();
     }
 }

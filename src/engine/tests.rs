@@ -7,7 +7,7 @@ use crate::error::Error;
 
 fn engine() -> (Engine<u32>, Receiver<Event<u32>>) {
     let (sender, events) = mpsc::channel();
-    (Engine::new(move |event| _ = sender.send(event)), events)
+    (Engine::new(move |event| _ = sender.send(event)).unwrap(), events)
 }
 
 fn finished(events: &Receiver<Event<u32>>) -> (State, Result<u32>) {
@@ -45,7 +45,7 @@ fn running_and_waiting_jobs_can_be_cancelled() {
     }
 }
 
-/// Answers with its number, except for 0, which reports when it is cancelled.
+/// Answers with its number, except for 0, which reports when it starts and when it is cancelled.
 struct Echo(u32, Sender<()>);
 
 impl Hash for Echo {
@@ -58,7 +58,11 @@ impl Query for Echo {
     type Answer = u32;
 
     fn answer(&self, control: &Control) -> Result<u32> {
-        if self.0 == 0 { until_cancelled(control).inspect_err(|_| _ = self.1.send(())) } else { Ok(self.0) }
+        if self.0 > 0 {
+            return Ok(self.0);
+        }
+        _ = self.1.send(());
+        until_cancelled(control).inspect_err(|_| _ = self.1.send(()))
     }
 }
 
@@ -72,9 +76,47 @@ fn a_preview_that_is_no_longer_wanted_is_cancelled_and_never_answers() {
         answer
     };
     assert!(matches!(ask(0), Answer::Pending(_)));
+    heard.recv().unwrap();
     assert!(matches!(ask(5), Answer::Pending(_)));
     heard.recv().unwrap();
     events.recv().unwrap();
     assert!(matches!(ask(5), Answer::Ready(number) if *number == 5));
     assert!(matches!(engine.previews.ask(Echo(0, cancelled), &mut Vec::new()), Answer::Pending(_)));
+}
+
+/// Says that it started, and then takes no notice of a cancel until it is released.
+struct Stubborn(u32, Sender<u32>, Arc<Mutex<()>>);
+
+impl Hash for Stubborn {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
+impl Query for Stubborn {
+    type Answer = ();
+
+    fn answer(&self, _: &Control) -> Result<()> {
+        _ = self.1.send(self.0);
+        drop(locked(&self.2));
+        Ok(())
+    }
+}
+
+#[test]
+fn a_held_key_starts_only_its_first_and_its_last_preview() {
+    let ((engine, events), (started, heard)) = (engine(), mpsc::channel());
+    let gate = Arc::new(Mutex::new(()));
+    let held = locked(&gate);
+    for number in 0..100 {
+        let mut wants = Vec::new();
+        engine.previews.ask(Stubborn(number, started.clone(), gate.clone()), &mut wants);
+        engine.previews.pursue(wants);
+        if number == 0 {
+            assert_eq!(heard.recv(), Ok(0));
+        }
+    }
+    drop(held);
+    events.recv().unwrap();
+    assert_eq!(heard.try_iter().collect::<Vec<_>>(), [99]);
 }

@@ -1,18 +1,6 @@
 //! What a key or a click asks for.
 
-#[derive(Debug, Clone, Copy, PartialEq, Default)]
-pub enum Screen {
-    #[default]
-    Tensors,
-    Map,
-    Metadata,
-    Check,
-    Compare,
-}
-
-impl Screen {
-    pub const ALL: [Self; 5] = [Self::Tensors, Self::Map, Self::Metadata, Self::Check, Self::Compare];
-}
+use std::any::Any;
 
 /// A view of one tensor.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
@@ -29,16 +17,6 @@ pub enum Tab {
 impl Tab {
     pub const ALL: [Self; 6] =
         [Self::Overview, Self::Values, Self::Heatmap, Self::Bytes, Self::Precision, Self::Spectrum];
-}
-
-/// A view of a comparison.
-#[derive(Debug, Clone, Copy, PartialEq, Default)]
-pub enum Aspect {
-    #[default]
-    Table,
-    Unpaired,
-    Map,
-    Metadata,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
@@ -72,49 +50,44 @@ pub enum Landmark {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Action {
+    // For the pane that has the focus.
     Move(Motion),
     /// A click on this row, or this element.
     Pick(u64),
     PickCell(usize, usize),
+    /// A click on the heading of this column.
+    SortBy(usize),
     Enter,
+    Search,
+    Copy,
+    Complete,
+
+    // For the explorer as a whole.
     Back,
     OtherPane,
     Enlarge,
-    Show(Screen),
-    ShowTab(Tab),
-    StepTab(isize),
-    ShowAspect(Aspect),
+    /// A screen, by its place in the list of screens.
+    Show(usize),
     Help,
     Quit,
     Interrupt,
     Suspend,
+    Jobs,
+    CancelJob,
 
+    // For the open models.
     Open,
     Close,
     StepModel(isize),
     Reload,
     ToggleRaw,
-    Fetch,
-    Jobs,
-    CancelJob,
-    Export,
     Cast,
     Compare,
-    Pin,
-    Copy,
-    Scan,
 
-    Filter,
-    Mark,
-    MarkAll,
-    Flatten,
-    FoldAll,
-    Sort,
-    SortBy(usize),
-    Reverse,
-    HideEqual,
-    Metric,
-
+    // For the inspector.
+    ShowTab(Tab),
+    StepTab(isize),
+    Fetch,
     Zoom(i32),
     WholeRange,
     ToggleScale,
@@ -127,7 +100,30 @@ pub enum Action {
     Select,
     Pooling,
     SaveImage,
-    Complete,
+
+    /// A command that one screen defines for itself.
+    Own(OwnCommand),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct OwnCommand(&'static (dyn Any + Send + Sync));
+
+impl PartialEq for OwnCommand {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::addr_eq(self.0, other.0)
+    }
+}
+
+impl Action {
+    pub const fn own<C: Any + Send + Sync>(command: &'static C) -> Self {
+        Self::Own(OwnCommand(command))
+    }
+
+    /// The screen's own command, if this is one of type `C`.
+    pub fn as_own<C: Any + Copy>(self) -> Option<C> {
+        let Self::Own(OwnCommand(command)) = self else { return None };
+        command.downcast_ref().copied()
+    }
 }
 
 /// The one after `current` in `all`, or `by` places on, around the ends.

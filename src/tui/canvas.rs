@@ -13,6 +13,7 @@ use super::action::{Action, Pane};
 use super::theme::{self, Colors};
 use crate::engine::{Answer, Previews, Query, Want};
 use crate::human;
+use crate::request::remedy::explained;
 
 /// How much a pane showed, which its keys need to know.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -64,7 +65,7 @@ impl<'a> Canvas<'a> {
 
     pub fn ask<Q: Query>(&mut self, query: Q) -> Answer<Q::Answer> {
         let answer = self.previews.ask(query, &mut self.drawn.wants);
-        self.drawn.is_waiting |= matches!(answer, Answer::Pending(_));
+        self.drawn.is_waiting |= matches!(answer, Answer::Pending(_) | Answer::HeldUp(_));
         answer
     }
 
@@ -76,8 +77,9 @@ impl<'a> Canvas<'a> {
                 let done = share.map_or(String::new(), |share| format!(" {:.0} %", share * 100.0));
                 self.line(area, Line::styled(format!("reading…{done}"), theme::DIM));
             }
+            Answer::HeldUp(wait) => self.note(area, &wait.to_string(), theme::WARNING),
             Answer::Failed(cause) => {
-                _ = self.paragraph(area, &crate::request::remedy::explained(&cause), theme::BAD)
+                _ = self.paragraph(area, &explained(&cause), theme::BAD)
             }
         }
         None

@@ -14,12 +14,29 @@ pub enum Outcome {
     Opened(Vec<Arc<Checkpoint>>),
     /// With the id of the checkpoint that it replaces.
     Reopened(u64, Arc<Checkpoint>),
-    /// With the checkpoint that was opened for it, if any.
-    Paired(Arc<Comparison>, Option<Arc<Checkpoint>>),
+    Paired {
+        comparison: Arc<Comparison>,
+        /// The checkpoint that was opened for it, which joins the open models.
+        opened: Option<Arc<Checkpoint>>,
+        landing: Landing,
+    },
+    /// What the dialog on top was asked to do, ready to start.
+    Planned(Box<Errand>),
     Found(SubjectId, u64),
     Copy(String),
     /// A line for the footer, and notes that must be read.
     Said(String, Vec<String>),
+}
+
+/// Where the explorer goes once a comparison is paired.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Landing {
+    /// It stays where it is.
+    Nowhere,
+    Top,
+    Map,
+    /// The pair with a tensor of this name.
+    Tensor(String),
 }
 
 pub enum Effect {

@@ -2,88 +2,107 @@
 
 use ratatui::layout::Rect;
 use ratatui::text::Span;
+use unicode_width::UnicodeWidthStr;
 
 use super::action::Action;
-use super::app::{App, Prompt};
+use super::app::{App, Prompt, Question};
 use super::canvas::{Canvas, Cut};
 use super::dialogs::{Dialog, jobs};
-use super::keymap::{self, Binding};
-use super::theme;
 use super::widgets::input;
 use super::widgets::table::fitted;
+use super::{keymap, theme};
 use crate::human;
 use crate::source::bytes_fetched;
 
-pub fn draw(app: &App, canvas: &mut Canvas, mut row: Rect) {
-    row.cut_left(1);
-    let mut right = Vec::new();
-    if let Some(job) = app.running_job() {
-        right.extend([
-            format!("  {} ", fitted(job.label(), usize::from(row.width / 4))).into(),
-            jobs::status(job),
-        ]);
-        right.extend([Span::styled("  x", theme::KEY), Span::styled(" cancel ", theme::DIM)]);
-    }
-    if app.models.iter().any(|model| model.checkpoint.is_remote()) {
-        right.push(Span::styled(format!("  {} fetched ", human::bytes(bytes_fetched())), theme::DIM));
-    }
-    let area = row.cut_right(right.iter().map(Span::width).sum::<usize>() as u16);
-    canvas.line(area, right);
-    canvas.clickable(area, Action::Jobs);
-    match (&app.prompt, &app.message) {
-        (Some(prompt), _) if app.dialogs.is_empty() => draw_prompt(canvas, row, prompt),
-        (_, Some((message, style))) => {
-            canvas.line(row, Span::styled(fitted(message, row.width.into()), *style))
-        }
-        _ => draw_hints(app, canvas, row),
+/// Below this width the header has no room for the keys of the screens.
+const NARROW: u16 = 120;
+
+struct Hint {
+    key: &'static str,
+    word: &'static str,
+    action: Action,
+}
+
+impl Hint {
+    fn width(&self) -> u16 {
+        (self.key.width() + self.word.width() + 3) as u16
     }
 }
 
+pub fn draw(app: &App, canvas: &mut Canvas, mut row: Rect) {
+    row.cut_left(1);
+    let is_narrow = row.width < NARROW;
+    draw_work(app, canvas, &mut row);
+    match (&app.prompt, &app.message) {
+        (Some(prompt), _) if app.dialogs.is_empty() => draw_prompt(canvas, row, prompt),
+        (_, Some((message, style))) => canvas.line(row, Span::styled(fitted(message, row.width.into()), *style)),
+        _ => draw_hints(hints(app, is_narrow), canvas, row),
+    }
+}
+
+/// The running job and what was downloaded, cut from the right of `row`.
+fn draw_work(app: &App, canvas: &mut Canvas, row: &mut Rect) {
+    let mut spans = Vec::new();
+    if let Some(job) = app.running_job() {
+        spans.push(format!("  {} ", fitted(job.label(), usize::from(row.width / 4))).into());
+        spans.push(jobs::status(job, usize::from(row.width / 2)));
+        spans.extend([Span::styled("  x", theme::KEY), Span::styled(" cancel ", theme::DIM)]);
+    }
+    let mut models = app.desk.iter().flat_map(|desk| desk.workspace.models());
+    if models.any(|model| model.checkpoint.is_remote()) && (spans.is_empty() || row.width >= NARROW) {
+        spans.push(Span::styled(format!("  {} fetched ", human::bytes(bytes_fetched())), theme::DIM));
+    }
+    let area = row.cut_right(spans.iter().map(Span::width).sum::<usize>() as u16);
+    canvas.line(area, spans);
+    canvas.clickable(area, Action::Jobs);
+}
+
 fn draw_prompt(canvas: &mut Canvas, mut row: Rect, prompt: &Prompt) {
-    let (label, hint) = if prompt.is_index { ("go to ", "an index, such as 12,-1") } else { ("/", "") };
+    let (label, hint) = match prompt.asks {
+        Question::Search => ("/", ""),
+        Question::Index => ("go to ", "an index, such as 12,-1"),
+    };
     canvas.line(row.cut_left(label.len() as u16), Span::styled(label, theme::KEY));
     let typed = row.cut_left(prompt.input.value().len().max(hint.len()).min(1000) as u16 + 3);
     input::draw(canvas, typed, &prompt.input, hint, true);
     canvas.line(row, Span::styled(prompt.complaint.as_deref().unwrap_or(""), theme::BAD));
 }
 
-/// As many as fit. Help always does, since it leads to the others.
-fn draw_hints(app: &App, canvas: &mut Canvas, mut row: Rect) {
-    let contexts = app.contexts();
-    let key = |binding: &Binding| binding.keys.split(' ').next().unwrap_or("");
-    let is_live = |binding: &&Binding| {
-        !binding.hint.is_empty() && keymap::lookup(&contexts, key(binding)) == Some(binding.action)
-    };
-    let mut hints: Vec<(&str, &str, Action)> = keymap::bindings(&contexts)
-        .filter(is_live)
-        .map(|binding| (key(binding), binding.hint, binding.action))
-        .collect();
+/// The keys worth showing, most useful first.
+fn hints(app: &App, is_narrow: bool) -> Vec<Hint> {
+    let sections = app.keys();
+    let mut hints = Vec::new();
+    for binding in sections.iter().flat_map(|section| section.bindings) {
+        let key = binding.first_key();
+        let is_live = keymap::binding_of(&sections, key).is_some_and(|live| std::ptr::eq(live, binding));
+        if is_live && !binding.hint.is_empty() {
+            hints.push(Hint { key, word: binding.hint, action: binding.action });
+        }
+    }
     match app.dialogs.last() {
         Some(Dialog::Form(_)) => hints.extend([
-            ("↑↓", "field", Action::Complete),
-            ("←→", "choice", Action::Complete),
-            ("Ctrl-Y", "copy the command", Action::Copy),
+            Hint { key: "↑↓", word: "field", action: Action::Complete },
+            Hint { key: "←→", word: "choice", action: Action::Complete },
+            Hint { key: "Ctrl-Y", word: "copy the command", action: Action::Copy },
         ]),
-        // On a narrow screen the header has no room for these keys.
-        None if row.width < 100 => hints.insert(0, ("1-5", "screens", Action::Help)),
-        Some(Dialog::Picker(_)) | None => {}
-        Some(_) => hints.retain(|hint| hint.2 == Action::Back),
+        Some(Dialog::Picker(_) | Dialog::Actions(_)) => {}
+        Some(Dialog::Jobs(_) | Dialog::Confirm(..) | Dialog::Notice { .. }) => hints.retain(|hint| hint.action == Action::Back),
+        None if is_narrow => hints.insert(0, Hint { key: "1-6", word: "screens", action: Action::Help }),
+        None => {}
     }
-    let mut seen = foldhash::HashSet::default();
-    hints.retain(|hint| seen.insert(hint.0));
-    let width =
-        |(key, hint, _): &(&str, &str, Action)| (key.chars().count() + hint.chars().count() + 3) as u16;
-    while hints.iter().map(width).sum::<u16>() > row.width
-        && let Some(last) = hints.iter().rposition(|hint| !matches!(hint.2, Action::Help | Action::Quit))
+    hints
+}
+
+/// As many as fit. The list of actions always does, since it leads to the others.
+fn draw_hints(mut hints: Vec<Hint>, canvas: &mut Canvas, mut row: Rect) {
+    while hints.iter().map(Hint::width).sum::<u16>() > row.width
+        && let Some(last) = hints.iter().rposition(|hint| !matches!(hint.action, Action::Help | Action::Quit))
     {
         hints.remove(last);
     }
     for hint in hints {
-        let area = row.cut_left(width(&hint));
-        canvas.line(
-            area,
-            vec![Span::styled(hint.0, theme::KEY), Span::styled(format!(" {}", hint.1), theme::DIM)],
-        );
-        canvas.clickable(area, hint.2);
+        let area = row.cut_left(hint.width());
+        canvas.line(area, vec![Span::styled(hint.key, theme::KEY), Span::styled(format!(" {}", hint.word), theme::DIM)]);
+        canvas.clickable(area, hint.action);
     }
 }

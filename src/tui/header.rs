@@ -1,66 +1,98 @@
-//! The top row: which model this is, whether it is sound, and the screens.
+//! The top row: what the screen is about, whether that is sound, and the screens.
 
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 use unicode_width::UnicodeWidthStr;
 
-use super::action::{Action, Screen};
-use super::app::App;
+use super::action::Action;
 use super::canvas::{Canvas, Cut};
-use super::theme;
+use super::desk::Desk;
+use super::screen::Scope;
 use super::widgets::table::fitted;
+use super::workspace::{Compared, Workspace};
+use super::{screens, theme};
+use crate::format::Problem;
 use crate::human::counted;
 
-pub fn draw(app: &App, canvas: &mut Canvas, mut row: Rect) {
+/// Columns that the tabs leave for the title.
+const LEAST_TITLE: u16 = 30;
+
+pub fn draw(desk: Option<&Desk>, canvas: &mut Canvas, mut row: Rect) {
     row.cut_left(1);
-    let Some(model) = app.model() else {
+    let Some(desk) = desk else {
         return canvas.line(row, Span::styled(env!("CARGO_PKG_NAME"), theme::KEY));
     };
-    let number = |screen| if row.width >= 100 { format!("{} ", screen as u8 + 1) } else { String::new() };
-    let tabs = Screen::ALL
-        .map(|screen| (format!("{}{screen:?}", number(screen)), Action::Show(screen), screen == app.screen));
-    let room = row.width.saturating_sub(30);
-    canvas.tabs(&mut row, room, &tabs);
-    if let (Screen::Compare, Some(compare)) = (app.screen, &app.compare) {
-        let [a, b] = compare
-            .comparison
-            .sides
-            .each_ref()
-            .map(|side| fitted(&side.title, usize::from(row.width / 2).saturating_sub(4)));
-        let sides = [
-            ("A ".into(), theme::KEY),
-            (a, theme::STRONG),
-            ("  B ".into(), theme::SECOND.patch(theme::STRONG)),
-            (b, theme::STRONG),
-        ];
-        return canvas.line(row, Vec::from(sides.map(|(text, style)| Span::styled(text, style))));
+    draw_tabs(desk, canvas, &mut row);
+    let workspace = &desk.workspace;
+    match (desk.listing().scope, &workspace.compared) {
+        (Scope::Comparison, Some(compared)) => draw_sides(compared, canvas, row),
+        _ => draw_model(workspace, canvas, row),
     }
-    let errors = model.findings.problems.iter().filter(|problem| problem.is_error()).count();
-    let trouble = match (errors, model.findings.problems.len()) {
-        (_, 0) => "".into(),
-        (0, warnings) => Span::styled(format!("! {}  ", counted(warnings, "warning")), theme::WARNING),
-        _ => Span::styled(format!("✖ {}  ", counted(errors, "error")), theme::BAD),
+}
+
+/// Each tab has its key, and its name if there is room for all of them.
+fn draw_tabs(desk: &Desk, canvas: &mut Canvas, row: &mut Rect) {
+    let named: usize = screens::ALL.iter().map(|screen| screen.name.len() + 4).sum();
+    let has_room = usize::from(row.width) >= named + 2 * usize::from(LEAST_TITLE);
+    let mut tabs = Vec::new();
+    for (place, screen) in screens::ALL.iter().enumerate() {
+        let is_shown = place == desk.shown();
+        let label = if has_room || is_shown { format!("{} {}", place + 1, screen.name) } else { screen.name.into() };
+        tabs.push((label, Action::Show(place), is_shown));
+    }
+    canvas.tabs(row, row.width.saturating_sub(LEAST_TITLE), &tabs);
+}
+
+fn draw_sides(compared: &Compared, canvas: &mut Canvas, row: Rect) {
+    let [a, b] = compared.comparison.sides.each_ref().map(|side| &side.title);
+    let room = usize::from(row.width).saturating_sub(7);
+    // A short title leaves its share to the other.
+    let a = fitted(a, room.saturating_sub(b.width()).max(room / 2));
+    let b = fitted(b, room.saturating_sub(a.width()));
+    let spans = vec![
+        Span::styled("A ", theme::KEY),
+        Span::styled(a, theme::STRONG),
+        Span::styled("  B ", theme::SECOND.patch(theme::STRONG)),
+        Span::styled(b, theme::STRONG),
+    ];
+    canvas.line(row, spans);
+}
+
+fn draw_model(workspace: &Workspace, canvas: &mut Canvas, mut row: Rect) {
+    let model = workspace.model();
+    let place = match workspace.models().len() {
+        1 => String::new(),
+        count => format!("{{{}/{count}}} ", workspace.place() + 1),
     };
-    let place = if app.models.len() > 1 {
-        format!("{{{}/{}}} ", app.current + 1, app.models.len())
-    } else {
-        String::new()
-    };
-    let title = fitted(
-        &model.checkpoint.title,
-        usize::from(row.width).saturating_sub(trouble.width() + place.len() + 2),
-    );
+    let trouble = trouble(&model.problems);
+    let room = usize::from(row.width).saturating_sub(trouble.width() + place.len() + 2);
     let parts = [
         (Span::styled(place, theme::ACCENT), Action::StepModel(1)),
-        (Span::styled(format!("{title}  "), theme::STRONG), Action::Open),
-        (trouble, Action::Show(Screen::Check)),
+        (Span::styled(format!("{}  ", fitted(&model.checkpoint.title, room)), theme::STRONG), Action::Open),
+        (trouble, Action::Show(screens::CHECK)),
     ];
     for (span, action) in parts {
         let area = row.cut_left(span.width() as u16);
         canvas.line(area, span);
         canvas.clickable(area, action);
     }
-    let facts = (0..=model.facts.len()).rev().map(|count| model.facts[..count].join(" · "));
-    let facts = facts.into_iter().find(|facts| facts.width() < row.width.into()).unwrap_or_default();
-    canvas.line(row, Span::styled(facts, theme::DIM));
+    draw_facts(&model.facts, canvas, row);
+}
+
+/// As many whole facts as fit.
+fn draw_facts(facts: &[String], canvas: &mut Canvas, row: Rect) {
+    let mut shorter_and_shorter = (0..=facts.len()).rev().map(|count| facts[..count].join(" · "));
+    let fitting = shorter_and_shorter.find(|text| text.width() < row.width.into());
+    canvas.line(row, Span::styled(fitting.unwrap_or_default(), theme::DIM));
+}
+
+fn trouble(problems: &[Problem]) -> Span<'static> {
+    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    if errors > 0 {
+        Span::styled(format!("✖ {}  ", counted(errors, "error")), theme::BAD)
+    } else if !problems.is_empty() {
+        Span::styled(format!("! {}  ", counted(problems.len(), "warning")), theme::WARNING)
+    } else {
+        Span::default()
+    }
 }

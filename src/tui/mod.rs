@@ -12,10 +12,19 @@ mod effect;
 mod widgets;
 
 mod inspector;
-mod screens;
+
+mod model;
+
+mod workspace;
 
 mod dialogs;
-mod model;
+
+mod screen;
+
+mod screens;
+
+pub mod catalogue;
+mod desk;
 
 mod app;
 

@@ -1,69 +1,80 @@
-//! One open checkpoint, with the state of its screens.
+//! One open checkpoint, with what the screens know and have chosen of it.
 
 use std::sync::Arc;
 
 use super::effect::{Errand, Job, Outcome};
 use super::inspector::Target;
-use super::screens::check::Findings;
-use super::screens::map::ModelMap;
-use super::screens::metadata::MetadataScreen;
-use super::screens::tensors::TensorList;
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
 use crate::engine::{State, Ticket};
 use crate::error::Error;
+use crate::format::Problem;
 
-pub struct Model {
+pub struct OpenModel {
     pub checkpoint: Arc<Checkpoint>,
     pub facts: Vec<String>,
-    pub list: TensorList,
-    /// Made when it is first shown.
-    pub map: Option<ModelMap>,
-    pub metadata: MetadataScreen,
-    pub findings: Findings,
-    scan: Option<(Arc<Survey>, Ticket)>,
+    /// The tensor that a cursor was last on.
+    pub current: Option<usize>,
+    /// The tensor that the list should go to when it is next shown.
+    pub wanted: Option<usize>,
+    /// By entry.
+    pub marks: Vec<bool>,
+    /// Of the headers, and of the values that were scanned so far.
+    pub problems: Vec<Problem>,
+    scan: Option<Scan>,
     /// Set once a file has changed. No value is shown from then on.
     pub stale: Option<Error>,
 }
 
-impl Model {
+struct Scan {
+    survey: Arc<Survey>,
+    ticket: Ticket,
+}
+
+impl OpenModel {
     pub fn new(checkpoint: Arc<Checkpoint>) -> Self {
-        let mut model = Self {
+        Self {
             facts: checkpoint.facts(),
-            list: TensorList::new(checkpoint.clone()),
-            map: None,
-            metadata: MetadataScreen::new(checkpoint.clone()),
-            findings: Findings::default(),
+            current: None,
+            wanted: None,
+            marks: vec![false; checkpoint.entries.len()],
+            problems: checkpoint.problems.clone(),
             scan: None,
             stale: None,
             checkpoint,
-        };
-        model.refresh();
-        model
+        }
     }
 
-    pub fn target(&self) -> Option<Target<'_>> {
-        let index = self.list.current()?;
-        let mut target = Target::of_entry(&self.checkpoint, index);
-        target
-            .problems
-            .extend(self.scan.iter().filter_map(|scan| scan.0.get(index)).flat_map(|found| &found.problems));
+    /// In the order of their names.
+    pub fn marked(&self) -> Vec<usize> {
+        self.checkpoint.by_name().iter().copied().filter(|&entry| self.marks[entry]).collect()
+    }
+
+    pub fn target(&self, entry: usize) -> Target<'_> {
+        let mut target = Target::of_entry(&self.checkpoint, entry);
+        if let Some(found) = self.survey().and_then(|survey| survey.get(entry)) {
+            target.problems.extend(&found.problems);
+        }
         if let Some(cause) = &self.stale {
             target.subject = Err(cause.clone());
         }
-        Some(target)
+        target
     }
 
-    pub fn is_scanning(&self) -> bool {
-        self.scan.as_ref().is_some_and(|scan| !scan.1.is_over())
+    pub fn survey(&self) -> Option<&Arc<Survey>> {
+        self.scan.as_ref().map(|scan| &scan.survey)
     }
 
     pub fn scan_ticket(&self) -> Option<&Ticket> {
-        self.scan.as_ref().map(|scan| &scan.1)
+        self.scan.as_ref().map(|scan| &scan.ticket)
     }
 
-    fn is_scanned(&self) -> bool {
-        self.scan.as_ref().is_some_and(|scan| scan.1.state() == State::Done)
+    pub fn is_scanning(&self) -> bool {
+        self.scan_ticket().is_some_and(|ticket| !ticket.is_over())
+    }
+
+    pub fn is_scanned(&self) -> bool {
+        self.scan_ticket().is_some_and(|ticket| ticket.state() == State::Done)
     }
 
     /// A scan of every value, unless one is running or done.
@@ -74,39 +85,43 @@ impl Model {
         let survey = Arc::new(Survey::new(self.checkpoint.clone()));
         let filled = survey.clone();
         let job = Job::queued(format!("scan {}", self.checkpoint.title), move |control| {
-            filled.run(control).map(|()| Outcome::Nothing)
+            filled.run(control)?;
+            Ok(Outcome::Nothing)
         });
-        self.scan = Some((survey, job.ticket()));
-        self.refresh();
+        self.scan = Some(Scan { survey, ticket: job.ticket() });
         Some(Errand::reading(job, self.checkpoint.remote_bytes(0..self.checkpoint.entries.len())))
-    }
-
-    pub fn make_map(&mut self) {
-        let survey = self.scan.as_ref().map(|scan| &*scan.0);
-        self.map.get_or_insert_with(|| ModelMap::new(self.checkpoint.clone(), survey));
     }
 
     /// Takes in what the scan has found so far.
     pub fn refresh(&mut self) {
-        let survey = self.scan.as_ref().map(|scan| scan.0.clone());
-        self.findings.refresh(&self.checkpoint, survey.as_deref(), self.is_scanned());
-        self.map.iter_mut().for_each(|map| map.refresh(survey.as_deref()));
-        self.list.set_survey(survey);
+        self.problems = match self.survey() {
+            Some(survey) => survey.problems().into_iter().cloned().collect(),
+            None => self.checkpoint.problems.clone(),
+        };
     }
 
     /// Looks at its files. Returns whether they have just turned out to be changed.
     pub fn notice_changes(&mut self) -> bool {
-        let Some(cause) = self.stale.is_none().then(|| self.checkpoint.verify().err()).flatten() else {
+        if self.stale.is_some() {
             return false;
-        };
+        }
+        let Err(cause) = self.checkpoint.verify() else { return false };
         self.stale = Some(cause);
         self.stop_scan();
         self.refresh();
         true
     }
 
-    pub fn stop_scan(&mut self) {
-        self.scan.take().inspect(|scan| scan.1.cancel());
+    fn stop_scan(&mut self) {
+        if let Some(scan) = self.scan.take() {
+            scan.ticket.cancel();
+        }
+    }
+}
+
+impl Drop for OpenModel {
+    fn drop(&mut self) {
+        self.stop_scan();
     }
 }
 

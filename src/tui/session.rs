@@ -61,7 +61,7 @@ impl Session {
         }
         let (sender, events) = mpsc::channel();
         let notify = sender.clone();
-        let engine = Engine::new(move |event| _ = notify.send(Event::Engine(event)));
+        let engine = Engine::new(move |event| _ = notify.send(Event::Engine(event)))?;
         let mut session =
             Self { app, engine, colors, drawn: Drawn::default(), unfinished: 0, sender, events };
         session.handle(Event::Tick);

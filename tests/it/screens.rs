@@ -6,7 +6,7 @@ use crossterm::event::{MouseButton, MouseEventKind};
 use proptest::prelude::*;
 use ratatui::layout::Rect;
 use tenzr_tui::checkpoint::demo::ADDRESSES;
-use tenzr_tui::tui::keymap::KEYMAP;
+use tenzr_tui::tui::catalogue::chapters;
 use tenzr_tui::tui::session::Request;
 
 use crate::properties::seeded;
@@ -134,7 +134,10 @@ fn a_cancelled_job_leaves_nothing() {
     save_endless(&path);
     let mut explorer = Explorer::open(&[&path], 140, 40);
     explorer.hurry(&format!("3 c ↓ Ctrl-U {}/out.gguf Enter", folder.path().display()));
-    crate::support::wait_until(|| names_in(folder.path()).len() > 1);
+    crate::support::wait_until(|| {
+        explorer.take_waiting_events();
+        names_in(folder.path()).len() > 1
+    });
     explorer.hurry("x").settle().shows("Cancelled");
     assert_eq!(names_in(folder.path()), ["m.safetensors"]);
 }
@@ -216,7 +219,8 @@ fn an_array_in_the_metadata_is_searched() {
 #[test]
 fn the_manual_lists_every_key() {
     let mut table = String::new();
-    for (_, title, bindings) in KEYMAP {
+    for chapter in chapters() {
+        let (title, bindings) = (chapter.section.title, chapter.section.bindings);
         table += &format!("\n### {title}\n\n| Keys | Action |\n|---|---|\n");
         table.extend(
             bindings
@@ -224,10 +228,13 @@ fn the_manual_lists_every_key() {
                 .map(|binding| format!("| `{}` | {} |\n", binding.keys.replace(' ', "` `"), binding.help)),
         );
     }
-    assert!(
-        include_str!("../../docs/explorer.md").replace('\r', "").ends_with(&table),
-        "docs/explorer.md should end with:\n{table}"
-    );
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/explorer.md");
+    let page = fs::read_to_string(path).unwrap().replace('\r', "");
+    let (start, keys) = page.split_once("## Keys\n").unwrap();
+    if std::env::var("INSTA_UPDATE").as_deref() == Ok("always") {
+        return fs::write(path, format!("{start}## Keys\n{table}")).unwrap();
+    }
+    assert_eq!(keys, table, "INSTA_UPDATE=always cargo test rewrites the keys in docs/explorer.md");
 }
 
 proptest! {
@@ -242,8 +249,8 @@ proptest! {
         steps in proptest::collection::vec((any::<proptest::sample::Index>(), 0..20u8, 1..150u16, 1..45u16), 120),
     ) {
         // Without the dialogs that write, or that list this machine's files.
-        let keys = KEYMAP.iter().flat_map(|section| section.2).filter_map(|binding| binding.keys.split(' ').next());
-        let keys: Vec<&str> = keys.filter(|key| !["e", "c", "i", "d", "o", "w"].contains(key)).chain(["]", "Tab", "Esc", "↓", "Enter"].repeat(3)).collect();
+        let keys = chapters().into_iter().flat_map(|chapter| chapter.section.bindings).map(|binding| binding.first_key());
+        let keys: Vec<&str> = keys.filter(|key| !["e", "c", "i", "d", "o", "w", "?"].contains(key)).chain(["]", "Tab", "Esc", "↓", "Enter"].repeat(3)).collect();
         let mut explorer = Explorer::open(&[Case::named(case).path, Case::named("types/tenzr").path], 120, 30);
         for (key, kind, x, y) in steps {
             match kind {

@@ -96,7 +96,7 @@ fn suspending_resizing_and_signals_leave_the_terminal_sound() {
         terminal.master.resize(size(1, 1)).unwrap();
         terminal.press("3", "");
         terminal.master.resize(size(120, 30)).unwrap();
-        terminal.press("?", "Keys");
+        terminal.press("?", "Actions");
         terminal.signal(ending);
         assert!(!terminal.child.wait().unwrap().success());
         terminal.wait_until_restored();

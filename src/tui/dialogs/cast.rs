@@ -25,6 +25,7 @@ use crate::tui::effect::{Errand, Job, Outcome};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
+use crate::tui::workspace::Workspace;
 
 const TYPE: usize = 0;
 const PATH: usize = 1;
@@ -46,8 +47,9 @@ const COLUMNS: [Column; 6] = [
 
 struct Casting(Arc<Checkpoint>);
 
-/// `marked` may be empty, for the whole model.
-pub fn form(checkpoint: &Arc<Checkpoint>, marked: &[usize]) -> Form {
+/// For the marked tensors of the current model, or else for all of it.
+pub fn form(workspace: &Workspace) -> Form {
+    let (checkpoint, marked) = (&workspace.model().checkpoint, &workspace.model().marked());
     let mut others: Vec<DType> = DType::ALL
         .iter()
         .copied()
@@ -154,7 +156,7 @@ impl Purpose for Casting {
         canvas.drawn.extents[Pane::Dialog as usize].len = cost.rows.len();
     }
 
-    fn prepare(&self, arguments: &[String]) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
         let options: CastOptions = command::parse(arguments)?;
         let cast = Cast::plan(self.0.clone(), &options)?;
         cast.destination()?;

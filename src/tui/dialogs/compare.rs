@@ -11,13 +11,15 @@ use super::command;
 use super::form::{Field, Form, Kind, Purpose};
 use crate::analysis::compare::{Comparison, Settings};
 use crate::checkpoint::{Checkpoint, models_in};
+use crate::control::Control;
 use crate::error::{Result, bail};
 use crate::output::export::ExportFormat;
 use crate::source::Place;
 use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::effect::{Errand, Job, Landing, Outcome};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
+use crate::tui::workspace::Workspace;
 
 const WITH: usize = 0;
 const TENSORS: usize = 1;
@@ -36,13 +38,10 @@ struct Comparing {
     current: String,
 }
 
-/// `others` are the other open models.
-pub fn form(
-    own: &Arc<Checkpoint>,
-    others: Vec<Arc<Checkpoint>>,
-    marked: &[usize],
-    current: Option<usize>,
-) -> Form {
+pub fn form(workspace: &Workspace) -> Form {
+    let model = workspace.model();
+    let (own, marked, current) = (&model.checkpoint, &model.marked(), model.current);
+    let others: Vec<_> = workspace.others().cloned().collect();
     let folder = Path::new(own.address()).parent().unwrap_or(Path::new(""));
     let children = Place::Local(Path::new(".").join(folder)).children().unwrap_or_default();
     let siblings = models_in(&children)
@@ -100,7 +99,7 @@ impl Purpose for Comparing {
         canvas.paragraph(area, text, theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String]) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
         let Arguments { other: Some(other), settings } = command::parse(arguments)? else {
             bail!("Name the model to compare with.")
         };
@@ -113,7 +112,7 @@ impl Purpose for Comparing {
             let opened =
                 if open.is_some() { None } else { Some(Arc::new(Checkpoint::open(&other, own.options())?)) };
             let sides = [own.clone(), open.or(opened.clone()).unwrap_or(own)];
-            Ok(Outcome::Paired(Comparison::new(sides, &settings)?.into(), opened))
+            Ok(Outcome::Paired { comparison: Comparison::new(sides, &settings)?.into(), opened, landing: Landing::Top })
         });
         Ok(Errand::reading(job, 0))
     }

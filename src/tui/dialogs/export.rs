@@ -94,7 +94,7 @@ impl Purpose for Exporting {
             .for_each(|line| canvas.line(area.cut_top(1), human::truncate(line, area.width.into())));
     }
 
-    fn prepare(&self, arguments: &[String]) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
         let options: ExportOptions = command::parse(arguments)?;
         let Some(path) = options.output.as_ref().map(|path| path.display().to_string()) else {
             bail!("Name the file to write.")

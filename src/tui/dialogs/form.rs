@@ -1,20 +1,24 @@
 //! A dialog of fields, with a preview and the equivalent command. A [`Purpose`] gives it meaning.
 
+use std::sync::Arc;
+
 use crossterm::event::Event;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::{command, paths};
+use crate::control::Control;
+use crate::engine::Ticket;
 use crate::error::{Result, failure};
 use crate::human;
 use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::effect::Errand;
+use crate::tui::effect::{Errand, Job, Outcome};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::input::{self, Input};
 
-pub trait Purpose {
+pub trait Purpose: Send + Sync {
     /// The words before the fields' arguments, if a command does the same.
     fn command(&self) -> Option<Vec<String>>;
 
@@ -23,8 +27,8 @@ pub trait Purpose {
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, arguments: Vec<String>, scroll: Cursor);
 
-    /// Checks what can be checked without reading values.
-    fn prepare(&self, arguments: &[String]) -> Result<Errand>;
+    /// Plans the work, and fails with what the user should change. It runs in the background.
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand>;
 }
 
 pub enum Kind {
@@ -90,7 +94,7 @@ impl Field {
 
 pub struct Form {
     title: String,
-    purpose: Box<dyn Purpose>,
+    purpose: Arc<dyn Purpose>,
     fields: Vec<Field>,
     at: usize,
     preview_rows: u16,
@@ -98,6 +102,8 @@ pub struct Form {
     completions: Vec<String>,
     /// Why the last Enter did nothing.
     pub refusal: Option<String>,
+    /// The job that the last Enter started.
+    planning: Option<Ticket>,
 }
 
 impl Form {
@@ -110,13 +116,14 @@ impl Form {
         let (scroll, completions) = Default::default();
         let mut form = Self {
             title,
-            purpose: Box::new(purpose),
+            purpose: Arc::new(purpose),
             fields,
             at: 0,
             preview_rows,
             scroll,
             completions,
             refusal: None,
+            planning: None,
         };
         form.changed();
         form
@@ -134,10 +141,28 @@ impl Form {
         Some(command::shell_line(&[self.purpose.command()?, self.arguments().ok()?].concat()))
     }
 
-    pub fn prepare(&self, force: bool) -> Result<Errand> {
-        let mut arguments = self.arguments()?;
-        arguments.extend(force.then(|| "--force".into()));
-        self.purpose.prepare(&arguments)
+    /// The job that plans what the fields ask for. A change to a field cancels it.
+    pub fn submit(&mut self, force: bool) -> Job {
+        let (purpose, arguments) = (self.purpose.clone(), self.arguments());
+        let job = Job::at_once("plan", move |control| {
+            let mut arguments = arguments?;
+            if force {
+                arguments.push("--force".into());
+            }
+            Ok(Outcome::Planned(purpose.prepare(&arguments, control)?.into()))
+        });
+        self.planning = Some(job.ticket());
+        job
+    }
+
+    pub fn is_planned_by(&self, ticket: &Ticket) -> bool {
+        self.planning.as_ref() == Some(ticket)
+    }
+
+    pub fn stop_planning(&mut self) {
+        if let Some(ticket) = self.planning.take() {
+            ticket.cancel();
+        }
     }
 
     /// Whether letters and the left and right arrows edit text.
@@ -155,7 +180,9 @@ impl Form {
 
     fn changed(&mut self) {
         self.purpose.adjust(&mut self.fields, self.at);
-        (self.refusal, self.scroll) = Default::default();
+        self.refusal = None;
+        self.scroll = Cursor::default();
+        self.stop_planning();
     }
 
     pub fn apply(&mut self, action: Action, extent: Extent) {

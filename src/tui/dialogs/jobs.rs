@@ -11,7 +11,10 @@ use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
 
-pub fn status(ticket: &Ticket) -> Span<'static> {
+pub fn status(ticket: &Ticket, width: usize) -> Span<'static> {
+    if let Some(wait) = ticket.wait().filter(|_| !ticket.is_over()) {
+        return Span::styled(human::truncate(&wait.to_string(), width).into_owned(), theme::WARNING);
+    }
     match (ticket.state(), ticket.progress()) {
         (State::Running, Some((share, rate))) => {
             let done = (share * 10.0) as usize;
@@ -48,6 +51,6 @@ pub fn draw(canvas: &mut Canvas, area: Rect, jobs: &[Ticket], cursor: Cursor) {
         sorted: None,
     };
     table.draw(canvas, area, |row, column, width| {
-        if column == 0 { fitted(jobs[row].label(), width).into() } else { status(&jobs[row]).into() }
+        if column == 0 { fitted(jobs[row].label(), width).into() } else { status(&jobs[row], width).into() }
     });
 }

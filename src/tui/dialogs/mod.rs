@@ -1,14 +1,15 @@
 //! What opens on top of a screen.
 
+pub mod actions;
 pub mod cast;
-mod command;
+pub mod command;
 pub mod compare;
 pub mod export;
 pub mod form;
-pub mod help;
 pub mod jobs;
 mod paths;
 pub mod picker;
+pub mod report;
 pub mod save;
 
 use ratatui::layout::{Constraint, Rect};
@@ -24,7 +25,7 @@ use crate::engine::Ticket;
 use crate::human;
 
 pub enum Dialog {
-    Help(help::Help),
+    Actions(actions::ActionList),
     Picker(picker::Picker),
     Form(form::Form),
     Jobs(Cursor),
@@ -43,7 +44,7 @@ pub enum Confirmed {
 impl Dialog {
     pub fn draw(&self, canvas: &mut Canvas, screen: Rect, jobs: &[Ticket]) {
         match self {
-            Self::Help(help) => help.draw(canvas, centred(screen, 92, 50)),
+            Self::Actions(list) => list.draw(canvas, centred(screen, 112, 34)),
             Self::Picker(picker) => picker.draw(canvas, centred(screen, 100, 30)),
             Self::Form(form) => form.draw(canvas, centred(screen, 104, form.height())),
             Self::Jobs(cursor) => jobs::draw(canvas, centred(screen, 100, 18), jobs, *cursor),

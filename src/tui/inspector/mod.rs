@@ -5,6 +5,7 @@ mod grid;
 mod heatmap;
 mod histogram;
 mod jumps;
+pub mod keys;
 mod overview;
 mod precision;
 mod sheet;
@@ -18,13 +19,14 @@ pub use target::Target;
 use super::action::{Action, Landmark, Motion, Pane, Tab, cycled};
 use super::canvas::{Canvas, Extent};
 use super::effect::Errand;
-use super::keymap::Context;
+use super::keymap::Section;
 use super::theme;
 use super::widgets::cursor::Cursor;
 use crate::engine::queries::Picture;
 use crate::engine::{Subject, SubjectId};
 use crate::error::Result;
 use crate::human;
+use crate::shape::Shape;
 
 /// A remote tensor up to this size is fetched whole without asking.
 const FREE_DOWNLOAD: u64 = 4 << 20;
@@ -36,6 +38,7 @@ pub struct Inspector {
     /// The element under the cursor, in every tab.
     at: u64,
     followed: Option<SubjectId>,
+    followed_shape: Shape,
     fetched: Vec<SubjectId>,
     histogram: histogram::HistogramView,
     grid: grid::Grid,
@@ -45,29 +48,38 @@ pub struct Inspector {
 
 impl Default for Inspector {
     fn default() -> Self {
-        let (histogram, grid, heatmap, types) = Default::default();
         Self {
             tab: Tab::Overview,
             side: 2,
             at: 0,
             followed: None,
+            followed_shape: Shape::new(),
             fetched: Vec::new(),
-            histogram,
-            grid,
-            heatmap,
-            types,
+            histogram: Default::default(),
+            grid: Default::default(),
+            heatmap: Default::default(),
+            types: Cursor::default(),
         }
     }
 }
 
 impl Inspector {
-    /// Forgets the place in the last tensor, if `id` is another.
-    pub fn follow(&mut self, id: SubjectId) {
-        if self.followed.replace(id) != Some(id) {
-            (self.at, self.grid) = Default::default();
+    /// Forgets the place in the last tensor, unless `target` is that one or its counterpart in another model.
+    pub fn follow(&mut self, target: &Target) {
+        let Some(before) = self.followed.replace(target.id).filter(|&before| before != target.id) else {
+            return self.followed_shape.clone_from(&target.entry.shape);
+        };
+        let is_other_model = matches!(
+            (before, target.id),
+            (SubjectId::Entry { checkpoint: old, .. }, SubjectId::Entry { checkpoint: new, .. }) if old != new
+        );
+        if !is_other_model || self.followed_shape != target.entry.shape {
+            self.at = 0;
+            self.grid = Default::default();
             self.histogram.reset();
             self.heatmap.reset();
         }
+        self.followed_shape.clone_from(&target.entry.shape);
     }
 
     /// Shows the value at `position`, unless the inspector has moved on from `id`.
@@ -81,13 +93,30 @@ impl Inspector {
     }
 
     /// The keys of the current tab. Without the focus, only those that need no cursor.
-    pub fn contexts(&self, is_focused: bool) -> Vec<Context> {
-        match self.tab {
-            Tab::Overview => vec![Context::Inspector, Context::Histogram],
-            Tab::Values | Tab::Bytes if is_focused => vec![Context::Values, Context::Inspector],
-            Tab::Heatmap if is_focused => vec![Context::Heatmap, Context::Inspector],
-            _ => vec![Context::Inspector],
+    pub fn keys(&self, target: &Target, is_focused: bool) -> Vec<&'static Section> {
+        let mut sections = Vec::new();
+        if target.pair.is_some() {
+            sections.push(&keys::PAIR);
         }
+        sections.push(&keys::VIEWS);
+        if is_focused || self.tab == Tab::Overview {
+            sections.extend(keys::of(self.tab));
+        }
+        sections
+    }
+
+    /// Whether the cursor is on one value, which is then what a copy takes.
+    pub fn is_on_value(&self) -> bool {
+        matches!(self.tab, Tab::Values | Tab::Bytes)
+    }
+
+    /// The text that the current view is searched for; `None` if it has no search.
+    pub fn search(&self) -> Option<&str> {
+        None
+    }
+
+    pub fn set_search(&mut self, _text: &str) -> Result<()> {
+        Ok(())
     }
 
     /// Whether there was a selection to drop.

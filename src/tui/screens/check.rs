@@ -3,75 +3,113 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::analysis::survey::Survey;
-use crate::checkpoint::Checkpoint;
 use crate::format::Problem;
-use crate::human;
-use crate::tui::action::Pane;
+use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::keymap::{Section, bind};
+use crate::tui::model::OpenModel;
+use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
+use crate::tui::workspace::Workspace;
+use crate::{human, shape};
 
-#[derive(Default)]
-pub struct Findings {
-    pub problems: Vec<Problem>,
-    pub cursor: Cursor,
-    /// Once every value has been read.
-    verdict: Option<String>,
-    scanned: usize,
+pub static LISTING: Listing = Listing {
+    name: "Check",
+    help: "check for damage, NaN, outliers and what would not load",
+    scope: Scope::Model,
+    keys: &[&KEYS],
+    make: |_| Box::new(CheckScreen::default()),
+};
+
+#[rustfmt::skip]
+static KEYS: Section = Section { title: "Check", bindings: &[
+    bind("Enter", Action::Enter, "go there", "go to the tensor, and to the first bad value"),
+    bind("t", Action::own(&Command::Scan), "", "scan all values, after a scan was cancelled"),
+]};
+
+#[derive(Clone, Copy)]
+enum Command {
+    Scan,
 }
 
-impl Findings {
-    pub fn refresh(&mut self, checkpoint: &Checkpoint, survey: Option<&Survey>, is_complete: bool) {
-        self.problems = survey.map_or_else(
-            || checkpoint.problems.clone(),
-            |survey| survey.problems().into_iter().cloned().collect(),
-        );
-        self.verdict = survey.filter(|_| is_complete).map(Survey::verdict);
-        self.scanned = survey.map_or(0, Survey::filled);
-        self.cursor.at = self.cursor.at.min(self.problems.len().saturating_sub(1));
+#[derive(Default)]
+struct CheckScreen {
+    cursor: Cursor,
+}
+
+impl Screen for CheckScreen {
+    fn sync(&mut self, workspace: &Workspace) {
+        self.cursor.at = self.cursor.at.min(workspace.model().problems.len().saturating_sub(1));
     }
 
-    pub fn current(&self) -> Option<&Problem> {
-        self.problems.get(self.cursor.at)
+    fn keys(&self) -> Vec<&'static Section> {
+        vec![&KEYS]
     }
 
-    pub fn draw(&self, canvas: &mut Canvas, area: Rect, is_scanning: bool) {
+    fn entered(&mut self, turn: &mut Turn) {
+        turn.scan();
+    }
+
+    fn act(&mut self, action: Action, turn: &mut Turn) {
+        match action.as_own() {
+            Some(Command::Scan) => turn.scan(),
+            None if action == Action::Enter => self.go_to_problem(turn),
+            None => self.cursor.apply(action, turn.extent.rows, turn.workspace.model().problems.len()),
+        }
+    }
+
+    fn text_under_cursor(&self, workspace: &Workspace, _: Pane) -> Option<String> {
+        workspace.model().problems.get(self.cursor.at).map(ToString::to_string)
+    }
+
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
+        let model = scene.workspace.model();
         let mut area = canvas.pane(area, Pane::List, "Check", &[]);
-        let has_errors = self.problems.iter().any(Problem::is_error);
-        let headline = match &self.verdict {
-            Some(verdict) if has_errors => Span::styled(format!("✖ Found {verdict}"), theme::BAD),
-            Some(verdict) => Span::styled(format!("✔ Found {verdict}"), theme::GOOD),
-            None if is_scanning => {
-                format!("Reading every value… {} so far", human::counted(self.scanned, "tensor")).into()
-            }
-            None => Span::styled(
-                "The headers were checked, but not all values. Press t to scan them.",
-                theme::WARNING,
-            ),
-        };
-        canvas.line(area.cut_top(2), headline);
-        let Some(current) = self.current() else { return };
-        let mut detail = area.cut_bottom((area.height / 3).min(5));
+        canvas.line(area.cut_top(2), headline(model));
+        let Some(current) = model.problems.get(self.cursor.at) else { return };
+        let mut detail = area.cut_bottom((area.height / 3).min(6));
         detail.cut_top(1);
         canvas.paragraph(detail, &current.to_string(), theme::PLAIN);
-        let names = self
-            .problems
-            .iter()
-            .filter_map(|problem| Some(problem.tensor.as_ref()?.len().max(6)))
-            .max()
-            .unwrap_or(0);
-        let names = names.min(usize::from(area.width) * 2 / 5) as u16;
-        let columns =
-            [Column::text("problem", 17, 1), Column::text("tensor", names, 2), Column::text("", 12, 0)];
-        let table =
-            Table { columns: &columns, len: self.problems.len(), cursor: Some(self.cursor), sorted: None };
-        table.draw(canvas, area, |row, column, width| match (&self.problems[row], column) {
+        self.draw_table(&model.problems, canvas, area);
+    }
+}
+
+impl CheckScreen {
+    fn go_to_problem(&self, turn: &mut Turn) {
+        let model = turn.workspace.model();
+        let Some(Problem { tensor: Some(name), index, .. }) = model.problems.get(self.cursor.at) else { return };
+        let Some(&entry) = model.checkpoint.named(name).first() else { return };
+        let strides = shape::strides(&model.checkpoint.entries[entry].shape);
+        let position = index.as_ref().map(|index| index.iter().zip(strides).map(|(at, stride)| at * stride).sum());
+        turn.show_tensor(entry, position);
+    }
+
+    fn draw_table(&self, problems: &[Problem], canvas: &mut Canvas, area: Rect) {
+        let names = problems.iter().filter_map(|problem| problem.tensor.as_ref());
+        let widest = names.map(|name| name.len().max("tensor".len())).max().unwrap_or(0);
+        let widest = widest.min(usize::from(area.width) * 3 / 5) as u16;
+        let columns = [Column::text("problem", 17, 1), Column::text("tensor", widest, 2), Column::text("", 8, 0)];
+        let table = Table { columns: &columns, len: problems.len(), cursor: Some(self.cursor), sorted: None };
+        table.draw(canvas, area, |row, column, width| match (&problems[row], column) {
             (problem, 0) if problem.is_error() => Line::styled(format!("✖ {}", problem.code), theme::BAD),
             (problem, 0) => Line::styled(format!("! {}", problem.code), theme::WARNING),
             (problem, 1) => fitted(problem.tensor.as_deref().unwrap_or(""), width).into(),
             (problem, _) => human::truncate(&problem.message, width).into_owned().into(),
         });
+    }
+}
+
+fn headline(model: &OpenModel) -> Span<'static> {
+    match model.survey() {
+        Some(survey) if model.is_scanning() => {
+            format!("Reading every value… {} so far", human::counted(survey.filled(), "tensor")).into()
+        }
+        Some(survey) if model.is_scanned() && model.problems.iter().any(Problem::is_error) => {
+            Span::styled(format!("✖ Found {}", survey.verdict()), theme::BAD)
+        }
+        Some(survey) if model.is_scanned() => Span::styled(format!("✔ Found {}", survey.verdict()), theme::GOOD),
+        _ => Span::styled("The headers were checked, but not all values. Press t to scan them.", theme::WARNING),
     }
 }

@@ -12,6 +12,9 @@ use crate::checkpoint::Checkpoint;
 use crate::human::{self, significant};
 use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::keymap::{Section, bind};
+use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
+use crate::tui::workspace::Workspace;
 use crate::tui::theme;
 use crate::tui::widgets::bars::{self, Shares};
 use crate::tui::widgets::layer_map::{MapView, Reading, kind_letter, kind_style};
@@ -26,7 +29,69 @@ const MEASURES: [(&str, Field); 6] = [
     ("NaN and Inf", Field::NonFinite),
 ];
 
+pub static LISTING: Listing = Listing {
+    name: "Map",
+    help: "the map of layers",
+    scope: Scope::Model,
+    keys: &[&KEYS],
+    make: |workspace| Box::new(ModelMap::new(workspace.model().checkpoint.clone(), None)),
+};
+
+#[rustfmt::skip]
+static KEYS: Section = Section { title: "Map", bindings: &[
+    bind("v", Action::own(&Command::NextMeasure), "colour by", "colour by the next measure"),
+    bind("Enter", Action::Enter, "open", "open the tensor"),
+]};
+
+#[derive(Clone, Copy)]
+enum Command {
+    NextMeasure,
+}
+
+impl Screen for ModelMap {
+    fn sync(&mut self, workspace: &Workspace) {
+        let model = workspace.model();
+        if model.checkpoint.id != self.checkpoint.id {
+            *self = Self { measure: self.measure, ..Self::new(model.checkpoint.clone(), None) };
+        }
+        if self.revision.replace(workspace.revision) != Some(workspace.revision) {
+            self.refresh(model.survey().map(|survey| &**survey));
+        }
+    }
+
+    fn keys(&self) -> Vec<&'static Section> {
+        vec![&KEYS]
+    }
+
+    fn entered(&mut self, turn: &mut Turn) {
+        if MEASURES[self.measure].1.is_measured() {
+            turn.scan();
+        }
+    }
+
+    fn act(&mut self, action: Action, turn: &mut Turn) {
+        match (action.as_own(), self.view.current()) {
+            (Some(Command::NextMeasure), _) => {
+                self.measure = (self.measure + 1) % MEASURES.len();
+                self.revision = None;
+                self.entered(turn);
+            }
+            (None, Some((entry, ..))) if action == Action::Enter => turn.show_tensor(entry, None),
+            (None, _) => self.view.apply(action, turn.extent),
+        }
+    }
+
+    fn text_under_cursor(&self, _: &Workspace, _: Pane) -> Option<String> {
+        Some(self.checkpoint.entries[self.view.current()?.0].name.to_string())
+    }
+
+    fn draw(&self, _: &Scene, canvas: &mut Canvas, area: Rect) {
+        self.draw_map(canvas, area);
+    }
+}
+
 pub struct ModelMap {
+    revision: Option<u64>,
     checkpoint: Arc<Checkpoint>,
     pub view: MapView,
     measure: usize,
@@ -43,17 +108,9 @@ impl ModelMap {
             .iter()
             .flat_map(|role| role.cells.values().flatten().map(|&entry| (&*role.name, entries[entry].bytes)));
         let (by_role, by_type) = (bars::shares(members), bars::shares_by_type(entries.iter()));
-        let mut map = Self { view: MapView::new(layers), measure: 0, by_role, by_type, checkpoint };
+        let mut map = Self { revision: None, view: MapView::new(layers), measure: 0, by_role, by_type, checkpoint };
         map.refresh(survey);
         map
-    }
-
-    pub fn next_measure(&mut self) {
-        self.measure = (self.measure + 1) % MEASURES.len();
-    }
-
-    pub fn needs_scan(&self) -> bool {
-        MEASURES[self.measure].1.is_measured()
     }
 
     pub fn refresh(&mut self, survey: Option<&Survey>) {
@@ -74,10 +131,10 @@ impl ModelMap {
         });
     }
 
-    pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
+    fn draw_map(&self, canvas: &mut Canvas, area: Rect) {
         let (label, field) = MEASURES[self.measure];
         let mut area =
-            canvas.pane(area, Pane::List, "Layers by role", &[(format!("v {label}"), Action::Metric, true)]);
+            canvas.pane(area, Pane::List, "Layers by role", &[(format!("v {label}"), Action::own(&Command::NextMeasure), true)]);
         let totals_height = (self.by_role.len().max(self.by_type.len()).min(9) + 2) as u16;
         let spare = area.height.saturating_sub(self.view.height() + 3).min(totals_height);
         let mut totals = area.cut_bottom(if spare >= 4 { spare } else { 0 });

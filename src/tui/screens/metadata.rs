@@ -16,6 +16,9 @@ use crate::format::metadata::Value;
 use crate::human;
 use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Extent};
+use crate::tui::keymap::{Section, bind};
+use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
+use crate::tui::workspace::Workspace;
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::search::finder;
@@ -35,6 +38,55 @@ impl Items {
     fn get(&self, index: usize) -> &(Name, Value) {
         let own = &self.checkpoint.metadata.0;
         own.get(index).unwrap_or_else(|| &self.config[index - own.len()])
+    }
+}
+
+pub static LISTING: Listing = Listing {
+    name: "Metadata",
+    help: "the metadata, settings and vocabulary",
+    scope: Scope::Model,
+    keys: &[&KEYS],
+    make: |workspace| Box::new(MetadataScreen::new(workspace.model().checkpoint.clone())),
+};
+
+#[rustfmt::skip]
+static KEYS: Section = Section { title: "Metadata", bindings: &[
+    bind("/", Action::Search, "search", "search the keys and values, or within one value"),
+]};
+
+impl Screen for MetadataScreen {
+    fn sync(&mut self, workspace: &Workspace) {
+        if workspace.model().checkpoint.id != self.items.checkpoint.id {
+            *self = Self::new(workspace.model().checkpoint.clone());
+        }
+    }
+    fn keys(&self) -> Vec<&'static Section> {
+        vec![&KEYS]
+    }
+    fn act(&mut self, action: Action, turn: &mut Turn) {
+        self.apply(action, turn.focus, turn.extent);
+    }
+    fn has_own_detail(&self) -> bool {
+        self.current().is_some()
+    }
+    fn search(&self, pane: Pane) -> Option<&str> {
+        Some(self.searched(pane))
+    }
+    fn set_search(&mut self, pane: Pane, text: &str) -> Result<()> {
+        self.search_for(pane, text)
+    }
+    fn text_under_cursor(&self, _: &Workspace, pane: Pane) -> Option<String> {
+        let (key, value) = self.current()?;
+        Some(if pane == Pane::Detail { value.to_string() } else { key.to_string() })
+    }
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
+        let panes = scene.panes(area, 50);
+        if let Some(area) = panes.list {
+            self.draw_keys(canvas, area);
+        }
+        if let Some(area) = panes.detail {
+            self.draw_value(canvas, area);
+        }
     }
 }
 
@@ -61,11 +113,11 @@ impl MetadataScreen {
         self.shown.get(self.cursors[0].at).map(|&index| self.items.get(index))
     }
 
-    pub fn search(&self, pane: Pane) -> &str {
+    fn searched(&self, pane: Pane) -> &str {
         &self.searches[usize::from(pane == Pane::Detail)]
     }
 
-    pub fn set_search(&mut self, pane: Pane, text: &str) -> Result<()> {
+    fn search_for(&mut self, pane: Pane, text: &str) -> Result<()> {
         let wanted = finder(text)?;
         self.cursors[1] = Cursor::default();
         if pane == Pane::Detail {
@@ -93,7 +145,7 @@ impl MetadataScreen {
     }
 
     fn titled(&self, pane: Pane, title: &str) -> String {
-        if self.search(pane).is_empty() { title.into() } else { format!("{title} · /{}", self.search(pane)) }
+        if self.searched(pane).is_empty() { title.into() } else { format!("{title} · /{}", self.searched(pane)) }
     }
 
     pub fn draw_keys(&self, canvas: &mut Canvas, area: Rect) {

@@ -1,7 +1,28 @@
-//! The five screens. Each has its state, the actions that change it, and a view that only reads it.
+//! The screens. Adding one takes its own file or folder, and a row in [`ALL`].
 
-pub mod check;
-pub mod compare;
-pub mod map;
-pub mod metadata;
-pub mod tensors;
+mod check;
+mod compare;
+mod map;
+mod metadata;
+mod tensors;
+
+use std::sync::LazyLock;
+
+use super::action::Action;
+use super::keymap::{Section, bind};
+use super::screen::Listing;
+
+/// In the order of their keys, from `1` on.
+pub static ALL: [&Listing; 5] = [&tensors::LISTING, &map::LISTING, &metadata::LISTING, &check::LISTING, &compare::LISTING];
+
+/// The places of the screens that the explorer goes to by itself.
+pub const TENSORS: usize = 0;
+pub const CHECK: usize = 3;
+pub const COMPARE: usize = 4;
+
+/// The keys that go to each screen.
+pub static KEYS: LazyLock<Section> = LazyLock::new(|| {
+    let digit = |place: usize| &"123456789"[place..=place];
+    let bindings = ALL.iter().enumerate().map(|(place, screen)| bind(digit(place), Action::Show(place), "", screen.help));
+    Section { title: "Screens", bindings: Vec::from_iter(bindings).leak() }
+});

@@ -1,195 +1,165 @@
-//! What each action does on a screen.
+//! Hands each action to the part of the explorer that it is for.
 
-use crate::tui::action::{Action, Aspect, Motion, Pane, Screen, Tab};
-use crate::tui::app::{self, App, Prompt};
+use crate::human;
+use crate::tui::action::{Action, Motion, Pane};
+use crate::tui::app::{App, Prompt, Question};
 use crate::tui::canvas::{Drawn, Extent};
-use crate::tui::dialogs::Dialog;
-use crate::tui::dialogs::help::Help;
+use crate::tui::dialogs::actions::ActionList;
 use crate::tui::dialogs::picker::Picker;
+use crate::tui::dialogs::{Dialog, cast, compare, save};
 use crate::tui::effect::Effect;
-use crate::{human, shape};
+use crate::tui::screen::Intent;
+use crate::tui::{catalogue, screens};
 
 impl App {
     pub(super) fn act(&mut self, action: Action, drawn: &Drawn) {
         let [list, detail, _] = drawn.extents;
-        let is_inside = self.focus == Pane::Detail;
         match action {
+            Action::Move(_) | Action::Pick(_) | Action::PickCell(..) | Action::SortBy(_) | Action::Enter => {
+                self.act_in_pane(action, drawn)
+            }
+            Action::Own(_) => self.act_on_screen(action, list),
+            Action::Search => self.start_search(),
+            Action::Copy => self.copy_under_cursor(detail),
+            // Only a dialog completes anything.
+            Action::Complete => {}
+
+            Action::Back => self.go_back(),
+            Action::OtherPane | Action::Enlarge => self.arrange_panes(action),
+            Action::Show(screen) => self.show(screen),
+            Action::Help => self.dialogs.push(Dialog::Actions(ActionList::new(catalogue::chapters(), &self.keys()))),
             Action::Quit | Action::Interrupt => self.quit(),
             Action::Suspend => self.effects.push(Effect::Suspend),
-            Action::Help => self.dialogs.push(Dialog::Help(Help::new(self.contexts()))),
             Action::Jobs => self.dialogs.push(Dialog::Jobs(Default::default())),
+            Action::CancelJob => self.cancel_running_job(),
+
             Action::Open => self.dialogs.push(Dialog::Picker(Picker::new(Vec::new()))),
-            Action::CancelJob => self.running_job().iter().for_each(|job| job.cancel()),
-            Action::Show(screen) => self.show(screen),
-            Action::OtherPane => self.focus = if is_inside { Pane::List } else { Pane::Detail },
-            Action::Enlarge => self.is_enlarged ^= true,
-            Action::Back => self.go_back(),
-            Action::Filter => self.start_filter(),
-            Action::GoTo => {
-                self.prompt = Some(Prompt { is_index: true, input: Default::default(), complaint: None })
-            }
-            Action::Close => self.close_model(),
+            Action::Close => self.close(),
             Action::StepModel(by) => self.step_model(by),
-            Action::Reload => self.reload(false),
-            Action::ToggleRaw => self.reload(true),
-            Action::Scan => {
-                self.model_mut().into_iter().for_each(|model| model.list.statistics_first ^= true);
-                self.scan();
-            }
-            Action::Pin => self.pin(),
-            Action::Export | Action::Cast | Action::Compare | Action::SaveImage => {
-                self.open_form(action, detail)
-            }
-            Action::Copy
-                if is_inside
-                    && matches!(self.inspector.tab, Tab::Values | Tab::Bytes)
-                    && self.target().is_some() =>
-            {
-                self.inspect(action, detail)
-            }
-            Action::Copy => self.copy_name(),
-            Action::Move(_) | Action::Pick(_) | Action::PickCell(..) | Action::Enter if is_inside => {
-                match self.screen {
-                    Screen::Metadata => self.on_screen(action, detail),
-                    _ => self.inspect(action, detail),
-                }
-            }
-            Action::Move(Motion::Right) | Action::Enter if self.has_detail() => self.focus = Pane::Detail,
-            Action::Move(_) | Action::Pick(_) | Action::PickCell(..) | Action::Enter => {
-                self.on_screen(action, list)
-            }
-            Action::Mark
-            | Action::MarkAll
-            | Action::Flatten
-            | Action::FoldAll
-            | Action::Sort
-            | Action::SortBy(_)
-            | Action::Reverse => self.on_screen(action, list),
-            Action::HideEqual | Action::Metric | Action::ShowAspect(_) => self.on_screen(action, list),
-            _ => self.inspect(action, detail),
+            Action::Reload => self.reload(),
+            Action::ToggleRaw => self.toggle_raw(),
+            Action::Cast => self.open_form(|desk| Some(cast::form(&desk.workspace))),
+            Action::Compare => self.open_form(|desk| Some(compare::form(&desk.workspace))),
+
+            Action::GoTo => self.prompt = Some(Prompt { asks: Question::Index, input: Default::default(), complaint: None }),
+            Action::SaveImage => self.open_form(|desk| {
+                let target = desk.target()?;
+                let (picture, is_stretched) = desk.inspector.picture(&target, detail)?;
+                let inputs = desk.workspace.models().iter().map(|model| model.checkpoint.clone());
+                Some(save::image_form(target.name, picture, is_stretched, inputs.collect()))
+            }),
+            Action::ShowTab(_)
+            | Action::StepTab(_)
+            | Action::Fetch
+            | Action::Zoom(_)
+            | Action::WholeRange
+            | Action::ToggleScale
+            | Action::NextSide
+            | Action::RowStart
+            | Action::RowEnd
+            | Action::StepSlice(_)
+            | Action::Jump(_)
+            | Action::Select
+            | Action::Pooling => self.inspect(action, detail),
         }
     }
 
-    pub(super) fn show(&mut self, screen: Screen) {
-        (self.screen, self.focus) = (screen, Pane::List);
-        match screen {
-            Screen::Map => self.model_mut().into_iter().for_each(|model| model.make_map()),
-            Screen::Check => self.scan(),
-            _ => {}
+    /// A motion, a click or Enter, for the pane that has the focus.
+    fn act_in_pane(&mut self, action: Action, drawn: &Drawn) {
+        let Some(desk) = &mut self.desk else { return };
+        let extent = drawn.extents[desk.focus as usize];
+        let leads_inward = matches!(action, Action::Enter | Action::Move(Motion::Right));
+        if desk.is_in_inspector() {
+            self.inspect(action, extent);
+        } else if leads_inward && desk.focus == Pane::List && desk.has_detail() {
+            desk.focus = Pane::Detail;
+        } else {
+            self.act_on_screen(action, extent);
+        }
+    }
+
+    fn act_on_screen(&mut self, action: Action, extent: Extent) {
+        let Some(desk) = &mut self.desk else { return };
+        let intents = desk.take_turn(extent, |screen, turn| screen.act(action, turn));
+        self.follow_intents(intents);
+    }
+
+    fn inspect(&mut self, action: Action, extent: Extent) {
+        let Some(desk) = &mut self.desk else { return };
+        if let Some(errand) = desk.inspect(action, extent) {
+            self.launch(errand);
+        }
+    }
+
+    pub(super) fn show(&mut self, screen: usize) {
+        let Some(desk) = &mut self.desk else { return };
+        let intents = desk.show(screen);
+        self.follow_intents(intents);
+    }
+
+    fn follow_intents(&mut self, intents: Vec<Intent>) {
+        for intent in intents {
+            match intent {
+                Intent::Launch(errand) => self.launch(errand),
+                Intent::Open(form) => self.dialogs.push(Dialog::Form(form)),
+                Intent::Say(message, style) => self.say(message, style),
+                Intent::ShowTensor(position) => self.show_tensor(position),
+            }
+        }
+    }
+
+    fn show_tensor(&mut self, position: Option<u64>) {
+        self.show(screens::TENSORS);
+        let Some(desk) = &mut self.desk else { return };
+        if let (Some(id), Some(position)) = (desk.target().map(|target| target.id), position) {
+            desk.inspector.reveal(id, position);
+            desk.focus = Pane::Detail;
+        }
+    }
+
+    fn arrange_panes(&mut self, action: Action) {
+        let Some(desk) = &mut self.desk else { return };
+        if action == Action::Enlarge {
+            desk.is_enlarged = !desk.is_enlarged;
+        } else {
+            desk.focus = if desk.focus == Pane::List { Pane::Detail } else { Pane::List };
         }
     }
 
     /// Undoes the latest kind of narrowing that is in force.
     fn go_back(&mut self) {
-        let has_search = match (self.screen, self.model(), &self.compare) {
-            (Screen::Metadata, Some(model), _) => !model.metadata.search(self.focus).is_empty(),
-            (Screen::Compare, _, Some(compare)) => {
-                self.focus == Pane::List && !compare.filter.text.is_empty()
-            }
-            _ => false,
-        };
-        if has_search {
-            _ = self.set_filter("");
-        } else if self.inspector.drop_selection() || std::mem::take(&mut self.is_enlarged) {
-        } else if self.focus == Pane::Detail {
-            self.focus = Pane::List;
-        } else if let Some(compare) = self
-            .compare
-            .as_mut()
-            .filter(|compare| self.screen == Screen::Compare && compare.aspect != Aspect::Table)
-        {
-            compare.apply(Action::ShowAspect(Aspect::Table), Extent::default());
-        } else if self.screen != Screen::Tensors {
-            self.show(Screen::Tensors);
-        } else if self.pinned.take().is_none() {
-            self.model_mut().into_iter().for_each(|model| model.list.clear());
+        let Some(desk) = &mut self.desk else { return };
+        if desk.search().is_some_and(|text| !text.is_empty()) {
+            _ = desk.set_search("");
+            return;
+        }
+        if desk.inspector.drop_selection() {
+            return;
+        }
+        if desk.is_enlarged {
+            desk.is_enlarged = false;
+            return;
+        }
+        if desk.focus == Pane::Detail {
+            desk.focus = Pane::List;
+            return;
+        }
+        let mut went_back = false;
+        let intents = desk.take_turn(Extent::default(), |screen, turn| went_back = screen.back(turn));
+        self.follow_intents(intents);
+        if !went_back {
+            self.show(screens::TENSORS);
         }
     }
 
-    fn inspect(&mut self, action: Action, extent: Extent) {
-        let target = app::target(
-            self.screen,
-            self.models.get(self.current),
-            self.compare.as_ref(),
-            self.inspector.side,
-        );
-        if let Some(errand) = target.and_then(|target| self.inspector.apply(action, &target, extent)) {
-            self.launch(errand);
+    fn copy_under_cursor(&mut self, detail: Extent) {
+        let Some(desk) = &self.desk else { return };
+        if desk.is_in_inspector() && desk.inspector.is_on_value() {
+            return self.inspect(Action::Copy, detail);
         }
-    }
-
-    fn on_screen(&mut self, action: Action, extent: Extent) {
-        if let (Screen::Compare, Some(compare)) = (self.screen, &mut self.compare) {
-            return if action == Action::Enter { compare.open_cell() } else { compare.apply(action, extent) };
-        }
-        let Some(model) = self.models.get_mut(self.current) else { return };
-        match (self.screen, action, &mut model.map) {
-            (Screen::Tensors, ..) => model.list.apply(action, extent),
-            (Screen::Metadata, ..) => model.metadata.apply(action, self.focus, extent),
-            (Screen::Map, Action::Enter, Some(map)) => {
-                let entry = map.view.current().map(|cell| cell.0);
-                self.reveal(entry, None);
-            }
-            (Screen::Map, Action::Metric, Some(map)) => {
-                map.next_measure();
-                let needs_scan = map.needs_scan();
-                model.refresh();
-                if needs_scan {
-                    self.scan();
-                }
-            }
-            (Screen::Map, _, Some(map)) => map.view.apply(action, extent),
-            (Screen::Check, Action::Enter, _) => {
-                let Some(problem) = model.findings.current() else { return };
-                let entry =
-                    problem.tensor.as_ref().and_then(|name| model.checkpoint.named(name).first().copied());
-                let strides = entry
-                    .map(|entry| shape::strides(&model.checkpoint.entries[entry].shape))
-                    .unwrap_or_default();
-                let position = problem
-                    .index
-                    .as_ref()
-                    .map(|index| index.iter().zip(strides).map(|(at, stride)| at * stride).sum());
-                self.reveal(entry, position);
-            }
-            (Screen::Check, ..) => {
-                model.findings.cursor.apply(action, extent.rows, model.findings.problems.len())
-            }
-            _ => {}
-        }
-    }
-
-    /// Goes to a tensor in the list, and to one of its values.
-    fn reveal(&mut self, entry: Option<usize>, position: Option<u64>) {
-        let (Some(entry), Some(model)) = (entry, self.model_mut()) else { return };
-        model.list.reveal(entry);
-        self.show(Screen::Tensors);
-        self.follow_cursor();
-        if let Some((id, position)) = self.target().map(|target| target.id).zip(position) {
-            self.inspector.reveal(id, position);
-            self.focus = Pane::Detail;
-        }
-    }
-
-    fn copy_name(&mut self) {
-        let Some(model) = self.model() else { return };
-        let text = match (self.screen, &self.compare) {
-            (Screen::Compare, Some(compare)) => {
-                compare.current().map(|pair| compare.comparison.pairs[pair].name().into())
-            }
-            (Screen::Metadata, _) => model.metadata.current().map(|(key, value)| {
-                if self.focus == Pane::Detail { value.to_string() } else { key.to_string() }
-            }),
-            (Screen::Check, _) => model.findings.current().map(ToString::to_string),
-            (Screen::Map, _) => model
-                .map
-                .as_ref()
-                .and_then(|map| Some(model.checkpoint.entries[map.view.current()?.0].name.to_string())),
-            _ => model.list.current_name().map(Into::into),
-        };
-        let is_prose = self.screen == Screen::Metadata && self.focus == Pane::Detail;
-        if let Some(text) = text {
-            self.copy(if is_prose { human::printable_lines(&text) } else { human::printable(&text) }.into());
-        }
+        let Some(text) = desk.screen().text_under_cursor(&desk.workspace, desk.focus) else { return };
+        // A line break in a name would run a command where it is pasted. A template needs its own.
+        let is_prose = desk.focus == Pane::Detail && !desk.is_in_inspector();
+        self.copy(if is_prose { human::printable_lines(&text) } else { human::printable(&text) }.into());
     }
 }

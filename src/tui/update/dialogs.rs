@@ -2,151 +2,148 @@
 
 use crossterm::event::Event;
 
-use crate::engine::State;
-use crate::error::Error;
-use crate::tui::action::{Action, Motion, Screen};
+use crate::engine::Ticket;
+use crate::error::{Error, Result};
+use crate::request::remedy::explained;
+use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::app::App;
-use crate::tui::canvas::Extent;
-use crate::tui::dialogs::{Confirmed, Dialog, cast, compare, export, save};
-use crate::tui::effect::Effect;
-use crate::tui::keymap::{self, Context};
-use crate::tui::theme;
-use crate::tui::widgets::input;
+use crate::tui::canvas::Drawn;
+use crate::tui::desk::Desk;
+use crate::tui::dialogs::form::Form;
+use crate::tui::dialogs::{Confirmed, Dialog};
+use crate::tui::effect::{Effect, Errand, Outcome};
+use crate::tui::keymap;
 
 impl App {
-    pub(super) fn open_form(&mut self, action: Action, detail: Extent) {
-        let Some(model) = self.model() else { return };
-        let (checkpoint, marked) = (&model.checkpoint, model.list.marked());
-        let open = || self.models.iter().map(|model| model.checkpoint.clone());
-        let form = match (action, self.compare.as_ref().filter(|_| self.screen == Screen::Compare)) {
-            (Action::Cast, _) => cast::form(checkpoint, &marked),
-            (Action::Compare, _) => compare::form(
-                checkpoint,
-                open().filter(|other| other.id != checkpoint.id).collect(),
-                &marked,
-                model.list.current(),
-            ),
-            (Action::SaveImage, _) => {
-                let Some((target, (picture, is_stretched))) = self
-                    .target()
-                    .and_then(|target| Some((target.name, self.inspector.picture(&target, detail)?)))
-                else {
-                    return;
-                };
-                save::image_form(target, picture, is_stretched, open().collect())
-            }
-            (_, Some(compare)) if compare.ticket.state() == State::Done && compare.stale.is_none() => {
-                save::report_form(&compare.comparison)
-            }
-            (_, Some(_)) => {
-                return self.say("Only a finished comparison can be saved".into(), theme::WARNING);
-            }
-            _ => match self.target().and_then(|target| self.inspector.selection(&target)) {
-                Some(slice) => export::form(checkpoint, model.list.under_cursor(), &slice),
-                None => export::form(
-                    checkpoint,
-                    if marked.is_empty() { model.list.under_cursor() } else { &marked },
-                    "",
-                ),
-            },
-        };
-        self.dialogs.push(Dialog::Form(form));
+    pub(super) fn open_form(&mut self, make: impl FnOnce(&Desk) -> Option<Form>) {
+        if let Some(form) = self.desk.as_ref().and_then(make) {
+            self.dialogs.push(Dialog::Form(form));
+        }
     }
 
-    pub(super) fn on_dialog_key(&mut self, key: &str, event: &Event, extent: Extent) {
-        let action = keymap::lookup(&[Context::Dialog], key);
-        let is_sideways = matches!(action, Some(Action::Move(Motion::Left | Motion::Right)));
-        let action = match (self.dialogs.last_mut(), action, key) {
-            (Some(Dialog::Form(form)), ..) if form.is_typing() && (action.is_none() || is_sideways) => {
-                return form.edit(event);
-            }
-            (Some(Dialog::Picker(picker)), None, "q") if self.models.is_empty() && !picker.is_typing() => {
-                Action::Back
-            }
-            (Some(Dialog::Picker(picker)), ..) if action.is_none() || is_sideways && picker.is_typing() => {
+    pub(super) fn on_dialog_key(&mut self, key: &str, event: &Event, drawn: &Drawn) {
+        let bound = keymap::lookup(&[&keymap::DIALOG], key);
+        let is_sideways = matches!(bound, Some(Action::Move(Motion::Left | Motion::Right)));
+        let has_models = self.desk.is_some();
+        let Some(dialog) = self.dialogs.last_mut() else { return };
+        let action = match (dialog, bound, key) {
+            (Dialog::Form(form), ..) if form.is_typing() && (bound.is_none() || is_sideways) => return form.edit(event),
+            (Dialog::Picker(picker), None, "q") if !has_models && !picker.is_typing() => Action::Back,
+            (Dialog::Picker(picker), ..) if bound.is_none() || is_sideways && picker.is_typing() => {
                 return picker.edit(event);
             }
-            (Some(Dialog::Help(help)), None, "?" | "q") if help.input.value().is_empty() => Action::Back,
-            (Some(Dialog::Help(help)), None, "/") if help.input.value().is_empty() => return,
-            (Some(Dialog::Help(help)), None, _) => {
-                input::edit(&mut help.input, event);
-                return help.scroll = Default::default();
-            }
+            (Dialog::Actions(list), None, "?") if !list.is_typing() => Action::Back,
+            (Dialog::Actions(list), None, "/") if !list.is_typing() => return,
+            (Dialog::Actions(list), None, _) => return list.edit(event),
             // Enter does not confirm: it may be a second press of the key that raised the question.
-            (Some(Dialog::Confirm(..)), _, "y" | "Y") => return self.confirm(),
-            (Some(Dialog::Confirm(..)), _, "n" | "N") => Action::Back,
+            (Dialog::Confirm(..), _, "y" | "Y") => return self.confirm(),
+            (Dialog::Confirm(..), _, "n" | "N") => Action::Back,
             (_, Some(action), _) => action,
-            _ => match keymap::lookup(&[Context::Everywhere], key) {
+            (_, None, _) => match keymap::lookup(&[&keymap::EVERYWHERE], key) {
                 Some(Action::Quit | Action::Jobs) => Action::Back,
                 Some(action) => action,
                 None => return,
             },
         };
-        self.act_in_dialog(action, extent);
+        self.act_in_dialog(action, drawn);
     }
 
-    pub(super) fn act_in_dialog(&mut self, action: Action, extent: Extent) {
-        match (self.dialogs.last_mut(), action) {
-            (_, Action::Back)
-            | (Some(Dialog::Help(_) | Dialog::Notice { .. } | Dialog::Jobs(_)), Action::Enter) => {
-                self.dismiss()
+    pub(super) fn act_in_dialog(&mut self, action: Action, drawn: &Drawn) {
+        let extent = drawn.extents[Pane::Dialog as usize];
+        let Some(dialog) = self.dialogs.last_mut() else { return };
+        match (dialog, action) {
+            (_, Action::Back) | (Dialog::Notice { .. } | Dialog::Jobs(_), Action::Enter) => self.dismiss(),
+            (Dialog::Notice { .. } | Dialog::Confirm(..), _) => {}
+            (Dialog::Actions(list), Action::Enter) => {
+                let actions = list.chosen();
+                self.dialogs.pop();
+                for action in actions {
+                    self.act(action, drawn);
+                }
             }
-            (Some(Dialog::Help(help)), _) => help.scroll.scroll(action, extent.rows, extent.len),
-            (Some(Dialog::Jobs(cursor)), Action::CancelJob) => {
-                self.jobs.get(cursor.at).iter().for_each(|job| job.cancel())
+            (Dialog::Actions(list), _) => list.apply(action, extent),
+            (Dialog::Jobs(cursor), Action::CancelJob) => {
+                if let Some(job) = self.jobs.get(cursor.at) {
+                    job.cancel();
+                }
             }
-            (Some(Dialog::Jobs(cursor)), _) => cursor.apply(action, extent.rows, self.jobs.len()),
-            (Some(Dialog::Form(_)), Action::Enter) => self.submit(false),
-            (Some(Dialog::Form(form)), Action::Copy) => {
-                form.command_line().into_iter().for_each(|line| self.copy(line))
+            (Dialog::Jobs(cursor), _) => cursor.apply(action, extent.rows, self.jobs.len()),
+            (Dialog::Form(_), Action::Enter) => self.submit(false),
+            (Dialog::Form(form), Action::Copy) => {
+                if let Some(line) = form.command_line() {
+                    self.copy(line);
+                }
             }
-            (Some(Dialog::Form(form)), _) => form.apply(action, extent),
-            (Some(Dialog::Picker(picker)), _) => {
-                picker.apply(action, extent).into_iter().for_each(|addresses| self.open(addresses))
+            (Dialog::Form(form), _) => form.apply(action, extent),
+            (Dialog::Picker(picker), _) => {
+                if let Some(addresses) = picker.apply(action, extent) {
+                    self.open(addresses);
+                }
             }
-            _ => {}
         }
     }
 
     fn dismiss(&mut self) {
         match self.dialogs.pop() {
             Some(Dialog::Confirm(_, Confirmed::Download(errand))) => errand.job.ticket().cancel(),
-            Some(Dialog::Picker(_)) if self.models.is_empty() => self.quit(),
+            Some(Dialog::Form(mut form)) => form.stop_planning(),
+            Some(Dialog::Picker(_)) if self.desk.is_none() => self.quit(),
             _ => {}
         }
     }
 
     fn confirm(&mut self) {
-        match self.dialogs.pop() {
-            Some(Dialog::Confirm(_, Confirmed::Quit)) => self.effects.push(Effect::Quit),
-            Some(Dialog::Confirm(_, Confirmed::Download(errand))) => self.start(errand),
-            _ => self.submit(true),
+        let Some(Dialog::Confirm(_, confirmed)) = self.dialogs.pop() else { return };
+        match confirmed {
+            Confirmed::Quit => self.effects.push(Effect::Quit),
+            Confirmed::Download(errand) => self.start(errand),
+            Confirmed::Replace => self.submit(true),
         }
     }
 
     fn submit(&mut self, force: bool) {
-        let Some(Dialog::Form(form)) = self.dialogs.last_mut() else { return };
-        match form.prepare(force) {
-            Ok(errand) => {
-                self.dialogs.pop();
-                self.launch(errand);
-            }
-            Err(Error::Exists(path)) => self
-                .dialogs
-                .push(Dialog::Confirm(format!("{} exists. Replace it?", path.display()), Confirmed::Replace)),
-            Err(cause) => form.refusal = Some(cause.to_string()),
+        if let Some(Dialog::Form(form)) = self.dialogs.last_mut() {
+            let job = form.submit(force);
+            self.start(Errand::reading(job, 0));
         }
     }
 
-    /// Asks first if a file is being written; asking again is a yes.
-    pub(super) fn quit(&mut self) {
-        match self.writers.iter().find(|job| !job.is_over()) {
-            Some(job) if !matches!(self.dialogs.last(), Some(Dialog::Confirm(_, Confirmed::Quit))) => {
-                let question =
-                    format!("A job is not finished: {}. Quit, and discard what it has written?", job.label());
-                self.dialogs.push(Dialog::Confirm(question, Confirmed::Quit));
+    /// The place among the dialogs of the form that waits for `ticket`.
+    pub(super) fn form_planned_by(&self, ticket: &Ticket) -> Option<usize> {
+        self.dialogs.iter().position(|dialog| matches!(dialog, Dialog::Form(form) if form.is_planned_by(ticket)))
+    }
+
+    /// Starts the work of the form at `place`, or shows there why it cannot start.
+    pub(super) fn on_planned(&mut self, place: usize, outcome: Result<Outcome>) {
+        match outcome {
+            Ok(Outcome::Planned(errand)) => {
+                self.dialogs.remove(place);
+                self.launch(*errand);
             }
+            Ok(_) | Err(Error::Cancelled) => {}
+            Err(Error::Exists(path)) => {
+                let question = format!("{} exists. Replace it?", path.display());
+                self.dialogs.insert(place + 1, Dialog::Confirm(question, Confirmed::Replace));
+            }
+            Err(cause) => {
+                if let Dialog::Form(form) = &mut self.dialogs[place] {
+                    form.refusal = Some(explained(&cause));
+                }
+            }
+        }
+    }
+
+    /// Asks first if something would be lost; asking again is a yes.
+    pub(super) fn quit(&mut self) {
+        let was_asked = matches!(self.dialogs.last(), Some(Dialog::Confirm(_, Confirmed::Quit)));
+        match self.loss_on_quitting() {
+            Some(question) if !was_asked => self.dialogs.push(Dialog::Confirm(question, Confirmed::Quit)),
             _ => self.effects.push(Effect::Quit),
         }
+    }
+
+    fn loss_on_quitting(&self) -> Option<String> {
+        let job = self.writers.iter().find(|job| !job.is_over())?;
+        Some(format!("A job is not finished: {}. Quit, and discard what it has written?", job.label()))
     }
 }

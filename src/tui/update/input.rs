@@ -2,12 +2,10 @@
 
 use crossterm::event::{Event, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
 
-use crate::checkpoint::select::Filter;
-use crate::error::Result;
-use crate::tui::action::{Action, Motion, Pane, Screen};
-use crate::tui::app::{self, App, Prompt};
+use crate::tui::action::{Action, Motion, Pane};
+use crate::tui::app::{App, Prompt, Question};
 use crate::tui::canvas::Drawn;
-use crate::tui::keymap::{self, Context};
+use crate::tui::keymap;
 use crate::tui::widgets::input;
 
 /// Rows for one notch of the wheel.
@@ -22,14 +20,17 @@ impl App {
             _ => return,
         };
         self.message = None;
-        let extent = drawn.extents[self.active_pane() as usize];
-        match keymap::lookup(&[Context::Everywhere], &key) {
-            Some(action @ (Action::Interrupt | Action::Suspend)) => self.act(action, drawn),
-            _ if !self.dialogs.is_empty() => self.on_dialog_key(&key, event, extent),
-            _ if self.prompt.is_some() => self.on_prompt_key(&key, event, drawn),
-            _ => {
-                keymap::lookup(&self.contexts(), &key).into_iter().for_each(|action| self.act(action, drawn))
-            }
+        if let Some(action @ (Action::Interrupt | Action::Suspend)) = keymap::lookup(&[&keymap::EVERYWHERE], &key) {
+            self.act(action, drawn);
+        } else if !self.dialogs.is_empty() {
+            self.on_dialog_key(&key, event, drawn);
+        } else if let Some(prompt) = self.prompt.take() {
+            self.prompt = match prompt.asks {
+                Question::Search => self.on_search_key(prompt, &key, event, drawn),
+                Question::Index => self.on_index_key(prompt, &key, event),
+            };
+        } else if let Some(action) = keymap::lookup(&self.keys(), &key) {
+            self.act(action, drawn);
         }
     }
 
@@ -44,72 +45,63 @@ impl App {
             MouseEventKind::ScrollRight => vec![Action::Move(Motion::Right)],
             _ => return,
         };
-        (self.message, self.prompt) = (None, None);
-        if let Some(pane) = spot.pane.filter(|&pane| pane != Pane::Dialog) {
-            self.focus = pane;
+        self.message = None;
+        self.prompt = None;
+        if let (Some(desk), Some(pane @ (Pane::List | Pane::Detail))) = (&mut self.desk, spot.pane) {
+            desk.focus = pane;
         }
         for action in actions {
-            match self.dialogs.is_empty() {
-                true => self.act(action, drawn),
-                false => self.act_in_dialog(action, drawn.extents[Pane::Dialog as usize]),
-            }
-        }
-    }
-
-    pub(super) fn start_filter(&mut self) {
-        let text = match (self.screen, self.model(), &self.compare) {
-            (Screen::Compare, _, Some(compare)) if compare.is_list() => compare.filter.text.clone(),
-            (Screen::Metadata, Some(model), _) => model.metadata.search(self.focus).into(),
-            (Screen::Tensors, Some(model), _) => model.list.filter.text.clone(),
-            _ => return,
-        };
-        if self.screen != Screen::Metadata {
-            self.focus = Pane::List;
-        }
-        self.prompt = Some(Prompt { is_index: false, input: text.into(), complaint: None });
-    }
-
-    pub(super) fn set_filter(&mut self, text: &str) -> Result<()> {
-        match (self.screen, self.models.get_mut(self.current), &mut self.compare) {
-            (Screen::Compare, _, Some(compare)) => compare.set_filter(Filter::parse(text)?),
-            (Screen::Metadata, Some(model), _) => model.metadata.set_search(self.focus, text)?,
-            (_, Some(model), _) => model.list.set_filter(Filter::parse(text)?),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn on_prompt_key(&mut self, key: &str, event: &Event, drawn: &Drawn) {
-        let Some(mut prompt) = self.prompt.take() else { return };
-        let outcome = match (keymap::lookup(&[Context::Dialog], key), prompt.is_index) {
-            (Some(Action::Back), true) | (Some(Action::Enter | Action::Complete), false) => return,
-            (Some(Action::Back), false) => return self.set_filter("").unwrap_or_default(),
-            (Some(Action::Enter), true) => {
-                let target = app::target(
-                    self.screen,
-                    self.models.get(self.current),
-                    self.compare.as_ref(),
-                    self.inspector.side,
-                );
-                let Some(Err(cause)) =
-                    target.map(|target| self.inspector.go_to(&target, prompt.input.value()))
-                else {
-                    return;
-                };
-                Err(cause)
-            }
-            (
-                Some(action @ Action::Move(Motion::Up | Motion::Down | Motion::PageUp | Motion::PageDown)),
-                false,
-            ) => {
+            if self.dialogs.is_empty() {
                 self.act(action, drawn);
-                Ok(())
+            } else {
+                self.act_in_dialog(action, drawn);
             }
-            _ if input::edit(&mut prompt.input, event) && !prompt.is_index => {
-                self.set_filter(prompt.input.value())
+        }
+    }
+
+    pub(super) fn start_search(&mut self) {
+        let Some(desk) = &mut self.desk else { return };
+        // From a view that has no search, the key means the list beside it.
+        if desk.search().is_none() {
+            desk.focus = Pane::List;
+        }
+        self.prompt = desk.search().map(|text| Prompt { asks: Question::Search, input: text.into(), complaint: None });
+    }
+
+    /// Returns the prompt, unless the key ends it.
+    fn on_search_key(&mut self, mut prompt: Prompt, key: &str, event: &Event, drawn: &Drawn) -> Option<Prompt> {
+        let desk = self.desk.as_mut()?;
+        match keymap::lookup(&[&keymap::DIALOG], key) {
+            Some(Action::Enter | Action::Complete) => return None,
+            Some(Action::Back) => {
+                _ = desk.set_search("");
+                return None;
             }
-            _ => Ok(()),
-        };
-        self.prompt = Some(Prompt { complaint: outcome.err().map(|cause| cause.to_string()), ..prompt });
+            Some(action @ Action::Move(Motion::Up | Motion::Down | Motion::PageUp | Motion::PageDown)) => {
+                self.act(action, drawn)
+            }
+            _ => {
+                if input::edit(&mut prompt.input, event) {
+                    prompt.complaint = desk.set_search(prompt.input.value()).err().map(|cause| cause.to_string());
+                }
+            }
+        }
+        Some(prompt)
+    }
+
+    /// Returns the prompt, unless the key ends it.
+    fn on_index_key(&mut self, mut prompt: Prompt, key: &str, event: &Event) -> Option<Prompt> {
+        match keymap::lookup(&[&keymap::DIALOG], key) {
+            Some(Action::Back) => return None,
+            Some(Action::Enter) => match self.desk.as_mut()?.go_to_index(prompt.input.value()) {
+                Ok(()) => return None,
+                Err(cause) => prompt.complaint = Some(cause.to_string()),
+            },
+            _ => {
+                input::edit(&mut prompt.input, event);
+                prompt.complaint = None;
+            }
+        }
+        Some(prompt)
     }
 }

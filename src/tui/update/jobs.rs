@@ -2,15 +2,15 @@
 
 use ratatui::style::Style;
 
-use crate::engine::Ticket;
+use crate::engine::{SubjectId, Ticket};
 use crate::error::{Error, Result};
 use crate::human;
-use crate::tui::action::{Pane, Screen};
+use crate::request::remedy::explained;
+use crate::tui::action::Pane;
 use crate::tui::app::App;
 use crate::tui::dialogs::picker::Picker;
 use crate::tui::dialogs::{Confirmed, Dialog};
 use crate::tui::effect::{Effect, Errand, Outcome};
-use crate::tui::model::Model;
 use crate::tui::theme;
 
 /// A job that would download more than this asks first.
@@ -47,48 +47,47 @@ impl App {
         }
     }
 
+    /// Of two like jobs that the user waits on, the newer one wins.
     pub(super) fn start(&mut self, errand: Errand) {
-        self.jobs.insert(0, errand.job.ticket());
-        self.writers.extend(errand.writes.then(|| errand.job.ticket()));
+        let ticket = errand.job.ticket();
+        for older in &self.jobs {
+            if !older.is_queued() && older.label() == ticket.label() {
+                older.cancel();
+            }
+        }
+        if errand.writes {
+            self.writers.push(ticket.clone());
+        }
+        self.jobs.insert(0, ticket);
         self.effects.push(Effect::Run(errand.job));
+    }
+
+    pub(super) fn cancel_running_job(&self) {
+        if let Some(job) = self.running_job() {
+            job.cancel();
+        }
     }
 
     /// Brings up to date what the chosen jobs are filling.
     pub(super) fn take_in_results(&mut self, is_chosen: impl Fn(&Ticket) -> bool) {
-        self.models
-            .iter_mut()
-            .filter(|model| model.scan_ticket().is_some_and(&is_chosen))
-            .for_each(|model| model.refresh());
-        self.compare
-            .iter_mut()
-            .filter(|compare| is_chosen(&compare.ticket))
-            .for_each(|compare| compare.refresh());
+        if let Some(desk) = &mut self.desk {
+            desk.workspace.take_in_results(is_chosen);
+        }
     }
 
     pub(super) fn on_finished(&mut self, ticket: &Ticket, outcome: Result<Outcome>) {
         self.take_in_results(|job| job == ticket);
-        self.jobs.retain(|job| job != ticket || job.is_queued() || outcome.is_err());
-        let was_writing = self.writers.extract_if(.., |job| job == ticket).count() > 0;
+        let was_writing = self.writers.contains(ticket);
+        self.writers.retain(|job| job != ticket);
+        let planned_form = self.form_planned_by(ticket);
+        // The list of jobs keeps the long ones, and the failures that are shown nowhere else for long.
+        let has_failed = planned_form.is_none() && outcome.as_ref().is_err_and(|cause| *cause != Error::Cancelled);
+        self.jobs.retain(|job| job != ticket || job.is_queued() || has_failed);
+        if let Some(place) = planned_form {
+            return self.on_planned(place, outcome);
+        }
         match outcome {
-            Ok(Outcome::Nothing) => {}
-            Ok(Outcome::Opened(checkpoints)) => self.add_models(checkpoints),
-            Ok(Outcome::Reopened(old, new)) => self.replace_model(old, new),
-            Ok(Outcome::Paired(comparison, opened)) => {
-                self.models.extend(opened.map(Model::new));
-                self.start_comparison(comparison);
-                self.show(Screen::Compare);
-            }
-            Ok(Outcome::Found(id, position)) => {
-                if self.inspector.reveal(id, position) {
-                    self.focus = Pane::Detail;
-                }
-            }
-            Ok(Outcome::Copy(text)) => self.copy(text),
-            Ok(Outcome::Said(message, notes)) if notes.is_empty() => self.say(message, theme::GOOD),
-            Ok(Outcome::Said(message, notes)) => {
-                let text = format!("{message}.\n\nNote: {}.", notes.join(".\nNote: "));
-                self.dialogs.push(Dialog::Notice { title: "Done".into(), text, is_error: false });
-            }
+            Ok(outcome) => self.take_in(outcome),
             Err(Error::Cancelled) if was_writing => {
                 self.say(format!("Cancelled {}; nothing was written", ticket.label()), theme::WARNING)
             }
@@ -101,12 +100,37 @@ impl App {
         }
     }
 
-    pub(super) fn report_failure(&mut self, what: &str, cause: &Error) {
+    fn take_in(&mut self, outcome: Outcome) {
+        match outcome {
+            // A plan arrives here only if its dialog was closed meanwhile.
+            Outcome::Nothing | Outcome::Planned(_) => {}
+            Outcome::Opened(checkpoints) => self.add_models(checkpoints),
+            Outcome::Reopened(old, new) => self.replace_model(old, new),
+            Outcome::Paired { comparison, opened, landing } => self.start_comparison(comparison, opened, landing),
+            Outcome::Found(id, position) => self.show_found(id, position),
+            Outcome::Copy(text) => self.copy(text),
+            Outcome::Said(message, notes) => self.report(message, &notes),
+        }
+    }
+
+    fn show_found(&mut self, id: SubjectId, position: u64) {
+        let Some(desk) = &mut self.desk else { return };
+        let is_still_shown = desk.inspector.reveal(id, position);
+        if is_still_shown {
+            desk.focus = Pane::Detail;
+        }
+    }
+
+    fn report(&mut self, message: String, notes: &[String]) {
+        if notes.is_empty() {
+            return self.say(message, theme::GOOD);
+        }
+        let text = format!("{message}.\n\nNote: {}.", notes.join(".\nNote: "));
+        self.dialogs.push(Dialog::Notice { title: "Done".into(), text, is_error: false });
+    }
+
+    fn report_failure(&mut self, what: &str, cause: &Error) {
         self.notice_changes();
-        self.dialogs.push(Dialog::Notice {
-            title: format!("Failed: {what}"),
-            text: cause.to_string(),
-            is_error: true,
-        });
+        self.dialogs.push(Dialog::Notice { title: format!("Failed: {what}"), text: explained(cause), is_error: true });
     }
 }

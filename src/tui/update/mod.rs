@@ -9,7 +9,6 @@ mod reload;
 
 use crossterm::event::Event;
 
-use super::action::Pane;
 use super::app::App;
 use super::canvas::Drawn;
 use super::effect::{Effect, Outcome};
@@ -31,16 +30,9 @@ impl App {
             Message::Finished(ticket, outcome) => self.on_finished(&ticket, outcome),
             Message::Tick => self.take_in_results(|job| !job.is_over()),
         }
-        self.follow_cursor();
+        if let Some(desk) = &mut self.desk {
+            desk.sync();
+        }
         std::mem::take(&mut self.effects)
-    }
-
-    fn follow_cursor(&mut self) {
-        if let Some(id) = self.target().map(|target| target.id) {
-            self.inspector.follow(id);
-        }
-        if !self.has_detail() {
-            self.focus = Pane::List;
-        }
     }
 }

@@ -3,23 +3,24 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use crate::analysis::compare::{Comparison, Settings};
+use crate::analysis::compare::Comparison;
 use crate::checkpoint::{Checkpoint, demo};
 use crate::human;
-use crate::tui::action::Screen;
 use crate::tui::app::App;
+use crate::tui::desk::Desk;
 use crate::tui::dialogs::Dialog;
 use crate::tui::dialogs::picker::Picker;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::model::{Model, ready};
-use crate::tui::screens::compare::CompareScreen;
-use crate::tui::theme;
+use crate::tui::effect::{Errand, Job, Landing, Outcome};
+use crate::tui::model::ready;
+use crate::tui::screen::Scope;
+use crate::tui::screens;
+use crate::tui::workspace::{Compared, Workspace};
 
 impl App {
     pub(super) fn open(&mut self, addresses: Vec<OsString>) {
-        let (label, options) =
-            (human::joined(addresses.iter().map(|address| address.display()), " "), self.options.clone());
-        let job = Job::at_once(format!("open {label}"), move |_| {
+        let names = human::joined(addresses.iter().map(|address| address.display()), " ");
+        let options = self.options.clone();
+        let job = Job::at_once(format!("open {names}"), move |_| {
             Ok(Outcome::Opened(Checkpoint::open_all(&addresses, &options)?.into_iter().map(ready).collect()))
         });
         self.start(Errand::reading(job, 0));
@@ -27,77 +28,88 @@ impl App {
 
     /// Shows the first. Two that come together are also compared.
     pub fn add_models(&mut self, checkpoints: Vec<Arc<Checkpoint>>) {
+        let Some((first, others)) = checkpoints.split_first() else { return };
         self.dialogs.retain(|dialog| !matches!(dialog, Dialog::Picker(_)));
-        self.current = self.models.len();
-        self.models.extend(checkpoints.iter().cloned().map(Model::new));
-        self.show(Screen::Tensors);
-        let Ok(sides) = <[_; 2]>::try_from(checkpoints) else { return };
+        if let Some(desk) = &mut self.desk {
+            let place = desk.workspace.add(first.clone());
+            desk.workspace.go_to(place);
+        }
+        let desk = self.desk.get_or_insert_with(|| Desk::new(Workspace::new(first.clone())));
+        for other in others {
+            desk.workspace.add(other.clone());
+        }
+        self.show(screens::TENSORS);
+        if let Ok(sides) = <[_; 2]>::try_from(checkpoints) {
+            self.pair_opened(sides);
+        }
+    }
+
+    fn pair_opened(&mut self, sides: [Arc<Checkpoint>; 2]) {
         let has_dump = sides.iter().any(|side| side.format.is_dump());
         let is_demo = sides[0].address() == demo::ADDRESSES[0];
-        match Comparison::new(sides, &Settings::default()) {
-            Ok(comparison) => self.start_comparison(comparison.into()),
-            // Which tensor a dump belongs with is for the user to say.
-            Err(_) if has_dump => {
-                return self
-                    .say("Choose a tensor, then press d to compare it with the dump".into(), theme::ACCENT);
+        let job = Job::at_once("pair the tensors", move |_| match Comparison::new(sides, &Default::default()) {
+            Ok(comparison) => {
+                let landing = if has_dump { Landing::Top } else { Landing::Nowhere };
+                Ok(Outcome::Paired { comparison: comparison.into(), opened: None, landing })
             }
-            Err(cause) => return self.report_failure("compare", &cause),
+            // Which tensor a dump belongs with is for the user to say.
+            Err(_) if has_dump => Ok(Outcome::Said("Choose a tensor, then press d to compare it with the dump".into(), Vec::new())),
+            Err(cause) => Err(cause),
+        });
+        if let Some(desk) = &mut self.desk {
+            desk.workspace.pairing = Some(job.ticket());
         }
-        if !is_demo {
-            self.show(Screen::Compare);
+        self.start(Errand::reading(job, 0));
+        if !has_dump && !is_demo {
+            self.show(screens::COMPARE);
         }
     }
 
-    pub(super) fn start_comparison(&mut self, comparison: Arc<Comparison>) {
+    pub(super) fn start_comparison(&mut self, comparison: Arc<Comparison>, opened: Option<Arc<Checkpoint>>, landing: Landing) {
+        let Some(desk) = &mut self.desk else { return };
+        if let Some(opened) = opened {
+            desk.workspace.add(opened);
+        }
         let [a, b] = &comparison.sides;
-        let download = a
-            .remote_bytes(comparison.entries_read(0))
-            .saturating_add(b.remote_bytes(comparison.entries_read(1)));
+        let download = a.remote_bytes(comparison.entries_read(0)).saturating_add(b.remote_bytes(comparison.entries_read(1)));
         let filled = comparison.clone();
         let job = Job::queued(format!("compare with {}", b.title), move |control| {
-            filled.run(control).map(|()| Outcome::Nothing)
+            filled.run(control)?;
+            Ok(Outcome::Nothing)
         });
-        self.compare.replace(CompareScreen::new(comparison, job.ticket())).inspect(|old| old.ticket.cancel());
+        let stays = landing == Landing::Nowhere;
+        desk.workspace.compared = Some(Compared { comparison, ticket: job.ticket(), landing, stale: None });
+        desk.workspace.pairing = None;
         self.launch(Errand::reading(job, download));
-    }
-
-    pub(super) fn pin(&mut self) {
-        let Some((checkpoint, entry)) =
-            self.model().and_then(|model| Some((model.checkpoint.clone(), model.list.current()?)))
-        else {
-            return;
-        };
-        let Some((first, first_entry)) = self.pinned.take() else {
-            self.say(
-                format!("A is {}. Press = on another tensor, in any model", checkpoint.entries[entry].name),
-                theme::ACCENT,
-            );
-            return self.pinned = Some((checkpoint, entry));
-        };
-        self.start_comparison(Comparison::of_entries([first, checkpoint], [first_entry, entry]).into());
-        self.show(Screen::Compare);
-    }
-
-    pub(super) fn scan(&mut self) {
-        if let Some(errand) = self.model_mut().and_then(Model::scan) {
-            self.launch(errand);
+        if !stays {
+            self.show(screens::COMPARE);
         }
     }
 
     pub(super) fn step_model(&mut self, by: isize) {
-        self.current = (self.current as isize + by).rem_euclid(self.models.len().max(1) as isize) as usize;
-        self.show(if self.screen == Screen::Compare { Screen::Tensors } else { self.screen });
+        let Some(desk) = &mut self.desk else { return };
+        let count = desk.workspace.models().len() as isize;
+        desk.workspace.go_to((desk.workspace.place() as isize + by).rem_euclid(count) as usize);
+        self.show_model();
     }
 
-    pub(super) fn close_model(&mut self) {
-        if self.screen == Screen::Compare {
-            self.compare.take().inspect(|compare| compare.ticket.cancel());
-        } else if self.current < self.models.len() {
-            self.models.remove(self.current).stop_scan();
+    /// Enters the screen anew for another model, or goes to one that is about a model.
+    pub(super) fn show_model(&mut self) {
+        let Some(desk) = &self.desk else { return };
+        self.show(if desk.listing().scope == Scope::Model { desk.shown() } else { screens::TENSORS });
+    }
+
+    /// Closes what the screen is about.
+    pub(super) fn close(&mut self) {
+        let Some(desk) = &mut self.desk else { return };
+        match desk.listing().scope {
+            Scope::Comparison => desk.workspace.compared = None,
+            Scope::Model if desk.workspace.models().len() > 1 => desk.workspace.close_model(),
+            Scope::Model => {
+                self.desk = None;
+                self.dialogs.push(Dialog::Picker(Picker::new(Vec::new())));
+            }
         }
-        self.step_model(0);
-        if self.models.is_empty() {
-            self.dialogs.push(Dialog::Picker(Picker::new(Vec::new())));
-        }
+        self.show_model();
     }
 }

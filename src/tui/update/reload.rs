@@ -2,79 +2,84 @@
 
 use std::sync::Arc;
 
-use crate::checkpoint::select::Filter;
+use crate::analysis::compare::Comparison;
 use crate::checkpoint::{Checkpoint, Options};
 use crate::error::Result;
-use crate::format::Entry;
-use crate::tui::action::Screen;
 use crate::tui::app::App;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::model::{Model, ready};
+use crate::tui::effect::{Errand, Job, Landing, Outcome};
+use crate::tui::model::ready;
+use crate::tui::screen::Scope;
 use crate::tui::theme;
 
-fn reopen(old: &Checkpoint, toggles_raw: bool) -> Result<Arc<Checkpoint>> {
-    let options = Options { raw: old.options().raw ^ toggles_raw, ..old.options().clone() };
-    old.reopen(&options).map(ready)
+/// How packed weights are shown after a reload.
+#[derive(Clone, Copy)]
+enum Packing {
+    AsBefore,
+    TheOtherWay,
+}
+
+fn reopen(old: &Checkpoint, packing: Packing) -> Result<Arc<Checkpoint>> {
+    let raw = match packing {
+        Packing::AsBefore => old.options().raw,
+        Packing::TheOtherWay => !old.options().raw,
+    };
+    old.reopen(&Options { raw, ..old.options().clone() }).map(ready)
+}
+
+fn model_job(old: Arc<Checkpoint>, packing: Packing) -> Job {
+    let label = format!("reload {}", old.address().display());
+    Job::at_once(label, move |_| Ok(Outcome::Reopened(old.id, reopen(&old, packing)?)))
+}
+
+fn comparison_job(old: Arc<Comparison>, packing: Packing) -> Job {
+    Job::at_once("reload the comparison", move |_| {
+        let sides = [reopen(&old.sides[0], packing)?, reopen(&old.sides[1], packing)?];
+        Ok(Outcome::Paired { comparison: old.repeated(sides)?.into(), opened: None, landing: Landing::Nowhere })
+    })
 }
 
 impl App {
     /// Opens again what is on the screen, and every model that has changed.
-    pub(super) fn reload(&mut self, toggles_raw: bool) {
+    pub(super) fn reload(&mut self) {
         self.notice_changes();
-        let compare = self.compare.as_ref().filter(|_| self.screen == Screen::Compare);
-        let mut jobs = Vec::from_iter(compare.map(|compare| compare.comparison.clone()).map(|old| {
-            Job::at_once("reload the comparison", move |_| {
-                let sides = [reopen(&old.sides[0], toggles_raw)?, reopen(&old.sides[1], toggles_raw)?];
-                Ok(Outcome::Paired(old.repeated(sides)?.into(), None))
-            })
-        }));
+        let models = self.desk.iter().flat_map(|desk| desk.workspace.models());
+        let stale: Vec<_> = models.filter(|model| model.stale.is_some()).map(|model| model.checkpoint.clone()).collect();
         // A job each, so that one deleted file does not hold up the others.
-        for (at, model) in self.models.iter().enumerate() {
-            if at == self.current && compare.is_none() || model.stale.is_some() && !toggles_raw {
-                let old = model.checkpoint.clone();
-                let label = format!("reload {}", old.title);
-                jobs.push(Job::at_once(label, move |_| {
-                    Ok(Outcome::Reopened(old.id, reopen(&old, toggles_raw)?))
-                }));
-            }
+        for checkpoint in stale {
+            self.start(Errand::reading(model_job(checkpoint, Packing::AsBefore), 0));
         }
-        jobs.into_iter().for_each(|job| self.start(Errand::reading(job, 0)));
+        self.reload_shown(Packing::AsBefore);
     }
 
-    /// Keeps the filter, and the cursor on the same tensor or a part of it.
+    pub(super) fn toggle_raw(&mut self) {
+        self.reload_shown(Packing::TheOtherWay);
+    }
+
+    fn reload_shown(&mut self, packing: Packing) {
+        let Some(desk) = &self.desk else { return };
+        let workspace = &desk.workspace;
+        let job = match (desk.listing().scope, &workspace.compared) {
+            (Scope::Comparison, Some(compared)) => comparison_job(compared.comparison.clone(), packing),
+            _ => model_job(workspace.model().checkpoint.clone(), packing),
+        };
+        self.start(Errand::reading(job, 0));
+    }
+
     pub(super) fn replace_model(&mut self, old: u64, checkpoint: Arc<Checkpoint>) {
-        let Some(slot) = self.models.iter_mut().find(|model| model.checkpoint.id == old) else { return };
-        let mut old = std::mem::replace(slot, Model::new(checkpoint.clone()));
-        old.stop_scan();
-        slot.list.set_filter(Filter::parse(&old.list.filter.text).unwrap_or_default());
-        if let Some(was) = old.list.current().map(|entry| &old.checkpoint.entries[entry]) {
-            let is_same = |entry: &Entry| {
-                entry
-                    .parts()
-                    .iter()
-                    .chain([entry])
-                    .any(|part| was.parts().iter().chain([was]).any(|old| old.name == part.name))
-            };
-            checkpoint.entries.iter().position(is_same).inspect(|&entry| slot.list.reveal(entry));
-        }
+        let Some(desk) = &mut self.desk else { return };
+        let Some(old) = desk.workspace.replace(old, checkpoint.clone()) else { return };
+        let shown = desk.shown();
         let message = match (old.checkpoint.options().raw, checkpoint.options().raw) {
             (false, true) => "Showing tensors as they are stored; R shows the weights",
             (true, false) => "Showing packed weights as weights",
             _ => "Reloaded",
         };
         self.say(message.into(), theme::GOOD);
-        if self.screen != Screen::Compare && self.screen != Screen::Tensors {
-            self.show(self.screen);
-        }
+        self.show(shown);
     }
 
     /// Looks at the files. Returns whether any has just turned out to be changed.
     pub fn notice_changes(&mut self) -> bool {
-        let mut has_changed = self.models.iter_mut().fold(false, |any, model| model.notice_changes() | any);
-        if let Some(compare) = self.compare.as_mut().filter(|compare| compare.stale.is_none()) {
-            compare.stale = compare.comparison.sides.iter().find_map(|side| side.verify().err());
-            has_changed |= compare.stale.is_some();
-        }
-        has_changed
+        self.desk.as_mut().is_some_and(|desk| desk.workspace.notice_changes())
     }
 }

@@ -41,6 +41,14 @@ impl Explorer {
         self.draw();
     }
 
+    /// Takes in what the background has sent so far.
+    pub fn take_waiting_events(&mut self) {
+        while let Some(event) = self.session.next_event(Duration::ZERO) {
+            self.requests.extend(self.session.handle(event));
+        }
+        self.draw();
+    }
+
     /// Waits for all work in the background.
     pub fn settle(&mut self) -> &mut Self {
         self.draw();

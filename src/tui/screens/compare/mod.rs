@@ -1,192 +1,133 @@
 //! Two checkpoints side by side: a table, a map, and the metadata that changed.
 
+mod keys;
+mod pairs;
 mod view;
 
-use std::sync::Arc;
+use ratatui::layout::Rect;
+use ratatui::text::Span;
 
-use crate::analysis::compare::{Comparison, Status, Totals, severity};
-use crate::analysis::difference::Difference;
-use crate::analysis::layers::LayerMap;
+use keys::{Aspect, Command};
+use pairs::Pairs;
+
 use crate::checkpoint::select::Filter;
-use crate::engine::Ticket;
-use crate::error::Error;
-use crate::human;
-use crate::tui::action::{Action, Aspect};
-use crate::tui::canvas::Extent;
-use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::layer_map::{MapView, Reading};
+use crate::engine::State;
+use crate::error::Result;
+use crate::tui::action::{Action, Pane};
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::dialogs::report;
+use crate::tui::effect::Landing;
+use crate::tui::inspector::Target;
+use crate::tui::keymap::Section;
+use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
+use crate::tui::theme;
+use crate::tui::workspace::Workspace;
 
-type Metric = fn(&Difference) -> f64;
+pub static LISTING: Listing = Listing {
+    name: "Compare",
+    help: "the comparison",
+    scope: Scope::Comparison,
+    keys: &[&keys::COMPARISON, &keys::MAP],
+    make: |_| Box::new(CompareScreen::default()),
+};
 
-/// For the map, and from the table's fourth column on. In each, more is worse.
-const METRICS: [(&str, Metric); 4] = [
-    ("relative error", severity),
-    ("largest error", |found| found.max_abs),
-    ("1 − cosine", |found| 1.0 - found.cosine()),
-    ("share differing", |found| found.differing as f64 / found.elements.max(1) as f64),
-];
-const FIRST_METRIC: usize = 3;
-
-pub struct CompareScreen {
-    pub comparison: Arc<Comparison>,
-    pub ticket: Ticket,
-    pub stale: Option<Error>,
-    pub aspect: Aspect,
-    pub filter: Filter,
-    hides_matches: bool,
-    /// A column, and whether its largest comes first.
-    sort: (usize, bool),
-    rows: Vec<usize>,
-    cursor: Cursor,
-    totals: Totals,
-    /// The largest finite relative error, which fills a bar.
-    worst: f64,
-    map: Option<MapView>,
-    metric: usize,
-    /// Each with its mark; a key has `#`.
-    changes: Vec<(char, String)>,
-    scroll: Cursor,
+#[derive(Default)]
+struct CompareScreen {
+    /// `None` while there is no comparison, or its files have changed.
+    pairs: Option<Pairs>,
+    revision: u64,
 }
 
-impl CompareScreen {
-    pub fn new(comparison: Arc<Comparison>, ticket: Ticket) -> Self {
-        let (filter, rows, cursor, totals, changes, scroll) = Default::default();
-        let (aspect, sort) = (Aspect::Table, (FIRST_METRIC, true));
-        let mut screen = Self {
-            comparison,
-            ticket,
-            stale: None,
-            aspect,
-            filter,
-            hides_matches: false,
-            sort,
-            rows,
-            cursor,
-            totals,
-            worst: 0.0,
-            map: None,
-            metric: 0,
-            changes,
-            scroll,
+impl Screen for CompareScreen {
+    fn sync(&mut self, workspace: &Workspace) {
+        let Some(compared) = workspace.compared.as_ref().filter(|compared| compared.stale.is_none()) else {
+            return self.pairs = None;
         };
-        screen.refresh();
-        screen
-    }
-
-    /// Whether the inspector is beside it.
-    pub fn is_list(&self) -> bool {
-        matches!(self.aspect, Aspect::Table | Aspect::Unpaired)
-    }
-
-    pub fn current(&self) -> Option<usize> {
-        match self.aspect {
-            Aspect::Map => Some(self.map.as_ref()?.current()?.0),
-            Aspect::Metadata => None,
-            _ => self.rows.get(self.cursor.at).copied(),
-        }
-    }
-
-    pub fn set_filter(&mut self, filter: Filter) {
-        self.filter = filter;
-        self.refresh();
-    }
-
-    /// Shows the pair under the map's cursor in the table.
-    pub fn open_cell(&mut self) {
-        let Some(pair) = self.current() else { return };
-        (self.aspect, self.filter, self.hides_matches) = (Aspect::Table, Filter::default(), false);
-        self.refresh();
-        self.cursor.at = self.rows.iter().position(|&other| other == pair).unwrap_or(0);
-    }
-
-    pub fn apply(&mut self, action: Action, extent: Extent) {
-        match (action, self.aspect, &mut self.map) {
-            (Action::ShowAspect(aspect), ..) => return self.show(aspect),
-            (Action::HideEqual, ..) => self.hides_matches ^= true,
-            (Action::Metric, ..) => self.metric = (self.metric + 1) % METRICS.len(),
-            (Action::Sort, ..) => self.sort_by((self.sort.0 + 1) % (FIRST_METRIC + METRICS.len())),
-            (Action::SortBy(column), ..) => {
-                self.sort_by(if column < FIRST_METRIC + METRICS.len() { column } else { FIRST_METRIC })
-            }
-            (Action::Reverse, ..) => self.sort_by(self.sort.0),
-            (_, Aspect::Map, Some(map)) => return map.apply(action, extent),
-            (_, Aspect::Metadata, _) => return self.scroll.scroll(action, extent.rows, extent.len),
-            _ => return self.cursor.apply(action, extent.rows, self.rows.len()),
-        }
-        self.refresh();
-    }
-
-    fn show(&mut self, aspect: Aspect) {
-        let comparison = &self.comparison;
-        let is_new_map = aspect == Aspect::Map && self.map.is_none();
-        if is_new_map {
-            self.map = Some(MapView::new(LayerMap::of(comparison.pairs.iter().map(|pair| pair.name()))));
-        } else if aspect == Aspect::Metadata && self.changes.is_empty() {
-            self.changes = comparison
-                .metadata
-                .iter()
-                .flat_map(|change| [('#', change.key.clone())].into_iter().chain(change.lines()))
-                .collect();
-        }
-        self.aspect = aspect;
-        self.refresh();
-        self.map.iter_mut().filter(|_| is_new_map).for_each(MapView::go_to_greatest);
-    }
-
-    fn sort_by(&mut self, column: usize) {
-        self.sort = (column, if column == self.sort.0 { !self.sort.1 } else { column >= FIRST_METRIC });
-        self.cursor.at = 0;
-    }
-
-    /// Takes in the results so far. A cursor that has left the first row stays on its pair.
-    pub fn refresh(&mut self) {
-        let comparison = &*self.comparison;
-        let kept = self.rows.get(self.cursor.at).copied().filter(|_| self.cursor.at > 0);
-        let difference = |pair: usize| comparison.outcome(pair)?.difference;
-        let is_listed = |&pair: &usize| {
-            let status = comparison.outcome(pair).map(|outcome| outcome.status);
-            !(self.hides_matches && status.is_some_and(Status::is_match))
-                && (self.aspect != Aspect::Unpaired || status.is_some() && difference(pair).is_none())
-                && self
-                    .filter
-                    .passes_either([0, 1].map(|side| comparison.entry(&comparison.pairs[pair], side)))
-        };
-        let mut rows: Vec<usize> = comparison.worst_first().into_iter().rev().filter(is_listed).collect();
-        let type_name = |pair: usize, side| {
-            comparison.entry(&comparison.pairs[pair], side).map(|entry| entry.type_name())
-        };
-        match self.sort.0 {
-            0 => rows.sort_by(|&a, &b| {
-                human::natural_order(comparison.pairs[a].name(), comparison.pairs[b].name())
-            }),
-            side @ (1 | 2) => rows.sort_by_key(|&pair| type_name(pair, side - 1)),
-            FIRST_METRIC => {}
-            // Cached, since results keep arriving during the sort. Bits order as these values do.
-            column => rows.sort_by_cached_key(|&pair| {
-                difference(pair).map(|found| METRICS[column - FIRST_METRIC].1(&found).abs().to_bits())
-            }),
-        }
-        if self.sort.1 {
-            rows.reverse();
-        }
-        self.cursor.at = kept.and_then(|kept| rows.iter().position(|&pair| pair == kept)).unwrap_or(0);
-        self.rows = rows;
-        self.totals = comparison.totals();
-        let errors = (0..comparison.pairs.len()).filter_map(difference).map(|found| found.rel_l2());
-        self.worst = errors.filter(|error| error.is_finite()).fold(0.0, f64::max);
-        let read = |pair| match comparison.outcome(pair).map(|outcome| (outcome.status, outcome.difference)) {
-            None => Reading::Pending,
-            Some((status, None)) => {
-                if status.is_match() {
-                    Reading::Amount(0.0)
-                } else {
-                    Reading::Alarm
+        match &mut self.pairs {
+            Some(pairs) if pairs.comparison.id == compared.comparison.id => {
+                if self.revision != workspace.revision {
+                    pairs.refresh();
                 }
             }
-            Some((_, Some(found))) => Some(METRICS[self.metric].1(&found))
-                .filter(|amount| amount.is_finite())
-                .map_or(Reading::Alarm, |amount| Reading::Amount(amount.max(0.0))),
-        };
-        self.map.iter_mut().filter(|_| self.aspect == Aspect::Map).for_each(|map| map.fill(read));
+            _ => {
+                let pairs = self.pairs.insert(Pairs::new(compared.comparison.clone(), compared.ticket.clone()));
+                if compared.landing == Landing::Map {
+                    pairs.show(Aspect::Map);
+                }
+            }
+        }
+        self.revision = workspace.revision;
+    }
+
+    fn keys(&self) -> Vec<&'static Section> {
+        match self.pairs.as_ref().map(|pairs| pairs.aspect) {
+            None => Vec::new(),
+            Some(Aspect::Map) => vec![&keys::MAP, &keys::COMPARISON],
+            Some(_) => vec![&keys::COMPARISON],
+        }
+    }
+
+    fn act(&mut self, action: Action, turn: &mut Turn) {
+        let Some(pairs) = &mut self.pairs else { return };
+        match action.as_own() {
+            Some(Command::SaveReport) if pairs.ticket.state() == State::Done => turn.open(report::form(&pairs.comparison)),
+            Some(Command::SaveReport) => turn.say("Only a finished comparison can be saved", theme::WARNING),
+            None if action == Action::Enter => pairs.open_cell(),
+            _ => pairs.apply(action, turn.extent),
+        }
+    }
+
+    fn target<'a>(&'a self, _: &'a Workspace, side: usize) -> Option<Target<'a>> {
+        let pairs = self.pairs.as_ref().filter(|pairs| pairs.is_list())?;
+        Target::of_pair(&pairs.comparison, pairs.current()?, side)
+    }
+
+    fn search(&self, _: Pane) -> Option<&str> {
+        Some(&self.pairs.as_ref().filter(|pairs| pairs.is_list())?.filter.text)
+    }
+
+    fn set_search(&mut self, _: Pane, text: &str) -> Result<()> {
+        let Some(pairs) = &mut self.pairs else { return Ok(()) };
+        let entries = pairs.comparison.sides.iter().flat_map(|side| &side.entries);
+        pairs.set_filter(Filter::while_typing(text, entries)?);
+        Ok(())
+    }
+
+    fn back(&mut self, _: &mut Turn) -> bool {
+        let Some(pairs) = self.pairs.as_mut().filter(|pairs| pairs.aspect != Aspect::Table) else { return false };
+        pairs.show(Aspect::Table);
+        true
+    }
+
+    fn text_under_cursor(&self, _: &Workspace, _: Pane) -> Option<String> {
+        let pairs = self.pairs.as_ref()?;
+        Some(pairs.comparison.pairs[pairs.current()?].name().into())
+    }
+
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
+        let Some(pairs) = &self.pairs else { return draw_invitation(scene.workspace, canvas, area) };
+        let area = pairs.draw_verdict(canvas, area);
+        let Some(target) = self.target(scene.workspace, scene.inspector.side) else { return pairs.draw(canvas, area) };
+        let panes = scene.panes(area, 57);
+        if let Some(area) = panes.list {
+            pairs.draw(canvas, area);
+        }
+        if let Some(area) = panes.detail {
+            scene.inspector.draw(canvas, area, &target);
+        }
+    }
+}
+
+fn draw_invitation(workspace: &Workspace, canvas: &mut Canvas, area: Rect) {
+    let mut area = canvas.pane(area, Pane::List, "Compare", &[]);
+    area.cut_top(1);
+    if workspace.pairing.as_ref().is_some_and(|ticket| !ticket.is_over()) {
+        return canvas.note(area, "Pairing the tensors…", theme::DIM);
+    }
+    for (key, text) in [
+        ("d", " compares this model with another, in any format."),
+        ("=", " on two tensors in the list compares those two."),
+    ] {
+        canvas.line(area.cut_top(1), vec![Span::styled(key, theme::KEY), text.into()]);
     }
 }

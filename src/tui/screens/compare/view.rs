@@ -3,12 +3,13 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::{CompareScreen, METRICS};
+use super::keys::{Aspect, Command};
+use super::pairs::{METRICS, Pairs};
 use crate::analysis::compare::Status;
 use crate::engine::State;
 use crate::human::{self, significant};
 use crate::palette;
-use crate::tui::action::{Action, Aspect, Pane};
+use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::theme;
 use crate::tui::widgets::bars;
@@ -22,7 +23,7 @@ fn short_name(name: &str, width: usize) -> String {
     fitted(if width < 44 { inner.unwrap_or(bare) } else { name }, width)
 }
 
-impl CompareScreen {
+impl Pairs {
     /// The verdict and the caveats. Returns the rest of `area`.
     pub fn draw_verdict(&self, canvas: &mut Canvas, mut area: Rect) -> Rect {
         let (headline, style) = match self.ticket.state() {
@@ -46,12 +47,12 @@ impl CompareScreen {
         let unpaired: u64 =
             self.totals.counts.iter().filter(|count| !is_measured(count.0)).map(|count| count.1).sum();
         let tabs = [
-            ("t Pairs".into(), Aspect::Table),
-            (format!("u Unpaired {unpaired}"), Aspect::Unpaired),
-            ("m Map".into(), Aspect::Map),
-            (format!("i Metadata {}", self.comparison.metadata.len()), Aspect::Metadata),
+            ("t Pairs".into(), &Command::Show(Aspect::Table)),
+            (format!("u Unpaired {unpaired}"), &Command::Show(Aspect::Unpaired)),
+            ("m Map".into(), &Command::Show(Aspect::Map)),
+            (format!("i Metadata {}", self.comparison.metadata.len()), &Command::Show(Aspect::Metadata)),
         ];
-        let tabs = tabs.map(|(label, aspect)| (label, Action::ShowAspect(aspect), aspect == self.aspect));
+        let tabs = tabs.map(|(label, show)| (label, Action::own(show), *show == Command::Show(self.aspect)));
         let title = match self.aspect {
             Aspect::Map => METRICS[self.metric].0.into(),
             Aspect::Metadata => "− A  + B".into(),

@@ -52,19 +52,33 @@ impl Field {
         matches!(self, Shape | Size) || self.is_measured()
     }
 
-    pub fn order(self, checkpoint: &Checkpoint, survey: Option<&Survey>, [a, b]: [usize; 2]) -> Ordering {
-        let (first, second) = (&checkpoint.entries[a], &checkpoint.entries[b]);
-        let measure =
-            |index| survey.and_then(|survey| self.measure(&survey.get(index)?.moments)).unwrap_or(-1.0);
-        match self {
-            Name => Ordering::Equal,
-            Type => first.type_name().cmp(second.type_name()),
-            Shape => first.elements().cmp(&second.elements()).then(first.shape.cmp(&second.shape)),
-            Size => first.bytes.cmp(&second.bytes),
-            Offset => (first.file, first.offset).cmp(&(second.file, second.offset)),
-            File => first.file.cmp(&second.file),
-            _ => measure(a).total_cmp(&measure(b)),
+    /// Sorts entries that are in the order of their names, which ties keep.
+    pub fn sort(self, order: &mut [usize], is_reversed: bool, checkpoint: &Checkpoint, survey: Option<&Survey>) {
+        if self == Name {
+            if is_reversed {
+                order.reverse();
+            }
+            return;
         }
+        // Read once: a scan goes on filling in results, and a sort may panic if its keys change.
+        let mut measures = Vec::new();
+        if self.is_measured() {
+            let measure = |entry| self.measure(&survey?.get(entry)?.moments);
+            measures.extend((0..checkpoint.entries.len()).map(|entry| measure(entry).unwrap_or(-1.0)));
+        }
+        let compare = |a: usize, b: usize| {
+            let (first, second) = (&checkpoint.entries[a], &checkpoint.entries[b]);
+            match self {
+                Name => Ordering::Equal,
+                Type => first.type_name().cmp(second.type_name()),
+                Shape => first.elements().cmp(&second.elements()).then(first.shape.cmp(&second.shape)),
+                Size => first.bytes.cmp(&second.bytes),
+                Offset => (first.file, first.offset).cmp(&(second.file, second.offset)),
+                File => first.file.cmp(&second.file),
+                Std | Largest | Zeros | NonFinite => measures[a].total_cmp(&measures[b]),
+            }
+        };
+        order.sort_by(|&a, &b| if is_reversed { compare(b, a) } else { compare(a, b) });
     }
 
     pub fn cell(
@@ -116,6 +130,11 @@ impl Widths {
             widths.file = checkpoint.files.iter().map(|file| file.name.len()).max().unwrap_or(0).max(6);
         }
         widths
+    }
+
+    /// Whether the model has anything to show under `field`.
+    pub fn has(&self, field: Field) -> bool {
+        field != File || self.file > 0
     }
 
     /// What a name needs. In a tree, the indent stands for the start of it.

@@ -28,7 +28,7 @@ pub struct Row {
     pub bytes: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Folding {
     /// Without it, only the first of numbered groups is open.
     pub all_open: Option<bool>,

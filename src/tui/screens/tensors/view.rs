@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::TensorList;
+use super::list::TensorList;
 use super::columns::Field;
 use super::tree::Row;
 use crate::human::{self, counted};
@@ -14,46 +14,46 @@ use crate::tui::widgets::bars;
 use crate::tui::widgets::table::{Table, fitted};
 
 impl TensorList {
-    pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
+    pub fn draw(&self, marks: &[bool], canvas: &mut Canvas, area: Rect) {
         let all = human::grouped(self.checkpoint.entries.len() as u64);
-        let mut title = match self.filter.text.is_empty() {
+        let mut title = match self.arrangement.filter.text.is_empty() {
             true => format!("Tensors {all}"),
             false => format!(
                 "Tensors {} of {all} · /{}",
                 human::grouped(self.order.len() as u64),
-                self.filter.text
+                self.arrangement.filter.text
             ),
         };
-        let marked = self.marks.iter().filter(|&&is_marked| is_marked).count();
+        let marked = marks.iter().filter(|&&is_marked| is_marked).count();
         if marked > 0 {
             title += &format!(" · {} marked", human::grouped(marked as u64));
         }
         let area = canvas.pane(area, Pane::List, &title, &[]);
         if self.rows.is_empty() {
-            let text = if self.filter.is_empty() {
+            let text = if self.arrangement.filter.is_empty() {
                 "This file has no tensors."
             } else {
                 "Nothing matches. Esc clears the filter."
             };
             return canvas.note(area, text, theme::DIM);
         }
-        let statistics_first = self.survey.is_some() && (self.statistics_first || self.sort.is_measured());
+        let statistics_first = self.survey.is_some() && (self.arrangement.statistics_first || self.arrangement.sort.is_measured());
         let name = self.widths.name(self.is_tree()).min(if statistics_first {
             area.width * 2 / 5
         } else {
             area.width / 2 + 4
         });
         let columns = self.widths.columns(name, self.survey.is_some(), statistics_first);
-        let sorted = Some((self.sort as usize, self.is_reversed));
+        let sorted = Some((self.arrangement.sort as usize, self.arrangement.is_reversed));
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
-        table.draw(canvas, area, |row, column, width| self.cell(&self.rows[row], Field::ALL[column], width));
+        table.draw(canvas, area, |row, column, width| self.cell(&self.rows[row], Field::ALL[column], marks, width));
     }
 
-    fn cell(&self, row: &Row, field: Field, width: usize) -> Line<'static> {
+    fn cell(&self, row: &Row, field: Field, marks: &[bool], width: usize) -> Line<'static> {
         let index = self.order[row.places.start];
         let moments = self.survey.as_ref().and_then(|survey| Some(&survey.get(index)?.moments));
         match (field, row.is_open) {
-            (Field::Name, _) => self.label(row, width),
+            (Field::Name, _) => self.label(row, marks, width),
             (_, None) => field.cell(&self.checkpoint, &self.checkpoint.entries[index], moments, width).into(),
             (Field::Shape, _) if row.places.len() < 1000 => {
                 Span::styled(counted(row.places.len(), "tensor"), theme::DIM).into()
@@ -64,9 +64,9 @@ impl TensorList {
         }
     }
 
-    fn label(&self, row: &Row, width: usize) -> Line<'static> {
+    fn label(&self, row: &Row, marks: &[bool], width: usize) -> Line<'static> {
         let members = &self.order[row.places.clone()];
-        let marked = members.iter().filter(|&&entry| self.marks[entry]).count();
+        let marked = members.iter().filter(|&&entry| marks[entry]).count();
         let mark = if marked == 0 {
             ""
         } else if marked == members.len() {
@@ -84,9 +84,9 @@ impl TensorList {
             .iter()
             .filter(|_| row.is_open != Some(true))
             .filter_map(|&entry| self.trouble(entry))
-            .max();
-        let flag = trouble.map_or("".into(), |is_error| {
-            if is_error { Span::styled(" ✖", theme::BAD) } else { Span::styled(" !", theme::WARNING) }
+            .min();
+        let flag = trouble.map_or("".into(), |worst| {
+            if worst == crate::format::Severity::Error { Span::styled(" ✖", theme::BAD) } else { Span::styled(" !", theme::WARNING) }
         });
         let indent = " ".repeat((usize::from(row.depth) * 2).min(width / 3));
         let mut spans =
@@ -103,15 +103,6 @@ impl TensorList {
             ),
         );
         spans.into()
-    }
-
-    /// Whether the worst problem of `entry` is an error, if it has any.
-    fn trouble(&self, entry: usize) -> Option<bool> {
-        let found = self
-            .survey
-            .as_ref()
-            .and_then(|survey| survey.get(entry)?.problems.iter().map(|problem| problem.is_error()).max());
-        found.max(self.troubles.get(&entry).copied())
     }
 
     /// In place of the inspector, when the cursor is on a group.

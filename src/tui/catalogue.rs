@@ -1,0 +1,35 @@
+//! Every key of the explorer, with the way to where it applies.
+
+use super::action::{Action, Tab};
+use super::dialogs::actions::Chapter;
+use super::inspector::keys;
+use super::keymap::{self, Section};
+use super::screens;
+
+/// In the order of the manual.
+pub fn chapters() -> Vec<Chapter> {
+    let mut chapters = Vec::new();
+    let mut add = |section: &'static Section, way: &[Action]| {
+        if !chapters.iter().any(|chapter: &Chapter| std::ptr::eq(chapter.section, section)) {
+            chapters.push(Chapter { section, way: Some(way.into()) });
+        }
+    };
+    for section in [&keymap::MODELS, &*screens::KEYS, &keymap::EVERYWHERE] {
+        add(section, &[]);
+    }
+    for (place, screen) in screens::ALL.iter().enumerate() {
+        for &section in screen.keys {
+            add(section, &[Action::Show(place)]);
+        }
+    }
+    let to_tensors = Action::Show(screens::TENSORS);
+    add(&keys::VIEWS, &[to_tensors]);
+    for tab in Tab::ALL {
+        if let Some(section) = keys::of(tab) {
+            add(section, &[to_tensors, Action::ShowTab(tab), Action::OtherPane]);
+        }
+    }
+    add(&keys::PAIR, &[Action::Show(screens::COMPARE)]);
+    chapters.push(Chapter { section: &keymap::DIALOG, way: None });
+    chapters
+}

@@ -1,0 +1,55 @@
+//! The dialog that saves a comparison's report.
+
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+
+use super::command;
+use super::form::{Form, Purpose};
+use super::save::{Arguments, path_field, saving};
+use crate::analysis::compare::Comparison;
+use crate::control::Control;
+use crate::error::Result;
+use crate::human;
+use crate::output::report::ReportFile;
+use crate::tui::canvas::Canvas;
+use crate::tui::effect::Errand;
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+
+struct Reporting(Arc<Comparison>);
+
+pub fn form(comparison: &Arc<Comparison>) -> Form {
+    Form::new("Save the report".into(), Reporting(comparison.clone()), path_field("comparison.csv"), 2)
+}
+
+impl Purpose for Reporting {
+    fn command(&self) -> Option<Vec<String>> {
+        let (settings, [a, b]) = (self.0.settings.as_ref()?, &self.0.sides);
+        let mut words = command::start("diff", a);
+        words.push(command::operand(&b.address().to_string_lossy()));
+        words.extend(settings.patterns.iter().map(|pattern| format!("--tensor={pattern}")));
+        words.extend(settings.renames.iter().map(|rename| format!("--rename={rename}")));
+        let tolerances = [("atol", settings.tolerance.atol), ("rtol", settings.tolerance.rtol)];
+        words.extend(
+            tolerances
+                .into_iter()
+                .filter(|given| given.1 > 0.0)
+                .map(|(flag, value)| format!("--{flag}={value:e}")),
+        );
+        Some(words)
+    }
+
+    fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
+        let pairs = human::counted(self.0.pairs.len(), "pair");
+        let text = format!("A .csv has {pairs}, worst first. A .json also has the totals and the metadata.");
+        canvas.note(area, &text, theme::DIM);
+    }
+
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+        let Arguments { output, force } = command::parse(arguments)?;
+        let (file, comparison) = (ReportFile::new(&output, force, &self.0)?, self.0.clone());
+        Ok(saving(&output, 0, move |_| file.save(&comparison)))
+    }
+}
+

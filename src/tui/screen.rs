@@ -1,0 +1,173 @@
+//! What a screen is. Each has its own state and keys, and all are views of one [`Workspace`].
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+
+use super::action::{Action, Pane};
+use super::canvas::{Canvas, Cut, Extent};
+use super::dialogs::form::Form;
+use super::effect::Errand;
+use super::inspector::{Inspector, Target};
+use super::keymap::Section;
+use super::workspace::Workspace;
+use crate::error::Result;
+
+/// From this width on, two panes stand side by side.
+const WIDE: u16 = 110;
+/// Below this height, a narrow screen has room for one pane only.
+const TALL: u16 = 28;
+/// A list gains nothing from more columns than this.
+const WIDEST_LIST: u32 = 110;
+
+/// A row of the list of screens.
+pub struct Listing {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub scope: Scope,
+    /// All of its keys, for the list of actions.
+    pub keys: &'static [&'static Section],
+    /// Called when it is first shown.
+    pub make: fn(&Workspace) -> Box<dyn Screen>,
+}
+
+/// What a screen is about: what the header names, and what is reloaded or closed from it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Scope {
+    Model,
+    Comparison,
+}
+
+pub trait Screen {
+    /// Catches up with the workspace. It is called before every frame, so it must be cheap when nothing changed.
+    fn sync(&mut self, workspace: &Workspace);
+
+    /// The keys that apply now; earlier sections win.
+    fn keys(&self) -> Vec<&'static Section>;
+
+    /// Takes its own commands, and the motions and clicks in its own panes.
+    fn act(&mut self, action: Action, turn: &mut Turn);
+
+    /// Only reads.
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect);
+
+    /// Called each time that the user comes to it.
+    fn entered(&mut self, _turn: &mut Turn) {}
+
+    /// The tensor of the current model that its cursor is on, which other screens and models then go to.
+    fn current_entry(&self) -> Option<usize> {
+        None
+    }
+
+    /// What the inspector shows beside it. `side` chooses A, B or A−B of a pair.
+    fn target<'a>(&'a self, _workspace: &'a Workspace, _side: usize) -> Option<Target<'a>> {
+        None
+    }
+
+    /// Whether it has a second pane of its own, which can take the focus.
+    fn has_own_detail(&self) -> bool {
+        false
+    }
+
+    /// What `pane` is searched or filtered for; `None` if it cannot be.
+    fn search(&self, _pane: Pane) -> Option<&str> {
+        None
+    }
+
+    fn set_search(&mut self, _pane: Pane, _text: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes one narrowing of its own, other than a search. Returns whether there was one.
+    fn back(&mut self, _turn: &mut Turn) -> bool {
+        false
+    }
+
+    /// What a copy takes.
+    fn text_under_cursor(&self, workspace: &Workspace, pane: Pane) -> Option<String>;
+}
+
+/// What a screen may touch while it acts.
+pub struct Turn<'a> {
+    pub workspace: &'a mut Workspace,
+    pub inspector: &'a Inspector,
+    pub focus: Pane,
+    /// Of the pane that the action is for.
+    pub extent: Extent,
+    pub intents: Vec<Intent>,
+}
+
+/// What a screen asks of the explorer around it.
+pub enum Intent {
+    Launch(Errand),
+    Open(Form),
+    Say(String, Style),
+    /// Goes to the current tensor in the list, and to the value at this position in it.
+    ShowTensor(Option<u64>),
+}
+
+impl Turn<'_> {
+    pub fn launch(&mut self, errand: Errand) {
+        self.intents.push(Intent::Launch(errand));
+    }
+
+    pub fn open(&mut self, form: Form) {
+        self.intents.push(Intent::Open(form));
+    }
+
+    pub fn say(&mut self, message: impl Into<String>, style: Style) {
+        self.intents.push(Intent::Say(message.into(), style));
+    }
+
+    /// Goes to a tensor of the current model, and to one of its values.
+    pub fn show_tensor(&mut self, entry: usize, position: Option<u64>) {
+        self.workspace.model_mut().wanted = Some(entry);
+        self.intents.push(Intent::ShowTensor(position));
+    }
+
+    /// Scans the current model, unless that is under way or done.
+    pub fn scan(&mut self) {
+        if let Some(errand) = self.workspace.model_mut().scan() {
+            self.workspace.revision += 1;
+            self.launch(errand);
+        }
+    }
+}
+
+/// What a screen may look at while it draws.
+pub struct Scene<'a> {
+    pub workspace: &'a Workspace,
+    pub inspector: &'a Inspector,
+    pub focus: Pane,
+    pub is_enlarged: bool,
+}
+
+pub struct Panes {
+    pub list: Option<Rect>,
+    pub detail: Option<Rect>,
+}
+
+impl Scene<'_> {
+    /// Divides `area`, giving the list `percent` of a wide screen. A narrow one shows the pane with the focus,
+    /// and what it has room for of the other.
+    pub fn panes(&self, mut area: Rect, percent: u32) -> Panes {
+        let is_wide = area.width >= WIDE;
+        if self.focus == Pane::Detail && (self.is_enlarged || !is_wide) {
+            return Panes { list: None, detail: Some(area) };
+        }
+        if self.is_enlarged {
+            return Panes { list: Some(area), detail: None };
+        }
+        if is_wide {
+            let width = (u32::from(area.width) * percent / 100).min(WIDEST_LIST);
+            return Panes { list: Some(area.cut_left(width as u16)), detail: Some(area) };
+        }
+        let detail_rows = match area.height {
+            0..18 => return Panes { list: Some(area), detail: None },
+            // Enough for a tensor's facts and figures. The list matters more than its histogram.
+            18..TALL => 7,
+            TALL.. => area.height / 2,
+        };
+        let detail = area.cut_bottom(detail_rows);
+        Panes { list: Some(area), detail: Some(detail) }
+    }
+}

@@ -1,0 +1,42 @@
+//! The commands of the Compare screen, and their keys.
+
+use crate::tui::action::Action;
+use crate::tui::keymap::{Section, bind};
+
+/// A view of a comparison.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Aspect {
+    Table,
+    Unpaired,
+    Map,
+    Metadata,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Command {
+    Show(Aspect),
+    Sort,
+    Reverse,
+    HideEqual,
+    NextMetric,
+    SaveReport,
+}
+
+#[rustfmt::skip]
+pub static COMPARISON: Section = Section { title: "Comparison", bindings: &[
+    bind("/", Action::Search, "filter", "filter, as in the tensor list"),
+    bind("s", Action::own(&Command::Sort), "sort", "sort by the next column"),
+    bind("S", Action::own(&Command::Reverse), "", "reverse the order"),
+    bind("H", Action::own(&Command::HideEqual), "hide equal", "hide or show the pairs that match"),
+    bind("t", Action::own(&Command::Show(Aspect::Table)), "", "the table of pairs"),
+    bind("u", Action::own(&Command::Show(Aspect::Unpaired)), "", "added, removed and reshaped tensors"),
+    bind("m", Action::own(&Command::Show(Aspect::Map)), "", "the map of the difference"),
+    bind("i", Action::own(&Command::Show(Aspect::Metadata)), "", "the metadata that changed"),
+    bind("e", Action::own(&Command::SaveReport), "save report", "save the report as JSON or CSV"),
+]};
+
+#[rustfmt::skip]
+pub static MAP: Section = Section { title: "Map of a difference", bindings: &[
+    bind("v", Action::own(&Command::NextMetric), "colour by", "colour by the next measure"),
+    bind("Enter", Action::Enter, "open", "open the pair"),
+]};

@@ -1,0 +1,230 @@
+//! The list of tensors: a tree or a flat table, filtered and sorted.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::columns::{Field, Widths};
+use super::tree::{Folding, Row, Tree};
+use crate::analysis::survey::Survey;
+use crate::checkpoint::Checkpoint;
+use crate::checkpoint::select::Filter;
+use crate::format::Severity;
+use crate::tui::action::{Action, Motion, cycled};
+use crate::tui::canvas::Extent;
+use crate::tui::widgets::cursor::Cursor;
+
+/// How the list is laid out. It stays when the model changes.
+#[derive(Clone, Default)]
+pub struct Arrangement {
+    pub filter: Filter,
+    is_flat: bool,
+    /// Whether the columns of a scan win the room over those of the header.
+    pub statistics_first: bool,
+    pub sort: Field,
+    pub is_reversed: bool,
+    folding: Folding,
+}
+
+pub struct TensorList {
+    pub checkpoint: Arc<Checkpoint>,
+    pub survey: Option<Arc<Survey>>,
+    pub arrangement: Arrangement,
+    /// The entries that pass the filter.
+    pub order: Vec<usize>,
+    pub rows: Vec<Row>,
+    pub cursor: Cursor,
+    pub widths: Widths,
+    /// The worst problem in the headers of each entry that has one.
+    troubles: HashMap<usize, Severity>,
+}
+
+impl TensorList {
+    pub fn new(checkpoint: Arc<Checkpoint>, arrangement: Arrangement) -> Self {
+        let mut list = Self {
+            troubles: troubles(&checkpoint),
+            widths: Widths::of(&checkpoint),
+            checkpoint,
+            survey: None,
+            arrangement,
+            order: Vec::new(),
+            rows: Vec::new(),
+            cursor: Cursor::default(),
+        };
+        list.reorder();
+        list.select(None);
+        list
+    }
+
+    /// The tensor under the cursor, unless that is on a group.
+    pub fn current(&self) -> Option<usize> {
+        let row = self.rows.get(self.cursor.at)?;
+        row.is_open.is_none().then(|| self.order[row.places.start])
+    }
+
+    /// The tensor or the group under the cursor.
+    pub fn under_cursor(&self) -> &[usize] {
+        self.rows.get(self.cursor.at).map_or(&[], |row| &self.order[row.places.clone()])
+    }
+
+    /// The whole name of a tensor, or the prefix of a group.
+    pub fn current_name(&self) -> Option<&str> {
+        self.rows.get(self.cursor.at).map(|row| self.prefix(row))
+    }
+
+    pub fn prefix(&self, row: &Row) -> &str {
+        &self.checkpoint.entries[self.order[row.places.start]].name[..row.label.end]
+    }
+
+    /// The worst problem of `entry`, if it has any.
+    pub fn trouble(&self, entry: usize) -> Option<Severity> {
+        let scanned = self.survey.as_ref().and_then(|survey| survey.get(entry));
+        let found = scanned.iter().flat_map(|found| &found.problems).map(|problem| problem.severity);
+        found.chain(self.troubles.get(&entry).copied()).min()
+    }
+
+    pub fn is_tree(&self) -> bool {
+        let Arrangement { is_flat, sort, is_reversed, .. } = self.arrangement;
+        !is_flat && sort == Field::Name && !is_reversed
+    }
+
+    pub fn set_filter(&mut self, filter: Filter) {
+        let all_open = if filter.is_empty() { None } else { Some(true) };
+        self.arrangement.folding = Folding { all_open, ..Folding::default() };
+        self.arrangement.filter = filter;
+        self.reorder_around_cursor();
+    }
+
+    /// Call it again whenever the survey has more.
+    pub fn set_survey(&mut self, survey: Option<Arc<Survey>>) {
+        self.survey = survey;
+        if !self.arrangement.sort.is_measured() {
+            return;
+        }
+        // On the first row, the cursor follows the worst so far. Elsewhere it stays on its tensor.
+        if self.cursor.at == 0 { self.reorder() } else { self.reorder_around_cursor() }
+    }
+
+    pub fn reveal(&mut self, entry: usize) {
+        if !self.arrangement.filter.passes(&self.checkpoint.entries[entry]) {
+            self.set_filter(Filter::default());
+        }
+        self.select(Some(entry));
+    }
+
+    /// Follows a motion, a click or Enter.
+    pub fn navigate(&mut self, action: Action, extent: Extent) {
+        let is_open = self.rows.get(self.cursor.at).and_then(|row| row.is_open);
+        match (action, is_open) {
+            (Action::Enter, Some(is_open)) => self.fold(!is_open),
+            (Action::Move(Motion::Left), Some(true)) => self.fold(false),
+            (Action::Move(Motion::Left), _) => self.go_to_parent(),
+            (Action::Move(Motion::Right), Some(false)) => self.fold(true),
+            (Action::Move(Motion::Right), Some(true)) => self.cursor.at += 1,
+            (Action::SortBy(column), _) => self.sort_by(Field::ALL[column]),
+            _ => self.cursor.apply(action, extent.rows, self.rows.len()),
+        }
+    }
+
+    fn go_to_parent(&mut self) {
+        let Some(row) = self.rows.get(self.cursor.at) else { return };
+        if let Some(parent) = self.rows[..self.cursor.at].iter().rposition(|above| above.depth < row.depth) {
+            self.cursor.at = parent;
+        }
+    }
+
+    pub fn fold_all(&mut self) {
+        let opens = self.rows.iter().any(|row| row.is_open == Some(false));
+        let kept = if opens { self.current() } else { None };
+        self.arrangement.folding = Folding { all_open: Some(opens), ..Folding::default() };
+        self.rebuild();
+        self.select(kept);
+    }
+
+    pub fn toggle_tree(&mut self) {
+        self.arrangement.is_flat = self.is_tree();
+        self.arrangement.sort = Field::Name;
+        self.arrangement.is_reversed = false;
+        self.reorder_around_cursor();
+    }
+
+    pub fn sort_by_next(&mut self) {
+        let is_shown = |field: &Field| self.widths.has(*field) && (self.survey.is_some() || !field.is_measured());
+        let shown: Vec<Field> = Field::ALL.into_iter().filter(is_shown).collect();
+        self.sort_by(cycled(&shown, self.arrangement.sort, 1));
+    }
+
+    /// Sorting again by the same field reverses the order.
+    pub fn sort_by(&mut self, field: Field) {
+        let arrangement = &mut self.arrangement;
+        arrangement.is_reversed = if field == arrangement.sort { !arrangement.is_reversed } else { field.leads_with_largest() };
+        arrangement.sort = field;
+        self.reorder();
+        self.select(None);
+    }
+
+    fn fold(&mut self, is_open: bool) {
+        let prefix = self.prefix(&self.rows[self.cursor.at]).into();
+        self.arrangement.folding.chosen.insert(prefix, is_open);
+        self.rebuild();
+    }
+
+    fn reorder_around_cursor(&mut self) {
+        let entry = self.under_cursor().first().copied();
+        self.reorder();
+        self.select(entry);
+    }
+
+    fn reorder(&mut self) {
+        let Arrangement { filter, sort, is_reversed, .. } = &self.arrangement;
+        // In the order of the file, which is the order of memory.
+        let passes: Vec<bool> = self.checkpoint.entries.iter().map(|entry| filter.passes(entry)).collect();
+        self.order = self.checkpoint.by_name().iter().copied().filter(|&entry| passes[entry]).collect();
+        sort.sort(&mut self.order, *is_reversed, &self.checkpoint, self.survey.as_deref());
+        self.rebuild();
+    }
+
+    fn rebuild(&mut self) {
+        let tree = Tree { entries: &self.checkpoint.entries, order: &self.order, folding: &self.arrangement.folding };
+        self.rows = if self.is_tree() {
+            tree.rows()
+        } else {
+            (0..self.order.len()).map(|place| tree.leaf(place, 0, 0)).collect()
+        };
+    }
+
+    /// Puts the cursor on `entry`, unfolding what hides it, or else on the first tensor.
+    fn select(&mut self, entry: Option<usize>) {
+        let place = entry.and_then(|entry| self.order.iter().position(|&other| other == entry));
+        loop {
+            let found = match place {
+                Some(place) => self.rows.iter().rposition(|row| row.places.contains(&place)),
+                None => self.rows.iter().position(|row| row.is_open.is_none()),
+            };
+            self.cursor.at = found.unwrap_or(0);
+            if found.is_none() || self.rows[self.cursor.at].is_open != Some(false) {
+                return;
+            }
+            self.fold(true);
+        }
+    }
+}
+
+fn troubles(checkpoint: &Checkpoint) -> HashMap<usize, Severity> {
+    /// A name may stand thousands of times in a broken file, and so may its problem.
+    const MOST_NAMESAKES: usize = 8;
+    let mut troubles = HashMap::default();
+    // Errors come first among problems, so the first to be recorded is the worst.
+    for problem in &checkpoint.problems {
+        let Some(name) = &problem.tensor else { continue };
+        for &entry in checkpoint.named(name).iter().take(MOST_NAMESAKES) {
+            troubles.entry(entry).or_insert(problem.severity);
+        }
+    }
+    for (index, entry) in checkpoint.entries.iter().enumerate() {
+        if entry.fault.is_some() {
+            troubles.insert(index, Severity::Error);
+        }
+    }
+    troubles
+}

@@ -30,6 +30,9 @@ pub struct Cli {
     /// Explore a built-in pair of small models
     #[arg(long, conflicts_with = "paths")]
     pub demo: bool,
+    /// An importance matrix that the explorer weighs errors by
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub imatrix: Option<OsString>,
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten)]

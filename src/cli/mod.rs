@@ -15,7 +15,7 @@ mod meta;
 mod stats;
 mod table;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
 
@@ -72,11 +72,14 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
     let reading = &cli.reading;
     let Some(command) = cli.command else {
         let addresses = if cli.demo { demo::ADDRESSES.map(Into::into).into() } else { cli.paths };
-        explore_or_list(&addresses, reading, out)?;
+        explore_or_list(&addresses, reading, cli.imatrix.as_deref(), out)?;
         return Ok(Finding::Fine);
     };
     if let Some(stray) = cli.paths.first() {
         bail!("the command comes first, and then {}", stray.display());
+    }
+    if cli.imatrix.is_some() {
+        bail!("the command comes first, and then --imatrix");
     }
     match command {
         Command::Check(request) => return check::run(&request, reading, out),
@@ -95,10 +98,15 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
     Ok(Finding::Fine)
 }
 
-fn explore_or_list(addresses: &[OsString], reading: &Reading, out: &mut impl Write) -> Result<()> {
+fn explore_or_list(
+    addresses: &[OsString],
+    reading: &Reading,
+    importance: Option<&OsStr>,
+    out: &mut impl Write,
+) -> Result<()> {
     let can_draw = io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
     if can_draw {
-        return crate::tui::explore(addresses, reading);
+        return crate::tui::explore(addresses, reading, importance);
     }
     if addresses.is_empty() {
         bail!(

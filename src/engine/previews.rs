@@ -60,7 +60,10 @@ pub struct Want {
 enum Slot {
     /// Queued or running.
     Asked(Arc<Control>),
-    Answered { answer: Erased, is_kept: bool },
+    Answered {
+        answer: Erased,
+        is_kept: bool,
+    },
 }
 
 struct Task {
@@ -160,7 +163,11 @@ pub struct Previews(Arc<Shared>);
 
 impl Previews {
     pub(super) fn new(notify: impl Fn() + Send + Sync + 'static) -> Result<Self> {
-        let previews = Self(Arc::new(Shared { board: Mutex::default(), changed: Condvar::new(), notify: Box::new(notify) }));
+        let previews = Self(Arc::new(Shared {
+            board: Mutex::default(),
+            changed: Condvar::new(),
+            notify: Box::new(notify),
+        }));
         for _ in 0..WORKERS {
             let shared = previews.0.clone();
             std::thread::Builder::new().spawn(move || shared.work())?;

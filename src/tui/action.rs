@@ -2,22 +2,7 @@
 
 use std::any::Any;
 
-/// A view of one tensor.
-#[derive(Debug, Clone, Copy, PartialEq, Default)]
-pub enum Tab {
-    #[default]
-    Overview,
-    Values,
-    Heatmap,
-    Bytes,
-    Precision,
-    Spectrum,
-}
-
-impl Tab {
-    pub const ALL: [Self; 6] =
-        [Self::Overview, Self::Values, Self::Heatmap, Self::Bytes, Self::Precision, Self::Spectrum];
-}
+pub use super::tab::Tab;
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub enum Pane {
@@ -83,6 +68,7 @@ pub enum Action {
     ToggleRaw,
     Cast,
     Compare,
+    ChooseImportance,
 
     // For the inspector.
     ShowTab(Tab),

@@ -78,9 +78,7 @@ impl<'a> Canvas<'a> {
                 self.line(area, Line::styled(format!("reading…{done}"), theme::DIM));
             }
             Answer::HeldUp(wait) => self.note(area, &wait.to_string(), theme::WARNING),
-            Answer::Failed(cause) => {
-                _ = self.paragraph(area, &explained(&cause), theme::BAD)
-            }
+            Answer::Failed(cause) => _ = self.paragraph(area, &explained(&cause), theme::BAD),
         }
         None
     }

@@ -48,7 +48,12 @@ impl Desk {
     }
 
     pub fn scene(&self) -> Scene<'_> {
-        Scene { workspace: &self.workspace, inspector: &self.inspector, focus: self.focus, is_enlarged: self.is_enlarged }
+        Scene {
+            workspace: &self.workspace,
+            inspector: &self.inspector,
+            focus: self.focus,
+            is_enlarged: self.is_enlarged,
+        }
     }
 
     pub fn target(&self) -> Option<Target<'_>> {
@@ -67,15 +72,21 @@ impl Desk {
     /// The keys that apply; earlier sections win.
     pub fn keys(&self) -> Vec<&'static Section> {
         let is_inside = self.is_in_inspector();
-        let inspector = self.target().map(|target| self.inspector.keys(&target, is_inside)).unwrap_or_default();
+        let inspector =
+            self.target().map(|target| self.inspector.keys(&target, is_inside)).unwrap_or_default();
         let models = vec![&keymap::MODELS];
-        let ordered = if is_inside { [inspector, self.screen.keys(), models] } else { [self.screen.keys(), models, inspector] };
+        let ordered = if is_inside {
+            [inspector, self.screen.keys(), models]
+        } else {
+            [self.screen.keys(), models, inspector]
+        };
         [ordered.concat(), vec![&screens::KEYS, &keymap::EVERYWHERE]].concat()
     }
 
     pub fn show(&mut self, place: usize) -> Vec<Intent> {
         if place != self.shown {
-            let next = self.resting[place].take().unwrap_or_else(|| (screens::ALL[place].make)(&self.workspace));
+            let next =
+                self.resting[place].take().unwrap_or_else(|| (screens::ALL[place].make)(&self.workspace));
             self.resting[self.shown] = Some(std::mem::replace(&mut self.screen, next));
             self.shown = place;
             self.focus = Pane::List;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::analysis::compare::Comparison;
 use crate::checkpoint::Checkpoint;
 use crate::engine::{self, SubjectId};
+use crate::importance::ImportanceMatrix;
 
 pub type Job = engine::Job<Outcome>;
 
@@ -22,6 +23,8 @@ pub enum Outcome {
     },
     /// What the dialog on top was asked to do, ready to start.
     Planned(Box<Errand>),
+    /// The importance matrix to use from now on.
+    Importance(Option<Arc<ImportanceMatrix>>),
     Found(SubjectId, u64),
     Copy(String),
     /// A line for the footer, and notes that must be read.

@@ -35,7 +35,9 @@ pub fn draw(app: &App, canvas: &mut Canvas, mut row: Rect) {
     draw_work(app, canvas, &mut row);
     match (&app.prompt, &app.message) {
         (Some(prompt), _) if app.dialogs.is_empty() => draw_prompt(canvas, row, prompt),
-        (_, Some((message, style))) => canvas.line(row, Span::styled(fitted(message, row.width.into()), *style)),
+        (_, Some((message, style))) => {
+            canvas.line(row, Span::styled(fitted(message, row.width.into()), *style))
+        }
         _ => draw_hints(hints(app, is_narrow), canvas, row),
     }
 }
@@ -86,7 +88,9 @@ fn hints(app: &App, is_narrow: bool) -> Vec<Hint> {
             Hint { key: "Ctrl-Y", word: "copy the command", action: Action::Copy },
         ]),
         Some(Dialog::Picker(_) | Dialog::Actions(_)) => {}
-        Some(Dialog::Jobs(_) | Dialog::Confirm(..) | Dialog::Notice { .. }) => hints.retain(|hint| hint.action == Action::Back),
+        Some(Dialog::Jobs(_) | Dialog::Confirm(..) | Dialog::Notice { .. }) => {
+            hints.retain(|hint| hint.action == Action::Back)
+        }
         None if is_narrow => hints.insert(0, Hint { key: "1-6", word: "screens", action: Action::Help }),
         None => {}
     }
@@ -102,7 +106,10 @@ fn draw_hints(mut hints: Vec<Hint>, canvas: &mut Canvas, mut row: Rect) {
     }
     for hint in hints {
         let area = row.cut_left(hint.width());
-        canvas.line(area, vec![Span::styled(hint.key, theme::KEY), Span::styled(format!(" {}", hint.word), theme::DIM)]);
+        canvas.line(
+            area,
+            vec![Span::styled(hint.key, theme::KEY), Span::styled(format!(" {}", hint.word), theme::DIM)],
+        );
         canvas.clickable(area, hint.action);
     }
 }

@@ -37,7 +37,8 @@ fn draw_tabs(desk: &Desk, canvas: &mut Canvas, row: &mut Rect) {
     let mut tabs = Vec::new();
     for (place, screen) in screens::ALL.iter().enumerate() {
         let is_shown = place == desk.shown();
-        let label = if has_room || is_shown { format!("{} {}", place + 1, screen.name) } else { screen.name.into() };
+        let label =
+            if has_room || is_shown { format!("{} {}", place + 1, screen.name) } else { screen.name.into() };
         tabs.push((label, Action::Show(place), is_shown));
     }
     canvas.tabs(row, row.width.saturating_sub(LEAST_TITLE), &tabs);

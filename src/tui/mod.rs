@@ -2,6 +2,8 @@
 //!
 //! Each module uses only those listed before it.
 
+mod tab;
+
 pub mod action;
 pub mod keymap;
 pub mod theme;
@@ -16,6 +18,8 @@ mod inspector;
 mod model;
 
 mod workspace;
+
+mod comparing;
 
 mod dialogs;
 
@@ -38,13 +42,18 @@ mod terminal;
 
 mod runtime;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use crate::error::Result;
+use crate::importance::ImportanceMatrix;
 use crate::request::reading::Reading;
 
 /// Runs the explorer until the user quits. A path that cannot be opened is an error before the screen is
 /// touched.
-pub fn explore(addresses: &[OsString], reading: &Reading) -> Result<()> {
-    runtime::run(session::Session::open(addresses, reading, theme::Colors::of_environment())?)
+pub fn explore(addresses: &[OsString], reading: &Reading, importance: Option<&OsStr>) -> Result<()> {
+    let mut session = session::Session::open(addresses, reading, theme::Colors::of_environment())?;
+    if let Some(address) = importance {
+        session.use_importance(ImportanceMatrix::open(address)?);
+    }
+    runtime::run(session)
 }

@@ -18,6 +18,7 @@ use super::update::Message;
 use super::view;
 use crate::engine::{self, Engine};
 use crate::error::{Error, Result};
+use crate::importance::ImportanceMatrix;
 use crate::request::reading::Reading;
 
 pub enum Event {
@@ -66,6 +67,10 @@ impl Session {
             Self { app, engine, colors, drawn: Drawn::default(), unfinished: 0, sender, events };
         session.handle(Event::Tick);
         Ok(session)
+    }
+
+    pub fn use_importance(&mut self, matrix: ImportanceMatrix) {
+        self.app.use_importance(Some(Arc::new(matrix)));
     }
 
     pub fn sender(&self) -> Sender<Event> {

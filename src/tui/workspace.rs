@@ -9,6 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::engine::Ticket;
 use crate::error::Error;
 use crate::format::Entry;
+use crate::importance::ImportanceMatrix;
 
 pub struct Workspace {
     /// Never empty.
@@ -17,6 +18,8 @@ pub struct Workspace {
     pub compared: Option<Compared>,
     /// The job that is pairing two models for the next comparison.
     pub pairing: Option<Ticket>,
+    /// What errors are weighted by, if the user gave one.
+    pub importance: Option<Arc<ImportanceMatrix>>,
     /// Grows whenever a job has added to what it fills, so that a screen knows when to look again.
     pub revision: u64,
 }
@@ -37,7 +40,14 @@ impl Drop for Compared {
 
 impl Workspace {
     pub fn new(first: Arc<Checkpoint>) -> Self {
-        Self { models: vec![OpenModel::new(first)], current: 0, compared: None, pairing: None, revision: 0 }
+        Self {
+            models: vec![OpenModel::new(first)],
+            current: 0,
+            compared: None,
+            pairing: None,
+            importance: None,
+            revision: 0,
+        }
     }
 
     pub fn model(&self) -> &OpenModel {

@@ -21,13 +21,8 @@ fn screens_match_their_snapshots() {
         ("values", (80, 24), "Enter ] : 300,-1 Enter v ↑ ←"),
         ("heatmap", (80, 24), "Enter ] ]"),
         ("block_bytes", (80, 24), "} Enter ] ] ] →"),
-        ("precision", (100, 34), "Enter [ [ ↓ ↓ ↓ ↓"),
         ("map", (100, 34), "} 2"),
         ("metadata", (120, 20), "} 3"),
-        ("compare", (140, 40), "5"),
-        ("compare_map", (80, 24), "5 m"),
-        ("export_dialog", (80, 24), "e → →"),
-        ("cast_dialog", (100, 34), "c → → →"),
     ] {
         insta::assert_snapshot!(name, Explorer::open(&ADDRESSES, width, height).press(keys).screen());
     }

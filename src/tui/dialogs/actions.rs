@@ -30,12 +30,14 @@ pub struct ActionList {
 impl ActionList {
     /// The sections that are `live` where the list was asked for come first, and need no way to them.
     pub fn new(mut chapters: Vec<Chapter>, live: &[&'static Section]) -> Self {
-        let rank = |chapter: &Chapter| live.iter().position(|&section| std::ptr::eq(section, chapter.section));
+        let rank =
+            |chapter: &Chapter| live.iter().position(|&section| std::ptr::eq(section, chapter.section));
         chapters.sort_by_key(|chapter| rank(chapter).unwrap_or(usize::MAX));
         for chapter in chapters.iter_mut().filter(|chapter| rank(chapter).is_some()) {
             chapter.way = Some(Vec::new());
         }
-        let mut list = Self { chapters, input: Input::default(), rows: Vec::new(), cursor: Cursor::default() };
+        let mut list =
+            Self { chapters, input: Input::default(), rows: Vec::new(), cursor: Cursor::default() };
         list.search();
         list
     }
@@ -56,7 +58,8 @@ impl ActionList {
         self.rows.clear();
         for (place, chapter) in self.chapters.iter().enumerate() {
             for binding in chapter.section.bindings {
-                let text = format!("{} {} {}", chapter.section.title, binding.keys, binding.help).to_lowercase();
+                let text =
+                    format!("{} {} {}", chapter.section.title, binding.keys, binding.help).to_lowercase();
                 if typed.split_whitespace().all(|word| text.contains(word)) {
                     self.rows.push((place, binding));
                 }
@@ -80,20 +83,30 @@ impl ActionList {
         let mut area = canvas.pane(area, Pane::Dialog, "Actions", &[]);
         let mut row = area.cut_top(1);
         canvas.line(row.cut_left(2), Span::styled("›", theme::KEY));
-        input::draw(canvas, row, &self.input, "type to search, such as quantize or rename; Enter runs it", true);
+        input::draw(
+            canvas,
+            row,
+            &self.input,
+            "type to search, such as quantize or rename; Enter runs it",
+            true,
+        );
         if self.rows.is_empty() {
             area.cut_top(1);
             return canvas.note(area, "No action has those words.", theme::DIM);
         }
         let columns = [Column::text("", 11, 1), Column::text("", 54, 0), Column::number("", 17, 2)];
-        let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted: None };
+        let table =
+            Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted: None };
         table.draw(canvas, area, |row, column, width| {
             let (chapter, binding) = self.rows[row];
             let starts_chapter = row == 0 || self.rows[row - 1].0 != chapter;
             match column {
                 0 => Line::styled(binding.keys, theme::KEY),
                 1 => human::truncate(binding.help, width).into(),
-                _ => Line::styled(self.chapters[chapter].section.title, if starts_chapter { theme::STRONG } else { theme::FRAME }),
+                _ => Line::styled(
+                    self.chapters[chapter].section.title,
+                    if starts_chapter { theme::STRONG } else { theme::FRAME },
+                ),
             }
         });
     }

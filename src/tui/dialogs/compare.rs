@@ -112,7 +112,11 @@ impl Purpose for Comparing {
             let opened =
                 if open.is_some() { None } else { Some(Arc::new(Checkpoint::open(&other, own.options())?)) };
             let sides = [own.clone(), open.or(opened.clone()).unwrap_or(own)];
-            Ok(Outcome::Paired { comparison: Comparison::new(sides, &settings)?.into(), opened, landing: Landing::Top })
+            Ok(Outcome::Paired {
+                comparison: Comparison::new(sides, &settings)?.into(),
+                opened,
+                landing: Landing::Top,
+            })
         });
         Ok(Errand::reading(job, 0))
     }

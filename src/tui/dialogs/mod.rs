@@ -6,6 +6,7 @@ pub mod command;
 pub mod compare;
 pub mod export;
 pub mod form;
+pub mod importance;
 pub mod jobs;
 mod paths;
 pub mod picker;

@@ -1,6 +1,7 @@
 //! Paths as they are typed.
 
-use std::path::is_separator;
+use std::ffi::OsStr;
+use std::path::{Path, is_separator};
 
 use crate::source::Place;
 
@@ -13,6 +14,14 @@ pub fn expanded(text: &str) -> String {
 /// The folder that `text` names so far, and the start of a name in it.
 pub fn split(text: &str) -> (&str, &str) {
     text.split_at(text.rfind(is_separator).map_or(0, |at| at + 1))
+}
+
+/// The files beside the model at `address` whose names `is_wanted` accepts, in lower case.
+pub fn beside(address: &OsStr, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    let folder = Path::new(address).parent().unwrap_or(Path::new(""));
+    let children = Place::Local(folder.into()).children().unwrap_or_default();
+    let wanted = children.iter().filter(|child| !child.is_folder && is_wanted(&child.name.to_lowercase()));
+    wanted.map(|child| folder.join(&child.name).display().to_string()).collect()
 }
 
 /// The local paths that start with `text`. A folder ends in `/`.

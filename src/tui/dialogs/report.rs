@@ -52,4 +52,3 @@ impl Purpose for Reporting {
         Ok(saving(&output, 0, move |_| file.save(&comparison)))
     }
 }
-

@@ -33,7 +33,11 @@ pub fn path_field(name: &str) -> Vec<Field> {
     vec![Field::new("Save as", "-o", Kind::Path(Vec::new()), name, "a file")]
 }
 
-pub fn saving(path: &Path, download: u64, save: impl FnOnce(&Control) -> Result<()> + Send + 'static) -> Errand {
+pub fn saving(
+    path: &Path,
+    download: u64,
+    save: impl FnOnce(&Control) -> Result<()> + Send + 'static,
+) -> Errand {
     let path = path.display().to_string();
     let job = Job::queued(format!("save → {path}"), move |control| {
         save(control).map(|()| Outcome::Said(format!("Saved {path}"), Vec::new()))

@@ -210,7 +210,7 @@ impl Inspector {
             }
             Tab::Overview => overview::draw(canvas, area, target, subject, &self.histogram),
             Tab::Heatmap => self.heatmap.draw(canvas, area, subject, at),
-            Tab::Precision => precision::draw(canvas, area, subject, self.types),
+            Tab::Precision => precision::draw(canvas, area, target, subject, self.types),
             Tab::Spectrum => spectrum::draw(canvas, area, subject),
         }
     }

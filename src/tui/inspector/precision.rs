@@ -43,7 +43,7 @@ fn targets() -> Vec<DType> {
     targets
 }
 
-pub fn draw(canvas: &mut Canvas, mut area: Rect, subject: &Subject, cursor: Cursor) {
+pub fn draw(canvas: &mut Canvas, mut area: Rect, _target: &super::Target, subject: &Subject, cursor: Cursor) {
     let (targets, tensor) = (targets(), &subject.tensor);
     let (mut costs, mut pending) = (Vec::new(), 0);
     for &dtype in &targets {

@@ -1,11 +1,14 @@
 //! What the inspector looks at: one tensor, or a compared pair.
 
+use std::sync::Arc;
+
 use crate::analysis::compare::{Comparison, Outcome, same_shape};
 use crate::checkpoint::Checkpoint;
 use crate::engine::{Subject, SubjectId};
 use crate::error::{Result, failure};
 use crate::format::metadata::Array;
 use crate::format::{Entry, Problem};
+use crate::importance::ImportanceMatrix;
 
 pub const SIDES: [&str; 3] = ["A", "B", "A−B"];
 
@@ -19,6 +22,7 @@ pub struct Target<'a> {
     pub subject: Result<Subject>,
     pub pair: Option<Pair<'a>>,
     pub problems: Vec<&'a Problem>,
+    pub importance: Option<&'a Arc<ImportanceMatrix>>,
 }
 
 pub struct Pair<'a> {
@@ -39,7 +43,7 @@ impl<'a> Target<'a> {
         let is_own =
             |problem: &&Problem| entry.fault.is_none() && problem.tensor.as_deref() == Some(&entry.name);
         let problems = checkpoint.problems.iter().filter(is_own).collect();
-        Self { id, name: &entry.name, checkpoint, entry, subject, pair: None, problems }
+        Self { id, name: &entry.name, checkpoint, entry, subject, pair: None, problems, importance: None }
     }
 
     pub fn of_pair(comparison: &'a Comparison, index: usize, side: usize) -> Option<Self> {
@@ -74,6 +78,7 @@ impl<'a> Target<'a> {
                 transform: pair.transform(),
             }),
             problems: Vec::new(),
+            importance: None,
         })
     }
 

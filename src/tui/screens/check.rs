@@ -79,10 +79,13 @@ impl Screen for CheckScreen {
 impl CheckScreen {
     fn go_to_problem(&self, turn: &mut Turn) {
         let model = turn.workspace.model();
-        let Some(Problem { tensor: Some(name), index, .. }) = model.problems.get(self.cursor.at) else { return };
+        let Some(Problem { tensor: Some(name), index, .. }) = model.problems.get(self.cursor.at) else {
+            return;
+        };
         let Some(&entry) = model.checkpoint.named(name).first() else { return };
         let strides = shape::strides(&model.checkpoint.entries[entry].shape);
-        let position = index.as_ref().map(|index| index.iter().zip(strides).map(|(at, stride)| at * stride).sum());
+        let position =
+            index.as_ref().map(|index| index.iter().zip(strides).map(|(at, stride)| at * stride).sum());
         turn.show_tensor(entry, position);
     }
 
@@ -90,7 +93,8 @@ impl CheckScreen {
         let names = problems.iter().filter_map(|problem| problem.tensor.as_ref());
         let widest = names.map(|name| name.len().max("tensor".len())).max().unwrap_or(0);
         let widest = widest.min(usize::from(area.width) * 3 / 5) as u16;
-        let columns = [Column::text("problem", 17, 1), Column::text("tensor", widest, 2), Column::text("", 8, 0)];
+        let columns =
+            [Column::text("problem", 17, 1), Column::text("tensor", widest, 2), Column::text("", 8, 0)];
         let table = Table { columns: &columns, len: problems.len(), cursor: Some(self.cursor), sorted: None };
         table.draw(canvas, area, |row, column, width| match (&problems[row], column) {
             (problem, 0) if problem.is_error() => Line::styled(format!("✖ {}", problem.code), theme::BAD),
@@ -109,7 +113,12 @@ fn headline(model: &OpenModel) -> Span<'static> {
         Some(survey) if model.is_scanned() && model.problems.iter().any(Problem::is_error) => {
             Span::styled(format!("✖ Found {}", survey.verdict()), theme::BAD)
         }
-        Some(survey) if model.is_scanned() => Span::styled(format!("✔ Found {}", survey.verdict()), theme::GOOD),
-        _ => Span::styled("The headers were checked, but not all values. Press t to scan them.", theme::WARNING),
+        Some(survey) if model.is_scanned() => {
+            Span::styled(format!("✔ Found {}", survey.verdict()), theme::GOOD)
+        }
+        _ => Span::styled(
+            "The headers were checked, but not all values. Press t to scan them.",
+            theme::WARNING,
+        ),
     }
 }

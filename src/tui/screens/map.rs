@@ -14,11 +14,11 @@ use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::keymap::{Section, bind};
 use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
-use crate::tui::workspace::Workspace;
 use crate::tui::theme;
 use crate::tui::widgets::bars::{self, Shares};
 use crate::tui::widgets::layer_map::{MapView, Reading, kind_letter, kind_style};
 use crate::tui::widgets::table::fitted;
+use crate::tui::workspace::Workspace;
 
 const MEASURES: [(&str, Field); 6] = [
     ("dtype", Field::Type),
@@ -108,7 +108,8 @@ impl ModelMap {
             .iter()
             .flat_map(|role| role.cells.values().flatten().map(|&entry| (&*role.name, entries[entry].bytes)));
         let (by_role, by_type) = (bars::shares(members), bars::shares_by_type(entries.iter()));
-        let mut map = Self { revision: None, view: MapView::new(layers), measure: 0, by_role, by_type, checkpoint };
+        let mut map =
+            Self { revision: None, view: MapView::new(layers), measure: 0, by_role, by_type, checkpoint };
         map.refresh(survey);
         map
     }
@@ -133,8 +134,12 @@ impl ModelMap {
 
     fn draw_map(&self, canvas: &mut Canvas, area: Rect) {
         let (label, field) = MEASURES[self.measure];
-        let mut area =
-            canvas.pane(area, Pane::List, "Layers by role", &[(format!("v {label}"), Action::own(&Command::NextMeasure), true)]);
+        let mut area = canvas.pane(
+            area,
+            Pane::List,
+            "Layers by role",
+            &[(format!("v {label}"), Action::own(&Command::NextMeasure), true)],
+        );
         let totals_height = (self.by_role.len().max(self.by_type.len()).min(9) + 2) as u16;
         let spare = area.height.saturating_sub(self.view.height() + 3).min(totals_height);
         let mut totals = area.cut_bottom(if spare >= 4 { spare } else { 0 });

@@ -18,11 +18,11 @@ use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Extent};
 use crate::tui::keymap::{Section, bind};
 use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
-use crate::tui::workspace::Workspace;
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::search::finder;
 use crate::tui::widgets::table::{Column, Table, fitted, scrollbar};
+use crate::tui::workspace::Workspace;
 
 /// The header's keys, then those of `config.json`.
 struct Items {
@@ -145,7 +145,11 @@ impl MetadataScreen {
     }
 
     fn titled(&self, pane: Pane, title: &str) -> String {
-        if self.searched(pane).is_empty() { title.into() } else { format!("{title} · /{}", self.searched(pane)) }
+        if self.searched(pane).is_empty() {
+            title.into()
+        } else {
+            format!("{title} · /{}", self.searched(pane))
+        }
     }
 
     pub fn draw_keys(&self, canvas: &mut Canvas, area: Rect) {

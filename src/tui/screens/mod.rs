@@ -13,7 +13,8 @@ use super::keymap::{Section, bind};
 use super::screen::Listing;
 
 /// In the order of their keys, from `1` on.
-pub static ALL: [&Listing; 5] = [&tensors::LISTING, &map::LISTING, &metadata::LISTING, &check::LISTING, &compare::LISTING];
+pub static ALL: [&Listing; 5] =
+    [&tensors::LISTING, &map::LISTING, &metadata::LISTING, &check::LISTING, &compare::LISTING];
 
 /// The places of the screens that the explorer goes to by itself.
 pub const TENSORS: usize = 0;
@@ -23,6 +24,9 @@ pub const COMPARE: usize = 4;
 /// The keys that go to each screen.
 pub static KEYS: LazyLock<Section> = LazyLock::new(|| {
     let digit = |place: usize| &"123456789"[place..=place];
-    let bindings = ALL.iter().enumerate().map(|(place, screen)| bind(digit(place), Action::Show(place), "", screen.help));
+    let bindings = ALL
+        .iter()
+        .enumerate()
+        .map(|(place, screen)| bind(digit(place), Action::Show(place), "", screen.help));
     Section { title: "Screens", bindings: Vec::from_iter(bindings).leak() }
 });

@@ -6,7 +6,7 @@ use crate::tui::app::{App, Prompt, Question};
 use crate::tui::canvas::{Drawn, Extent};
 use crate::tui::dialogs::actions::ActionList;
 use crate::tui::dialogs::picker::Picker;
-use crate::tui::dialogs::{Dialog, cast, compare, save};
+use crate::tui::dialogs::{Dialog, cast, compare, importance, save};
 use crate::tui::effect::Effect;
 use crate::tui::screen::Intent;
 use crate::tui::{catalogue, screens};
@@ -27,7 +27,9 @@ impl App {
             Action::Back => self.go_back(),
             Action::OtherPane | Action::Enlarge => self.arrange_panes(action),
             Action::Show(screen) => self.show(screen),
-            Action::Help => self.dialogs.push(Dialog::Actions(ActionList::new(catalogue::chapters(), &self.keys()))),
+            Action::Help => {
+                self.dialogs.push(Dialog::Actions(ActionList::new(catalogue::chapters(), &self.keys())))
+            }
             Action::Quit | Action::Interrupt => self.quit(),
             Action::Suspend => self.effects.push(Effect::Suspend),
             Action::Jobs => self.dialogs.push(Dialog::Jobs(Default::default())),
@@ -40,8 +42,12 @@ impl App {
             Action::ToggleRaw => self.toggle_raw(),
             Action::Cast => self.open_form(|desk| Some(cast::form(&desk.workspace))),
             Action::Compare => self.open_form(|desk| Some(compare::form(&desk.workspace))),
+            Action::ChooseImportance => self.open_form(|desk| Some(importance::form(&desk.workspace))),
 
-            Action::GoTo => self.prompt = Some(Prompt { asks: Question::Index, input: Default::default(), complaint: None }),
+            Action::GoTo => {
+                self.prompt =
+                    Some(Prompt { asks: Question::Index, input: Default::default(), complaint: None })
+            }
             Action::SaveImage => self.open_form(|desk| {
                 let target = desk.target()?;
                 let (picture, is_stretched) = desk.inspector.picture(&target, detail)?;

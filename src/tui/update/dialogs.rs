@@ -27,7 +27,9 @@ impl App {
         let has_models = self.desk.is_some();
         let Some(dialog) = self.dialogs.last_mut() else { return };
         let action = match (dialog, bound, key) {
-            (Dialog::Form(form), ..) if form.is_typing() && (bound.is_none() || is_sideways) => return form.edit(event),
+            (Dialog::Form(form), ..) if form.is_typing() && (bound.is_none() || is_sideways) => {
+                return form.edit(event);
+            }
             (Dialog::Picker(picker), None, "q") if !has_models && !picker.is_typing() => Action::Back,
             (Dialog::Picker(picker), ..) if bound.is_none() || is_sideways && picker.is_typing() => {
                 return picker.edit(event);
@@ -110,7 +112,9 @@ impl App {
 
     /// The place among the dialogs of the form that waits for `ticket`.
     pub(super) fn form_planned_by(&self, ticket: &Ticket) -> Option<usize> {
-        self.dialogs.iter().position(|dialog| matches!(dialog, Dialog::Form(form) if form.is_planned_by(ticket)))
+        self.dialogs
+            .iter()
+            .position(|dialog| matches!(dialog, Dialog::Form(form) if form.is_planned_by(ticket)))
     }
 
     /// Starts the work of the form at `place`, or shows there why it cannot start.

@@ -20,7 +20,9 @@ impl App {
             _ => return,
         };
         self.message = None;
-        if let Some(action @ (Action::Interrupt | Action::Suspend)) = keymap::lookup(&[&keymap::EVERYWHERE], &key) {
+        if let Some(action @ (Action::Interrupt | Action::Suspend)) =
+            keymap::lookup(&[&keymap::EVERYWHERE], &key)
+        {
             self.act(action, drawn);
         } else if !self.dialogs.is_empty() {
             self.on_dialog_key(&key, event, drawn);
@@ -65,11 +67,18 @@ impl App {
         if desk.search().is_none() {
             desk.focus = Pane::List;
         }
-        self.prompt = desk.search().map(|text| Prompt { asks: Question::Search, input: text.into(), complaint: None });
+        self.prompt =
+            desk.search().map(|text| Prompt { asks: Question::Search, input: text.into(), complaint: None });
     }
 
     /// Returns the prompt, unless the key ends it.
-    fn on_search_key(&mut self, mut prompt: Prompt, key: &str, event: &Event, drawn: &Drawn) -> Option<Prompt> {
+    fn on_search_key(
+        &mut self,
+        mut prompt: Prompt,
+        key: &str,
+        event: &Event,
+        drawn: &Drawn,
+    ) -> Option<Prompt> {
         let desk = self.desk.as_mut()?;
         match keymap::lookup(&[&keymap::DIALOG], key) {
             Some(Action::Enter | Action::Complete) => return None,
@@ -82,7 +91,8 @@ impl App {
             }
             _ => {
                 if input::edit(&mut prompt.input, event) {
-                    prompt.complaint = desk.set_search(prompt.input.value()).err().map(|cause| cause.to_string());
+                    prompt.complaint =
+                        desk.set_search(prompt.input.value()).err().map(|cause| cause.to_string());
                 }
             }
         }

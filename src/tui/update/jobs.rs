@@ -81,7 +81,8 @@ impl App {
         self.writers.retain(|job| job != ticket);
         let planned_form = self.form_planned_by(ticket);
         // The list of jobs keeps the long ones, and the failures that are shown nowhere else for long.
-        let has_failed = planned_form.is_none() && outcome.as_ref().is_err_and(|cause| *cause != Error::Cancelled);
+        let has_failed =
+            planned_form.is_none() && outcome.as_ref().is_err_and(|cause| *cause != Error::Cancelled);
         self.jobs.retain(|job| job != ticket || job.is_queued() || has_failed);
         if let Some(place) = planned_form {
             return self.on_planned(place, outcome);
@@ -106,7 +107,10 @@ impl App {
             Outcome::Nothing | Outcome::Planned(_) => {}
             Outcome::Opened(checkpoints) => self.add_models(checkpoints),
             Outcome::Reopened(old, new) => self.replace_model(old, new),
-            Outcome::Paired { comparison, opened, landing } => self.start_comparison(comparison, opened, landing),
+            Outcome::Paired { comparison, opened, landing } => {
+                self.start_comparison(comparison, opened, landing)
+            }
+            Outcome::Importance(matrix) => self.use_importance(matrix),
             Outcome::Found(id, position) => self.show_found(id, position),
             Outcome::Copy(text) => self.copy(text),
             Outcome::Said(message, notes) => self.report(message, &notes),
@@ -131,6 +135,10 @@ impl App {
 
     fn report_failure(&mut self, what: &str, cause: &Error) {
         self.notice_changes();
-        self.dialogs.push(Dialog::Notice { title: format!("Failed: {what}"), text: explained(cause), is_error: true });
+        self.dialogs.push(Dialog::Notice {
+            title: format!("Failed: {what}"),
+            text: explained(cause),
+            is_error: true,
+        });
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::analysis::compare::Comparison;
 use crate::checkpoint::{Checkpoint, demo};
 use crate::human;
+use crate::importance::ImportanceMatrix;
 use crate::tui::app::App;
 use crate::tui::desk::Desk;
 use crate::tui::dialogs::Dialog;
@@ -13,8 +14,8 @@ use crate::tui::dialogs::picker::Picker;
 use crate::tui::effect::{Errand, Job, Landing, Outcome};
 use crate::tui::model::ready;
 use crate::tui::screen::Scope;
-use crate::tui::screens;
 use crate::tui::workspace::{Compared, Workspace};
+use crate::tui::{comparing, screens, theme};
 
 impl App {
     pub(super) fn open(&mut self, addresses: Vec<OsString>) {
@@ -47,43 +48,47 @@ impl App {
     fn pair_opened(&mut self, sides: [Arc<Checkpoint>; 2]) {
         let has_dump = sides.iter().any(|side| side.format.is_dump());
         let is_demo = sides[0].address() == demo::ADDRESSES[0];
-        let job = Job::at_once("pair the tensors", move |_| match Comparison::new(sides, &Default::default()) {
-            Ok(comparison) => {
-                let landing = if has_dump { Landing::Top } else { Landing::Nowhere };
-                Ok(Outcome::Paired { comparison: comparison.into(), opened: None, landing })
-            }
-            // Which tensor a dump belongs with is for the user to say.
-            Err(_) if has_dump => Ok(Outcome::Said("Choose a tensor, then press d to compare it with the dump".into(), Vec::new())),
-            Err(cause) => Err(cause),
-        });
-        if let Some(desk) = &mut self.desk {
-            desk.workspace.pairing = Some(job.ticket());
-        }
+        let Some(desk) = &mut self.desk else { return };
+        let landing = if has_dump { Landing::Top } else { Landing::Nowhere };
+        let job = comparing::pairing(sides, desk.workspace.importance.clone(), landing);
+        desk.workspace.pairing = Some(job.ticket());
         self.start(Errand::reading(job, 0));
         if !has_dump && !is_demo {
             self.show(screens::COMPARE);
         }
     }
 
-    pub(super) fn start_comparison(&mut self, comparison: Arc<Comparison>, opened: Option<Arc<Checkpoint>>, landing: Landing) {
+    pub(super) fn start_comparison(
+        &mut self,
+        comparison: Arc<Comparison>,
+        opened: Option<Arc<Checkpoint>>,
+        landing: Landing,
+    ) {
         let Some(desk) = &mut self.desk else { return };
         if let Some(opened) = opened {
             desk.workspace.add(opened);
         }
-        let [a, b] = &comparison.sides;
-        let download = a.remote_bytes(comparison.entries_read(0)).saturating_add(b.remote_bytes(comparison.entries_read(1)));
-        let filled = comparison.clone();
-        let job = Job::queued(format!("compare with {}", b.title), move |control| {
-            filled.run(control)?;
-            Ok(Outcome::Nothing)
-        });
         let stays = landing == Landing::Nowhere;
-        desk.workspace.compared = Some(Compared { comparison, ticket: job.ticket(), landing, stale: None });
+        let errand = comparing::filling(&comparison);
+        desk.workspace.compared =
+            Some(Compared { comparison, ticket: errand.job.ticket(), landing, stale: None });
         desk.workspace.pairing = None;
-        self.launch(Errand::reading(job, download));
+        self.launch(errand);
         if !stays {
             self.show(screens::COMPARE);
         }
+    }
+
+    pub fn use_importance(&mut self, matrix: Option<Arc<ImportanceMatrix>>) {
+        let Some(desk) = &mut self.desk else { return };
+        let message = match &matrix {
+            Some(matrix) => {
+                format!("Precision, casts and new comparisons are weighted by {}", matrix.file().title)
+            }
+            None => "No importance matrix is used".into(),
+        };
+        desk.workspace.importance = matrix;
+        self.say(message, theme::GOOD);
     }
 
     pub(super) fn step_model(&mut self, by: isize) {

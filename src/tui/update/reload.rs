@@ -34,7 +34,11 @@ fn model_job(old: Arc<Checkpoint>, packing: Packing) -> Job {
 fn comparison_job(old: Arc<Comparison>, packing: Packing) -> Job {
     Job::at_once("reload the comparison", move |_| {
         let sides = [reopen(&old.sides[0], packing)?, reopen(&old.sides[1], packing)?];
-        Ok(Outcome::Paired { comparison: old.repeated(sides)?.into(), opened: None, landing: Landing::Nowhere })
+        Ok(Outcome::Paired {
+            comparison: old.repeated(sides)?.into(),
+            opened: None,
+            landing: Landing::Nowhere,
+        })
     })
 }
 
@@ -43,7 +47,8 @@ impl App {
     pub(super) fn reload(&mut self) {
         self.notice_changes();
         let models = self.desk.iter().flat_map(|desk| desk.workspace.models());
-        let stale: Vec<_> = models.filter(|model| model.stale.is_some()).map(|model| model.checkpoint.clone()).collect();
+        let stale: Vec<_> =
+            models.filter(|model| model.stale.is_some()).map(|model| model.checkpoint.clone()).collect();
         // A job each, so that one deleted file does not hold up the others.
         for checkpoint in stale {
             self.start(Errand::reading(model_job(checkpoint, Packing::AsBefore), 0));

@@ -50,7 +50,8 @@ impl Screen for CompareScreen {
                 }
             }
             _ => {
-                let pairs = self.pairs.insert(Pairs::new(compared.comparison.clone(), compared.ticket.clone()));
+                let pairs =
+                    self.pairs.insert(Pairs::new(compared.comparison.clone(), compared.ticket.clone()));
                 if compared.landing == Landing::Map {
                     pairs.show(Aspect::Map);
                 }
@@ -70,7 +71,9 @@ impl Screen for CompareScreen {
     fn act(&mut self, action: Action, turn: &mut Turn) {
         let Some(pairs) = &mut self.pairs else { return };
         match action.as_own() {
-            Some(Command::SaveReport) if pairs.ticket.state() == State::Done => turn.open(report::form(&pairs.comparison)),
+            Some(Command::SaveReport) if pairs.ticket.state() == State::Done => {
+                turn.open(report::form(&pairs.comparison))
+            }
             Some(Command::SaveReport) => turn.say("Only a finished comparison can be saved", theme::WARNING),
             None if action == Action::Enter => pairs.open_cell(),
             _ => pairs.apply(action, turn.extent),
@@ -94,7 +97,9 @@ impl Screen for CompareScreen {
     }
 
     fn back(&mut self, _: &mut Turn) -> bool {
-        let Some(pairs) = self.pairs.as_mut().filter(|pairs| pairs.aspect != Aspect::Table) else { return false };
+        let Some(pairs) = self.pairs.as_mut().filter(|pairs| pairs.aspect != Aspect::Table) else {
+            return false;
+        };
         pairs.show(Aspect::Table);
         true
     }
@@ -107,7 +112,9 @@ impl Screen for CompareScreen {
     fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
         let Some(pairs) = &self.pairs else { return draw_invitation(scene.workspace, canvas, area) };
         let area = pairs.draw_verdict(canvas, area);
-        let Some(target) = self.target(scene.workspace, scene.inspector.side) else { return pairs.draw(canvas, area) };
+        let Some(target) = self.target(scene.workspace, scene.inspector.side) else {
+            return pairs.draw(canvas, area);
+        };
         let panes = scene.panes(area, 57);
         if let Some(area) = panes.list {
             pairs.draw(canvas, area);

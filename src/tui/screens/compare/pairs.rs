@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use super::keys::{Aspect, Command};
 use crate::analysis::compare::{Comparison, Status, Totals, severity};
 use crate::analysis::difference::Difference;
 use crate::analysis::layers::LayerMap;
 use crate::checkpoint::select::Filter;
 use crate::engine::Ticket;
 use crate::human;
-use super::keys::{Aspect, Command};
 use crate::tui::action::Action;
 use crate::tui::canvas::Extent;
 use crate::tui::widgets::cursor::Cursor;

@@ -53,7 +53,13 @@ impl Field {
     }
 
     /// Sorts entries that are in the order of their names, which ties keep.
-    pub fn sort(self, order: &mut [usize], is_reversed: bool, checkpoint: &Checkpoint, survey: Option<&Survey>) {
+    pub fn sort(
+        self,
+        order: &mut [usize],
+        is_reversed: bool,
+        checkpoint: &Checkpoint,
+        survey: Option<&Survey>,
+    ) {
         if self == Name {
             if is_reversed {
                 order.reverse();

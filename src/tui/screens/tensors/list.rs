@@ -149,7 +149,8 @@ impl TensorList {
     }
 
     pub fn sort_by_next(&mut self) {
-        let is_shown = |field: &Field| self.widths.has(*field) && (self.survey.is_some() || !field.is_measured());
+        let is_shown =
+            |field: &Field| self.widths.has(*field) && (self.survey.is_some() || !field.is_measured());
         let shown: Vec<Field> = Field::ALL.into_iter().filter(is_shown).collect();
         self.sort_by(cycled(&shown, self.arrangement.sort, 1));
     }
@@ -157,7 +158,8 @@ impl TensorList {
     /// Sorting again by the same field reverses the order.
     pub fn sort_by(&mut self, field: Field) {
         let arrangement = &mut self.arrangement;
-        arrangement.is_reversed = if field == arrangement.sort { !arrangement.is_reversed } else { field.leads_with_largest() };
+        arrangement.is_reversed =
+            if field == arrangement.sort { !arrangement.is_reversed } else { field.leads_with_largest() };
         arrangement.sort = field;
         self.reorder();
         self.select(None);
@@ -185,7 +187,11 @@ impl TensorList {
     }
 
     fn rebuild(&mut self) {
-        let tree = Tree { entries: &self.checkpoint.entries, order: &self.order, folding: &self.arrangement.folding };
+        let tree = Tree {
+            entries: &self.checkpoint.entries,
+            order: &self.order,
+            folding: &self.arrangement.folding,
+        };
         self.rows = if self.is_tree() {
             tree.rows()
         } else {

@@ -124,7 +124,10 @@ impl Screen for TensorScreen {
     }
 
     fn target<'a>(&'a self, workspace: &'a Workspace, _: usize) -> Option<Target<'a>> {
-        Some(workspace.model().target(self.list.current()?))
+        Some(Target {
+            importance: workspace.importance.as_ref(),
+            ..workspace.model().target(self.list.current()?)
+        })
     }
 
     fn search(&self, _: Pane) -> Option<&str> {

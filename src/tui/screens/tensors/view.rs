@@ -3,8 +3,8 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::list::TensorList;
 use super::columns::Field;
+use super::list::TensorList;
 use super::tree::Row;
 use crate::human::{self, counted};
 use crate::tui::action::Pane;
@@ -37,7 +37,8 @@ impl TensorList {
             };
             return canvas.note(area, text, theme::DIM);
         }
-        let statistics_first = self.survey.is_some() && (self.arrangement.statistics_first || self.arrangement.sort.is_measured());
+        let statistics_first = self.survey.is_some()
+            && (self.arrangement.statistics_first || self.arrangement.sort.is_measured());
         let name = self.widths.name(self.is_tree()).min(if statistics_first {
             area.width * 2 / 5
         } else {
@@ -46,7 +47,9 @@ impl TensorList {
         let columns = self.widths.columns(name, self.survey.is_some(), statistics_first);
         let sorted = Some((self.arrangement.sort as usize, self.arrangement.is_reversed));
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
-        table.draw(canvas, area, |row, column, width| self.cell(&self.rows[row], Field::ALL[column], marks, width));
+        table.draw(canvas, area, |row, column, width| {
+            self.cell(&self.rows[row], Field::ALL[column], marks, width)
+        });
     }
 
     fn cell(&self, row: &Row, field: Field, marks: &[bool], width: usize) -> Line<'static> {
@@ -86,7 +89,11 @@ impl TensorList {
             .filter_map(|&entry| self.trouble(entry))
             .min();
         let flag = trouble.map_or("".into(), |worst| {
-            if worst == crate::format::Severity::Error { Span::styled(" ✖", theme::BAD) } else { Span::styled(" !", theme::WARNING) }
+            if worst == crate::format::Severity::Error {
+                Span::styled(" ✖", theme::BAD)
+            } else {
+                Span::styled(" !", theme::WARNING)
+            }
         });
         let indent = " ".repeat((usize::from(row.depth) * 2).min(width / 3));
         let mut spans =

@@ -1,0 +1,59 @@
+//! The dialog that chooses the importance matrix which errors are weighted by.
+
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+
+use super::form::{Field, Form, Kind, Purpose};
+use super::paths;
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::error::Result;
+use crate::family;
+use crate::importance::ImportanceMatrix;
+use crate::tui::canvas::Canvas;
+use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::workspace::Workspace;
+
+struct Choosing(Arc<Checkpoint>);
+
+/// The importance matrices that lie beside `checkpoint`.
+pub fn nearby(checkpoint: &Checkpoint) -> Vec<String> {
+    paths::beside(checkpoint.address(), |name| name.contains("imatrix"))
+}
+
+pub fn form(workspace: &Workspace) -> Form {
+    let checkpoint = &workspace.model().checkpoint;
+    let offered = nearby(checkpoint);
+    let first = match &workspace.importance {
+        Some(matrix) => matrix.file().address().to_string_lossy().into(),
+        None => offered.first().cloned().unwrap_or_default(),
+    };
+    let field = Field::new("Matrix", "", Kind::Path(offered), &first, "none");
+    Form::new("Use an importance matrix".into(), Choosing(checkpoint.clone()), vec![field], 0)
+}
+
+impl Purpose for Choosing {
+    fn command(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
+        let text = "llama-imatrix records how much each column of a weight matters. With its file, errors in the \
+                    Precision view, casts and comparisons are weighted. Leave it empty to use none.";
+        canvas.note(area, text, theme::DIM);
+    }
+
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+        let matrix = arguments.first().map(|address| ImportanceMatrix::open(address.as_ref())).transpose()?;
+        // A transformers model is held to the matrix once it has llama.cpp's names, in a cast or a comparison.
+        if let Some(matrix) = matrix.as_ref().filter(|_| family::has_gguf_names(&self.0)) {
+            matrix.require_fit(&self.0)?;
+        }
+        let job =
+            Job::at_once("use the importance matrix", move |_| Ok(Outcome::Importance(matrix.map(Arc::new))));
+        Ok(Errand::reading(job, 0))
+    }
+}

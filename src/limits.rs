@@ -12,3 +12,19 @@ pub const NESTING: usize = 16;
 pub const ELEMENTS: u64 = 1 << 56;
 /// Bytes of a text dump, which is parsed whole.
 pub const TEXT_BYTES: u64 = 2 << 30;
+/// Arrays within arrays in GGUF metadata. Each takes several times its bytes in memory.
+pub const INNER_ARRAYS: u64 = 500_000;
+/// Bytes of safetensors metadata, other than strings, that are parsed as JSON. The rest stays text.
+pub const METADATA_JSON_BYTES: usize = 256 << 10;
+
+/// Objects of a pickle, and entries of its memo. A tensor takes about ten of each.
+pub const PICKLE_OBJECTS: usize = 4_000_000;
+/// Items of all of its containers together.
+pub const PICKLE_ITEMS: usize = 16_000_000;
+pub const PICKLE_STACK: usize = 1_000_000;
+/// Depth of its containers within containers.
+pub const PICKLE_DEPTH: usize = 128;
+/// Bytes of the names and plain values that it unfolds into, beyond its own text.
+pub const PICKLE_UNFOLDED: u64 = 96 << 20;
+/// Elements of a PyTorch view that repeats its stored values, as `expand` makes.
+pub const REPEATED_ELEMENTS: u64 = 1 << 32;

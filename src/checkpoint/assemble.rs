@@ -1,45 +1,28 @@
-//! Reads the headers of a model's files, in parallel, and joins them into one checkpoint.
+//! Joins the headers of a model's files into one checkpoint.
 
 use std::ffi::OsStr;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet, HashSetExt};
-use rayon::prelude::*;
 
-use super::locate::{Model, locate};
-use super::{Checkpoint, File, Options, Origin, demo, origin, packed};
-use crate::error::{About, Error, Result, bail, failure};
+use super::locate::{FileSet, locate};
+use super::parts::{self, Part};
+use super::{Checkpoint, File, Options, Origin, completeness, demo, imatrix, origin, packed};
+use crate::error::{About, Result, bail, failure};
 use crate::format::index::Index;
 use crate::format::text::Expected;
-use crate::format::{Code, Content, Format, Header, Problem, gguf, npy, safetensors, sniff};
-use crate::human::{self, counted};
-use crate::limits;
-use crate::source::{Place, Source};
-
-/// Requests in flight while the headers of a remote model are fetched.
-const REMOTE_READERS: usize = 16;
-
-struct Part {
-    source: Arc<Source>,
-    format: Format,
-    header: Header,
-}
+use crate::format::{Code, Format, Header, Problem, quotable};
+use crate::source::Place;
+use crate::{human, limits};
 
 impl Checkpoint {
     /// Opens the model at a path or URL. Only headers are read.
     pub fn open(address: &OsStr, options: &Options) -> Result<Self> {
-        let (place, models) = match demo::source(address) {
-            Some(source) => {
-                let place = Place::Local(address.into());
-                let model =
-                    Model::of_files(place.parent(), Vec::new()).including(&place.name(), source.into());
-                (place, vec![model])
-            }
-            None => Place::parse(address).and_then(|place| Ok((place.clone(), locate(&place)?)))?,
-        };
+        let (place, sets, doubt) = find(address)?;
         let mut checkpoint = Self::empty(place.name(), address, options);
-        for model in models {
-            checkpoint.add_model(model, place.is_folder())?;
+        checkpoint.problems.extend(doubt.map(|message| Problem::warning(Code::CachedCopy, message)));
+        for set in sets {
+            checkpoint.add_set(set, place.is_folder())?;
         }
         if checkpoint.format.is_dump() {
             checkpoint.settle_dump(Expected::default()).about(&place)?;
@@ -47,6 +30,7 @@ impl Checkpoint {
         checkpoint.report_repeated_names();
         if !options.raw {
             packed::combine(&mut checkpoint);
+            imatrix::combine(&mut checkpoint);
         }
         checkpoint.problems.sort_by_key(|problem| (problem.severity, problem.code));
         checkpoint.verify()?;
@@ -60,6 +44,8 @@ impl Checkpoint {
             origin: Origin::Opened { address: address.into(), options: options.clone() },
             format: Format::Safetensors,
             version: String::new(),
+            folder: None,
+            stages: Vec::new(),
             files: Vec::new(),
             entries: Vec::new(),
             metadata: Default::default(),
@@ -67,162 +53,151 @@ impl Checkpoint {
             problems: Vec::new(),
             has_packed: false,
             corner_of: None,
+            is_bare: false,
+            unloadable: Vec::new(),
             side_files: Vec::new(),
             by_name: OnceLock::new(),
         }
     }
 
-    fn add_model(&mut self, mut model: Model, from_folder: bool) -> Result<()> {
-        let mut parts = read_parts(&model)?;
-        // A merged GGUF may keep a shard's name, and is whole all the same.
-        if let Some(named) = model.files.iter().position(|(_, source)| source.is_some())
-            && parts[named].as_ref().is_ok_and(|part| {
-                part.format != Format::Safetensors && gguf::split_count(&part.header.metadata) <= 1
-            })
-        {
-            (parts, model.files) = (vec![parts.swap_remove(named)], vec![model.files.swap_remove(named)]);
+    /// Adds a model, or one stage of a pipeline.
+    fn add_set(&mut self, mut set: FileSet, is_from_folder: bool) -> Result<()> {
+        let mut parts = parts::read_all(&set)?;
+        keep_only_a_whole_model(&mut set, &mut parts);
+        let format = self.common_format(&parts)?;
+        let is_collection = parts.len() > 1 || set.index.is_some() || is_from_folder;
+        if format == Format::Text && (parts.len() > 1 || set.index.is_some()) {
+            bail!("{}: text dumps cannot be joined into a model; name one of them", self.address().display());
         }
-        let Some(format) = parts.iter().flatten().map(|part| part.format).next() else {
-            let cause = parts.into_iter().find_map(Result::err);
-            return Err(
-                cause.unwrap_or_else(|| failure!("{}: the index lists no files", self.address().display()))
-            );
-        };
-        self.format = format;
-        self.problems.append(&mut model.problems);
-        let (is_sharded, first_entry) = (parts.len() > 1, self.entries.len());
-        let prefix =
-            |separator| model.stage.as_ref().map_or(String::new(), |stage| format!("{stage}{separator}"));
-        for ((name, _), part) in model.files.iter().zip(parts) {
-            let part = part.and_then(|part| match part.format == format {
-                true => Ok(part),
-                false => bail!("{}: it is {}, unlike the other shards", part.source, part.format.label()),
-            });
-            match part {
-                Ok(part) => self.add_part(prefix('/') + name, part, is_sharded || from_folder),
-                Err(Error::NotFound(_)) => {
-                    self.problems.push(missing_shard(name, "is missing", model.index.as_ref()))
-                }
-                Err(cause) => self.problems.push(missing_shard(
-                    name,
-                    &format!("cannot be read ({cause})"),
-                    model.index.as_ref(),
-                )),
-            }
-            if self.entries.len() as u64 > limits::TENSORS {
-                bail!(
-                    "{}: it has more than the limit of {} tensors",
-                    self.address().display(),
-                    human::grouped(limits::TENSORS)
-                );
-            }
+        self.format = if format == Format::Npy && is_collection { Format::NpyFolder } else { format };
+        if demo::source(self.address()).is_none() {
+            self.folder = Some(if set.stage.is_some() { set.folder.parent() } else { set.folder.clone() });
         }
-        if let Some((source, index)) = model.index {
-            self.check_index(&index, first_entry, &prefix('/'));
+        if let (Format::Npy, Some((_, index))) = (format, &set.index) {
+            name_arrays_by_index(&set, index, &mut parts);
+        }
+
+        let first_entry = self.entries.len();
+        let first_problem = self.problems.len();
+        self.problems.append(&mut set.problems);
+        self.add_parts(&set, parts, format, is_collection)?;
+        if let Some((source, index)) = set.index {
+            let problems = completeness::against_index(self, &index, first_entry, set.stage.as_deref());
+            self.problems.extend(problems);
             self.side_files.push(source);
         }
         if format == Format::Gguf {
-            self.check_split_keys(model.files.len() as u64);
+            self.problems.extend(completeness::against_split_keys(self, set.files.len() as u64));
         }
-        if model.stage.is_some() {
-            let prefix = prefix('.');
-            self.entries[first_entry..]
-                .iter_mut()
-                .for_each(|entry| entry.name = format!("{prefix}{}", entry.name).into());
+        if let Some(stage) = &set.stage {
+            self.name_after_stage(stage, first_entry, first_problem);
         }
-        if format == Format::Safetensors {
-            self.read_companions(&model.folder, model.stage.as_deref());
+        if self.has_companions(&set.files[0].0) {
+            self.read_companions(&set.folder, set.stage.as_deref());
         }
         Ok(())
     }
 
-    fn add_part(&mut self, name: String, Part { source, mut header, .. }: Part, name_the_file: bool) {
-        for key in header.metadata.repeated_keys() {
-            let message = format!("the key {key} appears more than once; the first is used");
-            header.problems.push(Problem::warning(Code::DuplicateKey, message));
+    /// That of the first file that could be read.
+    fn common_format(&self, parts: &[Result<Part>]) -> Result<Format> {
+        if let Some(part) = parts.iter().flatten().next() {
+            return Ok(part.format);
         }
-        for problem in header.problems.iter_mut().filter(|problem| name_the_file && problem.tensor.is_none())
-        {
-            problem.message = format!("{name}: {}", problem.message);
+        match parts.first() {
+            Some(Err(cause)) => Err(cause.clone()),
+            _ => Err(failure!("{}: the index lists no files", self.address().display())),
         }
-        header.entries.iter_mut().for_each(|entry| entry.file = self.files.len() as u32);
+    }
+
+    /// Whether the `config.json` beside the file `name` would be about it.
+    fn has_companions(&self, name: &str) -> bool {
+        match self.format {
+            Format::Safetensors => true,
+            Format::PyTorch => !self.is_bare && !crate::format::is_training_state(name),
+            _ => false,
+        }
+    }
+
+    fn add_parts(
+        &mut self,
+        set: &FileSet,
+        parts: Vec<Result<Part>>,
+        format: Format,
+        is_collection: bool,
+    ) -> Result<()> {
+        let listed = set.index.as_ref().map(|(_, index)| index.counts()).unwrap_or_default();
+        let mut keys: HashSet<Box<str>> = self.metadata.0.iter().map(|(key, _)| (**key).into()).collect();
+        let is_only_file = parts.len() == 1 && self.files.is_empty();
+        for ((name, _), part) in set.files.iter().zip(parts) {
+            let mut part = match part.and_then(|part| in_format(part, format)) {
+                Ok(part) => part,
+                Err(cause) => {
+                    self.problems.push(completeness::missing_file(
+                        name,
+                        &cause,
+                        listed.get(&**name).copied(),
+                    ));
+                    continue;
+                }
+            };
+            let path = match &set.stage {
+                Some(stage) => format!("{stage}/{name}"),
+                None => name.clone(),
+            };
+            finish_problems(&mut part.header, is_collection.then_some(&path));
+            if !is_only_file {
+                drop_known_keys(&mut part.header, &mut keys);
+            }
+            self.is_bare = part.header.is_bare && is_only_file;
+            self.add_part(path, part)?;
+        }
+        Ok(())
+    }
+
+    fn add_part(&mut self, name: String, Part { source, mut header, format }: Part) -> Result<()> {
+        if (self.entries.len() + header.entries.len()) as u64 > limits::TENSORS {
+            let limit = human::grouped(limits::TENSORS);
+            bail!("{}: it has more than the limit of {limit} tensors", self.address().display());
+        }
+        for entry in &mut header.entries {
+            entry.file = self.files.len() as u32;
+        }
         if self.files.is_empty() {
-            (self.entries, self.version) = (header.entries, header.version);
+            self.entries = header.entries;
+            self.version = header.version;
         } else {
             self.entries.append(&mut header.entries);
-            let keys: HashSet<&str> = self.metadata.0.iter().map(|(key, _)| &**key).collect();
-            header.metadata.0.retain(|(key, _)| !keys.contains(&**key));
         }
         self.metadata.0.append(&mut header.metadata.0);
         self.problems.append(&mut header.problems);
+        if !header.unloadable.is_empty() {
+            let loader = if format == Format::Gguf { "stock ggml" } else { "the safetensors library" };
+            let message = format!("{loader} refuses {name}, for {}", header.unloadable.join("; "));
+            self.unloadable.push(Problem::warning(Code::Unloadable, message));
+        }
         self.files.push(File { name, source });
+        Ok(())
     }
 
-    fn check_index(&mut self, index: &Index, first_entry: usize, folder: &str) {
-        let entries = &self.entries[first_entry..];
-        let file_of = |file: u32| &self.files[file as usize].name[folder.len()..];
-        let is_placed = |entry: &&crate::format::Entry| {
-            index.weight_map.get(&*entry.name).is_some_and(|file| &**file == file_of(entry.file))
-        };
-        let (placed, unlisted): (Vec<_>, Vec<_>) = entries.iter().partition(is_placed);
-        if !unlisted.is_empty() {
-            let names = human::some_of(unlisted.iter().map(|entry| &entry.name), 4);
-            let message =
-                format!("the index omits or misplaces {}: {names}", counted(unlisted.len(), "tensor"));
-            self.problems.push(Problem::warning(Code::IndexMismatch, message));
+    /// Puts the stage before the names of the tensors that it added.
+    fn name_after_stage(&mut self, stage: &str, first_entry: usize, first_problem: usize) {
+        for entry in &mut self.entries[first_entry..] {
+            entry.name = format!("{stage}.{}", entry.name).into();
         }
-        if placed.len() == index.weight_map.len() {
-            return;
+        for tensor in self.problems[first_problem..].iter_mut().filter_map(|problem| problem.tensor.as_mut())
+        {
+            *tensor = format!("{stage}.{tensor}");
         }
-        let present: HashSet<&str> = entries.iter().map(|entry| &*entry.name).collect();
-        let opened: HashSet<&str> =
-            self.files.iter().filter_map(|file| file.name.strip_prefix(folder)).collect();
-        let absent = index
-            .weight_map
-            .iter()
-            .filter(|&(name, file)| opened.contains(&**file) && !present.contains(&**name));
-        let mut absent: Vec<_> = absent.collect();
-        absent.sort_by(|a, b| human::natural_order(a.0, b.0));
-        for (name, file) in absent {
-            self.problems.push(
-                Problem::error(
-                    Code::IndexMismatch,
-                    format!("the index places it in {file}, which does not have it"),
-                )
-                .of(name),
-            );
-        }
-    }
-
-    /// Split keys that the files on hand do not bear out.
-    fn check_split_keys(&mut self, files: u64) {
-        let parts = gguf::split_count(&self.metadata);
-        let is_whole = self.metadata.number(gguf::SPLIT_TENSORS) == Some(self.entries.len() as u64);
-        let has_tail = self.problems.iter().any(|problem| problem.code == Code::TrailingBytes);
-        let advice = match (is_whole, has_tail) {
-            _ if parts <= files => return,
-            (true, _) => {
-                "it has all of the tensors, so its split keys are stale; llama.cpp will look for the others"
-            }
-            (_, true) => {
-                "the parts seem to have been joined with cat, which does not work for GGUF. Use \
-                 llama-gguf-split --merge"
-            }
-            _ => "the others were not found. Parts must be named NAME-00001-of-0000N.gguf",
-        };
-        let message = format!("this file says that it is one of {parts} parts, but {advice}");
-        self.problems.push(if is_whole {
-            Problem::warning(Code::IndexMismatch, message)
-        } else {
-            Problem::error(Code::MissingShard, message)
-        });
+        self.stages.push(stage.into());
     }
 
     fn report_repeated_names(&mut self) {
         let mut seen = HashSet::with_capacity(self.entries.len());
         let mut repeats: HashMap<&str, u64> = HashMap::default();
-        for entry in self.entries.iter().filter(|entry| !seen.insert(&*entry.name)) {
-            *repeats.entry(&entry.name).or_insert(1) += 1;
+        for entry in &self.entries {
+            if !seen.insert(&*entry.name) {
+                *repeats.entry(&entry.name).or_insert(1) += 1;
+            }
         }
         let mut repeats: Vec<_> = repeats.into_iter().collect();
         repeats.sort_unstable();
@@ -233,46 +208,64 @@ impl Checkpoint {
     }
 }
 
-fn missing_shard(name: &str, cause: &str, index: Option<&(Arc<Source>, Index)>) -> Problem {
-    let lost = index.map(|(_, index)| index.weight_map.values().filter(|file| &***file == name).count());
-    let lost = lost.map_or(String::new(), |count| format!(", and with it {}", counted(count, "tensor")));
-    Problem::error(Code::MissingShard, format!("the shard {name} {cause}{lost}"))
+/// Where `address` leads, the files there, and any doubt that they are the ones that were asked for.
+fn find(address: &OsStr) -> Result<(Place, Vec<FileSet>, Option<String>)> {
+    if let Some(source) = demo::source(address) {
+        let place = Place::Local(address.into());
+        let set = FileSet::new(place.parent(), Vec::new()).including(&place.name(), source.into());
+        return Ok((place, vec![set], None));
+    }
+    let (place, doubt) = Place::resolve(address)?;
+    let sets = locate(&place)?;
+    Ok((place, sets, doubt))
 }
 
-fn read_parts(model: &Model) -> Result<Vec<Result<Part>>> {
-    let read = |(name, source): &(String, Option<Arc<Source>>)| {
-        let source = source.clone().map_or_else(|| model.folder.join(name)?.open().map(Arc::new), Ok)?;
-        read_part(name, source.clone()).about(&source)
-    };
-    let read_all = || model.files.par_iter().with_max_len(1).map(read).collect();
-    Ok(match (&model.folder, &model.files[..]) {
-        (_, [only]) => vec![read(only)],
-        (Place::Local(_), _) => read_all(),
-        _ => rayon::ThreadPoolBuilder::new()
-            .num_threads(REMOTE_READERS)
-            .build()
-            .map_err(|cause| failure!("{cause}"))?
-            .install(read_all),
-    })
+/// Forgets the supposed shards of the file that was named, if that turns out to need none.
+fn keep_only_a_whole_model(set: &mut FileSet, parts: &mut Vec<Result<Part>>) {
+    let Some(named) = set.files.iter().position(|(_, source)| source.is_some()) else { return };
+    if set.index.is_none() && parts[named].as_ref().is_ok_and(|part| part.stands_alone(&set.files[named].0)) {
+        *parts = vec![parts.swap_remove(named)];
+        set.files = vec![set.files.swap_remove(named)];
+    }
 }
 
-fn read_part(name: &str, source: Arc<Source>) -> Result<Part> {
-    let Content::Tensors(format) = sniff(&source)? else { bail!("this is JSON, not a file of tensors") };
-    let header = match format {
-        Format::Safetensors => safetensors::read(&source)?,
-        Format::Gguf => gguf::read(&source)?,
-        Format::Npy => npy::read(&source, super::dump::tensor_name(name))?,
-        // A model's name on a file of words is a failed download, not a dump.
-        Format::Text
-            if Format::of_model_name(name).is_some()
-                && crate::format::text::read(&source, Expected::default()).is_err() =>
+fn in_format(part: Part, format: Format) -> Result<Part> {
+    if part.format != format {
+        bail!("{}: it is {}, unlike the other shards", part.source, part.format.label());
+    }
+    Ok(part)
+}
+
+/// An npy file has no name for its array, so the index gives it one.
+fn name_arrays_by_index(set: &FileSet, index: &Index, parts: &mut [Result<Part>]) {
+    let mut names: HashMap<&str, &str> = HashMap::default();
+    for (name, file) in &index.weight_map {
+        let first = names.entry(file).or_insert(name);
+        *first = (*first).min(name);
+    }
+    for ((file, _), part) in set.files.iter().zip(parts) {
+        if let (Ok(part), Some(&name)) = (part, names.get(&**file))
+            && let [entry] = &mut part.header.entries[..]
         {
-            bail!(
-                "this is text, not a model; it starts `{}`",
-                String::from_utf8_lossy(&source.head(60)?).trim()
-            )
+            entry.name = name.into();
         }
-        Format::Text => Header::default(),
-    };
-    Ok(Part { source, format, header })
+    }
+}
+
+/// Adds the problems that any format can have, and says which of several files each is about.
+fn finish_problems(header: &mut Header, file: Option<&String>) {
+    for key in header.metadata.repeated_keys() {
+        let message = format!("the key {} appears more than once; the first is used", quotable(key));
+        header.problems.push(Problem::warning(Code::DuplicateKey, message));
+    }
+    let Some(file) = file else { return };
+    for problem in header.problems.iter_mut().filter(|problem| problem.tensor.is_none()) {
+        problem.message = format!("{file}: {}", problem.message);
+    }
+}
+
+/// Shards repeat the model's keys, and the first file to have one counts.
+fn drop_known_keys(header: &mut Header, known: &mut HashSet<Box<str>>) {
+    header.metadata.0.retain(|(key, _)| !known.contains(&**key));
+    known.extend(header.metadata.0.iter().map(|(key, _)| (**key).into()));
 }

@@ -2,14 +2,20 @@
 
 mod assemble;
 pub mod companions;
+mod completeness;
 pub mod demo;
 mod dump;
 pub mod edit;
+mod folder;
+mod imatrix;
+mod inventory;
 mod locate;
 mod origin;
 mod packed;
+mod parts;
 pub mod select;
 mod shards;
+mod sharing;
 
 use std::ffi::OsString;
 use std::hash::{Hash, Hasher};
@@ -19,16 +25,18 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 pub use companions::Companions;
-pub use locate::models_in;
+pub use folder::models_in;
+pub use inventory::all_models;
 pub use origin::{Derivation, Origin};
 pub use packed::{COMFY_KEY, SETTINGS_KEYS, is_marker, packing_settings};
+pub use shards::shard_stem;
 
 use crate::dtype::DType;
 use crate::error::{Error, Remedy, Result, bail, refuse};
 use crate::format::{Entry, Format, Metadata, Problem, Storage, gguf};
 use crate::human;
 use crate::shape::Shape;
-use crate::source::Source;
+use crate::source::{Place, Source};
 use crate::tensor::{Stored, Tensor};
 
 /// How to read what is opened.
@@ -58,6 +66,10 @@ pub struct Checkpoint {
     pub origin: Origin,
     pub format: Format,
     pub version: String,
+    /// The folder that holds the model, or all stages of a pipeline. The built-in models have none.
+    pub folder: Option<Place>,
+    /// The subfolders of a pipeline. The names of their tensors start with `STAGE.`, and those of their files with `STAGE/`.
+    pub stages: Vec<String>,
     pub files: Vec<File>,
     /// In the order of the files and their headers.
     pub entries: Vec<Entry>,
@@ -68,6 +80,9 @@ pub struct Checkpoint {
     pub has_packed: bool,
     /// The shape of the matrix that a capped text dump is a corner of.
     pub corner_of: Option<Shape>,
+    /// Whether it is a PyTorch file of one tensor with no name.
+    is_bare: bool,
+    unloadable: Vec<Problem>,
     /// Files that were read but hold no values in use: the index, the configuration, a dump's text.
     side_files: Vec<Arc<Source>>,
     by_name: OnceLock<Vec<usize>>,
@@ -112,7 +127,7 @@ impl Checkpoint {
     }
 
     pub fn tensor_of(&self, entry: &Entry) -> Result<Tensor> {
-        let source = &self.files[entry.file as usize].source;
+        let source = entry.within.as_ref().unwrap_or(&self.files[entry.file as usize].source);
         let stored =
             |encoding| Stored { source: source.clone(), offset: entry.offset, bytes: entry.bytes, encoding };
         Ok(match (&entry.fault, &entry.storage) {
@@ -120,15 +135,34 @@ impl Checkpoint {
                 refuse!(Remedy::GiveShape, "{source}: {problem}")
             }
             (Some(problem), _) => bail!("{source}: {problem}"),
-            (_, Storage::Unknown(dtype)) => bail!("{source}: {}: its type {dtype} is unknown", entry.name),
+            (_, Storage::Unknown { name, .. }) => {
+                bail!("{source}: {}: its type {name} is unknown", entry.name)
+            }
             (_, Storage::Packed(packed)) => packed.tensor.clone(),
             (_, Storage::RowMajor(encoding)) => Tensor::stored(&entry.shape, stored(*encoding)),
             (_, Storage::Strided(encoding, strides)) => {
-                let span = entry.bytes / encoding.block().1 as u64;
+                let (block_len, block_bytes) = encoding.block();
+                let span = entry.bytes / block_bytes as u64 * block_len as u64;
                 Tensor::stored(&[span], stored(*encoding)).with_strides(&entry.shape, strides)
             }
             (_, Storage::Computed(tensor)) => Tensor::clone(tensor),
         })
+    }
+
+    /// Whether it is one array, whose name is only that of its file.
+    pub fn is_dump(&self) -> bool {
+        self.format.is_dump() || self.is_bare
+    }
+
+    /// The stage of a pipeline that `file` belongs to.
+    pub fn stage_of<'a>(&self, file: &'a File) -> Option<&'a str> {
+        let (folder, _) = file.name.split_once('/')?;
+        self.stages.iter().any(|stage| stage == folder).then_some(folder)
+    }
+
+    /// For each file that is read here but not by its format's own library, the reasons.
+    pub fn unloadable(&self) -> Vec<Problem> {
+        self.unloadable.clone()
     }
 
     /// How a message names entry `index`.
@@ -147,13 +181,22 @@ impl Checkpoint {
         })
     }
 
-    /// Logical values: a packed weight counts its weights, not its codes and scales.
+    /// The entries whose values no earlier entry has too.
+    fn distinct_entries(&self) -> impl Iterator<Item = &Entry> {
+        let twins = if self.format == Format::PyTorch { self.twins() } else { Vec::new() };
+        let entries = self.entries.iter().enumerate();
+        entries
+            .filter(move |&(index, _)| twins.get(index).is_none_or(Option::is_none))
+            .map(|(_, entry)| entry)
+    }
+
+    /// Logical values: a packed weight counts its weights, not its codes and scales, and tied weights count once.
     pub fn parameters(&self) -> u64 {
-        self.entries.iter().map(Entry::elements).fold(0, u64::saturating_add)
+        self.distinct_entries().map(Entry::elements).fold(0, u64::saturating_add)
     }
 
     pub fn tensor_bytes(&self) -> u64 {
-        self.entries.iter().map(|entry| entry.bytes).fold(0, u64::saturating_add)
+        self.distinct_entries().map(|entry| entry.bytes).fold(0, u64::saturating_add)
     }
 
     pub fn architecture(&self) -> Option<&str> {

@@ -4,15 +4,15 @@ use crate::limits;
 
 /// The files that a shard's name says it belongs with.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Family<'a> {
+pub(super) struct ShardSet<'a> {
     stem: &'a str,
     /// From `-of-` to the end.
     tail: &'a str,
     total: u64,
 }
 
-impl<'a> Family<'a> {
-    /// The family, and the digits that number this shard.
+impl<'a> ShardSet<'a> {
+    /// The set, and the digits that number this shard.
     pub fn of(name: &'a str) -> Option<(Self, &'a str)> {
         let (head, tail) = name.split_at(name.rfind("-of-")?);
         let stem = head.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -27,7 +27,7 @@ impl<'a> Family<'a> {
 
     /// The names of all shards, whether or not they are among `present`.
     pub fn members<'b>(&self, present: impl Iterator<Item = &'b str>) -> Vec<String> {
-        let own = present.filter_map(Family::of).filter(|(family, _)| family == self);
+        let own = present.filter_map(ShardSet::of).filter(|(set, _)| set == self);
         let digits: Vec<&str> = own.map(|(_, digits)| digits).collect();
         let width = digits.iter().map(|digits| digits.len()).min().unwrap_or(5);
         let has = |number: u64| digits.iter().any(|digits| digits.parse() == Ok(number));
@@ -38,4 +38,9 @@ impl<'a> Family<'a> {
         };
         numbers.map(|number| format!("{}{number:0width$}{}", self.stem, self.tail)).collect()
     }
+}
+
+/// What comes before the number in a shard's name, such as `model-`.
+pub fn shard_stem(name: &str) -> Option<&str> {
+    ShardSet::of(name).map(|(set, _)| set.stem)
 }

@@ -8,6 +8,7 @@ use super::{Code, Problem};
 use crate::codec::Encoding;
 use crate::dtype::DType;
 use crate::shape::{self, Shape};
+use crate::source::Source;
 use crate::tensor::Tensor;
 
 /// A tensor name or metadata key. Bytes that are not UTF-8 read as `\xNN`, and are written back as they were.
@@ -30,6 +31,11 @@ impl Name {
 
 /// `bytes` as text. Unlike a lossy conversion, this keeps different bytes different.
 pub(super) fn escaped_text(bytes: &[u8]) -> String {
+    // Copied first: the bytes of a mapped file could change after they were found valid.
+    let bytes = match String::from_utf8(bytes.to_vec()) {
+        Ok(text) => return text,
+        Err(invalid) => invalid.into_bytes(),
+    };
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
@@ -68,11 +74,33 @@ pub enum Storage {
     /// Values that a view makes of other tensors. The entry's file and offset are those of the main one.
     Computed(Arc<Tensor>),
     Packed(Arc<Packed>),
-    /// A type that cannot be decoded, by its name.
-    Unknown(Arc<str>),
+    /// A type that cannot be decoded.
+    Unknown {
+        name: Arc<str>,
+        ggml_id: Option<u32>,
+    },
+}
+
+impl Storage {
+    pub(super) fn unknown(name: &str) -> Self {
+        Self::Unknown { name: name.into(), ggml_id: None }
+    }
+
+    /// Row-major if `strides` come to that.
+    pub(super) fn strided(encoding: Encoding, shape: &[u64], strides: &[u64]) -> Self {
+        let in_order = shape::strides(shape);
+        let is_in_order = (0..shape.len()).all(|axis| shape[axis] == 1 || strides[axis] == in_order[axis]);
+        if is_in_order || shape::len(shape) == 0 {
+            return Self::RowMajor(encoding);
+        }
+        // The stride of a dimension of 1 is never taken, and may be anything.
+        let taken = shape.iter().zip(strides).map(|(&len, &stride)| if len == 1 { 0 } else { stride });
+        Self::Strided(encoding, taken.collect())
+    }
 }
 
 /// A weight that is stored as several tensors.
+#[derive(Clone)]
 pub struct Packed {
     pub scheme: String,
     pub parts: Vec<Entry>,
@@ -86,16 +114,20 @@ pub struct Entry {
     pub storage: Storage,
     /// Which of the checkpoint's files.
     pub file: u32,
-    /// From the start of that file.
+    /// What holds its bytes if that file does not have them as they are, such as an inflated member of it.
+    pub within: Option<Arc<Source>>,
+    /// From the start of what holds them.
     pub offset: u64,
     pub bytes: u64,
+    /// For computed values, the type of the stored tensor that they take the place of.
+    pub replaced_type: Option<DType>,
     /// Why its values cannot be read.
     pub fault: Option<Arc<Problem>>,
 }
 
 impl Entry {
     pub fn new(name: Name, shape: Shape, storage: Storage, offset: u64, bytes: u64) -> Self {
-        Self { name, shape, storage, file: 0, offset, bytes, fault: None }
+        Self { name, shape, storage, file: 0, within: None, offset, bytes, replaced_type: None, fault: None }
     }
 
     pub fn elements(&self) -> u64 {
@@ -104,6 +136,11 @@ impl Entry {
 
     pub fn end(&self) -> u64 {
         self.offset.saturating_add(self.bytes)
+    }
+
+    /// Whether some of its bytes are missing from a file of `size`.
+    pub(super) fn lies_past(&self, size: u64) -> bool {
+        self.within.is_none() && self.bytes > 0 && self.end() > size
     }
 
     /// `None` for a packed weight or an unknown type.
@@ -120,7 +157,7 @@ impl Entry {
             Storage::RowMajor(encoding) | Storage::Strided(encoding, _) => encoding.dtype.name(),
             Storage::Computed(tensor) => tensor.dtype().name(),
             Storage::Packed(packed) => &packed.scheme,
-            Storage::Unknown(name) => name,
+            Storage::Unknown { name, .. } => name,
         }
     }
 

@@ -1,4 +1,4 @@
-//! The index of a sharded safetensors model: which file holds each tensor.
+//! The index of a sharded model: which file holds each tensor.
 
 use foldhash::HashMap;
 use serde::Deserialize;
@@ -22,11 +22,23 @@ impl Index {
         Ok(index)
     }
 
+    /// How many tensors it places in each file.
+    pub fn counts(&self) -> HashMap<&str, usize> {
+        let mut counts = HashMap::default();
+        for file in self.weight_map.values() {
+            *counts.entry(&**file).or_default() += 1;
+        }
+        counts
+    }
+
     /// Each file once, in natural order.
-    pub fn files(&self) -> Vec<String> {
-        let distinct: foldhash::HashSet<&str> = self.weight_map.values().map(|file| &**file).collect();
-        let mut files: Vec<String> = distinct.into_iter().map(Into::into).collect();
+    pub fn files(&self) -> Result<Vec<String>> {
+        let counts = self.counts();
+        if counts.len() as u64 > limits::SHARDS {
+            bail!("it lists more than the limit of {} shards", human::grouped(limits::SHARDS));
+        }
+        let mut files: Vec<String> = counts.into_keys().map(Into::into).collect();
         files.sort_by(|a, b| human::natural_order(a, b));
-        files
+        Ok(files)
     }
 }

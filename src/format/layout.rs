@@ -9,18 +9,20 @@ use crate::human::{self, counted};
 pub(super) fn check(header: &mut Header, data: Range<u64>, padding: u64) {
     let mut order: Vec<&Entry> = header.entries.iter().filter(|entry| entry.bytes > 0).collect();
     order.sort_unstable_by_key(|entry| (entry.offset, entry.bytes));
-    let (mut end, mut furthest, mut unused) = (data.start, "", 0);
+    let mut end = data.start;
+    let mut furthest = "";
+    let mut unused = 0;
     for entry in order {
         if entry.offset < end {
             let shared = counted(entry.end().min(end) - entry.offset, "byte");
-            header.problems.push(
-                Problem::error(Code::Overlap, format!("shares {shared} with {furthest}")).of(&entry.name),
-            );
+            let message = format!("shares {shared} with {}", super::quotable(furthest));
+            header.problems.push(Problem::error(Code::Overlap, message).of(&entry.name));
         } else if entry.offset - end > padding {
             unused += entry.offset - end;
         }
         if entry.end() > end {
-            (end, furthest) = (entry.end(), &entry.name);
+            end = entry.end();
+            furthest = &entry.name;
         }
     }
     if unused > 0 {
@@ -38,30 +40,46 @@ pub(super) fn check(header: &mut Header, data: Range<u64>, padding: u64) {
     report_truncation(header, data.end, end);
 }
 
-fn report_truncation(header: &mut Header, size: u64, needed: u64) {
-    let is_cut = |entry: &Entry| entry.bytes > 0 && entry.end() > size;
-    let cut = || header.entries.iter().filter(|entry| is_cut(entry));
-    let count = cut().count() as u64;
-    if count == 0 {
+/// For a file of `size` bytes whose header says that it has `needed`.
+pub(super) fn report_truncation(header: &mut Header, size: u64, needed: u64) {
+    if needed <= size {
         return;
     }
-    let message = format!(
-        "the file is cut short: {} of its {} are missing ({}), which spoils {}: {}. Download or copy it again",
+    let what = format!(
+        "the file is cut short: {} of its {} are missing ({})",
         human::grouped(needed - size),
         counted(needed, "byte"),
         human::percent(needed - size, needed),
-        counted(count, "tensor"),
-        human::some_of(cut().map(|entry| &entry.name), 4),
     );
+    report_cut(header, size, &what);
+}
+
+/// For an archive that has lost its directory, and with it any word of its full size.
+pub(super) fn report_cut_archive(header: &mut Header, size: u64) {
+    let what =
+        format!("the archive has no directory at its end: it is cut short after {}", counted(size, "byte"));
+    report_cut(header, size, &what);
+}
+
+fn report_cut(header: &mut Header, size: u64, what: &str) {
+    let cut = || header.entries.iter().filter(|entry| entry.lies_past(size));
+    let count = cut().count() as u64;
+    let spoiled = match count {
+        0 => String::new(),
+        _ => {
+            let names = human::some_of(cut().map(|entry| super::quotable(&entry.name)), 4);
+            format!(", which spoils {}: {names}", counted(count, "tensor"))
+        }
+    };
+    let message = format!("{what}{spoiled}. Download or copy it again");
     header.problems.push(Problem { count: Some(count), ..Problem::error(Code::Truncated, message) });
-    for entry in header.entries.iter_mut().filter(|entry| is_cut(entry) && entry.fault.is_none()) {
+
+    for entry in header.entries.iter_mut().filter(|entry| entry.lies_past(size) && entry.fault.is_none()) {
         let missing = human::grouped(entry.bytes.min(entry.end() - size));
+        let bytes = counted(entry.bytes, "byte");
         entry.spoil(
             Code::Truncated,
-            format!(
-                "the file is truncated: {missing} of this tensor's {} are missing",
-                counted(entry.bytes, "byte")
-            ),
+            format!("the file is truncated: {missing} of this tensor's {bytes} are missing"),
         );
     }
 }

@@ -1,29 +1,48 @@
 //! The headers of each kind of file: read and written.
 
 mod entry;
+mod file_names;
 pub mod gguf;
+pub mod imatrix;
 pub mod index;
 pub mod json;
 mod layout;
 pub mod metadata;
 pub mod npy;
+pub mod npz;
+mod pickle;
 mod problem;
+pub mod pytorch;
 pub mod safetensors;
 mod sniff;
 pub mod text;
+mod window;
+mod zip;
+
+use std::borrow::Cow;
 
 pub use entry::{Entry, Name, Packed, Record, Storage};
+pub use file_names::{is_training_state, is_weights_name};
 pub use metadata::Metadata;
 pub use problem::{Code, Problem, Severity};
 pub use sniff::{Content, sniff};
+
+use crate::human;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     Safetensors,
     Gguf,
+    PyTorch,
+    Npz,
     Npy,
+    /// Several npy files as one model.
+    #[serde(rename = "npy")]
+    NpyFolder,
     Text,
+    /// llama.cpp's importance matrix from before GGUF.
+    Imatrix,
 }
 
 impl Format {
@@ -31,23 +50,17 @@ impl Format {
         match self {
             Self::Safetensors => "safetensors",
             Self::Gguf => "GGUF",
-            Self::Npy => "npy",
+            Self::PyTorch => "PyTorch",
+            Self::Npz => "npz",
+            Self::Npy | Self::NpyFolder => "npy",
             Self::Text => "text",
+            Self::Imatrix => "legacy imatrix",
         }
     }
 
     /// Whether a file of this format is one array rather than a model.
     pub fn is_dump(self) -> bool {
         matches!(self, Self::Npy | Self::Text)
-    }
-
-    /// The model format that a file name suggests.
-    pub fn of_model_name(name: &str) -> Option<Self> {
-        match &*name.rsplit_once('.')?.1.to_lowercase() {
-            "safetensors" | "sft" => Some(Self::Safetensors),
-            "gguf" => Some(Self::Gguf),
-            _ => None,
-        }
     }
 }
 
@@ -59,4 +72,25 @@ pub struct Header {
     pub entries: Vec<Entry>,
     pub metadata: Metadata,
     pub problems: Vec<Problem>,
+    /// What the format's own library would refuse the file for.
+    pub unloadable: Vec<String>,
+    /// Whether the file is one tensor with no name of its own.
+    pub is_bare: bool,
+}
+
+/// As much of a name as a message may repeat. One huge name can come up in any number of messages.
+pub fn quotable(name: &str) -> Cow<'_, str> {
+    const LONGEST: usize = 200;
+    if name.len() <= LONGEST {
+        name.into()
+    } else {
+        format!("{}…", &name[..name.floor_char_boundary(LONGEST)]).into()
+    }
+}
+
+/// `heading` and the first few of `names`, if there are any.
+pub fn listed_under<'a>(heading: &str, names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut names = names.peekable();
+    names.peek()?;
+    Some(format!("{heading}: {}", human::some_of(names.map(quotable), 4)))
 }

@@ -7,7 +7,9 @@ use crate::error::{Result, bail, failure};
 use crate::source::Source;
 use crate::{human, shape};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+/// The magic, the version and the longest form of the header's length.
+const PREAMBLE: u64 = 12;
 const LONGEST_HEADER: u64 = 1 << 20;
 
 #[rustfmt::skip]
@@ -18,42 +20,67 @@ const TYPES: &[(&str, DType)] = &[
 ];
 
 pub fn read(source: &Source, name: Name) -> Result<Header> {
-    let (start, length) = match source.head(12)?[MAGIC.len()..] {
-        [1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
-        [2 | 3, _, a, b, c, d] => (12, u64::from(u32::from_le_bytes([a, b, c, d]))),
+    let entry = entry(name, |count| Ok(source.head(count)?.into_owned()))?;
+    if let Storage::Unknown { name, .. } = &entry.storage {
+        bail!("{}", unknown_type(name));
+    }
+    let data = entry.offset..source.size();
+    let mut header = Header { entries: vec![entry], ..Header::default() };
+    layout::check(&mut header, data, 0);
+    Ok(header)
+}
+
+/// The array of an npy file. `head` gives up to so many bytes from the file's start.
+pub(super) fn entry(name: Name, head: impl Fn(u64) -> Result<Vec<u8>>) -> Result<Entry> {
+    let (start, length) = match *head(PREAMBLE)?.strip_prefix(MAGIC).unwrap_or_default() {
+        [1, _, a, b, ..] => (PREAMBLE - 2, u16::from_le_bytes([a, b]).into()),
+        [2 | 3, _, a, b, c, d] => (PREAMBLE, u64::from(u32::from_le_bytes([a, b, c, d]))),
         _ => bail!("its npy header is truncated, or of an unknown version"),
     };
     if length > LONGEST_HEADER {
         bail!("its npy header claims {}, so it is corrupt", human::bytes(length));
     }
-    let text = String::from_utf8_lossy(&source.bytes(start..start + length, 0)?).replace('"', "'");
-    let field = |key: &str| {
-        let value =
-            text.split_once(&format!("'{key}'")).and_then(|(_, rest)| rest.trim_start().strip_prefix(':'));
-        value.map(str::trim_start).ok_or_else(|| failure!("its npy header has no {key}"))
+    let end = start + length;
+    let bytes = head(end)?;
+    let Some(text) = bytes.get(start as usize..end as usize) else { bail!("its npy header is truncated") };
+    let text = String::from_utf8_lossy(text).replace('"', "'");
+
+    let quoted = field(&text, "descr")?.strip_prefix('\'').and_then(|rest| rest.split('\'').next());
+    let descr = quoted.unwrap_or("a record");
+    let shape = shape::parse(&field(&text, "shape")?.split(')').next().unwrap_or("").replace('L', ""))?;
+    let Some(encoding) = encoding(descr) else {
+        return Ok(Entry::new(name, shape, Storage::unknown(&human::truncate(descr, 40)), end, 0));
     };
-    let descr =
-        field("descr")?.strip_prefix('\'').and_then(|rest| rest.split('\'').next()).unwrap_or("a record");
-    let Some(&(_, dtype)) =
-        TYPES.iter().find(|(code, _)| *code == descr.trim_start_matches(['<', '>', '|', '=']))
-    else {
-        bail!("its element type ({descr}) is not supported; save it as a plain integer or float type");
-    };
-    let shape = shape::parse(&field("shape")?.split(')').next().unwrap_or("").replace('L', ""))?;
-    let encoding = Encoding { dtype, big_endian: descr.starts_with('>'), spread: false };
-    let storage = if field("fortran_order")?.starts_with("True") {
-        let strides = (0..shape.len()).map(|axis| shape::len(&shape[..axis]));
-        Storage::Strided(encoding, strides.collect())
+    let storage = if field(&text, "fortran_order")?.starts_with("True") {
+        Storage::strided(encoding, &shape, &column_major_strides(&shape))
     } else {
         Storage::RowMajor(encoding)
     };
-    let bytes = dtype.bytes_for(shape::len(&shape));
-    let mut header = Header {
-        entries: vec![Entry::new(name, shape, storage, start + length, bytes)],
-        ..Header::default()
-    };
-    layout::check(&mut header, start + length..source.size(), 0);
-    Ok(header)
+    let bytes = encoding.bytes_for(shape::len(&shape));
+    Ok(Entry::new(name, shape, storage, end, bytes))
+}
+
+/// The text after `key` in a Python dictionary.
+fn field<'a>(dictionary: &'a str, key: &str) -> Result<&'a str> {
+    let value =
+        dictionary.split_once(&format!("'{key}'")).and_then(|(_, rest)| rest.trim_start().strip_prefix(':'));
+    value.map(str::trim_start).ok_or_else(|| failure!("its npy header has no {key}"))
+}
+
+/// What a description such as `<f4` means.
+pub(super) fn encoding(descr: &str) -> Option<Encoding> {
+    let wanted = descr.trim_start_matches(['<', '>', '|', '=']);
+    let &(_, dtype) = TYPES.iter().find(|(code, _)| *code == wanted)?;
+    Some(Encoding { dtype, big_endian: descr.starts_with('>'), spread: false })
+}
+
+/// Why an array with a description that has no [`encoding`] is not read.
+pub(super) fn unknown_type(descr: &str) -> String {
+    format!("its element type ({descr}) is not supported; save it as a plain integer or float type")
+}
+
+pub(super) fn column_major_strides(shape: &[u64]) -> shape::Shape {
+    (0..shape.len()).map(|axis| shape::len(&shape[..axis])).collect()
 }
 
 /// NumPy's own type for `dtype`, or the nearest that holds all of its values.

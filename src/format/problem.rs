@@ -30,6 +30,7 @@ pub enum Code {
     Gap,
     AmbiguousDump,
     PackedLayout,
+    CachedCopy,
     BadConfig,
     ModelMismatch,
     Unloadable,
@@ -70,6 +71,9 @@ pub struct Problem {
     /// The first all-zero rows.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rows: Vec<u64>,
+    /// Runs of all-zero rows, by their first and last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranges: Vec<[u64; 2]>,
 }
 
 impl Problem {
@@ -82,6 +86,7 @@ impl Problem {
             index: None,
             count: None,
             rows: Vec::new(),
+            ranges: Vec::new(),
         }
     }
 

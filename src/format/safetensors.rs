@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 
 use super::metadata::Value;
-use super::{Code, Entry, Header, Metadata, Problem, Record, Storage, layout};
+use super::window::Window;
+use super::{Code, Entry, Header, Metadata, Problem, Record, Storage, layout, listed_under};
 use crate::codec::Encoding;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
@@ -19,29 +21,29 @@ pub const METADATA_KEY: &str = "__metadata__";
 /// The reference library refuses a longer header.
 pub const LONGEST_PORTABLE_HEADER: usize = 100_000_000;
 
-pub fn read(source: &Source) -> Result<Header> {
-    let claimed = source.bytes(0..8, 0)?.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
-    if claimed > source.size() - 8 {
+const LENGTH_BYTES: u64 = 8;
+
+/// Where the tensors' bytes start: after the header, whose length comes first.
+pub fn data_start(source: &Source) -> Result<u64> {
+    let claimed = Window::new(source, 0).unsigned(LENGTH_BYTES)?;
+    if claimed > source.size() - LENGTH_BYTES {
         let (claimed, size) = (human::grouped(claimed), human::grouped(source.size()));
         bail!(
-            "the file is truncated or corrupt: its header claims {claimed} bytes, but the file ends \
-             after {size}"
-        );
-    } else if claimed > limits::HEADER_BYTES {
-        bail!(
-            "its header of {} is past the limit of {}",
-            human::bytes(claimed),
-            human::bytes(limits::HEADER_BYTES)
+            "the file is truncated or corrupt: its header claims {claimed} bytes, but the file ends after {size}"
         );
     }
-    let data_start = 8 + claimed;
+    if claimed > limits::HEADER_BYTES {
+        let (claimed, limit) = (human::bytes(claimed), human::bytes(limits::HEADER_BYTES));
+        bail!("its header of {claimed} is past the limit of {limit}");
+    }
+    Ok(LENGTH_BYTES + claimed)
+}
+
+pub fn read(source: &Source) -> Result<Header> {
+    let data_start = data_start(source)?;
     let mut header = Header::default();
-    let text = String::from_utf8(source.bytes(8..data_start, 0)?.into_owned()).unwrap_or_else(|invalid| {
-        let message = "the header is not valid UTF-8; the bad bytes read as \u{fffd}";
-        header.problems.push(Problem::warning(Code::BadText, message.into()));
-        String::from_utf8_lossy(invalid.as_bytes()).into()
-    });
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\0', ' ']);
+    let padded = header_text(source.bytes(LENGTH_BYTES..data_start, 0)?.into_owned(), &mut header);
+    let text = padded.trim_start_matches('\u{feff}').trim_end_matches(['\0', ' ']);
     if text.starts_with("{},") {
         bail!(
             "its header is invalid JSON: safetensors 0.8.0 writes this when it saves no tensors \
@@ -49,13 +51,60 @@ pub fn read(source: &Source) -> Result<Header> {
         );
     }
     let mut json = serde_json::Deserializer::from_str(text);
-    if let Err(cause) =
-        json.deserialize_map(Records { header: &mut header, data_start }).and_then(|()| json.end())
-    {
+    let records = Records { header: &mut header, data_start };
+    if let Err(cause) = json.deserialize_map(records).and_then(|()| json.end()) {
         bail!("its safetensors header is not valid: {cause}");
     }
     layout::check(&mut header, data_start..source.size(), 0);
+
+    if text.len() != padded.trim_end_matches(' ').len() {
+        header.unloadable.push("a byte-order mark or NULs around its header".into());
+    }
+    if padded.len() > LONGEST_PORTABLE_HEADER {
+        header.unloadable.push(format!("a header of {}", human::bytes(padded.len() as u64)));
+    }
+    header.unloadable.extend(refused_data(&header));
     Ok(header)
+}
+
+fn header_text(bytes: Vec<u8>, header: &mut Header) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|invalid| {
+        let message = "the header is not valid UTF-8; the bad bytes read as \u{fffd}";
+        header.problems.push(Problem::warning(Code::BadText, message.into()));
+        header.unloadable.push("a header that is not UTF-8".into());
+        String::from_utf8_lossy(invalid.as_bytes()).into()
+    })
+}
+
+/// What the reference library refuses in tensors that we read.
+fn refused_data(header: &Header) -> Vec<String> {
+    let listed = |reason: &str, applies: fn(&Entry, Encoding) -> bool| {
+        let is_refused =
+            |entry: &&Entry| matches!(entry.storage, Storage::RowMajor(encoding) if applies(entry, encoding));
+        listed_under(reason, header.entries.iter().filter(is_refused).map(|entry| &*entry.name))
+    };
+    let mut reasons = Vec::new();
+    reasons.extend(listed("types of the Tenzr library", |_, encoding| {
+        encoding.dtype.is_tenzr_only() || encoding.spread
+    }));
+    reasons.extend(listed("values that end inside a byte", |entry, encoding| {
+        !entry.elements().is_multiple_of(encoding.block().0 as u64)
+    }));
+    if header.problems.iter().any(|problem| matches!(problem.code, Code::Gap | Code::TrailingBytes)) {
+        reasons.push("bytes that belong to no tensor".into());
+    }
+    reasons
+        .extend(listed_under("empty tensors that lie inside others", stray_empty_tensors(&header.entries)));
+    reasons
+}
+
+fn stray_empty_tensors(entries: &[Entry]) -> impl Iterator<Item = &str> {
+    let has_empty = entries.iter().any(|entry| entry.bytes == 0);
+    let filled = entries.iter().filter(|entry| has_empty && entry.bytes > 0);
+    let edges: foldhash::HashSet<u64> = filled.flat_map(|entry| [entry.offset, entry.end()]).collect();
+    let is_stray =
+        move |entry: &&Entry| entry.bytes == 0 && !edges.is_empty() && !edges.contains(&entry.offset);
+    entries.iter().filter(is_stray).map(|entry| &*entry.name)
 }
 
 /// Parses straight into entries, which also keeps both of two tensors with one name.
@@ -68,8 +117,39 @@ struct Records<'a> {
 struct Described<'a> {
     #[serde(borrow)]
     dtype: Cow<'a, str>,
+    #[serde(deserialize_with = "dimensions")]
     shape: Shape,
     data_offsets: [u64; 2],
+}
+
+/// Stops at the limit of the rank, however many dimensions follow.
+fn dimensions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Shape, D::Error> {
+    struct Dimensions;
+
+    impl<'de> Visitor<'de> for Dimensions {
+        type Value = Shape;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a list of dimensions")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Shape, A::Error> {
+            let mut shape = Shape::new();
+            while let Some(dimension) = list.next_element()? {
+                if shape.len() == limits::RANK {
+                    return Err(de::Error::custom(format!("its rank is past the limit of {}", limits::RANK)));
+                }
+                shape.push(dimension);
+            }
+            Ok(shape)
+        }
+    }
+
+    deserializer.deserialize_seq(Dimensions)
+}
+
+fn past_the_limit<E: de::Error>(limit: u64, things: &str) -> E {
+    E::custom(format!("it has more than the limit of {} {things}", human::grouped(limit)))
 }
 
 impl<'de> Visitor<'de> for Records<'_> {
@@ -80,83 +160,105 @@ impl<'de> Visitor<'de> for Records<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        let mut json_allowance = limits::METADATA_JSON_BYTES;
+        let mut metadata_count = 0;
         while let Some(name) = map.next_key::<Box<str>>()? {
             if &*name == METADATA_KEY {
-                self.header.metadata.0.extend(map.next_value::<Option<Metadata>>()?.unwrap_or_default().0);
-            } else if self.header.entries.len() as u64 == limits::TENSORS {
-                return Err(de::Error::custom(format!(
-                    "it has more than the limit of {} tensors",
-                    limits::TENSORS
-                )));
-            } else {
-                let named = |cause: &dyn fmt::Display| de::Error::custom(format!("tensor {name}: {cause}"));
-                let described: Described = map.next_value().map_err(|cause| named(&cause))?;
-                let elements = shape::checked_len(&described.shape).map_err(|cause| named(&cause))?;
-                self.add(name, described, elements);
+                metadata_count += 1;
+                map.next_value_seed(Keys {
+                    metadata: &mut self.header.metadata,
+                    json_allowance: &mut json_allowance,
+                })?;
+                continue;
             }
+            if self.header.entries.len() as u64 == limits::TENSORS {
+                return Err(past_the_limit(limits::TENSORS, "tensors"));
+            }
+            let named = |cause: &dyn fmt::Display| de::Error::custom(format!("tensor {name}: {cause}"));
+            let described: Described = map.next_value().map_err(|cause| named(&cause))?;
+            let elements = shape::checked_len(&described.shape).map_err(|cause| named(&cause))?;
+            self.add(name, described, elements);
+        }
+        if metadata_count > 1 {
+            self.header.unloadable.push(format!("having {METADATA_KEY} twice"));
+        }
+        if json_allowance < limits::METADATA_JSON_BYTES {
+            self.header.unloadable.push("metadata values that are not strings".into());
         }
         Ok(())
     }
 }
 
 impl Records<'_> {
-    fn add(
-        &mut self,
-        name: Box<str>,
-        Described { dtype, shape, data_offsets: [begin, end] }: Described,
-        elements: u64,
-    ) {
+    fn add(&mut self, name: Box<str>, described: Described, elements: u64) {
+        let Described { dtype: type_name, shape, data_offsets: [begin, end] } = described;
         let bytes = end.saturating_sub(begin);
-        let encoding = DType::named(&dtype).filter(|dtype| !dtype.is_block()).map(|dtype| {
-            let spread = dtype.is_sub_byte() && bytes == elements;
-            Encoding { dtype, spread, big_endian: false }
-        });
-        let storage = encoding.map_or_else(|| Storage::Unknown(dtype.as_ref().into()), Storage::RowMajor);
-        let mut entry = Entry::new(name.into(), shape, storage, self.data_start.saturating_add(begin), bytes);
-        self.header.problems.extend(match encoding.map(|encoding| encoding.bytes_for(elements)) {
-            None => Some(
-                entry
-                    .spoil(Code::UnknownType, format!("its type {dtype} is not one that this version knows")),
-            ),
-            Some(needed) if end.checked_sub(begin) != Some(needed) => {
-                let shape = human::shape(&entry.shape);
-                Some(entry.spoil(
-                    Code::SizeMismatch,
-                    format!(
-                        "{dtype} of shape {shape} takes {needed} bytes, but its offsets are {begin} and {end}"
-                    ),
-                ))
-            }
-            Some(_) => None,
-        });
+        let offset = self.data_start.saturating_add(begin);
+        let Some(dtype) = DType::named(&type_name).filter(|dtype| !dtype.is_block()) else {
+            let mut entry = Entry::new(name.into(), shape, Storage::unknown(&type_name), offset, bytes);
+            let cause = format!("its type {type_name} is not one that this version knows");
+            self.header.problems.push(entry.spoil(Code::UnknownType, cause));
+            return self.header.entries.push(entry);
+        };
+        let spread = dtype.is_sub_byte() && bytes == elements && elements > 0;
+        let encoding = Encoding { dtype, spread, big_endian: false };
+        let mut entry = Entry::new(name.into(), shape, Storage::RowMajor(encoding), offset, bytes);
+        let needed = encoding.bytes_for(elements);
+        if end.checked_sub(begin) != Some(needed) {
+            let shape = human::shape(&entry.shape);
+            let cause = format!(
+                "{dtype} of shape {shape} takes {needed} bytes, but its offsets are {begin} and {end}"
+            );
+            self.header.problems.push(entry.spoil(Code::SizeMismatch, cause));
+        }
         self.header.entries.push(entry);
     }
 }
 
-impl<'de> Deserialize<'de> for Metadata {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+/// Reads the value of `__metadata__`, which may be null.
+struct Keys<'a> {
+    metadata: &'a mut Metadata,
+    /// Parsed JSON can take a hundred times the bytes of its text, so only this many more are parsed.
+    json_allowance: &'a mut usize,
+}
+
+impl<'de> DeserializeSeed<'de> for Keys<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Metadata {
-    type Value = Self;
+impl<'de> Visitor<'de> for Keys<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object of metadata")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((key, value)) = map.next_entry::<String, _>()? {
-            if self.0.len() as u64 == limits::METADATA_KEYS {
-                return Err(de::Error::custom(format!(
-                    "it has more than the limit of {} keys",
-                    limits::METADATA_KEYS
-                )));
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some((key, raw)) = map.next_entry::<String, &RawValue>()? {
+            if self.metadata.0.len() as u64 == limits::METADATA_KEYS {
+                return Err(past_the_limit(limits::METADATA_KEYS, "keys"));
             }
-            self.0.push((key.into(), Value::from_json(value)));
+            let text = raw.get();
+            let is_string = text.starts_with('"');
+            let value = if is_string || text.len() <= *self.json_allowance {
+                Value::from_json(serde_json::from_str(text).map_err(de::Error::custom)?)
+            } else {
+                Value::Text(text.into())
+            };
+            if !is_string {
+                *self.json_allowance = self.json_allowance.saturating_sub(text.len());
+            }
+            self.metadata.0.push((key.into(), value));
         }
-        Ok(self)
+        Ok(())
     }
 }
 

@@ -10,10 +10,32 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 /// A node of a list that only grows, which lets the handler walk it without a lock.
 #[derive(Default)]
 struct Slot {
+    /// Odd while the range is being changed, and never the same for two ranges.
+    version: AtomicUsize,
     start: AtomicUsize,
     len: AtomicUsize,
     faulted: AtomicBool,
     next: OnceLock<&'static Slot>,
+}
+
+impl Slot {
+    /// Only the slot's one owner calls this.
+    fn set(&self, start: usize, len: usize) {
+        self.version.fetch_add(1, SeqCst);
+        self.start.store(start, SeqCst);
+        self.len.store(len, SeqCst);
+        self.version.fetch_add(1, SeqCst);
+    }
+
+    /// The start and length of one mapping; `None` if another thread changed them meanwhile.
+    /// A mapping that is being read cannot be dropped, so the slot of a fault always gives its range.
+    #[cfg(unix)]
+    fn range(&self) -> Option<(usize, usize)> {
+        let version = self.version.load(SeqCst);
+        let start = self.start.load(SeqCst);
+        let len = self.len.load(SeqCst);
+        (version.is_multiple_of(2) && self.version.load(SeqCst) == version).then_some((start, len))
+    }
 }
 
 static FIRST: OnceLock<&'static Slot> = OnceLock::new();
@@ -38,8 +60,7 @@ impl Guard {
             slot
         });
         slot.faulted.store(false, SeqCst);
-        slot.start.store(mapping.as_ptr().addr(), SeqCst);
-        slot.len.store(mapping.len(), SeqCst);
+        slot.set(mapping.as_ptr().addr(), mapping.len());
         Self(slot)
     }
 
@@ -50,7 +71,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.0.len.store(0, SeqCst);
+        self.0.set(0, 0);
         REGISTRY.lock().unwrap_or_else(PoisonError::into_inner).free.push(self.0);
     }
 }
@@ -81,7 +102,7 @@ mod handler {
         // SAFETY: The kernel passes a valid `siginfo_t`.
         let address = unsafe { (*info).si_addr() }.addr();
         for slot in std::iter::successors(FIRST.get(), |slot| slot.next.get()) {
-            let (start, len) = (slot.start.load(SeqCst), slot.len.load(SeqCst));
+            let Some((start, len)) = slot.range() else { continue };
             if address.wrapping_sub(start) < len {
                 slot.faulted.store(true, SeqCst);
                 let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
@@ -93,5 +114,26 @@ mod handler {
         }
         // SAFETY: Restoring the default lets a fault that is not ours end the process when it recurs.
         unsafe { libc::signal(SIGBUS, libc::SIG_DFL) };
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slot_never_pairs_one_start_with_another_length() {
+        let slot = Slot::default();
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                for both in 0..200_000 {
+                    slot.set(both, both);
+                }
+            });
+            while !writer.is_finished() {
+                assert!(slot.range().is_none_or(|(start, len)| start == len));
+            }
+        });
+        assert_eq!(slot.range(), Some((199_999, 199_999)));
     }
 }

@@ -1,17 +1,21 @@
 //! Byte ranges of a mapped file, of memory, or of a file on a server.
 
 mod bus_guard;
+mod inflated;
 mod mapped;
 mod place;
 mod remote;
+mod sign_flip;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
+pub use inflated::Deflated;
 pub use place::{Child, Place};
 pub use remote::{bytes_fetched, hub_cache};
+pub use sign_flip::SignFlip;
 
 use crate::error::{Error, Result, bail};
 use crate::{human, limits};
@@ -25,6 +29,8 @@ enum Backing {
     Mapped(mapped::Mapped),
     Memory(Cow<'static, [u8]>),
     Remote(Box<remote::RemoteFile>),
+    Inflated(Box<inflated::Inflated>),
+    SignFlip(Box<SignFlip>),
 }
 
 impl Source {
@@ -32,16 +38,36 @@ impl Source {
         Self { name: name.into(), backing: Backing::Memory(bytes.into()) }
     }
 
+    pub fn inflated(member: Deflated) -> Self {
+        let name = member.archive.name.clone();
+        Self { name, backing: Backing::Inflated(inflated::Inflated::new(member).into()) }
+    }
+
+    pub fn with_signs_flipped(flip: SignFlip) -> Self {
+        Self { name: flip.base.name.clone(), backing: Backing::SignFlip(flip.into()) }
+    }
+
+    /// The backing of the file that its bytes come from in the end.
+    fn origin(&self) -> &Backing {
+        match &self.backing {
+            Backing::Inflated(inflated) => inflated.member.archive.origin(),
+            Backing::SignFlip(flip) => flip.base.origin(),
+            own => own,
+        }
+    }
+
     pub fn size(&self) -> u64 {
         match &self.backing {
             Backing::Mapped(file) => file.bytes().len() as u64,
             Backing::Memory(bytes) => bytes.len() as u64,
             Backing::Remote(file) => file.size(),
+            Backing::Inflated(inflated) => inflated.member.size,
+            Backing::SignFlip(flip) => flip.base.size(),
         }
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self.backing, Backing::Remote(_))
+        matches!(self.origin(), Backing::Remote(_))
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -71,6 +97,10 @@ impl Source {
         match &self.backing {
             Backing::Mapped(file) if file.has_faulted() => Err(self.changed()),
             Backing::Remote(file) if range.end <= file.size() => file.read(range, horizon).map(Cow::Owned),
+            Backing::Inflated(inflated) if range.end <= self.size() => {
+                inflated.bytes(range).map(Cow::Borrowed)
+            }
+            Backing::SignFlip(flip) => flip.bytes(range, horizon).map(Cow::Owned),
             _ => bail!("the file ends at byte {}, before byte {}", self.size(), range.end),
         }
     }
@@ -78,6 +108,14 @@ impl Source {
     /// The bytes of `range` by a positional read, where that is possible. In bulk it beats faulting in a map.
     pub fn copy(&self, range: Range<u64>) -> Option<Vec<u8>> {
         if let Backing::Mapped(file) = &self.backing { file.copy(range) } else { None }
+    }
+
+    /// A copy of a few bytes from anywhere, without the page fault that the map would take for them.
+    pub fn copied(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        match self.copy(range.clone()) {
+            Some(bytes) => Ok(bytes),
+            None => Ok(self.bytes(range, 0)?.into_owned()),
+        }
     }
 
     /// Tells it that `range` is about to be read in order, which saves a server many small requests.
@@ -104,7 +142,7 @@ impl Source {
 
     /// Fails if the file is no longer the one that was opened.
     pub fn verify(&self) -> Result<()> {
-        match &self.backing {
+        match self.origin() {
             Backing::Mapped(file) if !file.is_unchanged() => Err(self.changed()),
             _ => Ok(()),
         }

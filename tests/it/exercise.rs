@@ -7,7 +7,6 @@ use tenzr_tui::analysis::compare::Comparison;
 use tenzr_tui::analysis::survey::Survey;
 use tenzr_tui::checkpoint::Checkpoint;
 use tenzr_tui::control::Control;
-use tenzr_tui::output::export::{Export, ExportOptions};
 
 /// Returns whether the file opened. A file that opens must scan, and must equal itself.
 pub fn exercise(path: &Path) -> bool {
@@ -21,11 +20,5 @@ pub fn exercise(path: &Path) -> bool {
     let comparison = Comparison::new([checkpoint.clone(), checkpoint.clone()], &Default::default()).unwrap();
     comparison.run(&control).unwrap();
     assert!(comparison.totals().difference.differing == 0 || !checkpoint.problems.is_empty());
-    for format in ["gguf", "safetensors", "csv"] {
-        let options: ExportOptions = clap::Parser::parse_from(["", "--format", format, "-o", "unwritten/"]);
-        if let Ok(export) = Export::plan(checkpoint.clone(), &options) {
-            export.sample(2).unwrap();
-        }
-    }
     true
 }

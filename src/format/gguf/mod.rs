@@ -4,10 +4,12 @@ mod cursor;
 mod file_type;
 mod read;
 mod sizes;
+mod stock;
 mod write;
 
 pub use file_type::{file_type_name, file_type_of};
 pub use read::read;
+pub use stock::{HIGHEST_RANK, LONGEST_NAME};
 pub use write::header;
 
 use super::Metadata;
@@ -21,8 +23,8 @@ pub const SPLIT_TENSORS: &str = "split.tensors.count";
 pub const ORIGINAL_SHAPE: &str = "comfy.gguf.orig_shape.";
 
 pub const DEFAULT_ALIGNMENT: u64 = 32;
-const TEXT_ID: u32 = 8;
-const ARRAY_ID: u32 = 9;
+pub const TEXT_ID: u32 = 8;
+pub const ARRAY_ID: u32 = 9;
 
 /// How many files the model is in, by its keys.
 pub fn split_count(metadata: &Metadata) -> u64 {

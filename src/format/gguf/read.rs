@@ -4,37 +4,26 @@ use foldhash::HashMap;
 
 use super::cursor::Cursor;
 use super::sizes::{self, Declared};
-use super::{ALIGNMENT, DEFAULT_ALIGNMENT, ORIGINAL_SHAPE};
+use super::{ALIGNMENT, DEFAULT_ALIGNMENT, ORIGINAL_SHAPE, stock};
 use crate::error::{About, Result, bail};
 use crate::format::{Code, Header, Name, Problem, layout};
 use crate::shape::{self, Shape};
 use crate::source::Source;
 use crate::{human, limits};
 
-pub fn read(source: &Source) -> Result<Header> {
-    let mut cursor = Cursor::new(source);
-    cursor.take(4)?;
-    let mut version = cursor.u32()?;
-    if version & 0xffff == 0 {
-        (cursor.big_endian, version) = (true, version.swap_bytes());
-    }
-    match version {
-        1 => cursor.length_bytes = 4,
-        2 | 3 => {}
-        _ => bail!("this is GGUF version {version}; versions 1 to 3 are known"),
-    }
-    let order = if cursor.big_endian { ", big-endian" } else { "" };
-    let mut header = Header { version: format!("v{version}{order}"), ..Header::default() };
+const MAGIC_BYTES: u64 = 4;
+/// The fewest bytes in which a key and a tensor can be recorded.
+const SHORTEST_KEY: u64 = 9;
+const SHORTEST_RECORD: u64 = 20;
 
-    let (tensors, keys) = (cursor.length()?, cursor.length()?);
-    for (count, limit, least_bytes, noun) in
-        [(tensors, limits::TENSORS, 20, "tensor"), (keys, limits::METADATA_KEYS, 9, "key")]
-    {
-        cursor.expect(count, least_bytes).about(format_args!("it claims {}", human::counted(count, noun)))?;
-        if count > limit {
-            bail!("it has {}, past the limit of {}", human::counted(count, noun), human::grouped(limit));
-        }
-    }
+pub fn read(source: &Source) -> Result<Header> {
+    let mut cursor = Cursor::new(source, MAGIC_BYTES);
+    let mut header = Header::default();
+    read_version(&mut cursor, &mut header)?;
+    let tensors = cursor.length()?;
+    let keys = cursor.length()?;
+    check_count(&cursor, tensors, "tensor", SHORTEST_RECORD, limits::TENSORS)?;
+    check_count(&cursor, keys, "key", SHORTEST_KEY, limits::METADATA_KEYS)?;
     for _ in 0..keys {
         let key = Name::from_bytes(cursor.text()?);
         let value = cursor.value().about(format_args!("key {key}"))?;
@@ -43,11 +32,44 @@ pub fn read(source: &Source) -> Result<Header> {
     let declared = (0..tensors).map(|_| record(&mut cursor)).collect::<Result<Vec<_>>>()?;
 
     let alignment = alignment(&mut header);
-    let data = cursor.position.next_multiple_of(alignment)..source.size();
+    header.unloadable.extend(stock::refused_keys(&header.metadata));
+    header.unloadable.extend(stock::refused_tensors(&declared, alignment));
+    let data = cursor.window.position().next_multiple_of(alignment)..source.size();
     sizes::resolve(&mut header, declared, &data, alignment, cursor.big_endian);
     layout::check(&mut header, data, alignment - 1);
     restore_original_shapes(&mut header);
     Ok(header)
+}
+
+/// The version also gives away the byte order, and decides how wide lengths are.
+fn read_version(cursor: &mut Cursor, header: &mut Header) -> Result<()> {
+    let mut version = cursor.u32()?;
+    if version & 0xffff == 0 {
+        cursor.big_endian = true;
+        version = version.swap_bytes();
+    }
+    if !(1..=3).contains(&version) {
+        bail!("this is GGUF version {version}; versions 1 to 3 are known");
+    }
+    header.version = format!("v{version}");
+    if version == 1 {
+        cursor.length_bytes = 4;
+        header.unloadable.push("being version 1".into());
+    }
+    if cursor.big_endian {
+        header.version.push_str(", big-endian");
+        header.unloadable.push("being big-endian, unless the machine is too".into());
+    }
+    Ok(())
+}
+
+fn check_count(cursor: &Cursor, count: u64, noun: &str, least_bytes: u64, limit: u64) -> Result<()> {
+    let counted = human::counted(count, noun);
+    cursor.window.expect(count, least_bytes).about(format_args!("it claims {counted}"))?;
+    if count > limit {
+        bail!("it has {counted}, past the limit of {}", human::grouped(limit));
+    }
+    Ok(())
 }
 
 fn record(cursor: &mut Cursor) -> Result<Declared> {

@@ -62,59 +62,63 @@ pub(super) fn resolve(
 
     let mut evidence: HashMap<u32, Evidence> = HashMap::default();
     for tensor in &declared {
-        let (elements, room) = (shape::len(&tensor.shape), room_at(tensor.offset));
-        let seen = evidence.entry(tensor.type_id).or_default();
+        evidence.entry(tensor.type_id).or_default().add(tensor, room_at(tensor.offset));
+    }
+    for Declared { name, shape, type_id, offset } in declared {
+        let elements = shape::len(&shape);
+        let reading = evidence[&type_id].reading(type_id, elements, room_at(offset), big_endian);
+        let bytes = if elements == 0 { 0 } else { reading.bytes };
+        let mut entry = Entry::new(name, shape, reading.storage, data.start.saturating_add(offset), bytes);
+        if let Some((code, cause)) = reading.fault {
+            header.problems.push(entry.spoil(code, cause));
+        }
+        header.entries.push(entry);
+    }
+}
+
+/// How one tensor is taken.
+struct Reading {
+    storage: Storage,
+    bytes: u64,
+    fault: Option<(Code, String)>,
+}
+
+impl Evidence {
+    fn add(&mut self, tensor: &Declared, room: Room) {
+        let elements = shape::len(&tensor.shape);
         if DType::from_ggml_id(tensor.type_id).is_some_and(|dtype| room.fits(dtype.bytes_for(elements))) {
-            seen.mainline_fits = true;
-        } else if seen.fork.is_none() && !(room.is_last && seen.mainline_fits) {
-            seen.fork = forks::identify(tensor.type_id, elements, |bytes| room.fits(bytes));
+            self.mainline_fits = true;
+        } else if self.fork.is_none() && !(room.is_last && self.mainline_fits) {
+            self.fork = forks::identify(tensor.type_id, elements, |bytes| room.fits(bytes));
         }
     }
 
-    for Declared { name, shape, type_id, offset } in declared {
-        let (elements, room, seen) = (shape::len(&shape), room_at(offset), &evidence[&type_id]);
-        let mainline = DType::from_ggml_id(type_id);
-        let (storage, bytes, fault) = match (mainline, &seen.fork) {
-            (Some(dtype), None) => {
-                let encoding = Encoding { dtype, big_endian, spread: false };
-                (
-                    Storage::RowMajor(encoding),
-                    dtype.bytes_for(elements),
-                    mainline_fault(encoding, type_id, elements, room, seen),
-                )
-            }
-            (_, Some(forks::Foreign { name, origin, .. })) => {
-                let exact =
-                    forks::identify(type_id, elements, |bytes| room.fits(bytes)).and_then(|fork| fork.bytes);
-                let fault = match mainline {
-                    Some(dtype) => (
-                        Code::SizeMismatch,
-                        format!(
-                            "type {type_id} is {dtype} in llama.cpp, but its size is that of {name} \
-                             from {origin}, which is not decoded here"
-                        ),
-                    ),
-                    None => (
-                        Code::UnknownType,
-                        format!("type {type_id} is {name} from {origin}, which is not decoded here"),
-                    ),
-                };
-                (Storage::Unknown((*name).into()), exact.unwrap_or(room.bytes), Some(fault))
-            }
-            (None, None) => {
-                let fault = (Code::UnknownType, format!("type {type_id} is not one that this version knows"));
-                (Storage::Unknown(format!("TYPE_{type_id}").into()), room.bytes, Some(fault))
-            }
+    fn reading(&self, id: u32, elements: u64, room: Room, big_endian: bool) -> Reading {
+        let mainline = DType::from_ggml_id(id);
+        let undecoded = |name: &str, bytes, fault| Reading {
+            storage: Storage::Unknown { name: name.into(), ggml_id: Some(id) },
+            bytes,
+            fault: Some(fault),
         };
-        let mut entry = Entry::new(
-            name,
-            shape,
-            storage,
-            data.start.saturating_add(offset),
-            if elements == 0 { 0 } else { bytes },
-        );
-        header.problems.extend(fault.map(|(code, cause)| entry.spoil(code, cause)));
-        header.entries.push(entry);
+        if let Some(forks::Foreign { name, origin, .. }) = &self.fork {
+            let exact = forks::identify(id, elements, |bytes| room.fits(bytes)).and_then(|fork| fork.bytes);
+            let what = format!("{name} from {origin}, which is not decoded here");
+            let fault = match mainline {
+                Some(dtype) => (
+                    Code::SizeMismatch,
+                    format!("type {id} is {dtype} in llama.cpp, but its size is that of {what}"),
+                ),
+                None => (Code::UnknownType, format!("type {id} is {what}")),
+            };
+            return undecoded(name, exact.unwrap_or(room.bytes), fault);
+        }
+        let Some(dtype) = mainline else {
+            let fault = (Code::UnknownType, format!("type {id} is not one that this version knows"));
+            return undecoded(&format!("TYPE_{id}"), room.bytes, fault);
+        };
+        let encoding = Encoding { dtype, big_endian, spread: false };
+        let fault = mainline_fault(encoding, id, elements, room, self);
+        Reading { storage: Storage::RowMajor(encoding), bytes: dtype.bytes_for(elements), fault }
     }
 }
 

@@ -1,0 +1,90 @@
+//! Lists every model in a folder and below it, with the variants that opening the folder passes over.
+
+use std::ffi::{OsStr, OsString};
+
+use foldhash::HashSet;
+
+use super::folder::{files_of, indexes_of, is_usual_pytorch_name, subfolders};
+use super::locate::{self, FileSet};
+use crate::control::Control;
+use crate::error::Result;
+use crate::format::{Content, Format, sniff};
+use crate::source::{Child, Place};
+
+/// Deep enough for a variant of a stage in a snapshot in the hub's cache. It also ends a loop of links.
+const DEEPEST: usize = 4;
+/// The formats in which a file is a model by itself.
+const FORMATS: [Format; 4] = [Format::Safetensors, Format::Gguf, Format::PyTorch, Format::Npz];
+
+/// An address for each model at `address`. A file, or a folder with nothing to add to its one model, gives itself.
+pub fn all_models(address: &OsStr) -> Result<Vec<OsString>> {
+    let (place, _) = Place::resolve(address)?;
+    let mut inventory = Inventory::default();
+    if place.is_folder() {
+        inventory.add_folder(&place, 0)?;
+    }
+    if inventory.models.len() <= 1 && (inventory.models.is_empty() || locate::locate(&place).is_ok()) {
+        return Ok(vec![address.into()]);
+    }
+    Ok(inventory.models)
+}
+
+#[derive(Default)]
+struct Inventory {
+    models: Vec<OsString>,
+    /// The files of those models.
+    covered: HashSet<String>,
+}
+
+impl Inventory {
+    fn add_folder(&mut self, folder: &Place, depth: usize) -> Result<()> {
+        Control::current().check()?;
+        let children = folder.children().unwrap_or_default();
+        // A pipeline counts as one model.
+        let is_pipeline = !locate::pipeline_stages(folder, &children).is_empty();
+        if is_pipeline && let Ok(stages) = locate::locate(folder) {
+            self.add(folder, &stages);
+        }
+        for name in candidates(folder, &children) {
+            let file = folder.join(name)?;
+            if !self.covered.contains(&file.to_string()) {
+                // One that cannot be located is listed all the same, so that opening it says why.
+                self.add(&file, locate::from_file(&file).ok().as_slice());
+            }
+        }
+        if depth < DEEPEST {
+            for name in subfolders(&children) {
+                self.add_folder(&folder.join(name)?, depth + 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, place: &Place, sets: &[FileSet]) {
+        self.models.push(match place {
+            Place::Local(path) => path.into(),
+            remote => remote.to_string().into(),
+        });
+        for set in sets {
+            let files = set.files.iter().filter_map(|(name, _)| set.folder.join(name).ok());
+            self.covered.extend(files.map(|file| file.to_string()));
+            self.covered.extend(set.index.iter().map(|(source, _)| source.to_string()));
+        }
+    }
+}
+
+/// Indexes come first, so that their shards are known when those come up.
+fn candidates<'a>(folder: &Place, children: &'a [Child]) -> Vec<&'a str> {
+    let indexes = FORMATS.into_iter().flat_map(|format| indexes_of(children, format));
+    let files = FORMATS.into_iter().flat_map(|format| files_of(children, format));
+    indexes.chain(files.filter(|name| !is_foreign_binary(folder, name))).collect()
+}
+
+/// Whether this is a `.bin` of some other program.
+fn is_foreign_binary(folder: &Place, name: &str) -> bool {
+    if !name.to_lowercase().ends_with(".bin") || is_usual_pytorch_name(name) {
+        return false;
+    }
+    let content = folder.join(name).and_then(|file| sniff(&file.open()?));
+    !matches!(content, Ok(Content::Tensors(format)) if FORMATS.contains(&format))
+}

@@ -1,0 +1,86 @@
+//! Reads the header of each file of a model, in parallel.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::dump::tensor_name;
+use super::locate::FileSet;
+use crate::control::Control;
+use crate::error::{About, Result, bail, failure};
+use crate::format::text::{self, Expected};
+use crate::format::{Content, Format, Header, gguf, imatrix, npy, npz, pytorch, safetensors, sniff};
+use crate::source::{Place, Source};
+
+/// Requests in flight while the headers of a remote model are fetched.
+const REMOTE_READERS: usize = 16;
+
+/// One file of a model.
+pub(super) struct Part {
+    pub source: Arc<Source>,
+    pub format: Format,
+    pub header: Header,
+}
+
+impl Part {
+    /// Whether it is a whole model although it may be named like a shard, as a merged GGUF can be.
+    pub fn stands_alone(&self, name: &str) -> bool {
+        match self.format {
+            Format::Safetensors => false,
+            Format::Gguf => gguf::split_count(&self.header.metadata) <= 1,
+            // Training scripts number their files too, as in `epoch-1-of-10.pt`.
+            Format::PyTorch => !super::folder::is_usual_pytorch_name(name),
+            _ => true,
+        }
+    }
+}
+
+/// One outcome for each of the files, in their order.
+pub(super) fn read_all(set: &FileSet) -> Result<Vec<Result<Part>>> {
+    let control = Control::current();
+    let open_and_read = |name: &str, source: &Option<Arc<Source>>| {
+        let source = match source {
+            Some(source) => source.clone(),
+            None => Arc::new(set.folder.join(name)?.open()?),
+        };
+        read(name, source.clone()).about(&source)
+    };
+    let read_one = |(name, source): &(String, _)| control.attend(|| open_and_read(name, source));
+    let in_parallel = || set.files.par_iter().with_max_len(1).map(read_one).collect();
+    let parts = match (&set.folder, &set.files[..]) {
+        (_, [only]) => vec![read_one(only)],
+        (Place::Local(_), _) => in_parallel(),
+        _ => {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(REMOTE_READERS).build();
+            pool.map_err(|cause| failure!("{cause}"))?.install(in_parallel)
+        }
+    };
+    // Otherwise a cancel would pass for missing shards.
+    control.check()?;
+    Ok(parts)
+}
+
+fn read(name: &str, source: Arc<Source>) -> Result<Part> {
+    let Content::Tensors(format) = sniff(&source)? else { bail!("this is JSON, not a file of tensors") };
+    let header = match format {
+        Format::Safetensors => safetensors::read(&source)?,
+        Format::Gguf => gguf::read(&source)?,
+        Format::PyTorch => pytorch::read(&source, tensor_name(name))?,
+        Format::Imatrix => imatrix::read_legacy(&source)?,
+        Format::Npz => npz::read(&source)?,
+        Format::Npy | Format::NpyFolder => npy::read(&source, tensor_name(name))?,
+        Format::Text => {
+            refuse_failed_download(name, &source)?;
+            Header::default()
+        }
+    };
+    Ok(Part { source, format, header })
+}
+
+/// A model's name on a file of words is a failed download, not a dump.
+fn refuse_failed_download(name: &str, source: &Source) -> Result<()> {
+    if Format::of_file_name(name).is_some() && text::read(source, Expected::default()).is_err() {
+        bail!("this is text, not a model; it starts `{}`", String::from_utf8_lossy(&source.head(60)?).trim());
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! What a PyTorch file has that other formats cannot: tensors that share values, and Python's objects.
+
+use foldhash::HashMap;
+
+use super::Checkpoint;
+use crate::format::{Code, Format, Storage, listed_under, pytorch};
+use crate::human::counted;
+
+impl Checkpoint {
+    /// For each entry, the earlier one that is the very same view of the same stored values, as tied weights are.
+    pub fn twins(&self) -> Vec<Option<usize>> {
+        let mut twins = vec![None; self.entries.len()];
+        if self.format != Format::PyTorch {
+            return twins;
+        }
+        let mut first_with = HashMap::default();
+        for (index, entry) in self.entries.iter().enumerate() {
+            let strides: &[u64] = match &entry.storage {
+                _ if entry.fault.is_some() || entry.bytes == 0 => continue,
+                Storage::RowMajor(_) => &[],
+                Storage::Strided(_, strides) => strides,
+                _ => continue,
+            };
+            let within = entry.within.as_ref().map(std::sync::Arc::as_ptr);
+            let view = (entry.file, within, entry.offset, entry.dtype(), &entry.shape, strides);
+            let first = *first_with.entry(view).or_insert(index);
+            twins[index] = (first != index).then_some(first);
+        }
+        twins
+    }
+
+    /// What a file written from this one will lack, apart from the metadata that its format cannot hold.
+    pub fn left_behind(&self) -> Vec<String> {
+        if self.format != Format::PyTorch {
+            return Vec::new();
+        }
+        let mut notes = Vec::new();
+        let keys = || self.metadata.0.iter().map(|(key, _)| &**key);
+        let objects = keys().filter(|key| key.ends_with(pytorch::CLASS_KEY)).count();
+        if objects > 0 {
+            notes.push(format!(
+                "{} left behind: only tensors and plain values are kept",
+                counted(objects, "Python object")
+            ));
+        }
+        if self.problems.iter().any(|problem| problem.code == Code::PickleCode) {
+            notes.push("the code that the pickle would call is left behind".into());
+        }
+        let strided = self.entries.iter().filter(|entry| matches!(entry.storage, Storage::Strided(..)));
+        notes.extend(listed_under("views become tensors of their own", strided.map(|entry| &*entry.name)));
+        notes
+    }
+}

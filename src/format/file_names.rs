@@ -1,0 +1,55 @@
+//! What a file's name suggests. It chooses among the files of a folder; their content decides how they are read.
+
+use super::Format;
+
+/// What trainers save beside a model so that they can resume.
+const TRAINING_STATE: &[&str] = &[
+    "custom_checkpoint",
+    "dl_state_dict",
+    "optimizer",
+    "random_states",
+    "rng_state",
+    "sampler",
+    "scaler",
+    "scheduler",
+    "trainer_state",
+    "training_args",
+];
+
+impl Format {
+    /// The format that a file name suggests.
+    pub fn of_file_name(name: &str) -> Option<Self> {
+        match &*name.rsplit_once('.')?.1.to_lowercase() {
+            "safetensors" | "sft" => Some(Self::Safetensors),
+            "gguf" => Some(Self::Gguf),
+            "pt" | "pth" | "bin" | "ckpt" => Some(Self::PyTorch),
+            "npz" => Some(Self::Npz),
+            "npy" => Some(Self::Npy),
+            _ => None,
+        }
+    }
+
+    /// As [`Self::of_file_name`], for the two formats that a model can be written in.
+    pub fn of_model_name(name: &str) -> Option<Self> {
+        Self::of_file_name(name).filter(|format| matches!(format, Self::Safetensors | Self::Gguf))
+    }
+
+    /// The format of the shards that a name such as `model.safetensors.index.json` stands for.
+    pub fn of_index_name(name: &str) -> Option<Self> {
+        let name = name.to_lowercase();
+        let (shards, _variant) = name.strip_suffix(".json")?.rsplit_once(".index")?;
+        Self::of_file_name(shards)
+    }
+}
+
+/// Whether it names a file of tensors, or an index of such files.
+pub fn is_weights_name(name: &str) -> bool {
+    Format::of_file_name(name).is_some() || Format::of_index_name(name).is_some()
+}
+
+/// Whether it names an optimizer's or a trainer's file, such as `optimizer.pt` or `rng_state_3.pth`.
+pub fn is_training_state(name: &str) -> bool {
+    let stem = name.split('.').next().unwrap_or(name).to_lowercase();
+    let unnumbered = stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_' || c == '-');
+    TRAINING_STATE.contains(&unnumbered) || stem.ends_with("_optim_states")
+}

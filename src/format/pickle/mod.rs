@@ -1,0 +1,153 @@
+//! Python's pickle format, read as data.
+//!
+//! A pickle is a program for a stack machine that imports names and calls them. Here an import yields
+//! only the name, and a call only a record of what was asked. Nothing is run, imported or opened.
+
+mod literal;
+mod machine;
+mod opcode;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use crate::error::{Result, bail};
+use crate::{human, limits};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Value {
+    None,
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    /// An index into the heap. Objects may be shared, and may contain themselves.
+    Object(u32),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Object {
+    Text(Box<str>),
+    /// Where they lie in the source. They may be a whole array, so they are not copied.
+    Bytes(Range<u64>),
+    /// An integer that does not fit in 64 bits, as text.
+    LargeInteger(Box<str>),
+    /// A list, a tuple or a set.
+    Sequence(Vec<Value>),
+    Dictionary(Vec<(Value, Value)>),
+    /// A function or class, as `module.name`.
+    Global(Box<str>),
+    Call(Box<Call>),
+    /// A reference to something outside the pickle, such as a storage of PyTorch.
+    Persistent(Value),
+}
+
+/// An object that Python would make by calling a function or a class, and what the pickle then put into it.
+#[derive(Debug, PartialEq)]
+pub struct Call {
+    pub callee: Value,
+    /// A sequence.
+    pub arguments: Value,
+    /// Usually a dictionary of its fields.
+    pub state: Value,
+    /// What was appended to it, as to a list.
+    pub items: Vec<Value>,
+    /// What was set in it, as in a dictionary.
+    pub pairs: Vec<(Value, Value)>,
+}
+
+/// The objects of one or more pickles from one source.
+#[derive(Default)]
+pub struct Heap {
+    objects: Vec<Object>,
+    /// Bytes of text among them.
+    text_bytes: u64,
+}
+
+impl Heap {
+    fn add(&mut self, object: Object) -> Result<Value> {
+        if self.objects.len() >= limits::PICKLE_OBJECTS {
+            bail!("it has more than the limit of {} objects", human::grouped(limits::PICKLE_OBJECTS as u64));
+        }
+        if let Object::Text(text) = &object {
+            self.text_bytes += text.len() as u64;
+        }
+        self.objects.push(object);
+        Ok(Value::Object(self.objects.len() as u32 - 1))
+    }
+
+    pub fn objects(&self) -> &[Object] {
+        &self.objects
+    }
+
+    pub fn text_bytes(&self) -> u64 {
+        self.text_bytes
+    }
+
+    pub fn object(&self, value: Value) -> Option<&Object> {
+        let Value::Object(index) = value else { return None };
+        self.objects.get(index as usize)
+    }
+
+    fn object_mut(&mut self, value: Value) -> Option<&mut Object> {
+        let Value::Object(index) = value else { return None };
+        self.objects.get_mut(index as usize)
+    }
+
+    pub fn text(&self, value: Value) -> Option<&str> {
+        let Object::Text(text) = self.object(value)? else { return None };
+        Some(text)
+    }
+
+    pub fn global(&self, value: Value) -> Option<&str> {
+        let Object::Global(name) = self.object(value)? else { return None };
+        Some(name)
+    }
+
+    pub fn sequence(&self, value: Value) -> Option<&[Value]> {
+        let Object::Sequence(items) = self.object(value)? else { return None };
+        Some(items)
+    }
+
+    pub fn call(&self, value: Value) -> Option<&Call> {
+        let Object::Call(call) = self.object(value)? else { return None };
+        Some(call)
+    }
+
+    /// The name and the arguments of what `value` calls.
+    pub fn called(&self, value: Value) -> Option<(&str, &[Value])> {
+        let call = self.call(value)?;
+        Some((self.global(call.callee)?, self.sequence(call.arguments)?))
+    }
+
+    /// The pairs of a dictionary, or of an object that was filled like one.
+    pub fn pairs(&self, value: Value) -> &[(Value, Value)] {
+        match self.object(value) {
+            Some(Object::Dictionary(pairs)) => pairs,
+            Some(Object::Call(call)) => &call.pairs,
+            _ => &[],
+        }
+    }
+
+    /// What `pairs` hold under the text `key`.
+    pub fn field(&self, pairs: &[(Value, Value)], key: &str) -> Option<Value> {
+        let (_, value) = pairs.iter().rfind(|&&(name, _)| self.text(name) == Some(key))?;
+        Some(*value)
+    }
+
+    /// Everything that loading would import, whether or not the result keeps it.
+    pub fn globals(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::new();
+        for object in &self.objects {
+            if let Object::Global(name) = object {
+                names.insert(&**name);
+            }
+        }
+        names
+    }
+}
+
+impl Value {
+    pub fn as_u64(self) -> Option<u64> {
+        let Self::Integer(value) = self else { return None };
+        value.try_into().ok()
+    }
+}

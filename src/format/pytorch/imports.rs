@@ -1,0 +1,57 @@
+//! Tells the names that only rebuild data from those that could do anything.
+
+use super::types::TorchType;
+use super::{arrays, plain, tensors};
+use crate::format::pickle::Heap;
+use crate::format::{Code, Problem};
+use crate::human;
+
+/// Enough for every class of a pickled model, so that one more cannot hide among them.
+const NAMES_SHOWN: usize = 50;
+
+/// Harmless, and with no meaning of their own here.
+const CONSTANTS: &[&str] = &[
+    "builtins.bool",
+    "builtins.complex",
+    "builtins.float",
+    "builtins.int",
+    "builtins.long",
+    "builtins.object",
+    "builtins.range",
+    "builtins.slice",
+    "builtins.str",
+    "builtins.unicode",
+    "builtins.xrange",
+    "copyreg.__newobj__",
+    "copyreg._reconstructor",
+    "torch.Tensor",
+    "torch.device",
+    "torch.per_channel_affine",
+    "torch.per_channel_affine_float_qparams",
+    "torch.per_tensor_affine",
+    "torch.serialization._get_layout",
+];
+
+fn only_rebuilds_data(name: &str) -> bool {
+    CONSTANTS.contains(&name)
+        || plain::CONTAINERS.contains(&name)
+        || arrays::GLOBALS.contains(&name)
+        || tensors::Rebuild::named(name).is_some()
+        || TorchType::of_storage(name).is_some()
+        || TorchType::of_dtype(name).is_some()
+}
+
+/// What else loading the pickle would import. An import alone runs code, so it counts even with no call.
+pub(super) fn problem(heap: &Heap) -> Option<Problem> {
+    let mut names: Vec<&str> = heap.globals().into_iter().filter(|name| !only_rebuilds_data(name)).collect();
+    if names.is_empty() {
+        return None;
+    }
+    // PyTorch's own layers are the least surprising.
+    names.sort_by_key(|name| name.starts_with("torch.nn.modules."));
+    let message = format!(
+        "loading it in Python would import and call {}. Nothing was run here",
+        human::some_of(names.iter(), NAMES_SHOWN)
+    );
+    Some(Problem { count: Some(names.len() as u64), ..Problem::warning(Code::PickleCode, message) })
+}

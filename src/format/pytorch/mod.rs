@@ -1,0 +1,58 @@
+//! What `torch.save` writes, in a zip archive or in the older plain form, and pickles of NumPy arrays.
+//!
+//! The pickle describes the tensors, and their values lie in storages outside it, where they are read in place.
+
+mod archive;
+mod arrays;
+mod budget;
+mod imports;
+mod legacy;
+mod plain;
+mod storage;
+mod tensors;
+mod types;
+mod walk;
+
+use std::sync::Arc;
+
+pub(super) use legacy::is_pickle;
+pub use walk::CLASS_KEY;
+
+use super::pickle::{Heap, Value};
+use super::zip::MEMBER_SIGNATURE;
+use super::{Header, Name};
+use crate::error::{Error, Result};
+use crate::source::Source;
+use storage::Storages;
+
+/// A file's pickle, and what its tensors refer to.
+struct Contents<'a> {
+    heap: &'a Heap,
+    root: Value,
+    /// The file.
+    source: &'a Arc<Source>,
+    /// What holds the pickle, if the file itself does not.
+    pickle_within: Option<Arc<Source>>,
+    storages: Storages<'a>,
+}
+
+/// `bare_name` names the tensor of a file that holds nothing else.
+pub fn read(source: &Arc<Source>, bare_name: Name) -> Result<Header> {
+    let mut heap = Heap::default();
+    let outcome = if source.head(4)?.starts_with(MEMBER_SIGNATURE) {
+        archive::read(source, &mut heap, &bare_name)
+    } else {
+        legacy::read(source, &mut heap, &bare_name)
+    };
+    match (outcome, imports::problem(&heap)) {
+        (Ok(mut header), imports) => {
+            header.problems.extend(imports);
+            Ok(header)
+        }
+        // Python runs a damaged pickle as far as the damage.
+        (Err(Error::Failed(cause)), Some(imports)) => {
+            Err(Error::Failed(format!("{cause}. Even so, {imports}")))
+        }
+        (Err(cause), _) => Err(cause),
+    }
+}

@@ -1,0 +1,87 @@
+//! The flat arrays that tensors are views of, and how a pickle refers to them.
+
+use foldhash::HashMap;
+
+use super::types::TorchType;
+use crate::format::pickle::{Heap, Object, Value};
+use crate::format::zip::Extent;
+use crate::limits;
+
+/// Where the storages of a file lie.
+#[derive(Default)]
+pub(super) struct Storages<'a> {
+    pub extents: HashMap<&'a str, Extent>,
+    pub big_endian: bool,
+    /// Whether a storage may be missing because the file ends before it.
+    pub is_cut: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reference<'a> {
+    pub key: &'a str,
+    pub element: TorchType,
+    /// In elements.
+    pub len: u64,
+    /// Elements before the part that is meant. Only the oldest files refer to a part.
+    pub skipped: u64,
+}
+
+impl<'a> Reference<'a> {
+    /// From `("storage", class, key, device, length[, part])`. The device makes no difference to the bytes.
+    pub fn of(heap: &'a Heap, value: Value) -> Option<Self> {
+        let &Object::Persistent(id) = heap.object(value)? else { return None };
+        if let Some(text) = heap.text(id) {
+            return Self::of_text(text);
+        }
+        let &[kind, class, key, _device, len, ref part @ ..] = heap.sequence(id)? else { return None };
+        if heap.text(kind)? != "storage" {
+            return None;
+        }
+        let skipped = match part {
+            [] | [Value::None] => 0,
+            &[part] => heap.sequence(part)?.get(1)?.as_u64()?,
+            _ => return None,
+        };
+        Self::new(heap.text(key)?, heap.global(class)?, len.as_u64()?, skipped)
+    }
+
+    /// Protocol 0 has the tuple as Python prints it: `('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 6)`.
+    fn of_text(text: &'a str) -> Option<Self> {
+        let text = text.get(..text.len().min(2 * LONGEST_KEY))?;
+        let ["(", "storage", _, class, _, key, _, _device, rest] =
+            text.splitn(9, '\'').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let len = rest.strip_prefix(", ")?.strip_suffix(')')?.trim_end_matches(", None");
+        Self::new(key, class, len.parse().ok()?, 0)
+    }
+
+    fn new(key: &'a str, class: &str, len: u64, skipped: u64) -> Option<Self> {
+        let is_plausible = key.len() <= LONGEST_KEY && len <= limits::ELEMENTS && skipped <= len;
+        is_plausible.then_some(Self { key, element: TorchType::of_storage(class)?, len, skipped })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.len * self.element.bytes
+    }
+}
+
+/// A key is a serial number or an address.
+const LONGEST_KEY: usize = 100;
+
+/// The first reference to each storage.
+pub(super) fn references(heap: &Heap) -> HashMap<&str, Reference<'_>> {
+    let mut found = HashMap::default();
+    for index in 0..heap.objects().len() as u32 {
+        if let Some(reference) = Reference::of(heap, Value::Object(index)) {
+            found.entry(reference.key).or_insert(reference);
+        }
+    }
+    found
+}
+
+/// The bytes of each storage.
+pub(super) fn sizes(heap: &Heap) -> HashMap<&str, u64> {
+    references(heap).into_iter().map(|(key, reference)| (key, reference.bytes())).collect()
+}

@@ -1,0 +1,101 @@
+//! Reads a header in order, when its length is not known until it has been read.
+
+use std::borrow::Cow;
+
+use crate::error::{Result, bail};
+use crate::source::Source;
+use crate::{human, limits};
+
+/// Bytes that are asked of the source at a time.
+const STEP: u64 = 64 << 10;
+
+pub(super) struct Window<'a> {
+    source: &'a Source,
+    /// The bytes from `start` on.
+    bytes: Cow<'a, [u8]>,
+    start: u64,
+    position: u64,
+    /// Where the header passes its limit. Bytes that are skipped do not count.
+    limit: u64,
+}
+
+impl<'a> Window<'a> {
+    pub fn new(source: &'a Source, position: u64) -> Self {
+        let limit = position.saturating_add(limits::HEADER_BYTES);
+        Self { source, bytes: Cow::default(), start: position, position, limit }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Fails unless `count` more things of at least `each` bytes could follow.
+    pub fn expect(&self, count: u64, each: u64) -> Result<()> {
+        let end = count.saturating_mul(each).saturating_add(self.position);
+        self.expect_in_file(end)?;
+        if end > self.limit {
+            bail!("its header is past the limit of {}", human::bytes(limits::HEADER_BYTES));
+        }
+        Ok(())
+    }
+
+    fn expect_in_file(&self, end: u64) -> Result<()> {
+        if end > self.source.size() {
+            bail!(
+                "the file is truncated or corrupt: it ends after {} bytes, inside a header that needs at least {}",
+                human::grouped(self.source.size()),
+                human::grouped(end)
+            );
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn take(&mut self, count: u64) -> Result<&[u8]> {
+        if count > self.at_hand().len() as u64 {
+            self.expect(count, 1)?;
+            let end = (self.position + count).next_multiple_of(STEP).min(self.source.size());
+            self.bytes = self.source.bytes(self.position..end, u64::MAX)?;
+            self.start = self.position;
+        }
+        let from = (self.position - self.start) as usize;
+        self.position += count;
+        Ok(&self.bytes[from..from + count as usize])
+    }
+
+    /// A little-endian number of at most 8 bytes.
+    #[inline]
+    pub fn unsigned(&mut self, bytes: u64) -> Result<u64> {
+        let mut word = [0; 8];
+        word[..bytes as usize].copy_from_slice(self.take(bytes)?);
+        Ok(u64::from_le_bytes(word))
+    }
+
+    /// Passes over `count` bytes without reading them.
+    pub fn skip(&mut self, count: u64) -> Result<()> {
+        self.expect_in_file(self.position.saturating_add(count))?;
+        if count > self.at_hand().len() as u64 {
+            self.bytes = Cow::default();
+            self.start = self.position + count;
+        }
+        self.position += count;
+        self.limit = self.limit.saturating_add(count);
+        Ok(())
+    }
+
+    /// The bytes before the next newline, which is taken too.
+    pub fn line(&mut self) -> Result<Vec<u8>> {
+        let mut line = Vec::new();
+        loop {
+            match self.take(1)?[0] {
+                b'\n' => return Ok(line),
+                byte => line.push(byte),
+            }
+        }
+    }
+
+    #[inline]
+    fn at_hand(&self) -> &[u8] {
+        &self.bytes[(self.position - self.start) as usize..]
+    }
+}

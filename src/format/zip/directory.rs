@@ -1,0 +1,115 @@
+//! The directory at the end of an archive.
+
+use std::io;
+
+use rawzip::{ReaderAt, ZipArchiveEntryWayfinder, ZipLocator};
+
+use super::{DESCRIPTOR_LENGTHS, LOCAL_HEADER, Member, STORED};
+use crate::error::{Error, Result, bail, failure};
+use crate::format::entry::escaped_text;
+use crate::source::Source;
+use crate::{human, limits};
+
+/// The record that ends an archive, and the longest comment that may follow it.
+const LONGEST_TAIL: u64 = 22 + u16::MAX as u64;
+/// PyTorch pads each member's header so that its data starts at a multiple of this.
+const TORCH_ALIGNMENT: u64 = 64;
+/// The extra fields of such a header without their padding: 64-bit sizes, and the padding's own tag.
+const TORCH_EXTRA_FIELDS: u64 = 28 + 4;
+
+struct Reader<'a>(&'a Source);
+
+impl ReaderAt for Reader<'_> {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let end = offset.saturating_add(buffer.len() as u64).min(self.0.size());
+        let bytes = self.0.copied(offset.min(end)..end).map_err(io::Error::other)?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        Ok(bytes.len())
+    }
+}
+
+/// A member whose own header, which tells where its data starts, is yet to be read.
+struct Listed {
+    member: Member,
+    header: u64,
+    stored_bytes: u64,
+    has_descriptor: bool,
+    wayfinder: ZipArchiveEntryWayfinder,
+}
+
+fn corrupt(cause: rawzip::Error) -> Error {
+    failure!("its zip directory cannot be read: {cause}")
+}
+
+pub(super) fn check_count(members: usize) -> Result<()> {
+    if members as u64 >= limits::TENSORS {
+        bail!("it has more than the limit of {} members", human::grouped(limits::TENSORS));
+    }
+    Ok(())
+}
+
+/// `None` if the archive has no directory.
+pub(super) fn read(source: &Source) -> Result<Option<Vec<Member>>> {
+    // Fetched first, so that a server's failure is not taken for a missing directory.
+    source.bytes(source.size().saturating_sub(LONGEST_TAIL)..source.size(), 0)?;
+    let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
+    let locator = ZipLocator::new().max_search_space(LONGEST_TAIL);
+    let Ok(archive) = locator.locate_in_reader(Reader(source), &mut buffer, source.size()) else {
+        return Ok(None);
+    };
+    if source.size().saturating_sub(archive.directory_offset()) > limits::HEADER_BYTES {
+        bail!("its zip directory is past the limit of {}", human::bytes(limits::HEADER_BYTES));
+    }
+
+    let mut listed = Vec::new();
+    let mut records = archive.entries(&mut buffer);
+    while let Some(record) = records.next_entry().map_err(corrupt)? {
+        check_count(listed.len())?;
+        let member = Member {
+            name: escaped_text(record.file_path().as_bytes()),
+            method: record.compression_method().as_u16(),
+            is_encrypted: record.flags().is_encrypted(),
+            data: 0..0,
+            size: record.uncompressed_size_hint(),
+            checksum: record.crc32(),
+        };
+        listed.push(Listed {
+            member,
+            header: record.local_header_offset(),
+            stored_bytes: record.compressed_size_hint(),
+            has_descriptor: record.flags().has_data_descriptor(),
+            wayfinder: record.wayfinder(),
+        });
+    }
+    listed.sort_by_key(|item| item.header);
+
+    let ends: Vec<u64> =
+        listed.iter().skip(1).map(|item| item.header).chain([archive.directory_offset()]).collect();
+    let mut members = Vec::with_capacity(listed.len());
+    for (item, end) in listed.into_iter().zip(ends) {
+        let start = match aligned_start(&item, end) {
+            // A server would take a request for each member's header.
+            Some(start) if source.is_remote() => start,
+            _ => archive.get_entry(item.wayfinder).map_err(corrupt)?.compressed_data_range().0,
+        };
+        // Members that share their bytes would let a small file pose as a huge one.
+        if start.saturating_add(item.stored_bytes) > end {
+            bail!("its member {} runs into what follows it, so the archive is corrupt", item.member.name);
+        }
+        members.push(Member { data: start..start + item.stored_bytes, ..item.member });
+    }
+    Ok(Some(members))
+}
+
+/// Where a member's data starts if PyTorch wrote it, counted back from the `end` of its descriptor.
+fn aligned_start(item: &Listed, end: u64) -> Option<u64> {
+    if !item.has_descriptor || item.member.method != STORED {
+        return None;
+    }
+    let earliest = item.header.checked_add(LOCAL_HEADER + item.member.name.len() as u64)?;
+    let possible = earliest..earliest.checked_add(TORCH_EXTRA_FIELDS + TORCH_ALIGNMENT)?;
+    let descriptor_and_header = end.checked_sub(item.stored_bytes)?;
+    let mut starts =
+        DESCRIPTOR_LENGTHS.into_iter().filter_map(|length| descriptor_and_header.checked_sub(length));
+    starts.find(|start| start.is_multiple_of(TORCH_ALIGNMENT) && possible.contains(start))
+}

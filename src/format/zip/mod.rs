@@ -1,0 +1,122 @@
+//! The members of a zip archive, which PyTorch files and npz files both are.
+
+mod directory;
+mod salvage;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::error::{Result, bail};
+use crate::source::{Deflated, Source};
+
+pub(super) use salvage::first_name;
+
+pub(super) const MEMBER_SIGNATURE: &[u8] = b"PK\x03\x04";
+/// What an archive with no members starts with.
+pub(super) const END_SIGNATURE: &[u8] = b"PK\x05\x06";
+
+/// The fixed part of the header before each member.
+const LOCAL_HEADER: u64 = 30;
+/// The lengths of the record that may follow a member's data: with 32-bit sizes, and with 64-bit ones.
+const DESCRIPTOR_LENGTHS: [u64; 2] = [16, 24];
+const STORED: u16 = 0;
+const DEFLATED: u16 = 8;
+/// No deflate stream grows by more than this.
+const LARGEST_RATIO: u64 = 1032;
+
+pub(super) struct Member {
+    pub name: String,
+    method: u16,
+    is_encrypted: bool,
+    /// Its bytes in the archive. They reach past its end if it was cut there.
+    data: Range<u64>,
+    /// Once inflated.
+    size: u64,
+    checksum: u32,
+}
+
+/// Where the contents of a member can be read.
+#[derive(Clone)]
+pub(super) struct Extent {
+    /// What holds them, if the file itself does not.
+    pub within: Option<Arc<Source>>,
+    pub start: u64,
+    pub bytes: u64,
+}
+
+pub(super) struct Archive {
+    pub source: Arc<Source>,
+    /// In the order of the file.
+    pub members: Vec<Member>,
+    /// Whether the directory at its end is missing. Its members are then found by [`Self::salvage`].
+    pub is_cut: bool,
+    /// Where the next member to salvage starts.
+    next: u64,
+}
+
+impl Archive {
+    pub fn open(source: &Arc<Source>) -> Result<Self> {
+        let listed = directory::read(source)?;
+        Ok(Self {
+            source: source.clone(),
+            is_cut: listed.is_none(),
+            members: listed.unwrap_or_default(),
+            next: 0,
+        })
+    }
+
+    /// Adds the next member of a cut archive, and returns whether there was one.
+    /// `size_of` may know a member's size from its name, which saves searching for its end.
+    pub fn salvage(&mut self, size_of: impl Fn(&str) -> Option<u64>) -> Result<bool> {
+        if !self.is_cut {
+            return Ok(false);
+        }
+        let Some((member, next)) = salvage::member_at(&self.source, self.next, size_of)? else {
+            return Ok(false);
+        };
+        directory::check_count(self.members.len())?;
+        self.members.push(member);
+        self.next = next;
+        Ok(true)
+    }
+
+    pub fn extent(&self, member: &Member) -> Result<Extent> {
+        let Some(deflated) = self.deflated(member)? else {
+            return Ok(Extent { within: None, start: member.data.start, bytes: member.size });
+        };
+        // Part of a stream cannot be held against its checksum, so all of it counts as missing.
+        if member.data.end > self.source.size() {
+            return Ok(Extent { within: None, start: self.source.size(), bytes: member.size });
+        }
+        Ok(Extent { within: Some(Source::inflated(deflated).into()), start: 0, bytes: member.size })
+    }
+
+    /// Up to `count` bytes from the start of a member.
+    pub fn head(&self, member: &Member, count: u64) -> Result<Vec<u8>> {
+        let end = member.data.end.min(self.source.size());
+        match self.deflated(member)? {
+            Some(deflated) => Deflated { stream: member.data.start..end, ..deflated }.head(count),
+            None => self.source.copied(member.data.start..end.min(member.data.start + count)),
+        }
+    }
+
+    /// `None` for a member that is stored as it is.
+    fn deflated(&self, member: &Member) -> Result<Option<Deflated>> {
+        let Member { name, data, size, checksum, .. } = member;
+        let stored_bytes = data.end - data.start;
+        match member.method {
+            _ if member.is_encrypted => bail!("its member {name} is encrypted"),
+            STORED if *size == stored_bytes => Ok(None),
+            DEFLATED if size / LARGEST_RATIO <= stored_bytes => Ok(Some(Deflated {
+                archive: self.source.clone(),
+                stream: data.clone(),
+                size: *size,
+                checksum: *checksum,
+            })),
+            STORED | DEFLATED => {
+                bail!("its member {name} claims {size} bytes in {stored_bytes}, so it is corrupt")
+            }
+            other => bail!("its member {name} is compressed by method {other}; only deflate is read"),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A deflated member of an archive, as bytes that can be read in any order.
+//!
+//! A deflate stream can only be read from its start. So it is inflated once, as far as has been asked:
+//! into memory while there is room, and otherwise into a mapped temporary file that has no name.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use flate2::{Crc, Decompress, FlushDecompress};
+use memmap2::Mmap;
+
+use super::Source;
+use crate::control::Control;
+use crate::error::{About, Error, Result, bail, failure};
+
+/// Bytes that are inflated at a time, which is as long as another reader has to wait.
+const STEP: u64 = 256 << 10;
+/// Bytes of all members together that may be held in memory.
+const MOST_HELD: u64 = 32 << 20;
+/// A member no larger than a page or two is not worth a map, of which a process may have only so many.
+const ALWAYS_HELD: u64 = 8 << 10;
+static HELD: AtomicU64 = AtomicU64::new(0);
+
+/// A deflate stream, and what the archive says of its contents.
+#[derive(Clone)]
+pub struct Deflated {
+    pub archive: Arc<Source>,
+    pub stream: Range<u64>,
+    pub size: u64,
+    pub checksum: u32,
+}
+
+impl Deflated {
+    /// Its first `count` bytes, or all if there are fewer, without keeping them.
+    pub fn head(&self, count: u64) -> Result<Vec<u8>> {
+        Inflater::new().next(self, count.min(self.size))
+    }
+}
+
+struct Inflater {
+    state: Decompress,
+    checksum: Crc,
+}
+
+impl Inflater {
+    fn new() -> Self {
+        Self { state: Decompress::new(false), checksum: Crc::new() }
+    }
+
+    fn next(&mut self, member: &Deflated, count: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; count as usize];
+        let first = self.state.total_out();
+        while self.state.total_out() < first + count {
+            let before = (self.state.total_in(), self.state.total_out());
+            let start = member.stream.start + self.state.total_in();
+            let end = member.stream.end.min(start + count.clamp(1 << 10, STEP));
+            let input = member.archive.bytes(start..end, member.stream.end)?;
+            let output = &mut bytes[(self.state.total_out() - first) as usize..];
+            let outcome = self.state.decompress(&input, output, FlushDecompress::None);
+            if outcome.is_err() || before == (self.state.total_in(), self.state.total_out()) {
+                bail!("its compressed data is corrupt");
+            }
+        }
+        self.checksum.update(&bytes);
+        if self.state.total_out() == member.size && self.checksum.sum() != member.checksum {
+            bail!("its data does not have the checksum that the archive gives, so it is corrupt");
+        }
+        Ok(bytes)
+    }
+}
+
+pub(super) struct Inflated {
+    pub member: Deflated,
+    store: OnceLock<Result<Store>>,
+}
+
+enum Store {
+    Memory(Vec<u8>),
+    Spilled(Box<Spill>),
+}
+
+struct Spill {
+    map: Mmap,
+    /// How much of the map has been written.
+    ready: AtomicU64,
+    /// `None` once all of it has been.
+    writer: Mutex<Result<Option<(Inflater, File)>>>,
+}
+
+impl Inflated {
+    pub fn new(member: Deflated) -> Self {
+        Self { member, store: OnceLock::new() }
+    }
+
+    /// `range` must lie within the member.
+    pub fn bytes(&self, range: Range<u64>) -> Result<&[u8]> {
+        let all: &[u8] = match self.store.get_or_init(|| self.make_store()) {
+            Ok(Store::Memory(bytes)) => bytes,
+            Ok(Store::Spilled(spill)) => spill.filled_to(&self.member, range.end)?,
+            Err(cause) => return Err(cause.clone()),
+        };
+        Ok(&all[range.start as usize..range.end as usize])
+    }
+
+    fn make_store(&self) -> Result<Store> {
+        let size = self.member.size;
+        let reserve = |held: u64| (size <= ALWAYS_HELD || held + size <= MOST_HELD).then_some(held + size);
+        if HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_err() {
+            return Ok(Store::Spilled(Box::new(Spill::new(size).about(TEMPORARY)?)));
+        }
+        let bytes = Inflater::new().next(&self.member, size);
+        if bytes.is_err() {
+            HELD.fetch_sub(size, Ordering::Relaxed);
+        }
+        bytes.map(Store::Memory)
+    }
+}
+
+impl Drop for Inflated {
+    fn drop(&mut self) {
+        if let Some(Ok(Store::Memory(bytes))) = self.store.get() {
+            HELD.fetch_sub(bytes.len() as u64, Ordering::Relaxed);
+        }
+    }
+}
+
+const TEMPORARY: &str = "it cannot be inflated into the temporary folder (TMPDIR)";
+
+impl Spill {
+    #[allow(unsafe_code)]
+    fn new(size: u64) -> Result<Self> {
+        let file = tempfile::tempfile()?;
+        file.set_len(size)?;
+        // SAFETY: The file has no name, so only `write_step` writes to it. That writes each byte once, and
+        // no byte is read before it has been written.
+        let map = unsafe { Mmap::map(&file) }?;
+        Ok(Self { map, ready: AtomicU64::new(0), writer: Mutex::new(Ok(Some((Inflater::new(), file)))) })
+    }
+
+    fn filled_to(&self, member: &Deflated, end: u64) -> Result<&[u8]> {
+        while self.ready.load(Ordering::Acquire) < end {
+            Control::current().check()?;
+            let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+            let Some((inflater, file)) = writer.as_mut().map_err(|cause| Error::clone(cause))? else { break };
+            match self.write_step(member, inflater, file) {
+                Ok(ready) if ready < member.size => {}
+                Ok(_) => *writer = Ok(None),
+                // The stream is now at an unknown place.
+                Err(cause) => *writer = Err(cause),
+            }
+        }
+        Ok(&self.map[..end as usize])
+    }
+
+    /// Returns how much is ready after it.
+    fn write_step(&self, member: &Deflated, inflater: &mut Inflater, file: &mut File) -> Result<u64> {
+        let ready = self.ready.load(Ordering::Acquire);
+        let bytes = inflater.next(member, STEP.min(member.size - ready))?;
+        file.write_all(&bytes).map_err(|cause| failure!("{TEMPORARY}: {cause}"))?;
+        let ready = ready + bytes.len() as u64;
+        self.ready.store(ready, Ordering::Release);
+        Ok(ready)
+    }
+}

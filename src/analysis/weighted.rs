@@ -75,7 +75,8 @@ fn sums<T: Element>(a: &[T], b: &[T], means: &[f32]) -> WeightedError {
     let mut noise = [0.0; LANES];
     let mut signal = [0.0; LANES];
     let mut add = |lane: usize, a: T, b: T, mean: f32| {
-        let (value, mean) = (a.to_f64(), f64::from(mean));
+        let value = a.to_f64();
+        let mean = f64::from(mean);
         let gap = value - b.to_f64();
         noise[lane] += if gap.is_finite() { mean * gap * gap } else { 0.0 };
         signal[lane] += if gap.is_finite() { mean * value * value } else { 0.0 };

@@ -4,6 +4,9 @@ use super::{Element, Encoding, Number, fields, narrow, quantize};
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::simd::vectorized;
 
+/// Values that pass through a buffer at a time: whole blocks of every type.
+const PIECE: usize = 1024;
+
 /// What becomes of a value past the range of its new type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum Overflow {
@@ -57,33 +60,46 @@ pub fn encode_weighted<T: Element>(
     overflow: Overflow,
     out: &mut [u8],
 ) -> Misfits {
-    const PIECE: usize = 1024;
     let dtype = to.dtype;
-    let mut misfits = Misfits::default();
-    let pieces = values.chunks(PIECE).zip(out.chunks_mut(to.bytes_for(PIECE as u64) as usize));
     if dtype.is_sub_byte() && !to.spread {
-        let mut codes = [0; PIECE];
-        for (values, out) in pieces {
-            let codes = &mut codes[..values.len()];
-            misfits += encode(Encoding { spread: true, ..to }, values, overflow, codes);
-            fields::pack(codes, dtype.bits(), out);
-        }
-        return misfits;
+        return packed_fields(to, values, overflow, out);
     }
     match (dtype.kind(), T::singles(values)) {
-        (Kind::Native | Kind::Complex, _) => return natives(dtype, values, overflow, out),
-        (Kind::Bool | Kind::Signed | Kind::Unsigned, _) => return integers(dtype, values, out),
-        (Kind::Block, Some(singles)) => return quantize::encode(dtype, singles, importance, out),
-        (Kind::PowerOfTwo, Some(singles)) => return powers_of_two(singles, out),
-        (Kind::Narrow(format), Some(singles)) => {
-            return vectorized!(_ => match dtype.bits() {
-                16 => narrows::<2>(format, singles, overflow, out),
-                _ => narrows::<1>(format, singles, overflow, out),
-            });
-        }
-        (_, None) => {}
+        (Kind::Native | Kind::Complex, _) => natives(dtype, values, overflow, out),
+        (Kind::Bool | Kind::Signed | Kind::Unsigned, _) => integers(dtype, values, out),
+        (Kind::Block, Some(singles)) => quantize::encode(dtype, singles, importance, out),
+        (Kind::PowerOfTwo, Some(singles)) => powers_of_two(singles, out),
+        (Kind::Narrow(format), Some(singles)) => vectorized!(_ => match dtype.bits() {
+            16 => narrows::<2>(format, singles, overflow, out),
+            _ => narrows::<1>(format, singles, overflow, out),
+        }),
+        (_, None) => through_singles(to, values, importance, overflow, out),
     }
+}
+
+/// Encodes one value to a byte, and then packs those.
+fn packed_fields<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &mut [u8]) -> Misfits {
+    let mut misfits = Misfits::default();
+    let mut codes = [0; PIECE];
+    for (values, out) in values.chunks(PIECE).zip(out.chunks_mut(to.bytes_for(PIECE as u64) as usize)) {
+        let codes = &mut codes[..values.len()];
+        misfits += encode(Encoding { spread: true, ..to }, values, overflow, codes);
+        fields::pack(codes, to.dtype.bits(), out);
+    }
+    misfits
+}
+
+/// Serves wide values to an encoder that takes F32.
+fn through_singles<T: Element>(
+    to: Encoding,
+    values: &[T],
+    importance: Option<&[f32]>,
+    overflow: Overflow,
+    out: &mut [u8],
+) -> Misfits {
+    let mut misfits = Misfits::default();
     let mut singles = [0.0; PIECE];
+    let pieces = values.chunks(PIECE).zip(out.chunks_mut(to.bytes_for(PIECE as u64) as usize));
     for (index, (values, out)) in pieces.enumerate() {
         for (single, &value) in singles.iter_mut().zip(values) {
             *single = rounded_to_odd(value);
@@ -112,12 +128,14 @@ fn narrows<const BYTES: usize>(
     overflow: Overflow,
     out: &mut [u8],
 ) -> Misfits {
-    let (top, sign) = (format.max_code(), format.sign_bit());
+    let top = format.max_code();
+    let sign = format.sign_bit();
     let has_infinity = format.specials == Specials::Ieee;
     let signed_zero = format.specials != Specials::NanAtNegativeZero;
     let too_large = top + u32::from(has_infinity && overflow == Overflow::Inf);
     let nan_code = format.nan_code().unwrap_or(0);
-    let (mut overflows, mut nans) = (0u32, 0u32);
+    let mut overflows = 0u32;
+    let mut nans = 0u32;
     for (slot, &x) in out.as_chunks_mut::<BYTES>().0.iter_mut().zip(values) {
         let nearest = narrow::nearest_magnitude(format, x);
         let stays_infinite = has_infinity & x.is_infinite();

@@ -10,6 +10,13 @@ pub(super) fn each_word<const N: usize, T>(bytes: &[u8], out: &mut [T], value: i
     }
 }
 
+/// Changes the byte order of each word of `width` bytes.
+pub(super) fn reverse_words(bytes: &mut [u8], width: usize) {
+    for word in bytes.chunks_exact_mut(width) {
+        word.reverse();
+    }
+}
+
 /// Fills `codes` from the start of `bytes`. Missing bytes read as zero.
 pub fn unpack(bytes: &[u8], bits: u32, codes: &mut [u8]) {
     vectorized!(_ => match bits {

@@ -41,12 +41,14 @@ impl Encoding {
     /// Turns whole blocks of big-endian `bytes` into little-endian ones.
     pub fn swap_bytes(self, bytes: &mut [u8]) {
         let block_bytes = self.dtype.block_bytes();
-        match self.dtype {
-            dtype if dtype.is_block() => {
-                bytes.chunks_exact_mut(block_bytes).for_each(|block| blocks::swap_bytes(dtype, block));
+        if self.dtype.is_block() {
+            for block in bytes.chunks_exact_mut(block_bytes) {
+                blocks::swap_bytes(self.dtype, block);
             }
-            DType::C64 => bytes.chunks_exact_mut(4).for_each(<[u8]>::reverse),
-            _ => bytes.chunks_exact_mut(block_bytes).for_each(<[u8]>::reverse),
+        } else if self.dtype == DType::C64 {
+            fields::reverse_words(bytes, size_of::<f32>());
+        } else {
+            fields::reverse_words(bytes, block_bytes);
         }
     }
 }

@@ -21,7 +21,8 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub const fn new(format: Minifloat) -> Self {
-        let (sign, max_code) = (format.sign_bit(), format.max_code());
+        let sign = format.sign_bit();
+        let max_code = format.max_code();
         Self {
             sign,
             least_normal: 1 << format.mantissa_bits,
@@ -65,7 +66,8 @@ pub(super) fn power_of_two(code: u8) -> f32 {
 /// The unsigned code nearest to `|x|`, ties to even. It exceeds `max_code` when `x` is too large.
 #[inline(always)]
 pub(super) fn nearest_magnitude(format: Minifloat, x: f32) -> u32 {
-    let (bits, dropped) = (x.abs().to_bits(), 23 - format.mantissa_bits);
+    let bits = x.abs().to_bits();
+    let dropped = 23 - format.mantissa_bits;
     let rebiased = bits.wrapping_sub(((127 - format.bias) as u32) << 23);
     let normal = rebiased.wrapping_add((1 << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
     // The last place of `anchor` is one subnormal step, so adding to it rounds as we need.

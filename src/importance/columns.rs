@@ -38,7 +38,8 @@ impl Importance {
     /// Fills `out` with the importance of the values from position `start` on.
     pub fn fill(&self, mut start: u64, mut out: &mut [f32]) {
         while !out.is_empty() {
-            let (expert, column) = (start / self.matrix_len, start % self.columns);
+            let expert = start / self.matrix_len;
+            let column = start % self.columns;
             let (here, rest) = out.split_at_mut((self.columns - column).min(out.len() as u64) as usize);
             here.copy_from_slice(&self.means[(expert * self.columns + column) as usize..][..here.len()]);
             start += here.len() as u64;

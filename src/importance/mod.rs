@@ -65,7 +65,8 @@ impl ImportanceMatrix {
     /// Fails if it was made for a model with other tensors. `model` must have llama.cpp's names.
     pub fn require_fit(&self, model: &Checkpoint) -> Result<()> {
         let Some(cause) = self.misfit(model).or_else(|| self.missing_layers(model)) else { return Ok(()) };
-        let (own, other) = (self.file.address().display(), model.address().display());
+        let own = self.file.address().display();
+        let other = model.address().display();
         bail!("{own}: this importance matrix is for another model than {other}: {cause}")
     }
 
@@ -99,7 +100,8 @@ impl ImportanceMatrix {
             };
             let shape = &model.entries[index].shape;
             if columns::count(shape) != entry.elements() {
-                let (columns, shape) = (human::counted(entry.elements(), "column"), human::shape(shape));
+                let columns = human::counted(entry.elements(), "column");
+                let shape = human::shape(shape);
                 return Some(format!("it has {columns} for {}, whose shape is {shape}", entry.name));
             }
         }
@@ -108,7 +110,8 @@ impl ImportanceMatrix {
 
     fn missing_layers(&self, model: &Checkpoint) -> Option<String> {
         let last = self.file.entries.iter().filter_map(|entry| layer_of(&entry.name)).max()?;
-        let (own, needed) = (u64::from(last) + 1, layers_in_use(model)?);
+        let own = u64::from(last) + 1;
+        let needed = layers_in_use(model)?;
         (own < needed).then(|| format!("it covers {} of {needed}", human::counted(own, "layer")))
     }
 }

@@ -1,6 +1,7 @@
 //! What a block type is told about which values matter.
 
 use crate::codec::Element;
+use crate::dtype::DType;
 use crate::importance::Importance;
 use crate::simd::vectorized;
 
@@ -22,10 +23,13 @@ impl Guidance {
         if let Self::Measured(importance) = self { Some(importance) } else { None }
     }
 
-    /// What a quantizer needs of it, which takes a pass over the columns.
-    pub(super) fn steering(&self) -> Option<Steering> {
+    /// What the quantizer of `dtype` needs of it, which takes a pass over the columns.
+    pub(super) fn steering(&self, dtype: DType) -> Option<Steering> {
         match self {
+            _ if !dtype.is_block() => None,
             Self::None => None,
+            // The K types measure no better for it.
+            Self::Magnitude if dtype.name().ends_with("_K") => None,
             Self::Magnitude => Some(Steering { columns: None, by_magnitude: true }),
             Self::Inferred(guess) => Some(Steering { columns: Some(guess.tempered()), by_magnitude: true }),
             Self::Measured(known) => Some(Steering { columns: Some(known.tempered()), by_magnitude: false }),

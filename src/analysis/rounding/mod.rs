@@ -91,8 +91,7 @@ struct Buffers {
 
 impl<'a> Pass<'a> {
     fn new(rounding: &'a Rounding, tensor: &'a Tensor) -> Self {
-        let steering = if rounding.to.dtype.is_block() { rounding.guidance.steering() } else { None };
-        Self { rounding, tensor, steering }
+        Self { rounding, tensor, steering: rounding.guidance.steering(rounding.to.dtype) }
     }
 
     fn round(&self, range: Range<u64>) -> Result<(Vec<u8>, Loss)> {
@@ -100,7 +99,8 @@ impl<'a> Pass<'a> {
             pass.round_as::<T>(range)
         }
         // An inexact result of a wide type must be measured in a type that tells it from the original.
-        let (own, dtype) = (self.tensor.precision(), self.rounding.to.dtype);
+        let own = self.tensor.precision();
+        let dtype = self.rounding.to.dtype;
         let precision =
             if dtype == DType::F64 && own == Precision::Single { own } else { own.max(Precision::of(dtype)) };
         as_exact!(precision, round_as(self, range))

@@ -12,16 +12,19 @@ const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
 
 /// About `most` values of `tensor` in whole blocks of `block_len`, and in whole rows where one fits.
 pub(super) fn places(tensor: &Tensor, block_len: u64, most: u64) -> Vec<Range<u64>> {
-    let (len, most) = (tensor.len(), most.max(1));
+    let len = tensor.len();
+    let most = most.max(1);
     if len <= most {
         return std::iter::once(0..len).collect();
     }
     let (_, columns) = shape::as_table(tensor.shape());
     let shortest = if tensor.remote_bytes() > 0 { most.div_ceil(REMOTE_PLACES) } else { RUN as u64 };
     let width = shortest.next_multiple_of(columns).min(most).next_multiple_of(block_len);
-    let (slots, count) = (len / width, (most / width).max(1));
+    let slots = len / width;
+    let count = (most / width).max(1);
     let place = |number: u64| {
-        let (first, next) = (number * (slots / count), (number + 1) * (slots / count));
+        let first = number * (slots / count);
+        let next = (number + 1) * (slots / count);
         let jitter = ((number + 1) as f64 * GOLDEN_RATIO).fract();
         let start = (first + ((next - first) as f64 * jitter) as u64) * width;
         start..len.min(start + width)

@@ -41,7 +41,9 @@ impl Block for IQ4_XS {
 
     #[inline(always)]
     fn unpack<S: Simd>(simd: S, block: &[u8], out: &mut Unpacked) {
-        let (unit, high, low) = (half_at(block, 0), u32::from(u16_at(block, 2)), super::u32_at(block, 4));
+        let unit = half_at(block, 0);
+        let high = u32::from(u16_at(block, 2));
+        let low = super::u32_at(block, 4);
         for group in 0..8 {
             let step = low >> (4 * group) & 15 | (high >> (2 * group) & 3) << 4;
             out.scales[group] = unit * (step as i32 - 32) as f32;

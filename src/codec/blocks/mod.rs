@@ -11,6 +11,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, f32x16, u8x16, u8x32};
 use half::f16;
 
+use super::fields::reverse_words;
 use crate::dtype::{DType, MAX_BLOCK_LEN};
 use crate::simd::vectorized;
 pub(super) use levels::IQ4_LEVELS;
@@ -100,7 +101,8 @@ fn expand<B: Block, S: Simd>(simd: S, bytes: &[u8], out: &mut [f32]) {
                 #[inline(always)]
                 |lane| f32::from(unpacked.codes[at + lane] as i8),
             );
-            let (scale, offset) = (unpacked.scales[at / B::GROUP], unpacked.offsets[at / B::GROUP]);
+            let scale = unpacked.scales[at / B::GROUP];
+            let offset = unpacked.offsets[at / B::GROUP];
             // The product is exact in every type with offsets, so fusing changes no result.
             let decoded = if B::HAS_OFFSETS { codes.mul_add(scale, offset) } else { codes * scale };
             decoded.store_slice(&mut values[at..at + 16]);
@@ -125,7 +127,7 @@ pub(super) fn swap_bytes(dtype: DType, mut block: &mut [u8]) {
     for field in fields(dtype) {
         let (bytes, rest) = block.split_at_mut(field.bytes);
         if field.word > 1 {
-            bytes.chunks_exact_mut(field.word).for_each(<[u8]>::reverse);
+            reverse_words(bytes, field.word);
         }
         block = rest;
     }

@@ -38,7 +38,8 @@ impl Block for Q4_1 {
 
     #[inline(always)]
     fn unpack<S: Simd>(simd: S, block: &[u8], out: &mut Unpacked) {
-        (out.scales[0], out.offsets[0]) = (half_at(block, 0), half_at(block, 2));
+        out.scales[0] = half_at(block, 0);
+        out.offsets[0] = half_at(block, 2);
         out.put(0, nibbles(simd, block, 4));
     }
 }
@@ -67,7 +68,8 @@ impl Block for Q5_1 {
 
     #[inline(always)]
     fn unpack<S: Simd>(simd: S, block: &[u8], out: &mut Unpacked) {
-        (out.scales[0], out.offsets[0]) = (half_at(block, 0), half_at(block, 2));
+        out.scales[0] = half_at(block, 0);
+        out.offsets[0] = half_at(block, 2);
         out.put(0, nibbles(simd, block, 8) + by_bit(simd, u32_at(block, 4), 16, 0));
     }
 }

@@ -25,11 +25,13 @@ impl Block for TQ1_0 {
     #[inline(always)]
     fn unpack<S: Simd>(simd: S, block: &[u8], out: &mut Unpacked) {
         out.scales[0] = half_at(block, 52);
-        let (mut wide, mut narrow) = (load32(simd, block, 0), load16(simd, block, 32));
+        let mut wide = load32(simd, block, 0);
+        let mut narrow = load16(simd, block, 32);
         for digit in 0..5 {
             out.put(32 * digit, leading_trit(simd, wide));
             out.put(160 + 16 * digit, leading_trit(simd, narrow));
-            (wide, narrow) = (wide + wide + wide, narrow + narrow + narrow);
+            wide = wide + wide + wide;
+            narrow = narrow + narrow + narrow;
         }
         let last: u8x16<S> = u32x4::splat(simd, u32_at(block, 48)).bitcast();
         let shifts = u8x16::simd_from(simd, [1, 1, 1, 1, 3, 3, 3, 3, 9, 9, 9, 9, 27, 27, 27, 27]);

@@ -17,7 +17,7 @@ impl Quantizer for Q2_K {
         levels: Levels::Offset(3.0),
         group: 16,
         scales: Scales::Steps { least: 0.0, most: 15.0 },
-        reaches: &sweep::<10>(2.9, 3.8),
+        reaches: &sweep::<12>(2.9, 3.8),
     };
     const LIMIT: f32 = 15.0;
 
@@ -62,7 +62,7 @@ impl Quantizer for Q4_K {
         levels: Levels::Offset(15.0),
         group: 32,
         scales: UNSIGNED_SIX_BITS,
-        reaches: &sweep::<9>(13.8, 16.2),
+        reaches: &sweep::<12>(13.8, 16.2),
     };
     const LIMIT: f32 = 63.0;
 
@@ -81,7 +81,7 @@ impl Quantizer for Q5_K {
         levels: Levels::Offset(31.0),
         group: 32,
         scales: UNSIGNED_SIX_BITS,
-        reaches: &sweep::<9>(29.4, 32.2),
+        reaches: &sweep::<12>(29.4, 32.2),
     };
     const LIMIT: f32 = 63.0;
 
@@ -121,7 +121,8 @@ fn six_bit_pairs(fit: &Fit, block: &mut [u8]) {
     put_half(block, 2, fit.offset_unit);
     for group in 0..4 {
         // Groups of 32 fill two lanes each.
-        let (early, late) = (2 * group, 2 * group + 8);
+        let early = 2 * group;
+        let late = 2 * group + 8;
         block[4 + group] = fit.steps[early] | fit.steps[late] >> 4 << 6;
         block[8 + group] = fit.offset_steps[early] | fit.offset_steps[late] >> 4 << 6;
         block[12 + group] = fit.steps[late] & 15 | fit.offset_steps[late] << 4;

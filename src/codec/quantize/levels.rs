@@ -8,8 +8,10 @@ use super::{Quantizer, interleave, put_half};
 use crate::dtype::DType;
 
 /// The levels are not symmetric, so the extreme value is tried at both ends.
-const REACHES: &[f32] =
-    &[-98.0, -108.0, -118.0, -127.0, -136.0, -147.0, 86.0, 95.0, 104.0, 113.0, 122.0, 133.0];
+const REACHES: &[f32] = &[
+    -94.0, -101.0, -108.0, -115.0, -121.0, -127.0, -134.0, -141.0, -150.0, 88.0, 96.0, 104.0, 111.0, 118.0,
+    125.0, 133.0,
+];
 
 pub struct IQ4_NL;
 

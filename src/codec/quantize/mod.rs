@@ -83,13 +83,13 @@ fn search_and_pack<Q: Quantizer + ?Sized>(values: &[f32], importance: Option<&[f
         let block_bytes = Q::DTYPE.block_bytes();
         (block_bytes, TILE / Q::DTYPE.block_len() * block_bytes)
     };
-    for (start, blocks) in (0..values.len()).step_by(TILE).zip(out.chunks_mut(tile_bytes)) {
-        let tile = start..values.len().min(start + TILE);
-        let fit = search::fit(&Q::GRID, &values[tile.clone()], importance.map(|all| &all[tile]));
-        vectorized!(_ => for (index, block) in blocks.chunks_exact_mut(block_bytes).enumerate() {
-            Q::pack(&fit, index, block);
+    let mut tiles = out.chunks_mut(tile_bytes);
+    search::fit(&Q::GRID, values, importance, &mut |fit| {
+        let blocks = tiles.next().unwrap_or_default().chunks_exact_mut(block_bytes);
+        vectorized!(_ => for (index, block) in blocks.enumerate() {
+            Q::pack(fit, index, block);
         });
-    }
+    });
 }
 
 #[inline(always)]

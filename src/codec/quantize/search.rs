@@ -9,10 +9,10 @@ use fearless_simd::{f32x16, u32x16};
 use half::f16;
 
 use super::F16_MAX;
-use super::tile::{Grid, Levels, Line, PerGroup, Scales, Sums, TILE, Tile, as_bytes};
+use super::tile::{self, Grid, Levels, Line, PerGroup, Placement, Scales, Sums, TILE, Tile, as_bytes};
 use crate::simd::vectorized;
 
-const MOST_TRIALS: usize = 13;
+const MOST_TRIALS: usize = 16;
 
 /// Value `i` is `scales[i / 16] * level - offsets[i / 16]`, at the level that `codes[i]` stands for.
 pub(super) struct Fit {
@@ -56,43 +56,80 @@ impl<S: Simd> Trial<S> {
     }
 }
 
-/// Fits up to a tile of whole groups.
-pub(super) fn fit(grid: &Grid, values: &[f32], importance: Option<&[f32]>) -> Fit {
-    vectorized!(simd => Search::new(Tile::new(simd, grid, values, importance)).run())
+/// Fits `values`, which are whole groups, and hands `store` the fit of each tile in turn.
+pub(super) fn fit(grid: &Grid, values: &[f32], importance: Option<&[f32]>, store: &mut dyn FnMut(&Fit)) {
+    // Compiled for each kind of levels, so that no loop has a branch inside.
+    match grid.levels {
+        Levels::Offset(_) => fit_as::<true, false>(grid, values, importance, store),
+        Levels::Uneven => fit_as::<false, true>(grid, values, importance, store),
+        Levels::Centred(_) | Levels::Symmetric(_) => fit_as::<false, false>(grid, values, importance, store),
+    }
 }
 
-struct Search<'a, S: Simd> {
+fn fit_as<const HAS_OFFSETS: bool, const IS_UNEVEN: bool>(
+    grid: &Grid,
+    values: &[f32],
+    importance: Option<&[f32]>,
+    store: &mut dyn FnMut(&Fit),
+) {
+    vectorized!(simd => {
+        let mut columns = tile::EVEN;
+        let mut column_importance = tile::EVEN;
+        let mut trials = [Trial::none(f32x16::splat(simd, 0.0)); MOST_TRIALS];
+        for (index, values) in values.chunks(TILE).enumerate() {
+            tile::transpose(simd, values, &mut columns);
+            if let Some(all) = importance {
+                tile::transpose(simd, &all[index * TILE..][..values.len()], &mut column_importance);
+            }
+            let tile = Tile::new(simd, grid, &columns, &column_importance);
+            store(&Search::<_, HAS_OFFSETS, IS_UNEVEN>::new(tile, values).run(&mut trials));
+        }
+    })
+}
+
+struct Search<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> {
     tile: Tile<'a, S>,
-    has_offsets: bool,
+    /// Those of the tile, in their own order.
+    values: &'a [f32],
     /// The sum of each group's importance, and one over that.
     mass: PerGroup<S>,
     per_mass: PerGroup<S>,
     /// The weighted mean of each group's values.
     mean: PerGroup<S>,
+    /// Where a group starts: at zero, or with an offset at its least value.
+    origin: PerGroup<S>,
+    /// From there to its extreme value.
+    span: PerGroup<S>,
 }
 
-impl<'a, S: Simd> Search<'a, S> {
+impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, HAS_OFFSETS, IS_UNEVEN> {
     #[inline(always)]
-    fn new(tile: Tile<'a, S>) -> Self {
+    fn new(tile: Tile<'a, S>, values: &'a [f32]) -> Self {
+        let (low, high) = tile.bounds();
+        let mut origin = tile.zero;
+        let mut span = high.simd_gt(-low).select(high, low);
+        if HAS_OFFSETS {
+            origin = if tile.grid.scales == Scales::Halves { low } else { low.min(0.0) };
+            span = high - origin;
+        }
         let (mass, moment) = tile.totals();
         let per_mass = mass.recip();
-        let has_offsets = matches!(tile.grid.levels, Levels::Offset(_));
-        Self { tile, has_offsets, mass, per_mass, mean: moment * per_mass }
+        Self { tile, values, mass, per_mass, mean: moment * per_mass, origin, span }
     }
 
+    /// `trials` is only room to work in.
     #[inline(always)]
-    fn run(&self) -> Fit {
-        let (reaches, bounds) = (self.tile.grid.reaches, self.tile.bounds());
+    fn run(&self, trials: &mut [Trial<S>]) -> Fit {
+        let reaches = self.tile.grid.reaches;
+        let trials = &mut trials[..reaches.len()];
+        let per_span = tile::safe_reciprocal(self.span);
+        for (number, (trial, &reach)) in trials.iter_mut().zip(reaches).enumerate() {
+            trial.sums = self.tile.sums(self.placement(per_span * reach, reach, number), IS_UNEVEN);
+        }
         let mut best = Trial::none(self.tile.zero);
-        let mut trials = [best; MOST_TRIALS];
-        // With two numbers to find, one more trial that starts from the best so far is worth its time.
-        let trials = &mut trials[..reaches.len() + usize::from(self.has_offsets)];
-        for (number, trial) in trials.iter_mut().enumerate() {
-            let start = match reaches.get(number) {
-                Some(&reach) => self.start(bounds, reach, number),
-                None => best.line,
-            };
-            *trial = self.regress(start);
+        for (trial, &reach) in trials.iter_mut().zip(reaches) {
+            trial.line = self.regress(&trial.sums, reach);
+            trial.error = self.error(&trial.sums, trial.line);
             best.keep_better(trial);
         }
         match self.tile.grid.scales {
@@ -101,41 +138,36 @@ impl<'a, S: Simd> Search<'a, S> {
         }
     }
 
-    /// The line on which a group's extreme value, or with an offset its range, comes to `reach` levels.
+    /// With an offset, the `reach` levels that a group spans lie about the middle of all levels.
     #[inline(always)]
-    fn start(&self, (low, high): (PerGroup<S>, PerGroup<S>), reach: f32, number: usize) -> Line<S> {
+    fn placement(&self, factor: PerGroup<S>, reach: f32, number: usize) -> Placement<S> {
         /// Trials take turns at these shifts, in levels, so that offsets are explored along with scales.
         const SHIFTS: [f32; 3] = [0.0, 0.3, -0.3];
-        if !self.has_offsets {
-            let extreme = high.simd_gt(-low).select(high, low);
-            return Line { scale: extreme * reach.recip(), offset: self.tile.zero };
+        if !HAS_OFFSETS {
+            return Placement { factor, addend: self.tile.zero };
         }
-        let low = if self.tile.grid.scales == Scales::Halves { low } else { low.min(0.0) };
-        let scale = (high - low) * reach.recip();
-        let spare_levels = self.tile.grid.levels.range().1 - reach;
-        Line { scale, offset: scale * (spare_levels / 2.0 + SHIFTS[number % SHIFTS.len()]) - low }
+        let first_level = (self.tile.grid.levels.range().1 - reach) / 2.0 + SHIFTS[number % SHIFTS.len()];
+        Placement { factor, addend: -self.origin * factor + first_level }
     }
 
-    /// Rounds to the levels of `start`, and draws the least-squares line through them.
+    /// The least-squares line through the levels behind `sums`.
     #[inline(always)]
-    fn regress(&self, start: Line<S>) -> Trial<S> {
+    fn regress(&self, sums: &Sums<S>, reach: f32) -> Line<S> {
         /// Below this share of their squares, the spread of the levels is rounding noise.
         const LEAST_SPREAD: f32 = 1e-6;
-        let sums = self.tile.sums(start);
         let through_zero = sums.products / sums.squared_levels.max(f32::MIN_POSITIVE);
-        let mut line = Line { scale: through_zero, offset: self.tile.zero };
-        if self.has_offsets {
-            let spread = sums.squared_levels - sums.levels * sums.levels * self.per_mass;
-            let slope = (sums.products - sums.levels * self.mean) / spread;
-            let has_slope = spread.simd_gt(sums.squared_levels * LEAST_SPREAD) & slope.simd_gt(0.0);
-            line.scale = has_slope.select(slope, start.scale);
-            line.offset = self.ideal_offset(&sums, line.scale);
-            if self.tile.grid.scales != Scales::Halves {
-                line.scale = line.offset.simd_lt(0.0).select(through_zero.max(0.0), line.scale);
-                line.offset = line.offset.max(0.0);
-            }
+        if !HAS_OFFSETS {
+            return Line { scale: through_zero, offset: self.tile.zero };
         }
-        Trial { sums, line, error: self.error(&sums, line) }
+        let spread = sums.squared_levels - sums.levels * sums.levels * self.per_mass;
+        let slope = (sums.products - sums.levels * self.mean) / spread;
+        let has_slope = spread.simd_gt(sums.squared_levels * LEAST_SPREAD);
+        let scale = has_slope.select(slope, self.span * reach.recip());
+        let offset = self.ideal_offset(sums, scale);
+        if self.tile.grid.scales == Scales::Halves {
+            return Line { scale, offset };
+        }
+        Line { scale: offset.simd_lt(0.0).select(through_zero, scale), offset: offset.max(0.0) }
     }
 
     #[inline(always)]
@@ -147,7 +179,7 @@ impl<'a, S: Simd> Search<'a, S> {
     #[inline(always)]
     fn error(&self, sums: &Sums<S>, Line { scale, offset }: Line<S>) -> PerGroup<S> {
         let error = scale * (scale * sums.squared_levels - sums.products * 2.0);
-        if !self.has_offsets {
+        if !HAS_OFFSETS {
             return error;
         }
         error + self.mass * offset * (offset - self.ideal_offset(sums, scale) * 2.0)
@@ -163,16 +195,17 @@ impl<'a, S: Simd> Search<'a, S> {
     fn in_steps(&self, trials: &[Trial<S>], free: Line<S>, least: f32, most: f32) -> Fit {
         let (low, high) = (free.scale.reduce_min(), free.scale.reduce_max());
         let extreme = if high > -low { high } else { low };
-        let unit = reaching_half(extreme / if self.has_offsets { most } else { least });
+        let unit = reaching_half(extreme / if HAS_OFFSETS { most } else { least });
         let offset_unit = reaching_half(free.offset.reduce_max() / most);
-        let (per_unit, per_offset_unit) = (inverse(unit), inverse(offset_unit));
+        let per_unit = inverse(unit);
+        let per_offset_unit = inverse(offset_unit);
 
         // From here on, the line of a trial counts steps.
         let mut best = Trial::none(self.tile.zero);
         for Trial { sums, line, .. } in trials {
             let scale = (line.scale * per_unit).round_ties_even().max(least).min(most);
             let mut offset = self.tile.zero;
-            if self.has_offsets {
+            if HAS_OFFSETS {
                 let ideal = self.ideal_offset(sums, scale * unit) * per_offset_unit;
                 offset = ideal.round_ties_even().max(0.0).min(most);
             }
@@ -186,10 +219,12 @@ impl<'a, S: Simd> Search<'a, S> {
     /// The least-squares units for the steps and levels of `best`. They favour the groups that matter most.
     #[inline(always)]
     fn refitted_units(&self, best: &Trial<S>, unit: f32, offset_unit: f32) -> (f32, f32) {
-        let (sums, steps, offset_steps) = (&best.sums, best.line.scale, best.line.offset);
+        let sums = &best.sums;
+        let steps = best.line.scale;
+        let offset_steps = best.line.offset;
         let products = sums.products + offset_steps * offset_unit * sums.levels;
         let unit = half_ratio(steps * products, steps * steps * sums.squared_levels, unit);
-        if !self.has_offsets {
+        if !HAS_OFFSETS {
             return (unit, offset_unit);
         }
         let weighted_steps = offset_steps * self.mass;
@@ -207,7 +242,7 @@ impl<'a, S: Simd> Search<'a, S> {
             offset_steps: as_bytes(steps.offset),
             unit,
             offset_unit,
-            codes: self.tile.codes(line),
+            codes: self.tile.codes(self.values, line.placement(), IS_UNEVEN),
         }
     }
 }

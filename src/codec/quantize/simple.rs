@@ -71,7 +71,7 @@ pub struct Q4_1;
 impl Simple for Q4_1 {
     const DTYPE: DType = DType::Q4_1;
     const LEVELS: Levels = Levels::Offset(15.0);
-    const REACHES: &[f32] = &sweep::<11>(13.5, 16.5);
+    const REACHES: &[f32] = &sweep::<15>(13.5, 16.5);
 
     #[inline(always)]
     fn lay_out(block: &Block, out: &mut [u8]) {
@@ -100,7 +100,7 @@ pub struct Q5_1;
 impl Simple for Q5_1 {
     const DTYPE: DType = DType::Q5_1;
     const LEVELS: Levels = Levels::Offset(31.0);
-    const REACHES: &[f32] = &sweep::<11>(28.2, 32.2);
+    const REACHES: &[f32] = &sweep::<15>(28.2, 32.2);
 
     #[inline(always)]
     fn lay_out(block: &Block, out: &mut [u8]) {
@@ -127,11 +127,12 @@ impl Simple for Q8_0 {
 
 #[inline(always)]
 fn put_five_bits(codes: &[u8; 32], bias: u8, out: &mut [u8]) {
-    let mut high_bits = 0u32;
-    for (at, &code) in codes.iter().enumerate() {
-        high_bits |= u32::from(code.wrapping_add(bias) >> 4) << at;
+    /// Multiplying by this gathers the lowest bit of each of eight bytes in the highest byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    for (byte, eight) in out[..4].iter_mut().zip(codes.as_chunks::<8>().0) {
+        let high_bits = u64::from_le_bytes(eight.map(|code| code.wrapping_add(bias) >> 4));
+        *byte = (high_bits.wrapping_mul(GATHER) >> 56) as u8;
     }
-    out[..4].copy_from_slice(&high_bits.to_le_bytes());
     interleave::<16, 4>(codes, |code| code.wrapping_add(bias), &mut out[4..20]);
 }
 
@@ -167,7 +168,8 @@ fn centred<S: Simd>(x: Halves<S>, values: &[f32; 32], middle: f32) -> Block {
         low
     };
     let scale = extreme / -middle;
-    let (inverse, shift) = (inverse(scale), middle + 0.5);
+    let inverse = inverse(scale);
+    let shift = middle + 0.5;
     let mut codes = truncated([x[0] * inverse + shift, x[1] * inverse + shift], 2.0 * middle - 1.0);
     for code in &mut codes {
         *code = code.wrapping_sub(middle as u8);

@@ -3,7 +3,7 @@
 //! The values are transposed so that each lane holds 16 consecutive ones, and no sum crosses lanes.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x16, i32x16, u8x16, u8x64};
+use fearless_simd::{f32x4, f32x16, i32x16, u8x16, u8x64};
 
 use crate::codec::blocks::IQ4_LEVELS;
 
@@ -75,6 +75,28 @@ pub(super) struct Line<S: Simd> {
     pub offset: PerGroup<S>,
 }
 
+/// The reverse of a [`Line`]: `value * factor + addend` is a value's position among the levels.
+#[derive(Clone, Copy)]
+pub(super) struct Placement<S: Simd> {
+    pub factor: PerGroup<S>,
+    pub addend: PerGroup<S>,
+}
+
+impl<S: Simd> Line<S> {
+    #[inline(always)]
+    pub fn placement(self) -> Placement<S> {
+        let factor = safe_reciprocal(self.scale);
+        Placement { factor, addend: self.offset * factor }
+    }
+}
+
+/// Zero for a magnitude so small that F16 would store it as zero in any case.
+#[inline(always)]
+pub(super) fn safe_reciprocal<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
+    const NEGLIGIBLE: f32 = 1e-20;
+    lanes.abs().simd_gt(NEGLIGIBLE).select(lanes.recip(), f32x16::splat(lanes.simd, 0.0))
+}
+
 /// Sums over each group, with each term times its importance.
 #[derive(Clone, Copy)]
 pub(super) struct Sums<S: Simd> {
@@ -84,32 +106,39 @@ pub(super) struct Sums<S: Simd> {
     pub products: PerGroup<S>,
 }
 
+/// A transposed tile: each row has one value for each lane.
+#[repr(align(64))]
+pub(super) struct Columns([[f32; 16]; 16]);
+
+/// The importance of values that all count alike.
+pub(super) const EVEN: Columns = Columns([[1.0; 16]; 16]);
+
 pub(super) struct Tile<'a, S: Simd> {
     pub grid: &'a Grid,
     pub zero: PerGroup<S>,
-    values: [f32x16<S>; 16],
-    importance: [f32x16<S>; 16],
+    lowest: f32x16<S>,
+    highest: f32x16<S>,
+    values: &'a [[f32; 16]; 16],
+    importance: &'a [[f32; 16]; 16],
 }
 
 impl<'a, S: Simd> Tile<'a, S> {
-    /// Zeros fill a tile that `values` leave short.
     #[inline(always)]
-    pub fn new(simd: S, grid: &'a Grid, values: &[f32], importance: Option<&[f32]>) -> Self {
-        let importance = match importance {
-            Some(importance) => load(simd, importance),
-            None => [f32x16::splat(simd, 1.0); 16],
-        };
-        Self { grid, zero: f32x16::splat(simd, 0.0), values: load(simd, values), importance }
+    pub fn new(simd: S, grid: &'a Grid, values: &'a Columns, importance: &'a Columns) -> Self {
+        let (lowest, highest) = grid.levels.range();
+        let [zero, lowest, highest] =
+            [f32x16::splat(simd, 0.0), f32x16::splat(simd, lowest), f32x16::splat(simd, highest)];
+        Self { grid, zero, lowest, highest, values: &values.0, importance: &importance.0 }
     }
 
     /// The least and the greatest value of each group.
     #[inline(always)]
     pub fn bounds(&self) -> (PerGroup<S>, PerGroup<S>) {
-        let mut low = self.values[0];
+        let mut low = self.load(&self.values[0]);
         let mut high = low;
-        for &value in &self.values {
-            low = low.min(value);
-            high = high.max(value);
+        for row in self.values {
+            low = low.min(self.load(row));
+            high = high.max(self.load(row));
         }
         if self.grid.group == 16 { (low, high) } else { (low.min(partner(low)), high.max(partner(high))) }
     }
@@ -119,32 +148,22 @@ impl<'a, S: Simd> Tile<'a, S> {
     pub fn totals(&self) -> (PerGroup<S>, PerGroup<S>) {
         let mut mass = self.zero;
         let mut moment = self.zero;
-        for (&value, &importance) in self.values.iter().zip(&self.importance) {
-            mass += importance;
-            moment = importance.mul_add(value, moment);
+        for (values, importance) in self.values.iter().zip(self.importance) {
+            mass += self.load(importance);
+            moment = self.load(importance).mul_add(self.load(values), moment);
         }
         (self.by_group(mass), self.by_group(moment))
     }
 
-    /// With each value at its nearest level on `line`.
+    /// With each value at its nearest level.
     #[inline(always)]
-    pub fn sums(&self, line: Line<S>) -> Sums<S> {
-        // A loop for each kind of levels, so that neither has a branch inside.
-        if self.grid.levels == Levels::Uneven {
-            self.sums_at::<true>(line)
-        } else {
-            self.sums_at::<false>(line)
-        }
-    }
-
-    #[inline(always)]
-    fn sums_at<const IS_UNEVEN: bool>(&self, line: Line<S>) -> Sums<S> {
-        let (inverse, shift) = self.inverse(line);
+    pub fn sums(&self, placement: Placement<S>, is_uneven: bool) -> Sums<S> {
         let [mut levels, mut squared_levels, mut products] = [self.zero; 3];
-        for (&value, &importance) in self.values.iter().zip(&self.importance) {
-            let position = self.position(value, inverse, shift);
-            let level = if IS_UNEVEN { uneven_level(position) } else { position.round_ties_even() };
-            let weighted = level * importance;
+        for (values, importance) in self.values.iter().zip(self.importance) {
+            let value = self.load(values);
+            let position = self.within_levels(value.mul_add(placement.factor, placement.addend));
+            let level = if is_uneven { uneven_level(position) } else { position.round_ties_even() };
+            let weighted = level * self.load(importance);
             levels += weighted;
             squared_levels = weighted.mul_add(level, squared_levels);
             products = weighted.mul_add(value, products);
@@ -156,36 +175,28 @@ impl<'a, S: Simd> Tile<'a, S> {
         }
     }
 
-    /// The code of each value, in their order: its nearest level, or the place of an uneven one.
+    /// The code of each of the tile's `values`, in their own order: its nearest level, or the place of an
+    /// uneven one.
     #[inline(always)]
-    pub fn codes(&self, line: Line<S>) -> [u8; TILE] {
-        let (inverse, shift) = self.inverse(line);
-        let mut rows = self.values;
-        for row in &mut rows {
-            let position = self.position(*row, inverse, shift);
-            let is_uneven = self.grid.levels == Levels::Uneven;
-            *row = if is_uneven { uneven_place(position) } else { position.round_ties_even() };
-        }
+    pub fn codes(&self, values: &[f32], placement: Placement<S>, is_uneven: bool) -> [u8; TILE] {
         let mut codes = [0; TILE];
-        for (sixteen, row) in codes.as_chunks_mut().0.iter_mut().zip(transposed(rows)) {
-            *sixteen = as_bytes(row);
+        let runs = codes.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0);
+        for (lane, (codes, values)) in runs.enumerate() {
+            let position = self.load(values).mul_add(placement.factor[lane], placement.addend[lane]);
+            let position = self.within_levels(position);
+            *codes = as_bytes(if is_uneven { uneven_place(position) } else { position.round_ties_even() });
         }
         codes
     }
 
-    /// The factor and the addend that take a value to its position among the levels.
     #[inline(always)]
-    fn inverse(&self, line: Line<S>) -> (PerGroup<S>, PerGroup<S>) {
-        // F16 stores a far larger scale than this as zero.
-        const NEGLIGIBLE: f32 = 1e-20;
-        let inverse = line.scale.abs().simd_gt(NEGLIGIBLE).select(line.scale.recip(), self.zero);
-        (inverse, line.offset * inverse)
+    fn load(&self, row: &[f32; 16]) -> f32x16<S> {
+        f32x16::load_array_ref(self.zero.simd, row)
     }
 
     #[inline(always)]
-    fn position(&self, value: f32x16<S>, inverse: PerGroup<S>, shift: PerGroup<S>) -> f32x16<S> {
-        let (lowest, highest) = self.grid.levels.range();
-        value.mul_add(inverse, shift).max(lowest).min(highest)
+    fn within_levels(&self, position: f32x16<S>) -> f32x16<S> {
+        position.max(self.lowest).min(self.highest)
     }
 
     /// Turns sums over lanes into sums over groups.
@@ -229,13 +240,27 @@ fn uneven_level<S: Simd>(position: f32x16<S>) -> f32x16<S> {
     height.to_float::<f32x16<S>>() + f32::from(IQ4_LEVELS[0])
 }
 
+/// Moves each run of 16 `values` into a lane of `out`, four by four. Lanes that are left over stay as they are.
 #[inline(always)]
-fn load<S: Simd>(simd: S, values: &[f32]) -> [f32x16<S>; 16] {
-    let mut rows = [f32x16::splat(simd, 0.0); 16];
-    for (row, values) in rows.iter_mut().zip(values.as_chunks::<16>().0) {
-        *row = f32x16::from_slice(simd, values);
+pub(super) fn transpose<S: Simd>(simd: S, values: &[f32], out: &mut Columns) {
+    let (whole, rest) = values.as_chunks::<64>();
+    for (quarter, values) in whole.iter().enumerate().take(4) {
+        for (piece, rows) in out.0.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            let load = |run: usize| &values[16 * run + 4 * piece..][..4];
+            let (ac_low, ac_high) =
+                f32x4::from_slice(simd, load(0)).interleave(f32x4::from_slice(simd, load(2)));
+            let (bd_low, bd_high) =
+                f32x4::from_slice(simd, load(1)).interleave(f32x4::from_slice(simd, load(3)));
+            let (first, second) = ac_low.interleave(bd_low);
+            let (third, fourth) = ac_high.interleave(bd_high);
+            for (row, four) in rows.iter_mut().zip([first, second, third, fourth]) {
+                four.store_slice(&mut row[4 * quarter..][..4]);
+            }
+        }
     }
-    transposed(rows)
+    for (at, &value) in rest.iter().enumerate() {
+        out.0[at % 16][4 * whole.len() + at / 16] = value;
+    }
 }
 
 /// Swaps each even lane with the next.
@@ -248,24 +273,11 @@ fn partner<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
     )
 }
 
-#[inline(always)]
-fn transposed<S: Simd>(mut rows: [f32x16<S>; 16]) -> [f32x16<S>; 16] {
-    for _ in 0..4 {
-        let before = rows;
-        for pair in 0..8 {
-            (rows[pair], rows[pair + 8]) = before[2 * pair].deinterleave(before[2 * pair + 1]);
-        }
-    }
-    rows
-}
-
 /// The whole part of each lane, as a signed byte.
 #[inline(always)]
 pub(super) fn as_bytes<S: Simd>(lanes: f32x16<S>) -> [u8; 16] {
     let whole: i32x16<S> = lanes.to_int();
-    let mut bytes = [0; 16];
-    for (byte, &value) in bytes.iter_mut().zip(whole.as_slice()) {
-        *byte = value as u8;
-    }
-    bytes
+    let (early, late) = whole.split();
+    let (early, late) = early.saturating_narrow(late).split();
+    early.saturating_narrow(late).to_bytes().to_array()
 }

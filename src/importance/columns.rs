@@ -11,6 +11,8 @@ pub struct Importance {
     columns: u64,
     /// The values of one expert, or of the whole weight if it has none.
     matrix_len: u64,
+    /// Neighbours that share a figure: one, or a whole row where the weight is stored transposed.
+    repeats: u64,
 }
 
 /// How many figures a weight of `shape` takes.
@@ -27,7 +29,13 @@ impl Importance {
         let &[.., rows, columns] = shape else { return None };
         let is_usable =
             rows > 0 && means.len() as u64 == count(shape) && means.iter().any(|&mean| mean > 0.0);
-        is_usable.then_some(Self { means, columns, matrix_len: rows * columns })
+        is_usable.then_some(Self { means, columns, matrix_len: rows * columns, repeats: 1 })
+    }
+
+    /// For a matrix whose rows are its inputs, as GPT-2's are in transformers.
+    pub(super) fn transposed(means: Arc<[f32]>, shape: &[u64]) -> Option<Self> {
+        let &[inputs, outputs] = shape else { return None };
+        Some(Self { repeats: outputs, ..Self::new(means, &[outputs, inputs])? })
     }
 
     /// The mean squares of the first expert, or of a weight without experts.
@@ -37,6 +45,12 @@ impl Importance {
 
     /// Fills `out` with the importance of the values from position `start` on.
     pub fn fill(&self, mut start: u64, mut out: &mut [f32]) {
+        if self.repeats > 1 {
+            for (position, slot) in (start..).zip(out) {
+                *slot = self.means[(position / self.repeats) as usize];
+            }
+            return;
+        }
         while !out.is_empty() {
             let expert = start / self.matrix_len;
             let column = start % self.columns;

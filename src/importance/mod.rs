@@ -4,6 +4,7 @@
 //! An error in a column reaches the output in proportion to that.
 
 mod columns;
+mod lookup;
 
 use std::ffi::OsStr;
 use std::hash::{Hash, Hasher};
@@ -13,11 +14,12 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 pub use columns::Importance;
+pub use lookup::Lookup;
 
 use crate::checkpoint::{Checkpoint, Options};
 use crate::error::{About, Result, bail};
 use crate::format::metadata::Value;
-use crate::format::{Entry, gguf};
+use crate::format::{Entry, gguf, imatrix};
 use crate::{human, shape};
 
 /// Starts the keys under which a quantized model names its importance matrix.
@@ -41,7 +43,7 @@ impl ImportanceMatrix {
     /// Reads a whole matrix, in GGUF or the legacy format.
     pub fn open(address: &OsStr) -> Result<Self> {
         let file = Checkpoint::open(address, &Options::default())?;
-        if file.metadata.text("general.type") != Some("imatrix") || file.entries.is_empty() {
+        if !file.is_importance_matrix() || file.entries.is_empty() {
             bail!("{}: this is not an importance matrix; llama-imatrix makes one", address.display());
         }
         if let Some(problem) = file.problems.iter().find(|problem| problem.is_error()) {
@@ -77,12 +79,12 @@ impl ImportanceMatrix {
         let metadata = &self.file.metadata;
         let mut record = vec![("quantize.imatrix.file", text(&self.file.title))];
         let first_dataset =
-            metadata.get("imatrix.datasets").and_then(Value::as_array).and_then(|all| all.get(0));
+            metadata.get(imatrix::DATASETS).and_then(Value::as_array).and_then(|all| all.get(0));
         if let Some(dataset) = first_dataset.as_deref().and_then(Value::as_str) {
             record.push(("quantize.imatrix.dataset", text(dataset)));
         }
         record.push(("quantize.imatrix.entries_count", Value::u32(self.means.len() as u32)));
-        if let Some(chunks) = metadata.number("imatrix.chunk_count") {
+        if let Some(chunks) = metadata.number(imatrix::CHUNKS).filter(|&chunks| chunks > 0) {
             record.push(("quantize.imatrix.chunks_count", Value::u32(chunks as u32)));
         }
         record

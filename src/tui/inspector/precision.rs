@@ -1,103 +1,270 @@
 //! What each type that can be written would cost this tensor.
 
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+use super::Target;
+use crate::analysis::moments::moments;
+use crate::analysis::rounding::{Guidance, Headroom, Loss, Rounding, headroom};
 use crate::codec;
+use crate::control::Control;
 use crate::dtype::{DType, Kind};
-use crate::engine::queries::Cost;
-use crate::engine::{Answer, Subject};
+use crate::engine::queries::verified;
+use crate::engine::{Answer, Query, Subject};
+use crate::error::Result;
 use crate::human::{self, significant};
-use crate::output::model::rows_fit;
+use crate::importance::Importance;
+use crate::tensor::Tensor;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::table::{Column, Table, fitted};
+use crate::tui::widgets::table::{Column, Table};
 
 /// Types that are measured at one time, so that the table fills from the top.
 const AT_ONCE: usize = 2;
 
-const COLUMNS: [Column; 9] = [
-    Column::text("type", 11, 0),
-    Column::number("bits", 4, 4),
-    Column::number("size", 8, 6),
-    Column::number("rel. err", 8, 1),
-    Column::number("SNR dB", 6, 3),
-    Column::number("over", 6, 2),
-    Column::number("under", 7, 5),
-    Column::number("scale", 6, 7),
-    Column::number("rescues", 7, 8),
-];
+/// The types that models are published in, from the widest.
+#[rustfmt::skip]
+const USUAL: [DType; 10] = {
+    use DType::*;
+    [F16, BF16, Q8_0, F8_E4M3, Q6_K, Q5_K, Q4_K, IQ4_XS, Q3_K, Q2_K]
+};
+/// What the usual K types give way to where rows are too short for them.
+const SHORT_BLOCKS: [DType; 4] = [DType::Q5_1, DType::Q5_0, DType::IQ4_NL, DType::Q4_0];
 
-fn targets() -> Vec<DType> {
-    let is_target = |dtype: &DType| {
-        matches!(dtype.kind(), Kind::Native | Kind::Narrow(_) | Kind::Block) && codec::can_encode(*dtype)
-    };
-    let mut targets: Vec<DType> = DType::ALL.iter().copied().filter(is_target).collect();
-    let is_rare = |dtype: &DType| {
-        !dtype.is_block() && ![DType::F16, DType::BF16, DType::F8_E4M3, DType::F8_E5M2].contains(dtype)
-    };
-    targets.sort_by(|a, b| {
-        is_rare(a).cmp(&is_rare(b)).then(b.bits_per_weight().total_cmp(&a.bits_per_weight()))
-    });
-    targets
+/// The rows that the table needs before any are spent on the note below it.
+const LEAST_TABLE_ROWS: u16 = 5;
+const NOTE_ROWS: u16 = 3;
+
+/// What rounding to a type would cost.
+struct CostQuery {
+    subject: Subject,
+    dtype: DType,
+    /// With the identity of its matrix.
+    importance: Option<(u64, Importance)>,
 }
 
-pub fn draw(canvas: &mut Canvas, mut area: Rect, _target: &super::Target, subject: &Subject, cursor: Cursor) {
-    let (targets, tensor) = (targets(), &subject.tensor);
-    let (mut costs, mut pending) = (Vec::new(), 0);
-    for &dtype in &targets {
-        let is_asked = pending < AT_ONCE && rows_fit(dtype, tensor.shape());
-        costs.push(match is_asked.then(|| canvas.ask(Cost(subject.clone(), dtype))) {
-            Some(Answer::Failed(cause)) => return canvas.note(area, &cause.to_string(), theme::BAD),
-            Some(Answer::Ready(cost)) => Some(cost),
-            _ => None,
-        });
-        pending += usize::from(is_asked && costs.last().is_some_and(Option::is_none));
+struct Cost {
+    loss: Loss,
+    headroom: Option<Headroom>,
+}
+
+impl Hash for CostQuery {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.subject, self.dtype, self.importance.as_ref().map(|(matrix, _)| matrix)).hash(state);
     }
-    let dtype = targets[cursor.at];
-    let detail = match costs[cursor.at].as_deref() {
-        _ if !rows_fit(dtype, tensor.shape()) => {
-            format!("{dtype} needs rows that are a multiple of {}.", dtype.block_len())
+}
+
+impl Query for CostQuery {
+    type Answer = Cost;
+
+    fn answer(&self, control: &Control) -> Result<Cost> {
+        let mut rounding = Rounding::to(self.dtype);
+        if let Some((_, importance)) = &self.importance {
+            rounding.guidance = Guidance::Measured(importance.clone());
         }
-        Some((loss, Some(room))) => format!(
+        verified(&self.subject.tensor, control, |tensor| {
+            let loss = rounding.measure(tensor, control)?;
+            if !matches!(self.dtype.kind(), Kind::Narrow(_)) {
+                return Ok(Cost { loss, headroom: None });
+            }
+            let quiet = control.quiet();
+            Ok(Cost {
+                loss,
+                headroom: headroom(tensor, &moments(tensor, &quiet)?, self.dtype, &loss, &quiet)?,
+            })
+        })
+    }
+}
+
+/// The parts of the table, in their order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Usual,
+    OtherBlocks,
+    OtherFloats,
+    /// The tensor's rows are not whole blocks.
+    Unfit,
+}
+
+struct Row {
+    dtype: DType,
+    group: Group,
+    cost: Option<Arc<Cost>>,
+}
+
+#[derive(Clone, Copy)]
+enum Figure {
+    Type,
+    Bits,
+    Size,
+    Weighted,
+    Relative,
+    SignalToNoise,
+    Overflow,
+    Underflow,
+    Scale,
+    Rescues,
+}
+
+const COLUMNS: [(Figure, Column); 10] = [
+    (Figure::Type, Column::text("type", 14, 0)),
+    (Figure::Bits, Column::number("bits", 4, 3)),
+    (Figure::Size, Column::number("size", 8, 5)),
+    (Figure::Weighted, Column::number("weighted ▲", 10, 1)),
+    (Figure::Relative, Column::number("rel. err", 8, 2)),
+    (Figure::SignalToNoise, Column::number("SNR dB", 6, 7)),
+    (Figure::Overflow, Column::number("over", 6, 4)),
+    (Figure::Underflow, Column::number("under", 7, 6)),
+    (Figure::Scale, Column::number("scale", 6, 8)),
+    (Figure::Rescues, Column::number("rescues", 7, 9)),
+];
+
+pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subject, cursor: Cursor) {
+    let tensor = &subject.tensor;
+    let importance = target.importance.and_then(|matrix| {
+        let importance = matrix.lookup(target.checkpoint).of(&target.entry.name, tensor.shape())?;
+        Some((matrix.file().id, importance))
+    });
+    let mut rows = rows(tensor);
+    if let Err(cause) = measure(canvas, &mut rows, subject, &importance) {
+        return canvas.note(area, &cause.to_string(), theme::BAD);
+    }
+    if importance.is_some() {
+        // Rows that are still being measured wait at the end of their group.
+        let error = |row: &Row| {
+            row.cost.as_ref().and_then(|cost| cost.loss.weighted_rel_l2()).unwrap_or(f64::INFINITY)
+        };
+        rows.sort_by(|a, b| a.group.cmp(&b.group).then(error(a).total_cmp(&error(b))));
+    }
+    if area.height >= LEAST_TABLE_ROWS + NOTE_ROWS {
+        let mut note = area.cut_bottom(NOTE_ROWS);
+        canvas.note(note.cut_bottom(1), &weighting(target, importance.is_some()), theme::DIM);
+        canvas.note(note, &rows.get(cursor.at).map(detail).unwrap_or_default(), theme::PLAIN);
+    }
+    let is_shown =
+        |(figure, _): &(Figure, Column)| importance.is_some() || !matches!(figure, Figure::Weighted);
+    let (figures, columns): (Vec<Figure>, Vec<Column>) = COLUMNS.into_iter().filter(is_shown).unzip();
+    let table = Table { columns: &columns, len: rows.len(), cursor: Some(cursor), sorted: None };
+    table.draw(canvas, area, |row, column, _| Line::from(cell(&rows[row], figures[column], tensor)));
+}
+
+fn rows(tensor: &Tensor) -> Vec<Row> {
+    let has_short_rows = !DType::Q4_K.fits_rows(tensor.shape());
+    let mut rows = Vec::new();
+    for &dtype in DType::ALL.iter().filter(|&&dtype| codec::can_encode(dtype)) {
+        let group = match dtype.kind() {
+            _ if !dtype.fits_rows(tensor.shape()) => Group::Unfit,
+            _ if USUAL.contains(&dtype) || has_short_rows && SHORT_BLOCKS.contains(&dtype) => Group::Usual,
+            Kind::Block => Group::OtherBlocks,
+            Kind::Native | Kind::Narrow(_) => Group::OtherFloats,
+            Kind::Bool | Kind::Signed | Kind::Unsigned | Kind::PowerOfTwo | Kind::Complex => continue,
+        };
+        rows.push(Row { dtype, group, cost: None });
+    }
+    rows.sort_by(|a, b| {
+        a.group.cmp(&b.group).then(b.dtype.bits_per_weight().total_cmp(&a.dtype.bits_per_weight()))
+    });
+    rows
+}
+
+/// Fills in the costs that are known, and asks for the next few.
+fn measure(
+    canvas: &mut Canvas,
+    rows: &mut [Row],
+    subject: &Subject,
+    importance: &Option<(u64, Importance)>,
+) -> Result<()> {
+    let mut pending = 0;
+    for row in rows.iter_mut().filter(|row| row.group != Group::Unfit) {
+        match canvas.ask(CostQuery {
+            subject: subject.clone(),
+            dtype: row.dtype,
+            importance: importance.clone(),
+        }) {
+            Answer::Ready(cost) => row.cost = Some(cost),
+            Answer::Failed(cause) => return Err(cause),
+            _ => pending += 1,
+        }
+        if pending == AT_ONCE {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn weighting(target: &Target, is_covered: bool) -> String {
+    match target.importance {
+        Some(matrix) if is_covered => format!("Weighted by {}.", matrix.file().title),
+        Some(matrix) => format!("This tensor is not in {}.", matrix.file().title),
+        None if target.pair.is_some() => String::new(),
+        None => "Press I to weigh errors by an importance matrix.".into(),
+    }
+}
+
+fn detail(row: &Row) -> String {
+    let dtype = row.dtype;
+    if row.group == Group::Unfit {
+        return format!("{dtype} needs rows that are a multiple of {}.", dtype.block_len());
+    }
+    let Some(Cost { loss, headroom }) = row.cost.as_deref() else { return String::new() };
+    match headroom {
+        Some(Headroom { exponent, rescued: 0 }) => {
+            format!("{dtype}: {loss}. It could be scaled by 2^{exponent} without overflow.")
+        }
+        Some(room) => format!(
             "{dtype}: {loss}. It could be scaled by 2^{} without overflow, which would rescue {}.",
             room.exponent,
             human::counted(room.rescued, "underflow")
         ),
-        Some((loss, None)) if loss.error.differing == 0 => format!("{dtype}: {loss}."),
-        Some((loss, None)) => {
-            format!("{dtype}: {loss}; the largest error is {}.", significant(loss.error.max_abs, 3))
+        None if loss.error.differing == 0 => format!("{dtype}: {loss}."),
+        None => format!("{dtype}: {loss}; the largest error is {}.", significant(loss.error.max_abs, 3)),
+    }
+}
+
+fn cell(row: &Row, figure: Figure, tensor: &Tensor) -> Span<'static> {
+    let dtype = row.dtype;
+    let style = if row.group == Group::Usual { theme::PLAIN } else { theme::DIM };
+    match (figure, row.cost.as_deref()) {
+        (Figure::Type, _) => {
+            Span::styled(dtype.name(), if dtype == tensor.dtype() { theme::KEY } else { style })
         }
-        None => String::new(),
+        (Figure::Bits, _) => Span::styled(significant(dtype.bits_per_weight(), 3), style),
+        (Figure::Size, _) => Span::styled(human::bytes(dtype.bytes_for(tensor.len())), style),
+        (Figure::Weighted | Figure::Relative, None) => {
+            Span::styled(if row.group == Group::Unfit { "no fit" } else { "…" }, theme::DIM)
+        }
+        (_, None) => Span::default(),
+        (_, Some(cost)) => measured_cell(cost, figure, style).unwrap_or_default(),
+    }
+}
+
+fn measured_cell(Cost { loss, headroom }: &Cost, figure: Figure, style: Style) -> Option<Span<'static>> {
+    let error = |error: f64| {
+        if loss.error.differing == 0 {
+            Span::styled("exact", theme::GOOD)
+        } else {
+            Span::styled(significant(error, 3), style)
+        }
     };
-    canvas.paragraph(area.cut_bottom(2), &detail, theme::DIM);
-    let table = Table { columns: &COLUMNS, len: targets.len(), cursor: Some(cursor), sorted: None };
-    table.draw(canvas, area, |row, column, width| {
-        let dtype = targets[row];
-        let count = |count: u64, style| {
-            Span::styled(human::magnitude(count).replace(' ', ""), if count > 0 { style } else { theme::DIM })
-        };
-        Line::from(match (column, costs[row].as_deref()) {
-            (0, _) => Span::styled(
-                fitted(dtype.name(), width),
-                if dtype == tensor.dtype() { theme::KEY } else { theme::PLAIN },
-            ),
-            (1, _) => significant(dtype.bits_per_weight(), 3).into(),
-            (2, _) => human::bytes(dtype.bytes_for(tensor.len())).into(),
-            (3, None) => {
-                Span::styled(if rows_fit(dtype, tensor.shape()) { "…" } else { "no fit" }, theme::DIM)
-            }
-            (3, Some((loss, _))) if loss.error.differing == 0 => Span::styled("exact", theme::GOOD),
-            (3, Some((loss, _))) => significant(loss.error.rel_l2(), 3).into(),
-            (4, Some((loss, _))) if loss.signal_to_noise().is_finite() => {
-                format!("{:.1}", loss.signal_to_noise()).into()
-            }
-            (5, Some((loss, _))) => count(loss.misfits.overflow + loss.misfits.nan, theme::BAD),
-            (6, Some((loss, _))) => count(loss.underflow, theme::WARNING),
-            (7, Some((_, Some(room)))) => format!("2^{}", room.exponent).into(),
-            (8, Some((_, Some(room)))) => count(room.rescued, theme::GOOD),
-            _ => "".into(),
-        })
-    });
+    let count = |count: u64, style: Style| {
+        Span::styled(human::magnitude(count).replace(' ', ""), if count > 0 { style } else { theme::DIM })
+    };
+    Some(match figure {
+        Figure::Type | Figure::Bits | Figure::Size => return None,
+        Figure::Weighted => error(loss.weighted_rel_l2()?),
+        Figure::Relative => error(loss.error.rel_l2()),
+        Figure::SignalToNoise => {
+            let decibels = Some(loss.signal_to_noise()).filter(|decibels| decibels.is_finite())?;
+            Span::styled(format!("{decibels:.1}"), style)
+        }
+        Figure::Overflow => count(loss.misfits.overflow + loss.misfits.nan, theme::BAD),
+        Figure::Underflow => count(loss.underflow, theme::WARNING),
+        Figure::Scale => Span::styled(format!("2^{}", headroom.as_ref()?.exponent), style),
+        Figure::Rescues => count(headroom.as_ref()?.rescued, theme::GOOD),
+    })
 }

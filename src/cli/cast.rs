@@ -1,4 +1,4 @@
-//! `cast`: the new file's size, and what each tensor lost.
+//! `cast`: the new model's size, and what each tensor lost.
 
 use std::io::Write;
 
@@ -8,27 +8,28 @@ use super::console;
 use super::flags::{Paths, Style};
 use super::table::Table;
 use crate::analysis::rounding::Loss;
-use crate::dtype::DType;
 use crate::error::Result;
-use crate::human::{self, significant};
-use crate::output::cast::{Cast, CastOptions};
-use crate::output::json;
-use crate::output::model::Piece;
+use crate::human::{self, printable, significant};
+use crate::output::{Piece, Plan, Written, cast, json};
+use crate::request::cast::CastArguments;
 use crate::request::reading::Reading;
+use crate::request::remedy;
 use crate::signals;
 
-/// Rows that are shown after a file was written.
+/// Rows that are shown after a model was written.
 const ROWS: usize = 10;
 
 /// Write a model in other types, or show what that would cost
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  tenzr-tui cast model/ --to F16 --dry-run\n  \
-    tenzr-tui cast model.gguf --to Q4_K --to '*.ffn_down.*=Q6_K' -o small.gguf")]
+#[command(after_help = "Examples:\n  tenzr-tui cast model/ --to BF16 -o half/\n  \
+    tenzr-tui cast model/ --to Q4_K_M -o model.gguf\n  \
+    tenzr-tui cast model.gguf --size 4.2G --imatrix imatrix.gguf -o small.gguf\n  \
+    tenzr-tui cast model.gguf --to Q4_K_S --to '*.ffn_down.*=Q6_K' --dry-run")]
 pub struct Request {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
-    options: CastOptions,
+    arguments: CastArguments,
     #[command(flatten)]
     style: Style,
 }
@@ -36,23 +37,29 @@ pub struct Request {
 #[derive(Serialize)]
 struct Report<'a> {
     bytes: u64,
+    bits_per_weight: f64,
+    files: Vec<String>,
     /// Why the cast would stop.
-    refusal: Option<&'a str>,
+    refusal: Option<String>,
     notes: &'a [String],
-    tensors: &'a [Row<'a>],
+    tensors: Vec<Row<'a>>,
 }
 
 #[derive(Serialize)]
 struct Row<'a> {
     name: &'a str,
     from: &'a str,
-    to: DType,
+    to: &'a str,
     bytes: u64,
     overflow: u64,
     underflow: u64,
+    nan: u64,
+    inf: u64,
     rmse: f64,
     max_abs: f64,
     rel_l2: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weighted_rel_l2: Option<f64>,
     note: Option<&'a str>,
     #[serde(skip)]
     loss: &'a Loss,
@@ -67,9 +74,12 @@ impl<'a> Row<'a> {
             bytes: piece.bytes(),
             overflow: loss.misfits.overflow,
             underflow: loss.underflow,
+            nan: loss.nan,
+            inf: loss.inf,
             rmse: loss.error.rmse(),
             max_abs: loss.error.max_abs,
             rel_l2: loss.error.rel_l2(),
+            weighted_rel_l2: loss.weighted_rel_l2(),
             note: piece.note,
             loss,
         }
@@ -77,70 +87,86 @@ impl<'a> Row<'a> {
 }
 
 pub fn run(
-    Request { model, options, style }: &Request,
+    Request { model, arguments, style }: &Request,
     reading: &Reading,
     out: &mut impl Write,
 ) -> Result<()> {
-    let checkpoint = model.open(reading)?;
-    let before = checkpoint.file_bytes();
-    let cast = Cast::plan(checkpoint, options)?;
+    let options = arguments.options()?;
+    let source = model.open(reading)?;
     signals::on_termination(|| ())?;
-    let losses =
-        console::with_progress(
-            |control| if options.dry_run { cast.measure(control) } else { cast.run(control) },
-        )?;
-    let mut rows: Vec<Row> = cast.file.pieces.iter().zip(&losses).map(Row::of).collect();
-    rows.sort_by(|a, b| human::natural_order(a.name, b.name));
-    let refusal = cast.file.refusal(&losses);
+    let (plan, Written { losses, notes }) = console::with_progress(|control| -> Result<_> {
+        let plan = cast::plan(&source, &options, &control.quiet())?;
+        let written = if arguments.dry_run { plan.measure(control)? } else { plan.write(control)? };
+        Ok((plan, written))
+    })?;
+    let mut tensors: Vec<Row> = plan.pieces.iter().zip(&losses).map(Row::of).collect();
+    tensors.sort_by(|a, b| human::natural_order(a.name, b.name));
+    let refusal = plan.refusal(&losses).map(|error| match error.remedy() {
+        Some(remedy) => format!("{error}. {}", remedy::for_command(remedy)),
+        None => error.to_string(),
+    });
     if style.json {
-        json::write(
-            &mut *out,
-            &Report {
-                bytes: cast.file.bytes,
-                refusal: refusal.as_deref(),
-                notes: &cast.file.notes,
-                tensors: &rows,
-            },
-        )?;
+        let files = plan.paths().map(|path| path.display().to_string()).collect();
+        let (bytes, bits_per_weight) = (plan.bytes(), plan.bits_per_weight());
+        json::write(&mut *out, &Report { bytes, bits_per_weight, files, refusal, notes: &notes, tensors })?;
     } else {
-        let action = match &options.output {
-            Some(path) if !options.dry_run => format!("Wrote {}:", path.display()),
-            _ => refusal.map_or("Would write".into(), |cause| {
-                format!("Would stop: {}.\nOtherwise", human::printable(&cause))
-            }),
+        let action = match refusal {
+            Some(cause) => format!("Would stop: {}.\nOtherwise", printable(&cause)),
+            None if arguments.dry_run => "Would write".into(),
+            None => "Wrote".into(),
         };
-        let total = Loss::total(&losses);
-        writeln!(out, "{action} {}, from {}; {total}", human::bytes(cast.file.bytes), human::bytes(before))?;
-        cast.file.conversions().iter().try_for_each(|line| writeln!(out, "  {}", human::printable(line)))?;
-        rows.sort_by(|a, b| a.loss.worst_first(b.loss));
-        if !options.dry_run {
-            rows = rows.into_iter().filter(|row| row.max_abs > 0.0 || row.overflow > 0).take(ROWS).collect();
+        print_summary(&action, &plan, source.file_bytes(), &losses, out)?;
+        tensors.sort_by(|a, b| a.loss.worst_first(b.loss));
+        if !arguments.dry_run {
+            tensors.retain(|row| row.max_abs > 0.0 || row.overflow > 0);
+            tensors.truncate(ROWS);
         }
-        print(&rows, out)?;
+        print_table(&tensors, out)?;
     }
     out.flush()?;
-    cast.file.notes.iter().for_each(|note| console::say("note", note));
+    for note in &notes {
+        console::say("note", note);
+    }
     Ok(())
 }
 
-fn print(rows: &[Row], out: &mut impl Write) -> Result<()> {
-    let headings = [
-        "tensor, worst first",
-        "from",
-        "to",
-        ">size",
-        ">rel. error",
-        ">rmse",
-        ">max error",
-        ">overflow",
-        ">underflow",
-    ];
+fn print_summary(
+    action: &str,
+    plan: &Plan,
+    before: u64,
+    losses: &[Loss],
+    out: &mut impl Write,
+) -> Result<()> {
+    let files = plan.describe_files();
+    writeln!(
+        out,
+        "{action} {}, from {}; {}",
+        printable(&files),
+        human::bytes(before),
+        plan.describe_cost(losses)
+    )?;
+    for line in plan.conversions() {
+        writeln!(out, "  {}", printable(&line))?;
+    }
+    Ok(())
+}
+
+fn print_table(rows: &[Row], out: &mut impl Write) -> Result<()> {
+    let is_weighted = rows.iter().any(|row| row.weighted_rel_l2.is_some());
+    let mut headings = vec!["tensor, largest error first", "from", "to", ">size"];
+    if is_weighted {
+        headings.push(">weighted");
+    }
+    headings.extend([">rel. error", ">rmse", ">max error", ">overflow", ">underflow"]);
     let mut table = Table::new(&headings);
     for row in rows {
-        let cells =
-            [row.name.into(), row.from.into(), row.to.to_string(), human::bytes(row.bytes)].into_iter();
-        let cells = cells.chain([row.rel_l2, row.rmse, row.max_abs].map(|figure| significant(figure, 3)));
-        table.add(cells.chain([row.overflow, row.underflow].map(human::grouped)));
+        let mut cells = vec![row.name.into(), row.from.into(), row.to.into(), human::bytes(row.bytes)];
+        if is_weighted {
+            cells.push(row.weighted_rel_l2.map_or(String::new(), |error| significant(error, 3)));
+        }
+        cells.extend([row.rel_l2, row.rmse, row.max_abs].map(|figure| significant(figure, 3)));
+        cells.extend([row.overflow, row.underflow].map(human::grouped));
+        table.add(cells);
     }
     Ok(table.print(out)?)
 }

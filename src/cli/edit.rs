@@ -1,19 +1,125 @@
 //! `edit`: other names and metadata, with the same values.
 
 use std::io::Write;
+use std::sync::Arc;
 
-use super::flags::Paths;
+use serde::Serialize;
+
+use super::console;
+use super::flags::{Paths, Style};
+use crate::checkpoint::edit::{self, KeyChange};
+use crate::control::Control;
 use crate::error::{Result, bail};
+use crate::human::{self, counted, printable};
+use crate::output::{self, json};
+use crate::request::edit::EditArguments;
 use crate::request::reading::Reading;
+use crate::signals;
+
+/// Renamed and dropped tensors that are listed once the edit is written. A dry run lists them all.
+const LISTED: usize = 5;
 
 /// Change names and metadata, and no value
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tenzr-tui edit model.gguf --set general.name=mine -o mine.gguf")]
+#[command(after_help = "Changes apply in the order given, and each flag may be repeated.\n\nExamples:\n  \
+    tenzr-tui edit model.gguf --set-file tokenizer.chat_template=fixed.jinja --in-place\n  \
+    tenzr-tui edit model/ --set config.rope_theta=500000 --in-place\n  \
+    tenzr-tui edit model/ --rename '^_orig_mod\\.=' --drop 'ema.*' -o clean/")]
 pub struct Request {
     #[command(flatten)]
     model: Paths,
+    #[command(flatten)]
+    arguments: EditArguments,
+    #[command(flatten)]
+    style: Style,
 }
 
-pub fn run(request: &Request, reading: &Reading, _: &mut impl Write) -> Result<()> {
-    bail!("{}: no change was asked for", request.model.open(reading)?.address().display())
+#[derive(Serialize)]
+struct Report<'a> {
+    bytes: u64,
+    files: Vec<String>,
+    notes: &'a [String],
+    keys: &'a [KeyChange],
+    renamed: Vec<Renamed<'a>>,
+    dropped: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Renamed<'a> {
+    from: &'a str,
+    to: &'a str,
+}
+
+pub fn run(
+    Request { model, arguments, style }: &Request,
+    reading: &Reading,
+    out: &mut impl Write,
+) -> Result<()> {
+    let (changes, target) = (&arguments.changes.0, arguments.target());
+    if changes.is_empty() && target.site.path().is_none() {
+        bail!("no change was asked for; see --set, --set-file, --unset, --rename and --drop");
+    }
+    let base = model.open(reading)?;
+    let view = Arc::new(edit::apply(&base, changes)?);
+    let plan = output::edit::plan(&view, &target, &Control::default())?;
+    let notes = if arguments.dry_run {
+        plan.notes.clone()
+    } else {
+        signals::on_termination(|| ())?;
+        console::with_progress(|control| plan.write(control))?.notes
+    };
+    let unchanged = edit::Edit::default();
+    let edit = view.edit().map_or(&unchanged, |(edit, _)| edit);
+    let report = Report {
+        bytes: plan.bytes(),
+        files: plan.paths().map(|path| path.display().to_string()).collect(),
+        notes: &notes,
+        keys: &edit.keys,
+        renamed: edit.renamed(&base, &view).map(|(from, to)| Renamed { from, to }).collect(),
+        dropped: edit.dropped(&base).map(|entry| &*base.entries[entry].name).collect(),
+    };
+    if style.json {
+        json::write(&mut *out, &report)?;
+    } else {
+        let action = if arguments.dry_run { "Would write" } else { "Wrote" };
+        writeln!(out, "{action} {}", printable(&plan.describe_files()))?;
+        print_changes(&report, if arguments.dry_run { usize::MAX } else { LISTED }, out)?;
+    }
+    out.flush()?;
+    for note in notes {
+        console::say("note", note);
+    }
+    Ok(())
+}
+
+fn print_changes(report: &Report, most: usize, out: &mut impl Write) -> Result<()> {
+    let shown = |value: &Option<String>| {
+        value.as_deref().map_or("(none)".into(), |text| human::truncate(text, 40).to_string())
+    };
+    for KeyChange { key, old, new, file } in report.keys {
+        let place = file.as_ref().map_or(String::new(), |file| format!(" in {file}"));
+        writeln!(out, "  {}: {} → {}", printable(&format!("{key}{place}")), shown(old), shown(new))?;
+    }
+    let renamed = report.renamed.iter().map(|Renamed { from, to }| format!("{from} → {to}"));
+    print_list("renamed", renamed, most, out)?;
+    print_list("dropped", report.dropped.iter().map(ToString::to_string), most, out)
+}
+
+fn print_list(
+    verb: &str,
+    lines: impl ExactSizeIterator<Item = String>,
+    most: usize,
+    out: &mut impl Write,
+) -> Result<()> {
+    let count = lines.len();
+    if count > 0 {
+        writeln!(out, "  {} {verb}", counted(count, "tensor"))?;
+    }
+    for line in lines.take(most) {
+        writeln!(out, "    {}", printable(&line))?;
+    }
+    if count > most {
+        writeln!(out, "    and {} more", human::grouped((count - most) as u64))?;
+    }
+    Ok(())
 }

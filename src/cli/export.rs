@@ -4,8 +4,10 @@ use std::io::{self, IsTerminal};
 
 use super::console;
 use super::flags::Paths;
+use crate::control::Control;
 use crate::error::Result;
-use crate::output::export::{Export, ExportOptions};
+use crate::output::export::Export;
+use crate::request::export::ExportArguments;
 use crate::request::reading::Reading;
 use crate::signals;
 
@@ -18,18 +20,21 @@ pub struct Request {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
-    options: ExportOptions,
+    arguments: ExportArguments,
 }
 
-pub fn run(Request { model, options }: &Request, reading: &Reading) -> Result<()> {
-    let export = Export::plan(model.open(reading)?, options)?;
+pub fn run(Request { model, arguments }: &Request, reading: &Reading) -> Result<()> {
+    let options = arguments.options();
+    let export = Export::plan(&model.open(reading)?, &options, &Control::default())?;
     signals::on_termination(|| ())?;
-    if options.output.is_none() && io::stdout().is_terminal() {
+    let notes = if options.output.is_none() && io::stdout().is_terminal() {
         // A bar would be drawn among the values.
-        export.run(&Default::default())?;
+        export.run(&Control::default())?
     } else {
-        console::with_progress(|control| export.run(control))?;
+        console::with_progress(|control| export.run(control))?
+    };
+    for note in notes {
+        console::say("note", note);
     }
-    export.notes.iter().for_each(|note| console::say("note", note));
     Ok(())
 }

@@ -27,7 +27,7 @@ pub enum Layout {
     Npy,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ValueType {
     /// F32, or F64 where that would lose digits
     Float,

@@ -1,142 +1,224 @@
-//! A file that appears whole or not at all.
+//! Files that appear together and whole, or not at all.
+//!
+//! They are written inside one hidden folder on the destination's file system, and renamed into place once
+//! all are done. Missing folders are made in there too, so giving up is one deletion.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tempfile::TempPath;
-
-use crate::checkpoint::Checkpoint;
 use crate::error::{About, Error, Result, bail};
 
-/// Temporary files that exist now. A signal ends the process without running destructors.
+/// The hidden folders that exist now. A signal ends the process without running destructors.
+///
+/// The lock is held while a file is created and throughout a commit, so a signal waits for either.
 static DRAFTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 fn drafts() -> MutexGuard<'static, BTreeSet<PathBuf>> {
     DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Deletes every temporary file and blocks new ones, for a process that is about to end.
+/// Deletes every unfinished file and blocks new ones, for a process that is about to end.
 pub fn abandon_drafts() {
     let drafts = drafts();
-    drafts.iter().for_each(|path| _ = fs::remove_file(path));
+    for hidden in drafts.iter() {
+        _ = fs::remove_dir_all(hidden);
+    }
     std::mem::forget(drafts);
 }
 
-/// A path that may be written.
-pub struct Destination {
-    path: PathBuf,
-    replaced: Option<fs::Permissions>,
+/// Whether anything has this name, a link that leads nowhere included.
+pub(super) fn is_taken(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
 }
 
-impl Destination {
-    pub fn new(path: &Path, force: bool, inputs: &[&Checkpoint]) -> Result<Self> {
-        if fs::symlink_metadata(path).is_err() {
-            return Ok(Self { path: path.into(), replaced: None });
+/// New files for one folder, which are deleted unless they are committed.
+pub(super) struct Draft {
+    folder: PathBuf,
+    /// The nearest ancestor of `folder` that exists.
+    anchor: PathBuf,
+    /// From `anchor` to `folder`.
+    missing: PathBuf,
+    hidden: PathBuf,
+}
+
+impl Draft {
+    /// An empty `folder` is the current one.
+    pub fn new(folder: &Path) -> Result<Self> {
+        let anchor = folder.ancestors().find(|path| is_taken(path)).unwrap_or(Path::new(""));
+        let missing = folder.strip_prefix(anchor).unwrap_or(folder);
+        if !missing.components().all(|part| matches!(part, Component::Normal(_))) {
+            bail!("{}: this path leads through a folder that does not exist", folder.display());
         }
-        // A link that leads nowhere is judged as itself.
-        let existing = fs::metadata(path).or_else(|_| fs::symlink_metadata(path)).about(path.display())?;
-        if !existing.is_file() {
-            bail!("{}: is not a regular file, so it cannot be replaced", path.display());
-        }
-        let mut inputs = inputs.iter().flat_map(|input| input.inputs()).filter(|input| input.is_file());
-        if inputs.any(|input| same_file::is_same_file(input, path).unwrap_or(false)) {
-            bail!("{}: is an input, so it cannot be the output", path.display());
-        } else if !force {
-            return Err(Error::Exists(path.into()));
-        }
-        Ok(Self { path: path.into(), replaced: Some(existing.permissions()) })
+        let mut drafts = drafts();
+        let made = tempfile::Builder::new().prefix(".tenzr-").suffix(".tmp").tempdir_in(anchor);
+        // The full error would name the hidden folder, which means nothing to the reader.
+        let made = made.map_err(|error| io::Error::from(error.kind()));
+        let hidden = made.about(Path::new(".").join(anchor).display())?.keep();
+        drafts.insert(hidden.clone());
+        Ok(Self { folder: folder.into(), anchor: anchor.into(), missing: missing.into(), hidden })
     }
 
-    fn folder(&self) -> &Path {
-        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    /// Stands for `anchor`, and holds only what is new there.
+    fn mirror(&self) -> PathBuf {
+        self.hidden.join("new")
     }
 
-    /// Has `fill` write a temporary file beside the destination, and syncs it.
-    pub fn draft(self, fill: impl FnOnce(&Output) -> Result<()>) -> Result<Draft> {
-        let (file, temporary) = {
-            let mut drafts = drafts();
-            let create = |path: &Path| File::options().write(true).create_new(true).open(path);
-            let made =
-                tempfile::Builder::new().prefix(".tenzr-").suffix(".tmp").make_in(self.folder(), create);
-            let (file, temporary) =
-                made.map_err(|error| io::Error::from(error.kind())).about(self.path.display())?.into_parts();
-            drafts.insert(temporary.to_path_buf());
-            (file, temporary)
-        };
-        let draft = Draft { registered: Registered(temporary.to_path_buf()), temporary, destination: self };
-        let Destination { path, replaced } = &draft.destination;
-        if let Some(permissions) = replaced {
+    /// Has `fill` write the file `name`, which may lie in a subfolder, and syncs it.
+    pub fn write<T>(&self, name: &Path, fill: impl FnOnce(&Output) -> Result<T>) -> Result<T> {
+        let path = self.folder.join(name);
+        let file = self.create(name).about(path.display())?;
+        if let Ok(replaced) = fs::metadata(&path) {
             // A private file stays private. File systems without permissions refuse this.
-            _ = file.set_permissions(permissions.clone());
+            _ = file.set_permissions(replaced.permissions());
         }
         let output = Output { file, path };
-        fill(&output)?;
-        output.file.sync_all().about(path.display())?;
-        Ok(draft)
+        let filled = fill(&output)?;
+        output.file.sync_all().about(output.path.display())?;
+        Ok(filled)
     }
 
-    pub fn write(self, fill: impl FnOnce(&Output) -> Result<()>) -> Result<()> {
-        self.draft(fill)?.commit()
+    fn create(&self, name: &Path) -> io::Result<File> {
+        let path = self.mirror().join(&self.missing).join(name);
+        let _no_signal = drafts();
+        if let Some(parent) = path.parent() {
+            fs::create_dir_all(parent)?;
+        }
+        File::create_new(path)
+    }
+
+    /// Puts the new files in place and deletes `obsolete`, or else changes nothing.
+    pub fn commit(self, may_replace: bool, obsolete: &[PathBuf]) -> Result<()> {
+        let mut arrivals = Vec::new();
+        if self.mirror().exists() {
+            list_arrivals(&self.mirror(), &self.anchor, &mut arrivals).about(self.folder.display())?;
+        }
+        let mut drafts = drafts();
+        let taken: Vec<&PathBuf> = arrivals.iter().map(|step| &step.to).filter(|to| is_taken(to)).collect();
+        for path in &taken {
+            if !may_replace || (path.is_dir() && !path.is_symlink()) {
+                return Err(Error::Exists(path.into()));
+            }
+        }
+        // One rename replaces one file at a stroke. With more, all the old ones leave first, so that even a
+        // power cut cannot leave old and new shards that load together.
+        let mut steps = Vec::new();
+        if arrivals.len() > 1 || !obsolete.is_empty() {
+            for (number, path) in taken.into_iter().chain(obsolete).enumerate() {
+                steps.push(Rename { from: path.clone(), to: self.hidden.join(format!("old-{number}")) });
+            }
+        }
+        steps.append(&mut arrivals);
+        for (done, step) in steps.iter().enumerate() {
+            let Err(cause) = fs::rename(&step.from, &step.to) else { continue };
+            let path = if step.to.starts_with(&self.hidden) { &step.from } else { &step.to };
+            if undo(&steps[..done]).is_err() {
+                drafts.remove(&self.hidden);
+                bail!("{}: {cause}. The old files are in {}", path.display(), self.hidden.display());
+            }
+            bail!("{}: {cause}", path.display());
+        }
+        Ok(())
     }
 }
 
-/// The open temporary file. Its errors name the destination.
-pub struct Output<'a> {
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let mut drafts = drafts();
+        if drafts.remove(&self.hidden) {
+            _ = fs::remove_dir_all(&self.hidden);
+        }
+    }
+}
+
+struct Rename {
+    from: PathBuf,
+    to: PathBuf,
+}
+
+/// The fewest renames that merge `mirror` into `folder`: a new subfolder moves as a whole.
+fn list_arrivals(mirror: &Path, folder: &Path, arrivals: &mut Vec<Rename>) -> io::Result<()> {
+    for child in fs::read_dir(mirror)? {
+        let child = child?;
+        let (from, to) = (child.path(), folder.join(child.file_name()));
+        if child.file_type()?.is_dir() && to.is_dir() {
+            list_arrivals(&from, &to, arrivals)?;
+        } else {
+            arrivals.push(Rename { from, to });
+        }
+    }
+    Ok(())
+}
+
+fn undo(done: &[Rename]) -> io::Result<()> {
+    for step in done.iter().rev() {
+        fs::rename(&step.to, &step.from)?;
+    }
+    Ok(())
+}
+
+/// An open file of a draft. Its errors name the path that it is meant for.
+pub struct Output {
     file: File,
-    path: &'a Path,
+    path: PathBuf,
 }
 
-impl Output<'_> {
+impl Output {
     pub fn append(&self, bytes: &[u8]) -> Result<()> {
         io::Write::write_all(&mut &self.file, bytes).about(self.path.display())
     }
 
-    pub fn set_len(&self, bytes: u64) -> Result<()> {
+    pub(super) fn set_len(&self, bytes: u64) -> Result<()> {
         self.file.set_len(bytes).about(self.path.display())
     }
 
     #[cfg(unix)]
-    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+    pub(super) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         std::os::unix::fs::FileExt::write_all_at(&self.file, bytes, offset).about(self.path.display())
     }
 
     #[cfg(windows)]
-    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        match std::os::windows::fs::FileExt::seek_write(&self.file, bytes, offset)
-            .about(self.path.display())?
-        {
-            written if written == bytes.len() => Ok(()),
-            _ => bail!("{}: the disk is full", self.path.display()),
+    pub(super) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let written = std::os::windows::fs::FileExt::seek_write(&self.file, bytes, offset);
+        if written.about(self.path.display())? < bytes.len() {
+            bail!("{}: the disk is full", self.path.display());
         }
+        Ok(())
     }
 }
 
-/// A finished temporary file, which is deleted unless it is committed.
-pub struct Draft {
-    temporary: TempPath,
-    registered: Registered,
-    destination: Destination,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-struct Registered(PathBuf);
-
-impl Drop for Registered {
-    fn drop(&mut self) {
-        drafts().remove(&self.0);
-    }
-}
-
-impl Draft {
-    pub fn commit(self) -> Result<()> {
-        let Self { temporary, registered: _registered, destination: Destination { path, replaced } } = self;
-        let renamed =
-            if replaced.is_some() { temporary.persist(&path) } else { temporary.persist_noclobber(&path) };
-        match renamed {
-            Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Err(Error::Exists(path)),
-            other => other.map_err(io::Error::from).about(path.display()),
+    fn draft_of(folder: &Path, names: &[&str]) -> Draft {
+        let draft = Draft::new(folder).unwrap();
+        for name in names {
+            draft.write(Path::new(name), |output| output.append(b"new")).unwrap();
         }
+        draft
+    }
+
+    #[test]
+    fn a_commit_that_fails_half_way_puts_the_old_files_back() {
+        let top = tempfile::tempdir().unwrap();
+        let [kept, obsolete, vanished] = ["a", "b", "c"].map(|name| top.path().join(name));
+        fs::write(&kept, "old").unwrap();
+        fs::write(&obsolete, "old").unwrap();
+        let draft = draft_of(top.path(), &["a", "sub/d"]);
+        assert!(draft.commit(true, &[obsolete.clone(), vanished]).is_err());
+        assert_eq!([kept, obsolete].map(|path| fs::read(path).unwrap()), [b"old", b"old"]);
+        assert_eq!(fs::read_dir(top.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn a_file_that_appears_meanwhile_is_not_replaced() {
+        let top = tempfile::tempdir().unwrap();
+        let (draft, path) = (draft_of(top.path(), &["a", "b"]), top.path().join("b"));
+        fs::write(&path, "theirs").unwrap();
+        assert_eq!(draft.commit(false, &[]), Err(Error::Exists(path)));
+        assert_eq!(fs::read_dir(top.path()).unwrap().count(), 1);
     }
 }

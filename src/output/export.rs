@@ -1,61 +1,45 @@
 //! Export: tensors as they are, to standard output, a file or a folder.
 
-use std::fs;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::ValueEnum;
-use rayon::prelude::*;
-
-use super::Destination;
 use super::array::{Array, Layout, ValueType};
-use super::atomic::Output;
+use super::destination::{names_a_folder, split};
 use super::file_names::FileNames;
-use super::model::{Container, Dialect, ModelFile, Piece};
+use super::model::{Container, Library, ModelFormat, NewModel, Setting};
+use super::piece::Piece;
+use super::plan::{Content, Plan, Replacing};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
-use crate::error::{About, Result, bail};
-use crate::format::Format;
+use crate::error::{About, Remedy, Result, bail, refuse};
 use crate::human;
-use crate::tensor::Slice;
+use crate::tensor::{Slice, Tensor};
 
-#[derive(Debug, Clone, clap::Parser)]
+/// The most rows and columns of a matrix on standard output, where it is read by eye.
+const PRINTED_SIDE: u64 = 256;
+/// Files whose notes are worth repeating differ in little but the tensor's name.
+const MOST_NOTES: usize = 8;
+
+#[derive(Debug, Clone, Default)]
 pub struct ExportOptions {
-    /// A tensor's name, or a glob; may be repeated
-    #[arg(short, long = "tensor", value_name = "PATTERN")]
     pub tensors: Vec<String>,
-    /// A part of each tensor, as NumPy writes it: 3:9,-4:
-    #[arg(long, allow_hyphen_values = true)]
-    pub slice: Option<Slice>,
-    /// [default: by the extension of OUT, else flat]
-    #[arg(long, ignore_case = true)]
+    pub slice: Slice,
+    /// Without one, the output's extension decides.
     pub format: Option<ExportFormat>,
-    /// The type of the values in text and npy [default: their own]
-    #[arg(long = "as", ignore_case = true, value_name = "KIND")]
     pub value_type: Option<ValueType>,
-    /// A file, or a folder for one file a tensor [default: standard output]
-    #[arg(short, long, value_name = "OUT")]
+    /// A file, or a folder for one file a tensor. Without one, standard output.
     pub output: Option<PathBuf>,
-    /// The most rows of a matrix; 0 for all
-    #[arg(long, default_value_t = 256, value_name = "N")]
-    pub max_rows: u64,
-    /// The most columns of a matrix; 0 for all
-    #[arg(long, default_value_t = 256, value_name = "N")]
-    pub max_cols: u64,
-    /// The library that must be able to read a safetensors file
-    #[arg(long, ignore_case = true)]
-    pub dialect: Option<Dialect>,
-    /// Replace OUT if it exists
-    #[arg(long)]
+    /// Of a matrix; 0 for all.
+    pub most_rows: Option<u64>,
+    pub most_columns: Option<u64>,
+    pub library: Option<Library>,
     pub force: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ExportFormat {
-    /// One value a line
     Flat,
-    /// One row a line, capped, for reading by eye
     Matrix,
     Csv,
     Tsv,
@@ -65,6 +49,17 @@ pub enum ExportFormat {
 }
 
 impl ExportFormat {
+    pub const ALL: [Self; 7] =
+        [Self::Flat, Self::Matrix, Self::Csv, Self::Tsv, Self::Npy, Self::Safetensors, Self::Gguf];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Flat => "flat",
+            Self::Matrix => "matrix",
+            _ => self.extension(),
+        }
+    }
+
     pub fn extension(self) -> &'static str {
         match self {
             Self::Flat | Self::Matrix => "txt",
@@ -79,7 +74,7 @@ impl ExportFormat {
     pub fn of_path(path: &Path) -> Option<Self> {
         match &*path.extension()?.to_string_lossy().to_lowercase() {
             "sft" => Some(Self::Safetensors),
-            end => Self::value_variants().iter().copied().find(|format| format.extension() == end),
+            end => Self::ALL.into_iter().find(|format| format.extension() == end),
         }
     }
 
@@ -102,187 +97,177 @@ pub fn refuse_foreign_name(path: &Path) -> Result<()> {
         "npz", "bin", "raw", "pt", "pth", "ckpt", "pkl", "onnx", "h5", "mat", "json", "xlsx", "parquet",
         "png", "gz", "zip",
     ];
-    match path
-        .extension()
-        .map(|end| end.to_string_lossy().to_lowercase())
-        .filter(|end| FOREIGN.contains(&&**end))
-    {
-        Some(end) => bail!(
+    let end = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    if FOREIGN.contains(&&*end) {
+        bail!(
             "{}: .{end} files are not written; use .safetensors, .gguf, .npy, .csv, .tsv or .txt",
             path.display()
-        ),
-        None => Ok(()),
+        );
     }
-}
-
-enum Content {
-    /// With how a message names it.
-    Array(Array, String),
-    Model(ModelFile),
+    Ok(())
 }
 
 /// An export that is planned, and has read no values yet.
 pub struct Export {
-    checkpoint: Arc<Checkpoint>,
-    /// Without a path, it goes to standard output.
-    files: Vec<(Option<PathBuf>, Content)>,
-    folder: Option<PathBuf>,
-    force: bool,
+    pub plan: Plan,
     pub tensors: usize,
-    /// What the files will lack or change.
-    pub notes: Vec<String>,
+    is_printed: bool,
 }
 
 impl Export {
-    pub fn plan(checkpoint: Arc<Checkpoint>, options: &ExportOptions) -> Result<Self> {
-        let entries = checkpoint.select(&options.tensors)?;
-        checkpoint.require_all_files(&options.tensors)?;
-        let output = options.output.clone().filter(|path| path != Path::new("-"));
-        let folder = output
-            .clone()
-            .filter(|path| path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator));
-        let file = output.as_deref().filter(|_| folder.is_none() && options.format.is_none());
-        file.map_or(Ok(()), refuse_foreign_name)?;
-        let by_name = file.and_then(ExportFormat::of_path);
-        let is_many = folder.is_some() && entries.len() > 1;
-        let format = options.format.or(by_name).unwrap_or(ExportFormat::Flat);
-        let content = |entries: &[usize]| content(&checkpoint, entries, format, options, is_many);
-        let files = match &folder {
-            Some(folder) => {
-                let mut names = FileNames::default();
-                let file = |&entry: &usize| {
-                    let stem = names.stem_for(&checkpoint.entries[entry].name);
-                    Ok((Some(folder.join(format!("{stem}.{}", format.extension()))), content(&[entry])?))
-                };
-                entries.iter().map(file).collect::<Result<_>>()?
+    pub fn plan(source: &Arc<Checkpoint>, options: &ExportOptions, control: &Control) -> Result<Self> {
+        let entries = source.select(&options.tensors)?;
+        source.require_all_files(&options.tensors)?;
+        let output = options.output.as_deref().filter(|path| *path != Path::new("-"));
+        let folder = output.filter(|path| names_a_folder(path));
+        let format = match (options.format, output) {
+            (Some(format), _) => format,
+            (None, Some(file)) if folder.is_none() => {
+                refuse_foreign_name(file)?;
+                ExportFormat::of_path(file).unwrap_or(ExportFormat::Flat)
             }
-            None => vec![(output, content(&entries)?)],
+            (None, _) => ExportFormat::Flat,
         };
-        let doubt = checkpoint
-            .packing_doubts(entries.iter().map(|&entry| &checkpoint.entries[entry]))
-            .map(ToString::to_string);
-        let mut notes: Vec<String> = doubt.into_iter().collect();
-        for (_, content) in &files {
-            if let (Content::Model(model), ..8) = (content, notes.len()) {
-                let new: Vec<_> = model.notes.iter().filter(|note| !notes.contains(note)).cloned().collect();
-                notes.extend(new);
-            }
+        let plan = Plan::new(source, folder.unwrap_or(Path::new("")), Replacing::if_forced(options.force));
+        let mut planner = Planner { plan, options, format, is_printed: output.is_none(), control };
+        if let Some(doubt) = source.packing_doubts(entries.iter().map(|&entry| &source.entries[entry])) {
+            planner.plan.notes.push(doubt.to_string());
         }
-        Ok(Self { notes, checkpoint, files, folder, force: options.force, tensors: entries.len() })
+        match output {
+            Some(_) if folder.is_some() => planner.add_a_file_each(&entries)?,
+            Some(file) => {
+                let (folder, name) = split(file)?;
+                planner.plan.folder = folder.into();
+                planner.add_file(name, &entries, Setting::Alone)?;
+            }
+            None => planner.add_file(Path::new("-"), &entries, Setting::Alone)?,
+        }
+        Ok(Self { plan: planner.plan, tensors: entries.len(), is_printed: output.is_none() })
     }
 
     /// The start of the first file, and the likely size of all.
     pub fn sample(&self, most_lines: u64) -> Result<(Vec<String>, u64)> {
-        let (lines, first) = match self.files.first() {
-            Some((_, Content::Array(array, subject))) => array.sample(most_lines).about(subject)?,
-            Some((_, Content::Model(model))) => {
-                let line =
-                    |piece: &Piece| format!("{}  {}  {}", piece.name, piece.to(), human::shape(&piece.shape));
-                (model.pieces.iter().take(most_lines as usize).map(line).collect(), model.bytes)
-            }
-            None => return Ok((Vec::new(), 0)),
+        let mut arrays = self.plan.arrays();
+        let Some((first, subject)) = arrays.next() else {
+            let line =
+                |piece: &Piece| format!("{}  {}  {}", piece.name, piece.to(), human::shape(&piece.shape));
+            return Ok((
+                self.plan.pieces.iter().take(most_lines as usize).map(line).collect(),
+                self.plan.bytes(),
+            ));
         };
-        let values = |content: &Content| match content {
-            Content::Array(array, _) => array.tensor().len() as f64,
-            Content::Model(model) => model.bytes as f64,
-        };
-        let all: f64 = self.files.iter().map(|(_, content)| values(content)).sum();
-        Ok((lines, (first as f64 * all.max(1.0) / values(&self.files[0].1).max(1.0)) as u64))
+        let (lines, bytes) = first.sample(most_lines).about(subject)?;
+        let other_values: f64 = arrays.map(|(array, _)| array.tensor().len() as f64).sum();
+        let other_bytes = bytes as f64 * other_values / first.tensor().len().max(1) as f64;
+        Ok((lines, bytes.saturating_add(other_bytes as u64)))
     }
 
-    /// The bytes that it reads.
-    pub fn input_bytes(&self) -> u64 {
-        let bytes = |(_, content): &(_, Content)| match content {
-            Content::Array(array, _) => array.tensor().bytes(),
-            Content::Model(model) => model.input_bytes(),
-        };
-        self.files.iter().map(bytes).sum()
-    }
-
-    /// Fails if a file may not be written.
-    pub fn destinations(&self) -> Result<Vec<Destination>> {
-        let paths = self.files.iter().filter_map(|(path, _)| path.as_deref());
-        paths.map(|path| Destination::new(path, self.force, &[&self.checkpoint])).collect()
-    }
-
-    pub fn run(&self, control: &Control) -> Result<()> {
-        control.expect(self.input_bytes());
-        match &self.files[..] {
-            [(None, Content::Array(array, subject))] => return print(array, control).about(subject),
-            [(None, Content::Model(_))] => bail!("a model cannot go to standard output; name a file with -o"),
-            _ => {}
+    /// Returns what there is to say about the output.
+    pub fn run(&self, control: &Control) -> Result<Vec<String>> {
+        if !self.is_printed {
+            return Ok(self.plan.write(control)?.notes);
         }
-        let destinations = self.destinations()?;
-        let created = self.folder.iter().flat_map(|folder| folder.ancestors());
-        let created: Vec<&Path> = created.take_while(|folder| !folder.exists()).collect();
-        self.folder.iter().try_for_each(|folder| fs::create_dir_all(folder).about(folder.display()))?;
-        let written = self.write_all(destinations, control);
-        if written.is_err() {
-            created.into_iter().for_each(|folder| _ = fs::remove_dir(folder));
-        }
-        written
-    }
-
-    /// No file appears until all are written.
-    fn write_all(&self, destinations: Vec<Destination>, control: &Control) -> Result<()> {
-        let fill = |content: &Content, output: &Output| match content {
-            Content::Array(array, subject) => {
-                array.write(control, &mut |bytes| output.append(bytes)).about(subject)
-            }
-            Content::Model(model) => model.write(output, control).map(drop),
+        let Some((array, subject)) = self.plan.arrays().next() else {
+            refuse!(Remedy::NameOutput, "a model cannot go to standard output");
         };
-        let drafts = destinations.into_par_iter().zip(&self.files);
-        let drafts =
-            drafts.map(|(destination, (_, content))| destination.draft(|output| fill(content, output)));
-        let drafts = drafts.collect::<Result<Vec<_>>>()?;
-        control.check()?;
-        drafts.into_iter().try_for_each(|draft| draft.commit())
+        control.expect(array.tensor().bytes());
+        print(array, control).about(subject)?;
+        Ok(self.plan.notes.clone())
     }
 }
 
 /// Writes `array` to standard output.
 pub fn print(array: &Array, control: &Control) -> Result<()> {
     if array.is_binary() && io::stdout().is_terminal() {
-        bail!("npy is binary, so it is not printed on a terminal; name a file with -o");
+        refuse!(Remedy::NameOutput, "npy is binary, so it is not printed on a terminal");
     }
     array.write(control, &mut |bytes| Ok(io::stdout().write_all(bytes)?))?;
     Ok(io::stdout().flush()?)
 }
 
-fn content(
-    checkpoint: &Checkpoint,
-    entries: &[usize],
+struct Planner<'a> {
+    plan: Plan,
+    options: &'a ExportOptions,
     format: ExportFormat,
-    options: &ExportOptions,
-    is_one_of_many: bool,
-) -> Result<Content> {
-    let slice = options.slice.clone().unwrap_or_default();
-    let sliced = |entry: usize| slice.apply(&checkpoint.tensor(entry)?).about(checkpoint.describe(entry));
-    if let Some(layout) = format.layout(options.max_rows, options.max_cols) {
-        let &[entry] = entries else {
-            let count = human::counted(entries.len(), "tensor");
-            bail!(
-                "this format holds one tensor, not {count}; choose one with -t, or let -o be a \
-                 folder/ or a .safetensors file"
-            );
-        };
-        let subject = checkpoint.describe(entry);
-        return Ok(Content::Array(
-            Array::new(sliced(entry)?, layout, options.value_type).about(&subject)?,
-            subject,
-        ));
-    } else if options.value_type.is_some() {
-        bail!("--as applies to text and npy; use cast to change the types in a model");
+    is_printed: bool,
+    control: &'a Control,
+}
+
+impl Planner<'_> {
+    fn add_a_file_each(&mut self, entries: &[usize]) -> Result<()> {
+        let setting = if entries.len() > 1 { Setting::OneOfMany } else { Setting::Alone };
+        let mut names = FileNames::default();
+        for &entry in entries {
+            self.control.check()?;
+            let stem = names.stem_for(&self.plan.source.entries[entry].name);
+            self.add_file(Path::new(&format!("{stem}.{}", self.format.extension())), &[entry], setting)?;
+        }
+        Ok(())
     }
-    let format = if format == ExportFormat::Gguf { Format::Gguf } else { Format::Safetensors };
-    let mut container = Container::new(format, options.dialect)?;
-    container.is_one_of_many = is_one_of_many;
-    let mut pieces = Vec::new();
-    for &entry in entries {
-        match slice.is_empty() {
-            true => pieces.extend(container.keep(checkpoint, &checkpoint.entries[entry])?),
-            false => pieces.push(container.place(&checkpoint.entries[entry], sliced(entry)?)?),
+
+    fn add_file(&mut self, name: &Path, entries: &[usize], setting: Setting) -> Result<()> {
+        let cap = |asked: Option<u64>| asked.unwrap_or(if self.is_printed { PRINTED_SIDE } else { 0 });
+        match self.format.layout(cap(self.options.most_rows), cap(self.options.most_columns)) {
+            Some(layout) => self.add_array(name, entries, layout),
+            None => self.add_model(name, entries, setting),
         }
     }
-    Ok(Content::Model(ModelFile::new(checkpoint, container, pieces)?))
+
+    fn add_array(&mut self, name: &Path, entries: &[usize], layout: Layout) -> Result<()> {
+        let &[entry] = entries else {
+            let count = human::counted(entries.len(), "tensor");
+            refuse!(
+                Remedy::ChooseOneTensor,
+                "this format holds one tensor, not {count}; a folder/ or a .safetensors file would hold them all"
+            );
+        };
+        let subject = self.plan.source.describe(entry);
+        let tensor = self.sliced(entry)?;
+        let whole = human::shape(tensor.shape());
+        let len = tensor.len();
+        let array = Array::new(tensor, layout, self.options.value_type).about(&subject)?;
+        if array.tensor().len() < len {
+            let shown = human::shape(array.tensor().shape());
+            let name = &self.plan.source.entries[entry].name;
+            self.note(format!(
+                "{name} is cut to {shown} of its {whole}. A file holds all, unless a cap is asked for"
+            ));
+        }
+        self.plan.add(name, Content::Array(array.into(), subject));
+        Ok(())
+    }
+
+    fn add_model(&mut self, name: &Path, entries: &[usize], setting: Setting) -> Result<()> {
+        if self.options.value_type.is_some() {
+            bail!("a type for the values applies to text and npy. A cast changes the types in a model");
+        }
+        let format =
+            if self.format == ExportFormat::Gguf { ModelFormat::Gguf } else { ModelFormat::Safetensors };
+        let container = Container::new(format, self.options.library)?;
+        let source = self.plan.source.clone();
+        let mut pieces = Vec::with_capacity(entries.len());
+        for &entry in entries {
+            self.control.check()?;
+            if self.options.slice.is_empty() {
+                pieces.extend(container.keep(&source, &source.entries[entry])?);
+            } else {
+                pieces.push(container.place(&source.entries[entry], self.sliced(entry)?)?);
+            }
+        }
+        for note in NewModel::new(&source, format, pieces, setting)?.add_to(&mut self.plan, name) {
+            self.note(note);
+        }
+        Ok(())
+    }
+
+    fn sliced(&self, entry: usize) -> Result<Tensor> {
+        let source = &self.plan.source;
+        self.options.slice.apply(&source.tensor(entry)?).about(source.describe(entry))
+    }
+
+    fn note(&mut self, note: String) {
+        if self.plan.notes.len() < MOST_NOTES && !self.plan.notes.contains(&note) {
+            self.plan.notes.push(note);
+        }
+    }
 }

@@ -1,16 +1,30 @@
-//! Everything that is written: exports, casts and reports, each through an atomic file.
+//! Everything that is written.
+//!
+//! A cast, an edit and an export only build a [`Plan`]: files, and the tensors or bytes that fill them. The plan
+//! is then measured, or written and committed whole.
 
 pub mod array;
 mod atomic;
 pub mod cast;
+mod destination;
+pub mod edit;
 pub mod export;
 mod file_names;
+pub mod header;
 pub mod image;
 pub mod json;
 pub mod mix;
 pub mod model;
+mod piece;
+mod plan;
 pub mod report;
 mod short_floats;
+mod summary;
+mod write;
 
-pub use atomic::{Destination, abandon_drafts};
+pub use atomic::abandon_drafts;
+pub use destination::{Destination, names_a_folder};
 pub use file_names::FileNames;
+pub use piece::{Filling, Piece};
+pub use plan::Plan;
+pub use write::Written;

@@ -116,7 +116,10 @@ fn a_gguf_keeps_its_metadata_and_what_llama_cpp_needs() {
         items(&changed).iter().all(|change| change["key"] == "general.file_type" || change["a"].is_null()),
         "{changed}"
     );
-    assert_eq!(tenzr!("meta", out, "general.file_type").out(), "8\n");
+    // With an exception, the mix is no recipe, and takes no recipe's name.
+    tenzr!("meta", out, "general.file_type").refuses("no key");
+    tenzr!("cast", path, "--to", "Q8_0", "-o", out, "--force").out();
+    assert_eq!(tenzr!("meta", out, "general.file_type").out(), "7\n");
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_copy_has_the_bytes_that_the_reference_library_writes() {
         (samples().join("types/safetensors/all.safetensors"), folder.path().join("out.safetensors"));
     tenzr!("export", path, "-o", out).out();
     let original = fs::read(path).unwrap();
-    let metadata = safetensors::SafeTensors::read_metadata(&original).unwrap().1.metadata().clone();
+    let metadata = Some([("format".into(), "pt".into())].into());
     let wanted =
         safetensors::serialize(safetensors::SafeTensors::deserialize(&original).unwrap().tensors(), metadata)
             .unwrap();

@@ -1,240 +1,253 @@
 //! Cast: a new model in which some tensors have other types.
 
-mod llama;
+mod estimate;
 mod options;
+mod retype;
+mod subject;
+mod wishes;
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
-use rayon::prelude::*;
+pub use estimate::{Estimate, Sample};
+pub use options::{Aim, CastOptions, Rule, TypeName};
 
-pub use options::CastOptions;
-
-use super::Destination;
 use super::export::{ExportFormat, refuse_foreign_name};
-use super::model::{Container, Filling, ModelFile, Piece, rows_fit};
-use crate::analysis::rounding::{Loss, Rounding};
-use crate::checkpoint::{Checkpoint, is_marker};
+use super::mix::{self, Budget, Guide};
+use super::model::{Container, ModelFormat, NewModel, Setting, Site, is_model_folder};
+use super::piece::Piece;
+use super::plan::{OnOverflow, Plan};
+use crate::checkpoint::Checkpoint;
 use crate::codec::Overflow;
 use crate::control::Control;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
-use crate::error::{About, Result, bail, failure};
-use crate::format::{Entry, Format, gguf};
+use crate::error::{Remedy, Result, bail, refuse};
+use crate::format::metadata::Value;
+use crate::format::{Format, gguf};
 use crate::human;
+use crate::importance::ImportanceMatrix;
+use retype::Retyper;
+use subject::Subject;
+use wishes::{Wish, Wishes};
 
-/// A cast that is planned, and has read no values yet.
-pub struct Cast {
-    pub file: ModelFile,
-    checkpoint: Arc<Checkpoint>,
-    output: Option<PathBuf>,
-    force: bool,
-}
+/// More than the keys take that only a quantized file has: its file type and its quantization version.
+const LABEL_BYTES: u64 = 128;
 
-/// The type that one tensor is asked to take.
-#[derive(Clone, Copy)]
-struct Wish {
-    dtype: DType,
-    /// By its own name, or by a glob that is about integers; so it is cast even if it is one.
-    is_named: bool,
-    /// Along with no tensors but those that llama.cpp needs as they are.
-    is_singled_out: bool,
-}
-
-impl Cast {
-    pub fn plan(checkpoint: Arc<Checkpoint>, options: &CastOptions) -> Result<Self> {
-        checkpoint.require_all_files(&[])?;
-        options.output.as_deref().map_or(Ok(()), refuse_foreign_name)?;
-        let container = Container::new(output_format(&checkpoint, options)?, options.dialect)?;
-        options.to.iter().try_for_each(|rule| require_usable(rule.dtype, container, options))?;
-        let wishes = wishes(&checkpoint, options)?;
-        let wished = checkpoint.entries.iter().zip(&wishes).filter_map(|(entry, wish)| wish.and(Some(entry)));
-        if let Some(doubt) = checkpoint.packing_doubts(wished) {
-            bail!("{}: {doubt}. Pass --raw to cast the parts as they are", checkpoint.address().display());
-        }
-        let reshaped = gguf::reshaped_tensors(&checkpoint.metadata);
-        let mut unwished = checkpoint.entries.iter().zip(&wishes).filter(|(_, wish)| wish.is_none());
-        let unpacks_all = checkpoint.has_packed && unwished.all(|(entry, _)| entry.parts().is_empty());
-        let (mut pieces, mut left_out) = (Vec::new(), Vec::new());
-        for (entry, wish) in checkpoint.entries.iter().zip(wishes) {
-            match wish {
-                None if entry.fault.is_some() && !options.tensors.is_empty() => left_out.push(&entry.name),
-                _ if unpacks_all && is_marker(&entry.name) => {}
-                None => pieces.extend(container.keep(&checkpoint, entry)?),
-                Some(wish) => pieces.extend(plan_tensor(
-                    &checkpoint,
-                    entry,
-                    wish,
-                    reshaped.contains(&*entry.name),
-                    container,
-                    options,
-                )?),
-            }
-        }
-        let mut file = ModelFile::new(&checkpoint, container, pieces)?;
-        file.overflow_remedy = options
-            .overflow
-            .is_none()
-            .then_some("Choose a wider type, or set overflow to saturate (--overflow)");
-        if let Some(scale) = options.scale {
-            file.notes
-                .push(format!("the tensors that are cast are multiplied by {scale}, and the others are not"));
-        }
-        if !left_out.is_empty() {
-            file.notes
-                .push(format!("left out, as they cannot be read: {}", human::some_of(left_out.iter(), 8)));
-        }
-        if unpacks_all && !checkpoint.config()["quantization_config"].is_null() {
-            file.notes.push(
-                "the weights are no longer packed, so their config.json needs no quantization_config".into(),
-            );
-        }
-        Ok(Self { file, checkpoint, output: options.output.clone(), force: options.force })
+/// The plan of a cast. It reads no values, except for samples when it has to fit a size.
+pub fn plan(source: &Arc<Checkpoint>, options: &CastOptions, control: &Control) -> Result<Plan> {
+    source.require_all_files(&[])?;
+    let example = match &options.aim {
+        Some(Aim::Like(address)) => Some(Checkpoint::open(address, &Default::default())?),
+        _ => None,
+    };
+    let container = Container::new(output_format(source, example.as_ref(), options)?, options.library)?;
+    require_usable(container, options)?;
+    let subject = Subject::new(source, container, options)?;
+    control.check()?;
+    let matrix = options.importance.as_deref().map(ImportanceMatrix::open).transpose()?;
+    if let Some(matrix) = &matrix {
+        matrix.require_fit(&subject.model)?;
     }
-
-    pub fn destination(&self) -> Result<Destination> {
-        let path = self.output.as_ref().ok_or_else(|| failure!("name the new file with -o"))?;
-        Destination::new(path, self.force, &[&self.checkpoint])
+    let mut wishes = Wishes::new(&subject, container, example.as_ref(), options)?;
+    let guide = Guide::new(&subject.model, matrix.as_ref())?;
+    let retyper = Retyper::new(&subject.model, container, options, &guide);
+    let planner = Planner { subject: &subject, retyper, matrix: matrix.as_ref(), options, control };
+    if let Some(Aim::Size(bytes)) = options.aim {
+        planner.fit(&mut wishes, bytes, &guide)?;
     }
-
-    /// What each piece would lose.
-    pub fn measure(&self, control: &Control) -> Result<Vec<Loss>> {
-        control.expect(self.file.input_bytes());
-        let losses = self.file.pieces.par_iter().map(|piece| piece.measure(control)).collect::<Result<_>>();
-        self.checkpoint.verify().and(losses.about(self.checkpoint.address().display()))
-    }
-
-    /// Writes the file, and returns what each piece lost.
-    pub fn run(&self, control: &Control) -> Result<Vec<Loss>> {
-        control.expect(self.file.input_bytes());
-        let mut losses = Vec::new();
-        self.destination()?.write(|output| self.file.write(output, control).map(|found| losses = found))?;
-        Ok(losses)
-    }
+    let mut plan = planner.plan(&wishes)?;
+    let others = example.iter().chain(matrix.as_ref().map(ImportanceMatrix::file));
+    plan.other_inputs.extend(others.flat_map(Checkpoint::inputs).map(Path::to_owned));
+    Ok(plan)
 }
 
-fn output_format(checkpoint: &Checkpoint, options: &CastOptions) -> Result<Format> {
-    let types = || options.to.iter().map(|rule| rule.dtype).filter(|_| !options.keep_type);
-    Ok(match options.output.as_deref().map(|path| (path, ExportFormat::of_path(path))) {
-        Some((_, Some(ExportFormat::Gguf))) => Format::Gguf,
-        Some((_, Some(ExportFormat::Safetensors))) => Format::Safetensors,
-        Some((path, Some(_))) => {
-            bail!("{}: cast writes .safetensors or .gguf; export writes the rest", path.display())
+fn output_format(
+    source: &Checkpoint,
+    example: Option<&Checkpoint>,
+    options: &CastOptions,
+) -> Result<ModelFormat> {
+    if let Site::File(path) = &options.target.site {
+        refuse_foreign_name(path)?;
+        if let Some(format) = ModelFormat::of_path(path) {
+            return Ok(format);
         }
-        _ => natural_format(checkpoint, types()),
-    })
+        if ExportFormat::of_path(path).is_some() {
+            bail!("{}: cast writes .safetensors or .gguf; export writes the rest", path.display());
+        }
+    }
+    let needs_gguf = matches!(options.aim, Some(Aim::Size(_)))
+        || example.is_some_and(|model| model.format == Format::Gguf);
+    if needs_gguf {
+        return Ok(ModelFormat::Gguf);
+    }
+    Ok(natural_format(source, options.named_types().filter(|_| !options.keeps_type)))
 }
 
-/// The checkpoint's own format, unless only the other has a place for `types`.
-pub fn natural_format(checkpoint: &Checkpoint, mut types: impl Iterator<Item = DType> + Clone) -> Format {
-    let stays_gguf =
-        checkpoint.format == Format::Gguf && types.clone().all(|dtype| dtype.ggml_id().is_some());
-    if stays_gguf || types.any(DType::is_block) { Format::Gguf } else { Format::Safetensors }
+/// The source's own format, unless only the other has a place for `types`.
+pub fn natural_format(source: &Checkpoint, mut types: impl Iterator<Item = DType> + Clone) -> ModelFormat {
+    let stays_gguf = source.format == Format::Gguf && types.clone().all(|dtype| dtype.ggml_id().is_some());
+    if stays_gguf || types.any(DType::is_block) { ModelFormat::Gguf } else { ModelFormat::Safetensors }
 }
 
-fn require_usable(dtype: DType, container: Container, options: &CastOptions) -> Result<()> {
-    let has_infinity = matches!(
-        dtype.kind(),
-        Kind::Native | Kind::Complex | Kind::Narrow(Minifloat { specials: Specials::Ieee, .. })
-    );
-    if options.overflow == Some(Overflow::Inf) && !has_infinity {
-        bail!("{dtype} has no infinity; use --overflow saturate");
-    } else if !options.keep_type && container.encoding(dtype).is_none() {
-        let other = if container.format == Format::Gguf { "safetensors" } else { "gguf" };
-        let remedy =
-            if options.dialect.is_some() { String::new() } else { format!("; write a .{other} file") };
-        bail!("{dtype} has no place in {}{remedy}", container.label());
+fn require_usable(container: Container, options: &CastOptions) -> Result<()> {
+    if matches!(options.aim, Some(Aim::Size(_))) && (!container.is_gguf() || options.keeps_type) {
+        bail!("a size is met with block types, which only a .gguf file stores");
+    }
+    for dtype in options.named_types() {
+        let has_infinity = matches!(
+            dtype.kind(),
+            Kind::Native | Kind::Complex | Kind::Narrow(Minifloat { specials: Specials::Ieee, .. })
+        );
+        if options.overflow == Some(Overflow::Inf) && !has_infinity {
+            refuse!(Remedy::Saturate, "{dtype} has no infinity");
+        }
+        if !options.keeps_type && container.encoding(dtype).is_none() {
+            let other = if container.is_gguf() { "safetensors" } else { "gguf" };
+            let advice =
+                if options.library.is_some() { String::new() } else { format!("; write a .{other} file") };
+            bail!("{dtype} has no place in {}{advice}", container.label());
+        }
     }
     Ok(())
 }
 
-fn wishes(checkpoint: &Checkpoint, options: &CastOptions) -> Result<Vec<Option<Wish>>> {
-    let general = options.to.iter().rfind(|rule| rule.pattern.is_none()).map(|rule| rule.dtype);
-    let is_for_all = options.tensors.is_empty();
-    if let Some(dtype) =
-        general.filter(|dtype| is_for_all && dtype.is_integral() && checkpoint.entries.len() > 1)
-    {
-        bail!("a cast to {dtype} would wipe out most weights; name the tensors with -t");
-    } else if general.is_none() && !is_for_all {
-        bail!("-t needs a type to give its tensors: add --to TYPE");
-    }
-    let everywhere = general.filter(|_| is_for_all).map(|dtype| Wish {
-        dtype,
-        is_named: dtype.is_integral(),
-        is_singled_out: false,
-    });
-    let mut wishes = vec![everywhere; checkpoint.entries.len()];
-    let chosen = general.map(|dtype| (&options.tensors[..], dtype));
-    let ruled = options.to.iter().map(|rule| (rule.pattern.as_slice(), rule.dtype));
-    for (patterns, dtype) in chosen.into_iter().chain(ruled).filter(|(patterns, _)| !patterns.is_empty()) {
-        let matches = checkpoint.select(patterns)?;
-        let entries = || matches.iter().map(|&index| &checkpoint.entries[index]);
-        let is_singled_out = entries().all(|entry| llama::needs_as_is(checkpoint, entry));
-        let is_named =
-            dtype.is_integral() || entries().all(|entry| entry.dtype().is_some_and(DType::is_integral));
-        matches.iter().for_each(|&index| wishes[index] = Some(Wish { dtype, is_named, is_singled_out }));
-        for &index in patterns.iter().flat_map(|pattern| checkpoint.named(pattern)) {
-            wishes[index] = Some(Wish { dtype, is_named: true, is_singled_out });
-        }
-    }
-    Ok(wishes)
+struct Planner<'a> {
+    subject: &'a Subject,
+    retyper: Retyper<'a>,
+    matrix: Option<&'a ImportanceMatrix>,
+    options: &'a CastOptions,
+    control: &'a Control,
 }
 
-fn plan_tensor(
-    checkpoint: &Checkpoint,
-    entry: &Entry,
-    wish: Wish,
-    is_reshaped: bool,
-    container: Container,
-    options: &CastOptions,
-) -> Result<Vec<Piece>> {
-    let tensor = checkpoint.tensor_of(entry).map_err(|cause| failure!("{cause}. Leave it out with -t"))?;
-    let (own, is_gguf) = (tensor.dtype(), container.format == Format::Gguf);
-    if entry.dtype() == Some(wish.dtype) && options.scale.is_none() {
-        return Ok(vec![container.place(entry, tensor)?]);
-    }
-    let reason_to_stay = match () {
-        _ if own == DType::C64 && wish.is_named && wish.dtype != own => {
-            bail!("{}: {} would drop its imaginary parts", entry.name, wish.dtype)
-        }
-        _ if own == DType::C64 => Some("complex values stay as they are"),
-        _ if own.is_integral() && !wish.is_named => Some("integers stay unless they are named"),
-        _ if is_gguf
-            && (wish.dtype != DType::F32 || options.scale.is_some())
-            && !wish.is_singled_out
-            && llama::needs_as_is(checkpoint, entry) =>
+impl Planner<'_> {
+    fn plan(&self, wishes: &Wishes) -> Result<Plan> {
+        let (source, target) = (&self.subject.model, &self.options.target);
+        let mut notes = self.subject.notes.clone();
+        let pieces = self.pieces(wishes, &mut notes)?;
+        let setting = if target.site.has_side_files() { Setting::InFolder } else { Setting::Alone };
+        let mut model = NewModel::new(source, self.retyper.container.format, pieces, setting)?;
+        if model.format == ModelFormat::Gguf {
+            self.label(&mut model, wishes);
+        } else if model.unpacks(source)
+            && setting == Setting::Alone
+            && !source.config()["quantization_config"].is_null()
         {
-            Some("llama.cpp needs these as they are")
+            notes.push(
+                "the weights are no longer packed, so their config.json needs no quantization_config".into(),
+            );
         }
-        _ => None,
-    };
-    if let Some(reason) = reason_to_stay {
-        let kept = container.keep(checkpoint, entry)?;
-        return Ok(kept
-            .into_iter()
-            .map(|piece| Piece { note: piece.note.or(Some(reason)), ..piece })
-            .collect());
+        if let Some(scale) = self.options.scale {
+            notes
+                .push(format!("the tensors that are cast are multiplied by {scale}, and the others are not"));
+        }
+        let mut plan = model.lay_out(source, target)?;
+        plan.notes.append(&mut notes);
+        plan.inspects_copies = true;
+        plan.on_overflow = if self.options.overflow.is_some() {
+            OnOverflow::Proceed
+        } else {
+            OnOverflow::Refuse(Remedy::Saturate)
+        };
+        Ok(plan)
     }
-    // ComfyUI stores a tensor in rows of 256 wherever it has recorded the true shape.
-    let is_reshapable = is_gguf && tensor.len().is_multiple_of(256) && is_reshaped;
-    let (mut dtype, mut note) = (wish.dtype, None);
-    while !rows_fit(dtype, tensor.shape()) && !is_reshapable {
-        (dtype, note) = (llama::fallback(dtype), Some("rows are not whole blocks of the type asked for"));
+
+    fn pieces(&self, wishes: &Wishes, notes: &mut Vec<String>) -> Result<Vec<Piece>> {
+        let (source, container) = (&self.subject.model, self.retyper.container);
+        let unpacks_all = self.settle_packing(wishes)?;
+        let mut pieces = Vec::with_capacity(source.entries.len());
+        let mut left_out = Vec::new();
+        for (entry, wish) in source.entries.iter().zip(&wishes.by_entry) {
+            self.control.check()?;
+            let serves_packing = source.has_packed && crate::checkpoint::is_marker(&entry.name);
+            if serves_packing && unpacks_all {
+                continue;
+            }
+            let is_lost = || entry.fault.is_some() && container.keep_unknown(source, entry).is_none();
+            match wish.filter(|_| !serves_packing) {
+                Some(wish) => pieces.extend(self.retyper.retype(entry, wish)?),
+                None if !self.options.tensors.is_empty() && is_lost() => left_out.push(&entry.name),
+                None => pieces.extend(container.keep(source, entry)?),
+            }
+        }
+        if !left_out.is_empty() {
+            notes.push(format!("left out, as they cannot be read: {}", human::some_of(left_out.iter(), 8)));
+        }
+        Ok(pieces)
     }
-    let to = container.encoding(dtype).filter(|_| !options.keep_type).unwrap_or(dtype.into());
-    let kept_as = options
-        .keep_type
-        .then(|| container.encoding(own).filter(|_| !own.is_block()).unwrap_or(DType::F32.into()));
-    let rounding =
-        Rounding { overflow: options.overflow.unwrap_or(Overflow::Saturate), kept_as, ..Rounding::to(to) };
-    if !tensor.len().is_multiple_of(rounding.stored_as().block().0 as u64) {
-        bail!(
-            "{}: {} values of {dtype} do not fill whole bytes; leave it out with -t",
-            entry.name,
-            tensor.len()
-        );
+
+    /// Refuses what would turn codes into weights, or belie the settings. Returns whether every packed weight
+    /// becomes a plain one.
+    fn settle_packing(&self, wishes: &Wishes) -> Result<bool> {
+        let source = &self.subject.model;
+        let entries = || source.entries.iter().zip(&wishes.by_entry);
+        subject::require_no_doubt(source, entries().filter_map(|(entry, wish)| wish.and(Some(entry))))?;
+        let packed = || entries().filter(|(entry, _)| !entry.parts().is_empty());
+        let Some((unpacked, _)) = packed().find(|(_, wish)| wish.is_some()) else { return Ok(false) };
+        let Some((kept, _)) = packed().find(|(_, wish)| wish.is_none()) else {
+            // The settings go, so nothing may be left that needs them.
+            subject::require_no_doubt(source, source.entries.iter())?;
+            return Ok(true);
+        };
+        let gets_config = self.options.target.site.has_side_files() && !self.retyper.container.is_gguf();
+        if gets_config && is_model_folder(source) {
+            bail!(
+                "{}: {} would be unpacked and {} would not, and one config.json cannot be true of both. Cast all \
+                 packed weights or none, or write one file",
+                source.address().display(),
+                unpacked.name,
+                kept.name
+            );
+        }
+        Ok(false)
     }
-    let shape = tensor.shape().into();
-    let tensor = options.scale.map_or(tensor.clone(), |scale| tensor.times(scale));
-    let (name, from) = (entry.name.clone(), entry.type_name().into());
-    Ok(vec![Piece { name, shape, from, tensor, filling: Filling::Round(rounding), note, is_part: false }])
+
+    /// Gives a GGUF the name of its mix, if that has one, and the record of its importance matrix.
+    fn label(&self, model: &mut NewModel, wishes: &Wishes) {
+        let source = &self.subject.model;
+        if model.pieces.iter().any(Piece::is_retyped) || source.metadata.get(gguf::FILE_TYPE).is_none() {
+            let types = model.pieces.iter().map(|piece| (&*piece.name, piece.encoding().dtype));
+            if let Some(file_type) = mix::file_type(source, types, wishes.recipe) {
+                model.metadata.set(gguf::FILE_TYPE, Value::u32(file_type));
+            }
+        }
+        model.label = model.metadata.number(gguf::FILE_TYPE).and_then(gguf::file_type_name).map(Into::into);
+        if let Some(matrix) = self.matrix.filter(|_| model.pieces.iter().any(Piece::is_quantized)) {
+            for (key, value) in matrix.record() {
+                model.metadata.set(key, value);
+            }
+        }
+    }
+
+    /// Has the solver choose for the tensors that are open to it, within what the rest of the output leaves.
+    fn fit(&self, wishes: &mut Wishes, file_bytes: u64, guide: &Guide) -> Result<()> {
+        let source = &self.subject.model;
+        let is_open = |&entry: &usize| {
+            wishes.by_entry[entry].is_some_and(|wish| wish.is_open)
+                && self.retyper.can_choose_for(&source.entries[entry])
+        };
+        let free: Vec<usize> = (0..source.entries.len()).filter(is_open).collect();
+        let is_free: foldhash::HashSet<&str> =
+            free.iter().map(|&entry| &*source.entries[entry].name).collect();
+        for (entry, wish) in source.entries.iter().zip(&mut wishes.by_entry) {
+            if wish.is_some_and(|wish| wish.is_open) && !is_free.contains(&*entry.name) {
+                *wish = None;
+            }
+        }
+        // A GGUF's header is as long whatever the types are, so any trial tells what is left for the values.
+        let trial = self.plan(wishes)?;
+        let alignment = trial.alignment;
+        let free_pieces = trial.pieces.iter().filter(|piece| is_free.contains(&*piece.name));
+        let free_bytes =
+            free_pieces.map(|piece| piece.bytes().next_multiple_of(alignment)).fold(0, u64::saturating_add);
+        let record = self.matrix.map(ImportanceMatrix::record).unwrap_or_default();
+        let record_bytes: usize = record.iter().map(|(key, value)| key.len() + value.to_string().len()).sum();
+        let labels = LABEL_BYTES * (1 + record.len() as u64) + record_bytes as u64 + alignment;
+        let budget =
+            Budget { file_bytes, taken: trial.bytes().saturating_sub(free_bytes) + labels, alignment };
+        let choices = mix::within(source, &free, budget, guide, self.control)?;
+        for entry in free {
+            wishes.by_entry[entry] = choices[entry].map(Wish::from_mix);
+        }
+        Ok(())
+    }
 }

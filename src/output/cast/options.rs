@@ -1,70 +1,84 @@
 //! What a cast is asked to do.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::str::FromStr;
 
 use crate::codec::{self, Overflow};
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail};
-use crate::output::model::Dialect;
+use crate::output::mix::Recipe;
+use crate::output::model::{Library, Target};
 
-#[derive(Debug, Clone, clap::Parser)]
+#[derive(Debug, Clone, Default)]
 pub struct CastOptions {
-    /// The new type. PATTERN=TYPE gives some tensors another, and may be repeated; the last match wins
-    #[arg(long, required = true, value_name = "[PATTERN=]TYPE")]
-    pub to: Vec<Rule>,
-    /// Cast only these tensors, and copy the others; may be repeated
-    #[arg(short, long = "tensor", value_name = "PATTERN")]
+    /// How the tensors get their types, where no rule says otherwise.
+    pub aim: Option<Aim>,
+    /// The last that matches wins.
+    pub rules: Vec<Rule>,
+    /// The aim holds for these alone, and the others are copied.
     pub tensors: Vec<String>,
-    /// The new file; its extension chooses safetensors or GGUF
-    #[arg(short, long, value_name = "OUT", required_unless_present = "dry_run")]
-    pub output: Option<PathBuf>,
-    /// Report the size and the error, and write nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// What becomes of a value that is too large [default: the cast stops]
-    #[arg(long, ignore_case = true)]
+    /// Whether a recipe's name means just its main type.
+    pub is_pure: bool,
+    /// The address of an importance matrix.
+    pub importance: Option<OsString>,
+    /// Whether one block type may become another.
+    pub may_requantize: bool,
+    /// Whether a transformers model goes into a GGUF as it is, rather than as llama.cpp needs it.
+    pub keeps_names: bool,
+    /// Without one, an overflow stops the cast.
     pub overflow: Option<Overflow>,
-    /// Multiply by this before rounding
-    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = finite)]
     pub scale: Option<f64>,
-    /// Round to the new type, but store the values in their own
-    #[arg(long)]
-    pub keep_type: bool,
-    /// The library that must be able to read a safetensors file
-    #[arg(long, ignore_case = true)]
-    pub dialect: Option<Dialect>,
-    /// Replace OUT if it exists
-    #[arg(long)]
-    pub force: bool,
-}
-
-fn finite(text: &str) -> Result<f64> {
-    match text.trim().parse::<f64>() {
-        Ok(value) if value.is_finite() => Ok(value),
-        _ => bail!("`{text}` is not a finite number"),
-    }
+    /// Whether values are rounded to the new type but stored in their own.
+    pub keeps_type: bool,
+    pub library: Option<Library>,
+    pub target: Target,
 }
 
 #[derive(Debug, Clone)]
+pub enum Aim {
+    Named(TypeName),
+    /// The types of the model at this address.
+    Like(OsString),
+    /// The least damage within this many bytes.
+    Size(u64),
+}
+
+/// A type for the tensors that a pattern chooses.
+#[derive(Debug, Clone)]
 pub struct Rule {
-    pub pattern: Option<String>,
+    pub pattern: String,
     pub dtype: DType,
 }
 
-impl FromStr for Rule {
+/// A name such as `BF16` or `Q4_K_M`: always a type, and on a model for llama.cpp perhaps a recipe.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct TypeName {
+    pub dtype: DType,
+    pub recipe: Option<Recipe>,
+}
+
+impl FromStr for TypeName {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self> {
-        let (pattern, name) =
-            text.rsplit_once('=').map_or((None, text), |(pattern, name)| (Some(pattern), name));
+    fn from_str(name: &str) -> Result<Self> {
+        if let Some(recipe) = Recipe::named(name) {
+            return Ok(Self { dtype: recipe.main_type(), recipe: Some(recipe) });
+        }
         let dtype = name.parse()?;
         if !codec::can_encode(dtype) {
             bail!(
-                "{dtype} can be read but not written; the block types to cast to are Q8_0, Q4_0 to \
-                 Q5_1 and Q2_K to Q6_K"
+                "{dtype} can be read but not written; the block types to cast to are Q8_0, Q4_0 to Q5_1, Q2_K \
+                 to Q6_K, IQ4_NL and IQ4_XS"
             );
         }
-        Ok(Self { pattern: pattern.map(Into::into), dtype })
+        Ok(Self { dtype, recipe: None })
+    }
+}
+
+impl CastOptions {
+    /// The types that are asked for by name.
+    pub(super) fn named_types(&self) -> impl Iterator<Item = DType> + Clone {
+        let general = if let Some(Aim::Named(name)) = &self.aim { Some(name.dtype) } else { None };
+        general.into_iter().chain(self.rules.iter().map(|rule| rule.dtype))
     }
 }

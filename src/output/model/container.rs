@@ -1,118 +1,191 @@
-//! Which types each format has a place for, and what stands in for the others.
+//! The formats that can be written, which types each has a place for, and what stands in for the others.
 
-use super::{Filling, Piece};
+use std::path::Path;
+use std::sync::Arc;
+
 use crate::analysis::rounding::Rounding;
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Origin};
 use crate::codec::Encoding;
 use crate::dtype::{DType, Kind};
 use crate::error::{Result, bail};
-use crate::format::{Entry, Format};
-use crate::tensor::Tensor;
+use crate::format::{Entry, Format, Storage};
+use crate::output::piece::{Filling, Piece};
+use crate::tensor::{Stored, Tensor};
 
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Dialect {
-    /// The safetensors library
-    Standard,
-    /// The Tenzr library: its extra types, and sub-byte values one a byte
+/// What a model can be written as. [`Format`] is all that can be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ModelFormat {
+    Safetensors,
+    Gguf,
+}
+
+impl ModelFormat {
+    /// `None` for a format that is only read.
+    pub fn of(format: Format) -> Option<Self> {
+        [Self::Safetensors, Self::Gguf].into_iter().find(|written| written.as_read() == format)
+    }
+
+    /// The format that a file's extension asks for.
+    pub fn of_path(path: &Path) -> Option<Self> {
+        Self::of(Format::of_model_name(&path.file_name()?.to_string_lossy())?)
+    }
+
+    pub fn as_read(self) -> Format {
+        match self {
+            Self::Safetensors => Format::Safetensors,
+            Self::Gguf => Format::Gguf,
+        }
+    }
+
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Safetensors => "safetensors",
+            Self::Gguf => "gguf",
+        }
+    }
+}
+
+/// The library that must be able to read a safetensors file.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Library {
+    Safetensors,
+    /// It has types of its own, and stores sub-byte values one a byte.
     Tenzr,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Container {
-    pub format: Format,
+    pub format: ModelFormat,
     /// Without one, a tensor that is copied stays as its file has it.
-    dialect: Option<Dialect>,
-    /// One file for each tensor should not mean one vocabulary for each.
-    pub is_one_of_many: bool,
-}
-
-/// Whether rows of `shape` are whole blocks of `dtype`.
-pub fn rows_fit(dtype: DType, shape: &[u64]) -> bool {
-    !dtype.is_block() || shape.last().is_some_and(|row| row.is_multiple_of(dtype.block_len() as u64))
+    library: Option<Library>,
 }
 
 impl Container {
-    pub fn new(format: Format, dialect: Option<Dialect>) -> Result<Self> {
-        if format == Format::Gguf && dialect.is_some() {
-            bail!("--dialect applies to safetensors, not to GGUF");
+    pub fn new(format: ModelFormat, library: Option<Library>) -> Result<Self> {
+        if format == ModelFormat::Gguf && library.is_some() {
+            bail!("a dialect applies to safetensors, not to GGUF");
         }
-        Ok(Self { format, dialect, is_one_of_many: false })
+        Ok(Self { format, library })
+    }
+
+    pub fn is_gguf(self) -> bool {
+        self.format == ModelFormat::Gguf
     }
 
     /// How new values of `dtype` are stored, if it has a place here.
     pub fn encoding(self, dtype: DType) -> Option<Encoding> {
-        let dtype = match (self.format, self.dialect, dtype) {
-            (Format::Gguf, ..) => return dtype.ggml_id().map(|_| dtype.into()),
-            (_, Some(Dialect::Tenzr), DType::F8_E8M0) => DType::F8_E8M0FNU,
-            (_, Some(Dialect::Standard), DType::F8_E8M0FNU) => DType::F8_E8M0,
-            (_, Some(Dialect::Tenzr), DType::C64) => return None,
-            (_, Some(Dialect::Standard), _) if dtype.is_tenzr_only() => return None,
+        if self.is_gguf() {
+            return dtype.ggml_id().map(|_| dtype.into());
+        }
+        let dtype = match (self.library, dtype) {
+            (Some(Library::Tenzr), DType::F8_E8M0) => DType::F8_E8M0FNU,
+            (Some(Library::Safetensors), DType::F8_E8M0FNU) => DType::F8_E8M0,
+            (Some(Library::Tenzr), DType::C64) => return None,
+            (Some(Library::Safetensors), _) if dtype.is_tenzr_only() => return None,
             _ if dtype.is_block() => return None,
             _ => dtype,
         };
-        let spread = dtype.is_sub_byte() && (dtype.is_tenzr_only() || self.dialect == Some(Dialect::Tenzr));
+        let spread = dtype.is_sub_byte() && (dtype.is_tenzr_only() || self.library == Some(Library::Tenzr));
         Some(Encoding { spread, ..dtype.into() })
     }
 
     pub fn label(self) -> &'static str {
-        if self.dialect == Some(Dialect::Tenzr) { "the Tenzr dialect" } else { self.format.label() }
+        if self.library == Some(Library::Tenzr) { "the Tenzr dialect" } else { self.format.as_read().label() }
     }
 
-    /// `entry` with its values unchanged. A packed weight stays packed where its parts mean something.
+    /// `entry` with its values unchanged. A packed weight stays packed where its parts mean something, and
+    /// a weight with an adapter in it has the type that it had without.
     pub fn keep(self, checkpoint: &Checkpoint, entry: &Entry) -> Result<Vec<Piece>> {
-        let stays_packed =
-            !entry.parts().is_empty() && self.format == checkpoint.format && entry.fault.is_none();
-        let stored = if stays_packed { entry.parts() } else { std::slice::from_ref(entry) };
-        stored
-            .iter()
-            .map(|entry| {
-                Ok(Piece { is_part: stays_packed, ..self.place(entry, checkpoint.tensor_of(entry)?)? })
-            })
-            .collect()
+        if let Some(piece) = self.keep_unknown(checkpoint, entry) {
+            return Ok(vec![piece]);
+        }
+        if let Some(to) =
+            entry.replaced_type.filter(|dtype| !dtype.is_block()).and_then(|dtype| self.encoding(dtype))
+        {
+            let rounding = Filling::Round(Arc::new(Rounding::to(to)));
+            return Ok(vec![Piece::new(entry, checkpoint.tensor_of(entry)?, rounding)]);
+        }
+        // Every format but GGUF holds packed weights as PyTorch names them.
+        let parts_mean_something = self.is_gguf() == (stored_format(checkpoint) == Format::Gguf);
+        if entry.parts().is_empty() || entry.fault.is_some() || !parts_mean_something {
+            return Ok(vec![self.place(entry, checkpoint.tensor_of(entry)?)?]);
+        }
+        let mut pieces = Vec::new();
+        for part in entry.parts() {
+            let piece = self.place(part, checkpoint.tensor_of(part)?)?;
+            pieces.push(Piece { is_part: true, is_later_part: !pieces.is_empty(), ..piece });
+        }
+        Ok(pieces)
+    }
+
+    /// The bytes of a type that cannot be decoded, where they mean what they meant before.
+    pub fn keep_unknown(self, checkpoint: &Checkpoint, entry: &Entry) -> Option<Piece> {
+        let Storage::Unknown { ggml_id, .. } = entry.storage else { return None };
+        let source = checkpoint.files[entry.file as usize].source.clone();
+        // Nobody knows which of its bytes would have to be swapped.
+        let is_big_endian = checkpoint.version.contains("big-endian");
+        if self.format.as_read() != checkpoint.format || is_big_endian || entry.end() > source.size() {
+            return None;
+        }
+        let stored = Stored { source, offset: entry.offset, bytes: entry.bytes, encoding: DType::U8.into() };
+        let piece =
+            Piece::new(entry, Tensor::stored(&[entry.bytes], stored), Filling::CopyUnknown { ggml_id });
+        Some(Piece { shape: entry.shape.clone(), ..piece })
     }
 
     /// `tensor`, which is `entry` or a part of it, in its own type or one that holds all of its values.
     pub fn place(self, entry: &Entry, tensor: Tensor) -> Result<Piece> {
-        let (own, stored) = (tensor.dtype(), tensor.as_stored());
-        let is_writable = |to: &Encoding| match own.is_block() {
-            true => stored.is_some() && (tensor.shape() == &entry.shape[..] || rows_fit(own, tensor.shape())),
-            false => tensor.len().is_multiple_of(to.block().0 as u64),
+        let own = tensor.dtype();
+        let same = self.encoding(own).filter(|&to| fills_whole_blocks(entry, &tensor, to));
+        let mut is_widened = entry.dtype().is_none();
+        let filling = if tensor.as_stored().is_some_and(|stored| self.can_copy(stored.encoding, same)) {
+            Filling::Copy
+        } else {
+            is_widened |= same.is_none();
+            let Some(to) = same.or_else(|| self.encoding(wider(own)?)) else {
+                bail!("{}: {own} has no place in {}", entry.name, self.label());
+            };
+            Filling::Round(Arc::new(Rounding::to(to)))
         };
-        let same = self.encoding(own).filter(is_writable);
-        let is_copyable = |spread| match same {
-            _ if self.dialect.is_none() && self.format != Format::Gguf && own.is_sub_byte() => true,
-            Some(to) => to.dtype == own && to.spread == spread,
-            None => false,
-        };
-        let filling = match stored.filter(|stored| is_copyable(stored.encoding.spread)) {
-            Some(stored) => Filling::Copy(stored.clone()),
-            None => match same.or_else(|| wider(own).iter().find_map(|&dtype| self.encoding(dtype))) {
-                Some(to) => Filling::Round(Rounding::to(to)),
-                None => bail!("{}: {own} has no place in {}", entry.name, self.label()),
-            },
-        };
-        let is_widened = same.is_none() && matches!(filling, Filling::Round(_));
-        Ok(Piece {
-            name: entry.name.clone(),
-            shape: tensor.shape().into(),
-            from: entry.type_name().into(),
-            note: (is_widened || entry.dtype().is_none()).then_some("the old type has no place in this file"),
-            tensor,
-            filling,
-            is_part: false,
-        })
+        let note = is_widened.then_some("the old type has no place in this file");
+        Ok(Piece { note, ..Piece::new(entry, tensor, filling) })
+    }
+
+    /// `same` is how this container would store new values of that type.
+    fn can_copy(self, stored: Encoding, same: Option<Encoding>) -> bool {
+        // Packed or one a byte: with no library to satisfy, either will do.
+        if !self.is_gguf() && self.library.is_none() && stored.dtype.is_sub_byte() {
+            return true;
+        }
+        same.is_some_and(|to| to.dtype == stored.dtype && to.spread == stored.spread)
     }
 }
 
-/// Types that hold the values of `dtype`, narrowest first. U64 may overflow its stand-in.
-fn wider(dtype: DType) -> &'static [DType] {
-    match (dtype.kind(), dtype.bits()) {
-        (Kind::Complex, _) => &[],
-        (Kind::Bool, _) | (Kind::Signed | Kind::Unsigned, ..8) => &[DType::I8],
-        (Kind::Unsigned, 8) => &[DType::I16],
-        (Kind::Unsigned, 16) => &[DType::I32],
-        (Kind::Unsigned, _) => &[DType::I64],
-        (Kind::Narrow(_), _) => &[DType::F16],
-        _ => &[DType::F32],
+/// The format of the files under all of a checkpoint's views.
+pub(super) fn stored_format(checkpoint: &Checkpoint) -> Format {
+    match &checkpoint.origin {
+        Origin::Opened { .. } => checkpoint.format,
+        Origin::Derived { base, .. } => stored_format(base),
     }
+}
+
+/// Blocks are never made anew here, since that would round a second time.
+fn fills_whole_blocks(entry: &Entry, tensor: &Tensor, to: Encoding) -> bool {
+    if !to.dtype.is_block() {
+        return tensor.len().is_multiple_of(to.block().0 as u64);
+    }
+    tensor.as_stored().is_some() && (tensor.shape() == &entry.shape[..] || to.dtype.fits_rows(tensor.shape()))
+}
+
+/// The narrowest common type that holds the values of `dtype`. U64 may overflow its stand-in.
+fn wider(dtype: DType) -> Option<DType> {
+    Some(match (dtype.kind(), dtype.bits()) {
+        (Kind::Complex, _) => return None,
+        (Kind::Bool, _) | (Kind::Signed | Kind::Unsigned, ..8) => DType::I8,
+        (Kind::Unsigned, 8) => DType::I16,
+        (Kind::Unsigned, 16) => DType::I32,
+        (Kind::Unsigned, _) => DType::I64,
+        (Kind::Narrow(_), _) => DType::F16,
+        _ => DType::F32,
+    })
 }

@@ -1,98 +1,153 @@
-//! The metadata of a new file: all of the old, kept true.
+//! The metadata of a new model: all of the old that has a place and is still true.
 
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 
-use super::{Container, Filling, Piece};
+use super::{ModelFormat, NewModel, Setting};
+use crate::checkpoint::edit::is_sound_alignment;
 use crate::checkpoint::{COMFY_KEY, Checkpoint, SETTINGS_KEYS, packing_settings};
-use crate::dtype::DType;
 use crate::format::metadata::Value;
-use crate::format::{Format, Metadata, Name, gguf};
-use crate::human;
+use crate::format::{Format, Metadata, Name, gguf, safetensors};
+use crate::output::piece::Piece;
+use crate::{human, importance};
 
 const QUANTIZATION_VERSION: &str = "general.quantization_version";
-/// The value of `general.file_type` when no recipe describes the file.
-const GUESSED: u32 = 1024;
+/// The layout of ggml's block types since 2023.
+const CURRENT_QUANTIZATION: u32 = 2;
 
-/// Returns the metadata, and the alignment of each tensor.
-pub fn carry_over(
-    checkpoint: &Checkpoint,
-    container: Container,
-    pieces: &[Piece],
-    notes: &mut Vec<String>,
-) -> (Metadata, u64) {
-    let format = container.format;
-    let has_place = |(key, value): &&(Name, Value)| match value.as_array() {
-        Some(_) if key.starts_with(gguf::ORIGINAL_SHAPE) => true,
-        Some(_) => format == Format::Gguf && !container.is_one_of_many,
-        None => format != Format::Gguf || !key.is_empty(),
-    };
-    let (kept, left_out): (Vec<_>, Vec<_>) = checkpoint.metadata.distinct().partition(has_place);
-    if !left_out.is_empty() {
-        let keys = human::some_of(left_out.iter().map(|(key, _)| format!("`{key}`")), 3);
-        notes.push(format!("this metadata has no place in the output, and is left out: {keys}"));
-    }
-    let mut metadata = Metadata(kept.into_iter().cloned().collect());
-    describe_packing(&mut metadata, checkpoint, pieces);
-    let shapes: foldhash::HashMap<&str, &Piece> = pieces.iter().map(|piece| (&*piece.name, piece)).collect();
-    metadata.0.retain(|(key, value)| match key.strip_prefix(gguf::ORIGINAL_SHAPE) {
-        Some(name) => {
-            shapes.get(name).is_some_and(|piece| format == Format::Gguf && is_original(value, piece))
+/// Loaders refuse a safetensors file unless this key names one of these frameworks.
+const FRAMEWORK_KEY: &str = "format";
+const FRAMEWORKS: [&str; 5] = ["pt", "tf", "flax", "mlx", "np"];
+
+/// Hashes of a safetensors file's data, which stay true as long as that is copied whole and in order.
+const DATA_HASHES: [&str; 2] = ["sshs_model_hash", "modelspec.hash_sha256"];
+/// A hash of the bytes at a fixed place in the file, which any change to the header moves.
+const POSITIONAL_HASH: &str = "sshs_legacy_hash";
+
+impl NewModel {
+    pub(super) fn carry_metadata_over(&mut self, source: &Checkpoint, setting: Setting) {
+        let has_place = |(key, value): &&(Name, Value)| match value.as_array() {
+            Some(_) if key.starts_with(gguf::ORIGINAL_SHAPE) => true,
+            Some(_) => self.format == ModelFormat::Gguf && setting != Setting::OneOfMany,
+            None => self.format != ModelFormat::Gguf || !key.is_empty(),
+        };
+        let (kept, left_out): (Vec<_>, Vec<_>) = source.metadata.distinct().partition(has_place);
+        if !left_out.is_empty() {
+            let keys = human::some_of(left_out.iter().map(|(key, _)| format!("`{key}`")), 3);
+            self.notes.push(format!("this metadata has no place in the output, and is left out: {keys}"));
         }
-        None => !gguf::is_split_key(key),
-    });
-    if format != Format::Gguf {
-        if checkpoint.format == Format::Gguf {
+        self.metadata =
+            Metadata(kept.into_iter().filter(|(key, _)| !gguf::is_split_key(key)).cloned().collect());
+        self.describe_packing(source, setting);
+        self.drop_false_shapes();
+        match self.format {
+            ModelFormat::Safetensors => self.suit_safetensors(source),
+            ModelFormat::Gguf => self.suit_gguf(source),
+        }
+    }
+
+    fn drop_keys(&mut self, is_dropped: impl Fn(&str) -> bool) {
+        self.metadata.0.retain(|(key, _)| !is_dropped(key));
+    }
+
+    /// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would
+    /// now be false.
+    fn describe_packing(&mut self, source: &Checkpoint, setting: Setting) {
+        if self.unpacks(source) {
+            self.drop_keys(|key| key == COMFY_KEY || SETTINGS_KEYS.contains(&key));
+        } else if setting != Setting::InFolder
+            && (source.has_packed || source.options().raw)
+            && let Some((key, settings)) = packing_settings(source, "")
+        {
+            self.metadata.set(key, Value::Json(settings.clone()));
+        }
+    }
+
+    /// Whether the source has packed weights, and this model has none.
+    pub fn unpacks(&self, source: &Checkpoint) -> bool {
+        source.has_packed && !self.pieces.iter().any(|piece| piece.is_part)
+    }
+
+    /// ComfyUI's record of a tensor's shape ends with the tensor, with a slice of it, and outside GGUF.
+    fn drop_false_shapes(&mut self) {
+        if gguf::reshaped_tensors(&self.metadata).is_empty() {
+            return;
+        }
+        let pieces: HashMap<&str, &Piece> = self.pieces.iter().map(|piece| (&*piece.name, piece)).collect();
+        self.metadata.0.retain(|(key, value)| {
+            let Some(name) = key.strip_prefix(gguf::ORIGINAL_SHAPE) else { return true };
+            let (Some(piece), Some(dims)) = (pieces.get(name), value.as_array()) else { return false };
+            let is_true = dims.iter().map(|dim| dim.as_u64()).eq(piece.shape.iter().copied().map(Some));
+            is_true && self.format == ModelFormat::Gguf
+        });
+    }
+
+    fn suit_safetensors(&mut self, source: &Checkpoint) {
+        if source.format == Format::Gguf {
             // These describe the GGUF's storage, not the model.
-            metadata.0.retain(|(key, _)| {
-                ![gguf::FILE_TYPE, gguf::ALIGNMENT, QUANTIZATION_VERSION].contains(&&**key)
-            });
+            self.drop_keys(|key| [gguf::ALIGNMENT, QUANTIZATION_VERSION].contains(&key));
+            self.drop_mix_labels();
         }
-        return (metadata, 1);
+        if !self.metadata.text(FRAMEWORK_KEY).is_some_and(|name| FRAMEWORKS.contains(&name)) {
+            self.metadata.set(FRAMEWORK_KEY, Value::Text("pt".into()));
+        }
     }
-    if checkpoint.format != Format::Gguf {
-        notes.push(
-            "this GGUF holds tensors only, with no architecture or vocabulary, so llama.cpp cannot run it"
-                .into(),
-        );
+
+    fn suit_gguf(&mut self, source: &Checkpoint) {
+        if source.format != Format::Gguf {
+            let note = "this GGUF holds tensors only, with no architecture or vocabulary, so llama.cpp cannot run it";
+            self.notes.push(note.into());
+        }
+        if let Some(stated) = self.metadata.get(gguf::ALIGNMENT) {
+            let alignment = stated.as_u64().filter(|&bytes| is_sound_alignment(bytes));
+            self.metadata
+                .set(gguf::ALIGNMENT, Value::u32(alignment.unwrap_or(gguf::DEFAULT_ALIGNMENT) as u32));
+        }
+        if !self.pieces.iter().any(Piece::is_retyped) {
+            return;
+        }
+        self.drop_mix_labels();
+        if self.pieces.iter().any(|piece| piece.encoding().dtype.is_block()) {
+            self.metadata.set(QUANTIZATION_VERSION, Value::u32(CURRENT_QUANTIZATION));
+        }
     }
-    let is_sound = |alignment: &u64| alignment.is_power_of_two() && (8..=1 << 20).contains(alignment);
-    let alignment = metadata.number(gguf::ALIGNMENT).filter(is_sound).unwrap_or(gguf::DEFAULT_ALIGNMENT);
-    if metadata.get(gguf::ALIGNMENT).is_some() {
-        metadata.set(gguf::ALIGNMENT, Value::u32(alignment as u32));
+
+    /// The recipe's name, and the importance matrix that guided it. A cast gives them anew.
+    fn drop_mix_labels(&mut self) {
+        self.drop_keys(|key| key == gguf::FILE_TYPE || key.starts_with(importance::RECORD_PREFIX));
     }
-    if pieces.iter().any(|piece| matches!(piece.filling, Filling::Round(_))) {
-        label_types(&mut metadata, pieces);
+
+    /// Keeps the hashes of the data if there is only one file and its data can stay as it is. Returns whether
+    /// its pieces were put in the source's order to that end.
+    pub(super) fn settle_hashes(&mut self, source: &Checkpoint, only_file: Option<&mut Vec<Piece>>) -> bool {
+        let has_hash = DATA_HASHES.iter().any(|key| self.metadata.get(key).is_some());
+        let mut keeps_data = false;
+        if let Some(pieces) = only_file
+            && has_hash
+            && self.format == ModelFormat::Safetensors
+        {
+            pieces.sort_by_key(|piece| piece.copied().map(|stored| (stored.offset, stored.bytes)));
+            keeps_data = are_all_the_data(pieces, source);
+        }
+        let is_false = |key: &str| key == POSITIONAL_HASH || (DATA_HASHES.contains(&key) && !keeps_data);
+        let keys =
+            human::joined(self.metadata.0.iter().map(|(key, _)| key).filter(|key| is_false(key)), ", ");
+        if !keys.is_empty() {
+            self.notes.push(format!("these hashes would be false, and are left out: {keys}"));
+            self.drop_keys(is_false);
+        }
+        keeps_data
     }
-    (metadata, alignment)
 }
 
-/// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would
-/// now be false.
-fn describe_packing(metadata: &mut Metadata, checkpoint: &Checkpoint, pieces: &[Piece]) {
-    if checkpoint.has_packed && !pieces.iter().any(|piece| piece.is_part) {
-        metadata.0.retain(|(key, _)| &**key != COMFY_KEY && !SETTINGS_KEYS.contains(&&**key));
-    } else if let Some((key, settings)) =
-        packing_settings(checkpoint, "").filter(|_| checkpoint.has_packed || checkpoint.options().raw)
-    {
-        metadata.set(key, Value::Json(settings.clone()));
-    }
-}
-
-/// Whether ComfyUI's record of a shape still describes `piece`, which a slice would end.
-fn is_original(shape: &Value, piece: &Piece) -> bool {
-    let dims = shape.as_array().map(|dims| dims.iter().map(|dim| dim.as_u64()));
-    dims.is_some_and(|dims| dims.eq(piece.shape.iter().copied().map(Some)))
-}
-
-fn label_types(metadata: &mut Metadata, pieces: &[Piece]) {
-    let mut values = BTreeMap::<DType, u64>::new();
+/// Whether `pieces`, end to end, are the data of a source that is one safetensors file.
+fn are_all_the_data(pieces: &[Piece], source: &Checkpoint) -> bool {
+    let ([file], Format::Safetensors) = (&source.files[..], source.format) else { return false };
+    let Ok(mut end) = safetensors::data_start(&file.source) else { return false };
     for piece in pieces {
-        *values.entry(piece.encoding().dtype).or_default() += piece.tensor.len();
+        match piece.copied() {
+            Some(stored) if stored.offset == end => end += stored.bytes,
+            _ => return false,
+        }
     }
-    let commonest =
-        values.iter().max_by_key(|(_, count)| **count).and_then(|(&dtype, _)| gguf::file_type_of(dtype));
-    metadata.set(gguf::FILE_TYPE, Value::u32(commonest.unwrap_or(GUESSED)));
-    if values.keys().any(|dtype| dtype.is_block()) {
-        metadata.set(QUANTIZATION_VERSION, Value::u32(2));
-    }
+    end == file.source.size()
 }

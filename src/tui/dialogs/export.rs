@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use clap::ValueEnum;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use super::command;
-use super::form::{Field, Form, Kind, Purpose};
+use super::form::{Field, Form, Kind, Purpose, with_output_of_its_kind};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::engine::Query;
-use crate::error::{Result, bail};
+use crate::error::{Remedy, Result, refuse};
 use crate::human;
 use crate::output::FileNames;
-use crate::output::export::{Export, ExportFormat, ExportOptions};
+use crate::output::export::{Export, ExportFormat};
+use crate::request::export::ExportArguments;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::effect::{Errand, Job, Outcome};
 use crate::tui::theme;
@@ -23,6 +23,7 @@ use crate::tui::widgets::cursor::Cursor;
 
 const FORMAT: usize = 0;
 const PATH: usize = 1;
+const VALUES: usize = 4;
 
 struct Exporting {
     checkpoint: Arc<Checkpoint>,
@@ -37,17 +38,11 @@ pub fn form(checkpoint: &Arc<Checkpoint>, entries: &[usize], slice: &str) -> For
     } else {
         "tensors"
     });
-    let formats = ["flat", "matrix", "csv", "tsv", "npy", "safetensors", "gguf"].map(|name| (name, name));
+    let formats = ExportFormat::ALL.map(|format| (format.name(), format.name()));
     let fields = vec![
         Field::choice("Format", "--format", &formats, "flat"),
         Field::new("Save as", "-o", Kind::Path(Vec::new()), "", "a file, or a folder/ for one file a tensor"),
-        Field::new(
-            "Tensors",
-            "-t",
-            Kind::Words,
-            &command::patterns(checkpoint, entries),
-            "all; or names and globs",
-        ),
+        Field::new("Tensors", "-t", Kind::Words, &command::patterns(checkpoint, entries), "all; or patterns"),
         Field::new("Slice", "--slice", Kind::Text, slice, "whole; or as NumPy has it, such as 3:9,-4:"),
         Field::choice(
             "Values",
@@ -59,55 +54,62 @@ pub fn form(checkpoint: &Arc<Checkpoint>, entries: &[usize], slice: &str) -> For
     Form::new("Export".into(), Exporting { checkpoint: checkpoint.clone(), stem, is_single }, fields, 9)
 }
 
+impl Exporting {
+    /// A format that holds one tensor needs a folder for several.
+    fn usual_path(&self, format: ExportFormat) -> String {
+        if self.is_single || format.layout(0, 0).is_none() {
+            format!("{}.{}", self.stem, format.extension())
+        } else {
+            format!("{}/", self.stem)
+        }
+    }
+}
+
 impl Purpose for Exporting {
     fn command(&self) -> Option<Vec<String>> {
         Some(command::start("export", &self.checkpoint))
     }
 
     fn adjust(&self, fields: &mut [Field], changed: usize) {
-        let Ok(format) = ExportFormat::from_str(fields[FORMAT].value(), true) else { return };
+        let is_chosen = |format: &ExportFormat| format.name() == fields[FORMAT].value();
+        let Some(format) = ExportFormat::ALL.into_iter().find(is_chosen) else { return };
         let path = Path::new(fields[PATH].value()).to_owned();
         match (changed, ExportFormat::of_path(&path)) {
             (PATH, Some(named)) if named.extension() != format.extension() => {
-                fields[FORMAT].set(&format!("{named:?}").to_lowercase())
+                fields[FORMAT].set(named.name())
             }
-            (FORMAT, _) if !fields[PATH].is_edited => {
-                let is_file = self.is_single || format.layout(0, 0).is_none();
-                fields[PATH].set(&if is_file {
-                    format!("{}.{}", self.stem, format.extension())
-                } else {
-                    format!("{}/", self.stem)
-                });
-            }
+            (FORMAT, _) if !fields[PATH].is_edited => fields[PATH].set(&self.usual_path(format)),
             (FORMAT, Some(_)) => fields[PATH].set(&path.with_extension(format.extension()).to_string_lossy()),
             _ => {}
         }
+        fields[VALUES].is_hidden = ["safetensors", "gguf"].contains(&fields[FORMAT].value());
     }
 
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, arguments: Vec<String>, _: Cursor) {
-        let Some(sample) = canvas.answer(area, Sample(self.checkpoint.clone(), arguments)) else { return };
+        let query = Sample(self.checkpoint.clone(), with_output_of_its_kind(arguments));
+        let Some(sample) = canvas.answer(area, query) else { return };
         canvas.line(area.cut_top(1), Span::styled(&*sample.summary, theme::STRONG));
-        sample.notes.iter().for_each(|note| area = canvas.paragraph(area, note, theme::WARNING));
-        sample
-            .lines
-            .iter()
-            .for_each(|line| canvas.line(area.cut_top(1), human::truncate(line, area.width.into())));
+        for note in &sample.notes {
+            area = canvas.paragraph(area, note, theme::WARNING);
+        }
+        for line in &sample.lines {
+            canvas.line(area.cut_top(1), human::truncate(line, area.width.into()));
+        }
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
-        let options: ExportOptions = command::parse(arguments)?;
-        let Some(path) = options.output.as_ref().map(|path| path.display().to_string()) else {
-            bail!("Name the file to write.")
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand> {
+        let options = command::parse::<ExportArguments>(arguments)?.options();
+        let Some(path) = options.output.as_ref().filter(|path| *path != Path::new("-")) else {
+            refuse!(Remedy::NameOutput, "the export has no name");
         };
-        let export = Export::plan(self.checkpoint.clone(), &options)?;
-        export.destinations()?;
-        let download = if self.checkpoint.is_remote() { export.input_bytes() } else { 0 };
+        let path = path.display().to_string();
+        let export = Export::plan(&self.checkpoint, &options, control)?;
+        export.plan.check_destination()?;
+        let download = export.plan.remote_bytes();
         let job = Job::queued(format!("export → {path}"), move |control| {
             export.run(control)?;
-            Ok(Outcome::Said(
-                format!("Exported {} to {path}", human::counted(export.tensors, "tensor")),
-                Vec::new(),
-            ))
+            let tensors = human::counted(export.tensors, "tensor");
+            Ok(Outcome::Said(format!("Exported {tensors} to {path}"), Vec::new()))
         });
         Ok(Errand::writing(job, download))
     }
@@ -126,11 +128,11 @@ impl Query for Sample {
     type Answer = Sampled;
     const IS_KEPT: bool = false;
 
-    fn answer(&self, _: &Control) -> Result<Sampled> {
-        let export = Export::plan(self.0.clone(), &command::parse(&self.1)?)?;
+    fn answer(&self, control: &Control) -> Result<Sampled> {
+        let export = Export::plan(&self.0, &command::parse::<ExportArguments>(&self.1)?.options(), control)?;
         let (lines, bytes) = export.sample(8)?;
         self.0.verify()?;
         let summary = format!("{}, about {}", human::counted(export.tensors, "tensor"), human::bytes(bytes));
-        Ok(Sampled { summary, notes: export.notes, lines })
+        Ok(Sampled { summary, notes: export.plan.notes, lines })
     }
 }

@@ -1,1 +1,0 @@
-//! Changes to names and metadata, as a view of a checkpoint.

@@ -1,0 +1,239 @@
+//! Sets and unsets keys: those of the header, and those that are listed from a folder's side files.
+
+use super::values::{self, KeyType, TYPE_NAMES};
+use super::{Editor, KeyChange, json_text};
+use crate::error::{About, Result, bail};
+use crate::format::metadata::Value;
+use crate::format::{Format, gguf};
+use crate::human;
+
+/// Columns of a value that a report of the change shows.
+const SHOWN: usize = 200;
+
+/// Side files whose keys are listed under the file's stem, as in `config.rope_theta`.
+const LISTED_FILES: [&str; 4] = ["config", "generation_config", "tokenizer_config", "adapter_config"];
+
+/// The chat template goes by GGUF's name for it, wherever a folder keeps it.
+const TEMPLATE_KEYS: [&str; 2] = ["tokenizer.chat_template", "tokenizer_config.chat_template"];
+const TEMPLATE_FILE: &str = "chat_template.jinja";
+/// Older homes of the template, in which it is the key `chat_template`.
+const TEMPLATE_JSON_FILES: [&str; 2] = ["tokenizer_config.json", "chat_template.json"];
+
+/// Whether both of GGUF's reference readers accept this alignment.
+pub fn is_sound_alignment(bytes: u64) -> bool {
+    bytes.is_power_of_two() && (8..=1 << 20).contains(&bytes)
+}
+
+/// Where a key of a side file lives.
+struct Home {
+    file: String,
+    /// Of the file; `None` if it does not exist.
+    text: Option<String>,
+    /// Through the file's JSON. With none, the whole file is the value.
+    path: Vec<String>,
+}
+
+impl Home {
+    fn value(&self) -> Option<&str> {
+        let text = self.text.as_deref()?;
+        if self.path.is_empty() { Some(text) } else { json_text::get(text, &self.path) }
+    }
+
+    fn shown(&self) -> Option<String> {
+        let value = self.value()?;
+        let text = serde_json::from_str::<String>(value).unwrap_or_else(|_| value.into());
+        Some(Value::Text(text.into()).preview(SHOWN))
+    }
+}
+
+impl Editor {
+    pub(super) fn set(&mut self, typed_key: &str, text: &str) -> Result<()> {
+        let (key, stated) = self.split_type(typed_key)?;
+        let homes = self.homes_of(key)?;
+        if homes.is_empty() {
+            return self.set_in_header(key, stated, text).about(key);
+        }
+        // A template is text, even if it happens to read as JSON.
+        let is_template = TEMPLATE_KEYS.contains(&key);
+        for mut home in homes {
+            let old = home.shown();
+            if home.path.is_empty() {
+                home.text = Some(text.into());
+            } else {
+                let stated = stated.or(is_template.then_some(KeyType::Text));
+                let json = values::as_json(text, stated, home.value()).about(key)?;
+                if !json_text::set(home.text.get_or_insert_with(|| "{}\n".into()), &home.path, &json) {
+                    bail!("{key}: {} has no object there to hold this key", home.file);
+                }
+            }
+            self.record(key, old, home);
+        }
+        Ok(())
+    }
+
+    pub(super) fn unset(&mut self, key: &str) -> Result<()> {
+        if let Some(old) = self.view.metadata.get(key).map(|value| value.preview(SHOWN)) {
+            require_not_managed(key)?;
+            if key == "format" && self.view.format == Format::Safetensors {
+                bail!("{key}: loaders refuse a safetensors file without it");
+            }
+            self.view.metadata.0.retain(|(name, _)| &**name != key);
+            self.edit.keys.push(KeyChange { key: key.into(), old: Some(old), new: None, file: None });
+            return Ok(());
+        }
+        let mut homes = self.homes_of(key)?;
+        homes.retain(|home| home.value().is_some());
+        if homes.is_empty() {
+            let listing = self.view.listing();
+            let nearest = human::nearest(key, listing.0.iter().map(|(name, _)| &**name));
+            bail!("there is no key `{key}`. Nearest: {nearest}");
+        }
+        for mut home in homes {
+            let old = home.shown();
+            match &mut home.text {
+                Some(text) if !home.path.is_empty() => while json_text::remove(text, &home.path) {},
+                whole_file => *whole_file = None,
+            }
+            self.record(key, old, home);
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, key: &str, old: Option<String>, home: Home) {
+        let (new, file) = (home.shown(), Some(home.file.clone()));
+        self.edit.keys.push(KeyChange { key: key.into(), old, new, file });
+        self.edit.files.insert(home.file, home.text);
+    }
+
+    /// Takes `:f32` and the like off a key, unless a key has that very name.
+    fn split_type<'a>(&self, typed_key: &'a str) -> Result<(&'a str, Option<KeyType>)> {
+        match typed_key.rsplit_once(':') {
+            Some((key, name)) if self.view.metadata.get(typed_key).is_none() => match KeyType::named(name) {
+                Some(stated) => Ok((key, Some(stated))),
+                None => bail!("{typed_key}: `{name}` is no type. A key may end in {TYPE_NAMES}"),
+            },
+            _ => Ok((typed_key, None)),
+        }
+    }
+
+    fn set_in_header(&mut self, key: &str, stated: Option<KeyType>, text: &str) -> Result<()> {
+        if key.is_empty() {
+            bail!("a key needs a name");
+        }
+        require_not_managed(key)?;
+        let old = self.view.metadata.get(key);
+        let is_gguf = self.view.format == Format::Gguf;
+        let key_type = match (old.map(KeyType::of), stated) {
+            (Some(None), _) => bail!("an array of arrays cannot be set"),
+            (Some(Some(own)), Some(stated)) if is_gguf && own != stated => {
+                bail!("it is {own}, and a key keeps its type. Unset it first to give it another")
+            }
+            (own, _) => stated.or(own.flatten()).unwrap_or(KeyType::Text),
+        };
+        let mut value = key_type.parse(text)?;
+        if !is_gguf {
+            // The header of a safetensors file holds only text, so a type is just a test of it.
+            value = Value::Text(text.into());
+        } else if key == gguf::ALIGNMENT && !value.as_u64().is_some_and(is_sound_alignment) {
+            bail!("it must be a u32, and a power of two from 8 to 1,048,576");
+        }
+        let (old, new) = (old.map(|old| old.preview(SHOWN)), Some(value.preview(SHOWN)));
+        self.edit.keys.push(KeyChange { key: key.into(), old, new, file: None });
+        self.view.metadata.set(key, value);
+        Ok(())
+    }
+
+    /// The places in side files where `key` is, or would be. None for a key of the header.
+    fn homes_of(&self, key: &str) -> Result<Vec<Home>> {
+        if self.view.format == Format::Gguf || self.view.metadata.get(key).is_some() {
+            return Ok(Vec::new());
+        }
+        let is_in_model_folder = !self.view.config().is_null();
+        if TEMPLATE_KEYS.contains(&key) {
+            return self.template_homes(is_in_model_folder);
+        }
+        let Some((stem, rest)) = key.split_once('.') else { return Ok(Vec::new()) };
+        if stem == "tokenizer" && is_in_model_folder {
+            bail!(
+                "{key}: a folder's tokenizer is changed through tokenizer_config.* and tokenizer.chat_template"
+            );
+        }
+        if !LISTED_FILES.contains(&stem) {
+            return Ok(Vec::new());
+        }
+        let stages = &self.view.stages;
+        let (file, rest) = match rest.split_once('.') {
+            Some((stage, rest)) if stages.iter().any(|known| known == stage) => {
+                (format!("{stage}/{stem}.json"), rest)
+            }
+            _ => match stages.first() {
+                Some(stage) => {
+                    bail!("{key}: in a pipeline, a key starts with its stage, as in {stem}.{stage}.KEY")
+                }
+                None => (format!("{stem}.json"), rest),
+            },
+        };
+        let text = self.side_text(&file)?;
+        if text.is_none() && !is_in_model_folder {
+            return Ok(Vec::new());
+        }
+        let path = json_path(text.as_deref().unwrap_or(""), rest);
+        Ok(vec![Home { file, text, path }])
+    }
+
+    /// Every copy of the template, since loaders differ in which they read. A new one gets the modern home.
+    fn template_homes(&self, is_in_model_folder: bool) -> Result<Vec<Home>> {
+        let own_file =
+            Home { file: TEMPLATE_FILE.into(), text: self.side_text(TEMPLATE_FILE)?, path: Vec::new() };
+        let mut homes = Vec::new();
+        for file in TEMPLATE_JSON_FILES {
+            let mut home =
+                Home { file: file.into(), text: self.side_text(file)?, path: vec!["chat_template".into()] };
+            if home.value().is_some_and(|value| value.starts_with('[')) {
+                home.path.extend([default_template(home.value().unwrap_or(""))?, "template".into()]);
+            }
+            if home.value().is_some() {
+                homes.push(home);
+            }
+        }
+        if own_file.text.is_some() || (homes.is_empty() && is_in_model_folder) {
+            homes.insert(0, own_file);
+        }
+        Ok(homes)
+    }
+}
+
+/// The position of the template named `default` in a list of named ones.
+fn default_template(list: &str) -> Result<String> {
+    let templates: Vec<serde_json::Value> = serde_json::from_str(list).unwrap_or_default();
+    match templates.iter().position(|template| template["name"] == "default") {
+        Some(position) => Ok(position.to_string()),
+        None => bail!("the folder has several chat templates, and none is named `default`"),
+    }
+}
+
+/// The keys that `dotted` names in `text`. A key may have dots of its own, as a layer's name has.
+fn json_path(text: &str, dotted: &str) -> Vec<String> {
+    let mut path = Vec::new();
+    let mut rest = dotted;
+    loop {
+        let leads_on = |key: &String| {
+            rest.strip_prefix(key).is_some_and(|after| after.is_empty() || after.starts_with('.'))
+        };
+        let known = json_text::keys(text, &path).into_iter().filter(leads_on).max_by_key(String::len);
+        let key = known.unwrap_or_else(|| rest.split('.').next().unwrap_or(rest).into());
+        let after = rest[key.len()..].strip_prefix('.');
+        path.push(key);
+        match after {
+            Some(after) => rest = after,
+            None => return path,
+        }
+    }
+}
+
+fn require_not_managed(key: &str) -> Result<()> {
+    if gguf::is_split_key(key) {
+        bail!("the keys that tie a GGUF's parts together follow from the files that are written");
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Gives one tensor the type that is asked of it, or the nearest that is safe, or says why it keeps its own.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::CastOptions;
+use super::wishes::Wish;
+use crate::analysis::rounding::Rounding;
+use crate::checkpoint::Checkpoint;
+use crate::codec::Overflow;
+use crate::dtype::DType;
+use crate::error::{Error, Remedy, Result, bail, refuse};
+use crate::format::{Entry, gguf};
+use crate::output::header::RESHAPED_ROW;
+use crate::output::mix::{self, Choice, Guide};
+use crate::output::model::Container;
+use crate::output::piece::{Filling, Piece};
+use crate::tensor::Tensor;
+
+/// A stack of experts has rows of at least one block, and a kernel is a few taps wide.
+const NARROWEST_MATRIX: u64 = 32;
+
+pub struct Retyper<'a> {
+    pub container: Container,
+    model: &'a Checkpoint,
+    options: &'a CastOptions,
+    guide: &'a Guide<'a>,
+    /// ComfyUI stores these in rows that fit any block type, and has recorded their true shapes.
+    reshaped: HashSet<&'a str>,
+}
+
+impl<'a> Retyper<'a> {
+    pub fn new(
+        model: &'a Checkpoint,
+        container: Container,
+        options: &'a CastOptions,
+        guide: &'a Guide,
+    ) -> Self {
+        Self { container, model, options, guide, reshaped: gguf::reshaped_tensors(&model.metadata) }
+    }
+
+    /// Whether `entry` would take any block type that it was given.
+    pub fn can_choose_for(&self, entry: &Entry) -> bool {
+        let is_real = entry.dtype().is_none_or(|dtype| !dtype.is_integral() && dtype != DType::C64);
+        is_real && !is_special_to_ggml(self.model, entry)
+    }
+
+    /// One piece, unless it is a packed weight that stays packed.
+    pub fn retype(&self, entry: &Entry, wish: Wish) -> Result<Vec<Piece>> {
+        let tensor = self.model.tensor_of(entry).map_err(|cause| match cause {
+            Error::Failed(cause) => Error::Refused { cause, remedy: Remedy::LeaveOut },
+            other => other,
+        })?;
+        if tensor.dtype() == DType::C64 && wish.is_named && wish.dtype != DType::C64 {
+            bail!("{}: {} would drop its imaginary parts", entry.name, wish.dtype);
+        }
+        let choice = self.nearest_type(entry, &tensor, wish);
+        let is_there = entry.dtype() == Some(choice.dtype) && self.options.scale.is_none();
+        if is_there {
+            let piece = self.container.place(entry, tensor)?;
+            return Ok(vec![Piece { note: piece.note.or(choice.note), ..piece }]);
+        }
+        if let Some(reason) = self.reason_to_stay(entry, tensor.dtype(), wish) {
+            let mut kept = self.container.keep(self.model, entry)?;
+            for piece in &mut kept {
+                piece.note.get_or_insert(reason);
+            }
+            return Ok(kept);
+        }
+        let rounding = self.rounding(entry, &tensor, choice.dtype, wish)?;
+        let tensor = self.options.scale.map_or(tensor.clone(), |scale| tensor.times(scale));
+        Ok(vec![Piece { note: choice.note, ..Piece::new(entry, tensor, Filling::Round(Arc::new(rounding))) }])
+    }
+
+    fn reason_to_stay(&self, entry: &Entry, own: DType, wish: Wish) -> Option<&'static str> {
+        if own == DType::C64 {
+            return Some("complex values stay as they are");
+        }
+        if own.is_integral() && !wish.is_named {
+            return Some("integers stay unless they are named");
+        }
+        let is_harmless = wish.dtype == DType::F32 && self.options.scale.is_none();
+        if self.container.is_gguf()
+            && !is_harmless
+            && !wish.is_singled_out
+            && mix::needs_as_is(self.model, entry)
+        {
+            return Some("llama.cpp needs these as they are");
+        }
+        None
+    }
+
+    fn nearest_type(&self, entry: &Entry, tensor: &Tensor, wish: Wish) -> Choice {
+        let is_reshaped = self.container.is_gguf()
+            && self.reshaped.contains(&*entry.name)
+            && tensor.len().is_multiple_of(RESHAPED_ROW);
+        let is_kept_exactly = entry.dtype() == Some(wish.dtype);
+        if is_kept_exactly || (is_reshaped && wish.dtype.is_block()) {
+            return Choice { dtype: wish.dtype, note: wish.note };
+        }
+        // ggml's convolutions abort on a kernel of any other type, and on F32 wherever they expect F16.
+        let may_be_f32 = wish.dtype == DType::F32 && entry.dtype() != Some(DType::F16);
+        let is_guarded = self.container.is_gguf() && !wish.is_singled_out && !self.options.keeps_type;
+        if is_guarded && is_kernel(entry) && wish.dtype != DType::F16 && !may_be_f32 {
+            return Choice { dtype: DType::F16, note: Some("ggml needs convolution kernels in F16") };
+        }
+        let choice = mix::fitting(wish.dtype, tensor.shape());
+        Choice { note: choice.note.or(wish.note), ..choice }
+    }
+
+    fn rounding(&self, entry: &Entry, tensor: &Tensor, dtype: DType, wish: Wish) -> Result<Rounding> {
+        let (own, address) = (tensor.dtype(), self.model.address().display());
+        let kept_as = self.options.keeps_type.then(|| {
+            let own = entry.replaced_type.unwrap_or(own);
+            self.container.encoding(own).filter(|_| !own.is_block()).unwrap_or(DType::F32.into())
+        });
+        let rounds_again = own.is_block() && dtype.is_block() && own != dtype && kept_as.is_none();
+        if rounds_again && !self.options.may_requantize {
+            refuse!(
+                Remedy::Requantize,
+                "{address}: {} is {own} already, and {dtype} would add to its error",
+                entry.name
+            );
+        }
+        let to = match self.container.encoding(dtype) {
+            _ if kept_as.is_some() => dtype.into(),
+            Some(to) => to,
+            None => bail!("{address}: {}: {dtype} has no place in {}", entry.name, self.container.label()),
+        };
+        let overflow = self.options.overflow.unwrap_or(Overflow::Saturate);
+        let rounding =
+            Rounding { to, overflow, kept_as, guidance: self.guide.guidance(entry, wish.is_literal) };
+        if !tensor.len().is_multiple_of(rounding.stored_as().block().0 as u64) {
+            refuse!(
+                Remedy::LeaveOut,
+                "{}: {} values of {dtype} do not fill whole bytes",
+                entry.name,
+                tensor.len()
+            );
+        }
+        Ok(rounding)
+    }
+}
+
+/// Whether ggml is particular about the type of `entry`.
+pub fn is_special_to_ggml(model: &Checkpoint, entry: &Entry) -> bool {
+    mix::needs_as_is(model, entry) || is_kernel(entry)
+}
+
+fn is_kernel(entry: &Entry) -> bool {
+    let is_narrow = entry.shape.last().is_some_and(|&taps| taps < NARROWEST_MATRIX);
+    let is_stack_of_factors = entry.name.contains("_exps");
+    entry.shape.len() > 2 && !is_stack_of_factors && (is_narrow || entry.name.contains("conv"))
+}

@@ -1,0 +1,104 @@
+//! Edit: a model under other names and metadata, with every value copied byte for byte.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::export::refuse_foreign_name;
+use super::model::{Container, ModelFormat, NewModel, Setting, Site, Target};
+use super::plan::{Content, Plan, TensorFile};
+use crate::checkpoint::{Checkpoint, Origin};
+use crate::control::Control;
+use crate::error::{Remedy, Result, bail, refuse};
+use crate::human;
+
+/// The plan that writes `view`, which is a checkpoint with edits.
+pub fn plan(view: &Arc<Checkpoint>, target: &Target, control: &Control) -> Result<Plan> {
+    let address = view.address().display();
+    let base = view.edit().map_or(view, |(_, base)| base);
+    if matches!(base.origin, Origin::Derived { .. }) {
+        bail!("{address}: an edit changes no value, so it cannot merge an adapter. A cast does that");
+    }
+    view.require_all_files(&[])?;
+    let format = output_format(view, &target.site)?;
+    let keys_of_side_files =
+        view.edit().into_iter().flat_map(|(edit, _)| &edit.keys).filter(|key| key.file.is_some());
+    let lost = human::some_of(keys_of_side_files.map(|change| &change.key), 3);
+    if matches!(target.site, Site::File(_)) && !lost.is_empty() {
+        refuse!(
+            Remedy::WriteFolder,
+            "{address}: one file has no place for what is kept beside the weights: {lost}"
+        );
+    }
+    let container = Container::new(format, None)?;
+    let mut pieces = Vec::with_capacity(view.entries.len());
+    for entry in &view.entries {
+        control.check()?;
+        pieces.extend(container.keep(view, entry)?);
+    }
+    let setting = if target.site.has_side_files() { Setting::InFolder } else { Setting::Alone };
+    let mut plan = NewModel::new(view, format, pieces, setting)?.lay_out(view, target)?;
+    if target.site == Site::InPlace {
+        spare_unchanged_files(&mut plan, base);
+    }
+    Ok(plan)
+}
+
+/// The source's own, or safetensors for a format that is only read.
+fn output_format(view: &Checkpoint, site: &Site) -> Result<ModelFormat> {
+    let own = ModelFormat::of(view.format);
+    if own.is_none() && *site == Site::InPlace {
+        let (address, format) = (view.address().display(), view.format.label());
+        refuse!(
+            Remedy::NameOutput,
+            "{address}: {format} files are only read, so the edit must go to safetensors"
+        );
+    }
+    let format = own.unwrap_or(ModelFormat::Safetensors);
+    if let Site::File(path) = site {
+        refuse_foreign_name(path)?;
+        if ModelFormat::of_path(path).is_some_and(|asked| asked != format) {
+            bail!(
+                "{}: an edit of this model is a .{} file. A cast changes the format",
+                path.display(),
+                format.extension()
+            );
+        }
+    }
+    Ok(format)
+}
+
+/// A change to `config.json`, or to the first part of a split GGUF, should not cost a copy of the model.
+fn spare_unchanged_files(plan: &mut Plan, base: &Checkpoint) {
+    let view = plan.source.clone();
+    let has_same_names =
+        view.entries.iter().map(|entry| &entry.name).eq(base.entries.iter().map(|entry| &entry.name));
+    if !has_same_names {
+        return;
+    }
+    let has_same_keys = view.metadata == base.metadata;
+    let is_edited = |name: &Path| view.edited_files().any(|(edited, _)| name.as_os_str() == edited);
+    let mut pieces = std::mem::take(&mut plan.pieces).into_iter();
+    for mut file in std::mem::take(&mut plan.files) {
+        let Content::Tensors(tensors) = &mut file.content else {
+            // What is left out here is the index, which lists the same names.
+            if is_edited(&file.name) {
+                plan.files.push(file);
+            }
+            continue;
+        };
+        let own: Vec<_> = pieces.by_ref().take(tensors.pieces.len()).collect();
+        if !has_same_keys && !has_same_header(tensors, &file.name, base) {
+            tensors.pieces = plan.pieces.len()..plan.pieces.len() + own.len();
+            plan.pieces.extend(own);
+            plan.files.push(file);
+        }
+    }
+    if has_same_keys {
+        plan.notes.clear();
+    }
+}
+
+fn has_same_header(new: &TensorFile, name: &Path, base: &Checkpoint) -> bool {
+    let old = base.files.iter().find(|file| name.as_os_str() == file.name.as_str());
+    old.is_some_and(|old| old.source.head(new.header.len() as u64).is_ok_and(|head| *head == new.header))
+}

@@ -1,0 +1,273 @@
+//! Gives a new model its files: one, shards, a folder with its side files, or the source's own.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
+
+use super::container::stored_format;
+use super::side_files::{self, is_model_folder};
+use super::{ModelFormat, NewModel, OldModel, Site, Target, config, shards};
+use crate::checkpoint::Checkpoint;
+use crate::error::{Remedy, Result, bail, refuse};
+use crate::format::Format;
+use crate::output::FileNames;
+use crate::output::destination::split;
+use crate::output::piece::Piece;
+use crate::output::plan::{Content, Plan, Replacing};
+use crate::source::Place;
+
+/// The stems that loaders look for. transformers' own, `model`, is given to every other model with a config.
+const LOADED_STEMS: [&str; 3] = ["diffusion_pytorch_model", "adapter_model", "consolidated"];
+
+/// The files that hold one model, or one stage of a pipeline.
+struct FileSet {
+    subfolder: PathBuf,
+    shards: Vec<Vec<Piece>>,
+    /// Of each shard.
+    names: Vec<PathBuf>,
+    index: Option<String>,
+}
+
+impl FileSet {
+    fn one_file(name: &Path, pieces: Vec<Piece>) -> Self {
+        Self { subfolder: PathBuf::new(), shards: vec![pieces], names: vec![name.into()], index: None }
+    }
+}
+
+impl NewModel {
+    pub(in crate::output) fn lay_out(mut self, source: &Arc<Checkpoint>, target: &Target) -> Result<Plan> {
+        let mut plan = Plan::new(source, Path::new(""), Replacing::if_forced(target.force));
+        let mut side_files = Vec::new();
+        let sets = match &target.site {
+            Site::Nowhere => {
+                plan.is_sited = false;
+                let name = format!("model.{}", self.format.extension());
+                vec![self.as_file(Path::new(&name), target, &mut plan)?]
+            }
+            Site::File(path) => vec![self.as_file(path, target, &mut plan)?],
+            Site::Folder(folder) => {
+                plan.folder = folder.clone();
+                if self.format == ModelFormat::Safetensors && is_model_folder(source) {
+                    side_files = side_files::list(source, self.unpacks(source), &mut self.notes)?;
+                    config::make_true(&mut side_files, source, &self)?;
+                }
+                self.as_folder(source, target, &mut plan)?
+            }
+            Site::InPlace => self.in_place(source, &mut plan)?,
+        };
+        self.add_sets(sets, &mut plan);
+        plan.files.append(&mut side_files);
+        plan.notes.append(&mut self.notes);
+        Ok(plan)
+    }
+
+    fn as_file(&mut self, path: &Path, target: &Target, plan: &mut Plan) -> Result<FileSet> {
+        let (folder, name) = split(path)?;
+        plan.folder = folder.into();
+        let pieces = std::mem::take(&mut self.pieces);
+        let Some(most_bytes) = target.shard_size else {
+            return Ok(FileSet::one_file(name, pieces));
+        };
+        let stem = if ModelFormat::of_path(name).is_some() { name.file_stem() } else { name.file_name() };
+        let stem = &stem.unwrap_or_default().to_string_lossy();
+        plan.old_models.push(OldModel::named(stem, self.format));
+        let shards = shards::by_size(pieces, self.format, &self.metadata, most_bytes)?;
+        let mut set = self.named_set("", stem, shards);
+        if let [only] = &mut set.names[..] {
+            *only = name.into();
+        }
+        Ok(set)
+    }
+
+    fn as_folder(&mut self, source: &Checkpoint, target: &Target, plan: &mut Plan) -> Result<Vec<FileSet>> {
+        let mut sets = Vec::new();
+        for (stage, pieces) in self.take_stages(source)? {
+            let stem = self.stem_in_folder(source, pieces.first());
+            let is_whole_model = self.format == ModelFormat::Safetensors && is_model_folder(source);
+            plan.old_models.push(OldModel {
+                subfolder: stage.into(),
+                is_whole_model,
+                ..OldModel::named(&stem, self.format)
+            });
+            let follows_source =
+                self.format == ModelFormat::Safetensors || stored_format(source) == Format::Gguf;
+            let shards = match target.shard_size {
+                Some(most_bytes) => shards::by_size(pieces, self.format, &self.metadata, most_bytes)?,
+                None if follows_source && is_sharded(source) && !pieces.is_empty() => {
+                    shards::by_source_file(pieces).into_values().collect()
+                }
+                None => vec![pieces],
+            };
+            sets.push(self.named_set(stage, &stem, shards));
+        }
+        Ok(sets)
+    }
+
+    fn in_place(&mut self, source: &Checkpoint, plan: &mut Plan) -> Result<Vec<FileSet>> {
+        let address = source.address().display();
+        plan.folder = match &source.folder {
+            Some(Place::Local(folder)) if Path::new(source.address()).exists() => folder.clone(),
+            _ => {
+                refuse!(Remedy::NameOutput, "{address}: only a local file or folder can be changed in place")
+            }
+        };
+        plan.replacing = Replacing::TheSource;
+        side_files::add_edited(source, plan);
+        let mut sets = Vec::new();
+        for (stage, pieces) in self.take_stages(source)? {
+            let subfolder = PathBuf::from(stage);
+            let index = index_name(source, &plan.folder.join(&subfolder));
+            let mut set = FileSet { subfolder, shards: Vec::new(), names: Vec::new(), index };
+            let mut by_file = shards::by_source_file(pieces);
+            for (number, file) in (0..).zip(&source.files) {
+                if source.stage_of(file).unwrap_or("") != stage {
+                    continue;
+                }
+                let pieces = by_file.remove(&number).unwrap_or_default();
+                // An index cannot list a shard with no tensors.
+                if pieces.is_empty() && set.index.is_some() {
+                    plan.deleted.push(file.name.clone().into());
+                    continue;
+                }
+                let name = Path::new(&file.name);
+                set.names.push(name.strip_prefix(stage).unwrap_or(name).into());
+                set.shards.push(pieces);
+            }
+            sets.push(set);
+        }
+        Ok(sets)
+    }
+
+    /// The pieces of each subfolder of a pipeline, under the names that they have there. Any other model is one
+    /// stage with no name.
+    fn take_stages<'a>(&mut self, source: &'a Checkpoint) -> Result<BTreeMap<&'a str, Vec<Piece>>> {
+        let pieces = std::mem::take(&mut self.pieces);
+        let mut stages: BTreeMap<&str, Vec<Piece>> =
+            source.stages.iter().map(|stage| (&**stage, Vec::new())).collect();
+        if stages.is_empty() || self.format == ModelFormat::Gguf {
+            return Ok([("", pieces)].into());
+        }
+        for mut piece in pieces {
+            let stage = source.stage_of(&source.files[piece.file as usize]).unwrap_or("");
+            let Some(name) = piece.name.strip_prefix(stage).and_then(|rest| rest.strip_prefix('.')) else {
+                bail!(
+                    "{}: a tensor of the subfolder {stage} needs a name that starts with `{stage}.`",
+                    piece.name
+                );
+            };
+            piece.name = name.into();
+            stages.entry(stage).or_default().push(piece);
+        }
+        if let Some((stage, _)) = stages.iter().find(|(_, pieces)| pieces.is_empty()) {
+            bail!(
+                "{}: no tensor of {stage} is left, so the pipeline would not load",
+                source.address().display()
+            );
+        }
+        Ok(stages)
+    }
+
+    /// A variant such as `model.fp16` loses its mark: it would be false, and loaders would pass the file over.
+    fn stem_in_folder(&self, source: &Checkpoint, piece: Option<&Piece>) -> String {
+        if self.format == ModelFormat::Gguf {
+            let stem = stem_of(&source.title);
+            return self.label.as_ref().map_or(stem.clone(), |label| format!("{stem}-{label}"));
+        }
+        let file = source.files.get(piece.map_or(0, |piece| piece.file as usize));
+        let name = file.and_then(|file| file.name.rsplit('/').next()).unwrap_or("model");
+        if let Some(stem) = LOADED_STEMS.iter().find(|stem| name.starts_with(**stem)) {
+            return stem.to_string();
+        }
+        let is_one_of_many = source.files.len() > 1 && !is_sharded(source);
+        if is_model_folder(source) || is_one_of_many || name.starts_with("pytorch_model") {
+            return "model".into();
+        }
+        stem_of(name)
+    }
+
+    fn named_set(&self, subfolder: &str, stem: &str, shards: Vec<Vec<Piece>>) -> FileSet {
+        let names = shards::file_names(stem, self.format.extension(), shards.len());
+        let has_index = self.format == ModelFormat::Safetensors && shards.len() > 1;
+        let index = has_index.then(|| format!("{stem}.safetensors.index.json"));
+        FileSet { subfolder: subfolder.into(), shards, names, index }
+    }
+
+    fn add_sets(&mut self, mut sets: Vec<FileSet>, plan: &mut Plan) {
+        let only_file = match &mut sets[..] {
+            [FileSet { shards, .. }] if shards.len() == 1 => shards.first_mut(),
+            _ => None,
+        };
+        let is_in_order = self.settle_hashes(&plan.source, only_file);
+        for FileSet { subfolder, shards, names, index } in sets {
+            let index = index.map(|name| (name, shards::index(&shards, &names)));
+            let split = shards::Split { parts: shards.len(), tensors: shards.iter().map(Vec::len).sum() };
+            for (number, (mut pieces, name)) in shards.into_iter().zip(names).enumerate() {
+                if self.format == ModelFormat::Safetensors && !is_in_order {
+                    sort_widest_first(&mut pieces);
+                }
+                let is_split = self.format == ModelFormat::Gguf && split.parts > 1;
+                let part = is_split.then(|| split.metadata(&self.metadata, number, &pieces));
+                plan.add_tensors(
+                    &subfolder.join(name),
+                    self.format,
+                    part.as_ref().unwrap_or(&self.metadata),
+                    pieces,
+                );
+            }
+            if let Some((name, text)) = index {
+                plan.add(subfolder.join(name), Content::Text(text));
+            }
+        }
+    }
+
+    /// Adds it to `plan` as the one file `name`, and returns its notes.
+    pub(in crate::output) fn add_to(mut self, plan: &mut Plan, name: &Path) -> Vec<String> {
+        let set = FileSet::one_file(name, std::mem::take(&mut self.pieces));
+        self.add_sets(vec![set], plan);
+        self.notes
+    }
+}
+
+/// The order of the safetensors library, which aligns every tensor without padding.
+fn sort_widest_first(pieces: &mut [Piece]) {
+    pieces.sort_unstable_by(|a, b| {
+        b.encoding().dtype.cmp(&a.encoding().dtype).then_with(|| a.name.cmp(&b.name))
+    });
+}
+
+/// A folder of npy files has many files and no shards.
+fn is_sharded(source: &Checkpoint) -> bool {
+    source.files.len() > 1 && source.format != Format::NpyFolder
+}
+
+/// The name of the index that the source has in `folder`.
+fn index_name(source: &Checkpoint, folder: &Path) -> Option<String> {
+    let names = source
+        .inputs()
+        .filter(|path| path.parent() == Some(folder))
+        .filter_map(|path| path.file_name()?.to_str());
+    names.into_iter().find(|name| name.contains(".index.") && name.ends_with(".json")).map(Into::into)
+}
+
+/// A safe name for the model in the file or folder `name`, without an extension, a shard's number or a type.
+pub fn stem_of(name: &str) -> String {
+    static ENDING: LazyLock<Regex> = LazyLock::new(|| {
+        let type_name = r"[-._](b?fp?(16|32)|i?q\d(_[a-z0-9]{1,3})+)";
+        let extension = r"\.(safetensors|sft|gguf|bin|pth?|ckpt|np[yz]|txt|csv)(\.index\.json)?";
+        Regex::new(&format!(r"(?i)({type_name})?(-\d+-of-\d+)?({extension})?$"))
+            .expect("the pattern is valid")
+    });
+    let last_part = name.rsplit('/').next().unwrap_or(name);
+    FileNames::default().stem_for(&ENDING.replace(last_part, ""))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_stem_keeps_a_version_and_loses_a_type() {
+        let names = ["Qwen/Qwen2.5-0.5B", "m-Q4_K_M-00001-of-00002.gguf", "a.BF16.safetensors", "../.pt"];
+        assert_eq!(names.map(super::stem_of), ["Qwen2.5-0.5B", "m", "a", "_"]);
+    }
+}

@@ -1,0 +1,60 @@
+//! The files of a model that a new one replaces. Left in place, they would be loaded with it, or instead of it.
+
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+use super::ModelFormat;
+use super::side_files::{LOADED_FILES, PACKING_FILES};
+use crate::format::index::Index;
+use crate::source::Place;
+
+pub struct OldModel {
+    pub subfolder: PathBuf,
+    pub stem: String,
+    pub format: ModelFormat,
+    /// Whether the new one brings its own settings and tokenizer, and so replaces more than weights.
+    pub is_whole_model: bool,
+}
+
+impl OldModel {
+    pub fn named(stem: &str, format: ModelFormat) -> Self {
+        Self { subfolder: PathBuf::new(), stem: stem.into(), format, is_whole_model: false }
+    }
+
+    /// Its files under `root`. Variants, adapters and whatever else is there are not among them.
+    pub fn files_in(&self, root: &Path) -> Vec<PathBuf> {
+        let folder = root.join(&self.subfolder);
+        let children = Place::Local(folder.clone()).children().unwrap_or_default();
+        let present: Vec<String> =
+            children.into_iter().filter(|child| !child.is_folder).map(|child| child.name).collect();
+        let Ok(is_weights) = Regex::new(&self.weights_pattern()) else { return Vec::new() };
+        let mut names: foldhash::HashSet<String> =
+            present.iter().filter(|name| is_weights.is_match(name)).cloned().collect();
+        if names.is_empty() {
+            return Vec::new();
+        }
+        // An index may name its shards in any way.
+        let index = Place::Local(folder.join(format!("{}.safetensors.index.json", self.stem)));
+        if self.format == ModelFormat::Safetensors
+            && let Ok(listed) = index.open().and_then(|source| Index::read(&source)?.files())
+        {
+            names.extend(listed.into_iter().filter(|name| name.ends_with(".safetensors")));
+        }
+        if self.is_whole_model {
+            names.extend(LOADED_FILES.iter().chain(&PACKING_FILES).map(|name| name.to_string()));
+        }
+        present.iter().filter(|name| names.contains(*name)).map(|name| folder.join(name)).collect()
+    }
+
+    fn weights_pattern(&self) -> String {
+        const SHARD: &str = r"(-\d+-of-\d+)?";
+        let stem = regex::escape(&self.stem);
+        let mut kinds = format!(r"{stem}{SHARD}\.{}", self.format.extension());
+        if self.is_whole_model {
+            let pickled = if self.stem == "model" { "pytorch_model" } else { &stem };
+            kinds.push_str(&format!(r"|{pickled}{SHARD}\.bin"));
+        }
+        format!(r"^({kinds})(\.index\.json)?$")
+    }
+}

@@ -1,0 +1,214 @@
+//! The files that go along with a model's weights into a new folder: settings, tokenizer, code and licence.
+//!
+//! A folder holds much else, such as training state, other formats and private things. So only kinds of file
+//! that a loader or a reader needs are taken, and the rest is named in a note.
+
+use std::path::Path;
+
+use crate::checkpoint::Checkpoint;
+use crate::error::Result;
+use crate::format::{Format, is_training_state, is_weights_name, json};
+use crate::human;
+use crate::output::plan::{Content, Plan, PlannedFile};
+use crate::source::{Child, Place};
+
+/// One of these makes a folder a model's own.
+const MARKS: [&str; 4] = ["config.json", "model_index.json", "adapter_config.json", "params.json"];
+
+/// What loaders read without being asked.
+pub(super) const LOADED_FILES: [&str; 16] = [
+    "config.json",
+    "generation_config.json",
+    "adapter_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "tokenizer.model",
+    "spiece.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+];
+
+/// These describe packed weights, and are false once the weights are plain.
+pub(super) const PACKING_FILES: [&str; 5] = [
+    "quantize_config.json",
+    "quant_config.json",
+    "quantization_config.json",
+    "hf_quant_config.json",
+    "recipe.yaml",
+];
+
+const EXTENSIONS: [&str; 14] = [
+    "json",
+    "jinja",
+    "txt",
+    "md",
+    "py",
+    "model",
+    "tiktoken",
+    "spm",
+    "bpe",
+    "codes",
+    "vocab",
+    "tokenizer",
+    "yaml",
+    "yml",
+];
+/// Names that start so are taken whatever follows.
+const NAMES: [&str; 6] = ["license", "licence", "notice", "copying", "use_policy", "tokenizer."];
+
+/// Whether the source lies in a folder of its own, whose other files belong to it.
+pub fn is_model_folder(source: &Checkpoint) -> bool {
+    let Some(folder) = &source.folder else { return false };
+    if !matches!(source.format, Format::Safetensors | Format::PyTorch) {
+        return false;
+    }
+    let has_mark = || folder.children().unwrap_or_default().iter().any(|child| MARKS.contains(&&*child.name));
+    !source.stages.is_empty() || !source.config().is_null() || has_mark()
+}
+
+/// The side files of a model folder, as its edits leave them. `is_unpacked` if its weights no longer are packed.
+pub(super) fn list(
+    source: &Checkpoint,
+    is_unpacked: bool,
+    notes: &mut Vec<String>,
+) -> Result<Vec<PlannedFile>> {
+    let Some(root) = &source.folder else { return Ok(Vec::new()) };
+    let mut lister = Lister { source, root, is_unpacked, taken: Vec::new(), left: Vec::new() };
+    let modules = sentence_modules(root);
+    for child in children_of(root) {
+        if !child.is_folder {
+            lister.consider(&child.name, false)?;
+        } else if modules.contains(&child.name) {
+            lister.descend(&child.name, true)?;
+        } else if lister.belongs(&child.name)? {
+            lister.descend(&child.name, false)?;
+        } else {
+            lister.left.push(format!("{}/", child.name));
+        }
+    }
+    if !lister.left.is_empty() {
+        notes.push(format!("left behind in {root}: {}", human::some_of(lister.left.iter(), 8)));
+    }
+    let mut files = lister.taken;
+    for (name, text) in source.edited_files() {
+        files.retain(|file| file.name != Path::new(name));
+        if let Some(text) = text {
+            files.push(PlannedFile { name: name.into(), content: Content::Text(text.into()) });
+        }
+    }
+    Ok(files)
+}
+
+/// Adds only the side files that edits have changed, for a plan that leaves the others where they are.
+pub(super) fn add_edited(source: &Checkpoint, plan: &mut Plan) {
+    for (name, text) in source.edited_files() {
+        match text {
+            Some(text) => plan.add(name, Content::Text(text.into())),
+            None => plan.deleted.push(name.into()),
+        }
+    }
+}
+
+/// What is in `folder` and not hidden. On a server that lists nothing, the usual names are tried.
+fn children_of(folder: &Place) -> Vec<Child> {
+    let Some(mut children) = folder.children() else {
+        let is_there = |name: &&&str| folder.join(name).and_then(|place| place.open()).is_ok();
+        let found = LOADED_FILES.iter().chain(&PACKING_FILES).filter(is_there);
+        return found.map(|name| Child { name: name.to_string(), is_folder: false }).collect();
+    };
+    children.retain(|child| !child.name.starts_with('.') && child.name != "__pycache__");
+    children
+}
+
+/// The subfolders that a sentence-transformers model is made of, such as `1_Pooling`.
+fn sentence_modules(root: &Place) -> Vec<String> {
+    #[derive(serde::Deserialize)]
+    struct Module {
+        path: String,
+    }
+    let is_listed = root.children().is_some_and(|all| all.iter().any(|child| child.name == "modules.json"));
+    if !is_listed {
+        return Vec::new();
+    }
+    let modules = root.join("modules.json").and_then(|place| json::read::<Vec<Module>>(&place.open()?));
+    modules.unwrap_or_default().into_iter().map(|module| module.path).collect()
+}
+
+struct Lister<'a> {
+    source: &'a Checkpoint,
+    root: &'a Place,
+    is_unpacked: bool,
+    taken: Vec<PlannedFile>,
+    left: Vec<String>,
+}
+
+impl Lister<'_> {
+    /// Whether `subfolder` is a stage of the pipeline, one of its parts without weights, or more templates.
+    fn belongs(&self, subfolder: &str) -> Result<bool> {
+        let stages = &self.source.stages;
+        if subfolder == "additional_chat_templates" || stages.iter().any(|stage| stage == subfolder) {
+            return Ok(true);
+        }
+        let is_foreign = |child: &Child| child.name == "model_index.json" || is_weights_name(&child.name);
+        Ok(!stages.is_empty() && !children_of(&self.root.join(subfolder)?).iter().any(is_foreign))
+    }
+
+    fn descend(&mut self, subfolder: &str, takes_weights: bool) -> Result<()> {
+        for child in children_of(&self.root.join(subfolder)?) {
+            let name = format!("{subfolder}/{}", child.name);
+            if child.is_folder {
+                self.left.push(name + "/");
+            } else {
+                self.consider(&name, takes_weights)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the file `name`, or notes that it is left.
+    fn consider(&mut self, name: &str, takes_weights: bool) -> Result<()> {
+        let base = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+        let is_index = base.contains(".index.") && base.ends_with(".json");
+        let is_replaced = is_index || self.source.files.iter().any(|file| file.name == name);
+        if is_replaced || (self.is_unpacked && PACKING_FILES.contains(&&*base)) {
+            return Ok(());
+        }
+        let is_wanted = if is_weights_name(&base) { takes_weights } else { is_side_file(&base) };
+        match self.root.join(name) {
+            Ok(place) if is_wanted && self.stays_with_the_model(&place) => {
+                self.taken.push(PlannedFile { name: name.into(), content: Content::Copy(place) });
+            }
+            _ => self.left.push(name.into()),
+        }
+        Ok(())
+    }
+
+    /// A link in a downloaded folder may lead to any private file, and the new folder may well be uploaded. So
+    /// a file must be in the folder, or in the hub cache's store beside it, or be linked under its own name.
+    fn stays_with_the_model(&self, place: &Place) -> bool {
+        let (Place::Local(root), Place::Local(path)) = (self.root, place) else { return true };
+        let (Ok(root), Ok(real)) = (Path::new(".").join(root).canonicalize(), path.canonicalize()) else {
+            return false;
+        };
+        let is_blob = root.ancestors().any(|folder| real.parent() == Some(&folder.join("blobs")));
+        let is_shared = real.file_name() == path.file_name() && is_loaded(&real);
+        real.is_file() && (real.starts_with(&root) || is_blob || is_shared)
+    }
+}
+
+fn is_loaded(path: &Path) -> bool {
+    LOADED_FILES.iter().any(|name| path.ends_with(name))
+}
+
+/// `name` is in lower case.
+fn is_side_file(name: &str) -> bool {
+    let has_known_extension = name.rsplit_once('.').is_some_and(|(_, end)| EXTENSIONS.contains(&end));
+    !is_training_state(name) && (has_known_extension || NAMES.iter().any(|start| name.starts_with(start)))
+}

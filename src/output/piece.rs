@@ -1,0 +1,173 @@
+//! One tensor of a new model, and how its bytes are made.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::header::TypeTag;
+use crate::analysis::rounding::{Loss, Rounding};
+use crate::codec::Encoding;
+use crate::control::Control;
+use crate::error::{About, Result};
+use crate::format::{Entry, Name};
+use crate::shape::Shape;
+use crate::tensor::{Stored, Tensor, fold};
+
+/// Bytes that one thread copies at a time.
+const COPIED: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub enum Filling {
+    /// The tensor's stored bytes.
+    Copy,
+    /// The same, for a type that cannot be decoded. The piece's tensor is then its bytes, as U8.
+    CopyUnknown {
+        ggml_id: Option<u32>,
+    },
+    Round(Arc<Rounding>),
+}
+
+#[derive(Clone)]
+pub struct Piece {
+    pub name: Name,
+    pub shape: Shape,
+    /// The type that it had.
+    pub from: Cow<'static, str>,
+    pub tensor: Tensor,
+    pub filling: Filling,
+    /// Why it does not get the type that was asked for.
+    pub note: Option<&'static str>,
+    /// Whether it is a stored part of a packed weight.
+    pub is_part: bool,
+    /// Whether it is such a part, and belongs with the piece before it.
+    pub is_later_part: bool,
+    /// Which of the source's files it comes from.
+    pub file: u32,
+}
+
+impl Piece {
+    /// `tensor` is `entry`, or a slice of it.
+    pub(super) fn new(entry: &Entry, tensor: Tensor, filling: Filling) -> Self {
+        Self {
+            name: entry.name.clone(),
+            shape: tensor.shape().into(),
+            from: entry
+                .replaced_type
+                .or(entry.dtype())
+                .map_or_else(|| entry.type_name().to_owned().into(), |dtype| dtype.name().into()),
+            tensor,
+            filling,
+            note: None,
+            is_part: false,
+            is_later_part: false,
+            file: entry.file,
+        }
+    }
+
+    pub fn rounding(&self) -> Option<&Rounding> {
+        if let Filling::Round(rounding) = &self.filling { Some(rounding) } else { None }
+    }
+
+    /// Where its bytes lie, if they are copied.
+    pub(super) fn copied(&self) -> Option<&Stored> {
+        self.tensor.as_stored().filter(|_| self.rounding().is_none())
+    }
+
+    /// How the new file stores it.
+    pub fn encoding(&self) -> Encoding {
+        match (self.rounding(), self.tensor.as_stored()) {
+            (Some(rounding), _) => rounding.stored_as(),
+            (None, Some(stored)) => stored.encoding,
+            (None, None) => self.tensor.dtype().into(),
+        }
+    }
+
+    pub(super) fn tag(&self) -> TypeTag<'_> {
+        match self.filling {
+            Filling::CopyUnknown { ggml_id } => TypeTag::Unknown { name: &self.from, ggml_id },
+            Filling::Copy | Filling::Round(_) => TypeTag::Known(self.encoding().dtype),
+        }
+    }
+
+    /// The type that its values are rounded to.
+    pub fn to(&self) -> &str {
+        self.rounding().map_or(self.tag().name(), |rounding| rounding.to.dtype.name())
+    }
+
+    /// As [`Self::to`], with the type that it is stored in if that is another.
+    pub(super) fn outcome(&self) -> Cow<'_, str> {
+        let (to, stored) = (self.to(), self.tag().name());
+        if to == stored { to.into() } else { format!("{to}, stored as {stored}").into() }
+    }
+
+    /// Whether its values may come out otherwise than they were. A transposed view that is merely put in
+    /// order does not count.
+    pub fn is_retyped(&self) -> bool {
+        self.rounding()
+            .is_some_and(|rounding| self.from != self.to() || self.tensor.dtype() != rounding.to.dtype)
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.rounding().is_some_and(|rounding| rounding.to.dtype.is_block())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.encoding().bytes_for(self.tensor.len())
+    }
+
+    /// What writing it would cost.
+    pub(super) fn measure(&self, control: &Control) -> Result<Loss> {
+        let Some(rounding) = self.rounding() else {
+            control.advance(self.tensor.bytes());
+            return Ok(Loss::default());
+        };
+        rounding.measure(&self.tensor, control).about(&self.name)
+    }
+
+    /// Hands `store` each stretch of its bytes with its offset. Copied values are only looked at, for NaN and
+    /// infinities, if `inspects_copies`.
+    pub(super) fn fill(
+        &self,
+        inspects_copies: bool,
+        control: &Control,
+        store: impl Fn(u64, &[u8]) -> Result<()> + Sync,
+    ) -> Result<Loss> {
+        let Some(stored) = self.copied() else {
+            let same_type = Rounding::to(self.encoding());
+            return self.rounding().unwrap_or(&same_type).apply(&self.tensor, control, store);
+        };
+        let (block_len, block_bytes) = stored.encoding.block();
+        let (block_len, block_bytes) = (block_len as u64, block_bytes as u64);
+        let is_inspected = inspects_copies && !self.tensor.dtype().is_integral();
+        let copy = |blocks: Range<u64>| {
+            let bytes = stored.blocks(blocks.clone())?;
+            control.advance(bytes.len() as u64);
+            store(blocks.start * block_bytes, &bytes)?;
+            if !is_inspected {
+                return Ok(Loss::default());
+            }
+            count_non_finite(
+                &self.tensor,
+                blocks.start * block_len..self.tensor.len().min(blocks.end * block_len),
+            )
+        };
+        fold(0..stored.bytes.div_ceil(block_bytes), COPIED / block_bytes, control, &copy, &Loss::merge)
+    }
+}
+
+fn count_non_finite(tensor: &Tensor, range: Range<u64>) -> Result<Loss> {
+    let mut loss = Loss::default();
+    tensor.runs(range, |start, run: &[f32]| {
+        // No early exit, so that the test is vectorized.
+        if run.iter().fold(true, |all, value| all & value.is_finite()) {
+            return Ok(());
+        }
+        // A large F64 is infinite only as an F32.
+        for value in tensor.values::<f64>(start, run.len())? {
+            loss.nan += u64::from(value.is_nan());
+            loss.inf += u64::from(value.is_infinite());
+        }
+        Ok(())
+    })?;
+    Ok(loss)
+}

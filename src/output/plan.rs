@@ -1,0 +1,202 @@
+//! What is to be written: files, and what fills each. Building one reads no values and touches no output.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::array::Array;
+use super::header::{self, Record};
+use super::model::{ModelFormat, OldModel};
+use super::piece::Piece;
+use crate::checkpoint::Checkpoint;
+use crate::error::Remedy;
+use crate::format::{Metadata, gguf, safetensors};
+use crate::human;
+use crate::source::Place;
+
+pub struct Plan {
+    /// The tensors of all its model files, in the order of the files.
+    pub pieces: Vec<Piece>,
+    /// What the output will lack, or who will be unable to read it.
+    pub notes: Vec<String>,
+    pub(super) source: Arc<Checkpoint>,
+    /// Files beside the source's that were read, and so cannot be replaced.
+    pub(super) other_inputs: Vec<PathBuf>,
+    pub(super) folder: PathBuf,
+    /// Whether it has a place to go. Otherwise its files' names only stand in.
+    pub(super) is_sited: bool,
+    /// Of the tensors in its model files.
+    pub(super) alignment: u64,
+    pub(super) files: Vec<PlannedFile>,
+    pub(super) replacing: Replacing,
+    /// Models whose files, where they are not overwritten, would be mistaken for a part of the new one.
+    pub(super) old_models: Vec<OldModel>,
+    /// Other files that go when the new ones come, relative to the folder.
+    pub(super) deleted: Vec<PathBuf>,
+    pub(super) on_overflow: OnOverflow,
+    /// Whether copied values are looked at too, so that it can tell of every NaN.
+    pub(super) inspects_copies: bool,
+}
+
+/// Which existing files may be replaced.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Replacing {
+    Nothing,
+    AllButInputs,
+    TheSource,
+}
+
+impl Replacing {
+    pub fn if_forced(force: bool) -> Self {
+        if force { Self::AllButInputs } else { Self::Nothing }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum OnOverflow {
+    Proceed,
+    Refuse(Remedy),
+}
+
+pub(super) struct PlannedFile {
+    /// Relative to the plan's folder.
+    pub name: PathBuf,
+    pub content: Content,
+}
+
+pub(super) enum Content {
+    Tensors(TensorFile),
+    /// With how a message names it.
+    Array(Box<Array>, String),
+    Text(String),
+    Copy(Place),
+}
+
+/// A safetensors or GGUF file, laid out so that all cores can fill it at once.
+pub(super) struct TensorFile {
+    pub header: Vec<u8>,
+    /// Of the plan's pieces.
+    pub pieces: Range<usize>,
+    /// Where each starts in the file.
+    pub offsets: Vec<u64>,
+    pub bytes: u64,
+}
+
+impl Plan {
+    pub(super) fn new(source: &Arc<Checkpoint>, folder: &Path, replacing: Replacing) -> Self {
+        Self {
+            pieces: Vec::new(),
+            notes: Vec::new(),
+            source: source.clone(),
+            other_inputs: Vec::new(),
+            folder: folder.into(),
+            is_sited: true,
+            alignment: 1,
+            files: Vec::new(),
+            replacing,
+            old_models: Vec::new(),
+            deleted: Vec::new(),
+            on_overflow: OnOverflow::Refuse(Remedy::LeaveOut),
+            inspects_copies: false,
+        }
+    }
+
+    pub(super) fn add(&mut self, name: impl Into<PathBuf>, content: Content) {
+        self.files.push(PlannedFile { name: name.into(), content });
+    }
+
+    /// Adds a file that holds `pieces` in this order.
+    pub(super) fn add_tensors(
+        &mut self,
+        name: &Path,
+        format: ModelFormat,
+        metadata: &Metadata,
+        pieces: Vec<Piece>,
+    ) {
+        let alignment = format.alignment(metadata);
+        self.alignment = alignment;
+        let mut records = Vec::with_capacity(pieces.len());
+        let mut end = 0u64;
+        for piece in &pieces {
+            let bytes = piece.bytes();
+            records.push(Record {
+                name: &piece.name,
+                shape: &piece.shape,
+                tag: piece.tag(),
+                offset: end,
+                bytes,
+            });
+            // No disk holds half the range, and stopping there keeps every later sum from overflowing.
+            end = end.saturating_add(bytes.next_multiple_of(alignment)).min(u64::MAX / 2);
+        }
+        let header = match format {
+            ModelFormat::Gguf => header::gguf(metadata, &records, alignment),
+            ModelFormat::Safetensors => header::safetensors(metadata, &records),
+        };
+        let start = header.len() as u64;
+        if format == ModelFormat::Safetensors && header.len() > safetensors::LONGEST_PORTABLE_HEADER {
+            let size = human::bytes(start);
+            self.notes.push(format!("its header of {size} is more than the safetensors library reads"));
+        }
+        let offsets = records.iter().map(|record| start + record.offset).collect();
+        let range = self.pieces.len()..self.pieces.len() + pieces.len();
+        if self.pieces.is_empty() {
+            self.pieces = pieces;
+        } else {
+            self.pieces.extend(pieces);
+        }
+        self.add(name, Content::Tensors(TensorFile { header, pieces: range, offsets, bytes: start + end }));
+    }
+
+    /// The checkpoint whose tensors it writes: for a conversion, the converted view.
+    pub fn source(&self) -> &Arc<Checkpoint> {
+        &self.source
+    }
+
+    /// The path of each file.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.files.iter().filter(|_| self.is_sited).map(|file| self.folder.join(&file.name))
+    }
+
+    /// Of the files that hold tensors, as `Checkpoint::file_bytes` counts them.
+    pub fn bytes(&self) -> u64 {
+        self.tensor_files().map(|file| file.bytes).fold(0, u64::saturating_add)
+    }
+
+    pub(super) fn tensor_files(&self) -> impl Iterator<Item = &TensorFile> {
+        self.files.iter().filter_map(|file| match &file.content {
+            Content::Tensors(tensors) => Some(tensors),
+            Content::Array(..) | Content::Text(_) | Content::Copy(_) => None,
+        })
+    }
+
+    /// Each with how a message names it.
+    pub(super) fn arrays(&self) -> impl Iterator<Item = (&Array, &str)> {
+        self.files.iter().filter_map(|file| match &file.content {
+            Content::Array(array, subject) => Some((&**array, subject.as_str())),
+            Content::Tensors(_) | Content::Text(_) | Content::Copy(_) => None,
+        })
+    }
+
+    /// The bytes of values that it reads.
+    pub fn input_bytes(&self) -> u64 {
+        let arrays = self.arrays().map(|(array, _)| array.tensor());
+        let tensors = self.pieces.iter().map(|piece| &piece.tensor).chain(arrays);
+        tensors.map(|tensor| tensor.bytes()).fold(0, u64::saturating_add)
+    }
+
+    /// What writing it would download.
+    pub fn remote_bytes(&self) -> u64 {
+        if self.source.is_remote() { self.input_bytes() } else { 0 }
+    }
+}
+
+impl ModelFormat {
+    /// What each tensor's offset is a multiple of.
+    pub(super) fn alignment(self, metadata: &Metadata) -> u64 {
+        match self {
+            Self::Safetensors => 1,
+            Self::Gguf => metadata.number(gguf::ALIGNMENT).unwrap_or(gguf::DEFAULT_ALIGNMENT),
+        }
+    }
+}

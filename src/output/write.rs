@@ -1,0 +1,154 @@
+//! The one writer: fills a plan's files on all cores, and commits all of them or none.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::atomic::{Draft, Output, is_taken};
+use super::destination::Inputs;
+use super::piece::Piece;
+use super::plan::{Content, OnOverflow, Plan, PlannedFile, Replacing, TensorFile};
+use crate::analysis::rounding::Loss;
+use crate::control::Control;
+use crate::error::{About, Error, Remedy, Result, refuse};
+use crate::human;
+use crate::source::Place;
+
+/// Bytes of a side file that are copied at a time.
+const SIDE_FILE_CHUNK: u64 = 4 << 20;
+
+/// What came of a plan.
+pub struct Written {
+    /// For each piece.
+    pub losses: Vec<Loss>,
+    /// The plan's notes, and what only writing could tell.
+    pub notes: Vec<String>,
+}
+
+impl Plan {
+    /// What each piece would lose.
+    pub fn measure(&self, control: &Control) -> Result<Written> {
+        control.expect(self.input_bytes());
+        let losses = self.pieces.par_iter().map(|piece| piece.measure(control)).collect::<Result<Vec<_>>>();
+        self.source.verify()?;
+        let losses = losses.about(self.source.address().display())?;
+        Ok(Written { notes: self.notes_with(&losses), losses })
+    }
+
+    /// Fails if a file is in the way. Otherwise returns the files that writing would delete.
+    pub fn check_destination(&self) -> Result<Vec<PathBuf>> {
+        let new: HashSet<PathBuf> = self.paths().collect();
+        let mut obsolete: Vec<PathBuf> = self.deleted.iter().map(|name| self.folder.join(name)).collect();
+        obsolete.extend(self.old_models.iter().flat_map(|model| model.files_in(&self.folder)));
+        obsolete.retain(|path| !new.contains(path) && is_taken(path));
+        obsolete.sort();
+        obsolete.dedup();
+        if self.replacing == Replacing::TheSource {
+            return Ok(obsolete);
+        }
+        let taken: Vec<PathBuf> =
+            self.paths().filter(|path| is_taken(path)).chain(obsolete.clone()).collect();
+        let Some(first) = taken.first() else { return Ok(obsolete) };
+        let inputs = Inputs::new(self.inputs());
+        for path in &taken {
+            inputs.require_replaceable(path)?;
+        }
+        if self.replacing == Replacing::Nothing {
+            return Err(Error::Exists(first.clone()));
+        }
+        Ok(obsolete)
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = &Path> {
+        let copied = self.files.iter().filter_map(|file| match &file.content {
+            Content::Copy(Place::Local(path)) => Some(path.as_path()),
+            _ => None,
+        });
+        self.source.inputs().chain(copied).chain(self.other_inputs.iter().map(PathBuf::as_path))
+    }
+
+    /// A failure or a cancel leaves the old output whole, and nothing new.
+    pub fn write(&self, control: &Control) -> Result<Written> {
+        if !self.is_sited {
+            refuse!(Remedy::NameOutput, "the new model has no name");
+        }
+        let obsolete = self.check_destination()?;
+        control.expect(self.input_bytes());
+        let draft = Draft::new(&self.folder)?;
+        let writer = Writer { plan: self, control, is_doomed: AtomicBool::new(false) };
+        let write_file =
+            |file: &PlannedFile| draft.write(&file.name, |output| writer.fill(&file.content, output));
+        let losses = self.files.par_iter().map(write_file).collect::<Result<Vec<_>>>();
+        // This comes first, since a write from a map whose file has shrunk fails with a cause that misleads.
+        self.source.verify()?;
+        let losses = losses?.concat();
+        if let Some(refusal) = self.refusal(&losses) {
+            return Err(refusal).about(self.source.address().display());
+        }
+        control.check()?;
+        draft.commit(self.replacing != Replacing::Nothing, &obsolete)?;
+        let mut notes = self.notes_with(&losses);
+        if !obsolete.is_empty() {
+            let paths = human::some_of(obsolete.iter().map(|path| path.display()), 4);
+            notes.push(format!("deleted with the old model: {paths}"));
+        }
+        Ok(Written { losses, notes })
+    }
+}
+
+struct Writer<'a> {
+    plan: &'a Plan,
+    control: &'a Control,
+    /// Once the plan is bound to be refused, the rest is only measured, so that the error names every tensor.
+    is_doomed: AtomicBool,
+}
+
+impl Writer<'_> {
+    /// Returns what each of its pieces lost.
+    fn fill(&self, content: &Content, output: &Output) -> Result<Vec<Loss>> {
+        self.control.check()?;
+        match content {
+            Content::Tensors(file) => return self.fill_tensors(file, output),
+            Content::Array(array, subject) => {
+                array.write(self.control, &mut |bytes| output.append(bytes)).about(subject)?;
+            }
+            Content::Text(text) => output.append(text.as_bytes())?,
+            Content::Copy(place) => self.copy(place, output)?,
+        }
+        Ok(Vec::new())
+    }
+
+    fn fill_tensors(&self, file: &TensorFile, output: &Output) -> Result<Vec<Loss>> {
+        output.set_len(file.bytes)?;
+        output.write_at(0, &file.header)?;
+        let pieces = self.plan.pieces[file.pieces.clone()].par_iter().zip(&file.offsets);
+        let losses =
+            pieces.map(|(piece, &start)| self.fill_piece(piece, start, output)).collect::<Result<_>>();
+        losses.about(self.plan.source.address().display())
+    }
+
+    fn fill_piece(&self, piece: &Piece, start: u64, output: &Output) -> Result<Loss> {
+        if self.is_doomed.load(Ordering::Relaxed) {
+            return piece.measure(self.control);
+        }
+        let store = |offset: u64, bytes: &[u8]| output.write_at(start + offset, bytes);
+        let loss = piece.fill(self.plan.inspects_copies, self.control, store).about(&piece.name)?;
+        let overflows = loss.misfits.overflow > 0 && self.plan.on_overflow != OnOverflow::Proceed;
+        if overflows || loss.misfits.nan > 0 {
+            self.is_doomed.store(true, Ordering::Relaxed);
+        }
+        Ok(loss)
+    }
+
+    fn copy(&self, place: &Place, output: &Output) -> Result<()> {
+        let source = place.open()?;
+        let size = source.size();
+        for start in (0..size).step_by(SIDE_FILE_CHUNK as usize) {
+            self.control.check()?;
+            output.append(&source.bytes(start..size.min(start + SIDE_FILE_CHUNK), size)?)?;
+        }
+        source.verify()
+    }
+}

@@ -1,0 +1,68 @@
+//! The cast dialog, which shows the size and the likely cost before anything is written.
+
+mod fields;
+mod mix_map;
+mod preview;
+
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+
+use super::command;
+use super::form::{Field, Form, Purpose};
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::error::{Remedy, Result, refuse};
+use crate::output::cast;
+use crate::request::cast::CastArguments;
+use crate::tui::canvas::Canvas;
+use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::workspace::Workspace;
+use fields::Source;
+
+const PREVIEW_ROWS: u16 = 21;
+
+struct Casting {
+    checkpoint: Arc<Checkpoint>,
+    source: Source,
+}
+
+/// For the marked tensors of the current model, or else for all of it.
+pub fn form(workspace: &Workspace) -> Form {
+    let checkpoint = workspace.model().checkpoint.clone();
+    let source = Source::of(&checkpoint);
+    let fields = source.fields(workspace);
+    Form::new(format!("Cast {}", checkpoint.title), Casting { checkpoint, source }, fields, PREVIEW_ROWS)
+}
+
+impl Purpose for Casting {
+    fn command(&self) -> Option<Vec<String>> {
+        Some(command::start("cast", &self.checkpoint))
+    }
+
+    fn adjust(&self, fields: &mut [Field], changed: usize) {
+        self.source.adjust(fields, changed);
+    }
+
+    fn preview(&self, canvas: &mut Canvas, area: Rect, arguments: Vec<String>, scroll: Cursor) {
+        preview::draw(canvas, area, &self.checkpoint, arguments, scroll);
+    }
+
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand> {
+        if !arguments.iter().any(|word| word == "-o") {
+            refuse!(Remedy::NameOutput, "the new model has no name");
+        }
+        let options = command::parse::<CastArguments>(arguments)?.options()?;
+        let plan = cast::plan(&self.checkpoint, &options, control)?;
+        plan.check_destination()?;
+        let label = format!("cast → {}", options.target.site.path().unwrap_or("".as_ref()).display());
+        let download = plan.remote_bytes();
+        let job = Job::queued(label, move |control| {
+            let written = plan.write(control)?;
+            let line = format!("Wrote {}, {}", plan.describe_files(), plan.describe_cost(&written.losses));
+            Ok(Outcome::Said(line, written.notes))
+        });
+        Ok(Errand::writing(job, download))
+    }
+}

@@ -1,0 +1,189 @@
+//! What the cast in the dialog would give: its size and mix at once, and then its cost, from a sample.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::mix_map::MixMap;
+use crate::analysis::rounding::Loss;
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::engine::Query;
+use crate::error::Result;
+use crate::format::Format;
+use crate::human::{self, significant};
+use crate::output::cast::{self, Aim, CastOptions, Estimate, Sample};
+use crate::output::{Plan, mix};
+use crate::request::cast::CastArguments;
+use crate::request::remedy::explained;
+use crate::tui::canvas::{Canvas, Cut, Extent};
+use crate::tui::dialogs::command;
+use crate::tui::dialogs::form::with_output_of_its_kind;
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::table::fitted;
+
+/// Tensors in the list of the largest errors.
+const LISTED: usize = 100;
+
+pub fn draw(
+    canvas: &mut Canvas,
+    mut area: Rect,
+    checkpoint: &Arc<Checkpoint>,
+    arguments: Vec<String>,
+    scroll: Cursor,
+) {
+    let planning = Planning(checkpoint.clone(), with_output_of_its_kind(arguments).into());
+    let Some(outline) = canvas.answer(area, planning.clone()) else { return };
+    canvas.line(area.cut_top(1), outline.headline.clone());
+    let cost_row = area.cut_top(1);
+    let estimate = canvas.answer(cost_row, Estimating(planning, outline.clone()));
+
+    let width = usize::from(area.width);
+    let mut lines = Vec::new();
+    let mut say = |text: &str, style: Style| {
+        lines.extend(human::wrapped(&human::printable(text), width).map(|line| Line::styled(line, style)));
+    };
+    let sampled = &outline.sample.plan;
+    if let Some(estimate) = &estimate {
+        canvas.line(cost_row, cost(sampled, estimate));
+        if let Some(refusal) = sampled.refusal(&estimate.losses) {
+            say(&explained(&refusal), theme::BAD);
+        }
+        for note in sampled.notes_with(&estimate.losses) {
+            say(&note, theme::WARNING);
+        }
+    }
+    for note in &outline.notes {
+        say(note, theme::WARNING);
+    }
+    lines.extend(outline.map.iter().flat_map(|map| map.lines(width)));
+    lines.extend(outline.remarks.iter().map(|remark| Line::styled(remark.clone(), theme::DIM)));
+    lines.extend(estimate.iter().flat_map(|estimate| largest_errors(sampled, estimate, width)));
+    draw_scrolled(canvas, area, lines, scroll);
+}
+
+fn draw_scrolled(canvas: &mut Canvas, area: Rect, lines: Vec<Line>, scroll: Cursor) {
+    let (rows, len) = (usize::from(area.height), lines.len());
+    canvas.report(Extent { rows, len, ..Extent::default() });
+    let top = scroll.at.min(len.saturating_sub(rows));
+    for (row, line) in area.rows().zip(lines.into_iter().skip(top)) {
+        canvas.line(row, line);
+    }
+    crate::tui::widgets::table::scrollbar(canvas, area, top, len);
+}
+
+/// Of a quantized model without an importance matrix, no total is given: it would rank mixes wrongly.
+fn cost(sampled: &Plan, Estimate { losses, is_exact }: &Estimate) -> Line<'static> {
+    let total = Loss::total(losses);
+    let figures = if sampled.is_quantized() && total.weighted.is_none() {
+        let largest = losses.iter().map(|loss| loss.error.rel_l2()).fold(0.0, f64::max);
+        format!("relative errors up to {}, which do not rank quality", significant(largest, 2))
+    } else {
+        total.to_string()
+    };
+    let basis = if *is_exact { "Measured: " } else { "Estimate from samples: " };
+    vec![Span::styled(basis, theme::DIM), figures.into()].into()
+}
+
+fn largest_errors(sampled: &Plan, estimate: &Estimate, width: usize) -> Vec<Line<'static>> {
+    let mut rows: Vec<_> =
+        sampled.pieces.iter().zip(&estimate.losses).filter(|(_, loss)| loss.error.differing > 0).collect();
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    rows.sort_by(|(_, a), (_, b)| a.worst_first(b));
+    let is_weighted = rows.iter().any(|(_, loss)| loss.weighted.is_some());
+    let name_width = width.saturating_sub(32).min(60);
+    let row = |name: &str, to: &str, error: &str, last: &str, style: Style| {
+        let name = fitted(name, name_width);
+        Line::styled(format!("{name:name_width$} {to:8} {error:>10} {last:>10}"), style)
+    };
+    let last_heading = if is_weighted { "weighted" } else { "max error" };
+    let mut lines =
+        vec![Line::default(), row("largest error first", "to", "rel. error", last_heading, theme::DIM)];
+    for (piece, loss) in rows.into_iter().take(LISTED) {
+        let last = if is_weighted { loss.weighted_rel_l2() } else { Some(loss.error.max_abs) };
+        let last = last.map_or(String::new(), |figure| significant(figure, 2));
+        let style = if loss.misfits.overflow > 0 { theme::BAD } else { theme::PLAIN };
+        lines.push(row(&piece.name, piece.to(), &significant(loss.error.rel_l2(), 2), &last, style));
+    }
+    lines
+}
+
+#[derive(Clone, Hash)]
+struct Planning(Arc<Checkpoint>, Arc<[String]>);
+
+/// What is kept of a plan, which itself may be as large as the model's header.
+struct Outline {
+    headline: Line<'static>,
+    notes: Vec<String>,
+    remarks: Vec<String>,
+    map: Option<MixMap>,
+    sample: Sample,
+}
+
+impl Query for Planning {
+    type Answer = Outline;
+    // It depends on files that may change, such as an importance matrix.
+    const IS_KEPT: bool = false;
+
+    fn answer(&self, control: &Control) -> Result<Outline> {
+        let Self(checkpoint, arguments) = self;
+        let options =
+            command::parse::<CastArguments>(&[&arguments[..], &["--dry-run".into()]].concat())?.options()?;
+        let plan = cast::plan(checkpoint, &options, control)?;
+        control.check()?;
+        let sizes = format!("{} → {}", human::bytes(checkpoint.file_bytes()), human::bytes(plan.bytes()));
+        let headline = Line::from(vec![
+            Span::styled(sizes, theme::STRONG),
+            format!("  {:.2} bits/weight  ", plan.bits_per_weight()).into(),
+            Span::styled(describe_output(&plan, checkpoint), theme::GOOD),
+        ]);
+        let remarks = recipe_summary(&plan, &options).into_iter().chain(plan.conversions()).collect();
+        let map = plan.is_quantized().then(|| MixMap::of(&plan));
+        Ok(Outline { headline, remarks, map, sample: Sample::of(&plan), notes: plan.notes })
+    }
+}
+
+fn describe_output(plan: &Plan, source: &Checkpoint) -> String {
+    let mut facts = Vec::new();
+    if source.format != Format::Gguf && plan.source().format == Format::Gguf {
+        facts.push("runs in llama.cpp".into());
+    }
+    if plan.shards() > 1 {
+        facts.push(human::counted(plan.shards(), "shard"));
+    }
+    let others = plan.paths().count().saturating_sub(plan.shards());
+    if others > 0 {
+        facts.push(format!("with {}", human::counted(others, "other file")));
+    }
+    facts.join(", ")
+}
+
+fn recipe_summary(plan: &Plan, options: &CastOptions) -> Option<String> {
+    let Some(Aim::Named(name)) = &options.aim else { return None };
+    let applies = !options.is_pure && options.tensors.is_empty() && mix::is_for_llama_cpp(plan.source());
+    name.recipe.filter(|_| applies).map(|recipe| format!("{recipe} is {}", recipe.summary()))
+}
+
+/// The outline is the answer to the planning, so that alone tells one from another.
+struct Estimating(Planning, Arc<Outline>);
+
+impl Hash for Estimating {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
+impl Query for Estimating {
+    type Answer = Estimate;
+    const IS_KEPT: bool = false;
+
+    fn answer(&self, control: &Control) -> Result<Estimate> {
+        self.1.sample.estimate(control)
+    }
+}

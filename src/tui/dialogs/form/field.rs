@@ -1,0 +1,191 @@
+//! One row of a form: text or a choice, and the arguments that it stands for.
+
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use crate::error::{Result, failure};
+use crate::tui::action::Action;
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::dialogs::{command, paths};
+use crate::tui::theme;
+use crate::tui::widgets::input::{self, Input};
+
+const LABEL_WIDTH: u16 = 13;
+
+pub enum Kind {
+    Text,
+    /// The flag is repeated for each word.
+    Words,
+    /// With paths to offer besides those on disk.
+    Path(Vec<String>),
+    /// Each a label and a value; an empty value leaves the flag out.
+    Choice(Vec<(String, String)>),
+}
+
+pub struct Field {
+    label: &'static str,
+    /// Empty for a value that stands by itself, and `None` for one that only steers other fields.
+    flag: Option<&'static str>,
+    pub(super) kind: Kind,
+    input: Input,
+    hint: &'static str,
+    /// Made when the value changes, since a value may list a hundred thousand names.
+    arguments: Result<Arc<[String]>>,
+    /// Whether the user has changed it.
+    pub is_edited: bool,
+    /// A hidden field does not apply, and gives no argument.
+    pub is_hidden: bool,
+    /// Shown in place of its value while another field decides. It then gives no argument either.
+    pub overruled_by: Option<&'static str>,
+}
+
+/// Finds a form's fields by their labels.
+pub trait Fields {
+    fn named(&mut self, label: &str) -> &mut Field;
+}
+
+impl Fields for [Field] {
+    fn named(&mut self, label: &str) -> &mut Field {
+        self.iter_mut().find(|field| field.label == label).expect("a form asks only for its own fields")
+    }
+}
+
+impl Field {
+    pub fn new(label: &'static str, flag: &'static str, kind: Kind, value: &str, hint: &'static str) -> Self {
+        let mut field = Self {
+            label,
+            flag: Some(flag),
+            kind,
+            input: Input::default(),
+            hint,
+            arguments: Ok(Arc::default()),
+            is_edited: false,
+            is_hidden: false,
+            overruled_by: None,
+        };
+        field.set(value);
+        field
+    }
+
+    pub fn choice(label: &'static str, flag: &'static str, choices: &[(&str, &str)], value: &str) -> Self {
+        let choices = choices.iter().map(|&(label, value)| (label.into(), value.into())).collect();
+        Self::new(label, flag, Kind::Choice(choices), value, "")
+    }
+
+    pub fn without_argument(self) -> Self {
+        Self { flag: None, arguments: Ok(Arc::default()), ..self }
+    }
+
+    pub fn label(&self) -> &'static str {
+        self.label
+    }
+
+    pub fn value(&self) -> &str {
+        self.input.value().trim()
+    }
+
+    pub fn set(&mut self, value: &str) {
+        self.input = value.into();
+        self.arguments = self.make_arguments();
+    }
+
+    /// Applies a key or a paste. Returns whether the text changed.
+    pub(super) fn edit(&mut self, event: &crossterm::event::Event) -> bool {
+        let has_changed = input::edit(&mut self.input, event);
+        if has_changed {
+            self.is_edited = true;
+            self.arguments = self.make_arguments();
+        }
+        has_changed
+    }
+
+    /// Takes the choice that `pick` makes of the current one's place and their number.
+    pub(super) fn choose(&mut self, pick: impl Fn(usize, usize) -> usize) -> bool {
+        let Kind::Choice(choices) = &self.kind else { return false };
+        let value = choices[pick(self.chosen(choices), choices.len()) % choices.len()].1.clone();
+        self.set(&value);
+        self.is_edited = true;
+        true
+    }
+
+    fn chosen(&self, choices: &[(String, String)]) -> usize {
+        choices.iter().position(|(_, value)| value == self.value()).unwrap_or(0)
+    }
+
+    pub(super) fn arguments(&self) -> Result<&[String]> {
+        if self.is_hidden || self.overruled_by.is_some() {
+            return Ok(&[]);
+        }
+        self.arguments.as_deref().map_err(Clone::clone)
+    }
+
+    fn make_arguments(&self) -> Result<Arc<[String]>> {
+        let Some(flag) = self.flag.filter(|_| !self.value().is_empty()) else { return Ok(Arc::default()) };
+        let values = match self.kind {
+            Kind::Words => {
+                shlex::split(self.value()).ok_or_else(|| failure!("{}: a quote is not closed", self.label))?
+            }
+            Kind::Path(_) => vec![command::operand(&paths::expanded(self.value()))],
+            Kind::Text | Kind::Choice(_) => vec![self.value().into()],
+        };
+        let mut arguments = Vec::new();
+        for value in values {
+            if flag.is_empty() {
+                arguments.push(value);
+            } else if value.starts_with('-') {
+                arguments.push(format!("{flag}={value}"));
+            } else {
+                arguments.extend([flag.into(), value]);
+            }
+        }
+        Ok(arguments.into())
+    }
+
+    /// `index` is its place among the form's fields.
+    pub(super) fn draw(&self, canvas: &mut Canvas, mut row: Rect, index: usize, is_current: bool) {
+        canvas.clickable(row, Action::Pick(index as u64));
+        let (pointer, style) = if is_current { ('▸', theme::KEY) } else { (' ', theme::DIM) };
+        canvas.line(row.cut_left(LABEL_WIDTH - 1), Span::styled(format!("{pointer} {}", self.label), style));
+        if let (Kind::Choice(choices), None) = (&self.kind, self.overruled_by) {
+            return self.draw_choices(canvas, row, choices, index, is_current);
+        }
+        row.cut_left(1);
+        match self.overruled_by {
+            Some(reason) => canvas.line(row, Span::styled(reason, theme::DIM)),
+            None => input::draw(canvas, row, &self.input, self.hint, is_current),
+        }
+    }
+
+    fn draw_choices(
+        &self,
+        canvas: &mut Canvas,
+        mut row: Rect,
+        choices: &[(String, String)],
+        index: usize,
+        is_current: bool,
+    ) {
+        const MORE: &str = " …";
+        const MORE_WIDTH: u16 = 2;
+        let chosen = self.chosen(choices);
+        let width = |(label, _): &(String, String)| label.len() as u16 + 2;
+        // The next choice is in view too, to show where the arrow leads.
+        let shown = &choices[..choices.len().min(chosen + 2)];
+        let fits_from =
+            |&first: &usize| shown[first..].iter().map(width).sum::<u16>() + 2 * MORE_WIDTH <= row.width;
+        let first = (0..chosen).find(fits_from).unwrap_or(chosen);
+        if first > 0 {
+            canvas.line(row.cut_left(MORE_WIDTH), Span::styled(MORE, theme::DIM));
+        }
+        for (at, choice) in choices.iter().enumerate().skip(first) {
+            if width(choice) + MORE_WIDTH > row.width && at > chosen {
+                return canvas.line(row, Span::styled(MORE, theme::DIM));
+            }
+            let cell = row.cut_left(width(choice));
+            let style = if at == chosen { theme::cursor(is_current) } else { theme::DIM };
+            canvas.line(cell, Span::styled(format!(" {} ", choice.0), style));
+            canvas.clickable(cell, Action::PickCell(index, at));
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! A dialog of fields, with a preview and the equivalent command. A [`Purpose`] gives it meaning.
+
+mod draw;
+mod field;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crossterm::event::Event;
+use ratatui::layout::Rect;
+
+pub use field::{Field, Fields, Kind};
+
+use super::{command, paths};
+use crate::control::Control;
+use crate::engine::Ticket;
+use crate::error::Result;
+use crate::output::export::{ExportFormat, refuse_foreign_name};
+use crate::output::names_a_folder;
+use crate::tui::action::{Action, Motion};
+use crate::tui::canvas::{Canvas, Extent};
+use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::widgets::cursor::Cursor;
+
+pub trait Purpose: Send + Sync {
+    /// The words before the fields' arguments, if a command does the same.
+    fn command(&self) -> Option<Vec<String>>;
+
+    /// Keeps other fields in step with the one that changed.
+    fn adjust(&self, _fields: &mut [Field], _changed: usize) {}
+
+    fn preview(&self, canvas: &mut Canvas, area: Rect, arguments: Vec<String>, scroll: Cursor);
+
+    /// Plans the work, and fails with what the user should change. It runs in the background.
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand>;
+}
+
+/// `arguments` with a stand-in for the output that is of the same kind. Only the kind changes what would be
+/// written, so typing a name does not start a preview again.
+pub fn with_output_of_its_kind(mut arguments: Vec<String>) -> Vec<String> {
+    let place = arguments.iter().position(|word| word == "-o");
+    if let Some(name) = place.and_then(|flag| arguments.get_mut(flag + 1)) {
+        let path = Path::new(name);
+        if names_a_folder(path) {
+            *name = "*/".into();
+        } else if refuse_foreign_name(path).is_ok() {
+            *name =
+                ExportFormat::of_path(path).map_or("*".into(), |format| format!("*.{}", format.extension()));
+        }
+    }
+    arguments
+}
+
+pub struct Form {
+    title: String,
+    purpose: Arc<dyn Purpose>,
+    fields: Vec<Field>,
+    at: usize,
+    preview_rows: u16,
+    scroll: Cursor,
+    completions: Vec<String>,
+    /// Why the last Enter did nothing.
+    pub refusal: Option<String>,
+    /// The job that the last Enter started.
+    planning: Option<Ticket>,
+}
+
+impl Form {
+    pub fn new(
+        title: String,
+        purpose: impl Purpose + 'static,
+        fields: Vec<Field>,
+        preview_rows: u16,
+    ) -> Self {
+        let mut form = Self {
+            title,
+            purpose: Arc::new(purpose),
+            fields,
+            at: 0,
+            preview_rows,
+            scroll: Cursor::default(),
+            completions: Vec::new(),
+            refusal: None,
+            planning: None,
+        };
+        form.changed();
+        form
+    }
+
+    fn arguments(&self) -> Result<Vec<String>> {
+        Ok(self.fields.iter().map(Field::arguments).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn command_words(&self) -> Option<Vec<String>> {
+        let mut words = self.purpose.command()?;
+        words.append(&mut self.arguments().ok()?);
+        Some(words)
+    }
+
+    pub fn command_line(&self) -> Option<String> {
+        Some(command::shell_line(&self.command_words()?))
+    }
+
+    /// The places of the fields that apply.
+    fn shown_fields(&self) -> Vec<usize> {
+        (0..self.fields.len()).filter(|&index| !self.fields[index].is_hidden).collect()
+    }
+
+    /// The job that plans what the fields ask for. A change to a field cancels it.
+    pub fn submit(&mut self, force: bool) -> Job {
+        let (purpose, arguments) = (self.purpose.clone(), self.arguments());
+        let job = Job::at_once("plan", move |control| {
+            let mut arguments = arguments?;
+            if force {
+                arguments.push("--force".into());
+            }
+            Ok(Outcome::Planned(purpose.prepare(&arguments, control)?.into()))
+        });
+        self.planning = Some(job.ticket());
+        job
+    }
+
+    pub fn is_planned_by(&self, ticket: &Ticket) -> bool {
+        self.planning.as_ref() == Some(ticket)
+    }
+
+    pub fn stop_planning(&mut self) {
+        if let Some(ticket) = self.planning.take() {
+            ticket.cancel();
+        }
+    }
+
+    /// Whether letters and the left and right arrows edit text.
+    pub fn is_typing(&self) -> bool {
+        !matches!(self.fields[self.at].kind, Kind::Choice(_))
+    }
+
+    pub fn edit(&mut self, event: &Event) {
+        if self.is_typing() && self.fields[self.at].edit(event) {
+            self.completions.clear();
+            self.changed();
+        }
+    }
+
+    fn changed(&mut self) {
+        self.purpose.adjust(&mut self.fields, self.at);
+        self.refusal = None;
+        self.scroll = Cursor::default();
+        self.stop_planning();
+    }
+
+    pub fn apply(&mut self, action: Action, extent: Extent) {
+        let before = self.at;
+        if action == Action::Complete && self.complete() {
+            return;
+        }
+        match action {
+            Action::Move(Motion::Down) | Action::Complete => self.step(1),
+            Action::Move(Motion::Up) => self.step(-1),
+            Action::Move(Motion::Left) => self.choose(|at, len| at + len - 1),
+            Action::Move(Motion::Right) => self.choose(|at, _| at + 1),
+            Action::Pick(field) => self.at = field as usize,
+            Action::PickCell(field, choice) => {
+                self.at = field;
+                self.choose(|_, _| choice);
+            }
+            _ => self.scroll.scroll(action, extent.rows, extent.len),
+        }
+        if self.at != before {
+            self.completions.clear();
+        }
+    }
+
+    /// Moves among the fields that apply, and round from the last to the first.
+    fn step(&mut self, by: isize) {
+        let shown = self.shown_fields();
+        if let Some(place) = shown.iter().position(|&index| index == self.at) {
+            self.at = shown[(place as isize + by).rem_euclid(shown.len() as isize) as usize];
+        }
+    }
+
+    fn choose(&mut self, pick: impl Fn(usize, usize) -> usize) {
+        if self.fields[self.at].choose(pick) {
+            self.changed();
+        }
+    }
+
+    /// Extends a path as far as is certain, and then steps through the candidates. False if there is none.
+    fn complete(&mut self) -> bool {
+        let field = &mut self.fields[self.at];
+        let Kind::Path(offered) = &field.kind else { return false };
+        let typed = field.value().to_owned();
+        let is_stepping = self.completions.len() > 1 && self.completions.contains(&typed);
+        if !is_stepping {
+            let is_offered = offered.contains(&typed);
+            self.completions =
+                offered.iter().filter(|path| is_offered || path.starts_with(&typed)).cloned().collect();
+            self.completions
+                .extend(paths::completions(&typed).into_iter().filter(|path| !offered.contains(path)));
+        }
+        if self.completions.iter().all(|path| *path == typed) {
+            return false;
+        }
+        let common = paths::common_start(&self.completions);
+        field.set(match self.completions.iter().position(|path| *path == typed) {
+            Some(at) => &self.completions[(at + 1) % self.completions.len()],
+            None if common.len() > typed.len() => common,
+            None => &self.completions[0],
+        });
+        field.is_edited = true;
+        self.changed();
+        true
+    }
+}

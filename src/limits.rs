@@ -28,3 +28,5 @@ pub const PICKLE_DEPTH: usize = 128;
 pub const PICKLE_UNFOLDED: u64 = 96 << 20;
 /// Elements of a PyTorch view that repeats its stored values, as `expand` makes.
 pub const REPEATED_ELEMENTS: u64 = 1 << 32;
+/// Elements of one factor of an adapter. A thread that applies it holds one in F32.
+pub const ADAPTER_FACTOR: u64 = 1 << 26;

@@ -250,6 +250,11 @@ impl Checkpoint {
         self.files.iter().map(|file| &file.source).chain(&self.side_files)
     }
 
+    /// Makes the files of `other` inputs of this view too.
+    pub fn also_reads(&mut self, other: &Self) {
+        self.side_files.extend(other.sources().cloned());
+    }
+
     /// The local files that it was read from.
     pub fn inputs(&self) -> impl Iterator<Item = &Path> {
         self.sources().filter_map(|source| source.path())

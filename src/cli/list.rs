@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::console;
 use super::flags::{Paths, Selection, Style};
 use super::table::Table;
+use crate::adapter::Summary;
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::format::{Code, Entry, Format, Problem};
@@ -42,6 +43,8 @@ struct Listing<'a> {
     architecture: Option<&'a str>,
     parameters: u64,
     bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    adapter: Option<Summary>,
     problems: &'a [Problem],
     tensors: Vec<Row<'a>>,
 }
@@ -82,6 +85,7 @@ fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> R
         architecture: checkpoint.architecture(),
         parameters: checkpoint.parameters(),
         bytes: checkpoint.tensor_bytes(),
+        adapter: Summary::of(checkpoint),
         problems: &checkpoint.problems,
         tensors: checkpoint.select(patterns)?.into_iter().map(row).collect(),
     };
@@ -106,6 +110,9 @@ pub fn table(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write)
     let (tensors, facts) =
         (human::counted(checkpoint.entries.len(), "tensor"), checkpoint.facts().join(" · "));
     writeln!(out, "{}", human::printable(&format!("{}: {tensors} · {facts}", checkpoint.title)))?;
+    if let Some(summary) = Summary::of(checkpoint) {
+        writeln!(out, "{}", human::printable(&summary.facts().join(" · ")))?;
+    }
     table.print(out)?;
     out.flush()?;
     console::say_problems(&checkpoint.problems);

@@ -42,6 +42,7 @@ pub enum Code {
     Empty,
     AllZero,
     ZeroRows,
+    Untrained,
 }
 
 impl fmt::Display for Code {

@@ -1,10 +1,12 @@
 //! How models are opened, for every command and for the explorer.
 
 use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
 
+use crate::adapter::{self, Applied};
 use crate::checkpoint::{Checkpoint, Options};
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::human;
 use crate::shape::{self, Shape};
 
@@ -20,6 +22,19 @@ pub struct Reading {
     /// The type to read a text or npy dump as
     #[arg(long, global = true, value_name = "TYPE")]
     pub dtype: Option<DType>,
+    /// Apply a LoRA adapter to the first model: a PEFT folder, or a kohya, diffusers or GGUF file
+    #[arg(long, global = true, value_name = "ADAPTER", value_hint = clap::ValueHint::AnyPath)]
+    pub lora: Option<OsString>,
+    /// How strongly the adapter applies [default: 1]
+    #[arg(long, global = true, value_name = "X", allow_negative_numbers = true, value_parser = finite)]
+    pub lora_scale: Option<f64>,
+}
+
+fn finite(text: &str) -> Result<f64> {
+    match text.trim().parse::<f64>() {
+        Ok(value) if value.is_finite() => Ok(value),
+        _ => bail!("`{text}` is not a number such as 0.7"),
+    }
 }
 
 impl Reading {
@@ -29,17 +44,33 @@ impl Reading {
 
     /// Opens each model among `addresses`. The first is the command's first model.
     pub fn open_all(&self, addresses: &[OsString]) -> Result<Vec<Checkpoint>> {
-        Checkpoint::open_all(addresses, &self.options())
+        let mut all = Checkpoint::open_all(addresses, &self.options())?;
+        if !all.is_empty() {
+            let first = self.adapted(all.remove(0))?;
+            all.insert(0, first);
+        }
+        Ok(all)
     }
 
     /// Opens a command's first model, to which all of `addresses` must belong.
     pub fn open_first(&self, addresses: &[OsString]) -> Result<Checkpoint> {
-        Checkpoint::open_one(addresses, &self.options())
+        self.adapted(Checkpoint::open_one(addresses, &self.options())?)
     }
 
     /// Opens a model that is not the command's first.
     pub fn open_other(&self, address: &OsStr) -> Result<Checkpoint> {
         Checkpoint::open(address, &self.options())
+    }
+
+    /// How strongly an adapter applies, whether `--lora` names it or it is the second model of a comparison.
+    pub fn adapter_scale(&self) -> f64 {
+        self.lora_scale.unwrap_or(1.0)
+    }
+
+    fn adapted(&self, base: Checkpoint) -> Result<Checkpoint> {
+        let Some(address) = &self.lora else { return Ok(base) };
+        let adapter = Checkpoint::open(address, &Options::default())?;
+        adapter::apply(&Arc::new(base), &Arc::new(adapter), self.adapter_scale())
     }
 }
 
@@ -55,6 +86,12 @@ pub fn flags_of(checkpoint: &Checkpoint) -> Vec<String> {
     }
     if let Some(dtype) = options.dtype {
         flags.push(format!("--dtype={dtype}"));
+    }
+    if let Some((Applied { adapter, scale, .. }, _)) = checkpoint.derivation() {
+        flags.push(format!("--lora={}", adapter.address().display()));
+        if *scale != 1.0 {
+            flags.push(format!("--lora-scale={scale}"));
+        }
     }
     flags
 }

@@ -66,10 +66,10 @@ pub(super) fn resolve(
     }
     for Declared { name, shape, type_id, offset } in declared {
         let elements = shape::len(&shape);
-        let reading = evidence[&type_id].reading(type_id, elements, room_at(offset), big_endian);
-        let bytes = if elements == 0 { 0 } else { reading.bytes };
-        let mut entry = Entry::new(name, shape, reading.storage, data.start.saturating_add(offset), bytes);
-        if let Some((code, cause)) = reading.fault {
+        let taken = evidence[&type_id].interpret(type_id, elements, room_at(offset), big_endian);
+        let bytes = if elements == 0 { 0 } else { taken.bytes };
+        let mut entry = Entry::new(name, shape, taken.storage, data.start.saturating_add(offset), bytes);
+        if let Some((code, cause)) = taken.fault {
             header.problems.push(entry.spoil(code, cause));
         }
         header.entries.push(entry);
@@ -77,7 +77,7 @@ pub(super) fn resolve(
 }
 
 /// How one tensor is taken.
-struct Reading {
+struct Interpretation {
     storage: Storage,
     bytes: u64,
     fault: Option<(Code, String)>,
@@ -93,9 +93,9 @@ impl Evidence {
         }
     }
 
-    fn reading(&self, id: u32, elements: u64, room: Room, big_endian: bool) -> Reading {
+    fn interpret(&self, id: u32, elements: u64, room: Room, big_endian: bool) -> Interpretation {
         let mainline = DType::from_ggml_id(id);
-        let undecoded = |name: &str, bytes, fault| Reading {
+        let undecoded = |name: &str, bytes, fault| Interpretation {
             storage: Storage::Unknown { name: name.into(), ggml_id: Some(id) },
             bytes,
             fault: Some(fault),
@@ -118,7 +118,7 @@ impl Evidence {
         };
         let encoding = Encoding { dtype, big_endian, spread: false };
         let fault = mainline_fault(encoding, id, elements, room, self);
-        Reading { storage: Storage::RowMajor(encoding), bytes: dtype.bytes_for(elements), fault }
+        Interpretation { storage: Storage::RowMajor(encoding), bytes: dtype.bytes_for(elements), fault }
     }
 }
 

@@ -1,0 +1,177 @@
+//! The view of a base with its adapter.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::contents::{self, Change, Effect, LowRank, Orientation};
+use super::placing::{self, Placed};
+use super::tying::SideFiles;
+use super::{dora, is_adapter, product, tying};
+use crate::checkpoint::{Checkpoint, Derivation, Origin};
+use crate::codec::Precision;
+use crate::dtype::DType;
+use crate::error::{About, Result, bail};
+use crate::family;
+use crate::format::{Entry, Storage};
+use crate::tensor::{Span, Tensor};
+use crate::{human, shape};
+
+/// The derivation that [`apply`] makes.
+pub struct Applied {
+    pub adapter: Arc<Checkpoint>,
+    pub scale: f64,
+    /// The settings and tokenizer files that the adapter makes different from the base's.
+    pub side_files: SideFiles,
+}
+
+impl Derivation for Applied {
+    fn again(&self, base: Arc<Checkpoint>) -> Result<Checkpoint> {
+        apply(&base, &Arc::new(self.adapter.reopen(self.adapter.options())?), self.scale)
+    }
+}
+
+/// `base` with `adapter` at `scale` times its own strength. The tensors that it changes are computed in F32,
+/// and the others stay as they are stored.
+pub fn apply(base: &Arc<Checkpoint>, adapter: &Arc<Checkpoint>, scale: f64) -> Result<Checkpoint> {
+    let applied = |side_files| Applied { adapter: adapter.clone(), scale, side_files };
+    let mut view = Checkpoint::derived(base, applied(SideFiles::new()));
+    view.title = format!("{} + {}", base.title, adapter.title);
+    view.also_reads(adapter);
+    let side_files = adapt(&mut view, base, adapter, scale).about(adapter.address().display())?;
+    view.replace_companions(&side_files);
+    view.origin = Origin::Derived { base: base.clone(), derivation: Arc::new(applied(side_files)) };
+    Ok(view)
+}
+
+fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: f64) -> Result<SideFiles> {
+    if !is_adapter(adapter) {
+        bail!("this is not an adapter: it has no pairs of low-rank factors");
+    }
+    if let Some(problem) = adapter.problems.iter().find(|problem| problem.is_error()) {
+        bail!("{problem}");
+    }
+    let changes = contents::changes(adapter, scale)?;
+    let is_untied = tying::must_untie(base, adapter, &changes);
+    if is_untied {
+        tying::untie(view);
+    }
+    let mut by_entry: BTreeMap<usize, Vec<Change>> = BTreeMap::new();
+    for Placed { entry, change } in placing::place(base, &view.entries, adapter, changes)? {
+        by_entry.entry(entry).or_default().push(change);
+    }
+    if let Some(doubt) = base.packing_doubts(by_entry.keys().map(|&index| &view.entries[index])) {
+        bail!("the base's weights are not known: {doubt}");
+    }
+    for (index, changes) in by_entry {
+        let entry = &mut view.entries[index];
+        // A weight that cannot be read stays so, and says why when it is asked for.
+        if entry.fault.is_none() {
+            *entry = changed_entry(base, entry, &changes).about(&entry.name)?;
+        }
+    }
+    tying::side_files(view, base, adapter, is_untied)
+}
+
+fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Change]) -> Result<Entry> {
+    let may_be_codes = |dtype: DType| base.options().raw && !dtype.is_block() && dtype.bits() <= 8;
+    let only_replaces = changes.iter().all(|change| matches!(change.effect, Effect::Replace(_)));
+    if let Some(dtype) = entry.dtype().filter(|_| !only_replaces)
+        && (dtype.is_integral() || Precision::of(dtype) != Precision::Single || may_be_codes(dtype))
+    {
+        bail!("the base stores it as {dtype}, to which no adapter is applied");
+    }
+    let stored = base.tensor_of(entry)?;
+    let tensor = if changes.iter().any(|change| change.expert.is_some()) {
+        changed_experts(&stored, changes)?
+    } else {
+        let may_resize = family::is_embedding(&entry.name) || family::is_head(&entry.name);
+        changed(stored, changes.iter(), may_resize)?
+    };
+    Ok(Entry {
+        shape: tensor.shape().into(),
+        replaced_type: entry.replaced_type.or(entry.dtype()),
+        storage: Storage::Computed(Arc::new(tensor)),
+        ..entry.clone()
+    })
+}
+
+fn changed_experts(stack: &Tensor, changes: &[Change]) -> Result<Tensor> {
+    let &[count, _, _] = stack.shape() else {
+        bail!("the adapter has experts for it, and the base has none")
+    };
+    let mut by_expert: BTreeMap<u64, Vec<&Change>> = BTreeMap::new();
+    for change in changes {
+        let Some(expert) = change.expert.filter(|&expert| expert < count && !stack.is_empty()) else {
+            bail!("the adapter has more experts than the base's {count}");
+        };
+        by_expert.entry(expert).or_default().push(change);
+    }
+    let mut pieces = Vec::new();
+    let mut next = 0;
+    for (expert, changes) in by_expert {
+        pieces.push(stack.sliced(&[Span::range(next..expert)]));
+        pieces.push(changed(stack.sliced(&[Span::index(expert)]), changes.into_iter(), false)?);
+        next = expert + 1;
+    }
+    pieces.push(stack.sliced(&[Span::range(next..count)]));
+    pieces.retain(|piece| !piece.is_empty());
+    Ok(Tensor::joined(stack.shape(), pieces))
+}
+
+fn changed<'a>(
+    mut tensor: Tensor,
+    changes: impl Iterator<Item = &'a Change>,
+    may_resize: bool,
+) -> Result<Tensor> {
+    let mut kinds = Vec::new();
+    for change in changes {
+        let kind = std::mem::discriminant(&change.effect);
+        if kinds.contains(&kind) {
+            bail!("the adapter changes it twice, under two names");
+        }
+        kinds.push(kind);
+        let misfit = |own: &Tensor| {
+            format!(
+                "the adapter has {}, and the base {}",
+                human::shape(own.shape()),
+                human::shape(tensor.shape())
+            )
+        };
+        tensor = match &change.effect {
+            Effect::Replace(new) if new.shape() == tensor.shape() => new.clone(),
+            Effect::Replace(new) if may_resize && new.shape().get(1..) == tensor.shape().get(1..) => {
+                new.clone()
+            }
+            Effect::Add(addend, scale) if addend.shape() == tensor.shape() => {
+                product::plus_scaled(&tensor, addend, *scale)
+            }
+            Effect::Replace(own) | Effect::Add(own, _) => bail!("{}", misfit(own)),
+            Effect::LowRank(update) => with_low_rank(&tensor, update)?,
+        };
+    }
+    Ok(tensor)
+}
+
+fn with_low_rank(weight: &Tensor, update: &LowRank) -> Result<Tensor> {
+    let outputs = update.up.shape()[0];
+    let inputs = update.down.shape()[1];
+    let fits = matches!(weight.shape(), [rows, rest @ ..] if *rows == outputs && !rest.is_empty() && shape::len(rest) == inputs);
+    let fits_transposed = weight.shape() == [inputs, outputs];
+    let has_inputs_first = match update.orientation {
+        Orientation::Either | Orientation::InputsFirst if fits_transposed => true,
+        Orientation::Either | Orientation::OutputsFirst if fits => false,
+        _ => bail!(
+            "the adapter is for {inputs} inputs and {outputs} outputs, and the base has {}; is this its base?",
+            human::shape(weight.shape())
+        ),
+    };
+    let sum = if has_inputs_first {
+        product::plus_product(weight, update.down.transposed(), update.up.transposed(), update.scale)?
+    } else {
+        product::plus_product(weight, update.up.clone(), update.down.clone(), update.scale)?
+    };
+    match &update.magnitude {
+        Some(magnitude) => dora::with_lengths(sum, magnitude, has_inputs_first),
+        None => Ok(sum),
+    }
+}

@@ -1,0 +1,161 @@
+//! A PEFT adapter as llama.cpp's converter would write it, so that it can be compared with its GGUF.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::contents::{self, GGUF_ALPHA, GGUF_KIND, GGUF_METHOD, Layer};
+use super::naming::{self, Role};
+use super::peft::Configs;
+use crate::checkpoint::{Checkpoint, Derivation};
+use crate::error::{About, Result};
+use crate::family::{self, Step, Target, Translator};
+use crate::format::metadata::Value;
+use crate::format::{Entry, Format, Storage, gguf};
+use crate::tensor::Tensor;
+
+/// Heads of two would leave the rows in their order, and explain a missing permutation away.
+const HEAD_SIZES: std::ops::RangeInclusive<u64> = 4..=1024;
+
+struct AsGguf(Arc<Checkpoint>);
+
+impl Derivation for AsGguf {
+    fn again(&self, peft: Arc<Checkpoint>) -> Result<Checkpoint> {
+        view(&peft, self.0.clone())
+    }
+}
+
+/// `peft` under the names and in the layout of `gguf`. `None` unless they are such a pair of adapters.
+pub fn as_gguf(peft: &Arc<Checkpoint>, gguf: &Checkpoint) -> Option<Result<Checkpoint>> {
+    let is_pair = peft.format != Format::Gguf
+        && gguf.format == Format::Gguf
+        && [peft, gguf].into_iter().all(contents::is_adapter);
+    (is_pair && Translator::for_gguf(gguf).is_known())
+        .then(|| view(peft, Arc::new(gguf.clone())).about(peft.address().display()))
+}
+
+/// One tensor of the PEFT adapter, on its way to the GGUF.
+struct Piece {
+    entry: usize,
+    expert: Option<u64>,
+    tensor: Tensor,
+    /// Whether its rows are those of attention heads that the converter reorders.
+    is_permuted: bool,
+}
+
+fn view(peft: &Arc<Checkpoint>, gguf: Arc<Checkpoint>) -> Result<Checkpoint> {
+    let (layers, whole) = contents::layers(peft);
+    let mut pieces = pieces(peft, &gguf, &layers, &whole)?;
+    if let Some(size) = head_size(&pieces, &gguf)? {
+        for piece in pieces.values_mut().flatten().filter(|piece| piece.is_permuted) {
+            let heads = piece.tensor.shape()[0] / size;
+            piece.tensor = Step::PermuteHeads(heads).apply(&piece.tensor).unwrap_or(piece.tensor.clone());
+        }
+    }
+
+    let mut view = Checkpoint::derived(peft, AsGguf(gguf.clone()));
+    let mut entries: Vec<Option<Entry>> = std::mem::take(&mut view.entries).into_iter().map(Some).collect();
+    for (name, mut group) in pieces {
+        group.sort_by_key(|piece| piece.expert);
+        let first = &peft.entries[group[0].entry];
+        let tensors: Vec<Tensor> = group.iter().map(|piece| piece.tensor.clone()).collect();
+        let tensor = if group[0].expert.is_some() {
+            family::stacked(tensors).about(&name)?
+        } else {
+            tensors[0].clone()
+        };
+        for piece in &group[..if group[0].expert.is_some() { group.len() } else { 1 }] {
+            entries[piece.entry] = None;
+        }
+        let (shape, bytes) = (tensor.shape().into(), tensor.bytes());
+        let storage = Storage::Computed(Arc::new(tensor));
+        entries[group[0].entry] = Some(Entry { name: name.into(), shape, bytes, storage, ..first.clone() });
+    }
+    view.entries = entries.into_iter().flatten().collect();
+    view.format = Format::Gguf;
+    view.metadata.0.clear();
+    for key in [gguf::ARCHITECTURE, GGUF_KIND.0, GGUF_METHOD] {
+        view.metadata.0.extend(gguf.metadata.get(key).map(|value| (key.into(), value.clone())));
+    }
+    if let Some(alpha) = equivalent_alpha(peft, &gguf, &layers) {
+        view.metadata.set(GGUF_ALPHA, Value::f32(alpha));
+    }
+    Ok(view)
+}
+
+/// By their names in the GGUF. What has no such name keeps its own, and so stays unpaired.
+fn pieces(
+    peft: &Checkpoint,
+    gguf: &Checkpoint,
+    layers: &[Layer],
+    whole: &[usize],
+) -> Result<BTreeMap<String, Vec<Piece>>> {
+    let translator = Translator::for_gguf(gguf);
+    let only_target =
+        |name: &str| <[Target; 1]>::try_from(translator.targets(name)).ok().map(|[target]| target);
+    let mut pieces: BTreeMap<String, Vec<Piece>> = BTreeMap::new();
+    for layer in layers {
+        let Some(target) = only_target(&format!("{}.weight", layer.name)) else { continue };
+        for &(role, entry) in &layer.parts {
+            let (ending, tensor) = match (role, peft.tensor(entry)) {
+                (Role::Down, Ok(tensor)) => ("lora_a", tensor),
+                (Role::EmbeddingDown, Ok(tensor)) => ("lora_a", tensor.transposed()),
+                (Role::Up | Role::EmbeddingUp, Ok(tensor)) => ("lora_b", tensor),
+                _ => continue,
+            };
+            // Only the step that permutes heads needs a setting that an adapter does not record.
+            let permutes = matches!(target.step, Err(_) | Ok(Some(Step::PermuteHeads(_))));
+            let is_permuted = role == Role::Up && permutes && tensor.shape().len() == 2 && !tensor.is_empty();
+            let piece = Piece { entry, expert: target.expert, tensor, is_permuted };
+            pieces.entry(format!("{}.{ending}", target.name)).or_default().push(piece);
+        }
+    }
+    for &entry in whole {
+        let target = only_target(&naming::saved_name(&peft.entries[entry].name));
+        if let (Some(Target { name, expert, step: Ok(step), .. }), Ok(tensor)) = (target, peft.tensor(entry))
+            && !gguf.named(&name).is_empty()
+        {
+            let tensor = step.map_or(Ok(tensor.clone()), |step| step.apply(&tensor))?;
+            pieces.entry(name).or_default().push(Piece { entry, expert, tensor, is_permuted: false });
+        }
+    }
+    Ok(pieces)
+}
+
+/// Neither file records the size of a head. But the converter makes a head's middle row its second, so that row
+/// tells. One size must serve every layer, which leaves a layer that was permuted wrongly different.
+fn head_size(pieces: &BTreeMap<String, Vec<Piece>>, gguf: &Checkpoint) -> Result<Option<u64>> {
+    let mut distances: BTreeMap<u64, f64> = BTreeMap::new();
+    // Queries come after keys in this order, and have more heads to tell by.
+    let permuted = pieces.iter().rev().filter(|(_, group)| group[0].is_permuted);
+    for (name, group) in permuted {
+        let ours = &group[0].tensor;
+        let Some(Ok(theirs)) = gguf.named(name).first().map(|&entry| gguf.tensor(entry)) else { continue };
+        let &[rows @ 2..=u64::MAX, rank @ ..=65_536] = ours.shape() else { continue };
+        if theirs.shape() != ours.shape() {
+            continue;
+        }
+        let second = theirs.values::<f64>(rank, rank as usize)?;
+        if second.iter().all(|&value| value == 0.0) {
+            continue;
+        }
+        for size in HEAD_SIZES.step_by(2).filter(|&size| rows.is_multiple_of(size)) {
+            let middle = ours.values::<f64>(size / 2 * rank, rank as usize)?;
+            distances.insert(size, middle.iter().zip(&second).map(|(a, b)| (a - b).powi(2)).sum());
+        }
+        break;
+    }
+    Ok(distances.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map(|(size, _)| size))
+}
+
+/// The alpha with which llama.cpp would scale as PEFT does. A GGUF has one for all layers and divides it by the
+/// rank, so if some layer needs another than the GGUF's, that is the one to show.
+fn equivalent_alpha(peft: &Checkpoint, gguf: &Checkpoint, layers: &[Layer]) -> Option<f32> {
+    let configs = Configs::unchecked(peft).ok().filter(|configs| !configs.0.is_empty())?;
+    let stated = gguf.metadata.get(GGUF_ALPHA).and_then(Value::as_f64).map(|alpha| alpha as f32);
+    let needed = |layer: &Layer| {
+        let rank = layer.rank(peft)?;
+        Some((configs.scale(peft, layer, rank).ok()? * rank as f64) as f32)
+    };
+    let alphas: Vec<f32> = layers.iter().filter_map(needed).collect();
+    alphas.iter().copied().find(|&alpha| Some(alpha) != stated).or(alphas.first().copied())
+}

@@ -1,0 +1,248 @@
+//! What an adapter holds, whichever library wrote it.
+
+use foldhash::HashMap;
+
+use super::naming::{self, Role};
+use super::peft::Configs;
+use crate::checkpoint::Checkpoint;
+use crate::error::{About, Result, bail};
+use crate::format::{Format, quotable};
+use crate::tensor::Tensor;
+use crate::{human, shape};
+
+pub(super) const GGUF_KIND: (&str, &str) = ("general.type", "adapter");
+pub(super) const GGUF_METHOD: &str = "adapter.type";
+pub(super) const GGUF_ALPHA: &str = "adapter.lora.alpha";
+
+/// Whether it is an adapter by itself, of any method. A model that was saved with its adapter in it is not.
+pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
+    if checkpoint.format == Format::Gguf && checkpoint.metadata.text(GGUF_KIND.0) == Some(GGUF_KIND.1) {
+        return true;
+    }
+    let is_peft_file = checkpoint.files.iter().any(|file| file.name.starts_with("adapter_model"));
+    let mut adapting = 0;
+    let mut wrapped = 0;
+    for entry in &checkpoint.entries {
+        match naming::parse(&entry.name) {
+            // Activations have an `alpha` too.
+            Some((_, Role::Alpha)) => {}
+            Some(_) => adapting += 1,
+            None if entry.name.ends_with(".base_layer.weight") => wrapped += 1,
+            None => {}
+        }
+    }
+    // PEFT saves the base's own weight for an embedding and a head, and for no other layer.
+    let is_mostly_adapter = adapting > 0 && 2 * adapting >= checkpoint.entries.len() && wrapped <= 2;
+    is_mostly_adapter || is_peft_file && checkpoint.adapter_config()["peft_type"].is_string()
+}
+
+/// The entries that adapt one layer.
+pub(super) struct Layer<'a> {
+    pub name: &'a str,
+    pub parts: Vec<(Role, usize)>,
+}
+
+impl Layer<'_> {
+    pub fn part(&self, role: Role) -> Option<usize> {
+        self.parts.iter().find(|(own, _)| *own == role).map(|(_, entry)| *entry)
+    }
+
+    pub fn down(&self) -> Option<usize> {
+        self.part(Role::Down).or(self.part(Role::EmbeddingDown))
+    }
+
+    pub fn up(&self) -> Option<usize> {
+        self.part(Role::Up).or(self.part(Role::EmbeddingUp))
+    }
+
+    /// GGUF has the factor A of its embedding transposed.
+    fn is_gguf_embedding(&self, adapter: &Checkpoint) -> bool {
+        adapter.format == Format::Gguf && self.name == "token_embd"
+    }
+
+    /// Its rank, by its shapes alone.
+    pub fn rank(&self, adapter: &Checkpoint) -> Option<u64> {
+        let up = &adapter.entries[self.up()?].shape;
+        if adapter.format == Format::Gguf { up.last().copied() } else { up.get(1).copied() }
+    }
+
+    /// What is wrong with its set of parts.
+    pub fn fault(&self) -> Option<String> {
+        for (at, &(role, _)) in self.parts.iter().enumerate() {
+            if let Role::Foreign(method) = role {
+                return Some(format!("it uses {method}, which is not applied here"));
+            }
+            if self.parts[..at].iter().any(|&(earlier, _)| earlier == role) {
+                return Some("it has one of its parts twice".into());
+            }
+        }
+        let needs_factors =
+            [Role::Magnitude, Role::UpBias, Role::Alpha].iter().any(|&role| self.part(role).is_some());
+        match (self.down(), self.up()) {
+            (Some(_), None) => Some("it has a factor A and no B".into()),
+            (None, Some(_)) => Some("it has a factor B and no A".into()),
+            (None, None) if needs_factors => Some("it has neither of its factors".into()),
+            _ => None,
+        }
+    }
+}
+
+/// The layers of an adapter in the order of its file, and the entries that it saves whole.
+pub(super) fn layers(adapter: &Checkpoint) -> (Vec<Layer<'_>>, Vec<usize>) {
+    let mut layers: Vec<Layer> = Vec::new();
+    let mut positions: HashMap<&str, usize> = HashMap::default();
+    let mut whole = Vec::new();
+    for (index, entry) in adapter.entries.iter().enumerate() {
+        let Some((name, role)) = naming::parse(&entry.name) else {
+            whole.push(index);
+            continue;
+        };
+        let position = *positions.entry(name).or_insert(layers.len());
+        if position == layers.len() {
+            layers.push(Layer { name, parts: Vec::new() });
+        }
+        layers[position].parts.push((role, index));
+    }
+    (layers, whole)
+}
+
+/// `scale · up · down`, for a weight of outputs × inputs.
+#[derive(Clone)]
+pub(super) struct LowRank {
+    /// Outputs × rank.
+    pub up: Tensor,
+    /// Rank × inputs, where a convolution's inputs include its kernel.
+    pub down: Tensor,
+    pub scale: f64,
+    pub magnitude: Option<Tensor>,
+    pub orientation: Orientation,
+}
+
+/// Which way round the base has the weight.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Orientation {
+    OutputsFirst,
+    /// GPT-2's `Conv1D` has its inputs first. An adapter may say so of all its layers when only some are.
+    Either,
+    InputsFirst,
+}
+
+#[derive(Clone)]
+pub(super) enum Effect {
+    LowRank(LowRank),
+    Add(Tensor, f64),
+    Replace(Tensor),
+}
+
+/// What an adapter does to one tensor.
+#[derive(Clone)]
+pub(super) struct Change {
+    /// As the adapter calls that tensor.
+    pub target: String,
+    /// Its place in a stack of experts.
+    pub expert: Option<u64>,
+    pub effect: Effect,
+}
+
+/// All that `adapter` does at `strength`, with the tensors that it replaces first.
+pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Vec<Change>> {
+    refuse_other_gguf_methods(adapter)?;
+    let configs = Configs::of(adapter)?;
+    let (layers, whole) = layers(adapter);
+    let mut changes = Vec::new();
+    for index in whole {
+        let target = naming::saved_name(&adapter.entries[index].name);
+        changes.push(Change { target, expert: None, effect: Effect::Replace(adapter.tensor(index)?) });
+    }
+    for layer in &layers {
+        changes.extend(layer_changes(adapter, layer, &configs, strength).about(quotable(layer.name))?);
+    }
+    if changes.is_empty() {
+        bail!("the adapter has no tensors");
+    }
+    Ok(changes)
+}
+
+fn refuse_other_gguf_methods(adapter: &Checkpoint) -> Result<()> {
+    if let Some(method) = adapter.metadata.text(GGUF_METHOD).filter(|&method| method != "lora") {
+        bail!("its method is {}; only LoRA is applied here", quotable(method));
+    }
+    if adapter.metadata.get("adapter.alora.invocation_tokens").is_some() {
+        bail!("it is an activated LoRA, which applies to some tokens only and so cannot be merged");
+    }
+    Ok(())
+}
+
+fn layer_changes(
+    adapter: &Checkpoint,
+    layer: &Layer,
+    configs: &Configs,
+    strength: f64,
+) -> Result<Vec<Change>> {
+    if let Some(fault) = layer.fault() {
+        bail!("{fault}");
+    }
+    let part = |role| layer.part(role).map(|entry| adapter.tensor(entry)).transpose();
+    let change =
+        |leaf: &str, expert, effect| Change { target: format!("{}.{leaf}", layer.name), expert, effect };
+    let mut changes = Vec::new();
+    for (role, leaf) in [(Role::WeightDifference, "weight"), (Role::BiasDifference, "bias")] {
+        changes.extend(part(role)?.map(|difference| change(leaf, None, Effect::Add(difference, strength))));
+    }
+    let (Some(down), Some(up), Some(rank @ 1..)) = (layer.down(), layer.up(), layer.rank(adapter)) else {
+        if layer.up().is_some() {
+            bail!("its factor B is no matrix");
+        }
+        return Ok(changes);
+    };
+    let scale = strength * configs.scale(adapter, layer, rank)?;
+    changes.extend(part(Role::UpBias)?.map(|bias| change("bias", None, Effect::Add(bias, scale))));
+
+    let mut down = adapter.tensor(down)?;
+    let mut orientation =
+        if configs.has_inputs_first(layer.name) { Orientation::Either } else { Orientation::OutputsFirst };
+    if layer.is_gguf_embedding(adapter) {
+        down = down.transposed();
+    }
+    if layer.is_gguf_embedding(adapter) || layer.part(Role::EmbeddingUp).is_some() {
+        orientation = Orientation::InputsFirst;
+    }
+    let magnitude = part(Role::Magnitude)?;
+    for (expert, up, down) in by_expert(adapter, adapter.tensor(up)?, down) {
+        let (up, down) = as_matrices(&up, &down)?;
+        let update = LowRank { up, down, scale, magnitude: magnitude.clone(), orientation };
+        changes.push(change("weight", expert, Effect::LowRank(update)));
+    }
+    Ok(changes)
+}
+
+/// GGUF stacks the factors of all experts.
+fn by_expert(adapter: &Checkpoint, up: Tensor, down: Tensor) -> Vec<(Option<u64>, Tensor, Tensor)> {
+    match (adapter.format, up.shape(), down.shape()) {
+        (Format::Gguf, &[experts, _, _], &[same, _, _]) if experts == same && !up.is_empty() => {
+            let of_expert = |tensor: &Tensor, expert| tensor.sliced(&[crate::tensor::Span::index(expert)]);
+            (0..experts)
+                .map(|expert| (Some(expert), of_expert(&up, expert), of_expert(&down, expert)))
+                .collect()
+        }
+        _ => vec![(None, up, down)],
+    }
+}
+
+/// A convolution's kernel is in its factor A, and its B has a kernel of one.
+fn as_matrices(up: &Tensor, down: &Tensor) -> Result<(Tensor, Tensor)> {
+    match (up.shape(), down.shape()) {
+        (&[outputs, rank, ref kernel @ ..], &[same, ref inputs @ ..])
+            if rank == same
+                && shape::len(kernel) == 1
+                && !inputs.is_empty()
+                && !up.is_empty()
+                && !down.is_empty() =>
+        {
+            Ok((up.reshaped(&[outputs, rank]), down.reshaped(&[rank, shape::len(inputs)])))
+        }
+        (up, down) => {
+            bail!("its factors of {} and {} cannot be multiplied", human::shape(up), human::shape(down))
+        }
+    }
+}

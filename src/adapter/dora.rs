@@ -1,0 +1,100 @@
+//! DoRA: the adapted weight gives only a direction, and the adapter stores the length of each output's vector.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::product::by_rows;
+use crate::control::Control;
+use crate::dtype::DType;
+use crate::error::{Result, bail};
+use crate::human;
+use crate::tensor::{Compute, Tensor};
+
+/// `weight` with its rows, or else its columns, scaled to the lengths in `magnitude`.
+pub(super) fn with_lengths(weight: Tensor, magnitude: &Tensor, has_inputs_first: bool) -> Result<Tensor> {
+    let rows = weight.shape()[0];
+    let columns = weight.len() / rows;
+    // kohya may keep a length for each input instead, which only the shape tells.
+    let is_by_input =
+        !has_inputs_first && weight.shape().len() == 2 && rows > 1 && magnitude.shape() == [1, columns];
+    let by_column = has_inputs_first || is_by_input;
+    let count = if by_column { columns } else { rows };
+    if magnitude.len() != count {
+        bail!(
+            "its DoRA lengths of {} do not suit a weight of {}",
+            human::shape(magnitude.shape()),
+            human::shape(weight.shape())
+        );
+    }
+    let (shape, bytes) = (weight.shape().to_vec(), weight.bytes());
+    let scaled =
+        Rescaled { weight, magnitude: magnitude.clone(), columns, by_column, factors: Mutex::default() };
+    Ok(Tensor::computed(&shape, DType::F32, bytes, scaled))
+}
+
+struct Rescaled {
+    weight: Tensor,
+    magnitude: Tensor,
+    columns: u64,
+    by_column: bool,
+    /// What each row or column is multiplied by. They take a pass over the weight, which one thread makes.
+    factors: Mutex<Option<Arc<[f32]>>>,
+}
+
+impl Rescaled {
+    fn factors(&self) -> Result<Arc<[f32]>> {
+        let mut known = self.factors.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(factors) = &*known {
+            return Ok(factors.clone());
+        }
+        let lengths = self.magnitude.values::<f32>(0, self.magnitude.len() as usize)?;
+        let squares = self.sums_of_squares()?;
+        let factors =
+            lengths.iter().zip(squares).map(|(length, square)| length / square.sqrt() as f32).collect();
+        Ok(Arc::clone(known.insert(factors)))
+    }
+
+    fn sums_of_squares(&self) -> Result<Vec<f64>> {
+        let control = Control::current();
+        let mut sums = vec![0.0; self.magnitude.len() as usize];
+        let mut run = Vec::new();
+        self.weight.runs(0..self.weight.len(), |start, values: &[f32]| {
+            control.check()?;
+            run.clear();
+            run.extend(values.iter().map(|&value| f64::from(value).powi(2)));
+            by_rows(start, self.columns, &mut run, |row, column, squares| {
+                if self.by_column {
+                    for (sum, square) in sums[column as usize..].iter_mut().zip(squares) {
+                        *sum += *square;
+                    }
+                } else {
+                    sums[row as usize] += squares.iter().sum::<f64>();
+                }
+                Ok(())
+            })
+        })?;
+        Ok(sums)
+    }
+}
+
+impl Compute for Rescaled {
+    fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
+        let factors = self.factors()?;
+        self.weight.read(start, out)?;
+        by_rows(start, self.columns, out, |row, column, values| {
+            if self.by_column {
+                for (value, factor) in values.iter_mut().zip(&factors[column as usize..]) {
+                    *value *= factor;
+                }
+            } else {
+                for value in values {
+                    *value *= factors[row as usize];
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn inputs(&self) -> Vec<&Tensor> {
+        vec![&self.weight, &self.magnitude]
+    }
+}

@@ -1,0 +1,115 @@
+//! What the name of an adapter's tensor says, in the spellings of PEFT, diffusers, kohya and GGUF.
+
+use std::borrow::Cow;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// A, which is rank × inputs.
+    Down,
+    /// B, which is outputs × rank.
+    Up,
+    /// PEFT's factors of an embedding, whose weight has a row for each input.
+    EmbeddingDown,
+    EmbeddingUp,
+    /// Scaled like the product, and added to the layer's bias.
+    UpBias,
+    Alpha,
+    /// DoRA's length for each output.
+    Magnitude,
+    /// Added to the weight as it is.
+    WeightDifference,
+    BiasDifference,
+    /// Of a method that is not applied here, by its name.
+    Foreign(&'static str),
+}
+
+/// The first ending that fits decides.
+const ENDINGS: &[(&str, Role)] = &[
+    (".lora_A.weight", Role::Down),
+    (".lora_B.weight", Role::Up),
+    (".lora_A.default.weight", Role::Down),
+    (".lora_B.default.weight", Role::Up),
+    (".lora_B.bias", Role::UpBias),
+    (".lora_embedding_A", Role::EmbeddingDown),
+    (".lora_embedding_B", Role::EmbeddingUp),
+    (".lora_magnitude_vector", Role::Magnitude),
+    (".lora_magnitude_vector.weight", Role::Magnitude),
+    (".lora.down.weight", Role::Down),
+    (".lora.up.weight", Role::Up),
+    (".lora_linear_layer.down.weight", Role::Down),
+    (".lora_linear_layer.up.weight", Role::Up),
+    ("_lora.down.weight", Role::Down),
+    ("_lora.up.weight", Role::Up),
+    (".lora_down.weight", Role::Down),
+    (".lora_up.weight", Role::Up),
+    (".alpha", Role::Alpha),
+    (".dora_scale", Role::Magnitude),
+    (".diff", Role::WeightDifference),
+    (".diff_b", Role::BiasDifference),
+    (".weight.lora_a", Role::Down),
+    (".weight.lora_b", Role::Up),
+    (".lora_mid.weight", Role::Foreign("LoCon with a Tucker core")),
+];
+
+/// How the last part of a name starts.
+const FOREIGN: &[(&str, &str)] = &[
+    ("hada_", "LoHa"),
+    ("lokr_", "LoKr"),
+    ("oft_", "OFT"),
+    ("ia3_", "IA3"),
+    ("trainable_tokens_", "trainable tokens"),
+];
+
+pub(super) const PEFT_PREFIX: &str = "base_model.model.";
+/// kohya's names start so, and then have underscores for dots.
+pub(super) const KOHYA_PREFIX: &str = "lora_";
+
+/// The layer that a tensor adapts, and how. `None` for one that takes the place of the base's.
+pub(super) fn parse(name: &str) -> Option<(&str, Role)> {
+    let name = name.strip_prefix(PEFT_PREFIX).unwrap_or(name);
+    for &(ending, role) in ENDINGS {
+        if let Some(layer) = name.strip_suffix(ending) {
+            return Some((layer, role));
+        }
+    }
+    let (layer, last) = name.rsplit_once('.')?;
+    let (_, method) = FOREIGN.iter().find(|(start, _)| last.starts_with(start))?;
+    Some((layer, Role::Foreign(method)))
+}
+
+/// The name that a tensor saved whole has in the base.
+pub(super) fn saved_name(name: &str) -> String {
+    name.strip_prefix(PEFT_PREFIX).unwrap_or(name).replace(".base_layer.", ".")
+}
+
+/// A name with dots where kohya's underscores stand for them for certain: around numbers, and after the
+/// component. Only underscores change, so a position in one name is the same in the other.
+pub fn tree_name(name: &str) -> Cow<'_, str> {
+    if !name.starts_with(KOHYA_PREFIX) {
+        return name.into();
+    }
+    let (layer, ending) = name.split_at(name.find('.').unwrap_or(name.len()));
+    let words: Vec<&str> = layer.split('_').collect();
+    let is_number = |word: &str| word.parse::<u32>().is_ok();
+    let mut dotted = String::from(words[0]);
+    for (at, pair) in words.windows(2).enumerate() {
+        let follows_component = at == 1;
+        dotted.push(if follows_component || is_number(pair[0]) || is_number(pair[1]) { '.' } else { '_' });
+        dotted.push_str(pair[1]);
+    }
+    (dotted + ending).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kohya_names_form_a_tree() {
+        assert_eq!(
+            tree_name("lora_unet_down_blocks_0_attentions_1_proj_in.lora_up.weight"),
+            "lora_unet.down_blocks.0.attentions.1.proj_in.lora_up.weight"
+        );
+        assert_eq!(tree_name("layers_0.lora_A.weight"), "layers_0.lora_A.weight");
+    }
+}

@@ -1,0 +1,224 @@
+//! Finds the tensor of the base that each change is for, and lays the change out as that tensor is.
+
+use std::cell::OnceCell;
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::contents::{Change, Effect, LowRank, Orientation};
+use super::diffusion::{self, Component};
+use crate::checkpoint::Checkpoint;
+use crate::error::{Result, bail};
+use crate::family::{self, Step, Translator};
+use crate::format::{Entry, Format, gguf, quotable};
+use crate::human;
+use crate::tensor::Tensor;
+
+/// Models whose layers are `Conv1D`. PEFT corrects an adapter for them that does not say so.
+const INPUTS_FIRST: &[&str] = &["gpt2", "openai-gpt", "imagegpt"];
+
+/// A change, with the entry that it is for.
+pub(super) struct Placed {
+    pub entry: usize,
+    pub change: Change,
+}
+
+/// Entries by some key. One that several entries have finds none.
+struct Lookup<K>(HashMap<K, Option<usize>>);
+
+impl<K: Hash + Eq> Lookup<K> {
+    fn new<'a>(entries: &'a [Entry], key: impl Fn(&'a str) -> K) -> Self {
+        let mut found = HashMap::default();
+        for (index, entry) in entries.iter().enumerate() {
+            found.entry(key(&entry.name)).and_modify(|only| *only = None).or_insert(Some(index));
+        }
+        Self(found)
+    }
+
+    fn get(&self, key: &K) -> Option<usize> {
+        *self.0.get(key)?
+    }
+}
+
+/// A tensor of a transformers model, as its GGUF has it.
+struct Converted {
+    entry: usize,
+    expert: Option<u64>,
+    step: Result<Option<Step>>,
+}
+
+struct Places<'a> {
+    base: &'a Checkpoint,
+    entries: &'a [Entry],
+    exact: Lookup<&'a str>,
+    unwrapped: OnceCell<Lookup<&'a str>>,
+    in_components: OnceCell<Lookup<(Option<Component>, String)>>,
+    /// For an adapter of transformers on a GGUF.
+    to_gguf: Option<Translator>,
+    /// For a GGUF adapter on a model of transformers.
+    from_gguf: HashMap<String, Vec<Converted>>,
+    /// The component that a base without any prefix is taken to be.
+    sole_component: OnceCell<Component>,
+}
+
+/// `entries` are the base's, with its head if that was left to its embedding.
+pub(super) fn place(
+    base: &Checkpoint,
+    entries: &[Entry],
+    adapter: &Checkpoint,
+    changes: Vec<Change>,
+) -> Result<Vec<Placed>> {
+    let places = Places::new(base, entries, adapter)?;
+    let mut placed = Vec::new();
+    let mut homeless = Vec::new();
+    for change in changes {
+        let found = places.find(&change)?;
+        if found.is_empty() {
+            homeless.push(change.target);
+        }
+        placed.extend(found);
+    }
+    if !homeless.is_empty() {
+        homeless.sort_by(|a, b| human::natural_order(a, b));
+        homeless.dedup();
+        bail!(
+            "{} has no place for {} of the adapter: {}",
+            base.address().display(),
+            human::counted(homeless.len(), "tensor"),
+            human::some_of(homeless.iter().map(|name| quotable(name)), 4)
+        );
+    }
+    Ok(placed)
+}
+
+impl<'a> Places<'a> {
+    fn new(base: &'a Checkpoint, entries: &'a [Entry], adapter: &Checkpoint) -> Result<Self> {
+        let architectures = [base, adapter].map(|side| side.metadata.text(gguf::ARCHITECTURE));
+        if let [Some(own), Some(wanted)] = architectures
+            && own != wanted
+        {
+            bail!("it is for the architecture {}, and the base is {}", quotable(wanted), quotable(own));
+        }
+        let mut places = Self {
+            base,
+            entries,
+            exact: Lookup::new(entries, |name| name),
+            unwrapped: OnceCell::new(),
+            in_components: OnceCell::new(),
+            to_gguf: None,
+            from_gguf: HashMap::default(),
+            sole_component: OnceCell::new(),
+        };
+        match (family::has_gguf_names(base), adapter.format == Format::Gguf) {
+            (true, false) => places.to_gguf = Some(Translator::for_gguf(base)),
+            (false, true) => places.from_gguf = gguf_names(base, entries),
+            _ => {}
+        }
+        Ok(places)
+    }
+
+    fn find(&self, change: &Change) -> Result<Vec<Placed>> {
+        if let Some(converted) = self.from_gguf.get(&change.target) {
+            return converted
+                .iter()
+                .filter(|own| own.expert == change.expert)
+                .map(|own| undone(own, change))
+                .collect();
+        }
+        if let Some(entry) = self.by_name(&change.target) {
+            let mut change = change.clone();
+            if let Effect::LowRank(update @ LowRank { orientation: Orientation::OutputsFirst, .. }) =
+                &mut change.effect
+                && self.base.config()["model_type"].as_str().is_some_and(|kind| INPUTS_FIRST.contains(&kind))
+            {
+                update.orientation = Orientation::Either;
+            }
+            return Ok(vec![Placed { entry, change }]);
+        }
+        let mut placed = Vec::new();
+        for target in self.to_gguf.iter().flat_map(|translator| translator.targets(&change.target)) {
+            let Some(entry) = self.exact.get(&&*target.name) else { continue };
+            let effect = converted(&change.effect, target.step?)?;
+            placed.push(Placed {
+                entry,
+                change: Change { target: change.target.clone(), expert: target.expert, effect },
+            });
+        }
+        Ok(placed)
+    }
+
+    /// By the name itself, or else by the name without what libraries put before it.
+    fn by_name(&self, name: &str) -> Option<usize> {
+        if let Some(entry) = self.exact.get(&name) {
+            return Some(entry);
+        }
+        let unwrapped = self.unwrapped.get_or_init(|| Lookup::new(self.entries, family::unwrapped));
+        if let Some(entry) = unwrapped.get(&family::unwrapped(name)) {
+            return Some(entry);
+        }
+        let lookup = self.in_components.get_or_init(|| Lookup::new(self.entries, diffusion::key));
+        let (component, key) = diffusion::key(name);
+        // An adapter that names no component is for the denoiser.
+        let component = component.unwrap_or(Component::Denoiser);
+        if let Some(entry) = lookup.get(&(Some(component), key.clone())) {
+            return Some(entry);
+        }
+        // Two text encoders have the same names, and one base cannot be both.
+        lookup.get(&(None, key)).filter(|_| *self.sole_component.get_or_init(|| component) == component)
+    }
+}
+
+fn gguf_names(base: &Checkpoint, entries: &[Entry]) -> HashMap<String, Vec<Converted>> {
+    let mut names: HashMap<String, Vec<Converted>> = HashMap::default();
+    let Some(translator) = Translator::for_config(base) else { return names };
+    for (entry, own) in entries.iter().enumerate() {
+        for target in translator.targets(&own.name) {
+            names.entry(target.name).or_default().push(Converted {
+                entry,
+                expert: target.expert,
+                step: target.step,
+            });
+        }
+    }
+    names
+}
+
+/// An effect on a tensor of transformers, for the tensor that `step` makes of that.
+fn converted(effect: &Effect, step: Option<Step>) -> Result<Effect> {
+    let stepped = |tensor: &Tensor| step.map_or(Ok(tensor.clone()), |step| step.apply(tensor));
+    Ok(match (effect, step) {
+        (Effect::Replace(tensor), _) => Effect::Replace(stepped(tensor)?),
+        (Effect::Add(..), Some(Step::AddOne)) => effect.clone(),
+        (Effect::Add(tensor, scale), _) => Effect::Add(stepped(tensor)?, *scale),
+        // A GGUF has the outputs of every layer first.
+        (Effect::LowRank(update), None | Some(Step::Transpose)) => {
+            let is_embedding = update.orientation == Orientation::InputsFirst;
+            let orientation = if is_embedding { Orientation::InputsFirst } else { Orientation::OutputsFirst };
+            Effect::LowRank(LowRank { orientation, ..update.clone() })
+        }
+        (Effect::LowRank(update), Some(Step::PermuteHeads(_))) => Effect::LowRank(LowRank {
+            up: stepped(&update.up)?,
+            magnitude: update.magnitude.as_ref().map(stepped).transpose()?,
+            ..update.clone()
+        }),
+        (Effect::LowRank(_), Some(step)) => bail!("a low-rank change cannot follow the step `{step}`"),
+    })
+}
+
+/// A change to a tensor of a GGUF, for the tensor of transformers that it was made from.
+fn undone(origin: &Converted, change: &Change) -> Result<Placed> {
+    let mut effect = change.effect.clone();
+    match (&mut effect, origin.step.clone()?) {
+        (_, None) => {}
+        (Effect::Replace(tensor), Some(Step::AddOne)) => *tensor = tensor.plus(-1.0),
+        (Effect::LowRank(update), Some(Step::Transpose)) => update.orientation = Orientation::InputsFirst,
+        (Effect::LowRank(LowRank { up, .. }), Some(Step::PermuteHeads(heads)))
+            if up.shape()[0].is_multiple_of(heads.saturating_mul(2)) =>
+        {
+            let pairs = up.reshaped(&[heads, up.shape()[0] / heads / 2, 2, up.shape()[1]]);
+            *up = pairs.permuted(&[0, 2, 1, 3]).reshaped(up.shape());
+        }
+        (_, Some(step)) => bail!("{}: the step `{step}` cannot be undone for it", change.target),
+    }
+    Ok(Placed { entry: origin.entry, change: Change { target: change.target.clone(), expert: None, effect } })
+}

@@ -1,0 +1,257 @@
+//! `weight + scale · left · right`, computed for the rows that are asked.
+//!
+//! A scan asks for a row or two at a time, and a matrix product is only fast for many. So each thread multiplies
+//! a panel of rows at once, and keeps it. An element's sum runs in the same order however it is reached.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::dtype::DType;
+use crate::error::{Result, bail};
+use crate::simd::vectorized;
+use crate::tensor::{Compute, Tensor};
+use crate::{human, limits};
+
+/// Elements of a panel, which then stays in the second-level cache.
+const PANEL: u64 = 64 << 10;
+/// With fewer rows, packing the right factor for the kernel costs as much as multiplying by it.
+const FEWEST_ROWS: u64 = 32;
+/// Elements of a panel of very long rows.
+const LARGEST_PANEL: u64 = 1 << 20;
+/// A read of fewer elements is no scan, and is not worth a panel.
+const SCAN: usize = 64;
+/// A comparison reads two tensors by turns, and llama.cpp's order of rows two halves of a head.
+const KEPT: usize = 2;
+
+/// `left` is rows × rank, and `right` is rank × the rest of the weight's dimensions.
+pub(super) fn plus_product(weight: &Tensor, left: Tensor, right: Tensor, scale: f64) -> Result<Tensor> {
+    static MADE: AtomicU64 = AtomicU64::new(0);
+    if left.len().max(right.len()) > limits::ADAPTER_FACTOR {
+        bail!("a factor has more than the limit of {} elements", human::grouped(limits::ADAPTER_FACTOR));
+    }
+    let bytes = weight.bytes().saturating_add(left.bytes()).saturating_add(right.bytes());
+    let sum = Sum {
+        id: MADE.fetch_add(1, Ordering::Relaxed),
+        rows: left.shape()[0],
+        rank: right.shape()[0],
+        columns: right.shape()[1],
+        weight: weight.clone(),
+        left,
+        right,
+        scale: scale as f32,
+    };
+    Ok(Tensor::computed(weight.shape(), DType::F32, bytes, sum))
+}
+
+struct Sum {
+    id: u64,
+    weight: Tensor,
+    left: Tensor,
+    right: Tensor,
+    scale: f32,
+    rows: u64,
+    rank: u64,
+    columns: u64,
+}
+
+/// What one thread keeps of one [`Sum`].
+struct Workspace {
+    id: u64,
+    right: Vec<f32>,
+    /// The latest last.
+    panels: Vec<Panel>,
+}
+
+#[derive(Default)]
+struct Panel {
+    rows: Range<u64>,
+    products: Vec<f32>,
+}
+
+thread_local! {
+    /// The latest last.
+    static WORKSPACES: RefCell<Vec<Workspace>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Compute for Sum {
+    fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
+        self.weight.read(start, out)?;
+        let is_scan = out.len() >= SCAN;
+        let mut workspace = self.take_workspace()?;
+        by_rows(start, self.columns, out, |row, column, values| {
+            self.add(&mut workspace, row, column, values, is_scan)
+        })?;
+        WORKSPACES.with_borrow_mut(|kept| {
+            if kept.len() == KEPT {
+                kept.remove(0);
+            }
+            kept.push(workspace);
+        });
+        Ok(())
+    }
+
+    fn inputs(&self) -> Vec<&Tensor> {
+        vec![&self.weight, &self.left, &self.right]
+    }
+}
+
+impl Sum {
+    fn take_workspace(&self) -> Result<Workspace> {
+        let kept = WORKSPACES
+            .with_borrow_mut(|kept| Some(kept.remove(kept.iter().position(|own| own.id == self.id)?)));
+        match kept {
+            Some(workspace) => Ok(workspace),
+            None => Ok(Workspace {
+                id: self.id,
+                right: self.right.values(0, self.right.len() as usize)?,
+                panels: Vec::new(),
+            }),
+        }
+    }
+
+    /// Adds the products for a part of one row.
+    fn add(
+        &self,
+        workspace: &mut Workspace,
+        row: u64,
+        column: u64,
+        values: &mut [f32],
+        is_scan: bool,
+    ) -> Result<()> {
+        let holds_row = |panel: &&Panel| panel.rows.contains(&row);
+        if is_scan && !workspace.panels.iter().any(|panel| holds_row(&panel)) {
+            self.add_panel(workspace, row)?;
+        }
+        if let Some(panel) = workspace.panels.iter().find(holds_row) {
+            let first = (row - panel.rows.start) * self.columns + column;
+            add_scaled(values, &panel.products[first as usize..], self.scale);
+            return Ok(());
+        }
+        let mut products = vec![0.0; values.len()];
+        self.multiply(row..row + 1, &workspace.right[column as usize..], &mut products)?;
+        add_scaled(values, &products, self.scale);
+        Ok(())
+    }
+
+    fn add_panel(&self, workspace: &mut Workspace, row: u64) -> Result<()> {
+        let widest = self.columns.max(self.rank);
+        let height = (PANEL / widest).max(FEWEST_ROWS).min(LARGEST_PANEL / widest).max(1);
+        let first = row / height * height;
+        let mut panel =
+            if workspace.panels.len() == KEPT { workspace.panels.remove(0) } else { Panel::default() };
+        panel.rows = first..self.rows.min(first + height);
+        panel.products.resize(((panel.rows.end - first) * self.columns) as usize, 0.0);
+        self.multiply(panel.rows.clone(), &workspace.right, &mut panel.products)?;
+        workspace.panels.push(panel);
+        Ok(())
+    }
+
+    /// Fills `out` with `rows` of the product, for as many columns as fit, from where `right` starts.
+    #[allow(unsafe_code)]
+    fn multiply(&self, rows: Range<u64>, right: &[f32], out: &mut [f32]) -> Result<()> {
+        let height = (rows.end - rows.start) as usize;
+        let width = out.len() / height;
+        let rank = self.rank as usize;
+        let stride = self.columns as usize;
+        let left = self.left.values::<f32>(rows.start * self.rank, height * rank)?;
+        assert!(rank > 0 && right.len() >= (rank - 1) * stride + width);
+        // SAFETY: `left` is height × rank and `out` is height × width, both row-major. The assertion covers
+        // the last element of `right` that is read, and `out` is borrowed exclusively.
+        unsafe {
+            matrixmultiply::sgemm(
+                height,
+                rank,
+                width,
+                1.0,
+                left.as_ptr(),
+                rank as isize,
+                1,
+                right.as_ptr(),
+                stride as isize,
+                1,
+                0.0,
+                out.as_mut_ptr(),
+                width as isize,
+                1,
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Splits `out`, which starts at position `start`, where rows of `width` end.
+pub(super) fn by_rows<T>(
+    start: u64,
+    width: u64,
+    out: &mut [T],
+    mut visit: impl FnMut(u64, u64, &mut [T]) -> Result<()>,
+) -> Result<()> {
+    let (head, rest) = out.split_at_mut(((width - start % width) as usize).min(out.len()));
+    visit(start / width, start % width, head)?;
+    (start / width + 1..)
+        .zip(rest.chunks_mut(width as usize))
+        .try_for_each(|(row, values)| visit(row, 0, values))
+}
+
+fn add_scaled(values: &mut [f32], addends: &[f32], scale: f32) {
+    vectorized!(_ => {
+        for (value, addend) in values.iter_mut().zip(addends) {
+            *value += scale * addend;
+        }
+    });
+}
+
+/// `tensor + scale · addend`, which have one shape.
+pub(super) fn plus_scaled(tensor: &Tensor, addend: &Tensor, scale: f64) -> Tensor {
+    let bytes = tensor.bytes().saturating_add(addend.bytes());
+    let sum = FullSum { tensor: tensor.clone(), addend: addend.clone(), scale: scale as f32 };
+    Tensor::computed(tensor.shape(), DType::F32, bytes, sum)
+}
+
+struct FullSum {
+    tensor: Tensor,
+    addend: Tensor,
+    scale: f32,
+}
+
+impl Compute for FullSum {
+    fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
+        self.tensor.read(start, out)?;
+        let addends = self.addend.values(start, out.len())?;
+        add_scaled(out, &addends, self.scale);
+        Ok(())
+    }
+
+    fn inputs(&self) -> Vec<&Tensor> {
+        vec![&self.tensor, &self.addend]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_element_is_the_same_alone_and_in_a_scan() {
+        let wavy = |shape: &[u64], step: f32| {
+            let values: Vec<f32> =
+                (0..shape.iter().product()).map(|at: u64| (at as f32 * step).sin()).collect();
+            (Tensor::of_values(shape, &values), values)
+        };
+        let (rows, rank, columns) = (301, 7, 523);
+        let (weight, weights) = wavy(&[rows, columns], 0.37);
+        let (left, lefts) = wavy(&[rows, rank], 1.1);
+        let (right, rights) = wavy(&[rank, columns], 2.3);
+        let [scanned, picked] =
+            [(); 2].map(|()| plus_product(&weight, left.clone(), right.clone(), 0.5).unwrap());
+        let all = scanned.values::<f32>(0, weights.len()).unwrap();
+        for at in (0..rows * columns).step_by(97) {
+            let term =
+                |k| lefts[(at / columns * rank + k) as usize] * rights[(k * columns + at % columns) as usize];
+            let wanted = weights[at as usize] + 0.5 * (0..rank).map(term).sum::<f32>();
+            assert!((all[at as usize] - wanted).abs() < 1e-5);
+            assert_eq!(picked.values::<f32>(at, 1).unwrap()[0], all[at as usize]);
+        }
+    }
+}

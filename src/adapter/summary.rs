@@ -1,0 +1,99 @@
+//! What an adapter is, in a few words.
+
+use std::collections::BTreeSet;
+
+use super::contents::{self, GGUF_METHOD, Layer};
+use super::naming::{Role, tree_name};
+use super::peft::Configs;
+use crate::checkpoint::Checkpoint;
+use crate::format::quotable;
+use crate::human;
+
+/// Each alpha that is a tensor costs a request to a server.
+const REMOTE_ALPHAS: usize = 1;
+const TARGETS_SHOWN: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+pub struct Summary {
+    /// Such as `LoRA`, `rsLoRA`, `DoRA` or `IA3`.
+    pub kind: String,
+    /// Each value that some layer has, in order.
+    pub ranks: Vec<u64>,
+    pub alphas: Vec<f64>,
+    /// The kinds of layer that it adapts, such as `q_proj`.
+    pub targets: Vec<String>,
+    pub layers: usize,
+    /// Tensors that it holds whole, in place of the base's.
+    pub saved: usize,
+}
+
+impl Summary {
+    /// `None` if it is no adapter. This reads the alphas that are stored as tensors.
+    pub fn of(adapter: &Checkpoint) -> Option<Self> {
+        if !contents::is_adapter(adapter) {
+            return None;
+        }
+        let (layers, whole) = contents::layers(adapter);
+        let configs = Configs::unchecked(adapter).unwrap_or(Configs(Vec::new()));
+        let asked = if adapter.is_remote() && configs.0.is_empty() { REMOTE_ALPHAS } else { layers.len() };
+        let with_factors = layers.iter().filter(|layer| layer.up().is_some()).take(asked);
+        let mut alphas: Vec<f64> =
+            with_factors.filter_map(|layer| configs.alpha(adapter, layer).ok()?).collect();
+        alphas.sort_by(f64::total_cmp);
+        alphas.dedup_by_key(|alpha| alpha.to_bits());
+        let ranks: BTreeSet<u64> = layers.iter().filter_map(|layer| layer.rank(adapter)).collect();
+        let targets: BTreeSet<String> = layers.iter().map(|layer| target(layer.name)).collect();
+        Some(Self {
+            kind: kind(adapter, &layers, &configs),
+            ranks: ranks.into_iter().collect(),
+            alphas,
+            targets: targets.into_iter().collect(),
+            layers: layers.len(),
+            saved: whole.len(),
+        })
+    }
+
+    /// Such as `LoRA adapter`, `rank 16`, `alpha 32` and `on q_proj, v_proj`.
+    pub fn facts(&self) -> Vec<String> {
+        let mut facts = vec![format!("{} adapter", self.kind)];
+        facts.extend(spread("rank", &self.ranks));
+        facts.extend(spread("alpha", &self.alphas));
+        if !self.targets.is_empty() {
+            facts.push(format!("on {}", human::some_of(self.targets.iter(), TARGETS_SHOWN)));
+        }
+        if self.saved > 0 && self.layers > 0 {
+            facts.push(format!("{} saved whole", human::counted(self.saved, "tensor")));
+        }
+        facts
+    }
+}
+
+fn spread(noun: &str, ordered: &[impl std::fmt::Display]) -> Option<String> {
+    match ordered {
+        [] => None,
+        [only] => Some(format!("{noun} {only}")),
+        [least, .., most] => Some(format!("{noun} {least} to {most}")),
+    }
+}
+
+/// The last part of a layer's name that is no number.
+fn target(layer: &str) -> String {
+    let dotted = tree_name(layer);
+    quotable(dotted.rsplit('.').find(|part| part.parse::<u64>().is_err()).unwrap_or(layer)).into()
+}
+
+fn kind(adapter: &Checkpoint, layers: &[Layer], configs: &Configs) -> String {
+    let stated = configs.0.first().map(|config| config.method()).or(adapter.metadata.text(GGUF_METHOD));
+    if let Some(method) = stated.filter(|method| !method.eq_ignore_ascii_case("lora")) {
+        return quotable(method).into();
+    }
+    let mut kind = if configs.0.iter().any(|config| config.is_on("use_rslora")) { "rsLoRA" } else { "LoRA" };
+    for (role, _) in layers.iter().flat_map(|layer| &layer.parts) {
+        match role {
+            Role::Foreign(method) => return (*method).into(),
+            Role::Magnitude => kind = "DoRA",
+            _ => {}
+        }
+    }
+    kind.into()
+}

@@ -1,34 +1,27 @@
 //! How far two tensors are from each other.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
 use super::as_exact;
 use super::moments::DEPTH;
-use crate::codec::Element;
+use crate::codec::{Element, Number};
 use crate::control::Control;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::simd::{Lanes, Real, Register, unit_near, vectorized};
 use crate::tensor::{LEAF, Run, Scanner, Tensor, stretches};
 
 /// Values are close when `|a - b| <= atol + rtol * |a|`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, clap::Args)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Tolerance {
-    /// Values are close when |a - b| <= atol + rtol * |a|
-    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = not_negative)]
     pub atol: f64,
-    /// The relative part of that tolerance
-    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = not_negative)]
     pub rtol: f64,
 }
 
-fn not_negative(text: &str) -> Result<f64> {
-    match text.trim().parse() {
-        Ok(value @ 0.0..=f64::MAX) => Ok(value),
-        _ => bail!("a tolerance is a number from 0 up, such as 1e-3"),
-    }
-}
+/// Sums of squares in this range have neither overflowed F32 nor lost terms to underflow.
+const SOUND_SUMS: Range<f64> = 1e-24..1e37;
 
 /// Sums over the pairs in which both values are finite, and counts over all.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -69,41 +62,79 @@ impl Sums {
     }
 }
 
+/// Is shown the position and the values of each run of two tensors, once, from any thread.
+pub type Watcher<'a> = &'a (dyn Fn(u64, &[f32], &[f32]) + Sync);
+
 /// `a` and `b` must have as many elements.
 pub fn difference(a: &Tensor, b: &Tensor, tolerance: Tolerance, control: &Control) -> Result<Difference> {
-    fn scan<T: Element>(
-        a: &Tensor,
-        b: &Tensor,
-        tolerance: Tolerance,
-        control: &Control,
-    ) -> Result<Difference> {
-        let leaf = |range: Range<u64>| {
-            let (mut all, mut others) = (Difference::default(), Run::default());
-            control.advance(b.bytes_of(range.end - range.start));
-            let mut scanners = [a, b].map(|side| Scanner::new(side, range.end));
-            for stretch in stretches(range) {
-                let [a, b] = scanners.each_mut().map(|scanner| scanner.at(&stretch));
-                let mut pairs = |visit: &mut dyn FnMut(&[T], &[T])| {
-                    a.runs(stretch.clone(), |start, run| {
-                        b.read(start, &mut others[..run.len()]).map(|()| visit(run, &others[..run.len()]))
-                    })
-                };
-                let mut here = Difference::of(&mut pairs)?;
-                if !all.exceeds_tolerance {
-                    here.judge(tolerance, pairs)?;
-                }
-                all = all.merge(here);
+    let [a, b] = &Tensor::unordered_pair(a, b);
+    as_exact!(a.precision().max(b.precision()), scan([a, b], tolerance, None, control))
+}
+
+/// As [`difference`], for a caller that has a question of its own about the same values.
+pub fn watched_difference(
+    [a, b]: [&Tensor; 2],
+    tolerance: Tolerance,
+    watcher: Watcher,
+    control: &Control,
+) -> Result<Difference> {
+    as_exact!(a.precision().max(b.precision()), scan([a, b], tolerance, Some(watcher), control))
+}
+
+fn scan<T: Element>(
+    [a, b]: [&Tensor; 2],
+    tolerance: Tolerance,
+    watcher: Option<Watcher>,
+    control: &Control,
+) -> Result<Difference> {
+    let leaf = |range: Range<u64>| {
+        control.advance(b.bytes_of(range.end - range.start));
+        let mut all = Difference::default();
+        let mut buffer = Run::default();
+        let mut scanners = [a, b].map(|side| Scanner::new(side, range.end));
+        for stretch in stretches(range) {
+            let [a, b] = scanners.each_mut().map(|scanner| scanner.at(&stretch));
+            let mut watcher = watcher;
+            let mut pairs = |visit: Visit<T>| {
+                // A stretch may be asked for again, and the watcher has seen it by then.
+                let watcher = watcher.take();
+                a.runs(stretch.clone(), |start, run| {
+                    let others = &mut buffer[..run.len()];
+                    b.read(start, others)?;
+                    visit(run, others);
+                    if let Some(watcher) = watcher {
+                        watcher(start, &as_singles(run), &as_singles(others));
+                    }
+                    Ok(())
+                })
+            };
+            let mut here = Difference::of(&mut pairs)?;
+            if !all.exceeds_tolerance {
+                here.exceeds_tolerance = here.exceeds(tolerance, pairs)?;
             }
-            Ok(all)
-        };
-        a.fold(LEAF, control, leaf, Difference::merge)
+            all = all.merge(here);
+        }
+        Ok(all)
+    };
+    a.fold(LEAF, control, leaf, Difference::merge)
+}
+
+#[inline(always)]
+fn as_singles<T: Element>(values: &[T]) -> Cow<'_, [f32]> {
+    match T::singles(values) {
+        Some(singles) => singles.into(),
+        None => values.iter().map(|value| value.to_f64() as f32).collect(),
     }
-    as_exact!(a.precision().max(b.precision()), scan(a, b, tolerance, control))
 }
 
 impl Difference {
     fn unit(&self) -> f64 {
         2f64.powi(self.exponent)
+    }
+
+    /// Whether the figures mean anything. They do not when no place is finite on both sides.
+    pub fn has_figures(&self) -> bool {
+        self.summed > 0 || self.non_finite == 0
     }
 
     pub fn mean_abs(&self) -> f64 {
@@ -123,11 +154,13 @@ impl Difference {
     pub fn cosine(&self) -> f64 {
         let Sums { aa, bb, ab, dd, .. } = self.sums;
         let (a, b) = (aa.sqrt(), bb.sqrt());
-        match dd {
-            0.0 => 1.0,
+        if dd == 0.0 {
+            1.0
+        } else if dd < 0.1 * aa {
             // Near 1, the distance keeps the digits that the product loses.
-            _ if dd < 0.1 * aa => (1.0 - (dd - (a - b).powi(2)) / (2.0 * a * b)).min(1.0),
-            _ => (ab / (a * b)).clamp(-1.0, 1.0),
+            (1.0 - (dd - (a - b).powi(2)) / (2.0 * a * b)).min(1.0)
+        } else {
+            (ab / (a * b)).clamp(-1.0, 1.0)
         }
     }
 
@@ -150,27 +183,33 @@ impl Difference {
 
     /// Of one stretch. `pairs` hands over its runs, and may be asked to do so twice.
     pub(super) fn of<T: Element>(mut pairs: impl FnMut(Visit<T>) -> Result<()>) -> Result<Self> {
-        fn quickly<T, F: Real>(
-            reals: fn(&[T]) -> Option<&[F]>,
-            mut pairs: impl FnMut(Visit<T>) -> Result<()>,
-        ) -> Result<Option<Difference>> {
-            let mut quick = Quick::default();
-            if reals(&[]).is_some() {
-                pairs(&mut |a, b| {
-                    reals(a)
-                        .zip(reals(b))
-                        .into_iter()
-                        .for_each(|(a, b)| vectorized!(simd => quick.add(simd, a, b)))
-                })?;
-            }
-            Ok((quick.elements > 0).then(|| quick.finish()).flatten())
+        if let Some(found) = Self::quickly(T::singles, &mut pairs)? {
+            return Ok(found);
         }
-        if let Some(found) = quickly(T::singles, &mut pairs)?.or(quickly(T::doubles, &mut pairs)?) {
+        if let Some(found) = Self::quickly(T::doubles, &mut pairs)? {
             return Ok(found);
         }
         let mut all = Self::default();
         pairs(&mut |a, b| all = all.merge(Self::carefully(a, b)))?;
         Ok(all)
+    }
+
+    /// In vectors of `F`, if that is what `T` is and the values are ordinary.
+    fn quickly<T, F: Real>(
+        reals: fn(&[T]) -> Option<&[F]>,
+        mut pairs: impl FnMut(Visit<T>) -> Result<()>,
+    ) -> Result<Option<Self>> {
+        let is_same_type = reals(&[]).is_some();
+        if !is_same_type {
+            return Ok(None);
+        }
+        let mut quick = Quick::default();
+        pairs(&mut |a, b| {
+            if let (Some(a), Some(b)) = (reals(a), reals(b)) {
+                vectorized!(simd => quick.add(simd, a, b));
+            }
+        })?;
+        Ok(quick.finish())
     }
 
     /// Exact for every type, and for any range.
@@ -191,40 +230,54 @@ impl Difference {
         for (&a, &b) in a.iter().zip(b) {
             let (x, y) = (a.to_f64(), b.to_f64());
             if !(x.is_finite() && y.is_finite()) {
-                all.non_finite += u64::from(x != y && !(x.is_nan() && y.is_nan()));
+                all.non_finite += u64::from(!is_same_special(a, b));
                 continue;
             }
             let gap = gap(a, b);
-            let (x, y, d) = (
-                x * per_unit,
-                y * per_unit,
-                if gap.is_finite() { gap * per_unit } else { (x * per_unit - y * per_unit).abs() },
-            );
+            let (x, y) = (x * per_unit, y * per_unit);
+            // Two finite values may be further apart than F64 reaches.
+            let d = if gap.is_finite() { gap * per_unit } else { (x - y).abs() };
             let ab = if T::IS_REAL { x * y } else { (x * x + y * y - d * d) / 2.0 };
             all.sums = all.sums.plus(Sums { aa: x * x, bb: y * y, ab, dd: d * d, abs: d }, 1.0);
-            (all.summed, all.differing, all.max_abs) =
-                (all.summed + 1, all.differing + u64::from(gap != 0.0), all.max_abs.max(gap));
+            all.summed += 1;
+            all.differing += u64::from(gap != 0.0);
+            all.max_abs = all.max_abs.max(gap);
         }
         Self { differing: all.differing + all.non_finite, ..all }
     }
 
-    fn judge<T: Element>(
-        &mut self,
+    /// Whether any of the `pairs` that it was made of is outside the tolerance.
+    fn exceeds<T: Element>(
+        &self,
         Tolerance { atol, rtol }: Tolerance,
         mut pairs: impl FnMut(Visit<T>) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        if self.non_finite > 0 {
+            return Ok(true);
+        }
         // The largest gap may have been rounded to F32, so near the bound the values decide.
-        let is_clear = self.max_abs <= atol * (1.0 - 1e-6);
-        self.exceeds_tolerance = self.non_finite > 0 || !is_clear && atol == 0.0 && rtol == 0.0;
-        if is_clear || self.exceeds_tolerance {
-            return Ok(());
+        if self.max_abs <= atol * (1.0 - 1e-6) {
+            return Ok(false);
+        }
+        if atol == 0.0 && rtol == 0.0 {
+            return Ok(true);
         }
         let is_outside = |(&a, &b): (&T, &T)| gap(a, b) > atol + rtol * a.to_f64().abs();
+        let mut is_exceeded = false;
         pairs(&mut |a, b| {
-            self.exceeds_tolerance |=
-                vectorized!(_ => a.iter().zip(b).fold(false, |any, pair| any | is_outside(pair)))
-        })
+            is_exceeded |= vectorized!(_ => a.iter().zip(b).fold(false, |any, pair| any | is_outside(pair)));
+        })?;
+        Ok(is_exceeded)
     }
+}
+
+/// Whether two values, of which one at least is not finite, are the same. NaN equals NaN.
+fn is_same_special<T: Element>(a: T, b: T) -> bool {
+    let parts = |value: T| match value.to_number() {
+        Number::Complex(real, imaginary) => [real.into(), imaginary.into()],
+        _ => [value.to_f64(), 0.0],
+    };
+    parts(a).into_iter().zip(parts(b)).all(|(x, y)| x == y || x.is_nan() && y.is_nan())
 }
 
 /// Takes a run of each side.
@@ -254,9 +307,11 @@ impl<F: Real> Quick<F> {
     #[inline(always)]
     fn add<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) {
         let (width, zero) = (Lanes::<F, S>::LEN, Lanes::<F, S>::splat(simd, F::default()));
-        let (mut largest, mut differing) = (self.largest.load(simd), 0);
+        let mut largest = self.largest.load(simd);
+        let mut differing = 0;
         for (a, b) in a.chunks(2 * DEPTH * width).zip(b.chunks(2 * DEPTH * width)) {
-            let (mut sums, a, b) = ([zero; 5], a.chunks_exact(width), b.chunks_exact(width));
+            let mut sums = [zero; 5];
+            let (a, b) = (a.chunks_exact(width), b.chunks_exact(width));
             if !a.remainder().is_empty() {
                 // Zeros fill the last vector, and add nothing.
                 let mut last = [zero; 2];
@@ -278,7 +333,8 @@ impl<F: Real> Quick<F> {
             }
         }
         self.largest.store::<S>(largest);
-        (self.elements, self.differing) = (self.elements + a.len() as u64, self.differing + differing);
+        self.elements += a.len() as u64;
+        self.differing += differing;
     }
 
     /// `None` if the sums may have overflowed, underflowed or met a NaN.
@@ -286,7 +342,7 @@ impl<F: Real> Quick<F> {
         let Self { elements, differing, .. } = *self;
         let [aa, bb, ab, dd, abs] = self.sums.each_ref().map(Register::total);
         let is_sound =
-            [aa, bb, if differing == 0 { aa } else { dd }].iter().all(|sum| (1e-24..1e37).contains(sum));
+            [aa, bb, if differing == 0 { aa } else { dd }].iter().all(|sum| SOUND_SUMS.contains(sum));
         let (sums, max_abs) = (Sums { aa, bb, ab, dd, abs }, self.largest.reduce(f64::max));
         is_sound.then_some(Difference {
             elements,
@@ -308,7 +364,11 @@ fn add_pair<S: Simd, V: SimdFloat<S>>(
     largest: &mut V,
 ) -> u64 {
     let gap = (a - b).abs();
-    (*aa, *bb, *ab, *dd) = (a.mul_add(a, *aa), b.mul_add(b, *bb), a.mul_add(b, *ab), gap.mul_add(gap, *dd));
-    (*abs, *largest) = (*abs + gap, largest.max(gap));
+    *aa = a.mul_add(a, *aa);
+    *bb = b.mul_add(b, *bb);
+    *ab = a.mul_add(b, *ab);
+    *dd = gap.mul_add(gap, *dd);
+    *abs += gap;
+    *largest = largest.max(gap);
     a.simd_ne(b).to_bitmask().count_ones().into()
 }

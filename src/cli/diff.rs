@@ -7,31 +7,39 @@ use std::path::PathBuf;
 use super::flags::{Style, keep_until_exit};
 use super::table::Table;
 use super::{Finding, console, unless_closed};
-use crate::analysis::compare::{Comparison, Settings, Status};
+use crate::analysis::compare::metadata::Change;
+use crate::analysis::compare::{Comparison, Criteria, Outcome, PairedBy, Status, Totals};
+use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
-use crate::human::{self, counted, significant};
+use crate::format::Format;
+use crate::human::{self, counted};
 use crate::output::json;
 use crate::output::report::{Report, ReportFile};
+use crate::request::compare::Comparing;
 use crate::request::reading::Reading;
 use crate::signals;
 
 /// Rows of one status that are shown without `--all`.
 const ROWS: usize = 25;
+/// As many of those that are no fault.
+const HARMLESS_ROWS: usize = 10;
 
 /// Compare two checkpoints, or a tensor with a dump, across formats
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  tenzr-tui diff original/ model-Q4_K_M.gguf\n  \
+#[command(after_help = "Examples:\n  tenzr-tui diff original/ model-Q4_K_M.gguf --rounding\n  \
+    tenzr-tui diff original/ port.safetensors --by-values\n  \
+    tenzr-tui diff base/ merged/ --lora adapter/ --rounding\n  \
     tenzr-tui diff model.safetensors kernel-output.txt -t w --rtol 1e-3")]
 pub struct Request {
     /// The reference and the one to judge: files, folders, dumps or URLs
     #[arg(required = true, num_args = 2.., value_names = ["A", "B"], value_hint = clap::ValueHint::AnyPath)]
     paths: Vec<OsString>,
     #[command(flatten)]
-    settings: Settings,
+    comparing: Comparing,
     /// Show every row, and not only the worst
     #[arg(long)]
     all: bool,
-    /// Also save the report, as .json or .csv
+    /// Also save the report, as .json, .csv or .md
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     /// Replace OUT if it exists
@@ -42,112 +50,163 @@ pub struct Request {
 }
 
 pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
-    let sides = match &request.paths[..] {
-        [a, b] => {
-            let (a, b) =
-                rayon::join(|| reading.open_first(std::slice::from_ref(a)), || reading.open_other(b));
-            [a?, b?]
-        }
-        shards => match reading.open_all(shards)?.try_into() {
-            Ok(sides) => sides,
-            Err::<_, Vec<_>>(all) => {
-                bail!("these paths are {}, and diff takes two", counted(all.len(), "model"))
-            }
-        },
-    };
-    let comparison = Comparison::new(sides.map(keep_until_exit), &request.settings)?;
+    let sides = open(&request.paths, reading)?;
+    for side in &sides {
+        console::say_problems(&side.problems);
+    }
+    let criteria = Criteria { adapter_scale: reading.lora_scale, ..request.comparing.criteria()? };
+    let comparison = Comparison::new(sides.map(keep_until_exit), &criteria)?;
     let file =
         request.output.as_ref().map(|path| ReportFile::new(path, request.force, &comparison)).transpose()?;
+    let comparison = search(comparison)?;
     console::with_progress(|control| comparison.run(control))?;
     if let Some(file) = file {
         signals::on_termination(|| ())?;
         file.save(&comparison)?;
     }
-    unless_closed(match request.style.json {
-        true => json::write(out, &Report::of(&comparison)),
-        false => print(&comparison, request.all, out),
+    let totals = comparison.totals();
+    unless_closed(if request.style.json {
+        json::write(out, &Report::of(&comparison, &totals))
+    } else {
+        print(&comparison, &totals, request.all, out)
     })?;
-    Ok(if comparison.totals().all_match() { Finding::Fine } else { Finding::Fault })
+    Ok(if totals.all_match() { Finding::Fine } else { Finding::Fault })
 }
 
-fn print(comparison: &Comparison, all: bool, out: &mut impl Write) -> Result<()> {
-    let totals = comparison.totals();
-    writeln!(out, "{}. {}", totals.headline(), totals.summary())?;
-    for caveat in &comparison.caveats {
+fn open(paths: &[OsString], reading: &Reading) -> Result<[Checkpoint; 2]> {
+    if let [a, b] = paths {
+        let (a, b) = rayon::join(|| reading.open_first(std::slice::from_ref(a)), || reading.open_other(b));
+        return Ok([a?, b?]);
+    }
+    match reading.open_all(paths)?.try_into() {
+        Ok(sides) => Ok(sides),
+        Err::<_, Vec<_>>(all) => bail!("these paths are {}, and diff takes two", counted(all.len(), "model")),
+    }
+}
+
+/// Pairs by values what names have left. A download for that must be asked for.
+fn search(mut comparison: Comparison) -> Result<Comparison> {
+    if !comparison.can_search() {
+        return Ok(comparison);
+    }
+    let download = comparison.remote_bytes_to_search();
+    if download == 0 || comparison.criteria.accepts_moved {
+        return console::with_progress(|control| comparison.searched(control));
+    }
+    comparison.add_caveat(format!(
+        "tensors were not paired by their values, which would download up to {}; --by-values allows it",
+        human::bytes(download)
+    ));
+    Ok(comparison)
+}
+
+fn print(comparison: &Comparison, totals: &Totals, all: bool, out: &mut impl Write) -> Result<()> {
+    writeln!(out, "{}. {}", totals.verdict().headline(), human::printable(&totals.summary()))?;
+    for caveat in comparison.caveats() {
         writeln!(out, "Note: {}", human::printable(caveat))?;
     }
+    print_pairs(comparison, all, out)?;
+    for hint in hints(comparison, totals) {
+        writeln!(out, "{}", human::printable(&hint))?;
+    }
+    for change in comparison.settings() {
+        print_change("Setting", change, all, out)?;
+    }
+    let (changed, one_sided): (Vec<_>, Vec<_>) =
+        comparison.other_metadata().partition(|change| all || !change.is_one_sided());
+    for change in changed {
+        print_change("Metadata", change, all, out)?;
+    }
+    if !one_sided.is_empty() {
+        let keys = human::some_of(one_sided.iter().map(|change| human::printable(&change.key)), 3);
+        writeln!(out, "\nMetadata on one side only: {keys}")?;
+    }
+    Ok(())
+}
+
+fn print_pairs(comparison: &Comparison, all: bool, out: &mut impl Write) -> Result<()> {
+    #[rustfmt::skip]
     let mut table = Table::new(&[
-        "tensor",
-        "status",
-        "A",
-        "B",
-        ">rel. error",
-        ">max error",
-        ">cosine",
-        ">differing",
-        "note",
+        "tensor", "paired with", "status", "A", "B", ">rel. error", ">weighted", ">max error", ">cosine",
+        ">differing", "note",
     ]);
     let outcomes: Vec<_> =
         comparison.worst_first().into_iter().filter_map(|at| Some((at, comparison.outcome(at)?))).collect();
     let mut hidden = 0;
-    for alike in outcomes.chunk_by(|a, b| a.1.status == b.1.status) {
-        let most = if all {
-            usize::MAX
-        } else if alike[0].1.status == Status::Equal {
-            0
-        } else {
-            ROWS
-        };
-        hidden += if most > 0 { alike.len().saturating_sub(most) } else { 0 };
+    for alike in outcomes.chunk_by(|a, b| a.1.rank() == b.1.rank()) {
+        let first = alike[0].1;
+        if first.status == Status::Equal && !all {
+            continue;
+        }
+        let usual = if first.is_fault() { ROWS } else { HARMLESS_ROWS };
+        let most = if all { usize::MAX } else { usual };
+        hidden += alike.len().saturating_sub(most);
         for &(at, outcome) in alike.iter().take(most) {
-            let pair = &comparison.pairs[at];
-            let types =
-                [0, 1].map(|side| comparison.entry(pair, side).map_or("-", |entry| entry.type_name()).into());
-            let figures = outcome.difference.map_or(Default::default(), |found| {
-                if found.non_finite > 0 {
-                    return [
-                        "NaN or Inf".into(),
-                        "-".into(),
-                        "-".into(),
-                        human::percent(found.differing, found.elements),
-                    ];
-                }
-                let differing = human::percent(found.differing, found.elements);
-                [
-                    significant(found.rel_l2(), 3),
-                    significant(found.max_abs, 3),
-                    format!("{:.6}", found.cosine()),
-                    differing,
-                ]
-            });
-            let cells =
-                [pair.name().into(), outcome.status.to_string()].into_iter().chain(types).chain(figures);
-            table.add(cells.chain([outcome.note.clone().unwrap_or_default()]));
+            table.add(cells(comparison, at, outcome));
         }
     }
     table.print(out)?;
     if hidden > 0 {
         writeln!(out, "… and {} more; --all shows them", human::grouped(hidden as u64))?;
     }
-    let is_dump = comparison.sides.iter().any(|side| side.format.is_dump());
-    if is_dump && totals.counts.contains_key(&Status::Different) && totals.difference.rel_l2() < 1e-2 {
-        writeln!(out, "If the dump was rounded, --atol, --rtol or its --dtype allows for that.")?;
-    }
-    print_metadata(comparison, all, out)
+    Ok(())
 }
 
-fn print_metadata(comparison: &Comparison, all: bool, out: &mut impl Write) -> Result<()> {
-    let (changed, one_sided): (Vec<_>, Vec<_>) =
-        comparison.metadata.iter().partition(|change| all || !change.is_one_sided());
-    for change in changed {
-        writeln!(out, "\nMetadata {}", human::printable(&change.key))?;
-        for (mark, line) in change.lines().into_iter().take(if all { usize::MAX } else { ROWS }) {
-            writeln!(out, "  {mark} {}", human::truncate(&line, if all { usize::MAX } else { 160 }))?;
+fn cells(comparison: &Comparison, index: usize, outcome: &Outcome) -> [String; 11] {
+    let pair = &comparison.pairs[index];
+    let [type_a, type_b] =
+        [0, 1].map(|side| comparison.entry(pair, side).map_or("-", |entry| entry.type_name()));
+    let figures = outcome.figures();
+    // Only a pair that its values made needs to say with what, and how.
+    let is_found = pair.paired_by == Some(PairedBy::Values);
+    let transform = pair.transform().filter(|_| is_found);
+    [
+        pair.name().into(),
+        pair.other_name().filter(|_| is_found).unwrap_or("").into(),
+        if outcome.is_within_rounding() { "rounding".into() } else { outcome.status.to_string() },
+        type_a.into(),
+        type_b.into(),
+        figures.relative,
+        figures.weighted,
+        figures.largest,
+        figures.cosine,
+        figures.differing,
+        outcome.note.clone().or(transform).unwrap_or_default(),
+    ]
+}
+
+/// What to try next.
+fn hints(comparison: &Comparison, totals: &Totals) -> Vec<String> {
+    let mut hints = Vec::new();
+    if totals.verdict().is_same_model() {
+        let flags = [("--by-values", totals.unaccepted_moves), ("--rounding", totals.unaccepted_rounding)];
+        let wanted: Vec<&str> =
+            flags.into_iter().filter(|(_, pairs)| *pairs > 0).map(|(flag, _)| flag).collect();
+        if !wanted.is_empty() {
+            hints.push(format!("With {}, this counts as a match.", wanted.join(" and ")));
         }
+        return hints;
     }
-    if !one_sided.is_empty() {
-        let keys = human::some_of(one_sided.iter().map(|change| human::printable(&change.key)), 3);
-        writeln!(out, "\nMetadata on one side only: {keys}")?;
+    let is_dump = comparison.sides.iter().any(|side| side.is_dump());
+    if is_dump && totals.counts.contains_key(&Status::Different) && totals.difference.rel_l2() < 1e-2 {
+        hints.push("If the dump was rounded, --atol, --rtol or its --dtype allows for that.".into());
+    }
+    // Dumped activations lie in the order that they were computed in, and the first fault causes the others.
+    if matches!(comparison.sides[0].format, Format::Npz | Format::NpyFolder | Format::PyTorch)
+        && let Some(first) = comparison.first_fault()
+    {
+        hints.push(format!("The first to differ, in A's own order, is {}.", comparison.pairs[first].name()));
+    }
+    hints
+}
+
+fn print_change(kind: &str, change: &Change, all: bool, out: &mut impl Write) -> Result<()> {
+    const ITEMS: usize = 10;
+    const WIDTH: usize = 160;
+    let unless_all = |most: usize| if all { usize::MAX } else { most };
+    writeln!(out, "\n{kind} {}", human::printable(&change.key))?;
+    for (mark, line) in change.lines(unless_all(ITEMS)).into_iter().take(unless_all(ROWS)) {
+        writeln!(out, "  {mark} {}", human::printable(&human::truncate(&line, unless_all(WIDTH))))?;
     }
     Ok(())
 }

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use super::effect::{Errand, Job, Landing, Outcome};
-use crate::analysis::compare::Comparison;
+use crate::analysis::compare::{Comparison, Criteria};
 use crate::checkpoint::Checkpoint;
 use crate::importance::ImportanceMatrix;
 
 /// Pairs two models that were opened together.
 pub fn pairing(
     sides: [Arc<Checkpoint>; 2],
-    _importance: Option<Arc<ImportanceMatrix>>,
+    importance: Option<Arc<ImportanceMatrix>>,
     landing: Landing,
 ) -> Job {
-    let has_dump = sides.iter().any(|side| side.format.is_dump());
-    Job::at_once("pair the tensors", move |_| match Comparison::new(sides, &Default::default()) {
+    let has_dump = sides.iter().any(|side| side.is_dump());
+    let criteria = Criteria { importance, ..Criteria::default() };
+    Job::at_once("pair the tensors", move |_| match Comparison::new(sides, &criteria) {
         Ok(comparison) => Ok(Outcome::Paired { comparison: comparison.into(), opened: None, landing }),
         // Which tensor a dump belongs with is for the user to say.
         Err(_) if has_dump => {
@@ -24,15 +25,22 @@ pub fn pairing(
     })
 }
 
-/// Reads the values of a comparison that is paired.
+/// Reads the values of a comparison that is paired. If names have left tensors over, it first pairs those by
+/// their values, and the comparison that results takes the place of this one.
 pub fn filling(comparison: &Arc<Comparison>) -> Errand {
-    let [a, b] = &comparison.sides;
-    let download =
-        a.remote_bytes(comparison.entries_read(0)).saturating_add(b.remote_bytes(comparison.entries_read(1)));
-    let filled = comparison.clone();
-    let job = Job::queued(format!("compare with {}", b.title), move |control| {
-        filled.run(control)?;
-        Ok(Outcome::Nothing)
-    });
-    Errand::reading(job, download)
+    let own = comparison.clone();
+    let title = &comparison.sides[1].title;
+    let job = if comparison.can_search() {
+        Job::queued(format!("pair with {title} by values"), move |control| {
+            let comparison = own.searched(control)?.into();
+            Ok(Outcome::Paired { comparison, opened: None, landing: Landing::Nowhere })
+        })
+    } else {
+        Job::queued(format!("compare with {title}"), move |control| {
+            own.run(control)?;
+            Ok(Outcome::Nothing)
+        })
+    };
+    // Whoever agreed to the search agreed to all that follows from it.
+    Errand::reading(job, if comparison.was_searched() { 0 } else { comparison.remote_bytes() })
 }

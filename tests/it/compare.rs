@@ -165,5 +165,6 @@ fn an_embedding_that_was_cut_for_no_known_reason_is_not_equal() {
         ],
     );
     save(&b, &[("token_embd.weight", &[2, 1], &[1.0, 2.0]), ("blk.0.ffn_up.weight", &[1], &[1.0])]);
-    assert_eq!(tenzr!("diff", a, b).json(1)["tensors"][0]["status"], "shape");
+    let report = tenzr!("diff", a, b, "--by-values").json(1);
+    assert_eq!(row(&report, "a", "model.embed_tokens.weight")["status"], "only_a");
 }

@@ -1,13 +1,19 @@
-//! Which metadata differs between two checkpoints.
+//! Keys whose values differ between two checkpoints, and what changed in each.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use similar::{ChangeTag, TextDiff};
 
 use crate::checkpoint::Checkpoint;
-use crate::format::metadata::Value;
+use crate::family::SettingDifference;
+use crate::format::metadata::{Array, Value};
 use crate::human;
+
+/// The most columns of one item of an array.
+const PREVIEW: usize = 200;
 
 #[derive(Debug, Clone, serde::Serialize)]
 pub struct Change {
@@ -31,30 +37,40 @@ fn abridged<S: serde::Serializer>(value: &Option<Value>, serializer: S) -> Resul
 /// The header's keys, and those of `config.json` where both sides have one.
 pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<Change> {
     let with_config = !a.config().is_null() && !b.config().is_null();
-    let settings = [a, b].map(|side| if with_config { side.config_items() } else { Vec::new() });
-    let [a, b] = [(a, &settings[0]), (b, &settings[1])].map(|(side, settings)| {
-        side.metadata
-            .distinct()
-            .chain(settings)
-            .map(|(key, value)| (&**key, value))
-            .collect::<HashMap<&str, &Value>>()
+    let listings = [a, b]
+        .map(|side| if with_config { Cow::Owned(side.listing()) } else { Cow::Borrowed(&side.metadata) });
+    let [a, b] = listings.each_ref().map(|listing| {
+        listing.distinct().map(|(key, value)| (&**key, value)).collect::<HashMap<&str, &Value>>()
     });
-    // A format without types holds the same value as text.
-    let is_same = |a: &Value, b: &Value| {
-        a == b || a.as_array().is_none() && b.as_array().is_none() && a.to_string() == b.to_string()
-    };
-    let keys = a.keys().chain(b.keys().filter(|key| !a.contains_key(*key)));
-    let changed = keys.filter(|&key| !a.get(key).zip(b.get(key)).is_some_and(|(a, b)| is_same(a, b)));
-    let mut changes: Vec<Change> = changed
-        .map(|key| Change {
-            key: (*key).into(),
-            a: a.get(key).copied().cloned(),
-            b: b.get(key).copied().cloned(),
-        })
-        .collect();
+    let mut changes = Vec::new();
+    for &key in a.keys().chain(b.keys().filter(|key| !a.contains_key(*key))) {
+        let (a, b) = (a.get(key).copied(), b.get(key).copied());
+        if !a.zip(b).is_some_and(|(a, b)| is_same(a, b)) {
+            changes.push(Change { key: key.into(), a: a.cloned(), b: b.cloned() });
+        }
+    }
     changes
         .sort_by(|x, y| x.is_one_sided().cmp(&y.is_one_sided()).then(human::natural_order(&x.key, &y.key)));
     changes
+}
+
+/// A format without types holds the same value as text.
+fn is_same(a: &Value, b: &Value) -> bool {
+    a == b || a.as_array().is_none() && b.as_array().is_none() && a.to_string() == b.to_string()
+}
+
+impl From<SettingDifference> for Change {
+    fn from(SettingDifference { key, a, b }: SettingDifference) -> Self {
+        Self { key, a, b }
+    }
+}
+
+/// One row of a change, with what each side has there.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Row {
+    /// Unchanged text, or a remark.
+    Both(String),
+    Apart([Option<String>; 2]),
 }
 
 impl Change {
@@ -62,47 +78,104 @@ impl Change {
         self.a.is_none() || self.b.is_none()
     }
 
-    /// The change as lines marked `-`, `+` or ` `: line by line for text, item by item for arrays.
-    pub fn lines(&self) -> Vec<(char, String)> {
-        const MOST_ITEMS: usize = 20;
+    /// Whether `stored`, under its key in a file, is this setting.
+    pub(super) fn is_like(&self, stored: &Self) -> bool {
+        stored.key == self.key || !self.is_one_sided() && (&self.a, &self.b) == (&stored.a, &stored.b)
+    }
+
+    /// The change side by side: line by line for text, item by item for arrays, of which `most_items` are shown.
+    pub fn rows(&self, most_items: usize) -> Vec<Row> {
         if let (Some(Value::Array(a)), Some(Value::Array(b))) = (&self.a, &self.b) {
-            let changed: Vec<usize> =
-                (0..a.len().max(b.len())).filter(|&at| a.get(at) != b.get(at)).collect();
-            let items = |&at: &usize| {
-                [('-', a), ('+', b)].into_iter().filter_map(move |(mark, side)| {
-                    Some((mark, format!("[{at}] {}", side.get(at)?.preview(200))))
-                })
-            };
-            let summary = format!(
-                "{} changed; the lengths are {} and {}",
-                human::counted(changed.len(), "item"),
-                a.len(),
-                b.len()
-            );
-            return [(' ', summary)]
-                .into_iter()
-                .chain(changed.iter().take(MOST_ITEMS).flat_map(items))
-                .collect();
+            return changed_items([a, b], most_items);
         }
         let text = |side: &Option<Value>| match side {
-            Some(array @ Value::Array(_)) => format!("{} {}\n", array.type_name(), array.preview(200)),
+            Some(array @ Value::Array(_)) => format!("{} {}\n", array.type_name(), array.preview(PREVIEW)),
             Some(value) => format!("{value}\n"),
             None => String::new(),
         };
-        let (a, b) = (text(&self.a), text(&self.b));
-        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&a, &b);
+        changed_lines(&text(&self.a), &text(&self.b))
+    }
+
+    /// The same as lines marked `-`, `+` or ` `.
+    pub fn lines(&self, most_items: usize) -> Vec<(char, String)> {
         let mut lines = Vec::new();
-        for group in diff.grouped_ops(2) {
-            lines.extend((!lines.is_empty()).then(|| (' ', "…".into())));
-            lines.extend(group.iter().flat_map(|op| diff.iter_changes(op)).map(|change| {
-                let mark = match change.tag() {
-                    ChangeTag::Delete => '-',
-                    ChangeTag::Insert => '+',
-                    ChangeTag::Equal => ' ',
-                };
-                (mark, human::printable(change.value().trim_end_matches('\n')).into())
-            }));
+        for row in self.rows(most_items) {
+            match row {
+                Row::Both(text) => lines.push((' ', text)),
+                Row::Apart([a, b]) => {
+                    lines.extend(a.map(|text| ('-', text)));
+                    lines.extend(b.map(|text| ('+', text)));
+                }
+            }
         }
         lines
     }
+}
+
+fn changed_items([a, b]: [&Array; 2], most: usize) -> Vec<Row> {
+    let changed: Vec<usize> = (0..a.len().max(b.len())).filter(|&at| a.get(at) != b.get(at)).collect();
+    let mut summary = format!("{} changed", human::counted(changed.len(), "item"));
+    if a.len() != b.len() {
+        let [a, b] = [a, b].map(|side| human::grouped(side.len() as u64));
+        summary += &format!("; A has {a} and B {b}");
+    }
+    if changed.len() > most {
+        summary += &format!("; the first {} are shown", human::grouped(most as u64));
+    }
+    let row = |&at: &usize| {
+        Row::Apart([a, b].map(|side| Some(format!("[{at}] {}", side.get(at)?.preview(PREVIEW)))))
+    };
+    std::iter::once(Row::Both(summary)).chain(changed.iter().take(most).map(row)).collect()
+}
+
+fn changed_lines(a: &str, b: &str) -> Vec<Row> {
+    const CONTEXT: usize = 2;
+    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(a, b);
+    let shown = |line: &str| human::printable(line.trim_end_matches('\n')).into_owned();
+    let mut rows = Vec::new();
+    for group in diff.grouped_ops(CONTEXT) {
+        if !rows.is_empty() {
+            rows.push(Row::Both("…".into()));
+        }
+        for operation in group {
+            let mut sides = [Vec::new(), Vec::new()];
+            for change in diff.iter_changes(&operation) {
+                match change.tag() {
+                    ChangeTag::Equal => rows.push(Row::Both(shown(change.value()))),
+                    ChangeTag::Delete => sides[0].push(shown(change.value())),
+                    ChangeTag::Insert => sides[1].push(shown(change.value())),
+                }
+            }
+            for at in 0..sides[0].len().max(sides[1].len()) {
+                rows.push(Row::Apart(match [sides[0].get(at), sides[1].get(at)] {
+                    [Some(a), Some(b)] => around_change([a, b]).map(Some),
+                    one_side => one_side.map(Option::<&String>::cloned),
+                }));
+            }
+        }
+    }
+    rows
+}
+
+/// The bytes of each of two lines that lie between what they start and end with alike.
+pub fn changed_part([a, b]: [&str; 2]) -> [Range<usize>; 2] {
+    fn shared(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
+        a.zip(b).take_while(|(x, y)| x == y).map(|(x, _)| x.len_utf8()).sum()
+    }
+    let start = shared(a.chars(), b.chars());
+    let end = shared(a[start..].chars().rev(), b[start..].chars().rev());
+    [a, b].map(|line| start..line.len() - end)
+}
+
+/// A template is often one long line, in which a change would be lost.
+fn around_change(lines: [&str; 2]) -> [String; 2] {
+    const CONTEXT: usize = 40;
+    let changed = changed_part(lines);
+    [0, 1].map(|side| {
+        let line = lines[side];
+        let start = line.floor_char_boundary(changed[side].start.saturating_sub(CONTEXT));
+        let end = line.ceil_char_boundary((changed[side].end + CONTEXT).min(line.len()));
+        let cut = |is_cut: bool| if is_cut { "…" } else { "" };
+        format!("{}{}{}", cut(start > 0), &line[start..end], cut(end < line.len()))
+    })
 }

@@ -1,10 +1,15 @@
-//! Two checkpoints held against each other, tensor by tensor.
+//! Two checkpoints held against each other: tensor by tensor, and setting by setting.
 
-mod conventions;
-mod converted;
+mod allowance;
+mod figures;
+mod formula;
+mod judge;
+mod layout;
 pub mod metadata;
 mod pair;
 mod pairing;
+mod pattern;
+mod values;
 mod verdict;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -12,79 +17,133 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
-pub use pair::{Pair, Side};
-pub use pairing::Rename;
-pub use verdict::{Status, Totals};
-
-use super::difference::{Difference, Tolerance, difference};
-use super::moments::moments;
+pub use self::figures::Figures;
+pub use self::judge::{Outcome, Resized};
+use self::metadata::Change;
+pub use self::pair::{Pair, PairedBy, Side};
+use self::pairing::Pairing;
+pub use self::verdict::{Status, Totals, Verdict};
+use super::difference::Tolerance;
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::edit::Rename;
 use crate::control::Control;
 use crate::error::{About, Result};
 use crate::format::Entry;
+use crate::importance::{ImportanceMatrix, Lookup};
+use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
-use crate::{human, shape};
+use crate::{adapter, family};
 
 /// A relative error that no rounding explains, so the layout is worth doubting.
 const SUSPICIOUS: f64 = 0.3;
 
-#[derive(Debug, Clone, Default, clap::Parser)]
-pub struct Settings {
-    /// A tensor's name on either side, or a glob; may be repeated
-    #[arg(short = 't', long = "tensor", value_name = "PATTERN")]
+/// What to compare, and what counts as a match.
+#[derive(Clone, Default)]
+pub struct Criteria {
     pub patterns: Vec<String>,
-    /// Pair names that differ by this rule; may be repeated
-    #[arg(long = "rename", value_name = "REGEX=REPLACEMENT")]
     pub renames: Vec<Rename>,
-    #[command(flatten)]
     pub tolerance: Tolerance,
+    /// Whether a tensor that was found by its values matches.
+    pub accepts_moved: bool,
+    /// Whether a difference that rounding explains matches.
+    pub accepts_rounding: bool,
+    /// Whether settings stay out of the verdict.
+    pub ignores_settings: bool,
+    pub importance: Option<Arc<ImportanceMatrix>>,
+    /// How strongly a side that is an adapter applies to the other, if not at its own strength.
+    pub adapter_scale: Option<f64>,
 }
 
-#[derive(Debug, Clone)]
-pub struct Outcome {
-    pub status: Status,
-    pub difference: Option<Difference>,
-    /// Why it could not be compared, or what the difference looks like.
-    pub note: Option<String>,
-}
+pub type Settings = Criteria;
 
 /// It can be read while it is being filled.
 pub struct Comparison {
     /// Different for each one.
     pub id: u64,
     pub sides: [Arc<Checkpoint>; 2],
+    pub criteria: Criteria,
     pub pairs: Vec<Pair>,
-    pub metadata: Vec<metadata::Change>,
-    /// What the pairing could not do.
-    pub caveats: Vec<String>,
-    /// `None` for two tensors that were chosen by hand.
-    pub settings: Option<Settings>,
+    pub metadata: Vec<Change>,
+    /// Whether one side is the other with an adapter.
+    pub shows_adapter: bool,
+    /// What was handed in, where `sides` are views of that.
+    given: [Arc<Checkpoint>; 2],
+    /// Whether it is of two tensors that the user picked, and not of two models.
+    pub is_chosen_by_hand: bool,
+    was_searched: bool,
+    is_partial: bool,
+    caveats: Vec<String>,
+    unsettled: Option<[Vec<usize>; 2]>,
+    /// The settings that differ, and what could not be told of others.
+    settings: OnceLock<(Vec<Change>, Vec<String>)>,
     outcomes: Vec<OnceLock<Outcome>>,
     filled: AtomicUsize,
 }
 
 impl Comparison {
-    /// Pairs the tensors of two checkpoints; [`Self::run`] reads their values.
-    pub fn new(mut sides: [Arc<Checkpoint>; 2], settings: &Settings) -> Result<Self> {
-        let (pairs, caveats) = pairing::pair(&mut sides, settings)?;
+    /// Pairs the tensors of two checkpoints by their names, and reads no values. [`Self::searched`] pairs more,
+    /// and [`Self::run`] compares them.
+    pub fn new(given: [Arc<Checkpoint>; 2], criteria: &Criteria) -> Result<Self> {
+        Self::paired(given, criteria, None)
+    }
+
+    fn paired(given: [Arc<Checkpoint>; 2], criteria: &Criteria, search: Option<&Control>) -> Result<Self> {
+        let (mut sides, shows_adapter) = with_adapters(&given, criteria.adapter_scale.unwrap_or(1.0))?;
+        if let Some(matrix) = &criteria.importance {
+            // It can only be held to llama.cpp's names.
+            if let Some(side) = sides.iter().rev().find(|side| family::has_gguf_names(side)) {
+                matrix.require_fit(side)?;
+            }
+        }
+        let pairing = pairing::pair(&mut sides, criteria, search)?;
         Ok(Self {
+            criteria: criteria.clone(),
             metadata: metadata::changes(&sides[0], &sides[1]),
-            caveats,
-            settings: Some(settings.clone()),
-            ..Self::of_pairs(sides, pairs)
+            shows_adapter,
+            was_searched: search.is_some(),
+            given,
+            ..Self::of_pairing(sides, pairing)
         })
     }
 
     /// Of two entries that were chosen by hand, which may be in one checkpoint.
     pub fn of_entries(sides: [Arc<Checkpoint>; 2], entries: [usize; 2]) -> Self {
-        let pair = Pair::of(Side::of(&sides[0], entries[0]), Side::of(&sides[1], entries[1]));
-        Self::of_pairs(sides, vec![pair])
+        let pair = Pair::of(Side::of(&sides[0], entries[0]), Side::of(&sides[1], entries[1]), PairedBy::Name);
+        let pairing = Pairing { pairs: vec![pair], ..Pairing::default() };
+        Self { is_chosen_by_hand: true, ..Self::of_pairing(sides, pairing) }
     }
 
-    /// The same comparison, of `sides` that were opened again.
+    fn of_pairing(sides: [Arc<Checkpoint>; 2], pairing: Pairing) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let Pairing { pairs, caveats, unsettled, is_partial } = pairing;
+        Self {
+            id: MADE.fetch_add(1, Ordering::Relaxed),
+            given: sides.clone(),
+            sides,
+            criteria: Criteria::default(),
+            outcomes: pairs.iter().map(|_| OnceLock::new()).collect(),
+            pairs,
+            metadata: Vec::new(),
+            shows_adapter: false,
+            is_chosen_by_hand: false,
+            was_searched: false,
+            is_partial,
+            caveats,
+            unsettled,
+            settings: OnceLock::new(),
+            filled: 0.into(),
+        }
+    }
+
+    /// The checkpoints that it was made of, before any adapter was applied.
+    pub fn given(&self) -> &[Arc<Checkpoint>; 2] {
+        &self.given
+    }
+
+    /// The same comparison, of [`Self::given`] opened again.
     pub fn repeated(&self, sides: [Arc<Checkpoint>; 2]) -> Result<Self> {
-        if let Some(settings) = &self.settings {
-            return Self::new(sides, settings);
+        if !self.is_chosen_by_hand {
+            return Self::new(sides, &self.criteria);
         }
         let name =
             |side| Vec::from_iter(self.entry(&self.pairs[0], side).map(|entry| entry.name.to_string()));
@@ -92,50 +151,111 @@ impl Comparison {
         Ok(Self::of_entries(sides, entries))
     }
 
-    fn of_pairs(sides: [Arc<Checkpoint>; 2], pairs: Vec<Pair>) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let outcomes = pairs.iter().map(|_| OnceLock::new()).collect();
-        Self {
-            id: MADE.fetch_add(1, Ordering::Relaxed),
-            sides,
-            pairs,
-            metadata: Vec::new(),
-            caveats: Vec::new(),
-            settings: None,
-            outcomes,
-            filled: 0.into(),
-        }
+    /// Whether names have left tensors on both sides, which their values might pair.
+    pub fn can_search(&self) -> bool {
+        self.unsettled.is_some()
     }
 
-    /// The entries of `side` that [`Self::run`] reads.
+    pub fn was_searched(&self) -> bool {
+        self.was_searched
+    }
+
+    /// The same comparison, not yet run, with the tensors that names left paired by their values.
+    pub fn searched(&self, control: &Control) -> Result<Self> {
+        Self::paired(self.given.clone(), &self.criteria, Some(control))
+    }
+
+    /// What [`Self::searched`] may download.
+    pub fn remote_bytes_to_search(&self) -> u64 {
+        let sides = self.unsettled.iter().flatten().zip(&self.sides);
+        sides.map(|(entries, side)| side.remote_bytes(entries.iter().copied())).fold(0, u64::saturating_add)
+    }
+
+    /// What searching and running may download.
+    pub fn remote_bytes(&self) -> u64 {
+        let run = (0..2).map(|side| self.sides[side].remote_bytes(self.entries_read(side)));
+        run.fold(self.remote_bytes_to_search(), u64::saturating_add)
+    }
+
+    /// The entries of `side` that [`Self::run`] reads, each once.
     pub fn entries_read(&self, side: usize) -> impl Iterator<Item = usize> {
-        let both = self.pairs.iter().filter(|pair| pair.sides.iter().all(Option::is_some));
-        both.flat_map(move |pair| &pair.sides[side]).flat_map(|side| side.entries.iter().copied())
+        let mut is_read = vec![false; self.sides[side].entries.len()];
+        for pair in self.pairs.iter().filter(|pair| pair.paired_by.is_some()) {
+            for &entry in pair.sides[side].iter().flat_map(|side| &side.entries) {
+                is_read[entry] = true;
+            }
+        }
+        (0..is_read.len()).filter(move |&entry| is_read[entry])
     }
 
     pub fn run(&self, control: &Control) -> Result<()> {
         for (side, checkpoint) in self.sides.iter().enumerate() {
-            control.expect(
-                self.entries_read(side)
-                    .map(|entry| checkpoint.entries[entry].bytes)
-                    .fold(0, u64::saturating_add),
-            );
+            let sizes = self.entries_read(side).map(|entry| checkpoint.entries[entry].bytes);
+            control.expect(sizes.fold(0, u64::saturating_add));
         }
-        self.pairs.par_iter().zip(&self.outcomes).try_for_each(|(pair, slot)| {
-            let outcome = self.judge(pair, control).about(pair.name())?;
+        let lookups: Vec<Lookup> = self
+            .criteria
+            .importance
+            .iter()
+            .flat_map(|matrix| self.sides.each_ref().map(|side| matrix.lookup(side)))
+            .collect();
+        let judge = |(pair, slot): (&Pair, &OnceLock<Outcome>)| -> Result<()> {
+            let outcome = self.judge(pair, &lookups, control).about(pair.name())?;
             slot.get_or_init(|| outcome);
             self.filled.fetch_add(1, Ordering::Relaxed);
-            Ok::<_, crate::error::Error>(())
-        })?;
+            Ok(())
+        };
+        let ((), judged) = rayon::join(
+            || self.compare_settings(),
+            || self.pairs.par_iter().zip(&self.outcomes).try_for_each(judge),
+        );
+        judged?;
         self.sides.iter().try_for_each(|side| side.verify())
     }
 
-    fn tolerance(&self) -> Tolerance {
-        self.settings.as_ref().map(|settings| settings.tolerance).unwrap_or_default()
+    fn compare_settings(&self) {
+        if !self.is_chosen_by_hand && !self.shows_adapter {
+            let found = family::compare_settings(&self.sides[0], &self.sides[1]);
+            self.settings
+                .get_or_init(|| (found.differences.into_iter().map(Change::from).collect(), found.caveats));
+        }
+    }
+
+    /// The settings that differ, once [`Self::run`] has read them.
+    pub fn settings(&self) -> &[Change] {
+        self.settings.get().map_or(&[], |(changes, _)| changes)
+    }
+
+    /// The metadata that differs, but for what [`Self::settings`] has said already.
+    pub fn other_metadata(&self) -> impl Iterator<Item = &Change> {
+        self.metadata.iter().filter(|change| !self.settings().iter().any(|setting| setting.is_like(change)))
+    }
+
+    /// What the verdict leaves out.
+    pub fn caveats(&self) -> impl Iterator<Item = &str> {
+        let is_unweighted = self.criteria.importance.is_some()
+            && self.filled() == self.pairs.len()
+            && !self.outcomes.iter().filter_map(OnceLock::get).any(|outcome| outcome.weighted.is_some());
+        let of_matrix = is_unweighted.then_some("the importance matrix covers none of these tensors");
+        let of_settings = self.settings.get().filter(|_| !self.criteria.ignores_settings);
+        self.caveats
+            .iter()
+            .chain(of_settings.into_iter().flat_map(|(_, caveats)| caveats))
+            .map(String::as_str)
+            .chain(of_matrix)
+    }
+
+    pub fn add_caveat(&mut self, caveat: String) {
+        self.caveats.push(caveat);
     }
 
     pub fn outcome(&self, pair: usize) -> Option<&Outcome> {
         self.outcomes[pair].get()
+    }
+
+    /// The first pair with a tensor of this name on either side.
+    pub fn pair_with(&self, name: &str) -> Option<usize> {
+        self.pairs.iter().position(|pair| pair.sides.iter().flatten().any(|side| side.name == name))
     }
 
     /// Pairs judged so far.
@@ -153,100 +273,67 @@ impl Comparison {
         Some(pair.sides[side].as_ref()?.tensor(&self.sides[side]))
     }
 
-    /// The indices of all pairs, worst first.
+    /// The shape of [`Self::tensor`], or the entry's own if there is no such tensor.
+    pub fn shape(&self, pair: &Pair, side: usize) -> Option<Shape> {
+        if !pair.sides[side].as_ref()?.steps.is_empty()
+            && let Ok(tensor) = self.tensor(pair, side)?
+        {
+            return Some(tensor.shape().into());
+        }
+        Some(self.entry(pair, side)?.shape.clone())
+    }
+
+    /// The indices of all pairs, worst first. Those not yet judged come last.
     pub fn worst_first(&self) -> Vec<usize> {
-        let badness = |pair: usize| {
-            self.outcome(pair)
-                .map(|outcome| (outcome.status, outcome.difference.map_or(0.0, |found| severity(&found))))
+        // Taken before the sort, since outcomes keep arriving.
+        let key = |pair: usize| {
+            let outcome = self.outcome(pair);
+            ((outcome.is_none(), outcome.map(Outcome::rank)), outcome.map_or(0.0, Outcome::severity), pair)
         };
-        let mut order: Vec<_> = (0..self.pairs.len())
-            .map(|pair| (badness(pair).unwrap_or((Status::Equal, -1.0)), pair))
-            .collect();
-        order.sort_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
-        order.into_iter().map(|(_, pair)| pair).collect()
+        let mut keys: Vec<_> = (0..self.pairs.len()).map(key).collect();
+        keys.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+        keys.into_iter().map(|(.., pair)| pair).collect()
     }
 
-    fn judge(&self, pair: &Pair, control: &Control) -> Result<Outcome> {
-        let unmeasured = |status, note| Ok(Outcome { status, difference: None, note });
-        let (a, b) = match (self.tensor(pair, 0), self.tensor(pair, 1)) {
-            (None, _) | (_, None) if pair.expected.is_some() => {
-                return unmeasured(Status::Expected, pair.expected.map(Into::into));
-            }
-            (None, _) => return unmeasured(Status::OnlyB, None),
-            (_, None) => return unmeasured(Status::OnlyA, None),
-            (Some(Err(cause)), _) | (_, Some(Err(cause))) => {
-                return unmeasured(Status::Unreadable, Some(cause.to_string()));
-            }
-            (Some(Ok(a)), Some(Ok(b))) => (a, b),
-        };
-        if !same_shape(&a, &b) {
-            let describe = |side: &Tensor| {
-                format!("{} ({})", human::shape(side.shape()), human::counted(side.len(), "value"))
-            };
-            let hint = if same_shape(&a.transposed(), &b) { "; one may be transposed" } else { "" };
-            return unmeasured(
-                Status::Shape,
-                Some(format!("{} against {}{hint}", describe(&a), describe(&b))),
-            );
-        }
-        let found = difference(&a, &b, self.tolerance(), control)?;
-        let (status, note) = match found {
-            Difference { differing: 0, .. } => (Status::Equal, None),
-            Difference { exceeds_tolerance: false, .. } => (Status::Close, None),
-            _ => (Status::Different, self.diagnose(pair, [&a, &b], &found, &control.quiet())?),
-        };
-        Ok(Outcome { status, difference: Some(found), note })
+    /// Where a pair lies in A's files, or after all those in B's. For dumped activations, that is usually the
+    /// order in which they were computed.
+    pub fn file_order(&self, pair: usize) -> (usize, usize) {
+        let sides = self.pairs[pair].sides.iter().enumerate();
+        sides.filter_map(|(which, side)| Some((which, side.as_ref()?.entries[0]))).next().unwrap_or_default()
     }
 
-    /// Looks for the classic conversion bugs: a transform that was skipped, or a constant that was added.
-    fn diagnose(
-        &self,
-        pair: &Pair,
-        [a, b]: [&Tensor; 2],
-        found: &Difference,
-        control: &Control,
-    ) -> Result<Option<String>> {
-        if found.non_finite > 0 {
-            return Ok(Some(format!(
-                "NaN or infinity on one side only, in {}",
-                human::counted(found.non_finite, "place")
-            )));
-        }
-        let fits_better = |a: &Tensor, b: &Tensor| {
-            Ok::<_, crate::error::Error>(
-                a.len() == b.len()
-                    && difference(a, b, self.tolerance(), control)?.rmse() < found.rmse() / 3.0,
-            )
-        };
-        let is_offset = found.elements > 2 && found.mean_abs() > 0.99 * found.rmse();
-        if found.rel_l2() > SUSPICIOUS || is_offset {
-            if let Some((skipped, plain)) = pair.without_transform()
-                && let (Some(Ok(a)), Some(Ok(b))) = (self.tensor(&plain, 0), self.tensor(&plain, 1))
-                && fits_better(&a, &b)?
-            {
-                let offset = if is_offset { " (a constant offset)" } else { "" };
-                return Ok(Some(format!("would match without its transform, {skipped}{offset}")));
-            } else if !is_offset
-                && a.shape().len() == 2
-                && same_shape(&a.transposed(), b)
-                && fits_better(&a.transposed(), b)?
-            {
-                return Ok(Some("would match if transposed".into()));
-            }
-        }
-        let gap = if is_offset { moments(&b.minus(a), control)? } else { return Ok(None) };
-        let sign = if gap.mean < 0.0 { '-' } else { '+' };
-        Ok((gap.std < 0.1 * gap.mean.abs())
-            .then(|| format!("a constant offset: B = A {sign} {}", human::significant(gap.mean.abs(), 4))))
+    /// The first pair, in the files' own order, with a fault.
+    pub fn first_fault(&self) -> Option<usize> {
+        let faults = (0..self.pairs.len()).filter(|&pair| self.outcome(pair).is_some_and(Outcome::is_fault));
+        faults.min_by_key(|&pair| self.file_order(pair))
     }
+}
+
+/// The two sides to compare, and whether one is the other with an adapter.
+fn with_adapters(given: &[Arc<Checkpoint>; 2], scale: f64) -> Result<([Arc<Checkpoint>; 2], bool)> {
+    let mut sides = given.clone();
+    for which in 0..2 {
+        let (own, other) = (&given[which], &given[1 - which]);
+        if let Some(converted) = adapter::as_gguf(own, other) {
+            sides[which] = converted?.into();
+        } else if adapter::is_adapter(own)
+            && !adapter::is_adapter(other)
+            && !other.is_dump()
+            && !shares_names(own, other)
+        {
+            sides[which] = adapter::apply(other, own, scale)?.into();
+            return Ok((sides, true));
+        }
+    }
+    Ok((sides, false))
+}
+
+/// A model that was saved with its adapter unmerged has the adapter's tensors, and is no base for it.
+fn shares_names(adapter: &Checkpoint, model: &Checkpoint) -> bool {
+    adapter.entries.iter().all(|entry| !model.named(&entry.name).is_empty())
 }
 
 /// Leading dimensions of 1 do not matter.
 pub fn same_shape(a: &Tensor, b: &Tensor) -> bool {
     shape::squeezed(a.shape()) == shape::squeezed(b.shape())
-}
-
-/// What pairs are ranked by: the relative error, with a stray NaN worst of all.
-pub fn severity(found: &Difference) -> f64 {
-    if found.non_finite > 0 { f64::INFINITY } else { found.rel_l2() }
 }

@@ -4,78 +4,88 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::formula::Formula;
+use super::layout::{Frame, Lines};
 use crate::checkpoint::Checkpoint;
-use crate::error::{Result, bail};
-use crate::human;
+use crate::error::Result;
 use crate::shape::{self, Shape};
 use crate::tensor::{Span, Tensor};
+use crate::{family, human};
 
-#[derive(Debug, Clone, PartialEq)]
-pub(super) enum Step {
-    /// The side's entries, on a new first axis.
-    Stack(usize),
-    /// llama.cpp's order for the rows of each of this many heads.
-    PermuteHeads(u64),
-    AddOne,
-    Transpose,
-    /// The first or second half of the rows of each matrix.
-    Half(u64),
-    /// This many rows: cut, or padded with zeros.
-    Rows(u64),
-    SkipRows(u64),
-    Corner(Shape),
-    Reshape(Shape),
-    /// An embedding that stands in for an output head.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PairedBy {
+    Name,
+    Rename,
+    Prefix,
     Tied,
+    Convention,
+    Values,
 }
 
-impl Step {
-    /// A tensor that the step does not suit stays as it is, and shows up as a different shape.
-    fn apply(&self, tensor: Tensor) -> Tensor {
-        match (self, tensor.shape()) {
-            (&Self::PermuteHeads(heads), &[rows, ref rest @ ..])
-                if rows > 0 && rows.is_multiple_of(heads.saturating_mul(2)) =>
-            {
-                let halves = tensor.reshaped(&[heads, 2, rows / heads / 2, shape::len(rest)]);
-                halves.permuted(&[0, 2, 1, 3]).reshaped(tensor.shape())
-            }
-            (Self::AddOne, _) => tensor.plus(1.0),
-            (Self::Transpose, _) => tensor.transposed(),
-            (&Self::Half(half), &[experts, rows, _]) => tensor
-                .sliced(&[Span::range(0..experts), Span::range(half * (rows / 2)..(half + 1) * (rows / 2))]),
-            (&Self::Rows(wanted), &[rows, _]) if wanted <= rows => tensor.sliced(&[Span::range(0..wanted)]),
-            (&Self::Rows(wanted), &[rows, columns]) => Tensor::joined(
-                &[wanted, columns],
-                vec![tensor.clone(), Tensor::constant(&[wanted - rows, columns], 0.0)],
-            ),
-            (&Self::SkipRows(skipped), &[rows, _]) if skipped < rows => {
-                tensor.sliced(&[Span::range(skipped..rows)])
-            }
-            (Self::Corner(corner), whole) if corner.len() == 2 => {
-                let (rows, columns) = shape::as_table(whole);
-                tensor
-                    .reshaped(&[rows, columns])
-                    .sliced(&[Span::range(0..corner[0].min(rows)), Span::range(0..corner[1].min(columns))])
-            }
-            (Self::Reshape(shape), _) if shape::len(shape) == tensor.len() => tensor.reshaped(shape),
-            _ => tensor,
+impl PairedBy {
+    /// What follows "paired".
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Name => "by name",
+            Self::Rename => "by a rename rule",
+            Self::Prefix => "across a prefix",
+            Self::Tied => "with a tied embedding",
+            Self::Convention => "by llama.cpp's conventions",
+            Self::Values => "by values",
         }
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for PairedBy {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        serde::Serialize::serialize(self, f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Step {
+    /// What a family's table says that the converter does.
+    Converted(family::Step),
+    /// An embedding that stands in for an output head.
+    Tied,
+    /// The part that a capped dump shows.
+    Corner(Shape),
+    /// Text keeps at most two dimensions.
+    Reshape(Shape),
+    /// Lines that were found by their values, arranged as the other side's are.
+    Lines(Box<(Lines, Frame)>),
+    Formula(Formula),
+    /// Lines that were not found.
+    Part(Lines),
+}
+
+impl Step {
+    fn apply(&self, tensor: Tensor) -> Result<Tensor> {
+        Ok(match self {
+            Self::Converted(step) => step.apply(&tensor)?,
+            Self::Tied => tensor,
+            Self::Corner(corner) => {
+                let (rows, columns) = shape::as_table(tensor.shape());
+                let (down, across) = shape::as_table(corner);
+                let spans = [Span::range(0..down.min(rows)), Span::range(0..across.min(columns))];
+                tensor.reshaped(&[rows, columns]).sliced(&spans)
+            }
+            Self::Reshape(shape) => tensor.reshaped(shape),
+            Self::Lines(arranged) => arranged.1.view(&arranged.0, &tensor),
+            Self::Formula(formula) => formula.view(&tensor),
+            Self::Part(lines) => lines.view(&tensor),
+        })
+    }
+
+    /// `None` for what only makes sense together with the other side's steps.
+    fn words(&self) -> Option<String> {
         match self {
-            Self::Stack(count) => write!(f, "{count} experts stacked"),
-            Self::PermuteHeads(heads) => write!(f, "rows permuted in {}", human::counted(*heads, "head")),
-            Self::AddOne => write!(f, "plus 1"),
-            Self::Transpose => write!(f, "transposed"),
-            Self::Half(half) => write!(f, "{} half of the rows", if *half == 0 { "first" } else { "second" }),
-            Self::Rows(rows) => write!(f, "vocabulary fitted to {rows} rows"),
-            Self::SkipRows(rows) => write!(f, "first {rows} rows dropped"),
-            Self::Corner(shape) => write!(f, "corner of {}", human::shape(shape)),
-            Self::Reshape(shape) => write!(f, "read as {}", human::shape(shape)),
-            Self::Tied => write!(f, "tied embedding"),
+            Self::Converted(step) => Some(step.to_string()),
+            Self::Tied => Some("tied embedding".into()),
+            Self::Corner(shape) => Some(format!("corner of {}", human::shape(shape))),
+            Self::Reshape(shape) => Some(format!("read as {}", human::shape(shape))),
+            Self::Lines(_) | Self::Formula(_) | Self::Part(_) => None,
         }
     }
 }
@@ -98,63 +108,128 @@ impl Side {
         self
     }
 
-    pub(super) fn tensor(&self, checkpoint: &Checkpoint) -> Result<Tensor> {
-        let mut tensor = checkpoint.tensor(self.entries[0])?;
-        if let [Step::Stack(count), ..] = self.steps[..] {
-            let experts =
-                self.entries.iter().map(|&entry| checkpoint.tensor(entry)).collect::<Result<Vec<_>>>()?;
-            if experts.iter().any(|expert| expert.shape() != tensor.shape()) {
-                bail!("the experts of {} differ in shape", self.name);
-            }
-            tensor = Tensor::joined(&[&[count as u64], tensor.shape()].concat(), experts);
-        }
-        Ok(self.steps.iter().fold(tensor, |tensor, step| step.apply(tensor)))
+    /// Its entries' values as they are stored.
+    pub(super) fn parts(&self, checkpoint: &Checkpoint) -> Result<SmallVec<[Tensor; 1]>> {
+        self.entries.iter().map(|&entry| checkpoint.tensor(entry)).collect()
     }
+
+    /// Fails if a step does not suit the shape of the `parts`.
+    pub(super) fn lay_out(&self, mut parts: SmallVec<[Tensor; 1]>) -> Result<Tensor> {
+        let is_stacked = matches!(self.steps[..], [Step::Converted(family::Step::Stack(_)), ..]);
+        let mut tensor = if is_stacked { family::stacked(parts.into_vec())? } else { parts.swap_remove(0) };
+        for step in &self.steps {
+            tensor = step.apply(tensor)?;
+        }
+        Ok(tensor)
+    }
+
+    pub(super) fn tensor(&self, checkpoint: &Checkpoint) -> Result<Tensor> {
+        self.lay_out(self.parts(checkpoint)?)
+    }
+
+    /// Whether it is only some lines of its entry.
+    pub fn is_part(&self) -> bool {
+        self.steps.iter().any(|step| match step {
+            Step::Lines(arranged) => !arranged.0.is_whole(),
+            Step::Part(_) => true,
+            _ => false,
+        })
+    }
+}
+
+/// What the search by values has to say of a pair.
+#[derive(Debug, Clone)]
+pub(super) struct Found {
+    pub words: Option<String>,
+    /// It is a fault even if the values agree.
+    pub is_refused: bool,
 }
 
 /// At least one side is there.
 #[derive(Debug, Clone)]
 pub struct Pair {
     pub sides: [Option<Side>; 2],
+    /// `None` unless both sides are there.
+    pub paired_by: Option<PairedBy>,
     /// Why a conversion always leaves it on one side.
     pub expected: Option<&'static str>,
+    /// What the pairing noticed, to be said if the sides turn out to differ.
+    pub(super) note: Option<String>,
+    pub(super) found: Option<Found>,
 }
 
 impl Pair {
-    pub(super) fn of(a: Side, b: Side) -> Self {
-        Self { sides: [Some(a), Some(b)], expected: None }
+    pub(super) fn of(a: Side, b: Side, paired_by: PairedBy) -> Self {
+        Self {
+            sides: [Some(a), Some(b)],
+            paired_by: Some(paired_by),
+            expected: None,
+            note: None,
+            found: None,
+        }
     }
 
     /// With `own` as side number `which`.
-    pub(super) fn placing(which: usize, own: Side, other: Option<Side>) -> Self {
-        Self { sides: if which == 0 { [Some(own), other] } else { [other, Some(own)] }, expected: None }
+    pub(super) fn placing(which: usize, own: Side, other: Side, paired_by: PairedBy) -> Self {
+        if which == 0 { Self::of(own, other, paired_by) } else { Self::of(other, own, paired_by) }
     }
 
-    /// A's name, or B's where A has none or only stands in for it.
+    pub(super) fn alone(which: usize, own: Side) -> Self {
+        let mut sides = [None, None];
+        sides[which] = Some(own);
+        Self { sides, paired_by: None, expected: None, note: None, found: None }
+    }
+
+    /// A's name, or B's where A has none, only stands in for it, or is fused from several of B's.
     pub fn name(&self) -> &str {
-        self.sides
-            .iter()
-            .flatten()
-            .find(|side| !side.steps.contains(&Step::Tied))
-            .map_or("", |side| &side.name)
+        match &self.sides {
+            [Some(a), Some(b)] if a.steps.contains(&Step::Tied) || a.is_part() && !b.is_part() => &b.name,
+            [Some(side), _] | [_, Some(side)] => &side.name,
+            [None, None] => "",
+        }
+    }
+
+    /// The name that [`Self::name`] is not, if the sides have two.
+    pub fn other_name(&self) -> Option<&str> {
+        self.sides.iter().flatten().map(|side| &*side.name).find(|&name| name != self.name())
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.sides.iter().flatten().flat_map(|side| &side.steps)
     }
 
     /// How the sides were laid out to match.
     pub fn transform(&self) -> Option<String> {
-        let steps = self.sides.iter().flatten().flat_map(|side| &side.steps);
-        Some(human::joined(steps, ", ")).filter(|text| !text.is_empty())
+        if let Some(found) = &self.found {
+            return found.words.clone();
+        }
+        let words = human::joined(self.steps().filter_map(Step::words), ", ");
+        (!words.is_empty()).then_some(words)
+    }
+
+    pub(super) fn formula(&self) -> Option<Formula> {
+        self.steps().find_map(|step| if let Step::Formula(formula) = step { Some(*formula) } else { None })
     }
 
     /// The step that a faulty converter might skip, and the pair without it.
-    pub(super) fn without_transform(&self) -> Option<(Step, Self)> {
+    pub(super) fn without_transform(&self) -> Option<(String, Self)> {
+        let is_skippable = |step: &Step| matches!(step, Step::Converted(step) if step.is_easily_skipped());
         let mut plain = self.clone();
-        let is_skippable =
-            |step: &Step| matches!(step, Step::PermuteHeads(_) | Step::AddOne | Step::Transpose);
-        let skipped = plain
+        let steps = plain
             .sides
             .iter_mut()
             .flatten()
-            .find_map(|side| Some(side.steps.remove(side.steps.iter().position(is_skippable)?)))?;
-        Some((skipped, plain))
+            .map(|side| &mut side.steps)
+            .find(|steps| steps.iter().any(is_skippable))?;
+        let skipped = steps.remove(steps.iter().position(is_skippable)?);
+        Some((skipped.words()?, plain))
+    }
+
+    /// What each side's name has in front of the part that they share, if they were paired across that.
+    pub(super) fn prefixes(&self) -> Option<[&str; 2]> {
+        let ([Some(a), Some(b)], Some(PairedBy::Prefix)) = (&self.sides, self.paired_by) else { return None };
+        let words = a.name.rsplit('.').zip(b.name.rsplit('.')).take_while(|(a, b)| a == b);
+        let shared = words.map(|(word, _)| word.len() + 1).sum::<usize>().saturating_sub(1);
+        Some([a, b].map(|side| &side.name[..side.name.len() - shared]))
     }
 }

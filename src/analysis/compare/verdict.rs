@@ -1,11 +1,15 @@
 //! The status of each pair, and what they add up to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::Comparison;
+use super::allowance::is_quantized;
+use super::{Comparison, Outcome, PairedBy};
 use crate::analysis::difference::Difference;
-use crate::human::{self, counted};
+use crate::human::{self, counted, significant};
+
+/// With less than this share of a side's values compared, there is no telling how the models relate.
+const ENOUGH: f64 = 0.5;
 
 /// In the order that a reader should see them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -16,6 +20,8 @@ pub enum Status {
     Different,
     OnlyA,
     OnlyB,
+    /// The same values, under another name or in another layout.
+    Moved,
     Close,
     Expected,
     Equal,
@@ -33,6 +39,7 @@ impl Status {
             Self::Different => "different",
             Self::OnlyA => "only in A",
             Self::OnlyB => "only in B",
+            Self::Moved => "moved",
             Self::Close => "close",
             Self::Expected => "one-sided, as expected",
             Self::Equal => "equal",
@@ -46,64 +53,196 @@ impl fmt::Display for Status {
     }
 }
 
+impl Outcome {
+    /// Faults come first, then what only rounding changed, then the rest. Each rank has one label.
+    pub fn rank(&self) -> (bool, Status, bool) {
+        let is_rounded = self.is_within_rounding();
+        (!self.is_fault(), if is_rounded { Status::Different } else { self.status }, is_rounded)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    NotVerified,
+    Different,
+    Incomplete,
+    Quantized,
+    Rounded,
+    Moved,
+    Close,
+    Equal,
+}
+
+impl Verdict {
+    pub fn headline(self) -> &'static str {
+        match self {
+            Self::NotVerified => "Not verified",
+            Self::Different => "Different",
+            Self::Incomplete => "Incomplete",
+            Self::Quantized => "The same model, quantized",
+            Self::Rounded => "The same, up to rounding",
+            Self::Moved => "The same values, moved",
+            Self::Close => "Close",
+            Self::Equal => "Equal",
+        }
+    }
+
+    pub fn is_same_model(self) -> bool {
+        !matches!(self, Self::NotVerified | Self::Different | Self::Incomplete)
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Totals {
     pub counts: BTreeMap<Status, u64>,
+    pub paired_by: BTreeMap<PairedBy, u64>,
     /// Over all values that were compared.
     pub difference: Difference,
-    /// Whether a side lacks a shard, so that some tensors may be on neither.
-    pub is_partial: bool,
+    /// The root mean square of the weighted errors, since the scale of importance differs between tensors.
+    pub weighted_rel_l2: Option<f64>,
+    /// Pairs that are `different` or `moved` only because rounding or moving was not accepted.
+    pub unaccepted_rounding: u64,
+    pub unaccepted_moves: u64,
+    /// The label and the count of each rank.
+    ranks: BTreeMap<(bool, Status, bool), (&'static str, u64)>,
+    faults: u64,
+    rounded: u64,
+    is_quantized: bool,
+    /// The values of each side that found no partner.
+    left_out: [u64; 2],
+    settings: usize,
+    is_partial: bool,
+    /// Those that paired names differ by, each with its side.
+    prefixes: BTreeSet<(String, usize)>,
 }
 
 impl Comparison {
     /// Of the pairs judged so far.
     pub fn totals(&self) -> Totals {
-        let is_partial = self.settings.iter().any(|settings| {
-            self.sides.iter().all(|side| !side.format.is_dump())
-                && self.sides.iter().any(|side| side.require_all_files(&settings.patterns).is_err())
-        });
-        let mut totals = Totals { is_partial, ..Totals::default() };
-        for outcome in (0..self.pairs.len()).filter_map(|pair| self.outcome(pair)) {
-            *totals.counts.entry(outcome.status).or_default() += 1;
-            totals.difference = totals.difference.merge(outcome.difference.unwrap_or_default());
+        let settings = if self.criteria.ignores_settings { 0 } else { self.settings().len() };
+        let mut totals = Totals { is_partial: self.is_partial, settings, ..Totals::default() };
+        let mut prefixes = BTreeSet::new();
+        let mut weighted = Vec::new();
+        for (index, pair) in self.pairs.iter().enumerate() {
+            let Some(outcome) = self.outcome(index) else { continue };
+            totals.add(outcome);
+            weighted.extend(outcome.weighted.map(|error| error.rel_l2().powi(2)));
+            if let Some(paired_by) = pair.paired_by {
+                *totals.paired_by.entry(paired_by).or_default() += 1;
+                let is_unaccepted = paired_by == PairedBy::Values && !self.criteria.accepts_moved;
+                totals.unaccepted_moves += u64::from(is_unaccepted && !outcome.is_fault());
+            }
+            prefixes
+                .extend(pair.prefixes().into_iter().flatten().zip(0..).filter(|(text, _)| !text.is_empty()));
+            if outcome.is_rounding {
+                totals.is_quantized |= (0..2).filter_map(|side| self.entry(pair, side)).any(is_quantized);
+            }
+            if outcome.difference.is_none() && outcome.status != Status::Expected {
+                for (side, count) in totals.left_out.iter_mut().enumerate() {
+                    *count = count
+                        .saturating_add(self.shape(pair, side).map_or(0, |shape| crate::shape::len(&shape)));
+                }
+            }
+        }
+        totals.prefixes = prefixes.into_iter().map(|(text, side)| (text.to_owned(), side)).collect();
+        if !weighted.is_empty() {
+            totals.weighted_rel_l2 = Some((weighted.iter().sum::<f64>() / weighted.len() as f64).sqrt());
         }
         totals
     }
 }
 
 impl Totals {
-    pub fn all_match(&self) -> bool {
-        !self.is_partial && self.counts.keys().all(|status| status.is_match())
+    fn add(&mut self, outcome: &Outcome) {
+        *self.counts.entry(outcome.status).or_default() += 1;
+        self.ranks.entry(outcome.rank()).or_insert((outcome.label(), 0)).1 += 1;
+        self.difference = self.difference.merge(outcome.difference.unwrap_or_default());
+        self.faults += u64::from(outcome.is_fault());
+        // The last bit of a formula is no rounding that anyone chose.
+        let is_rounded =
+            outcome.is_rounding && outcome.difference.is_some_and(|found| found.exceeds_tolerance);
+        self.rounded += u64::from(is_rounded);
+        self.unaccepted_rounding += u64::from(outcome.is_rounding && outcome.status == Status::Different);
     }
 
-    pub fn headline(&self) -> &'static str {
-        match () {
-            _ if self.counts.keys().any(|status| !status.is_match()) => "Different",
-            _ if self.is_partial => "Incomplete",
-            _ if self.counts.contains_key(&Status::Close) => "Close",
-            _ => "Equal",
+    pub fn all_match(&self) -> bool {
+        !self.is_partial && self.settings == 0 && self.counts.keys().all(|status| status.is_match())
+    }
+
+    /// The share of values that were compared, on the side where it is lower.
+    pub fn compared_share(&self) -> f64 {
+        let left_out = self.left_out[0].max(self.left_out[1]) as f64;
+        if left_out == 0.0 { 1.0 } else { 1.0 - left_out / (left_out + self.difference.elements as f64) }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        if self.compared_share() < ENOUGH {
+            Verdict::NotVerified
+        } else if self.faults > 0 || self.settings > 0 {
+            Verdict::Different
+        } else if self.is_partial {
+            Verdict::Incomplete
+        } else if self.rounded > 0 {
+            if self.is_quantized { Verdict::Quantized } else { Verdict::Rounded }
+        } else if self.paired_by.contains_key(&PairedBy::Values) {
+            Verdict::Moved
+        } else if self.counts.contains_key(&Status::Close) {
+            Verdict::Close
+        } else {
+            Verdict::Equal
         }
     }
 
-    /// Such as `272 tensors: 211 different, 61 equal; relative error 0.039 overall`.
-    pub fn summary(&self) -> String {
-        let counts = self
-            .counts
-            .iter()
-            .map(|(status, &count)| format!("{} {}", human::grouped(count), status.label()));
-        let mut summary = format!(
+    /// What the verdict rests on, the most telling first. A narrow screen breaks lines between these.
+    pub fn clauses(&self) -> Vec<String> {
+        let mut clauses = Vec::new();
+        let found = &self.difference;
+        if self.verdict() == Verdict::NotVerified {
+            let all = found.elements.saturating_add(self.left_out[0].max(self.left_out[1]));
+            clauses.push(format!("{} of the values could be compared", human::percent(found.elements, all)));
+        }
+        if self.settings > 0 {
+            let verb = if self.settings == 1 { "differs" } else { "differ" };
+            clauses.push(format!("{} {verb}", counted(self.settings, "setting")));
+        }
+        let counts = self.ranks.values().map(|&(label, count)| format!("{} {label}", human::grouped(count)));
+        let tensors = format!(
             "{}: {}",
             counted(self.counts.values().sum::<u64>(), "tensor"),
             human::joined(counts, ", ")
         );
-        if self.difference.non_finite > 0 {
-            summary +=
-                &format!("; NaN or infinity differs in {}", counted(self.difference.non_finite, "place"));
+        clauses.push(tensors.trim_end_matches(": ").into());
+        if found.non_finite > 0 {
+            clauses.push(format!("NaN or infinity differs in {}", counted(found.non_finite, "place")));
         }
-        if self.difference.differing > self.difference.non_finite {
-            summary +=
-                &format!("; relative error {} overall", human::significant(self.difference.rel_l2(), 3));
+        if let Some(weighted) = self.weighted_rel_l2 {
+            clauses.push(format!("weighted error {}", significant(weighted, 3)));
         }
-        summary.trim_end_matches(": ").into()
+        if found.differing > found.non_finite {
+            clauses.push(format!("relative error {} overall", significant(found.rel_l2(), 3)));
+        }
+        clauses.extend(self.pairing());
+        clauses
+    }
+
+    /// Such as `272 tensors: 211 different, 61 equal; relative error 0.039 overall`.
+    pub fn summary(&self) -> String {
+        self.clauses().join("; ")
+    }
+
+    /// How the pairs were found that do not simply share a name.
+    fn pairing(&self) -> impl Iterator<Item = String> {
+        let others = self.paired_by.iter().filter(|(paired_by, _)| **paired_by != PairedBy::Name);
+        others.map(|(&paired_by, &count)| {
+            let mut clause = format!("{} paired {}", human::grouped(count), paired_by.phrase());
+            if paired_by == PairedBy::Prefix {
+                let named = |(text, side): &(String, usize)| {
+                    format!("`{}` in {}", human::truncate(text, 60), ["A", "B"][*side])
+                };
+                clause += &format!(", {}", human::some_of(self.prefixes.iter().map(named), 3));
+            }
+            clause
+        })
     }
 }

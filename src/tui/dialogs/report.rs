@@ -12,6 +12,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::human;
 use crate::output::report::ReportFile;
+use crate::request::compare;
 use crate::tui::canvas::Canvas;
 use crate::tui::effect::Errand;
 use crate::tui::theme;
@@ -20,29 +21,27 @@ use crate::tui::widgets::cursor::Cursor;
 struct Reporting(Arc<Comparison>);
 
 pub fn form(comparison: &Arc<Comparison>) -> Form {
-    Form::new("Save the report".into(), Reporting(comparison.clone()), path_field("comparison.csv"), 2)
+    Form::new("Save the report".into(), Reporting(comparison.clone()), path_field("comparison.csv"), 3)
 }
 
 impl Purpose for Reporting {
     fn command(&self) -> Option<Vec<String>> {
-        let (settings, [a, b]) = (self.0.settings.as_ref()?, &self.0.sides);
+        if self.0.is_chosen_by_hand {
+            return None;
+        }
+        let [a, b] = self.0.given();
         let mut words = command::start("diff", a);
         words.push(command::operand(&b.address().to_string_lossy()));
-        words.extend(settings.patterns.iter().map(|pattern| format!("--tensor={pattern}")));
-        words.extend(settings.renames.iter().map(|rename| format!("--rename={rename}")));
-        let tolerances = [("atol", settings.tolerance.atol), ("rtol", settings.tolerance.rtol)];
-        words.extend(
-            tolerances
-                .into_iter()
-                .filter(|given| given.1 > 0.0)
-                .map(|(flag, value)| format!("--{flag}={value:e}")),
-        );
+        words.extend(compare::flags_of(&self.0.criteria));
         Some(words)
     }
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
         let pairs = human::counted(self.0.pairs.len(), "pair");
-        let text = format!("A .csv has {pairs}, worst first. A .json also has the totals and the metadata.");
+        let text = format!(
+            "A .csv has {pairs}, worst first. A .json also has the totals, settings and metadata. \
+             A .md has the verdict and tables for a model card."
+        );
         canvas.note(area, &text, theme::DIM);
     }
 

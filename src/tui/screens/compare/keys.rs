@@ -18,6 +18,7 @@ pub enum Command {
     Sort,
     Reverse,
     HideEqual,
+    FirstFault,
     NextMetric,
     SaveReport,
 }
@@ -28,15 +29,21 @@ pub static COMPARISON: Section = Section { title: "Comparison", bindings: &[
     bind("s", Action::own(&Command::Sort), "sort", "sort by the next column"),
     bind("S", Action::own(&Command::Reverse), "", "reverse the order"),
     bind("H", Action::own(&Command::HideEqual), "hide equal", "hide or show the pairs that match"),
+    bind("f", Action::own(&Command::FirstFault), "first to differ", "sort by the file's own order, and go to the first pair that differs"),
     bind("t", Action::own(&Command::Show(Aspect::Table)), "", "the table of pairs"),
-    bind("u", Action::own(&Command::Show(Aspect::Unpaired)), "", "added, removed and reshaped tensors"),
+    bind("u", Action::own(&Command::Show(Aspect::Unpaired)), "", "added, removed and reshaped tensors, side by side"),
     bind("m", Action::own(&Command::Show(Aspect::Map)), "", "the map of the difference"),
-    bind("i", Action::own(&Command::Show(Aspect::Metadata)), "", "the metadata that changed"),
-    bind("e", Action::own(&Command::SaveReport), "save report", "save the report as JSON or CSV"),
+    bind("i", Action::own(&Command::Show(Aspect::Metadata)), "", "the settings, tokenizer and metadata that changed"),
+    bind("e", Action::own(&Command::SaveReport), "save report", "save the report as CSV, JSON or Markdown"),
 ]};
 
 #[rustfmt::skip]
 pub static MAP: Section = Section { title: "Map of a difference", bindings: &[
     bind("v", Action::own(&Command::NextMetric), "colour by", "colour by the next measure"),
     bind("Enter", Action::Enter, "open", "open the pair"),
+]};
+
+#[rustfmt::skip]
+pub static CHOICE: Section = Section { title: "Choosing a comparison", bindings: &[
+    bind("Enter", Action::Enter, "compare", "compare with the model under the cursor"),
 ]};

@@ -1,20 +1,23 @@
-//! Two checkpoints side by side: a table, a map, and the metadata that changed.
+//! Two checkpoints side by side: a table, a map, and the settings that changed.
 
+mod changes;
+mod choice;
+mod columns;
 mod keys;
 mod pairs;
+mod unpaired;
 mod view;
 
 use ratatui::layout::Rect;
-use ratatui::text::Span;
 
+use choice::Choice;
 use keys::{Aspect, Command};
 use pairs::Pairs;
 
 use crate::checkpoint::select::Filter;
-use crate::engine::State;
 use crate::error::Result;
 use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::canvas::Canvas;
 use crate::tui::dialogs::report;
 use crate::tui::effect::Landing;
 use crate::tui::inspector::Target;
@@ -27,7 +30,7 @@ pub static LISTING: Listing = Listing {
     name: "Compare",
     help: "the comparison",
     scope: Scope::Comparison,
-    keys: &[&keys::COMPARISON, &keys::MAP],
+    keys: &[&keys::COMPARISON, &keys::MAP, &keys::CHOICE],
     make: |_| Box::new(CompareScreen::default()),
 };
 
@@ -35,13 +38,16 @@ pub static LISTING: Listing = Listing {
 struct CompareScreen {
     /// `None` while there is no comparison, or its files have changed.
     pairs: Option<Pairs>,
+    choice: Choice,
     revision: u64,
 }
 
 impl Screen for CompareScreen {
     fn sync(&mut self, workspace: &Workspace) {
+        self.choice.sync(workspace);
         let Some(compared) = workspace.compared.as_ref().filter(|compared| compared.stale.is_none()) else {
-            return self.pairs = None;
+            self.pairs = None;
+            return;
         };
         match &mut self.pairs {
             Some(pairs) if pairs.comparison.id == compared.comparison.id => {
@@ -49,12 +55,13 @@ impl Screen for CompareScreen {
                     pairs.refresh();
                 }
             }
-            _ => {
-                let pairs =
-                    self.pairs.insert(Pairs::new(compared.comparison.clone(), compared.ticket.clone()));
-                if compared.landing == Landing::Map {
-                    pairs.show(Aspect::Map);
-                }
+            earlier => {
+                // A search or a reload replaces the comparison, and the user stays where they were.
+                let landing = match (&compared.landing, &earlier) {
+                    (Landing::Nowhere, Some(pairs)) => pairs.place(),
+                    (landing, _) => landing.clone(),
+                };
+                *earlier = Some(Pairs::new(compared.comparison.clone(), compared.ticket.clone(), &landing));
             }
         }
         self.revision = workspace.revision;
@@ -62,21 +69,34 @@ impl Screen for CompareScreen {
 
     fn keys(&self) -> Vec<&'static Section> {
         match self.pairs.as_ref().map(|pairs| pairs.aspect) {
-            None => Vec::new(),
+            None if self.choice.is_empty() => Vec::new(),
+            None => vec![&keys::CHOICE],
             Some(Aspect::Map) => vec![&keys::MAP, &keys::COMPARISON],
             Some(_) => vec![&keys::COMPARISON],
         }
     }
 
     fn act(&mut self, action: Action, turn: &mut Turn) {
-        let Some(pairs) = &mut self.pairs else { return };
-        match action.as_own() {
-            Some(Command::SaveReport) if pairs.ticket.state() == State::Done => {
-                turn.open(report::form(&pairs.comparison))
-            }
-            Some(Command::SaveReport) => turn.say("Only a finished comparison can be saved", theme::WARNING),
-            None if action == Action::Enter => pairs.open_cell(),
-            _ => pairs.apply(action, turn.extent),
+        let Some(pairs) = &mut self.pairs else { return self.choice.act(action, turn) };
+        let Some(&command) = action.as_own() else {
+            return if action == Action::Enter {
+                pairs.open_cell()
+            } else {
+                pairs.navigate(action, turn.extent)
+            };
+        };
+        match command {
+            Command::Show(aspect) => pairs.show(aspect),
+            Command::Sort => pairs.sort_by_next(),
+            Command::Reverse => pairs.sort_by(pairs.sort.0),
+            Command::HideEqual => pairs.toggle_matches(),
+            Command::NextMetric => pairs.next_measure(),
+            Command::FirstFault => match pairs.comparison.first_fault() {
+                Some(pair) => pairs.show_in_file_order(pair),
+                None => turn.say("No pair differs by more than rounding", theme::GOOD),
+            },
+            Command::SaveReport if pairs.is_finished() => turn.open(report::form(&pairs.comparison)),
+            Command::SaveReport => turn.say("Only a finished comparison can be saved", theme::WARNING),
         }
     }
 
@@ -110,7 +130,7 @@ impl Screen for CompareScreen {
     }
 
     fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
-        let Some(pairs) = &self.pairs else { return draw_invitation(scene.workspace, canvas, area) };
+        let Some(pairs) = &self.pairs else { return self.choice.draw(scene.workspace, canvas, area) };
         let area = pairs.draw_verdict(canvas, area);
         let Some(target) = self.target(scene.workspace, scene.inspector.side) else {
             return pairs.draw(canvas, area);
@@ -122,19 +142,5 @@ impl Screen for CompareScreen {
         if let Some(area) = panes.detail {
             scene.inspector.draw(canvas, area, &target);
         }
-    }
-}
-
-fn draw_invitation(workspace: &Workspace, canvas: &mut Canvas, area: Rect) {
-    let mut area = canvas.pane(area, Pane::List, "Compare", &[]);
-    area.cut_top(1);
-    if workspace.pairing.as_ref().is_some_and(|ticket| !ticket.is_over()) {
-        return canvas.note(area, "Pairing the tensors…", theme::DIM);
-    }
-    for (key, text) in [
-        ("d", " compares this model with another, in any format."),
-        ("=", " on two tensors in the list compares those two."),
-    ] {
-        canvas.line(area.cut_top(1), vec![Span::styled(key, theme::KEY), text.into()]);
     }
 }

@@ -2,71 +2,84 @@
 
 use std::sync::Arc;
 
-use super::keys::{Aspect, Command};
-use crate::analysis::compare::{Comparison, Status, Totals, severity};
-use crate::analysis::difference::Difference;
+use super::changes::Changes;
+use super::columns::{Field, Measure};
+use super::keys::Aspect;
+use super::unpaired::Unpaired;
+use crate::analysis::compare::{Comparison, Outcome, Totals};
 use crate::analysis::layers::LayerMap;
 use crate::checkpoint::select::Filter;
-use crate::engine::Ticket;
-use crate::human;
+use crate::engine::{State, Ticket};
 use crate::tui::action::Action;
 use crate::tui::canvas::Extent;
+use crate::tui::effect::Landing;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::layer_map::{MapView, Reading};
-
-type Metric = fn(&Difference) -> f64;
-
-/// For the map, and from the table's fourth column on. In each, more is worse.
-pub const METRICS: [(&str, Metric); 4] = [
-    ("relative error", severity),
-    ("largest error", |found| found.max_abs),
-    ("1 − cosine", |found| 1.0 - found.cosine()),
-    ("share differing", |found| found.differing as f64 / found.elements.max(1) as f64),
-];
-const FIRST_METRIC: usize = 3;
 
 pub struct Pairs {
     pub comparison: Arc<Comparison>,
     pub ticket: Ticket,
+    pub totals: Totals,
     pub aspect: Aspect,
     pub filter: Filter,
     pub hides_matches: bool,
-    /// A column, and whether its largest comes first.
-    pub sort: (usize, bool),
+    pub fields: Vec<Field>,
+    /// A field, and whether its largest comes first.
+    pub sort: (Field, bool),
     pub rows: Vec<usize>,
     pub cursor: Cursor,
-    pub totals: Totals,
-    /// The largest finite relative error, which fills a bar.
+    /// Whether the cursor follows its pair as results arrive. Otherwise it stays on the worst.
+    is_cursor_placed: bool,
+    /// The largest finite error, which fills a bar.
     pub worst: f64,
+    pub unpaired: Unpaired,
     pub map: Option<MapView>,
-    pub metric: usize,
-    /// Each with its mark; a key has `#`.
-    pub changes: Vec<(char, String)>,
-    pub scroll: Cursor,
+    /// What the map is coloured by.
+    pub measure: Measure,
+    pub changes: Changes,
 }
 
 impl Pairs {
-    pub fn new(comparison: Arc<Comparison>, ticket: Ticket) -> Self {
-        let (filter, rows, cursor, totals, changes, scroll) = Default::default();
-        let (aspect, sort) = (Aspect::Table, (FIRST_METRIC, true));
-        let mut screen = Self {
-            comparison,
+    pub fn new(comparison: Arc<Comparison>, ticket: Ticket, landing: &Landing) -> Self {
+        let measure = Measure::main(&comparison);
+        let mut pairs = Self {
             ticket,
-            aspect,
-            filter,
+            totals: Totals::default(),
+            aspect: Aspect::Table,
+            filter: Filter::default(),
             hides_matches: false,
-            sort,
-            rows,
-            cursor,
-            totals,
+            fields: Field::all(&comparison),
+            sort: (Field::Measure(measure), true),
+            rows: Vec::new(),
+            cursor: Cursor::default(),
+            is_cursor_placed: false,
             worst: 0.0,
+            unpaired: Unpaired::default(),
             map: None,
-            metric: 0,
-            changes,
-            scroll,
+            measure,
+            changes: Changes::default(),
+            comparison,
         };
-        screen.refresh();
-        screen
+        pairs.show(if *landing == Landing::Map { Aspect::Map } else { Aspect::Table });
+        if let Landing::Tensor(name) = landing
+            && let Some(pair) = pairs.comparison.pair_with(name)
+        {
+            pairs.go_to(pair);
+        }
+        pairs
+    }
+
+    /// Where the user is, for the comparison that takes this one's place.
+    pub fn place(&self) -> Landing {
+        match self.current() {
+            _ if self.aspect == Aspect::Map => Landing::Map,
+            Some(pair) if self.is_cursor_placed => Landing::Tensor(self.comparison.pairs[pair].name().into()),
+            _ => Landing::Top,
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.ticket.state() == State::Done && !self.comparison.can_search()
     }
 
     /// Whether the inspector is beside it.
@@ -76,9 +89,10 @@ impl Pairs {
 
     pub fn current(&self) -> Option<usize> {
         match self.aspect {
+            Aspect::Table => self.rows.get(self.cursor.at).copied(),
+            Aspect::Unpaired => self.unpaired.current(),
             Aspect::Map => Some(self.map.as_ref()?.current()?.0),
             Aspect::Metadata => None,
-            _ => self.rows.get(self.cursor.at).copied(),
         }
     }
 
@@ -87,102 +101,134 @@ impl Pairs {
         self.refresh();
     }
 
-    /// Shows the pair under the map's cursor in the table.
-    pub fn open_cell(&mut self) {
-        let Some(pair) = self.current() else { return };
-        (self.aspect, self.filter, self.hides_matches) = (Aspect::Table, Filter::default(), false);
+    pub fn toggle_matches(&mut self) {
+        self.hides_matches = !self.hides_matches;
         self.refresh();
-        self.cursor.at = self.rows.iter().position(|&other| other == pair).unwrap_or(0);
     }
 
-    pub fn apply(&mut self, action: Action, extent: Extent) {
-        match (action.as_own(), self.aspect, &mut self.map) {
-            (Some(Command::Show(aspect)), ..) => return self.show(aspect),
-            (Some(Command::HideEqual), ..) => self.hides_matches ^= true,
-            (Some(Command::NextMetric), ..) => self.metric = (self.metric + 1) % METRICS.len(),
-            (Some(Command::Sort), ..) => self.sort_by((self.sort.0 + 1) % (FIRST_METRIC + METRICS.len())),
-            (Some(Command::Reverse), ..) => self.sort_by(self.sort.0),
-            (None, ..) if let Action::SortBy(column) = action => {
-                self.sort_by(if column < FIRST_METRIC + METRICS.len() { column } else { FIRST_METRIC })
-            }
-            (_, Aspect::Map, Some(map)) => return map.apply(action, extent),
-            (_, Aspect::Metadata, _) => return self.scroll.scroll(action, extent.rows, extent.len),
-            _ => return self.cursor.apply(action, extent.rows, self.rows.len()),
+    /// Shows the pair under the map's cursor in the table.
+    pub fn open_cell(&mut self) {
+        if let Some(pair) = self.current().filter(|_| self.aspect == Aspect::Map) {
+            self.go_to(pair);
         }
-        self.refresh();
+    }
+
+    pub fn show_in_file_order(&mut self, pair: usize) {
+        self.sort = (Field::Order, false);
+        self.go_to(pair);
+    }
+
+    fn go_to(&mut self, pair: usize) {
+        self.filter = Filter::default();
+        self.hides_matches = false;
+        self.show(Aspect::Table);
+        self.cursor.at = self.rows.iter().position(|&other| other == pair).unwrap_or(0);
+        self.is_cursor_placed = true;
+    }
+
+    /// Takes a motion or a click.
+    pub fn navigate(&mut self, action: Action, extent: Extent) {
+        match self.aspect {
+            Aspect::Table => {
+                if let Action::SortBy(column) = action {
+                    return self.sort_by(self.fields[column]);
+                }
+                self.cursor.apply(action, extent.rows, self.rows.len());
+                self.is_cursor_placed = self.cursor.at > 0;
+            }
+            Aspect::Unpaired => self.unpaired.navigate(action, extent),
+            Aspect::Map => {
+                if let Some(map) = &mut self.map {
+                    map.apply(action, extent);
+                }
+            }
+            Aspect::Metadata => self.changes.scroll.scroll(action, extent.rows, extent.len),
+        }
     }
 
     pub fn show(&mut self, aspect: Aspect) {
-        let comparison = &self.comparison;
+        self.aspect = aspect;
         let is_new_map = aspect == Aspect::Map && self.map.is_none();
         if is_new_map {
-            self.map = Some(MapView::new(LayerMap::of(comparison.pairs.iter().map(|pair| pair.name()))));
-        } else if aspect == Aspect::Metadata && self.changes.is_empty() {
-            self.changes = comparison
-                .metadata
-                .iter()
-                .flat_map(|change| [('#', change.key.clone())].into_iter().chain(change.lines()))
-                .collect();
+            self.map = Some(MapView::new(LayerMap::of(self.comparison.pairs.iter().map(|pair| pair.name()))));
         }
-        self.aspect = aspect;
         self.refresh();
-        self.map.iter_mut().filter(|_| is_new_map).for_each(MapView::go_to_greatest);
-    }
-
-    fn sort_by(&mut self, column: usize) {
-        self.sort = (column, if column == self.sort.0 { !self.sort.1 } else { column >= FIRST_METRIC });
-        self.cursor.at = 0;
-    }
-
-    /// Takes in the results so far. A cursor that has left the first row stays on its pair.
-    pub fn refresh(&mut self) {
-        let comparison = &*self.comparison;
-        let kept = self.rows.get(self.cursor.at).copied().filter(|_| self.cursor.at > 0);
-        let difference = |pair: usize| comparison.outcome(pair)?.difference;
-        let is_listed = |&pair: &usize| {
-            let status = comparison.outcome(pair).map(|outcome| outcome.status);
-            !(self.hides_matches && status.is_some_and(Status::is_match))
-                && (self.aspect != Aspect::Unpaired || status.is_some() && difference(pair).is_none())
-                && self
-                    .filter
-                    .passes_either([0, 1].map(|side| comparison.entry(&comparison.pairs[pair], side)))
-        };
-        let mut rows: Vec<usize> = comparison.worst_first().into_iter().rev().filter(is_listed).collect();
-        let type_name = |pair: usize, side| {
-            comparison.entry(&comparison.pairs[pair], side).map(|entry| entry.type_name())
-        };
-        match self.sort.0 {
-            0 => rows.sort_by(|&a, &b| {
-                human::natural_order(comparison.pairs[a].name(), comparison.pairs[b].name())
-            }),
-            side @ (1 | 2) => rows.sort_by_key(|&pair| type_name(pair, side - 1)),
-            FIRST_METRIC => {}
-            // Cached, since results keep arriving during the sort. Bits order as these values do.
-            column => rows.sort_by_cached_key(|&pair| {
-                difference(pair).map(|found| METRICS[column - FIRST_METRIC].1(&found).abs().to_bits())
-            }),
+        if let Some(map) = self.map.as_mut().filter(|_| is_new_map) {
+            map.go_to_greatest();
         }
+    }
+
+    pub fn next_measure(&mut self) {
+        let measures = self.fields.iter().filter_map(|field| match field {
+            Field::Measure(measure) => Some(*measure),
+            _ => None,
+        });
+        self.measure = after(measures, self.measure);
+        self.refresh();
+    }
+
+    pub fn sort_by_next(&mut self) {
+        self.sort_by(after(self.fields.iter().copied().filter(|&field| field != Field::Bar), self.sort.0));
+    }
+
+    /// Sorting by the same field again reverses the order.
+    pub fn sort_by(&mut self, field: Field) {
+        let field = if field == Field::Bar { Field::Measure(Measure::main(&self.comparison)) } else { field };
+        let is_descending =
+            if field == self.sort.0 { !self.sort.1 } else { matches!(field, Field::Measure(_)) };
+        self.sort = (field, is_descending);
+        self.is_cursor_placed = false;
+        self.refresh();
+    }
+
+    /// Takes in the results so far.
+    pub fn refresh(&mut self) {
+        self.totals = self.comparison.totals();
+        match self.aspect {
+            Aspect::Table => self.refresh_table(),
+            Aspect::Unpaired => self.unpaired.refresh(&self.comparison, &self.filter),
+            Aspect::Map => {
+                if let Some(map) = &mut self.map {
+                    map.fill(|pair| reading(self.measure, self.comparison.outcome(pair)));
+                }
+            }
+            Aspect::Metadata => self.changes.refresh(&self.comparison),
+        }
+    }
+
+    fn refresh_table(&mut self) {
+        let comparison = &*self.comparison;
+        let kept = self.current().filter(|_| self.is_cursor_placed);
+        let is_listed = |&pair: &usize| {
+            let is_sound = comparison.outcome(pair).is_some_and(|outcome| !outcome.is_fault());
+            let entries = [0, 1].map(|side| comparison.entry(&comparison.pairs[pair], side));
+            !(self.hides_matches && is_sound) && self.filter.passes_either(entries)
+        };
+        let mut rows: Vec<usize> = comparison.worst_first().into_iter().filter(is_listed).collect();
+        self.sort.0.sort(comparison, &mut rows);
         if self.sort.1 {
             rows.reverse();
         }
         self.cursor.at = kept.and_then(|kept| rows.iter().position(|&pair| pair == kept)).unwrap_or(0);
         self.rows = rows;
-        self.totals = comparison.totals();
-        let errors = (0..comparison.pairs.len()).filter_map(difference).map(|found| found.rel_l2());
+        let errors =
+            (0..comparison.pairs.len()).filter_map(|pair| comparison.outcome(pair)).map(Outcome::severity);
         self.worst = errors.filter(|error| error.is_finite()).fold(0.0, f64::max);
-        let read = |pair| match comparison.outcome(pair).map(|outcome| (outcome.status, outcome.difference)) {
-            None => Reading::Pending,
-            Some((status, None)) => {
-                if status.is_match() {
-                    Reading::Amount(0.0)
-                } else {
-                    Reading::Alarm
-                }
-            }
-            Some((_, Some(found))) => Some(METRICS[self.metric].1(&found))
-                .filter(|amount| amount.is_finite())
-                .map_or(Reading::Alarm, |amount| Reading::Amount(amount.max(0.0))),
-        };
-        self.map.iter_mut().filter(|_| self.aspect == Aspect::Map).for_each(|map| map.fill(read));
+    }
+}
+
+/// The item that follows `current`, or else the first.
+fn after<T: Copy + PartialEq>(items: impl Iterator<Item = T> + Clone, current: T) -> T {
+    items.clone().skip_while(|&item| item != current).skip(1).chain(items).next().unwrap_or(current)
+}
+
+fn reading(measure: Measure, outcome: Option<&Outcome>) -> Reading {
+    let Some(outcome) = outcome else { return Reading::Pending };
+    match measure.of(outcome) {
+        Some(amount) if amount.is_finite() && (amount > 0.0 || !outcome.is_fault()) => {
+            Reading::Amount(amount.max(0.0))
+        }
+        None if !outcome.is_fault() => Reading::Amount(0.0),
+        _ => Reading::Alarm,
     }
 }

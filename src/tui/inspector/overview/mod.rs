@@ -1,11 +1,13 @@
 //! The first tab: what a tensor is, its statistics, its histogram and its corner.
 
+mod pair;
+
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::grid;
 use super::histogram::HistogramView;
-use super::target::{Pair, SIDES, Target};
+use super::target::{SIDES, Target};
 use crate::analysis::moments::Moments;
 use crate::engine::Subject;
 use crate::engine::queries::Statistics;
@@ -36,7 +38,7 @@ pub fn heading(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: 
 /// What the headers say. Returns the rest of `area`.
 pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bool) -> Rect {
     if let Some(pair) = &target.pair {
-        return pair_facts(canvas, area, pair);
+        return pair::facts(canvas, area, pair);
     }
     let (entry, checkpoint) = (target.entry, target.checkpoint);
     // Below the list, which gives the sizes, one row must do.
@@ -77,39 +79,6 @@ pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bo
     area
 }
 
-fn pair_facts(canvas: &mut Canvas, mut area: Rect, pair: &Pair) -> Rect {
-    for (side, style) in [(0, theme::ACCENT), (1, theme::SECOND)] {
-        let mut line = vec![Span::styled(format!("{} ", SIDES[side]), style)];
-        match pair.entries[side] {
-            Some(entry) => {
-                line.extend([
-                    entry.type_name().to_owned().into(),
-                    format!("  {}  ", human::shape(&entry.shape)).into(),
-                ]);
-                let room = usize::from(area.width).saturating_sub(line.iter().map(Span::width).sum());
-                line.push(Span::styled(fitted(&entry.name, room), theme::DIM));
-            }
-            None => line.push(Span::styled("does not have it", theme::DIM)),
-        }
-        canvas.line(area.cut_top(1), line);
-    }
-    if let Some(transform) = &pair.transform {
-        area = canvas.paragraph(area, &format!("Laid out to match: {transform}"), theme::DIM);
-    }
-    if let Some(note) = pair.outcome.and_then(|outcome| outcome.note.as_ref()) {
-        area = canvas.paragraph(area, note, theme::WARNING);
-    }
-    let Some(found) = pair.outcome.and_then(|outcome| outcome.difference) else { return area };
-    let figures = [
-        ("rel. error", significant(found.rel_l2(), 3)),
-        ("max", significant(found.max_abs, 3)),
-        ("rmse", significant(found.rmse(), 3)),
-        ("cosine", format!("{:.6}", found.cosine())),
-        ("differing", human::percent(found.differing, found.elements)),
-    ];
-    canvas.figures(area, figures.map(|(label, value)| (label, Span::styled(value, theme::STRONG))))
-}
-
 pub fn draw(
     canvas: &mut Canvas,
     mut area: Rect,
@@ -120,6 +89,9 @@ pub fn draw(
     let is_roomy = area.height >= 16;
     area.cut_top(is_roomy.into());
     if let Some([a, b, difference]) = target.sides() {
+        if let Some(pair) = &target.pair {
+            area = pair::new_rows(canvas, area, pair);
+        }
         if area.height >= 12 {
             let both = area.cut_top(area.height / 2);
             area.cut_top(1);

@@ -1,0 +1,260 @@
+//! Reads the values of one pair, and says what their difference amounts to.
+
+use super::allowance::{Allowance, Audit};
+use super::formula::ARITHMETIC;
+use super::pair::{Pair, PairedBy};
+use super::pairing::differ_in_rows_alone;
+use super::{Comparison, SUSPICIOUS, Status, same_shape};
+use crate::analysis::difference::{Difference, Tolerance, difference, watched_difference};
+use crate::analysis::moments::moments;
+use crate::analysis::weighted::{WeightedError, weighted_error};
+use crate::control::Control;
+use crate::error::Result;
+use crate::importance::Lookup;
+use crate::tensor::{Span, Tensor};
+use crate::{family, human};
+
+#[derive(Debug, Clone)]
+pub struct Outcome {
+    pub status: Status,
+    pub difference: Option<Difference>,
+    /// Whether values differ, and storing one side in the other's type explains all of it.
+    pub is_rounding: bool,
+    /// Where an importance matrix covers the pair.
+    pub weighted: Option<WeightedError>,
+    /// Why it could not be compared, or what the difference looks like.
+    pub note: Option<String>,
+}
+
+impl Outcome {
+    fn unmeasured(status: Status, note: Option<String>) -> Self {
+        Self { status, difference: None, is_rounding: false, weighted: None, note }
+    }
+
+    /// Whether it is more than rounding and moving explain.
+    pub fn is_fault(&self) -> bool {
+        self.status < Status::Moved && !(self.status == Status::Different && self.is_rounding)
+    }
+
+    /// Whether rounding is all that there is to say of it.
+    pub fn is_within_rounding(&self) -> bool {
+        self.is_rounding && matches!(self.status, Status::Different | Status::Close)
+    }
+
+    /// Its status in words, with rounding told from any other difference.
+    pub fn label(&self) -> &'static str {
+        if self.is_within_rounding() { "within rounding" } else { self.status.label() }
+    }
+
+    /// What pairs are ranked by: the relative error, weighted if it can be, with a stray NaN worst of all.
+    pub fn severity(&self) -> f64 {
+        match (self.difference, self.weighted) {
+            (None, _) => 0.0,
+            (Some(found), _) if found.non_finite > 0 => f64::INFINITY,
+            (_, Some(weighted)) => weighted.rel_l2(),
+            (Some(found), None) => found.rel_l2(),
+        }
+    }
+}
+
+/// The rows that two tensors both have, and those that only the longer one has.
+pub struct Resized {
+    pub shared: [Tensor; 2],
+    pub longer: usize,
+    pub extra: Tensor,
+}
+
+impl Resized {
+    pub fn of(sides: [&Tensor; 2]) -> Option<Self> {
+        if !differ_in_rows_alone(sides[0].shape(), sides[1].shape()) {
+            return None;
+        }
+        let rows = sides.map(|side| side.shape()[0]);
+        let longer = usize::from(rows[1] > rows[0]);
+        let shared = rows[1 - longer];
+        (shared > 0).then(|| Self {
+            shared: sides.map(|side| side.sliced(&[Span::range(0..shared)])),
+            longer,
+            extra: sides[longer].sliced(&[Span::range(shared..rows[longer])]),
+        })
+    }
+
+    pub fn extra_rows(&self) -> std::ops::Range<u64> {
+        let shared = self.shared[0].shape()[0];
+        shared..shared + self.extra.shape()[0]
+    }
+}
+
+impl Comparison {
+    /// With a lookup for each side, if there is an importance matrix.
+    pub(super) fn judge(&self, pair: &Pair, lookups: &[Lookup], control: &Control) -> Result<Outcome> {
+        let [a, b] = match self.laid_out(pair) {
+            Ok(tensors) => tensors,
+            Err((status, note)) => return Ok(Outcome::unmeasured(status, note)),
+        };
+        if same_shape(&a, &b) {
+            let outcome = self.judge_values(pair, [&a, &b], control)?;
+            return Ok(Outcome { weighted: weigh(pair, lookups, [&a, &b], &control.quiet())?, ..outcome });
+        }
+        if let Some(resized) = Resized::of([&a, &b]) {
+            let outcome = self.judge_values(pair, resized.shared.each_ref(), control)?;
+            let note = self.describe_resizing(pair, &resized, &outcome);
+            return Ok(Outcome { status: Status::Shape, note: Some(note), ..outcome });
+        }
+        let describe = |side: &Tensor| {
+            format!("{} ({})", human::shape(side.shape()), human::counted(side.len(), "value"))
+        };
+        let mut note = format!("{} against {}", describe(&a), describe(&b));
+        if same_shape(&a.transposed(), &b) {
+            note += "; one may be transposed";
+        }
+        if let Some(found) = &pair.note {
+            note += &format!("; {found}");
+        }
+        Ok(Outcome::unmeasured(Status::Shape, Some(note)))
+    }
+
+    /// Both sides, or the status and note of a pair that has nothing to compare.
+    fn laid_out(&self, pair: &Pair) -> Result<[Tensor; 2], (Status, Option<String>)> {
+        let [Some(a), Some(b)] = &pair.sides else {
+            return Err(match pair.expected {
+                Some(reason) => (Status::Expected, Some(reason.into())),
+                None if pair.sides[0].is_some() => (Status::OnlyA, pair.note.clone()),
+                None => (Status::OnlyB, pair.note.clone()),
+            });
+        };
+        let [a, b] = [(a, &self.sides[0]), (b, &self.sides[1])].map(|(side, checkpoint)| {
+            let parts =
+                side.parts(checkpoint).map_err(|cause| (Status::Unreadable, Some(cause.to_string())))?;
+            side.lay_out(parts).map_err(|cause| (Status::Shape, Some(cause.to_string())))
+        });
+        Ok([a?, b?])
+    }
+
+    fn describe_resizing(&self, pair: &Pair, resized: &Resized, shared: &Outcome) -> String {
+        const TOKENS: usize = 4;
+        let (rows, longer) = (resized.extra_rows(), resized.longer);
+        let more = human::counted(rows.end - rows.start, "more row");
+        let mut note = format!("{} has {more}, from {} on", ["A", "B"][longer], rows.start);
+        if let Some(side) = &pair.sides[longer]
+            && let Some(tokens) = family::row_tokens(&self.sides[longer], side.entries[0])
+            && rows.start < tokens.len() as u64
+        {
+            let texts = rows.map_while(|row| tokens.text(row as usize)).map(|text| format!("{text:?}"));
+            note += &format!(" ({})", human::some_of(texts, TOKENS));
+        }
+        note + &format!("; the shared rows are {}", shared.label())
+    }
+
+    fn judge_values(&self, pair: &Pair, sides: [&Tensor; 2], control: &Control) -> Result<Outcome> {
+        let allowance = self.allowance(pair);
+        let audit = Audit::new(allowance, sides[0]);
+        let found = if allowance.is_none() {
+            difference(sides[0], sides[1], self.tolerance(pair), control)?
+        } else {
+            watched_difference(sides, self.tolerance(pair), &|start, a, b| audit.see(start, a, b), control)?
+        };
+        let is_refused = pair.found.as_ref().is_some_and(|found| found.is_refused);
+        let is_rounding = !allowance.is_none()
+            && !is_refused
+            && found.differing > 0
+            && found.non_finite == 0
+            && audit.finding().is_none();
+        let is_close = !found.exceeds_tolerance || is_rounding && self.criteria.accepts_rounding;
+        let status = if is_refused || !is_close {
+            Status::Different
+        } else if pair.paired_by == Some(PairedBy::Values) && !self.criteria.accepts_moved {
+            Status::Moved
+        } else if found.differing > 0 {
+            Status::Close
+        } else {
+            Status::Equal
+        };
+        let mut outcome =
+            Outcome { status, difference: Some(found), is_rounding, weighted: None, note: None };
+        if outcome.is_fault() {
+            outcome.note = match &pair.note {
+                Some(note) => Some(note.clone()),
+                None => self.diagnose(pair, sides, &found, &control.quiet())?.or_else(|| audit.finding()),
+            };
+        }
+        Ok(outcome)
+    }
+
+    fn allowance(&self, pair: &Pair) -> Allowance {
+        match [0, 1].map(|side| self.entry(pair, side)) {
+            // What an adapter changes is the point, however little it is.
+            [Some(a), Some(b)] if !self.shows_adapter => Allowance::between([a, b], pair.formula().is_some()),
+            _ => Allowance::default(),
+        }
+    }
+
+    /// A formula cannot be expected to give the converter's very last bit.
+    fn tolerance(&self, pair: &Pair) -> Tolerance {
+        let Tolerance { atol, rtol } = self.criteria.tolerance;
+        match pair.formula() {
+            Some(formula) => Tolerance {
+                atol: atol + formula.offset().abs() * f64::from(f32::EPSILON),
+                rtol: rtol + ARITHMETIC,
+            },
+            None => Tolerance { atol, rtol },
+        }
+    }
+
+    /// Looks for the classic conversion bugs: a transform that was skipped, or a constant that was added.
+    fn diagnose(
+        &self,
+        pair: &Pair,
+        [a, b]: [&Tensor; 2],
+        found: &Difference,
+        control: &Control,
+    ) -> Result<Option<String>> {
+        if found.non_finite > 0 {
+            return Ok(Some(format!(
+                "NaN or infinity differs in {}",
+                human::counted(found.non_finite, "place")
+            )));
+        }
+        // Every gap has the same size only when the mean of their sizes is their root mean square.
+        let is_offset = found.elements > 2 && found.mean_abs() > 0.99 * found.rmse();
+        if !is_offset && found.rel_l2() <= SUSPICIOUS {
+            return Ok(None);
+        }
+        let fits_better = |a: &Tensor, b: &Tensor| -> Result<bool> {
+            Ok(a.len() == b.len()
+                && difference(a, b, Tolerance::default(), control)?.rmse() < found.rmse() / 3.0)
+        };
+        if let Some((skipped, plain)) = pair.without_transform()
+            && let Ok([a, b]) = self.laid_out(&plain)
+            && fits_better(&a, &b)?
+        {
+            let offset = if is_offset { " (a constant offset)" } else { "" };
+            return Ok(Some(format!("would match without its transform, {skipped}{offset}")));
+        }
+        if is_offset {
+            return constant_offset(a, b, control);
+        }
+        let is_square = a.shape().len() == 2 && same_shape(&a.transposed(), b);
+        Ok((is_square && fits_better(&a.transposed(), b)?).then(|| "would match if transposed".into()))
+    }
+}
+
+/// The matrix knows a weight as its model holds it, which is how a side without steps is read.
+fn weigh(
+    pair: &Pair,
+    lookups: &[Lookup],
+    [a, b]: [&Tensor; 2],
+    control: &Control,
+) -> Result<Option<WeightedError>> {
+    let importance = lookups.iter().zip(&pair.sides).find_map(|(lookup, side)| {
+        lookup.of(&side.as_ref().filter(|side| side.steps.is_empty())?.name, a.shape())
+    });
+    importance.map(|importance| weighted_error(a, b, &importance, control)).transpose()
+}
+
+fn constant_offset(a: &Tensor, b: &Tensor, control: &Control) -> Result<Option<String>> {
+    let gap = moments(&b.minus(a), control)?;
+    let sign = if gap.mean < 0.0 { '-' } else { '+' };
+    Ok((gap.std < 0.1 * gap.mean.abs())
+        .then(|| format!("a constant offset: B = A {sign} {}", human::significant(gap.mean.abs(), 4))))
+}

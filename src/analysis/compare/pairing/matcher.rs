@@ -1,0 +1,239 @@
+//! The ways to pair tensors. Each takes what the earlier ones have left.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use crate::analysis::compare::pair::{Pair, PairedBy, Side, Step};
+use crate::analysis::compare::values;
+use crate::checkpoint::Checkpoint;
+use crate::checkpoint::edit::Rename;
+use crate::control::Control;
+use crate::error::Result;
+use crate::family::{self, unwrapped};
+use crate::shape;
+
+/// The pairs so far, and the entries that are still without a partner.
+pub(super) struct Matcher<'a> {
+    sides: [&'a Checkpoint; 2],
+    pub pairs: Vec<Pair>,
+    pub caveats: Vec<String>,
+    is_free: [Vec<bool>; 2],
+    /// The side that a GGUF on the other may have been converted from.
+    original: Option<usize>,
+}
+
+impl<'a> Matcher<'a> {
+    pub fn new(sides: [&'a Checkpoint; 2]) -> Self {
+        let is_free = sides.map(|side| vec![true; side.entries.len()]);
+        let original = match sides.map(family::has_gguf_names) {
+            [false, true] => Some(0),
+            [true, false] => Some(1),
+            _ => None,
+        };
+        Self { sides, pairs: Vec::new(), caveats: Vec::new(), is_free, original }
+    }
+
+    /// The unpaired entries of one side, with their names.
+    fn free(&self, which: usize) -> impl Iterator<Item = (usize, &'a str)> + use<'a, '_> {
+        let names = self.sides[which].entries.iter().map(|entry| &*entry.name);
+        names.enumerate().filter(move |&(entry, _)| self.is_free[which][entry])
+    }
+
+    fn mark(&mut self, pair: &Pair, is_free: bool) {
+        for (which, side) in pair.sides.iter().enumerate() {
+            for &entry in side.iter().flat_map(|side| &side.entries) {
+                self.is_free[which][entry] = is_free;
+            }
+        }
+    }
+
+    fn add(&mut self, pair: Pair) {
+        self.mark(&pair, false);
+        self.pairs.push(pair);
+    }
+
+    /// Pairs entries whose keys agree. Only equal names pair in order where several have one key.
+    fn by_key(&mut self, paired_by: PairedBy, key: impl Fn(usize, &'a str) -> Option<Cow<'a, str>>) {
+        let mut groups: HashMap<Cow<str>, [SmallVec<[usize; 1]>; 2]> = HashMap::default();
+        for which in 0..2 {
+            for (entry, name) in self.free(which) {
+                if let Some(key) = key(which, name) {
+                    groups.entry(key).or_default()[which].push(entry);
+                }
+            }
+        }
+        for [a, b] in groups.into_values() {
+            if paired_by == PairedBy::Name || a.len() == 1 && b.len() == 1 {
+                for (a, b) in a.into_iter().zip(b) {
+                    self.add(Pair::of(Side::of(self.sides[0], a), Side::of(self.sides[1], b), paired_by));
+                }
+            }
+        }
+    }
+
+    /// The rules may be written for either side, and for names with their prefixes or without.
+    pub fn by_rules(&mut self, rules: &[Rename]) {
+        if rules.is_empty() {
+            return;
+        }
+        type Trim = fn(&str) -> &str;
+        let whole: Trim = |name| name;
+        for (before, after) in [(whole, whole), (whole, unwrapped as Trim), (unwrapped, unwrapped)] {
+            for renamed_side in 0..2 {
+                self.by_key(PairedBy::Rename, |which, name| {
+                    if which != renamed_side {
+                        return Some(after(name).into());
+                    }
+                    let name = before(name);
+                    let renamed = rules.iter().fold(name.to_owned(), |name, rule| rule.apply(&name).into());
+                    (renamed != name).then(|| after(&renamed).to_owned().into())
+                });
+            }
+        }
+    }
+
+    pub fn by_name(&mut self) {
+        self.by_key(PairedBy::Name, |_, name| Some(name.into()));
+        self.by_key(PairedBy::Prefix, |_, name| Some(unwrapped(name).into()));
+    }
+
+    pub fn by_convention(&mut self) {
+        let Some(original) = self.original else { return };
+        let (source, converted) = (self.sides[original], self.sides[1 - original]);
+        let mapping = family::mapping(source, converted);
+        let targets: HashMap<&str, usize> =
+            self.free(1 - original).map(|(entry, name)| (name, entry)).collect();
+        // Two links may each take half of one tensor.
+        let was_free = self.is_free[original].clone();
+        for family::Link { name, sources, target, steps, .. } in mapping.links {
+            if let Some(&target) = targets.get(&*target)
+                && sources.iter().all(|&entry| was_free[entry])
+            {
+                let own =
+                    Side { name, entries: sources, steps: steps.into_iter().map(Step::Converted).collect() };
+                self.add(Pair::placing(original, own, Side::of(converted, target), PairedBy::Convention));
+            }
+        }
+        self.caveats.extend(mapping.caveats);
+    }
+
+    /// A head on one side only is held against the other's embedding, unless that model needs a head.
+    pub fn by_tied_heads(&mut self) {
+        for which in 0..2 {
+            let (own, other) = (self.sides[which], self.sides[1 - which]);
+            let find =
+                |is_wanted: fn(&str) -> bool| other.entries.iter().position(|entry| is_wanted(&entry.name));
+            let head = self.free(which).find(|(_, name)| family::is_head(name));
+            if let Some((head, _)) = head
+                && let (None, Some(embedding)) = (find(family::is_head), find(family::is_embedding))
+                && !self.is_free[1 - which][embedding]
+                && family::head_is_tied(other) != Some(false)
+            {
+                let fitted = family::vocabulary_step(&own.entries[head], other, &other.entries[embedding]);
+                let head = Side::of(own, head).then(fitted.map(Step::Converted));
+                self.add(Pair::placing(
+                    which,
+                    head,
+                    Side::of(other, embedding).then(Step::Tied),
+                    PairedBy::Tied,
+                ));
+            }
+        }
+    }
+
+    /// The entries of a pair that only its names hold together, so that its values may part it.
+    fn namesakes(pair: &Pair) -> Option<[usize; 2]> {
+        let ([Some(a), Some(b)], Some(PairedBy::Name | PairedBy::Rename | PairedBy::Prefix)) =
+            (&pair.sides, pair.paired_by)
+        else {
+            return None;
+        };
+        Some([a.entries[0], b.entries[0]])
+    }
+
+    fn shapes(&self, [a, b]: [usize; 2]) -> [&'a [u64]; 2] {
+        [shape::squeezed(&self.sides[0].entries[a].shape), shape::squeezed(&self.sides[1].entries[b].shape)]
+    }
+
+    /// The entries of each side that names did not settle, if a search by values could.
+    pub fn unsettled(&self) -> Option<[Vec<usize>; 2]> {
+        let mut all = [0, 1].map(|which| self.free(which).map(|(entry, _)| entry).collect::<Vec<_>>());
+        let mut is_worth_it =
+            (0..2).any(|which| self.free(which).any(|(_, name)| self.expected(name).is_none()));
+        for entries in self.pairs.iter().filter_map(Self::namesakes) {
+            let [a, b] = self.shapes(entries);
+            if a != b {
+                // Rows that were only added or cut have come from nowhere else.
+                is_worth_it |= !differ_in_rows_alone(a, b);
+                all[0].push(entries[0]);
+                all[1].push(entries[1]);
+            }
+        }
+        (is_worth_it && all.iter().all(|side| !side.is_empty())).then_some(all)
+    }
+
+    pub fn by_values(&mut self, control: &Control) -> Result<()> {
+        let released = self.release_namesakes()?;
+        let namesakes: Vec<[usize; 2]> = released.iter().filter_map(Self::namesakes).collect();
+        let findings = values::search(self.sides, &self.is_free, &namesakes, control)?;
+        for (place, note) in findings.restored {
+            self.add(Pair { note, ..released[place].clone() });
+        }
+        for pair in findings.pairs {
+            self.add(pair);
+        }
+        Ok(())
+    }
+
+    /// Takes back the pairs whose sides have one name and two layouts.
+    fn release_namesakes(&mut self) -> Result<Vec<Pair>> {
+        let shapes = |pair: &Pair| Some(self.shapes(Self::namesakes(pair)?));
+        // Where some matrices are transposed the square ones are too, and only their values show it.
+        let has_new_layout =
+            self.pairs.iter().filter_map(shapes).any(|[a, b]| a != b && !differ_in_rows_alone(a, b));
+        let mut is_released = Vec::with_capacity(self.pairs.len());
+        for pair in &self.pairs {
+            is_released.push(match Self::namesakes(pair) {
+                Some(entries) if self.shapes(entries)[0] != self.shapes(entries)[1] => true,
+                Some([a, b]) if has_new_layout => match (self.sides[0].tensor(a), self.sides[1].tensor(b)) {
+                    (Ok(a), Ok(b)) => values::look_unrelated(&a, &b)?,
+                    _ => false,
+                },
+                _ => false,
+            });
+        }
+        let mut released = Vec::new();
+        for (pair, is_released) in std::mem::take(&mut self.pairs).into_iter().zip(is_released) {
+            if is_released {
+                self.mark(&pair, true);
+                released.push(pair);
+            } else {
+                self.pairs.push(pair);
+            }
+        }
+        Ok(released)
+    }
+
+    fn expected(&self, name: &str) -> Option<&'static str> {
+        self.original.and(family::one_sided(name))
+    }
+
+    /// Lists each entry that is left by itself.
+    pub fn leave_alone(&mut self) {
+        for which in 0..2 {
+            let alone = |(entry, name)| Pair {
+                expected: self.expected(name),
+                ..Pair::alone(which, Side::of(self.sides[which], entry))
+            };
+            let pairs: Vec<Pair> = self.free(which).map(alone).collect();
+            self.pairs.extend(pairs);
+        }
+    }
+}
+
+/// As the embeddings of a vocabulary before and after it was resized do.
+pub fn differ_in_rows_alone(a: &[u64], b: &[u64]) -> bool {
+    matches!((a, b), ([rows_a, rest_a @ ..], [rows_b, rest_b @ ..]) if rows_a != rows_b && rest_a == rest_b)
+}

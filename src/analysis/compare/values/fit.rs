@@ -1,0 +1,196 @@
+//! Whether two samples hold the same values, and by what formula.
+
+use crate::analysis::compare::allowance::Allowance;
+use crate::analysis::compare::formula::{Equation, Formula};
+
+/// A residual above this share of the values' own spread is no match: a correlation of about 0.8.
+const UNRELATED: f64 = 0.6;
+/// A match counts as evidence when chance would give it less often than this.
+const CHANCE: f64 = 1e-8;
+/// Below this, a sample is too short to lose its worst values, or to tell rounding from a look-alike.
+const FEW: usize = 16;
+/// One value in this many may be damaged without hiding the match. The full comparison then finds it.
+const SPARED: usize = 50;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Strength {
+    /// The same up to rounding, and not by chance.
+    Certain,
+    /// The same, but too few or too uniform to say where they came from.
+    Faint,
+    /// Related, as a fine-tune is to its base.
+    Loose,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Fit {
+    pub equation: Option<Equation>,
+    pub strength: Strength,
+    /// What the equation leaves unexplained, against the spread of the values.
+    pub residual: f64,
+}
+
+/// `allowances` say what rounding explains without and with a formula. `stored` is a side whose values must
+/// stay as they are, since it is quantized.
+pub(super) fn fit([a, b]: [&[f32]; 2], allowances: [&Allowance; 2], stored: Option<usize>) -> Option<Fit> {
+    if a.iter().zip(b).all(|(a, b)| a == b || a.is_nan() && b.is_nan()) {
+        let changes = a.windows(2).filter(|two| two[0] != two[1] && !two[0].is_nan()).count();
+        let strength = if changes >= 3 { Strength::Certain } else { Strength::Faint };
+        return Some(Fit { equation: None, strength, residual: 0.0 });
+    }
+    let finite = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
+    let points: Vec<[f32; 2]> = finite.map(|(&a, &b)| [a, b]).collect();
+    if 2 * points.len() <= a.len() {
+        return None;
+    }
+    let mut best = Trial::of(&points, None, allowances[0]);
+    for form in [Form::MinusExp, Form::Factor, Form::Offset, Form::Both] {
+        // Quantization is coarse enough to hide a factor of 0.9, and rounding to a float is not.
+        if best.is_within_rounding && stored.is_none() || form.unknowns() + 2 > points.len().max(2) {
+            break;
+        }
+        let trials = (0..2).filter(|&from| stored != Some(from)).filter_map(|from| {
+            let formula = form.estimate(&points, from, allowances[1])?;
+            Some(Trial::of(&points, Some(Equation { from, formula }), allowances[1]))
+        });
+        let better = trials.filter(|trial| trial.improves_on(&best, allowances[1]));
+        // B = A × 5.6 and A = B × 0.17857143 say the same, and the converter wrote the first.
+        let plainest = better.min_by(|x, y| x.digits().cmp(&y.digits()).then(x.error.total_cmp(&y.error)));
+        if let Some(trial) = plainest {
+            best = Trial { unknowns: form.unknowns(), ..trial };
+        }
+    }
+    Some(Fit { equation: best.equation, strength: best.strength()?, residual: best.residual })
+}
+
+/// One equation held against the sample.
+struct Trial {
+    equation: Option<Equation>,
+    /// Constants that were chosen to suit the sample.
+    unknowns: usize,
+    count: usize,
+    /// Against the size of the values.
+    error: f64,
+    /// Against their spread, so that norms which are all near 1 do not resemble each other.
+    residual: f64,
+    is_within_rounding: bool,
+}
+
+impl Trial {
+    fn of(points: &[[f32; 2]], equation: Option<Equation>, allowance: &Allowance) -> Self {
+        let predicted = |point: &[f32; 2]| match equation {
+            Some(Equation { from, formula }) => [formula.of(point[from]).into(), point[1 - from].into()],
+            None => point.map(f64::from),
+        };
+        let mut points: Vec<[f64; 2]> = points.iter().map(predicted).collect();
+        spare_worst(&mut points, |[x, y]| y - x);
+        let gap = mean(&points, |[x, y]| (y - x).powi(2)).sqrt();
+        let size = mean(&points, |[_, y]| y * y).sqrt();
+        let centre = mean(&points, |[_, y]| y);
+        let spread = mean(&points, |[_, y]| (y - centre).powi(2)).sqrt();
+        let against = |scale: f64| if gap == 0.0 { 0.0 } else { gap / scale };
+        Self {
+            equation,
+            unknowns: 0,
+            count: points.len(),
+            error: against(size),
+            residual: if spread > 0.0 { against(spread) } else { f64::INFINITY },
+            is_within_rounding: against(size) <= allowance.most(),
+        }
+    }
+
+    fn improves_on(&self, simpler: &Self, allowance: &Allowance) -> bool {
+        if !self.is_within_rounding {
+            return !simpler.is_within_rounding && self.residual < simpler.residual / 3.0;
+        }
+        // The gain must be beyond five standard errors, and beyond what a quantizer's shrinking gives.
+        let needed = 25.0 / self.count as f64 + (2.0 * allowance.typical()).powi(2);
+        simpler.residual.powi(2) > self.residual.powi(2) * (1.0 + needed)
+    }
+
+    fn digits(&self) -> usize {
+        self.equation.map_or(0, |equation| equation.to_string().len())
+    }
+
+    fn strength(&self) -> Option<Strength> {
+        let is_related = self.residual <= UNRELATED;
+        let is_evidence = is_related && self.residual.powi((self.count - self.unknowns) as i32) <= CHANCE;
+        let is_short_match = self.count < FEW && self.unknowns == 0 && (is_related || self.count == 1);
+        match (is_evidence, self.is_within_rounding) {
+            (true, true) => Some(Strength::Certain),
+            (true, false) => Some(Strength::Loose),
+            (false, true) if is_short_match => Some(Strength::Faint),
+            (false, _) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    MinusExp,
+    Factor,
+    Offset,
+    Both,
+}
+
+impl Form {
+    fn unknowns(self) -> usize {
+        match self {
+            Self::MinusExp => 0,
+            Self::Factor | Self::Offset => 1,
+            Self::Both => 2,
+        }
+    }
+
+    /// The formula of this form that best turns side `from` of `points` into the other.
+    fn estimate(self, points: &[[f32; 2]], from: usize, allowance: &Allowance) -> Option<Formula> {
+        if self == Self::MinusExp {
+            let negatives = points.iter().filter(|point| point[1 - from] < 0.0).count();
+            return (10 * negatives >= 9 * points.len()).then_some(Formula::MinusExp);
+        }
+        let mut points: Vec<[f64; 2]> =
+            points.iter().map(|point| [point[from].into(), point[1 - from].into()]).collect();
+        let (factor, offset) = self.least_squares(&points);
+        spare_worst(&mut points, |[x, y]| y - x * factor - offset);
+        let (factor, offset) = self.least_squares(&points);
+
+        let gap = mean(&points, |[x, y]| (y - x * factor - offset).powi(2)).sqrt();
+        let doubt = 4.0 * gap / (points.len() as f64).sqrt();
+        let shrinking = factor.abs() * allowance.typical().powi(2);
+        let factor = roundest(factor, doubt / mean(&points, |[x, _]| x * x).sqrt() + shrinking);
+        let offset = roundest(offset, doubt);
+        (factor.is_normal() && offset.is_finite()).then_some(Formula::Linear { factor, offset })
+    }
+
+    /// The factor and the offset.
+    fn least_squares(self, points: &[[f64; 2]]) -> (f64, f64) {
+        let [x0, y0] = match self {
+            Self::Factor => [0.0; 2],
+            _ => [mean(points, |[x, _]| x), mean(points, |[_, y]| y)],
+        };
+        let factor = match self {
+            Self::Offset => 1.0,
+            _ => mean(points, |[x, y]| (x - x0) * (y - y0)) / mean(points, |[x, _]| (x - x0).powi(2)),
+        };
+        (factor, y0 - factor * x0)
+    }
+}
+
+fn mean(points: &[[f64; 2]], term: impl Fn([f64; 2]) -> f64) -> f64 {
+    points.iter().map(|&point| term(point)).sum::<f64>() / points.len() as f64
+}
+
+/// Drops the few points with the largest `gap`.
+fn spare_worst(points: &mut Vec<[f64; 2]>, gap: impl Fn([f64; 2]) -> f64) {
+    if points.len() >= FEW {
+        let kept = points.len() - points.len().div_ceil(SPARED);
+        points.select_nth_unstable_by(kept, |&x, &y| gap(x).abs().total_cmp(&gap(y).abs()));
+        points.truncate(kept);
+    }
+}
+
+/// The number with the fewest digits that is within `doubt` of `value`.
+fn roundest(value: f64, doubt: f64) -> f32 {
+    let rounded = (0..8).filter_map(|decimals| format!("{value:.decimals$e}").parse::<f32>().ok());
+    rounded.into_iter().find(|&short| (f64::from(short) - value).abs() <= doubt).unwrap_or(value as f32)
+}

@@ -1,0 +1,228 @@
+//! Pairs tensors by their values, where names do not.
+//!
+//! One idea covers it: a tensor of B is a list of lines from tensors of A, perhaps through one formula.
+//! Sketches propose such links, samples confirm them, and the links of other layers overrule them. Nothing
+//! here decides that two tensors are the same: the comparison reads every value of each link afterwards.
+
+mod fit;
+mod guesses;
+mod order;
+mod parts;
+mod pool;
+mod probes;
+mod roles;
+mod siblings;
+mod sketch;
+
+use foldhash::HashSet;
+
+use self::fit::Strength;
+use self::guesses::Guess;
+use self::pool::{Ledger, Link, Pool};
+use super::SUSPICIOUS;
+use super::pair::{Found, Pair, PairedBy, Side, Step};
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::error::Result;
+use crate::family;
+use crate::tensor::Tensor;
+
+/// Lines of each tensor that are looked for: a few at first, and more of what is then left.
+const PROBES: [u64; 2] = [4, 24];
+/// The norms of neighbouring layers can resemble each other, so a vector that is only roughly like another must
+/// be in its layer, and differ from it by less than this share of its spread.
+const LOOSE_VECTOR: f64 = 0.3;
+
+/// What the search made of the tensors that it was given.
+pub(super) struct Findings {
+    /// Links, and the parts that no link accounts for.
+    pub pairs: Vec<Pair>,
+    /// The namesakes that these do not replace, by their place in the list, with what was found of them.
+    pub restored: Vec<(usize, Option<String>)>,
+}
+
+/// Searches among the entries that are `open`. Those of `namesakes` share a name but not a layout, and are only
+/// parted if the search accounts for all of both.
+pub(super) fn search(
+    sides: [&Checkpoint; 2],
+    open: &[Vec<bool>; 2],
+    namesakes: &[[usize; 2]],
+    control: &Control,
+) -> Result<Findings> {
+    let pool = Pool::new(sides, open, control);
+    let mut ledger = siblings::reconcile(&pool, find_links(&pool)?);
+    add_copies(&pool, &mut ledger, sides)?;
+    let (ledger, restored) = restore_namesakes(&pool, ledger, namesakes);
+
+    let mut pairs: Vec<Pair> = ledger.links.iter().map(|link| pair_of(&pool, sides, link)).collect();
+    for (which, members) in pool.members.iter().enumerate() {
+        for (at, member) in members.iter().enumerate() {
+            if let Some(rest) = ledger.rest(which, at) {
+                let note = format!("nothing accounts for its {}", rest.words(member.tensor.shape()));
+                let part = Side::of(sides[which], member.index).then(Step::Part(rest));
+                pairs.push(Pair { note: Some(note), ..Pair::alone(which, part) });
+            }
+        }
+    }
+    Ok(Findings { pairs, restored })
+}
+
+/// Whether a sample of two tensors of one shape differs by more than any training or rounding makes it.
+pub(super) fn look_unrelated(a: &Tensor, b: &Tensor) -> Result<bool> {
+    let (a, b) = (sketch::sample(a, 8, 32)?, sketch::sample(b, 8, 32)?);
+    let error: f64 = a.iter().zip(&b).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+    Ok(error > SUSPICIOUS.powi(2) * a.iter().map(|&a| f64::from(a).powi(2)).sum::<f64>())
+}
+
+/// From the surest and cheapest evidence to the weakest.
+fn find_links(pool: &Pool) -> Result<Vec<Link>> {
+    let mut ledger = Ledger::new(pool);
+    let is_certain = |link: &Link| link.strength == Strength::Certain;
+    let whole = [Guess::Plain, Guess::Transposed];
+    try_guesses(pool, &mut ledger, &whole, is_certain)?;
+    for probes in PROBES {
+        let leads = probes::leads(pool, &ledger, probes)?;
+        parts::follow(pool, &mut ledger, &leads)?;
+        if ledger.links.is_empty() {
+            break;
+        }
+    }
+    let likely = Guess::for_what_is_left(pool, &ledger);
+    try_guesses(pool, &mut ledger, &likely, is_certain)?;
+
+    // Any two models have zeros in common, so those pair only between models that share more.
+    if are_related(pool, &ledger) {
+        let is_plausible = |link: &Link| {
+            let [a, b] = pool.ends(link.members);
+            link.strength != Strength::Loose || link.residual <= LOOSE_VECTOR && a.role.may_be_beside(b.role)
+        };
+        try_guesses(pool, &mut ledger, &whole, is_plausible)?;
+        try_guesses(pool, &mut ledger, &likely, is_plausible)?;
+    }
+    Ok(ledger.links)
+}
+
+fn try_guesses(
+    pool: &Pool,
+    ledger: &mut Ledger,
+    guesses: &[Guess],
+    accepts: impl Fn(&Link) -> bool,
+) -> Result<()> {
+    for guess in guesses {
+        // A tensor with twins may have lost its partner to one of them, and gets another in the next round.
+        loop {
+            let mut links = guesses::links(pool, &ledger.unfinished(), guess)?;
+            links.retain(&accepts);
+            let (offered, before) = (links.len(), ledger.links.len());
+            ledger.claim_best(pool, links);
+            if [0, offered].contains(&(ledger.links.len() - before)) {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether the links cover most values of one side.
+fn are_related(pool: &Pool, ledger: &Ledger) -> bool {
+    let linked: f64 = ledger.links.iter().map(|link| link.layout.0[0].elements() as f64).sum();
+    pool.members.iter().any(|side| 2.0 * linked > side.iter().map(|member| member.tensor.len() as f64).sum())
+}
+
+/// A tied tensor may be stored twice on one side, and once on the other.
+fn add_copies(pool: &Pool, ledger: &mut Ledger, sides: [&Checkpoint; 2]) -> Result<()> {
+    /// More copies of one tensor than any model has.
+    const MOST_COPIES: usize = 4;
+    for side in 0..2 {
+        let all = |side: usize| 0..pool.members[side].len();
+        let needs_own_head = family::head_is_tied(sides[1 - side]) == Some(false);
+        let may_be_copy = |ledger: &Ledger, at: usize| {
+            ledger.is_untouched(side, at)
+                && !(needs_own_head && family::is_head(&pool.members[side][at].entry.name))
+        };
+        for guess in [Guess::Plain, Guess::Transposed] {
+            for _ in 0..MOST_COPIES {
+                let mut among = [
+                    all(side).filter(|&at| may_be_copy(ledger, at)).collect(),
+                    all(1 - side).filter(|&at| ledger.is_finished(1 - side, at)).collect(),
+                ];
+                among.rotate_left(side);
+                let before = ledger.links.len();
+                for link in guesses::links(pool, &among, &guess)? {
+                    // A layer that repeats another is a fault.
+                    let is_outside_layers =
+                        pool.ends(link.members).iter().any(|end| end.role.layer.is_none());
+                    if link.strength == Strength::Certain
+                        && is_outside_layers
+                        && may_be_copy(ledger, link.members[side])
+                    {
+                        ledger.record(link);
+                    }
+                }
+                if ledger.links.len() == before {
+                    break;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+type Restored = Vec<(usize, Option<String>)>;
+
+/// Drops the links of namesakes that the search did not account for in full, or took to be a fault.
+fn restore_namesakes(pool: &Pool, ledger: Ledger, namesakes: &[[usize; 2]]) -> (Ledger, Restored) {
+    if namesakes.is_empty() {
+        return (ledger, Vec::new());
+    }
+    let mut links_of = [foldhash::HashMap::<usize, Vec<&Link>>::default(), Default::default()];
+    for link in &ledger.links {
+        for (side, member) in pool.ends(link.members).into_iter().enumerate() {
+            links_of[side].entry(member.index).or_default().push(link);
+        }
+    }
+    let mut restored = Vec::new();
+    let mut withdrawn = [HashSet::default(), HashSet::default()];
+    for (place, entries) in namesakes.iter().enumerate() {
+        let links = [0, 1].map(|side| links_of[side].get(&entries[side]).map_or(&[][..], Vec::as_slice));
+        let is_accounted_for = (0..2).all(|side| {
+            let is_sound = |link: &&Link| {
+                let [a, b] = pool.ends(link.members).map(|member| member.tensor.shape());
+                // Only a change of shape gives a tensor cause to leave its namesake for another.
+                let is_own = pool.ends(link.members).map(|member| member.index) == *entries;
+                !link.is_refused && (is_own || a != b) && ledger.is_finished(side, link.members[side])
+            };
+            !links[side].is_empty() && links[side].iter().all(is_sound)
+        });
+        if !is_accounted_for {
+            let refused = links[0].iter().find(|link| link.is_refused);
+            restored.push((place, refused.and_then(|link| link.note.clone())));
+            withdrawn[0].insert(entries[0]);
+            withdrawn[1].insert(entries[1]);
+        }
+    }
+    let mut kept = Ledger::new(pool);
+    for link in ledger.links {
+        if (0..2).all(|side| !withdrawn[side].contains(&pool.ends(link.members)[side].index)) {
+            kept.record(link);
+        }
+    }
+    (kept, restored)
+}
+
+fn pair_of(pool: &Pool, sides: [&Checkpoint; 2], link: &Link) -> Pair {
+    let ends = pool.ends(link.members);
+    let frame = pool.frame(link.members, &link.layout);
+    let [a, b] = [0, 1].map(|which| {
+        let lines = &link.layout.0[which];
+        let mut side = Side::of(sides[which], ends[which].index);
+        if !frame.leaves_alone(lines, ends[which].tensor.shape()) {
+            side = side.then(Step::Lines(Box::new((lines.clone(), frame.clone()))));
+        }
+        let equation = link.equation.filter(|equation| equation.from == which);
+        side.then(equation.map(|equation| Step::Formula(equation.formula)))
+    });
+    let found =
+        Found { words: link.words(ends.map(|member| member.tensor.shape())), is_refused: link.is_refused };
+    Pair { found: Some(found), note: link.note.clone(), ..Pair::of(a, b, PairedBy::Values) }
+}

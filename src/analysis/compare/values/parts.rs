@@ -1,0 +1,162 @@
+//! Turns a few lines that two tensors share into the layout of all that they share.
+
+use std::collections::BTreeMap;
+
+use super::fit::Strength;
+use super::order;
+use super::pool::{Ledger, Link, Pool};
+use super::probes::Lead;
+use super::sketch::{self, Index, Sketch, sample};
+use crate::analysis::compare::layout::{Axis, Layout, Lines, Picks};
+use crate::error::{About, Result};
+
+/// A few lines that are only roughly alike turn up in any two trained matrices.
+const FEWEST_LOOSE_LINES: u64 = 8;
+/// The most ranges of lines that may each have a factor of their own.
+const PIECES: usize = 8;
+/// The least change of factor that starts a new range. Quantization moves a line's by a few percent.
+const JUMP: f64 = 0.08;
+
+/// Follows `leads`, and claims what they lead to.
+pub(super) fn follow(pool: &Pool, ledger: &mut Ledger, leads: &[Lead]) -> Result<()> {
+    let even = pool.map(leads, |lead| evenly_spaced(pool, lead))?;
+    ledger.claim_best(pool, even.into_iter().flatten().collect());
+
+    let open: Vec<&Lead> = leads.iter().filter(|lead| lead.is_open(ledger)).collect();
+    let checks = pool.map(&open, |lead| lead.is_borne_out(pool))?;
+    // Leads into one tensor share the index of its lines.
+    let mut by_larger: BTreeMap<(usize, usize, Axis), Vec<&Lead>> = BTreeMap::new();
+    for (lead, _) in open.into_iter().zip(checks).filter(|(_, is_borne_out)| *is_borne_out) {
+        let side = 1 - lead.smaller();
+        by_larger.entry((side, lead.members[side], lead.axes[side])).or_default().push(lead);
+    }
+    let groups: Vec<_> = by_larger.into_iter().collect();
+    let found = pool.map(&groups, |&((side, member, axis), ref leads)| {
+        let index = Index::of(sketches(pool, side, member, axis)?);
+        leads.iter().map(|lead| line_by_line(pool, lead, &index)).collect::<Result<Vec<_>>>()
+    })?;
+    ledger.claim_best(pool, found.into_iter().flatten().flatten().collect());
+    Ok(())
+}
+
+impl Lead {
+    /// The side with fewer lines, whose order the layout keeps.
+    fn smaller(&self) -> usize {
+        usize::from(self.axes[1].count() <= self.axes[0].count())
+    }
+
+    fn lines_of(&self, anchor: [u64; 2]) -> Layout {
+        Layout([0, 1].map(|side| Lines { axis: self.axes[side], picks: Picks::range(anchor[side], 1) }))
+    }
+
+    fn is_open(&self, ledger: &Ledger) -> bool {
+        self.anchors.iter().any(|&anchor| {
+            (0..2).all(|side| ledger.is_free(side, self.members[side], &self.lines_of(anchor).0[side]))
+        })
+    }
+
+    /// Whether the values of its best anchors agree as their sketches do.
+    fn is_borne_out(&self, pool: &Pool) -> Result<bool> {
+        for &anchor in self.anchors.iter().take(3) {
+            if pool.link(self.members, self.lines_of(anchor))?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Most parts are a range of lines, or every second one. Two anchors give those away, with no need to read
+/// all lines of a stack of experts for each expert.
+fn evenly_spaced(pool: &Pool, lead: &Lead) -> Result<Option<Link>> {
+    let (small, large) = (lead.smaller(), 1 - lead.smaller());
+    let count = lead.axes[small].count();
+    let first = lead.anchors[0];
+    let step = match lead.anchors.iter().find(|other| other[small] != first[small]) {
+        Some(second) => first[large].abs_diff(second[large]) / first[small].abs_diff(second[small]),
+        None => 1,
+    };
+    let Some(start) = first[large].checked_sub(step * first[small]) else { return Ok(None) };
+    if step == 0 || start + step * (count - 1) >= lead.axes[large].count() {
+        return Ok(None);
+    }
+    let part = Lines { axis: lead.axes[large], picks: Picks::Even { start, step, count } };
+    let layout = Layout::placing(large, part, Lines::all(lead.axes[small]));
+    let link = pool.link(lead.members, layout.normalized())?;
+    Ok(link.filter(|link| link.strength == Strength::Certain))
+}
+
+fn sketches(pool: &Pool, side: usize, member: usize, axis: Axis) -> Result<Vec<Sketch>> {
+    let member = &pool.members[side][member];
+    let mut all = Vec::with_capacity(axis.count() as usize);
+    sketch::of_lines(&member.tensor, axis, 0..axis.count(), |_, sketch| all.push(sketch))
+        .about(&member.entry.name)?;
+    Ok(all)
+}
+
+/// Looks up each line of the smaller tensor in the `index` of the larger.
+fn line_by_line(pool: &Pool, lead: &Lead, index: &Index) -> Result<Vec<Link>> {
+    pool.control.check()?;
+    let small = lead.smaller();
+    let places = order::places(&sketches(pool, small, lead.members[small], lead.axes[small])?, index);
+    let (own, others): (Vec<u32>, Vec<u32>) =
+        (0..).zip(places).filter_map(|(line, place)| Some((line, place?))).unzip();
+    let count = own.len() as u64;
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    let layout = Layout::placing(
+        small,
+        Lines { axis: lead.axes[small], picks: Picks::of(own) },
+        Lines { axis: lead.axes[1 - small], picks: Picks::of(others) },
+    );
+    let link = pool.link(lead.members, layout.clone().normalized())?;
+    if link.as_ref().is_some_and(|link| link.strength == Strength::Certain) {
+        return Ok(Vec::from_iter(link));
+    }
+    if count < FEWEST_LOOSE_LINES || 2 * count < lead.axes[small].count() {
+        return Ok(Vec::new());
+    }
+    match scaled_in_pieces(pool, lead.members, &layout)? {
+        Some(pieces) => Ok(pieces),
+        None => Ok(Vec::from_iter(link.filter(|link| link.strength == Strength::Loose))),
+    }
+}
+
+/// A fused tensor may have a factor for each of its parts. Gives a link for each, if that explains them all.
+fn scaled_in_pieces(pool: &Pool, members: [usize; 2], layout: &Layout) -> Result<Option<Vec<Link>>> {
+    let ends = pool.ends(members);
+    let part = |places: std::ops::Range<u64>| {
+        Layout(layout.0.each_ref().map(|Lines { axis, picks }| Lines {
+            axis: *axis,
+            picks: Picks::of(places.clone().map(|place| picks.at(place) as u32).collect()),
+        }))
+    };
+    let count = layout.0[0].picks.count();
+    let mut starts = Vec::new();
+    let mut current = 0.0;
+    for place in 0..count {
+        let line = part(place..place + 1);
+        let size = |side: usize| {
+            let values = sample(&line.0[side].view(&ends[side].tensor), 2, 32)?;
+            Ok::<f64, crate::error::Error>(values.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt())
+        };
+        let factor = size(1)? / size(0)?;
+        if starts.is_empty() || (factor / current).ln().abs() > JUMP {
+            current = factor;
+            starts.push(place);
+        }
+        if starts.len() > PIECES {
+            return Ok(None);
+        }
+    }
+    starts.push(count);
+    let mut links = Vec::new();
+    for (piece, bounds) in (1..).zip(starts.windows(2)) {
+        match pool.link(members, part(bounds[0]..bounds[1]))? {
+            Some(link) if link.strength == Strength::Certain => links.push(Link { piece, ..link }),
+            _ => return Ok(None),
+        }
+    }
+    Ok(Some(links))
+}

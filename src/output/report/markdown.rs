@@ -1,0 +1,113 @@
+//! A comparison for a model card: the verdict, a table by type, and every tensor folded away below.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use crate::analysis::compare::metadata::{Change, Row};
+use crate::analysis::compare::{Comparison, Totals};
+use crate::analysis::difference::Difference;
+use crate::human::{self, significant};
+
+pub(super) fn write(out: &mut impl Write, comparison: &Comparison, totals: &Totals) -> io::Result<()> {
+    // Titles and not paths, since a card is published and its maker's folders are not.
+    let [a, b] = comparison.sides.each_ref().map(|side| code(&side.title));
+    writeln!(out, "### {b} (B) against {a} (A)\n")?;
+    writeln!(out, "**{}.**\n", totals.verdict().headline())?;
+    for clause in totals.clauses() {
+        // Of the clauses, only that about prefixes quotes a file.
+        writeln!(out, "- {}", if clause.contains('`') { code(&clause.replace('`', "")) } else { clause })?;
+    }
+    for caveat in comparison.caveats() {
+        writeln!(out, "- Note: {}", code(caveat))?;
+    }
+    write_settings(out, comparison.settings())?;
+    write_types(out, comparison)?;
+    writeln!(out, "\n<details><summary>Every tensor, worst first</summary>")?;
+    write_tensors(out, comparison)?;
+    writeln!(out, "\n</details>")
+}
+
+fn write_settings(out: &mut impl Write, settings: &[Change]) -> io::Result<()> {
+    const WIDTH: usize = 100;
+    let row = |change: &Change| {
+        let first = change.rows(1).into_iter().find_map(|row| match row {
+            Row::Apart(sides) => Some(sides),
+            Row::Both(_) => None,
+        });
+        let [a, b] =
+            first.unwrap_or_default().map(|text| code(&human::truncate(&text.unwrap_or_default(), WIDTH)));
+        vec![code(&change.key), a, b]
+    };
+    write_table(out, &["Setting", "A", "B"], settings.iter().map(row).collect())
+}
+
+fn write_types(out: &mut impl Write, comparison: &Comparison) -> io::Result<()> {
+    let mut by_types: BTreeMap<[&str; 2], (u64, Difference)> = BTreeMap::new();
+    for (index, pair) in comparison.pairs.iter().enumerate() {
+        if let Some(found) = comparison.outcome(index).and_then(|outcome| outcome.difference) {
+            let types = [0, 1].map(|side| comparison.entry(pair, side).map_or("", |entry| entry.type_name()));
+            let (count, all) = by_types.entry(types).or_default();
+            *count += 1;
+            *all = all.merge(found);
+        }
+    }
+    let row = |([a, b], (count, all)): ([&str; 2], (u64, Difference))| {
+        let error = if all.non_finite > 0 { "NaN or Inf".into() } else { significant(all.rel_l2(), 3) };
+        vec![code(a), code(b), human::grouped(count), human::magnitude(all.elements), error]
+    };
+    write_table(
+        out,
+        &["A", "B", ">Tensors", ">Values", ">Relative error"],
+        by_types.into_iter().map(row).collect(),
+    )
+}
+
+fn write_tensors(out: &mut impl Write, comparison: &Comparison) -> io::Result<()> {
+    let row = |index: usize| {
+        let (pair, outcome) = (&comparison.pairs[index], comparison.outcome(index)?);
+        let [a, b] =
+            [0, 1].map(|side| code(comparison.entry(pair, side).map_or("", |entry| entry.type_name())));
+        let figures = outcome.figures();
+        Some(vec![
+            code(pair.name()),
+            code(pair.other_name().unwrap_or("")),
+            outcome.label().into(),
+            a,
+            b,
+            figures.relative,
+            figures.weighted,
+            figures.largest,
+            figures.cosine,
+            code(&outcome.note.clone().or_else(|| pair.transform()).unwrap_or_default()),
+        ])
+    };
+    #[rustfmt::skip]
+    let headings = [
+        "Tensor", "Paired with", "Status", "A", "B", ">Relative error", ">Weighted", ">Largest error", ">Cosine", "Note",
+    ];
+    write_table(out, &headings, comparison.worst_first().into_iter().filter_map(row).collect())
+}
+
+/// A heading that starts with `>` is aligned right. Empty columns are left out, and so is an empty table.
+fn write_table(out: &mut impl Write, headings: &[&str], rows: Vec<Vec<String>>) -> io::Result<()> {
+    let used: Vec<usize> =
+        (0..headings.len()).filter(|&at| rows.iter().any(|row| !row[at].is_empty())).collect();
+    if used.is_empty() {
+        return Ok(());
+    }
+    let titles = used.iter().map(|&at| headings[at].trim_start_matches('>'));
+    let rules = used.iter().map(|&at| if headings[at].starts_with('>') { "---:" } else { "---" });
+    writeln!(out, "\n| {} |\n|{}|", human::joined(titles, " | "), human::joined(rules, "|"))?;
+    for row in &rows {
+        writeln!(out, "| {} |", human::joined(used.iter().map(|&at| &row[at]), " | "))?;
+    }
+    Ok(())
+}
+
+/// Text from a file, as a code span that it cannot break out of, so that it is never a link, a tag or a cell.
+fn code(text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
+    format!("`{}`", human::printable(text).replace('`', "\\u{60}").replace('|', "\\u{7c}"))
+}

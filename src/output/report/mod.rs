@@ -1,0 +1,172 @@
+//! A comparison as JSON, CSV or Markdown.
+
+mod markdown;
+
+use std::io;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::{Destination, json};
+use crate::analysis::compare::metadata::Change;
+use crate::analysis::compare::{Comparison, PairedBy, Status, Totals};
+use crate::analysis::difference::Difference;
+use crate::checkpoint::Checkpoint;
+use crate::error::{Result, bail};
+use crate::human;
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    total: serde_json::Value,
+    caveats: Vec<&'a str>,
+    settings: &'a [Change],
+    metadata: &'a [Change],
+    tensors: Vec<Row>,
+}
+
+/// Columns that a release has had keep their places in the CSV, so new ones go last.
+#[derive(Serialize)]
+struct Row {
+    a: Option<String>,
+    b: Option<String>,
+    status: Status,
+    dtype_a: Option<String>,
+    dtype_b: Option<String>,
+    transform: Option<String>,
+    elements: Option<u64>,
+    differing: Option<u64>,
+    non_finite: Option<u64>,
+    max_abs: Option<f64>,
+    mean_abs: Option<f64>,
+    rmse: Option<f64>,
+    rel_l2: Option<f64>,
+    cosine: Option<f64>,
+    note: Option<String>,
+    paired_by: Option<PairedBy>,
+    rounding: Option<bool>,
+    weighted_rel_l2: Option<f64>,
+}
+
+impl Row {
+    fn of(comparison: &Comparison, index: usize) -> Option<Self> {
+        let (pair, outcome) = (&comparison.pairs[index], comparison.outcome(index)?);
+        let [a, b] = pair.sides.each_ref().map(|side| Some(side.as_ref()?.name.clone()));
+        let [dtype_a, dtype_b] = [0, 1].map(|side| Some(comparison.entry(pair, side)?.type_name().into()));
+        let counts = outcome.difference.as_ref();
+        let found = counts.filter(|found| found.has_figures());
+        Some(Self {
+            a,
+            b,
+            status: outcome.status,
+            dtype_a,
+            dtype_b,
+            transform: pair.transform(),
+            elements: counts.map(|found| found.elements),
+            differing: counts.map(|found| found.differing),
+            non_finite: counts.map(|found| found.non_finite),
+            max_abs: found.map(|found| found.max_abs),
+            mean_abs: found.map(Difference::mean_abs),
+            rmse: found.map(Difference::rmse),
+            rel_l2: found.map(Difference::rel_l2),
+            cosine: found.map(Difference::cosine),
+            note: outcome.note.clone(),
+            paired_by: pair.paired_by,
+            rounding: counts.filter(|found| found.differing > 0).map(|_| outcome.is_rounding),
+            weighted_rel_l2: outcome.weighted.map(|weighted| weighted.rel_l2()),
+        })
+    }
+}
+
+impl<'a> Report<'a> {
+    /// Worst first.
+    pub fn of(comparison: &'a Comparison, totals: &Totals) -> Self {
+        let all = &totals.difference;
+        let figure = |value: f64| all.has_figures().then_some(value);
+        let total = serde_json::json!({
+            "match": totals.all_match(),
+            "verdict": totals.verdict(),
+            "tensors": comparison.pairs.len(),
+            "statuses": totals.counts,
+            "paired_by": totals.paired_by,
+            "compared": totals.compared_share(),
+            "first_different": comparison.first_fault().map(|pair| comparison.pairs[pair].name()),
+            "elements": all.elements,
+            "differing": all.differing,
+            "max_abs": figure(all.max_abs),
+            "mean_abs": figure(all.mean_abs()),
+            "rmse": figure(all.rmse()),
+            "rel_l2": figure(all.rel_l2()),
+            "cosine": figure(all.cosine()),
+            "weighted_rel_l2": totals.weighted_rel_l2,
+        });
+        Self {
+            total,
+            caveats: comparison.caveats().collect(),
+            settings: comparison.settings(),
+            metadata: &comparison.metadata,
+            tensors: comparison
+                .worst_first()
+                .into_iter()
+                .filter_map(|pair| Row::of(comparison, pair))
+                .collect(),
+        }
+    }
+
+    fn csv(self) -> Result<Vec<u8>> {
+        // Unquoted, a name with a semicolon would be several cells to some spreadsheets.
+        let mut table =
+            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+        for mut row in self.tensors {
+            let texts = [&mut row.a, &mut row.b, &mut row.dtype_a, &mut row.dtype_b, &mut row.note];
+            for text in texts.into_iter().flatten() {
+                *text = inert(text);
+            }
+            table.serialize(row).map_err(io::Error::from)?;
+        }
+        Ok(table.into_inner().map_err(|failed| failed.into_error())?)
+    }
+}
+
+/// `text` as a spreadsheet will show it and not run it.
+fn inert(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", human::printable(text))
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Json,
+    Csv,
+    Markdown,
+}
+
+/// A report file, of the kind that its extension says.
+pub struct ReportFile {
+    destination: Destination,
+    kind: Kind,
+}
+
+impl ReportFile {
+    pub fn new(path: &Path, force: bool, comparison: &Comparison) -> Result<Self> {
+        let kind = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("json") => Kind::Json,
+            Some("csv") => Kind::Csv,
+            Some("md" | "markdown") => Kind::Markdown,
+            _ => bail!("{}: a report ends in .json, .csv or .md", path.display()),
+        };
+        let mut inputs: Vec<&Checkpoint> = comparison.given().iter().map(|side| &**side).collect();
+        inputs.extend(comparison.criteria.importance.iter().map(|matrix| matrix.file()));
+        Ok(Self { destination: Destination::new(path, force, &inputs)?, kind })
+    }
+
+    pub fn save(self, comparison: &Comparison) -> Result<()> {
+        let totals = comparison.totals();
+        let mut bytes = Vec::new();
+        match self.kind {
+            Kind::Json => json::write(&mut bytes, &Report::of(comparison, &totals))?,
+            Kind::Csv => bytes = Report::of(comparison, &totals).csv()?,
+            Kind::Markdown => markdown::write(&mut bytes, comparison, &totals)?,
+        }
+        self.destination.write(|output| output.append(&bytes))
+    }
+}

@@ -1,0 +1,196 @@
+//! The dialog that starts a comparison.
+
+mod preview;
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ratatui::layout::Rect;
+
+use self::preview::Preview;
+use super::form::{Field, Fields, Form, Kind, Purpose};
+use super::{command, importance};
+use crate::adapter;
+use crate::analysis::compare::Comparison;
+use crate::checkpoint::{Checkpoint, models_in};
+use crate::control::Control;
+use crate::error::{Result, bail};
+use crate::output::export::ExportFormat;
+use crate::request::compare::Comparing;
+use crate::source::Place;
+use crate::tui::canvas::Canvas;
+use crate::tui::effect::{Errand, Job, Landing, Outcome};
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::workspace::Workspace;
+
+const WITH: &str = "With";
+const TENSORS: &str = "Tensors";
+const ADAPTER: &str = "Adapter";
+/// Each appears once the one before it is filled.
+const RULES: [&str; 4] = ["Rename", "Rename 2", "Rename 3", "Rename 4"];
+
+#[derive(clap::Parser)]
+struct Arguments {
+    other: Option<OsString>,
+    #[arg(long)]
+    lora: Option<OsString>,
+    #[command(flatten)]
+    comparing: Comparing,
+}
+
+/// The models that the dialog can compare without opening them again.
+struct Models {
+    own: Arc<Checkpoint>,
+    others: Vec<Arc<Checkpoint>>,
+    /// Those that the preview opened last, so that typing a rule opens nothing.
+    recent: Mutex<Vec<Arc<Checkpoint>>>,
+}
+
+struct Choosing {
+    models: Arc<Models>,
+    /// The tensor under the cursor, which a dump is held against.
+    current: String,
+}
+
+pub fn form(workspace: &Workspace) -> Form {
+    let model = workspace.model();
+    let own = &model.checkpoint;
+    let others: Vec<_> = workspace.others().cloned().collect();
+    let offered = offered(own, &others);
+    let first = offered.first().cloned().unwrap_or_default();
+    let adapters =
+        others.iter().filter(|other| adapter::is_adapter(other)).map(|other| address(other)).collect();
+    let matrix = workspace.importance.as_ref().map(|matrix| address(matrix.file())).unwrap_or_default();
+    let switch = |label, off, on, flag| Field::choice(label, "", &[(off, ""), (on, flag)], "");
+
+    let mut fields = vec![
+        Field::new(WITH, "", Kind::Path(offered), &first, "a model, an adapter, a dump or hf://OWNER/REPO"),
+        Field::new(
+            TENSORS,
+            "-t",
+            Kind::Words,
+            &command::patterns(own, &model.marked()),
+            "all; or names and globs",
+        ),
+    ];
+    fields.extend(
+        RULES.map(|label| Field::new(label, "--rename", Kind::Text, "", "none; or REGEX=REPLACEMENT")),
+    );
+    let mut with_adapter = Field::new(
+        ADAPTER,
+        "--lora",
+        Kind::Path(adapters),
+        "",
+        "none; or one for A, to check that B is its merge",
+    );
+    with_adapter.is_hidden = adapter::is_adapter(own) || own.derivation::<adapter::Applied>().is_some();
+    fields.extend([
+        with_adapter,
+        Field::new(
+            "Matrix",
+            "--imatrix",
+            Kind::Path(importance::nearby(own)),
+            &matrix,
+            "none; or an imatrix",
+        ),
+        switch("Moved", "differs", "matches", "--by-values"),
+        switch("Rounding", "differs", "matches", "--rounding"),
+        switch("Settings", "count", "do not count", "--tensors-only"),
+        Field::new("atol", "--atol", Kind::Text, "", "0"),
+        Field::new("rtol", "--rtol", Kind::Text, "", "0"),
+    ]);
+    let models = Arc::new(Models { own: own.clone(), others, recent: Mutex::default() });
+    let purpose = Choosing { models, current: command::patterns(own, model.current.as_slice()) };
+    Form::new(format!("Compare {}", own.title), purpose, fields, 7)
+}
+
+fn address(checkpoint: &Checkpoint) -> String {
+    checkpoint.address().to_string_lossy().into()
+}
+
+/// The other open models, and then those that lie beside `own`.
+fn offered(own: &Checkpoint, others: &[Arc<Checkpoint>]) -> Vec<String> {
+    let mut offered: Vec<String> = others.iter().map(|other| address(other)).collect();
+    let folder = Path::new(own.address()).parent().unwrap_or(Path::new(""));
+    let children = Place::Local(Path::new(".").join(folder)).children().unwrap_or_default();
+    for path in models_in(&children).into_iter().map(|name| folder.join(name)) {
+        let text = path.display().to_string();
+        if own.inputs().all(|input| input != path) && !offered.contains(&text) {
+            offered.push(text);
+        }
+    }
+    offered
+}
+
+fn is_url(address: &OsStr) -> bool {
+    address.to_string_lossy().contains("://")
+}
+
+impl Models {
+    fn among(models: &[Arc<Checkpoint>], address: &OsStr) -> Option<Arc<Checkpoint>> {
+        models.iter().find(|model| model.address() == address && model.verify().is_ok()).cloned()
+    }
+
+    fn already_open(&self, address: &OsStr) -> Option<Arc<Checkpoint>> {
+        Self::among(&self.others, address)
+    }
+
+    fn open(&self, address: &OsStr) -> Result<Arc<Checkpoint>> {
+        let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(open) = self.already_open(address).or_else(|| Self::among(&recent(), address)) {
+            return Ok(open);
+        }
+        let opened = Arc::new(Checkpoint::open(address, self.own.options())?);
+        let mut recent = recent();
+        // One for B, and one for A's adapter.
+        recent.truncate(1);
+        recent.insert(0, opened.clone());
+        Ok(opened)
+    }
+
+    /// A and B.
+    fn sides(&self, other: &OsStr, lora: Option<&OsStr>) -> Result<[Arc<Checkpoint>; 2]> {
+        let own = match lora {
+            Some(lora) => adapter::apply(&self.own, &self.open(lora)?, 1.0)?.into(),
+            None => self.own.clone(),
+        };
+        Ok([own, self.open(other)?])
+    }
+}
+
+impl Purpose for Choosing {
+    fn command(&self) -> Option<Vec<String>> {
+        Some(command::start("diff", &self.models.own))
+    }
+
+    fn adjust(&self, fields: &mut [Field], changed: usize) {
+        let is_dump = ExportFormat::of_path(Path::new(fields.named(WITH).value()))
+            .is_some_and(|format| format.layout(0, 0).is_some());
+        if fields[changed].label() == WITH && is_dump && fields.named(TENSORS).value().is_empty() {
+            fields.named(TENSORS).set(&self.current);
+        }
+        for labels in RULES.windows(2) {
+            let is_unused = labels.iter().all(|label| fields.named(label).value().is_empty());
+            fields.named(labels[1]).is_hidden = is_unused;
+        }
+    }
+
+    fn preview(&self, canvas: &mut Canvas, area: Rect, arguments: Vec<String>, scroll: Cursor) {
+        Preview { models: self.models.clone(), arguments }.draw(canvas, area, scroll);
+    }
+
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+        let Arguments { other: Some(other), lora, comparing } = command::parse(arguments)? else {
+            bail!("Name the model to compare with.")
+        };
+        let sides = self.models.sides(&other, lora.as_deref())?;
+        let opened = self.models.already_open(&other).is_none().then(|| sides[1].clone());
+        let comparison = Arc::new(Comparison::new(sides, &comparing.criteria()?)?);
+        let landing = if comparison.shows_adapter { Landing::Map } else { Landing::Top };
+        let job = Job::at_once("start the comparison", move |_| {
+            Ok(Outcome::Paired { comparison, opened, landing })
+        });
+        Ok(Errand::reading(job, 0))
+    }
+}

@@ -1,0 +1,132 @@
+//! The settings and the metadata that differ, with A beside B.
+
+use std::ops::Range;
+
+use ratatui::layout::Rect;
+use ratatui::style::{Modifier, Style};
+use ratatui::text::Span;
+
+use crate::analysis::compare::Comparison;
+use crate::analysis::compare::metadata::{Change, Row, changed_part};
+use crate::human;
+use crate::tui::canvas::{Canvas, Cut, Extent};
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::table::{fitted, scrollbar};
+
+/// The most changed items of one array that are listed.
+const ITEMS: usize = 200;
+
+enum Item {
+    Heading(&'static str, Style),
+    /// The key is on the first row of its change, and empty on the others.
+    Row(String, Row),
+}
+
+#[derive(Default)]
+pub struct Changes {
+    items: Vec<Item>,
+    /// How many settings differed when the items were made. They arrive after the metadata.
+    settings: Option<usize>,
+    pub scroll: Cursor,
+}
+
+impl Changes {
+    pub fn refresh(&mut self, comparison: &Comparison) {
+        let settings = comparison.settings();
+        if self.settings.replace(settings.len()) == Some(settings.len()) {
+            return;
+        }
+        self.items.clear();
+        let heading = Item::Heading("Settings that change what the model computes", theme::WARNING);
+        self.add(heading, settings.iter());
+        self.add(
+            Item::Heading("Metadata, which is no part of the verdict", theme::DIM),
+            comparison.other_metadata(),
+        );
+    }
+
+    fn add<'a>(&mut self, heading: Item, changes: impl Iterator<Item = &'a Change>) {
+        let mut heading = Some(heading);
+        for change in changes {
+            self.items.extend(heading.take());
+            let mut key = Some(change.key.clone());
+            for row in change.rows(ITEMS) {
+                self.items.push(Item::Row(key.take().unwrap_or_default(), row));
+            }
+        }
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, mut area: Rect) {
+        if self.items.is_empty() {
+            return canvas.note(area, "The settings and the metadata are the same.", theme::DIM);
+        }
+        let [_, a, b] = columns(area.cut_top(1));
+        canvas.line(a, Span::styled("A", theme::ACCENT));
+        canvas.line(b, Span::styled("B", theme::SECOND));
+        let page = usize::from(area.height);
+        // Rows wrap, so the last item must be able to reach the top.
+        canvas.report(Extent { rows: page, columns: 0, len: (self.items.len() + page).saturating_sub(1) });
+        scrollbar(canvas, area, self.scroll.at.min(self.items.len().saturating_sub(page)), self.items.len());
+        for item in self.items.iter().skip(self.scroll.at).take(page) {
+            let used = match item {
+                Item::Heading(text, style) => {
+                    canvas.line(area, Span::styled(*text, style.add_modifier(Modifier::UNDERLINED)));
+                    1
+                }
+                Item::Row(key, row) => draw_row(canvas, area, key, row),
+            };
+            area.cut_top(used);
+        }
+    }
+}
+
+/// The key, A and B.
+fn columns(mut area: Rect) -> [Rect; 3] {
+    let key = area.cut_left((area.width * 3 / 8).min(42));
+    area.cut_left(1);
+    let a = area.cut_left(area.width.saturating_sub(2) / 2);
+    area.cut_left(2);
+    [key, a, area]
+}
+
+/// Returns the rows that it took.
+fn draw_row(canvas: &mut Canvas, area: Rect, key: &str, row: &Row) -> u16 {
+    let [key_area, a, b] = columns(area);
+    canvas.line(key_area, Span::styled(fitted(key, key_area.width.into()), theme::STRONG));
+    let sides = match row {
+        Row::Both(text) => return draw_wrapped(canvas, a.union(b), text, 0..0, theme::DIM),
+        Row::Apart(sides) => sides,
+    };
+    let changed = match sides {
+        [Some(a), Some(b)] => changed_part([a, b]),
+        _ => [0..0, 0..0],
+    };
+    let mut used = 1;
+    for (side, (area, style)) in [(a, theme::ACCENT), (b, theme::SECOND)].into_iter().enumerate() {
+        used = used.max(match &sides[side] {
+            Some(text) => draw_wrapped(canvas, area, text, changed[side].clone(), style),
+            None => draw_wrapped(canvas, area, "–", 0..0, theme::DIM),
+        });
+    }
+    used
+}
+
+/// With the bytes in `marked` standing out, unless those are all. Returns the rows that it took.
+fn draw_wrapped(canvas: &mut Canvas, mut area: Rect, text: &str, marked: Range<usize>, style: Style) -> u16 {
+    let marked = if marked.len() == text.len() { 0..0 } else { marked };
+    let height = area.height;
+    let mut start = 0;
+    for line in human::wrapped(text, area.width.into()).take(height.into()) {
+        let within = |at: usize| line.floor_char_boundary(at.saturating_sub(start).min(line.len()));
+        let (from, to) = (within(marked.start), within(marked.end));
+        let spans = vec![
+            Span::styled(&line[..from], style),
+            Span::styled(&line[from..to], style.add_modifier(Modifier::BOLD | Modifier::UNDERLINED)),
+            Span::styled(&line[to..], style),
+        ];
+        canvas.line(area.cut_top(1), spans);
+        start += line.len();
+    }
+    (height - area.height).max(1)
+}

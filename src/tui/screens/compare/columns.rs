@@ -1,0 +1,197 @@
+//! The columns of the table of pairs: what each shows, and how it sorts.
+
+use ratatui::text::{Line, Span};
+
+use crate::analysis::compare::{Comparison, Outcome, PairedBy, Status};
+use crate::tui::theme;
+use crate::tui::widgets::bars;
+use crate::tui::widgets::table::{Column, fitted};
+use crate::{human, palette};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Field {
+    /// The place in the file.
+    Order,
+    Name,
+    Partner,
+    PairedBy,
+    Type(usize),
+    Measure(Measure),
+    Bar,
+}
+
+/// In each, more is worse.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Measure {
+    Relative,
+    Weighted,
+    Largest,
+    Cosine,
+    Differing,
+}
+
+impl Measure {
+    /// What `comparison` is ranked by.
+    pub fn main(comparison: &Comparison) -> Self {
+        if comparison.criteria.importance.is_some() { Self::Weighted } else { Self::Relative }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Relative => "relative error",
+            Self::Weighted => "weighted error",
+            Self::Largest => "largest error",
+            Self::Cosine => "1 − cosine",
+            Self::Differing => "share differing",
+        }
+    }
+
+    /// Infinite where a NaN or an infinity differs, and `None` where no values were compared.
+    pub fn of(self, outcome: &Outcome) -> Option<f64> {
+        let found = outcome.difference?;
+        Some(match self {
+            Self::Differing => found.differing as f64 / found.elements.max(1) as f64,
+            _ if found.non_finite > 0 => f64::INFINITY,
+            Self::Relative => found.rel_l2(),
+            Self::Weighted => outcome.severity(),
+            Self::Largest => found.max_abs,
+            Self::Cosine => 1.0 - found.cosine(),
+        })
+    }
+
+    pub fn text(self, outcome: &Outcome) -> String {
+        let figures = outcome.figures();
+        match self {
+            Self::Relative => figures.relative,
+            Self::Weighted => figures.weighted,
+            Self::Largest => figures.largest,
+            Self::Cosine => figures.cosine,
+            Self::Differing => figures.differing,
+        }
+    }
+}
+
+impl Field {
+    /// Those that have something to say of `comparison`, from left to right.
+    pub fn all(comparison: &Comparison) -> Vec<Self> {
+        let mut fields = vec![Self::Order, Self::Name];
+        if comparison.pairs.iter().any(|pair| pair.paired_by > Some(PairedBy::Name)) {
+            fields.extend([Self::Partner, Self::PairedBy]);
+        }
+        fields.extend([Self::Type(0), Self::Type(1), Self::Measure(Measure::Relative)]);
+        if comparison.criteria.importance.is_some() {
+            fields.push(Self::Measure(Measure::Weighted));
+        }
+        fields.extend([Measure::Largest, Measure::Cosine, Measure::Differing].map(Self::Measure));
+        fields.push(Self::Bar);
+        fields
+    }
+
+    /// In a table that is `width` columns wide.
+    pub fn column(self, comparison: &Comparison, width: u16) -> Column {
+        match self {
+            Self::Order => Column::number("order", 7, 9),
+            Self::Name => Column::text("tensor", (width / 3).min(36), 0),
+            Self::Partner => Column::text("paired with", (width / 4).max(24), 8),
+            Self::PairedBy => Column::text("found by", 10, 3),
+            Self::Type(side) => {
+                // The first few thousand tell the width as well as all, and this runs on every frame.
+                let entries = comparison.sides[side].entries.iter().take(5000);
+                let widest = entries.map(|entry| entry.type_name().len()).max().unwrap_or(0);
+                Column::text(["A", "B"][side], widest.clamp(3, 14) as u16, 2)
+            }
+            Self::Measure(Measure::Relative) => Column::number("rel. err", 10, 1),
+            Self::Measure(Measure::Weighted) => Column::number("weighted", 10, 1),
+            Self::Measure(Measure::Largest) => Column::number("max err", 9, 5),
+            Self::Measure(Measure::Cosine) => Column::number("cosine", 9, 6),
+            Self::Measure(Measure::Differing) => Column::number("differ", 8, 7),
+            Self::Bar => Column::text("", if width > 100 { 16 } else { 5 }, 4),
+        }
+    }
+
+    /// Puts `rows`, which come worst first, in rising order of this field.
+    pub fn sort(self, comparison: &Comparison, rows: &mut [usize]) {
+        let pairs = &comparison.pairs;
+        rows.reverse();
+        match self {
+            Self::Order => rows.sort_by_key(|&pair| comparison.file_order(pair)),
+            // Pairs are kept in the natural order of their names.
+            Self::Name => rows.sort_unstable(),
+            Self::Partner => {
+                let name = |pair: usize| pairs[pair].other_name().unwrap_or("");
+                rows.sort_by(|&a, &b| human::natural_order(name(a), name(b)));
+            }
+            Self::PairedBy => rows.sort_by_key(|&pair| pairs[pair].paired_by),
+            Self::Type(side) => {
+                rows.sort_by_key(|&pair| comparison.entry(&pairs[pair], side).map(|entry| entry.type_name()));
+            }
+            // Cached, since results keep arriving during the sort. Bits order as these values do.
+            Self::Measure(measure) if measure != Measure::main(comparison) => {
+                rows.sort_by_cached_key(|&pair| Some(measure.of(comparison.outcome(pair)?)?.abs().to_bits()));
+            }
+            Self::Measure(_) | Self::Bar => {}
+        }
+    }
+
+    /// `worst` is the error that fills a bar.
+    pub fn cell(self, comparison: &Comparison, index: usize, worst: f64, width: usize) -> Line<'static> {
+        let (pair, outcome) = (&comparison.pairs[index], comparison.outcome(index));
+        let differing = outcome.filter(|outcome| outcome.difference.is_some_and(|found| found.differing > 0));
+        let span = match self {
+            Self::Order => {
+                let (side, entry) = comparison.file_order(index);
+                Span::styled(format!("{}{}", ["", "B "][side], entry + 1), theme::DIM)
+            }
+            Self::Name
+                if outcome.is_some_and(|outcome| outcome.note.is_some() && outcome.difference.is_some()) =>
+            {
+                let name = short_name(pair.name(), width.saturating_sub(2));
+                return vec![name.into(), Span::styled(" !", theme::WARNING)].into();
+            }
+            Self::Name => short_name(pair.name(), width).into(),
+            Self::Partner => Span::styled(short_name(pair.other_name().unwrap_or(""), width), theme::DIM),
+            Self::PairedBy => {
+                Span::styled(pair.paired_by.map(|how| how.to_string()).unwrap_or_default(), theme::DIM)
+            }
+            Self::Type(side) => {
+                let name = comparison.entry(pair, side).map_or("–", |entry| entry.type_name());
+                Span::styled(fitted(name, width), [theme::ACCENT, theme::SECOND][side])
+            }
+            Self::Measure(Measure::Relative) => {
+                outcome.map_or(Span::styled("…", theme::DIM), status_or_error)
+            }
+            Self::Measure(measure) => {
+                differing.map(|outcome| measure.text(outcome)).unwrap_or_default().into()
+            }
+            Self::Bar => {
+                let share = differing.map_or(0.0, Outcome::severity) / worst.max(f64::MIN_POSITIVE);
+                Span::styled(
+                    bars::slim(share.min(1.0), width),
+                    theme::color(palette::sequential(share.min(1.0))),
+                )
+            }
+        };
+        span.into()
+    }
+}
+
+/// The relative error where there is one, marked `≈` if that is no fault.
+fn status_or_error(outcome: &Outcome) -> Span<'static> {
+    let style = if outcome.is_fault() { theme::BAD } else { theme::GOOD };
+    let error = Measure::Relative.text(outcome);
+    match (outcome.status, outcome.difference.filter(|found| found.differing > 0)) {
+        (Status::Expected, _) => Span::styled("expected", theme::DIM),
+        (status @ (Status::Shape | Status::Moved), _) | (status, None) => Span::styled(status.label(), style),
+        (_, Some(found)) if found.non_finite > 0 => Span::styled(error, theme::BAD),
+        _ if outcome.is_fault() => error.into(),
+        _ => Span::styled(format!("≈ {error}"), theme::GOOD),
+    }
+}
+
+/// In a narrow column, the parts that most names share go first.
+pub fn short_name(name: &str, width: usize) -> String {
+    const ROOMY: usize = 44;
+    let bare = name.strip_suffix(".weight").unwrap_or(name);
+    let inner = ["model.layers.", "model.", "transformer."].iter().find_map(|start| bare.strip_prefix(start));
+    fitted(if width < ROOMY { inner.unwrap_or(bare) } else { name }, width)
+}

@@ -212,6 +212,11 @@ impl Settings {
         self.0.remove(key);
     }
 
+    /// Of its norms, whichever kind they are.
+    pub fn epsilon(&self) -> Option<&Value> {
+        self.get(key::RMS_EPSILON).or(self.get(key::EPSILON))
+    }
+
     pub fn width_per_head(&self) -> Option<u64> {
         self.count(key::WIDTH)?.checked_div(self.count(key::HEADS)?)
     }

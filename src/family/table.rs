@@ -103,6 +103,14 @@ impl Rule {
     pub const fn with_bias(self, bias: Bias) -> Self {
         Self { bias, ..self }
     }
+
+    pub fn has_bias(&self, settings: &Settings) -> bool {
+        match self.bias {
+            Bias::Never => false,
+            Bias::Always => true,
+            Bias::If(setting) => settings.is_on(setting),
+        }
+    }
 }
 
 /// What the converter does to the values.

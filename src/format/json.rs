@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::error::{Result, bail};
 use crate::source::Source;
@@ -53,6 +53,11 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         Err(cause) if cause.is_eof() => bail!("it is cut short, at line {}", cause.line()),
         Err(cause) => bail!("{cause}"),
     }
+}
+
+/// Whether `object` stands for `NaN` or an infinity.
+pub fn is_float(object: &Map<String, Value>) -> bool {
+    object.contains_key("__float__")
 }
 
 /// `value` on one line, as Python writes it.

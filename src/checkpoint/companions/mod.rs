@@ -25,8 +25,6 @@ const GENERATION_CONFIG: &str = "generation_config.json";
 #[derive(Clone, Default)]
 pub struct Companions {
     folder: Folder,
-    /// The subfolders of a pipeline that hold its tensors.
-    stages: Vec<String>,
     config: Json,
     adapter_config: Json,
     late: Arc<OnceLock<Late>>,
@@ -52,6 +50,10 @@ impl Checkpoint {
     /// The `adapter_config.json` beside it, or null. That of a whole model's folder is not its own.
     pub fn adapter_config(&self) -> &Json {
         &self.companions.adapter_config
+    }
+
+    pub fn is_pipeline(&self) -> bool {
+        !self.stages.is_empty()
     }
 
     /// Whether a `config.json` is there and could not be read.
@@ -122,7 +124,7 @@ impl Checkpoint {
         let folder = &self.companions.folder;
         let mut paths: Vec<String> = folder.names("").into_iter().collect();
         paths.retain(|name| name.ends_with("_config.json") || NAMES.contains(&&**name));
-        if self.companions.stages.is_empty() {
+        if !self.is_pipeline() {
             return paths;
         }
         let children = folder.place.as_ref().and_then(Place::children).unwrap_or_default();
@@ -146,8 +148,18 @@ impl Checkpoint {
 
     /// The JSON side file at `path` in its folder, or null if there is none.
     pub fn side_json(&self, path: &str) -> Result<Json> {
-        let Some(source) = self.companions.folder.open(path)? else { return Ok(Json::Null) };
-        json::read(&source).about(path)
+        let Some(text) = self.side_file_text(path)? else { return Ok(Json::Null) };
+        json::parse(&text).about(path)
+    }
+
+    /// The text of the side file at `path` in its folder, if there is one.
+    pub fn side_file_text(&self, path: &str) -> Result<Option<String>> {
+        Reader::new(&self.companions.folder).text(path)
+    }
+
+    /// The side files that views have replaced, by their paths in its folder. `None` is a deleted file.
+    pub fn replaced_side_files(&self) -> impl Iterator<Item = (&str, Option<&Arc<Source>>)> {
+        self.companions.folder.replaced.iter().map(|(path, source)| (path.as_str(), source.as_ref()))
     }
 
     /// Has this view read other text for side files, by paths such as `unet/config.json`. `None` deletes one.
@@ -161,10 +173,10 @@ impl Checkpoint {
         }
         self.companions.late = Arc::default();
         self.problems.retain(|problem| problem.code != Code::BadConfig);
-        if self.companions.stages.is_empty() {
+        if !self.is_pipeline() {
             self.read_configs(None);
         }
-        for stage in self.companions.stages.clone() {
+        for stage in self.stages.clone() {
             self.read_configs(Some(&stage));
         }
     }
@@ -172,7 +184,6 @@ impl Checkpoint {
     /// `folder` holds the tensors of the model, or of that `stage` of a pipeline.
     pub(super) fn read_companions(&mut self, folder: &Place, stage: Option<&str>) {
         self.companions.folder.place = Some(if stage.is_some() { folder.parent() } else { folder.clone() });
-        self.companions.stages.extend(stage.map(Into::into));
         self.read_configs(stage);
     }
 

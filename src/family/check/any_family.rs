@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{layer_problems, mismatch};
+use super::{NO_HEAD, layer_problems, mismatch};
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::companions::tokenizer;
 use crate::family::config::Config;
 use crate::family::names::{GGUF_EMBEDDING, block_of, is_embedding, unwrapped};
 use crate::family::settings::{Settings, key};
@@ -29,8 +30,7 @@ pub(super) fn of_gguf(checkpoint: &Checkpoint, settings: &Settings) -> Vec<Probl
     let named = |name: &str| checkpoint.entries.iter().find(|entry| &*entry.name == name);
     let Some(embedding) = named(GGUF_EMBEDDING) else { return problems };
     let &[rows, columns] = &embedding.shape[..] else { return problems };
-    let has_tokens =
-        checkpoint.metadata.array(crate::checkpoint::companions::tokenizer::key::TOKENS).is_some();
+    let has_tokens = checkpoint.metadata.array(tokenizer::key::TOKENS).is_some();
     if let Some(tokens) = settings.count(key::TOKENS).filter(|&tokens| has_tokens && tokens != rows) {
         let message = format!("it has {rows} rows, but the vocabulary has {tokens} tokens");
         problems.push(mismatch(message).of(GGUF_EMBEDDING));
@@ -71,8 +71,7 @@ pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config, settings
     let is_causal = config.class().is_some_and(|class| class.ends_with("ForCausalLM"));
     let has_head = checkpoint.entries.iter().any(|entry| could_be_head(entry) || entry.name.contains("head"));
     if is_causal && config.is_tied() == Some(false) && !has_head {
-        let message = "it is missing, though the configuration says that the head is not tied";
-        problems.push(mismatch(message.into()).of("lm_head.weight"));
+        problems.push(mismatch(NO_HEAD.into()).of("lm_head.weight"));
     }
     problems
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{layer_problems, mismatch};
+use super::{NO_HEAD, layer_problems, mismatch};
 use crate::checkpoint::Checkpoint;
-use crate::error::Result;
+use crate::error::{Result, failure};
 use crate::family::config::Config;
 use crate::family::mapping::Links;
 use crate::family::names::{GGUF_EMBEDDING, GGUF_HEAD, Parts, block_of, filled, unwrapped};
@@ -34,6 +34,7 @@ struct Held<'a> {
 
 /// A model in either format, under GGUF's names.
 struct Inventory<'a> {
+    family: &'a Family,
     settings: &'a Settings,
     held: HashMap<&'a str, Held<'a>>,
     /// What the names of transformers start with. `None` for a GGUF.
@@ -42,11 +43,20 @@ struct Inventory<'a> {
     excused: HashSet<String>,
 }
 
+/// llama.cpp loads no model of a known family without these.
+const REQUIRED_KEYS: &[&str] = &[key::LAYERS, key::CONTEXT, key::WIDTH, key::HEADS, key::INNER];
+
 pub(super) fn of_gguf(checkpoint: &Checkpoint, family: &Family, settings: &Settings) -> Vec<Problem> {
-    let mut inventory =
-        Inventory { settings, held: HashMap::default(), prefix: None, excused: HashSet::default() };
+    let mut problems = Vec::new();
+    for key in REQUIRED_KEYS.iter().filter(|key| settings.get(key).is_none()) {
+        problems.push(mismatch(format!("it lacks the key {}.{key}", family.architecture)));
+    }
+    if settings.epsilon().is_none() {
+        problems.push(mismatch("it lacks the key for the epsilon of its norms".into()));
+    }
+    let mut inventory = Inventory::new(family, settings, None);
     for entry in &checkpoint.entries {
-        inventory.held.insert(&entry.name, Held { name: &entry.name, shape: Ok(entry.shape.clone()) });
+        inventory.add(&entry.name, &entry.name, Ok(entry.shape.clone()));
         for (replaced, stand_in) in STAND_INS.iter().filter(|(_, stand_in)| entry.name.contains(stand_in)) {
             inventory.excused.insert(entry.name.replace(stand_in, replaced));
         }
@@ -54,14 +64,7 @@ pub(super) fn of_gguf(checkpoint: &Checkpoint, family: &Family, settings: &Setti
     if family.head != Head::Required {
         inventory.excused.insert(GGUF_HEAD.into());
     }
-    let mut problems = inventory.problems(family);
-    let required = [key::CONTEXT, key::WIDTH, key::HEADS, key::INNER];
-    for key in required.iter().filter(|key| settings.get(key).is_none()) {
-        problems.push(mismatch(format!("it lacks the key {}.{key}", family.architecture)));
-    }
-    if settings.get(key::RMS_EPSILON).or(settings.get(key::EPSILON)).is_none() {
-        problems.push(mismatch("it lacks the key for the epsilon of its norms".into()));
-    }
+    problems.extend(inventory.problems());
     problems
 }
 
@@ -74,17 +77,13 @@ pub(in crate::family) fn against_table(
     links: &Links,
 ) -> Vec<Problem> {
     let in_layer = links.sound.iter().find(|link| block_of(&link.target).is_some());
-    let prefix =
-        in_layer.map_or("", |link| link.name.strip_suffix(unwrapped(&link.name)).unwrap_or_default());
-    let mut inventory =
-        Inventory { settings, held: HashMap::default(), prefix: Some(prefix), excused: HashSet::default() };
+    let prefix = in_layer.and_then(|link| link.name.strip_suffix(unwrapped(&link.name)));
+    let mut inventory = Inventory::new(family, settings, Some(prefix.unwrap_or_default()));
     for link in &links.sound {
-        inventory.held.insert(&link.target, Held { name: &link.name, shape: link.shape(checkpoint) });
+        inventory.add(&link.target, &link.name, link.shape(checkpoint));
     }
     for (link, fault) in &links.broken {
-        inventory
-            .held
-            .insert(&link.target, Held { name: &link.name, shape: Err(crate::error::failure!("{fault}")) });
+        inventory.add(&link.target, &link.name, Err(failure!("{fault}")));
     }
     let is_tied = config.is_tied() != Some(false);
     if is_tied || !config.predicts_tokens() {
@@ -93,7 +92,7 @@ pub(in crate::family) fn against_table(
     if is_tied && inventory.held.contains_key(GGUF_HEAD) {
         inventory.excused.insert(GGUF_EMBEDDING.into());
     }
-    inventory.problems(family)
+    inventory.problems()
 }
 
 /// Whether `rule` applies in `layer`.
@@ -102,64 +101,71 @@ pub(in crate::family) fn is_in_layer(rule: &Rule, settings: &Settings, layer: Op
     rule.layers == Layers::All || has_experts == (rule.layers == Layers::WithExperts)
 }
 
-impl Inventory<'_> {
-    fn problems(&self, family: &Family) -> Vec<Problem> {
+impl<'a> Inventory<'a> {
+    fn new(family: &'a Family, settings: &'a Settings, prefix: Option<&'a str>) -> Self {
+        Self { family, settings, held: HashMap::default(), prefix, excused: HashSet::default() }
+    }
+
+    fn add(&mut self, target: &'a str, name: &'a str, shape: Result<Shape>) {
+        self.held.insert(target, Held { name, shape });
+    }
+
+    fn problems(&self) -> Vec<Problem> {
         let present: BTreeSet<u64> = self.held.keys().filter_map(|name| block_of(name)).collect();
-        let stated = self.settings.count(key::LAYERS).unwrap_or(0);
+        let Some(stated) = self.settings.count(key::LAYERS) else { return Vec::new() };
         let mut problems = layer_problems(&present, stated, 0);
-        for rule in family.rules().filter(|rule| !rule.shape.is_empty()) {
+        for rule in self.family.rules().filter(|rule| !rule.shape.is_empty()) {
+            // A tensor outside the layers is looked for once.
             let mut layers: Vec<u64> = vec![0];
             if rule.target.contains('#') {
                 layers = present.range(..stated).copied().collect();
                 layers.retain(|&layer| is_in_layer(rule, self.settings, Some(layer)));
             }
-            problems.extend(self.of_rule(family, rule, "weight", &layers));
+            problems.extend(self.of_rule(rule, "weight", &layers));
             if rule.bias != Bias::Never {
-                problems.extend(self.of_rule(family, rule, "bias", &layers));
+                problems.extend(self.of_rule(rule, "bias", &layers));
             }
         }
         problems
     }
 
     /// At most one problem for all `layers` that lack the tensor, and one for all that have it misshapen.
-    fn of_rule(&self, family: &Family, rule: &Rule, leaf: &str, layers: &[u64]) -> Vec<Problem> {
-        let is_required = match rule.bias {
-            Bias::If(setting) if leaf == "bias" => self.settings.is_on(setting),
-            _ => true,
-        };
+    fn of_rule(&self, rule: &Rule, leaf: &str, layers: &[u64]) -> Vec<Problem> {
+        let is_required = leaf == "weight" || rule.has_bias(self.settings);
         let mut missing = Vec::new();
         let mut misshapen = Vec::new();
         for &layer in layers {
             let target = filled(rule.target, layer, leaf);
             if let Some(held) = self.held.get(&*target) {
-                misshapen
-                    .extend(self.shape_fault(rule, leaf, held).map(|fault| (held.name.to_string(), fault)));
+                if let Some(fault) = self.shape_fault(rule, leaf, held) {
+                    misshapen.push((held.name.to_string(), fault));
+                }
             } else if is_required && !self.excused.contains(&target) {
-                let is_head = target == GGUF_HEAD && self.prefix.is_some();
-                let why = if is_head {
-                    "the configuration says that the head is not tied"
-                } else {
-                    "its settings call for it"
-                };
-                missing
-                    .push((self.own_name(family, rule, layer, leaf), format!("it is missing, though {why}")));
+                let is_untied_head = target == GGUF_HEAD && self.prefix.is_some();
+                let fault =
+                    if is_untied_head { NO_HEAD } else { "it is missing, though the settings call for it" };
+                missing.push((self.own_name(rule, layer, leaf), fault.into()));
             }
         }
         [missing, misshapen].into_iter().filter_map(summary).collect()
     }
 
     /// What this model would call a tensor that it lacks.
-    fn own_name(&self, family: &Family, rule: &Rule, layer: u64, leaf: &str) -> String {
-        let Some(prefix) = self.prefix else { return filled(rule.target, layer, leaf) };
-        if rule.target == "output" {
+    fn own_name(&self, rule: &Rule, layer: u64, leaf: &str) -> String {
+        let target = filled(rule.target, layer, leaf);
+        let Some(prefix) = self.prefix else { return target };
+        if target == GGUF_HEAD {
             return filled(rule.source, layer, leaf);
         }
-        // Of several spellings, the one that another layer has, or else the first.
-        let other_layer = self.held.get(&*filled(rule.target, u64::from(layer == 0), leaf));
-        let pattern = other_layer.map(|held| Parts::of(&held.name.replace('*', "0")).pattern);
-        let first =
-            family.rules().find(|other| other.target == rule.target).map_or(rule.source, |it| it.source);
-        format!("{prefix}{}", filled(pattern.as_deref().unwrap_or(first), layer, leaf))
+        // Of several spellings, the one that another layer has, or else the family's first.
+        let other_layer = if layer == 0 { 1 } else { 0 };
+        let pattern = match self.held.get(&*filled(rule.target, other_layer, leaf)) {
+            Some(held) => Parts::of(&held.name.replace('*', "0")).pattern,
+            None => {
+                self.family.rules().find(|other| other.target == rule.target).unwrap_or(rule).source.into()
+            }
+        };
+        format!("{prefix}{}", filled(&pattern, layer, leaf))
     }
 
     fn shape_fault(&self, rule: &Rule, leaf: &str, held: &Held) -> Option<String> {

@@ -13,11 +13,13 @@ pub(super) use known_family::{against_table, is_in_layer};
 use super::config::Config;
 use super::mapping::Translator;
 use super::names::has_gguf_names;
-use super::settings::{Settings, key};
+use super::settings::Settings;
 use super::tables;
 use crate::checkpoint::{Checkpoint, companions, packing_settings};
 use crate::format::{Code, Format, Problem, gguf};
 use crate::human;
+
+const NO_HEAD: &str = "it is missing, though the configuration says that the head is not tied";
 
 /// The `model-mismatch` problems, and the `bad-config` ones that opening does not find. This reads side files.
 pub fn problems(checkpoint: &Checkpoint) -> Vec<Problem> {
@@ -39,11 +41,7 @@ fn of_gguf(checkpoint: &Checkpoint) -> Vec<Problem> {
         && metadata.get("adapter.type").is_none();
     let mut problems = tokens::of_gguf(checkpoint, is_model);
     let settings = Settings::of_gguf(metadata);
-    if !is_model
-        || !has_gguf_names(checkpoint)
-        || !is_whole(checkpoint)
-        || settings.count(key::LAYERS).is_none()
-    {
+    if !is_model || !has_gguf_names(checkpoint) || !is_whole(checkpoint) || settings.0.is_empty() {
         return problems;
     }
     let family = metadata.text(gguf::ARCHITECTURE).and_then(tables::by_architecture);

@@ -84,7 +84,7 @@ fn require_sound(settings: &Settings) -> Result<()> {
     if let Some(key) = REQUIRED.iter().find(|key| settings.count(key).unwrap_or(0) == 0) {
         bail!("its config.json gives no positive whole number for {key}");
     }
-    if settings.get(key::RMS_EPSILON).or(settings.get(key::EPSILON)).is_none() {
+    if settings.epsilon().is_none() {
         bail!("its config.json gives no epsilon for the norms");
     }
     let experts = settings.count(key::EXPERTS);

@@ -10,9 +10,9 @@ use super::mapping::{Link, Links, Translator};
 use super::names::{self, GGUF_EMBEDDING, GGUF_HEAD, Parts, block_of};
 use super::rope::Scaling;
 use super::settings::Settings;
-use super::table::{Bias, Family, Head};
+use super::table::{Family, Head};
 use super::{check, tables};
-use crate::checkpoint::{Checkpoint, Derivation};
+use crate::checkpoint::{Checkpoint, Derivation, is_marker};
 use crate::dtype::DType;
 use crate::error::{About, Error, Remedy, Result, bail};
 use crate::format::{Code, Entry, Format, Storage};
@@ -77,7 +77,7 @@ fn convert(source: &Arc<Checkpoint>) -> Result<Converted> {
         bail!("{problem}");
     }
     account_for_unplaced(source, &links, &mut notes)?;
-    require_known_biases(family, &settings, &links.sound)?;
+    require_called_for(family, &settings, &links.sound)?;
     let links = with_head(links.sound, family, &config)?;
 
     let mut view = Checkpoint::derived(source, ForLlamaCpp);
@@ -112,7 +112,7 @@ fn account_for_unplaced(source: &Checkpoint, links: &Links, notes: &mut Vec<Stri
             Some(names::VISION) => for_images += 1,
             Some(_) => {}
             None if FOR_ACTIVATIONS.iter().any(|end| name.ends_with(end)) => for_activations += 1,
-            None if crate::checkpoint::is_marker(name) => {}
+            None if is_marker(name) => {}
             None => unknown.push(name),
         }
     }
@@ -129,19 +129,14 @@ fn account_for_unplaced(source: &Checkpoint, links: &Links, notes: &mut Vec<Stri
     Ok(())
 }
 
-/// transformers would ignore a bias that the settings do not ask for, and llama.cpp would use or refuse it.
-fn require_known_biases(family: &Family, settings: &Settings, links: &[Link]) -> Result<()> {
+/// transformers ignores a tensor that the settings do not call for, such as a bias. llama.cpp would use it.
+fn require_called_for(family: &Family, settings: &Settings, links: &[Link]) -> Result<()> {
     for link in links {
         let target = Parts::of(&link.target);
         let rule = family.rules().find(|rule| rule.target == target.pattern && !rule.shape.is_empty());
         let is_expected = rule.is_some_and(|rule| {
-            let has_bias = match rule.bias {
-                Bias::Never => false,
-                Bias::Always => true,
-                Bias::If(setting) => settings.is_on(setting),
-            };
-            check::is_in_layer(rule, settings, block_of(&link.target))
-                && (target.leaf == "weight" || has_bias)
+            let is_in_layer = check::is_in_layer(rule, settings, block_of(&link.target));
+            is_in_layer && (target.leaf == "weight" || rule.has_bias(settings))
         });
         if !is_expected {
             bail!("its family has no place for {} under these settings", link.name);
@@ -152,6 +147,11 @@ fn require_known_biases(family: &Family, settings: &Settings, links: &[Link]) ->
 
 /// A tied model may hold either or both of its embedding and its head. llama.cpp is more particular.
 fn with_head(mut links: Vec<Link>, family: &Family, config: &Config) -> Result<Vec<Link>> {
+    let has_head = links.iter().any(|link| link.target == GGUF_HEAD);
+    // A class without a head makes embeddings, for which llama.cpp needs none.
+    if !has_head && config.is_tied() == Some(false) && config.class().is_none() {
+        bail!("it has no lm_head.weight, and its configuration says that the head is not tied");
+    }
     let mut stand_in = |present: &str, absent: &str| {
         let find = |target: &str| links.iter().find(|link| link.target == target);
         if let (Some(link), None) = (find(present), find(absent)) {

@@ -3,7 +3,9 @@
 use foldhash::HashMap;
 
 use crate::checkpoint::Checkpoint;
-use crate::checkpoint::companions::tokenizer::{self, MOST_TOKENS, TokenKind, key, model};
+use crate::checkpoint::companions::tokenizer::{
+    FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, key, model,
+};
 use crate::error::{Result, bail};
 use crate::family::settings::{self, Settings};
 use crate::family::table::Family;
@@ -12,8 +14,11 @@ use crate::format::metadata::{Array, Value};
 use crate::human;
 
 /// The keys of a folder's tokenizer that are not copied as they are.
-const REWORKED: &[&str] =
-    &[key::TOKENS, key::TYPES, key::SCORES, key::MERGES, key::NORMALIZER, key::PRE_TOKENIZER];
+#[rustfmt::skip]
+const REWORKED: &[&str] = &[
+    key::TOKENS, key::TYPES, key::SCORES, key::MERGES, key::NORMALIZER, key::PRE_TOKENIZER,
+    key::PIECE_ALGORITHM, key::PIECE_NORMALIZER,
+];
 
 pub(super) fn keys(
     source: &Checkpoint,
@@ -25,41 +30,72 @@ pub(super) fn keys(
     let (Some(tokens), Some(kinds)) = (own.array(key::TOKENS), own.array(key::TYPES)) else {
         bail!("its folder has no tokenizer.json or tokenizer.model; copy the tokenizer's files there");
     };
-    let is_sentencepiece = match own.text(key::MODEL) {
-        _ if let Some(obstacle) = own.text(key::OBSTACLE) => bail!("{obstacle}"),
-        Some(model::SENTENCEPIECE) => true,
-        Some(model::BYTE_PAIRS) => false,
-        _ => bail!("its tokenizer is neither byte-level BPE nor SentencePiece's BPE"),
-    };
+    if let Some(obstacle) = own.text(key::OBSTACLE) {
+        bail!("{obstacle}");
+    }
     let rows = settings.count(settings::key::TOKENS).unwrap_or(0) as usize;
     require_rows(tokens, kinds, rows, notes)?;
 
     let mut keys = Metadata(own.0.iter().filter(|(key, _)| !REWORKED.contains(&&**key)).cloned().collect());
-    let fillers = || (tokens.len()..rows).map(tokenizer::filler);
-    let texts = tokens.texts().take(rows).map(Vec::from).chain(fillers().map(|filler| filler.0.into_bytes()));
+    let texts = fitted(tokens.texts().map(Vec::from), rows, |id| filler_text(id).into_bytes());
     keys.set(key::TOKENS, Value::Array(Array::of_texts(texts)));
-    let kinds =
-        kinds.numbers().take(rows).map(|kind| kind as i32).chain(fillers().map(|filler| filler.1 as i32));
+    let kinds = fitted(kinds.numbers().map(|kind| kind as i32), rows, |_| TokenKind::Unused as i32);
     keys.set(key::TYPES, Value::Array(Array::of_i32(kinds)));
-    if is_sentencepiece {
-        require_bytes(tokens)?;
-        let scores = scores(own, tokens).into_iter().take(rows).chain(fillers().map(|filler| filler.2));
-        keys.set(key::SCORES, Value::Array(Array::of_f32(scores)));
-        if !family.adds_space {
-            keys.set(key::ADD_SPACE, Value::flag(false));
+    match own.text(key::MODEL) {
+        Some(model::BYTE_PAIRS) => add_byte_pairs(own, &mut keys),
+        Some(model::SENTENCEPIECE) => {
+            require_bytes(tokens)?;
+            note_training(own, notes);
+            let scores = fitted(scores(own, tokens).into_iter(), rows, |_| FILLER_SCORE);
+            keys.set(key::SCORES, Value::Array(Array::of_f32(scores)));
+            add_family_habits(family, rows, &mut keys);
         }
-    } else {
-        keys.0.extend(own.get(key::MERGES).map(|merges| (key::MERGES.into(), merges.clone())));
-        // Some names of pre-tokenizers would turn it on.
-        keys.set(key::ADD_BOS, Value::flag(own.flag(key::ADD_BOS) == Some(true)));
-    }
-    if let Some(id) =
-        (family.end_of_turn)(rows as u64).filter(|_| is_sentencepiece && own.get(key::EOT).is_none())
-    {
-        keys.set(key::EOT, Value::u32(id));
+        _ => bail!("its tokenizer is neither byte-level BPE nor SentencePiece's BPE"),
     }
     drop_ids_without_rows(&mut keys, rows)?;
     Ok(keys)
+}
+
+/// `items`, cut or filled up to one for each of the `rows`.
+fn fitted<T>(
+    mut items: impl Iterator<Item = T>,
+    rows: usize,
+    fill: impl Fn(usize) -> T,
+) -> impl Iterator<Item = T> {
+    (0..rows).map(move |id| items.next().unwrap_or_else(|| fill(id)))
+}
+
+fn add_byte_pairs(own: &Metadata, keys: &mut Metadata) {
+    if let Some(merges) = own.get(key::MERGES) {
+        keys.set(key::MERGES, merges.clone());
+    }
+    // Always written, since some names of pre-tokenizers would turn it on.
+    keys.set(key::ADD_BOS, Value::flag(own.flag(key::ADD_BOS) == Some(true)));
+}
+
+/// What a family's SentencePiece files leave to its code.
+fn add_family_habits(family: &Family, rows: usize, keys: &mut Metadata) {
+    if !family.adds_space {
+        keys.set(key::ADD_SPACE, Value::flag(false));
+    }
+    if let Some(id) = (family.end_of_turn)(rows as u64)
+        && keys.get(key::EOT).is_none()
+    {
+        keys.set(key::EOT, Value::u32(id));
+    }
+}
+
+/// llama.cpp runs any SentencePiece model by merging pairs of the text as it is.
+fn note_training(own: &Metadata, notes: &mut Vec<String>) {
+    for (key, what, usual) in
+        [(key::PIECE_ALGORITHM, "algorithm", "bpe"), (key::PIECE_NORMALIZER, "normalizer", "identity")]
+    {
+        if let Some(name) = own.text(key).filter(|&name| name != usual) {
+            notes.push(format!(
+                "llama.cpp lacks its tokenizer's {what} `{name}`, and may split some texts otherwise"
+            ));
+        }
+    }
 }
 
 /// Only added tokens may lack a row. A model that was published so never sees them.

@@ -14,11 +14,12 @@ use super::rope::{self, Scaling};
 use super::settings::{Settings, key};
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::{Array, Value};
-use crate::format::{Code, Format, gguf};
+use crate::format::{Code, Format, gguf, json};
 
 const ARCHITECTURE: &str = "architecture";
+const LONGEST_KEY: usize = 200;
 
-/// A GGUF holds real numbers as F32, and factors that were computed in it.
+/// A GGUF holds real numbers as F32. Its lists of factors were also computed in F32, so they are less exact.
 const TOLERANCE: f64 = 1e-6;
 const FACTOR_TOLERANCE: f64 = 1e-3;
 
@@ -29,13 +30,20 @@ const CERTAIN: &[&str] = &[
     key::ROPE_BASE,
 ];
 
+/// Each key of an adapter, with its name in `adapter_config.json`.
+const ADAPTER: &[(&str, &str)] = &[
+    ("adapter.lora.alpha", "lora_alpha"),
+    ("adapter.lora.alpha_pattern", "alpha_pattern"),
+    ("adapter.lora.use_rslora", "use_rslora"),
+];
+
 /// A key that usually follows from another, and makes no row of its own when it only repeats that one's.
 const ECHOES: &[(&str, &str)] = &[
     (key::VALUE_LENGTH, key::KEY_LENGTH),
     (key::ROPE_LENGTH, key::KEY_LENGTH),
     ("generation_config.eos_token_id", "eos_token_id"),
-    ("eos_token_id", "tokenizer.ggml.eos_token_id"),
     ("generation_config.eos_token_id", "tokenizer.ggml.eos_token_id"),
+    ("eos_token_id", "tokenizer.ggml.eos_token_id"),
     ("bos_token_id", "tokenizer.ggml.bos_token_id"),
 ];
 
@@ -72,16 +80,24 @@ impl SettingsComparison {
     }
 
     fn drop_echoes(&mut self) {
-        let all = self.differences.clone();
-        let repeats = |row: &SettingDifference, key: &str| {
-            let same = |own: &Option<Value>, other: &Option<Value>| match (own, other) {
-                (Some(own), Some(other)) => is_same(own, other, 0.0),
-                _ => false,
-            };
-            all.iter().any(|other| other.key == key && same(&row.a, &other.a) && same(&row.b, &other.b))
+        for (echo, key) in ECHOES {
+            let place = |key: &str| self.differences.iter().position(|row| row.key == key);
+            if let (Some(echo), Some(original)) = (place(echo), place(key))
+                && self.differences[echo].repeats(&self.differences[original])
+            {
+                self.differences.remove(echo);
+            }
+        }
+    }
+}
+
+impl SettingDifference {
+    fn repeats(&self, other: &Self) -> bool {
+        let agree = |own: &Option<Value>, other: &Option<Value>| match (own, other) {
+            (Some(own), Some(other)) => is_same(own, other, 0.0),
+            _ => false,
         };
-        self.differences
-            .retain(|row| !ECHOES.iter().any(|(echo, key)| row.key == *echo && repeats(row, key)));
+        agree(&self.a, &other.a) && agree(&self.b, &other.b)
     }
 }
 
@@ -127,12 +143,24 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
     };
     for (key, value) in &left.0 {
         let Some(other) = right.get(key) else { continue };
-        let tolerance = if key.starts_with("rope_f") { FACTOR_TOLERANCE } else { TOLERANCE };
+        let tolerance = if value.as_array().is_some() { FACTOR_TOLERANCE } else { TOLERANCE };
         comparison.record(key, [Some(value), Some(other)], is_same(value, other, tolerance));
     }
+    compare_adapters([a, b], &mut comparison);
     tokenizer::compare([a, b], family, &mut comparison);
     comparison.drop_echoes();
     comparison
+}
+
+/// The settings that scale an adapter. Its ranks and its targets show in its tensors.
+fn compare_adapters(sides: [&Checkpoint; 2], comparison: &mut SettingsComparison) {
+    for (key, name) in ADAPTER {
+        let [a, b] = sides.map(|side| {
+            let configured = || side.adapter_config().get(name).cloned().map(Value::from_json);
+            side.metadata.get(key).cloned().or_else(configured)
+        });
+        comparison.compare(key, [a.as_ref(), b.as_ref()]);
+    }
 }
 
 fn of_gguf(checkpoint: &Checkpoint) -> Settings {
@@ -143,11 +171,7 @@ fn of_gguf(checkpoint: &Checkpoint) -> Settings {
     if !settings.0.is_empty() {
         settings.imply(ARCHITECTURE, checkpoint.metadata.get(gguf::ARCHITECTURE).cloned());
     }
-    for (key, value) in
-        checkpoint.metadata.distinct().filter(|(key, _)| key.starts_with("adapter.lora.alpha"))
-    {
-        settings.set(key, value.clone());
-    }
+
     settings
 }
 
@@ -156,11 +180,17 @@ fn of_folder(checkpoint: &Checkpoint, config: &Config) -> Settings {
     for (key, value) in Settings::of_config(config).0 {
         add_flattened(&mut settings, key, value);
     }
+    // It has no tensors, so it is no stage of its pipeline.
+    if checkpoint.is_pipeline()
+        && let Ok(scheduler @ Json::Object(_)) = checkpoint.side_json("scheduler/scheduler_config.json")
+    {
+        add_flattened(&mut settings, "scheduler".into(), Value::Json(scheduler));
+    }
     settings.imply(ARCHITECTURE, config.model_type().map(Value::text));
     for name in ["bos_token_id", "eos_token_id"] {
-        settings.imply(name, Some(Value::Json(config.get(name).clone())));
-        if settings.json(name).is_null() {
-            settings.remove(name);
+        match config.get(name) {
+            Json::Null => settings.remove(name),
+            ids => settings.set(name, Value::Json(ids.clone())),
         }
     }
     if let Ok(late) = checkpoint.late()
@@ -176,8 +206,10 @@ fn add_flattened(settings: &mut Settings, key: String, value: Value) {
     if inert::is_inert(key.rsplit('.').next().unwrap_or_default()) {
         return;
     }
+    // Each inner key repeats this one, so a long one would multiply the size of the file.
+    let is_short = key.len() <= LONGEST_KEY;
     match value {
-        Value::Json(Json::Object(inner)) if !inner.contains_key("__float__") => {
+        Value::Json(Json::Object(inner)) if is_short && !json::is_float(&inner) => {
             for (name, value) in inner {
                 add_flattened(settings, format!("{key}.{name}"), Value::from_json(value));
             }
@@ -250,7 +282,7 @@ fn certain(settings: &Settings, found: &Settings) -> Settings {
         certain.remove(key::ROPE_BASE);
     }
     // Configurations have several names for the epsilon, whichever norm it belongs to.
-    if let Some(epsilon) = settings.get(key::RMS_EPSILON).or(settings.get(key::EPSILON)) {
+    if let Some(epsilon) = settings.epsilon() {
         let is_alone = found.get(key::RMS_EPSILON).is_some() != found.get(key::EPSILON).is_some();
         for key in [key::RMS_EPSILON, key::EPSILON].into_iter().filter(|_| is_alone) {
             certain.imply(key, Some(epsilon.clone()));

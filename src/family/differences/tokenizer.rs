@@ -10,14 +10,7 @@ use crate::format::metadata::{Array, Value};
 use crate::format::{Format, Metadata};
 
 /// Ids that change what a text becomes, or where an answer ends. That of padding does neither.
-const IDS: &[&str] = &[
-    key::BOS,
-    key::EOS,
-    key::EOT,
-    "tokenizer.ggml.eom_token_id",
-    "tokenizer.ggml.unknown_token_id",
-    "tokenizer.ggml.seperator_token_id",
-];
+const IDS: &[&str] = &[key::BOS, key::EOS, key::EOT, "tokenizer.ggml.eom_token_id", key::UNKNOWN, key::SEP];
 
 pub(super) struct Tokenizers<'a> {
     pub sides: [&'a Metadata; 2],
@@ -83,6 +76,9 @@ impl<'a> Tokenizers<'a> {
 
     /// Rules that are understood are compared by what they do, and others as they are written.
     fn compare_splitting(&self, out: &mut SettingsComparison) {
+        for key in [key::PIECE_ALGORITHM, key::PIECE_NORMALIZER] {
+            out.compare(key, self.values(key));
+        }
         let is_understood = self.values(key::OBSTACLE) == [None, None];
         if is_understood && self.are_both(model::SENTENCEPIECE) {
             return;

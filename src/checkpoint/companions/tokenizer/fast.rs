@@ -101,7 +101,7 @@ impl Fast {
                 token.kind = TokenKind::Byte;
             }
         }
-        Vocabulary { model, tokens, has_scores, merges }
+        Vocabulary { has_scores, merges, ..Vocabulary::new(model, tokens) }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
 use fast::Fast;
-pub use vocabulary::{MOST_TOKENS, TokenKind, filler, is_filler};
+pub use vocabulary::{FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, is_filler};
 use vocabulary::{Token, Vocabulary};
 
 pub(super) const CONFIG: &str = "tokenizer_config.json";
@@ -30,10 +30,14 @@ pub mod key {
     pub const MERGES: &str = "tokenizer.ggml.merges";
     pub const BOS: &str = "tokenizer.ggml.bos_token_id";
     pub const EOS: &str = "tokenizer.ggml.eos_token_id";
+    pub const SEP: &str = "tokenizer.ggml.seperator_token_id";
+    pub const UNKNOWN: &str = "tokenizer.ggml.unknown_token_id";
     pub const EOT: &str = "tokenizer.ggml.eot_token_id";
     pub const PAD: &str = "tokenizer.ggml.padding_token_id";
     pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
     pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
+    pub const ADD_SEP: &str = "tokenizer.ggml.add_sep_token";
+    pub const PREPEND_SCHEME: &str = "tokenizer.ggml.metaspace.prepend_scheme";
     pub const ADD_SPACE: &str = "tokenizer.ggml.add_space_prefix";
     pub const CLEAN_SPACES: &str = "tokenizer.ggml.clean_spaces";
     pub const NFC: &str = "tokenizer.ggml.normalizer.nfc";
@@ -42,6 +46,9 @@ pub mod key {
     /// The parts of `tokenizer.json` under these names, which no GGUF has.
     pub const NORMALIZER: &str = "tokenizer.normalizer";
     pub const PRE_TOKENIZER: &str = "tokenizer.pre_tokenizer";
+    /// From SentencePiece's own file, and in no GGUF.
+    pub const PIECE_ALGORITHM: &str = "tokenizer.sentencepiece.algorithm";
+    pub const PIECE_NORMALIZER: &str = "tokenizer.sentencepiece.normalizer";
     /// Why llama.cpp cannot run this tokenizer. No GGUF has it either.
     pub const OBSTACLE: &str = "tokenizer.not_for_llama_cpp";
 }
@@ -78,7 +85,7 @@ pub(super) fn read(reader: &mut Reader, model_config: &Json, config: &Json) -> R
         reader.parsed("the list of added tokens", added);
         let special = special::keys(&vocabulary, &files);
         keys.set(key::MODEL, Value::text(vocabulary.model));
-        match splitting::name(vocabulary.model, &files, special.flag(key::ADD_BOS) == Some(true)) {
+        match splitting::name(&vocabulary, &files, special.flag(key::ADD_BOS) == Some(true)) {
             Ok(name) => keys.set(key::PRE, Value::text(name)),
             Err(cause) => keys.set(key::OBSTACLE, Value::text(&cause.to_string())),
         }
@@ -140,6 +147,9 @@ fn add_text_rules(files: &Files, keys: &mut Metadata) {
     }
     if files.fast.normalizers().any(|step| step["type"] == "NFC") {
         keys.set(key::NFC, Value::flag(true));
+    }
+    if let Some(scheme) = files.fast.pre_tokenizers().find_map(|step| step["prepend_scheme"].as_str()) {
+        keys.set(key::PREPEND_SCHEME, Value::text(scheme));
     }
     if files.fast.is_read() {
         keys.set(key::NORMALIZER, Value::Json(files.fast.normalizer.clone()));

@@ -1,11 +1,14 @@
 //! SentencePiece's model file: the few fields of its protocol buffer that make up the vocabulary.
 
 use super::model;
-use super::vocabulary::{Token, TokenKind, Vocabulary, place};
+use super::vocabulary::{Token, TokenKind, Training, Vocabulary, place};
 use crate::error::{Result, bail};
 
 const MODEL_PIECE: u64 = 1;
 const MODEL_TRAINER: u64 = 2;
+const MODEL_NORMALIZER: u64 = 3;
+const TRAINER_ALGORITHM: u64 = 3;
+const NORMALIZER_NAME: u64 = 1;
 const PIECE_TEXT: u64 = 1;
 const PIECE_SCORE: u64 = 2;
 const PIECE_KIND: u64 = 3;
@@ -57,6 +60,15 @@ impl<'a> Message<'a> {
         };
         Ok(Some((tag >> 3, field)))
     }
+
+    fn find(mut self, wanted: u64) -> Result<Option<Field<'a>>> {
+        while let Some((number, field)) = self.field()? {
+            if number == wanted {
+                return Ok(Some(field));
+            }
+        }
+        Ok(None)
+    }
 }
 
 /// `None` for another kind of file under this name, such as tiktoken's.
@@ -69,22 +81,36 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vocabulary>> {
     }
     let mut message = Message(bytes);
     let mut tokens = Vec::new();
-    let mut is_whole = false;
+    let mut algorithm = None;
+    let mut normalizer = String::from("identity");
     while let Some(field) = message.field()? {
         match field {
             (MODEL_PIECE, Field::Bytes(bytes)) => {
                 let id = tokens.len();
                 place(&mut tokens, id, piece(Message(bytes))?)?;
             }
-            // It follows the last piece.
-            (MODEL_TRAINER, _) => is_whole = true,
+            (MODEL_TRAINER, Field::Bytes(bytes)) => algorithm = Some(algorithm_name(Message(bytes))?),
+            (MODEL_NORMALIZER, Field::Bytes(bytes)) => {
+                if let Some(Field::Bytes(name)) = Message(bytes).find(NORMALIZER_NAME)? {
+                    normalizer = String::from_utf8_lossy(name).into();
+                }
+            }
             _ => {}
         }
     }
-    if !is_whole {
-        bail!("it is cut short");
-    }
-    Ok(Some(Vocabulary { has_scores: true, ..Vocabulary::new(model::SENTENCEPIECE, tokens) }))
+    // The record of its training follows the last piece.
+    let Some(algorithm) = algorithm else { bail!("it is cut short") };
+    let training = Some(Training { algorithm, normalizer });
+    Ok(Some(Vocabulary { has_scores: true, training, ..Vocabulary::new(model::SENTENCEPIECE, tokens) }))
+}
+
+fn algorithm_name(trainer: Message) -> Result<&'static str> {
+    Ok(match trainer.find(TRAINER_ALGORITHM)? {
+        Some(Field::Number(2)) => "bpe",
+        Some(Field::Number(3)) => "word",
+        Some(Field::Number(4)) => "char",
+        _ => "unigram",
+    })
 }
 
 fn piece(mut message: Message) -> Result<Token> {

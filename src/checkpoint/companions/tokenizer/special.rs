@@ -12,12 +12,12 @@ use crate::format::metadata::Value;
 /// The score that llama.cpp's converter gives an added token.
 const ADDED_SCORE: f32 = -1000.0;
 
-/// What transformers calls each role, and GGUF's key for it, misspelling and all.
+/// What transformers calls each role, and GGUF's key for it.
 const ROLES: &[(&str, &str)] = &[
     ("bos", key::BOS),
     ("eos", key::EOS),
-    ("unk", "tokenizer.ggml.unknown_token_id"),
-    ("sep", "tokenizer.ggml.seperator_token_id"),
+    ("unk", key::UNKNOWN),
+    ("sep", key::SEP),
     ("pad", key::PAD),
     ("mask", "tokenizer.ggml.mask_token_id"),
 ];
@@ -46,7 +46,7 @@ fn added(text: &str, is_special: bool) -> Token {
 
 /// Applies the three lists of added tokens, from the oldest kind to the newest. `by_text` is `added_tokens.json`.
 pub(super) fn add_tokens(vocabulary: &mut Vocabulary, by_text: &Json, files: &Files) -> Result<()> {
-    let is_original = vocabulary.model == model::SENTENCEPIECE && vocabulary.has_scores;
+    let is_original = vocabulary.training.is_some();
     let pieces = vocabulary.tokens.len();
     for (text, id) in by_text.as_object().into_iter().flatten() {
         let id = id.as_u64().ok_or_else(|| failure!("added_tokens.json gives `{text}` no id"))?;
@@ -117,6 +117,11 @@ pub(super) fn keys(vocabulary: &Vocabulary, files: &Files) -> Metadata {
             keys.set(key, Value::flag(is_added));
         }
     }
+    if let Some(between) = frame.between {
+        let ends = [key::SEP, key::EOS].map(|key| keys.get(key).cloned());
+        let is_separator = id_of(between).is_some_and(|id| ends.contains(&Some(id)));
+        keys.set(key::ADD_SEP, Value::flag(is_separator));
+    }
     keys
 }
 
@@ -140,6 +145,8 @@ fn id_of_role(role: &str, vocabulary: &Vocabulary, files: &Files) -> Option<usiz
 struct Frame<'a> {
     first: Option<&'a str>,
     last: Option<&'a str>,
+    /// What it puts between the texts of a pair, beyond the `last` of the first.
+    between: Option<&'a str>,
     /// Whether it leaves `tokenizer_config.json` no say.
     is_complete: bool,
 }
@@ -154,9 +161,13 @@ impl<'a> Frame<'a> {
             } else if let Some([first, .., last]) = step["single"].as_array().map(Vec::as_slice) {
                 frame.first = special(first);
                 frame.last = special(last);
+                let pair = step["pair"].as_array().into_iter().flatten().map(special);
+                let after_first = pair.skip_while(Option::is_some).skip(1).map_while(|token| token);
+                frame.between = after_first.skip(usize::from(frame.last.is_some())).last();
             } else if step["cls"].is_array() {
                 frame.first = step["cls"][0].as_str();
                 frame.last = step["sep"][0].as_str();
+                frame.between = frame.last.filter(|_| step["type"] == "RobertaProcessing");
             }
         }
         frame

@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::fast::Fast;
+use super::vocabulary::Vocabulary;
 use super::{Files, model};
 use crate::error::{Result, bail};
 use crate::human;
@@ -80,11 +81,12 @@ pub fn usual_name(name: &str) -> Option<&'static str> {
     WAYS.iter().find(|(_, names)| names.contains(&name)).map(|(_, names)| names[0])
 }
 
-/// llama.cpp's name for the splitting of a tokenizer of this `model`, or why it has none.
-pub(super) fn name(model: &str, files: &Files, adds_bos: bool) -> Result<&'static str> {
-    match model {
+/// llama.cpp's name for the splitting of this tokenizer, or why it has none.
+pub(super) fn name(vocabulary: &Vocabulary, files: &Files, adds_bos: bool) -> Result<&'static str> {
+    match vocabulary.model {
         model::BYTE_PAIRS if files.fast.is_read() => by_rules(&files.fast, adds_bos),
         model::BYTE_PAIRS => by_class(files),
+        model::SENTENCEPIECE if vocabulary.training.is_some() => Ok("default"),
         model::SENTENCEPIECE => check_sentencepiece(&files.fast).map(|()| "default"),
         model::UNIGRAM | model::WORD_PIECES => Ok("default"),
         _ => bail!("its tokenizer is neither byte-level BPE nor SentencePiece"),

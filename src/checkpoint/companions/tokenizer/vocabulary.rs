@@ -45,9 +45,11 @@ impl TokenKind {
     }
 }
 
-/// The text, kind and score that llama.cpp's converter gives a row for which the tokenizer has no token.
-pub fn filler(id: usize) -> (String, TokenKind, f32) {
-    (format!("[PAD{id}]"), TokenKind::Unused, -10000.0)
+pub const FILLER_SCORE: f32 = -10000.0;
+
+/// What llama.cpp's converter calls a row for which the tokenizer has no token.
+pub fn filler_text(id: usize) -> String {
+    format!("[PAD{id}]")
 }
 
 pub fn is_filler(text: &[u8]) -> bool {
@@ -80,16 +82,24 @@ pub(super) fn place(tokens: &mut Vec<Option<Token>>, id: usize, token: Token) ->
     Ok(())
 }
 
+/// How a SentencePiece model was made, as far as that changes how it splits a text.
+pub(super) struct Training {
+    pub algorithm: &'static str,
+    pub normalizer: String,
+}
+
 pub(super) struct Vocabulary {
     pub model: &'static str,
     pub tokens: Vec<Option<Token>>,
     pub has_scores: bool,
     pub merges: Option<Array>,
+    /// Only of one from SentencePiece's own file.
+    pub training: Option<Training>,
 }
 
 impl Vocabulary {
     pub fn new(model: &'static str, tokens: Vec<Option<Token>>) -> Self {
-        Self { model, tokens, has_scores: false, merges: None }
+        Self { model, tokens, has_scores: false, merges: None, training: None }
     }
 
     pub fn get(&self, id: usize) -> Option<&Token> {
@@ -110,9 +120,10 @@ impl Vocabulary {
 
     pub fn into_keys(self, keys: &mut Metadata) {
         let fill = |(id, token): (usize, Option<Token>)| {
-            token.unwrap_or_else(|| {
-                let (text, kind, score) = filler(id);
-                Token { text, kind, score }
+            token.unwrap_or_else(|| Token {
+                text: filler_text(id),
+                kind: TokenKind::Unused,
+                score: FILLER_SCORE,
             })
         };
         let tokens: Vec<Token> = self.tokens.into_iter().enumerate().map(fill).collect();
@@ -123,6 +134,10 @@ impl Vocabulary {
         keys.set(key::TYPES, Value::Array(Array::of_i32(tokens.iter().map(|token| token.kind as i32))));
         if let Some(merges) = self.merges {
             keys.set(key::MERGES, Value::Array(merges));
+        }
+        if let Some(training) = self.training {
+            keys.set(key::PIECE_ALGORITHM, Value::text(training.algorithm));
+            keys.set(key::PIECE_NORMALIZER, Value::text(&training.normalizer));
         }
     }
 }

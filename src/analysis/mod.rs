@@ -13,6 +13,7 @@ pub mod products;
 pub mod quantiles;
 pub mod rounding;
 pub mod rows;
+pub mod series;
 pub mod spectrum;
 pub mod survey;
 pub mod weighted;

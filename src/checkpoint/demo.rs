@@ -1,17 +1,45 @@
-//! The built-in pair of models. `assets/README.md` says where they come from.
+//! The built-in pair of models, and a short training run. `assets/README.md` says where they come from.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use crate::source::Source;
 
 pub const ADDRESSES: [&str; 2] = ["demo://base.safetensors", "demo://instruct-quantized.gguf"];
+pub const RUN: &str = "demo://run";
 
-const BYTES: [&[u8]; 2] = [
-    include_bytes!("../../assets/demo/base.safetensors"),
-    include_bytes!("../../assets/demo/instruct-quantized.gguf"),
+macro_rules! files {
+    ($($name:literal),* $(,)?) => {
+        &[$((concat!("demo://", $name), include_bytes!(concat!("../../assets/demo/", $name)))),*]
+    };
+}
+
+const FILES: &[(&str, &[u8])] = files![
+    "base.safetensors",
+    "instruct-quantized.gguf",
+    "run/trainer_state.json",
+    "run/checkpoint-50.safetensors",
+    "run/checkpoint-100.safetensors",
+    "run/checkpoint-150.safetensors",
+    "run/checkpoint-200.safetensors",
+    "run/checkpoint-250.safetensors",
+    "run/checkpoint-300.safetensors",
+    "run/checkpoint-350.safetensors",
+    "run/checkpoint-400.safetensors",
+    "run/checkpoint-450.safetensors",
+    "run/checkpoint-500.safetensors",
+    "run/checkpoint-550.safetensors",
+    "run/checkpoint-600.safetensors",
 ];
 
-pub(super) fn source(address: &OsStr) -> Option<Source> {
-    let which = ADDRESSES.iter().position(|&known| address == known)?;
-    Some(Source::memory(ADDRESSES[which], BYTES[which]))
+pub fn source(address: &OsStr) -> Option<Source> {
+    // As paths, since joining one may bring in the platform's separator.
+    let &(name, bytes) = FILES.iter().find(|(known, _)| Path::new(address) == Path::new(known))?;
+    Some(Source::memory(name, bytes))
+}
+
+/// The checkpoints of [`RUN`].
+pub fn run_addresses() -> Vec<OsString> {
+    let names = FILES.iter().map(|(name, _)| name);
+    names.filter(|name| name.starts_with(RUN) && name.ends_with(".safetensors")).map(Into::into).collect()
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use clap::{Parser, Subcommand, ValueHint};
 
-use super::{cast, check, diff, edit, export, linalg, list, meta, stats};
+use super::{cast, check, diff, edit, export, linalg, list, meta, series, stats};
 use crate::human;
 use crate::request::reading::Reading;
 
@@ -63,6 +63,7 @@ pub enum Command {
     Stats(stats::Request),
     Check(check::Request),
     Diff(diff::Request),
+    Series(series::Request),
     Export(export::Request),
     Cast(cast::Request),
     Edit(edit::Request),

@@ -12,6 +12,7 @@ mod linalg;
 mod list;
 mod manual;
 mod meta;
+mod series;
 mod stats;
 mod table;
 
@@ -90,6 +91,7 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
         Command::Export(request) => export::run(&request, reading)?,
         Command::Cast(request) => cast::run(&request, reading, out)?,
         Command::Edit(request) => edit::run(&request, reading, out)?,
+        Command::Series(request) => series::run(&request, reading, out)?,
         Command::Matvec(request) => linalg::matvec(&request, reading)?,
         Command::Spectrum(request) => linalg::spectrum(&request, reading, out)?,
         Command::Completions { shell } => manual::completions(Cli::command(), shell, out)?,

@@ -18,6 +18,8 @@ pub mod model;
 mod piece;
 mod plan;
 pub mod report;
+pub mod series;
+pub mod sheet;
 mod short_floats;
 mod summary;
 mod write;

@@ -1,0 +1,214 @@
+//! Scans a few neighbouring steps together, tensor by tensor.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use super::Series;
+use super::figures::{self, Known, Link};
+use super::table::{Progress, Table};
+use crate::analysis::compare::{Comparison, same_shape};
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::error::{About, Error, Result};
+use crate::family;
+use crate::tensor::Tensor;
+
+/// A step that is open, with the place of its column.
+pub(super) struct Member {
+    pub column: usize,
+    pub checkpoint: Arc<Checkpoint>,
+}
+
+/// One tensor of a step, and what it is held against.
+struct Paired {
+    entry: usize,
+    name: String,
+    tensor: Tensor,
+    /// With its name.
+    base: Option<(String, Tensor)>,
+    /// How the two were laid out to match.
+    transform: Option<String>,
+}
+
+/// One tensor at the steps that have it.
+#[derive(Default)]
+struct Track {
+    columns: Vec<usize>,
+    links: Vec<Link>,
+    /// Of the last link, to tell whether the next one's base is at hand.
+    last: Option<Sides>,
+}
+
+/// The checkpoints that a link reads, by their ids, and how it lays them out.
+struct Sides {
+    base: Option<u64>,
+    own: u64,
+    transform: Option<String>,
+}
+
+impl Series {
+    /// `before` is the nearest earlier step that can be read.
+    pub(super) fn scan_batch(&self, members: &[Member], before: Option<&Member>, control: &Control) -> Result<()> {
+        let mut tracks = BTreeMap::new();
+        let mut before = before;
+        for member in members {
+            let base = self.lineup.reference.as_ref().or(before.map(|before| &before.checkpoint));
+            match self.pair(base, &member.checkpoint, control) {
+                Ok(pairs) => self.extend_tracks(&mut tracks, member, before, pairs),
+                Err(Error::Cancelled) => return Err(Error::Cancelled),
+                Err(cause) => self.table_mut().columns[member.column].spoil(cause.to_string()),
+            }
+            before = Some(member);
+        }
+        let tracks: Vec<(usize, Track)> = tracks.into_iter().collect();
+        tracks.par_iter().try_for_each(|(row, track)| self.scan_track(*row, track, control))?;
+        self.conclude(members);
+        Ok(())
+    }
+
+    fn pair(&self, base: Option<&Arc<Checkpoint>>, own: &Arc<Checkpoint>, control: &Control) -> Result<Vec<Paired>> {
+        control.check()?;
+        if let Some(matrix) = self.lineup.importance.as_ref().filter(|_| family::has_gguf_names(own)) {
+            matrix.require_fit(own)?;
+        }
+        let Some(base) = base else {
+            let alone = |entry: usize| {
+                let name = own.entries[entry].name.to_string();
+                Some(Paired { entry, name, tensor: own.tensor(entry).ok()?, base: None, transform: None })
+            };
+            return Ok((0..own.entries.len()).filter_map(alone).collect());
+        };
+        let comparison = Comparison::new([base.clone(), own.clone()], &Default::default())?;
+        let mut pairs = Vec::new();
+        for pair in &comparison.pairs {
+            let (Some(side), Some(Ok(tensor))) = (&pair.sides[1], comparison.tensor(pair, 1)) else { continue };
+            let base = comparison.tensor(pair, 0).and_then(Result::ok).filter(|base| same_shape(base, &tensor));
+            let base = base.map(|base| (pair.name().into(), base));
+            pairs.push(Paired { entry: side.entries[0], name: side.name.clone(), tensor, base, transform: pair.transform() });
+        }
+        Ok(pairs)
+    }
+
+    fn extend_tracks(&self, tracks: &mut BTreeMap<usize, Track>, member: &Member, before: Option<&Member>, pairs: Vec<Paired>) {
+        let own = &member.checkpoint;
+        let base = self.lineup.reference.as_ref().or(before.map(|before| &before.checkpoint));
+        let mut table = self.table_mut();
+        let rows = rows_of(&mut table, own, before.filter(|_| self.lineup.reference.is_none()), &pairs);
+        let renamed = rows.iter().zip(&pairs).filter(|&(&row, pair)| *table.rows[row].name != pair.name);
+        let own_names = renamed.map(|(&row, pair)| (row, pair.name.clone())).collect();
+        let column = &mut table.columns[member.column];
+        column.own_names = own_names;
+        column.base = base.map(|base| base.address().into());
+        column.bytes = own.tensor_bytes();
+        column.parameters = own.parameters();
+        for (row, pair) in rows.into_iter().zip(pairs) {
+            // A scan that was interrupted keeps what it had.
+            if column.at(row).is_none() {
+                let link = self.link(&pair);
+                let base = base.filter(|_| pair.base.is_some()).map(|base| base.id);
+                tracks.entry(row).or_default().push(member.column, link, Sides { base, own: own.id, transform: pair.transform });
+            }
+        }
+    }
+
+    fn link(&self, pair: &Paired) -> Link {
+        let importance = self.lineup.importance.as_ref().zip(pair.base.as_ref()).and_then(|(matrix, (base_name, base))| {
+            // Whichever side is the GGUF has the name that the matrix knows.
+            matrix.of(&pair.name, base.shape()).or_else(|| matrix.of(base_name, base.shape()))
+        });
+        let base = pair.base.as_ref().map(|(_, base)| base.clone());
+        Link { own: pair.tensor.clone(), base, base_is: Known::New, importance }
+    }
+
+    fn scan_track(&self, row: usize, track: &Track, control: &Control) -> Result<()> {
+        let mut columns = track.columns.iter();
+        for links in track.links.chunk_by(|a, b| a.own.len() == b.own.len()) {
+            let found = match figures::measure(links, control) {
+                Ok(all) => all.into_iter().map(Ok).collect(),
+                Err(Error::Cancelled) => return Err(Error::Cancelled),
+                Err(_) => measure_each(links, control),
+            };
+            let mut table = self.table_mut();
+            let name = table.rows[row].name.clone();
+            for (figures, &column) in found.into_iter().zip(&mut columns) {
+                let column = &mut table.columns[column];
+                match figures.about(&name) {
+                    Ok(figures) if column.progress == Progress::Waiting => column.set(row, figures),
+                    Ok(_) => {}
+                    Err(Error::Cancelled) => return Err(Error::Cancelled),
+                    Err(cause) => column.spoil(cause.to_string()),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Figures count only if the files are still as they were opened.
+    fn conclude(&self, members: &[Member]) {
+        let changed: Vec<Option<Error>> = members.iter().map(|member| member.checkpoint.verify().err()).collect();
+        let mut table = self.table_mut();
+        let mut follows_a_spoiled_one = false;
+        for (member, cause) in members.iter().zip(changed) {
+            let column = &mut table.columns[member.column];
+            if let Some(cause) = cause {
+                column.spoil(cause.to_string());
+            }
+            let is_spoiled = column.trouble().is_some();
+            if follows_a_spoiled_one && self.lineup.reference.is_none() && !is_spoiled {
+                // Its changes were measured from values that cannot be trusted, so it waits for another turn.
+                column.figures.clear();
+            } else if !is_spoiled {
+                column.progress = Progress::Scanned;
+            }
+            follows_a_spoiled_one = is_spoiled;
+        }
+    }
+}
+
+/// After a read has failed: each link by itself, so that the failure falls on the step that it belongs to.
+fn measure_each(links: &[Link], control: &Control) -> Vec<Result<figures::Figures>> {
+    let quiet = control.quiet();
+    let measure = |link: &Link, base: Option<Tensor>| {
+        let alone = Link { own: link.own.clone(), base, base_is: Known::New, importance: link.importance.clone() };
+        Ok(figures::measure(&[alone], &quiet)?[0])
+    };
+    links.iter().map(|link| measure(link, link.base.clone()).or_else(|_: Error| measure(link, None))).collect()
+}
+
+/// The row of each pair: that of its base, unless another pair of this step has taken it.
+fn rows_of(table: &mut Table, own: &Checkpoint, before: Option<&Member>, pairs: &[Paired]) -> Vec<usize> {
+    let names_before = before.iter().flat_map(|before| &table.columns[before.column].own_names);
+    let renamed_before: HashMap<String, usize> = names_before.map(|(&row, name)| (name.clone(), row)).collect();
+    let mut taken = HashSet::default();
+    let mut rows = Vec::new();
+    for pair in pairs {
+        let entry = &own.entries[pair.entry];
+        let name = pair.base.as_ref().map_or(&pair.name, |(name, _)| name);
+        let mut row = renamed_before.get(name).copied().unwrap_or_else(|| table.row_for(name, entry));
+        if taken.contains(&row) {
+            row = table.row_for(&pair.name, entry);
+        }
+        taken.insert(row);
+        rows.push(row);
+    }
+    rows
+}
+
+impl Track {
+    fn push(&mut self, column: usize, mut link: Link, sides: Sides) {
+        let is_as_long = self.links.last().is_some_and(|last| last.own.len() == link.own.len());
+        if let Some(last) = self.last.as_ref().filter(|_| is_as_long && sides.base.is_some()) {
+            if sides.base == Some(last.own) && sides.transform.is_none() && last.transform.is_none() {
+                link.base_is = Known::LastOwn;
+            } else if sides.base == last.base && sides.transform == last.transform {
+                link.base_is = Known::LastBase;
+            }
+        }
+        self.last = Some(sides);
+        self.columns.push(column);
+        self.links.push(link);
+    }
+}

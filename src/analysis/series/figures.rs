@@ -1,0 +1,202 @@
+//! The figures of one tensor at several steps, from one pass over each.
+
+use std::ops::Range;
+
+use crate::analysis::difference::{Tolerance, difference};
+use crate::analysis::moments::moments;
+use crate::analysis::weighted::weighted_error;
+use crate::codec::Precision;
+use crate::control::Control;
+use crate::error::Result;
+use crate::importance::Importance;
+use crate::simd::{Real, vectorized};
+use crate::tensor::{Scanner, Tensor, fold, stretches};
+
+/// Values of the step before that are held at a time: few enough to stay in the second-level cache.
+const HELD: u64 = 1 << 16;
+const LANES: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Figures {
+    /// Over the finite values; `None` if there are none.
+    pub l2: Option<f64>,
+    pub max_abs: Option<f64>,
+    pub non_finite: u64,
+    pub change: Option<Change>,
+    /// The relative change, weighted by an importance matrix.
+    pub weighted_change: Option<f64>,
+}
+
+/// How far a tensor is from the one that it is held against, where both are finite.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Change {
+    distance: f64,
+    /// The norm of what it is held against.
+    base: f64,
+}
+
+impl Change {
+    pub fn rel_l2(self) -> f64 {
+        if self.distance == 0.0 { 0.0 } else { self.distance / self.base }
+    }
+
+    /// Of two tensors taken as one.
+    pub fn merge(self, other: Self) -> Self {
+        Self { distance: self.distance.hypot(other.distance), base: self.base.hypot(other.base) }
+    }
+}
+
+/// A tensor at one step.
+pub(super) struct Link {
+    pub own: Tensor,
+    /// What it is held against, with as many elements.
+    pub base: Option<Tensor>,
+    pub base_is: Known,
+    pub importance: Option<Importance>,
+}
+
+/// Whether the values of a link's base were just read for the link before it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Known {
+    New,
+    LastOwn,
+    LastBase,
+}
+
+/// The figures of each of `links`, which must have one length. A failed read spoils them all.
+pub(super) fn measure(links: &[Link], control: &Control) -> Result<Vec<Figures>> {
+    let len = links.first().map_or(0, |link| link.own.len());
+    let merge = |early: Vec<Sums>, late: Vec<Sums>| early.into_iter().zip(late).map(|(a, b)| a.merge(b)).collect();
+    let all_sums = fold(0..len, HELD, control, &|range| sums_of(links, range, control), &merge)?;
+    let mut all = Vec::new();
+    for (link, sums) in links.iter().zip(all_sums) {
+        let quiet = control.quiet();
+        let mut figures = if sums.hold_for(link) { sums.figures(link) } else { carefully(link, &quiet)? };
+        if let (Some(base), Some(importance)) = (&link.base, &link.importance) {
+            figures.weighted_change = Some(weighted_error(base, &link.own, importance, &quiet)?.rel_l2());
+        }
+        all.push(figures);
+    }
+    Ok(all)
+}
+
+/// Takes one range of positions through all steps, so that each step is read once and not twice.
+fn sums_of(links: &[Link], range: Range<u64>, control: &Control) -> Result<Vec<Sums>> {
+    let mut held = vec![0.0; (range.end - range.start) as usize];
+    let mut all = Vec::with_capacity(links.len());
+    for (at, link) in links.iter().enumerate() {
+        if let (Some(base), Known::New) = (&link.base, link.base_is) {
+            Scanner::new(base, range.end).at(&range).read(range.start, &mut held)?;
+        }
+        let is_next_base = links.get(at + 1).is_some_and(|next| next.base_is == Known::LastOwn);
+        let (mut sums, mut scanner) = (Sums::default(), Scanner::new(&link.own, range.end));
+        for stretch in stretches(range.clone()) {
+            let mut lanes = LaneSums::default();
+            scanner.at(&stretch).runs(stretch, |start, run: &[f32]| {
+                let base = &mut held[(start - range.start) as usize..][..run.len()];
+                vectorized!(_ => lanes.add(base, run));
+                if is_next_base {
+                    base.copy_from_slice(run);
+                }
+                Ok(())
+            })?;
+            sums = sums.merge(lanes.total());
+        }
+        control.advance(link.own.bytes_of(range.end - range.start));
+        all.push(sums);
+    }
+    Ok(all)
+}
+
+/// For the values that sums in F32 cannot hold: those of wide types, and those of a run that has diverged.
+fn carefully(link: &Link, control: &Control) -> Result<Figures> {
+    let own = moments(&link.own, control)?;
+    let if_any = |figure| (own.finite > 0).then_some(figure);
+    let mut change = None;
+    if let Some(base) = link.base.as_ref().filter(|_| own.finite > 0) {
+        let before = moments(base, control)?;
+        let rel_l2 = difference(base, &link.own, Tolerance::default(), control)?.rel_l2();
+        let distance = if before.l2() > 0.0 { rel_l2 * before.l2() } else { own.l2() };
+        change = (before.finite > 0).then_some(Change { distance, base: before.l2() });
+    }
+    Ok(Figures { l2: if_any(own.l2()), max_abs: if_any(own.largest_magnitude()), non_finite: own.non_finite(), change, weighted_change: None })
+}
+
+/// Sums of squares, and the largest magnitude.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    own: f64,
+    base: f64,
+    distance: f64,
+    largest: f64,
+}
+
+impl Sums {
+    fn merge(self, other: Self) -> Self {
+        Self {
+            own: self.own + other.own,
+            base: self.base + other.base,
+            distance: self.distance + other.distance,
+            largest: self.largest.max(other.largest),
+        }
+    }
+
+    fn hold_for(self, link: &Link) -> bool {
+        let is_narrow = link.base.iter().chain([&link.own]).all(|tensor| tensor.precision() == Precision::Single);
+        let is_safe = |magnitude: f64| magnitude == 0.0 || f32::SAFE.contains(&magnitude);
+        let holds_base = link.base.is_none() || is_safe(self.base.sqrt()) && self.distance.is_finite();
+        is_narrow && !link.own.is_empty() && self.own.is_finite() && is_safe(self.largest) && holds_base
+    }
+
+    fn figures(self, link: &Link) -> Figures {
+        let change = Change { distance: self.distance.sqrt(), base: self.base.sqrt() };
+        Figures {
+            l2: Some(self.own.sqrt()),
+            max_abs: Some(self.largest),
+            non_finite: 0,
+            change: link.base.is_some().then_some(change),
+            weighted_change: None,
+        }
+    }
+}
+
+/// [`Sums`] kept by lane, so that the loop vectorizes.
+#[derive(Clone, Copy, Default)]
+struct LaneSums {
+    own: [f32; LANES],
+    base: [f32; LANES],
+    distance: [f32; LANES],
+    largest: [f32; LANES],
+}
+
+impl LaneSums {
+    #[inline(always)]
+    fn add(&mut self, base: &[f32], own: &[f32]) {
+        // A copy stays in registers.
+        let mut sums = *self;
+        let ((base_body, base_tail), (own_body, own_tail)) = (base.as_chunks::<LANES>(), own.as_chunks::<LANES>());
+        for (base, own) in base_body.iter().zip(own_body) {
+            for lane in 0..LANES {
+                sums.add_one(lane, base[lane], own[lane]);
+            }
+        }
+        *self = sums;
+        for (lane, (&base, &own)) in base_tail.iter().zip(own_tail).enumerate() {
+            self.add_one(lane, base, own);
+        }
+    }
+
+    #[inline(always)]
+    fn add_one(&mut self, lane: usize, base: f32, own: f32) {
+        self.own[lane] += own * own;
+        self.base[lane] += base * base;
+        self.distance[lane] += (own - base) * (own - base);
+        self.largest[lane] = if own.abs() > self.largest[lane] { own.abs() } else { self.largest[lane] };
+    }
+
+    fn total(&self) -> Sums {
+        let sum = |lanes: &[f32; LANES]| lanes.iter().copied().map(f64::from).sum();
+        let largest = self.largest.iter().copied().fold(0.0, f32::max).into();
+        Sums { own: sum(&self.own), base: sum(&self.base), distance: sum(&self.distance), largest }
+    }
+}

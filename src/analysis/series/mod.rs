@@ -1,0 +1,239 @@
+//! Many checkpoints at once: the steps of a training run, or variants of one model against a reference.
+//!
+//! A series holds addresses and figures. It opens a few steps at a time and lets them go, so its memory does not
+//! grow with their size, and a checkpoint that the trainer deletes is not kept on the disk.
+
+mod batch;
+mod figures;
+mod log;
+mod steps;
+mod table;
+mod trend;
+
+use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use rayon::prelude::*;
+
+use batch::Member;
+pub use figures::Figures;
+pub use steps::{Step, is_run};
+pub use table::{Column, Progress, Role, Table};
+pub use trend::{Departure, FirstNonFinite};
+
+use crate::checkpoint::{Checkpoint, Options};
+use crate::control::Control;
+use crate::error::{Error, Result, bail};
+use crate::format::Code;
+use crate::importance::ImportanceMatrix;
+use crate::source::Place;
+
+/// Steps that are scanned together. The one before them is read again, so each is read 1 + 1/12 times.
+const BATCH_STEPS: usize = 12;
+/// A batch also ends at this many tensors, which bounds the memory for models that have very many.
+const BATCH_TENSORS: usize = 200_000;
+
+/// What a series is of.
+#[derive(Clone, Default)]
+pub struct Lineup {
+    /// A run's folder, or several models.
+    pub paths: Vec<OsString>,
+    pub options: Options,
+    /// Without one, each step is held against the step before.
+    pub reference: Option<Arc<Checkpoint>>,
+    pub importance: Option<Arc<ImportanceMatrix>>,
+}
+
+/// It can be read while it is being filled.
+pub struct Series {
+    /// Different for each one.
+    pub id: u64,
+    pub lineup: Lineup,
+    table: RwLock<Table>,
+}
+
+impl Hash for Series {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
+impl Series {
+    /// Finds the steps; [`Self::update`] reads their values.
+    pub fn new(lineup: Lineup) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let series = Self { id: MADE.fetch_add(1, Ordering::Relaxed), lineup, table: RwLock::default() };
+        series.list_steps();
+        series
+    }
+
+    pub fn table(&self) -> RwLockReadGuard<'_, Table> {
+        self.table.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn table_mut(&self) -> RwLockWriteGuard<'_, Table> {
+        self.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The name of the run's folder, or nothing for several models.
+    pub fn title(&self) -> Option<String> {
+        let [folder] = &self.lineup.paths[..] else { return None };
+        Some(Place::Local(folder.into()).name())
+    }
+
+    /// The model of one step, if it is whole.
+    pub fn open_step(&self, address: &OsStr) -> Result<Checkpoint> {
+        let checkpoint = Checkpoint::open(address, &self.lineup.options)?;
+        checkpoint.require_all_files(&[])?;
+        match checkpoint.problems.iter().find(|problem| problem.code == Code::Truncated) {
+            Some(problem) => bail!("{}: {problem}", address.display()),
+            None => Ok(checkpoint),
+        }
+    }
+
+    /// Whether the run has gained a checkpoint, or one that was being written has changed.
+    pub fn has_news(&self) -> bool {
+        let table = self.table();
+        let is_known = |address: &OsString| table.columns.iter().any(|column| column.step.address == *address);
+        !steps::addresses(&self.lineup.paths).iter().all(is_known) || !rewritten(&table).is_empty()
+    }
+
+    /// Takes in the news, and scans every step that waits. Only one call may run at a time.
+    pub fn update(&self, control: &Control) -> Result<()> {
+        if self.has_news() {
+            self.list_steps();
+        }
+        let mut is_first_batch = true;
+        while let Some(first) = self.first_waiting() {
+            let members = self.open_batch(first, control)?;
+            if is_first_batch {
+                self.expect_like(&members, control);
+                is_first_batch = false;
+            }
+            let before = self.open_one_before(first);
+            self.scan_batch(&members, before.as_ref(), control)?;
+        }
+        self.lineup.reference.as_ref().map_or(Ok(()), |reference| reference.verify())
+    }
+
+    fn first_waiting(&self) -> Option<usize> {
+        self.table().columns.iter().position(|column| column.progress == Progress::Waiting)
+    }
+
+    /// Adds the steps that are new. One that is gone keeps its figures, or leaves if it never had any.
+    fn list_steps(&self) {
+        let found = steps::find(&self.lineup.paths);
+        let mut table = self.table_mut();
+        for column in rewritten(&table) {
+            self.wait_again(&mut table, column);
+        }
+        let is_listed = |column: &Column| found.iter().any(|step| step.address == column.step.address);
+        table.columns.retain(|column| column.progress == Progress::Scanned || is_listed(column));
+        let mut place = 0;
+        for step in found {
+            match table.columns.iter().position(|column| column.step.address == step.address) {
+                Some(known) => {
+                    table.columns[known].step.loss = step.loss;
+                    place = known + 1;
+                }
+                None => {
+                    let is_earlier = |column: &&Column| column.step.number.is_some_and(|own| Some(own) < step.number);
+                    place += table.columns[place..].iter().take_while(is_earlier).count();
+                    table.columns.insert(place, Column::waiting(step));
+                    self.wait_again(&mut table, place);
+                    place += 1;
+                }
+            }
+        }
+    }
+
+    /// Has `column` scanned anew, and the next one too if its changes are measured from there.
+    fn wait_again(&self, table: &mut Table, column: usize) {
+        let count = if self.lineup.reference.is_some() { 1 } else { 2 };
+        for column in table.columns[column..].iter_mut().take(count) {
+            let is_gone = column.stamp.is_some() && stamp(&column.step.address).is_none();
+            if !is_gone {
+                *column = Column::waiting(column.step.clone());
+            }
+        }
+    }
+
+    /// The waiting steps from `first` on. Those that cannot be opened are spoiled, and left out.
+    fn open_batch(&self, first: usize, control: &Control) -> Result<Vec<Member>> {
+        let waiting: Vec<(usize, OsString)> = {
+            let table = self.table();
+            let unscanned = table.columns.iter().enumerate().skip(first).take_while(|(_, column)| column.progress != Progress::Scanned);
+            let waiting = unscanned.filter(|(_, column)| column.progress == Progress::Waiting);
+            waiting.take(BATCH_STEPS).map(|(at, column)| (at, column.step.address.clone())).collect()
+        };
+        let mut members: Vec<Member> = Vec::new();
+        for few in waiting.chunks(rayon::current_num_threads()) {
+            let opened = few.par_iter().map(|(column, address)| self.open_member(*column, address, control));
+            members.extend(opened.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+            if members.iter().map(|member| member.checkpoint.entries.len()).sum::<usize>() > BATCH_TENSORS {
+                break;
+            }
+        }
+        Ok(members)
+    }
+
+    fn open_member(&self, column: usize, address: &OsStr, control: &Control) -> Result<Option<Member>> {
+        control.check()?;
+        let stamp = stamp(address);
+        let opened = control.attend(|| self.open_step(address));
+        let mut table = self.table_mut();
+        table.columns[column].stamp = stamp;
+        match opened {
+            Ok(checkpoint) => return Ok(Some(Member { column, checkpoint: checkpoint.into() })),
+            Err(Error::Cancelled) => return Err(Error::Cancelled),
+            Err(cause) => table.columns[column].spoil(cause.to_string()),
+        }
+        Ok(None)
+    }
+
+    /// The nearest scanned step before `column` that is still there, unless a reference takes its place.
+    fn open_one_before(&self, column: usize) -> Option<Member> {
+        if self.lineup.reference.is_some() {
+            return None;
+        }
+        (0..column).rev().find_map(|column| {
+            let address = {
+                let found = &self.table().columns[column];
+                (found.progress == Progress::Scanned).then(|| found.step.address.clone())?
+            };
+            Some(Member { column, checkpoint: self.open_step(&address).ok()?.into() })
+        })
+    }
+
+    /// Takes the steps that are not open yet to be as large as those that are.
+    fn expect_like(&self, members: &[Member], control: &Control) {
+        let waiting = self.table().columns.iter().filter(|column| column.progress == Progress::Waiting).count();
+        let bytes = members.iter().map(|member| member.checkpoint.tensor_bytes()).fold(0, u64::saturating_add);
+        control.expect((bytes / members.len().max(1) as u64).saturating_mul(waiting as u64));
+    }
+}
+
+/// The columns whose files are not as they were read, among those that may still be being written.
+fn rewritten(table: &Table) -> Vec<usize> {
+    let is_rewritten = |&at: &usize| {
+        let column = &table.columns[at];
+        let is_watched = column.trouble().is_some() || at + 1 == table.columns.len() && column.progress == Progress::Scanned;
+        is_watched && stamp(&column.step.address).is_some_and(|now| Some(now) != column.stamp)
+    };
+    (0..table.columns.len()).filter(is_rewritten).collect()
+}
+
+/// A hash of the sizes and times of the files at `address`; `None` if there are none on this machine.
+fn stamp(address: &OsStr) -> Option<u64> {
+    let path = Path::new(address);
+    let mut files = vec![path.metadata().ok()?];
+    if let Ok(children) = path.read_dir() {
+        files = children.flatten().filter_map(|child| child.path().metadata().ok()).collect();
+    }
+    let mut facts: Vec<_> = files.iter().map(|file| (file.len(), file.modified().ok())).collect();
+    facts.sort_unstable();
+    Some(foldhash::fast::FixedState::default().hash_one(facts))
+}

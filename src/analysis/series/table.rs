@@ -1,0 +1,139 @@
+//! What is known of a series: tensors by step.
+
+use std::ffi::OsString;
+
+use foldhash::HashMap;
+
+use super::figures::{Change, Figures};
+use super::steps::Step;
+use crate::analysis::layers;
+use crate::format::{Entry, Storage};
+use crate::human;
+
+#[derive(Default)]
+pub struct Table {
+    /// Each tensor as it was first seen, in that order. These describe it and hold no values.
+    pub rows: Vec<Entry>,
+    by_name: HashMap<Box<str>, usize>,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Progress {
+    Waiting,
+    Scanned,
+    /// Why it cannot be read.
+    Spoiled(String),
+}
+
+pub struct Column {
+    pub step: Step,
+    pub progress: Progress,
+    /// The address of the step or the reference that its changes are measured from.
+    pub base: Option<OsString>,
+    pub bytes: u64,
+    pub parameters: u64,
+    /// By row.
+    pub(super) figures: Vec<Option<Figures>>,
+    /// Its own names for the rows that go by another.
+    pub(super) own_names: HashMap<usize, String>,
+    /// How its files looked before they were read.
+    pub(super) stamp: Option<u64>,
+}
+
+impl Column {
+    pub(super) fn waiting(step: Step) -> Self {
+        Self {
+            step,
+            progress: Progress::Waiting,
+            base: None,
+            bytes: 0,
+            parameters: 0,
+            figures: Vec::new(),
+            own_names: HashMap::default(),
+            stamp: None,
+        }
+    }
+
+    pub fn at(&self, row: usize) -> Option<&Figures> {
+        self.figures.get(row)?.as_ref()
+    }
+
+    pub(super) fn set(&mut self, row: usize, figures: Figures) {
+        if self.figures.len() <= row {
+            self.figures.resize(row + 1, None);
+        }
+        self.figures[row] = Some(figures);
+    }
+
+    pub fn trouble(&self) -> Option<&str> {
+        if let Progress::Spoiled(cause) = &self.progress { Some(cause) } else { None }
+    }
+
+    pub(super) fn spoil(&mut self, cause: String) {
+        self.figures.clear();
+        self.progress = Progress::Spoiled(cause);
+    }
+
+    pub fn bits_per_weight(&self) -> Option<f64> {
+        (self.parameters > 0).then(|| self.bytes as f64 * 8.0 / self.parameters as f64)
+    }
+
+    /// The relative change of `rows` taken as one tensor.
+    pub fn change_of(&self, rows: &[usize]) -> Option<f64> {
+        rows.iter().filter_map(|&row| self.at(row)?.change).reduce(Change::merge).map(Change::rel_l2)
+    }
+
+    /// The root mean square of the weighted changes of `rows`. Importance has no common unit across tensors.
+    pub fn weighted_change_of(&self, rows: &[usize]) -> Option<f64> {
+        let changes: Vec<f64> = rows.iter().filter_map(|&row| self.at(row)?.weighted_change).collect();
+        let squares: f64 = changes.iter().map(|change| change * change).sum();
+        (!changes.is_empty()).then(|| (squares / changes.len() as f64).sqrt())
+    }
+}
+
+/// The tensors that do one job, in whichever layer.
+pub struct Role {
+    pub name: String,
+    pub rows: Vec<usize>,
+}
+
+impl Table {
+    /// The row of the tensor called `name`, which is added if it is new.
+    pub(super) fn row_for(&mut self, name: &str, like: &Entry) -> usize {
+        if let Some(&row) = self.by_name.get(name) {
+            return row;
+        }
+        let description = Storage::Unknown(like.type_name().into());
+        self.rows.push(Entry::new(name.into(), like.shape.clone(), description, 0, like.bytes));
+        self.by_name.insert(name.into(), self.rows.len() - 1);
+        self.rows.len() - 1
+    }
+
+    /// What the model of `column` calls the tensor of `row`.
+    pub fn own_name(&self, column: usize, row: usize) -> &str {
+        self.columns[column].own_names.get(&row).map_or(&self.rows[row].name, |name| name)
+    }
+
+    /// All rows, in the natural order of their names.
+    pub fn by_name(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.rows.len()).collect();
+        order.sort_by(|&a, &b| human::natural_order(&self.rows[a].name, &self.rows[b].name));
+        order
+    }
+
+    pub fn roles(&self) -> Vec<Role> {
+        let map = layers::LayerMap::of(self.rows.iter().map(|row| &*row.name));
+        let has_several_stacks = map.stacks.iter().filter(|stack| !stack.layers.is_empty()).count() > 1;
+        let role = |role: &layers::Role| {
+            let stack = &map.stacks[role.stack].name;
+            let name = if has_several_stacks && !stack.is_empty() { format!("{stack}.*.{}", role.name) } else { role.name.clone() };
+            Role { name, rows: role.cells.values().flatten().copied().collect() }
+        };
+        map.roles.iter().map(role).collect()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.columns.iter().all(|column| column.progress != Progress::Waiting)
+    }
+}

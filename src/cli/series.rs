@@ -1,0 +1,92 @@
+//! `series`: a training run, or several variants of a model, side by side.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::flags::Style;
+use super::table::Table;
+use super::{console, unless_closed};
+use crate::analysis::series::{Lineup, Series};
+use crate::error::{Result, bail};
+use crate::importance::ImportanceMatrix;
+use crate::output::json;
+use crate::output::series::{Report, SeriesFile, Summary, findings};
+use crate::request::reading::Reading;
+use crate::{human, signals};
+
+/// Follow every tensor through a training run, or hold several models against one
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  tenzr-tui series run/\n  \
+    tenzr-tui series model-*.gguf --against original/ -o card.md")]
+pub struct Request {
+    /// A run's folder, or several models
+    #[arg(required = true, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
+    paths: Vec<OsString>,
+    /// Measure each from this model, and not from the one before it
+    #[arg(long, value_name = "REF", value_hint = clap::ValueHint::AnyPath)]
+    against: Option<OsString>,
+    /// Also weigh the errors by this importance matrix
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    imatrix: Option<OsString>,
+    /// Also save it, as .md, .csv or .json
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Replace OUT if it exists
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    style: Style,
+}
+
+/// A step that cannot be read spoils only its own figures, and the exit status.
+pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+    let series = Series::new(lineup(request, reading)?);
+    let file = request.output.as_ref().map(|path| SeriesFile::new(path, request.force, &series)).transpose()?;
+    console::with_progress(|control| series.update(control))?;
+    let troubles: Vec<String> = series.table().columns.iter().filter_map(|column| column.trouble()).map(Into::into).collect();
+    if troubles.len() < series.table().columns.len() {
+        if let Some(file) = file {
+            signals::on_termination(|| ())?;
+            file.save(&series)?;
+        }
+        unless_closed(print(&series, request.style, out))?;
+    }
+    match &troubles[..] {
+        [] => Ok(()),
+        [only] => bail!("{only}"),
+        [first, ..] => bail!("{first} ({} cannot be read)", human::counted(troubles.len(), "checkpoint")),
+    }
+}
+
+fn lineup(request: &Request, reading: &Reading) -> Result<Lineup> {
+    let mut lineup = Lineup { paths: request.paths.clone(), options: reading.options(), ..Lineup::default() };
+    if let Some(address) = &request.against {
+        let reference = reading.open_first(std::slice::from_ref(address))?;
+        console::say_problems(&reference.problems);
+        reference.require_all_files(&[])?;
+        lineup.reference = Some(Arc::new(reference));
+    }
+    if let Some(address) = &request.imatrix {
+        lineup.importance = Some(Arc::new(ImportanceMatrix::open(address)?));
+    }
+    Ok(lineup)
+}
+
+fn print(series: &Series, style: Style, out: &mut impl Write) -> Result<()> {
+    let table = series.table();
+    if style.json {
+        return json::write(out, &Report::of(series, &table));
+    }
+    for finding in findings(series, &table) {
+        writeln!(out, "{}", human::printable(&finding))?;
+    }
+    let Summary { headings, rows } = Summary::of(series, &table);
+    let headings: Vec<_> = headings.iter().map(|heading| human::printable(heading)).collect();
+    let mut printed = Table::new(&headings.iter().map(|heading| &**heading).collect::<Vec<_>>());
+    for row in rows {
+        printed.add(row);
+    }
+    Ok(printed.print(out)?)
+}

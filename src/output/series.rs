@@ -1,0 +1,288 @@
+//! A series as JSON, CSV or Markdown.
+
+use std::io;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::{Destination, json, sheet};
+use crate::analysis::series::{Column, Figures, Series, Table};
+use crate::checkpoint::Checkpoint;
+use crate::error::{Result, bail};
+use crate::human::{self, counted, significant};
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    steps: Vec<StepRow<'a>>,
+    first_non_finite: Option<&'a str>,
+    first_departure: Option<DepartureRow<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    roles: Vec<RoleRow>,
+    tensors: Vec<TensorRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct StepRow<'a> {
+    name: &'a str,
+    step: Option<u64>,
+    loss: Option<f64>,
+    bytes: Option<u64>,
+    bits_per_weight: Option<f64>,
+    problem: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct DepartureRow<'a> {
+    tensor: &'a str,
+    step: &'a str,
+    times_its_trend: f64,
+}
+
+#[derive(Serialize)]
+struct RoleRow {
+    name: String,
+    change: Vec<Option<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weighted_rel_l2: Option<Vec<Option<f64>>>,
+}
+
+#[derive(Serialize)]
+struct TensorRow<'a> {
+    name: &'a str,
+    l2: Vec<Option<f64>>,
+    max_abs: Vec<Option<f64>>,
+    non_finite: Vec<Option<u64>>,
+    change: Vec<Option<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weighted_rel_l2: Option<Vec<Option<f64>>>,
+}
+
+fn change(figures: &Figures) -> Option<f64> {
+    Some(figures.change?.rel_l2())
+}
+
+impl<'a> Report<'a> {
+    /// `table` is that of `series`.
+    pub fn of(series: &Series, table: &'a Table) -> Self {
+        let is_weighted = series.lineup.importance.is_some();
+        let by_step = |figure: &dyn Fn(&Column) -> Option<f64>| table.columns.iter().map(figure).collect::<Vec<_>>();
+        let tensor = |row: usize| TensorRow {
+            name: &table.rows[row].name,
+            l2: by_step(&|column| column.at(row)?.l2),
+            max_abs: by_step(&|column| column.at(row)?.max_abs),
+            non_finite: table.columns.iter().map(|column| Some(column.at(row)?.non_finite)).collect(),
+            change: by_step(&|column| change(column.at(row)?)),
+            weighted_rel_l2: is_weighted.then(|| by_step(&|column| column.at(row)?.weighted_change)),
+        };
+        let mut roles = Vec::new();
+        let mut first_departure = None;
+        if series.lineup.reference.is_some() {
+            roles.extend(table.roles().into_iter().map(|role| RoleRow {
+                change: by_step(&|column| column.change_of(&role.rows)),
+                weighted_rel_l2: is_weighted.then(|| by_step(&|column| column.weighted_change_of(&role.rows))),
+                name: role.name,
+            }));
+        } else {
+            first_departure = table.first_departure().map(|found| DepartureRow {
+                tensor: &table.rows[found.row].name,
+                step: &table.columns[found.column].step.name,
+                times_its_trend: found.times_its_trend,
+            });
+        }
+        Self {
+            steps: table.columns.iter().map(StepRow::of).collect(),
+            first_non_finite: table.first_non_finite().map(|found| &*table.columns[found.column].step.name),
+            first_departure,
+            roles,
+            tensors: table.by_name().into_iter().map(tensor).collect(),
+        }
+    }
+}
+
+impl<'a> StepRow<'a> {
+    fn of(column: &'a Column) -> Self {
+        Self {
+            name: &column.step.name,
+            step: column.step.number,
+            loss: column.step.loss,
+            bytes: column.trouble().is_none().then_some(column.bytes),
+            bits_per_weight: column.bits_per_weight(),
+            problem: column.trouble(),
+        }
+    }
+}
+
+/// What went wrong first, a sentence each.
+pub fn findings(series: &Series, table: &Table) -> Vec<String> {
+    let when = |column: usize| match &table.columns[column].step {
+        step if let Some(number) = step.number => format!("at step {}", human::grouped(number)),
+        step => format!("in {}", step.name),
+    };
+    let mut findings = Vec::new();
+    if let Some(found) = table.first_non_finite() {
+        let place = match found.tensors {
+            1 => table.rows[found.row].name.to_string(),
+            many => counted(many, "tensor"),
+        };
+        findings.push(format!("First NaN or infinity {}, in {place}", when(found.column)));
+    }
+    if let Some(found) = table.first_departure().filter(|_| series.lineup.reference.is_none()) {
+        let (name, times) = (&table.rows[found.row].name, significant(found.times_its_trend, 2));
+        findings.push(format!("First to leave its trend: {name}, {} ({times}× its usual change)", when(found.column)));
+    }
+    findings
+}
+
+/// A table for people. A heading that starts with `>` is over numbers.
+pub struct Summary {
+    pub headings: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+fn figure(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| significant(value, 3))
+}
+
+impl Summary {
+    pub fn of(series: &Series, table: &Table) -> Self {
+        if series.lineup.reference.is_some() { Self::by_role(series, table) } else { Self::by_step(table) }
+    }
+
+    fn by_step(table: &Table) -> Self {
+        let headings = ["checkpoint", ">step", ">loss", ">change", ">largest value", ">NaN/Inf", "changed most"];
+        let all: Vec<usize> = (0..table.rows.len()).collect();
+        let mut rows = Vec::new();
+        for column in &table.columns {
+            let figures = || all.iter().filter_map(|&row| Some((row, column.at(row)?)));
+            let changes = figures().filter_map(|(row, own)| Some((row, change(own).filter(|&change| change > 0.0)?)));
+            let most = changes.max_by(|a, b| a.1.total_cmp(&b.1));
+            let most = most.map(|(row, change)| format!("{} ({})", table.rows[row].name, significant(change, 3)));
+            let non_finite = figures().map(|(_, own)| own.non_finite).reduce(u64::saturating_add);
+            rows.push(vec![
+                column.step.name.clone(),
+                column.step.number.map(human::grouped).unwrap_or_default(),
+                column.step.loss.map(|loss| significant(loss, 4)).unwrap_or_default(),
+                figure(column.change_of(&all)),
+                figure(figures().filter_map(|(_, own)| own.max_abs).reduce(f64::max)),
+                non_finite.map_or("-".into(), human::grouped),
+                if column.trouble().is_some() { "cannot be read".into() } else { most.unwrap_or_default() },
+            ]);
+        }
+        Self { headings: headings.map(Into::into).into(), rows }
+    }
+
+    fn by_role(series: &Series, table: &Table) -> Self {
+        let row = |label: &str, cell: &dyn Fn(&Column) -> String| {
+            let cells = table.columns.iter().map(|column| if column.trouble().is_some() { "-".into() } else { cell(column) });
+            [label.into()].into_iter().chain(cells).collect::<Vec<String>>()
+        };
+        let is_weighted = series.lineup.importance.is_some();
+        let mut rows = vec![
+            row("size", &|column| human::bytes(column.bytes)),
+            row("bits per weight", &|column| column.bits_per_weight().map_or("-".into(), |bits| format!("{bits:.2}"))),
+        ];
+        for role in table.roles() {
+            let has_weights = table.columns.iter().any(|column| column.weighted_change_of(&role.rows).is_some());
+            if has_weights {
+                rows.push(row(&role.name, &|column| figure(column.weighted_change_of(&role.rows))));
+            } else {
+                let label = if is_weighted { format!("{} (not weighted)", role.name) } else { role.name };
+                rows.push(row(&label, &|column| figure(column.change_of(&role.rows))));
+            }
+        }
+        let first = if is_weighted { "weighted error" } else { "relative error" };
+        let names = table.columns.iter().map(|column| format!(">{}", column.step.name));
+        Self { headings: [first.into()].into_iter().chain(names).collect(), rows }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Json,
+    Csv,
+    Markdown,
+}
+
+/// A file for a series, in the format that its extension names.
+pub struct SeriesFile {
+    destination: Destination,
+    kind: Kind,
+}
+
+impl SeriesFile {
+    pub fn new(path: &Path, force: bool, series: &Series) -> Result<Self> {
+        let kind = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("json") => Kind::Json,
+            Some("csv") => Kind::Csv,
+            Some("md" | "markdown") => Kind::Markdown,
+            _ => bail!("{}: a series is saved as .md, .csv or .json", path.display()),
+        };
+        // The steps are not kept open, and only a file that exists could be one of theirs.
+        let mut steps: Vec<Checkpoint> = Vec::new();
+        if path.exists() {
+            let addresses: Vec<_> = series.table().columns.iter().map(|column| column.step.address.clone()).collect();
+            let is_near = |address: &&std::ffi::OsString| Path::new(address).exists();
+            steps.extend(addresses.iter().filter(is_near).filter_map(|address| series.open_step(address).ok()));
+        }
+        let inputs: Vec<&Checkpoint> = steps.iter().chain(series.lineup.reference.as_deref()).collect();
+        Ok(Self { destination: Destination::new(path, force, &inputs)?, kind })
+    }
+
+    pub fn save(self, series: &Series) -> Result<()> {
+        let mut bytes = Vec::new();
+        let table = series.table();
+        match self.kind {
+            Kind::Json => json::write(&mut bytes, &Report::of(series, &table))?,
+            Kind::Csv => write_csv(&table, &mut bytes)?,
+            Kind::Markdown => bytes = markdown(series, &table).into(),
+        }
+        self.destination.write(|output| output.append(&bytes))
+    }
+}
+
+/// A line for each tensor at each step.
+fn write_csv(table: &Table, out: &mut Vec<u8>) -> Result<()> {
+    #[derive(Serialize)]
+    struct Line {
+        tensor: String,
+        checkpoint: String,
+        step: Option<u64>,
+        loss: Option<f64>,
+        l2: Option<f64>,
+        max_abs: Option<f64>,
+        non_finite: u64,
+        change: Option<f64>,
+        weighted_rel_l2: Option<f64>,
+    }
+    let mut writer = sheet::writer(out);
+    for row in table.by_name() {
+        for column in &table.columns {
+            let Some(figures) = column.at(row) else { continue };
+            let line = Line {
+                tensor: sheet::inert(&table.rows[row].name),
+                checkpoint: sheet::inert(&column.step.name),
+                step: column.step.number,
+                loss: column.step.loss,
+                l2: figures.l2,
+                max_abs: figures.max_abs,
+                non_finite: figures.non_finite,
+                change: change(figures),
+                weighted_rel_l2: figures.weighted_change,
+            };
+            writer.serialize(line).map_err(io::Error::from)?;
+        }
+    }
+    Ok(writer.flush()?)
+}
+
+fn markdown(series: &Series, table: &Table) -> String {
+    let mut text = String::new();
+    if let Some(reference) = &series.lineup.reference {
+        text += &format!("Error by role, against {}.\n\n", sheet::markdown_text(&reference.title));
+    }
+    for finding in findings(series, table) {
+        text += &format!("{}.\n\n", sheet::markdown_text(&finding));
+    }
+    let Summary { headings, rows } = Summary::of(series, table);
+    text + &sheet::markdown_table(&headings, &rows)
+}

@@ -176,6 +176,21 @@ pub fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String 
     joined(near.iter().take(3).map(|near| shorten(near.1, 200)), ", ")
 }
 
+/// `names` without the parts that all of them start and end with: `Q8_0` for `smol-Q8_0.gguf` among its kin.
+pub fn without_shared_ends<'a>(names: &[&'a str]) -> Vec<&'a str> {
+    const SEPARATORS: [char; 3] = ['-', '.', '/'];
+    let [first, _, ..] = names else { return names.into() };
+    let is_shared_start =
+        |start: &&str| names.iter().all(|name| name.len() > start.len() && name.starts_with(start));
+    let starts = first.rmatch_indices(SEPARATORS).map(|(at, _)| &first[..=at]);
+    let skipped = starts.into_iter().find(is_shared_start).map_or(0, str::len);
+    let rests: Vec<&str> = names.iter().map(|name| &name[skipped..]).collect();
+    let is_shared_end = |end: &&str| rests.iter().all(|rest| rest.len() > end.len() && rest.ends_with(end));
+    let ends = rests[0].match_indices(SEPARATORS).map(|(at, _)| &rests[0][at..]);
+    let dropped = ends.into_iter().find(is_shared_end).map_or(0, str::len);
+    rests.iter().map(|rest| &rest[..rest.len() - dropped]).collect()
+}
+
 /// A bar that fills `share` of `width` columns. Anything above zero shows.
 pub fn bar(share: f64, width: usize) -> String {
     let eighths = (share.clamp(0.0, 1.0) * width as f64 * 8.0).ceil() as usize;

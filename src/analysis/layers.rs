@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use crate::human;
+use crate::{adapter, human};
 
 /// Layers that are numbered together, such as an encoder's. Tensors outside any layer make a stack with no
 /// layers.
@@ -53,8 +53,9 @@ impl LayerMap {
     /// Items are numbered in the order of `names`.
     pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         type Roles = HashMap<String, Vec<(u64, usize)>>;
+        let names: Vec<_> = names.map(adapter::tree_name).collect();
         let mut found: HashMap<(bool, &str), Roles> = HashMap::default();
-        for (item, name) in names.enumerate() {
+        for (item, name) in names.iter().enumerate() {
             let (stack, layer, role) = place(name);
             found
                 .entry((layer.is_none(), stack))

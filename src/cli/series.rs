@@ -43,9 +43,11 @@ pub struct Request {
 /// A step that cannot be read spoils only its own figures, and the exit status.
 pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let series = Series::new(lineup(request, reading)?);
-    let file = request.output.as_ref().map(|path| SeriesFile::new(path, request.force, &series)).transpose()?;
+    let file =
+        request.output.as_ref().map(|path| SeriesFile::new(path, request.force, &series)).transpose()?;
     console::with_progress(|control| series.update(control))?;
-    let troubles: Vec<String> = series.table().columns.iter().filter_map(|column| column.trouble()).map(Into::into).collect();
+    let troubles: Vec<String> =
+        series.table().columns.iter().filter_map(|column| column.trouble()).map(Into::into).collect();
     if troubles.len() < series.table().columns.len() {
         if let Some(file) = file {
             signals::on_termination(|| ())?;

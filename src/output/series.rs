@@ -65,7 +65,8 @@ impl<'a> Report<'a> {
     /// `table` is that of `series`.
     pub fn of(series: &Series, table: &'a Table) -> Self {
         let is_weighted = series.lineup.importance.is_some();
-        let by_step = |figure: &dyn Fn(&Column) -> Option<f64>| table.columns.iter().map(figure).collect::<Vec<_>>();
+        let by_step =
+            |figure: &dyn Fn(&Column) -> Option<f64>| table.columns.iter().map(figure).collect::<Vec<_>>();
         let tensor = |row: usize| TensorRow {
             name: &table.rows[row].name,
             l2: by_step(&|column| column.at(row)?.l2),
@@ -79,7 +80,8 @@ impl<'a> Report<'a> {
         if series.lineup.reference.is_some() {
             roles.extend(table.roles().into_iter().map(|role| RoleRow {
                 change: by_step(&|column| column.change_of(&role.rows)),
-                weighted_rel_l2: is_weighted.then(|| by_step(&|column| column.weighted_change_of(&role.rows))),
+                weighted_rel_l2:
+                    is_weighted.then(|| by_step(&|column| column.weighted_change_of(&role.rows))),
                 name: role.name,
             }));
         } else {
@@ -128,7 +130,10 @@ pub fn findings(series: &Series, table: &Table) -> Vec<String> {
     }
     if let Some(found) = table.first_departure().filter(|_| series.lineup.reference.is_none()) {
         let (name, times) = (&table.rows[found.row].name, significant(found.times_its_trend, 2));
-        findings.push(format!("First to leave its trend: {name}, {} ({times}× its usual change)", when(found.column)));
+        findings.push(format!(
+            "First to leave its trend: {name}, {} ({times}× its usual change)",
+            when(found.column)
+        ));
     }
     findings
 }
@@ -149,14 +154,17 @@ impl Summary {
     }
 
     fn by_step(table: &Table) -> Self {
-        let headings = ["checkpoint", ">step", ">loss", ">change", ">largest value", ">NaN/Inf", "changed most"];
+        let headings =
+            ["checkpoint", ">step", ">loss", ">change", ">largest value", ">NaN/Inf", "changed most"];
         let all: Vec<usize> = (0..table.rows.len()).collect();
         let mut rows = Vec::new();
         for column in &table.columns {
             let figures = || all.iter().filter_map(|&row| Some((row, column.at(row)?)));
-            let changes = figures().filter_map(|(row, own)| Some((row, change(own).filter(|&change| change > 0.0)?)));
+            let changes =
+                figures().filter_map(|(row, own)| Some((row, change(own).filter(|&change| change > 0.0)?)));
             let most = changes.max_by(|a, b| a.1.total_cmp(&b.1));
-            let most = most.map(|(row, change)| format!("{} ({})", table.rows[row].name, significant(change, 3)));
+            let most =
+                most.map(|(row, change)| format!("{} ({})", table.rows[row].name, significant(change, 3)));
             let non_finite = figures().map(|(_, own)| own.non_finite).reduce(u64::saturating_add);
             rows.push(vec![
                 column.step.name.clone(),
@@ -173,16 +181,22 @@ impl Summary {
 
     fn by_role(series: &Series, table: &Table) -> Self {
         let row = |label: &str, cell: &dyn Fn(&Column) -> String| {
-            let cells = table.columns.iter().map(|column| if column.trouble().is_some() { "-".into() } else { cell(column) });
+            let cells = table
+                .columns
+                .iter()
+                .map(|column| if column.trouble().is_some() { "-".into() } else { cell(column) });
             [label.into()].into_iter().chain(cells).collect::<Vec<String>>()
         };
         let is_weighted = series.lineup.importance.is_some();
         let mut rows = vec![
             row("size", &|column| human::bytes(column.bytes)),
-            row("bits per weight", &|column| column.bits_per_weight().map_or("-".into(), |bits| format!("{bits:.2}"))),
+            row("bits per weight", &|column| {
+                column.bits_per_weight().map_or("-".into(), |bits| format!("{bits:.2}"))
+            }),
         ];
         for role in table.roles() {
-            let has_weights = table.columns.iter().any(|column| column.weighted_change_of(&role.rows).is_some());
+            let has_weights =
+                table.columns.iter().any(|column| column.weighted_change_of(&role.rows).is_some());
             if has_weights {
                 rows.push(row(&role.name, &|column| figure(column.weighted_change_of(&role.rows))));
             } else {
@@ -220,9 +234,12 @@ impl SeriesFile {
         // The steps are not kept open, and only a file that exists could be one of theirs.
         let mut steps: Vec<Checkpoint> = Vec::new();
         if path.exists() {
-            let addresses: Vec<_> = series.table().columns.iter().map(|column| column.step.address.clone()).collect();
+            let addresses: Vec<_> =
+                series.table().columns.iter().map(|column| column.step.address.clone()).collect();
             let is_near = |address: &&std::ffi::OsString| Path::new(address).exists();
-            steps.extend(addresses.iter().filter(is_near).filter_map(|address| series.open_step(address).ok()));
+            steps.extend(
+                addresses.iter().filter(is_near).filter_map(|address| series.open_step(address).ok()),
+            );
         }
         let inputs: Vec<&Checkpoint> = steps.iter().chain(series.lineup.reference.as_deref()).collect();
         Ok(Self { destination: Destination::new(path, force, &inputs)?, kind })

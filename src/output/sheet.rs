@@ -31,8 +31,11 @@ pub fn markdown_text(text: &str) -> String {
 pub fn markdown_table(headings: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let headings = || headings.iter().map(AsRef::as_ref);
-    let mut text = line(headings().map(|heading| markdown_text(heading.strip_prefix('>').unwrap_or(heading))).collect());
-    text += &line(headings().map(|heading| if heading.starts_with('>') { "---:" } else { "---" }.into()).collect());
+    let mut text =
+        line(headings().map(|heading| markdown_text(heading.strip_prefix('>').unwrap_or(heading))).collect());
+    text += &line(
+        headings().map(|heading| if heading.starts_with('>') { "---:" } else { "---" }.into()).collect(),
+    );
     for row in rows {
         text += &line(row.iter().map(|cell| markdown_text(cell)).collect());
     }

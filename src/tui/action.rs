@@ -69,6 +69,8 @@ pub enum Action {
     Cast,
     Compare,
     ChooseImportance,
+    Undo,
+    WriteChanges,
 
     // For the inspector.
     ShowTab(Tab),

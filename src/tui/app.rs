@@ -1,5 +1,7 @@
 //! All the state of the explorer, and what can be read from it.
 
+use std::sync::Arc;
+
 use ratatui::style::Style;
 
 use super::action::Pane;
@@ -8,12 +10,15 @@ use super::dialogs::Dialog;
 use super::effect::Effect;
 use super::keymap::{self, Section};
 use super::widgets::input::Input;
-use crate::checkpoint::Options;
 use crate::engine::Ticket;
+use crate::importance::ImportanceMatrix;
+use crate::request::reading::Reading;
 
 #[derive(Default)]
 pub struct App {
-    pub options: Options,
+    pub reading: Reading,
+    /// From the command line, for the first model that is opened.
+    pub first_importance: Option<Arc<ImportanceMatrix>>,
     /// `None` until a model is open.
     pub desk: Option<Desk>,
     /// Topmost last.

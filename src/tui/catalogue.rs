@@ -23,6 +23,7 @@ pub fn chapters() -> Vec<Chapter> {
         }
     }
     let to_tensors = Action::Show(screens::TENSORS);
+    add(&keymap::CHANGES, &[to_tensors]);
     add(&keys::VIEWS, &[to_tensors]);
     for tab in Tab::ALL {
         if let Some(section) = keys::of(tab) {

@@ -5,7 +5,7 @@ use super::canvas::Extent;
 use super::effect::Errand;
 use super::inspector::{Inspector, Target};
 use super::keymap::{self, Section};
-use super::screen::{Intent, Listing, Scene, Screen, Turn};
+use super::screen::{Intent, Listing, Scene, Scope, Screen, Turn};
 use super::screens;
 use super::workspace::Workspace;
 use crate::error::Result;
@@ -74,7 +74,10 @@ impl Desk {
         let is_inside = self.is_in_inspector();
         let inspector =
             self.target().map(|target| self.inspector.keys(&target, is_inside)).unwrap_or_default();
-        let models = vec![&keymap::MODELS];
+        let mut models = vec![&keymap::MODELS];
+        if self.listing().scope == Scope::Model {
+            models.push(&keymap::CHANGES);
+        }
         let ordered = if is_inside {
             [inspector, self.screen.keys(), models]
         } else {

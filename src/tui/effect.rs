@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::analysis::compare::Comparison;
+use crate::analysis::series::Series;
 use crate::checkpoint::Checkpoint;
 use crate::engine::{self, SubjectId};
 use crate::importance::ImportanceMatrix;
@@ -12,9 +13,21 @@ pub type Job = engine::Job<Outcome>;
 /// What a job leaves for the explorer.
 pub enum Outcome {
     Nothing,
-    Opened(Vec<Arc<Checkpoint>>),
+    Opened(Opened),
+    LinedUp(Arc<Series>),
+    /// A step of the series, to show at the tensor of this name.
+    Stepped(Arc<Checkpoint>, Option<String>),
     /// With the id of the checkpoint that it replaces.
     Reopened(u64, Arc<Checkpoint>),
+    /// With the id of the checkpoint that has one change more or fewer.
+    Edited(u64, Arc<Checkpoint>),
+    EditsWritten {
+        /// The id of the edited view.
+        view: u64,
+        written: Arc<Checkpoint>,
+        message: String,
+        notes: Vec<String>,
+    },
     Paired {
         comparison: Arc<Comparison>,
         /// The checkpoint that was opened for it, which joins the open models.
@@ -29,6 +42,12 @@ pub enum Outcome {
     Copy(String),
     /// A line for the footer, and notes that must be read.
     Said(String, Vec<String>),
+}
+
+/// What some paths came to.
+pub struct Opened {
+    pub checkpoints: Vec<Arc<Checkpoint>>,
+    pub series: Option<Arc<Series>>,
 }
 
 /// Where the explorer goes once a comparison is paired.

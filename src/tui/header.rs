@@ -11,11 +11,12 @@ use super::screen::Scope;
 use super::widgets::table::fitted;
 use super::workspace::{Compared, Workspace};
 use super::{screens, theme};
+use crate::analysis::series::Series;
 use crate::format::Problem;
 use crate::human::counted;
 
 /// Columns that the tabs leave for the title.
-const LEAST_TITLE: u16 = 30;
+const LEAST_TITLE: u16 = 27;
 
 pub fn draw(desk: Option<&Desk>, canvas: &mut Canvas, mut row: Rect) {
     row.cut_left(1);
@@ -24,16 +25,33 @@ pub fn draw(desk: Option<&Desk>, canvas: &mut Canvas, mut row: Rect) {
     };
     draw_tabs(desk, canvas, &mut row);
     let workspace = &desk.workspace;
-    match (desk.listing().scope, &workspace.compared) {
-        (Scope::Comparison, Some(compared)) => draw_sides(compared, canvas, row),
+    match (desk.listing().scope, &workspace.compared, &workspace.followed) {
+        (Scope::Comparison, Some(compared), _) => draw_sides(compared, canvas, row),
+        (Scope::Series, _, Some(followed)) => draw_series(&followed.series, canvas, row),
         _ => draw_model(workspace, canvas, row),
     }
+}
+
+fn draw_series(series: &Series, canvas: &mut Canvas, mut row: Rect) {
+    if let Some(title) = series.title() {
+        let title = format!("{}/  ", fitted(&title, usize::from(row.width / 2)));
+        canvas.line(row.cut_left(title.width() as u16), Span::styled(title, theme::STRONG));
+    }
+    let table = series.table();
+    let is_run = table.columns.iter().any(|column| column.step.number.is_some());
+    let mut facts = vec![counted(table.columns.len(), if is_run { "checkpoint" } else { "model" })];
+    let spoiled = table.columns.iter().filter(|column| column.trouble().is_some()).count();
+    if spoiled > 0 {
+        facts.push(format!("{spoiled} unreadable"));
+    }
+    facts.push(counted(table.rows.len(), "tensor"));
+    draw_facts(&facts, canvas, row);
 }
 
 /// Each tab has its key, and its name if there is room for all of them.
 fn draw_tabs(desk: &Desk, canvas: &mut Canvas, row: &mut Rect) {
     let named: usize = screens::ALL.iter().map(|screen| screen.name.len() + 4).sum();
-    let has_room = usize::from(row.width) >= named + 2 * usize::from(LEAST_TITLE);
+    let has_room = usize::from(row.width) >= named + 2 * usize::from(LEAST_TITLE) + 4;
     let mut tabs = Vec::new();
     for (place, screen) in screens::ALL.iter().enumerate() {
         let is_shown = place == desk.shown();
@@ -61,10 +79,11 @@ fn draw_sides(compared: &Compared, canvas: &mut Canvas, row: Rect) {
 
 fn draw_model(workspace: &Workspace, canvas: &mut Canvas, mut row: Rect) {
     let model = workspace.model();
-    let place = match workspace.models().len() {
-        1 => String::new(),
-        count => format!("{{{}/{count}}} ", workspace.place() + 1),
+    let (place, count) = match workspace.place_in_series() {
+        Some((series, column)) => (column, series.table().columns.len()),
+        None => (workspace.place(), workspace.models().len()),
     };
+    let place = if count > 1 { format!("{{{}/{count}}} ", place + 1) } else { String::new() };
     let trouble = trouble(&model.problems);
     let room = usize::from(row.width).saturating_sub(trouble.width() + place.len() + 2);
     let parts = [

@@ -67,6 +67,12 @@ pub static MODELS: Section = Section { title: "Models", bindings: &[
 ]};
 
 #[rustfmt::skip]
+pub static CHANGES: Section = Section { title: "Pending changes", bindings: &[
+    bind("u", Action::Undo, "", "undo the last edit"),
+    bind("W", Action::WriteChanges, "", "write the edits, to a copy or in place"),
+]};
+
+#[rustfmt::skip]
 pub static DIALOG: Section = Section { title: "Dialogs", bindings: &[
     bind("Enter", Action::Enter, "go", "do it"),
     bind("↑ BackTab", Action::Move(Motion::Up), "", "the previous field or row"),

@@ -20,6 +20,8 @@ mod model;
 mod workspace;
 
 mod comparing;
+mod opening;
+mod staging;
 
 mod dialogs;
 
@@ -51,9 +53,6 @@ use crate::request::reading::Reading;
 /// Runs the explorer until the user quits. A path that cannot be opened is an error before the screen is
 /// touched.
 pub fn explore(addresses: &[OsString], reading: &Reading, importance: Option<&OsStr>) -> Result<()> {
-    let mut session = session::Session::open(addresses, reading, theme::Colors::of_environment())?;
-    if let Some(address) = importance {
-        session.use_importance(ImportanceMatrix::open(address)?);
-    }
-    runtime::run(session)
+    let importance = importance.map(ImportanceMatrix::open).transpose()?;
+    runtime::run(session::Session::open(addresses, reading, importance, theme::Colors::of_environment())?)
 }

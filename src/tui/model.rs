@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::effect::{Errand, Job, Outcome};
 use super::inspector::Target;
+use crate::adapter;
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
 use crate::engine::{State, Ticket};
@@ -34,7 +35,7 @@ struct Scan {
 impl OpenModel {
     pub fn new(checkpoint: Arc<Checkpoint>) -> Self {
         Self {
-            facts: checkpoint.facts(),
+            facts: facts(&checkpoint),
             current: None,
             wanted: None,
             marks: vec![false; checkpoint.entries.len()],
@@ -123,6 +124,12 @@ impl Drop for OpenModel {
     fn drop(&mut self) {
         self.stop_scan();
     }
+}
+
+/// For the header, most telling first.
+fn facts(checkpoint: &Checkpoint) -> Vec<String> {
+    let of_adapter = adapter::Summary::of(checkpoint).map(|summary| summary.facts());
+    [of_adapter.unwrap_or_default(), checkpoint.facts()].concat()
 }
 
 /// With its names sorted, which is too slow for the UI thread.

@@ -35,6 +35,7 @@ pub struct Listing {
 pub enum Scope {
     Model,
     Comparison,
+    Series,
 }
 
 pub trait Screen {

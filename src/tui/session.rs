@@ -15,7 +15,7 @@ use super::dialogs::picker::Picker;
 use super::effect::{Effect, Outcome};
 use super::theme::Colors;
 use super::update::Message;
-use super::view;
+use super::{opening, view};
 use crate::engine::{self, Engine};
 use crate::error::{Error, Result};
 use crate::importance::ImportanceMatrix;
@@ -50,11 +50,18 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(addresses: &[OsString], reading: &Reading, colors: Colors) -> Result<Self> {
-        let mut app = App { options: reading.options(), ..App::default() };
-        match reading.open_all(addresses) {
+    pub fn open(
+        addresses: &[OsString],
+        reading: &Reading,
+        importance: Option<ImportanceMatrix>,
+        colors: Colors,
+    ) -> Result<Self> {
+        let importance = importance.map(Arc::new);
+        let mut app =
+            App { reading: reading.clone(), first_importance: importance.clone(), ..App::default() };
+        match opening::open(addresses, reading, importance) {
             Ok(_) if addresses.is_empty() => app.dialogs.push(Dialog::Picker(Picker::new(Vec::new()))),
-            Ok(checkpoints) => app.add_models(checkpoints.into_iter().map(Arc::new).collect()),
+            Ok(opened) => app.add_opened(opened),
             Err(Error::Several { choices, .. }) if addresses.len() == 1 => {
                 app.dialogs.push(Dialog::Picker(Picker::new(choices)))
             }
@@ -67,10 +74,6 @@ impl Session {
             Self { app, engine, colors, drawn: Drawn::default(), unfinished: 0, sender, events };
         session.handle(Event::Tick);
         Ok(session)
-    }
-
-    pub fn use_importance(&mut self, matrix: ImportanceMatrix) {
-        self.app.use_importance(Some(Arc::new(matrix)));
     }
 
     pub fn sender(&self) -> Sender<Event> {

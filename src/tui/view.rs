@@ -8,7 +8,9 @@ use super::app::App;
 use super::canvas::{Canvas, Cut};
 use super::desk::Desk;
 use super::screen::Scope;
-use super::{footer, header, theme};
+use super::{footer, header, staging, theme};
+use crate::checkpoint::edit::Change;
+use crate::human;
 
 pub fn draw(app: &App, canvas: &mut Canvas, mut area: Rect) {
     if area.width < 24 || area.height < 6 {
@@ -35,11 +37,34 @@ fn draw_desk(desk: &Desk, canvas: &mut Canvas, mut area: Rect) {
     let stale = match desk.listing().scope {
         Scope::Model => workspace.model().stale.as_ref(),
         Scope::Comparison => workspace.compared.as_ref().and_then(|compared| compared.stale.as_ref()),
+        // A step that changes is read again, or spoils its own column.
+        Scope::Series => None,
     };
     if let Some(cause) = stale {
         let row = area.cut_top(1);
         canvas.line(row, vec![Span::styled(" Press r to reload. ", theme::BAD), cause.to_string().into()]);
         canvas.clickable(row, Action::Reload);
     }
+    let pending = staging::pending(&workspace.model().checkpoint);
+    if desk.listing().scope == Scope::Model && !pending.is_empty() {
+        draw_pending(pending, canvas, area.cut_top(1));
+    }
     desk.screen().draw(&desk.scene(), canvas, area);
+}
+
+/// The changes that are staged, the latest first, and the keys that deal with them.
+fn draw_pending(changes: &[Change], canvas: &mut Canvas, mut row: Rect) {
+    for (key, word, action) in [("W", " write ", Action::WriteChanges), ("u", " undo  ", Action::Undo)] {
+        let area = row.cut_right(word.len() as u16 + 1);
+        canvas.line(area, vec![Span::styled(key, theme::KEY), Span::styled(word, theme::DIM)]);
+        canvas.clickable(area, action);
+    }
+    let count = format!(" ● {} pending  ", human::counted(changes.len(), "change"));
+    let room = usize::from(row.width).saturating_sub(count.chars().count() + 2);
+    let latest = human::joined(changes.iter().rev().take(10), " · ");
+    let latest = human::truncate(&human::printable(&latest), room).into_owned();
+    canvas.line(
+        row,
+        vec![Span::styled(count, theme::WARNING.patch(theme::STRONG)), Span::styled(latest, theme::WARNING)],
+    );
 }

@@ -1,13 +1,16 @@
 //! What is open: the models, and the work that spans them. Every screen is a view of this.
 
+use std::ffi::OsStr;
 use std::sync::Arc;
 
 use super::effect::Landing;
 use super::model::OpenModel;
 use crate::analysis::compare::Comparison;
+use crate::analysis::series::Series;
 use crate::checkpoint::Checkpoint;
 use crate::engine::Ticket;
 use crate::error::Error;
+use crate::family;
 use crate::format::Entry;
 use crate::importance::ImportanceMatrix;
 
@@ -18,6 +21,7 @@ pub struct Workspace {
     pub compared: Option<Compared>,
     /// The job that is pairing two models for the next comparison.
     pub pairing: Option<Ticket>,
+    pub followed: Option<Followed>,
     /// What errors are weighted by, if the user gave one.
     pub importance: Option<Arc<ImportanceMatrix>>,
     /// Grows whenever a job has added to what it fills, so that a screen knows when to look again.
@@ -38,6 +42,20 @@ impl Drop for Compared {
     }
 }
 
+/// A series, and the job that last filled it.
+pub struct Followed {
+    pub series: Arc<Series>,
+    pub ticket: Ticket,
+    /// Whether that job was stopped to let another go first, and is to go on afterwards.
+    pub has_yielded: bool,
+}
+
+impl Drop for Followed {
+    fn drop(&mut self) {
+        self.ticket.cancel();
+    }
+}
+
 impl Workspace {
     pub fn new(first: Arc<Checkpoint>) -> Self {
         Self {
@@ -45,6 +63,7 @@ impl Workspace {
             current: 0,
             compared: None,
             pairing: None,
+            followed: None,
             importance: None,
             revision: 0,
         }
@@ -65,6 +84,19 @@ impl Workspace {
     /// The place of the current model among [`Self::models`].
     pub fn place(&self) -> usize {
         self.current
+    }
+
+    /// The series, and the current model's column in it, if it is one of its steps.
+    pub fn place_in_series(&self) -> Option<(&Arc<Series>, usize)> {
+        let series = &self.followed.as_ref()?.series;
+        let address = self.model().checkpoint.address();
+        let column = series.table().columns.iter().position(|column| column.step.address == address)?;
+        Some((series, column))
+    }
+
+    /// The place of the open model that is at `address`.
+    pub fn place_of(&self, address: &OsStr) -> Option<usize> {
+        self.models.iter().position(|model| model.checkpoint.address() == address)
     }
 
     /// The open checkpoints besides the current one.
@@ -109,7 +141,8 @@ impl Workspace {
                 self.revision += 1;
             }
         }
-        if self.compared.as_ref().is_some_and(|compared| is_chosen(&compared.ticket)) {
+        let comparing = self.compared.iter().map(|compared| &compared.ticket);
+        if comparing.chain(self.followed.iter().map(|followed| &followed.ticket)).any(is_chosen) {
             self.revision += 1;
         }
     }
@@ -131,11 +164,55 @@ impl Workspace {
 
 /// The entry of `other` that stands for the tensor that `model` is on.
 fn counterpart(model: &OpenModel, other: &Checkpoint) -> Option<usize> {
-    let entry = &model.checkpoint.entries[model.wanted.or(model.current)?];
+    let index = model.wanted.or(model.current)?;
+    let entry = &model.checkpoint.entries[index];
+    if let Some(edited) = across_edits(&model.checkpoint, index, other) {
+        return Some(edited);
+    }
     if let Some(&namesake) = other.named(&entry.name).first() {
         return Some(namesake);
+    }
+    if let Some(converted) = across_formats(&model.checkpoint, index, other) {
+        return Some(converted);
+    }
+    let bare = family::unwrapped(&entry.name);
+    if let Some(wrapped) = other.entries.iter().position(|found| family::unwrapped(&found.name) == bare) {
+        return Some(wrapped);
     }
     // One may show a packed weight, and the other its parts.
     let has_part = |whole: &Entry, part: &Entry| whole.parts().iter().any(|own| own.name == part.name);
     other.entries.iter().position(|found| has_part(found, entry) || has_part(entry, found))
+}
+
+/// Between transformers' names and llama.cpp's, in either direction.
+fn across_formats(own: &Checkpoint, entry: usize, other: &Checkpoint) -> Option<usize> {
+    match (family::has_gguf_names(own), family::has_gguf_names(other)) {
+        (false, true) => {
+            let link =
+                family::mapping(own, other).links.into_iter().find(|link| link.sources.contains(&entry))?;
+            other.named(&link.target).first().copied()
+        }
+        (true, false) => {
+            let link = family::mapping(other, own)
+                .links
+                .into_iter()
+                .find(|link| link.target == *own.entries[entry].name)?;
+            link.sources.first().copied()
+        }
+        _ => None,
+    }
+}
+
+/// Between two states of one model's edit. A tensor that is dropped gives way to its neighbour by name.
+fn across_edits(own: &Checkpoint, entry: usize, other: &Checkpoint) -> Option<usize> {
+    let base_id = |view: &Checkpoint| view.edit().map_or(view.id, |(_, base)| base.id);
+    if base_id(own) != base_id(other) {
+        return None;
+    }
+    let in_other = |&entry: &usize| {
+        let origin = own.edit().map_or(entry, |(edit, _)| edit.origins[entry]);
+        other.edit().map_or(Some(origin), |(edit, _)| edit.origins.binary_search(&origin).ok())
+    };
+    let (before, from_here) = own.by_name().split_at(own.by_name().iter().position(|&at| at == entry)?);
+    from_here.iter().chain(before.iter().rev()).find_map(in_other)
 }

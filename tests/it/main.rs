@@ -5,6 +5,7 @@ mod support;
 mod cast;
 mod checking;
 mod compare;
+mod editing;
 mod exercise;
 mod export;
 mod files;
@@ -16,6 +17,8 @@ mod remote;
 #[cfg(unix)]
 mod safety;
 mod screens;
+mod selecting;
+mod series;
 #[cfg(unix)]
 mod terminal;
 mod training;

@@ -154,8 +154,10 @@ fn a_file_that_changes_shows_no_values_until_it_is_reloaded() {
 #[test]
 fn models_are_compared_from_a_dialog_and_two_tensors_by_hand() {
     let mut explorer = Explorer::open(&[samples().join("convert/gemma2/hf")], 140, 40);
-    explorer
-        .press(&format!("d Ctrl-U {} ↓ ↓ 1e-6 Enter", samples().join("convert/gemma2/bad.gguf").display()));
+    explorer.press(&format!(
+        "d Ctrl-U {} ↓ ↓ ↓ ↓ ↓ ↓ ↓ ↓ 1e-6 Enter",
+        samples().join("convert/gemma2/bad.gguf").display()
+    ));
     explorer.shows("1 different").shows("blk.1.attn_k.weight").press("D").shows("A−B -0.5");
     explorer.press("1 / _layernorm Enter = ↓ = ").shows("1 tensor: 1 different");
 }
@@ -245,7 +247,7 @@ proptest! {
     ) {
         // Without the dialogs that write, or that list this machine's files.
         let keys = chapters().into_iter().flat_map(|chapter| chapter.section.bindings).map(|binding| binding.first_key());
-        let keys: Vec<&str> = keys.filter(|key| !["e", "c", "i", "d", "o", "w", "?"].contains(key)).chain(["]", "Tab", "Esc", "↓", "Enter"].repeat(3)).collect();
+        let keys: Vec<&str> = keys.filter(|key| !["e", "c", "i", "d", "o", "w", "?", "W", "I", "L", "a"].contains(key)).chain(["]", "Tab", "Esc", "↓", "Enter"].repeat(3)).collect();
         let mut explorer = Explorer::open(&[Case::named(case).path, Case::named("types/tenzr").path], 120, 30);
         for (key, kind, x, y) in steps {
             match kind {

@@ -14,6 +14,7 @@ use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::{About, Error, Result};
 use crate::family;
+use crate::importance::Lookup;
 use crate::tensor::Tensor;
 
 /// A step that is open, with the place of its column.
@@ -51,7 +52,12 @@ struct Sides {
 
 impl Series {
     /// `before` is the nearest earlier step that can be read.
-    pub(super) fn scan_batch(&self, members: &[Member], before: Option<&Member>, control: &Control) -> Result<()> {
+    pub(super) fn scan_batch(
+        &self,
+        members: &[Member],
+        before: Option<&Member>,
+        control: &Control,
+    ) -> Result<()> {
         let mut tracks = BTreeMap::new();
         let mut before = before;
         for member in members {
@@ -69,7 +75,12 @@ impl Series {
         Ok(())
     }
 
-    fn pair(&self, base: Option<&Arc<Checkpoint>>, own: &Arc<Checkpoint>, control: &Control) -> Result<Vec<Paired>> {
+    fn pair(
+        &self,
+        base: Option<&Arc<Checkpoint>>,
+        own: &Arc<Checkpoint>,
+        control: &Control,
+    ) -> Result<Vec<Paired>> {
         control.check()?;
         if let Some(matrix) = self.lineup.importance.as_ref().filter(|_| family::has_gguf_names(own)) {
             matrix.require_fit(own)?;
@@ -84,17 +95,38 @@ impl Series {
         let comparison = Comparison::new([base.clone(), own.clone()], &Default::default())?;
         let mut pairs = Vec::new();
         for pair in &comparison.pairs {
-            let (Some(side), Some(Ok(tensor))) = (&pair.sides[1], comparison.tensor(pair, 1)) else { continue };
-            let base = comparison.tensor(pair, 0).and_then(Result::ok).filter(|base| same_shape(base, &tensor));
+            let (Some(side), Some(Ok(tensor))) = (&pair.sides[1], comparison.tensor(pair, 1)) else {
+                continue;
+            };
+            let base =
+                comparison.tensor(pair, 0).and_then(Result::ok).filter(|base| same_shape(base, &tensor));
             let base = base.map(|base| (pair.name().into(), base));
-            pairs.push(Paired { entry: side.entries[0], name: side.name.clone(), tensor, base, transform: pair.transform() });
+            pairs.push(Paired {
+                entry: side.entries[0],
+                name: side.name.clone(),
+                tensor,
+                base,
+                transform: pair.transform(),
+            });
         }
         Ok(pairs)
     }
 
-    fn extend_tracks(&self, tracks: &mut BTreeMap<usize, Track>, member: &Member, before: Option<&Member>, pairs: Vec<Paired>) {
+    fn extend_tracks(
+        &self,
+        tracks: &mut BTreeMap<usize, Track>,
+        member: &Member,
+        before: Option<&Member>,
+        pairs: Vec<Paired>,
+    ) {
         let own = &member.checkpoint;
         let base = self.lineup.reference.as_ref().or(before.map(|before| &before.checkpoint));
+        let lookups = self
+            .lineup
+            .importance
+            .as_ref()
+            .zip(base)
+            .map(|(matrix, base)| [matrix.lookup(own), matrix.lookup(base)]);
         let mut table = self.table_mut();
         let rows = rows_of(&mut table, own, before.filter(|_| self.lineup.reference.is_none()), &pairs);
         let renamed = rows.iter().zip(&pairs).filter(|&(&row, pair)| *table.rows[row].name != pair.name);
@@ -107,20 +139,15 @@ impl Series {
         for (row, pair) in rows.into_iter().zip(pairs) {
             // A scan that was interrupted keeps what it had.
             if column.at(row).is_none() {
-                let link = self.link(&pair);
+                let link = pair.link(lookups.as_ref());
                 let base = base.filter(|_| pair.base.is_some()).map(|base| base.id);
-                tracks.entry(row).or_default().push(member.column, link, Sides { base, own: own.id, transform: pair.transform });
+                tracks.entry(row).or_default().push(
+                    member.column,
+                    link,
+                    Sides { base, own: own.id, transform: pair.transform },
+                );
             }
         }
-    }
-
-    fn link(&self, pair: &Paired) -> Link {
-        let importance = self.lineup.importance.as_ref().zip(pair.base.as_ref()).and_then(|(matrix, (base_name, base))| {
-            // Whichever side is the GGUF has the name that the matrix knows.
-            matrix.of(&pair.name, base.shape()).or_else(|| matrix.of(base_name, base.shape()))
-        });
-        let base = pair.base.as_ref().map(|(_, base)| base.clone());
-        Link { own: pair.tensor.clone(), base, base_is: Known::New, importance }
     }
 
     fn scan_track(&self, row: usize, track: &Track, control: &Control) -> Result<()> {
@@ -148,7 +175,8 @@ impl Series {
 
     /// Figures count only if the files are still as they were opened.
     fn conclude(&self, members: &[Member]) {
-        let changed: Vec<Option<Error>> = members.iter().map(|member| member.checkpoint.verify().err()).collect();
+        let changed: Vec<Option<Error>> =
+            members.iter().map(|member| member.checkpoint.verify().err()).collect();
         let mut table = self.table_mut();
         let mut follows_a_spoiled_one = false;
         for (member, cause) in members.iter().zip(changed) {
@@ -172,16 +200,21 @@ impl Series {
 fn measure_each(links: &[Link], control: &Control) -> Vec<Result<figures::Figures>> {
     let quiet = control.quiet();
     let measure = |link: &Link, base: Option<Tensor>| {
-        let alone = Link { own: link.own.clone(), base, base_is: Known::New, importance: link.importance.clone() };
+        let alone =
+            Link { own: link.own.clone(), base, base_is: Known::New, importance: link.importance.clone() };
         Ok(figures::measure(&[alone], &quiet)?[0])
     };
-    links.iter().map(|link| measure(link, link.base.clone()).or_else(|_: Error| measure(link, None))).collect()
+    links
+        .iter()
+        .map(|link| measure(link, link.base.clone()).or_else(|_: Error| measure(link, None)))
+        .collect()
 }
 
 /// The row of each pair: that of its base, unless another pair of this step has taken it.
 fn rows_of(table: &mut Table, own: &Checkpoint, before: Option<&Member>, pairs: &[Paired]) -> Vec<usize> {
     let names_before = before.iter().flat_map(|before| &table.columns[before.column].own_names);
-    let renamed_before: HashMap<String, usize> = names_before.map(|(&row, name)| (name.clone(), row)).collect();
+    let renamed_before: HashMap<String, usize> =
+        names_before.map(|(&row, name)| (name.clone(), row)).collect();
     let mut taken = HashSet::default();
     let mut rows = Vec::new();
     for pair in pairs {
@@ -195,6 +228,17 @@ fn rows_of(table: &mut Table, own: &Checkpoint, before: Option<&Member>, pairs: 
         rows.push(row);
     }
     rows
+}
+
+impl Paired {
+    /// `lookups` are an importance matrix's for its own model and for the base.
+    fn link(&self, lookups: Option<&[Lookup; 2]>) -> Link {
+        let importance = lookups.zip(self.base.as_ref()).and_then(|([own, other], (base_name, base))| {
+            own.of(&self.name, base.shape()).or_else(|| other.of(base_name, base.shape()))
+        });
+        let base = self.base.as_ref().map(|(_, base)| base.clone());
+        Link { own: self.tensor.clone(), base, base_is: Known::New, importance }
+    }
 }
 
 impl Track {

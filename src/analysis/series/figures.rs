@@ -66,7 +66,8 @@ pub(super) enum Known {
 /// The figures of each of `links`, which must have one length. A failed read spoils them all.
 pub(super) fn measure(links: &[Link], control: &Control) -> Result<Vec<Figures>> {
     let len = links.first().map_or(0, |link| link.own.len());
-    let merge = |early: Vec<Sums>, late: Vec<Sums>| early.into_iter().zip(late).map(|(a, b)| a.merge(b)).collect();
+    let merge =
+        |early: Vec<Sums>, late: Vec<Sums>| early.into_iter().zip(late).map(|(a, b)| a.merge(b)).collect();
     let all_sums = fold(0..len, HELD, control, &|range| sums_of(links, range, control), &merge)?;
     let mut all = Vec::new();
     for (link, sums) in links.iter().zip(all_sums) {
@@ -119,7 +120,13 @@ fn carefully(link: &Link, control: &Control) -> Result<Figures> {
         let distance = if before.l2() > 0.0 { rel_l2 * before.l2() } else { own.l2() };
         change = (before.finite > 0).then_some(Change { distance, base: before.l2() });
     }
-    Ok(Figures { l2: if_any(own.l2()), max_abs: if_any(own.largest_magnitude()), non_finite: own.non_finite(), change, weighted_change: None })
+    Ok(Figures {
+        l2: if_any(own.l2()),
+        max_abs: if_any(own.largest_magnitude()),
+        non_finite: own.non_finite(),
+        change,
+        weighted_change: None,
+    })
 }
 
 /// Sums of squares, and the largest magnitude.
@@ -142,7 +149,8 @@ impl Sums {
     }
 
     fn hold_for(self, link: &Link) -> bool {
-        let is_narrow = link.base.iter().chain([&link.own]).all(|tensor| tensor.precision() == Precision::Single);
+        let is_narrow =
+            link.base.iter().chain([&link.own]).all(|tensor| tensor.precision() == Precision::Single);
         let is_safe = |magnitude: f64| magnitude == 0.0 || f32::SAFE.contains(&magnitude);
         let holds_base = link.base.is_none() || is_safe(self.base.sqrt()) && self.distance.is_finite();
         is_narrow && !link.own.is_empty() && self.own.is_finite() && is_safe(self.largest) && holds_base
@@ -174,7 +182,8 @@ impl LaneSums {
     fn add(&mut self, base: &[f32], own: &[f32]) {
         // A copy stays in registers.
         let mut sums = *self;
-        let ((base_body, base_tail), (own_body, own_tail)) = (base.as_chunks::<LANES>(), own.as_chunks::<LANES>());
+        let ((base_body, base_tail), (own_body, own_tail)) =
+            (base.as_chunks::<LANES>(), own.as_chunks::<LANES>());
         for (base, own) in base_body.iter().zip(own_body) {
             for lane in 0..LANES {
                 sums.add_one(lane, base[lane], own[lane]);

@@ -37,7 +37,8 @@ impl Log {
 
     /// The last loss that was logged up to `step`. One that is no finite number comes back as NaN.
     fn loss_at(&self, step: u64) -> Option<f64> {
-        let is_earlier = |record: &&Record| record.loss.is_some() && record.step.is_some_and(|own| own <= step);
+        let is_earlier =
+            |record: &&Record| record.loss.is_some() && record.step.is_some_and(|own| own <= step);
         let loss = self.log_history.iter().rfind(is_earlier)?.loss.as_ref()?;
         Some(loss.as_f64().unwrap_or(f64::NAN))
     }

@@ -97,7 +97,8 @@ impl Series {
     /// Whether the run has gained a checkpoint, or one that was being written has changed.
     pub fn has_news(&self) -> bool {
         let table = self.table();
-        let is_known = |address: &OsString| table.columns.iter().any(|column| column.step.address == *address);
+        let is_known =
+            |address: &OsString| table.columns.iter().any(|column| column.step.address == *address);
         !steps::addresses(&self.lineup.paths).iter().all(is_known) || !rewritten(&table).is_empty()
     }
 
@@ -140,7 +141,8 @@ impl Series {
                     place = known + 1;
                 }
                 None => {
-                    let is_earlier = |column: &&Column| column.step.number.is_some_and(|own| Some(own) < step.number);
+                    let is_earlier =
+                        |column: &&Column| column.step.number.is_some_and(|own| Some(own) < step.number);
                     place += table.columns[place..].iter().take_while(is_earlier).count();
                     table.columns.insert(place, Column::waiting(step));
                     self.wait_again(&mut table, place);
@@ -165,7 +167,12 @@ impl Series {
     fn open_batch(&self, first: usize, control: &Control) -> Result<Vec<Member>> {
         let waiting: Vec<(usize, OsString)> = {
             let table = self.table();
-            let unscanned = table.columns.iter().enumerate().skip(first).take_while(|(_, column)| column.progress != Progress::Scanned);
+            let unscanned = table
+                .columns
+                .iter()
+                .enumerate()
+                .skip(first)
+                .take_while(|(_, column)| column.progress != Progress::Scanned);
             let waiting = unscanned.filter(|(_, column)| column.progress == Progress::Waiting);
             waiting.take(BATCH_STEPS).map(|(at, column)| (at, column.step.address.clone())).collect()
         };
@@ -210,8 +217,10 @@ impl Series {
 
     /// Takes the steps that are not open yet to be as large as those that are.
     fn expect_like(&self, members: &[Member], control: &Control) {
-        let waiting = self.table().columns.iter().filter(|column| column.progress == Progress::Waiting).count();
-        let bytes = members.iter().map(|member| member.checkpoint.tensor_bytes()).fold(0, u64::saturating_add);
+        let waiting =
+            self.table().columns.iter().filter(|column| column.progress == Progress::Waiting).count();
+        let bytes =
+            members.iter().map(|member| member.checkpoint.tensor_bytes()).fold(0, u64::saturating_add);
         control.expect((bytes / members.len().max(1) as u64).saturating_mul(waiting as u64));
     }
 }
@@ -220,7 +229,8 @@ impl Series {
 fn rewritten(table: &Table) -> Vec<usize> {
     let is_rewritten = |&at: &usize| {
         let column = &table.columns[at];
-        let is_watched = column.trouble().is_some() || at + 1 == table.columns.len() && column.progress == Progress::Scanned;
+        let is_watched = column.trouble().is_some()
+            || at + 1 == table.columns.len() && column.progress == Progress::Scanned;
         is_watched && stamp(&column.step.address).is_some_and(|now| Some(now) != column.stamp)
     };
     (0..table.columns.len()).filter(is_rewritten).collect()

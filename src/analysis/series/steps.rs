@@ -9,19 +9,22 @@ use regex::Regex;
 
 use super::log::Logs;
 use crate::checkpoint::{demo, models_in};
+use crate::format::Format;
 use crate::source::Place;
 
 /// How trainers write a step, and failing that an epoch, in a name.
 static NUMBERED: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    ["step|checkpoint|ckpt|iter|iteration|update", "epoch"]
-        .map(|words| Regex::new(&format!(r"(?i)(?:{words})s?[-_=. ]?([0-9]+)(k?)(?:$|[^a-z0-9])")).expect("a valid pattern"))
+    ["step|checkpoint|ckpt|iter|iteration|update", "epoch"].map(|words| {
+        Regex::new(&format!(r"(?i)(?:{words})s?[-_=. ]?([0-9]+)(k?)(?:$|[^a-z0-9])"))
+            .expect("a valid pattern")
+    })
 });
 /// A last number that stands by itself, unlike those in `7B` and `v2`. The one in `Q4_0` is no step either.
 static BARE_NUMBER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(|.*[^0-9][-_.])([0-9]+)(\.[a-zA-Z]+)?$").expect("a valid pattern"));
-static SHARD_NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]+-of-[0-9]+").expect("a valid pattern"));
+static SHARD_NUMBER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[0-9]+-of-[0-9]+").expect("a valid pattern"));
 
-const WEIGHT_EXTENSIONS: [&str; 8] = ["safetensors", "sft", "gguf", "pt", "pth", "bin", "ckpt", "npz"];
 /// Words in the names of what is saved beside the weights, and of a folder that Trainer has not finished.
 const NOT_WEIGHTS: [&str; 5] = ["optim", "scheduler", "rng_state", "training_args", "tmp-"];
 
@@ -39,7 +42,11 @@ pub struct Step {
 pub fn is_run(paths: &[OsString]) -> bool {
     match paths {
         [folder] => saved_in(folder).len() >= 2,
-        _ => paths.len() > 2 && distinct_models(paths).len() > 2 && paths.iter().all(|path| named_step(path).is_some()),
+        _ => {
+            paths.len() > 2
+                && distinct_models(paths).len() > 2
+                && paths.iter().all(|path| named_step(path).is_some())
+        }
     }
 }
 
@@ -70,7 +77,8 @@ pub fn addresses(paths: &[OsString]) -> Vec<OsString> {
     let mut saved = saved_in(folder);
     let children = Place::Local(folder.into()).children().unwrap_or_default();
     let within = |name: &str| Path::new(folder).join(name).into_os_string();
-    let loose: Vec<OsString> = models_in(&children).into_iter().map(within).filter(|model| !saved.contains(model)).collect();
+    let loose: Vec<OsString> =
+        models_in(&children).into_iter().map(within).filter(|model| !saved.contains(model)).collect();
     match loose[..] {
         // Trainer leaves the final model in the run's own folder.
         [_] if !saved.is_empty() => saved.extend(loose),
@@ -89,7 +97,7 @@ fn saved_in(folder: &OsStr) -> Vec<OsString> {
     let mut candidates = Vec::new();
     for child in Place::Local(folder.into()).children().unwrap_or_default() {
         let name = child.name.to_lowercase();
-        let has_extension = name.rsplit_once('.').is_some_and(|(_, end)| WEIGHT_EXTENSIONS.contains(&end));
+        let has_extension = Format::of_file_name(&name).is_some_and(|format| !format.is_dump());
         let is_aside = name.starts_with('.') || NOT_WEIGHTS.iter().any(|word| name.contains(word));
         if (child.is_folder || has_extension) && !is_aside {
             candidates.push(Path::new(folder).join(child.name).into_os_string());
@@ -158,7 +166,10 @@ fn numbers(addresses: &[OsString]) -> Vec<Option<u64>> {
 
 /// The last part of each path, with as many folders before it as it takes to tell them all apart.
 fn distinct_names(addresses: &[OsString]) -> Vec<String> {
-    let parts: Vec<Vec<_>> = addresses.iter().map(|address| Path::new(address).iter().map(OsStr::to_string_lossy).collect()).collect();
+    let parts: Vec<Vec<_>> = addresses
+        .iter()
+        .map(|address| Path::new(address).iter().map(OsStr::to_string_lossy).collect())
+        .collect();
     let deepest = parts.iter().map(Vec::len).max().unwrap_or(0);
     let mut names: Vec<String> = Vec::new();
     for depth in 1..=deepest.max(1) {
@@ -205,14 +216,18 @@ mod tests {
     #[test]
     fn numbered_steps_are_sorted_and_the_others_keep_their_places() {
         let steps = found(&["base", "r/checkpoint-100", "r/checkpoint-20", "final"]);
-        assert_eq!(steps.iter().map(|step| &step.0).collect::<Vec<_>>(), ["base", "checkpoint-20", "checkpoint-100", "final"]);
+        assert_eq!(
+            steps.iter().map(|step| &step.0).collect::<Vec<_>>(),
+            ["base", "checkpoint-20", "checkpoint-100", "final"]
+        );
         assert_eq!(found(&["m_100.pt", "m_20.pt"])[0], ("m_20.pt".into(), Some(20)));
         assert_eq!(found(&["m-Q4_1.gguf", "m-Q4_0.gguf"])[0], ("m-Q4_1.gguf".into(), None));
     }
 
     #[test]
     fn namesakes_get_their_folders_and_shards_count_once() {
-        let steps = found(&["step2/m-1-of-2.pt", "step2/m-2-of-2.pt", "step1/m-1-of-2.pt", "step1/m-2-of-2.pt"]);
+        let steps =
+            found(&["step2/m-1-of-2.pt", "step2/m-2-of-2.pt", "step1/m-1-of-2.pt", "step1/m-2-of-2.pt"]);
         assert_eq!(steps, [("step1/m-1-of-2.pt".into(), Some(1)), ("step2/m-1-of-2.pt".into(), Some(2))]);
     }
 }

@@ -104,7 +104,7 @@ impl Table {
         if let Some(&row) = self.by_name.get(name) {
             return row;
         }
-        let description = Storage::Unknown(like.type_name().into());
+        let description = Storage::Unknown { name: like.type_name().into(), ggml_id: None };
         self.rows.push(Entry::new(name.into(), like.shape.clone(), description, 0, like.bytes));
         self.by_name.insert(name.into(), self.rows.len() - 1);
         self.rows.len() - 1
@@ -127,7 +127,11 @@ impl Table {
         let has_several_stacks = map.stacks.iter().filter(|stack| !stack.layers.is_empty()).count() > 1;
         let role = |role: &layers::Role| {
             let stack = &map.stacks[role.stack].name;
-            let name = if has_several_stacks && !stack.is_empty() { format!("{stack}.*.{}", role.name) } else { role.name.clone() };
+            let name = if has_several_stacks && !stack.is_empty() {
+                format!("{stack}.*.{}", role.name)
+            } else {
+                role.name.clone()
+            };
             Role { name, rows: role.cells.values().flatten().copied().collect() }
         };
         map.roles.iter().map(role).collect()

@@ -28,7 +28,8 @@ pub struct Departure {
 impl Table {
     pub fn first_non_finite(&self) -> Option<FirstNonFinite> {
         for (column, found) in self.columns.iter().enumerate() {
-            let mut rows = (0..self.rows.len()).filter(|&row| found.at(row).is_some_and(|own| own.non_finite > 0));
+            let mut rows =
+                (0..self.rows.len()).filter(|&row| found.at(row).is_some_and(|own| own.non_finite > 0));
             if let Some(row) = rows.next() {
                 return Some(FirstNonFinite { column, row, tensors: 1 + rows.count() });
             }
@@ -40,7 +41,8 @@ impl Table {
     pub fn first_departure(&self) -> Option<Departure> {
         let last = self.first_non_finite().map_or(self.columns.len(), |found| found.column + 1);
         let departures = (0..self.rows.len()).filter_map(|row| self.departure_of(row, last));
-        departures.min_by(|a, b| a.column.cmp(&b.column).then(b.times_its_trend.total_cmp(&a.times_its_trend)))
+        departures
+            .min_by(|a, b| a.column.cmp(&b.column).then(b.times_its_trend.total_cmp(&a.times_its_trend)))
     }
 
     fn departure_of(&self, row: usize, columns: usize) -> Option<Departure> {
@@ -55,7 +57,11 @@ impl Table {
             };
             last_number = found.step.number;
             // A tensor that is frozen, or starts from zero, has no trend yet.
-            let Some(change) = figures.change.map(|change| change.rel_l2()).filter(|change| change.is_normal()) else { continue };
+            let Some(change) =
+                figures.change.map(|change| change.rel_l2()).filter(|change| change.is_normal())
+            else {
+                continue;
+            };
             if let Some(trend) = trend(&earlier, steps).filter(|trend| change > DEPARTURE * trend) {
                 return Some(Departure { column, row, times_its_trend: change / trend });
             }

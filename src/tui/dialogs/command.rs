@@ -1,7 +1,5 @@
 //! Dialogs speak in command-line arguments, so the command that they show is the one that runs.
 
-use std::fmt::Write;
-
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, failure};
 use crate::human;
@@ -30,53 +28,62 @@ pub fn operand(path: &str) -> String {
 
 /// One line that a shell splits into exactly `words`, and that is safe to paste.
 pub fn shell_line(words: &[String]) -> String {
-    let quoted = |word: &String| {
-        if !word.contains(human::is_unprintable) {
-            return quote(word);
+    human::joined(
+        words
+            .iter()
+            .map(|word| if word.contains(human::is_unprintable) { spelled_out(word) } else { quote(word) }),
+        " ",
+    )
+}
+
+/// As `$'…'`, with every byte that could mean something given by its number.
+fn spelled_out(word: &str) -> String {
+    let mut escaped = String::new();
+    for byte in word.bytes() {
+        if byte.is_ascii_alphanumeric() {
+            escaped.push(byte.into());
+        } else {
+            escaped += &format!("\\x{byte:02x}");
         }
-        let mut escaped = String::new();
-        word.bytes().for_each(|byte| {
-            _ = if byte.is_ascii_alphanumeric() {
-                escaped.write_char(byte.into())
-            } else {
-                write!(escaped, "\\x{byte:02x}")
-            }
-        });
-        format!("$'{escaped}'")
-    };
-    human::joined(words.iter().map(quoted), " ")
+    }
+    format!("$'{escaped}'")
 }
 
 fn quote(word: &str) -> String {
     shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into()
 }
 
-/// Patterns that select exactly `entries`, which are in natural order: one glob if that is enough.
+/// [`pattern_list`] as the text of a field.
 pub fn patterns(checkpoint: &Checkpoint, entries: &[usize]) -> String {
-    let names = || entries.iter().map(|&entry| &*checkpoint.entries[entry].name);
-    let Some(first) = names().next().filter(|_| entries.len() > 1) else {
-        return human::joined(names().map(quote), " ");
-    };
-    let start = first
-        .rmatch_indices('.')
-        .map(|(at, _)| &first[..=at])
-        .find(|start| names().all(|name| name.starts_with(start)))
-        .unwrap_or("");
-    let end = first
-        .match_indices('.')
-        .map(|(at, _)| &first[at..])
-        .find(|end| names().all(|name| name.ends_with(end)))
-        .unwrap_or("");
+    human::joined(pattern_list(checkpoint, entries).iter().map(|pattern| quote(pattern)), " ")
+}
+
+/// Patterns that select exactly `entries`: one glob if that is enough, and else their names.
+pub fn pattern_list(checkpoint: &Checkpoint, entries: &[usize]) -> Vec<String> {
+    let names: Vec<&str> = entries.iter().map(|&entry| &*checkpoint.entries[entry].name).collect();
+    if names.len() > 1 {
+        let mut wanted = entries.to_vec();
+        wanted.sort_unstable();
+        for glob in globs_around(&names) {
+            let mut matched = checkpoint.matching(&glob).unwrap_or_default();
+            matched.sort_unstable();
+            if matched == wanted {
+                return vec![glob];
+            }
+        }
+    }
+    names.into_iter().map(Into::into).collect()
+}
+
+/// Globs that match all of `names`, from the widest to the narrowest.
+fn globs_around(names: &[&str]) -> [String; 3] {
+    let first = names[0];
+    let mut starts = first.rmatch_indices('.').map(|(at, _)| &first[..=at]);
+    let start = starts.find(|start| names.iter().all(|name| name.starts_with(start))).unwrap_or("");
+    let mut ends = first.match_indices('.').map(|(at, _)| &first[at..]);
+    let end = ends.find(|end| names.iter().all(|name| name.ends_with(end))).unwrap_or("");
     let [start, end] = [start, end].map(globset::escape);
-    let sorted = |mut entries: Vec<usize>| {
-        entries.sort_unstable();
-        entries
-    };
-    let globs = ["*".into(), format!("{start}*"), format!("{start}*{end}")];
-    let exact = globs
-        .into_iter()
-        .find(|glob| sorted(checkpoint.matching(glob).unwrap_or_default()) == sorted(entries.into()));
-    exact.map_or_else(|| human::joined(names().map(quote), " "), |glob| quote(&glob))
+    ["*".into(), format!("{start}*"), format!("{start}*{end}")]
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ pub mod actions;
 pub mod cast;
 pub mod command;
 pub mod compare;
+pub mod edit;
 pub mod export;
 pub mod form;
 pub mod importance;
@@ -12,6 +13,7 @@ mod paths;
 pub mod picker;
 pub mod report;
 pub mod save;
+pub mod series;
 
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
@@ -37,6 +39,8 @@ pub enum Dialog {
 /// What a yes does.
 pub enum Confirmed {
     Quit,
+    /// Closes a model that has pending changes.
+    Close,
     Download(Errand),
     /// Submits the form below, with `--force`.
     Replace,

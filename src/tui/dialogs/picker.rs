@@ -8,10 +8,11 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::paths;
+use crate::analysis::series;
 use crate::checkpoint::{demo, models_in};
 use crate::format::Format;
 use crate::human;
-use crate::source::{Place, hub_cache};
+use crate::source::{Child, Place, hub_cache};
 use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::theme;
@@ -44,9 +45,9 @@ pub struct Picker {
 
 impl Picker {
     pub fn new(choices: Vec<String>) -> Self {
-        let (input, items, cursor) = Default::default();
+        let folder = std::env::current_dir().unwrap_or_default();
         let mut picker =
-            Self { folder: std::env::current_dir().unwrap_or_default(), choices, input, items, cursor };
+            Self { folder, choices, input: Input::default(), items: Vec::new(), cursor: Cursor::default() };
         picker.list();
         picker
     }
@@ -78,36 +79,44 @@ impl Picker {
     }
 
     fn enter(&mut self, folder: PathBuf) {
-        (self.folder, self.choices, self.input) = (folder, Vec::new(), Input::default());
+        self.folder = folder;
+        self.choices.clear();
+        self.input = Input::default();
         self.list();
     }
 
     fn list(&mut self) {
         let typed = paths::expanded(self.input.value().trim());
-        let open = |label: &str, detail: &str, address: &str| Item {
-            label: label.into(),
-            detail: detail.into(),
-            way: Way::Open(vec![address.into()]),
+        let (mut items, wanted) = if self.choices.is_empty() {
+            let (folder, wanted) = paths::split(&typed);
+            let mut items = contents(&self.folder.join(folder));
+            if folder.is_empty() {
+                items.extend(shortcuts());
+            }
+            (items, wanted)
+        } else {
+            (self.listed_choices(), &*typed)
         };
-        let (folder, wanted) = if self.choices.is_empty() { paths::split(&typed) } else { ("", &*typed) };
-        let mut items = match self.choices.is_empty() {
-            true => contents(&self.folder.join(folder)),
-            false => self.choices.iter().map(|choice| open(choice, "", choice)).collect(),
-        };
-        if folder.is_empty() && self.choices.is_empty() {
-            items.extend(shortcuts());
-        }
         items.retain(|item| item.label.to_lowercase().contains(&wanted.to_lowercase()));
         items.sort_by_key(|item| item.label.trim_end_matches('/') != wanted);
         if items.is_empty() && !typed.is_empty() {
-            let address = if typed.contains("://") {
-                typed.clone()
-            } else {
-                self.folder.join(&typed).display().to_string()
-            };
-            items.push(open(&typed, "as typed", &address));
+            let address =
+                if typed.contains("://") { typed.clone().into() } else { self.folder.join(&typed).into() };
+            items.push(Item::opening(&typed, "as typed", vec![address]));
         }
-        (self.items, self.cursor) = (items, Cursor::default());
+        self.items = items;
+        self.cursor = Cursor::default();
+    }
+
+    fn listed_choices(&self) -> Vec<Item> {
+        let mut items: Vec<Item> =
+            self.choices.iter().map(|choice| Item::opening(choice, "", vec![choice.into()])).collect();
+        items.push(Item::opening(
+            "all of them",
+            "side by side",
+            self.choices.iter().map(Into::into).collect(),
+        ));
+        items
     }
 
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
@@ -120,7 +129,7 @@ impl Picker {
         let mut row = area.cut_top(1);
         canvas.line(row.cut_left(2), Span::styled("›", theme::KEY));
         input::draw(canvas, row, &self.input, "type to filter, or a path, hf://OWNER/REPO or a URL", true);
-        let columns = [Column::text("", 20, 0), Column::number("", 16, 1)];
+        let columns = [Column::text("", 20, 0), Column::number("", 17, 1)];
         let table =
             Table { columns: &columns, len: self.items.len(), cursor: Some(self.cursor), sorted: None };
         table.draw(canvas, area, |row, column, width| match (&self.items[row], column) {
@@ -131,66 +140,87 @@ impl Picker {
     }
 }
 
-/// Models first, then folders, then dumps.
+impl Item {
+    fn opening(label: &str, detail: &str, addresses: Vec<OsString>) -> Self {
+        Self { label: label.into(), detail: detail.into(), way: Way::Open(addresses) }
+    }
+
+    fn folder(label: String, path: PathBuf) -> Self {
+        Self { label, detail: String::new(), way: Way::Into(path) }
+    }
+
+    fn file(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let size = path.metadata().map_or(String::new(), |found| human::bytes(found.len()));
+        Self::opening(
+            &name,
+            if name.ends_with(".json") { "all shards" } else { &size },
+            vec![address_of(path)],
+        )
+    }
+}
+
+/// Relative to the current folder where it can be, since it goes into titles and commands.
+fn address_of(path: &Path) -> OsString {
+    let here = std::env::current_dir().unwrap_or_default();
+    match path.strip_prefix(here) {
+        Ok(rest) if rest.as_os_str().is_empty() => ".".into(),
+        Ok(rest) => rest.into(),
+        Err(_) => path.into(),
+    }
+}
+
+/// The folder as a whole first, then models, folders and dumps.
 fn contents(folder: &Path) -> Vec<Item> {
     let mut children = Place::Local(folder.into()).children().unwrap_or_default();
     children.retain(|child| !child.name.starts_with('.'));
-    let here = std::env::current_dir().unwrap_or_default();
-    let address = |path: &Path| {
-        Way::Open(vec![path.strip_prefix(&here).ok().filter(|rest| rest != &"").unwrap_or(path).into()])
-    };
-    let file = |name: &str| {
-        let path = folder.join(name);
-        let detail = if name.ends_with(".json") {
-            "all shards".into()
-        } else {
-            path.metadata().map_or(String::new(), |found| human::bytes(found.len()))
-        };
-        Item { label: name.into(), detail, way: address(&path) }
-    };
     let models = models_in(&children);
-    let is_pipeline = children.iter().any(|child| child.name == "model_index.json");
-    let mut items: Vec<Item> = is_pipeline
-        .then(|| Item { label: "this pipeline".into(), detail: "all stages".into(), way: address(folder) })
-        .into_iter()
-        .collect();
-    items.extend(models.iter().map(|name| file(name)));
-    let (folders, files): (Vec<_>, Vec<_>) = children.iter().partition(|child| child.is_folder);
-    items.extend(folders.iter().map(|child| Item {
-        label: format!("{}/", child.name),
-        detail: String::new(),
-        way: Way::Into(folder.join(&child.name)),
-    }));
-    let is_other = |name: &&str| {
-        !models.contains(name)
-            && (Format::of_model_name(name).is_some() || DUMPS.iter().any(|end| name.ends_with(end)))
-    };
-    items.extend(files.iter().map(|child| &*child.name).filter(is_other).map(file));
-    items.extend(folder.parent().map(|parent| Item {
-        label: "../".into(),
-        detail: String::new(),
-        way: Way::Into(parent.into()),
-    }));
+    let mut items = Vec::from_iter(as_a_whole(folder, &children, &models));
+    items.extend(models.iter().map(|name| Item::file(&folder.join(name))));
+    for child in children.iter().filter(|child| child.is_folder) {
+        items.push(Item::folder(format!("{}/", child.name), folder.join(&child.name)));
+    }
+    for Child { name, .. } in
+        children.iter().filter(|child| !child.is_folder && !models.contains(&&*child.name))
+    {
+        if Format::of_file_name(name).is_some() || DUMPS.iter().any(|end| name.ends_with(end)) {
+            items.push(Item::file(&folder.join(name)));
+        }
+    }
+    items.extend(folder.parent().map(|parent| Item::folder("../".into(), parent.into())));
     items
 }
 
+/// What opening the folder itself gives, where that is more than one of its files.
+fn as_a_whole(folder: &Path, children: &[Child], models: &[&str]) -> Option<Item> {
+    let has = |name: &str| children.iter().any(|child| child.name == name);
+    let address = vec![address_of(folder)];
+    let (label, detail) = if series::is_run(&address) {
+        ("this training run", "all checkpoints")
+    } else if has("model_index.json") {
+        ("this pipeline", "all stages")
+    } else if models.len() == 1 && (has("config.json") || has("adapter_config.json")) {
+        ("this model", "with its settings")
+    } else if models.is_empty() && children.iter().filter(|child| child.name.ends_with(".npy")).count() > 1 {
+        ("these arrays", "as one model")
+    } else {
+        return None;
+    };
+    Some(Item::opening(label, detail, address))
+}
+
+/// The demo, and the models in the hub's cache.
 fn shortcuts() -> Vec<Item> {
+    let mut items = vec![Item::opening("demo", "built in", demo::ADDRESSES.map(Into::into).into())];
     let cache = hub_cache();
-    let cached = |child: crate::source::Child| {
-        let label = child.name.strip_prefix("models--")?.replace("--", "/");
-        Some(Item {
-            label,
-            detail: "in the hub cache".into(),
-            way: Way::Open(vec![cache.join(child.name).into()]),
-        })
-    };
-    let demo = Item {
-        label: "demo".into(),
-        detail: "built in".into(),
-        way: Way::Open(demo::ADDRESSES.map(Into::into).into()),
-    };
-    [demo]
-        .into_iter()
-        .chain(Place::Local(cache.clone()).children().into_iter().flatten().filter_map(cached))
-        .collect()
+    for child in Place::Local(cache.clone()).children().unwrap_or_default() {
+        if let Some(name) = child.name.strip_prefix("models--") {
+            items.push(Item::opening(
+                &name.replace("--", "/"),
+                "in the hub cache",
+                vec![cache.join(&child.name).into()],
+            ));
+        }
+    }
+    items
 }

@@ -1,4 +1,4 @@
-//! What the dialogs that save one file share, and the one that saves a heatmap.
+//! What the dialogs that save one file share, and those that save a heatmap and a value.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +12,8 @@ use crate::control::Control;
 use crate::engine::Query;
 use crate::engine::queries::Picture;
 use crate::error::Result;
+use crate::format::metadata::Value;
+use crate::human;
 use crate::output::{Destination, FileNames, image};
 use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Errand, Job, Outcome};
@@ -89,5 +91,40 @@ impl Purpose for Painting {
             let png = image::png(&map, map.limit(is_stretched))?;
             destination.write(|file| file.append(&png))
         }))
+    }
+}
+
+struct KeepingValue {
+    checkpoint: Arc<Checkpoint>,
+    bytes: Arc<[u8]>,
+}
+
+/// Text is saved as the bytes that the model holds, and anything else as JSON.
+pub fn value_form(checkpoint: &Arc<Checkpoint>, key: &str, value: &Value) -> Form {
+    let (bytes, extension) = match value {
+        Value::Text(bytes) if key.contains("chat_template") => (bytes.clone(), "jinja"),
+        Value::Text(bytes) => (bytes.clone(), "txt"),
+        other => (format!("{other}\n").into(), "json"),
+    };
+    let name = format!("{}.{extension}", FileNames::default().stem_for(key));
+    let purpose = KeepingValue { checkpoint: checkpoint.clone(), bytes: bytes.into() };
+    Form::new(format!("Save {key}"), purpose, path_field(&name), 0)
+}
+
+impl Purpose for KeepingValue {
+    fn command(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
+        let size = human::bytes(self.bytes.len() as u64);
+        canvas.note(area, &format!("{size}. Once you have changed the file, L loads it back."), theme::DIM);
+    }
+
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+        let Arguments { output, force } = command::parse(arguments)?;
+        let (destination, bytes) =
+            (Destination::new(&output, force, &[&self.checkpoint])?, self.bytes.clone());
+        Ok(saving(&output, 0, move |_| destination.write(|file| file.append(&bytes))))
     }
 }

@@ -11,7 +11,7 @@ use crate::tui::model::OpenModel;
 use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::table::{Column, Table, fitted};
+use crate::tui::widgets::table::{Column, Table};
 use crate::tui::workspace::Workspace;
 use crate::{human, shape};
 
@@ -96,10 +96,11 @@ impl CheckScreen {
         let columns =
             [Column::text("problem", 17, 1), Column::text("tensor", widest, 2), Column::text("", 8, 0)];
         let table = Table { columns: &columns, len: problems.len(), cursor: Some(self.cursor), sorted: None };
+        let names = table.names(area, 1, |row| (problems[row].tensor.as_deref().unwrap_or(""), 0));
         table.draw(canvas, area, |row, column, width| match (&problems[row], column) {
             (problem, 0) if problem.is_error() => Line::styled(format!("✖ {}", problem.code), theme::BAD),
             (problem, 0) => Line::styled(format!("! {}", problem.code), theme::WARNING),
-            (problem, 1) => fitted(problem.tensor.as_deref().unwrap_or(""), width).into(),
+            (_, 1) => names.of(row).into(),
             (problem, _) => human::truncate(&problem.message, width).into_owned().into(),
         });
     }

@@ -16,9 +16,28 @@ use crate::tui::keymap::{Section, bind};
 use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
 use crate::tui::theme;
 use crate::tui::widgets::bars::{self, Shares};
-use crate::tui::widgets::layer_map::{MapView, Reading, kind_letter, kind_style};
-use crate::tui::widgets::table::fitted;
+use crate::tui::widgets::layer_map::{MapView, Reading, kind_style};
+use crate::tui::widgets::names;
 use crate::tui::workspace::Workspace;
+
+pub static LISTING: Listing = Listing {
+    name: "Map",
+    help: "the map of layers",
+    scope: Scope::Model,
+    keys: &[&KEYS],
+    make: |workspace| Box::new(MapScreen::new(workspace.model().checkpoint.clone())),
+};
+
+#[rustfmt::skip]
+static KEYS: Section = Section { title: "Map", bindings: &[
+    bind("v", Action::own(&Command::NextMeasure), "colour by", "colour by type, bits, spread, largest value, zeros or NaN"),
+    bind("Enter", Action::Enter, "open", "open the tensor"),
+]};
+
+#[derive(Clone, Copy)]
+enum Command {
+    NextMeasure,
+}
 
 const MEASURES: [(&str, Field); 6] = [
     ("dtype", Field::Type),
@@ -29,33 +48,32 @@ const MEASURES: [(&str, Field); 6] = [
     ("NaN and Inf", Field::NonFinite),
 ];
 
-pub static LISTING: Listing = Listing {
-    name: "Map",
-    help: "the map of layers",
-    scope: Scope::Model,
-    keys: &[&KEYS],
-    make: |workspace| Box::new(ModelMap::new(workspace.model().checkpoint.clone(), None)),
-};
+/// The legend, the tensor under the cursor, and a blank row above them.
+const CAPTION_ROWS: u16 = 3;
+const LEAST_TOTALS_ROWS: u16 = 4;
 
-#[rustfmt::skip]
-static KEYS: Section = Section { title: "Map", bindings: &[
-    bind("v", Action::own(&Command::NextMeasure), "colour by", "colour by the next measure"),
-    bind("Enter", Action::Enter, "open", "open the tensor"),
-]};
-
-#[derive(Clone, Copy)]
-enum Command {
-    NextMeasure,
+struct MapScreen {
+    checkpoint: Arc<Checkpoint>,
+    view: MapView,
+    measure: usize,
+    by_role: Shares,
+    by_type: Shares,
+    /// Of the workspace, when the cells were last filled.
+    revision: Option<u64>,
 }
 
-impl Screen for ModelMap {
+impl Screen for MapScreen {
     fn sync(&mut self, workspace: &Workspace) {
         let model = workspace.model();
         if model.checkpoint.id != self.checkpoint.id {
-            *self = Self { measure: self.measure, ..Self::new(model.checkpoint.clone(), None) };
+            *self = Self { measure: self.measure, ..Self::new(model.checkpoint.clone()) };
+            if let Some(entry) = model.wanted {
+                self.view.go_to(entry);
+            }
         }
-        if self.revision.replace(workspace.revision) != Some(workspace.revision) {
-            self.refresh(model.survey().map(|survey| &**survey));
+        if self.revision != Some(workspace.revision) {
+            self.revision = Some(workspace.revision);
+            self.fill(model.survey().map(|survey| &**survey));
         }
     }
 
@@ -77,7 +95,12 @@ impl Screen for ModelMap {
                 self.entered(turn);
             }
             (None, Some((entry, ..))) if action == Action::Enter => turn.show_tensor(entry, None),
-            (None, _) => self.view.apply(action, turn.extent),
+            (None, _) => {
+                self.view.apply(action, turn.extent);
+                if let Some((entry, ..)) = self.view.current() {
+                    turn.workspace.model_mut().wanted = Some(entry);
+                }
+            }
         }
     }
 
@@ -86,41 +109,48 @@ impl Screen for ModelMap {
     }
 
     fn draw(&self, _: &Scene, canvas: &mut Canvas, area: Rect) {
-        self.draw_map(canvas, area);
+        let tab = (format!("v {}", MEASURES[self.measure].0), Action::own(&Command::NextMeasure), true);
+        let mut area = canvas.pane(area, Pane::List, "Layers by role", &[tab]);
+        let room = Rect { height: area.height.saturating_sub(CAPTION_ROWS), ..area };
+        self.view.draw(canvas, room);
+        area.cut_top(self.view.rows_needed(room) + 1);
+        let legend = if MEASURES[self.measure].1 == Field::Type {
+            self.legend_of_types(area.width)
+        } else {
+            self.view.legend(canvas)
+        };
+        canvas.line(area.cut_top(1), legend);
+        self.draw_current(canvas, area.cut_top(1));
+        if area.height >= LEAST_TOTALS_ROWS {
+            area.cut_top(1);
+            self.draw_totals(canvas, area);
+        }
     }
 }
 
-pub struct ModelMap {
-    revision: Option<u64>,
-    checkpoint: Arc<Checkpoint>,
-    pub view: MapView,
-    measure: usize,
-    by_role: Shares,
-    by_type: Shares,
-}
-
-impl ModelMap {
-    pub fn new(checkpoint: Arc<Checkpoint>, survey: Option<&Survey>) -> Self {
+impl MapScreen {
+    fn new(checkpoint: Arc<Checkpoint>) -> Self {
         let entries = &checkpoint.entries;
         let layers = LayerMap::of(entries.iter().map(|entry| &*entry.name));
         let members = layers
             .roles
             .iter()
             .flat_map(|role| role.cells.values().flatten().map(|&entry| (&*role.name, entries[entry].bytes)));
-        let (by_role, by_type) = (bars::shares(members), bars::shares_by_type(entries.iter()));
-        let mut map =
-            Self { revision: None, view: MapView::new(layers), measure: 0, by_role, by_type, checkpoint };
-        map.refresh(survey);
-        map
+        let by_role = bars::shares(members);
+        let by_type = bars::shares_by_type(entries.iter());
+        let mut view = MapView::new(layers);
+        view.kinds = by_type.iter().map(|(name, _)| name.clone()).collect();
+        Self { checkpoint, view, measure: 0, by_role, by_type, revision: None }
     }
 
-    pub fn refresh(&mut self, survey: Option<&Survey>) {
+    fn fill(&mut self, survey: Option<&Survey>) {
         let field = MEASURES[self.measure].1;
         self.view.fill(|index| {
-            let (entry, found) =
-                (&self.checkpoint.entries[index], survey.and_then(|survey| survey.get(index)));
-            match (field, found) {
-                _ if entry.fault.is_some() => Reading::Alarm,
+            let entry = &self.checkpoint.entries[index];
+            if entry.fault.is_some() {
+                return Reading::Alarm;
+            }
+            match (field, survey.and_then(|survey| survey.get(index))) {
                 (Field::Type, _) => Reading::Kind(
                     self.by_type.iter().position(|kind| kind.0 == entry.type_name()).unwrap_or(0),
                 ),
@@ -132,58 +162,41 @@ impl ModelMap {
         });
     }
 
-    fn draw_map(&self, canvas: &mut Canvas, area: Rect) {
-        let (label, field) = MEASURES[self.measure];
-        let mut area = canvas.pane(
-            area,
-            Pane::List,
-            "Layers by role",
-            &[(format!("v {label}"), Action::own(&Command::NextMeasure), true)],
-        );
-        let totals_height = (self.by_role.len().max(self.by_type.len()).min(9) + 2) as u16;
-        let spare = area.height.saturating_sub(self.view.height() + 3).min(totals_height);
-        let mut totals = area.cut_bottom(if spare >= 4 { spare } else { 0 });
-        totals.cut_top(1);
-        let by_role = totals.cut_left(totals.width / 2);
-        bars::breakdown(
-            canvas,
-            Rect { width: by_role.width.saturating_sub(3), ..by_role },
-            "bytes by role",
-            &self.by_role,
-            |_| theme::GREY,
-        );
-        bars::breakdown(canvas, totals, "bytes by type", &self.by_type, bars::category);
-
-        let (status, legend) = (area.cut_bottom(1), area.cut_bottom(1));
-        area.cut_bottom(1);
+    fn legend_of_types(&self, width: u16) -> Vec<Span<'static>> {
         let total = self.checkpoint.tensor_bytes();
-        let has_room =
-            self.by_type.iter().map(|kind| kind.0.len() + 15).sum::<usize>() <= legend.width.into();
-        let kind = |(at, (name, bytes)): (usize, &(String, u64))| {
+        let has_room = self.by_type.iter().map(|(name, _)| name.len() + 13).sum::<usize>() <= width.into();
+        let mut legend = Vec::new();
+        for (kind, (name, bytes)) in self.by_type.iter().enumerate() {
+            legend.push(Span::styled(format!(" {name} "), kind_style(kind)));
             let share = if has_room { format!(" {}   ", human::percent(*bytes, total)) } else { " ".into() };
-            let share = Span::styled(share, theme::DIM);
-            [Span::styled(format!(" {} ", kind_letter(at)), kind_style(at)), format!(" {name}").into(), share]
-        };
-        let line = if field == Field::Type {
-            self.by_type.iter().enumerate().flat_map(kind).collect()
-        } else {
-            self.view.legend(canvas)
-        };
-        canvas.line(legend, line);
-        if let Some((index, reading, count)) = self.view.current() {
-            let entry = &self.checkpoint.entries[index];
-            let mut line = vec![
-                Span::styled(fitted(&entry.name, (status.width / 2).into()), theme::STRONG),
-                format!("  {}  {}", entry.type_name(), human::shape(&entry.shape)).into(),
-            ];
-            if let Reading::Amount(amount) = reading {
-                line.push(Span::styled(format!("  {label} {}", significant(amount, 4)), theme::ACCENT));
-            }
-            line.extend(
-                (count > 1).then(|| Span::styled(format!("  (the highest of {count} here)"), theme::DIM)),
-            );
-            canvas.line(status, line);
+            legend.push(Span::styled(share, theme::DIM));
         }
-        self.view.draw(canvas, area);
+        legend
+    }
+
+    fn draw_current(&self, canvas: &mut Canvas, row: Rect) {
+        let Some((index, reading, count)) = self.view.current() else { return };
+        let entry = &self.checkpoint.entries[index];
+        let mut line = vec![
+            Span::styled(names::fitted(&entry.name, usize::from(row.width) * 3 / 5), theme::STRONG),
+            format!("  {}  {}", entry.type_name(), human::shape(&entry.shape)).into(),
+        ];
+        if let Reading::Amount(amount) = reading {
+            line.push(Span::styled(
+                format!("  {} {}", MEASURES[self.measure].0, significant(amount, 4)),
+                theme::ACCENT,
+            ));
+        }
+        if count > 1 {
+            line.push(Span::styled(format!("  (the highest of {count} here)"), theme::DIM));
+        }
+        canvas.line(row, line);
+    }
+
+    fn draw_totals(&self, canvas: &mut Canvas, mut area: Rect) {
+        let mut left = area.cut_left(area.width / 2);
+        left.cut_right(3);
+        bars::breakdown(canvas, left, "bytes by role", &self.by_role, |_| theme::GREY);
+        bars::breakdown(canvas, area, "bytes by type", &self.by_type, bars::category);
     }
 }

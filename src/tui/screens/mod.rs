@@ -4,6 +4,7 @@ mod check;
 mod compare;
 mod map;
 mod metadata;
+mod series;
 mod tensors;
 
 use std::sync::LazyLock;
@@ -13,13 +14,20 @@ use super::keymap::{Section, bind};
 use super::screen::Listing;
 
 /// In the order of their keys, from `1` on.
-pub static ALL: [&Listing; 5] =
-    [&tensors::LISTING, &map::LISTING, &metadata::LISTING, &check::LISTING, &compare::LISTING];
+pub static ALL: [&Listing; 6] = [
+    &tensors::LISTING,
+    &map::LISTING,
+    &metadata::LISTING,
+    &check::LISTING,
+    &compare::LISTING,
+    &series::LISTING,
+];
 
 /// The places of the screens that the explorer goes to by itself.
 pub const TENSORS: usize = 0;
 pub const CHECK: usize = 3;
 pub const COMPARE: usize = 4;
+pub const SERIES: usize = 5;
 
 /// The keys that go to each screen.
 pub static KEYS: LazyLock<Section> = LazyLock::new(|| {

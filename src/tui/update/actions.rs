@@ -42,6 +42,8 @@ impl App {
             Action::ToggleRaw => self.toggle_raw(),
             Action::Cast => self.open_form(|desk| Some(cast::form(&desk.workspace))),
             Action::Compare => self.open_form(|desk| Some(compare::form(&desk.workspace))),
+            Action::Undo => self.undo(),
+            Action::WriteChanges => self.offer_to_write(),
             Action::ChooseImportance => self.open_form(|desk| Some(importance::form(&desk.workspace))),
 
             Action::GoTo => {

@@ -2,6 +2,7 @@
 
 use crossterm::event::Event;
 
+use super::edits::unwritten;
 use crate::engine::Ticket;
 use crate::error::{Error, Result};
 use crate::request::remedy::explained;
@@ -98,6 +99,7 @@ impl App {
         let Some(Dialog::Confirm(_, confirmed)) = self.dialogs.pop() else { return };
         match confirmed {
             Confirmed::Quit => self.effects.push(Effect::Quit),
+            Confirmed::Close => self.close_unasked(),
             Confirmed::Download(errand) => self.start(errand),
             Confirmed::Replace => self.submit(true),
         }
@@ -147,7 +149,14 @@ impl App {
     }
 
     fn loss_on_quitting(&self) -> Option<String> {
-        let job = self.writers.iter().find(|job| !job.is_over())?;
-        Some(format!("A job is not finished: {}. Quit, and discard what it has written?", job.label()))
+        if let Some(job) = self.writers.iter().find(|job| !job.is_over()) {
+            return Some(format!(
+                "A job is not finished: {}. Quit, and discard what it has written?",
+                job.label()
+            ));
+        }
+        let mut models = self.desk.iter().flat_map(|desk| desk.workspace.models());
+        let loss = models.find_map(|model| unwritten(&model.checkpoint))?;
+        Some(format!("{loss}. Quit, and discard them?"))
     }
 }

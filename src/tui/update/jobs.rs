@@ -55,6 +55,9 @@ impl App {
                 older.cancel();
             }
         }
+        if ticket.is_queued() {
+            self.let_series_yield();
+        }
         if errand.writes {
             self.writers.push(ticket.clone());
         }
@@ -77,6 +80,7 @@ impl App {
 
     pub(super) fn on_finished(&mut self, ticket: &Ticket, outcome: Result<Outcome>) {
         self.take_in_results(|job| job == ticket);
+        self.resume_series_after(ticket);
         let was_writing = self.writers.contains(ticket);
         self.writers.retain(|job| job != ticket);
         let planned_form = self.form_planned_by(ticket);
@@ -105,8 +109,15 @@ impl App {
         match outcome {
             // A plan arrives here only if its dialog was closed meanwhile.
             Outcome::Nothing | Outcome::Planned(_) => {}
-            Outcome::Opened(checkpoints) => self.add_models(checkpoints),
+            Outcome::Opened(opened) => self.add_opened(opened),
+            Outcome::LinedUp(series) => self.follow(series),
+            Outcome::Stepped(checkpoint, tensor) => self.show_step(checkpoint, tensor),
             Outcome::Reopened(old, new) => self.replace_model(old, new),
+            Outcome::Edited(old, new) => self.put_in_place(old, new),
+            Outcome::EditsWritten { view, written, message, notes } => {
+                self.put_in_place(view, written);
+                self.report(message, &notes);
+            }
             Outcome::Paired { comparison, opened, landing } => {
                 self.start_comparison(comparison, opened, landing)
             }

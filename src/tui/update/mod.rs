@@ -2,10 +2,12 @@
 
 mod actions;
 mod dialogs;
+mod edits;
 mod input;
 mod jobs;
 mod models;
 mod reload;
+mod series;
 
 use crossterm::event::Event;
 

@@ -53,6 +53,9 @@ impl App {
         for checkpoint in stale {
             self.start(Errand::reading(model_job(checkpoint, Packing::AsBefore), 0));
         }
+        if self.desk.as_ref().is_some_and(|desk| desk.listing().scope == Scope::Series) {
+            return self.reload_series();
+        }
         self.reload_shown(Packing::AsBefore);
     }
 
@@ -85,6 +88,8 @@ impl App {
 
     /// Looks at the files. Returns whether any has just turned out to be changed.
     pub fn notice_changes(&mut self) -> bool {
-        self.desk.as_mut().is_some_and(|desk| desk.workspace.notice_changes())
+        let has_changed = self.desk.as_mut().is_some_and(|desk| desk.workspace.notice_changes());
+        let has_grown = self.keep_up_with_series();
+        has_changed || has_grown
     }
 }

@@ -1,9 +1,14 @@
 //! A table that draws only the rows in view, and whose columns give way in order of importance.
 
+use std::ops::Range;
+
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
+use unicode_width::UnicodeWidthStr;
+
 use super::cursor::Cursor;
+use super::names::distinctly;
 use crate::human;
 use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Cut, Extent};
@@ -81,34 +86,75 @@ impl Table<'_> {
         }
     }
 
+    /// The rows that a table drawn in `area` shows.
+    pub fn rows_in(&self, area: Rect) -> Range<usize> {
+        self.cursor.unwrap_or_default().window(area.height.saturating_sub(1).into(), self.len)
+    }
+
+    /// The names of the rows in view, fitted to `column` so that no two look alike. `name` gives a row's name and
+    /// the columns of its cell that are taken by something else.
+    pub fn names<'b>(
+        &self,
+        area: Rect,
+        column: usize,
+        name: impl Fn(usize) -> (&'b str, usize),
+    ) -> NamesInView {
+        let place = self.place(area).into_iter().find(|&(index, _)| index == column);
+        let width = place.map_or(0, |(_, place)| usize::from(place.width));
+        let rows = self.rows_in(area);
+        let fitted =
+            distinctly(rows.clone().map(name).map(|(name, taken)| (name, width.saturating_sub(taken))));
+        NamesInView { first: rows.start, fitted }
+    }
+
+    fn is_sorted_by(&self, column: usize) -> bool {
+        self.sorted.is_some_and(|(sorted, _)| sorted == column)
+    }
+
+    /// The sorted column has room for its arrow.
+    fn width(&self, index: usize) -> u16 {
+        let column = self.columns[index];
+        if self.is_sorted_by(index) {
+            column.width.max(column.heading.width() as u16 + 2)
+        } else {
+            column.width
+        }
+    }
+
     fn place(&self, mut area: Rect) -> Vec<(usize, Rect)> {
-        let importance = |index: usize| match self.sorted {
-            Some((sorted, _)) if sorted == index => 0,
-            _ => self.columns[index].dispensable,
-        };
         let mut shown: Vec<usize> =
             (0..self.columns.len()).filter(|&index| self.columns[index].width > 0).collect();
         let needed = |shown: &[usize]| {
-            shown.iter().map(|&index| self.columns[index].width + GAP).sum::<u16>().saturating_sub(GAP)
+            shown.iter().map(|&index| self.width(index) + GAP).sum::<u16>().saturating_sub(GAP)
         };
-        while needed(&shown) > area.width
-            && let Some(least) = shown
-                .iter()
-                .copied()
-                .filter(|&index| importance(index) > 0)
-                .max_by_key(|&index| importance(index))
-        {
+        while needed(&shown) > area.width {
+            let may_go = |index: &usize| self.columns[*index].dispensable > 0 && !self.is_sorted_by(*index);
+            let Some(least) =
+                shown.iter().copied().filter(may_go).max_by_key(|&index| self.columns[index].dispensable)
+            else {
+                break;
+            };
             shown.retain(|&index| index != least);
         }
         let spare = i32::from(area.width) - i32::from(needed(&shown));
-        let place = |index: usize| {
-            let Column { width, dispensable, .. } = self.columns[index];
-            let place =
-                area.cut_left((i32::from(width) + if dispensable == 0 { spare } else { 0 }).max(0) as u16);
+        let mut placed = Vec::new();
+        for index in shown {
+            let gain = if self.columns[index].dispensable == 0 { spare } else { 0 };
+            placed.push((index, area.cut_left((i32::from(self.width(index)) + gain).max(0) as u16)));
             area.cut_left(GAP);
-            (index, place)
-        };
-        shown.into_iter().map(place).collect()
+        }
+        placed
+    }
+}
+
+pub struct NamesInView {
+    first: usize,
+    fitted: Vec<String>,
+}
+
+impl NamesInView {
+    pub fn of(&self, row: usize) -> String {
+        self.fitted[row - self.first].clone()
     }
 }
 
@@ -122,12 +168,13 @@ pub fn scrollbar(canvas: &mut Canvas, area: Rect, top: usize, len: usize) {
     if len > page && page > 1 {
         let thumb = (page * page / len).max(1);
         let start = top * (page - thumb) / (len - page);
-        (start..start + thumb)
-            .for_each(|row| canvas.put(area.right() + 1, area.y + row as u16, '┃', theme::PLAIN));
+        for row in start..start + thumb {
+            canvas.put(area.right() + 1, area.y + row as u16, '┃', theme::PLAIN);
+        }
     }
 }
 
-/// A name from a file, without its middle if it is wider than `width`.
+/// Text from a file, without its middle if it is wider than `width`. A tensor's name is for [`Table::names`].
 pub fn fitted(name: &str, width: usize) -> String {
     human::shorten(&human::printable(name), width).into()
 }

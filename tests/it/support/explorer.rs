@@ -21,7 +21,7 @@ pub struct Explorer {
 impl Explorer {
     pub fn open(addresses: &[impl AsRef<OsStr>], width: u16, height: u16) -> Self {
         let addresses: Vec<_> = addresses.iter().map(|address| address.as_ref().into()).collect();
-        let session = Session::open(&addresses, &Default::default(), Colors::None).unwrap();
+        let session = Session::open(&addresses, &Default::default(), None, Colors::None).unwrap();
         let mut explorer = Self {
             session,
             area: Rect::new(0, 0, width, height),
@@ -47,6 +47,14 @@ impl Explorer {
             self.requests.extend(self.session.handle(event));
         }
         self.draw();
+    }
+
+    /// Looks at the files, as the runtime does every two seconds. Returns whether there was anything new.
+    pub fn notice_changes(&mut self) -> bool {
+        let has_news = self.session.notice_changes();
+        self.requests.extend(self.session.handle(Event::Tick));
+        self.settle();
+        has_news
     }
 
     /// Waits for all work in the background.

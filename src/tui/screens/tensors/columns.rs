@@ -114,7 +114,6 @@ impl Field {
 /// The widths that the header calls for. They are measured once, so that scrolling does not move columns.
 #[derive(Default)]
 pub struct Widths {
-    name: usize,
     dtype: usize,
     shape: usize,
     offset: usize,
@@ -123,11 +122,10 @@ pub struct Widths {
 
 impl Widths {
     pub fn of(checkpoint: &Checkpoint) -> Self {
-        let mut widths = Self { name: 8, dtype: 7, shape: 11, offset: 8, file: 0 };
+        let mut widths = Self { dtype: 5, shape: 11, offset: 8, file: 0 };
         for entry in &checkpoint.entries {
             let shape: usize =
                 entry.shape.iter().map(|dim| dim.checked_ilog10().unwrap_or(0) as usize + 4).sum();
-            widths.name = widths.name.max(entry.name.len());
             widths.dtype = widths.dtype.max(entry.type_name().len());
             widths.shape = widths.shape.max(shape.saturating_sub(3));
             widths.offset = widths.offset.max(entry.offset.checked_ilog2().unwrap_or(0) as usize / 4 + 3);
@@ -141,11 +139,6 @@ impl Widths {
     /// Whether the model has anything to show under `field`.
     pub fn has(&self, field: Field) -> bool {
         field != File || self.file > 0
-    }
-
-    /// What a name needs. In a tree, the indent stands for the start of it.
-    pub fn name(&self, is_tree: bool) -> u16 {
-        (self.name + 2).min(if is_tree { 26 } else { 60 }) as u16
     }
 
     /// By [`Field`]. A column of no width is not shown.

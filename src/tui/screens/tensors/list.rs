@@ -35,6 +35,8 @@ pub struct TensorList {
     pub rows: Vec<Row>,
     pub cursor: Cursor,
     pub widths: Widths,
+    /// Of the rows, with its indent.
+    pub widest_label: usize,
     /// The worst problem in the headers of each entry that has one.
     troubles: HashMap<usize, Severity>,
 }
@@ -49,6 +51,7 @@ impl TensorList {
             arrangement,
             order: Vec::new(),
             rows: Vec::new(),
+            widest_label: 0,
             cursor: Cursor::default(),
         };
         list.reorder();
@@ -197,6 +200,8 @@ impl TensorList {
         } else {
             (0..self.order.len()).map(|place| tree.leaf(place, 0, 0)).collect()
         };
+        let widths = self.rows.iter().map(|row| 2 * usize::from(row.depth) + 2 + row.label.len());
+        self.widest_label = widths.max().unwrap_or(0).max("name ▲".len());
     }
 
     /// Puts the cursor on `entry`, unfolding what hides it, or else on the first tensor.

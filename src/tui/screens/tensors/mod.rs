@@ -13,17 +13,18 @@ use list::{Arrangement, TensorList};
 
 use crate::analysis::compare::Comparison;
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::edit::Change;
 use crate::checkpoint::select::Filter;
 use crate::error::Result;
 use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::canvas::Canvas;
-use crate::tui::dialogs::export;
+use crate::tui::dialogs::{command, edit, export};
 use crate::tui::effect::{Errand, Job, Landing, Outcome};
 use crate::tui::inspector::Target;
 use crate::tui::keymap::{Section, bind};
 use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
-use crate::tui::theme;
 use crate::tui::workspace::Workspace;
+use crate::tui::{staging, theme};
 
 pub static LISTING: Listing = Listing {
     name: "Tensors",
@@ -48,6 +49,8 @@ static KEYS: Section = Section { title: "Tensor list", bindings: &[
     bind("t", Action::own(&Command::Statistics), "", "scan all values, and show or hide the columns of statistics"),
     bind("=", Action::own(&Command::Pin), "", "choose this tensor, then another in any model, to compare them"),
     bind("e", Action::own(&Command::Export), "export", "export the marked tensors, the group or the selected block"),
+    bind("N", Action::own(&Command::Rename), "rename", "edit: rename tensors by a rule"),
+    bind("X Delete", Action::own(&Command::Drop), "", "edit: drop the marked tensors, the group or this tensor"),
 ]};
 
 #[derive(Clone, Copy)]
@@ -61,6 +64,8 @@ enum Command {
     Statistics,
     Pin,
     Export,
+    Rename,
+    Drop,
 }
 
 struct TensorScreen {
@@ -116,6 +121,11 @@ impl Screen for TensorScreen {
             }
             Command::Pin => self.pin(turn),
             Command::Export => self.export(turn),
+            Command::Rename => {
+                let name = self.list.current_name().unwrap_or("");
+                turn.open(edit::rename::form(&self.list.checkpoint, name, self.list.current().is_none()));
+            }
+            Command::Drop => self.drop_tensors(turn),
         }
     }
 
@@ -180,6 +190,15 @@ impl TensorScreen {
             Ok(Outcome::Paired { comparison, opened: None, landing: Landing::Top })
         });
         turn.launch(Errand::reading(job, 0));
+    }
+
+    fn drop_tensors(&self, turn: &mut Turn) {
+        let marked = turn.workspace.model().marked();
+        let entries = if marked.is_empty() { self.list.under_cursor() } else { &marked };
+        if !entries.is_empty() {
+            let checkpoint = &self.list.checkpoint;
+            turn.launch(staging::stage(checkpoint, Change::Drop(command::pattern_list(checkpoint, entries))));
+        }
     }
 
     /// The selected block, or else the marked tensors, or else what is under the cursor.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use crate::adapter;
 use crate::format::Entry;
 
 /// Deeper groups are shown as the rest of the name.
@@ -90,7 +91,8 @@ impl Tree<'_> {
             if child.is_open.is_some() {
                 let prefix = &self.name(child.places.start)[..child.label.end];
                 let is_numbered = prefix.as_bytes().get(from).is_some_and(u8::is_ascii_digit);
-                let usual = !is_numbered || std::mem::take(&mut is_first_number) || self.order.len() <= FEW;
+                let usual = !is_numbered || is_first_number || self.order.len() <= FEW;
+                is_first_number &= !is_numbered;
                 child.is_open =
                     self.folding.chosen.get(prefix).copied().or(self.folding.all_open).or(Some(usual));
             }
@@ -103,30 +105,36 @@ impl Tree<'_> {
 
     /// The group that starts `places`, with its single-child path joined.
     fn group_at(&self, places: Range<usize>, from: usize, depth: u8) -> Option<Row> {
-        let first = self.name(places.start).as_bytes();
-        let least =
-            from + first[from..].iter().position(|&byte| is_separator(byte)).filter(|_| depth < DEEPEST)? + 1;
-        let (mut common, mut bytes, mut end) = (first.len(), 0u64, places.start);
+        if depth >= DEEPEST {
+            return None;
+        }
+        let first = self.name(places.start);
+        // The same bytes, with the separators that kohya writes as underscores made plain.
+        let separated = adapter::tree_name(first);
+        let (first, separated) = (first.as_bytes(), separated.as_bytes());
+        let least = from + separated[from..].iter().position(|&byte| is_separator(byte))? + 1;
+        let mut common = first.len();
+        let mut bytes = 0u64;
+        let mut end = places.start;
         for entry in self.order[places.clone()].iter().map(|&index| &self.entries[index]) {
-            let name = entry.name.as_bytes();
-            let shared = match name[from..].starts_with(&first[from..common]) {
-                true => common,
-                false => {
-                    from + first[from..common].iter().zip(&name[from..]).take_while(|(a, b)| a == b).count()
-                }
-            };
+            let shared = from + shared_len(&first[from..common], &entry.name.as_bytes()[from..]);
             if shared < least {
                 break;
             }
-            (common, bytes, end) = (shared, bytes.saturating_add(entry.bytes), end + 1);
+            common = shared;
+            bytes = bytes.saturating_add(entry.bytes);
+            end += 1;
         }
-        let label = from..first[..common].iter().rposition(|&byte| is_separator(byte))?;
-        (end - places.start >= LEAST_GROUP).then_some(Row {
-            places: places.start..end,
-            label,
-            depth,
-            is_open: Some(false),
-            bytes,
-        })
+        let label = from..separated[..common].iter().rposition(|&byte| is_separator(byte))?;
+        let is_worth_it = end - places.start >= LEAST_GROUP;
+        is_worth_it.then_some(Row { places: places.start..end, label, depth, is_open: Some(false), bytes })
     }
+}
+
+fn shared_len(start: &[u8], name: &[u8]) -> usize {
+    // Most names of a group have all of it, and this test is the fast one.
+    if name.starts_with(start) {
+        return start.len();
+    }
+    start.iter().zip(name).take_while(|(a, b)| a == b).count()
 }

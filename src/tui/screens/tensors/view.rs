@@ -6,122 +6,138 @@ use ratatui::text::{Line, Span};
 use super::columns::Field;
 use super::list::TensorList;
 use super::tree::Row;
+use crate::format::Severity;
 use crate::human::{self, counted};
 use crate::tui::action::Pane;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
 use crate::tui::widgets::bars;
-use crate::tui::widgets::table::{Table, fitted};
+use crate::tui::widgets::table::Table;
+
+/// What stands before and after the name in a row.
+struct Trimmings {
+    before: Vec<Span<'static>>,
+    after: Vec<Span<'static>>,
+}
+
+impl Trimmings {
+    fn width(&self) -> usize {
+        self.before.iter().chain(&self.after).map(Span::width).sum()
+    }
+}
 
 impl TensorList {
     pub fn draw(&self, marks: &[bool], canvas: &mut Canvas, area: Rect) {
-        let all = human::grouped(self.checkpoint.entries.len() as u64);
-        let mut title = match self.arrangement.filter.text.is_empty() {
-            true => format!("Tensors {all}"),
-            false => format!(
-                "Tensors {} of {all} · /{}",
-                human::grouped(self.order.len() as u64),
-                self.arrangement.filter.text
-            ),
-        };
-        let marked = marks.iter().filter(|&&is_marked| is_marked).count();
-        if marked > 0 {
-            title += &format!(" · {} marked", human::grouped(marked as u64));
-        }
-        let area = canvas.pane(area, Pane::List, &title, &[]);
+        let area = canvas.pane(area, Pane::List, &self.title(marks), &[]);
+        let arrangement = &self.arrangement;
         if self.rows.is_empty() {
-            let text = if self.arrangement.filter.is_empty() {
+            let text = if arrangement.filter.is_empty() {
                 "This file has no tensors."
             } else {
                 "Nothing matches. Esc clears the filter."
             };
             return canvas.note(area, text, theme::DIM);
         }
-        let statistics_first = self.survey.is_some()
-            && (self.arrangement.statistics_first || self.arrangement.sort.is_measured());
-        let name = self.widths.name(self.is_tree()).min(if statistics_first {
-            area.width * 2 / 5
-        } else {
-            area.width / 2 + 4
-        });
-        let columns = self.widths.columns(name, self.survey.is_some(), statistics_first);
-        let sorted = Some((self.arrangement.sort as usize, self.arrangement.is_reversed));
+        let statistics_first =
+            self.survey.is_some() && (arrangement.statistics_first || arrangement.sort.is_measured());
+        // Names matter most: other columns go before a name is cut, down to the type and the figures asked for.
+        let most = if statistics_first { area.width * 2 / 5 } else { area.width * 2 / 3 };
+        let columns = self.widths.columns(
+            self.widest_label.min(most.into()) as u16,
+            self.survey.is_some(),
+            statistics_first,
+        );
+        let sorted = Some((arrangement.sort as usize, arrangement.is_reversed));
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
-        table.draw(canvas, area, |row, column, width| {
-            self.cell(&self.rows[row], Field::ALL[column], marks, width)
+        let trimmings = |row: usize| self.trimmings(&self.rows[row], marks, area.width.into());
+        let names = table.names(area, 0, |row| (self.label(&self.rows[row]), trimmings(row).width()));
+        table.draw(canvas, area, |row, column, width| match Field::ALL[column] {
+            Field::Name => {
+                let style = if self.rows[row].is_open.is_some() { theme::STRONG } else { theme::PLAIN };
+                let Trimmings { before, after } = trimmings(row);
+                [before, vec![Span::styled(names.of(row), style)], after].concat().into()
+            }
+            field => self.cell(&self.rows[row], field, width),
         });
     }
 
-    fn cell(&self, row: &Row, field: Field, marks: &[bool], width: usize) -> Line<'static> {
+    fn title(&self, marks: &[bool]) -> String {
+        let (all, filter) =
+            (human::grouped(self.checkpoint.entries.len() as u64), &self.arrangement.filter.text);
+        let mut title = if filter.is_empty() {
+            format!("Tensors {all}")
+        } else {
+            format!("Tensors {} of {all} · /{filter}", human::grouped(self.order.len() as u64))
+        };
+        let marked = marks.iter().filter(|&&is_marked| is_marked).count();
+        if marked > 0 {
+            title += &format!(" · {} marked", human::grouped(marked as u64));
+        }
+        title
+    }
+
+    fn label(&self, row: &Row) -> &str {
+        &self.prefix(row)[row.label.start..]
+    }
+
+    fn cell(&self, row: &Row, field: Field, width: usize) -> Line<'static> {
         let index = self.order[row.places.start];
         let moments = self.survey.as_ref().and_then(|survey| Some(&survey.get(index)?.moments));
-        match (field, row.is_open) {
-            (Field::Name, _) => self.label(row, marks, width),
-            (_, None) => field.cell(&self.checkpoint, &self.checkpoint.entries[index], moments, width).into(),
-            (Field::Shape, _) if row.places.len() < 1000 => {
-                Span::styled(counted(row.places.len(), "tensor"), theme::DIM).into()
+        let text = match (field, row.is_open) {
+            (_, None) => {
+                return field.cell(&self.checkpoint, &self.checkpoint.entries[index], moments, width).into();
             }
-            (Field::Shape, _) => Span::styled(human::grouped(row.places.len() as u64), theme::DIM).into(),
-            (Field::Size, _) => Span::styled(human::bytes(row.bytes), theme::DIM).into(),
-            _ => Line::default(),
-        }
+            (Field::Shape, _) if row.places.len() < 1000 => counted(row.places.len(), "tensor"),
+            (Field::Shape, _) => human::grouped(row.places.len() as u64),
+            (Field::Size, _) => human::bytes(row.bytes),
+            _ => String::new(),
+        };
+        Line::styled(text, theme::DIM)
     }
 
-    fn label(&self, row: &Row, marks: &[bool], width: usize) -> Line<'static> {
+    fn trimmings(&self, row: &Row, marks: &[bool], room: usize) -> Trimmings {
         let members = &self.order[row.places.clone()];
-        let marked = members.iter().filter(|&&entry| marks[entry]).count();
-        let mark = if marked == 0 {
-            ""
-        } else if marked == members.len() {
-            "● "
-        } else {
-            "○ "
+        let mark = match members.iter().filter(|&&entry| marks[entry]).count() {
+            0 => "",
+            marked if marked == members.len() => "● ",
+            _ => "○ ",
         };
-        let (arrow, style) = match row.is_open {
-            Some(true) => ("▾ ", theme::STRONG),
-            Some(false) => ("▸ ", theme::STRONG),
-            None => (if marked == 0 { "  " } else { "" }, theme::PLAIN),
+        let arrow = match row.is_open {
+            Some(true) => "▾ ",
+            Some(false) => "▸ ",
+            None if mark.is_empty() => "  ",
+            None => "",
         };
+        let indent = " ".repeat((usize::from(row.depth) * 2).min(room / 5));
+        let before = vec![indent.into(), Span::styled(arrow, theme::DIM), Span::styled(mark, theme::WARNING)];
         // An open group's rows speak for themselves.
-        let trouble = members
-            .iter()
-            .filter(|_| row.is_open != Some(true))
-            .filter_map(|&entry| self.trouble(entry))
-            .min();
-        let flag = trouble.map_or("".into(), |worst| {
-            if worst == crate::format::Severity::Error {
-                Span::styled(" ✖", theme::BAD)
-            } else {
-                Span::styled(" !", theme::WARNING)
-            }
-        });
-        let indent = " ".repeat((usize::from(row.depth) * 2).min(width / 3));
-        let mut spans =
-            vec![indent.into(), Span::styled(arrow, theme::DIM), Span::styled(mark, theme::WARNING), flag];
-        let room = width.saturating_sub(spans.iter().map(Span::width).sum());
-        let label = human::printable(&self.prefix(row)[row.label.start..]);
-        // Where only `.weight` is in the way, that goes before the middle does.
-        let is_nearly_whole = label.strip_suffix(".weight").is_some_and(|module| module.len() < room);
-        spans.insert(
-            3,
-            Span::styled(
-                if is_nearly_whole { human::truncate(&label, room).into() } else { fitted(&label, room) },
-                style,
-            ),
-        );
-        spans.into()
+        let spoken_for = if row.is_open == Some(true) { &[] } else { members };
+        let mut after = Vec::new();
+        match spoken_for.iter().filter_map(|&entry| self.trouble(entry)).min() {
+            Some(Severity::Error) => after.push(Span::styled(" ✖", theme::BAD)),
+            Some(Severity::Warning) => after.push(Span::styled(" !", theme::WARNING)),
+            None => {}
+        }
+        if spoken_for.iter().any(|&entry| self.is_renamed(entry)) {
+            after.push(Span::styled(" ✎", theme::WARNING));
+        }
+        Trimmings { before, after }
+    }
+
+    fn is_renamed(&self, entry: usize) -> bool {
+        let Some((edit, base)) = self.checkpoint.edit() else { return false };
+        base.entries[edit.origins[entry]].name != self.checkpoint.entries[entry].name
     }
 
     /// In place of the inspector, when the cursor is on a group.
     pub fn draw_group(&self, canvas: &mut Canvas, area: Rect) {
         let mut area = canvas.pane(area, Pane::Detail, self.current_name().unwrap_or(""), &[]);
-        let entries = || self.under_cursor().iter().map(|&entry| &self.checkpoint.entries[entry]);
-        let (parameters, bytes) = entries().fold((0u64, 0u64), |sums, entry| {
-            (sums.0.saturating_add(entry.elements()), sums.1.saturating_add(entry.bytes))
-        });
-        if entries().len() == 0 {
+        if self.under_cursor().is_empty() {
             return;
         }
+        let entries = || self.under_cursor().iter().map(|&entry| &self.checkpoint.entries[entry]);
+        let parameters = entries().map(|entry| entry.elements()).fold(0, u64::saturating_add);
+        let bytes = entries().map(|entry| entry.bytes).fold(0, u64::saturating_add);
         let figures = [
             ("tensors", human::grouped(entries().len() as u64)),
             ("parameters", human::magnitude(parameters)),

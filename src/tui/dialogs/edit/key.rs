@@ -1,0 +1,140 @@
+//! Changing or adding a key of the metadata, with a value that is typed or in a file.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use crate::checkpoint::Checkpoint;
+use crate::checkpoint::edit::{self, Change, KeyChange};
+use crate::control::Control;
+use crate::engine::Query;
+use crate::error::{Result, bail};
+use crate::format::metadata::Value;
+use crate::human;
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::dialogs::command;
+use crate::tui::dialogs::form::{Field, Form, Kind, Purpose};
+use crate::tui::effect::Errand;
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+
+/// A longer value is not edited on one line.
+const LONGEST_TYPED: usize = 2000;
+
+#[derive(clap::Parser)]
+struct Arguments {
+    #[arg(long)]
+    key: Option<String>,
+    #[arg(long, default_value = "")]
+    value: String,
+    #[arg(long)]
+    file: Option<PathBuf>,
+}
+
+struct Setting {
+    checkpoint: Arc<Checkpoint>,
+    /// `None` while the key is typed too.
+    key: Option<String>,
+    is_from_file: bool,
+}
+
+/// The text that gives `value` again, if it can be typed on a line, whose ends are trimmed.
+pub fn as_typed(value: &Value) -> Option<String> {
+    let is_large = value.as_array().is_some_and(|array| array.len() > LONGEST_TYPED);
+    let text = if is_large { return None } else { value.to_string() };
+    (text.len() <= LONGEST_TYPED && !text.contains(human::is_unprintable) && text.trim() == text)
+        .then_some(text)
+}
+
+pub fn change_form(checkpoint: &Arc<Checkpoint>, key: &str, old: &str) -> Form {
+    let fields = vec![Field::new("Value", "--value", Kind::Text, old, "empty")];
+    let setting = Setting { checkpoint: checkpoint.clone(), key: Some(key.into()), is_from_file: false };
+    Form::new(format!("Change {key}"), setting, fields, 1)
+}
+
+pub fn load_form(checkpoint: &Arc<Checkpoint>, key: &str) -> Form {
+    let fields =
+        vec![Field::new("From file", "--file", Kind::Path(Vec::new()), "", "a text file; Tab completes")];
+    let setting = Setting { checkpoint: checkpoint.clone(), key: Some(key.into()), is_from_file: true };
+    Form::new(format!("Load {key}"), setting, fields, 1)
+}
+
+pub fn add_form(checkpoint: &Arc<Checkpoint>) -> Form {
+    let fields = vec![
+        Field::new(
+            "Key",
+            "--key",
+            Kind::Text,
+            "",
+            "such as tokenizer.chat_template, config.rope_theta or my.ratio:f32",
+        ),
+        Field::new("Value", "--value", Kind::Text, "", "text, unless the key ends in a type"),
+        Field::new("From file", "--file", Kind::Path(Vec::new()), "", "none; or a text file with the value"),
+    ];
+    Form::new(
+        "Add a key".into(),
+        Setting { checkpoint: checkpoint.clone(), key: None, is_from_file: false },
+        fields,
+        1,
+    )
+}
+
+impl Setting {
+    /// `None` until enough is typed.
+    fn change(&self, arguments: &[String]) -> Result<Option<Change>> {
+        let Arguments { key, value, file } = command::parse(arguments)?;
+        let Some(key) = self.key.clone().or(key) else { return Ok(None) };
+        Ok(match file {
+            Some(path) => Some(Change::SetFile { key, path }),
+            None if self.is_from_file => None,
+            None => Some(Change::Set { key, value }),
+        })
+    }
+}
+
+impl Purpose for Setting {
+    fn command(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    fn preview(&self, canvas: &mut Canvas, mut area: Rect, arguments: Vec<String>, _: Cursor) {
+        let hint = "Nothing is written until you press W.";
+        let Ok(Some(change)) = self.change(&arguments) else { return canvas.note(area, hint, theme::DIM) };
+        let Some(found) = canvas.answer(area, Trial(self.checkpoint.clone(), change)) else { return };
+        if let Some(KeyChange { old, new, .. }) = &*found {
+            for (label, text, style) in [("was ", old, theme::PLAIN), ("now ", new, theme::GOOD)] {
+                let text = human::truncate(
+                    text.as_deref().unwrap_or("not there"),
+                    usize::from(area.width).saturating_sub(4),
+                );
+                canvas
+                    .line(area.cut_top(1), vec![Span::styled(label, theme::DIM), Span::styled(text, style)]);
+            }
+        }
+        canvas.note(area, hint, theme::DIM);
+    }
+
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+        match self.change(arguments)? {
+            Some(change) => super::prepared(&self.checkpoint, change),
+            None if self.is_from_file => bail!("Name the file."),
+            None => bail!("Name the key."),
+        }
+    }
+}
+
+/// What a change would do to its key.
+#[derive(Hash)]
+struct Trial(Arc<Checkpoint>, Change);
+
+impl Query for Trial {
+    type Answer = Option<KeyChange>;
+    const IS_KEPT: bool = false;
+
+    fn answer(&self, _: &Control) -> Result<Self::Answer> {
+        let view = edit::apply(&self.0, std::slice::from_ref(&self.1))?;
+        Ok(view.edit().and_then(|(edit, _)| edit.keys.last().cloned()))
+    }
+}

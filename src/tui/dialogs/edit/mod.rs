@@ -1,0 +1,19 @@
+//! The dialogs that stage a change to a model, and the one that writes the changes.
+
+pub mod key;
+pub mod rename;
+pub mod write;
+
+use std::sync::Arc;
+
+use crate::checkpoint::Checkpoint;
+use crate::checkpoint::edit::Change;
+use crate::error::Result;
+use crate::tui::effect::{Errand, Job};
+use crate::tui::staging;
+
+/// Makes the change while its dialog is still open, so that a refusal is shown there.
+fn prepared(checkpoint: &Arc<Checkpoint>, change: Change) -> Result<Errand> {
+    let outcome = staging::staged(checkpoint, change)?;
+    Ok(Errand::reading(Job::at_once("make the change", move |_| Ok(outcome)), 0))
+}

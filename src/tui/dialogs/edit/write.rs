@@ -1,0 +1,103 @@
+//! Writing all pending changes, in one job.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::error::{Remedy, Result, refuse};
+use crate::format::Format;
+use crate::human;
+use crate::output::edit::plan;
+use crate::output::model::{is_model_folder, stem_of};
+use crate::request::edit::{EditArguments, words};
+use crate::request::reading;
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::dialogs::command;
+use crate::tui::dialogs::form::{Field, Fields, Form, Kind, Purpose};
+use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::model::ready;
+use crate::tui::staging::pending;
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+
+struct Writing(Arc<Checkpoint>);
+
+pub fn form(view: &Arc<Checkpoint>) -> Form {
+    let ending = if is_model_folder(view) {
+        "/"
+    } else if view.format == Format::Gguf {
+        ".gguf"
+    } else {
+        ".safetensors"
+    };
+    let name = format!("{}-edited{ending}", stem_of(&view.title));
+    let fields = vec![
+        Field::choice("Write", "", &[("a new copy", ""), ("over the model's own files", "--in-place")], ""),
+        Field::new("Save as", "-o", Kind::Path(Vec::new()), &name, "a file, or a folder/"),
+    ];
+    Form::new(
+        "Write the changes".into(),
+        Writing(view.clone()),
+        fields,
+        pending(view).len().min(12) as u16 + 1,
+    )
+}
+
+impl Purpose for Writing {
+    fn command(&self) -> Option<Vec<String>> {
+        let start = [
+            env!("CARGO_PKG_NAME").into(),
+            "edit".into(),
+            command::operand(&self.0.address().to_string_lossy()),
+        ];
+        Some([&start[..], &reading::flags_of(&self.0), &words(pending(&self.0))].concat())
+    }
+
+    fn adjust(&self, fields: &mut [Field], _: usize) {
+        let is_in_place = !fields.named("Write").value().is_empty();
+        fields.named("Save as").is_hidden = is_in_place;
+    }
+
+    fn preview(&self, canvas: &mut Canvas, mut area: Rect, _: Vec<String>, _: Cursor) {
+        canvas.line(area.cut_bottom(1), Line::styled("Values are copied byte for byte.", theme::DIM));
+        let changes = pending(&self.0);
+        let shown = if changes.len() > area.height.into() {
+            usize::from(area.height).saturating_sub(1)
+        } else {
+            changes.len()
+        };
+        for change in &changes[..shown] {
+            canvas.line(area.cut_top(1), human::truncate(&change.to_string(), area.width.into()));
+        }
+        if shown < changes.len() {
+            canvas.note(area, &format!("and {} more", changes.len() - shown), theme::DIM);
+        }
+    }
+
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand> {
+        if !arguments.iter().any(|word| word == "-o" || word == "--in-place") {
+            refuse!(Remedy::NameOutput, "the new model has no name");
+        }
+        let target = command::parse::<EditArguments>(arguments)?.target();
+        let plan = plan(&self.0, &target, control)?;
+        plan.check_destination()?;
+        let view = self.0.clone();
+        let address: OsString = target.site.path().map_or(view.address(), Path::as_os_str).into();
+        let download = plan.remote_bytes();
+        let job = Job::queued(format!("edit → {}", address.display()), move |control| {
+            let notes = plan.write(control)?.notes;
+            let message = format!("Wrote {}", plan.describe_files());
+            // A GGUF that is split has no file of the name that was given.
+            let first_file = plan.paths().next().filter(|_| !Path::new(&address).exists());
+            let written =
+                Checkpoint::open(first_file.as_deref().map_or(&address, Path::as_os_str), view.options())?;
+            Ok(Outcome::EditsWritten { view: view.id, written: ready(written), message, notes })
+        });
+        Ok(Errand::writing(job, download))
+    }
+}

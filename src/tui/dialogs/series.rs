@@ -1,0 +1,97 @@
+//! The dialogs of a series: choosing its reference, and saving it.
+
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+
+use super::command;
+use super::form::{Field, Form, Kind, Purpose};
+use super::save::{Arguments, path_field, saving};
+use crate::analysis::series::{Lineup, Series};
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::error::Result;
+use crate::output::series::SeriesFile;
+use crate::tui::canvas::Canvas;
+use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::workspace::Workspace;
+
+/// `tenzr-tui series` with the paths of `lineup`, and its importance matrix.
+fn command_start(lineup: &Lineup) -> Vec<String> {
+    let mut words = vec![env!("CARGO_PKG_NAME").into(), "series".into()];
+    words.extend(lineup.paths.iter().map(|path| command::operand(&path.to_string_lossy())));
+    if let Some(matrix) = &lineup.importance {
+        words.push(format!("--imatrix={}", matrix.file().address().display()));
+    }
+    words
+}
+
+struct Referring(Lineup);
+
+/// It offers the step in `column`, or to do without the reference that is in use.
+pub fn reference_form(series: &Series, column: usize, workspace: &Workspace) -> Form {
+    let steps: Vec<String> =
+        series.table().columns.iter().map(|found| found.step.address.to_string_lossy().into()).collect();
+    let first = steps.get(column).filter(|_| series.lineup.reference.is_none()).cloned().unwrap_or_default();
+    let field = Field::new("Against", "--against", Kind::Path(steps), &first, "the step before");
+    let lineup = Lineup { importance: workspace.importance.clone(), ..series.lineup.clone() };
+    Form::new("Measure from".into(), Referring(lineup), vec![field], 2)
+}
+
+impl Purpose for Referring {
+    fn command(&self) -> Option<Vec<String>> {
+        Some(command_start(&self.0))
+    }
+
+    fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
+        let text = "Each column is measured from this model, in any format, such as the original of several \
+                    quantizations. Leave it empty to measure each from the one before.";
+        canvas.note(area, text, theme::DIM);
+    }
+
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+        #[derive(clap::Parser)]
+        struct Reference {
+            #[arg(long)]
+            against: Option<String>,
+        }
+        let mut lineup = Lineup { reference: None, ..self.0.clone() };
+        if let Some(address) = command::parse::<Reference>(arguments)?.against {
+            let reference = Checkpoint::open(address.as_ref(), &lineup.options)?;
+            reference.require_all_files(&[])?;
+            lineup.reference = Some(reference.into());
+        }
+        let job =
+            Job::at_once("line up the models", move |_| Ok(Outcome::LinedUp(Series::new(lineup).into())));
+        Ok(Errand::reading(job, 0))
+    }
+}
+
+struct Saving(Arc<Series>);
+
+pub fn save_form(series: &Arc<Series>) -> Form {
+    Form::new("Save the series".into(), Saving(series.clone()), path_field("series.md"), 2)
+}
+
+impl Purpose for Saving {
+    fn command(&self) -> Option<Vec<String>> {
+        let mut words = command_start(&self.0.lineup);
+        if let Some(reference) = &self.0.lineup.reference {
+            words.push(format!("--against={}", reference.address().display()));
+        }
+        Some(words)
+    }
+
+    fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
+        let text = "A .md has a table for a model card. A .csv or a .json has every tensor at every step.";
+        canvas.note(area, text, theme::DIM);
+    }
+
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+        let Arguments { output, force } = command::parse(arguments)?;
+        let (file, series) = (SeriesFile::new(&output, force, &self.0)?, self.0.clone());
+        Ok(saving(&output, 0, move |_| file.save(&series)))
+    }
+}

@@ -1,0 +1,76 @@
+//! What the paths that the explorer is given come to: models, two to compare, or a series.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use super::effect::{Job, Opened, Outcome};
+use super::model::ready;
+use crate::analysis::series::{self, Lineup, Series};
+use crate::checkpoint::{Checkpoint, demo};
+use crate::error::{Result, failure};
+use crate::importance::ImportanceMatrix;
+use crate::request::reading::Reading;
+
+/// This many models that come together are shown as a series.
+const LEAST_IN_SERIES: usize = 3;
+
+/// Reads headers only.
+pub fn open(
+    addresses: &[OsString],
+    reading: &Reading,
+    importance: Option<Arc<ImportanceMatrix>>,
+) -> Result<Opened> {
+    let lineup =
+        |paths: &[OsString]| Lineup { paths: paths.into(), options: reading.options(), ..Lineup::default() };
+    if series::is_run(addresses) {
+        let series = Series::new(lineup(addresses));
+        return Ok(Opened { checkpoints: vec![last_whole_step(&series)?], series: Some(series.into()) });
+    }
+    let checkpoints: Vec<_> = reading.open_all(addresses)?.into_iter().map(ready).collect();
+    let series = if addresses == demo::ADDRESSES {
+        Some(Series::new(lineup(&[demo::RUN.into()])).into())
+    } else if checkpoints.len() >= LEAST_IN_SERIES && !is_merge_check(&checkpoints) {
+        Some(line_up(&checkpoints, importance))
+    } else {
+        None
+    };
+    Ok(Opened { checkpoints, series })
+}
+
+/// Whether these are a base, an adapter, and the model that merging them should give.
+pub fn is_merge_check(checkpoints: &[Arc<Checkpoint>]) -> bool {
+    let are_adapters: Vec<bool> =
+        checkpoints.iter().map(|checkpoint| crate::adapter::is_adapter(checkpoint)).collect();
+    are_adapters == [false, true, false]
+}
+
+/// Steps of a run are each held against the one before. Other models are held against the first.
+pub fn line_up(checkpoints: &[Arc<Checkpoint>], importance: Option<Arc<ImportanceMatrix>>) -> Arc<Series> {
+    let paths = checkpoints.iter().map(|checkpoint| checkpoint.address().into()).collect();
+    let lineup = Lineup { paths, options: checkpoints[0].options().clone(), reference: None, importance };
+    let series = Series::new(lineup.clone());
+    if series.table().columns.iter().any(|column| column.step.number.is_some()) {
+        return series.into();
+    }
+    Series::new(Lineup { reference: Some(checkpoints[0].clone()), ..lineup }).into()
+}
+
+/// The other screens need a model, and a run has too many to open them all.
+fn last_whole_step(series: &Series) -> Result<Arc<Checkpoint>> {
+    let mut first_failure = None;
+    for column in series.table().columns.iter().rev() {
+        match series.open_step(&column.step.address) {
+            Ok(checkpoint) => return Ok(ready(checkpoint)),
+            Err(cause) => first_failure = Some(cause),
+        }
+    }
+    Err(first_failure.unwrap_or_else(|| failure!("the run has no checkpoints")))
+}
+
+/// Opens one step of `series` as the current model, at the tensor of this name.
+pub fn step(series: &Series, address: OsString, tensor: Option<String>) -> Job {
+    let options = series.lineup.options.clone();
+    Job::at_once("open the checkpoint", move |_| {
+        Ok(Outcome::Stepped(ready(Checkpoint::open(&address, &options)?), tensor))
+    })
+}

@@ -1,0 +1,210 @@
+//! The rows of the Series screen, folded by layer or by role, and what each of their cells reads.
+
+use foldhash::{HashMap, HashSet};
+
+use crate::analysis::layers;
+use crate::analysis::series::{Column, Figures, Progress, Table};
+use crate::checkpoint::select::Filter;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Measure {
+    Change,
+    WeightedChange,
+    Norm,
+    Largest,
+    NonFinite,
+}
+
+impl Measure {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Change => "relative change",
+            Self::WeightedChange => "weighted error",
+            Self::Norm => "norm",
+            Self::Largest => "largest value",
+            Self::NonFinite => "NaN and Inf",
+        }
+    }
+
+    pub fn of(self, figures: &Figures) -> Option<f64> {
+        match self {
+            Self::Change => Some(figures.change?.rel_l2()),
+            Self::WeightedChange => figures.weighted_change,
+            Self::Norm => figures.l2,
+            Self::Largest => figures.max_abs,
+            Self::NonFinite => Some(figures.non_finite as f64),
+        }
+    }
+
+    /// Tensors differ in size far more than steps do, so these are coloured against their own first value.
+    pub fn is_coloured_by_growth(self) -> bool {
+        matches!(self, Self::Norm | Self::Largest)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Grouping {
+    /// For a run: where a fault starts.
+    ByLayer,
+    /// Against a reference: what each kind of tensor loses.
+    ByRole,
+    /// No groups, and the highest in this column first.
+    HighestIn(usize),
+}
+
+/// One row on the screen: a tensor, or a group of them.
+pub struct Line {
+    pub label: String,
+    /// Its tensors, as rows of the table.
+    pub rows: Vec<usize>,
+    pub is_inner: bool,
+    /// `None` for a tensor.
+    pub is_open: Option<bool>,
+    pub cells: Vec<Cell>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cell {
+    Waiting,
+    Spoiled,
+    /// The step lacks the tensor, or has nothing to measure it from.
+    Absent,
+    /// With a row that has a NaN or an infinity.
+    NonFinite(usize),
+    Amount {
+        value: f64,
+        /// What decides its colour: the value, or its growth.
+        heat: f64,
+        /// The row with the most heat.
+        row: usize,
+    },
+}
+
+impl Cell {
+    pub fn row(self) -> Option<usize> {
+        match self {
+            Self::NonFinite(row) | Self::Amount { row, .. } => Some(row),
+            Self::Waiting | Self::Spoiled | Self::Absent => None,
+        }
+    }
+
+    pub fn heat(self) -> Option<f64> {
+        match self {
+            Self::NonFinite(_) => Some(f64::INFINITY),
+            Self::Amount { heat, .. } => Some(heat),
+            Self::Waiting | Self::Spoiled | Self::Absent => None,
+        }
+    }
+}
+
+pub struct Layout {
+    pub measure: Measure,
+    pub grouping: Grouping,
+    pub filter: Filter,
+    /// By label.
+    pub open: HashSet<String>,
+}
+
+struct Group {
+    label: String,
+    /// Each with its label inside the group.
+    members: Vec<(String, usize)>,
+}
+
+impl Layout {
+    pub fn lines(&self, table: &Table) -> Vec<Line> {
+        let mut rows = table.by_name();
+        rows.retain(|&row| self.filter.passes(&table.rows[row]));
+        let line = |label: String, rows: Vec<usize>, is_inner, is_open| Line {
+            cells: self.cells(table, &rows),
+            label,
+            rows,
+            is_inner,
+            is_open,
+        };
+        let mut lines = Vec::new();
+        for Group { label, members } in self.groups(table, rows) {
+            if let [(_, only)] = members[..] {
+                lines.push(line(table.rows[only].name.to_string(), vec![only], false, None));
+                continue;
+            }
+            let is_open = self.open.contains(&label) || !self.filter.is_empty();
+            lines.push(line(label, members.iter().map(|&(_, row)| row).collect(), false, Some(is_open)));
+            if is_open {
+                lines.extend(members.into_iter().map(|(label, row)| line(label, vec![row], true, None)));
+            }
+        }
+        if let Grouping::HighestIn(column) = self.grouping {
+            let heat = |line: &Line| line.cells.get(column).and_then(|cell| cell.heat()).unwrap_or(-1.0);
+            lines.sort_by(|a, b| heat(b).total_cmp(&heat(a)));
+        }
+        lines
+    }
+
+    fn groups(&self, table: &Table, rows: Vec<usize>) -> Vec<Group> {
+        let mut groups: Vec<Group> = Vec::new();
+        let mut places: HashMap<String, usize> = HashMap::default();
+        for row in rows {
+            let (label, inner) = self.labels(&table.rows[row].name);
+            let place = *places.entry(label.clone()).or_insert(groups.len());
+            if place == groups.len() {
+                groups.push(Group { label, members: Vec::new() });
+            }
+            groups[place].members.push((inner, row));
+        }
+        groups
+    }
+
+    /// The label of the group of the tensor called `name`, and its own within that.
+    pub fn labels(&self, name: &str) -> (String, String) {
+        let (stack, Some(layer), role) = layers::place(name) else { return (name.into(), String::new()) };
+        let start = if stack.is_empty() { layer.to_string() } else { format!("{stack}.{layer}") };
+        let rest = name.strip_prefix(&start).unwrap_or(name).trim_start_matches('.');
+        match self.grouping {
+            Grouping::ByLayer => (start, rest.into()),
+            Grouping::ByRole => (format!("{stack}.*.{role}").trim_start_matches('.').into(), name.into()),
+            Grouping::HighestIn(_) => (name.into(), String::new()),
+        }
+    }
+
+    fn cells(&self, table: &Table, rows: &[usize]) -> Vec<Cell> {
+        let unit = |&row: &usize| {
+            let mut values = table.columns.iter().filter_map(|column| self.measure.of(column.at(row)?));
+            if self.measure.is_coloured_by_growth() {
+                values.find(|&value| value > 0.0).unwrap_or(1.0)
+            } else {
+                1.0
+            }
+        };
+        let units: Vec<f64> = rows.iter().map(unit).collect();
+        table.columns.iter().map(|column| self.cell(column, rows, &units)).collect()
+    }
+
+    /// A layer shows its highest tensor, so that one fault stands out. A role shows its error as a whole.
+    fn cell(&self, column: &Column, rows: &[usize], units: &[f64]) -> Cell {
+        let mut highest = match column.progress {
+            Progress::Spoiled(_) => return Cell::Spoiled,
+            Progress::Waiting => Cell::Waiting,
+            Progress::Scanned => Cell::Absent,
+        };
+        for (&row, unit) in rows.iter().zip(units) {
+            let Some(figures) = column.at(row) else { continue };
+            if figures.non_finite > 0 && self.measure != Measure::NonFinite {
+                return Cell::NonFinite(row);
+            }
+            let Some(value) = self.measure.of(figures) else { continue };
+            if highest.heat().is_none_or(|heat| value / unit > heat) {
+                highest = Cell::Amount { value, heat: value / unit, row };
+            }
+        }
+        let pooled = match (self.grouping, self.measure) {
+            (Grouping::ByRole, Measure::Change) => column.change_of(rows),
+            (Grouping::ByRole, Measure::WeightedChange) => column.weighted_change_of(rows),
+            _ => None,
+        };
+        match (pooled, highest) {
+            (Some(value), Cell::Amount { row, .. }) => Cell::Amount { value, heat: value, row },
+            _ => highest,
+        }
+    }
+}

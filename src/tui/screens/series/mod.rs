@@ -1,0 +1,201 @@
+//! A training run, or several variants of a model, on one screen.
+
+mod detail;
+mod grid;
+mod keys;
+mod state;
+mod view;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use keys::Command;
+use state::Sheet;
+
+use crate::analysis::compare::Comparison;
+use crate::analysis::series::Series;
+use crate::checkpoint::select::Filter;
+use crate::error::Result;
+use crate::tui::action::{Action, Pane};
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::dialogs;
+use crate::tui::effect::{Errand, Job, Landing, Outcome};
+use crate::tui::keymap::Section;
+use crate::tui::model::ready;
+use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
+use crate::tui::workspace::Workspace;
+use crate::tui::{opening, theme};
+
+pub static LISTING: Listing = Listing {
+    name: "Series",
+    help: "a training run, or several quantizations, side by side",
+    scope: Scope::Series,
+    keys: &[&keys::KEYS],
+    make: |_| Box::new(SeriesScreen::default()),
+};
+
+#[derive(Default)]
+struct SeriesScreen {
+    /// `None` while there is no series.
+    sheet: Option<Sheet>,
+    revision: Option<u64>,
+}
+
+impl Screen for SeriesScreen {
+    fn sync(&mut self, workspace: &Workspace) {
+        let Some(followed) = &workspace.followed else { return self.sheet = None };
+        if self.sheet.as_ref().is_none_or(|sheet| sheet.series.id != followed.series.id) {
+            self.sheet = Some(Sheet::new(followed.series.clone()));
+            self.revision = None;
+        }
+        if let Some(sheet) = self.sheet.as_mut().filter(|_| self.revision != Some(workspace.revision)) {
+            self.revision = Some(workspace.revision);
+            sheet.refresh();
+        }
+    }
+
+    fn keys(&self) -> Vec<&'static Section> {
+        if self.sheet.is_some() { vec![&keys::KEYS] } else { Vec::new() }
+    }
+
+    fn act(&mut self, action: Action, turn: &mut Turn) {
+        let Some(sheet) = &mut self.sheet else {
+            if action == Action::Enter && turn.workspace.models().len() > 1 {
+                line_up_open_models(turn);
+            }
+            return;
+        };
+        sheet.has_moved = true;
+        match action.as_own() {
+            Some(Command::NextMeasure) => sheet.next_measure(),
+            Some(Command::Sort) => sheet.toggle_sort(),
+            Some(Command::Fold) => sheet.toggle_group(),
+            Some(Command::FoldAll) => sheet.toggle_all_groups(),
+            Some(Command::GoToTrouble) => {
+                let has_trouble = sheet.go_to_trouble();
+                if !has_trouble {
+                    turn.say("Nothing has gone wrong in the steps that were read", theme::GOOD);
+                }
+            }
+            Some(Command::OpenStep) => open_step(sheet, turn),
+            Some(Command::Against) => {
+                turn.open(dialogs::series::reference_form(&sheet.series, sheet.column, turn.workspace))
+            }
+            Some(Command::Save) if sheet.series.table().is_complete() => {
+                turn.open(dialogs::series::save_form(&sheet.series))
+            }
+            Some(Command::Save) => turn.say("A series can be saved once every step is read", theme::WARNING),
+            None if action == Action::Enter => compare_step(sheet, turn),
+            None => sheet.navigate(action, turn.extent),
+        }
+    }
+
+    fn search(&self, _: Pane) -> Option<&str> {
+        Some(&self.sheet.as_ref()?.layout.filter.text)
+    }
+
+    fn set_search(&mut self, _: Pane, text: &str) -> Result<()> {
+        let Some(sheet) = &mut self.sheet else { return Ok(()) };
+        sheet.layout.filter = Filter::while_typing(text, sheet.series.table().rows.iter())?;
+        sheet.has_moved = true;
+        sheet.refresh();
+        Ok(())
+    }
+
+    fn text_under_cursor(&self, _: &Workspace, _: Pane) -> Option<String> {
+        let sheet = self.sheet.as_ref()?;
+        Some(sheet.series.table().rows[sheet.current_row()?].name.to_string())
+    }
+
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
+        let Some(sheet) = &self.sheet else { return draw_invitation(scene.workspace, canvas, area) };
+        let mut panes = scene.panes(sheet.draw_findings(canvas, area), 63);
+        // A low pane under the grid has no room for the curves, and needs less for its figures.
+        if let (Some(list), Some(detail)) = (&mut panes.list, &mut panes.detail)
+            && detail.y > list.y
+            && detail.height < 12
+        {
+            list.height += detail.cut_top(detail.height.saturating_sub(4)).height;
+        }
+        if let Some(area) = panes.list {
+            sheet.draw(canvas, area);
+        }
+        if let Some(area) = panes.detail {
+            sheet.draw_detail(canvas, area);
+        }
+    }
+}
+
+/// What the cursor is on.
+struct Spot {
+    series: Arc<Series>,
+    address: OsString,
+    /// The address of what the step is measured from.
+    base: Option<OsString>,
+    /// As the step's own model calls it.
+    tensor: Option<String>,
+}
+
+fn spot(sheet: &Sheet) -> Option<Spot> {
+    let table = sheet.series.table();
+    let column = table.columns.get(sheet.column)?;
+    Some(Spot {
+        series: sheet.series.clone(),
+        address: column.step.address.clone(),
+        base: column.base.clone(),
+        tensor: sheet.current_row().map(|row| table.own_name(sheet.column, row).into()),
+    })
+}
+
+fn compare_step(sheet: &Sheet, turn: &mut Turn) {
+    let Some(Spot { series, address, base, tensor }) = spot(sheet) else { return };
+    let Some(base) = base else {
+        return turn.say("Nothing comes before this step to compare it with; t opens it", theme::WARNING);
+    };
+    let job = Job::at_once("pair the tensors", move |_| {
+        let base = match &series.lineup.reference {
+            Some(reference) => reference.clone(),
+            None => ready(series.open_step(&base)?),
+        };
+        let comparison =
+            Comparison::new([base, ready(series.open_step(&address)?)], &Default::default())?.into();
+        Ok(Outcome::Paired {
+            comparison,
+            opened: None,
+            landing: tensor.map_or(Landing::Top, Landing::Tensor),
+        })
+    });
+    turn.launch(Errand::reading(job, 0));
+}
+
+fn open_step(sheet: &Sheet, turn: &mut Turn) {
+    if let Some(Spot { series, address, tensor, .. }) = spot(sheet) {
+        turn.launch(Errand::reading(opening::step(&series, address, tensor), 0));
+    }
+}
+
+fn line_up_open_models(turn: &mut Turn) {
+    let checkpoints: Vec<_> = turn.workspace.models().iter().map(|model| model.checkpoint.clone()).collect();
+    let importance = turn.workspace.importance.clone();
+    let job = Job::at_once("line up the models", move |_| {
+        Ok(Outcome::LinedUp(opening::line_up(&checkpoints, importance)))
+    });
+    turn.launch(Errand::reading(job, 0));
+}
+
+fn draw_invitation(workspace: &Workspace, canvas: &mut Canvas, area: Rect) {
+    let mut area = canvas.pane(area, Pane::List, "Series", &[]);
+    area.cut_top(1);
+    let mut offers =
+        vec![("o", " opens a training run: a folder with checkpoint-100, checkpoint-200 and so on.".into())];
+    offers.push(match workspace.models().len() {
+        1 => ("o", " also opens more models, such as quantizations of this one, to line up here.".into()),
+        count => ("Enter", format!(" lines up the {count} open models.")),
+    });
+    for (key, text) in offers {
+        canvas.line(area.cut_top(1), vec![Span::styled(key, theme::KEY), String::into(text)]);
+    }
+}

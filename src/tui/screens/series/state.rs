@@ -1,0 +1,165 @@
+//! One series on the screen: its lines, and the cursor among them.
+
+use std::sync::Arc;
+
+use super::grid::{Grouping, Layout, Line, Measure};
+use crate::analysis::series::{Series, Table};
+use crate::checkpoint::select::Filter;
+use crate::output::series::findings;
+use crate::tui::action::{Action, Motion, cycled};
+use crate::tui::canvas::Extent;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::scale::Scale;
+
+/// The colours span at most this ratio.
+const WIDEST_SCALE: f64 = 1e4;
+
+pub struct Sheet {
+    pub series: Arc<Series>,
+    pub layout: Layout,
+    pub lines: Vec<Line>,
+    pub scale: Option<Scale>,
+    pub findings: Vec<String>,
+    pub cursor: Cursor,
+    pub column: usize,
+    /// Until then, the cursor goes to where the run went wrong as soon as that is known.
+    pub has_moved: bool,
+}
+
+impl Sheet {
+    pub fn new(series: Arc<Series>) -> Self {
+        let is_weighted = series.lineup.importance.is_some() && series.lineup.reference.is_some();
+        let layout = Layout {
+            measure: if is_weighted { Measure::WeightedChange } else { Measure::Change },
+            grouping: usual_grouping(&series),
+            filter: Filter::default(),
+            open: Default::default(),
+        };
+        let column = series.table().columns.len().saturating_sub(1);
+        Self {
+            series,
+            layout,
+            lines: Vec::new(),
+            scale: None,
+            findings: Vec::new(),
+            cursor: Cursor::default(),
+            column,
+            has_moved: false,
+        }
+    }
+
+    /// Takes in the figures so far. The cursor stays on its line.
+    pub fn refresh(&mut self) {
+        let series = self.series.clone();
+        let table = series.table();
+        self.findings = findings(&series, &table);
+        self.rebuild(&table);
+        if !self.has_moved {
+            self.go_to_trouble_in(&table);
+        }
+    }
+
+    fn rebuild(&mut self, table: &Table) {
+        let kept = self.lines.get(self.cursor.at).map(|line| line.rows.clone());
+        self.lines = self.layout.lines(table);
+        let heats = self.lines.iter().flat_map(|line| &line.cells).filter_map(|cell| cell.heat());
+        self.scale = Scale::of(heats).map(|scale| scale.spanning_at_most(WIDEST_SCALE));
+        self.cursor.at = kept.and_then(|rows| self.line_of(&rows)).unwrap_or(0);
+        self.column = self.column.min(table.columns.len().saturating_sub(1));
+    }
+
+    /// The line of exactly these rows, or else the first that has one of them.
+    fn line_of(&self, rows: &[usize]) -> Option<usize> {
+        let exact = self.lines.iter().position(|line| line.rows == rows);
+        exact.or_else(|| {
+            self.lines.iter().position(|line| rows.first().is_some_and(|row| line.rows.contains(row)))
+        })
+    }
+
+    /// The tensor that the cursor is on; in a group, the one that gives the cell its colour.
+    pub fn current_row(&self) -> Option<usize> {
+        let line = self.lines.get(self.cursor.at)?;
+        line.cells.get(self.column).and_then(|cell| cell.row()).or(line.rows.first().copied())
+    }
+
+    /// Goes to the tensor that first left its trend, or else to the first NaN. Returns whether there is either.
+    pub fn go_to_trouble(&mut self) -> bool {
+        let series = self.series.clone();
+        self.go_to_trouble_in(&series.table())
+    }
+
+    fn go_to_trouble_in(&mut self, table: &Table) -> bool {
+        let departure = table.first_departure().filter(|_| self.series.lineup.reference.is_none());
+        let first_nan = table.first_non_finite().map(|found| (found.row, found.column));
+        let Some((row, column)) = departure.map(|found| (found.row, found.column)).or(first_nan) else {
+            return false;
+        };
+        let (group, _) = self.layout.labels(&table.rows[row].name);
+        self.layout.open.insert(group);
+        self.rebuild(table);
+        self.cursor.at = self.line_of(&[row]).unwrap_or(self.cursor.at);
+        self.column = column;
+        true
+    }
+
+    pub fn navigate(&mut self, action: Action, extent: Extent) {
+        let last = self.lines.first().map_or(0, |line| line.cells.len().saturating_sub(1));
+        match action {
+            Action::Move(Motion::Left) => self.column = self.column.saturating_sub(1),
+            Action::Move(Motion::Right) => self.column = last.min(self.column + 1),
+            Action::PickCell(line, column) => {
+                self.cursor.apply(Action::Pick(line as u64), extent.rows, self.lines.len());
+                self.column = last.min(column);
+            }
+            _ => self.cursor.apply(action, extent.rows, self.lines.len()),
+        }
+    }
+
+    /// Opens or closes the group that the cursor is on or in.
+    pub fn toggle_group(&mut self) {
+        let mut above = self.lines.iter().take(self.cursor.at + 1);
+        let Some(place) = above.rposition(|line| !line.is_inner) else { return };
+        let line = &self.lines[place];
+        match line.is_open {
+            Some(true) => _ = self.layout.open.remove(&line.label),
+            Some(false) => _ = self.layout.open.insert(line.label.clone()),
+            None => return,
+        }
+        self.cursor.at = place;
+        self.refresh();
+    }
+
+    pub fn toggle_all_groups(&mut self) {
+        let closed = self.lines.iter().filter(|line| line.is_open == Some(false));
+        let closed: Vec<String> = closed.map(|line| line.label.clone()).collect();
+        if closed.is_empty() {
+            self.layout.open.clear();
+        }
+        self.layout.open.extend(closed);
+        self.refresh();
+    }
+
+    pub fn next_measure(&mut self) {
+        let mut measures = vec![Measure::Change, Measure::Norm, Measure::Largest, Measure::NonFinite];
+        if self.series.lineup.importance.is_some() {
+            measures.insert(0, Measure::WeightedChange);
+        }
+        self.layout.measure = cycled(&measures, self.layout.measure, 1);
+        self.refresh();
+    }
+
+    /// Sorts by the column under the cursor; a second time there, goes back to the groups.
+    pub fn toggle_sort(&mut self) {
+        let sorted = Grouping::HighestIn(self.column);
+        self.layout.grouping =
+            if self.layout.grouping == sorted { usual_grouping(&self.series) } else { sorted };
+        self.refresh();
+        if self.layout.grouping == sorted {
+            self.cursor.at = 0;
+        }
+    }
+}
+
+fn usual_grouping(series: &Series) -> Grouping {
+    if series.lineup.reference.is_some() { Grouping::ByRole } else { Grouping::ByLayer }
+}

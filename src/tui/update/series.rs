@@ -1,0 +1,130 @@
+//! Following a series: scanning it, keeping up with a run that goes on, and stepping through it.
+
+use std::sync::Arc;
+
+use crate::analysis::series::Series;
+use crate::checkpoint::Checkpoint;
+use crate::engine::{State, Ticket};
+use crate::tui::app::App;
+use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::workspace::Followed;
+use crate::tui::{opening, screens, staging};
+
+impl App {
+    /// Scans `series` in place of any other, and shows it.
+    pub(super) fn follow(&mut self, series: Arc<Series>) {
+        self.scan_series(series);
+        self.show(screens::SERIES);
+    }
+
+    /// Reads the steps of `series` that are not read yet.
+    pub(super) fn scan_series(&mut self, series: Arc<Series>) {
+        let Some(desk) = &mut self.desk else { return };
+        let is_new = desk.workspace.followed.take().is_none_or(|old| old.series.id != series.id);
+        let remote = desk.workspace.models().iter().map(|model| &model.checkpoint).filter(|_| is_new);
+        let download =
+            remote.map(|model| model.remote_bytes(0..model.entries.len())).fold(0, u64::saturating_add);
+        let filled = series.clone();
+        let job = Job::queued("scan the series", move |control| {
+            filled.update(control)?;
+            Ok(Outcome::Nothing)
+        });
+        let ticket = job.ticket();
+        self.launch(Errand::reading(job, download));
+        if let Some(desk) = &mut self.desk {
+            desk.workspace.followed = Some(Followed { series, ticket, has_yielded: false });
+        }
+    }
+
+    fn followed(&self) -> Option<&Followed> {
+        self.desk.as_ref()?.workspace.followed.as_ref()
+    }
+
+    /// A long run would hold up the job that the user has just asked for, so its scan goes to the back.
+    pub(super) fn let_series_yield(&mut self) {
+        let Some(followed) = self.desk.as_mut().and_then(|desk| desk.workspace.followed.as_mut()) else {
+            return;
+        };
+        if followed.ticket.state() == State::Running {
+            followed.has_yielded = true;
+            followed.ticket.cancel();
+        }
+    }
+
+    pub(super) fn resume_series_after(&mut self, finished: &Ticket) {
+        if let Some(followed) =
+            self.followed().filter(|followed| followed.has_yielded && followed.ticket == *finished)
+        {
+            self.scan_series(followed.series.clone());
+            self.jobs.retain(|job| job != finished);
+        }
+    }
+
+    /// Scans what a run that is still going has gained. Returns whether there is any.
+    pub(super) fn keep_up_with_series(&mut self) -> bool {
+        let Some(followed) = self.followed() else { return false };
+        if followed.ticket.state() != State::Done || !followed.series.has_news() {
+            return false;
+        }
+        let (series, done) = (followed.series.clone(), followed.ticket.clone());
+        self.jobs.retain(|job| *job != done);
+        self.scan_series(series);
+        true
+    }
+
+    /// Goes on with a scan that was stopped, or else reads every step anew.
+    pub(super) fn reload_series(&mut self) {
+        let Some(followed) = self.followed() else { return };
+        if followed.ticket.is_over() && !followed.series.table().is_complete() {
+            return self.scan_series(followed.series.clone());
+        }
+        let mut lineup = followed.series.lineup.clone();
+        lineup.importance = self.desk.as_ref().and_then(|desk| desk.workspace.importance.clone());
+        let job = Job::at_once("line up the models", move |_| {
+            if let Some(old) = &lineup.reference {
+                lineup.reference = Some(old.reopen(old.options())?.into());
+            }
+            Ok(Outcome::LinedUp(Series::new(lineup).into()))
+        });
+        self.start(Errand::reading(job, 0));
+    }
+
+    /// Goes `by` steps through the series, if the current model is one of them. Returns whether it is.
+    pub(super) fn step_in_series(&mut self, by: isize) -> bool {
+        let Some(desk) = &mut self.desk else { return false };
+        let Some((series, column)) = desk.workspace.place_in_series() else { return false };
+        let address = {
+            let columns = &series.table().columns;
+            columns[(column as isize + by).rem_euclid(columns.len() as isize) as usize].step.address.clone()
+        };
+        if let Some(place) = desk.workspace.place_of(&address) {
+            desk.workspace.go_to(place);
+            self.show_model();
+        } else {
+            let job = opening::step(series, address, None);
+            self.start(Errand::reading(job, 0));
+        }
+        true
+    }
+
+    /// One step takes the place of another, so that a run keeps one checkpoint open and not hundreds.
+    pub(super) fn show_step(&mut self, checkpoint: Arc<Checkpoint>, tensor: Option<String>) {
+        let Some(desk) = &mut self.desk else { return };
+        let workspace = &mut desk.workspace;
+        if let Some(place) = workspace.place_of(checkpoint.address()) {
+            workspace.go_to(place);
+        } else if workspace.place_in_series().is_some()
+            && staging::pending(&workspace.model().checkpoint).is_empty()
+        {
+            workspace.replace(workspace.model().checkpoint.id, checkpoint);
+        } else {
+            let place = workspace.add(checkpoint);
+            workspace.go_to(place);
+        }
+        let model = workspace.model_mut();
+        if let Some(&entry) = tensor.as_ref().and_then(|name| model.checkpoint.named(name).first()) {
+            model.wanted = Some(entry);
+        }
+        self.show_model();
+    }
+}

@@ -1,0 +1,161 @@
+//! A grid of roles by layers, for one model, a planned cast or a comparison.
+
+mod view;
+
+use ratatui::style::Style;
+use ratatui::text::Span;
+
+use super::bars::{self, RISING};
+use super::cursor::Cursor;
+use super::scale::Scale;
+use crate::analysis::layers::{LayerMap, Role};
+use crate::human::significant;
+use crate::palette;
+use crate::tui::action::{Action, Motion};
+use crate::tui::canvas::{Canvas, Extent};
+use crate::tui::theme;
+
+/// Numbered groups beyond this are not layers of any model, and would cost memory for each role.
+const MOST_LAYERS: usize = 4096;
+
+/// What one item shows. A cell with several items shows the greatest.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Reading {
+    Pending,
+    /// By its place in [`MapView::kinds`].
+    Kind(usize),
+    Amount(f64),
+    Alarm,
+}
+
+pub struct MapView {
+    pub map: LayerMap,
+    /// The names that cells of [`Reading::Kind`] show.
+    pub kinds: Vec<String>,
+    role: Cursor,
+    layer: usize,
+    /// The reading of each cell and the item that gives it, by role and then by layer.
+    cells: Vec<Vec<Option<(Reading, usize)>>>,
+    scale: Option<Scale>,
+}
+
+impl MapView {
+    pub fn new(map: LayerMap) -> Self {
+        Self { map, kinds: Vec::new(), role: Cursor::default(), layer: 0, cells: Vec::new(), scale: None }
+    }
+
+    pub fn fill(&mut self, read: impl Fn(usize) -> Reading) {
+        let greatest = |items: &Vec<usize>| {
+            let readings = items.iter().map(|&item| (read(item), item));
+            readings.reduce(|best, next| if next.0 > best.0 { next } else { best })
+        };
+        let row = |role: &Role| {
+            let reach = role.cells.last_key_value().map_or(0, |(layer, _)| layer + 1).min(MOST_LAYERS);
+            (0..reach).map(|layer| role.cells.get(&layer).and_then(greatest)).collect()
+        };
+        self.cells = self.map.roles.iter().map(row).collect();
+        self.scale = Scale::of(self.cells.iter().flatten().flatten().filter_map(|cell| match cell.0 {
+            Reading::Amount(amount) => Some(amount),
+            _ => None,
+        }));
+    }
+
+    pub fn go_to_greatest(&mut self) {
+        let mut greatest = None;
+        for (role, cells) in self.cells.iter().enumerate() {
+            for (layer, cell) in cells.iter().enumerate() {
+                let reading = cell.map(|(reading, _)| reading);
+                if reading > greatest {
+                    greatest = reading;
+                    self.role.at = role;
+                    self.layer = layer;
+                }
+            }
+        }
+    }
+
+    /// Puts the cursor on the cell that has `item`.
+    pub fn go_to(&mut self, item: usize) {
+        for (place, role) in self.map.roles.iter().enumerate() {
+            if let Some((&layer, _)) = role.cells.iter().find(|(_, items)| items.contains(&item)) {
+                self.role.at = place;
+                self.layer = layer;
+            }
+        }
+    }
+
+    fn layers(&self, role: usize) -> usize {
+        self.map
+            .roles
+            .get(role)
+            .map_or(1, |role| self.map.stacks[role.stack].layers.len().clamp(1, MOST_LAYERS))
+    }
+
+    fn layer(&self) -> usize {
+        self.layer.min(self.layers(self.role.at) - 1)
+    }
+
+    fn cell(&self, role: usize, layer: usize) -> Option<(Reading, usize)> {
+        *self.cells.get(role)?.get(layer)?
+    }
+
+    /// The item that the cell under the cursor shows, its reading, and how many items the cell has.
+    pub fn current(&self) -> Option<(usize, Reading, usize)> {
+        let (reading, item) = self.cell(self.role.at, self.layer())?;
+        Some((item, reading, self.map.roles[self.role.at].cells[&self.layer()].len()))
+    }
+
+    /// `extent.columns` is the number of roles in a panel, where several stand side by side.
+    pub fn apply(&mut self, action: Action, extent: Extent) {
+        let has_panels = extent.columns > 0;
+        let is_at_the_end = self.layer() + 1 == self.layers(self.role.at);
+        match action {
+            Action::Move(Motion::Left)
+                if has_panels && self.layer() == 0 && self.role.at >= extent.columns =>
+            {
+                self.role.at -= extent.columns;
+                self.layer = MOST_LAYERS;
+            }
+            Action::Move(Motion::Right)
+                if has_panels && is_at_the_end && self.role.at + 1 < self.map.roles.len() =>
+            {
+                self.role.at = (self.role.at + extent.columns).min(self.map.roles.len() - 1);
+                self.layer = 0;
+            }
+            Action::Move(Motion::Left) => self.layer = self.layer().saturating_sub(1),
+            Action::Move(Motion::Right) => self.layer = self.layer() + 1,
+            Action::PickCell(role, layer) => {
+                self.role.at = role;
+                self.layer = layer;
+            }
+            _ => self.role.apply(action, extent.rows, self.map.roles.len()),
+        }
+    }
+
+    /// For amounts.
+    pub fn legend(&self, canvas: &Canvas) -> Vec<Span<'static>> {
+        let mut legend = Vec::new();
+        if let Some(scale) = self.scale {
+            let sample = |share| (palette::sequential(share), RISING[bars::eighths(share, 1).max(1)]);
+            legend =
+                bars::ramp(canvas.colors, [significant(scale.low, 3), significant(scale.high, 3)], sample);
+            legend
+                .push(Span::styled(if scale.is_logarithmic() { " log scale   " } else { "   " }, theme::DIM));
+        }
+        legend.extend([
+            Span::styled("· zero   ", theme::DIM),
+            Span::styled("!", theme::BAD),
+            Span::styled(" fault", theme::DIM),
+        ]);
+        legend
+    }
+
+    /// Rows for the whole map, at one a role and in one panel.
+    pub fn height(&self) -> u16 {
+        (self.map.roles.len() + 2 * self.map.stacks.len()).min(1000) as u16
+    }
+}
+
+pub fn kind_style(kind: usize) -> Style {
+    Style::new().fg(theme::color([16, 18, 24])).bg(theme::color(bars::category(kind)))
+}

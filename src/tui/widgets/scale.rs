@@ -1,0 +1,38 @@
+//! A scale for colours and bars that turns logarithmic when amounts are far apart.
+
+/// Places amounts between the least and the greatest of them, from 0 to 1.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Scale {
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Scale {
+    /// Of the amounts that are finite and above zero.
+    pub fn of(amounts: impl Iterator<Item = f64>) -> Option<Self> {
+        let usable = amounts.filter(|amount| amount.is_finite() && *amount > 0.0);
+        usable
+            .map(|amount| Self { low: amount, high: amount })
+            .reduce(|a, b| Self { low: a.low.min(b.low), high: a.high.max(b.high) })
+    }
+
+    /// A run that explodes would leave every other step at the bottom of the scale.
+    pub fn spanning_at_most(self, ratio: f64) -> Self {
+        Self { high: self.high.min(self.low * ratio), ..self }
+    }
+
+    pub fn is_logarithmic(self) -> bool {
+        self.high > self.low * 10.0
+    }
+
+    pub fn share(self, amount: f64) -> f64 {
+        let share = if self.is_logarithmic() {
+            (amount / self.low).ln() / (self.high / self.low).ln()
+        } else if self.low < self.high {
+            (amount - self.low) / (self.high - self.low)
+        } else {
+            0.5
+        };
+        share.clamp(0.0, 1.0)
+    }
+}

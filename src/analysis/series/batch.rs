@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Series;
 use super::figures::{self, Known, Link};
 use super::table::{Progress, Table};
-use crate::analysis::compare::{Comparison, same_shape};
+use crate::analysis::compare::{Comparison, Criteria, same_shape};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::{About, Error, Result};
@@ -92,7 +92,10 @@ impl Series {
             };
             return Ok((0..own.entries.len()).filter_map(alone).collect());
         };
-        let comparison = Comparison::new([base.clone(), own.clone()], &Default::default())?;
+        let mut comparison = Comparison::new([base.clone(), own.clone()], &Criteria::default())?;
+        if comparison.can_search() {
+            comparison = comparison.searched(&control.quiet())?;
+        }
         let mut pairs = Vec::new();
         for pair in &comparison.pairs {
             let (Some(side), Some(Ok(tensor))) = (&pair.sides[1], comparison.tensor(pair, 1)) else {

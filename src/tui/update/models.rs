@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use super::edits::unwritten;
-use crate::analysis::compare::Comparison;
+use crate::analysis::compare::{Comparison, Criteria};
 use crate::checkpoint::{Checkpoint, demo};
 use crate::importance::ImportanceMatrix;
 use crate::request::reading::Reading;
@@ -97,7 +97,9 @@ impl App {
         let scale = self.reading.adapter_scale();
         self.start_pairing(Job::at_once("pair the tensors", move |_| {
             let adapted = ready(adapter::apply(&base, &adapter, scale)?);
-            let comparison = Comparison::new([adapted.clone(), merged], &Default::default())?.into();
+            // A merge is stored in a narrower type than it is computed in.
+            let criteria = Criteria { accepts_rounding: true, ..Criteria::default() };
+            let comparison = Comparison::new([adapted.clone(), merged], &criteria)?.into();
             Ok(Outcome::Paired { comparison, opened: Some(adapted), landing: Landing::Nowhere })
         }));
         self.show(screens::COMPARE);

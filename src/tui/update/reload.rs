@@ -33,7 +33,7 @@ fn model_job(old: Arc<Checkpoint>, packing: Packing) -> Job {
 
 fn comparison_job(old: Arc<Comparison>, packing: Packing) -> Job {
     Job::at_once("reload the comparison", move |_| {
-        let sides = [reopen(&old.sides[0], packing)?, reopen(&old.sides[1], packing)?];
+        let sides = [reopen(&old.given()[0], packing)?, reopen(&old.given()[1], packing)?];
         Ok(Outcome::Paired {
             comparison: old.repeated(sides)?.into(),
             opened: None,

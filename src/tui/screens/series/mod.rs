@@ -15,7 +15,7 @@ use ratatui::text::Span;
 use keys::Command;
 use state::Sheet;
 
-use crate::analysis::compare::Comparison;
+use crate::analysis::compare::{Comparison, Criteria};
 use crate::analysis::series::Series;
 use crate::checkpoint::select::Filter;
 use crate::error::Result;
@@ -160,8 +160,8 @@ fn compare_step(sheet: &Sheet, turn: &mut Turn) {
             Some(reference) => reference.clone(),
             None => ready(series.open_step(&base)?),
         };
-        let comparison =
-            Comparison::new([base, ready(series.open_step(&address)?)], &Default::default())?.into();
+        let criteria = Criteria { importance: series.lineup.importance.clone(), ..Criteria::default() };
+        let comparison = Comparison::new([base, ready(series.open_step(&address)?)], &criteria)?.into();
         Ok(Outcome::Paired {
             comparison,
             opened: None,

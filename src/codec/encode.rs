@@ -8,11 +8,11 @@ use crate::simd::vectorized;
 const PIECE: usize = 1024;
 
 /// What becomes of a value past the range of its new type.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Overflow {
-    /// The largest finite value
+    /// The largest finite value.
     Saturate,
-    /// Infinity, in the types that have one
+    /// Infinity, in the types that have one.
     Inf,
 }
 

@@ -35,6 +35,9 @@ pub trait Real: SimdFloatElement + Into<f64> {
     const SAFE: std::ops::RangeInclusive<f64>;
 
     fn nearest(value: f64) -> Self;
+
+    /// A register of F64 whose lanes add up to the distances of `values` from `pivot`.
+    fn wide_distances<S: Simd>(values: Lanes<Self, S>, pivot: Self) -> Lanes<f64, S>;
 }
 
 impl Real for f32 {
@@ -44,6 +47,12 @@ impl Real for f32 {
     fn nearest(value: f64) -> Self {
         value as f32
     }
+
+    #[inline(always)]
+    fn wide_distances<S: Simd>(values: Lanes<Self, S>, pivot: Self) -> Lanes<f64, S> {
+        let (low, high) = values.widen();
+        (low - f64::from(pivot)) + (high - f64::from(pivot))
+    }
 }
 
 impl Real for f64 {
@@ -52,6 +61,11 @@ impl Real for f64 {
     #[inline(always)]
     fn nearest(value: f64) -> Self {
         value
+    }
+
+    #[inline(always)]
+    fn wide_distances<S: Simd>(values: Lanes<Self, S>, pivot: Self) -> Lanes<f64, S> {
+        values - pivot
     }
 }
 
@@ -89,7 +103,9 @@ impl<F: Real> Register<F> {
     pub fn reduce(&self, combine: impl Fn(f64, f64) -> f64) -> f64 {
         let mut lanes: [f64; 16] = self.0.map(Into::into);
         for half in [8, 4, 2, 1] {
-            (0..half).for_each(|lane| lanes[lane] = combine(lanes[lane], lanes[lane + half]));
+            for lane in 0..half {
+                lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+            }
         }
         lanes[0]
     }
@@ -107,14 +123,21 @@ pub fn unit_near(magnitude: f64) -> f64 {
 
 /// Asks for what a scan will read soon after `bytes`, so that it arrives while they are worked on.
 #[inline(always)]
-#[allow(unsafe_code, unused_variables)]
 pub fn prefetch_after(bytes: &[u8]) {
     // A longer burst fills the processor's queue of misses, and slows the scan.
-    let len = if bytes.len() < 4096 { bytes.len() } else { 0 };
+    if bytes.len() < 4096 {
+        prefetch(bytes, 8192);
+    }
+}
+
+/// Asks for as many bytes as `bytes` has, `distance` further on.
+#[inline(always)]
+#[allow(unsafe_code, unused_variables)]
+pub fn prefetch(bytes: &[u8], distance: usize) {
     #[cfg(target_arch = "x86_64")]
-    for at in (0..len).step_by(64) {
+    for at in (0..bytes.len()).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: Every x86-64 has this instruction, and it is a hint that cannot fault at any address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(8192 + at).cast()) };
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(distance + at).cast()) };
     }
 }

@@ -7,7 +7,7 @@ use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
 use crate::simd::vectorized;
-use crate::tensor::{LEAF, Tensor, fold};
+use crate::tensor::{LEAF, RUN, Tensor, fold};
 
 /// The first position in `range` whose value passes `test`.
 pub fn first(
@@ -31,14 +31,16 @@ pub fn first(
         Ok(found)
     }
     // Growing stretches stop soon after an early find, and still fill the cores on a long search.
-    let (mut start, mut stretch) = (range.start, 1024);
+    let mut start = range.start;
+    let mut stretch = RUN as u64;
     while start < range.end {
         let end = range.end.min(start + stretch);
         let leaf = |range| as_real!(tensor, within(tensor, range, &test));
         if let Some(found) = fold(start..end, LEAF, control, &leaf, &Option::or)? {
             return Ok(Some(found));
         }
-        (start, stretch) = (end, stretch * 2);
+        start = end;
+        stretch *= 2;
     }
     Ok(None)
 }
@@ -46,13 +48,14 @@ pub fn first(
 pub fn count(tensor: &Tensor, control: &Control, test: impl Fn(f64) -> bool + Sync) -> Result<u64> {
     fn within<F: Element>(tensor: &Tensor, range: Range<u64>, test: impl Fn(f64) -> bool) -> Result<u64> {
         let mut count = 0;
-        tensor.runs(range, |_, run: &[F]| {
+        tensor.scan(range, |_, run: &[F]| {
             count += u64::from(passing(run, &test));
             Ok(())
         })?;
         Ok(count)
     }
-    tensor.fold(LEAF, control, |range| as_real!(tensor, within(tensor, range, &test)), |a, b| a + b)
+    let tensor = tensor.unordered();
+    tensor.fold(LEAF, control, |range| as_real!(tensor, within(&tensor, range, &test)), |a, b| a + b)
 }
 
 fn passing<F: Element>(run: &[F], test: impl Fn(f64) -> bool) -> u32 {

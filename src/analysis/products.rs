@@ -1,77 +1,81 @@
-//! A matrix of any type times a batch of vectors, in F32, reading the weights once.
+//! A matrix of any type times a batch of vectors, reading the weights once.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use nalgebra::{DMatrix, DMatrixView};
+use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut, RealField};
 
+use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
 use crate::shape;
 use crate::simd::vectorized;
 use crate::tensor::{LEAF, RUN, Tensor, fold};
 
-/// From this many vectors on, a blocked matrix product beats a dot product for each.
+/// From this many vectors on, a blocked matrix product beats a dot product for each. It is also the least size
+/// at which nalgebra multiplies strided views soundly.
 const BATCHED: usize = 6;
 
-/// `(weights · vectors)ᵀ`: one column in, one row out. The last dimension of `weights` runs across.
+/// `(weights · vectors)ᵀ`, in F32: one column in, one row out. The last dimension of `weights` runs across.
 pub fn times(weights: &Tensor, vectors: &DMatrix<f32>, control: &Control) -> Result<DMatrix<f32>> {
+    let (rows, columns) = shape::as_table(weights.shape());
+    let at_once =
+        if vectors.ncols() < BATCHED { (RUN as u64).div_ceil(columns) } else { block_rows(columns) };
     let leaf = |rows: Range<u64>| {
         let mut products = Vec::with_capacity((rows.end - rows.start) as usize * vectors.ncols());
-        for_blocks(weights, rows, vectors.ncols(), control, |block| {
-            block_product(block, vectors, &mut products)
-        })?;
+        for_blocks(weights, rows, at_once, control, |block| block_product(block, vectors, &mut products))?;
         Ok(products)
     };
-    let rows = shape::as_table(weights.shape()).0;
-    let products =
-        fold(0..rows, (LEAF / vectors.nrows() as u64).max(1), control, &leaf, &|mut all: Vec<f32>, more| {
-            all.extend(more);
-            all
-        })?;
+    let append = |mut all: Vec<f32>, more| {
+        all.extend(more);
+        all
+    };
+    let products = fold(0..rows, (LEAF / columns).max(1), control, &leaf, &append)?;
     Ok(DMatrix::from_vec(vectors.ncols(), rows as usize, products))
 }
 
-/// `weightsᵀ · weights · vectors`, with each block of rows decoded once for both products.
-pub fn gram_times(weights: &Tensor, vectors: &DMatrix<f32>, control: &Control) -> Result<DMatrix<f32>> {
+/// `weightsᵀ · weights · vectors`, in `F`, with each block of rows decoded once for both products.
+pub fn gram_times<F: Element + RealField>(
+    weights: &Tensor,
+    vectors: &DMatrix<F>,
+    control: &Control,
+) -> Result<DMatrix<F>> {
+    let (rows, columns) = shape::as_table(weights.shape());
+    let (width, batch) = vectors.shape();
+    let turned_vectors = vectors.transpose();
+    let at_once = block_rows(columns);
     let leaf = |rows: Range<u64>| {
-        let mut sum = DMatrix::zeros(vectors.nrows(), vectors.ncols());
-        for_blocks(weights, rows, BATCHED, control, |block| {
-            let transposed = DMatrixView::from_slice(block, vectors.nrows(), block.len() / vectors.nrows());
-            let mut products = Vec::new();
-            block_product(block, vectors, &mut products);
-            sum.gemm(
-                1.0,
-                &transposed,
-                &DMatrix::from_row_slice(transposed.ncols(), vectors.ncols(), &products),
-                1.0,
-            );
+        let mut sum = DMatrix::zeros(width, batch);
+        for_blocks(weights, rows, at_once, control, |block: &[F]| {
+            // Row-major values, seen column-major, are the transpose.
+            let turned = DMatrixView::from_slice(block, width, block.len() / width);
+            let images = (&turned_vectors * turned).transpose();
+            sum.gemm(F::one(), &turned, &images, F::one());
         })?;
         Ok(sum)
     };
-    fold(
-        0..shape::as_table(weights.shape()).0,
-        (LEAF / vectors.nrows() as u64).max(128),
-        control,
-        &leaf,
-        &|a, b| a + b,
-    )
+    // Each leaf clears and adds a whole result, so it should have many rows to show for that.
+    fold(0..rows, (LEAF / columns).max(128), control, &leaf, &|a, b| a + b)
 }
 
-/// Hands `visit` whole rows, as many at a time as suits a batch of this size.
-fn for_blocks(
+/// Rows in one blocked product.
+fn block_rows(columns: u64) -> u64 {
+    (LEAF / columns).clamp(1, 128)
+}
+
+/// Hands `visit` whole rows, `at_once` at a time.
+fn for_blocks<F: Element>(
     weights: &Tensor,
     rows: Range<u64>,
-    batch: usize,
+    at_once: u64,
     control: &Control,
-    mut visit: impl FnMut(&[f32]),
+    mut visit: impl FnMut(&[F]),
 ) -> Result<()> {
+    const SLACK: usize = 16;
     let columns = shape::as_table(weights.shape()).1;
-    let at_once =
-        if batch < BATCHED { (RUN as u64).div_ceil(columns) } else { (LEAF / columns).clamp(1, 128) };
-    let mut room = vec![0.0; (at_once.min(rows.end - rows.start) * columns) as usize + 16];
+    let mut room = vec![F::default(); (at_once.min(rows.end - rows.start) * columns) as usize + SLACK];
     // No vector load should straddle two cache lines.
-    let skipped = room.as_ptr().align_offset(64).min(16);
+    let skipped = room.as_ptr().align_offset(64).min(SLACK);
     let buffer = &mut room[skipped..];
     for first in rows.clone().step_by(at_once as usize) {
         let block = &mut buffer[..(at_once.min(rows.end - first) * columns) as usize];
@@ -87,10 +91,17 @@ fn block_product(block: &[f32], vectors: &DMatrix<f32>, products: &mut Vec<f32>)
     let (columns, batch) = vectors.shape();
     let rows = block.len() / columns;
     if batch >= BATCHED && rows >= BATCHED && columns >= BATCHED {
-        let block = DMatrixView::from_slice_with_strides(block, rows, columns, columns, 1);
-        let mut found = DMatrix::zeros(rows, batch);
-        found.gemm(1.0, &block, vectors, 0.0);
-        return products.extend(found.transpose().iter());
+        let known = products.len();
+        products.resize(known + rows * batch, 0.0);
+        let mut found =
+            DMatrixViewMut::from_slice_with_strides_mut(&mut products[known..], rows, batch, batch, 1);
+        found.gemm(
+            1.0,
+            &DMatrixView::from_slice_with_strides(block, rows, columns, columns, 1),
+            vectors,
+            0.0,
+        );
+        return;
     }
     vectorized!(simd => {
         for row in block.chunks_exact(columns) {

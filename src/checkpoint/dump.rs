@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::{Checkpoint, File};
-use crate::codec::{self, Element, Encoding, Number, Overflow};
+use crate::codec::{self, Element, Encoding, Misfits, Number, Overflow, Precision};
+use crate::control::Control;
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
 use crate::format::text::{self, Expected};
 use crate::format::{Code, Entry, Format, Name, Problem, Storage};
-use crate::shape::{self, Shape};
+use crate::shape;
 use crate::source::Source;
+use crate::tensor::{Compute, LEAF, Tensor};
 
 pub(super) fn tensor_name(file_name: &str) -> Name {
     file_name.rsplit_once('.').map_or(file_name, |(stem, _)| stem).into()
@@ -22,95 +24,131 @@ impl Checkpoint {
         let (Format::Text, [own], [text, ..]) = (self.format, &self.entries[..], &self.side_files[..]) else {
             return Ok(None);
         };
-        let is_narrow = |entry: &Entry| {
-            entry.dtype().is_none_or(|dtype| codec::Precision::of(dtype) == codec::Precision::Single)
-        };
+        let is_narrow =
+            |entry: &Entry| entry.dtype().is_none_or(|dtype| Precision::of(dtype) == Precision::Single);
         if own.fault.is_none() && own.elements() == partner.elements() && is_narrow(own) && is_narrow(partner)
         {
             return Ok(None);
         }
         let mut again = Self::empty(self.title.clone(), self.address(), self.options());
-        (again.format, again.files) =
-            (Format::Text, vec![File { name: self.files[0].name.clone(), source: text.clone() }]);
+        again.format = Format::Text;
+        again.files = vec![File { name: self.files[0].name.clone(), source: text.clone() }];
         let dtype = Some(partner.dtype().unwrap_or(DType::F32));
         again.settle_dump(Expected { count: Some(partner.elements()), dtype }).about(text)?;
         Ok(Some(again))
     }
 
-    /// Parses a text dump, and applies `--shape` and `--dtype` to either kind.
+    /// Parses a text dump, and gives either kind the shape and type that were asked for.
     pub(super) fn settle_dump(&mut self, expected: Expected) -> Result<()> {
-        let (shape, dtype) = (self.options().shape.clone(), self.options().dtype);
         if self.format == Format::Text {
-            // A narrow type is rounded from F64, so that the text is rounded as good as once.
-            let reading = dtype.map(|dtype| {
-                if codec::Precision::of(dtype) == codec::Precision::Single && dtype != DType::F32 {
-                    DType::F64
-                } else {
-                    dtype
-                }
-            });
-            let count = shape.as_deref().map(shape::len).or(expected.count);
-            let dump =
-                text::read(&self.files[0].source, Expected { count, dtype: reading.or(expected.dtype) })?;
-            self.corner_of = dump.corner_of;
-            self.hold(dump.shape, dump.dtype, dump.bytes);
-            if let Some(doubt) = dump.doubt {
-                let problem = Problem::error(Code::AmbiguousDump, doubt.to_string());
-                self.entries[0].fault = Some(Arc::new(problem.clone()));
-                self.problems.push(problem);
-            }
+            self.parse_text(expected)?;
         }
-        let is_column_major = matches!(self.entries[0].storage, Storage::Strided(..));
-        let current = self.entries[0].dtype();
-        if let Some(dtype) = dtype
-            .filter(|&dtype| Some(dtype) != current)
-            .or(current.filter(|_| is_column_major && shape.is_some()))
+        if let Some(dtype) = self.options().dtype
+            && Some(dtype) != self.entries[0].dtype()
         {
-            self.convert(dtype)?;
+            let converted = converted(self.tensor(0)?, dtype)?;
+            self.entries[0].storage = Storage::Computed(converted.into());
         }
-        if let Some(shape) = shape {
-            self.entries[0].shape = text::fitted(&self.entries[0].shape, &shape)?;
-        }
-        Ok(())
-    }
-
-    fn convert(&mut self, dtype: DType) -> Result<()> {
-        if dtype.is_block() {
-            bail!("--dtype takes a plain type; use cast to make {dtype}");
-        }
-        let tensor = self.tensor(0)?;
-        let mut bytes = Vec::new();
-        tensor.runs(0..tensor.len(), |start, values: &[Number]| {
-            let end = bytes.len();
-            bytes.resize(end + dtype.bytes_for(values.len() as u64) as usize, 0);
-            let encode = |values: &[Number], out: &mut [u8]| {
-                codec::encode(Encoding::from(dtype), values, Overflow::Saturate, out)
-            };
-            let is_fraction = |value: &Number| dtype.is_integral() && value.to_f64().fract() != 0.0;
-            let misfits = encode(values, &mut bytes[end..]) != Default::default();
-            let is_misfit = |value: &Number| {
-                misfits && encode(&[*value], &mut [0; 8][..dtype.bytes_for(1) as usize]) != Default::default()
-            };
-            match (start + 1..).zip(values).find(|(_, value)| is_fraction(value) || is_misfit(value)) {
-                Some((number, value)) => bail!("value {number} is {value}, which {dtype} cannot hold"),
-                None => Ok(()),
+        if let Some(shape) = &self.options().shape {
+            let shape = text::fitted(&self.entries[0].shape, shape)?;
+            if matches!(self.entries[0].storage, Storage::Strided(..) | Storage::Computed(_)) {
+                self.entries[0].storage = Storage::Computed(self.tensor(0)?.reshaped(&shape).into());
             }
-        })?;
-        self.hold(tensor.shape().into(), dtype, bytes);
+            self.entries[0].shape = shape;
+        }
         Ok(())
     }
 
-    /// Replaces the file by values in memory.
-    fn hold(&mut self, shape: Shape, dtype: DType, bytes: Vec<u8>) {
+    /// Replaces the file by its values, in memory.
+    fn parse_text(&mut self, expected: Expected) -> Result<()> {
+        let options = self.options();
+        // A narrow type is rounded from F64, so that the text is rounded as good as once.
+        let is_narrow = |dtype| Precision::of(dtype) == Precision::Single && dtype != DType::F32;
+        let asked = options.dtype.map(|dtype| if is_narrow(dtype) { DType::F64 } else { dtype });
+        let count = options.shape.as_deref().map(shape::len).or(expected.count);
         let file = &mut self.files[0];
-        self.entries = vec![Entry::new(
-            tensor_name(&file.name),
-            shape,
-            Storage::RowMajor(dtype.into()),
-            0,
-            bytes.len() as u64,
-        )];
-        let values = Arc::new(Source::memory(file.source.to_string(), bytes));
+        let dump = text::read(&file.source, Expected { count, dtype: asked.or(expected.dtype) })?;
+
+        let storage = Storage::RowMajor(dump.dtype.into());
+        let mut entry = Entry::new(tensor_name(&file.name), dump.shape, storage, 0, dump.bytes.len() as u64);
+        if let Some(doubt) = dump.doubt {
+            let problem = Problem::error(Code::AmbiguousDump, doubt.to_string());
+            entry.fault = Some(Arc::new(problem.clone()));
+            self.problems.push(problem);
+        }
+        let values = Arc::new(Source::memory(file.source.to_string(), dump.bytes));
         self.side_files.push(std::mem::replace(&mut file.source, values));
+        self.entries = vec![entry];
+        self.corner_of = dump.corner_of;
+        Ok(())
+    }
+}
+
+/// A dump's values, rounded to another type as they are read.
+struct Converted {
+    values: Tensor,
+    dtype: DType,
+}
+
+/// Fails on the first value that `dtype` cannot hold.
+fn converted(values: Tensor, dtype: DType) -> Result<Tensor> {
+    if dtype.is_block() {
+        bail!("a dump can only be read as a plain type; a cast makes {dtype}");
+    }
+    let converted = Converted { values, dtype };
+    let leaf = |range| {
+        let mut found = None;
+        converted.values.scan(range, |start, run: &[Number]| {
+            if found.is_none() && !converted.holds(run) {
+                found = (start..).zip(run.iter().copied()).find(|&(_, value)| !converted.holds(&[value]));
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    };
+    if let Some((position, value)) = converted.values.fold(LEAF, &Control::current(), leaf, Option::or)? {
+        bail!("value {} is {value}, which {dtype} cannot hold", position + 1);
+    }
+    let (shape, bytes) = (converted.values.shape().to_vec(), converted.values.bytes());
+    Ok(Tensor::computed(&shape, dtype, bytes, converted))
+}
+
+impl Converted {
+    /// No byte is shared between values, so that any stretch of them can be converted.
+    fn encoding(&self) -> Encoding {
+        Encoding { dtype: self.dtype, big_endian: false, spread: self.dtype.is_sub_byte() }
+    }
+
+    fn encode(&self, values: &[Number]) -> (Vec<u8>, Misfits) {
+        let encoding = self.encoding();
+        let mut bytes = vec![0; encoding.bytes_for(values.len() as u64) as usize];
+        let misfits = codec::encode(encoding, values, Overflow::Saturate, &mut bytes);
+        (bytes, misfits)
+    }
+
+    fn holds(&self, values: &[Number]) -> bool {
+        let loses_fraction =
+            self.dtype.is_integral() && values.iter().any(|value| value.to_f64().fract() != 0.0);
+        !loses_fraction && self.encode(values).1 == Misfits::default()
+    }
+
+    fn read_as<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
+        let (bytes, _) = self.encode(&self.values.values(start, out.len())?);
+        T::decode(self.encoding(), &bytes, out);
+        Ok(())
+    }
+}
+
+impl Compute for Converted {
+    fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
+        self.read_as(start, out)
+    }
+
+    fn read_exact(&self, start: u64, out: &mut [Number]) -> Result<()> {
+        self.read_as(start, out)
+    }
+
+    fn inputs(&self) -> Vec<&Tensor> {
+        vec![&self.values]
     }
 }

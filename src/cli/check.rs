@@ -1,45 +1,181 @@
-//! `check`: everything that is wrong with a model, from one scan.
+//! `check`: everything that is wrong with each model, from one scan.
 
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::flags::{Paths, Style};
+use foldhash::HashSet;
+use serde::Serialize;
+
+use super::flags::Style;
 use super::table::Table;
 use super::{Finding, console, unless_closed};
-use crate::analysis::survey::Survey;
-use crate::error::Result;
+use crate::analysis::survey::{Survey, summary};
+use crate::checkpoint::all_models;
+use crate::error::{Error, Result};
+use crate::format::{Code, Problem};
 use crate::human;
 use crate::output::json;
 use crate::request::reading::Reading;
 
-/// Find damage, NaN, infinities and zero rows
+/// Find damage, NaN, outliers, and whatever would keep a model from loading
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tenzr-tui check download/ && echo whole")]
+#[command(after_help = "Examples:\n  tenzr-tui check download/ && echo whole\n  tenzr-tui check *.gguf")]
 pub struct Request {
-    #[command(flatten)]
-    model: Paths,
+    /// Files, folders, hf://OWNER/REPO or URLs; every model and variant in a folder is checked
+    #[arg(required = true, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
+    paths: Vec<OsString>,
     #[command(flatten)]
     style: Style,
 }
 
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
-    let survey = Survey::new(request.model.open_quietly(reading)?);
-    console::with_progress(|control| survey.run(control))?;
-    unless_closed(print(&survey, request.style, out))?;
-    Ok(if survey.problems().iter().any(|problem| problem.is_error()) {
-        Finding::Fault
-    } else {
-        Finding::Fine
-    })
+/// What was found in one model.
+#[derive(Serialize)]
+struct Checked {
+    path: String,
+    scanned: usize,
+    verdict: String,
+    #[serde(skip)]
+    title: String,
+    #[serde(skip)]
+    problems: Vec<Problem>,
 }
 
-fn print(survey: &Survey, style: Style, out: &mut impl Write) -> Result<()> {
-    let problems = survey.problems();
-    if style.json {
-        return json::write(out, &serde_json::json!({ "scanned": survey.filled(), "problems": problems }));
+#[derive(Serialize)]
+struct Report<'a> {
+    scanned: usize,
+    problems: Vec<Placed<'a>>,
+    models: &'a [Checked],
+}
+
+#[derive(Serialize)]
+struct Placed<'a> {
+    model: &'a str,
+    #[serde(flatten)]
+    problem: &'a Problem,
+}
+
+/// A path that cannot be checked spoils only itself, and the exit status.
+pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
+    let mut checker = Checker { reading, checked: Vec::new(), covered: HashSet::default() };
+    let mut failures = Vec::new();
+    for path in &request.paths {
+        if let Err(failure) = checker.check_path(path) {
+            failures.push(failure);
+        }
     }
-    writeln!(out, "{}: {}", human::printable(&survey.checkpoint.title), survey.verdict())?;
+    let checked = checker.checked;
+    if !checked.is_empty() {
+        unless_closed(if request.style.json { print_json(&checked, out) } else { print(&checked, out) })?;
+    }
+    if let Some(last) = failures.pop() {
+        for failure in failures {
+            console::say("error", failure);
+        }
+        return Err(last);
+    }
+    let has_error = checked.iter().flat_map(|model| &model.problems).any(Problem::is_error);
+    Ok(if has_error { Finding::Fault } else { Finding::Fine })
+}
+
+struct Checker<'a> {
+    reading: &'a Reading,
+    checked: Vec<Checked>,
+    /// The files of those models, so that a glob of shards checks their model once.
+    covered: HashSet<PathBuf>,
+}
+
+impl Checker<'_> {
+    fn check_path(&mut self, path: &OsStr) -> Result<()> {
+        if self.covered.contains(Path::new(path)) {
+            return Ok(());
+        }
+        let models = console::with_progress(|_| all_models(path))?;
+        for model in &models {
+            match self.check_model(model) {
+                Ok(()) => {}
+                // Among several, a model that does not even open is a finding about the folder.
+                Err(cause) if models.len() > 1 && !matches!(cause, Error::Changed(_)) => {
+                    self.checked.push(Checked::unopened(model, &cause));
+                }
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_model(&mut self, address: &OsString) -> Result<()> {
+        let is_first = self.checked.is_empty();
+        let survey = console::with_progress(|control| {
+            let checkpoint = if is_first {
+                self.reading.open_first(std::slice::from_ref(address))?
+            } else {
+                self.reading.open_other(address)?
+            };
+            let survey = Survey::new(Arc::new(checkpoint));
+            survey.run(control)?;
+            Ok::<_, Error>(survey)
+        })?;
+        self.covered.extend(survey.checkpoint.inputs().map(Into::into));
+        self.checked.push(Checked {
+            path: shown(address),
+            scanned: survey.filled(),
+            verdict: survey.verdict(),
+            title: survey.checkpoint.title.clone(),
+            problems: survey.problems().into_iter().cloned().collect(),
+        });
+        Ok(())
+    }
+}
+
+impl Checked {
+    fn unopened(address: &OsStr, cause: &Error) -> Self {
+        Self {
+            path: shown(address),
+            scanned: 0,
+            verdict: "1 error; it could not be read".into(),
+            title: shown(address),
+            problems: vec![Problem::error(Code::Unloadable, cause.to_string())],
+        }
+    }
+}
+
+/// A URL loses its password and its query, which may be secrets.
+fn shown(address: &OsStr) -> String {
+    let text = address.to_string_lossy();
+    match url::Url::parse(&text) {
+        Ok(url) if url.scheme().starts_with("http") => crate::source::Place::Web(url).to_string(),
+        _ => text.into(),
+    }
+}
+
+fn print_json(models: &[Checked], out: &mut impl Write) -> Result<()> {
+    let mut problems = Vec::new();
+    for model in models {
+        problems.extend(model.problems.iter().map(|problem| Placed { model: &model.path, problem }));
+    }
+    json::write(out, &Report { scanned: models.iter().map(|model| model.scanned).sum(), problems, models })
+}
+
+fn print(models: &[Checked], out: &mut impl Write) -> Result<()> {
+    if let [only] = models {
+        return print_model(&only.title, only, out);
+    }
+    for model in models {
+        print_model(&model.path, model, out)?;
+        if !model.problems.is_empty() {
+            writeln!(out)?;
+        }
+    }
+    let found = summary(models.iter().flat_map(|model| &model.problems));
+    Ok(writeln!(out, "{}: {found}", human::counted(models.len(), "model"))?)
+}
+
+fn print_model(name: &str, model: &Checked, out: &mut impl Write) -> Result<()> {
+    writeln!(out, "{}: {}", human::printable(name), model.verdict)?;
     let mut table = Table::new(&["severity", "code", "tensor", "message"]);
-    for problem in problems {
+    for problem in &model.problems {
         let tensor = problem.tensor.clone().unwrap_or_default();
         table.add([problem.severity.to_string(), problem.code.to_string(), tensor, problem.message.clone()]);
     }

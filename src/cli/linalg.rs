@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::console;
 use super::flags::{Paths, Style};
 use super::table::Table;
-use crate::analysis::compare::{Comparison, Settings, same_shape};
+use crate::analysis::compare::{Comparison, Criteria, same_shape};
 use crate::analysis::products::times;
 use crate::analysis::spectrum::{self, MOST_VALUES, Spectrum};
 use crate::checkpoint::Checkpoint;
@@ -178,7 +178,7 @@ fn matrices(checkpoint: &Arc<Checkpoint>, request: &SpectrumRequest) -> Result<V
     };
     let sides = [checkpoint.clone(), Checkpoint::open(other, checkpoint.options())?.into()];
     let comparison =
-        Comparison::new(sides, &Settings { patterns: request.tensors.clone(), ..Settings::default() })?;
+        Comparison::new(sides, &Criteria { patterns: request.tensors.clone(), ..Criteria::default() })?;
     let difference = |pair| match [0, 1].map(|side| comparison.tensor(pair, side)) {
         [Some(Ok(a)), Some(Ok(b))] if same_shape(&a, &b) => Ok((pair.name().into(), a.minus(&b))),
         [Some(Err(cause)), _] | [_, Some(Err(cause))] => Err(cause),

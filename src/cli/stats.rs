@@ -8,20 +8,29 @@ use serde::Serialize;
 use super::flags::{Paths, Selection, Style};
 use super::table::Table;
 use super::{console, unless_closed};
+use crate::analysis::census::Census;
 use crate::analysis::histogram::{Histogram, full_range, histogram};
-use crate::analysis::moments::moments;
+use crate::analysis::moments::{Moments, extremes, moments};
 use crate::analysis::quantiles::quantiles;
+use crate::analysis::rows::{self, Ranking};
 use crate::checkpoint::Checkpoint;
+use crate::codec::{Element, Number};
 use crate::control::Control;
 use crate::error::{About, Result, bail};
+use crate::family;
 use crate::human::{self, significant};
 use crate::output::json;
 use crate::request::reading::Reading;
+use crate::tensor::Tensor;
 
-/// Give statistics, histograms and quantiles over every value
+/// Significant digits in a table.
+const DIGITS: usize = 5;
+
+/// Give statistics, histograms, quantiles and row norms over every value
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  tenzr-tui stats model/ -t '*.down_proj.*' --hist 20 --quantiles 0.01,0.5,0.99"
+    after_help = "Examples:\n  tenzr-tui stats model/ -t '*.down_proj.*' --hist 20 --quantiles 0.01,0.5,0.99\n  \
+    tenzr-tui stats model.gguf -t token_embd.weight --rows 20"
 )]
 pub struct Request {
     #[command(flatten)]
@@ -34,6 +43,9 @@ pub struct Request {
     /// Exact quantiles, each from 0 to 1
     #[arg(long, value_name = "Q,Q", value_delimiter = ',', value_parser = share)]
     quantiles: Vec<(String, f64)>,
+    /// The N weakest and N strongest rows of each matrix by norm, with their tokens for an embedding or head
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    rows: Option<u32>,
     #[command(flatten)]
     style: Style,
 }
@@ -48,17 +60,17 @@ fn share(text: &str) -> Result<(String, f64)> {
 
 #[derive(Serialize)]
 struct Report<'a> {
-    tensors: &'a [Row<'a>],
+    tensors: &'a [Measured<'a>],
     unreadable: &'a [&'a str],
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct Measured<'a> {
     name: &'a str,
     dtype: &'a str,
     elements: u64,
-    min: Option<f64>,
-    max: Option<f64>,
+    min: Option<Exact>,
+    max: Option<Exact>,
     mean: Option<f64>,
     std: Option<f64>,
     l2: Option<f64>,
@@ -68,10 +80,39 @@ struct Row<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     histogram: Option<Histogram>,
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
-    quantiles: Vec<(&'a str, Option<f64>)>,
+    quantiles: Vec<(&'a str, Option<Exact>)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    weakest_rows: Vec<Row>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    strongest_rows: Vec<Row>,
 }
 
-fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<f64>)], serializer: S) -> Result<S::Ok, S::Error> {
+/// One of a tensor's values. An integer keeps all of its digits.
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+enum Exact {
+    Integer(i128),
+    Float(f64),
+}
+
+impl From<Number> for Exact {
+    fn from(number: Number) -> Self {
+        match number {
+            Number::Integer(value) => Self::Integer(value),
+            other => Self::Float(other.to_f64()),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Row {
+    index: u64,
+    l2: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<Exact>)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().copied())
 }
 
@@ -81,20 +122,26 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     let chosen = checkpoint.select(&request.selection.tensors)?.into_iter();
     let (readable, spoiled): (Vec<_>, Vec<_>) =
         chosen.partition(|&index| checkpoint.entries[index].fault.is_none());
-    let rows = console::with_progress(|control| {
-        let passes = 1 + u64::from(request.hist.is_some()) + u64::from(!request.quantiles.is_empty());
+    let measured = console::with_progress(|control| {
+        let extras = [request.hist.is_some(), !request.quantiles.is_empty(), request.rows.is_some()];
+        let passes = 1 + extras.into_iter().map(u64::from).sum::<u64>();
         control.expect(readable.iter().map(|&index| checkpoint.entries[index].bytes * passes).sum());
-        readable
-            .par_iter()
-            .map(|&index| measure(checkpoint, index, request, control))
-            .collect::<Result<Vec<_>>>()
+        let measure_one = |&index: &usize| {
+            let tensor = checkpoint.tensor(index)?;
+            // The description is only built when it is needed, since there may be a million tensors.
+            measure(checkpoint, index, &tensor, request, control)
+                .or_else(|cause| Err(cause).about(checkpoint.describe(index)))
+        };
+        readable.par_iter().map(measure_one).collect::<Result<Vec<_>>>()
     });
-    let rows = checkpoint.verify().and(rows)?;
+    checkpoint.verify()?;
+    let measured = measured?;
     let unreadable: Vec<&str> = spoiled.iter().map(|&index| &*checkpoint.entries[index].name).collect();
-    unless_closed(match request.style.json {
-        true => json::write(out, &Report { tensors: &rows, unreadable: &unreadable }),
-        false => print(&rows, request, out),
-    })?;
+    if request.style.json {
+        unless_closed(json::write(out, &Report { tensors: &measured, unreadable: &unreadable }))?;
+    } else {
+        unless_closed(print(&measured, request, out))?;
+    }
     if let Some(Err(cause)) = spoiled.first().map(|&index| checkpoint.tensor(index)) {
         bail!("{cause} ({} cannot be read)", human::counted(spoiled.len(), "tensor"));
     }
@@ -104,66 +151,133 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
 fn measure<'a>(
     checkpoint: &'a Checkpoint,
     index: usize,
+    tensor: &Tensor,
     request: &'a Request,
     control: &Control,
-) -> Result<Row<'a>> {
-    let (entry, tensor) = (&checkpoint.entries[index], checkpoint.tensor(index)?);
-    let row = || -> Result<Row> {
-        let found = moments(&tensor, control)?;
-        let if_any = |value| (found.finite > 0).then_some(value);
-        let shares: Vec<f64> = request.quantiles.iter().map(|share| share.1).collect();
-        let is_wanted = found.finite > 0 && !shares.is_empty();
-        let values = if is_wanted { quantiles(&tensor, found.finite, &shares, control)? } else { Vec::new() };
-        let count = |bins: u32| histogram(&tensor, full_range(&found), bins as usize, control);
-        Ok(Row {
-            name: &entry.name,
-            dtype: entry.type_name(),
-            elements: tensor.len(),
-            min: if_any(found.min),
-            max: if_any(found.max),
-            mean: if_any(found.mean),
-            std: if_any(found.std),
-            l2: if_any(found.l2()),
-            zeros: found.zeros,
-            nan: found.nan,
-            inf: found.inf,
-            histogram: request.hist.map(count).transpose()?,
-            quantiles: request
-                .quantiles
-                .iter()
-                .enumerate()
-                .map(|(at, (key, _))| (&**key, values.get(at).copied()))
-                .collect(),
-        })
+) -> Result<Measured<'a>> {
+    let found = moments(tensor, control)?;
+    let if_any = |value| (found.finite > 0).then_some(value);
+    let extremes = if found.finite > 0 { Some(extremes(tensor, &found, control)?) } else { None };
+    let (histogram, quantiles) = distribution(tensor, &found, request, control)?;
+    let quantile =
+        |(at, (key, _)): (usize, &'a (String, f64))| (&**key, quantiles.get(at).map(|&value| value.into()));
+    let [weakest_rows, strongest_rows] = match request.rows {
+        Some(count) if rows::has_rows(tensor) => {
+            extreme_rows(checkpoint, index, &rows::row_norms(tensor, control)?, count as usize)
+        }
+        _ => Default::default(),
     };
-    row().or_else(|cause| Err(cause).about(checkpoint.describe(index)))
+    Ok(Measured {
+        name: &checkpoint.entries[index].name,
+        dtype: checkpoint.entries[index].type_name(),
+        elements: tensor.len(),
+        min: extremes.map(|[min, _]| min.into()),
+        max: extremes.map(|[_, max]| max.into()),
+        mean: if_any(found.mean),
+        std: if_any(found.std),
+        l2: if_any(found.l2()),
+        zeros: found.zeros,
+        nan: found.nan,
+        inf: found.inf,
+        histogram,
+        quantiles: request.quantiles.iter().enumerate().map(quantile).collect(),
+        weakest_rows,
+        strongest_rows,
+    })
 }
 
-fn print(rows: &[Row], request: &Request, out: &mut impl Write) -> Result<()> {
-    let shares: Vec<String> = request.quantiles.iter().map(|(key, _)| format!(">q {key}")).collect();
-    let fixed =
-        ["name", "dtype", ">values", ">min", ">max", ">mean", ">std", ">l2", ">zeros", ">nan", ">inf"];
-    let mut table =
-        Table::new(&fixed.into_iter().chain(shares.iter().map(|share| &**share)).collect::<Vec<_>>());
-    let figure = |value: Option<f64>| value.map_or("-".into(), |value| significant(value, 5));
-    for row in rows {
-        let cells = [row.name.into(), row.dtype.into(), human::grouped(row.elements)].into_iter();
-        let cells = cells.chain([row.min, row.max, row.mean, row.std, row.l2].map(figure));
-        let cells = cells.chain([row.zeros, row.nan, row.inf].map(human::grouped));
-        table.add(cells.chain(row.quantiles.iter().map(|quantile| figure(quantile.1))));
+/// The histogram and the quantiles that were asked for.
+fn distribution(
+    tensor: &Tensor,
+    found: &Moments,
+    request: &Request,
+    control: &Control,
+) -> Result<(Option<Histogram>, Vec<Number>)> {
+    let bins = request.hist.map(|bins| bins as usize);
+    let shares: Vec<f64> = request.quantiles.iter().map(|&(_, share)| share).collect();
+    if bins.is_none() && shares.is_empty() {
+        return Ok((None, Vec::new()));
     }
-    table.print(out)?;
-    for (name, Histogram { edges, counts, .. }) in
-        rows.iter().filter_map(|row| Some((row.name, row.histogram.as_ref()?)))
-    {
-        let tallest = counts.iter().copied().max().unwrap_or(0).max(1);
-        let mut bins = Table::new(&[">from", ">to", ">count", ""]);
-        for (edges, &count) in edges.windows(2).zip(counts) {
-            let bar = human::bar(count as f64 / tallest as f64, 40);
-            bins.add([significant(edges[0], 5), significant(edges[1], 5), human::grouped(count), bar]);
+    let range = full_range(found);
+    if let Some(census) = Census::of(tensor, control)? {
+        return Ok((bins.map(|bins| census.histogram(range, bins)), census.quantiles(&shares)));
+    }
+    let histogram = bins.map(|bins| histogram(tensor, range, bins, control)).transpose()?;
+    if found.finite == 0 || shares.is_empty() {
+        return Ok((histogram, Vec::new()));
+    }
+    Ok((histogram, quantiles(tensor, found.finite, &shares, control)?))
+}
+
+/// The weakest and the strongest.
+fn extreme_rows(checkpoint: &Checkpoint, entry: usize, norms: &[f64], count: usize) -> [Vec<Row>; 2] {
+    let tokens = family::row_tokens(checkpoint, entry);
+    let row = |index: u64| {
+        let token = tokens.and_then(|tokens| tokens.text(index as usize));
+        Row { index, l2: norms[index as usize], token: token.map(Into::into) }
+    };
+    [Ranking::Weakest, Ranking::Strongest].map(|ranking| {
+        rows::ranked(norms, (0..norms.len() as u64).collect(), ranking, count).into_iter().map(row).collect()
+    })
+}
+
+fn print(measured: &[Measured], request: &Request, out: &mut impl Write) -> Result<()> {
+    print_figures(measured, request, out)?;
+    for tensor in measured {
+        let name = human::printable(tensor.name);
+        if let Some(histogram) = &tensor.histogram {
+            writeln!(out, "\n{name}")?;
+            print_histogram(histogram, out)?;
         }
-        writeln!(out, "\n{}", human::printable(name))?;
-        bins.print(out)?;
+        for (kind, rows) in [("weakest", &tensor.weakest_rows), ("strongest", &tensor.strongest_rows)] {
+            if !rows.is_empty() {
+                writeln!(out, "\n{name}: {kind} rows")?;
+                print_rows(rows, out)?;
+            }
+        }
     }
     Ok(())
+}
+
+fn print_figures(measured: &[Measured], request: &Request, out: &mut impl Write) -> Result<()> {
+    let shares: Vec<String> = request.quantiles.iter().map(|(key, _)| format!(">q {key}")).collect();
+    let mut headings =
+        vec!["name", "dtype", ">values", ">min", ">max", ">mean", ">std", ">l2", ">zeros", ">nan", ">inf"];
+    headings.extend(shares.iter().map(String::as_str));
+    let mut table = Table::new(&headings);
+    let figure = |value: Option<Exact>| match value {
+        Some(Exact::Integer(value)) => value.to_string(),
+        Some(Exact::Float(value)) => significant(value, DIGITS),
+        None => "-".into(),
+    };
+    for tensor in measured {
+        let mut cells = vec![tensor.name.into(), tensor.dtype.into(), human::grouped(tensor.elements)];
+        cells.extend([tensor.min, tensor.max].map(figure));
+        cells.extend([tensor.mean, tensor.std, tensor.l2].map(|value| figure(value.map(Exact::Float))));
+        cells.extend([tensor.zeros, tensor.nan, tensor.inf].map(human::grouped));
+        cells.extend(tensor.quantiles.iter().map(|&(_, value)| figure(value)));
+        table.add(cells);
+    }
+    Ok(table.print(out)?)
+}
+
+fn print_histogram(Histogram { edges, counts, .. }: &Histogram, out: &mut impl Write) -> Result<()> {
+    let tallest = counts.iter().copied().max().unwrap_or(0).max(1);
+    let mut table = Table::new(&[">from", ">to", ">count", ""]);
+    for (edges, &count) in edges.windows(2).zip(counts) {
+        let bar = human::bar(count as f64 / tallest as f64, 40);
+        table.add([significant(edges[0], DIGITS), significant(edges[1], DIGITS), human::grouped(count), bar]);
+    }
+    Ok(table.print(out)?)
+}
+
+/// Rows that follow each other with the same norm, as padding does, share a line.
+fn print_rows(listed: &[Row], out: &mut impl Write) -> Result<()> {
+    let mut table = Table::new(&[">row", ">l2", "token"]);
+    for run in listed.chunk_by(|a, b| rows::is_alike((a.index, a.l2), (b.index, b.l2))) {
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        let tokens = rows::run_tokens(run.len() as u64, first.token.as_deref(), last.token.as_deref());
+        table.add([rows::run_text(&(first.index..last.index + 1)), significant(first.l2, DIGITS), tokens]);
+    }
+    Ok(table.print(out)?)
 }

@@ -1,9 +1,10 @@
 //! The three types that values are read as: `f32`, `f64` and the exact [`Number`].
 
 use std::fmt;
+use std::ops::Sub;
 
 use super::{Encoding, decode};
-use crate::dtype::{DType, Kind};
+use crate::dtype::DType;
 
 /// The narrowest [`Element`] that holds every value of a tensor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +48,11 @@ pub struct Digits {
 }
 
 impl Number {
+    /// A figure that is one of the values of a tensor of `dtype`, and so whole if that is an integer type.
+    pub fn real(dtype: DType, value: f64) -> Self {
+        if dtype.is_integral() { Self::Integer(value as i128) } else { Self::Double(value) }
+    }
+
     #[inline(always)]
     pub fn text(self, digits: &mut Digits) -> &str {
         match self {
@@ -68,6 +74,15 @@ impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(self.text(&mut Digits::default()))
     }
+}
+
+/// Floats below this have a whole part that I128 holds, with room to subtract.
+const WITHIN_I128: f64 = 1e30;
+
+/// `a - b`, but zero between equal infinities.
+#[inline(always)]
+fn gap<F: PartialEq + Default + Sub<Output = F>>(a: F, b: F) -> F {
+    if a == b { F::default() } else { a - b }
 }
 
 pub trait Element: Copy + Default + Send + Sync + 'static {
@@ -103,18 +118,18 @@ pub trait Element: Copy + Default + Send + Sync + 'static {
     fn minus(self, other: Self) -> Self {
         Self::from_number(match (self.to_number(), other.to_number()) {
             (Number::Integer(a), Number::Integer(b)) => Number::Integer(a - b),
-            (Number::Single(a), Number::Single(b)) => Number::Single(if a == b { 0.0 } else { a - b }),
-            (Number::Complex(a, ai), Number::Complex(b, bi)) => Number::Complex(a - b, ai - bi),
-            (Number::Complex(a, ai), b) => Number::Complex(a - b.to_f64() as f32, ai),
-            (a, Number::Complex(b, bi)) => Number::Complex(a.to_f64() as f32 - b, -bi),
+            (Number::Single(a), Number::Single(b)) => Number::Single(gap(a, b)),
+            (Number::Complex(a, ai), Number::Complex(b, bi)) => Number::Complex(gap(a, b), gap(ai, bi)),
+            (Number::Complex(a, ai), b) => Number::Complex(gap(a, b.to_f64() as f32), ai),
+            (a, Number::Complex(b, bi)) => Number::Complex(gap(a.to_f64() as f32, b), -bi),
             // A large integer need not fit in F64, so the whole part of its partner goes first.
-            (Number::Integer(a), b) if b.to_f64().abs() < 1e30 => {
+            (Number::Integer(a), b) if b.to_f64().abs() < WITHIN_I128 => {
                 Number::Double((a - b.to_f64() as i128) as f64 - b.to_f64().fract())
             }
-            (a, Number::Integer(b)) if a.to_f64().abs() < 1e30 => {
+            (a, Number::Integer(b)) if a.to_f64().abs() < WITHIN_I128 => {
                 Number::Double((a.to_f64() as i128 - b) as f64 + a.to_f64().fract())
             }
-            (a, b) => Number::Double(if a.to_f64() == b.to_f64() { 0.0 } else { a.to_f64() - b.to_f64() }),
+            (a, b) => Number::Double(gap(a.to_f64(), b.to_f64())),
         })
     }
 
@@ -129,7 +144,7 @@ pub trait Element: Copy + Default + Send + Sync + 'static {
         }
         const PIECE: usize = 256;
         let mut singles = [0.0; PIECE];
-        let integral = matches!(dtype.kind(), Kind::Bool | Kind::Signed | Kind::Unsigned);
+        let integral = dtype.is_integral();
         for (bytes, out) in bytes.chunks(encoding.bytes_for(PIECE as u64) as usize).zip(out.chunks_mut(PIECE))
         {
             decode::singles(encoding, bytes, &mut singles[..out.len()]);

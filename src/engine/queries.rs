@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use super::{Query, Subject};
+use crate::analysis::census::Census;
 use crate::analysis::heatmap::{Heatmap, Pooling, heatmap};
 use crate::analysis::histogram::{Histogram, body_range, histogram};
 use crate::analysis::moments::{Moments, moments};
-use crate::analysis::rounding::{Headroom, Loss, Rounding, headroom};
+use crate::analysis::quantiles::quantiles;
 use crate::analysis::spectrum::{Spectrum, spectrum};
 use crate::codec::Number;
 use crate::control::Control;
-use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::tensor::{Span, Tensor};
 
@@ -18,7 +18,8 @@ use crate::tensor::{Span, Tensor};
 pub fn verified<T>(tensor: &Tensor, control: &Control, read: impl FnOnce(&Tensor) -> Result<T>) -> Result<T> {
     control.expect(tensor.bytes());
     let found = read(tensor);
-    tensor.verify().and(found)
+    tensor.verify()?;
+    found
 }
 
 #[derive(Hash)]
@@ -63,6 +64,34 @@ impl Query for Counts {
     }
 }
 
+/// For a tensor that a census suits, it stands in for every [`Counts`] and [`Percentiles`].
+#[derive(Hash)]
+pub struct Codes(pub Subject);
+
+impl Query for Codes {
+    type Answer = Option<Census>;
+
+    fn answer(&self, control: &Control) -> Result<Option<Census>> {
+        verified(&self.0.tensor, control, |tensor| Census::of(tensor, control))
+    }
+}
+
+/// The quantiles at [`Self::SHARES`] of a tensor with this many finite values.
+#[derive(Hash)]
+pub struct Percentiles(pub Subject, pub u64);
+
+impl Percentiles {
+    pub const SHARES: [f64; 3] = [0.01, 0.5, 0.99];
+}
+
+impl Query for Percentiles {
+    type Answer = Vec<Number>;
+
+    fn answer(&self, control: &Control) -> Result<Vec<Number>> {
+        verified(&self.0.tensor, control, |tensor| quantiles(tensor, self.1, &Self::SHARES, control))
+    }
+}
+
 /// A few stretches of positions.
 #[derive(Hash)]
 pub struct Values(pub Subject, pub Vec<Range<u64>>);
@@ -73,7 +102,8 @@ impl Query for Values {
     fn answer(&self, control: &Control) -> Result<Self::Answer> {
         verified(&self.0.tensor, control, |tensor| {
             let read = |range: &Range<u64>| {
-                control.check().and_then(|()| tensor.values(range.start, (range.end - range.start) as usize))
+                control.check()?;
+                tensor.values(range.start, (range.end - range.start) as usize)
             };
             self.1.iter().map(read).collect()
         })
@@ -129,21 +159,6 @@ impl Query for Picture {
     fn answer(&self, control: &Control) -> Result<Heatmap> {
         verified(&self.block.tensor(), control, |block| {
             heatmap(block, self.height, self.width, self.pooling, control)
-        })
-    }
-}
-
-/// What rounding to a type would cost.
-#[derive(Hash)]
-pub struct Cost(pub Subject, pub DType);
-
-impl Query for Cost {
-    type Answer = (Loss, Option<Headroom>);
-
-    fn answer(&self, control: &Control) -> Result<Self::Answer> {
-        verified(&self.0.tensor, control, |tensor| {
-            let (loss, quiet) = (Rounding::to(self.1).measure(tensor, control)?, control.quiet());
-            Ok((loss, headroom(tensor, &moments(tensor, &quiet)?, self.1, &loss, &quiet)?))
         })
     }
 }

@@ -11,7 +11,7 @@ pub trait Compute: Send + Sync + 'static {
     /// Fills `out` with the elements from position `start` on.
     fn read(&self, start: u64, out: &mut [f32]) -> Result<()>;
 
-    /// As [`Self::read`], without loss. Only a view whose type is wider than F32 needs its own.
+    /// As [`Self::read`], without loss. Only a view whose type is wider than F32, or integral, needs its own.
     fn read_exact(&self, start: u64, out: &mut [Number]) -> Result<()> {
         super::through_singles(out, |singles| self.read(start, singles))
     }
@@ -28,7 +28,8 @@ impl Tensor {
 }
 
 pub(super) fn read<T: Element>(compute: &dyn Compute, dtype: DType, start: u64, out: &mut [T]) -> Result<()> {
-    if Precision::of(dtype) == Precision::Single {
+    // Integers must stay integers for a reader that can tell.
+    if Precision::of(dtype) == Precision::Single && (T::IS_REAL || !dtype.is_integral()) {
         return super::through_singles(out, |singles| compute.read(start, singles));
     }
     let mut numbers = vec![Number::default(); out.len()];

@@ -113,6 +113,24 @@ impl Tensor {
         Ok(())
     }
 
+    /// A few thousand values from all over it, the same ones each time; all of them if it has no more.
+    pub fn sample<T: Element>(&self) -> Result<Vec<T>> {
+        const PIECES: u64 = 128;
+        const PIECE: u64 = 64;
+        if self.len <= 2 * PIECES * PIECE {
+            return self.values(0, self.len as usize);
+        }
+        let tensor = self.unordered();
+        let stride = self.len / PIECES;
+        let mut sample = vec![T::default(); (PIECES * PIECE) as usize];
+        for (at, piece) in (0u64..).zip(sample.chunks_mut(PIECE as usize)) {
+            // Even steps could meet the same columns of every row.
+            let jitter = (at.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16) % (stride - PIECE);
+            tensor.read(at * stride + jitter, piece)?;
+        }
+        Ok(sample)
+    }
+
     /// The share of [`Self::bytes`] that `elements` take.
     pub fn bytes_of(&self, elements: u64) -> u64 {
         (self.bytes as f64 * (elements as f64 / self.len.max(1) as f64)) as u64

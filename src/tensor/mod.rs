@@ -292,7 +292,7 @@ fn through_singles<T: Element>(out: &mut [T], read: impl FnOnce(&mut [f32]) -> R
 
 /// Splits `out`, which starts at position `start`, where rows of `width` end.
 /// `read` gets the row, the first column and that part of `out`.
-fn by_rows<T>(
+pub fn by_rows<T>(
     start: u64,
     width: u64,
     mut out: &mut [T],

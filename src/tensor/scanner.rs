@@ -31,6 +31,20 @@ impl Copied {
     }
 }
 
+impl Stored {
+    /// Hands `visit` the bytes of `range` as the file has them, in order, an even number at a time.
+    pub fn scan_bytes(&self, range: Range<u64>, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        for start in range.clone().step_by(BULK as usize) {
+            let end = range.end.min(start + BULK);
+            match self.source.copy(self.offset + start..self.offset + end) {
+                Some(bytes) => visit(&bytes),
+                None => visit(&self.raw(start..end)?),
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Hands out the tensor for one stretch after another.
 pub struct Scanner<'a> {
     tensor: &'a Tensor,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::codec::{Element, Encoding};
 use crate::dtype::MAX_BLOCK_LEN;
 use crate::error::Result;
-use crate::simd::prefetch_after;
+use crate::simd::{prefetch, prefetch_after};
 use crate::source::Source;
 
 /// More values at once than any view shows in a row.
@@ -58,11 +58,15 @@ impl Stored {
     pub(super) fn read_pieces<T: Element>(&self, starts: &[u64], out: &mut [T]) -> Result<()> {
         let shift = self.encoding.block().0.trailing_zeros();
         let blocks = (out.len() / starts.len()) as u64 >> shift;
-        // Copying first, in a tight loop, lets the cache misses overlap.
+        // The next call is likely to want pieces that lie as far apart, after these.
+        let apart = starts.get(1).map_or(0, |second| second.saturating_sub(starts[0]) >> shift);
+        let ahead = apart as usize * starts.len() * self.encoding.block().1;
         let mut bytes = Vec::with_capacity(starts.len() * blocks as usize * self.encoding.block().1);
         for start in starts {
             let first = start >> shift;
-            bytes.extend_from_slice(&self.blocks(first..first + blocks)?);
+            let piece = self.blocks(first..first + blocks)?;
+            prefetch(&piece, ahead);
+            bytes.extend_from_slice(&piece);
         }
         T::decode(self.encoding, &bytes, out);
         Ok(())

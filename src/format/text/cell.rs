@@ -2,7 +2,30 @@
 
 use std::borrow::Cow;
 
+use super::decimal;
 use crate::dtype::DType;
+
+pub(super) const SPREADSHEET_ERRORS: [&str; 9] =
+    ["#DIV/0!", "#N/A", "#NUM!", "#VALUE!", "#REF!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!"];
+/// What R, pandas, databases and people write for a value that they lack.
+const MISSING: [&str; 14] = [
+    "na",
+    "n/a",
+    "n.a.",
+    "<na>",
+    "nat",
+    "null",
+    "none",
+    "nil",
+    "missing",
+    "undefined",
+    "\\n",
+    "-",
+    "--",
+    "?",
+];
+/// From here on, F32 lacks some integers.
+const FIRST_GAP: f32 = (1 << f32::MANTISSA_DIGITS) as f32;
 
 pub(super) enum Refusal {
     NoNumber,
@@ -34,10 +57,37 @@ pub(super) fn is_number(cell: &str) -> bool {
     text.parse::<f64>().is_ok() || complex(&text).is_some()
 }
 
+pub(super) fn is_missing(cell: &str) -> bool {
+    MISSING.iter().chain(&SPREADSHEET_ERRORS).any(|word| cell.eq_ignore_ascii_case(word))
+}
+
+/// Whether it stands where a value should, and so is no title or label.
+pub(super) fn is_value(cell: &str) -> bool {
+    is_number(cell) || is_missing(cell)
+}
+
 fn complex(text: &str) -> Option<[f32; 2]> {
     let parts = text.trim_matches(['(', ')']).strip_suffix('j')?;
     let (at, _) = parts.rmatch_indices(['+', '-']).find(|&(at, _)| at > 0 && !parts[..at].ends_with('e'))?;
     Some([parts[..at].parse().ok()?, parts[at..].parse().ok()?])
+}
+
+/// Appends the number that `text` starts with, and returns its length. `None` leaves the cell to [`push`].
+#[inline(always)]
+pub(super) fn push_plain(text: &[u8], dtype: DType, out: &mut Vec<u8>) -> Option<usize> {
+    match dtype {
+        DType::F32 => {
+            let (value, len) = decimal::leading_single(text)?;
+            out.extend(value.to_le_bytes());
+            (value.abs() < FIRST_GAP || value.is_finite() && text[..len].contains(&b'.')).then_some(len)
+        }
+        DType::F64 => {
+            let (value, len) = decimal::leading_double(text)?;
+            out.extend(value.to_le_bytes());
+            Some(len)
+        }
+        _ => None,
+    }
 }
 
 /// Appends the cell as `dtype`. Each type gives way only to a later one of F32, I64, U64, F64 and C64.
@@ -55,8 +105,9 @@ pub(super) fn push(
             let value: f32 = text.parse().map_err(|_| unparsed())?;
             if value.is_infinite() && text.parse().is_ok_and(f64::is_finite) {
                 return Err(Refusal::Needs(DType::F64));
-            } else if keep_integers
-                && value.abs() >= (1 << 24) as f32
+            }
+            if keep_integers
+                && value.abs() >= FIRST_GAP
                 && text.parse().is_ok_and(|whole: i128| whole != value as i128)
             {
                 return Err(Refusal::Needs(DType::I64));

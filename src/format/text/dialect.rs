@@ -1,12 +1,17 @@
 //! Works out how a text dump is laid out: separator, decimal mark, titles and label columns.
 
-use super::Line;
-use super::cell::is_number;
+use smallvec::SmallVec;
+
+use super::cell::{is_number, is_value};
+use super::{Line, content};
 
 /// Lines of text that may come before the numbers.
 const MOST_TITLES: usize = 50;
-const SAMPLED_LINES: usize = 1000;
+const FEWEST_SAMPLED: usize = 4;
+const MOST_SAMPLED: usize = 1000;
 const SAMPLED_BYTES: usize = 1 << 18;
+/// This much of a dump that starts with values is enough, however few lines it has.
+const LONGEST_HEAD: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -19,7 +24,8 @@ pub(super) struct Dialect {
 
 impl Dialect {
     pub fn cells<'a>(&self, line: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
-        let (separator, mut quoted) = (self.separator, false);
+        let separator = self.separator;
+        let mut quoted = false;
         let splits = move |c: char| {
             quoted ^= c == '"';
             !quoted && separator.map_or(c.is_whitespace(), |separator| c == separator)
@@ -31,46 +37,61 @@ impl Dialect {
     }
 
     /// The cells of `line` that should be values, without labels before them or empty ones after.
-    pub fn row<'a, 'b>(&self, line: &'a str, cells: &'b mut Vec<&'a str>) -> &'b [&'a str] {
-        cells.clear();
-        cells.extend(self.cells(line).skip(self.skipped_columns));
-        &cells[..cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)]
+    pub fn row<'a>(&self, line: &'a str) -> SmallVec<[&'a str; 8]> {
+        let mut cells: SmallVec<_> = self.cells(line).skip(self.skipped_columns).collect();
+        cells.truncate(cells.iter().rposition(|cell: &&str| !cell.is_empty()).map_or(0, |last| last + 1));
+        cells
+    }
+
+    /// The bytes that part its cells, if every number between them is a value as programs write one.
+    pub fn plain_separators(&self) -> Option<[u8; 2]> {
+        let separators = self.separator.map_or(*b" \t", |separator| [separator as u8; 2]);
+        (!self.decimal_comma && self.skipped_columns == 0).then_some(separators)
     }
 
     /// The likeliest dialect for `lines`, with nothing skipped.
     fn of(lines: &[&str]) -> Self {
-        let any = |test: &dyn Fn(&str) -> bool| lines.iter().any(|line| test(line));
-        let comma_then_blank =
-            any(&|line| line.contains(", ") || line.contains(",\t") || line.ends_with(','));
-        let separator = match () {
-            _ if any(&|line| line.trim_end_matches(';').contains(';')) => Some(';'),
-            _ if comma_then_blank || any(&|line| line.contains("\",")) => Some(','),
-            _ if any(&|line| line.ends_with(';')) => Some(';'),
-            _ if any(&|line| line.contains('\t'))
-                && !any(&|line| line.split('\t').any(|cell| cell.trim().contains(' '))) =>
-            {
-                Some('\t')
-            }
-            _ if any(&|line| {
-                line.split_whitespace()
-                    .any(|word| word.matches(',').count() > 1 || word.contains(',') && word.contains('.'))
-            }) =>
-            {
-                Some(',')
-            }
-            _ if any(&|line| line.contains(',')) && !any(&|line| line.trim().contains([' ', '\t'])) => {
-                Some(',')
-            }
-            _ => None,
+        let plain =
+            Self { separator: separator(lines), decimal_comma: false, skipped_lines: 0, skipped_columns: 0 };
+        let cells_with = |mark: char| {
+            let marked = lines.iter().filter(move |line| line.contains(mark));
+            marked.flat_map(|line| plain.cells(line)).filter(move |cell| cell.contains(mark))
         };
-        let plain = Self { separator, decimal_comma: false, skipped_lines: 0, skipped_columns: 0 };
-        let any_cell =
-            |mark: char| any(&|line| plain.cells(line).any(|cell| cell.contains(mark) && is_number(cell)));
         // With both marks about, the commas may group thousands, and such a cell is refused.
-        let may_be_thousands =
-            separator != Some(';') && all_like_thousands(lines.iter().flat_map(|line| plain.cells(line)));
-        Self { decimal_comma: any_cell(',') && !any_cell('.') && !may_be_thousands, ..plain }
+        let decimal_comma = cells_with(',').any(is_number)
+            && !cells_with('.').any(is_number)
+            && (plain.separator == Some(';') || !all_like_thousands(cells_with(',')));
+        Self { decimal_comma, ..plain }
     }
+}
+
+/// From the surest sign of one to the weakest, since a comma may also mark decimals.
+fn separator(lines: &[&str]) -> Option<char> {
+    let any = |test: fn(&str) -> bool| lines.iter().any(|line| test(line));
+    if any(|line| line.trim_end_matches(';').contains(';')) {
+        return Some(';');
+    }
+    let has_comma = any(|line| line.contains(','));
+    if has_comma
+        && any(|line| line.ends_with(',') || [", ", ",\t", "\","].iter().any(|sign| line.contains(sign)))
+    {
+        return Some(',');
+    }
+    if any(|line| line.ends_with(';')) {
+        return Some(';');
+    }
+    if any(|line| line.contains('\t')) && !any(|line| line.split('\t').any(|cell| cell.trim().contains(' ')))
+    {
+        return Some('\t');
+    }
+    if !has_comma {
+        return None;
+    }
+    fn is_list(word: &str) -> bool {
+        word.matches(',').count() > 1 || word.contains(',') && word.contains('.')
+    }
+    let has_blank = any(|line| line.trim().contains([' ', '\t']));
+    (!has_blank || any(|line| line.split_whitespace().any(is_list))).then_some(',')
 }
 
 /// Whether every cell with a comma is like `12,500`, which could be either number.
@@ -81,17 +102,43 @@ fn all_like_thousands<'a>(cells: impl Iterator<Item = &'a str>) -> bool {
 
 /// A line of words. One that is mostly numbers, or starts like one, is data with a mistake in it.
 fn is_title(line: &str) -> bool {
+    if line.starts_with('#') || starts_as_number(line) {
+        return false;
+    }
     let words =
         line.split(|c: char| c.is_whitespace() || ",;\"'[]{}".contains(c)).filter(|word| !word.is_empty());
-    let (numbers, others): (Vec<&str>, Vec<&str>) = words.partition(|word| is_number(word));
-    let starts_as_number = line
-        .trim_start_matches([' ', '\t', '"', '[', '-', '+', '.'])
-        .starts_with(|c: char| c.is_ascii_digit());
-    let has_values = numbers.iter().any(|number| number.contains('.'));
-    !others.is_empty()
-        && !line.starts_with('#')
-        && !starts_as_number
-        && (others.len() > numbers.len() || !has_values && others.len() + 1 >= numbers.len())
+    let (values, others): (Vec<&str>, Vec<&str>) = words.partition(|word| is_value(word));
+    let has_fractions = values.iter().any(|value| value.contains('.'));
+    !others.is_empty() && (others.len() > values.len() || !has_fractions && others.len() + 1 >= values.len())
+}
+
+fn starts_as_number(line: &str) -> bool {
+    line.trim_start_matches([' ', '\t', '"', '[', '-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
+}
+
+fn count_titles<'a>(lines: impl Iterator<Item = &'a str>) -> usize {
+    lines.take(MOST_TITLES).take_while(|line| is_title(line)).count()
+}
+
+/// Whether the start of a dump shows all that [`readings`] looks at.
+pub(super) fn is_enough(head: &str) -> bool {
+    if head.len() < SAMPLED_BYTES {
+        return false;
+    }
+    let lines = content(head).map(|(_, line)| line);
+    if head.len() >= LONGEST_HEAD && lines.clone().next().is_some_and(starts_as_number) {
+        return true;
+    }
+    // The last line may be cut short.
+    lines.clone().nth(count_titles(lines) + FEWEST_SAMPLED).is_some()
+}
+
+/// The whole lines of `head`, if any of them has content.
+pub(super) fn without_cut_line(head: &str) -> &str {
+    match head.rsplit_once('\n') {
+        Some((whole, _)) if content(whole).next().is_some() => whole,
+        _ => head,
+    }
 }
 
 /// The ways to read `lines`, likeliest first, and what to say if nothing chooses between the first two.
@@ -99,10 +146,10 @@ pub(super) fn readings<'a>(
     lines: impl Iterator<Item = Line<'a>> + Clone,
 ) -> (Vec<Dialect>, Option<&'static str>) {
     let lines = lines.map(|(_, line)| line);
-    let titles = lines.clone().take(MOST_TITLES).take_while(|line| is_title(line)).count();
+    let titles = count_titles(lines.clone());
     let first_len = lines.clone().nth(titles).map_or(1, str::len).max(1);
-    let sample: Vec<&str> =
-        lines.clone().skip(titles).take((SAMPLED_BYTES / first_len).clamp(4, SAMPLED_LINES)).collect();
+    let sampled = (SAMPLED_BYTES / first_len).clamp(FEWEST_SAMPLED, MOST_SAMPLED);
+    let sample: Vec<&str> = lines.clone().skip(titles).take(sampled).collect();
     if sample.is_empty() || titles == MOST_TITLES {
         return (Vec::new(), None);
     }
@@ -110,39 +157,42 @@ pub(super) fn readings<'a>(
     let row = |line| dialect.cells(line).collect::<Vec<_>>();
     let mut rows: Vec<Vec<&str>> = sample.iter().take(20).map(|line| row(line)).collect();
     let mut heading = titles.checked_sub(1).and_then(|last| lines.clone().nth(last)).map(row);
-
-    // pandas heads its columns 0, 1, 2 … and leaves the corner above its row numbers empty.
-    let counts_up = |cells: &[&str]| cells.iter().enumerate().all(|(at, cell)| cell.parse() == Ok(at));
-    if rows.len() > 1
-        && rows[0].len() > 1
-        && rows[0][0].is_empty()
-        && !rows[1][0].is_empty()
-        && counts_up(&rows[0][1..])
-    {
+    if has_numbered_heading(&rows) {
         heading = Some(rows.remove(0));
         dialect.skipped_lines += 1;
     }
-    let is_label = |column: usize| {
-        let unnamed = heading
-            .as_ref()
-            .is_some_and(|names| names.len() == rows[0].len() && names.get(column) == Some(&""));
-        let is_word = |cell: &&str| {
-            cell.is_empty() || rows.len() > 1 && cell.starts_with(char::is_alphabetic) && !is_number(cell)
-        };
-        column + 1 < rows[0].len() && (unnamed || rows.iter().all(|row| row.get(column).is_some_and(is_word)))
-    };
-    dialect.skipped_columns = (0..).take_while(|&column| is_label(column)).count();
+    dialect.skipped_columns = (0..).take_while(|&column| is_label(column, heading.as_deref(), &rows)).count();
 
     if dialect.separator == Some(',') && sample.iter().all(|line| is_number(line) && !line.contains('.')) {
         return one_comma_a_line(dialect, &sample);
     }
     if dialect.skipped_lines == 0 && rows.len() > 1 && counts_up(&rows[0]) {
-        let has_fractions = |row: &Vec<&str>| row.iter().all(|cell| cell.contains(['.', ',', 'e']));
-        let is_likely = dialect.separator.is_some() && rows[0].len() > 1 && has_fractions(&rows[1]);
+        let has_fractions = rows[1].iter().all(|cell| cell.contains(['.', ',', 'e']));
+        let is_likely = dialect.separator.is_some() && rows[0].len() > 1 && has_fractions;
         let doubt = "its first row counts 0, 1, 2 …, and may be a heading or values";
         return (vec![dialect, Dialect { skipped_lines: 1, ..dialect }], is_likely.then_some(doubt));
     }
     (vec![dialect], None)
+}
+
+fn counts_up(cells: &[&str]) -> bool {
+    cells.iter().enumerate().all(|(at, cell)| cell.parse() == Ok(at))
+}
+
+/// pandas heads its columns 0, 1, 2 … and leaves the corner above its row numbers empty.
+fn has_numbered_heading(rows: &[Vec<&str>]) -> bool {
+    let [first, second, ..] = rows else { return false };
+    first.len() > 1 && first[0].is_empty() && !second[0].is_empty() && counts_up(&first[1..])
+}
+
+/// Whether a column holds words, or has no name where the others have.
+fn is_label(column: usize, heading: Option<&[&str]>, rows: &[Vec<&str>]) -> bool {
+    let is_unnamed =
+        heading.is_some_and(|names| names.len() == rows[0].len() && names.get(column) == Some(&""));
+    let is_word = |cell: &&str| {
+        cell.is_empty() || rows.len() > 1 && cell.starts_with(char::is_alphabetic) && !is_value(cell)
+    };
+    column + 1 < rows[0].len() && (is_unnamed || rows.iter().all(|row| row.get(column).is_some_and(is_word)))
 }
 
 /// Lines such as `3,25` are one number or two.
@@ -153,10 +203,11 @@ fn one_comma_a_line(pairs: Dialect, sample: &[&str]) -> (Vec<Dialect>, Option<&'
             whole == "-0" || part.len() > 1 && part.starts_with('0') || part.contains(['e', 'E'])
         })
     };
-    match sample.iter().any(cannot_be_pair) {
-        true => {
-            (vec![Dialect { decimal_comma: !all_like_thousands(sample.iter().copied()), ..decimals }], None)
-        }
-        false => (vec![pairs, decimals], Some("its commas may separate two columns or mark decimals")),
+    if sample.iter().any(cannot_be_pair) {
+        return (
+            vec![Dialect { decimal_comma: !all_like_thousands(sample.iter().copied()), ..decimals }],
+            None,
+        );
     }
+    (vec![pairs, decimals], Some("its commas may separate two columns or mark decimals"))
 }

@@ -1,0 +1,167 @@
+//! Minimum, maximum, mean, spread and counts, over every element.
+
+mod exact;
+mod sums;
+
+use std::ops::Range;
+
+pub use exact::extremes;
+pub(super) use sums::DEPTH;
+use sums::Sums;
+
+use super::as_real;
+use crate::codec::Element;
+use crate::control::Control;
+use crate::error::Result;
+use crate::simd::{Real, unit_near};
+use crate::tensor::{LEAF, Scanner, Tensor, stretches};
+
+/// `min` to `std` describe the finite values, and mean nothing when there are none.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Moments {
+    pub finite: u64,
+    pub zeros: u64,
+    pub nan: u64,
+    pub inf: u64,
+    pub min: f64,
+    pub max: f64,
+    pub mean: f64,
+    /// Of the population. Kept instead of the variance, which leaves the range of F64 sooner.
+    pub std: f64,
+}
+
+pub fn moments(tensor: &Tensor, control: &Control) -> Result<Moments> {
+    let tensor = tensor.unordered();
+    scanned(&tensor, control)?.sharpened(&tensor, control)
+}
+
+fn scanned(tensor: &Tensor, control: &Control) -> Result<Moments> {
+    fn leaf<F: Real + Element>(tensor: &Tensor, range: Range<u64>) -> Result<Moments> {
+        let mut all = Moments::default();
+        let mut scanner = Scanner::new(tensor, range.end);
+        for stretch in stretches(range) {
+            all = all.merge(Moments::of::<F>(scanner.at(&stretch), stretch, &all, |_, _| Ok(()))?);
+        }
+        Ok(all)
+    }
+    tensor.fold(LEAF, control, |range| as_real!(tensor, leaf(tensor, range)), Moments::merge)
+}
+
+impl Moments {
+    pub fn elements(&self) -> u64 {
+        self.finite + self.non_finite()
+    }
+
+    pub fn non_finite(&self) -> u64 {
+        self.nan + self.inf
+    }
+
+    pub fn largest_magnitude(&self) -> f64 {
+        self.min.abs().max(self.max.abs())
+    }
+
+    pub fn l2(&self) -> f64 {
+        self.mean.hypot(self.std) * (self.finite as f64).sqrt()
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        let finite = self.finite + other.finite;
+        let counts = Self {
+            finite,
+            zeros: self.zeros + other.zeros,
+            nan: self.nan + other.nan,
+            inf: self.inf + other.inf,
+            ..self
+        };
+        if self.finite == 0 || other.finite == 0 {
+            let Self { min, max, mean, std, .. } = if self.finite == 0 { other } else { self };
+            return Self { min, max, mean, std, ..counts };
+        }
+        let min = self.min.min(other.min);
+        let max = self.max.max(other.max);
+        // In units near the largest value, no square can overflow.
+        let unit = unit_near(max.max(-min));
+        let per_unit = unit.recip();
+        let share = other.finite as f64 / finite as f64;
+        let own = self.std * per_unit;
+        let others = other.std * per_unit;
+        let gap = other.mean * per_unit - self.mean * per_unit;
+        let variance = (1.0 - share) * (own * own + share * gap * gap) + share * others * others;
+        let mean = (self.mean * per_unit + gap * share) * unit;
+        Self { min, max, mean, std: variance.sqrt() * unit, ..counts }
+    }
+
+    /// Of one stretch. `before`, what led up to it, hints at where its values lie. `visit` sees each run once.
+    pub(super) fn of<F: Real + Element>(
+        tensor: &Tensor,
+        range: Range<u64>,
+        before: &Self,
+        mut visit: impl FnMut(u64, &[F]) -> Result<()>,
+    ) -> Result<Self> {
+        let hint = if before.mean.abs() > before.std { before.mean } else { 0.0 };
+        let mut is_first_pass = true;
+        let quick = Self::centred(hint, |sums| {
+            tensor.runs(range.clone(), |start, run| {
+                sums.add(run);
+                if is_first_pass { visit(start, run) } else { Ok(()) }
+            })?;
+            is_first_pass = false;
+            Ok(())
+        })?;
+        match quick {
+            Some(moments) => Ok(moments),
+            None => Self::carefully(tensor.values(range.start, (range.end - range.start) as usize)?),
+        }
+    }
+
+    /// `None` when `F` cannot sum these values: some are not finite, or their squares leave its range.
+    fn centred<F: Real>(
+        hint: f64,
+        mut add_all: impl FnMut(&mut Sums<F>) -> Result<()>,
+    ) -> Result<Option<Self>> {
+        const MOST_PASSES: usize = 3;
+        let mut pivot = F::nearest(hint);
+        let mut passes = 0;
+        loop {
+            let mut sums = Sums::around(pivot);
+            add_all(&mut sums)?;
+            passes += 1;
+            let Some(found) = sums.finish() else { return Ok(None) };
+            // Squares taken far from the mean drown the spread, so they are taken again, nearer.
+            let is_far = (found.mean - pivot.into()).abs() > 2.0 * found.std;
+            if !is_far || F::nearest(found.mean) == pivot || passes == MOST_PASSES {
+                return Ok(Some(found));
+            }
+            pivot = F::nearest(found.mean);
+        }
+    }
+
+    /// Sets the values that are not finite aside, and scales the others to about one.
+    #[cold]
+    fn carefully(mut values: Vec<f64>) -> Result<Self> {
+        let count = |test: fn(f64) -> bool| values.iter().filter(|&&value| test(value)).count() as u64;
+        let counts = Self {
+            finite: count(f64::is_finite),
+            zeros: count(|value| value == 0.0),
+            nan: count(f64::is_nan),
+            inf: count(f64::is_infinite),
+            ..Self::default()
+        };
+        if counts.finite == 0 {
+            return Ok(counts);
+        }
+        values.retain(|value| value.is_finite());
+        let min = values.iter().copied().fold(f64::MAX, f64::min);
+        let max = values.iter().copied().fold(f64::MIN, f64::max);
+        let unit = unit_near(max.max(-min));
+        for value in &mut values {
+            *value /= unit;
+        }
+        let add_all = |sums: &mut Sums<f64>| {
+            sums.add(&values);
+            Ok(())
+        };
+        let scaled = Self::centred(0.0, add_all)?.unwrap_or_default();
+        Ok(Self { min, max, mean: scaled.mean * unit, std: scaled.std * unit, ..counts })
+    }
+}

@@ -1,0 +1,122 @@
+//! One scan of a whole model: statistics for each tensor, and everything that is wrong with it.
+
+mod outliers;
+mod values;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use rayon::prelude::*;
+
+use super::digests::Digests;
+use super::moments::Moments;
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::error::{About, Result};
+use crate::format::{Code, Problem};
+use crate::human::counted;
+use crate::{adapter, family};
+
+pub struct Surveyed {
+    pub moments: Moments,
+    pub problems: Vec<Problem>,
+}
+
+/// It can be read while it is being filled.
+pub struct Survey {
+    pub checkpoint: Arc<Checkpoint>,
+    /// What a loader would object to. It needs no values, so it is known first.
+    of_structure: OnceLock<Vec<Problem>>,
+    results: Vec<OnceLock<Surveyed>>,
+    filled: AtomicUsize,
+    /// What takes more than one tensor's values to see.
+    of_whole: OnceLock<Vec<Problem>>,
+}
+
+impl Survey {
+    pub fn new(checkpoint: Arc<Checkpoint>) -> Self {
+        Self {
+            of_structure: OnceLock::new(),
+            results: checkpoint.entries.iter().map(|_| OnceLock::new()).collect(),
+            filled: 0.into(),
+            of_whole: OnceLock::new(),
+            checkpoint,
+        }
+    }
+
+    /// Holds the model to its own settings, scans every tensor that has values, and verifies any hashes.
+    pub fn run(&self, control: &Control) -> Result<()> {
+        let checkpoint = &*self.checkpoint;
+        let readable: Vec<usize> = (0..checkpoint.entries.len())
+            .filter(|&index| checkpoint.entries[index].fault.is_none())
+            .collect();
+        let digests = Digests::of(checkpoint)?;
+        control.expect(readable.iter().map(|&index| checkpoint.entries[index].bytes).sum());
+        control.expect(digests.bytes());
+
+        let of_structure = [family::problems(checkpoint), checkpoint.unloadable()].concat();
+        self.of_structure.get_or_init(|| of_structure);
+        let is_adapter = adapter::is_adapter(checkpoint);
+        readable.par_iter().try_for_each(|&index| self.scan(index, is_adapter, control))?;
+        let mut of_whole = digests.mismatches(control)?;
+        of_whole.extend(adapter::problems(checkpoint, &control.quiet())?);
+        checkpoint.verify()?;
+        self.of_whole.get_or_init(|| of_whole);
+        Ok(())
+    }
+
+    fn scan(&self, index: usize, is_adapter: bool, control: &Control) -> Result<()> {
+        let tensor = self.checkpoint.tensor(index)?;
+        let name = &self.checkpoint.entries[index].name;
+        let found = control.attend(|| values::survey(name, &tensor, control));
+        let mut found = found.or_else(|cause| Err(cause).about(self.checkpoint.describe(index)))?;
+        if is_adapter {
+            // Its factors start as zeros, and the adapter's own checks say once that it is untrained.
+            found.problems.retain(|problem| problem.code != Code::AllZero);
+        }
+        self.results[index].get_or_init(|| found);
+        self.filled.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub fn get(&self, entry: usize) -> Option<&Surveyed> {
+        self.results[entry].get()
+    }
+
+    /// Tensors scanned so far.
+    pub fn filled(&self) -> usize {
+        self.filled.load(Ordering::Relaxed)
+    }
+
+    /// Such as `2 errors and 1 warning; 272 tensors checked`.
+    pub fn verdict(&self) -> String {
+        let all = self.checkpoint.entries.len();
+        let part = if self.filled() < all { format!("{} of ", self.filled()) } else { String::new() };
+        let unfinished = if self.of_whole.get().is_none() { " so far" } else { "" };
+        format!("{}{unfinished}; {part}{} checked", summary(self.problems()), counted(all, "tensor"))
+    }
+
+    /// The problems that are known by now, errors first.
+    pub fn problems(&self) -> Vec<&Problem> {
+        let mut problems: Vec<&Problem> = self.checkpoint.problems.iter().collect();
+        problems.extend(self.of_structure.get().into_iter().chain(self.of_whole.get()).flatten());
+        for &entry in self.checkpoint.by_name() {
+            if let Some(found) = self.get(entry) {
+                problems.extend(&found.problems);
+            }
+        }
+        problems.sort_by_key(|problem| (problem.severity, problem.code));
+        problems
+    }
+}
+
+/// Such as `2 errors and 1 warning`.
+pub fn summary<'a>(problems: impl IntoIterator<Item = &'a Problem>) -> String {
+    let (errors, warnings): (Vec<_>, Vec<_>) = problems.into_iter().partition(|problem| problem.is_error());
+    match (errors.len(), warnings.len()) {
+        (0, 0) => "no problems".into(),
+        (0, warnings) => format!("no errors and {}", counted(warnings, "warning")),
+        (errors, 0) => counted(errors, "error"),
+        (errors, warnings) => format!("{} and {}", counted(errors, "error"), counted(warnings, "warning")),
+    }
+}

@@ -1,0 +1,131 @@
+//! The text of a dump, a piece at a time, so that it is never held whole.
+//!
+//! Bytes are copied before they are decoded: another program may be writing to the file.
+
+use encoding_rs::Decoder;
+
+use crate::error::Result;
+use crate::source::Source;
+
+/// Text that one thread parses at a time.
+const PIECE_BYTES: usize = 96 << 10;
+
+/// Whole lines, or a part of a very long one. Every line ends in `\n`.
+pub(super) struct Piece {
+    pub text: String,
+    /// The number of its first line, from 1.
+    pub line: usize,
+}
+
+pub(super) struct Pieces<'a> {
+    source: &'a Source,
+    /// Bytes that have been decoded.
+    offset: u64,
+    decoder: Decoder,
+    /// Whether the last of them was a carriage return, which a line feed may complete.
+    is_after_return: bool,
+    /// What is decoded and not yet handed out.
+    pending: Piece,
+}
+
+impl<'a> Pieces<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        // It heeds a byte-order mark, also that of UTF-16.
+        let decoder = encoding_rs::UTF_8.new_decoder();
+        Self {
+            source,
+            offset: 0,
+            decoder,
+            is_after_return: false,
+            pending: Piece { text: String::new(), line: 1 },
+        }
+    }
+
+    /// The text from the start until it `is_enough`, which may be within a line, and whether that is all of it.
+    pub fn head(mut self, is_enough: impl Fn(&str) -> bool) -> Result<(String, bool)> {
+        while !self.is_at_end() {
+            if is_enough(&self.pending.text) {
+                return Ok((self.pending.text, false));
+            }
+            self.decode_more()?;
+        }
+        Ok((self.pending.text, true))
+    }
+
+    /// `separators` are where a line may be cut, between two numbers, if it is longer than a piece.
+    pub fn next(&mut self, separators: Option<[u8; 2]>) -> Result<Option<Piece>> {
+        while !self.is_at_end() {
+            self.decode_more()?;
+            let text = self.pending.text.as_bytes();
+            if let Some(at) = memchr::memrchr(b'\n', text).or_else(|| last_cut(text, separators?)) {
+                return Ok(Some(self.take(at + 1)));
+            }
+        }
+        let rest = self.pending.text.len();
+        Ok((rest > 0).then(|| self.take(rest)))
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.offset == self.source.size()
+    }
+
+    fn take(&mut self, len: usize) -> Piece {
+        let text = self.pending.text.split_off(len);
+        let line = self.pending.line + memchr::memchr_iter(b'\n', self.pending.text.as_bytes()).count();
+        std::mem::replace(&mut self.pending, Piece { text, line })
+    }
+
+    /// At least doubles what is pending, so that looking through it again and again takes linear time.
+    fn decode_more(&mut self) -> Result<()> {
+        let wanted = PIECE_BYTES.max(self.pending.text.len()) as u64;
+        let range = self.offset..self.source.size().min(self.offset + wanted);
+        self.offset = range.end;
+        let bytes = match self.source.copy(range.clone()) {
+            Some(bytes) => bytes,
+            None => self.source.bytes(range, self.source.size())?.into_owned(),
+        };
+        let is_last = self.is_at_end();
+        let known = self.pending.text.len();
+        let mut rest = &bytes[..];
+        loop {
+            // Only UTF-16 and invalid bytes grow, and then this goes round again.
+            self.pending.text.reserve(rest.len() + 16);
+            let (outcome, read, _) = self.decoder.decode_to_string(rest, &mut self.pending.text, is_last);
+            rest = &rest[read..];
+            if outcome == encoding_rs::CoderResult::InputEmpty {
+                break;
+            }
+        }
+        self.unify_line_ends(known);
+        Ok(())
+    }
+
+    /// In what is pending, from byte `start` on.
+    fn unify_line_ends(&mut self, start: usize) {
+        let text = &mut self.pending.text;
+        if !self.is_after_return && memchr::memchr(b'\r', &text.as_bytes()[start..]).is_none() {
+            return;
+        }
+        let fresh = text.split_off(start);
+        for (at, part) in fresh.split('\r').enumerate() {
+            if at > 0 {
+                text.push('\n');
+            }
+            let follows_return = at > 0 || self.is_after_return;
+            text.push_str(part.strip_prefix('\n').filter(|_| follows_return).unwrap_or(part));
+        }
+        self.is_after_return = fresh.ends_with('\r');
+    }
+}
+
+/// The last separator in `line` that stands between two numbers. A comment or quoted cells are never cut.
+fn last_cut(line: &[u8], separators: [u8; 2]) -> Option<usize> {
+    if memchr::memchr2(b'#', b'"', line).is_some() {
+        return None;
+    }
+    let starts_number =
+        |text: &[u8]| matches!(text.trim_ascii_start(), [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]);
+    (1..line.len()).rfind(|&at| {
+        separators.contains(&line[at]) && line[at - 1].is_ascii_digit() && starts_number(&line[at + 1..])
+    })
+}

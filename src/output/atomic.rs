@@ -5,7 +5,8 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -42,6 +43,8 @@ pub(super) struct Draft {
     /// From `anchor` to `folder`.
     missing: PathBuf,
     hidden: PathBuf,
+    /// Whether each file is on the disk before any is committed.
+    pub is_synced: bool,
 }
 
 impl Draft {
@@ -58,7 +61,13 @@ impl Draft {
         let made = made.map_err(|error| io::Error::from(error.kind()));
         let hidden = made.about(Path::new(".").join(anchor).display())?.keep();
         drafts.insert(hidden.clone());
-        Ok(Self { folder: folder.into(), anchor: anchor.into(), missing: missing.into(), hidden })
+        Ok(Self {
+            folder: folder.into(),
+            anchor: anchor.into(),
+            missing: missing.into(),
+            hidden,
+            is_synced: true,
+        })
     }
 
     /// Stands for `anchor`, and holds only what is new there.
@@ -66,7 +75,7 @@ impl Draft {
         self.hidden.join("new")
     }
 
-    /// Has `fill` write the file `name`, which may lie in a subfolder, and syncs it.
+    /// Has `fill` write the file `name`, which may lie in a subfolder.
     pub fn write<T>(&self, name: &Path, fill: impl FnOnce(&Output) -> Result<T>) -> Result<T> {
         let path = self.folder.join(name);
         let file = self.create(name).about(path.display())?;
@@ -76,7 +85,9 @@ impl Draft {
         }
         let output = Output { file, path };
         let filled = fill(&output)?;
-        output.file.sync_all().about(output.path.display())?;
+        if self.is_synced {
+            output.file.sync_all().about(output.path.display())?;
+        }
         Ok(filled)
     }
 
@@ -172,6 +183,20 @@ impl Output {
 
     pub(super) fn set_len(&self, bytes: u64) -> Result<()> {
         self.file.set_len(bytes).about(self.path.display())
+    }
+
+    /// Copies `bytes` of `source` to `offset`. It moves the position of both files, so it is for one thread.
+    pub(super) fn copy_at(&self, offset: u64, mut source: &File, bytes: Range<u64>) -> Result<()> {
+        let (mut file, len) = (&self.file, bytes.end - bytes.start);
+        let mut copy = || {
+            source.seek(SeekFrom::Start(bytes.start))?;
+            file.seek(SeekFrom::Start(offset))?;
+            io::copy(&mut source.take(len), &mut file)
+        };
+        if copy().about(self.path.display())? < len {
+            bail!("{}: its source ended early", self.path.display());
+        }
+        Ok(())
     }
 
     #[cfg(unix)]

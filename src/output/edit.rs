@@ -3,13 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::export::refuse_foreign_name;
 use super::model::{Container, ModelFormat, NewModel, Setting, Site, Target};
 use super::plan::{Content, Plan, TensorFile};
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::control::Control;
 use crate::error::{Remedy, Result, bail, refuse};
-use crate::human;
+use crate::format::{Code, Problem};
+use crate::{family, human};
 
 /// The plan that writes `view`, which is a checkpoint with edits.
 pub fn plan(view: &Arc<Checkpoint>, target: &Target, control: &Control) -> Result<Plan> {
@@ -37,10 +40,39 @@ pub fn plan(view: &Arc<Checkpoint>, target: &Target, control: &Control) -> Resul
     }
     let setting = if target.site.has_side_files() { Setting::InFolder } else { Setting::Alone };
     let mut plan = NewModel::new(view, format, pieces, setting)?.lay_out(view, target)?;
+    plan.is_a_copy = true;
     if target.site == Site::InPlace {
         spare_unchanged_files(&mut plan, base);
+        require_nothing_lost(&plan)?;
     }
+    plan.notes.extend(new_mismatches(view, base));
     Ok(plan)
+}
+
+/// In place there is no original to go back to, so a file is not rewritten if some of it would not be copied.
+fn require_nothing_lost(plan: &Plan) -> Result<()> {
+    let is_lost =
+        |problem: &&Problem| matches!(problem.code, Code::TrailingBytes | Code::BadText | Code::DuplicateKey);
+    match plan.source.problems.iter().find(is_lost).filter(|_| plan.shards() > 0) {
+        Some(problem) => {
+            let address = plan.source.address().display();
+            refuse!(Remedy::NameOutput, "{address}: {problem}. An edit in place would lose that for good")
+        }
+        None => Ok(()),
+    }
+}
+
+/// A note if the changes set the tensors against the model's own settings.
+fn new_mismatches(view: &Checkpoint, base: &Checkpoint) -> Option<String> {
+    let mut found = family::problems(view);
+    found.retain(Problem::is_error);
+    if found.is_empty() {
+        return None;
+    }
+    let known: HashSet<String> = family::problems(base).iter().map(Problem::to_string).collect();
+    let new = found.iter().map(Problem::to_string).filter(|problem| !known.contains(problem));
+    let listed = human::some_of(new, 2);
+    (!listed.is_empty()).then(|| format!("after this edit the model may not load: {listed}"))
 }
 
 /// The source's own, or safetensors for a format that is only read.
@@ -76,7 +108,7 @@ fn spare_unchanged_files(plan: &mut Plan, base: &Checkpoint) {
         return;
     }
     let has_same_keys = view.metadata == base.metadata;
-    let is_edited = |name: &Path| view.edited_files().any(|(edited, _)| name.as_os_str() == edited);
+    let is_edited = |name: &Path| view.replaced_side_files().any(|(edited, _)| name.as_os_str() == edited);
     let mut pieces = std::mem::take(&mut plan.pieces).into_iter();
     for mut file in std::mem::take(&mut plan.files) {
         let Content::Tensors(tensors) = &mut file.content else {

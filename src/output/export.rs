@@ -230,7 +230,7 @@ impl Planner<'_> {
             let shown = human::shape(array.tensor().shape());
             let name = &self.plan.source.entries[entry].name;
             self.note(format!(
-                "{name} is cut to {shown} of its {whole}. A file holds all, unless a cap is asked for"
+                "{name} is cut to {shown} of its {whole}; a file gets all of it, as does a cap of 0"
             ));
         }
         self.plan.add(name, Content::Array(array.into(), subject));

@@ -6,6 +6,7 @@
 pub mod array;
 mod atomic;
 pub mod cast;
+mod copy;
 mod destination;
 pub mod edit;
 pub mod export;

@@ -36,6 +36,8 @@ pub struct Plan {
     pub(super) on_overflow: OnOverflow,
     /// Whether copied values are looked at too, so that it can tell of every NaN.
     pub(super) inspects_copies: bool,
+    /// Whether it changes no value, and so should cost what copying its source does.
+    pub(super) is_a_copy: bool,
 }
 
 /// Which existing files may be replaced.
@@ -98,6 +100,7 @@ impl Plan {
             deleted: Vec::new(),
             on_overflow: OnOverflow::Refuse(Remedy::LeaveOut),
             inspects_copies: false,
+            is_a_copy: false,
         }
     }
 

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::atomic::{Draft, Output, is_taken};
+use super::copy;
 use super::destination::Inputs;
 use super::piece::Piece;
 use super::plan::{Content, OnOverflow, Plan, PlannedFile, Replacing, TensorFile};
@@ -76,7 +77,10 @@ impl Plan {
         }
         let obsolete = self.check_destination()?;
         control.expect(self.input_bytes());
-        let draft = Draft::new(&self.folder)?;
+        let mut draft = Draft::new(&self.folder)?;
+        // Waiting for the disk would more than double what a copy costs. After a power cut a new copy is at
+        // worst short, as one by `cp` is, and its source is still there.
+        draft.is_synced = !self.is_a_copy || !obsolete.is_empty() || self.paths().any(|path| is_taken(&path));
         let writer = Writer { plan: self, control, is_doomed: AtomicBool::new(false) };
         let write_file =
             |file: &PlannedFile| draft.write(&file.name, |output| writer.fill(&file.content, output));
@@ -121,9 +125,16 @@ impl Writer<'_> {
     }
 
     fn fill_tensors(&self, file: &TensorFile, output: &Output) -> Result<Vec<Loss>> {
+        let pieces = &self.plan.pieces[file.pieces.clone()];
+        if self.plan.is_a_copy
+            && let Some(stretches) = copy::stretches(file, pieces)
+        {
+            copy::fill(file, &stretches, output, self.control)?;
+            return Ok(vec![Loss::default(); pieces.len()]);
+        }
         output.set_len(file.bytes)?;
         output.write_at(0, &file.header)?;
-        let pieces = self.plan.pieces[file.pieces.clone()].par_iter().zip(&file.offsets);
+        let pieces = pieces.par_iter().zip(&file.offsets);
         let losses =
             pieces.map(|(piece, &start)| self.fill_piece(piece, start, output)).collect::<Result<_>>();
         losses.about(self.plan.source.address().display())

@@ -174,3 +174,24 @@ fn a_dry_run_says_that_the_cast_would_stop_and_a_foreign_extension_is_refused() 
     tenzr!("cast", path, "--to", "BF16", "-o", folder.path().join("w.pt")).refuses(".pt files");
     tenzr!("export", path, "-o", folder.path().join("w.npz")).refuses(".npz files");
 }
+
+#[test]
+fn a_cast_says_when_it_carries_nan_over_even_in_a_tensor_that_it_copies() {
+    let folder = scratch();
+    let [path, out] = ["in.safetensors", "out.safetensors"].map(|name| folder.path().join(name));
+    save(&path, &[("w", &[4], &[1.1, f32::NAN, f32::NAN, f32::INFINITY])]);
+    for dtype in ["BF16", "F32"] {
+        let report = tenzr!("cast", path, "--to", dtype, "-o", out, "--force").json(0);
+        assert_eq!([&report["tensors"][0]["nan"], &report["tensors"][0]["inf"]], [2, 1]);
+        assert!(report["notes"][0].as_str().unwrap().contains("NaN, which is carried over: w (2 values"));
+    }
+}
+
+#[test]
+fn packed_layers_in_doubt_are_not_cast_as_if_they_were_weights() {
+    let folder = scratch();
+    let (path, out) = (folder.path().join("model.safetensors"), folder.path().join("out.safetensors"));
+    save(&path, &[("layer.qweight", &[2, 2], &[1.0; 4]), ("layer.scales", &[2], &[1.0; 2])]);
+    tenzr!("cast", path, "--to", "F16", "-o", out).refuses("--raw");
+    tenzr!("cast", path, "--to", "F16", "-o", out, "--raw").out();
+}

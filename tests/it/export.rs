@@ -107,3 +107,15 @@ fn a_dump_becomes_safetensors() {
         (safetensors::Dtype::I8, &[3, 2][..], &[1, 2, 3, 4, 5, 6][..])
     );
 }
+
+#[test]
+fn a_matrix_is_cut_only_on_standard_output_and_says_so() {
+    let folder = scratch();
+    let [path, out] = ["m.safetensors", "w.txt"].map(|name| folder.path().join(name));
+    save(&path, &[("w", &[300, 2], &[1.0; 600])]);
+    let printed = tenzr!("export", path, "--format", "matrix").exits(0);
+    assert_eq!(printed.out.lines().count(), 257);
+    assert!(printed.err.contains("cut to 256 × 2 of its 300 × 2"), "{}", printed.err);
+    assert_eq!(tenzr!("export", path, "--format", "matrix", "-o", out).exits(0).err, "");
+    assert_eq!(fs::read_to_string(out).unwrap(), "1.0 1.0\n".repeat(300));
+}

@@ -119,3 +119,29 @@ fn a_closed_pipe_ends_quietly() {
     let ended = child.wait_with_output().unwrap();
     assert_eq!((ended.status.code(), ended.stderr), (Some(0), Vec::new()));
 }
+
+#[test]
+fn a_signal_leaves_no_part_of_a_new_folder() {
+    let folder = scratch();
+    let ([input, _], out) = (paths(folder.path()), folder.path().join("new/out/"));
+    save_endless(&input);
+    for mut run in [tenzr!("export", input, "-o", out), tenzr!("edit", input, "--set=a=b", "-o", out)] {
+        let mut child = run.0.spawn().unwrap();
+        wait_until(|| names_in(folder.path()).len() > 1);
+        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        child.wait().unwrap();
+        assert_eq!(names_in(folder.path()), [BOTH[0]]);
+    }
+}
+
+#[test]
+fn an_edit_in_place_replaces_a_link_and_not_what_it_leads_to() {
+    let folder = scratch();
+    let [blob, link] = paths(folder.path());
+    save(&blob, &[("w", &[1], &[1.0])]);
+    let before = fs::read(&blob).unwrap();
+    symlink(&blob, &link).unwrap();
+    tenzr!("edit", link, "--set=a=b", "--in-place").out();
+    assert_eq!((fs::read(&blob).unwrap(), link.is_symlink()), (before, false));
+    assert_eq!(tenzr!("meta", link, "a").out().trim(), "b");
+}

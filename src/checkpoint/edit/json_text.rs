@@ -5,6 +5,9 @@
 
 use std::ops::Range;
 
+/// The path of the outermost object.
+pub const ROOT: &[&str] = &[];
+
 /// A member of an object, or an item of an array, whose key is then its position.
 struct Member {
     key: String,

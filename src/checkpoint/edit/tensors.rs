@@ -63,7 +63,7 @@ impl Editor {
         let new_name = |old: &str| layers.get(old).copied().or_else(|| names.get(old).map(String::as_str));
         for key in SETTINGS_KEYS.into_iter().chain([COMFY_KEY]) {
             if let Some(mut text) = self.view.metadata.text(key).map(String::from) {
-                json_text::replace_strings(&mut text, &[""; 0], new_name);
+                json_text::replace_strings(&mut text, json_text::ROOT, new_name);
                 self.view.metadata.set(key, Value::Text(text.into()));
             }
         }

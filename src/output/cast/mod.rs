@@ -126,6 +126,7 @@ impl Planner<'_> {
         let pieces = self.pieces(wishes, &mut notes)?;
         let setting = if target.site.has_side_files() { Setting::InFolder } else { Setting::Alone };
         let mut model = NewModel::new(source, self.retyper.container.format, pieces, setting)?;
+        model.is_cast = true;
         if model.format == ModelFormat::Gguf {
             self.label(&mut model, wishes);
         } else if model.unpacks(source)

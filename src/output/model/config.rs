@@ -2,39 +2,43 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::IgnoredAny;
+
 use super::NewModel;
 use crate::checkpoint::edit::json_text;
 use crate::checkpoint::{Checkpoint, SETTINGS_KEYS};
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Result, bail};
+use crate::format::json;
 use crate::output::piece::Piece;
 use crate::output::plan::{Content, PlannedFile};
 
-/// The new spelling and the old.
-const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
+/// Every version of transformers reads this spelling.
+const OLD_DTYPE_KEY: &str = "torch_dtype";
+const DTYPE_KEYS: [&str; 2] = ["dtype", OLD_DTYPE_KEY];
 
 /// The types that a model can be built in. Weights of any other are widened to the config's as they load.
 const TORCH_NAMES: [(DType, &str); 4] =
     [(DType::F16, "float16"), (DType::BF16, "bfloat16"), (DType::F32, "float32"), (DType::F64, "float64")];
 
 pub(super) fn make_true(files: &mut [PlannedFile], source: &Checkpoint, model: &NewModel) -> Result<()> {
-    let is_unpacked = model.unpacks(source);
     for file in files.iter_mut().filter(|file| file.name.ends_with("config.json")) {
         let stage = file.name.parent().and_then(|folder| folder.to_str()).filter(|stage| !stage.is_empty());
         let is_described = |piece: &&Piece| source.stage_of(&source.files[piece.file as usize]) == stage;
         let pieces: Vec<&Piece> = model.pieces.iter().filter(is_described).collect();
-        if !pieces.iter().any(|piece| piece.is_retyped()) {
+        if pieces.is_empty() {
             continue;
         }
-        let Some(mut text) = source.side_text(&file.name.to_string_lossy())? else { continue };
-        let types = loadable_types(&pieces);
-        correct_types(&mut text, &[], &types);
-        for section in json_text::keys(&text, &[""; 0]) {
-            if section.ends_with("_config") && !SETTINGS_KEYS.contains(&&*section) {
-                correct_types(&mut text, &[&section], &types);
-            }
+        let name = file.name.to_string_lossy();
+        let Some(mut text) = source.side_file_text(&name)? else { continue };
+        if let Err(cause) = json::parse::<IgnoredAny>(&text) {
+            bail!(
+                "{}: {name} cannot be parsed, so the new folder would not load: {cause}",
+                source.address().display()
+            );
         }
-        if is_unpacked {
+        state_types(&mut text, &loadable_types(&pieces));
+        if model.unpacks(source) {
             for key in SETTINGS_KEYS {
                 json_text::remove(&mut text, &[key]);
                 json_text::remove(&mut text, &["text_config", key]);
@@ -59,15 +63,25 @@ fn loadable_types(pieces: &[&Piece]) -> Vec<String> {
 }
 
 /// The model takes its commonest type. A section, such as a vision tower's, keeps its own while that is in use.
-fn correct_types(text: &mut String, section: &[&str], types: &[String]) {
+fn state_types(text: &mut String, types: &[String]) {
     let Some(commonest) = types.first() else { return };
-    for key in DTYPE_KEYS {
-        let path = [section, &[key]].concat();
-        let Some(stated) = json_text::get(text, &path).filter(|stated| stated.starts_with('"')) else {
-            continue;
-        };
-        if section.is_empty() || !types.iter().any(|name| name == stated) {
-            json_text::set(text, &path, commonest);
+    let keys = json_text::keys(text, json_text::ROOT);
+    let has = |key: &str| keys.iter().any(|known| known == key);
+    for key in DTYPE_KEYS.into_iter().filter(|key| has(key)) {
+        json_text::set(text, &[key], commonest);
+    }
+    // Otherwise transformers would go by the first tensor, which is of the widest type.
+    if has("model_type") && !DTYPE_KEYS.into_iter().any(has) {
+        json_text::set(text, &[OLD_DTYPE_KEY], commonest);
+    }
+    for section in
+        keys.iter().filter(|key| key.ends_with("_config") && !SETTINGS_KEYS.contains(&key.as_str()))
+    {
+        for path in DTYPE_KEYS.map(|key| [section, key]) {
+            let is_false = |stated: &str| stated.starts_with('"') && !types.iter().any(|name| name == stated);
+            if json_text::get(text, &path).is_some_and(is_false) {
+                json_text::set(text, &path, commonest);
+            }
         }
     }
 }

@@ -51,6 +51,8 @@ impl NewModel {
                 plan.folder = folder.clone();
                 if self.format == ModelFormat::Safetensors && is_model_folder(source) {
                     side_files = side_files::list(source, self.unpacks(source), &mut self.notes)?;
+                }
+                if self.is_cast {
                     config::make_true(&mut side_files, source, &self)?;
                 }
                 self.as_folder(source, target, &mut plan)?
@@ -114,7 +116,7 @@ impl NewModel {
             }
         };
         plan.replacing = Replacing::TheSource;
-        side_files::add_edited(source, plan);
+        side_files::add_replaced(source, plan)?;
         let mut sets = Vec::new();
         for (stage, pieces) in self.take_stages(source)? {
             let subfolder = PathBuf::from(stage);
@@ -172,7 +174,7 @@ impl NewModel {
     /// A variant such as `model.fp16` loses its mark: it would be false, and loaders would pass the file over.
     fn stem_in_folder(&self, source: &Checkpoint, piece: Option<&Piece>) -> String {
         if self.format == ModelFormat::Gguf {
-            let stem = stem_of(&source.title);
+            let stem = stem_of(&source.model_name());
             return self.label.as_ref().map_or(stem.clone(), |label| format!("{stem}-{label}"));
         }
         let file = source.files.get(piece.map_or(0, |piece| piece.file as usize));

@@ -23,10 +23,6 @@ use crate::error::{Result, bail};
 use crate::format::{Metadata, gguf, safetensors};
 use crate::human;
 
-pub fn rows_fit(dtype: DType, shape: &[u64]) -> bool {
-    dtype.fits_rows(shape)
-}
-
 /// Where a model goes.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Site {
@@ -85,6 +81,8 @@ pub(super) struct NewModel {
     pub notes: Vec<String>,
     /// Tells a GGUF in a folder from its siblings, as in `model-Q4_K_M.gguf`.
     pub label: Option<String>,
+    /// Whether its types were chosen, so that a config must be made to agree with them.
+    pub is_cast: bool,
 }
 
 impl NewModel {
@@ -96,7 +94,8 @@ impl NewModel {
     ) -> Result<Self> {
         require_sound_names(source, format, &pieces)?;
         let notes = portability_notes(format, &pieces);
-        let mut model = Self { format, pieces, metadata: Metadata::default(), notes, label: None };
+        let mut model =
+            Self { format, pieces, metadata: Metadata::default(), notes, label: None, is_cast: false };
         model.carry_metadata_over(source, setting);
         if setting != Setting::OneOfMany {
             model.notes.extend(source.left_behind());

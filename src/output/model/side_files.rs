@@ -73,7 +73,7 @@ pub fn is_model_folder(source: &Checkpoint) -> bool {
     !source.stages.is_empty() || !source.config().is_null() || has_mark()
 }
 
-/// The side files of a model folder, as its edits leave them. `is_unpacked` if its weights no longer are packed.
+/// The side files of a model folder, as its edits or its adapter leave them. `is_unpacked` if its weights no longer are packed.
 pub(super) fn list(
     source: &Checkpoint,
     is_unpacked: bool,
@@ -97,23 +97,24 @@ pub(super) fn list(
         notes.push(format!("left behind in {root}: {}", human::some_of(lister.left.iter(), 8)));
     }
     let mut files = lister.taken;
-    for (name, text) in source.edited_files() {
+    for (name, _) in source.replaced_side_files() {
         files.retain(|file| file.name != Path::new(name));
-        if let Some(text) = text {
-            files.push(PlannedFile { name: name.into(), content: Content::Text(text.into()) });
+        if let Some(text) = source.side_file_text(name)? {
+            files.push(PlannedFile { name: name.into(), content: Content::Text(text) });
         }
     }
     Ok(files)
 }
 
 /// Adds only the side files that edits have changed, for a plan that leaves the others where they are.
-pub(super) fn add_edited(source: &Checkpoint, plan: &mut Plan) {
-    for (name, text) in source.edited_files() {
-        match text {
-            Some(text) => plan.add(name, Content::Text(text.into())),
+pub(super) fn add_replaced(source: &Checkpoint, plan: &mut Plan) -> Result<()> {
+    for (name, _) in source.replaced_side_files() {
+        match source.side_file_text(name)? {
+            Some(text) => plan.add(name, Content::Text(text)),
             None => plan.deleted.push(name.into()),
         }
     }
+    Ok(())
 }
 
 /// What is in `folder` and not hidden. On a server that lists nothing, the usual names are tried.
@@ -180,7 +181,14 @@ impl Lister<'_> {
         if is_replaced || (self.is_unpacked && PACKING_FILES.contains(&&*base)) {
             return Ok(());
         }
-        let is_wanted = if is_weights_name(&base) { takes_weights } else { is_side_file(&base) };
+        let is_wanted = if is_weights_name(&base) {
+            takes_weights
+        } else if base == "adapter_config.json" {
+            // Beside a whole model, it would send transformers looking for weights that stay behind.
+            !self.source.adapter_config().is_null()
+        } else {
+            is_side_file(&base)
+        };
         match self.root.join(name) {
             Ok(place) if is_wanted && self.stays_with_the_model(&place) => {
                 self.taken.push(PlannedFile { name: name.into(), content: Content::Copy(place) });

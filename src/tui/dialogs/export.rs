@@ -67,7 +67,8 @@ impl Exporting {
 
 impl Purpose for Exporting {
     fn command(&self) -> Option<Vec<String>> {
-        Some(command::start("export", &self.checkpoint))
+        // No command has the edits that are pending.
+        self.checkpoint.edit().is_none().then(|| command::start("export", &self.checkpoint))
     }
 
     fn adjust(&self, fields: &mut [Field], changed: usize) {

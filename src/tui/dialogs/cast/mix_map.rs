@@ -11,7 +11,7 @@ use crate::output::{Piece, Plan};
 use crate::shape;
 use crate::tui::theme;
 use crate::tui::widgets::layer_map::kind_style;
-use crate::tui::widgets::table::fitted;
+use crate::tui::widgets::names::fitted;
 
 /// More than a language model has. Beyond them the map would be no overview.
 const MOST_ROLES: usize = 48;

@@ -38,7 +38,8 @@ pub fn form(workspace: &Workspace) -> Form {
 
 impl Purpose for Casting {
     fn command(&self) -> Option<Vec<String>> {
-        Some(command::start("cast", &self.checkpoint))
+        // No command has the edits that are pending.
+        self.checkpoint.edit().is_none().then(|| command::start("cast", &self.checkpoint))
     }
 
     fn adjust(&self, fields: &mut [Field], changed: usize) {

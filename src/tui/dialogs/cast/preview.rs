@@ -24,7 +24,8 @@ use crate::tui::dialogs::command;
 use crate::tui::dialogs::form::with_output_of_its_kind;
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::table::fitted;
+use crate::tui::widgets::names;
+use crate::tui::widgets::table::scrollbar;
 
 /// Tensors in the list of the largest errors.
 const LISTED: usize = 100;
@@ -36,6 +37,10 @@ pub fn draw(
     arguments: Vec<String>,
     scroll: Cursor,
 ) {
+    if checkpoint.is_remote() && arguments.iter().any(|word| word == "--size") {
+        let text = "The mix is chosen from samples of every tensor, which are fetched when you press Enter.";
+        return canvas.note(area, text, theme::DIM);
+    }
     let planning = Planning(checkpoint.clone(), with_output_of_its_kind(arguments).into());
     let Some(outline) = canvas.answer(area, planning.clone()) else { return };
     canvas.line(area.cut_top(1), outline.headline.clone());
@@ -73,7 +78,7 @@ fn draw_scrolled(canvas: &mut Canvas, area: Rect, lines: Vec<Line>, scroll: Curs
     for (row, line) in area.rows().zip(lines.into_iter().skip(top)) {
         canvas.line(row, line);
     }
-    crate::tui::widgets::table::scrollbar(canvas, area, top, len);
+    scrollbar(canvas, area, top, len);
 }
 
 /// Of a quantized model without an importance matrix, no total is given: it would rank mixes wrongly.
@@ -81,7 +86,7 @@ fn cost(sampled: &Plan, Estimate { losses, is_exact }: &Estimate) -> Line<'stati
     let total = Loss::total(losses);
     let figures = if sampled.is_quantized() && total.weighted.is_none() {
         let largest = losses.iter().map(|loss| loss.error.rel_l2()).fold(0.0, f64::max);
-        format!("relative errors up to {}, which do not rank quality", significant(largest, 2))
+        format!("the worst tensor has a relative error of {}", significant(largest, 2))
     } else {
         total.to_string()
     };
@@ -99,17 +104,18 @@ fn largest_errors(sampled: &Plan, estimate: &Estimate, width: usize) -> Vec<Line
     let is_weighted = rows.iter().any(|(_, loss)| loss.weighted.is_some());
     let name_width = width.saturating_sub(32).min(60);
     let row = |name: &str, to: &str, error: &str, last: &str, style: Style| {
-        let name = fitted(name, name_width);
         Line::styled(format!("{name:name_width$} {to:8} {error:>10} {last:>10}"), style)
     };
     let last_heading = if is_weighted { "weighted" } else { "max error" };
     let mut lines =
         vec![Line::default(), row("largest error first", "to", "rel. error", last_heading, theme::DIM)];
-    for (piece, loss) in rows.into_iter().take(LISTED) {
+    rows.truncate(LISTED);
+    let names = names::distinctly(rows.iter().map(|(piece, _)| (&*piece.name, name_width)));
+    for ((piece, loss), name) in rows.into_iter().zip(names) {
         let last = if is_weighted { loss.weighted_rel_l2() } else { Some(loss.error.max_abs) };
         let last = last.map_or(String::new(), |figure| significant(figure, 2));
         let style = if loss.misfits.overflow > 0 { theme::BAD } else { theme::PLAIN };
-        lines.push(row(&piece.name, piece.to(), &significant(loss.error.rel_l2(), 2), &last, style));
+        lines.push(row(&name, piece.to(), &significant(loss.error.rel_l2(), 2), &last, style));
     }
     lines
 }
@@ -137,14 +143,20 @@ impl Query for Planning {
             command::parse::<CastArguments>(&[&arguments[..], &["--dry-run".into()]].concat())?.options()?;
         let plan = cast::plan(checkpoint, &options, control)?;
         control.check()?;
-        let sizes = format!("{} → {}", human::bytes(checkpoint.file_bytes()), human::bytes(plan.bytes()));
+        let mut sizes = format!("{} → {}", human::bytes(checkpoint.file_bytes()), human::bytes(plan.bytes()));
+        if matches!(options.aim, Some(Aim::Size(_))) {
+            // Sizes are shown in powers of 1024, and mostly typed in powers of 1000.
+            sizes += &format!(" ({} bytes)", human::grouped(plan.bytes()));
+        }
         let headline = Line::from(vec![
             Span::styled(sizes, theme::STRONG),
             format!("  {:.2} bits/weight  ", plan.bits_per_weight()).into(),
             Span::styled(describe_output(&plan, checkpoint), theme::GOOD),
         ]);
-        let remarks = recipe_summary(&plan, &options).into_iter().chain(plan.conversions()).collect();
         let map = plan.is_quantized().then(|| MixMap::of(&plan));
+        // The map has the types, but not the reasons for them.
+        let conversions = plan.conversions().into_iter().filter(|line| map.is_none() || line.contains(':'));
+        let remarks = recipe_summary(&plan, &options).into_iter().chain(conversions).collect();
         Ok(Outline { headline, remarks, map, sample: Sample::of(&plan), notes: plan.notes })
     }
 }

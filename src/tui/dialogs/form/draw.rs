@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use super::Form;
 use crate::human;
 use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::dialogs::{command, paths};
 use crate::tui::theme;
 
@@ -26,7 +26,7 @@ impl Form {
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
         let mut area = canvas.pane(area, Pane::Dialog, &self.title, &[]);
         self.draw_fields(canvas, &mut area);
-        self.draw_command(canvas, &mut area);
+        let rule = self.draw_command(canvas, &mut area);
         if let Some(refusal) = &self.refusal {
             canvas.note(area, refusal, theme::BAD);
         } else if self.completions.len() > 1 {
@@ -37,6 +37,10 @@ impl Form {
                 Ok(arguments) => self.purpose.preview(canvas, area, arguments, self.scroll),
                 Err(cause) => canvas.note(area, &cause.to_string(), theme::BAD),
             }
+        }
+        let Extent { rows, len, .. } = canvas.drawn.extents[Pane::Dialog as usize];
+        if self.scroll.at + rows < len {
+            canvas.line(rule, Line::styled(" PgDn more ─", theme::DIM).right_aligned());
         }
     }
 
@@ -62,8 +66,9 @@ impl Form {
         }
     }
 
-    fn draw_command(&self, canvas: &mut Canvas, area: &mut Rect) {
-        let Some(mut words) = self.command_words() else { return };
+    /// Returns the row of the rule above it.
+    fn draw_command(&self, canvas: &mut Canvas, area: &mut Rect) -> Rect {
+        let Some(mut words) = self.command_words() else { return Rect::ZERO };
         if words.len() > MOST_WORDS {
             words.drain(MOST_WORDS / 2..words.len() - MOST_WORDS / 2);
         }
@@ -73,7 +78,9 @@ impl Form {
         let line = format!("$ {}", human::shorten(&line, usize::from(area.width) * most_half_rows / 2));
         let rows = human::wrapped(&line, area.width.into()).count() as u16;
         canvas.note(area.cut_bottom(rows), &line, theme::DIM);
-        draw_rule(canvas, area.cut_bottom(1));
+        let rule = area.cut_bottom(1);
+        draw_rule(canvas, rule);
+        rule
     }
 }
 

@@ -12,7 +12,7 @@ use crate::tui::dialogs::{command, paths};
 use crate::tui::theme;
 use crate::tui::widgets::input::{self, Input};
 
-const LABEL_WIDTH: u16 = 13;
+const LABEL_WIDTH: u16 = 14;
 
 pub enum Kind {
     Text,

@@ -1,1 +1,0 @@
-//! Folders, shards and edits.

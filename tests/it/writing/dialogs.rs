@@ -1,0 +1,64 @@
+//! The cast and export dialogs.
+
+use tenzr_tui::checkpoint::demo::ADDRESSES;
+
+use super::{json_in, qwen_in, types_in};
+use crate::support::explorer::Explorer;
+use crate::support::{names_in, samples, save, save_endless, scratch};
+
+#[test]
+fn dialogs_match_their_snapshots() {
+    for (name, (width, height), keys) in
+        [("cast_dialog", (80, 24), "c → → →"), ("export_dialog", (80, 24), "e → →")]
+    {
+        let screen = Explorer::open(&ADDRESSES, width, height).press(keys).screen();
+        insta::with_settings!({ snapshot_path => "../snapshots" }, { insta::assert_snapshot!(name, screen) });
+    }
+}
+
+#[test]
+fn a_folder_is_offered_for_a_folder_and_a_gguf_is_one_choice_away() {
+    let top = scratch();
+    let mut explorer = Explorer::open(&[qwen_in(top.path())], 80, 24);
+    explorer.press("c").shows("in-F16/").shows("with 4 other files");
+    explorer.press(&format!("↓ Ctrl-U {}/out/ Enter", top.path().display())).shows("Wrote");
+    assert_eq!(json_in(&top.path().join("out/config.json"))["dtype"], "float16");
+
+    explorer.press(&format!("c ↓ Ctrl-U {}/out/ ↓ ←", top.path().display())).shows("runs in llama.cpp");
+    explorer.press("Enter").shows("Wrote");
+    assert_eq!(names_in(top.path()), ["in", "out", "out.gguf"]);
+    assert_eq!(types_in(&top.path().join("out.gguf"))["blk.0.attn_q.weight"], "F16");
+}
+
+#[test]
+fn a_size_overrules_the_type_until_a_type_is_chosen_again() {
+    let mut explorer = Explorer::open(&[samples().join("quantizing/model.gguf")], 140, 40);
+    explorer.press("c ↓ ↓ ↓ 25K").shows("chosen for each tensor").shows("-o model-25K.gguf --size 25K");
+    explorer.shows("ffn_down_exps").shows("bits/weight").hides("--to");
+    explorer.press("↑ ↑ ↑ → →").shows("--to Q8_0 -o model-Q8_0.gguf").hides("--size");
+}
+
+#[test]
+fn a_refusal_names_the_field_that_lifts_it() {
+    let mut explorer = Explorer::open(&[samples().join("quantizing/Q4_K_M.gguf")], 140, 40);
+    explorer
+        .press("c → → →")
+        .shows("allow Requantize")
+        .click("allow")
+        .shows("bits/weight")
+        .shows("--requantize");
+}
+
+#[test]
+fn the_preview_says_whether_it_sampled_or_measured() {
+    let top = scratch();
+    let [small, endless] = ["small.safetensors", "endless.safetensors"].map(|name| top.path().join(name));
+    save(&small, &[("w", &[2], &[0.1, 1e6])]);
+    save_endless(&endless);
+    Explorer::open(&[small], 80, 24).press("c").shows("Measured").shows("would overflow");
+    Explorer::open(&[endless], 80, 24)
+        .hurry("3 c")
+        .settle()
+        .shows("64.0 GiB → 32.0 GiB")
+        .shows("Estimate from samples");
+}

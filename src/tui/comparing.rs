@@ -13,8 +13,11 @@ pub fn pairing(
     importance: Option<Arc<ImportanceMatrix>>,
     landing: Landing,
 ) -> Job {
+    pairing_with(sides, Criteria { importance, ..Criteria::default() }, landing)
+}
+
+pub fn pairing_with(sides: [Arc<Checkpoint>; 2], criteria: Criteria, landing: Landing) -> Job {
     let has_dump = sides.iter().any(|side| side.is_dump());
-    let criteria = Criteria { importance, ..Criteria::default() };
     Job::at_once("pair the tensors", move |_| match Comparison::new(sides, &criteria) {
         Ok(comparison) => Ok(Outcome::Paired { comparison: comparison.into(), opened: None, landing }),
         // Which tensor a dump belongs with is for the user to say.

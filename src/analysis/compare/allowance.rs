@@ -3,6 +3,7 @@
 //! No quantizer is run. Quantizers differ, above all with an importance matrix, and there are types that we
 //! cannot write. But the step of a type follows from the values, and no sound quantizer errs by much more.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fearless_simd::prelude::*;
@@ -17,8 +18,16 @@ use crate::tensor::Tensor;
 
 /// Values that are judged together: a block of the largest size, so that one bad block stands out in any row.
 const GROUP: usize = 256;
-/// How many times its typical error a group may have. Importance matrices trade some for a better model.
+/// How many times its typical error a group may have.
 const MARGIN: f64 = 2.0;
+/// The same with an importance matrix, which gives up some accuracy where that does no harm.
+const GUIDED_MARGIN: f64 = 2.5;
+/// To get one column right that matters far more than its neighbours, a guided quantizer gives their scale up:
+/// they come out too small or too large by up to these factors, or are clipped.
+const SKEW: RangeInclusive<f64> = 0.2..=1.6;
+/// The fewest values that share a scale, and how many such runs of a group may be given up.
+const SKEWED_LEN: usize = 16;
+const SKEWED_RUNS: usize = 4;
 /// Up to this many times the typical error, a group passes without a look at its peaks.
 const UNREMARKABLE: f64 = 1.5;
 /// The largest of 32 normal values, against their root mean square.
@@ -71,6 +80,8 @@ pub(super) struct Allowance {
     floor: f64,
     /// Whether each value is held to `relative`, and not only each group.
     is_by_value: bool,
+    /// The side that was quantized with an importance matrix.
+    guided: Option<usize>,
 }
 
 impl Allowance {
@@ -92,7 +103,14 @@ impl Allowance {
             span: if a.shared > b.shared { a.span } else { b.span },
             floor: a.floor + b.floor,
             is_by_value: !is_computed && !entries.into_iter().any(is_quantized),
+            guided: None,
         }
+    }
+
+    /// For an `entry` on `side` whose quantizer had an importance matrix. Types of eight bits take none.
+    pub fn guided(self, side: usize, entry: &Entry) -> Self {
+        let takes_guidance = entry.dtype().is_some_and(|dtype| dtype.is_block() && dtype.bits() < 8);
+        Self { guided: takes_guidance.then_some(side).or(self.guided), ..self }
     }
 
     fn of(entry: &Entry) -> Self {
@@ -141,6 +159,11 @@ impl Allowance {
     /// Roughly the relative error to expect.
     pub fn typical(&self) -> f64 {
         self.relative.hypot(self.shared)
+    }
+
+    /// The share by which a quantizer shrinks values, as it fits their scale by least squares.
+    pub fn shrinkage(&self) -> f64 {
+        self.shared.powi(2)
     }
 
     /// The largest relative error of a sample that passes for rounding.
@@ -197,20 +220,25 @@ impl<'a> Audit<'a> {
     }
 
     fn covers(&self, start: u64, a: &[f32], b: &[f32]) -> bool {
-        let Allowance { relative, shared, span, floor, .. } = self.allowance;
-        let finite = || a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
-        let error: f64 = finite().map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum();
-        let size: f64 = finite().map(|(&a, _)| f64::from(a).powi(2)).sum();
+        let Allowance { relative, shared, span, floor, guided, .. } = self.allowance;
+        let mut error = squared_error(a, b, |a| a);
+        let size = squared_error(a, &[0.0; GROUP], |a| a);
         let peaks: f64 = if shared == 0.0 {
             0.0
         } else if span == 0 {
             a.len() as f64 * self.peak_of_rows(start, a.len() as u64).powi(2)
         } else {
-            // The lower peak, since damage must not raise its own allowance.
+            // The lower peak, since damage must not raise its own allowance; but a guided quantizer lowers it.
+            let choose = if guided.is_some() { f64::max } else { f64::min };
             let spans = a.chunks(span).zip(b.chunks(span));
-            spans.map(|(a, b)| a.len() as f64 * peak(a).min(peak(b)).powi(2)).sum()
+            spans.map(|(a, b)| a.len() as f64 * choose(peak(a), peak(b)).powi(2)).sum()
         };
-        let allowed = relative.powi(2) * size + (MARGIN * shared / PEAK).powi(2) * peaks;
+        let mut margin = MARGIN;
+        if let Some(side) = guided {
+            error -= error_of_skew([a, b][1 - side], [a, b][side]);
+            margin = GUIDED_MARGIN;
+        }
+        let allowed = relative.powi(2) * size + (margin * shared / PEAK).powi(2) * peaks;
         error <= allowed.min(MOST.powi(2) * size) + floor.powi(2) * a.len() as f64
     }
 
@@ -242,6 +270,32 @@ impl<'a> Audit<'a> {
             faults => Some(format!("rounding explains all but {faults} places, the first near {}", place())),
         }
     }
+}
+
+/// Between `b` and what `change` makes of `a`, where both are finite.
+fn squared_error(a: &[f32], b: &[f32], change: impl Fn(f64) -> f64) -> f64 {
+    let finite = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
+    finite.map(|(&a, &b)| (change(a.into()) - f64::from(b)).powi(2)).sum()
+}
+
+/// The part of a group's squared error that a few scales which were given up account for.
+fn error_of_skew(original: &[f32], quantized: &[f32]) -> f64 {
+    let gain = |(x, y): (&[f32], &[f32])| {
+        let dot =
+            |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+        let factor = (dot(x, y) / dot(x, x)).clamp(*SKEW.start(), *SKEW.end());
+        let mut least = squared_error(x, y, |x| x * factor);
+        if peak(y) >= SKEW.start() * peak(x) {
+            let low = y.iter().copied().fold(f32::INFINITY, f32::min).into();
+            let high = y.iter().copied().fold(f32::NEG_INFINITY, f32::max).into();
+            least = least.min(squared_error(x, y, |x| x.max(low).min(high)));
+        }
+        (squared_error(x, y, |x| x) - least).max(0.0)
+    };
+    let mut gains: Vec<f64> =
+        original.chunks(SKEWED_LEN).zip(quantized.chunks(SKEWED_LEN)).map(gain).collect();
+    gains.sort_by(|a, b| b.total_cmp(a));
+    gains.iter().take(SKEWED_RUNS).sum()
 }
 
 fn peak(values: &[f32]) -> f64 {

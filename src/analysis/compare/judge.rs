@@ -158,6 +158,8 @@ impl Comparison {
         let is_rounding = !allowance.is_none()
             && !is_refused
             && found.differing > 0
+            // The last bit of a formula is no rounding that anyone chose.
+            && (found.exceeds_tolerance || pair.formula().is_none())
             && found.non_finite == 0
             && audit.finding().is_none();
         let is_close = !found.exceeds_tolerance || is_rounding && self.criteria.accepts_rounding;
@@ -182,11 +184,18 @@ impl Comparison {
     }
 
     fn allowance(&self, pair: &Pair) -> Allowance {
-        match [0, 1].map(|side| self.entry(pair, side)) {
-            // What an adapter changes is the point, however little it is.
-            [Some(a), Some(b)] if !self.shows_adapter => Allowance::between([a, b], pair.formula().is_some()),
-            _ => Allowance::default(),
+        let [Some(a), Some(b)] = [0, 1].map(|side| self.entry(pair, side)) else {
+            return Allowance::default();
+        };
+        // What an adapter changes is the point, however little it is.
+        if self.shows_adapter {
+            return Allowance::default();
         }
+        let mut allowance = Allowance::between([a, b], pair.formula().is_some());
+        for (side, entry) in [a, b].into_iter().enumerate().filter(|&(side, _)| self.is_guided[side]) {
+            allowance = allowance.guided(side, entry);
+        }
+        allowance
     }
 
     /// A formula cannot be expected to give the converter's very last bit.

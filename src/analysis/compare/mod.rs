@@ -29,7 +29,7 @@ use crate::checkpoint::edit::Rename;
 use crate::control::Control;
 use crate::error::{About, Result};
 use crate::format::Entry;
-use crate::importance::{ImportanceMatrix, Lookup};
+use crate::importance::{ImportanceMatrix, Lookup, RECORD_PREFIX};
 use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
 use crate::{adapter, family};
@@ -54,8 +54,6 @@ pub struct Criteria {
     pub adapter_scale: Option<f64>,
 }
 
-pub type Settings = Criteria;
-
 /// It can be read while it is being filled.
 pub struct Comparison {
     /// Different for each one.
@@ -71,6 +69,8 @@ pub struct Comparison {
     /// Whether it is of two tensors that the user picked, and not of two models.
     pub is_chosen_by_hand: bool,
     was_searched: bool,
+    /// Whether each side was quantized with an importance matrix.
+    is_guided: [bool; 2],
     is_partial: bool,
     caveats: Vec<String>,
     unsettled: Option<[Vec<usize>; 2]>,
@@ -101,6 +101,7 @@ impl Comparison {
             metadata: metadata::changes(&sides[0], &sides[1]),
             shows_adapter,
             was_searched: search.is_some(),
+            is_guided: sides.each_ref().map(|side| criteria.importance.is_some() || records_importance(side)),
             given,
             ..Self::of_pairing(sides, pairing)
         })
@@ -119,6 +120,7 @@ impl Comparison {
         Self {
             id: MADE.fetch_add(1, Ordering::Relaxed),
             given: sides.clone(),
+            is_guided: sides.each_ref().map(|side| records_importance(side)),
             sides,
             criteria: Criteria::default(),
             outcomes: pairs.iter().map(|_| OnceLock::new()).collect(),
@@ -307,6 +309,10 @@ impl Comparison {
         let faults = (0..self.pairs.len()).filter(|&pair| self.outcome(pair).is_some_and(Outcome::is_fault));
         faults.min_by_key(|&pair| self.file_order(pair))
     }
+}
+
+fn records_importance(checkpoint: &Checkpoint) -> bool {
+    checkpoint.metadata.0.iter().any(|(key, _)| key.starts_with(RECORD_PREFIX))
 }
 
 /// The two sides to compare, and whether one is the other with an adapter.

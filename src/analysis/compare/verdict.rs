@@ -159,7 +159,7 @@ impl Totals {
         self.ranks.entry(outcome.rank()).or_insert((outcome.label(), 0)).1 += 1;
         self.difference = self.difference.merge(outcome.difference.unwrap_or_default());
         self.faults += u64::from(outcome.is_fault());
-        // The last bit of a formula is no rounding that anyone chose.
+        // Within the tolerance that was asked for, it is simply close.
         let is_rounded =
             outcome.is_rounding && outcome.difference.is_some_and(|found| found.exceeds_tolerance);
         self.rounded += u64::from(is_rounded);

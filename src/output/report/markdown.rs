@@ -7,18 +7,18 @@ use crate::analysis::compare::metadata::{Change, Row};
 use crate::analysis::compare::{Comparison, Totals};
 use crate::analysis::difference::Difference;
 use crate::human::{self, significant};
+use crate::output::sheet::{markdown_table, markdown_text};
 
 pub(super) fn write(out: &mut impl Write, comparison: &Comparison, totals: &Totals) -> io::Result<()> {
     // Titles and not paths, since a card is published and its maker's folders are not.
-    let [a, b] = comparison.sides.each_ref().map(|side| code(&side.title));
+    let [a, b] = comparison.sides.each_ref().map(|side| markdown_text(&side.title));
     writeln!(out, "### {b} (B) against {a} (A)\n")?;
     writeln!(out, "**{}.**\n", totals.verdict().headline())?;
     for clause in totals.clauses() {
-        // Of the clauses, only that about prefixes quotes a file.
-        writeln!(out, "- {}", if clause.contains('`') { code(&clause.replace('`', "")) } else { clause })?;
+        writeln!(out, "- {}", markdown_text(&clause))?;
     }
     for caveat in comparison.caveats() {
-        writeln!(out, "- Note: {}", code(caveat))?;
+        writeln!(out, "- Note: {}", markdown_text(caveat))?;
     }
     write_settings(out, comparison.settings())?;
     write_types(out, comparison)?;
@@ -35,8 +35,8 @@ fn write_settings(out: &mut impl Write, settings: &[Change]) -> io::Result<()> {
             Row::Both(_) => None,
         });
         let [a, b] =
-            first.unwrap_or_default().map(|text| code(&human::truncate(&text.unwrap_or_default(), WIDTH)));
-        vec![code(&change.key), a, b]
+            first.unwrap_or_default().map(|text| human::truncate(&text.unwrap_or_default(), WIDTH).into());
+        vec![change.key.clone(), a, b]
     };
     write_table(out, &["Setting", "A", "B"], settings.iter().map(row).collect())
 }
@@ -53,7 +53,7 @@ fn write_types(out: &mut impl Write, comparison: &Comparison) -> io::Result<()> 
     }
     let row = |([a, b], (count, all)): ([&str; 2], (u64, Difference))| {
         let error = if all.non_finite > 0 { "NaN or Inf".into() } else { significant(all.rel_l2(), 3) };
-        vec![code(a), code(b), human::grouped(count), human::magnitude(all.elements), error]
+        vec![a.into(), b.into(), human::grouped(count), human::magnitude(all.elements), error]
     };
     write_table(
         out,
@@ -66,11 +66,11 @@ fn write_tensors(out: &mut impl Write, comparison: &Comparison) -> io::Result<()
     let row = |index: usize| {
         let (pair, outcome) = (&comparison.pairs[index], comparison.outcome(index)?);
         let [a, b] =
-            [0, 1].map(|side| code(comparison.entry(pair, side).map_or("", |entry| entry.type_name())));
+            [0, 1].map(|side| comparison.entry(pair, side).map_or("", |entry| entry.type_name()).into());
         let figures = outcome.figures();
         Some(vec![
-            code(pair.name()),
-            code(pair.other_name().unwrap_or("")),
+            pair.name().into(),
+            pair.other_name().unwrap_or("").into(),
             outcome.label().into(),
             a,
             b,
@@ -78,7 +78,7 @@ fn write_tensors(out: &mut impl Write, comparison: &Comparison) -> io::Result<()
             figures.weighted,
             figures.largest,
             figures.cosine,
-            code(&outcome.note.clone().or_else(|| pair.transform()).unwrap_or_default()),
+            outcome.note.clone().or_else(|| pair.transform()).unwrap_or_default(),
         ])
     };
     #[rustfmt::skip]
@@ -88,26 +88,16 @@ fn write_tensors(out: &mut impl Write, comparison: &Comparison) -> io::Result<()
     write_table(out, &headings, comparison.worst_first().into_iter().filter_map(row).collect())
 }
 
-/// A heading that starts with `>` is aligned right. Empty columns are left out, and so is an empty table.
-fn write_table(out: &mut impl Write, headings: &[&str], rows: Vec<Vec<String>>) -> io::Result<()> {
+/// Empty columns are left out, and so is an empty table.
+fn write_table(out: &mut impl Write, headings: &[&str], mut rows: Vec<Vec<String>>) -> io::Result<()> {
     let used: Vec<usize> =
         (0..headings.len()).filter(|&at| rows.iter().any(|row| !row[at].is_empty())).collect();
     if used.is_empty() {
         return Ok(());
     }
-    let titles = used.iter().map(|&at| headings[at].trim_start_matches('>'));
-    let rules = used.iter().map(|&at| if headings[at].starts_with('>') { "---:" } else { "---" });
-    writeln!(out, "\n| {} |\n|{}|", human::joined(titles, " | "), human::joined(rules, "|"))?;
-    for row in &rows {
-        writeln!(out, "| {} |", human::joined(used.iter().map(|&at| &row[at]), " | "))?;
+    for row in &mut rows {
+        *row = used.iter().map(|&at| std::mem::take(&mut row[at])).collect();
     }
-    Ok(())
-}
-
-/// Text from a file, as a code span that it cannot break out of, so that it is never a link, a tag or a cell.
-fn code(text: &str) -> String {
-    if text.is_empty() {
-        return String::new();
-    }
-    format!("`{}`", human::printable(text).replace('`', "\\u{60}").replace('|', "\\u{7c}"))
+    let headings: Vec<&str> = used.iter().map(|&at| headings[at]).collect();
+    write!(out, "\n{}", markdown_table(&headings, &rows))
 }

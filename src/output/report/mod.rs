@@ -7,13 +7,12 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Destination, json};
+use super::{Destination, json, sheet};
 use crate::analysis::compare::metadata::Change;
 use crate::analysis::compare::{Comparison, PairedBy, Status, Totals};
 use crate::analysis::difference::Difference;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
-use crate::human;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -113,24 +112,16 @@ impl<'a> Report<'a> {
     }
 
     fn csv(self) -> Result<Vec<u8>> {
-        // Unquoted, a name with a semicolon would be several cells to some spreadsheets.
-        let mut table =
-            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+        let mut table = sheet::writer(Vec::new());
         for mut row in self.tensors {
             let texts = [&mut row.a, &mut row.b, &mut row.dtype_a, &mut row.dtype_b, &mut row.note];
             for text in texts.into_iter().flatten() {
-                *text = inert(text);
+                *text = sheet::inert(text);
             }
             table.serialize(row).map_err(io::Error::from)?;
         }
         Ok(table.into_inner().map_err(|failed| failed.into_error())?)
     }
-}
-
-/// `text` as a spreadsheet will show it and not run it.
-fn inert(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("{guard}{}", human::printable(text))
 }
 
 #[derive(Clone, Copy)]

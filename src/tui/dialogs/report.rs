@@ -26,7 +26,7 @@ pub fn form(comparison: &Arc<Comparison>) -> Form {
 
 impl Purpose for Reporting {
     fn command(&self) -> Option<Vec<String>> {
-        if self.0.is_chosen_by_hand {
+        if self.0.is_chosen_by_hand || self.0.given().iter().any(|side| side.edit().is_some()) {
             return None;
         }
         let [a, b] = self.0.given();

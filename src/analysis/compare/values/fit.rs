@@ -55,7 +55,7 @@ pub(super) fn fit([a, b]: [&[f32]; 2], allowances: [&Allowance; 2], stored: Opti
         });
         let better = trials.filter(|trial| trial.improves_on(&best, allowances[1]));
         // B = A × 5.6 and A = B × 0.17857143 say the same, and the converter wrote the first.
-        let plainest = better.min_by(|x, y| x.digits().cmp(&y.digits()).then(x.error.total_cmp(&y.error)));
+        let plainest = better.min_by_key(|trial| (trial.error > 0.0, trial.digits()));
         if let Some(trial) = plainest {
             best = Trial { unknowns: form.unknowns(), ..trial };
         }
@@ -109,7 +109,11 @@ impl Trial {
     }
 
     fn digits(&self) -> usize {
-        self.equation.map_or(0, |equation| equation.to_string().len())
+        let Some(Equation { formula: Formula::Linear { factor, offset }, .. }) = self.equation else {
+            return 0;
+        };
+        let digits = |value: f32| format!("{:e}", value.abs()).find('e').unwrap_or(0);
+        digits(factor) + digits(offset)
     }
 
     fn strength(&self) -> Option<Strength> {
@@ -156,7 +160,7 @@ impl Form {
 
         let gap = mean(&points, |[x, y]| (y - x * factor - offset).powi(2)).sqrt();
         let doubt = 4.0 * gap / (points.len() as f64).sqrt();
-        let shrinking = factor.abs() * allowance.typical().powi(2);
+        let shrinking = factor.abs() * allowance.shrinkage();
         let factor = roundest(factor, doubt / mean(&points, |[x, _]| x * x).sqrt() + shrinking);
         let offset = roundest(offset, doubt);
         (factor.is_normal() && offset.is_finite()).then_some(Formula::Linear { factor, offset })

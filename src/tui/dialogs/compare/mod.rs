@@ -161,7 +161,8 @@ impl Models {
 
 impl Purpose for Choosing {
     fn command(&self) -> Option<Vec<String>> {
-        Some(command::start("diff", &self.models.own))
+        let own = &self.models.own;
+        own.edit().is_none().then(|| command::start("diff", own))
     }
 
     fn adjust(&self, fields: &mut [Field], changed: usize) {

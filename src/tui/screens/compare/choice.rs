@@ -3,6 +3,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
+use crate::analysis::compare::Criteria;
 use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::comparing;
@@ -36,7 +37,8 @@ impl Choice {
         let workspace = &mut *turn.workspace;
         let Some(other) = workspace.others().nth(self.cursor.at).cloned() else { return };
         let sides = [workspace.model().checkpoint.clone(), other];
-        let job = comparing::pairing(sides, workspace.importance.clone(), Landing::Top);
+        let criteria = Criteria { importance: workspace.importance.clone(), ..Criteria::default() };
+        let job = comparing::pairing_with(sides, criteria, Landing::Top);
         workspace.pairing = Some(job.ticket());
         turn.launch(Errand::reading(job, 0));
     }

@@ -1,17 +1,22 @@
 //! The questions about one tensor.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Query, Subject};
+use super::{Query, Subject, SubjectId};
 use crate::analysis::census::Census;
 use crate::analysis::heatmap::{Heatmap, Pooling, heatmap};
 use crate::analysis::histogram::{Histogram, body_range, histogram};
 use crate::analysis::moments::{Moments, moments};
 use crate::analysis::quantiles::quantiles;
+use crate::analysis::rows::{Measure, Ranking, RowTable};
 use crate::analysis::spectrum::{Spectrum, spectrum};
+use crate::checkpoint::Checkpoint;
 use crate::codec::Number;
 use crate::control::Control;
 use crate::error::{Result, bail};
+use crate::family;
 use crate::tensor::{Span, Tensor};
 
 /// What `read` makes of the tensor, unless its file changed meanwhile.
@@ -160,6 +165,53 @@ impl Query for Picture {
         verified(&self.block.tensor(), control, |block| {
             heatmap(block, self.height, self.width, self.pooling, control)
         })
+    }
+}
+
+/// The rows of one tensor, or of A, B and their difference.
+#[derive(Hash)]
+pub struct RowFigures {
+    pub subjects: Vec<Subject>,
+    /// Whose tokens they may be.
+    pub checkpoint: Arc<Checkpoint>,
+    pub entry: usize,
+}
+
+impl Query for RowFigures {
+    type Answer = RowTable;
+    const IS_KEPT: bool = false;
+
+    fn answer(&self, control: &Control) -> Result<RowTable> {
+        let tensors: Vec<&Tensor> = self.subjects.iter().map(|subject| &subject.tensor).collect();
+        control.expect(tensors.iter().map(|tensor| tensor.bytes()).sum());
+        let tokens = family::row_tokens(&self.checkpoint, self.entry).cloned();
+        let table = RowTable::new(&tensors, tokens, control);
+        Tensor::verify_all(tensors)?;
+        table
+    }
+}
+
+/// The lines that list the rows of subject `id`.
+pub struct RowLines {
+    pub id: SubjectId,
+    pub table: Arc<RowTable>,
+    pub measure: Measure,
+    pub ranking: Ranking,
+    pub search: String,
+}
+
+impl Hash for RowLines {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.id, self.measure, self.ranking, &self.search).hash(state);
+    }
+}
+
+impl Query for RowLines {
+    type Answer = Vec<Range<u64>>;
+    const IS_KEPT: bool = false;
+
+    fn answer(&self, _: &Control) -> Result<Self::Answer> {
+        Ok(self.table.lines(self.measure, self.ranking, &self.search))
     }
 }
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
+use crate::analysis::census::Census;
 use crate::analysis::histogram::{Histogram, full_range};
-use crate::engine::Subject;
-use crate::engine::queries::{Counts, Statistics, Summary};
+use crate::codec::{Element, Number};
+use crate::engine::queries::{Codes, Counts, Percentiles, Statistics, Summary};
+use crate::engine::{Answer, Subject};
 use crate::human::{self, significant};
 use crate::tui::action::{Action, Motion};
 use crate::tui::canvas::{Canvas, Cut};
@@ -30,7 +32,8 @@ pub struct HistogramView {
 impl HistogramView {
     /// The scale and the choice of range stay, to compare one tensor with the next.
     pub fn reset(&mut self) {
-        (self.zoom, self.pan) = (0, 0.0);
+        self.zoom = 0;
+        self.pan = 0.0;
     }
 
     pub fn apply(&mut self, action: Action) {
@@ -54,57 +57,73 @@ impl HistogramView {
             return Some((low, high));
         }
         // Zooming closes in on the mean, where the values are.
-        let (focus, scale) = (summaries[0].moments.mean.clamp(low, high), 2f64.powi(-self.zoom));
+        let focus = summaries[0].moments.mean.clamp(low, high);
+        let scale = 2f64.powi(-self.zoom);
         let edge = |edge: f64| focus + (edge - focus) * scale + (high - low) * self.pan;
-        Some((edge(low), edge(high)))
-            .filter(|(low, high)| low < high && (high - low).is_finite())
-            .or(Some((low, high)))
+        let (from, to) = (edge(low), edge(high));
+        Some(if from < to && (to - from).is_finite() { (from, to) } else { (low, high) })
     }
 
     pub fn draw(&self, canvas: &mut Canvas, mut area: Rect, subjects: &[&Subject], title: &str) {
         if area.height < 3 || area.width < MARGIN + 8 {
             return;
         }
-        let summaries: Vec<_> =
-            subjects.iter().map(|&subject| canvas.answer(area, Statistics(subject.clone()))).collect();
-        let Some(mut range) =
-            summaries.into_iter().collect::<Option<Vec<_>>>().and_then(|all| self.range(&all))
+        let Some(summaries) = all_of(subjects, |&subject| canvas.answer(area, Statistics(subject.clone())))
         else {
             return;
         };
-        let mut bins = usize::from(area.width - MARGIN);
-        // Whole numbers get a bar each, or the same count of them in every bar.
-        if subjects.iter().all(|subject| subject.tensor.dtype().is_integral())
-            && range.1 - range.0 < 1e6
-            && range.1.abs() < 1e15
-        {
-            let (first, count) = (range.0.ceil(), (range.1.floor() - range.0.ceil()).max(0.0) as usize + 1);
-            let each = count.div_ceil(bins);
-            bins = count.div_ceil(each);
-            range = (first - 0.5, first - 0.5 + (bins * each) as f64);
-        }
-        let counted: Vec<_> =
-            subjects.iter().map(|subject| canvas.answer(area, Counts::new(subject, range, bins))).collect();
-        let Some(counted) = counted.into_iter().collect::<Option<Vec<_>>>() else { return };
-        let (mut labels, mut rule) = (area.cut_bottom(1), area.cut_bottom((area.height > 5).into()));
-        let (margin, _, _) = (area.cut_left(MARGIN), labels.cut_left(MARGIN), rule.cut_left(MARGIN));
-        let wide = area.width / bins as u16;
-        (area.width, labels.width, rule.width) = (wide * bins as u16, wide * bins as u16, wide * bins as u16);
-        let tallest = counted.iter().flat_map(|found| &found.counts).copied().max().unwrap_or(0).max(1);
-        let share = |count: u64| match self.is_logarithmic {
-            true => (count as f64).ln_1p() / (tallest as f64).ln_1p(),
-            false => count as f64 / tallest as f64,
+        let Some(range) = self.range(&summaries) else { return };
+        let (range, bins) = binning(subjects, range, usize::from(area.width - MARGIN));
+        let Some(counted) = all_of(subjects, |subject| counts(canvas, area, subject, range, bins)) else {
+            return;
         };
-        self.draw_count_axis(canvas, margin, tallest);
-        for x in (0..area.width).filter(|x| wide < 3 || x % wide != wide - 1) {
-            let bin = usize::from(x / wide);
-            match &counted[..] {
-                [a, b] => overlaid(canvas, area, x, [a, b].map(|found| share(found.counts[bin]))),
-                _ => bars::upright(canvas, area, x, share(counted[0].counts[bin]), theme::ACCENT),
-            }
-        }
+
+        let margin = area.cut_left(MARGIN);
+        area.width -= area.width % bins as u16;
+        let labels = area.cut_bottom(1);
+        let rule = area.cut_bottom((area.height > 5).into());
+        let tallest = counted.iter().flat_map(|found| &found.counts).copied().max().unwrap_or(0).max(1);
+        self.draw_count_axis(canvas, Rect { height: area.height, ..margin }, tallest);
+        self.draw_bars(canvas, area, &counted, tallest);
         draw_value_axis(canvas, rule, labels, range);
         draw_captions(canvas, area, title, &counted);
+        if let [subject] = subjects
+            && self.has_empty_corner(area, &counted[0], tallest)
+            && let Some(values) = percentiles(canvas, subject, summaries[0].moments.finite)
+        {
+            draw_percentiles(canvas, area, &values);
+        }
+    }
+
+    /// The share of the height that a count takes.
+    fn height(&self, count: u64, tallest: u64) -> f64 {
+        if self.is_logarithmic {
+            (count as f64).ln_1p() / (tallest as f64).ln_1p()
+        } else {
+            count as f64 / tallest as f64
+        }
+    }
+
+    /// Whether the bars leave room for the percentiles at the top right.
+    fn has_empty_corner(&self, area: Rect, histogram: &Histogram, tallest: u64) -> bool {
+        const WIDTH: usize = 17;
+        const HEIGHT: u16 = 4;
+        let covered = (WIDTH * histogram.counts.len()).div_ceil(area.width.into());
+        let highest = histogram.counts.iter().rev().take(covered).copied().max().unwrap_or(0);
+        let rows = bars::eighths(self.height(highest, tallest), area.height).div_ceil(8) as u16;
+        area.height > 2 * HEIGHT && rows + HEIGHT <= area.height
+    }
+
+    fn draw_bars(&self, canvas: &mut Canvas, area: Rect, counted: &[Arc<Histogram>], tallest: u64) {
+        let wide = area.width / counted[0].counts.len() as u16;
+        // Wide bars leave a gap between them.
+        for x in (0..area.width).filter(|x| wide < 3 || x % wide != wide - 1) {
+            let height = |found: &Arc<Histogram>| self.height(found.counts[usize::from(x / wide)], tallest);
+            match counted {
+                [a, b] => overlaid(canvas, area, x, [a, b].map(height)),
+                _ => bars::upright(canvas, area, x, height(&counted[0]), theme::ACCENT),
+            }
+        }
     }
 
     fn draw_count_axis(&self, canvas: &mut Canvas, mut margin: Rect, tallest: u64) {
@@ -119,17 +138,80 @@ impl HistogramView {
     }
 }
 
+/// The range and the count of bins. Whole numbers get a bar each, or the same count of them in every bar.
+fn binning(subjects: &[&Subject], (low, high): (f64, f64), most: usize) -> ((f64, f64), usize) {
+    const WIDEST: f64 = 1e6;
+    /// Beyond this, F64 has no halves to put the edges on.
+    const LARGEST: f64 = 1e15;
+    let is_integral = subjects.iter().all(|subject| subject.tensor.dtype().is_integral());
+    if !is_integral || high - low >= WIDEST || high.abs() >= LARGEST {
+        return ((low, high), most);
+    }
+    let count = (high.floor() - low.ceil()).max(0.0) as usize + 1;
+    let each = count.div_ceil(most);
+    let bins = count.div_ceil(each);
+    let start = low.ceil() - 0.5;
+    ((start, start + (bins * each) as f64), bins)
+}
+
+/// The answer of each subject, once all have one. Every one is asked, so that they are worked on together.
+fn all_of<T>(subjects: &[&Subject], ask: impl FnMut(&&Subject) -> Option<T>) -> Option<Vec<T>> {
+    let answers: Vec<Option<T>> = subjects.iter().map(ask).collect();
+    answers.into_iter().collect()
+}
+
+/// From the subject's census if it can have one, so that zooming reads nothing.
+fn counts(
+    canvas: &mut Canvas,
+    area: Rect,
+    subject: &Subject,
+    range: (f64, f64),
+    bins: usize,
+) -> Option<Arc<Histogram>> {
+    if !Census::suits(&subject.tensor) {
+        return canvas.answer(area, Counts::new(subject, range, bins));
+    }
+    let census = canvas.answer(area, Codes(subject.clone()))?;
+    Some(census.as_ref().as_ref()?.histogram(range, bins).into())
+}
+
+fn percentiles(canvas: &mut Canvas, subject: &Subject, finite: u64) -> Option<Vec<Number>> {
+    if Census::suits(&subject.tensor) {
+        let Answer::Ready(census) = canvas.ask(Codes(subject.clone())) else { return None };
+        return Some(census.as_ref().as_ref()?.quantiles(&Percentiles::SHARES));
+    }
+    // Another pass would download a large tensor again.
+    if finite == 0 || subject.tensor.remote_bytes() > 0 {
+        return None;
+    }
+    let Answer::Ready(found) = canvas.ask(Percentiles(subject.clone(), finite)) else { return None };
+    Some(found.to_vec())
+}
+
+/// In the corner that a histogram of weights leaves empty, from the row below its title.
+fn draw_percentiles(canvas: &mut Canvas, mut area: Rect, values: &[Number]) {
+    area.cut_top(1);
+    for (label, value) in ["1 %", "median", "99 %"].into_iter().zip(values) {
+        let figure = format!(" {:>9}", significant(value.to_f64(), 4));
+        let line = Line::from(vec![Span::styled(label, theme::DIM), figure.into()]);
+        canvas.line(area.cut_top(1), line.right_aligned());
+    }
+}
+
 /// What both sides reach is grey; what one has beyond the other is in its own colour.
 fn overlaid(canvas: &mut Canvas, area: Rect, x: u16, shares: [f64; 2]) {
     let [a, b] = shares.map(|share| bars::eighths(share, area.height));
     let (taller, letter) = if a > b { (theme::ACCENT, 'a') } else { (theme::SECOND, 'b') };
     for row in 0..a.max(b).div_ceil(8) {
         let [low, high] = [a.min(b), a.max(b)].map(|height| height.saturating_sub(row * 8).min(8));
-        let (glyph, style) = match () {
-            _ if low == high => (RISING[high], theme::DIM),
-            _ if canvas.colors == Colors::None => (letter, taller),
-            _ if high == 8 && low > 0 => (RISING[low], theme::DIM.bg(taller.fg.unwrap_or_default())),
-            _ => (RISING[high], taller),
+        let (glyph, style) = if low == high {
+            (RISING[high], theme::DIM)
+        } else if canvas.colors == Colors::None {
+            (letter, taller)
+        } else if high == 8 && low > 0 {
+            (RISING[low], theme::DIM.bg(taller.fg.unwrap_or_default()))
+        } else {
+            (RISING[high], taller)
         };
         canvas.put(area.x + x, area.bottom() - 1 - row as u16, glyph, style);
     }

@@ -2,7 +2,11 @@
 //!
 //! A convolution has a row for each filter, and a stack of matrices is one tall matrix.
 
+mod table;
+
 use std::ops::Range;
+
+pub use table::{Measure, RowTable, spelled};
 
 use super::as_real;
 use super::spectrum::shape_as_matrix;
@@ -94,13 +98,13 @@ fn sum_of_squares<F: Element>(values: &[F], factor: f64) -> f64 {
     lanes.into_iter().chain(rest.iter().map(square)).sum()
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Ranking {
-    #[default]
     Weakest,
     /// NaN counts as the strongest.
     Strongest,
     InOrder,
+    Backwards,
 }
 
 /// The first `most` of `rows` when they are ranked by their `figures`. Ties stay in order.
@@ -111,6 +115,7 @@ pub fn ranked(figures: &[f64], mut rows: Vec<u64>, ranking: Ranking, most: usize
             Ranking::Weakest => by_figure.then(a.cmp(&b)),
             Ranking::Strongest => by_figure.reverse().then(a.cmp(&b)),
             Ranking::InOrder => a.cmp(&b),
+            Ranking::Backwards => b.cmp(&a),
         }
     };
     if most < rows.len() {

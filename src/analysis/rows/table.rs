@@ -1,0 +1,148 @@
+//! The figures of every row of a tensor or of a pair, with their tokens, to sort and search.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::{Ranking, extend_runs, is_alike, ranked, row_norms};
+use crate::control::Control;
+use crate::error::Result;
+use crate::format::metadata::Array;
+use crate::tensor::Tensor;
+
+/// A row with less than this share of the median norm has hardly been trained.
+const NEAR_ZERO: f64 = 0.05;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Measure {
+    /// Of the tensor, or of side A.
+    Norm,
+    OtherNorm,
+    /// The norm of the difference.
+    Change,
+    /// The same, as a share of side A's.
+    RelativeChange,
+}
+
+pub struct RowTable {
+    /// In the order of [`Measure`]. A lone tensor has only the first.
+    figures: Vec<Vec<f64>>,
+    /// The greatest finite one of each.
+    largest: Vec<f64>,
+    pub tokens: Option<Array>,
+    /// Of the main measure.
+    pub median: f64,
+    /// The rows of a tensor that are near zero, or those of a pair that did not change.
+    pub idle: Vec<Range<u64>>,
+}
+
+impl RowTable {
+    /// `tensors` is one tensor, or A, B and their difference.
+    pub fn new(tensors: &[&Tensor], tokens: Option<Array>, control: &Control) -> Result<Self> {
+        let mut figures =
+            tensors.iter().map(|tensor| row_norms(tensor, control)).collect::<Result<Vec<_>>>()?;
+        if let [norms, _, changes] = &figures[..] {
+            let share =
+                |(&change, &norm): (&f64, &f64)| if change == 0.0 { 0.0 } else { (change / norm).abs() };
+            figures.push(changes.iter().zip(norms).map(share).collect());
+        }
+        let largest = |all: &Vec<f64>| {
+            all.iter().copied().filter(|one| one.is_finite()).fold(f64::MIN_POSITIVE, f64::max)
+        };
+        let largest = figures.iter().map(largest).collect();
+        let mut table = Self { figures, largest, tokens, median: 0.0, idle: Vec::new() };
+
+        let main = table.main_measure();
+        let mut sorted = table.figures(main).to_vec();
+        let middle = sorted.len() / 2;
+        table.median = *sorted.select_nth_unstable_by(middle, f64::total_cmp).1;
+        let is_weak = |norm: f64| main == Measure::Norm && norm < NEAR_ZERO * table.median;
+        let mut idle = Vec::new();
+        for (row, &figure) in (0..).zip(table.figures(main)) {
+            if figure == 0.0 || is_weak(figure) {
+                extend_runs(&mut idle, row..row + 1);
+            }
+        }
+        Ok(Self { idle, ..table })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.figures[0].len() as u64
+    }
+
+    pub fn main_measure(&self) -> Measure {
+        if self.figures.len() == 1 { Measure::Norm } else { Measure::Change }
+    }
+
+    pub fn figures(&self, measure: Measure) -> &[f64] {
+        &self.figures[measure as usize]
+    }
+
+    pub fn largest(&self, measure: Measure) -> f64 {
+        self.largest[measure as usize]
+    }
+
+    /// Whether one figure stands for all rows of `run`.
+    pub fn is_same_along(&self, measure: Measure, run: &Range<u64>) -> bool {
+        let figures = &self.figures(measure)[run.start as usize..run.end as usize];
+        figures.iter().all(|figure| figure.total_cmp(&figures[0]).is_eq())
+    }
+
+    pub fn token(&self, row: u64) -> Option<Cow<'_, str>> {
+        self.tokens.as_ref()?.text(row as usize)
+    }
+
+    /// The rows that match `search`, whole tokens first. With no search, alike neighbours are one run.
+    pub fn lines(&self, measure: Measure, ranking: Ranking, search: &str) -> Vec<Range<u64>> {
+        let figures = self.figures(measure);
+        let rank = |rows| ranked(figures, rows, ranking, usize::MAX);
+        if search.is_empty() {
+            let rows = rank((0..self.rows()).collect());
+            let with_figure = |row: u64| (row, figures[row as usize]);
+            let runs = rows.chunk_by(|&a, &b| is_alike(with_figure(a.min(b)), with_figure(a.max(b))));
+            return runs
+                .map(|run| run[0].min(run[run.len() - 1])..run[0].max(run[run.len() - 1]) + 1)
+                .collect();
+        }
+        let (whole, partial) = self.matches(search);
+        rank(whole).into_iter().chain(rank(partial)).map(|row| row..row + 1).collect()
+    }
+
+    /// The rows whose number or token is `search`, and those whose token holds it. Case does not matter.
+    fn matches(&self, search: &str) -> (Vec<u64>, Vec<u64>) {
+        let numbers = row_numbers(search).unwrap_or_default();
+        let search = search.to_lowercase();
+        let mut whole = Vec::new();
+        let mut partial = Vec::new();
+        for row in 0..self.rows() {
+            let token = self.token(row).unwrap_or_default();
+            let forms = [token.to_lowercase(), spelled(&token).to_lowercase()];
+            if numbers.contains(&row) || forms.iter().any(|form| *form == search || form.trim() == search) {
+                whole.push(row);
+            } else if forms.iter().any(|form| form.contains(&search)) {
+                partial.push(row);
+            }
+        }
+        (whole, partial)
+    }
+}
+
+/// From `17` or `100-200`.
+fn row_numbers(text: &str) -> Option<Range<u64>> {
+    let (first, last) = text.split_once(['-', '–']).unwrap_or((text, text));
+    Some(first.trim().parse().ok()?..last.trim().parse::<u64>().ok()?.checked_add(1)?)
+}
+
+/// The text that a token stands for: SentencePiece writes a space as `▁`, and byte-level BPE each byte as a letter.
+pub fn spelled(token: &str) -> String {
+    let bytes: Option<Vec<u8>> = token.chars().map(byte_of).collect();
+    bytes.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| token.replace('▁', " "))
+}
+
+/// A visible Latin-1 letter stands for its own byte. The other bytes, in order, are the letters from U+0100 on.
+fn byte_of(letter: char) -> Option<u8> {
+    let is_visible = |byte: &u8| matches!(byte, b'!'..=b'~' | 0xa1..=0xac | 0xae..=0xff);
+    match u8::try_from(letter) {
+        Ok(byte) => is_visible(&byte).then_some(byte),
+        Err(_) => (0..=u8::MAX).filter(|byte| !is_visible(byte)).nth(letter as usize - 0x100),
+    }
+}

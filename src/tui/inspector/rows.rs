@@ -1,0 +1,227 @@
+//! The rows of a matrix by norm, or of a pair by how much each changed, with their tokens.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::Target;
+use crate::analysis::rows::{self, Measure, Ranking, RowTable};
+use crate::analysis::spectrum::shape_as_matrix;
+use crate::engine::Subject;
+use crate::engine::queries::{RowFigures, RowLines};
+use crate::human::{self, significant};
+use crate::tui::action::{Action, cycled};
+use crate::tui::canvas::{Canvas, Cut, Extent};
+use crate::tui::keymap::{Section, bind};
+use crate::tui::theme;
+use crate::tui::widgets::bars;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::table::{Column, Table};
+
+#[rustfmt::skip]
+pub static KEYS: Section = Section { title: "Rows", bindings: &[
+    bind("/", Action::Search, "find token", "find rows by token, or by number, such as 17 or 100-200"),
+    bind("s", Action::own(&Command::NextOrder), "sort", "sort by the next column"),
+    bind("S", Action::own(&Command::Reverse), "reverse", "the largest first, or the least"),
+    bind("Enter", Action::Enter, "values", "to the values of the row"),
+]};
+
+#[derive(Clone, Copy)]
+enum Command {
+    NextOrder,
+    Reverse,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Field {
+    Row,
+    Figure(Measure),
+    Token,
+    Bar,
+}
+
+const OF_TENSOR: [Field; 4] = [Field::Row, Field::Figure(Measure::Norm), Field::Token, Field::Bar];
+const OF_PAIR: [Field; 7] = [
+    Field::Row,
+    Field::Figure(Measure::Change),
+    Field::Figure(Measure::RelativeChange),
+    Field::Figure(Measure::Norm),
+    Field::Figure(Measure::OtherNorm),
+    Field::Token,
+    Field::Bar,
+];
+
+#[derive(Default)]
+pub struct RowsView {
+    pub search: String,
+    cursor: Cursor,
+    /// The field to sort by, and whether its largest comes first. Until one is chosen, the usual one.
+    order: Option<(Field, bool)>,
+    /// The first row of the line that the cursor was last drawn on. The lines are a preview, so only drawing
+    /// sees them.
+    row_under_cursor: Cell<Option<u64>>,
+}
+
+/// A, B and their difference, while the difference is on show.
+fn compared<'a>(target: &'a Target) -> Option<&'a [Subject; 3]> {
+    target.sides().filter(|_| target.pair.as_ref().is_some_and(|pair| pair.side == 2))
+}
+
+fn fields(target: &Target) -> &'static [Field] {
+    if compared(target).is_some() { &OF_PAIR } else { &OF_TENSOR }
+}
+
+impl RowsView {
+    /// The order and the search stay, to follow a token from the embedding to the head.
+    pub fn reset(&mut self) {
+        self.cursor = Cursor::default();
+        self.row_under_cursor.set(None);
+    }
+
+    pub fn set_search(&mut self, text: &str) {
+        self.search = text.into();
+        self.reset();
+    }
+
+    /// The position of the first value of the row under the cursor.
+    pub fn position(&self, subject: &Subject) -> Option<u64> {
+        Some(self.row_under_cursor.get()? * shape_as_matrix(subject.tensor.shape()).1)
+    }
+
+    /// Weak rows are the telling ones of a tensor, and large changes of a pair.
+    fn order(&self, fields: &[Field]) -> (Field, bool) {
+        let usual = (fields[1], fields[1] == Field::Figure(Measure::Change));
+        self.order.filter(|(field, _)| fields.contains(field)).unwrap_or(usual)
+    }
+
+    pub fn apply(&mut self, action: Action, target: &Target, extent: Extent) {
+        let fields = fields(target);
+        let sortable = &fields[..fields.len() - 2];
+        let (field, is_descending) = self.order(fields);
+        let chosen = match (action.as_own(), action) {
+            (Some(Command::NextOrder), _) => cycled(sortable, field, 1),
+            (Some(Command::Reverse), _) => field,
+            (None, Action::SortBy(column)) if column < sortable.len() => sortable[column],
+            (None, _) => return self.cursor.apply(action, extent.rows, extent.len),
+        };
+        let is_change = matches!(chosen, Field::Figure(Measure::Change | Measure::RelativeChange));
+        self.order = Some((chosen, if chosen == field { !is_descending } else { is_change }));
+        self.reset();
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subject) {
+        if !rows::has_rows(&subject.tensor) {
+            return canvas.note(area, "Rows need a matrix, and this is a vector.", theme::DIM);
+        }
+        let figures = RowFigures {
+            subjects: compared(target).map_or_else(|| vec![subject.clone()], |sides| sides.to_vec()),
+            checkpoint: target.checkpoint.clone(),
+            entry: target.index,
+        };
+        let Some(table) = canvas.answer(area, figures) else { return };
+        let fields = fields(target);
+        let (field, is_descending) = self.order(fields);
+        let (measure, ranking) = match (field, is_descending) {
+            (Field::Figure(measure), true) => (measure, Ranking::Strongest),
+            (Field::Figure(measure), false) => (measure, Ranking::Weakest),
+            (_, true) => (table.main_measure(), Ranking::Backwards),
+            (_, false) => (table.main_measure(), Ranking::InOrder),
+        };
+        if area.height >= 8 {
+            area = draw_summary(canvas, area, &table);
+            area.cut_top((area.height >= 12).into());
+        }
+        let search = self.search.clone();
+        let query = RowLines { id: subject.id, table: table.clone(), measure, ranking, search };
+        let Some(lines) = canvas.answer(area, query) else { return };
+        self.row_under_cursor.set(lines.get(self.cursor.at).map(|run| run.start));
+        if !self.search.is_empty() {
+            draw_matches(canvas, area.cut_top(1), &self.search, &table, lines.len());
+        }
+
+        let columns: Vec<Column> = fields.iter().map(|&field| column(field, &table, &lines)).collect();
+        let sorted = fields.iter().position(|&other| other == field).map(|at| (at, is_descending));
+        let listing = Table { columns: &columns, len: lines.len(), cursor: Some(self.cursor), sorted };
+        listing.draw(canvas, area, |line, column, width| {
+            cell(&table, &lines[line], fields[column], measure, width)
+        });
+    }
+}
+
+fn draw_summary(canvas: &mut Canvas, area: Rect, table: &RowTable) -> Rect {
+    let is_pair = table.main_measure() == Measure::Change;
+    let strong = |text| Span::styled(text, theme::STRONG);
+    let mut figures = vec![
+        ("rows", strong(human::grouped(table.rows()))),
+        (if is_pair { "median change" } else { "median norm" }, strong(significant(table.median, 4))),
+    ];
+    let (label, style) = if is_pair { ("unchanged", theme::STRONG) } else { ("near zero", theme::WARNING) };
+    if !table.idle.is_empty() {
+        let count: u64 = table.idle.iter().map(|run| run.end - run.start).sum();
+        let text = format!("{} ({})", human::grouped(count), rows::some_runs(&table.idle, 3));
+        figures.push((label, Span::styled(text, style)));
+    }
+    canvas.figures(area, figures)
+}
+
+fn draw_matches(canvas: &mut Canvas, area: Rect, search: &str, table: &RowTable, count: usize) {
+    let text = match count {
+        0 if table.tokens.is_none() => format!("/{search}: these rows have no tokens; search by number"),
+        _ => format!("/{search}: {}", human::counted(count, "row")),
+    };
+    canvas.line(area, Line::styled(text, if count == 0 { theme::WARNING } else { theme::ACCENT }));
+}
+
+fn column(field: Field, table: &RowTable, lines: &[Range<u64>]) -> Column {
+    let is_pair = table.main_measure() == Measure::Change;
+    let has_tokens = table.tokens.is_some();
+    match field {
+        Field::Row => {
+            let digits = table.rows().to_string().len() as u16;
+            let has_runs = lines.len() as u64 != table.rows();
+            Column::number("row", if has_runs { 2 * digits + 1 } else { digits }.max(5), 1)
+        }
+        Field::Figure(Measure::Change) => Column::number("‖A−B‖", 9, 2),
+        Field::Figure(Measure::RelativeChange) => Column::number("of ‖A‖", 9, 3),
+        Field::Figure(Measure::Norm) => Column::number(if is_pair { "‖A‖" } else { "norm" }, 9, 5),
+        Field::Figure(Measure::OtherNorm) => Column::number("‖B‖", 9, 6),
+        Field::Token if has_tokens => Column::text("token", 16, 0),
+        Field::Token => Column::text("", 0, 7),
+        Field::Bar if has_tokens => Column::text("", 12, 4),
+        Field::Bar => Column::text("", 8, 0),
+    }
+}
+
+/// `barred` is the figure that the bars show.
+fn cell(table: &RowTable, run: &Range<u64>, field: Field, barred: Measure, width: usize) -> Line<'static> {
+    let figure = |measure| table.figures(measure)[run.start as usize];
+    match field {
+        Field::Row => Line::styled(rows::run_text(run), theme::DIM),
+        Field::Figure(measure) if !table.is_same_along(measure, run) => Line::styled("…", theme::DIM),
+        Field::Figure(measure) if !figure(measure).is_finite() => {
+            Line::styled(significant(figure(measure), 4), theme::BAD)
+        }
+        Field::Figure(Measure::RelativeChange) => {
+            format!("{} %", significant(100.0 * figure(Measure::RelativeChange), 3)).into()
+        }
+        Field::Figure(measure) => significant(figure(measure), 4).into(),
+        Field::Token => tokens(table, run, width),
+        Field::Bar if !figure(barred).is_finite() => Line::default(),
+        Field::Bar => Line::styled(bars::slim(figure(barred) / table.largest(barred), width), theme::ACCENT),
+    }
+}
+
+fn tokens(table: &RowTable, run: &Range<u64>, width: usize) -> Line<'static> {
+    let Some(first) = table.token(run.start) else { return Line::styled("no token", theme::DIM) };
+    let len = run.end - run.start;
+    let text = rows::run_tokens(len, Some(&first), table.token(run.end - 1).as_deref());
+    let mut line = Line::from(human::truncate(&human::printable(&text), width).into_owned());
+    // A byte-level vocabulary spells other scripts in Latin letters.
+    let spelled = rows::spelled(&first);
+    if len == 1 && !spelled.is_ascii() && spelled.trim() != first.trim_start_matches('▁') {
+        line.push_span(Span::styled(format!("  {}", spelled.trim()), theme::DIM));
+    }
+    line
+}

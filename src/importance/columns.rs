@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::shape;
+use crate::simd::vectorized;
 
 /// Cheap to clone.
 #[derive(Debug, Clone, PartialEq)]
@@ -44,10 +45,22 @@ impl Importance {
     }
 
     /// Fills `out` with the importance of the values from position `start` on.
-    pub fn fill(&self, mut start: u64, mut out: &mut [f32]) {
+    pub fn fill(&self, start: u64, out: &mut [f32]) {
+        self.fill_with(start, out, |_, mean| mean);
+    }
+
+    /// Looks at a few columns of each expert.
+    pub fn tempered(&self) -> Tempered {
+        let typical = self.means.chunks(self.columns as usize).map(typical).collect();
+        Tempered { importance: self.clone(), typical }
+    }
+
+    /// `weigh` gets the expert and the mean square.
+    #[inline(always)]
+    fn fill_with(&self, mut start: u64, mut out: &mut [f32], weigh: impl Fn(usize, f32) -> f32) {
         if self.repeats > 1 {
             for (position, slot) in (start..).zip(out) {
-                *slot = self.means[(position / self.repeats) as usize];
+                *slot = weigh(0, self.means[(position / self.repeats) as usize]);
             }
             return;
         }
@@ -55,35 +68,50 @@ impl Importance {
             let expert = start / self.matrix_len;
             let column = start % self.columns;
             let (here, rest) = out.split_at_mut((self.columns - column).min(out.len() as u64) as usize);
-            here.copy_from_slice(&self.means[(expert * self.columns + column) as usize..][..here.len()]);
+            let means = &self.means[(expert * self.columns + column) as usize..];
+            for (slot, &mean) in here.iter_mut().zip(means) {
+                *slot = weigh(expert as usize, mean);
+            }
             start += here.len() as u64;
             out = rest;
         }
     }
+}
 
-    /// The same proportions, made safe to quantize by: near 1, and never so small that a value is given up.
-    pub fn tempered(&self) -> Self {
+/// The same proportions, made safe to quantize by: near 1, and never so small that a value is given up.
+pub struct Tempered {
+    importance: Importance,
+    /// For each expert, the mean square that counts as 1.
+    typical: Vec<f32>,
+}
+
+impl Tempered {
+    /// As [`Importance::fill`].
+    pub fn fill(&self, start: u64, out: &mut [f32]) {
         /// Other text may wake a column that the calibration text left quiet.
         const FLOOR: f32 = 0.05;
         /// Beyond this, F32 sums would lose the other columns of a group altogether.
         const CEILING: f32 = 1e5;
-        let mut tempered = self.means.to_vec();
-        for expert in tempered.chunks_mut(self.columns as usize) {
-            let typical = median_of_positives(expert);
-            for mean in expert {
-                // A column or an expert that saw no data may matter as much as any.
-                *mean = if *mean > 0.0 { (*mean / typical).min(CEILING) + FLOOR } else { 1.0 };
-            }
-        }
-        Self { means: tempered.into(), ..*self }
+        /// A column or an expert that saw no data may matter as much as any.
+        const UNSEEN: f32 = 1.0;
+        let weigh = |expert: usize, mean: f32| {
+            let tempered = (mean / self.typical[expert]).min(CEILING) + FLOOR;
+            if mean > 0.0 { tempered } else { UNSEEN }
+        };
+        vectorized!(_ => self.importance.fill_with(start, out, weigh));
     }
 }
 
-fn median_of_positives(means: &[f32]) -> f32 {
-    let mut positives: Vec<f32> = means.iter().copied().filter(|&mean| mean > 0.0).collect();
-    if positives.is_empty() {
-        return 1.0;
+/// The median of a sample of the columns that saw data.
+fn typical(means: &[f32]) -> f32 {
+    const SAMPLE: usize = 128;
+    let has_data = |mean: &f32| *mean > 0.0;
+    // An odd stride does not fall into step with attention heads.
+    let stride = (means.len() / SAMPLE) | 1;
+    let mut sample: Vec<f32> = means.iter().copied().step_by(stride).filter(has_data).collect();
+    if sample.is_empty() {
+        return means.iter().copied().find(has_data).unwrap_or(1.0);
     }
-    let middle = positives.len() / 2;
-    *positives.select_nth_unstable_by(middle, f32::total_cmp).1
+    let middle = sample.len() / 2;
+    *sample.select_nth_unstable_by(middle, f32::total_cmp).1
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-pub use columns::Importance;
+pub use columns::{Importance, Tempered};
 pub use lookup::Lookup;
 
 use crate::checkpoint::{Checkpoint, Options};

@@ -2,7 +2,7 @@
 
 use crate::codec::Element;
 use crate::dtype::DType;
-use crate::importance::Importance;
+use crate::importance::{Importance, Tempered};
 use crate::simd::vectorized;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -23,13 +23,13 @@ impl Guidance {
         if let Self::Measured(importance) = self { Some(importance) } else { None }
     }
 
-    /// What the quantizer of `dtype` needs of it, which takes a pass over the columns.
+    /// What the quantizer of `dtype` needs of it.
     pub(super) fn steering(&self, dtype: DType) -> Option<Steering> {
         match self {
             _ if !dtype.is_block() => None,
             Self::None => None,
-            // The K types measure no better for it.
-            Self::Magnitude if dtype.name().ends_with("_K") => None,
+            // The K types measure no better for it, and Q8_0 has too little to gain for the time of a search.
+            Self::Magnitude if dtype.name().ends_with("_K") || dtype == DType::Q8_0 => None,
             Self::Magnitude => Some(Steering { columns: None, by_magnitude: true }),
             Self::Inferred(guess) => Some(Steering { columns: Some(guess.tempered()), by_magnitude: true }),
             Self::Measured(known) => Some(Steering { columns: Some(known.tempered()), by_magnitude: false }),
@@ -38,7 +38,7 @@ impl Guidance {
 }
 
 pub(super) struct Steering {
-    columns: Option<Importance>,
+    columns: Option<Tempered>,
     by_magnitude: bool,
 }
 

@@ -11,6 +11,13 @@ use crate::error::Result;
 use crate::format::Entry;
 use crate::importance::{EMBEDDING, HEAD, Importance, ImportanceMatrix, layers_in_use};
 
+/// Weights whose input is what a norm gives, the latest in a layer first. A router stands in for its experts.
+const NORM_READERS: [(&str, &str); 4] = [
+    ("ffn_up", "ffn_norm"),
+    ("ffn_gate_inp", "ffn_norm"),
+    ("attn_q", "attn_norm"),
+    ("attn_qkv", "attn_norm"),
+];
 /// Below this share of a norm's mean squared gain, a channel counts as shut out.
 const SHUT_OUT: f32 = 1e-3;
 
@@ -70,9 +77,7 @@ impl<'a> Guide<'a> {
     fn last_stream(&self) -> Result<Option<Vec<f32>>> {
         let (Some(matrix), Some(layers)) = (self.matrix, layers_in_use(self.model)) else { return Ok(None) };
         let last = layers.saturating_sub(1);
-        // The first weight that reads what a norm gives. A router sees every token, unlike its experts.
-        for (reader, norm) in [("ffn_up", "ffn_norm"), ("ffn_gate_inp", "ffn_norm"), ("attn_q", "attn_norm")]
-        {
+        for (reader, norm) in NORM_READERS {
             let Some(gains) = self.squares(&format!("blk.{last}.{norm}.weight"))? else { continue };
             let Some(seen) = matrix.of(&format!("blk.{last}.{reader}.weight"), &[1, gains.len() as u64])
             else {

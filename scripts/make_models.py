@@ -51,7 +51,8 @@ MODELS: dict[str, tuple[str, Settings]] = {
     "qwen3moe": ("Qwen3MoeForCausalLM", SMALL | EXPERTS | {"head_dim": 6, "norm_topk_prob": True}),
     "gemma": ("GemmaForCausalLM", SMALL | {"head_dim": 6}),
     "gemma2": ("Gemma2ForCausalLM", SMALL | GEMMA),
-    "gemma3": ("Gemma3ForCausalLM", SMALL | GEMMA | {"rope_parameters": BY_LAYER}),
+    # As many rows as tokens: the converter would cut any more.
+    "gemma3": ("Gemma3ForCausalLM", SMALL | GEMMA | {"vocab_size": 11, "rope_parameters": BY_LAYER}),
     "phi3": ("Phi3ForCausalLM", SMALL | {"original_max_position_embeddings": 64, "rope_parameters": LONG}),
     "gpt2": (
         "GPT2LMHeadModel",

@@ -78,6 +78,11 @@ impl<'a> Config<'a> {
         self.class().is_some_and(|class| PREDICTING.iter().any(|task| class.ends_with(task)))
     }
 
+    /// Whether its class continues a text, and so embeds the tokens of its tokenizer.
+    pub fn is_causal(&self) -> bool {
+        self.class().is_some_and(|class| class.ends_with("ForCausalLM"))
+    }
+
     /// `None` where nothing says, or where the whole and its text model disagree.
     pub fn is_tied(&self) -> Option<bool> {
         let tied = self.get(TIED).as_bool();

@@ -54,7 +54,10 @@ pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config, settings
         return Vec::new();
     }
     let mut problems = Vec::new();
-    if let Some(stated) = config.get("num_hidden_layers").as_u64().or(config.get("n_layer").as_u64()) {
+    // A class may count its layers in two ways, and then either may be the number of its modules.
+    let other_count = config.get("num_layers").as_u64();
+    let stated = config.get("num_hidden_layers").as_u64().or(config.get("n_layer").as_u64());
+    if let Some(stated) = stated.filter(|&stated| other_count.is_none_or(|other| other == stated)) {
         problems = stack_problems(checkpoint, config, stated, settings);
     }
     let mut embeddings = checkpoint.entries.iter().filter(|entry| is_embedding(&entry.name));
@@ -68,9 +71,8 @@ pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config, settings
         problems.push(mismatch(message).of(&embedding.name));
     }
     let could_be_head = |entry: &Entry| entry.name != embedding.name && entry.shape.contains(&rows);
-    let is_causal = config.class().is_some_and(|class| class.ends_with("ForCausalLM"));
     let has_head = checkpoint.entries.iter().any(|entry| could_be_head(entry) || entry.name.contains("head"));
-    if is_causal && config.is_tied() == Some(false) && !has_head {
+    if config.is_causal() && config.is_tied() == Some(false) && !has_head {
         problems.push(mismatch(NO_HEAD.into()).of("lm_head.weight"));
     }
     problems

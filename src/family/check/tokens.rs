@@ -41,6 +41,10 @@ pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config) -> Vec<P
     let (Some(embedding), Ok(late)) = (embedding, checkpoint.late()) else { return Vec::new() };
     let rows = embedding.shape[0];
     let is_known = config.family.is_some();
+    // Its embedding may be of sounds or of pictures.
+    if !is_known && !config.is_causal() {
+        return Vec::new();
+    }
     let mut problems = Vec::new();
     let homeless = tokens_without_rows(&late.tokenizer, rows, is_known);
     if !homeless.is_empty() {

@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::product::by_rows;
 use crate::control::Control;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::human;
-use crate::tensor::{Compute, Tensor};
+use crate::tensor::{Compute, Tensor, by_rows};
 
 /// `weight` with its rows, or else its columns, scaled to the lengths in `magnitude`.
 pub(super) fn with_lengths(weight: Tensor, magnitude: &Tensor, has_inputs_first: bool) -> Result<Tensor> {

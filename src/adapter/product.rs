@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::simd::vectorized;
-use crate::tensor::{Compute, Tensor};
+use crate::tensor::{Compute, Tensor, by_rows};
 use crate::{human, limits};
 
 /// Elements of a panel, which then stays in the second-level cache.
@@ -178,20 +178,6 @@ impl Sum {
         }
         Ok(())
     }
-}
-
-/// Splits `out`, which starts at position `start`, where rows of `width` end.
-pub(super) fn by_rows<T>(
-    start: u64,
-    width: u64,
-    out: &mut [T],
-    mut visit: impl FnMut(u64, u64, &mut [T]) -> Result<()>,
-) -> Result<()> {
-    let (head, rest) = out.split_at_mut(((width - start % width) as usize).min(out.len()));
-    visit(start / width, start % width, head)?;
-    (start / width + 1..)
-        .zip(rest.chunks_mut(width as usize))
-        .try_for_each(|(row, values)| visit(row, 0, values))
 }
 
 fn add_scaled(values: &mut [f32], addends: &[f32], scale: f32) {

@@ -14,7 +14,7 @@ use crate::source::{Child, Place};
 /// Deep enough for a variant of a stage in a snapshot in the hub's cache. It also ends a loop of links.
 const DEEPEST: usize = 4;
 /// The formats in which a file is a model by itself.
-const FORMATS: [Format; 4] = [Format::Safetensors, Format::Gguf, Format::PyTorch, Format::Npz];
+const FORMATS: [Format; 3] = [Format::Safetensors, Format::Gguf, Format::PyTorch];
 
 /// An address for each model at `address`. A file, or a folder with nothing to add to its one model, gives itself.
 pub fn all_models(address: &OsStr) -> Result<Vec<OsString>> {
@@ -77,7 +77,9 @@ impl Inventory {
 fn candidates<'a>(folder: &Place, children: &'a [Child]) -> Vec<&'a str> {
     let indexes = FORMATS.into_iter().flat_map(|format| indexes_of(children, format));
     let files = FORMATS.into_iter().flat_map(|format| files_of(children, format));
-    indexes.chain(files.filter(|name| !is_foreign_binary(folder, name))).collect()
+    let models: Vec<&str> = indexes.chain(files.filter(|name| !is_foreign_binary(folder, name))).collect();
+    // Beside a model, archives of arrays are its inputs or its results.
+    if models.is_empty() { files_of(children, Format::Npz).collect() } else { models }
 }
 
 /// Whether this is a `.bin` of some other program.

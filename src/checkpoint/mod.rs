@@ -1,6 +1,7 @@
 //! An opened model: its tensors, metadata and problems, whatever files they came from.
 
 mod assemble;
+mod checksums;
 pub mod companions;
 mod completeness;
 pub mod demo;
@@ -224,13 +225,9 @@ impl Checkpoint {
         self.files.iter().map(|file| file.source.size()).fold(0, u64::saturating_add)
     }
 
-    /// The problem of a packed weight that one of `entries` seems to be a part of, if its layout is not known.
-    pub fn packing_doubts<'a>(&'a self, entries: impl Iterator<Item = &'a Entry>) -> Option<&'a Problem> {
-        let layer = |name: &'a str| name.rsplit_once('.').map_or(name, |(layer, _)| layer);
-        let doubts = self.problems.iter().filter(|problem| problem.code == crate::format::Code::PackedLayout);
-        let doubts: foldhash::HashMap<&str, &Problem> =
-            doubts.filter_map(|problem| Some((layer(problem.tensor.as_deref()?), problem))).collect();
-        entries.filter(|_| !doubts.is_empty()).find_map(|entry| doubts.get(layer(&entry.name)).copied())
+    /// Why one of `entries` cannot be taken for a weight: it may be part of a packed one that is not decoded.
+    pub fn packing_doubts<'a>(&'a self, mut entries: impl Iterator<Item = &'a Entry>) -> Option<&'a Problem> {
+        entries.find_map(|entry| entry.doubt.as_deref())
     }
 
     pub fn is_remote(&self) -> bool {

@@ -64,6 +64,10 @@ struct Row<'a> {
     parts: Vec<&'a str>,
 }
 
+fn problem_of(entry: &Entry) -> Option<Code> {
+    entry.fault.as_ref().or(entry.doubt.as_ref()).map(|problem| problem.code)
+}
+
 fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> Result<()> {
     let row = |index: usize| {
         let entry: &Entry = &checkpoint.entries[index];
@@ -75,7 +79,7 @@ fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> R
             offset: entry.offset,
             bytes: entry.bytes,
             file: &checkpoint.files[entry.file as usize].name,
-            problem: entry.fault.as_ref().map(|fault| fault.code),
+            problem: problem_of(entry),
             parts: entry.parts().iter().map(|part| &*part.name).collect(),
         }
     };
@@ -104,7 +108,7 @@ pub fn table(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write)
             human::bytes(entry.bytes),
             format!("{:#x}", entry.offset),
             file.into(),
-            entry.fault.as_ref().map_or(String::new(), |fault| fault.code.to_string()),
+            problem_of(entry).map_or(String::new(), |code| code.to_string()),
         ]);
     }
     let (tensors, facts) =

@@ -123,11 +123,27 @@ pub struct Entry {
     pub replaced_type: Option<DType>,
     /// Why its values cannot be read.
     pub fault: Option<Arc<Problem>>,
+    /// Why its values may be codes, or otherwise not the weights that a loader would make of them.
+    pub doubt: Option<Arc<Problem>>,
+    /// Whether it means something only beside packed weights, as a scale of their inputs does.
+    pub serves_packing: bool,
 }
 
 impl Entry {
     pub fn new(name: Name, shape: Shape, storage: Storage, offset: u64, bytes: u64) -> Self {
-        Self { name, shape, storage, file: 0, within: None, offset, bytes, replaced_type: None, fault: None }
+        Self {
+            name,
+            shape,
+            storage,
+            file: 0,
+            within: None,
+            offset,
+            bytes,
+            replaced_type: None,
+            fault: None,
+            doubt: None,
+            serves_packing: false,
+        }
     }
 
     pub fn elements(&self) -> u64 {
@@ -176,14 +192,4 @@ impl Entry {
         self.fault = Some(Arc::new(problem.clone()));
         problem
     }
-}
-
-/// One tensor of a header that is being written.
-pub struct Record<'a> {
-    pub name: &'a Name,
-    pub shape: &'a [u64],
-    pub dtype: DType,
-    /// From the start of the data.
-    pub offset: u64,
-    pub bytes: u64,
 }

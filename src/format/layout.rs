@@ -42,7 +42,7 @@ pub(super) fn check(header: &mut Header, data: Range<u64>, padding: u64) {
 
 /// For a file of `size` bytes whose header says that it has `needed`.
 pub(super) fn report_truncation(header: &mut Header, size: u64, needed: u64) {
-    if needed <= size {
+    if needed <= size || !header.entries.iter().any(|entry| entry.lies_past(size)) {
         return;
     }
     let what = format!(

@@ -1,4 +1,4 @@
-//! The headers of each kind of file: read and written.
+//! The headers of each kind of file: read.
 
 mod entry;
 mod file_names;
@@ -21,11 +21,12 @@ mod zip;
 
 use std::borrow::Cow;
 
-pub use entry::{Entry, Name, Packed, Record, Storage};
+pub use entry::{Entry, Name, Packed, Storage};
 pub use file_names::{is_training_state, is_weights_name};
 pub use metadata::Metadata;
 pub use problem::{Code, Problem, Severity};
 pub use sniff::{Content, sniff};
+pub use zip::damaged_members;
 
 use crate::human;
 

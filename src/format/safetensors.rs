@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::metadata::Value;
 use super::window::Window;
-use super::{Code, Entry, Header, Metadata, Problem, Record, Storage, layout, listed_under};
+use super::{Code, Entry, Header, Metadata, Problem, Storage, layout, listed_under};
 use crate::codec::Encoding;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
@@ -254,26 +254,12 @@ impl<'de> Visitor<'de> for Keys<'_> {
                 Value::Text(text.into())
             };
             if !is_string {
-                *self.json_allowance = self.json_allowance.saturating_sub(text.len());
+                // One that is kept as text still counts for a byte, which shows that there was one.
+                let spent = if matches!(value, Value::Json(_)) { text.len() } else { 1 };
+                *self.json_allowance = self.json_allowance.saturating_sub(spent);
             }
             self.metadata.0.push((key.into(), value));
         }
         Ok(())
     }
-}
-
-/// The bytes before the data, padded so that the data is aligned. Every metadata value is written as text.
-pub fn header(metadata: &Metadata, records: &[Record]) -> Vec<u8> {
-    let quoted = |text: &str| serde_json::Value::from(text).to_string();
-    let pairs =
-        metadata.distinct().map(|(key, value)| format!("{}:{}", quoted(key), quoted(&value.to_string())));
-    let metadata =
-        (!metadata.0.is_empty()).then(|| format!("\"{METADATA_KEY}\":{{{}}}", human::joined(pairs, ",")));
-    let tensors = records.iter().map(|Record { name, shape, dtype, offset, bytes }| {
-        let (name, shape, end) = (quoted(name), human::joined(*shape, ","), offset + bytes);
-        format!(r#"{name}:{{"dtype":"{dtype}","shape":[{shape}],"data_offsets":[{offset},{end}]}}"#)
-    });
-    let mut json = format!("{{{}}}", human::joined(metadata.into_iter().chain(tensors), ",")).into_bytes();
-    json.resize(json.len().next_multiple_of(8), b' ');
-    [&(json.len() as u64).to_le_bytes(), &json[..]].concat()
 }

@@ -61,7 +61,8 @@ impl Mapped {
 
     /// `None` if they cannot be had this way. The map then gives them, or says why not.
     pub(super) fn copy(&self, range: Range<u64>) -> Option<Vec<u8>> {
-        let (file, len) = (self.file.as_ref()?, (range.end - range.start) as usize);
+        let file = self.file.as_ref().filter(|_| range.start < range.end)?;
+        let len = (range.end - range.start) as usize;
         let mut bytes = Vec::with_capacity(len);
         #[cfg(unix)]
         rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), range.start).ok()?;

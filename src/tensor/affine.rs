@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Tensor, View, by_rows};
 use crate::dtype::DType;
-use crate::error::{Result, bail, failure};
+use crate::error::{Result, bail};
 use crate::simd::vectorized;
 use crate::{human, shape};
 
@@ -41,29 +41,31 @@ impl Affine {
         }
     }
 
-    /// One scale for everything.
-    pub fn uniform(codes: Tensor, scale: Tensor) -> Self {
+    /// One scale for everything, or one for each matrix of a stack.
+    pub fn uniform(codes: Tensor, scales: Tensor) -> Self {
         let (rows, columns) = shape::as_table(codes.shape());
-        Self::new(codes, scale, (rows, columns))
+        Self::new(codes, scales, (rows, columns))
+    }
+
+    pub fn divided(values: Tensor, divisor: f32) -> Result<Tensor> {
+        Self { divides: true, ..Self::uniform(values, Tensor::constant(&[], divisor)) }.tensor()
     }
 
     /// The view, once the sizes of its parts are known to agree.
     pub fn tensor(self) -> Result<Tensor> {
+        shape::checked_len(self.codes.shape())?;
         let (rows, columns) = shape::as_table(self.codes.shape());
         let blocks =
             rows.checked_sub(1).map_or(0, |last| self.block_row(last) + 1) * columns.div_ceil(self.block.1);
-        if let Some(odd) = [Some(&self.scales), self.zeros.as_ref(), self.biases.as_ref()]
-            .into_iter()
-            .flatten()
-            .find(|part| part.len() != blocks)
-        {
+        if let Some(odd) = self.terms().into_iter().flatten().find(|term| term.len() != blocks) {
             let (weight, scales) = (human::shape(self.codes.shape()), human::shape(odd.shape()));
             bail!("a weight of {weight} needs {blocks} scales, not {scales}");
         }
         if self.column_blocks.as_ref().is_some_and(|blocks| blocks.len() != columns) {
             bail!("its group index does not have one entry for each of its {columns} columns");
         }
-        let (shape, bytes) = (self.codes.shape.clone(), self.inputs().map(Tensor::bytes).sum());
+        let shape = self.codes.shape.clone();
+        let bytes = self.inputs().map(Tensor::bytes).fold(0, u64::saturating_add);
         Ok(Tensor::new(&shape, DType::F32, bytes, View::Affine(Arc::new(self))))
     }
 
@@ -73,6 +75,10 @@ impl Affine {
             .chain(&self.zeros)
             .chain(&self.biases)
             .chain(&self.column_blocks)
+    }
+
+    fn terms(&self) -> [Option<&Tensor>; 3] {
+        [Some(&self.scales), self.zeros.as_ref(), self.biases.as_ref()]
     }
 
     /// Blocks start afresh in each matrix of a stack, unless one block spans them all.
@@ -90,41 +96,46 @@ impl Affine {
         if let Some(known) = self.reordering.get() {
             return Ok(known.as_deref());
         }
-        let checked = |block: f64| match (0.0..across as f64).contains(&block) {
-            true => Ok(block as u32),
-            false => Err(failure!("its group index names group {block} of {across}")),
-        };
-        let blocks: Vec<u32> =
-            index.values(0, index.len() as usize)?.into_iter().map(checked).collect::<Result<_>>()?;
-        let is_in_order =
-            (0..).zip(&blocks).all(|(column, &block)| column / self.block.1 == u64::from(block));
-        Ok(self.reordering.get_or_init(|| (!is_in_order).then_some(blocks)).as_deref())
+        let blocks = index.values::<f64>(0, index.len() as usize)?;
+        // compressed-tensors fills an index that was never used with -1.
+        let is_unused = blocks.iter().all(|&block| block == -1.0);
+        let is_in_order = (0..).zip(&blocks).all(|(column, &block)| (column / self.block.1) as f64 == block);
+        if is_unused || is_in_order {
+            return Ok(self.reordering.get_or_init(|| None).as_deref());
+        }
+        if let Some(block) = blocks.iter().find(|block| !(0.0..across as f64).contains(block)) {
+            bail!("its group index names group {block} of {across}");
+        }
+        Ok(self
+            .reordering
+            .get_or_init(|| Some(blocks.into_iter().map(|block| block as u32).collect()))
+            .as_deref())
     }
 
     pub(super) fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
         self.codes.read(start, out)?;
-        let (columns, width) = (shape::as_table(self.codes.shape()).1, self.block.1);
+        let columns = shape::as_table(self.codes.shape()).1;
+        let width = self.block.1;
         let across = columns.div_ceil(width);
-        let (reordering, mut terms) = (self.reordering(across)?, <[SmallVec<[f32; 64]>; 3]>::default());
+        let reordering = self.reordering(across)?;
+        let mut terms = <[SmallVec<[f32; 64]>; 3]>::default();
         by_rows(start, columns, out, |row, column, values| {
             let blocks = match reordering {
                 Some(_) => 0..across,
                 None => column / width..(column + values.len() as u64).div_ceil(width),
             };
-            for (term, part) in
-                terms.iter_mut().zip([Some(&self.scales), self.zeros.as_ref(), self.biases.as_ref()])
-            {
-                // Subtracting 0 and adding -0 change nothing, not even the sign of a zero.
-                term.resize((blocks.end - blocks.start) as usize, 0.0);
-                part.map_or(Ok(()), |part| part.read(self.block_row(row) * across + blocks.start, term))?;
+            // Subtracting 0 and adding -0 change nothing, not even the sign of a zero.
+            for ((term, part), neutral) in terms.iter_mut().zip(self.terms()).zip([1.0, 0.0, -0.0]) {
+                term.resize((blocks.end - blocks.start) as usize, neutral);
+                if let Some(part) = part {
+                    part.read(self.block_row(row) * across + blocks.start, term)?;
+                }
             }
             let [scales, zeros, biases] = &terms;
-            let bias = |block: usize| if self.biases.is_some() { biases[block] } else { -0.0 };
             if let Some(blocks) = reordering {
-                for (value, block) in
-                    values.iter_mut().zip(blocks[column as usize..].iter().map(|&block| block as usize))
-                {
-                    *value = (*value - zeros[block]) * scales[block] + bias(block);
+                for (value, &block) in values.iter_mut().zip(&blocks[column as usize..]) {
+                    let block = block as usize;
+                    *value = (*value - zeros[block]) * scales[block] + biases[block];
                 }
                 return Ok(());
             }
@@ -132,7 +143,7 @@ impl Affine {
                 values.split_at_mut((width - column % width).min(values.len() as u64) as usize);
             vectorized!(_ => {
                 for (block, values) in std::iter::once(head).chain(rest.chunks_mut(width as usize)).enumerate() {
-                    apply(values, zeros[block], scales[block], bias(block), self.divides);
+                    apply(values, zeros[block], scales[block], biases[block], self.divides);
                 }
             });
             Ok(())
@@ -143,7 +154,10 @@ impl Affine {
 #[inline(always)]
 fn apply(values: &mut [f32], zero: f32, scale: f32, bias: f32, divides: bool) {
     if divides {
-        return values.iter_mut().for_each(|value| *value = (*value - zero) / scale + bias);
+        for value in values {
+            *value = (*value - zero) / scale + bias;
+        }
+        return;
     }
     // Blocks are often 16 or 32 wide, too short for a loop that the compiler unrolls.
     let (body, tail) = values.as_chunks_mut::<16>();
@@ -153,5 +167,7 @@ fn apply(values: &mut [f32], zero: f32, scale: f32, bias: f32, divides: bool) {
             |lane| (sixteen[lane] - zero) * scale + bias,
         );
     }
-    tail.iter_mut().for_each(|value| *value = (*value - zero) * scale + bias);
+    for value in tail {
+        *value = (*value - zero) * scale + bias;
+    }
 }

@@ -3,9 +3,51 @@
 use std::fs;
 use std::io::{Seek, SeekFrom, Write};
 
-use serde_json::json;
+use std::path::Path;
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+use serde_json::{Value, json};
+use tenzr_tui::checkpoint::all_models;
 
 use crate::support::{Case, items, names_in, row, samples, save, save_sparse, scratch, tenzr};
+
+pub fn codes(report: &Value) -> Vec<&str> {
+    items(&report["problems"]).iter().filter_map(|problem| problem["code"].as_str()).collect()
+}
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for name in names_in(from) {
+        fs::copy(from.join(&name), to.join(&name)).unwrap();
+    }
+}
+
+/// Sets keys of the object at `pointer` in a JSON file.
+pub fn edit_json(path: &Path, pointer: &str, settings: Value) {
+    let mut config: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    for (key, value) in settings.as_object().unwrap() {
+        config.pointer_mut(pointer).unwrap()[key] = value.clone();
+    }
+    fs::write(path, config.to_string()).unwrap();
+}
+
+/// A model of tensors of any type, given as bytes.
+fn save_model(folder: &Path, config: Value, tensors: &[(&str, Dtype, &[usize], &[u8])]) {
+    let views = tensors
+        .iter()
+        .map(|&(name, dtype, shape, bytes)| (name, TensorView::new(dtype, shape.into(), bytes).unwrap()));
+    fs::write(folder.join("model.safetensors"), safetensors::serialize(views, None).unwrap()).unwrap();
+    fs::write(folder.join("config.json"), config.to_string()).unwrap();
+}
+
+#[track_caller]
+fn assert_not_decoded(model: &Path, saying: &str) {
+    let listing = tenzr!("ls", model).json(0);
+    assert!(codes(&listing).contains(&"packed-layout"), "{saying}");
+    assert!(items(&listing["tensors"]).iter().all(|tensor| tensor["parts"].is_null()), "{saying}");
+    tenzr!("cast", model, "--to", "BF16", "--dry-run").refuses(saying);
+}
 
 fn check(case: &Case) {
     let (spec, what) = (&case.spec, case.folder.display());
@@ -55,12 +97,16 @@ fn check(case: &Case) {
 
 #[test]
 fn odd_and_damaged_files_open_as_far_as_they_can() {
-    Case::all("files").iter().for_each(check);
+    for case in Case::all("files") {
+        check(&case);
+    }
 }
 
 #[test]
 fn packed_weights_read_as_their_own_libraries_read_them() {
-    Case::all("packed").iter().for_each(check);
+    for case in Case::all("packed") {
+        check(&case);
+    }
 }
 
 #[test]
@@ -179,4 +225,180 @@ fn codes_of_an_unknown_layout_are_not_cast_as_if_they_were_weights() {
     fs::copy(samples().join("packed/fp8-block/model.safetensors"), &path).unwrap();
     tenzr!("cast", path, "--to", "BF16", "--dry-run").refuses("--raw");
     assert!(tenzr!("export", path, "-t", "*.weight").exits(0).err.contains("packed"));
+}
+
+#[test]
+fn settings_that_are_unknown_or_that_the_data_contradicts_stop_decoding() {
+    let online = json!({ "config_groups": { "v": { "apply": [{ "location": "input" }] } } });
+    for (sample, settings, saying) in [
+        ("fp8-block", json!({ "quant_method": "next_year" }), "next_year"),
+        ("ct-pack4-sym", json!({ "transform_config": online }), "rotated"),
+        ("ct-pack4-sym", json!({ "format": "marlin-24" }), "marlin-24"),
+        ("gptq-4bit", json!({ "sym": true }), "symmetric"),
+        ("gptq-4bit", json!({ "bits": 8 }), "4 bits"),
+        ("gptq-4bit", json!({ "quant_method": "awq" }), "GPTQ or AWQ"),
+        ("autoround-2bit", json!({ "packing_format": "llm_compressor" }), "llm_compressor"),
+    ] {
+        let folder = scratch();
+        copy_folder(&Case::named(&format!("packed/{sample}")).folder, folder.path());
+        edit_json(&folder.path().join("config.json"), "/quantization_config", settings);
+        assert_not_decoded(folder.path(), saying);
+    }
+}
+
+const TWO: &[u8] = &2f32.to_le_bytes();
+/// 1 and 2 in F8_E4M3.
+const CODES: (&str, Dtype, &[usize], &[u8]) = ("l.weight", Dtype::F8_E4M3, &[1, 2], &[0x38, 0x40]);
+const SCALE: (&str, Dtype, &[usize], &[u8]) = ("l.weight_scale", Dtype::F32, &[], TWO);
+
+#[test]
+fn a_layer_is_decoded_only_if_all_of_its_tensors_are_accounted_for() {
+    let folder = scratch();
+    let gain = ("l.weight_gain", Dtype::F32, &[][..], TWO);
+    let fp8 = json!({ "quantization_config": { "quant_method": "fp8" } });
+    for (config, tensors, saying) in [
+        (json!({}), &[CODES, SCALE, gain][..], "weight_gain"),
+        (json!({}), &[CODES, gain], "weight_gain"),
+        (fp8, &[CODES], "no scale"),
+    ] {
+        save_model(folder.path(), config, tensors);
+        assert_not_decoded(folder.path(), saying);
+    }
+    save_model(folder.path(), json!({}), &[CODES, ("l.bias", Dtype::F32, &[1], TWO)]);
+    assert!(codes(&tenzr!("ls", folder.path()).json(0)).is_empty());
+}
+
+#[test]
+fn the_zeros_of_symmetric_gptq_give_away_a_wrong_version() {
+    let folder = scratch();
+    let tensors = [
+        ("l.qweight", Dtype::I32, &[1, 8][..], &[0x99; 32][..]),
+        ("l.qzeros", Dtype::I32, &[1, 1], &[0x88; 4]),
+        ("l.scales", Dtype::F32, &[1, 8], &TWO.repeat(8)),
+    ];
+    let config = |format| json!({ "quantization_config": { "quant_method": "gptq", "sym": true, "checkpoint_format": format } });
+    save_model(folder.path(), config("gptq"), &tensors);
+    assert_not_decoded(folder.path(), "other version");
+    save_model(folder.path(), config("gptq_v2"), &tensors);
+    assert_eq!(tenzr!("export", folder.path(), "--slice", "0,0").out(), "2.0\n");
+}
+
+#[test]
+#[ignore]
+fn a_scale_of_activations_is_compared_and_goes_when_the_weight_is_unpacked() {
+    let [a, b] = [scratch(), scratch()];
+    for (folder, value) in [(&a, 150f32), (&b, f32::NAN)] {
+        save_model(
+            folder.path(),
+            json!({}),
+            &[CODES, SCALE, ("l.input_scale", Dtype::F32, &[], &value.to_le_bytes())],
+        );
+    }
+    assert_eq!(row(&tenzr!("diff", a.path(), b.path()).json(1), "a", "l.input_scale")["status"], "different");
+    assert!(tenzr!("check", b.path()).exits(1).out.contains("input_scale"));
+    let out = b.path().join("plain/");
+    tenzr!("cast", a.path(), "--to", "F32", "-o", out).out();
+    assert_eq!(tenzr!("export", out).out(), "2.0\n4.0\n");
+}
+
+#[test]
+fn fbgemm_scales_the_columns_of_its_experts() {
+    let folder = scratch();
+    let scales = [2f32, 8.0].map(f32::to_le_bytes).concat();
+    let tensors = [
+        ("experts.down_proj", Dtype::F8_E4M3, &[1, 2, 2][..], &[0x38; 4][..]),
+        ("experts.down_proj_scale", Dtype::F32, &[1, 2, 1], &scales),
+    ];
+    save_model(folder.path(), json!({ "quantization_config": { "quant_method": "fbgemm_fp8" } }), &tensors);
+    assert_eq!(tenzr!("export", folder.path()).out(), "2.0\n8.0\n2.0\n8.0\n");
+}
+
+#[test]
+fn the_models_width_settles_the_bits_of_an_mlx_layer_that_its_settings_leave_out() {
+    let folder = scratch();
+    let tensors = [
+        ("mlp.gate.weight", Dtype::U32, &[1, 8][..], &[0x21; 32][..]),
+        ("mlp.gate.scales", Dtype::F32, &[1, 1], TWO),
+        ("mlp.gate.biases", Dtype::F32, &[1, 1], &[0; 4]),
+    ];
+    for (width, first) in [(64, "2.0\n"), (32, "66.0\n")] {
+        save_model(
+            folder.path(),
+            json!({ "hidden_size": width, "quantization": { "bits": 4, "group_size": 64 } }),
+            &tensors,
+        );
+        assert_eq!(tenzr!("ls", folder.path()).json(0)["parameters"], width);
+        assert_eq!(tenzr!("export", folder.path(), "--slice", "0,0").out(), first);
+    }
+}
+
+#[test]
+fn check_says_what_the_stock_libraries_refuse() {
+    let is_unloadable = |path: &Path| {
+        let checkpoint = crate::exercise::open(path).unwrap();
+        !checkpoint.unloadable().is_empty()
+    };
+    for name in ["gguf-v1", "big-endian", "key-twice", "high-rank-long-name", "every-value-type"] {
+        assert!(is_unloadable(&Case::named(&format!("files/{name}")).path), "{name}");
+    }
+    for path in [Case::named("files/gguf-v2").path, samples().join("convert/llama/good.gguf")] {
+        assert!(!is_unloadable(&path), "{}", path.display());
+    }
+    for name in ["numbers-in-metadata", "trailing-bytes", "unaligned-null-metadata", "scalar-and-empty"] {
+        let path = Case::named(&format!("files/{name}")).path;
+        let bytes = fs::read(&path).unwrap();
+        if !bytes.starts_with(b"GGUF") {
+            assert_eq!(
+                is_unloadable(&path),
+                safetensors::SafeTensors::deserialize(&bytes).is_err(),
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_variant_in_a_pipeline_is_a_model_to_check() {
+    let folder = scratch();
+    fs::write(folder.path().join("model_index.json"), "{}").unwrap();
+    fs::create_dir(folder.path().join("vae")).unwrap();
+    let [plain, variant] = ["", ".fp16"]
+        .map(|kind| folder.path().join(format!("vae/diffusion_pytorch_model{kind}.safetensors")));
+    save(&plain, &[("w", &[1], &[1.0])]);
+    assert_eq!(all_models(folder.path().as_os_str()).unwrap(), [folder.path()]);
+    fs::write(&variant, "").unwrap();
+    assert_eq!(all_models(folder.path().as_os_str()).unwrap(), [folder.path(), &variant]);
+    let shards = samples().join("files/shards");
+    assert_eq!(all_models(shards.as_os_str()).unwrap(), [shards]);
+}
+
+#[test]
+fn a_small_header_does_not_grow_in_memory_or_in_messages() {
+    let folder = scratch();
+    let path = folder.path().join("m.safetensors");
+    let byte = |at: u64| json!({ "dtype": "U8", "shape": [1], "data_offsets": [at, at + 1] });
+    let mut header =
+        json!({ "__metadata__": { "big": vec![0; 200_000], "small": [1] }, "a": byte(1), "b": byte(2) });
+    header["k".repeat(10_000)] = json!({ "dtype": "U8", "shape": [3], "data_offsets": [0, 3] });
+    save_sparse(&path, &header, 3);
+    let listing = tenzr!("ls", path).json(0);
+    assert_eq!(codes(&listing), ["overlap", "overlap"]);
+    assert!(listing["problems"].to_string().len() < 1_000);
+    let metadata = tenzr!("meta", path).json(0);
+    assert!(metadata["big"].is_string() && metadata["small"] == json!([1]));
+
+    save_sparse(&path, &json!({ "w": { "dtype": "U8", "shape": vec![1; 33], "data_offsets": [0, 1] } }), 1);
+    tenzr!("ls", path).refuses("rank is past the limit");
+}
+
+#[test]
+fn a_whisper_model_is_not_sent_to_the_llama_converter() {
+    let folder = scratch();
+    let path = folder.path().join("ggml-tiny.bin");
+    fs::write(
+        &path,
+        [*b"lmgg", 51_865u32.to_le_bytes(), 1500u32.to_le_bytes(), 384u32.to_le_bytes()].concat(),
+    )
+    .unwrap();
+    tenzr!("ls", path).refuses("whisper.cpp");
 }

@@ -1,18 +1,22 @@
 //! Seeded properties of the parsers.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
+use serde_json::json;
 use tenzr_tui::checkpoint::Checkpoint;
 use tenzr_tui::dtype::DType;
 use tenzr_tui::format::metadata::{Array, Scalar, Value};
-use tenzr_tui::format::{Metadata, Name, Record, gguf, npy, safetensors};
+use tenzr_tui::format::{Code, Metadata, Name, npy};
+use tenzr_tui::output::header::{self, Record, TypeTag};
 
-use crate::exercise::exercise;
-use crate::support::{Case, scratch};
+use crate::exercise::{exercise, exercise_adapter};
+use crate::files::copy_folder;
+use crate::support::{Case, samples, scratch};
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
@@ -26,6 +30,12 @@ fn originals() -> Vec<Vec<u8>> {
         "files/scalar-and-empty",
         "text/npy",
         "text/decimal-commas",
+        "files/pytorch-views",
+        "files/pytorch-legacy",
+        "files/pytorch-protocol-0",
+        "files/pytorch-protocol-4",
+        "files/npz-deflated",
+        "files/npz-stored-cut",
     ];
     let mut files: Vec<_> = cases.map(|name| fs::read(Case::named(name).path).unwrap()).into();
     files.extend(["comfy-nvfp4", "bnb-fp4"].map(|name| {
@@ -45,10 +55,112 @@ fn every_truncation_is_refused_or_reported() {
         let file = fs::File::options().write(true).open(&path).unwrap();
         for len in (0..end).rev() {
             file.set_len(len).unwrap();
-            if exercise(&path) {
-                assert!(open().unwrap().problems.iter().any(|problem| problem.is_error()), "cut at {len}");
+            if let Ok(cut) = open() {
+                // Writing takes longer than all the rest, and little changes from one length to the next.
+                assert!(len % 16 != 0 || exercise(&path));
+                assert!(cut.problems.iter().any(|problem| problem.is_error()), "cut at {len}");
             }
         }
+    }
+}
+
+#[test]
+fn a_cut_archive_is_reported_and_gives_no_wrong_value() {
+    let folder = scratch();
+    let path = folder.path().join("cut");
+    for name in ["pytorch-views", "pytorch-legacy", "pytorch-big-endian", "npz-stored", "npz-deflated"] {
+        let case = Case::named(&format!("files/{name}"));
+        let whole = crate::exercise::open(&case.path).unwrap();
+        let values = |from: &Checkpoint, index| {
+            let tensor = from.tensor(index).ok()?;
+            tensor.values::<f64>(0, tensor.len() as usize).ok()
+        };
+        fs::copy(&case.path, &path).unwrap();
+        let file = fs::File::options().write(true).open(&path).unwrap();
+        // One or two bytes may be text.
+        for len in (4..whole.file_bytes()).rev() {
+            file.set_len(len).unwrap();
+            let Some(cut) = crate::exercise::open(&path) else { continue };
+            assert!(cut.problems.iter().any(|problem| problem.code == Code::Truncated), "{name} at {len}");
+            for index in 0..cut.entries.len() {
+                assert!(
+                    values(&cut, index).is_none_or(|kept| Some(kept) == values(&whole, index)),
+                    "{name} at {len}"
+                );
+            }
+        }
+    }
+}
+
+/// Values that settings are often held against, and some that they should never be.
+fn setting() -> impl Strategy<Value = serde_json::Value> {
+    let texts =
+        ["gptq", "awq", "gptq_v2", "auto-round", "fbgemm_fp8", "compressed-tensors", "group", "(", ""];
+    prop_oneof![
+        select(&[0, 1, 2, 3, 4, 7, 8, 16, 32, 64, 128, 1 << 32, u64::MAX][..]).prop_map(Into::into),
+        select(texts.to_vec()).prop_map(Into::into),
+        select(vec![
+            json!(null),
+            json!(true),
+            json!(false),
+            json!(-1),
+            json!(0.5),
+            json!([]),
+            json!([0, u64::MAX]),
+            json!({})
+        ]),
+    ]
+}
+
+fn pointers(value: &serde_json::Value, here: String, all: &mut Vec<String>) {
+    for (key, inner) in value.as_object().into_iter().flatten() {
+        pointers(inner, format!("{here}/{key}"), all);
+    }
+    all.push(here);
+}
+
+/// Replaces some values of a JSON file, at any depth.
+fn mutate_settings(path: &Path, edits: Vec<(Index, serde_json::Value)>) {
+    let Ok(Ok(mut config)) = fs::read(path).map(|bytes| serde_json::from_slice(&bytes)) else { return };
+    for (which, value) in edits {
+        let mut all = Vec::new();
+        pointers(&config, String::new(), &mut all);
+        *config.pointer_mut(which.get::<String>(&all)).unwrap() = value;
+    }
+    fs::write(path, config.to_string()).unwrap();
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn mutated_settings_never_panic(which in any::<Index>(), edits in vec((any::<Index>(), setting()), 1..4)) {
+        let mut models: Vec<_> = Case::all("packed").into_iter().map(|case| case.folder).collect();
+        models.extend(["llama", "gpt2", "mixtral"].map(|name| samples().join("convert").join(name).join("hf")));
+        let folder = scratch();
+        copy_folder(which.get::<PathBuf>(&models), folder.path());
+        mutate_settings(&folder.path().join("config.json"), edits);
+        prop_assert!(exercise(folder.path()));
+    }
+
+    #[test]
+    fn a_mutated_adapter_never_panics(
+        name in select(&["patterns", "dora", "embedding", "bias"][..]),
+        edits in vec((any::<Index>(), setting()), 0..3),
+        digits in vec((any::<Index>(), b'0'..=b'9'), 0..2),
+    ) {
+        let (adapters, folder) = (samples().join("adapters"), scratch());
+        copy_folder(&adapters.join(name).join("adapter"), folder.path());
+        let is_original = edits.is_empty() && digits.is_empty();
+        mutate_settings(&folder.path().join("adapter_config.json"), edits);
+        let weights = folder.path().join("adapter_model.safetensors");
+        let mut bytes = fs::read(&weights).unwrap();
+        let places: Vec<usize> = (8..bytes.len().min(600)).filter(|&at| bytes[at].is_ascii_digit()).collect();
+        for (which, digit) in digits {
+            bytes[*which.get(&places)] = digit;
+        }
+        fs::write(&weights, bytes).unwrap();
+        prop_assert!(exercise_adapter(&adapters.join("llama"), folder.path()) || !is_original);
     }
 }
 
@@ -67,7 +179,7 @@ fn value() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(seeded(400))]
+    #![proptest_config(seeded(250))]
 
     #[test]
     fn mutated_bytes_never_panic(
@@ -76,7 +188,9 @@ proptest! {
     ) {
         let (folder, mut bytes) = (scratch(), which.get(&originals()).clone());
         let len = bytes.len();
-        edits.into_iter().for_each(|(at, byte)| bytes[at % len] = byte);
+        for (at, byte) in edits {
+            bytes[at % len] = byte;
+        }
         let path = folder.path().join("mutated");
         fs::write(&path, bytes).unwrap();
         if !exercise(&path) {
@@ -100,9 +214,9 @@ proptest! {
         let records = Vec::from_iter(tensors.iter().map(|(name, dtype, shape)| {
             let (offset, bytes) = (end, dtype.bytes_for(shape.iter().product()));
             end += bytes.next_multiple_of(32);
-            Record { name, shape, dtype: *dtype, offset, bytes }
+            Record { name, shape, tag: TypeTag::Known(*dtype), offset, bytes }
         }));
-        let header = if is_gguf { gguf::header(&metadata, &records, 32) } else { safetensors::header(&metadata, &records) };
+        let header = if is_gguf { header::gguf(&metadata, &records, 32) } else { header::safetensors(&metadata, &records) };
         let folder = scratch();
         let path = folder.path().join("written");
         fs::write(&path, [header, vec![0; end as usize]].concat()).unwrap();

@@ -17,38 +17,51 @@ struct State {
 }
 
 pub(super) fn four_bit(layer: &mut Layer) -> Result<Option<Weight>> {
-    let state_of = |kind| format!(".weight.quant_state.bitsandbytes__{kind}");
+    let codes = layer.codes;
+    let state_of = |kind| format!("{codes}.quant_state.bitsandbytes__{kind}");
     let (kind, scheme) = if layer.has(&state_of("fp4")) { ("fp4", "BNB_FP4") } else { ("nf4", "NF4") };
+    // Its 8-bit optimizers keep an `absmax` too.
+    if codes.is_empty() && !layer.has(codes) {
+        return Ok(None);
+    }
     let state = State::deserialize(layer.json(&state_of(kind))?)
         .map_err(|cause| failure!("its quant_state is not understood: {cause}"))?;
-    let (count, packed) = (shape::checked_len(&state.shape)?, stored(&layer.part(".weight")?)?);
+    let count = shape::checked_len(&state.shape)?;
+    let packed = stored(&layer.part(codes)?)?;
     if packed.bytes != count.div_ceil(2) {
         bail!("its {} bytes do not hold the {count} values that its quant_state claims", packed.bytes);
     }
-    let mut scales = layer.part(".weight.absmax")?;
-    if let Some(outer) = layer.optional(".weight.nested_absmax")? {
-        let (Some(width), Some(offset), DType::U8) =
-            (state.nested_blocksize, state.nested_offset, scales.dtype())
-        else {
-            bail!("its quant_state does not describe its nested scales");
-        };
-        let table = table(layer, ".weight.nested_quant_map", 256)?;
-        let codes =
-            Tensor::unpacked(&[scales.len()], stored(&scales)?, 8, Packing::Bytes(scales.len()), table);
-        let biases = Some(Tensor::constant(outer.shape(), offset));
-        scales = Affine { biases, ..Affine::new(codes, outer, (1, width)) }.tensor()?;
-    } else if scales.dtype() == DType::U8 {
-        bail!("its nested_absmax is missing");
-    }
+    let scales = scales(layer, &state)?;
     let packing = Packing::SwappedNibbles(packed.bytes);
-    let codes = Tensor::unpacked(&[count], packed, 4, packing, table(layer, ".weight.quant_map", 16)?);
+    let codes =
+        Tensor::unpacked(&[count], packed, 4, packing, table(layer, &format!("{codes}.quant_map"), 16)?);
     layer.weight(scheme, Affine::new(codes, scales, (1, state.blocksize)).tensor()?.reshaped(&state.shape))
+}
+
+/// They may be codes in turn, with a table and scales of their own.
+fn scales(layer: &mut Layer, state: &State) -> Result<Tensor> {
+    let scales = layer.part(layer.anchor)?;
+    let Some(outer) = layer.optional(&format!("{}.nested_absmax", layer.codes))? else {
+        if scales.dtype() == DType::U8 {
+            bail!("its nested_absmax is missing");
+        }
+        return Ok(scales);
+    };
+    let (Some(width), Some(offset), DType::U8) =
+        (state.nested_blocksize, state.nested_offset, scales.dtype())
+    else {
+        bail!("its quant_state does not describe its nested scales");
+    };
+    let table = table(layer, &format!("{}.nested_quant_map", layer.codes), 256)?;
+    let codes = Tensor::unpacked(&[scales.len()], stored(&scales)?, 8, Packing::Bytes(scales.len()), table);
+    let biases = Some(Tensor::constant(outer.shape(), offset));
+    Affine { biases, ..Affine::new(codes, outer, (1, width)) }.tensor()
 }
 
 fn table(layer: &mut Layer, suffix: &str, entries: usize) -> Result<Option<Vec<f32>>> {
     match layer.part(suffix)? {
         table if table.len() == entries as u64 => table.values(0, entries).map(Some),
-        table => bail!("its {suffix} has {} entries, not {entries}", table.len()),
+        table => bail!("one of its tables has {} entries, not {entries}", table.len()),
     }
 }
 
@@ -56,9 +69,15 @@ pub(super) fn eight_bit(layer: &mut Layer) -> Result<Option<Weight>> {
     if layer.dtype(".weight") != Some(DType::I8) {
         return Ok(None);
     }
-    let (codes, largest) = (layer.part(".weight")?, layer.part(".SCB")?);
-    let scales =
-        Affine { divides: true, ..Affine::uniform(largest, Tensor::constant(&[], 127.0)) }.tensor()?;
+    let codes = layer.part(".weight")?;
+    let scales = Affine::divided(layer.part(".SCB")?, 127.0)?;
+    // Any format but 0 is tiled for one kind of GPU.
+    if let Some(format) = layer.optional(".weight_format")?
+        && layer.is_thorough
+        && (format.len() != 1 || format.values::<f32>(0, 1)? != [0.0])
+    {
+        bail!("its weight_format is not that of plain rows");
+    }
     let columns = shape::as_table(codes.shape()).1;
     layer.weight("INT8_CHANNEL", Affine::new(codes, scales, (1, columns)).tensor()?)
 }

@@ -2,9 +2,12 @@
 
 use serde_json::Value;
 
+use super::integer::{group_index, require_symmetry};
 use super::layer::{Layer, Weight, matrix, reinterpreted, row_bytes, stored, with_columns};
+use super::method;
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
+use crate::format::Format;
 use crate::human;
 use crate::shape::{self, Shape};
 use crate::tensor::{Affine, Packing, Span, Tensor};
@@ -12,35 +15,76 @@ use crate::tensor::{Affine, Packing, Span, Tensor};
 const E2M1: [f32; 16] =
     [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0];
 
-/// `X.weight` and a scale beside it.
-pub(super) fn scaled_weight(layer: &mut Layer) -> Result<Option<Weight>> {
-    scaled(layer, ".weight")
+/// ComfyUI's formats besides those that start with `float8`.
+const COMFY_FORMATS: &[&str] = &["", "nvfp4", "mxfp8", "int8_tensorwise"];
+
+fn is_narrow(dtype: DType) -> bool {
+    dtype == DType::NVFP4 || !dtype.is_block() && dtype.bits() <= 8
 }
 
-/// Fused experts, whose names do not end in `.weight`.
-pub(super) fn scaled_experts(layer: &mut Layer) -> Result<Option<Weight>> {
-    scaled(layer, "")
+/// `X.scale`, which llama.cpp multiplies a weight of any type by, and which elsewhere may be anything.
+pub(super) fn beside_a_scale(layer: &mut Layer) -> Result<Option<Weight>> {
+    let checkpoint = layer.model.checkpoint;
+    let (Some(weight), Some(scale)) = (layer.entry(".weight"), layer.entry(".scale")) else {
+        return Ok(None);
+    };
+    let (Format::Gguf, Some(dtype)) = (checkpoint.format, weight.dtype().filter(|&dtype| !is_narrow(dtype)))
+    else {
+        return scaled(layer);
+    };
+    let is_for_llama_cpp = layer.name.starts_with("blk.") || layer.name == "output";
+    let is_one_for_each_matrix = match weight.shape[..] {
+        [_, _] => scale.elements() == 1,
+        [experts, _, _] => scale.elements() == experts,
+        _ => false,
+    };
+    // Gemma 4 trains such a scale as a parameter of its own, which transformers has apart from the weight.
+    let is_parameter = layer.name.ends_with("ffn_down_exps")
+        && checkpoint.architecture().is_some_and(|name| name.starts_with("gemma4"));
+    if !is_for_llama_cpp || !is_one_for_each_matrix || is_parameter {
+        return Ok(None);
+    }
+    let tensor = Affine::uniform(layer.part(".weight")?, layer.part(".scale")?).tensor()?;
+    layer.weight(format!("{dtype}_SCALED"), tensor)
 }
 
-fn scaled(layer: &mut Layer, codes: &str) -> Result<Option<Weight>> {
-    let is_narrow = |dtype: &DType| *dtype == DType::NVFP4 || !dtype.is_block() && dtype.bits() <= 8;
-    let Some(dtype) = layer.dtype(codes).filter(is_narrow) else { return Ok(None) };
-    let (codes, scales) = (layer.part(codes)?, layer.part(layer.anchor)?);
+/// FBGEMM has each expert as inputs × outputs, and a scale for each output whichever way its shape has them.
+pub(super) fn fbgemm_experts(layer: &mut Layer) -> Result<Option<Weight>> {
+    let is_fbgemm = method::name(layer.config()) == "fbgemm_fp8";
+    let Some(stack) = layer.entry("").filter(|stack| stack.dtype().is_some_and(is_narrow)) else {
+        return Ok(None);
+    };
+    let (&[experts, inputs, outputs], Some(DType::F8_E4M3)) = (&stack.shape[..], stack.dtype()) else {
+        return scaled(layer);
+    };
+    let is_by_row = layer.entry(layer.anchor).is_some_and(|scales| scales.shape[..] == [experts, outputs, 1]);
+    if !is_fbgemm && is_by_row && inputs == outputs {
+        bail!("whether its scales are for rows or for columns needs config.json");
+    }
+    if !is_fbgemm && !is_by_row {
+        return scaled(layer);
+    }
+    let tensor = Affine::new(layer.part("")?, layer.part(layer.anchor)?, (inputs, 1)).tensor()?;
+    layer.weight("FP8_CHANNEL", tensor)
+}
+
+/// Codes of at most 8 bits, and their scales.
+pub(super) fn scaled(layer: &mut Layer) -> Result<Option<Weight>> {
+    let Some(dtype) = layer.dtype(layer.codes).filter(|&dtype| is_narrow(dtype)) else { return Ok(None) };
+    let codes = layer.part(layer.codes)?;
+    let scales = layer.part(layer.anchor)?;
     let comfy = layer.comfy_format()?;
-    if layer.has(".pre_quant_scale") {
-        bail!("the meaning of its pre_quant_scale is not known");
-    } else if let Some(format) = comfy.as_deref()
-        && !["", "nvfp4", "mxfp8", "int8_tensorwise"].contains(&format)
-        && !format.starts_with("float8")
+    if let Some(format) =
+        comfy.as_deref().filter(|format| !COMFY_FORMATS.contains(format) && !format.starts_with("float8"))
     {
         bail!("ComfyUI's format {format} is not known");
     }
+    let is_comfy = comfy.is_some();
     let has_exponent_scales = matches!(scales.dtype(), DType::U8 | DType::F8_E8M0 | DType::F8_E8M0FNU);
-    let columns = shape::as_table(codes.shape()).1;
     match dtype {
         DType::U8 if layer.has(".weight_scale_2") => {
             let global = layer.part(".weight_scale_2")?;
-            let tensor = if comfy.is_some() {
+            let tensor = if is_comfy {
                 comfy_nvfp4(&codes, &scales, global)
             } else {
                 nvfp4(&codes, &scales, global, false)
@@ -50,30 +94,49 @@ fn scaled(layer: &mut Layer, codes: &str) -> Result<Option<Weight>> {
         DType::U8 | DType::I8 if has_exponent_scales => {
             layer.weight("MXFP4", microscaled(&codes, DType::F4, &scales)?)
         }
-        DType::F4 if has_exponent_scales => {
-            layer.weight("MXFP4", Affine::new(codes, exponents(&scales)?, (1, 32)).tensor()?)
-        }
+        DType::F4 if has_exponent_scales => layer.weight("MXFP4", in_groups(codes, exponents(&scales)?, 32)?),
         DType::U8 | DType::BOOL => bail!("the layout of {dtype} codes with this scale is not known"),
-        _ if has_exponent_scales && comfy.is_some() => {
-            let scales = untiled(&exponents(&scales)?, matrix(&codes, "codes")?.0, columns.div_ceil(32))?;
-            layer.weight("MXFP8", Affine::new(codes, scales, (1, 32)).tensor()?)
+        _ if has_exponent_scales && is_comfy => {
+            let (rows, columns) = matrix(&codes, "codes")?;
+            let scales = untiled(&exponents(&scales)?, rows, columns.div_ceil(32))?;
+            layer.weight("MXFP8", in_groups(codes, scales, 32)?)
         }
-        _ => {
-            let scales = if has_exponent_scales { exponents(&scales)? } else { scales };
-            let (block, granularity) = block_of(layer, codes.shape(), scales.shape())?;
-            let scheme = match dtype {
-                DType::NVFP4 => "NVFP4_SCALED".into(),
-                _ if has_exponent_scales && block == (1, 32) => "MXFP8".into(),
-                _ => format!(
-                    "{}{}_{granularity}",
-                    if dtype.is_integral() { "INT" } else { "FP" },
-                    dtype.bits()
-                ),
-            };
-            let zeros = layer.optional(".weight_zero_point")?;
-            layer.weight(scheme, Affine { zeros, ..Affine::new(codes, scales, block) }.tensor()?)
-        }
+        _ if has_exponent_scales => in_blocks(layer, codes, exponents(&scales)?),
+        _ => in_blocks(layer, codes, scales),
     }
+}
+
+/// One scale for a tensor, a row or a block of any size.
+fn in_blocks(layer: &mut Layer, codes: Tensor, scales: Tensor) -> Result<Option<Weight>> {
+    if scales.dtype().is_integral() {
+        bail!("its scales are {}, not floats", scales.dtype());
+    }
+    let (block, granularity) = block_of(layer, codes.shape(), scales.shape())?;
+    let scheme = match codes.dtype() {
+        DType::NVFP4 => "NVFP4_SCALED".into(),
+        _ if scales.dtype() == DType::F8_E8M0 && block == (1, 32) => "MXFP8".into(),
+        dtype if dtype.is_integral() => format!("INT{}_{granularity}", dtype.bits()),
+        dtype => format!("FP{}_{granularity}", dtype.bits()),
+    };
+    let zeros = layer.optional(".weight_zero_point")?;
+    if zeros.is_none() && codes.dtype().is_integral() {
+        require_symmetry(layer)?;
+    }
+    let column_blocks = group_index(layer)?;
+    layer.weight(scheme, Affine { zeros, column_blocks, ..Affine::new(codes, scales, block) }.tensor()?)
+}
+
+/// A scale for each `width` codes of a row. Scales of the right number in another shape are in another order.
+fn in_groups(codes: Tensor, scales: Tensor, width: u64) -> Result<Tensor> {
+    let across = shape::as_table(codes.shape()).1.div_ceil(width);
+    if scales.shape().len() > 1 && scales.shape().last() != Some(&across) {
+        bail!(
+            "{} scales do not suit a weight of {}",
+            human::shape(scales.shape()),
+            human::shape(codes.shape())
+        );
+    }
+    Affine::new(codes, scales, (1, width)).tensor()
 }
 
 /// The rows and columns that one scale covers.
@@ -112,7 +175,7 @@ fn exponents(scales: &Tensor) -> Result<Tensor> {
 
 /// Codes of `dtype` with one power of two for each 32.
 pub(super) fn microscaled(codes: &Tensor, dtype: DType, scales: &Tensor) -> Result<Tensor> {
-    Affine::new(reinterpreted(codes, dtype)?, exponents(scales)?, (1, 32)).tensor()
+    in_groups(reinterpreted(codes, dtype)?, exponents(scales)?, 32)
 }
 
 pub(super) fn gpt_oss(layer: &mut Layer) -> Result<Option<Weight>> {
@@ -121,15 +184,18 @@ pub(super) fn gpt_oss(layer: &mut Layer) -> Result<Option<Weight>> {
     }
     let (blocks, scales) = (layer.part("_blocks")?, layer.part("_scales")?);
     let [ref leading @ .., count, 16] = *blocks.shape() else { bail!("its blocks are not 16 bytes each") };
+    if blocks.is_empty() {
+        bail!("it has no blocks");
+    }
     let rows: Shape = leading.iter().copied().chain([count * 16]).collect();
     layer.weight("MXFP4", microscaled(&blocks.reshaped(&rows), DType::F4, &scales)?)
 }
 
-/// E2M1 codes, an E4M3 scale for each 16, and one global scale that multiplies or divides those.
+/// E2M1 codes, an E4M3 scale for each 16, and a global scale for each matrix that multiplies or divides those.
 pub(super) fn nvfp4(codes: &Tensor, scales: &Tensor, global: Tensor, divides: bool) -> Result<Tensor> {
     let scales =
         Affine { divides, ..Affine::uniform(reinterpreted(scales, DType::F8_E4M3)?, global) }.tensor()?;
-    Affine::new(reinterpreted(codes, DType::F4)?, scales, (1, 16)).tensor()
+    in_groups(reinterpreted(codes, DType::F4)?, scales, 16)
 }
 
 fn comfy_nvfp4(codes: &Tensor, scales: &Tensor, global: Tensor) -> Result<Tensor> {

@@ -1,15 +1,44 @@
 //! The tensors and configuration of one layer, as a scheme sees them.
 
-use foldhash::HashMap;
 use serde_json::Value;
 
-use crate::checkpoint::Checkpoint;
+use super::model::Model;
+use super::{Decoded, Scheme, method};
 use crate::codec::Encoding;
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
+use crate::format::{Entry, quotable};
 use crate::human;
 use crate::shape::{self, Shape};
 use crate::tensor::{Stored, Tensor};
+
+/// Of the JSON in a tensor, or for one layer in ComfyUI's list.
+const LONGEST_JSON: u64 = 4 << 10;
+
+/// Scales of what goes into a layer or comes out of it. They leave its weight as it is, and mean nothing to a
+/// plain one.
+const ACTIVATION_SCALES: &[&str] = &[
+    "activation_scale",
+    "input_global_scale",
+    "input_scale",
+    "input_scale_ub",
+    "input_zero_point",
+    "k_scale",
+    "output_scale",
+    "output_zero_point",
+    "qscale_act",
+    "scale_input",
+    "v_scale",
+];
+
+/// Whether the tensor whose name goes on with `suffix` after its layer's has no bearing on the weight.
+pub(super) fn is_beside_the_weight(suffix: &str) -> bool {
+    matches!(suffix, ".bias" | "_bias") || is_activation_scale(suffix)
+}
+
+fn is_activation_scale(suffix: &str) -> bool {
+    suffix.strip_prefix(['.', '_']).is_some_and(|last| ACTIVATION_SCALES.contains(&last))
+}
 
 pub(super) struct Weight {
     pub name: String,
@@ -18,60 +47,82 @@ pub(super) struct Weight {
 }
 
 pub(super) struct Layer<'a> {
-    checkpoint: &'a Checkpoint,
-    names: &'a HashMap<&'a str, usize>,
-    /// ComfyUI's `_quantization_metadata`.
-    comfy: &'a Value,
+    pub model: &'a Model<'a>,
     pub name: &'a str,
     /// The suffix that gave the layer away.
     pub anchor: &'static str,
+    /// The suffix of its weight.
+    pub codes: &'static str,
+    /// Whether values may be read only to hold them against the settings.
+    pub is_thorough: bool,
+    /// Its tensors, by what follows its name in theirs.
+    members: Vec<(&'a str, usize)>,
     parts: Vec<usize>,
 }
 
 impl<'a> Layer<'a> {
-    pub fn new(
-        checkpoint: &'a Checkpoint,
-        names: &'a HashMap<&'a str, usize>,
-        comfy: &'a Value,
-        name: &'a str,
-        anchor: &'static str,
-    ) -> Self {
-        Self { checkpoint, names, comfy, name, anchor, parts: Vec::new() }
+    pub fn new(model: &'a Model<'a>, anchor: usize, scheme: &Scheme, is_thorough: bool) -> Self {
+        let anchor_name: &str = &model.checkpoint.entries[anchor].name;
+        let name = &anchor_name[..anchor_name.len() - scheme.anchor.len()];
+        let mut found = model.under(&format!("{name}."));
+        // Fused experts are one tensor of their module, and the names of their parts go on from that tensor's.
+        if scheme.weight.is_empty() {
+            found.extend(model.find(name).map(|index| (name, index)));
+            found.extend(model.under(&format!("{name}_")));
+        }
+        let members = found.into_iter().map(|(full, index)| (&full[name.len()..], index)).collect();
+        Self {
+            model,
+            name,
+            anchor: scheme.anchor,
+            codes: scheme.weight,
+            is_thorough,
+            members,
+            parts: Vec::new(),
+        }
     }
 
     fn find(&self, suffix: &str) -> Option<usize> {
-        self.names.get(&*format!("{}{suffix}", self.name)).copied()
+        self.members.iter().find(|(own, _)| *own == suffix).map(|(_, index)| *index)
     }
 
     pub fn has(&self, suffix: &str) -> bool {
         self.find(suffix).is_some()
     }
 
+    pub fn entry(&self, suffix: &str) -> Option<&'a Entry> {
+        Some(&self.model.checkpoint.entries[self.find(suffix)?])
+    }
+
     pub fn dtype(&self, suffix: &str) -> Option<DType> {
-        self.checkpoint.entries[self.find(suffix)?].dtype()
+        self.entry(suffix)?.dtype()
     }
 
     /// The tensor with this suffix, if there is one. It becomes a part of the weight.
     pub fn optional(&mut self, suffix: &str) -> Result<Option<Tensor>> {
         let Some(index) = self.find(suffix) else { return Ok(None) };
         self.parts.push(index);
-        self.checkpoint.tensor(index).map(Some).map_err(|_| failure!("{}{suffix} cannot be read", self.name))
+        match self.model.checkpoint.tensor(index) {
+            Ok(tensor) => Ok(Some(tensor)),
+            Err(_) => bail!("its {} cannot be read", spoken(suffix)),
+        }
     }
 
     pub fn part(&mut self, suffix: &str) -> Result<Tensor> {
-        self.optional(suffix)?.ok_or_else(|| failure!("{}{suffix} is missing", self.name))
+        self.optional(suffix)?.ok_or_else(|| failure!("its {} is missing", spoken(suffix)))
     }
 
     /// A small U8 part that holds JSON.
     pub fn json(&mut self, suffix: &str) -> Result<Value> {
-        let bytes = stored(&self.part(suffix)?)?.raw(0..1 << 16)?.into_owned();
-        serde_json::from_slice(&bytes).map_err(|cause| failure!("{}{suffix} is not JSON: {cause}", self.name))
+        let bytes = stored(&self.part(suffix)?)?.raw(0..LONGEST_JSON)?.into_owned();
+        serde_json::from_slice(&bytes)
+            .map_err(|cause| failure!("its {} is not JSON: {cause}", spoken(suffix)))
     }
 
     /// The quantization settings of `config.json`, or null.
     pub fn config(&self) -> &'a Value {
         let stage = self.name.split('.').next().unwrap_or("");
-        super::packing_settings(self.checkpoint, stage).map_or(&Value::Null, |(_, settings)| settings)
+        super::packing_settings(self.model.checkpoint, stage).map_or(&Value::Null, |(_, settings)| settings)
     }
 
     /// What compressed-tensors' groups say of `key` for weights.
@@ -81,45 +132,73 @@ impl<'a> Layer<'a> {
         groups.map(move |group| &group["weights"][key]).filter(|setting| !setting.is_null())
     }
 
-    /// The format that ComfyUI recorded for this layer.
+    /// The format that ComfyUI recorded for this layer. It is empty in a file of ComfyUI that leaves the layer out.
     pub fn comfy_format(&mut self) -> Result<Option<String>> {
-        let listed = |name| self.comfy["layers"].get(name);
-        let settings =
-            match listed(self.name).or_else(|| listed(self.name.strip_prefix("model.diffusion_model.")?)) {
-                _ if self.has(".comfy_quant") => self.json(".comfy_quant")?,
-                Some(settings) => settings.clone(),
-                None if self.comfy.is_null() => return Ok(None),
+        let settings = if self.has(".comfy_quant") {
+            self.json(".comfy_quant")?
+        } else {
+            let Some(list) = &self.model.comfy else { return Ok(None) };
+            let Ok(list) = list else { bail!("ComfyUI's list of layers is not understood") };
+            let short_name = self.name.strip_prefix("model.diffusion_model.").unwrap_or(self.name);
+            match list.layers.get(self.name).or(list.layers.get(short_name)).map(|listed| listed.get()) {
+                Some(text) if text.len() as u64 <= LONGEST_JSON => {
+                    serde_json::from_str(text).unwrap_or_default()
+                }
+                Some(_) => bail!("ComfyUI's settings for it are not understood"),
                 None => Value::Null,
-            };
-        if settings
-            .as_object()
-            .is_some_and(|settings| settings.iter().any(|(key, value)| key.contains("rot") && value == true))
-        {
-            bail!("ComfyUI stored it rotated");
+            }
+        };
+        if method::rotation(&settings).is_some() {
+            bail!("ComfyUI stored it rotated, so it only works with the same rotation at run time");
         }
-        Ok(Some(settings["format"].as_str().or(settings.as_str()).unwrap_or("").into()))
+        Ok(Some(quotable(settings["format"].as_str().or(settings.as_str()).unwrap_or("")).into()))
     }
 
     /// The result, under the layer's usual name.
     pub fn weight(&self, scheme: impl Into<String>, tensor: Tensor) -> Result<Option<Weight>> {
-        let name =
-            if self.anchor.starts_with('.') { format!("{}.weight", self.name) } else { self.name.into() };
-        if self.names.get(&*name).is_some_and(|index| !self.parts.contains(index)) {
-            bail!("another tensor is named {name}");
-        }
-        Ok(Some(Weight { name, scheme: scheme.into(), tensor }))
+        shape::checked_len(tensor.shape())?;
+        Ok(Some(Weight { name: format!("{}{}", self.name, self.codes), scheme: scheme.into(), tensor }))
     }
 
-    pub fn into_parts(mut self, companions: &[&str]) -> Vec<usize> {
-        self.parts.extend(companions.iter().filter_map(|suffix| self.find(suffix)).collect::<Vec<_>>());
-        self.parts.sort_unstable();
-        self.parts.dedup();
-        self.parts
+    /// Fails unless every tensor of the layer is a part of `weight`, or has no bearing on it.
+    pub fn account(&self, weight: Weight) -> Result<Decoded> {
+        if self.model.checkpoint.has_broken_config() {
+            bail!("its settings are in config.json, which cannot be read");
+        }
+        let mut parts = Vec::new();
+        let mut servants = Vec::new();
+        for &(suffix, index) in &self.members {
+            if self.parts.contains(&index) {
+                parts.push(index);
+            } else if is_activation_scale(suffix) {
+                servants.push(index);
+            } else if !is_beside_the_weight(suffix) {
+                bail!("the meaning of its {} is not known", spoken(suffix));
+            }
+        }
+        parts.sort_unstable();
+        Ok(Decoded { weight, parts, servants })
+    }
+
+    /// The entries that may bear on its weight.
+    pub fn members(&self) -> Vec<usize> {
+        self.members
+            .iter()
+            .filter(|(suffix, _)| !is_beside_the_weight(suffix))
+            .map(|(_, index)| *index)
+            .collect()
     }
 }
 
+/// A suffix as a message has it.
+fn spoken(suffix: &str) -> std::borrow::Cow<'_, str> {
+    quotable(suffix.get(1..).unwrap_or("tensor of codes"))
+}
+
 pub(super) fn stored(tensor: &Tensor) -> Result<Stored> {
-    tensor.as_stored().cloned().ok_or_else(|| failure!("a part is not stored in order"))
+    // Codes are taken from the bytes themselves.
+    let in_order = tensor.as_stored().filter(|stored| !stored.encoding.big_endian && !stored.encoding.spread);
+    in_order.cloned().ok_or_else(|| failure!("a part is not stored in order"))
 }
 
 /// The bytes of `tensor` as values of `dtype`; the last dimension grows or shrinks to suit.

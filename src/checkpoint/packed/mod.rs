@@ -1,51 +1,64 @@
 //! Joins the codes and scales of a packed weight into one logical tensor.
 //!
-//! A scheme is a suffix that gives it away, and a function that describes the weight as views.
-//! Where the tensors and `config.json` leave the layout open, the parts stay as they are.
+//! A scheme is a suffix that gives it away, and a function that describes the weight as views. A layer is
+//! decoded only if the model's method is known, the scheme accounts for every tensor in the layer, and the data
+//! agrees with the settings. Otherwise its tensors stay as they are stored, and each carries the doubt.
 
 mod bitsandbytes;
+mod doubts;
 mod float;
+mod gptq;
 mod integer;
 mod layer;
+mod method;
+mod mlx;
+mod model;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use layer::{Layer, Weight};
+use model::Model;
 use rayon::prelude::*;
 
 use super::Checkpoint;
 use crate::error::Result;
-use crate::format::{Code, Entry, Packed, Problem, Storage};
+use crate::format::{Entry, Packed, Storage};
+use doubts::Doubt;
 
-/// `Ok(None)` means that the name only looked like a packed weight's.
-type Scheme = fn(&mut Layer) -> Result<Option<Weight>>;
+struct Scheme {
+    /// What the name of one of its tensors ends with. The layer is the name without it.
+    anchor: &'static str,
+    /// What follows the layer in the name of the weight. Fused experts have nothing there.
+    weight: &'static str,
+    /// `Ok(None)` means that the name only looked like a packed weight's.
+    decode: fn(&mut Layer) -> Result<Option<Weight>>,
+}
 
-/// The first suffix that a name ends with decides. The layer is the name without it.
-const SCHEMES: &[(&str, Scheme)] = &[
-    (".qweight", integer::gptq_or_awq),
-    (".weight_packed", integer::compressed_tensors),
-    ("_blocks", float::gpt_oss),
-    (".scales", integer::mlx),
-    (".weight.absmax", bitsandbytes::four_bit),
-    (".SCB", bitsandbytes::eight_bit),
-    (".weight_scale", float::scaled_weight),
-    (".weight_scale_inv", float::scaled_weight),
-    (".scale_weight", float::scaled_weight),
-    (".qscale_weight", float::scaled_weight),
-    (".scale", float::scaled_weight),
-    ("_scale_inv", float::scaled_experts),
-];
+const fn scheme(
+    anchor: &'static str,
+    weight: &'static str,
+    decode: fn(&mut Layer) -> Result<Option<Weight>>,
+) -> Scheme {
+    Scheme { anchor, weight, decode }
+}
 
-/// Parts that do not affect a weight, but mean nothing without its packing.
-const COMPANIONS: &[&str] = &[
-    ".input_scale",
-    ".input_global_scale",
-    ".scale_input",
-    ".activation_scale",
-    ".qscale_act",
-    ".weight_format",
-    ".comfy_quant",
+/// The first anchor that a name ends with decides.
+const SCHEMES: &[Scheme] = &[
+    scheme(".qweight", ".weight", gptq::gptq_or_awq),
+    scheme(".weight_packed", ".weight", integer::compressed_tensors),
+    scheme("_blocks", "", float::gpt_oss),
+    scheme(".scales", ".weight", mlx::decode),
+    scheme(".weight.absmax", ".weight", bitsandbytes::four_bit),
+    scheme(".absmax", "", bitsandbytes::four_bit),
+    scheme(".SCB", ".weight", bitsandbytes::eight_bit),
+    scheme(".weight_scale", ".weight", float::scaled),
+    scheme(".weight_scale_inv", ".weight", float::scaled),
+    scheme(".scale_weight", ".weight", float::scaled),
+    scheme(".qscale_weight", ".weight", float::scaled),
+    scheme(".scale", ".weight", float::beside_a_scale),
+    scheme("_weight_scale", "", float::scaled),
+    scheme("_scale_inv", "", float::scaled),
+    scheme("_scale", "", float::fbgemm_experts),
 ];
 
 /// Where `config.json` keeps quantization settings. A file's own metadata may have them too, as JSON text.
@@ -71,59 +84,100 @@ pub fn is_marker(name: &str) -> bool {
     name.ends_with("scaled_fp8")
 }
 
+/// A weight, and the entries of its layer.
+struct Decoded {
+    weight: Weight,
+    parts: Vec<usize>,
+    /// Scales of activations, which stay entries of their own.
+    servants: Vec<usize>,
+}
+
 pub(super) fn combine(checkpoint: &mut Checkpoint) {
-    let find_scheme = |entry: &'_ Entry| SCHEMES.iter().find(|(suffix, _)| entry.name.ends_with(suffix));
-    let anchors: Vec<_> =
-        checkpoint.entries.iter().filter_map(|entry| Some((entry, find_scheme(entry)?))).collect();
-    if anchors.is_empty() {
+    if checkpoint.is_dump() {
         return;
     }
-    let names: HashMap<&str, usize> =
-        checkpoint.entries.iter().enumerate().map(|(index, entry)| (&*entry.name, index)).collect();
-    let comfy = checkpoint
-        .metadata
-        .text(COMFY_KEY)
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default();
-    let describe = |&(anchor, &(suffix, scheme)): &(&Entry, &(&'static str, Scheme))| {
-        let mut layer =
-            Layer::new(checkpoint, &names, &comfy, &anchor.name[..anchor.name.len() - suffix.len()], suffix);
-        match scheme(&mut layer) {
-            Ok(weight) => weight.map(|weight| Ok((weight, layer.into_parts(COMPANIONS)))),
-            Err(cause) => {
-                let message =
-                    format!("this looks like part of a packed weight, but is shown as stored: {cause}");
-                Some(Err(Box::new(Problem::warning(Code::PackedLayout, message).of(&anchor.name))))
-            }
-        }
-    };
-    let found: Vec<_> = anchors.par_iter().filter_map(describe).collect();
+    let model = Model::new(checkpoint);
+    let (decoded, mut doubts) = decode_all(&model);
+    doubts.extend(doubts::unclaimed_codes(&model, &decoded, &doubts));
+    doubts.extend(doubts::rotated_in_gguf(checkpoint));
+    let cache_scales = if decoded.is_empty() { Vec::new() } else { method::cache_scales(checkpoint) };
 
+    doubts::record(checkpoint, doubts);
+    for index in decoded.iter().flat_map(|found| &found.servants).chain(&cache_scales) {
+        checkpoint.entries[*index].serves_packing = true;
+    }
+    if !decoded.is_empty() {
+        join_parts(checkpoint, decoded);
+    }
+}
+
+fn decode_all(model: &Model) -> (Vec<Decoded>, Vec<Doubt>) {
+    let mut anchors = Vec::new();
+    for (index, entry) in model.checkpoint.entries.iter().enumerate() {
+        anchors.extend(
+            SCHEMES.iter().find(|scheme| entry.name.ends_with(scheme.anchor)).map(|scheme| (index, scheme)),
+        );
+    }
+    if anchors.is_empty() {
+        return Default::default();
+    }
+    model.sort_names();
+    // Holding values against their label costs a server a request for each layer. So there the first layer
+    // stands for all, unless it fails.
+    let mut tried = anchors.iter().filter_map(|&(index, scheme)| decode_layer(model, index, scheme, true));
+    let is_thorough = !model.checkpoint.is_remote() || matches!(tried.next(), Some(Err(_)));
+    let outcomes: Vec<_> = anchors
+        .par_iter()
+        .filter_map(|&(index, scheme)| decode_layer(model, index, scheme, is_thorough))
+        .collect();
+
+    let mut decoded = Vec::new();
+    let mut doubts = Vec::new();
+    for outcome in outcomes {
+        match outcome {
+            Ok(found) => decoded.push(found),
+            Err(doubt) => doubts.push(doubt),
+        }
+    }
+    (decoded, doubts)
+}
+
+fn decode_layer(
+    model: &Model,
+    anchor: usize,
+    scheme: &'static Scheme,
+    is_thorough: bool,
+) -> Option<Result<Decoded, Doubt>> {
+    let mut layer = Layer::new(model, anchor, scheme, is_thorough);
+    let outcome = (scheme.decode)(&mut layer).transpose()?;
+    // An unknown method explains any other failure, so it is told first.
+    let outcome = method::check(layer.config()).and(outcome).and_then(|weight| layer.account(weight));
+    Some(outcome.map_err(|cause| Doubt { anchor, entries: layer.members(), cause: cause.to_string() }))
+}
+
+fn join_parts(checkpoint: &mut Checkpoint, decoded: Vec<Decoded>) {
     let mut slots: Vec<Option<Entry>> =
         std::mem::take(&mut checkpoint.entries).into_iter().map(Some).collect();
-    for outcome in found {
-        match outcome {
-            Ok((weight, parts))
-                if parts
-                    .iter()
-                    .all(|&part| slots[part].as_ref().is_some_and(|entry| entry.parts().is_empty())) =>
-            {
-                slots[parts[0]] =
-                    logical(weight, parts.iter().filter_map(|&part| slots[part].take()).collect());
-            }
-            Ok(_) => {}
-            Err(problem) => checkpoint.problems.push(*problem),
+    for Decoded { weight, parts, .. } in decoded {
+        let is_free = |&part: &usize| {
+            slots[part].as_ref().is_some_and(|entry| entry.parts().is_empty() && entry.doubt.is_none())
+        };
+        if parts.iter().all(is_free) {
+            slots[parts[0]] = logical(weight, parts.iter().filter_map(|&part| slots[part].take()).collect());
         }
     }
     checkpoint.entries = slots.into_iter().flatten().collect();
     checkpoint.has_packed = checkpoint.entries.iter().any(|entry| !entry.parts().is_empty());
+    for entry in checkpoint.entries.iter_mut().filter(|entry| is_marker(&entry.name)) {
+        entry.serves_packing = true;
+    }
 }
 
 /// The entry for a weight; it lies where its largest part does.
 fn logical(Weight { name, scheme, tensor }: Weight, parts: Vec<Entry>) -> Option<Entry> {
-    let (file, offset) =
-        parts.iter().max_by_key(|part| part.bytes).map(|codes| (codes.file, codes.offset))?;
-    let (shape, bytes) = (tensor.shape().into(), parts.iter().map(|part| part.bytes).sum());
+    let &Entry { file, offset, .. } = parts.iter().max_by_key(|part| part.bytes)?;
+    let shape = tensor.shape().into();
+    let bytes = parts.iter().map(|part| part.bytes).fold(0, u64::saturating_add);
     let storage = Storage::Packed(Arc::new(Packed { scheme, parts, tensor }));
     Some(Entry { file, ..Entry::new(name.into(), shape, storage, offset, bytes) })
 }

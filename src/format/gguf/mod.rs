@@ -5,12 +5,10 @@ mod file_type;
 mod read;
 mod sizes;
 mod stock;
-mod write;
 
 pub use file_type::{file_type_name, file_type_of};
 pub use read::read;
 pub use stock::{HIGHEST_RANK, LONGEST_NAME};
-pub use write::header;
 
 use super::Metadata;
 

@@ -1,5 +1,6 @@
 //! The members of a zip archive, which PyTorch files and npz files both are.
 
+mod checksums;
 mod directory;
 mod salvage;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use crate::error::{Result, bail};
 use crate::source::{Deflated, Source};
 
+pub use checksums::damaged_members;
 pub(super) use salvage::first_name;
 
 pub(super) const MEMBER_SIGNATURE: &[u8] = b"PK\x03\x04";

@@ -1,0 +1,61 @@
+//! What the layers of a model share: its names in order, and ComfyUI's list of layers.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use rayon::prelude::*;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::COMFY_KEY;
+use crate::checkpoint::Checkpoint;
+
+/// More tensors than any scheme has in a layer. It bounds the work where one name starts many others.
+const MOST_MEMBERS: usize = 64;
+
+pub(super) struct Model<'a> {
+    pub checkpoint: &'a Checkpoint,
+    /// The entries, by the bytes of their names. Most models are not packed, and never need them.
+    sorted: OnceLock<Vec<usize>>,
+    /// `Err` if the list is there and is not understood.
+    pub comfy: Option<serde_json::Result<ComfyList<'a>>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ComfyList<'a> {
+    #[serde(borrow, default)]
+    pub layers: HashMap<String, &'a RawValue>,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(checkpoint: &'a Checkpoint) -> Self {
+        let comfy = checkpoint.metadata.text(COMFY_KEY).map(serde_json::from_str);
+        Self { checkpoint, sorted: OnceLock::new(), comfy }
+    }
+
+    fn name(&self, index: usize) -> &'a str {
+        &self.checkpoint.entries[index].name
+    }
+
+    /// Called before any parallel work, since a worker that waited for the sort could be the one that it needs.
+    pub fn sort_names(&self) -> &[usize] {
+        self.sorted.get_or_init(|| {
+            let mut order: Vec<usize> = (0..self.checkpoint.entries.len()).collect();
+            order.par_sort_by_key(|&index| self.name(index));
+            order
+        })
+    }
+
+    /// The first few names that start with `prefix`, each with its entry.
+    pub fn under(&self, prefix: &str) -> Vec<(&'a str, usize)> {
+        let order = self.sort_names();
+        let from = &order[order.partition_point(|&index| self.name(index) < prefix)..];
+        let named = from.iter().take(MOST_MEMBERS).map(|&index| (self.name(index), index));
+        named.take_while(|(name, _)| name.starts_with(prefix)).collect()
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        let order = self.sort_names();
+        order.binary_search_by_key(&name, |&index| self.name(index)).ok().map(|at| order[at])
+    }
+}

@@ -29,6 +29,7 @@ impl Editor {
         if names.is_empty() {
             bail!("`{rule}` changes no name");
         }
+        rename_servants(&mut entries, &mut names);
         require_distinct(&self.view.entries, &entries)?;
         self.follow_ties(rule, &names);
         self.view.entries = entries;
@@ -89,6 +90,7 @@ impl Editor {
         for entry in self.view.select(patterns)? {
             is_dropped[entry] = true;
         }
+        drop_servants(&self.view.entries, &mut is_dropped);
         let mut gone = HashSet::<String>::default();
         let entries = std::mem::take(&mut self.view.entries);
         let origins = std::mem::take(&mut self.edit.origins);
@@ -141,6 +143,33 @@ fn rename_entry(entry: &mut Entry, new: String, names: &mut Names) -> Result<()>
     names.insert(entry.name.to_string(), new.clone());
     entry.name = new.into();
     Ok(())
+}
+
+/// The weight that `entry` serves, if it is something like a packed layer's activation scale, and its own ending.
+fn weight_served_by(entry: &Entry) -> Option<(String, &str)> {
+    let (layer, ending) = entry.name.rsplit_once('.').filter(|_| entry.serves_packing)?;
+    Some((format!("{layer}.weight"), ending))
+}
+
+/// Has what serves a renamed weight follow it, where the rule itself has passed that over.
+fn rename_servants(entries: &mut [Entry], names: &mut Names) {
+    let renamed: HashSet<String> = names.values().cloned().collect();
+    for entry in entries.iter_mut().filter(|entry| !renamed.contains(&*entry.name)) {
+        let Some((weight, ending)) = weight_served_by(entry) else { continue };
+        if let Some(layer) = names.get(&weight).and_then(|new| layer_of(new)) {
+            let new = format!("{layer}.{ending}");
+            names.insert(entry.name.to_string(), new.clone());
+            entry.name = new.into();
+        }
+    }
+}
+
+fn drop_servants(entries: &[Entry], is_dropped: &mut [bool]) {
+    let dropped = entries.iter().zip(&*is_dropped).filter(|(_, is_dropped)| **is_dropped);
+    let dropped: HashSet<&str> = dropped.map(|(entry, _)| &*entry.name).collect();
+    for (entry, is_dropped) in entries.iter().zip(is_dropped) {
+        *is_dropped |= weight_served_by(entry).is_some_and(|(weight, _)| dropped.contains(&*weight));
+    }
 }
 
 /// A scheme is known by how its parts' names end, so only the start that they share can change.

@@ -159,12 +159,11 @@ impl Planner<'_> {
         let mut left_out = Vec::new();
         for (entry, wish) in source.entries.iter().zip(&wishes.by_entry) {
             self.control.check()?;
-            let serves_packing = source.has_packed && crate::checkpoint::is_marker(&entry.name);
-            if serves_packing && unpacks_all {
+            if entry.serves_packing && unpacks_all {
                 continue;
             }
             let is_lost = || entry.fault.is_some() && container.keep_unknown(source, entry).is_none();
-            match wish.filter(|_| !serves_packing) {
+            match wish.filter(|_| !entry.serves_packing) {
                 Some(wish) => pieces.extend(self.retyper.retype(entry, wish)?),
                 None if !self.options.tensors.is_empty() && is_lost() => left_out.push(&entry.name),
                 None => pieces.extend(container.keep(source, entry)?),

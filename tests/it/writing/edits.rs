@@ -92,6 +92,12 @@ fn the_parts_of_a_packed_weight_follow_it() {
         let renamed = types_in(&case.path).into_iter().map(|(name, dtype)| (format!("new.{name}"), dtype));
         assert_eq!(types_in(&out), renamed.collect(), "{}", case.folder.display());
     }
+    let scaled = Case::named("packed/modelopt-nvfp4").path;
+    let report = tenzr!("edit", scaled, "--rename", r"^.*\.weight$=x.weight", "--dry-run").json(0);
+    let mut names: Vec<_> = items(&report["renamed"]).iter().map(|row| row["to"].as_str().unwrap()).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["x.input_scale", "x.weight"]);
+    assert_eq!(items(&tenzr!("edit", scaled, "--drop", "*.weight", "--dry-run").json(0)["dropped"]).len(), 2);
     let gptq = Case::named("packed/gptq-4bit").path;
     tenzr!("edit", gptq, "--rename", "weight$=w", "--dry-run").refuses("must still end in `weight`");
 }

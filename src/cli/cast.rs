@@ -42,11 +42,11 @@ struct Report<'a> {
     /// Why the cast would stop.
     refusal: Option<String>,
     notes: &'a [String],
-    tensors: Vec<Row<'a>>,
+    tensors: Vec<TensorCost<'a>>,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct TensorCost<'a> {
     name: &'a str,
     from: &'a str,
     to: &'a str,
@@ -65,7 +65,7 @@ struct Row<'a> {
     loss: &'a Loss,
 }
 
-impl<'a> Row<'a> {
+impl<'a> TensorCost<'a> {
     fn of((piece, loss): (&'a Piece, &'a Loss)) -> Self {
         Self {
             name: &piece.name,
@@ -99,7 +99,7 @@ pub fn run(
         let written = if arguments.dry_run { plan.measure(control)? } else { plan.write(control)? };
         Ok((plan, written))
     })?;
-    let mut tensors: Vec<Row> = plan.pieces.iter().zip(&losses).map(Row::of).collect();
+    let mut tensors: Vec<TensorCost> = plan.pieces.iter().zip(&losses).map(TensorCost::of).collect();
     tensors.sort_by(|a, b| human::natural_order(a.name, b.name));
     let refusal = plan.refusal(&losses).map(|error| match error.remedy() {
         Some(remedy) => format!("{error}. {}", remedy::for_command(remedy)),
@@ -151,7 +151,7 @@ fn print_summary(
     Ok(())
 }
 
-fn print_table(rows: &[Row], out: &mut impl Write) -> Result<()> {
+fn print_table(rows: &[TensorCost], out: &mut impl Write) -> Result<()> {
     let is_weighted = rows.iter().any(|row| row.weighted_rel_l2.is_some());
     let mut headings = vec!["tensor, largest error first", "from", "to", ">size"];
     if is_weighted {

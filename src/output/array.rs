@@ -9,14 +9,22 @@ use crate::analysis::find;
 use crate::codec::{self, Digits, Element, Number, Overflow, Precision};
 use crate::control::Control;
 use crate::dtype::DType;
-use crate::error::{Result, bail};
+use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::npy;
 use crate::tensor::{Span, Tensor};
 use crate::{human, shape};
 
 /// Values that one thread formats at a time.
-const PIECE: u64 = 1 << 13;
+const CHUNK: u64 = 1 << 13;
+/// These two bound the text that waits to be written.
+const CHUNKS_A_THREAD: u64 = 16;
+const MOST_THREADS: usize = 16;
+/// Values whose digits are found before any is copied.
 const GROUP: usize = 32;
+/// The bytes of an F32 as text, with its separator.
+const USUAL_CELL: usize = 14;
+/// The magic, the version and the length that come before the text of an npy header.
+const NPY_PREFIX: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Layout {
@@ -48,18 +56,22 @@ pub struct Array {
     preamble: Vec<u8>,
 }
 
+fn written_type(tensor: &Tensor, value_type: Option<ValueType>) -> Result<DType> {
+    let Some(value_type) = value_type else { return Ok(npy::nearest_type(tensor.dtype())) };
+    if tensor.dtype() == DType::C64 {
+        bail!("its values are complex, so they can only be written as they are");
+    }
+    Ok(match value_type {
+        ValueType::Float if tensor.precision() == Precision::Single => DType::F32,
+        ValueType::Float => DType::F64,
+        ValueType::Int => DType::I32,
+        ValueType::Int8 => DType::I8,
+    })
+}
+
 impl Array {
     pub fn new(mut tensor: Tensor, layout: Layout, value_type: Option<ValueType>) -> Result<Self> {
-        let dtype = match value_type {
-            Some(_) if tensor.dtype() == DType::C64 => {
-                bail!("its values are complex, so --as does not apply")
-            }
-            Some(ValueType::Float) if tensor.precision() == Precision::Single => DType::F32,
-            Some(ValueType::Float) => DType::F64,
-            Some(ValueType::Int) => DType::I32,
-            Some(ValueType::Int8) => DType::I8,
-            None => npy::nearest_type(tensor.dtype()),
-        };
+        let dtype = written_type(&tensor, value_type)?;
         let (separator, preamble) = match (layout, tensor.shape()) {
             (Layout::Flat, _) => (Some(b'\n'), Vec::new()),
             (Layout::Separated(separator), _) => (Some(separator), Vec::new()),
@@ -71,10 +83,13 @@ impl Array {
                 let comment = format!("# shape: {rows}x{columns}, showing: {height}x{width}\n");
                 (Some(b' '), if (height, width) == (rows, columns) { Vec::new() } else { comment.into() })
             }
-            (Layout::Matrix(..), shape) => bail!(
-                "a matrix has two dimensions, and this shape is {}; use --slice, or another --format",
-                human::shape(shape)
-            ),
+            (Layout::Matrix(..), shape) => {
+                refuse!(
+                    Remedy::Slice,
+                    "a matrix has two dimensions, and this shape is {}",
+                    human::shape(shape)
+                )
+            }
         };
         let truncates = value_type.is_some() && dtype.is_integral();
         Ok(Self { tensor, dtype, truncates, separator, preamble })
@@ -93,7 +108,7 @@ impl Array {
         const VALUES: u64 = 64;
         let len = self.tensor.len();
         let Some(separator) = self.separator else {
-            let header = String::from_utf8_lossy(&self.preamble[10..]).trim_end().into();
+            let header = String::from_utf8_lossy(&self.preamble[NPY_PREFIX..]).trim_end().into();
             return Ok((vec![header], self.preamble.len() as u64 + self.dtype.bytes_for(len)));
         };
         let width = if separator == b'\n' { 1 } else { shape::as_table(self.tensor.shape()).1.max(1) };
@@ -101,32 +116,41 @@ impl Array {
         let mut lines: Vec<String> =
             self.preamble.split_last().map(|(_, line)| text(line)).into_iter().collect();
         for start in (0..len).step_by(width as usize).take(most_lines as usize - lines.len()) {
-            lines.push(text(&self.piece(start..start + width.min(VALUES))?));
+            lines.push(text(&self.chunk(start..start + width.min(VALUES))?));
         }
         let counted = len.min(4096);
-        let per_value = self.piece(0..counted)?.len() as f64 / counted.max(1) as f64;
+        let per_value = self.chunk(0..counted)?.len() as f64 / counted.max(1) as f64;
         Ok((lines, self.preamble.len() as u64 + (per_value * len as f64) as u64))
     }
 
     pub fn write(&self, control: &Control, sink: &mut (dyn FnMut(&[u8]) -> Result<()> + Send)) -> Result<()> {
         self.require_fit(control)?;
-        let (len, batch) = (self.tensor.len(), PIECE * 16 * rayon::current_num_threads().min(16) as u64);
+        let len = self.tensor.len();
+        let batch = CHUNK * CHUNKS_A_THREAD * rayon::current_num_threads().min(MOST_THREADS) as u64;
+        let mut write_all = |chunks: &[Vec<u8>]| -> Result<()> {
+            for chunk in chunks {
+                sink(chunk)?;
+            }
+            Ok(())
+        };
+        // Each batch is formatted while the one before it is written.
         let mut ready = vec![self.preamble.clone()];
         for start in (0..len).step_by(batch as usize) {
             control.check()?;
             let end = len.min(start + batch);
-            let piece = |first: u64| self.piece(first..end.min(first + PIECE));
-            let firsts: Vec<u64> = (start..end).step_by(PIECE as usize).collect();
+            let chunk = |first: u64| self.chunk(first..end.min(first + CHUNK));
+            let firsts: Vec<u64> = (start..end).step_by(CHUNK as usize).collect();
             let (written, next) = rayon::join(
-                || ready.iter().try_for_each(|bytes| sink(bytes)),
-                || firsts.into_par_iter().map(piece).collect::<Result<_>>(),
+                || write_all(&ready),
+                || firsts.into_par_iter().map(chunk).collect::<Result<_>>(),
             );
-            ready = written.and(next)?;
+            written?;
+            ready = next?;
             // What reaches a pipe cannot be taken back, so it is verified first.
             self.tensor.verify()?;
             control.advance(self.tensor.bytes_of(end - start));
         }
-        ready.iter().try_for_each(|bytes| sink(bytes))
+        write_all(&ready)
     }
 
     fn require_fit(&self, control: &Control) -> Result<()> {
@@ -138,19 +162,21 @@ impl Array {
         let Some(at) = find::first(&self.tensor, 0..self.tensor.len(), control, is_misfit)? else {
             return Ok(());
         };
-        let (value, index) =
-            (self.tensor.values::<Number>(at, 1)?[0], shape::unravel(self.tensor.shape(), at));
+        let value = self.tensor.values::<Number>(at, 1)?[0];
+        let index = shape::unravel(self.tensor.shape(), at);
         bail!("the value {value} at {} is outside {least} to {most}", human::index(&index))
     }
 
-    fn piece(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        match self.tensor.precision() {
-            _ if self.truncates => self.encode(range, |value: f64| Number::Integer((value as i32).into())),
-            _ if self.dtype.is_integral() || self.dtype == DType::C64 => {
-                self.encode(range, |value: Number| value)
-            }
-            Precision::Single => self.encode(range, |value: f32| value),
-            _ => self.encode(range, |value: f64| value),
+    /// The bytes of the values in `range`.
+    fn chunk(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        if self.truncates {
+            self.encode(range, |value: f64| Number::Integer((value as i32).into()))
+        } else if self.dtype.is_integral() || self.dtype == DType::C64 {
+            self.encode(range, |value: Number| value)
+        } else if self.tensor.precision() == Precision::Single {
+            self.encode(range, |value: f32| value)
+        } else {
+            self.encode(range, |value: f64| value)
         }
     }
 
@@ -163,7 +189,8 @@ impl Array {
             return Ok(bytes);
         };
         let width = shape::as_table(self.tensor.shape()).1.max(1);
-        let (mut text, mut column) = (Vec::with_capacity(count * 14), range.start % width);
+        let mut text = Vec::with_capacity(count * USUAL_CELL);
+        let mut column = range.start % width;
         let mut end_cell = |text: &mut Vec<u8>| {
             column = if column + 1 == width { 0 } else { column + 1 };
             text.push(if column == 0 { b'\n' } else { separator });

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::export::refuse_foreign_name;
-use super::model::{Container, ModelFormat, NewModel, Setting, Site, Target};
-use super::plan::{Content, Plan, TensorFile};
+use super::model::{Container, ModelFormat, NewModel, OutputTarget, Site, Surroundings};
+use super::plan::{Body, Plan, TensorFile};
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::control::Control;
 use crate::error::{Remedy, Result, bail, refuse};
@@ -15,7 +15,7 @@ use crate::format::{Code, Problem};
 use crate::{family, human};
 
 /// The plan that writes `view`, which is a checkpoint with edits.
-pub fn plan(view: &Arc<Checkpoint>, target: &Target, control: &Control) -> Result<Plan> {
+pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) -> Result<Plan> {
     let address = view.address().display();
     let base = view.edit().map_or(view, |(_, base)| base);
     if matches!(base.origin, Origin::Derived { .. }) {
@@ -38,8 +38,9 @@ pub fn plan(view: &Arc<Checkpoint>, target: &Target, control: &Control) -> Resul
         control.check()?;
         pieces.extend(container.keep(view, entry)?);
     }
-    let setting = if target.site.has_side_files() { Setting::InFolder } else { Setting::Alone };
-    let mut plan = NewModel::new(view, format, pieces, setting)?.lay_out(view, target)?;
+    let surroundings =
+        if target.site.has_side_files() { Surroundings::InFolder } else { Surroundings::Alone };
+    let mut plan = NewModel::new(view, format, pieces, surroundings)?.lay_out(view, target)?;
     plan.is_a_copy = true;
     if target.site == Site::InPlace {
         spare_unchanged_files(&mut plan, base);
@@ -111,7 +112,7 @@ fn spare_unchanged_files(plan: &mut Plan, base: &Checkpoint) {
     let is_edited = |name: &Path| view.replaced_side_files().any(|(edited, _)| name.as_os_str() == edited);
     let mut pieces = std::mem::take(&mut plan.pieces).into_iter();
     for mut file in std::mem::take(&mut plan.files) {
-        let Content::Tensors(tensors) = &mut file.content else {
+        let Body::Tensors(tensors) = &mut file.body else {
             // What is left out here is the index, which lists the same names.
             if is_edited(&file.name) {
                 plan.files.push(file);

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::array::{Array, Layout, ValueType};
 use super::destination::{names_a_folder, split};
 use super::file_names::FileNames;
-use super::model::{Container, Library, ModelFormat, NewModel, Setting};
+use super::model::{Container, Library, ModelFormat, NewModel, Surroundings};
 use super::piece::Piece;
-use super::plan::{Content, Plan, Replacing};
+use super::plan::{Body, Plan, Replacing};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::{About, Remedy, Result, bail, refuse};
@@ -138,9 +138,9 @@ impl Export {
             Some(file) => {
                 let (folder, name) = split(file)?;
                 planner.plan.folder = folder.into();
-                planner.add_file(name, &entries, Setting::Alone)?;
+                planner.add_file(name, &entries, Surroundings::Alone)?;
             }
-            None => planner.add_file(Path::new("-"), &entries, Setting::Alone)?,
+            None => planner.add_file(Path::new("-"), &entries, Surroundings::Alone)?,
         }
         Ok(Self { plan: planner.plan, tensors: entries.len(), is_printed: output.is_none() })
     }
@@ -195,21 +195,21 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn add_a_file_each(&mut self, entries: &[usize]) -> Result<()> {
-        let setting = if entries.len() > 1 { Setting::OneOfMany } else { Setting::Alone };
+        let surroundings = if entries.len() > 1 { Surroundings::OneOfMany } else { Surroundings::Alone };
         let mut names = FileNames::default();
         for &entry in entries {
             self.control.check()?;
             let stem = names.stem_for(&self.plan.source.entries[entry].name);
-            self.add_file(Path::new(&format!("{stem}.{}", self.format.extension())), &[entry], setting)?;
+            self.add_file(Path::new(&format!("{stem}.{}", self.format.extension())), &[entry], surroundings)?;
         }
         Ok(())
     }
 
-    fn add_file(&mut self, name: &Path, entries: &[usize], setting: Setting) -> Result<()> {
+    fn add_file(&mut self, name: &Path, entries: &[usize], surroundings: Surroundings) -> Result<()> {
         let cap = |asked: Option<u64>| asked.unwrap_or(if self.is_printed { PRINTED_SIDE } else { 0 });
         match self.format.layout(cap(self.options.most_rows), cap(self.options.most_columns)) {
             Some(layout) => self.add_array(name, entries, layout),
-            None => self.add_model(name, entries, setting),
+            None => self.add_model(name, entries, surroundings),
         }
     }
 
@@ -233,11 +233,11 @@ impl Planner<'_> {
                 "{name} is cut to {shown} of its {whole}; a file gets all of it, as does a cap of 0"
             ));
         }
-        self.plan.add(name, Content::Array(array.into(), subject));
+        self.plan.add(name, Body::Array(array.into(), subject));
         Ok(())
     }
 
-    fn add_model(&mut self, name: &Path, entries: &[usize], setting: Setting) -> Result<()> {
+    fn add_model(&mut self, name: &Path, entries: &[usize], surroundings: Surroundings) -> Result<()> {
         if self.options.value_type.is_some() {
             bail!("a type for the values applies to text and npy. A cast changes the types in a model");
         }
@@ -254,7 +254,7 @@ impl Planner<'_> {
                 pieces.push(container.place(&source.entries[entry], self.sliced(entry)?)?);
             }
         }
-        for note in NewModel::new(&source, format, pieces, setting)?.add_to(&mut self.plan, name) {
+        for note in NewModel::new(&source, format, pieces, surroundings)?.add_to(&mut self.plan, name) {
             self.note(note);
         }
         Ok(())

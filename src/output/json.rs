@@ -16,10 +16,14 @@ impl Formatter for Escaping {
         if text.bytes().all(|byte| byte < 0x7f) {
             return out.write_all(text.as_bytes());
         }
-        text.chars().try_for_each(|c| match is_unprintable(c) {
-            true => write!(out, "\\u{:04x}", c as u32),
-            false => write!(out, "{c}"),
-        })
+        for c in text.chars() {
+            if is_unprintable(c) {
+                write!(out, "\\u{:04x}", c as u32)?;
+            } else {
+                write!(out, "{c}")?;
+            }
+        }
+        Ok(())
     }
 }
 

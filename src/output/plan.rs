@@ -63,10 +63,10 @@ pub(super) enum OnOverflow {
 pub(super) struct PlannedFile {
     /// Relative to the plan's folder.
     pub name: PathBuf,
-    pub content: Content,
+    pub body: Body,
 }
 
-pub(super) enum Content {
+pub(super) enum Body {
     Tensors(TensorFile),
     /// With how a message names it.
     Array(Box<Array>, String),
@@ -104,8 +104,8 @@ impl Plan {
         }
     }
 
-    pub(super) fn add(&mut self, name: impl Into<PathBuf>, content: Content) {
-        self.files.push(PlannedFile { name: name.into(), content });
+    pub(super) fn add(&mut self, name: impl Into<PathBuf>, body: Body) {
+        self.files.push(PlannedFile { name: name.into(), body });
     }
 
     /// Adds a file that holds `pieces` in this order.
@@ -148,7 +148,7 @@ impl Plan {
         } else {
             self.pieces.extend(pieces);
         }
-        self.add(name, Content::Tensors(TensorFile { header, pieces: range, offsets, bytes: start + end }));
+        self.add(name, Body::Tensors(TensorFile { header, pieces: range, offsets, bytes: start + end }));
     }
 
     /// The checkpoint whose tensors it writes: for a conversion, the converted view.
@@ -167,17 +167,17 @@ impl Plan {
     }
 
     pub(super) fn tensor_files(&self) -> impl Iterator<Item = &TensorFile> {
-        self.files.iter().filter_map(|file| match &file.content {
-            Content::Tensors(tensors) => Some(tensors),
-            Content::Array(..) | Content::Text(_) | Content::Copy(_) => None,
+        self.files.iter().filter_map(|file| match &file.body {
+            Body::Tensors(tensors) => Some(tensors),
+            Body::Array(..) | Body::Text(_) | Body::Copy(_) => None,
         })
     }
 
     /// Each with how a message names it.
     pub(super) fn arrays(&self) -> impl Iterator<Item = (&Array, &str)> {
-        self.files.iter().filter_map(|file| match &file.content {
-            Content::Array(array, subject) => Some((&**array, subject.as_str())),
-            Content::Tensors(_) | Content::Text(_) | Content::Copy(_) => None,
+        self.files.iter().filter_map(|file| match &file.body {
+            Body::Array(array, subject) => Some((&**array, subject.as_str())),
+            Body::Tensors(_) | Body::Text(_) | Body::Copy(_) => None,
         })
     }
 

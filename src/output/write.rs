@@ -10,7 +10,7 @@ use super::atomic::{Draft, Output, is_taken};
 use super::copy;
 use super::destination::Inputs;
 use super::piece::Piece;
-use super::plan::{Content, OnOverflow, Plan, PlannedFile, Replacing, TensorFile};
+use super::plan::{Body, OnOverflow, Plan, PlannedFile, Replacing, TensorFile};
 use crate::analysis::rounding::Loss;
 use crate::control::Control;
 use crate::error::{About, Error, Remedy, Result, refuse};
@@ -63,8 +63,8 @@ impl Plan {
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Path> {
-        let copied = self.files.iter().filter_map(|file| match &file.content {
-            Content::Copy(Place::Local(path)) => Some(path.as_path()),
+        let copied = self.files.iter().filter_map(|file| match &file.body {
+            Body::Copy(Place::Local(path)) => Some(path.as_path()),
             _ => None,
         });
         self.source.inputs().chain(copied).chain(self.other_inputs.iter().map(PathBuf::as_path))
@@ -83,7 +83,7 @@ impl Plan {
         draft.is_synced = !self.is_a_copy || !obsolete.is_empty() || self.paths().any(|path| is_taken(&path));
         let writer = Writer { plan: self, control, is_doomed: AtomicBool::new(false) };
         let write_file =
-            |file: &PlannedFile| draft.write(&file.name, |output| writer.fill(&file.content, output));
+            |file: &PlannedFile| draft.write(&file.name, |output| writer.fill(&file.body, output));
         let losses = self.files.par_iter().map(write_file).collect::<Result<Vec<_>>>();
         // This comes first, since a write from a map whose file has shrunk fails with a cause that misleads.
         self.source.verify()?;
@@ -111,15 +111,15 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// Returns what each of its pieces lost.
-    fn fill(&self, content: &Content, output: &Output) -> Result<Vec<Loss>> {
+    fn fill(&self, body: &Body, output: &Output) -> Result<Vec<Loss>> {
         self.control.check()?;
-        match content {
-            Content::Tensors(file) => return self.fill_tensors(file, output),
-            Content::Array(array, subject) => {
+        match body {
+            Body::Tensors(file) => return self.fill_tensors(file, output),
+            Body::Array(array, subject) => {
                 array.write(self.control, &mut |bytes| output.append(bytes)).about(subject)?;
             }
-            Content::Text(text) => output.append(text.as_bytes())?,
-            Content::Copy(place) => self.copy(place, output)?,
+            Body::Text(text) => output.append(text.as_bytes())?,
+            Body::Copy(place) => self.copy(place, output)?,
         }
         Ok(Vec::new())
     }

@@ -11,7 +11,7 @@ use super::writing::{byte_size, library, one_of};
 use crate::codec::Overflow;
 use crate::error::{Error, Result, bail};
 use crate::output::cast::{Aim, CastOptions, Rule, TypeName};
-use crate::output::model::{Library, Site, Target};
+use crate::output::model::{Library, OutputTarget, Site};
 
 #[derive(Debug, Clone, clap::Parser)]
 #[command(group(ArgGroup::new("types").required(true).multiple(true).args(["to", "like", "size"])))]
@@ -92,7 +92,7 @@ impl CastArguments {
             scale: self.scale,
             keeps_type: self.keep_type,
             library: self.dialect,
-            target: Target { site, shard_size: self.shard_size, force: self.force },
+            target: OutputTarget { site, shard_size: self.shard_size, force: self.force },
         })
     }
 }

@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 use super::writing::byte_size;
 use crate::checkpoint::edit::Change;
 use crate::error::{Result, failure};
-use crate::output::model::{Site, Target};
+use crate::output::model::{OutputTarget, Site};
 
 /// Where an edit goes.
 #[derive(Debug, Clone, clap::Parser)]
@@ -33,13 +33,13 @@ pub struct EditArguments {
 }
 
 impl EditArguments {
-    pub fn target(&self) -> Target {
+    pub fn target(&self) -> OutputTarget {
         let site = if self.in_place {
             Site::InPlace
         } else {
             self.output.as_deref().map(Site::at).unwrap_or_default()
         };
-        Target { site, shard_size: self.shard_size, force: self.force }
+        OutputTarget { site, shard_size: self.shard_size, force: self.force }
     }
 }
 

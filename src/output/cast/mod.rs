@@ -9,12 +9,14 @@ mod wishes;
 use std::path::Path;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 pub use estimate::{Estimate, Sample};
 pub use options::{Aim, CastOptions, Rule, TypeName};
 
 use super::export::{ExportFormat, refuse_foreign_name};
 use super::mix::{self, Budget, Guide};
-use super::model::{Container, ModelFormat, NewModel, Setting, Site, is_model_folder};
+use super::model::{Container, ModelFormat, NewModel, Site, Surroundings, is_model_folder};
 use super::piece::Piece;
 use super::plan::{OnOverflow, Plan};
 use crate::checkpoint::Checkpoint;
@@ -32,6 +34,8 @@ use wishes::{Wish, Wishes};
 
 /// More than the keys take that only a quantized file has: its file type and its quantization version.
 const LABEL_BYTES: u64 = 128;
+/// What a GGUF spends on a key beside its name and its value: two lengths and a type.
+const KEY_BYTES: u64 = 20;
 
 /// The plan of a cast. It reads no values, except for samples when it has to fit a size.
 pub fn plan(source: &Arc<Checkpoint>, options: &CastOptions, control: &Control) -> Result<Plan> {
@@ -84,7 +88,7 @@ fn output_format(
 }
 
 /// The source's own format, unless only the other has a place for `types`.
-pub fn natural_format(source: &Checkpoint, mut types: impl Iterator<Item = DType> + Clone) -> ModelFormat {
+fn natural_format(source: &Checkpoint, mut types: impl Iterator<Item = DType> + Clone) -> ModelFormat {
     let stays_gguf = source.format == Format::Gguf && types.clone().all(|dtype| dtype.ggml_id().is_some());
     if stays_gguf || types.any(DType::is_block) { ModelFormat::Gguf } else { ModelFormat::Safetensors }
 }
@@ -124,13 +128,14 @@ impl Planner<'_> {
         let (source, target) = (&self.subject.model, &self.options.target);
         let mut notes = self.subject.notes.clone();
         let pieces = self.pieces(wishes, &mut notes)?;
-        let setting = if target.site.has_side_files() { Setting::InFolder } else { Setting::Alone };
-        let mut model = NewModel::new(source, self.retyper.container.format, pieces, setting)?;
+        let surroundings =
+            if target.site.has_side_files() { Surroundings::InFolder } else { Surroundings::Alone };
+        let mut model = NewModel::new(source, self.retyper.container.format, pieces, surroundings)?;
         model.is_cast = true;
         if model.format == ModelFormat::Gguf {
             self.label(&mut model, wishes);
         } else if model.unpacks(source)
-            && setting == Setting::Alone
+            && surroundings == Surroundings::Alone
             && !source.config()["quantization_config"].is_null()
         {
             notes.push(
@@ -210,7 +215,6 @@ impl Planner<'_> {
                 model.metadata.set(gguf::FILE_TYPE, Value::u32(file_type));
             }
         }
-        model.label = model.metadata.number(gguf::FILE_TYPE).and_then(gguf::file_type_name).map(Into::into);
         if let Some(matrix) = self.matrix.filter(|_| model.pieces.iter().any(Piece::is_quantized)) {
             for (key, value) in matrix.record() {
                 model.metadata.set(key, value);
@@ -221,33 +225,40 @@ impl Planner<'_> {
     /// Has the solver choose for the tensors that are open to it, within what the rest of the output leaves.
     fn fit(&self, wishes: &mut Wishes, file_bytes: u64, guide: &Guide) -> Result<()> {
         let source = &self.subject.model;
-        let is_open = |&entry: &usize| {
-            wishes.by_entry[entry].is_some_and(|wish| wish.is_open)
-                && self.retyper.can_choose_for(&source.entries[entry])
-        };
-        let free: Vec<usize> = (0..source.entries.len()).filter(is_open).collect();
-        let is_free: foldhash::HashSet<&str> =
-            free.iter().map(|&entry| &*source.entries[entry].name).collect();
-        for (entry, wish) in source.entries.iter().zip(&mut wishes.by_entry) {
-            if wish.is_some_and(|wish| wish.is_open) && !is_free.contains(&*entry.name) {
+        let mut free = Vec::new();
+        for (index, (entry, wish)) in source.entries.iter().zip(&mut wishes.by_entry).enumerate() {
+            if !wish.is_some_and(|wish| wish.is_open) {
+                continue;
+            }
+            if self.retyper.can_choose_for(entry) {
+                free.push(index);
+            } else {
                 *wish = None;
             }
         }
-        // A GGUF's header is as long whatever the types are, so any trial tells what is left for the values.
-        let trial = self.plan(wishes)?;
-        let alignment = trial.alignment;
-        let free_pieces = trial.pieces.iter().filter(|piece| is_free.contains(&*piece.name));
-        let free_bytes =
-            free_pieces.map(|piece| piece.bytes().next_multiple_of(alignment)).fold(0, u64::saturating_add);
-        let record = self.matrix.map(ImportanceMatrix::record).unwrap_or_default();
-        let record_bytes: usize = record.iter().map(|(key, value)| key.len() + value.to_string().len()).sum();
-        let labels = LABEL_BYTES * (1 + record.len() as u64) + record_bytes as u64 + alignment;
-        let budget =
-            Budget { file_bytes, taken: trial.bytes().saturating_sub(free_bytes) + labels, alignment };
+        let budget = self.budget(wishes, &free, file_bytes)?;
         let choices = mix::within(source, &free, budget, guide, self.control)?;
         for entry in free {
             wishes.by_entry[entry] = choices[entry].map(Wish::from_mix);
         }
         Ok(())
+    }
+
+    /// A GGUF's header is as long whatever the types are, so a trial plan tells what all but `free` takes.
+    fn budget(&self, wishes: &Wishes, free: &[usize], file_bytes: u64) -> Result<Budget> {
+        let trial = self.plan(wishes)?;
+        let alignment = trial.alignment;
+        let names: HashSet<&str> =
+            free.iter().map(|&entry| &*self.subject.model.entries[entry].name).collect();
+        let mut taken = trial.bytes();
+        for piece in trial.pieces.iter().filter(|piece| names.contains(&*piece.name)) {
+            taken = taken.saturating_sub(piece.bytes().next_multiple_of(alignment));
+        }
+        // The trial quantizes nothing, so it lacks the keys that say so, and the padding that they may bring.
+        taken += LABEL_BYTES + alignment;
+        for (key, value) in self.matrix.map(ImportanceMatrix::record).unwrap_or_default() {
+            taken += KEY_BYTES + (key.len() + value.to_string().len()) as u64;
+        }
+        Ok(Budget { file_bytes, taken, alignment })
     }
 }

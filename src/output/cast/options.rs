@@ -7,7 +7,7 @@ use crate::codec::{self, Overflow};
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail};
 use crate::output::mix::Recipe;
-use crate::output::model::{Library, Target};
+use crate::output::model::{Library, OutputTarget};
 
 #[derive(Debug, Clone, Default)]
 pub struct CastOptions {
@@ -31,7 +31,7 @@ pub struct CastOptions {
     /// Whether values are rounded to the new type but stored in their own.
     pub keeps_type: bool,
     pub library: Option<Library>,
-    pub target: Target,
+    pub target: OutputTarget,
 }
 
 #[derive(Debug, Clone)]

@@ -11,7 +11,7 @@ use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::format::json;
 use crate::output::piece::Piece;
-use crate::output::plan::{Content, PlannedFile};
+use crate::output::plan::{Body, PlannedFile};
 
 /// Every version of transformers reads this spelling.
 const OLD_DTYPE_KEY: &str = "torch_dtype";
@@ -44,7 +44,7 @@ pub(super) fn make_true(files: &mut [PlannedFile], source: &Checkpoint, model: &
                 json_text::remove(&mut text, &["text_config", key]);
             }
         }
-        file.content = Content::Text(text);
+        file.body = Body::Text(text);
     }
     Ok(())
 }

@@ -8,14 +8,14 @@ use regex::Regex;
 
 use super::container::stored_format;
 use super::side_files::{self, is_model_folder};
-use super::{ModelFormat, NewModel, OldModel, Site, Target, config, shards};
+use super::{ModelFormat, NewModel, OldModel, OutputTarget, Site, config, shards};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Remedy, Result, bail, refuse};
-use crate::format::Format;
+use crate::format::{Format, gguf};
 use crate::output::FileNames;
 use crate::output::destination::split;
 use crate::output::piece::Piece;
-use crate::output::plan::{Content, Plan, Replacing};
+use crate::output::plan::{Body, Plan, Replacing};
 use crate::source::Place;
 
 /// The stems that loaders look for. transformers' own, `model`, is given to every other model with a config.
@@ -37,16 +37,20 @@ impl FileSet {
 }
 
 impl NewModel {
-    pub(in crate::output) fn lay_out(mut self, source: &Arc<Checkpoint>, target: &Target) -> Result<Plan> {
+    pub(in crate::output) fn lay_out(
+        mut self,
+        source: &Arc<Checkpoint>,
+        target: &OutputTarget,
+    ) -> Result<Plan> {
         let mut plan = Plan::new(source, Path::new(""), Replacing::if_forced(target.force));
         let mut side_files = Vec::new();
         let sets = match &target.site {
             Site::Nowhere => {
                 plan.is_sited = false;
                 let name = format!("model.{}", self.format.extension());
-                vec![self.as_file(Path::new(&name), target, &mut plan)?]
+                vec![self.one_set(Path::new(&name), target, &mut plan)?]
             }
-            Site::File(path) => vec![self.as_file(path, target, &mut plan)?],
+            Site::File(path) => vec![self.one_set(path, target, &mut plan)?],
             Site::Folder(folder) => {
                 plan.folder = folder.clone();
                 if self.format == ModelFormat::Safetensors && is_model_folder(source) {
@@ -55,9 +59,9 @@ impl NewModel {
                 if self.is_cast {
                     config::make_true(&mut side_files, source, &self)?;
                 }
-                self.as_folder(source, target, &mut plan)?
+                self.sets_in_folder(source, target, &mut plan)?
             }
-            Site::InPlace => self.in_place(source, &mut plan)?,
+            Site::InPlace => self.sets_in_place(source, &mut plan)?,
         };
         self.add_sets(sets, &mut plan);
         plan.files.append(&mut side_files);
@@ -65,7 +69,7 @@ impl NewModel {
         Ok(plan)
     }
 
-    fn as_file(&mut self, path: &Path, target: &Target, plan: &mut Plan) -> Result<FileSet> {
+    fn one_set(&mut self, path: &Path, target: &OutputTarget, plan: &mut Plan) -> Result<FileSet> {
         let (folder, name) = split(path)?;
         plan.folder = folder.into();
         let pieces = std::mem::take(&mut self.pieces);
@@ -83,7 +87,12 @@ impl NewModel {
         Ok(set)
     }
 
-    fn as_folder(&mut self, source: &Checkpoint, target: &Target, plan: &mut Plan) -> Result<Vec<FileSet>> {
+    fn sets_in_folder(
+        &mut self,
+        source: &Checkpoint,
+        target: &OutputTarget,
+        plan: &mut Plan,
+    ) -> Result<Vec<FileSet>> {
         let mut sets = Vec::new();
         for (stage, pieces) in self.take_stages(source)? {
             let stem = self.stem_in_folder(source, pieces.first());
@@ -107,7 +116,7 @@ impl NewModel {
         Ok(sets)
     }
 
-    fn in_place(&mut self, source: &Checkpoint, plan: &mut Plan) -> Result<Vec<FileSet>> {
+    fn sets_in_place(&mut self, source: &Checkpoint, plan: &mut Plan) -> Result<Vec<FileSet>> {
         let address = source.address().display();
         plan.folder = match &source.folder {
             Some(Place::Local(folder)) if Path::new(source.address()).exists() => folder.clone(),
@@ -175,7 +184,8 @@ impl NewModel {
     fn stem_in_folder(&self, source: &Checkpoint, piece: Option<&Piece>) -> String {
         if self.format == ModelFormat::Gguf {
             let stem = stem_of(&source.model_name());
-            return self.label.as_ref().map_or(stem.clone(), |label| format!("{stem}-{label}"));
+            let recipe = self.metadata.number(gguf::FILE_TYPE).and_then(gguf::file_type_name);
+            return recipe.map_or(stem.clone(), |recipe| format!("{stem}-{recipe}"));
         }
         let file = source.files.get(piece.map_or(0, |piece| piece.file as usize));
         let name = file.and_then(|file| file.name.rsplit('/').next()).unwrap_or("model");
@@ -219,7 +229,7 @@ impl NewModel {
                 );
             }
             if let Some((name, text)) = index {
-                plan.add(subfolder.join(name), Content::Text(text));
+                plan.add(subfolder.join(name), Body::Text(text));
             }
         }
     }

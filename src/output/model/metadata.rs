@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{ModelFormat, NewModel, Setting};
+use super::{ModelFormat, NewModel, Surroundings};
 use crate::checkpoint::edit::is_sound_alignment;
 use crate::checkpoint::{COMFY_KEY, Checkpoint, SETTINGS_KEYS, packing_settings};
 use crate::format::metadata::Value;
@@ -24,10 +24,10 @@ const DATA_HASHES: [&str; 2] = ["sshs_model_hash", "modelspec.hash_sha256"];
 const POSITIONAL_HASH: &str = "sshs_legacy_hash";
 
 impl NewModel {
-    pub(super) fn carry_metadata_over(&mut self, source: &Checkpoint, setting: Setting) {
+    pub(super) fn carry_metadata_over(&mut self, source: &Checkpoint, surroundings: Surroundings) {
         let has_place = |(key, value): &&(Name, Value)| match value.as_array() {
             Some(_) if key.starts_with(gguf::ORIGINAL_SHAPE) => true,
-            Some(_) => self.format == ModelFormat::Gguf && setting != Setting::OneOfMany,
+            Some(_) => self.format == ModelFormat::Gguf && surroundings != Surroundings::OneOfMany,
             None => self.format != ModelFormat::Gguf || !key.is_empty(),
         };
         let (kept, left_out): (Vec<_>, Vec<_>) = source.metadata.distinct().partition(has_place);
@@ -37,7 +37,7 @@ impl NewModel {
         }
         self.metadata =
             Metadata(kept.into_iter().filter(|(key, _)| !gguf::is_split_key(key)).cloned().collect());
-        self.describe_packing(source, setting);
+        self.describe_packing(source, surroundings);
         self.drop_false_shapes();
         match self.format {
             ModelFormat::Safetensors => self.suit_safetensors(source),
@@ -51,10 +51,10 @@ impl NewModel {
 
     /// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would
     /// now be false.
-    fn describe_packing(&mut self, source: &Checkpoint, setting: Setting) {
+    fn describe_packing(&mut self, source: &Checkpoint, surroundings: Surroundings) {
         if self.unpacks(source) {
             self.drop_keys(|key| key == COMFY_KEY || SETTINGS_KEYS.contains(&key));
-        } else if setting != Setting::InFolder
+        } else if surroundings != Surroundings::InFolder
             && (source.has_packed || source.options().raw)
             && let Some((key, settings)) = packing_settings(source, "")
         {

@@ -55,7 +55,7 @@ impl Site {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Target {
+pub struct OutputTarget {
     pub site: Site,
     /// The most bytes in one file, unless a single tensor has more.
     pub shard_size: Option<u64>,
@@ -65,7 +65,7 @@ pub struct Target {
 
 /// What a file is to its source, which decides the metadata that it takes along.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Setting {
+pub(super) enum Surroundings {
     Alone,
     /// Beside a `config.json`, which holds the settings of packed weights.
     InFolder,
@@ -79,8 +79,6 @@ pub(super) struct NewModel {
     pub pieces: Vec<Piece>,
     pub metadata: Metadata,
     pub notes: Vec<String>,
-    /// Tells a GGUF in a folder from its siblings, as in `model-Q4_K_M.gguf`.
-    pub label: Option<String>,
     /// Whether its types were chosen, so that a config must be made to agree with them.
     pub is_cast: bool,
 }
@@ -90,16 +88,15 @@ impl NewModel {
         source: &Checkpoint,
         format: ModelFormat,
         pieces: Vec<Piece>,
-        setting: Setting,
+        surroundings: Surroundings,
     ) -> Result<Self> {
         require_sound_names(source, format, &pieces)?;
         let notes = portability_notes(format, &pieces);
-        let mut model =
-            Self { format, pieces, metadata: Metadata::default(), notes, label: None, is_cast: false };
-        model.carry_metadata_over(source, setting);
-        if setting != Setting::OneOfMany {
+        let mut model = Self { format, pieces, metadata: Metadata::default(), notes, is_cast: false };
+        model.carry_metadata_over(source, surroundings);
+        if surroundings != Surroundings::OneOfMany {
             model.notes.extend(source.left_behind());
-            model.settle_twins(source, setting == Setting::InFolder);
+            model.settle_twins(source, surroundings == Surroundings::InFolder);
         }
         Ok(model)
     }

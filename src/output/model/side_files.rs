@@ -9,7 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::format::{Format, is_training_state, is_weights_name, json};
 use crate::human;
-use crate::output::plan::{Content, Plan, PlannedFile};
+use crate::output::plan::{Body, Plan, PlannedFile};
 use crate::source::{Child, Place};
 
 /// One of these makes a folder a model's own.
@@ -100,7 +100,7 @@ pub(super) fn list(
     for (name, _) in source.replaced_side_files() {
         files.retain(|file| file.name != Path::new(name));
         if let Some(text) = source.side_file_text(name)? {
-            files.push(PlannedFile { name: name.into(), content: Content::Text(text) });
+            files.push(PlannedFile { name: name.into(), body: Body::Text(text) });
         }
     }
     Ok(files)
@@ -110,7 +110,7 @@ pub(super) fn list(
 pub(super) fn add_replaced(source: &Checkpoint, plan: &mut Plan) -> Result<()> {
     for (name, _) in source.replaced_side_files() {
         match source.side_file_text(name)? {
-            Some(text) => plan.add(name, Content::Text(text)),
+            Some(text) => plan.add(name, Body::Text(text)),
             None => plan.deleted.push(name.into()),
         }
     }
@@ -191,7 +191,7 @@ impl Lister<'_> {
         };
         match self.root.join(name) {
             Ok(place) if is_wanted && self.stays_with_the_model(&place) => {
-                self.taken.push(PlannedFile { name: name.into(), content: Content::Copy(place) });
+                self.taken.push(PlannedFile { name: name.into(), body: Body::Copy(place) });
             }
             _ => self.left.push(name.into()),
         }

@@ -87,7 +87,7 @@ impl Purpose for Exporting {
     }
 
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, arguments: Vec<String>, _: Cursor) {
-        let query = Sample(self.checkpoint.clone(), with_output_of_its_kind(arguments));
+        let query = Sampling(self.checkpoint.clone(), with_output_of_its_kind(arguments));
         let Some(sample) = canvas.answer(area, query) else { return };
         canvas.line(area.cut_top(1), Span::styled(&*sample.summary, theme::STRONG));
         for note in &sample.notes {
@@ -117,7 +117,7 @@ impl Purpose for Exporting {
 }
 
 #[derive(Hash)]
-struct Sample(Arc<Checkpoint>, Vec<String>);
+struct Sampling(Arc<Checkpoint>, Vec<String>);
 
 struct Sampled {
     summary: String,
@@ -125,7 +125,7 @@ struct Sampled {
     lines: Vec<String>,
 }
 
-impl Query for Sample {
+impl Query for Sampling {
     type Answer = Sampled;
     const IS_KEPT: bool = false;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::{contents, copy_folder, json_in, qwen_in, tensors_in, types_in};
-use crate::support::{Case, items, names_in, samples, save, scratch, tenzr};
+use crate::support::{Case, items, names_in, samples, save, save_sparse, scratch, tenzr};
 
 /// The type and the bytes of each tensor.
 fn stored(path: &Path) -> Vec<(String, Vec<u8>)> {
@@ -92,7 +92,13 @@ fn the_parts_of_a_packed_weight_follow_it() {
         let renamed = types_in(&case.path).into_iter().map(|(name, dtype)| (format!("new.{name}"), dtype));
         assert_eq!(types_in(&out), renamed.collect(), "{}", case.folder.display());
     }
-    let scaled = Case::named("packed/modelopt-nvfp4").path;
+    let scaled = top.path().join("scaled.safetensors");
+    let header = json!({
+        "l.weight_scale": { "dtype": "F32", "shape": [], "data_offsets": [0, 4] },
+        "l.input_scale": { "dtype": "F32", "shape": [], "data_offsets": [4, 8] },
+        "l.weight": { "dtype": "F8_E4M3", "shape": [2, 2], "data_offsets": [8, 12] },
+    });
+    save_sparse(&scaled, &header, 12);
     let report = tenzr!("edit", scaled, "--rename", r"^.*\.weight$=x.weight", "--dry-run").json(0);
     let mut names: Vec<_> = items(&report["renamed"]).iter().map(|row| row["to"].as_str().unwrap()).collect();
     names.sort_unstable();

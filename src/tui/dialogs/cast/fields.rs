@@ -32,7 +32,7 @@ const GGUF: &str = ".gguf";
 const FLOATS: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
 
 /// What the dialog needs to know of the model.
-pub struct Source {
+pub struct ModelFacts {
     stem: String,
     usual_output: &'static str,
     usual_type: DType,
@@ -41,7 +41,7 @@ pub struct Source {
     is_quantized: bool,
 }
 
-impl Source {
+impl ModelFacts {
     pub fn of(checkpoint: &Checkpoint) -> Self {
         let usual_output = if checkpoint.format == Format::Gguf {
             GGUF

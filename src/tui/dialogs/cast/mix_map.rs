@@ -21,12 +21,12 @@ const MOST_OUTSIDE: usize = 4;
 pub struct MixMap {
     /// Each with its number of matrices, the commonest first. A type's place here is its colour.
     types: Vec<(DType, usize)>,
-    rows: Vec<Row>,
+    rows: Vec<RoleRow>,
     /// The matrices that are in no layer, such as the embedding.
     outside: Vec<(String, DType)>,
 }
 
-struct Row {
+struct RoleRow {
     role: String,
     /// By layer.
     cells: Vec<Option<DType>>,
@@ -57,7 +57,7 @@ impl MixMap {
             } else if map.rows.len() < MOST_ROLES {
                 let name =
                     if has_one_stack { role.name.clone() } else { format!("{}.{}", stack.name, role.name) };
-                map.rows.push(Row {
+                map.rows.push(RoleRow {
                     role: name,
                     cells: (0..stack.layers.len().min(MOST_LAYERS)).map(cell).collect(),
                 });

@@ -19,21 +19,21 @@ use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Errand, Job, Outcome};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
-use fields::Source;
+use fields::ModelFacts;
 
 const PREVIEW_ROWS: u16 = 21;
 
 struct Casting {
     checkpoint: Arc<Checkpoint>,
-    source: Source,
+    facts: ModelFacts,
 }
 
 /// For the marked tensors of the current model, or else for all of it.
 pub fn form(workspace: &Workspace) -> Form {
     let checkpoint = workspace.model().checkpoint.clone();
-    let source = Source::of(&checkpoint);
-    let fields = source.fields(workspace);
-    Form::new(format!("Cast {}", checkpoint.title), Casting { checkpoint, source }, fields, PREVIEW_ROWS)
+    let facts = ModelFacts::of(&checkpoint);
+    let fields = facts.fields(workspace);
+    Form::new(format!("Cast {}", checkpoint.title), Casting { checkpoint, facts }, fields, PREVIEW_ROWS)
 }
 
 impl Purpose for Casting {
@@ -43,7 +43,7 @@ impl Purpose for Casting {
     }
 
     fn adjust(&self, fields: &mut [Field], changed: usize) {
-        self.source.adjust(fields, changed);
+        self.facts.adjust(fields, changed);
     }
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, arguments: Vec<String>, scroll: Cursor) {

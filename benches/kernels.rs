@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use nalgebra::DMatrix;
+use tenzr_tui::analysis::census::Census;
 use tenzr_tui::analysis::difference::difference;
 use tenzr_tui::analysis::heatmap::{Pooling, heatmap};
 use tenzr_tui::analysis::histogram::histogram;
@@ -12,6 +13,7 @@ use tenzr_tui::analysis::moments::moments;
 use tenzr_tui::analysis::products::times;
 use tenzr_tui::analysis::quantiles::quantiles;
 use tenzr_tui::analysis::rounding::Rounding;
+use tenzr_tui::analysis::rows::row_norms;
 use tenzr_tui::codec::{self, Overflow};
 use tenzr_tui::control::Control;
 use tenzr_tui::dtype::DType;
@@ -29,12 +31,14 @@ fn weights(dtype: DType) -> Tensor {
         codec::encode(dtype.into(), &values, Overflow::Saturate, &mut piece);
     } else {
         // Any bytes are codes; these also make every scale a normal number.
-        piece.iter_mut().zip(values).for_each(|(byte, value)| *byte = value.to_bits() as u8 & 0x2f | 0x10);
-        piece
-            .iter_mut()
-            .step_by(dtype.block_bytes())
-            .filter(|_| dtype == DType::MXFP4)
-            .for_each(|scale| *scale = 120);
+        for (byte, value) in piece.iter_mut().zip(values) {
+            *byte = value.to_bits() as u8 & 0x2f | 0x10;
+        }
+        if dtype == DType::MXFP4 {
+            for block in piece.chunks_mut(dtype.block_bytes()) {
+                block[0] = 120;
+            }
+        }
     }
     let source = Arc::new(Source::memory("weights", piece.repeat((LEN >> 16) as usize)));
     Tensor::stored(&SHAPE, Stored { offset: 0, bytes: source.size(), source, encoding: dtype.into() })
@@ -60,6 +64,11 @@ fn kernels(criterion: &mut Criterion) {
     group.bench_function("view/matvec", |bencher| bencher.iter(|| times(&tensor, &vector, &control)));
     group.bench_function("view/histogram", |bencher| {
         bencher.iter(|| histogram(&tensor, (-0.2, 0.2), 60, &control))
+    });
+    group.bench_function("view/census", |bencher| bencher.iter(|| Census::of(&tensor, &control)));
+    group.bench_function("view/rows", |bencher| bencher.iter(|| row_norms(&tensor, &control)));
+    group.bench_function("view/transposed", |bencher| {
+        bencher.iter(|| row_norms(&tensor.transposed(), &control))
     });
     group.bench_function("view/quantiles", |bencher| {
         bencher.iter(|| quantiles(&tensor, LEN, &[0.5], &control))

@@ -36,6 +36,10 @@ impl Pooling {
         }
     }
 
+    fn combine_all<'a>(self, start: f64, others: impl IntoIterator<Item = &'a f64>) -> f64 {
+        others.into_iter().fold(start, |all, &other| self.combine(all, other))
+    }
+
     fn finish(self, combined: f64, count: u64) -> f64 {
         match self {
             Self::Peak => combined,
@@ -64,6 +68,16 @@ impl Bands {
         start(band)..start(band + 1)
     }
 
+    fn size(self, band: usize) -> u64 {
+        self.range(band).end - self.range(band).start
+    }
+
+    /// The part of a band that lies in `span`.
+    fn within(self, band: usize, span: &Range<u64>) -> Range<u64> {
+        let whole = self.range(band);
+        whole.start.max(span.start)..whole.end.min(span.end)
+    }
+
     pub fn containing(self, index: u64) -> usize {
         (u128::from(index) * self.count as u128 / u128::from(self.len.max(1))) as usize
     }
@@ -90,8 +104,21 @@ impl Heatmap {
     }
 }
 
-/// Consecutive bands of rows, from the one numbered first.
-type Strip = (usize, Vec<f64>);
+/// One cell in this many is left out of the usual colour scale, so that a few cannot flatten the picture.
+const EXTREME_CELLS: usize = 500;
+
+/// The cells of consecutive bands of rows, from the one numbered `first`, combined but not yet finished.
+struct Strip {
+    first: usize,
+    cells: Vec<f64>,
+}
+
+#[derive(Clone, Copy)]
+struct Grid {
+    rows: Bands,
+    columns: Bands,
+    pooling: Pooling,
+}
 
 /// `matrix` must have two dimensions, and elements.
 pub fn heatmap(
@@ -101,76 +128,80 @@ pub fn heatmap(
     pooling: Pooling,
     control: &Control,
 ) -> Result<Heatmap> {
-    let (rows, columns) = (Bands::new(matrix.shape()[0], height), Bands::new(matrix.shape()[1], width));
-    let leaf = |range: Range<u64>| {
-        let first = rows.containing(range.start);
-        let mut cells = vec![0.0; (rows.containing(range.end - 1) + 1 - first) * columns.count];
-        for (band, cells) in (first..).zip(cells.chunks_mut(columns.count)) {
-            let own = rows.range(band).start.max(range.start)..rows.range(band).end.min(range.end);
-            as_real!(matrix, pool_rows(matrix, own, columns, pooling, cells, control))?;
-        }
-        Ok((first, cells))
-    };
-    let join = |(first, mut cells): Strip, (next, later): Strip| {
-        let shared = cells.len() - (next - first) * columns.count;
-        let start = cells.len() - shared;
-        cells[start..]
-            .iter_mut()
-            .zip(&later)
-            .for_each(|(cell, &other)| *cell = pooling.combine(*cell, other));
-        cells.extend(&later[shared..]);
-        (first, cells)
-    };
-    let (_, mut cells) = fold(0..rows.len, (LEAF / columns.len).max(16), control, &leaf, &join)?;
+    let rows = Bands::new(matrix.shape()[0], height);
+    let columns = Bands::new(matrix.shape()[1], width);
+    let grid = Grid { rows, columns, pooling };
+    let leaf = |range| grid.strip(matrix, range, control);
+    let whole = fold(0..rows.len, (LEAF / columns.len).max(16), control, &leaf, &|a, b| grid.join(a, b))?;
+    Ok(grid.finish(whole.cells))
+}
 
-    let size = |bands: Bands, band: usize| bands.range(band).end - bands.range(band).start;
-    let pooled = |cells: &mut dyn Iterator<Item = &f64>, count| {
-        pooling.finish(cells.fold(0.0, |all, &cell| pooling.combine(all, cell)), count)
-    };
-    let row_profile = (0..rows.count)
-        .map(|row| {
-            pooled(&mut cells[row * columns.count..][..columns.count].iter(), size(rows, row) * columns.len)
-        })
-        .collect();
-    let column_profile = (0..columns.count)
-        .map(|column| {
-            pooled(&mut cells[column..].iter().step_by(columns.count), size(columns, column) * rows.len)
-        })
-        .collect();
-    for (at, cell) in cells.iter_mut().enumerate() {
-        *cell = pooling.finish(*cell, size(rows, at / columns.count) * size(columns, at % columns.count));
+impl Grid {
+    fn strip(self, matrix: &Tensor, range: Range<u64>, control: &Control) -> Result<Strip> {
+        let first = self.rows.containing(range.start);
+        let last = self.rows.containing(range.end - 1);
+        let mut cells = vec![0.0; (last + 1 - first) * self.columns.count];
+        for (band, cells) in (first..).zip(cells.chunks_mut(self.columns.count)) {
+            as_real!(matrix, pool_rows(self, matrix, self.rows.within(band, &range), cells, control))?;
+        }
+        Ok(Strip { first, cells })
     }
+
+    /// The two may share a band.
+    fn join(self, mut early: Strip, late: Strip) -> Strip {
+        let shared = &mut early.cells[(late.first - early.first) * self.columns.count..];
+        let (again, new) = late.cells.split_at(shared.len());
+        for (cell, &other) in shared.iter_mut().zip(again) {
+            *cell = self.pooling.combine(*cell, other);
+        }
+        early.cells.extend(new);
+        early
+    }
+
+    fn finish(self, mut cells: Vec<f64>) -> Heatmap {
+        let Self { rows, columns, pooling } = self;
+        let of_row = |(band, cells): (usize, &[f64])| {
+            pooling.finish(pooling.combine_all(0.0, cells), rows.size(band) * columns.len)
+        };
+        let of_column = |band: usize| {
+            let combined = pooling.combine_all(0.0, cells[band..].iter().step_by(columns.count));
+            pooling.finish(combined, columns.size(band) * rows.len)
+        };
+        let row_profile = cells.chunks(columns.count).enumerate().map(of_row).collect();
+        let column_profile = (0..columns.count).map(of_column).collect();
+        for (at, cell) in cells.iter_mut().enumerate() {
+            *cell = pooling.finish(*cell, rows.size(at / columns.count) * columns.size(at % columns.count));
+        }
+        let (typical, largest) = typical_and_largest(&cells);
+        Heatmap { rows, columns, cells, row_profile, column_profile, typical, largest }
+    }
+}
+
+fn typical_and_largest(cells: &[f64]) -> (f64, f64) {
     let mut magnitudes: Vec<f64> =
         cells.iter().map(|cell| cell.abs()).filter(|cell| cell.is_finite()).chain([0.0]).collect();
-    let rank = magnitudes.len() - 1 - magnitudes.len() / 500;
+    let rank = magnitudes.len() - 1 - magnitudes.len() / EXTREME_CELLS;
     let typical = *magnitudes.select_nth_unstable_by(rank, f64::total_cmp).1;
     let largest = magnitudes[rank..].iter().copied().fold(0.0, f64::max);
-    Ok(Heatmap {
-        rows,
-        columns,
-        cells,
-        row_profile,
-        column_profile,
-        typical: if typical > 0.0 { typical } else { largest },
-        largest,
-    })
+    (if typical > 0.0 { typical } else { largest }, largest)
 }
 
 /// Combines `rows` down each column, which vectorizes, and only then across each band of columns.
 fn pool_rows<F: Element>(
+    Grid { columns, pooling, .. }: Grid,
     matrix: &Tensor,
     rows: Range<u64>,
-    columns: Bands,
-    pooling: Pooling,
     cells: &mut [f64],
     control: &Control,
 ) -> Result<()> {
     let mut buffer = Run::<F>::default();
     for left in (0..columns.len).step_by(RUN) {
         control.check()?;
-        let width = (columns.len - left).min(RUN as u64) as usize;
+        let span = left..columns.len.min(left + RUN as u64);
+        let width = (span.end - left) as usize;
         let rows_at_once = if width as u64 == columns.len { RUN / width } else { 1 };
-        let (mut down, mut peaks) = (vec![0.0; width], vec![0; width]);
+        let mut down = vec![0.0; width];
+        let mut peaks = vec![0; width];
         for row in rows.clone().step_by(rows_at_once) {
             let values = &mut buffer[..width * (rows.end - row).min(rows_at_once as u64) as usize];
             matrix.read(row * columns.len + left, values)?;
@@ -184,16 +215,10 @@ fn pool_rows<F: Element>(
         for (column, peak) in down.iter_mut().zip(peaks) {
             *column = pooling.combine(*column, f32::from_bits(peak.rotate_right(1)).into());
         }
-        let right = left + width as u64;
-        for (band, cell) in cells
-            .iter_mut()
-            .enumerate()
-            .take(columns.containing(right - 1) + 1)
-            .skip(columns.containing(left))
-        {
-            let own = (columns.range(band).start.max(left) - left) as usize
-                ..(columns.range(band).end.min(right) - left) as usize;
-            *cell = down[own].iter().fold(*cell, |all, &column| pooling.combine(all, column));
+        let (first, last) = (columns.containing(left), columns.containing(span.end - 1));
+        for (band, cell) in (first..).zip(&mut cells[first..=last]) {
+            let own = columns.within(band, &span);
+            *cell = pooling.combine_all(*cell, &down[(own.start - left) as usize..(own.end - left) as usize]);
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nalgebra::DMatrix;
@@ -15,7 +15,9 @@ use crate::analysis::compare::{Comparison, Criteria, same_shape};
 use crate::analysis::products::times;
 use crate::analysis::spectrum::{self, MOST_VALUES, Spectrum};
 use crate::checkpoint::Checkpoint;
-use crate::error::{About, Result, bail};
+use crate::control::Control;
+use crate::dtype::DType;
+use crate::error::{About, Result, bail, failure};
 use crate::format::Format;
 use crate::human::{self, significant};
 use crate::output::array::{Array, Layout};
@@ -57,59 +59,64 @@ pub fn matvec(request: &MatvecRequest, reading: &Reading) -> Result<()> {
     // `--shape` and `--dtype` describe the input here.
     let model = request.model.open(&Reading { shape: None, dtype: None, ..reading.clone() })?;
     let input = reading.open_other(&request.input)?;
+    console::say_problems(&input.problems);
     let index = model.select_one(request.tensor.as_slice())?;
-    let weights = request
-        .slice
-        .clone()
-        .unwrap_or_default()
-        .apply(&model.tensor(index)?)
-        .about(model.describe(index))?;
+    let subject = model.describe(index);
+    let weights = request.slice.clone().unwrap_or_default().apply(&model.tensor(index)?).about(&subject)?;
     let vectors = input.tensor(input.select_one(&[])?)?;
+    let batch = batch_size(&weights, &vectors).about(&subject)?;
     let (rows, columns) = shape::as_table(weights.shape());
-    let batch = vectors.len() / columns.max(1);
-    if weights.is_empty()
-        || vectors.is_empty()
-        || vectors.len() != columns && vectors.shape().last() != Some(&columns)
-    {
-        let (matrix, given) = (human::shape(weights.shape()), human::shape(vectors.shape()));
-        bail!(
-            "{}: a matrix of {matrix} takes rows of {columns} values, and the input is {given}",
-            model.describe(index)
-        );
-    } else if batch.saturating_mul(rows.max(columns)) > MOST_NUMBERS {
-        bail!(
-            "{}: the batch is past the limit of {} numbers",
-            input.describe(0),
-            human::grouped(MOST_NUMBERS)
-        );
-    }
+    // One line of text is a vector, but an array of one row is a batch.
     let is_single = batch == 1 && (vectors.shape() != [1, columns] || input.format == Format::Text);
-    request.output.as_deref().map_or(Ok(()), export::refuse_foreign_name)?;
-    let layout = match request.output.as_deref().and_then(ExportFormat::of_path) {
-        None | Some(ExportFormat::Flat) => {
-            Some(if is_single { Layout::Flat } else { Layout::Separated(b' ') })
-        }
-        Some(format) => format.layout(0, 0),
+    let layout = layout_for(request.output.as_deref(), is_single)?;
+    let destination = match &request.output {
+        Some(path) => Some(Destination::new(path, request.force, &[&model, &input])?),
+        None => None,
     };
-    let Some(layout) = layout else { bail!("matvec writes text or npy") };
-    let destination = request
-        .output
-        .as_ref()
-        .map(|path| Destination::new(path, request.force, &[&model, &input]))
-        .transpose()?;
 
     let vectors =
         DMatrix::from_vec(columns as usize, batch as usize, vectors.values(0, vectors.len() as usize)?);
     let products = console::with_progress(|control| {
         control.expect(weights.bytes());
-        times(&weights, &vectors, control).about(model.describe(index))
+        times(&weights, &vectors, control).about(&subject)
     });
-    let products = model.verify().and(input.verify()).and(products)?;
-    let result = Tensor::of_values(&[batch, rows][usize::from(is_single)..], products.transpose().as_slice());
-    let (array, control) = (Array::new(result, layout, None)?, Default::default());
+    model.verify()?;
+    input.verify()?;
+    let shape: &[u64] = if is_single { &[rows] } else { &[batch, rows] };
+    let array = Array::new(Tensor::of_values(shape, products?.transpose().as_slice()), layout, None)?;
+    let control = Control::default();
     let Some(destination) = destination else { return export::print(&array, &control) };
     signals::on_termination(|| ())?;
     destination.write(|output| array.write(&control, &mut |bytes| output.append(bytes)))
+}
+
+/// How many vectors there are, if they fit the matrix.
+fn batch_size(weights: &Tensor, vectors: &Tensor) -> Result<u64> {
+    let (rows, columns) = shape::as_table(weights.shape());
+    let fits = vectors.len() == columns || vectors.shape().last() == Some(&columns);
+    if weights.is_empty() || vectors.is_empty() || !fits {
+        let (matrix, given) = (human::shape(weights.shape()), human::shape(vectors.shape()));
+        bail!("a matrix of {matrix} takes rows of {columns} values, and the input is {given}");
+    }
+    if weights.dtype() == DType::C64 || vectors.dtype() == DType::C64 {
+        bail!("only real values can be multiplied here, and these are complex");
+    }
+    let batch = vectors.len() / columns;
+    if batch.saturating_mul(rows.max(columns)) > MOST_NUMBERS {
+        bail!("the batch is past the limit of {} numbers", human::grouped(MOST_NUMBERS));
+    }
+    Ok(batch)
+}
+
+fn layout_for(output: Option<&Path>, is_single: bool) -> Result<Layout> {
+    if let Some(path) = output {
+        export::refuse_foreign_name(path)?;
+    }
+    match output.and_then(ExportFormat::of_path) {
+        None | Some(ExportFormat::Flat) if is_single => Ok(Layout::Flat),
+        None | Some(ExportFormat::Flat) => Ok(Layout::Separated(b' ')),
+        Some(format) => format.layout(0, 0).ok_or_else(|| failure!("matvec writes text or npy")),
+    }
 }
 
 /// Give the leading singular values of a matrix or of a difference
@@ -120,7 +127,7 @@ pub fn matvec(request: &MatvecRequest, reading: &Reading) -> Result<()> {
 pub struct SpectrumRequest {
     #[command(flatten)]
     model: Paths,
-    /// A tensor's name, or a glob; may be repeated
+    /// A name, a word in names or a glob; may be repeated
     #[arg(short, long = "tensor", value_name = "PATTERN")]
     tensors: Vec<String>,
     /// Subtract the matching tensor of this model first
@@ -143,13 +150,14 @@ struct Row {
 
 pub fn spectrum(request: &SpectrumRequest, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = request.model.open(reading)?;
-    let matrices = matrices(&checkpoint, request)?;
+    let matrices = matrices(&checkpoint, request, reading)?;
     let rows = console::with_progress(|control| {
         control.expect(matrices.len() as u64);
         let row = |(name, tensor): &(String, Tensor)| {
             let spectrum = spectrum::spectrum(tensor, request.top as usize, &control.quiet());
             control.advance(1);
-            let spectrum = tensor.verify().and(spectrum).about(name).about(checkpoint.address().display())?;
+            tensor.verify()?;
+            let spectrum = spectrum.about(name).about(&checkpoint.title)?;
             Ok(Row { name: name.clone(), spectrum })
         };
         matrices.iter().map(row).collect::<Result<Vec<_>>>()
@@ -165,7 +173,11 @@ pub fn spectrum(request: &SpectrumRequest, reading: &Reading, out: &mut impl Wri
     Ok(table.print(out)?)
 }
 
-fn matrices(checkpoint: &Arc<Checkpoint>, request: &SpectrumRequest) -> Result<Vec<(String, Tensor)>> {
+fn matrices(
+    checkpoint: &Arc<Checkpoint>,
+    request: &SpectrumRequest,
+    reading: &Reading,
+) -> Result<Vec<(String, Tensor)>> {
     let chosen = if request.tensors.is_empty() {
         vec![checkpoint.select_one(&[])?]
     } else {
@@ -176,7 +188,8 @@ fn matrices(checkpoint: &Arc<Checkpoint>, request: &SpectrumRequest) -> Result<V
             |index: usize| Ok((checkpoint.entries[index].name.to_string(), checkpoint.tensor(index)?));
         return chosen.into_iter().map(named).collect();
     };
-    let sides = [checkpoint.clone(), Checkpoint::open(other, checkpoint.options())?.into()];
+    let sides = [checkpoint.clone(), reading.open_other(other)?.into()];
+    console::say_problems(&sides[1].problems);
     let comparison =
         Comparison::new(sides, &Criteria { patterns: request.tensors.clone(), ..Criteria::default() })?;
     let difference = |pair| match [0, 1].map(|side| comparison.tensor(pair, side)) {

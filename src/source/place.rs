@@ -32,11 +32,8 @@ pub struct Child {
 
 impl Place {
     /// Understands a path, `hf://…` or a URL. A hub address costs one request.
-    pub fn parse(text: &OsStr) -> Result<Self> {
-        Ok(Self::resolve(text)?.0)
-    }
-
-    /// As [`Self::parse`], with a warning when a cached copy stands in for what the hub has now.
+    ///
+    /// The text beside it is a warning, when a cached copy stands in for what the hub has now.
     pub fn resolve(text: &OsStr) -> Result<(Self, Option<String>)> {
         let Some(address) = text.to_str().map(str::trim).filter(|text| has_scheme(text)) else {
             return Ok((Self::Local(text.into()), None));
@@ -62,14 +59,10 @@ impl Place {
     pub fn name(&self) -> String {
         match self {
             Self::Local(path) => {
-                let resolved = path.file_name().is_none().then(|| path.canonicalize().ok()).flatten();
-                resolved
-                    .as_ref()
-                    .unwrap_or(path)
-                    .file_name()
-                    .unwrap_or(path.as_os_str())
-                    .to_string_lossy()
-                    .into()
+                // `.` and `..` go by the name of the folder that they are.
+                let resolved = if path.file_name().is_none() { path.canonicalize().ok() } else { None };
+                let name = resolved.as_ref().unwrap_or(path).file_name();
+                name.unwrap_or(path.as_os_str()).to_string_lossy().into()
             }
             Self::Hub(repo, path) => path.last().cloned().unwrap_or_else(|| repo.id().into()),
             Self::Web(url) => {

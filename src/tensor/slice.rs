@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use super::Tensor;
-use crate::error::{Error, Result, bail, failure};
+use crate::error::{Error, Result, bail};
 use crate::human;
 
 /// What is taken of one axis.
@@ -39,6 +39,21 @@ enum Item {
     Ellipsis,
 }
 
+impl Item {
+    fn parse(text: &str) -> Option<Self> {
+        let bound = |text: &str| if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) };
+        match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
+            ["..."] => Some(Self::Ellipsis),
+            [index] => index.parse().ok().map(Self::Index),
+            [from, to] | [from, to, ""] => Some(Self::Range(bound(from)?, bound(to)?, 1)),
+            [from, to, step] => {
+                Some(Self::Range(bound(from)?, bound(to)?, step.parse().ok().filter(|&step| step > 0)?))
+            }
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Slice {
     text: String,
@@ -49,23 +64,10 @@ impl FromStr for Slice {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let item = |item: &str| {
-            let bound = |text: &str| if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) };
-            match item.split(':').map(str::trim).collect::<Vec<_>>()[..] {
-                ["..."] => Some(Item::Ellipsis),
-                [index] => index.parse().ok().map(Item::Index),
-                [from, to] | [from, to, ""] => Some(Item::Range(bound(from)?, bound(to)?, 1)),
-                [from, to, step] => {
-                    Some(Item::Range(bound(from)?, bound(to)?, step.parse().ok().filter(|&step| step > 0)?))
-                }
-                _ => None,
-            }
-        };
         let inner = text.trim().trim_matches(['[', ']']);
-        let items = inner.split_terminator(',').map(item).collect::<Option<_>>();
-        let items = items.ok_or_else(|| {
-            failure!("`{text}` is not a slice such as 3:9,-4: or 0,::2 (steps are positive)")
-        })?;
+        let Some(items) = inner.split_terminator(',').map(Item::parse).collect() else {
+            bail!("`{text}` is not a slice such as 3:9,-4: or 0,::2 (steps are positive)");
+        };
         Ok(Self { text: inner.into(), items })
     }
 }

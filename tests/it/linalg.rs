@@ -1,6 +1,9 @@
-//! `matvec` and `spectrum`, against NumPy.
+//! Questions about matrices: `matvec` and `spectrum` against NumPy, and the norms of rows.
 
 use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
 
 use crate::support::{Array, SIMD_LEVELS, assert_near, items, samples, save, scratch, tenzr};
 
@@ -34,10 +37,9 @@ fn singular_values_match() {
     let found = &tenzr!("spectrum", samples().join("reference/matrix.safetensors"), "--top", "6").json(0)["tensors"]
         [0];
     assert_eq!((items(&found["singular_values"]).len(), &found["converged"]), (6, &true.into()));
-    items(&found["singular_values"])
-        .iter()
-        .zip(&wanted)
-        .for_each(|(got, &value)| assert_near(got, value, 1e-3 * value, "a singular value"));
+    for (got, &value) in items(&found["singular_values"]).iter().zip(&wanted) {
+        assert_near(got, value, 1e-3 * value, "a singular value");
+    }
     assert_near(
         &found["stable_rank"],
         wanted.iter().map(|value| (value / wanted[0]).powi(2)).sum(),
@@ -55,4 +57,87 @@ fn a_change_of_rank_one_shows_as_one() {
     let found = &tenzr!("spectrum", a, "-t", "w", "--minus", b).json(0)["tensors"][0];
     assert_near(&found["singular_values"][0], 125f64.sqrt(), 1e-4, "‖(1, 2)‖ ‖(3, 4)‖");
     assert_near(&found["stable_rank"], 1.0, 1e-4, "the stable rank");
+}
+
+fn spectrum_of(shape: [usize; 2], value: impl Fn(usize, usize) -> f32) -> serde_json::Value {
+    let folder = scratch();
+    let path = folder.path().join("m.safetensors");
+    let values = Vec::from_iter((0..shape[0] * shape[1]).map(|at| value(at / shape[1], at % shape[1])));
+    save(&path, &[("w", &shape, &values)]);
+    tenzr!("spectrum", path).json(0)["tensors"][0].take()
+}
+
+#[test]
+fn small_singular_values_lie_within_their_bounds() {
+    // The rows of a Hadamard matrix are orthogonal, so scaling them sets the singular values exactly.
+    let sign =
+        |row: usize, column: usize| if (row & column).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+    let scale = |row: usize| if row < 3 { 1000.0 - row as f32 } else { 0.05 - row as f32 / 2000.0 };
+    let found = spectrum_of([64, 64], |row, column| scale(row) * sign(row, column));
+    assert_eq!(found["converged"], true);
+    for (at, (value, bound)) in
+        items(&found["singular_values"]).iter().zip(items(&found["error_bounds"])).enumerate()
+    {
+        let (wanted, bound) = (8.0 * f64::from(scale(at)), bound.as_f64().unwrap());
+        assert!(
+            (value.as_f64().unwrap() - wanted).abs() <= bound && bound <= 1e-3 * wanted,
+            "value {at}: {found}"
+        );
+    }
+}
+
+#[test]
+fn values_lost_in_rounding_are_not_called_converged() {
+    let found = spectrum_of([20, 45], |_, _| 1.0);
+    assert_near(&found["singular_values"][0], 30.0, 0.0, "the only value");
+    assert!(
+        found["converged"] == false
+            && found["singular_values"][1].as_f64() <= found["error_bounds"][1].as_f64()
+    );
+}
+
+#[test]
+fn one_long_row_takes_two_passes() {
+    let found = spectrum_of([1, 40_000], |_, column| if column % 2 == 0 { 3.0 } else { -3.0 });
+    assert_near(&found["singular_values"][0], 600.0, 0.0, "its norm");
+    assert_eq!((&found["converged"], &found["passes"]), (&json!(true), &json!(2)));
+}
+
+const EMBEDDING: &str = "model.embed_tokens.weight";
+
+/// A model whose eight tokens have the norms 5, 10, 0, 0, 0, 13, 1 and `last`.
+fn with_embedding(folder: &Path, name: &str, last: f32) -> PathBuf {
+    let model = folder.join(name);
+    fs::create_dir(&model).unwrap();
+    let values = [3.0, 4.0, -6.0, 8.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 5.0, 12.0, 1.0, 0.0, 0.0, last];
+    save(&model.join("model.safetensors"), &[(EMBEDDING, &[8, 2], &values)]);
+    let vocab = json!({ "Ġthe": 0, "other": 1, "<a>": 2, "<b>": 3, "<c>": 4, "ä¸Ń": 5, "cat": 6, "dog": 7 });
+    let tokenizer = json!({ "model": { "type": "BPE", "vocab": vocab, "merges": [] } });
+    fs::write(model.join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    model
+}
+
+#[test]
+fn stats_names_the_weakest_and_strongest_rows() {
+    let folder = scratch();
+    let model = with_embedding(folder.path(), "m", 2.0);
+    let found = &tenzr!("stats", model, "--rows", "2").json(0)["tensors"][0];
+    let row = |index, l2, token| json!({ "index": index, "l2": l2, "token": token });
+    assert_eq!(found["weakest_rows"], json!([row(2, 0.0, "<a>"), row(3, 0.0, "<b>")]));
+    assert_eq!(found["strongest_rows"], json!([row(5, 13.0, "ä¸Ń"), row(1, 10.0, "other")]));
+    let table = tenzr!("stats", model, "--rows", "4").out();
+    assert!(table.contains("2–4") && table.contains("<a> … <c>"), "{table}");
+}
+
+#[test]
+fn a_row_that_spans_several_leaves_has_one_norm() {
+    let folder = scratch();
+    let path = folder.path().join("m.safetensors");
+    let values = Vec::from_iter((0..3 * 360_000).map(|at| (at / 360_000 + 1) as f32));
+    save(&path, &[("w", &[3, 360_000], &values)]);
+    let found = &tenzr!("stats", path, "--rows", "9").json(0)["tensors"][0]["weakest_rows"];
+    assert_eq!(items(found).len(), 3);
+    for (row, wanted) in items(found).iter().zip([600.0, 1200.0, 1800.0]) {
+        assert_near(&row["l2"], wanted, 0.0, "a norm");
+    }
 }

@@ -1,11 +1,18 @@
 //! Models on a server, which the tests run on the loopback interface.
 
 use std::fs;
-use std::sync::LazyLock;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::sync::{LazyLock, mpsc};
+
+use tenzr_tui::analysis::moments::moments;
+use tenzr_tui::checkpoint::{Checkpoint, Options};
+use tenzr_tui::control::Control;
+use tenzr_tui::error::Error;
 
 use crate::support::explorer::Explorer;
-use crate::support::server::{Reply, Request, Server};
-use crate::support::{names_in, samples, save, scratch, tenzr};
+use crate::support::server::{Reply, Request, Server, socks_proxy_to};
+use crate::support::{names_in, samples, save, scratch, tenzr, wait_until};
 
 const VALUES: usize = 1_500_000;
 
@@ -103,15 +110,141 @@ fn a_sharded_repository_opens_and_its_token_stays_with_the_hub() {
     assert!(storage.requests().iter().all(|request| request.authorization.is_none()));
 }
 
+/// Leaves in `cache` what a download of `owner/repo` would: one tensor with the value 4.
+fn fill_cache(cache: &Path) {
+    let repo = cache.join("models--owner--repo");
+    for folder in ["refs", "snapshots/abc123"] {
+        fs::create_dir_all(repo.join(folder)).unwrap();
+    }
+    fs::write(repo.join("refs/main"), "abc123").unwrap();
+    save(&repo.join("snapshots/abc123/model.safetensors"), &[("w", &[1], &[4.0])]);
+}
+
 #[test]
 fn a_cached_copy_is_used_online_and_offline() {
     let (home, hub) = (scratch(), Server::start(|_| listing(&["model.safetensors".into()])));
     let run = || tenzr!("export", "hf://owner/repo").env("HF_HOME", home.path()).env("HF_ENDPOINT", &hub.url);
     run().env("HF_HUB_OFFLINE", "1").refuses("HF_HUB_OFFLINE");
-    let repo = home.path().join("hub/models--owner--repo");
-    ["refs", "snapshots/abc123"].iter().for_each(|folder| fs::create_dir_all(repo.join(folder)).unwrap());
-    fs::write(repo.join("refs/main"), "abc123").unwrap();
-    save(&repo.join("snapshots/abc123/model.safetensors"), &[("w", &[1], &[4.0])]);
+    run().env("TRANSFORMERS_OFFLINE", "YES").refuses("TRANSFORMERS_OFFLINE");
+    fill_cache(&home.path().join("hub"));
     assert_eq!([run().env("HF_HUB_OFFLINE", "1").out(), run().out()], ["4.0\n"; 2]);
     assert_eq!(hub.requests().len(), 1);
+}
+
+#[test]
+fn a_cached_copy_stands_in_for_a_hub_that_fails_but_not_for_a_deleted_revision() {
+    let home = scratch();
+    fill_cache(&home.path().join("hub"));
+    let run = |status, code: &'static str| {
+        let hub = Server::start(move |_| Reply::new(status, "<html>").with(format!("X-Error-Code: {code}")));
+        tenzr!("export", "hf://owner/repo").env("HF_HOME", home.path()).env("HF_ENDPOINT", &hub.url)
+    };
+    for (status, code) in [(503, "Down"), (429, "Busy"), (401, "GatedRepo"), (404, "RepoNotFound")] {
+        let printed = run(status, code).exits(0);
+        assert!(printed.out == "4.0\n" && printed.err.contains("cached copy"), "{}", printed.err);
+    }
+    run(404, "RevisionNotFound").refuses("no such repository or revision");
+    run(200, "None").refuses("not understood");
+}
+
+#[cfg(unix)]
+#[test]
+fn the_cache_is_found_through_a_tilde_a_variable_and_an_older_name() {
+    let (home, hub) = (scratch(), Server::start(|_| Reply::new(404, "")));
+    fill_cache(&home.path().join("kept/hub"));
+    for (name, value) in
+        [("HF_HOME", "~/kept"), ("HF_HUB_CACHE", "${HOME}/kept/hub"), ("HUGGINGFACE_HUB_CACHE", "~/kept/hub")]
+    {
+        let run = tenzr!("export", "hf://owner/repo").env("HF_ENDPOINT", &hub.url).env("HF_HUB_OFFLINE", "1");
+        assert_eq!(run.env("HOME", home.path()).env(name, value).out(), "4.0\n");
+    }
+}
+
+#[test]
+fn the_token_goes_by_its_older_name_too_and_can_be_withheld() {
+    let hub = Server::start(|_| Reply::new(401, ""));
+    let run = || {
+        tenzr!("ls", "hf://owner/repo").env("HF_ENDPOINT", &hub.url).env("HUGGING_FACE_HUB_TOKEN", "old\n")
+    };
+    run().refuses("HF_TOKEN");
+    run().env("HF_TOKEN", "new").refuses("HF_TOKEN");
+    run().env("HF_TOKEN", "new").env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "on").refuses("No token is sent");
+    let sent = Vec::from_iter(hub.requests().into_iter().map(|request| request.authorization));
+    assert_eq!(sent, [Some("Bearer old".into()), Some("Bearer new".into()), None]);
+}
+
+#[test]
+fn the_rate_limit_header_says_how_long_to_wait() {
+    let limited = |quota: &'static str| {
+        serve(move |request| match request.number {
+            0 => Reply::new(429, "").with(format!("RateLimit: {quota}")).with("Retry-After: 0"),
+            _ => model(request),
+        })
+    };
+    tenzr!("ls", limited("\"api\";r=0;t=7000").1).refuses("7001 s");
+    assert_eq!(tenzr!("ls", limited("\"api\";r=5;t=7000").1).json(0)["parameters"], VALUES);
+}
+
+#[test]
+fn no_proxy_is_ever_bypassed_unless_the_host_is_exempt() {
+    let (server, url) = serve(model);
+    let (socks, connections) = socks_proxy_to(&server);
+    let run = || tenzr!("ls", url).env("all_proxy", &socks);
+    run().env("no_proxy", "example.org, 127.0.0.1").out();
+    assert_eq!(connections.load(Ordering::Relaxed), 0);
+    let direct = server.requests().len();
+    run().out();
+    assert_eq!(connections.load(Ordering::Relaxed), direct);
+
+    let (forwarder, _) = serve(model);
+    run().env("HTTP_PROXY", &forwarder.url).out();
+    assert!(forwarder.requests().iter().any(|request| request.path == url));
+    let unusable = server.url.replace("http://", "gopher://user:password@");
+    let said = tenzr!("ls", url).env("ALL_PROXY", unusable).exits(2).err;
+    assert!(said.contains("ALL_PROXY") && !said.contains("password"), "{said}");
+    assert_eq!(server.requests().len(), 2 * direct);
+}
+
+/// Starts a scan of the model at `url`, and cancels it once `is_stuck`. Returns what it was waiting for.
+fn cancel_scan(url: &str, is_stuck: impl Fn(&Control) -> bool) -> Option<String> {
+    let tensor = Checkpoint::open(url.as_ref(), &Options::default()).unwrap().tensor(0).unwrap();
+    let control = Control::default();
+    std::thread::scope(|scope| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        let (tensor, control) = (&tensor, &control);
+        let scan = scope.spawn(move || pool.install(|| moments(tensor, control)));
+        wait_until(|| is_stuck(control));
+        let wait = control.wait().map(|wait| wait.to_string());
+        control.cancel();
+        assert_eq!(scan.join().unwrap(), Err(Error::Cancelled));
+        wait
+    })
+}
+
+fn is_past_header(request: &Request) -> bool {
+    request.path.ends_with("m.safetensors") && request.range.is_some_and(|(first, _)| first > 0)
+}
+
+#[test]
+fn a_cancel_ends_a_wait_that_the_server_asked_for() {
+    let (_server, url) = serve(|request| {
+        if is_past_header(request) { Reply::new(429, "").with("Retry-After: 290") } else { model(request) }
+    });
+    let is_paused = |control: &Control| control.wait().is_some_and(|wait| wait.cause.contains("429"));
+    assert!(cancel_scan(&url, is_paused).unwrap().starts_with("waiting 2"));
+}
+
+#[test]
+fn a_cancel_ends_a_read_that_gets_no_reply() {
+    let (stalled, has_stalled) = mpsc::channel();
+    let (_release, released) = mpsc::channel::<()>();
+    let (server, url) = serve(move |request| {
+        if is_past_header(request) {
+            _ = stalled.send(());
+            _ = released.recv();
+        }
+        model(request)
+    });
+    cancel_scan(&url, |_| has_stalled.try_recv().is_ok());
+    assert!(!server.requests().iter().any(is_past_header));
 }

@@ -1,6 +1,12 @@
 //! Every type, against the values of the reference libraries.
 
-use crate::support::{Array, Case, SIMD_LEVELS, assert_near, items, row, samples, tenzr};
+use std::fs;
+use std::path::Path;
+
+use npyz::WriterBuilder;
+use serde_json::{Value, json};
+
+use crate::support::{Array, Case, SIMD_LEVELS, assert_near, items, row, samples, save, scratch, tenzr};
 
 #[test]
 fn every_decoder_is_exact_at_every_simd_level() {
@@ -44,7 +50,7 @@ fn check_statistics(row: &serde_json::Value, array: &Array, what: &str) {
     let std =
         (finite.iter().map(|value| (value / unit - mean / unit).powi(2)).sum::<f64>() / n).sqrt() * unit;
     for (key, wanted, slack) in
-        [("min", min, 0.0), ("max", max, 0.0), ("mean", mean, 1e-6 * std), ("std", std, 1e-9 * unit)]
+        [("min", min, 0.0), ("max", max, 0.0), ("mean", mean, 1e-12 * std), ("std", std, 1e-9 * unit)]
     {
         assert_near(&row[key], wanted, slack, &format!("{key} of {what}"));
     }
@@ -54,10 +60,8 @@ fn check_statistics(row: &serde_json::Value, array: &Array, what: &str) {
     let (edges, bins) = (items(&row["histogram"]["edges"]), items(&row["histogram"]["counts"]));
     let mut below = 0;
     for (edge, bin) in edges.iter().zip(bins) {
-        // Parsing JSON may move an edge by its last digit.
-        let under =
-            |slack: f64| finite.partition_point(|&value| value < edge.as_f64().unwrap() + slack * unit);
-        assert!((under(-1e-12)..=under(1e-12)).contains(&below), "histogram of {what}");
+        let under = finite.partition_point(|&value| value < edge.as_f64().unwrap());
+        assert_eq!(below, under, "histogram of {what}");
         below += bin.as_u64().unwrap() as usize;
     }
     assert_eq!(below, finite.len(), "histogram of {what}");
@@ -65,10 +69,10 @@ fn check_statistics(row: &serde_json::Value, array: &Array, what: &str) {
 
 #[test]
 fn statistics_do_not_depend_on_the_number_of_threads() {
-    let folder = crate::support::scratch();
+    let folder = scratch();
     let (path, values) =
         (folder.path().join("m.safetensors"), Vec::from_iter((0..1_500_001).map(|at| (at as f32).sin())));
-    crate::support::save(&path, &[("w", &[values.len()], &values)]);
+    save(&path, &[("w", &[values.len()], &values)]);
     let [one, five] = ["1", "5"].map(|threads| {
         tenzr!("stats", path, "--quantiles", "0.25").env("RAYON_NUM_THREADS", threads).json(0)
     });
@@ -82,4 +86,130 @@ fn statistics_do_not_depend_on_the_number_of_threads() {
 fn a_pattern_that_matches_nothing_suggests_names() {
     tenzr!("stats", samples().join("convert/llama/good.gguf"), "-t", "blk.0.attn_qq")
         .refuses("blk.0.attn_q.weight");
+}
+
+fn save_npy<T: npyz::AutoSerialize>(path: &Path, values: impl IntoIterator<Item = T>) {
+    let options = npyz::WriteOptions::new().default_dtype();
+    let mut writer = options.writer(fs::File::create(path).unwrap()).begin_1d().unwrap();
+    writer.extend(values).unwrap();
+    writer.finish().unwrap();
+}
+
+fn stats_of<T: npyz::AutoSerialize>(values: impl IntoIterator<Item = T>, level: &str) -> Value {
+    let folder = scratch();
+    let path = folder.path().join("m.npy");
+    save_npy(&path, values);
+    tenzr!("stats", path, "--hist", "20", "--quantiles", "0.01,0.5").env("TENZR_SIMD", level).json(0)["tensors"][0].take()
+}
+
+#[test]
+fn histograms_and_quantiles_are_exact_on_tensors_too_large_to_sort() {
+    type Kind = fn(usize, f32) -> f32;
+    let kinds: [(&str, Kind); 6] = [
+        ("smooth", |_, x| x),
+        ("on the edges", |_, x| (x * 10.0).round() / 10.0),
+        ("sparse", |at, x| if at % 3 == 0 { x } else { 0.0 }),
+        ("far from zero", |_, x| 1.0 + x / 1000.0),
+        ("with holes", |at, x| [f32::NAN, f32::NEG_INFINITY].get(at % 997).copied().unwrap_or(x)),
+        ("in bands", |at, x| x + (at / 150 % 2 * 100) as f32),
+    ];
+    for ((what, kind), level) in kinds.into_iter().zip(SIMD_LEVELS.into_iter().rev().cycle()) {
+        let singles = Vec::from_iter((0..40_001).map(|at| kind(at, (at as f32).sin())));
+        let halves = Vec::from_iter(singles.iter().map(|&value| npyz::half::f16::from_f32(value)));
+        let array = |values: Vec<f64>| Array { shape: Vec::new(), values, exact: Vec::new() };
+        let widened = array(singles.iter().map(|&value| value.into()).collect());
+        check_statistics(&stats_of(singles, level), &widened, what);
+        let widened = array(halves.iter().map(|&value| value.into()).collect());
+        check_statistics(&stats_of(halves, level), &widened, &format!("{what}, as F16"));
+    }
+    let bytes = Vec::from_iter((0..40_001).map(|at| ((at as f32).sin() * 100.0) as i8));
+    let widened = Array {
+        shape: Vec::new(),
+        values: bytes.iter().map(|&value| value.into()).collect(),
+        exact: Vec::new(),
+    };
+    check_statistics(&stats_of(bytes, "best"), &widened, "I8");
+}
+
+#[test]
+fn a_quantile_among_more_equal_values_than_are_kept_is_found() {
+    let found = stats_of((0..700_000).map(|at| if at % 10 == 0 { (at as f32).sin() } else { 0.25 }), "best");
+    assert_eq!(found["quantiles"]["0.5"], 0.25);
+}
+
+#[test]
+fn wide_integers_keep_every_digit() {
+    let base = 1i64 << 62;
+    let found = stats_of((0..20_001).map(|at| base + 1 + at % 3), "best");
+    let exact = [&found["min"], &found["quantiles"]["0.5"], &found["max"]];
+    assert_eq!(exact, [&json!(base + 1), &json!(base + 2), &json!(base + 3)]);
+    assert_near(&found["std"], (2.0f64 / 3.0).sqrt(), 0.0, "the spread");
+    assert_eq!(stats_of([u64::MAX, u64::MAX - 1], "best")["min"], u64::MAX - 1);
+    assert_eq!(stats_of([base + 3, -base], "best")["mean"], 1.5);
+}
+
+#[test]
+fn the_mean_keeps_its_digits_when_values_cancel() {
+    assert_near(&stats_of([1e30, 1.0, -1e30f32], "best")["mean"], 1.0 / 3.0, 0.0, "the mean of three");
+    for (rest, level) in [1.0, 1e-2, 1e-6, 1e-20f32].into_iter().zip(SIMD_LEVELS) {
+        let wave = (0..20_000).map(|at| (at as f32).sin());
+        let values = wave.clone().chain([rest]).chain(wave.rev().map(|value| -value));
+        assert_near(&stats_of(values, level)["mean"], f64::from(rest) / 40_001.0, 0.0, level);
+    }
+}
+
+#[test]
+fn complex_infinities_of_opposite_sign_differ() {
+    let folder = scratch();
+    let [a, b] = [("a.npy", f32::INFINITY), ("b.npy", f32::NEG_INFINITY)].map(|(name, real)| {
+        save_npy(&folder.path().join(name), [npyz::num_complex::Complex32::new(real, 1.0)]);
+        folder.path().join(name)
+    });
+    assert_eq!(tenzr!("diff", a, b).json(1)["tensors"][0]["differing"], 1);
+    tenzr!("diff", a, a).exits(0);
+}
+
+#[test]
+fn an_npy_is_rounded_to_the_type_that_is_asked_for() {
+    let folder = scratch();
+    let path = folder.path().join("m.npy");
+    save_npy(&path, [1.0, 2049.0, -3.0, 300.0f64]);
+    let printed = tenzr!("export", path, "--dtype", "F16", "--shape", "2x2", "--format", "csv").out();
+    assert_eq!(printed.lines().collect::<Vec<_>>(), ["1.0,2048.0", "-3.0,300.0"]);
+    assert_eq!(tenzr!("export", path, "--dtype", "I16").out(), "1\n2049\n-3\n300\n");
+    tenzr!("ls", path, "--dtype", "I8").refuses("value 2 is 2049");
+}
+
+#[test]
+fn a_missing_value_is_never_taken_for_a_title_or_a_label() {
+    let folder = scratch();
+    let path = folder.path().join("m.txt");
+    for text in ["NA\n1\n2\n", "null,1,2\n3,4,5\n", "N/A\t1.5\nN/A\t2.5\n", "\"<NA>\"\r\n1\r\n"] {
+        fs::write(&path, text).unwrap();
+        tenzr!("stats", path).refuses("line 1, column 1");
+    }
+    fs::write(&path, "weight\n1\n2\n").unwrap();
+    assert_eq!(tenzr!("export", path).out(), "1.0\n2.0\n");
+}
+
+#[test]
+fn a_dump_of_many_pieces_reads_the_same_however_its_lines_run() {
+    let folder = scratch();
+    let path = folder.path().join("m.txt");
+    let values = Vec::from_iter((0..60_000).map(|at| (at as f32).sin() * 3.0));
+    let cells = Vec::from_iter(values.iter().map(f32::to_string));
+    let wanted = Vec::from_iter(values.iter().map(|&value| f64::from(value)));
+    for (width, separator, end) in
+        [(1, "", "\r\n"), (300, "\t", "\r"), (30_000, ", ", "\n"), (60_000, " ", "")]
+    {
+        let text = String::from_iter(cells.chunks(width).map(|row| row.join(separator) + end));
+        let wide = "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes);
+        fs::write(&path, if width == 300 { wide.collect() } else { text.into_bytes() }).unwrap();
+        let found = tenzr!("export", path).array();
+        assert!(found.values == wanted && found.shape[0] as usize == 60_000 / width, "rows of {width}");
+    }
+    fs::write(&path, format!("{0}\n{0} x\n", cells.join(" "))).unwrap();
+    tenzr!("stats", path).refuses("line 2, column 60001: `x`");
+    fs::write(&path, format!("{}9007199254740993\n", "12\n".repeat(50_000))).unwrap();
+    assert_eq!(tenzr!("stats", path).json(0)["tensors"][0]["max"], 9_007_199_254_740_993u64);
 }

@@ -12,7 +12,7 @@ use super::digests::Digests;
 use super::moments::Moments;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
-use crate::error::{About, Result};
+use crate::error::{About, Error, Result};
 use crate::format::{Code, Problem};
 use crate::human::counted;
 use crate::{adapter, family};
@@ -59,6 +59,7 @@ impl Survey {
         let is_adapter = adapter::is_adapter(checkpoint);
         readable.par_iter().try_for_each(|&index| self.scan(index, is_adapter, control))?;
         let mut of_whole = digests.mismatches(control)?;
+        of_whole.extend(checkpoint.checksum_problems(control)?);
         of_whole.extend(adapter::problems(checkpoint, &control.quiet())?);
         checkpoint.verify()?;
         self.of_whole.get_or_init(|| of_whole);
@@ -68,8 +69,15 @@ impl Survey {
     fn scan(&self, index: usize, is_adapter: bool, control: &Control) -> Result<()> {
         let tensor = self.checkpoint.tensor(index)?;
         let name = &self.checkpoint.entries[index].name;
-        let found = control.attend(|| values::survey(name, &tensor, control));
-        let mut found = found.or_else(|cause| Err(cause).about(self.checkpoint.describe(index)))?;
+        let mut found = match control.attend(|| values::survey(name, &tensor, control)) {
+            Ok(found) => found,
+            // With no server to blame, the fault is in the file, and it spoils only this tensor.
+            Err(Error::Failed(cause)) if tensor.remote_bytes() == 0 => {
+                let problem = Problem::error(Code::Unloadable, format!("its values cannot be read: {cause}"));
+                Surveyed { moments: Moments::default(), problems: vec![problem.of(name)] }
+            }
+            Err(cause) => return Err(cause).about(self.checkpoint.describe(index)),
+        };
         if is_adapter {
             // Its factors start as zeros, and the adapter's own checks say once that it is untrained.
             found.problems.retain(|problem| problem.code != Code::AllZero);

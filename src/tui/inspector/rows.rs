@@ -180,16 +180,16 @@ fn column(field: Field, table: &RowTable, lines: &[Range<u64>]) -> Column {
     match field {
         Field::Row => {
             let digits = table.rows().to_string().len() as u16;
-            let has_runs = lines.len() as u64 != table.rows();
+            let has_runs = lines.iter().any(|run| run.end - run.start > 1);
             Column::number("row", if has_runs { 2 * digits + 1 } else { digits }.max(5), 1)
         }
         Field::Figure(Measure::Change) => Column::number("‖A−B‖", 9, 2),
         Field::Figure(Measure::RelativeChange) => Column::number("of ‖A‖", 9, 3),
         Field::Figure(Measure::Norm) => Column::number(if is_pair { "‖A‖" } else { "norm" }, 9, 5),
         Field::Figure(Measure::OtherNorm) => Column::number("‖B‖", 9, 6),
-        Field::Token if has_tokens => Column::text("token", 16, 0),
+        Field::Token if has_tokens => Column::text("token", 14, 0),
         Field::Token => Column::text("", 0, 7),
-        Field::Bar if has_tokens => Column::text("", 12, 4),
+        Field::Bar if has_tokens => Column::text("", 10, 4),
         Field::Bar => Column::text("", 8, 0),
     }
 }

@@ -1,7 +1,8 @@
 //! A loopback HTTP server whose replies a test decides.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 #[derive(Clone)]
@@ -72,6 +73,30 @@ impl Server {
     pub fn bytes_sent(&self) -> usize {
         self.log.lock().unwrap().iter().map(|(_, bytes)| bytes).sum()
     }
+}
+
+/// A SOCKS5 proxy that leads to `server`, whatever it is asked for. Returns its URL and its count of connections.
+pub fn socks_proxy_to(server: &Server) -> (String, Arc<AtomicUsize>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("socks5://{}", listener.local_addr().unwrap());
+    let target = server.url.trim_start_matches("http://").to_owned();
+    let connections = Arc::new(AtomicUsize::new(0));
+    let counted = connections.clone();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            counted.fetch_add(1, Ordering::Relaxed);
+            // The greeting and the request each come in one write, and each is granted.
+            for grant in [&[5, 0][..], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]] {
+                assert!(client.read(&mut [0; 512]).unwrap() > 0);
+                client.write_all(grant).unwrap();
+            }
+            let mut upstream = TcpStream::connect(&target).unwrap();
+            let (mut from, mut to) = (client.try_clone().unwrap(), upstream.try_clone().unwrap());
+            std::thread::spawn(move || io::copy(&mut from, &mut to));
+            _ = io::copy(&mut upstream, &mut client);
+        }
+    });
+    (url, connections)
 }
 
 fn read_request(stream: &TcpStream, number: usize) -> Request {

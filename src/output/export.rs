@@ -215,7 +215,7 @@ impl Planner<'_> {
 
     fn add_array(&mut self, name: &Path, entries: &[usize], layout: Layout) -> Result<()> {
         let &[entry] = entries else {
-            let count = human::counted(entries.len(), "tensor");
+            let count = human::grouped(entries.len() as u64);
             refuse!(
                 Remedy::ChooseOneTensor,
                 "this format holds one tensor, not {count}; a folder/ or a .safetensors file would hold them all"

@@ -3,35 +3,36 @@
 use std::collections::BTreeMap;
 
 use super::piece::Piece;
-use super::plan::{OnOverflow, Plan};
+use super::plan::{Body, OnOverflow, Plan};
 use crate::analysis::rounding::Loss;
 use crate::error::{Error, failure};
 use crate::human::{self, counted};
 use crate::shape;
 
 impl Plan {
-    /// Such as `out.gguf: 4.1 GiB`, or `out/: 12.6 GiB in 3 shards, and 7 other files`.
+    /// Such as `out.gguf: 4.1 GiB`, or `out/: 12.6 GiB in 3 shards and 7 other files`.
     pub fn describe_files(&self) -> String {
         let shards = self.shards();
         let mut text = human::bytes(self.bytes());
         if shards > 1 {
             text += &format!(" in {shards} shards");
         }
-        let paths: Vec<String> = self.paths().map(|path| path.display().to_string()).collect();
-        match &paths[..] {
-            _ if !self.is_sited => text,
-            [] => "nothing, as all is so already".into(),
-            _ if shards == 0 => human::some_of(paths.iter(), 4),
-            [only] => format!("{only}: {text}"),
-            [first, ..] => {
-                let folder = self.folder.join("").display().to_string();
-                let place = if paths.len() > shards && !folder.is_empty() { &folder } else { first };
-                if paths.len() > shards {
-                    text += &format!(" and {}", counted(paths.len() - shards, "other file"));
-                }
-                format!("{place}: {text}")
+        if !self.is_sited {
+            return text;
+        }
+        let Some(first) = self.files.iter().find(|file| matches!(file.body, Body::Tensors(_))) else {
+            let paths = human::some_of(self.paths().map(|path| path.display().to_string()), 4);
+            return if paths.is_empty() { "no file".into() } else { paths };
+        };
+        let others = self.files.len() - shards;
+        let mut place = self.folder.join(&first.name);
+        if others > 0 {
+            text += &format!(" and {}", counted(others, "other file"));
+            if !self.folder.as_os_str().is_empty() {
+                place = self.folder.join("");
             }
         }
+        format!("{}: {text}", place.display())
     }
 
     /// How many of its files hold tensors.
@@ -43,13 +44,17 @@ impl Plan {
     pub fn describe_cost(&self, losses: &[Loss]) -> String {
         let total = Loss::total(losses);
         let bits = format!("{:.2} bits/weight", self.bits_per_weight());
-        if self.is_quantized() && total.weighted.is_none() {
-            // Tensors differ so much in how they bear error that the plain total ranks mixes wrongly.
-            let (overflows, underflows) =
-                (counted(total.misfits.overflow, "overflow"), counted(total.underflow, "underflow"));
-            return format!("{bits}, {overflows}, {underflows}");
+        if !self.is_quantized() || total.weighted.is_some() {
+            return format!("{bits}, {total}");
         }
-        format!("{bits}, {total}")
+        // Tensors differ so much in how they bear error that the plain total would rank mixes wrongly.
+        let mut facts = vec![bits];
+        for (count, noun) in [(total.misfits.overflow, "overflow"), (total.underflow, "underflow")] {
+            if count > 0 {
+                facts.push(counted(count, noun));
+            }
+        }
+        facts.join(", ")
     }
 
     /// Whether it makes blocks of any tensor.

@@ -96,7 +96,7 @@ impl Plan {
         let mut notes = self.notes_with(&losses);
         if !obsolete.is_empty() {
             let paths = human::some_of(obsolete.iter().map(|path| path.display()), 4);
-            notes.push(format!("deleted with the old model: {paths}"));
+            notes.push(format!("deleted, as the new model has no use for them: {paths}"));
         }
         Ok(Written { losses, notes })
     }

@@ -49,6 +49,9 @@ impl Home {
 impl Editor {
     pub(super) fn set(&mut self, typed_key: &str, text: &str) -> Result<()> {
         let (key, stated) = self.split_type(typed_key)?;
+        if key.is_empty() || key.ends_with('.') {
+            bail!("`{key}` is no name for a key");
+        }
         let homes = self.homes_of(key)?;
         if homes.is_empty() {
             return self.set_in_header(key, stated, text).about(key);
@@ -117,9 +120,6 @@ impl Editor {
     }
 
     fn set_in_header(&mut self, key: &str, stated: Option<KeyType>, text: &str) -> Result<()> {
-        if key.is_empty() {
-            bail!("a key needs a name");
-        }
         require_not_managed(key)?;
         let old = self.view.metadata.get(key);
         let is_gguf = self.view.format == Format::Gguf;

@@ -7,7 +7,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use super::command;
-use super::form::{Field, Form, Kind, Purpose, with_output_of_its_kind};
+use super::form::{Field, Form, Kind, Marks, Purpose, with_output_of_its_kind};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::engine::Query;
@@ -27,6 +27,7 @@ const VALUES: usize = 4;
 
 struct Exporting {
     checkpoint: Arc<Checkpoint>,
+    marks: Marks,
     stem: String,
     is_single: bool,
 }
@@ -39,10 +40,11 @@ pub fn form(checkpoint: &Arc<Checkpoint>, entries: &[usize], slice: &str) -> For
         "tensors"
     });
     let formats = ExportFormat::ALL.map(|format| (format.name(), format.name()));
+    let marks = Marks::of(checkpoint, entries);
     let fields = vec![
         Field::choice("Format", "--format", &formats, "flat"),
         Field::new("Save as", "-o", Kind::Path(Vec::new()), "", "a file, or a folder/ for one file a tensor"),
-        Field::new("Tensors", "-t", Kind::Words, &command::patterns(checkpoint, entries), "all; or patterns"),
+        marks.field("all; or patterns"),
         Field::new("Slice", "--slice", Kind::Text, slice, "whole; or as NumPy has it, such as 3:9,-4:"),
         Field::choice(
             "Values",
@@ -51,7 +53,12 @@ pub fn form(checkpoint: &Arc<Checkpoint>, entries: &[usize], slice: &str) -> For
             "",
         ),
     ];
-    Form::new("Export".into(), Exporting { checkpoint: checkpoint.clone(), stem, is_single }, fields, 9)
+    Form::new(
+        "Export".into(),
+        Exporting { checkpoint: checkpoint.clone(), marks, stem, is_single },
+        fields,
+        9,
+    )
 }
 
 impl Exporting {
@@ -87,7 +94,7 @@ impl Purpose for Exporting {
     }
 
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, arguments: Vec<String>, _: Cursor) {
-        let query = Sampling(self.checkpoint.clone(), with_output_of_its_kind(arguments));
+        let query = Sampling(self.checkpoint.clone(), self.marks.clone(), with_output_of_its_kind(arguments));
         let Some(sample) = canvas.answer(area, query) else { return };
         canvas.line(area.cut_top(1), Span::styled(&*sample.summary, theme::STRONG));
         for note in &sample.notes {
@@ -117,7 +124,7 @@ impl Purpose for Exporting {
 }
 
 #[derive(Hash)]
-struct Sampling(Arc<Checkpoint>, Vec<String>);
+struct Sampling(Arc<Checkpoint>, Marks, Vec<String>);
 
 struct Sampled {
     summary: String,
@@ -130,9 +137,11 @@ impl Query for Sampling {
     const IS_KEPT: bool = false;
 
     fn answer(&self, control: &Control) -> Result<Sampled> {
-        let export = Export::plan(&self.0, &command::parse::<ExportArguments>(&self.1)?.options(), control)?;
+        let Self(checkpoint, marks, arguments) = self;
+        let options = command::parse::<ExportArguments>(&marks.spelled_out(arguments))?.options();
+        let export = Export::plan(checkpoint, &options, control)?;
         let (lines, bytes) = export.sample(8)?;
-        self.0.verify()?;
+        checkpoint.verify()?;
         let summary = format!("{}, about {}", human::counted(export.tensors, "tensor"), human::bytes(bytes));
         Ok(Sampled { summary, notes: export.plan.notes, lines })
     }

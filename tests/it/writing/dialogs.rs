@@ -50,6 +50,19 @@ fn a_refusal_names_the_field_that_lifts_it() {
 }
 
 #[test]
+fn a_long_list_of_marks_has_a_stand_in_and_is_exported_whole() {
+    let top = scratch();
+    let [path, out] = ["m.safetensors", "out.safetensors"].map(|name| top.path().join(name));
+    let names: Vec<String> = (0..300).map(|number| format!("w{number}")).collect();
+    save(&path, &names.iter().map(|name| (&**name, &[1][..], &[1.0][..])).collect::<Vec<_>>());
+    let mut explorer = Explorer::open(&[path], 140, 40);
+    explorer.press("/ 1 Enter a e ← ←").shows("<138 tensors>").shows("138 tensors, about");
+    explorer.press(&format!("↓ Ctrl-U {} Enter", out.display())).shows("Exported");
+    let written = types_in(&out);
+    assert!(written.len() == 138 && written.keys().all(|name| name.contains('1')));
+}
+
+#[test]
 fn the_preview_says_whether_it_sampled_or_measured() {
     let top = scratch();
     let [small, endless] = ["small.safetensors", "endless.safetensors"].map(|name| top.path().join(name));

@@ -86,7 +86,10 @@ fn changes_apply_in_order_and_must_each_do_something() {
 #[test]
 fn the_parts_of_a_packed_weight_follow_it() {
     let top = scratch();
-    for (number, case) in Case::all("packed").into_iter().enumerate() {
+    // In a GGUF, a scale belongs to its weight only under llama.cpp's own names.
+    let cases =
+        Case::all("packed").into_iter().filter(|case| tenzr!("ls", case.path).json(0)["format"] != "gguf");
+    for (number, case) in cases.enumerate() {
         let out = top.path().join(format!("{number}/"));
         tenzr!("edit", case.path, "--rename", "^=new.", "-o", out).out();
         let renamed = types_in(&case.path).into_iter().map(|(name, dtype)| (format!("new.{name}"), dtype));

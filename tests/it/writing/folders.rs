@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{contents, copy_folder, json_in, qwen_in, tensors_in, types_in};
+use crate::support::server::{Reply, Server};
 use crate::support::{Case, names_in, samples, save, scratch, tenzr};
 
 #[test]
@@ -23,6 +24,19 @@ fn a_folder_gets_its_side_files_and_a_config_that_differs_only_in_its_type() {
     assert_eq!(names_in(&out), wanted);
     assert_eq!(fs::read_to_string(out.join("config.json")).unwrap(), config.replace("bfloat16", "float16"));
     assert_eq!(contents(&out)["tokenizer.json"], fs::read(source.join("tokenizer.json")).unwrap());
+}
+
+#[test]
+fn a_folder_on_a_server_brings_the_side_files_that_loaders_look_for() {
+    let (top, source) = (scratch(), samples().join("models/qwen2/hf"));
+    let files = contents(&source);
+    let server = Server::start(move |request| match files.get(request.path.rsplit('/').next().unwrap()) {
+        Some(bytes) => Reply::ranged(request, bytes),
+        None => Reply::new(404, ""),
+    });
+    let out = top.path().join("out/");
+    tenzr!("cast", format!("{}/m/", server.url.trim_end_matches('/')), "--to", "BF16", "-o", out).out();
+    assert_eq!(contents(&out), contents(&source));
 }
 
 #[test]

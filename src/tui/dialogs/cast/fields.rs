@@ -9,8 +9,8 @@ use crate::format::Format;
 use crate::output::cast::TypeName;
 use crate::output::mix::{self, Recipe};
 use crate::output::model::{ModelFormat, is_model_folder, stem_of};
-use crate::tui::dialogs::form::{Field, Fields, Kind};
-use crate::tui::dialogs::{command, importance, paths};
+use crate::tui::dialogs::form::{Field, Fields, Kind, Marks};
+use crate::tui::dialogs::{importance, paths};
 use crate::tui::workspace::Workspace;
 use crate::{codec, family};
 
@@ -64,9 +64,8 @@ impl ModelFacts {
     }
 
     /// The usual ones first, since a short screen shows only those.
-    pub fn fields(&self, workspace: &Workspace) -> Vec<Field> {
+    pub fn fields(&self, workspace: &Workspace, marks: &Marks) -> Vec<Field> {
         let model = workspace.model();
-        let marked = command::patterns(&model.checkpoint, &model.marked());
         let matrix = workspace.importance.as_ref().map(|matrix| matrix.file().address().to_string_lossy());
         let matrices = Kind::Path(importance::nearby(&model.checkpoint));
         let others = Kind::Path(paths::beside(model.checkpoint.address(), |name| name.ends_with(GGUF)));
@@ -102,11 +101,8 @@ impl ModelFacts {
             ),
         ];
         // Marks narrow the cast, which must not go unseen.
-        let place = if marked.is_empty() { 7 } else { 2 };
-        fields.insert(
-            place,
-            Field::new("Tensors", "-t", Kind::Words, &marked, "all; or patterns, and the rest is copied"),
-        );
+        let place = if marks.is_empty() { 7 } else { 2 };
+        fields.insert(place, marks.field("all; or patterns, and the rest is copied"));
         fields
     }
 

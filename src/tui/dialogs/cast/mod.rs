@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 
 use super::command;
-use super::form::{Field, Form, Purpose};
+use super::form::{Field, Form, Marks, Purpose};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::{Remedy, Result, refuse};
@@ -25,6 +25,7 @@ const PREVIEW_ROWS: u16 = 21;
 
 struct Casting {
     checkpoint: Arc<Checkpoint>,
+    marks: Marks,
     facts: ModelFacts,
 }
 
@@ -32,8 +33,14 @@ struct Casting {
 pub fn form(workspace: &Workspace) -> Form {
     let checkpoint = workspace.model().checkpoint.clone();
     let facts = ModelFacts::of(&checkpoint);
-    let fields = facts.fields(workspace);
-    Form::new(format!("Cast {}", checkpoint.title), Casting { checkpoint, facts }, fields, PREVIEW_ROWS)
+    let marks = Marks::of(&checkpoint, &workspace.model().marked());
+    let fields = facts.fields(workspace, &marks);
+    Form::new(
+        format!("Cast {}", checkpoint.title),
+        Casting { checkpoint, marks, facts },
+        fields,
+        PREVIEW_ROWS,
+    )
 }
 
 impl Purpose for Casting {
@@ -47,7 +54,7 @@ impl Purpose for Casting {
     }
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, arguments: Vec<String>, scroll: Cursor) {
-        preview::draw(canvas, area, &self.checkpoint, arguments, scroll);
+        preview::draw(canvas, area, self, arguments, scroll);
     }
 
     fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand> {

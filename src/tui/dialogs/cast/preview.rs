@@ -7,6 +7,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+use super::Casting;
 use super::mix_map::MixMap;
 use crate::analysis::rounding::Loss;
 use crate::checkpoint::Checkpoint;
@@ -21,7 +22,7 @@ use crate::request::cast::CastArguments;
 use crate::request::remedy::explained;
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::dialogs::command;
-use crate::tui::dialogs::form::with_output_of_its_kind;
+use crate::tui::dialogs::form::{Marks, with_output_of_its_kind};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::names;
@@ -30,10 +31,10 @@ use crate::tui::widgets::table::scrollbar;
 /// Tensors in the list of the largest errors.
 const LISTED: usize = 100;
 
-pub fn draw(
+pub(super) fn draw(
     canvas: &mut Canvas,
     mut area: Rect,
-    checkpoint: &Arc<Checkpoint>,
+    Casting { checkpoint, marks, .. }: &Casting,
     arguments: Vec<String>,
     scroll: Cursor,
 ) {
@@ -41,7 +42,7 @@ pub fn draw(
         let text = "The mix is chosen from samples of every tensor, which are fetched when you press Enter.";
         return canvas.note(area, text, theme::DIM);
     }
-    let planning = Planning(checkpoint.clone(), with_output_of_its_kind(arguments).into());
+    let planning = Planning(checkpoint.clone(), marks.clone(), with_output_of_its_kind(arguments).into());
     let Some(outline) = canvas.answer(area, planning.clone()) else { return };
     canvas.line(area.cut_top(1), outline.headline.clone());
     let cost_row = area.cut_top(1);
@@ -121,7 +122,7 @@ fn largest_errors(sampled: &Plan, estimate: &Estimate, width: usize) -> Vec<Line
 }
 
 #[derive(Clone, Hash)]
-struct Planning(Arc<Checkpoint>, Arc<[String]>);
+struct Planning(Arc<Checkpoint>, Marks, Arc<[String]>);
 
 /// What is kept of a plan, which itself may be as large as the model's header.
 struct Outline {
@@ -138,9 +139,10 @@ impl Query for Planning {
     const IS_KEPT: bool = false;
 
     fn answer(&self, control: &Control) -> Result<Outline> {
-        let Self(checkpoint, arguments) = self;
-        let options =
-            command::parse::<CastArguments>(&[&arguments[..], &["--dry-run".into()]].concat())?.options()?;
+        let Self(checkpoint, marks, arguments) = self;
+        let mut arguments = marks.spelled_out(arguments);
+        arguments.push("--dry-run".into());
+        let options = command::parse::<CastArguments>(&arguments)?.options()?;
         let plan = cast::plan(checkpoint, &options, control)?;
         control.check()?;
         let mut sizes = format!("{} → {}", human::bytes(checkpoint.file_bytes()), human::bytes(plan.bytes()));

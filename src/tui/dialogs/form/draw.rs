@@ -68,7 +68,10 @@ impl Form {
 
     /// Returns the row of the rule above it.
     fn draw_command(&self, canvas: &mut Canvas, area: &mut Rect) -> Rect {
-        let Some(mut words) = self.command_words() else { return Rect::ZERO };
+        let (Some(mut words), Ok(arguments)) = (self.purpose.command(), self.arguments()) else {
+            return Rect::ZERO;
+        };
+        words.extend(arguments);
         if words.len() > MOST_WORDS {
             words.drain(MOST_WORDS / 2..words.len() - MOST_WORDS / 2);
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
+use super::Marks;
 use crate::error::{Result, failure};
 use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Cut};
@@ -31,7 +32,9 @@ pub struct Field {
     pub(super) kind: Kind,
     input: Input,
     hint: &'static str,
-    /// Made when the value changes, since a value may list a hundred thousand names.
+    /// What a stand-in among its words stands for.
+    pub(super) marks: Option<Marks>,
+    /// Made when the value changes, and not on every frame.
     arguments: Result<Arc<[String]>>,
     /// Whether the user has changed it.
     pub is_edited: bool,
@@ -60,6 +63,7 @@ impl Field {
             kind,
             input: Input::default(),
             hint,
+            marks: None,
             arguments: Ok(Arc::default()),
             is_edited: false,
             is_hidden: false,

@@ -2,6 +2,7 @@
 
 mod draw;
 mod field;
+mod marks;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use crossterm::event::Event;
 use ratatui::layout::Rect;
 
 pub use field::{Field, Fields, Kind};
+pub use marks::Marks;
 
 use super::{command, paths};
 use crate::control::Control;
@@ -91,14 +93,17 @@ impl Form {
         Ok(self.fields.iter().map(Field::arguments).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    fn command_words(&self) -> Option<Vec<String>> {
-        let mut words = self.purpose.command()?;
-        words.append(&mut self.arguments().ok()?);
-        Some(words)
+    /// As they are run, with no stand-in.
+    fn full_arguments(&self) -> Result<Vec<String>> {
+        let mut arguments = self.arguments()?;
+        for marks in self.fields.iter().filter_map(|field| field.marks.as_ref()) {
+            arguments = marks.spelled_out(&arguments);
+        }
+        Ok(arguments)
     }
 
     pub fn command_line(&self) -> Option<String> {
-        Some(command::shell_line(&self.command_words()?))
+        Some(command::shell_line(&[self.purpose.command()?, self.full_arguments().ok()?].concat()))
     }
 
     /// The places of the fields that apply.
@@ -108,7 +113,8 @@ impl Form {
 
     /// The job that plans what the fields ask for. A change to a field cancels it.
     pub fn submit(&mut self, force: bool) -> Job {
-        let (purpose, arguments) = (self.purpose.clone(), self.arguments());
+        let purpose = self.purpose.clone();
+        let arguments = self.full_arguments();
         let job = Job::at_once("plan", move |control| {
             let mut arguments = arguments?;
             if force {

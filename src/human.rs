@@ -51,13 +51,18 @@ pub fn truncate(text: &str, width: usize) -> Cow<'_, str> {
     format!("{}…", &text[..bytes_within(text.chars(), room)]).into()
 }
 
+/// The length in bytes of as many of `chars` as fit in `width` columns.
 fn bytes_within(chars: impl Iterator<Item = char>, width: usize) -> usize {
-    let mut used = 0;
-    let fits = |c: &char| {
-        used += c.width().unwrap_or(0);
-        used <= width
-    };
-    chars.take_while(fits).map(char::len_utf8).sum()
+    let mut columns = 0;
+    let mut bytes = 0;
+    for c in chars {
+        columns += c.width().unwrap_or(0);
+        if columns > width {
+            break;
+        }
+        bytes += c.len_utf8();
+    }
+    bytes
 }
 
 /// The lines of `text`, broken at spaces where possible to fit `width` columns.
@@ -66,14 +71,24 @@ pub fn wrapped(text: &str, width: usize) -> impl Iterator<Item = String> {
         let mut rest = Some(line);
         std::iter::from_fn(move || {
             let line = rest.take()?;
-            let fits = bytes_within(line.chars(), width).max(line.chars().next().map_or(0, char::len_utf8));
-            let is_cut = fits < line.len();
-            let space = line[..fits].rfind(' ').filter(|&space| is_cut && space > fits / 2);
-            let (piece, later) = line.split_at(space.map_or(fits, |space| space + 1));
-            rest = is_cut.then_some(later);
+            let (piece, later) = line.split_at(break_point(line, width));
+            if !later.is_empty() {
+                rest = Some(later);
+            }
             Some(piece.replace('\t', "  "))
         })
     })
+}
+
+/// Where the first row of `line` ends: after a space in its second half, or else where it is full.
+fn break_point(line: &str, width: usize) -> usize {
+    // A row takes at least one character, so that wrapping ends at any width.
+    let first_character = line.chars().next().map_or(0, char::len_utf8);
+    let full = bytes_within(line.chars(), width).max(first_character);
+    match line[..full].rfind(' ') {
+        Some(space) if full < line.len() && space > full / 2 => space + 1,
+        _ => full,
+    }
 }
 
 /// `709 KiB`, `28.7 MiB`.
@@ -90,8 +105,10 @@ pub fn magnitude(count: u64) -> String {
     }
 }
 
+/// `count` in the largest of `units` that it reaches, with one decimal below `whole_from`.
 fn scaled(count: u64, step: f64, units: &[&str], whole_from: f64) -> String {
-    let (mut value, mut unit) = (count as f64, 0);
+    let mut value = count as f64;
+    let mut unit = 0;
     while value >= step - 0.5 && unit + 1 < units.len() {
         value /= step;
         unit += 1;
@@ -119,26 +136,32 @@ pub fn significant(value: f64, digits: usize) -> String {
     if !value.is_finite() {
         return value.to_string().to_lowercase();
     }
-    let trimmed = |text: &str| match text.contains('.') {
-        true => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
-        false => text.to_owned(),
-    };
     let scientific = format!("{value:.*e}", digits.saturating_sub(1));
     let (mantissa, exponent) = scientific.split_once('e').unwrap_or_default();
     match exponent.parse::<i32>().unwrap_or(0) {
-        exponent @ -3..=5 => trimmed(&format!("{value:.*}", (digits as i32 - 1 - exponent).max(0) as usize)),
-        _ => format!("{}e{exponent}", trimmed(mantissa)),
+        exponent @ -3..=5 => {
+            let decimals = (digits as i32 - 1 - exponent).max(0) as usize;
+            without_trailing_zeros(&format!("{value:.decimals$}")).into()
+        }
+        _ => format!("{}e{exponent}", without_trailing_zeros(mantissa)),
     }
+}
+
+fn without_trailing_zeros(number: &str) -> &str {
+    if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
 }
 
 /// A share as a percentage that never rounds to none or all unless it is.
 pub fn percent(part: u64, whole: u64) -> String {
     let share = 100.0 * part as f64 / whole.max(1) as f64;
-    match share {
-        _ if part > 0 && share < 0.01 => "<0.01 %".into(),
-        _ if part < whole && share > 99.9 => ">99.9 %".into(),
-        _ => format!("{} %", significant(share, if share < 1.0 { 2 } else { 3 })),
+    if part > 0 && share < 0.01 {
+        return "<0.01 %".into();
     }
+    if part < whole && share > 99.9 {
+        return ">99.9 %".into();
+    }
+    let digits = if share < 1.0 { 2 } else { 3 };
+    format!("{} %", significant(share, digits))
 }
 
 /// `576 × 1536`.
@@ -166,14 +189,15 @@ pub fn some_of(mut items: impl Iterator<Item = impl ToString>, shown: usize) -> 
 
 /// The three of `names` that are most like `typed`, which may be a glob.
 pub fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
+    const LONGEST_NAME: usize = 200;
     let wanted = typed.replace(['*', '?'], "").to_lowercase();
-    let likeness = |name: &str| match shorten(name, 200).to_lowercase() {
-        name if name.contains(&wanted) => 1.0,
-        name => strsim::sorensen_dice(&name, &wanted),
+    let likeness = |name: &str| {
+        let name = shorten(name, LONGEST_NAME).to_lowercase();
+        if name.contains(&wanted) { 1.0 } else { strsim::sorensen_dice(&name, &wanted) }
     };
     let mut near: Vec<(f64, &str)> = names.map(|name| (likeness(name), name)).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0));
-    joined(near.iter().take(3).map(|near| shorten(near.1, 200)), ", ")
+    joined(near.iter().take(3).map(|near| shorten(near.1, LONGEST_NAME)), ", ")
 }
 
 /// `names` without the parts that all of them start and end with: `Q8_0` for `smol-Q8_0.gguf` among its kin.
@@ -201,23 +225,27 @@ pub fn bar(share: f64, width: usize) -> String {
 pub fn natural_order(a: &str, b: &str) -> Ordering {
     let (a, b) = (a.as_bytes(), b.as_bytes());
     let common = a.iter().zip(b).take_while(|(x, y)| x == y).count();
-    let start = a[..common].iter().rposition(|c| !c.is_ascii_digit()).map_or(0, |at| at + 1);
-    fn number(text: &[u8]) -> Option<(usize, &[u8])> {
-        let digits = &text[..text.iter().take_while(|c| c.is_ascii_digit()).count()];
-        let value = &digits[digits.iter().take_while(|&&c| c == b'0').count()..];
-        (!digits.is_empty()).then_some((value.len(), value))
+    // The names may part in the middle of a number, which is compared whole.
+    let number_start = a[..common].iter().rposition(|c| !c.is_ascii_digit()).map_or(0, |at| at + 1);
+    let digits_a = leading_digits(&a[number_start..]);
+    let digits_b = leading_digits(&b[number_start..]);
+    let by_text = || a[common..].cmp(&b[common..]);
+    if digits_a.is_empty() || digits_b.is_empty() {
+        return by_text();
     }
-    let by_number = match (number(&a[start..]), number(&b[start..])) {
-        (Some(x), Some(y)) => x.cmp(&y),
-        _ => Ordering::Equal,
-    };
-    // Equal numbers with different padding are ordered by their digits, which keeps the order total.
-    let digits = |text: &[u8]| text.iter().take_while(|c| c.is_ascii_digit()).count();
-    let by_padding = || match (digits(&a[start..]), digits(&b[start..])) {
-        (0, _) | (_, 0) => Ordering::Equal,
-        (x, y) => x.cmp(&y),
-    };
-    by_number.then_with(by_padding).then_with(|| a[common..].cmp(&b[common..]))
+    // Equal numbers are ordered by their padding, which keeps the order total.
+    let by_padding = digits_a.len().cmp(&digits_b.len());
+    number_key(digits_a).cmp(&number_key(digits_b)).then(by_padding).then_with(by_text)
+}
+
+fn leading_digits(text: &[u8]) -> &[u8] {
+    &text[..text.iter().take_while(|c| c.is_ascii_digit()).count()]
+}
+
+/// Sorts as the number does, however many digits it has.
+fn number_key(digits: &[u8]) -> (usize, &[u8]) {
+    let unpadded = &digits[digits.iter().take_while(|&&c| c == b'0').count()..];
+    (unpadded.len(), unpadded)
 }
 
 #[cfg(test)]
@@ -241,6 +269,21 @@ mod tests {
         assert_eq!(shorten("abcdefghij", 6), "ab…hij");
         assert_eq!(shorten("世界世界世界", 6), "世…界");
         assert_eq!(shorten("abc", 0), "");
+    }
+
+    #[test]
+    fn lines_break_at_spaces_where_they_can() {
+        let lines = |text, width| wrapped(text, width).collect::<Vec<_>>();
+        assert_eq!(lines("one two three\n\nfour", 9), ["one two ", "three", "", "four"]);
+        assert_eq!(lines("abcdefg", 3), ["abc", "def", "g"]);
+        assert_eq!(lines("世界", 0), ["世", "界"]);
+    }
+
+    #[test]
+    fn kindred_names_keep_what_tells_them_apart() {
+        assert_eq!(without_shared_ends(&["smol-Q8_0.gguf", "smol-Q4_K_M.gguf"]), ["Q8_0", "Q4_K_M"]);
+        assert_eq!(without_shared_ends(&["a/model.bin", "b/model.bin"]), ["a", "b"]);
+        assert_eq!(without_shared_ends(&["only.gguf"]), ["only.gguf"]);
     }
 
     #[test]

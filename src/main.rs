@@ -11,6 +11,7 @@ use tenzr_tui::{cli, human};
 const COULD_NOT: u8 = 2;
 
 fn main() -> color_eyre::Result<ExitCode> {
+    keep_backtraces_for_panics();
     let has_colour =
         io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     let theme = if has_colour { Theme::dark() } else { Theme::new() };
@@ -20,6 +21,14 @@ fn main() -> color_eyre::Result<ExitCode> {
         _ = writeln!(io::stderr(), "error:{:?}", report(&error));
         ExitCode::from(COULD_NOT)
     }))
+}
+
+/// A report is made here, so its backtrace would say nothing about the error, and bury the message of anyone
+/// who has `RUST_BACKTRACE` set.
+#[allow(unsafe_code)]
+fn keep_backtraces_for_panics() {
+    // SAFETY: no other thread exists yet that could read the environment.
+    unsafe { std::env::set_var("RUST_LIB_BACKTRACE", "0") };
 }
 
 fn report(error: &Error) -> Report {

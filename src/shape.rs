@@ -33,7 +33,9 @@ pub fn strides(shape: &[u64]) -> Shape {
 pub fn unravel(shape: &[u64], mut flat: u64) -> Shape {
     let mut index = Shape::from(shape);
     for dim in index.iter_mut().rev() {
-        (*dim, flat) = (flat % (*dim).max(1), flat / (*dim).max(1));
+        let len = (*dim).max(1);
+        *dim = flat % len;
+        flat /= len;
     }
     index
 }

@@ -30,60 +30,73 @@ pub struct LayerMap {
 /// The stack, layer and role in a name. Numbers after the layer's, such as an expert's, become `*`.
 pub fn place(name: &str) -> (&str, Option<u64>, String) {
     let name = name.strip_suffix(".weight").unwrap_or(name);
-    let is_number =
-        |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()) && part.parse::<u64>().is_ok();
     let mut start = 0;
     for part in name.split('.') {
-        if is_number(part) {
-            let rest = name[start + part.len()..].trim_start_matches('.').split('.');
-            let role =
-                rest.map(|part| if is_number(part) { "*" } else { part }).collect::<Vec<_>>().join(".");
-            return (
-                name[..start].trim_end_matches('.'),
-                part.parse().ok(),
-                if role.is_empty() { "weight".into() } else { role },
-            );
+        if let Some(layer) = number(part) {
+            let stack = name[..start].trim_end_matches('.');
+            let rest = name[start + part.len()..].trim_start_matches('.');
+            return (stack, Some(layer), role_of(rest));
         }
         start += part.len() + 1;
     }
     ("", None, name.into())
 }
 
+fn number(part: &str) -> Option<u64> {
+    // Parsing alone would take `+3` too.
+    if part.bytes().all(|byte| byte.is_ascii_digit()) { part.parse().ok() } else { None }
+}
+
+fn role_of(after_layer: &str) -> String {
+    if after_layer.is_empty() {
+        return "weight".into();
+    }
+    let parts = after_layer.split('.').map(|part| if number(part).is_some() { "*" } else { part });
+    parts.collect::<Vec<_>>().join(".")
+}
+
+/// For each role of one stack, its items with their layers.
+type Members = HashMap<String, Vec<(Option<u64>, usize)>>;
+
 impl LayerMap {
     /// Items are numbered in the order of `names`.
     pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
-        type Roles = HashMap<String, Vec<(u64, usize)>>;
         let names: Vec<_> = names.map(adapter::tree_name).collect();
-        let mut found: HashMap<(bool, &str), Roles> = HashMap::default();
+        let mut layered: HashMap<&str, Members> = HashMap::default();
+        let mut loose = Members::default();
         for (item, name) in names.iter().enumerate() {
             let (stack, layer, role) = place(name);
-            found
-                .entry((layer.is_none(), stack))
-                .or_default()
-                .entry(role)
-                .or_default()
-                .push((layer.unwrap_or(0), item));
+            let members = if layer.is_some() { layered.entry(stack).or_default() } else { &mut loose };
+            members.entry(role).or_default().push((layer, item));
         }
-        let mut found: Vec<_> = found.into_iter().collect();
-        found.sort_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(human::natural_order(a.1, b.1)));
+        let mut layered: Vec<_> = layered.into_iter().collect();
+        layered.sort_by(|(a, _), (b, _)| human::natural_order(a, b));
+
         let mut map = Self::default();
-        for (stack, ((is_loose, name), roles)) in found.into_iter().enumerate() {
-            let mut layers: Vec<u64> =
-                roles.values().flatten().map(|&(layer, _)| layer).filter(|_| !is_loose).collect();
-            layers.sort_unstable();
-            layers.dedup();
-            let mut roles: Vec<_> = roles.into_iter().collect();
-            roles.sort_by(|a, b| human::natural_order(&a.0, &b.0));
-            for (name, items) in roles {
-                let mut cells = BTreeMap::<usize, Vec<usize>>::new();
-                for (layer, item) in items {
-                    cells.entry(layers.partition_point(|&other| other < layer)).or_default().push(item);
-                }
-                map.roles.push(Role { stack, name, cells });
-            }
-            map.stacks.push(Stack { name: name.into(), layers });
+        for (name, members) in layered {
+            map.add_stack(name, members);
+        }
+        if !loose.is_empty() {
+            map.add_stack("", loose);
         }
         map
+    }
+
+    fn add_stack(&mut self, name: &str, members: Members) {
+        let mut layers: Vec<u64> = members.values().flatten().filter_map(|&(layer, _)| layer).collect();
+        layers.sort_unstable();
+        layers.dedup();
+        let mut roles: Vec<_> = members.into_iter().collect();
+        roles.sort_by(|(a, _), (b, _)| human::natural_order(a, b));
+        for (name, items) in roles {
+            let mut cells = BTreeMap::<usize, Vec<usize>>::new();
+            for (layer, item) in items {
+                let place = layers.partition_point(|&other| Some(other) < layer);
+                cells.entry(place).or_default().push(item);
+            }
+            self.roles.push(Role { stack: self.stacks.len(), name, cells });
+        }
+        self.stacks.push(Stack { name: name.into(), layers });
     }
 }
 

@@ -18,6 +18,7 @@ mod table;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
@@ -26,6 +27,7 @@ use args::{Cli, Command};
 
 use crate::checkpoint::demo;
 use crate::error::{Error, Result, bail};
+use crate::human;
 use crate::request::reading::Reading;
 
 /// Threads mostly wait when a model is on a server, so even a small machine gains from this many.
@@ -72,6 +74,7 @@ fn unless_closed(printed: Result<()>) -> Result<()> {
 fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
     let reading = &cli.reading;
     let Some(command) = cli.command else {
+        refuse_mistaken_command(&cli.paths)?;
         let addresses = if cli.demo { demo::ADDRESSES.map(Into::into).into() } else { cli.paths };
         explore_or_list(&addresses, reading, cli.imatrix.as_deref(), out)?;
         return Ok(Finding::Fine);
@@ -98,6 +101,18 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
         Command::Man => manual::man(Cli::command(), out)?,
     }
     Ok(Finding::Fine)
+}
+
+/// `tenzr-tui list model.gguf` would otherwise complain of a missing file named `list`.
+fn refuse_mistaken_command(paths: &[OsString]) -> Result<()> {
+    let [first, _, ..] = paths else { return Ok(()) };
+    let word = first.to_string_lossy();
+    if !word.chars().all(|c| c.is_ascii_alphabetic()) || Path::new(first).exists() {
+        return Ok(());
+    }
+    let commands = Cli::command();
+    let names = commands.get_subcommands().map(|command| command.get_name());
+    bail!("`{word}` is neither a file nor a command. The commands are {}", human::joined(names, ", "))
 }
 
 fn explore_or_list(

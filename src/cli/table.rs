@@ -29,26 +29,36 @@ impl Table {
 
     /// Columns with nothing in them are left out, and so is a table without rows.
     pub fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        let width_of = |column: usize| {
-            let widths = self.rows.iter().map(move |row| row.get(column).map_or(0, |cell| cell.width()));
-            let is_used = widths.clone().skip(1).any(|width| width > 0);
-            is_used.then(|| (column, widths.max().unwrap_or(0).min(WIDEST_PADDING)))
-        };
-        let columns: Vec<_> = (0..self.is_numeric.len()).filter_map(width_of).collect();
+        let columns: Vec<(usize, usize)> =
+            (0..self.is_numeric.len()).filter_map(|column| Some((column, self.width_of(column)?))).collect();
+        if columns.is_empty() {
+            return Ok(());
+        }
         let mut line = String::new();
-        for row in self.rows.iter().filter(|_| !columns.is_empty()) {
+        for row in &self.rows {
             line.clear();
             for &(column, width) in &columns {
-                let cell = row.get(column).map_or("", |cell| cell);
+                let cell = cell(row, column);
                 let padding = " ".repeat(width.saturating_sub(cell.width()));
-                line.extend(if self.is_numeric[column] {
-                    [&padding, cell, "  "]
+                if self.is_numeric[column] {
+                    line.extend([&padding, cell, "  "]);
                 } else {
-                    [cell, &padding, "  "]
-                });
+                    line.extend([cell, &padding, "  "]);
+                }
             }
             writeln!(out, "{}", line.trim_end())?;
         }
         Ok(())
     }
+
+    /// `None` for a column with nothing under its heading.
+    fn width_of(&self, column: usize) -> Option<usize> {
+        let (headings, body) = self.rows.split_first()?;
+        let widest = body.iter().map(|row| cell(row, column).width()).max().filter(|&width| width > 0)?;
+        Some(widest.max(cell(headings, column).width()).min(WIDEST_PADDING))
+    }
+}
+
+fn cell(row: &[String], column: usize) -> &str {
+    row.get(column).map_or("", String::as_str)
 }

@@ -38,8 +38,12 @@ fn running_and_waiting_jobs_can_be_cancelled() {
     let (engine, events) = engine();
     let jobs = [Job::queued("running", until_cancelled), Job::queued("waiting", |_| Ok(1))];
     let tickets = jobs.each_ref().map(Job::ticket);
-    jobs.into_iter().for_each(|job| engine.jobs.submit(job));
-    tickets.iter().rev().for_each(Ticket::cancel);
+    for job in jobs {
+        engine.jobs.submit(job);
+    }
+    for ticket in tickets.iter().rev() {
+        ticket.cancel();
+    }
     for _ in tickets {
         assert_eq!(finished(&events), (State::Cancelled, Err(Error::Cancelled)));
     }

@@ -1,5 +1,6 @@
 //! What a view draws on. All text passes through here, and is made safe for the terminal.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ratatui::buffer::Buffer;
@@ -78,7 +79,7 @@ impl<'a> Canvas<'a> {
                 self.line(area, Line::styled(format!("reading…{done}"), theme::DIM));
             }
             Answer::HeldUp(wait) => self.note(area, &wait.to_string(), theme::WARNING),
-            Answer::Failed(cause) => _ = self.paragraph(area, &explained(&cause), theme::BAD),
+            Answer::Failed(cause) => self.note(area, &explained(&cause), theme::BAD),
         }
         None
     }
@@ -86,8 +87,10 @@ impl<'a> Canvas<'a> {
     /// On the first row of `area`.
     pub fn line<'b>(&mut self, area: Rect, line: impl Into<Line<'b>>) {
         let mut line = line.into();
-        for span in line.spans.iter_mut().filter(|span| span.content.contains(human::is_unprintable)) {
-            span.content = human::printable(&span.content).into_owned().into();
+        for span in &mut line.spans {
+            if let Cow::Owned(escaped) = human::printable(&span.content) {
+                span.content = escaped.into();
+            }
         }
         line.render(Rect { height: area.height.min(1), ..area }, self.buffer);
     }
@@ -181,26 +184,24 @@ impl<'a> Canvas<'a> {
 
     /// Cuts `tabs` from the right of `row`. Past `room`, all but the current one are abbreviated.
     pub fn tabs(&mut self, row: &mut Rect, room: u16, tabs: &[(String, Action, bool)]) {
-        let label = |(label, _, is_current): &(String, Action, bool), most: usize| {
-            format!(
-                " {} ",
-                label
-                    .chars()
-                    .take(if *is_current { usize::MAX } else { most })
-                    .collect::<String>()
-                    .trim_end()
-            )
+        let labels_within = |letters: usize| -> Vec<String> {
+            tabs.iter().map(|(label, _, is_current)| tab_label(label, *is_current, letters)).collect()
         };
         let fits =
-            |&most: &usize| tabs.iter().map(|tab| label(tab, most).width()).sum::<usize>() <= room.into();
-        let most = [usize::MAX, 5, 4, 3].into_iter().find(fits).unwrap_or(1);
-        for tab in tabs.iter().rev() {
-            let label = label(tab, most);
+            |labels: &Vec<String>| labels.iter().map(|label| label.width()).sum::<usize>() <= room.into();
+        let labels = [usize::MAX, 5, 4, 3].into_iter().map(labels_within).find(fits);
+        let labels = labels.unwrap_or_else(|| labels_within(1));
+        for (label, &(_, action, is_current)) in labels.into_iter().zip(tabs).rev() {
             let area = row.cut_right(label.width() as u16);
-            self.line(area, Span::styled(label, if tab.2 { theme::CURSOR } else { theme::DIM }));
-            self.clickable(area, tab.1);
+            self.line(area, Span::styled(label, if is_current { theme::CURSOR } else { theme::DIM }));
+            self.clickable(area, action);
         }
     }
+}
+
+fn tab_label(label: &str, is_current: bool, letters: usize) -> String {
+    let shown: String = if is_current { label.into() } else { label.chars().take(letters).collect() };
+    format!(" {} ", shown.trim_end())
 }
 
 /// Layout by cutting pieces off what is left. A cut never takes more than there is.
@@ -214,7 +215,8 @@ pub trait Cut {
 impl Cut for Rect {
     fn cut_top(&mut self, rows: u16) -> Rect {
         let piece = Rect { height: rows.min(self.height), ..*self };
-        (self.y, self.height) = (piece.bottom(), self.height - piece.height);
+        self.y = piece.bottom();
+        self.height -= piece.height;
         piece
     }
 
@@ -225,7 +227,8 @@ impl Cut for Rect {
 
     fn cut_left(&mut self, columns: u16) -> Rect {
         let piece = Rect { width: columns.min(self.width), ..*self };
-        (self.x, self.width) = (piece.right(), self.width - piece.width);
+        self.x = piece.right();
+        self.width -= piece.width;
         piece
     }
 

@@ -1,14 +1,15 @@
 //! The loop: take in all waiting events, then draw once.
 
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Stdout};
+use std::ops::ControlFlow;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use crossterm::clipboard::CopyToClipboard;
+use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
-use ratatui::{Frame, Terminal};
 
-use super::session::{Event, Request, Session};
+use super::session::{Event, Picture, Request, Session};
 use super::terminal;
 use crate::error::Result;
 use crate::output::abandon_drafts;
@@ -20,6 +21,8 @@ const GRACE: Duration = Duration::from_millis(6);
 const TICK: Duration = Duration::from_millis(100);
 /// Between looks at the open files while nothing happens.
 const WATCH: Duration = Duration::from_secs(2);
+/// Room for a whole frame, so that it reaches the terminal in one write.
+const FRAME_BYTES: usize = 1 << 20;
 
 pub fn run(mut session: Session) -> Result<()> {
     terminal::leave_on_panic();
@@ -28,7 +31,7 @@ pub fn run(mut session: Session) -> Result<()> {
         std::mem::forget(io::stdout().lock());
         terminal::leave();
     })?;
-    let outcome = terminal::enter().map_err(Into::into).and_then(|()| serve(&mut session));
+    let outcome = serve(&mut session);
     abandon_drafts();
     terminal::leave();
     // The system frees a large model faster than its destructors would.
@@ -37,71 +40,142 @@ pub fn run(mut session: Session) -> Result<()> {
 }
 
 fn serve(session: &mut Session) -> Result<()> {
-    let mut screen = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 20, io::stdout())))?;
-    listen(session.sender())?;
-    let (mut next, mut last_tick, mut is_suspended) = (None, Instant::now(), false);
-    loop {
+    terminal::enter()?;
+    let output = BufWriter::with_capacity(FRAME_BYTES, io::stdout());
+    let terminal = Terminal::new(CrosstermBackend::new(output))?;
+    listen_to_signals(session.sender())?;
+    listen_to_keys(session.sender())?;
+    let mut runtime = Runtime { session, terminal, is_suspended: false, last_tick: Instant::now() };
+    let mut event = None;
+    while let Some(picture) = runtime.catch_up(event)? {
+        runtime.show(picture)?;
+        event = Some(runtime.wait_for_event());
+    }
+    Ok(())
+}
+
+struct Runtime<'a> {
+    session: &'a mut Session,
+    terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
+    is_suspended: bool,
+    last_tick: Instant,
+}
+
+impl Runtime<'_> {
+    /// Takes in `next` and the events behind it. Returns the frame that results, or `None` to quit.
+    fn catch_up(&mut self, mut next: Option<Event>) -> Result<Option<Picture>> {
         let began = Instant::now();
-        // Each event meets a fresh frame, since keys depend on what is in view.
-        let (buffer, caret) = loop {
-            for request in next.take().map(|event| session.handle(event)).unwrap_or_default() {
-                match request {
-                    Request::Copy(text) => {
-                        crossterm::execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))?
-                    }
-                    Request::Suspend => is_suspended = suspend(),
-                    Request::Restart => {
-                        terminal::leave();
-                        terminal::enter()?;
-                        screen.swap_buffers();
-                        is_suspended = false;
-                    }
-                    Request::Quit => return Ok(()),
-                }
+        loop {
+            if let Some(event) = next
+                && self.handle(event)?.is_break()
+            {
+                return Ok(None);
             }
-            let frame = session.render(screen.size()?.into());
-            let patience =
-                if session.is_waiting() { GRACE.saturating_sub(began.elapsed()) } else { Duration::ZERO };
-            next = if began.elapsed() < TICK { session.next_event(patience) } else { None };
+            // Each event meets a fresh frame, since keys depend on what is in view.
+            let picture = self.session.render(self.terminal.size()?.into());
+            // A flood of events must not keep the screen from changing.
+            if began.elapsed() >= TICK {
+                return Ok(Some(picture));
+            }
+            let grace = if self.session.is_waiting() { GRACE } else { Duration::ZERO };
+            next = self.session.next_event(grace.saturating_sub(began.elapsed()));
             if next.is_none() {
-                break frame;
+                return Ok(Some(picture));
             }
-        };
-        let show = |frame: &mut Frame| {
-            // After a resize in between, its event brings a frame of the right size.
-            if frame.area() == buffer.area {
-                *frame.buffer_mut() = buffer;
-                caret.inspect(|&caret| frame.set_cursor_position(caret));
-            }
-        };
-        if !is_suspended {
-            screen.draw(show)?;
         }
-        while next.is_none() {
-            next = session.next_event(if session.is_busy() { TICK } else { WATCH });
-            if last_tick.elapsed() >= TICK {
-                last_tick = Instant::now();
-                if session.notice_changes() || session.is_busy() {
-                    _ = session.sender().send(Event::Tick);
+    }
+
+    fn handle(&mut self, event: Event) -> Result<ControlFlow<()>> {
+        for request in self.session.handle(event) {
+            match request {
+                Request::Copy(text) => {
+                    crossterm::execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))?
                 }
+                Request::Suspend => self.is_suspended = suspend(),
+                Request::Restart => self.restart()?,
+                Request::Quit => return Ok(ControlFlow::Break(())),
             }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        terminal::leave();
+        terminal::enter()?;
+        // Forgets the last frame, so that the next is drawn whole.
+        self.terminal.swap_buffers();
+        self.is_suspended = false;
+        Ok(())
+    }
+
+    fn show(&mut self, (buffer, caret): Picture) -> Result<()> {
+        if self.is_suspended {
+            return Ok(());
+        }
+        self.terminal.draw(|frame| {
+            // After a resize in between, its event brings a frame of the right size.
+            if frame.area() != buffer.area {
+                return;
+            }
+            *frame.buffer_mut() = buffer;
+            if let Some(caret) = caret {
+                frame.set_cursor_position(caret);
+            }
+        })?;
+        Ok(())
+    }
+
+    /// Ticks while work runs, and looks at the open files meanwhile.
+    fn wait_for_event(&mut self) -> Event {
+        loop {
+            let patience = if self.session.is_busy() { TICK } else { WATCH };
+            let event = self.session.next_event(patience);
+            if self.last_tick.elapsed() >= TICK {
+                self.tick();
+            }
+            if let Some(event) = event {
+                return event;
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        self.last_tick = Instant::now();
+        let has_changed = self.session.notice_changes();
+        if has_changed || self.session.is_busy() {
+            _ = self.session.sender().send(Event::Tick);
         }
     }
 }
 
-fn listen(sender: Sender<Event>) -> Result<()> {
-    #[cfg(unix)]
-    {
-        use signal_hook::consts::{SIGCONT, SIGTSTP};
-        let (mut signals, sender) =
-            (signal_hook::iterator::Signals::new([SIGTSTP, SIGCONT])?, sender.clone());
-        let request =
-            |signal| Event::Request(if signal == SIGTSTP { Request::Suspend } else { Request::Restart });
-        std::thread::Builder::new()
-            .spawn(move || signals.forever().try_for_each(|signal| sender.send(request(signal))).is_ok())?;
-    }
+#[cfg(unix)]
+fn listen_to_signals(sender: Sender<Event>) -> Result<()> {
+    use signal_hook::consts::{SIGCONT, SIGTSTP};
+    let mut signals = signal_hook::iterator::Signals::new([SIGTSTP, SIGCONT])?;
     std::thread::Builder::new().spawn(move || {
-        while crossterm::event::read().is_ok_and(|input| sender.send(Event::Input(input)).is_ok()) {}
+        for signal in signals.forever() {
+            let request = if signal == SIGTSTP { Request::Suspend } else { Request::Restart };
+            if sender.send(Event::Request(request)).is_err() {
+                break;
+            }
+        }
+    })?;
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn listen_to_signals(_: Sender<Event>) -> Result<()> {
+    Ok(())
+}
+
+fn listen_to_keys(sender: Sender<Event>) -> Result<()> {
+    std::thread::Builder::new().spawn(move || {
+        while let Ok(input) = crossterm::event::read() {
+            if sender.send(Event::Input(input)).is_err() {
+                return;
+            }
+        }
+        // The terminal is gone.
         _ = sender.send(Event::Request(Request::Quit));
     })?;
     Ok(())

@@ -38,6 +38,9 @@ pub enum Request {
     Quit,
 }
 
+/// A drawn frame, and where the caret of a text field stands in it.
+pub type Picture = (Buffer, Option<Position>);
+
 pub struct Session {
     app: App,
     engine: Engine<Outcome>,
@@ -125,7 +128,7 @@ impl Session {
     }
 
     /// Draws a frame, and sets the engine to work on what that frame lacks.
-    pub fn render(&mut self, area: Rect) -> (Buffer, Option<Position>) {
+    pub fn render(&mut self, area: Rect) -> Picture {
         let mut buffer = Buffer::empty(area);
         let mut canvas = Canvas::new(&mut buffer, &self.engine.previews, self.colors, self.app.active_pane());
         view::draw(&self.app, &mut canvas, area);

@@ -8,6 +8,9 @@ use crossterm::event::{
 use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute, style};
 
+/// Reports of bare mouse movement would keep a slow link and an idle explorer busy.
+const REPORT_CLICKS_ONLY: &[u8] = b"\x1b[?1003l\x1b[?1000h";
+
 pub fn enter() -> io::Result<()> {
     terminal::enable_raw_mode()?;
     execute!(
@@ -17,8 +20,10 @@ pub fn enter() -> io::Result<()> {
         EnableMouseCapture,
         EnableBracketedPaste
     )?;
-    // Reports of bare mouse movement would keep a slow link and an idle explorer busy.
-    io::stdout().write_all(if cfg!(unix) { b"\x1b[?1003l\x1b[?1000h" } else { b"" })
+    if cfg!(unix) {
+        io::stdout().write_all(REPORT_CLICKS_ONLY)?;
+    }
+    Ok(())
 }
 
 /// Failures are ignored: the terminal may be gone.
@@ -37,7 +42,8 @@ pub fn leave() {
 /// A panic on this thread gives the terminal back before it is reported. One on a worker is shown as a
 /// failed job.
 pub fn leave_on_panic() {
-    let (report, own) = (std::panic::take_hook(), std::thread::current().id());
+    let report = std::panic::take_hook();
+    let own = std::thread::current().id();
     std::panic::set_hook(Box::new(move |panic| {
         if std::thread::current().id() == own {
             crate::output::abandon_drafts();

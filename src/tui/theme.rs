@@ -3,7 +3,7 @@
 //! Text keeps the terminal's own colours, and the accents are mid-tones that read on dark and light
 //! alike. So the terminal is never asked for its background, which would cost a round trip over SSH.
 
-use ratatui::buffer::Buffer;
+use ratatui::buffer::{Buffer, Cell};
 use ratatui::style::{Color, Modifier, Style};
 
 use crate::palette::Rgb;
@@ -56,42 +56,59 @@ pub enum Colors {
 impl Colors {
     pub fn of_environment() -> Self {
         let variable = |name| std::env::var(name).unwrap_or_default();
-        match () {
-            _ if !variable("NO_COLOR").is_empty() => Self::None,
-            _ if matches!(&*variable("COLORTERM"), "truecolor" | "24bit") || cfg!(windows) => Self::Full,
-            _ => Self::Indexed,
+        if !variable("NO_COLOR").is_empty() {
+            return Self::None;
         }
+        let has_true_colour = matches!(&*variable("COLORTERM"), "truecolor" | "24bit") || cfg!(windows);
+        if has_true_colour { Self::Full } else { Self::Indexed }
     }
 
     /// Rewrites a finished frame with the colours that the terminal has.
     pub fn reduce(self, buffer: &mut Buffer) {
-        for cell in buffer.content.iter_mut().filter(|_| self != Self::Full) {
-            if self == Self::Indexed {
-                (cell.fg, cell.bg) = (indexed(cell.fg), indexed(cell.bg));
-                continue;
+        for cell in &mut buffer.content {
+            match self {
+                Self::Full => return,
+                Self::Indexed => {
+                    cell.fg = indexed(cell.fg);
+                    cell.bg = indexed(cell.bg);
+                }
+                Self::None => remove_colours(cell),
             }
-            cell.modifier
-                .set(Modifier::REVERSED, cell.bg == FOCUSED || cell.modifier.contains(Modifier::REVERSED));
-            cell.modifier.set(
-                Modifier::UNDERLINED,
-                cell.bg == RESTING || cell.modifier.contains(Modifier::UNDERLINED),
-            );
-            (cell.fg, cell.bg) = (Color::Reset, Color::Reset);
         }
     }
 }
 
+/// The two cursors stay visible, one reversed and one underlined.
+fn remove_colours(cell: &mut Cell) {
+    if cell.bg == FOCUSED {
+        cell.modifier.insert(Modifier::REVERSED);
+    }
+    if cell.bg == RESTING {
+        cell.modifier.insert(Modifier::UNDERLINED);
+    }
+    cell.fg = Color::Reset;
+    cell.bg = Color::Reset;
+}
+
+/// The nearest of xterm's 256 colours: a cube of 6 × 6 × 6, then a ramp of 24 greys.
 fn indexed(color: Color) -> Color {
-    const LEVELS: [i32; 6] = [0, 95, 135, 175, 215, 255];
+    const CUBE_START: usize = 16;
+    const CUBE_LEVELS: [i32; 6] = [0, 95, 135, 175, 215, 255];
+    const GREYS_START: i32 = 232;
+    /// The hue carries the sign of a value, so a grey must be this much nearer to win.
+    const GREY_HANDICAP: i32 = 4;
+
     let Color::Rgb(red, green, blue) = color else { return color };
     let channels = [red, green, blue].map(i32::from);
     let distance = |other: [i32; 3]| (0..3).map(|at| (channels[at] - other[at]).pow(2)).sum::<i32>();
-    let cube =
-        channels.map(|channel| (0..6).min_by_key(|&level| (LEVELS[level] - channel).abs()).unwrap_or(0));
+    let nearest_level =
+        |channel: i32| (0..6).min_by_key(|&level| (CUBE_LEVELS[level] - channel).abs()).unwrap_or(0);
+    let cube = channels.map(nearest_level);
+    // Grey number n has the brightness 8 + 10 n.
     let grey = ((channels.iter().sum::<i32>() / 3 - 3) / 10).clamp(0, 23);
-    // The hue carries the sign of a value, so a grey must be much nearer to win.
-    match 4 * distance([8 + 10 * grey; 3]) < distance(cube.map(|level| LEVELS[level])) {
-        true => Color::Indexed(232 + grey as u8),
-        false => Color::Indexed((16 + 36 * cube[0] + 6 * cube[1] + cube[2]) as u8),
+    if GREY_HANDICAP * distance([8 + 10 * grey; 3]) < distance(cube.map(|level| CUBE_LEVELS[level])) {
+        Color::Indexed((GREYS_START + grey) as u8)
+    } else {
+        Color::Indexed((CUBE_START + 36 * cube[0] + 6 * cube[1] + cube[2]) as u8)
     }
 }

@@ -4,11 +4,13 @@ mod support;
 
 mod cast;
 mod checking;
+mod colours;
 mod compare;
 mod editing;
 mod exercise;
 mod export;
 mod files;
+mod hurrying;
 mod linalg;
 mod models;
 mod properties;

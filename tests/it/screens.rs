@@ -181,6 +181,13 @@ fn a_folder_of_models_offers_the_choice_and_help_is_searchable() {
 }
 
 #[test]
+fn an_action_is_run_from_the_list_of_actions() {
+    let mut explorer = Explorer::open(&ADDRESSES[..1], 140, 40);
+    explorer.press("? rename Enter").shows("Rename").hides("Actions");
+    explorer.press("Esc Ctrl-P metadata Space screen Enter").shows("╭ Metadata");
+}
+
+#[test]
 fn a_click_anywhere_in_a_dialog_is_harmless() {
     for keys in ["c", "e", "d", "J", "?"] {
         let mut explorer = Explorer::open(&ADDRESSES, 100, 34);

@@ -22,13 +22,19 @@ fn size(cols: u16, rows: u16) -> PtySize {
 
 impl Terminal {
     fn run(folder: &Path, arguments: &[&str]) -> Self {
+        Self::run_as("xterm-256color", folder, arguments)
+    }
+
+    fn run_as(term: &str, folder: &Path, arguments: &[&str]) -> Self {
         let pty = native_pty_system().openpty(size(120, 30)).unwrap();
         let mut command = CommandBuilder::new(PROGRAM);
         command.args(arguments);
         command.cwd(folder);
-        let (child, parser) =
-            (pty.slave.spawn_command(command).unwrap(), Arc::new(Mutex::new(vt100::Parser::new(30, 120, 0))));
-        let (mut output, fed) = (pty.master.try_clone_reader().unwrap(), parser.clone());
+        command.env("TERM", term);
+        let child = pty.slave.spawn_command(command).unwrap();
+        let parser = Arc::new(Mutex::new(vt100::Parser::new(30, 120, 0)));
+        let mut output = pty.master.try_clone_reader().unwrap();
+        let fed = parser.clone();
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
             while let Ok(count @ 1..) = output.read(&mut bytes) {
@@ -77,6 +83,26 @@ fn open_filter_export_and_quit() {
     assert!(terminal.child.wait().unwrap().success());
     terminal.wait_until_restored();
     assert_eq!(std::fs::read_to_string(folder.path().join("second.txt")).unwrap(), "1.5\n-2.0\n");
+}
+
+#[test]
+fn a_terminal_that_cannot_move_its_cursor_gets_the_listing() {
+    let folder = scratch();
+    save(&folder.path().join("m.safetensors"), &[("first", &[1], &[9.0])]);
+    let mut terminal = Terminal::run_as("dumb", folder.path(), &["m.safetensors"]);
+    assert!(terminal.child.wait().unwrap().success());
+    terminal.press("", "first");
+}
+
+#[test]
+fn escape_sequences_in_arguments_are_shown_and_not_obeyed() {
+    let folder = scratch();
+    for (argument, complaint) in [("a\x1b[?1049hb", "a\\u{1b}[?1049hb"), ("--a\x1b[?1049hb", "unexpected")] {
+        let mut terminal = Terminal::run(folder.path(), &["ls", argument]);
+        terminal.press("", complaint);
+        assert_eq!(terminal.child.wait().unwrap().exit_code(), 2);
+        terminal.wait_until_restored();
+    }
 }
 
 #[test]

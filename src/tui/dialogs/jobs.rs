@@ -16,25 +16,20 @@ pub fn status(ticket: &Ticket, width: usize) -> Span<'static> {
         return Span::styled(human::truncate(&wait.to_string(), width).into_owned(), theme::WARNING);
     }
     match (ticket.state(), ticket.progress()) {
-        (State::Running, Some((share, rate))) => {
-            let done = (share * 10.0) as usize;
-            Span::styled(
-                format!(
-                    "{}{} {:3.0} %  {}/s",
-                    "█".repeat(done),
-                    "░".repeat(10 - done),
-                    share * 100.0,
-                    human::bytes(rate)
-                ),
-                theme::ACCENT,
-            )
-        }
+        (State::Running, Some((share, rate))) => Span::styled(progress(share, rate), theme::ACCENT),
         (State::Running, None) => Span::styled("working…", theme::ACCENT),
         (State::Waiting, _) => Span::styled("waiting", theme::DIM),
         (State::Done, _) => Span::styled("done", theme::GOOD),
         (State::Cancelled, _) => Span::styled("cancelled", theme::WARNING),
         (State::Failed(_), _) => Span::styled("failed", theme::BAD),
     }
+}
+
+fn progress(share: f64, bytes_per_second: u64) -> String {
+    const WIDTH: usize = 10;
+    let done = ((share * WIDTH as f64) as usize).min(WIDTH);
+    let bar = "█".repeat(done) + &"░".repeat(WIDTH - done);
+    format!("{bar} {:3.0} %  {}/s", share * 100.0, human::bytes(bytes_per_second))
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, jobs: &[Ticket], cursor: Cursor) {

@@ -8,7 +8,10 @@ use crate::source::Place;
 /// With a leading `~` replaced, as a shell would.
 pub fn expanded(text: &str) -> String {
     let rest = text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with(is_separator));
-    rest.zip(std::env::home_dir()).map_or(text.into(), |(rest, home)| format!("{}{rest}", home.display()))
+    match (rest, std::env::home_dir()) {
+        (Some(rest), Some(home)) => format!("{}{rest}", home.display()),
+        _ => text.into(),
+    }
 }
 
 /// The folder that `text` names so far, and the start of a name in it.
@@ -27,15 +30,16 @@ pub fn beside(address: &OsStr, is_wanted: impl Fn(&str) -> bool) -> Vec<String> 
 /// The local paths that start with `text`. A folder ends in `/`.
 pub fn completions(text: &str) -> Vec<String> {
     let (folder, start) = split(text);
-    let children = Place::Local(expanded(if folder.is_empty() { "." } else { folder }).into())
-        .children()
-        .unwrap_or_default();
-    let matching = children
-        .into_iter()
-        .filter(|child| child.name.starts_with(start) && !(start.is_empty() && child.name.starts_with('.')));
-    matching
-        .map(|child| format!("{folder}{}{}", child.name, if child.is_folder { "/" } else { "" }))
-        .collect()
+    let place = Place::Local(expanded(if folder.is_empty() { "." } else { folder }).into());
+    let mut paths = Vec::new();
+    for child in place.children().unwrap_or_default() {
+        let is_hidden = start.is_empty() && child.name.starts_with('.');
+        if child.name.starts_with(start) && !is_hidden {
+            let end = if child.is_folder { "/" } else { "" };
+            paths.push(format!("{folder}{}{end}", child.name));
+        }
+    }
+    paths
 }
 
 pub fn common_start(paths: &[String]) -> &str {

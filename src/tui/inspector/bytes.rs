@@ -25,98 +25,130 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subj
     canvas.line(area.cut_top(2), line);
     let Some(stored) = subject.tensor.as_stored() else {
         let hint = if target.pair.is_some() { "b shows another side" } else { "R lists the stored parts" };
-        return canvas.note(
-            area,
-            &format!("These values are computed, so they have no bytes of their own; {hint}."),
-            theme::DIM,
-        );
+        let note = format!("These values are computed, so they have no bytes of their own; {hint}.");
+        return canvas.note(area, &note, theme::DIM);
     };
-    let (dtype, (block_len, block_bytes)) = (stored.encoding.dtype, stored.encoding.block());
-    let (start, within) = (at / block_len as u64 * block_bytes as u64, (at % block_len as u64) as usize);
+    let dtype = stored.encoding.dtype;
+    let (block_len, block_bytes) = stored.encoding.block();
+    let start = at / block_len as u64 * block_bytes as u64;
+    let within = (at % block_len as u64) as usize;
     let shown = if dtype.is_block() {
         start..start + block_bytes as u64
     } else {
         start / CONTEXT * CONTEXT..(start / CONTEXT + 1) * CONTEXT
     };
     let Some(bytes) = canvas.answer(area, Bytes(subject.clone(), shown.clone())) else { return };
-    let own = (start - shown.start) as usize..((start - shown.start) as usize + block_bytes).min(bytes.len());
+
+    let own_start = (start - shown.start) as usize;
+    let own = own_start..(own_start + block_bytes).min(bytes.len());
     let mut block = bytes[own.clone()].to_vec();
     if stored.encoding.big_endian {
         stored.encoding.swap_bytes(&mut block);
     }
     let styles: Vec<Style> = if dtype.is_block() {
         area = explain_block(canvas, area, dtype, &block, within);
-        let fields = blocks::fields(dtype).iter().enumerate();
-        fields
-            .flat_map(|(at, field)| std::iter::repeat_n(theme::color(category(at)).into(), field.bytes))
-            .collect()
+        colours_of_fields(dtype)
     } else {
         area = explain_word(canvas, area, stored, &block, within);
         (0..bytes.len()).map(|at| if own.contains(&at) { theme::CURSOR } else { theme::PLAIN }).collect()
     };
     area.cut_top(1);
+    hex_dump(canvas, area, stored.offset + shown.start, &bytes, &styles);
+}
+
+/// For each byte of a block.
+fn colours_of_fields(dtype: DType) -> Vec<Style> {
+    let mut styles = Vec::new();
+    for (at, field) in blocks::fields(dtype).iter().enumerate() {
+        styles.resize(styles.len() + field.bytes, theme::color(category(at)).into());
+    }
+    styles
+}
+
+fn hex_dump(canvas: &mut Canvas, mut area: Rect, offset: u64, bytes: &[u8], styles: &[Style]) {
     let per_row = if area.width >= 60 { 16 } else { 8 };
     for (row, (bytes, styles)) in bytes.chunks(per_row).zip(styles.chunks(per_row)).enumerate() {
-        let mut line = vec![Span::styled(
-            format!("{:#010x} ", stored.offset + shown.start + (row * per_row) as u64),
-            theme::DIM,
-        )];
-        line.extend(
-            bytes
-                .iter()
-                .zip(styles)
-                .flat_map(|(byte, &style)| [" ".into(), Span::styled(format!("{byte:02x}"), style)]),
-        );
+        let address = offset + (row * per_row) as u64;
+        let mut line = vec![Span::styled(format!("{address:#010x} "), theme::DIM)];
+        for (byte, &style) in bytes.iter().zip(styles) {
+            line.extend([" ".into(), Span::styled(format!("{byte:02x}"), style)]);
+        }
         canvas.line(area.cut_top(1), line);
     }
+}
+
+/// Some of the bits of a plain value, and what they mean.
+struct BitField {
+    name: &'static str,
+    value: u64,
+    width: u32,
+    meaning: String,
+}
+
+/// `width` bits of `word`, from bit `from` up.
+fn bits_of(word: u64, from: u32, width: u32) -> u64 {
+    (word >> from) & (u64::MAX >> (64 - width))
+}
+
+fn bit_fields(dtype: DType, bits: u64) -> Vec<BitField> {
+    let whole = |name, meaning| vec![BitField { name, value: bits, width: dtype.bits(), meaning }];
+    let half = |name, from| {
+        let value = bits_of(bits, from, 32);
+        let meaning = Number::Single(f32::from_bits(value as u32)).to_string();
+        BitField { name, value, width: 32, meaning }
+    };
+    match dtype.kind() {
+        Kind::Narrow(format) => float_fields(bits, format.exponent_bits, format.mantissa_bits, format.bias),
+        Kind::Native if dtype == DType::F32 => float_fields(bits, 8, 23, 127),
+        Kind::Native => float_fields(bits, 11, 52, 1023),
+        Kind::PowerOfTwo => whole("exponent", format!("{bits} − 127")),
+        Kind::Complex => vec![half("real", 0), half("imaginary", 32)],
+        Kind::Signed => whole("bits", "two's complement".into()),
+        _ => whole("bits", String::new()),
+    }
+}
+
+fn float_fields(bits: u64, exponent_bits: u32, mantissa_bits: u32, bias: i32) -> Vec<BitField> {
+    let sign = bits_of(bits, exponent_bits + mantissa_bits, 1);
+    let exponent = bits_of(bits, mantissa_bits, exponent_bits);
+    let mantissa = bits_of(bits, 0, mantissa_bits);
+    let fraction = mantissa as f64 / 2f64.powi(mantissa_bits as i32);
+    let (power, significand) = if exponent == 0 {
+        (format!("subnormal, so × 2^{}", 1 - bias), fraction)
+    } else {
+        (format!("{exponent} − {bias}, so × 2^{}", exponent as i32 - bias), 1.0 + fraction)
+    };
+    let side = if sign == 1 { "negative" } else { "positive" };
+    vec![
+        BitField { name: "sign", value: sign, width: 1, meaning: side.into() },
+        BitField { name: "exponent", value: exponent, width: exponent_bits, meaning: power },
+        BitField {
+            name: "mantissa",
+            value: mantissa,
+            width: mantissa_bits,
+            meaning: significand.to_string(),
+        },
+    ]
 }
 
 fn explain_word(canvas: &mut Canvas, mut area: Rect, stored: &Stored, block: &[u8], within: usize) -> Rect {
     let dtype = stored.encoding.dtype;
     let word = block.iter().rev().fold(0u64, |word, &byte| word << 8 | u64::from(byte));
-    let bits = word >> (within as u32 * dtype.bits()) & u64::MAX >> (64 - dtype.bits());
-    let field = |from: u32, width: u32| bits >> from & u64::MAX >> (64 - width);
-    let float = |exponent_bits, mantissa_bits: u32, bias: i32| {
-        let (sign, exponent) = (field(exponent_bits + mantissa_bits, 1), field(mantissa_bits, exponent_bits));
-        let fraction = field(0, mantissa_bits) as f64 / 2f64.powi(mantissa_bits as i32);
-        let power = match exponent {
-            0 => format!("subnormal, so × 2^{}", 1 - bias),
-            _ => format!("{exponent} − {bias}, so × 2^{}", exponent as i32 - bias),
-        };
-        vec![
-            (
-                "sign",
-                exponent_bits + mantissa_bits,
-                1,
-                if sign == 1 { "negative" } else { "positive" }.into(),
-            ),
-            ("exponent", mantissa_bits, exponent_bits, power),
-            ("mantissa", 0, mantissa_bits, (f64::from(u8::from(exponent > 0)) + fraction).to_string()),
-        ]
-    };
-    let single = |from| Number::Single(f32::from_bits(field(from, 32) as u32)).to_string();
-    let fields: Vec<(&str, u32, u32, String)> = match dtype.kind() {
-        Kind::Narrow(format) => float(format.exponent_bits, format.mantissa_bits, format.bias),
-        Kind::Native if dtype == DType::F32 => float(8, 23, 127),
-        Kind::Native => float(11, 52, 1023),
-        Kind::PowerOfTwo => vec![("exponent", 0, 8, format!("{bits} − 127"))],
-        Kind::Complex => vec![("real", 0, 32, single(0)), ("imaginary", 32, 32, single(32))],
-        Kind::Signed => vec![("bits", 0, dtype.bits(), "two's complement".into())],
-        _ => vec![("bits", 0, dtype.bits(), String::new())],
-    };
+    let bits = bits_of(word, within as u32 * dtype.bits(), dtype.bits());
     let order = if stored.encoding.big_endian { "big-endian" } else { "little-endian" };
-    canvas.line(
-        area.cut_top(1),
-        vec![Span::styled(dtype.name(), theme::KEY), format!("  {bits:#x}, {order}").into()],
-    );
-    let widest = fields.iter().map(|field| field.2 as usize).max().unwrap_or(0);
-    for (at, (name, from, width, meaning)) in fields.into_iter().enumerate() {
-        let digits = format!("{:01$b}", field(from, width), width as usize);
-        let digits = Span::styled(format!("{digits:widest$}  "), theme::color(category(at)));
-        canvas.line(
-            area.cut_top(1),
-            vec![Span::styled(format!("{name:10}"), theme::DIM), digits, meaning.into()],
-        );
+    let heading = vec![Span::styled(dtype.name(), theme::KEY), format!("  {bits:#x}, {order}").into()];
+    canvas.line(area.cut_top(1), heading);
+
+    let fields = bit_fields(dtype, bits);
+    let widest = fields.iter().map(|field| field.width as usize).max().unwrap_or(0);
+    for (at, field) in fields.into_iter().enumerate() {
+        let digits = format!("{:01$b}", field.value, field.width as usize);
+        let line = vec![
+            Span::styled(format!("{:10}", field.name), theme::DIM),
+            Span::styled(format!("{digits:widest$}  "), theme::color(category(at))),
+            field.meaning.into(),
+        ];
+        canvas.line(area.cut_top(1), line);
     }
     area
 }
@@ -136,7 +168,10 @@ fn explain_block(canvas: &mut Canvas, mut area: Rect, dtype: DType, block: &[u8]
         " × code ".into(),
         Span::styled(found.codes[within].to_string(), theme::STRONG),
     ];
-    formula.extend(found.offsets.iter().flat_map(|offsets| [" + offset ".into(), number(offsets[group])]));
+    if let Some(offsets) = &found.offsets {
+        formula.extend([" + offset ".into(), number(offsets[group])]);
+    }
+    // Takes the blank row under the value, which the formula continues.
     area.y -= 1;
     area.height += 1;
     canvas.line(area.cut_top(2), formula);
@@ -162,17 +197,16 @@ fn explain_block(canvas: &mut Canvas, mut area: Rect, dtype: DType, block: &[u8]
 fn listing(canvas: &mut Canvas, mut area: Rect, label: &str, items: Vec<String>, marked: usize) -> Rect {
     const LABEL: usize = 8;
     let width = items.iter().map(String::len).max().unwrap_or(0);
-    let per_row = 1 << (usize::from(area.width).saturating_sub(LABEL) / (width + 1)).max(1).ilog2();
+    let fit = (usize::from(area.width).saturating_sub(LABEL) / (width + 1)).max(1);
+    // A power of two, as the groups of a block are.
+    let per_row = 1 << fit.ilog2();
     for (row, chunk) in items.chunks(per_row).enumerate() {
         let mut line =
             vec![Span::styled(format!("{:LABEL$}", if row == 0 { label } else { "" }), theme::DIM)];
-        let style = |at: usize| if row * per_row + at == marked { theme::CURSOR } else { theme::PLAIN };
-        line.extend(
-            chunk
-                .iter()
-                .enumerate()
-                .flat_map(|(at, item)| [Span::styled(format!("{item:>width$}"), style(at)), " ".into()]),
-        );
+        for (at, item) in chunk.iter().enumerate() {
+            let style = if row * per_row + at == marked { theme::CURSOR } else { theme::PLAIN };
+            line.extend([Span::styled(format!("{item:>width$}"), style), " ".into()]);
+        }
         canvas.line(area.cut_top(1), line);
     }
     area

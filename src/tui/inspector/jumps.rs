@@ -23,14 +23,18 @@ pub fn position_of(shape: &[u64], text: &str) -> Result<u64> {
             human::counted(shape.len(), "number")
         );
     }
-    let step = |((part, &dim), stride): ((&&str, &u64), u64)| {
-        let index: i64 = part.parse().map_err(|_| failure!("`{part}` is not a whole number"))?;
-        match if index < 0 { dim.checked_add_signed(index) } else { Some(index as u64) } {
-            Some(index) if index < dim => Ok(index * stride),
-            _ => bail!("{index} is outside a dimension of {dim}"),
-        }
-    };
-    parts.iter().zip(shape).zip(shape::strides(shape)).map(step).sum()
+    let mut position = 0;
+    for ((part, &dim), stride) in parts.iter().zip(shape).zip(shape::strides(shape)) {
+        position += index_along(dim, part)? * stride;
+    }
+    Ok(position)
+}
+
+/// A negative index counts from the end.
+fn index_along(dim: u64, text: &str) -> Result<u64> {
+    let typed: i64 = text.parse().map_err(|_| failure!("`{text}` is not a whole number"))?;
+    let index = if typed < 0 { dim.checked_add_signed(typed) } else { Some(typed as u64) };
+    index.filter(|&index| index < dim).ok_or_else(|| failure!("{typed} is outside a dimension of {dim}"))
 }
 
 pub fn find(id: SubjectId, subject: &Subject, landmark: Landmark, from: u64) -> Errand {
@@ -38,12 +42,11 @@ pub fn find(id: SubjectId, subject: &Subject, landmark: Landmark, from: u64) -> 
     let download = tensor.remote_bytes();
     let job = Job::at_once("search", move |control| {
         let found = verified(&tensor, control, |tensor| locate(tensor, landmark, from, control))?;
-        let absent = if landmark == Landmark::NextNonFinite {
-            "It has no NaN or infinity"
-        } else {
-            "It has no finite value"
-        };
-        Ok(found.map_or(Outcome::Said(absent.into(), Vec::new()), |position| Outcome::Found(id, position)))
+        Ok(match (found, landmark) {
+            (Some(position), _) => Outcome::Found(id, position),
+            (None, Landmark::NextNonFinite) => Outcome::Said("It has no NaN or infinity".into(), Vec::new()),
+            (None, _) => Outcome::Said("It has no finite value".into(), Vec::new()),
+        })
     });
     Errand::reading(job, download)
 }
@@ -70,18 +73,29 @@ pub fn copy_value(subject: &Subject, at: u64) -> Errand {
 
 fn locate(tensor: &Tensor, landmark: Landmark, from: u64, control: &Control) -> Result<Option<u64>> {
     let first = |test: &(dyn Fn(f64) -> bool + Sync)| find::first(tensor, 0..tensor.len(), control, test);
-    if landmark == Landmark::NextNonFinite {
-        let within = |range| find::first(tensor, range, control, |value| !value.is_finite());
-        let next = (from + 1).min(tensor.len());
-        return within(next..tensor.len())?.map_or_else(|| within(0..next), |found| Ok(Some(found)));
-    }
-    let found = moments(tensor, control)?;
+    // Among infinities and NaNs alone there is no least or greatest: the bounds then match nothing.
+    let first_equal = |wanted: f64| first(&|value| value.is_finite() && value == wanted);
     match landmark {
-        Landmark::LargestDifference if found.non_finite() > 0 => first(&|value| !value.is_finite()),
-        _ if found.finite == 0 => Ok(None),
-        Landmark::Least => first(&|value| value == found.min),
-        Landmark::Greatest => first(&|value| value == found.max),
-        _ => first(&|value| value.abs() == found.largest_magnitude()),
+        Landmark::NextNonFinite => next_non_finite(tensor, from, control),
+        Landmark::Least => first_equal(moments(tensor, control)?.min),
+        Landmark::Greatest => first_equal(moments(tensor, control)?.max),
+        Landmark::LargestDifference => {
+            let found = moments(tensor, control)?;
+            if found.non_finite() > 0 {
+                return first(&|value| !value.is_finite());
+            }
+            first(&|value| value.abs() == found.largest_magnitude())
+        }
+    }
+}
+
+/// Starts again from the top when there is none after `from`.
+fn next_non_finite(tensor: &Tensor, from: u64, control: &Control) -> Result<Option<u64>> {
+    let within = |range| find::first(tensor, range, control, |value| !value.is_finite());
+    let next = (from + 1).min(tensor.len());
+    match within(next..tensor.len())? {
+        None => within(0..next),
+        found => Ok(found),
     }
 }
 

@@ -7,6 +7,9 @@ use crate::dtype::DType;
 use crate::human::{self, significant};
 use crate::shape;
 
+/// A vector wraps at one of these, so that its row labels are round numbers.
+const ROUND_WIDTHS: [u64; 5] = [20, 10, 5, 4, 2];
+
 /// The last dimension runs across, and all others down. A vector is wrapped.
 pub struct Sheet<'a> {
     pub rows: u64,
@@ -27,11 +30,8 @@ impl<'a> Sheet<'a> {
                 Self { rows: shape::len(leading), columns, len, leading }
             }
             _ => {
-                let columns = [20, 10, 5, 4, 2]
-                    .into_iter()
-                    .find(|&columns| columns <= fit as u64)
-                    .unwrap_or(1)
-                    .min(len.max(1));
+                let round = ROUND_WIDTHS.into_iter().find(|&columns| columns <= fit as u64);
+                let columns = round.unwrap_or(1).min(len.max(1));
                 Self { rows: len.div_ceil(columns), columns, len, leading: &[] }
             }
         }
@@ -63,6 +63,11 @@ impl<'a> Sheet<'a> {
     }
 }
 
+/// The same place as `at`, `by` slices on. Where there is no such slice, `at`.
+pub fn in_other_slice(at: u64, by: i64, slice_len: u64, len: u64) -> u64 {
+    at.checked_add_signed(by * slice_len as i64).filter(|&to| to < len).unwrap_or(at)
+}
+
 /// Columns for a value of `dtype`, with the space before it.
 pub fn cell_width(dtype: DType) -> u16 {
     match dtype.integer_range() {
@@ -74,21 +79,24 @@ pub fn cell_width(dtype: DType) -> u16 {
 
 /// Floats share their decimals, chosen by `largest`, so that columns line up.
 pub fn cell_text(number: Number, largest: f64) -> String {
-    let value = number.to_f64();
-    let decimals = match largest {
-        0.01..10.0 => 4,
-        10.0..1000.0 => 2,
-        _ => 0,
-    };
     match number {
         Number::Integer(_) => number.to_string(),
         Number::Complex(real, imaginary) => {
             let sign = if imaginary < 0.0 { '-' } else { '+' };
             format!("{}{sign}{}j", significant(real.into(), 3), significant(imaginary.abs().into(), 3))
         }
-        _ if decimals > 0 && value.is_finite() && value.abs() >= 10f64.powi(-decimals) => {
-            format!("{value:.*}", decimals as usize)
-        }
-        _ => significant(value, if decimals > 0 || !(1e-99..1e99).contains(&value.abs()) { 2 } else { 3 }),
+        _ => float_text(number.to_f64(), largest),
     }
+}
+
+fn float_text(value: f64, largest: f64) -> String {
+    let decimals: i32 = match largest {
+        0.01..10.0 => 4,
+        10.0..1000.0 => 2,
+        // An exponent of three digits takes the room of a digit.
+        _ if (1e-99..1e99).contains(&value.abs()) => return significant(value, 3),
+        _ => return significant(value, 2),
+    };
+    let shows_in_decimals = value.is_finite() && value.abs() >= 10f64.powi(-decimals);
+    if shows_in_decimals { format!("{value:.*}", decimals as usize) } else { significant(value, 2) }
 }

@@ -87,7 +87,12 @@ impl App {
         } else {
             Landing::Nowhere
         };
-        self.start_pairing(comparing::pairing(sides, self.importance(), landing));
+        let criteria = Criteria {
+            importance: self.importance(),
+            adapter_scale: self.reading.lora_scale,
+            ..Criteria::default()
+        };
+        self.start_pairing(comparing::pairing_with(sides, criteria, landing));
         if !has_dump && !stays {
             self.show(screens::COMPARE);
         }

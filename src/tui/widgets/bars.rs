@@ -49,11 +49,10 @@ pub fn ramp(
         let (rgb, glyph) = sample(f64::from(step) / f64::from(STEPS - 1));
         Span::styled(String::from(if colors == Colors::None { glyph } else { '█' }), theme::color(rgb))
     };
-    [format!("{low} ").into()]
-        .into_iter()
-        .chain((0..STEPS).map(step))
-        .chain([format!(" {high}").into()])
-        .collect()
+    let mut spans = vec![format!("{low} ").into()];
+    spans.extend((0..STEPS).map(step));
+    spans.push(format!(" {high}").into());
+    spans
 }
 
 /// Bytes by kind, largest first.
@@ -83,10 +82,11 @@ pub fn breakdown(
     color: impl Fn(usize) -> Rgb,
 ) -> Rect {
     canvas.line(area.cut_top(1), Line::styled(heading, theme::DIM));
-    let total = shares.iter().map(|share| share.1).fold(0, u64::saturating_add);
+    let total = shares.iter().map(|&(_, bytes)| bytes).fold(0, u64::saturating_add);
+    let largest = shares.first().map_or(1, |&(_, bytes)| bytes.max(1));
     let shown = &shares[..shares.len().min(area.height.into())];
     let label_width =
-        shown.iter().map(|share| share.0.len()).max().unwrap_or(0).min(usize::from(area.width) * 2 / 5);
+        shown.iter().map(|(kind, _)| kind.len()).max().unwrap_or(0).min(usize::from(area.width) * 2 / 5);
     for (at, (kind, bytes)) in shown.iter().enumerate() {
         let mut row = area.cut_top(1);
         canvas.line(row.cut_left(label_width as u16), fitted(kind, label_width));
@@ -94,7 +94,7 @@ pub fn breakdown(
             row.cut_left(20),
             format!("{:>10} {:>7}", human::bytes(*bytes), human::percent(*bytes, total)),
         );
-        let bar = slim(*bytes as f64 / shares[0].1.max(1) as f64, row.width.min(40).into());
+        let bar = slim(*bytes as f64 / largest as f64, row.width.min(40).into());
         canvas.line(row, Span::styled(bar, theme::color(color(at))));
     }
     area

@@ -19,24 +19,34 @@ pub fn edit(input: &mut Input, event: &Event) -> bool {
         }
         _ => to_input_request(event).into_iter().collect(),
     };
-    requests.into_iter().filter_map(|request| input.handle(request)).filter(|changed| changed.value).count()
-        > 0
+    let mut has_changed = false;
+    for request in requests {
+        let change = input.handle(request);
+        has_changed |= change.is_some_and(|change| change.value);
+    }
+    has_changed
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, input: &Input, placeholder: &str, has_caret: bool) {
-    let mut hidden = input.visual_scroll(area.width.saturating_sub(1).into());
+    let scrolled = input.visual_scroll(area.width.saturating_sub(1).into());
     if has_caret && !area.is_empty() {
-        canvas.drawn.caret =
-            Some((area.x + input.visual_cursor().saturating_sub(hidden) as u16, area.y).into());
+        let column = input.visual_cursor().saturating_sub(scrolled) as u16;
+        canvas.drawn.caret = Some((area.x + column, area.y).into());
     }
-    let is_scrolled_off = |c: &char| {
-        let width = c.width().unwrap_or(0).max(1);
-        let is_off = hidden > 0;
-        hidden = hidden.saturating_sub(width);
-        is_off
-    };
-    match input.value() {
-        "" => canvas.line(area, Span::styled(placeholder, theme::DIM)),
-        text => canvas.line(area, text.chars().skip_while(is_scrolled_off).collect::<String>()),
+    if input.value().is_empty() {
+        canvas.line(area, Span::styled(placeholder, theme::DIM));
+    } else {
+        canvas.line(area, after_columns(input.value(), scrolled));
     }
+}
+
+fn after_columns(text: &str, columns: usize) -> &str {
+    let mut passed = 0;
+    for (at, c) in text.char_indices() {
+        if passed >= columns {
+            return &text[at..];
+        }
+        passed += c.width().unwrap_or(0).max(1);
+    }
+    ""
 }

@@ -52,7 +52,9 @@ fn part_to_cut(parts: &[String]) -> Option<usize> {
         |at: &usize| parts[*at].width() > 2 && !parts[*at].bytes().all(|byte| byte.is_ascii_digit());
     // `bias` says nothing without the word before it.
     let kept = if parts.last().is_some_and(|last| last.len() <= "weight".len()) { 2 } else { 1 };
-    (0..parts.len().saturating_sub(kept)).rev().filter(is_word).max_by_key(|&at| parts[at].width())
+    let is_cut_already = |at: usize| parts[at].ends_with('…');
+    let words = (0..parts.len().saturating_sub(kept)).rev().filter(is_word);
+    words.max_by_key(|&at| (parts[at].width(), is_cut_already(at)))
 }
 
 /// Each name fitted to its width. Different names that would look the same show where they differ instead.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crossterm::event::{
     Event as Input, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind,
 };
-use ratatui::buffer::Buffer;
+use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::Rect;
 use tenzr_tui::tui::session::{Event, Request, Session};
 use tenzr_tui::tui::theme::Colors;
@@ -20,8 +20,12 @@ pub struct Explorer {
 
 impl Explorer {
     pub fn open(addresses: &[impl AsRef<OsStr>], width: u16, height: u16) -> Self {
+        Self::open_in(Colors::None, addresses, width, height)
+    }
+
+    pub fn open_in(colors: Colors, addresses: &[impl AsRef<OsStr>], width: u16, height: u16) -> Self {
         let addresses: Vec<_> = addresses.iter().map(|address| address.as_ref().into()).collect();
-        let session = Session::open(&addresses, &Default::default(), None, Colors::None).unwrap();
+        let session = Session::open(&addresses, &Default::default(), None, colors).unwrap();
         let mut explorer = Self {
             session,
             area: Rect::new(0, 0, width, height),
@@ -70,40 +74,16 @@ impl Explorer {
 
     /// Named keys and text to type, separated by spaces, without waiting for their work.
     pub fn hurry(&mut self, keys: &str) -> &mut Self {
-        use KeyCode::*;
-        let named = [
-            ("↑", Up),
-            ("↓", Down),
-            ("←", Left),
-            ("→", Right),
-            ("Enter", Enter),
-            ("Esc", Esc),
-            ("Tab", Tab),
-            ("Space", Char(' ')),
-            ("PgUp", PageUp),
-            ("PgDn", PageDown),
-            ("Home", Home),
-            ("End", End),
-            ("BackTab", BackTab),
-        ];
-        for word in keys.split_whitespace() {
-            let events: Vec<KeyEvent> =
-                match (named.iter().find(|key| key.0 == word), word.strip_prefix("Ctrl-")) {
-                    (Some(key), _) => vec![key.1.into()],
-                    (_, Some(letter)) => letter
-                        .to_lowercase()
-                        .chars()
-                        .map(|c| KeyEvent::new(Char(c), KeyModifiers::CONTROL))
-                        .collect(),
-                    _ => word.chars().map(|c| Char(c).into()).collect(),
-                };
-            events.into_iter().for_each(|event| self.send(Input::Key(event)));
+        for event in keys.split_whitespace().flat_map(key_events) {
+            self.send(Input::Key(event));
         }
         self
     }
 
     pub fn press(&mut self, keys: &str) -> &mut Self {
-        keys.split_whitespace().for_each(|word| _ = self.settle().hurry(word));
+        for word in keys.split_whitespace() {
+            self.settle().hurry(word);
+        }
         self.settle()
     }
 
@@ -113,20 +93,30 @@ impl Explorer {
 
     #[track_caller]
     pub fn click(&mut self, text: &str) -> &mut Self {
-        let screen = self.settle().screen();
-        let (row, column) = screen
-            .lines()
-            .enumerate()
-            .find_map(|(row, line)| Some((row, line[..line.find(text)?].chars().count())))
-            .unwrap();
-        self.mouse(MouseEventKind::Down(MouseButton::Left), column as u16, row as u16);
+        let (column, row) = self.settle().place_of(text);
+        self.mouse(MouseEventKind::Down(MouseButton::Left), column, row);
         self.settle()
     }
 
+    /// The column and row where `text` first starts.
+    #[track_caller]
+    pub fn place_of(&self, text: &str) -> (u16, u16) {
+        for (row, line) in self.screen().lines().enumerate() {
+            if let Some(at) = line.find(text) {
+                return (line[..at].chars().count() as u16, row as u16);
+            }
+        }
+        panic!("{text:?} is not on the screen:\n{}", self.screen());
+    }
+
+    #[track_caller]
+    pub fn cell_of(&self, text: &str) -> &Cell {
+        &self.frame[self.place_of(text)]
+    }
+
     pub fn screen(&self) -> String {
-        let line = |cells: &[ratatui::buffer::Cell]| {
-            cells.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned()
-        };
+        let line =
+            |cells: &[Cell]| cells.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned();
         self.frame.content.chunks(self.area.width.into()).map(line).collect::<Vec<_>>().join("\n")
     }
 
@@ -141,4 +131,29 @@ impl Explorer {
         assert!(!self.screen().contains(text), "{text:?} is on the screen:\n{}", self.screen());
         self
     }
+}
+
+fn key_events(word: &str) -> Vec<KeyEvent> {
+    if let Some(letters) = word.strip_prefix("Ctrl-") {
+        let with_control =
+            |c: char| KeyEvent::new(KeyCode::Char(c.to_ascii_lowercase()), KeyModifiers::CONTROL);
+        return letters.chars().map(with_control).collect();
+    }
+    let named = match word {
+        "↑" => KeyCode::Up,
+        "↓" => KeyCode::Down,
+        "←" => KeyCode::Left,
+        "→" => KeyCode::Right,
+        "Enter" => KeyCode::Enter,
+        "Esc" => KeyCode::Esc,
+        "Tab" => KeyCode::Tab,
+        "BackTab" => KeyCode::BackTab,
+        "Space" => KeyCode::Char(' '),
+        "PgUp" => KeyCode::PageUp,
+        "PgDn" => KeyCode::PageDown,
+        "Home" => KeyCode::Home,
+        "End" => KeyCode::End,
+        _ => return word.chars().map(|c| KeyCode::Char(c).into()).collect(),
+    };
+    vec![named.into()]
 }

@@ -4,6 +4,7 @@ mod view;
 
 use std::ops::Range;
 
+use super::sheet::in_other_slice;
 use crate::analysis::heatmap::{Bands, Pooling};
 use crate::analysis::spectrum::as_matrix;
 use crate::engine::Subject;
@@ -11,6 +12,10 @@ use crate::engine::queries::{Block, Picture};
 use crate::tui::action::{Action, Motion, cycled};
 use crate::tui::canvas::Extent;
 use crate::tui::widgets::cursor::window;
+
+/// Characters for one element at the closest zoom, which make it about square.
+const ELEMENT_HEIGHT: usize = 1;
+const ELEMENT_WIDTH: usize = 2;
 
 #[derive(Default)]
 pub struct HeatmapView {
@@ -52,101 +57,135 @@ impl Axis {
         Bands { len: count(&self.shown), count: self.cells }.containing(index - self.shown.start)
     }
 
-    /// The index one character on from `index`, which may be out of view.
-    fn stepped(&self, index: u64, by: i64, len: u64) -> u64 {
-        let here = self.covered(self.cell_of(index));
-        let to = match by {
-            1 => here.end,
-            -1 => here.start.saturating_sub(1),
-            _ => index.saturating_add_signed(by.signum() * count(&self.shown).div_ceil(2) as i64),
-        };
-        to.min(len - 1)
+    /// Whether a closer view would show more.
+    fn is_pooled(&self, cells_per_element: usize) -> bool {
+        count(&self.shown) > self.cells.div_ceil(cells_per_element) as u64
+    }
+
+    /// The first index after the character that `index` is under. It may be out of view.
+    fn next(&self, index: u64) -> u64 {
+        self.covered(self.cell_of(index)).end
+    }
+
+    fn previous(&self, index: u64) -> u64 {
+        self.covered(self.cell_of(index)).start.saturating_sub(1)
+    }
+
+    fn half_page(&self) -> u64 {
+        count(&self.shown).div_ceil(2)
+    }
+
+    /// Where the view starts once the cursor is at `index`. It stays put as long as it can, since each move of
+    /// the view is a new scan. Leaving it, or zooming to `span` elements, centres the cursor.
+    fn origin_after(&self, index: u64, span: u64) -> u64 {
+        let stays = self.shown.contains(&index) && count(&self.shown) == span;
+        if stays { self.shown.start } else { index.saturating_sub(span / 2) }
+    }
+}
+
+/// What is in view, and where the cursor is in its slice.
+struct Framing {
+    /// Of the slice, among the rows of all slices.
+    first_row: u64,
+    row: u64,
+    column: u64,
+    down: Axis,
+    across: Axis,
+}
+
+impl Framing {
+    fn block(&self, subject: &Subject, rows: Range<u64>, columns: Range<u64>) -> Block {
+        Block {
+            subject: subject.clone(),
+            width: plane(subject).1,
+            rows: self.first_row + rows.start..self.first_row + rows.end,
+            columns,
+        }
+    }
+
+    /// The row and column of the character with the cursor.
+    fn cursor_cell(&self) -> (usize, usize) {
+        (self.down.cell_of(self.row), self.across.cell_of(self.column))
     }
 }
 
 impl HeatmapView {
     pub fn reset(&mut self) {
-        (self.zoom, self.origin) = (0, (0, 0));
+        self.zoom = 0;
+        self.origin = (0, 0);
     }
 
-    /// The first row of the slice that holds `at`, and the axes down and across within it.
-    fn axes(&self, subject: &Subject, at: u64, extent: Extent) -> (u64, [Axis; 2]) {
+    fn framing(&self, subject: &Subject, at: u64, extent: Extent) -> Framing {
         let (rows, columns) = plane(subject);
-        let (row, column) = (at / columns % rows, at % columns);
-        let axis = |at, origin, len: u64, cells: usize, least: usize| {
-            let span = (len >> self.zoom).max(least.max(1) as u64).min(len);
+        let row = at / columns % rows;
+        let column = at % columns;
+        let axis = |at, origin, len: u64, cells: usize, cells_per_element: usize| {
+            let closest = (cells / cells_per_element).max(1) as u64;
+            let span = (len >> self.zoom).max(closest).min(len);
             Axis { shown: window(at, origin, span, len), cells: cells.max(1) }
         };
-        let down = axis(row, self.origin.0, rows, extent.rows, extent.rows);
-        (at / columns - row, [down, axis(column, self.origin.1, columns, extent.columns, extent.columns / 2)])
-    }
-
-    fn block(subject: &Subject, first_row: u64, rows: Range<u64>, columns: Range<u64>) -> Block {
-        Block {
-            subject: subject.clone(),
-            width: plane(subject).1,
-            rows: first_row + rows.start..first_row + rows.end,
-            columns,
+        Framing {
+            first_row: at / columns - row,
+            row,
+            column,
+            down: axis(row, self.origin.0, rows, extent.rows, ELEMENT_HEIGHT),
+            across: axis(column, self.origin.1, columns, extent.columns, ELEMENT_WIDTH),
         }
     }
 
     pub fn picture(&self, subject: &Subject, at: u64, extent: Extent) -> Picture {
-        let (first_row, [down, across]) = self.axes(subject, at, extent);
-        let block = Self::block(subject, first_row, down.shown, across.shown);
+        let framing = self.framing(subject, at, extent);
+        let Framing { down, across, .. } = &framing;
+        let block = framing.block(subject, down.shown.clone(), across.shown.clone());
         Picture { block, height: down.cells * 2, width: across.cells, pooling: self.pooling }
     }
 
     pub fn under_cursor(&self, subject: &Subject, at: u64, extent: Extent) -> Block {
-        let ((first_row, [down, across]), (_, width)) = (self.axes(subject, at, extent), plane(subject));
-        let rows = down.covered(down.cell_of(at / width - first_row));
-        Self::block(subject, first_row, rows, across.covered(across.cell_of(at % width)))
+        let framing = self.framing(subject, at, extent);
+        let (y, x) = framing.cursor_cell();
+        framing.block(subject, framing.down.covered(y), framing.across.covered(x))
     }
 
     /// Returns the new position of the cursor.
     pub fn apply(&mut self, action: Action, subject: &Subject, at: u64, extent: Extent) -> u64 {
-        let (mut at, (rows, columns)) = (at.min(subject.tensor.len() - 1), plane(subject));
-        let (first_row, [down, across]) = self.axes(subject, at, extent);
-        let (mut row, mut column) = (at / columns - first_row, at % columns);
+        let len = subject.tensor.len();
+        let (rows, columns) = plane(subject);
+        let Framing { first_row, mut row, mut column, down, across } =
+            self.framing(subject, at.min(len - 1), extent);
+        let mut slices_on = 0;
         match action {
-            Action::Move(Motion::Up) => row = down.stepped(row, -1, rows),
-            Action::Move(Motion::Down) => row = down.stepped(row, 1, rows),
-            Action::Move(Motion::PageUp) => row = down.stepped(row, -2, rows),
-            Action::Move(Motion::PageDown) => row = down.stepped(row, 2, rows),
+            Action::Move(Motion::Up) => row = down.previous(row),
+            Action::Move(Motion::Down) => row = down.next(row),
+            Action::Move(Motion::PageUp) => row = row.saturating_sub(down.half_page()),
+            Action::Move(Motion::PageDown) => row += down.half_page(),
             Action::Move(Motion::First) => row = 0,
-            Action::Move(Motion::Last) => row = rows - 1,
-            Action::Move(Motion::Left) => column = across.stepped(column, -1, columns),
-            Action::Move(Motion::Right) => column = across.stepped(column, 1, columns),
-            Action::PickCell(y, x) => (row, column) = (down.covered(y).start, across.covered(x).start),
+            Action::Move(Motion::Last) => row = rows,
+            Action::Move(Motion::Left) => column = across.previous(column),
+            Action::Move(Motion::Right) => column = across.next(column),
+            Action::PickCell(y, x) => {
+                row = down.covered(y).start;
+                column = across.covered(x).start;
+            }
+            Action::StepSlice(by) => slices_on = by,
             Action::Zoom(..0) => self.zoom = self.zoom.saturating_sub(1),
-            Action::Zoom(_) => {
-                self.zoom += u32::from(
-                    count(&down.shown) > down.cells as u64
-                        || count(&across.shown) > across.cells.div_ceil(2) as u64,
-                )
+            Action::Zoom(_) if down.is_pooled(ELEMENT_HEIGHT) || across.is_pooled(ELEMENT_WIDTH) => {
+                self.zoom += 1
             }
             Action::WholeRange => self.zoom = 0,
             Action::Pooling => {
                 self.pooling = cycled(&[Pooling::Peak, Pooling::Mean, Pooling::Rms], self.pooling, 1)
             }
-            Action::ToggleScale => self.is_stretched ^= true,
+            Action::ToggleScale => self.is_stretched = !self.is_stretched,
             _ => {}
         }
-        at = (first_row + row) * columns + column;
-        if let Action::StepSlice(by) = action {
-            at = at
-                .checked_add_signed(by * (rows * columns) as i64)
-                .filter(|&to| to < subject.tensor.len())
-                .unwrap_or(at);
-        }
-        // Leaving the view, or zooming, centres it: each move of the view is a new scan.
-        let (_, [new_down, new_across]) = self.axes(subject, at, extent);
-        let origin = |old: &Axis, new: &Axis, index: u64| match old.shown.contains(&index)
-            && count(&old.shown) == count(&new.shown)
-        {
-            true => old.shown.start,
-            false => index.saturating_sub(count(&new.shown) / 2),
-        };
-        self.origin = (origin(&down, &new_down, row), origin(&across, &new_across, column));
+        let row = row.min(rows - 1);
+        let column = column.min(columns - 1);
+        let at = in_other_slice((first_row + row) * columns + column, slices_on, rows * columns, len);
+        let zoomed = self.framing(subject, at, extent);
+        self.origin = (
+            down.origin_after(row, count(&zoomed.down.shown)),
+            across.origin_after(column, count(&zoomed.across.shown)),
+        );
         at
     }
 }

@@ -6,7 +6,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::{Axis, HeatmapView, count, plane};
+use super::{Axis, Framing, HeatmapView, count, plane};
 use crate::analysis::heatmap::{Bands, Heatmap, Pooling};
 use crate::engine::Subject;
 use crate::human::{self, significant};
@@ -18,85 +18,123 @@ use crate::tui::widgets::bars;
 
 const PROFILE_WIDTH: u16 = 7;
 
-impl HeatmapView {
-    pub fn draw(&self, canvas: &mut Canvas, mut area: Rect, subject: &Subject, at: u64) {
-        let (rows, columns) = plane(subject);
-        let (status, legend) = (area.cut_bottom(1), area.cut_bottom(1));
-        let mut margin = area.cut_left(rows.to_string().len() as u16 + 1);
-        let mut beside = area.cut_right(PROFILE_WIDTH);
-        let mut heading = area.cut_top(1);
-        // A vector needs no height, so its profile gets it.
-        let below = area.cut_bottom(if rows == 1 {
-            area.height.saturating_sub(2).min(12)
+/// The parts of the view.
+struct Areas {
+    picture: Rect,
+    row_labels: Rect,
+    column_labels: Rect,
+    row_profile: Rect,
+    column_profile: Rect,
+    legend: Rect,
+    status: Rect,
+}
+
+impl Areas {
+    fn new(mut area: Rect, rows: u64) -> Self {
+        let status = area.cut_bottom(1);
+        let legend = area.cut_bottom(1);
+        let label_width = rows.to_string().len() as u16;
+        let left = area.cut_left(label_width + 1);
+        let mut right = area.cut_right(PROFILE_WIDTH);
+        right.cut_left(1);
+        let column_labels = area.cut_top(1);
+        let (picture, column_profile) = if rows == 1 {
+            // A vector needs no height, so its profile gets it.
+            (area.cut_top(2), area.cut_top(12))
         } else {
-            1 + u16::from(area.height > 20)
-        });
-        area.cut_bottom(if rows == 1 { area.height.saturating_sub(2) } else { 0 });
-        let below = Rect { y: area.bottom(), ..below };
-        let extent = Extent { rows: area.height.into(), columns: area.width.into(), len: 0 };
+            let profile = area.cut_bottom(if area.height > 20 { 2 } else { 1 });
+            (area, profile)
+        };
+        let beside_picture = |column: Rect| Rect { y: picture.y, height: picture.height, ..column };
+        Self {
+            picture,
+            row_labels: beside_picture(Rect { width: label_width.min(left.width), ..left }),
+            column_labels,
+            row_profile: if rows == 1 { Rect::ZERO } else { beside_picture(right) },
+            column_profile,
+            legend,
+            status,
+        }
+    }
+}
+
+impl HeatmapView {
+    pub fn draw(&self, canvas: &mut Canvas, area: Rect, subject: &Subject, at: u64) {
+        let (rows, columns) = plane(subject);
+        let areas = Areas::new(area, rows);
+        let picture = areas.picture;
+        let extent = Extent { rows: picture.height.into(), columns: picture.width.into(), len: 0 };
         canvas.report(extent);
-        if area.is_empty() {
+        if picture.is_empty() {
             return;
         }
-        let (first_row, [down, across]) = self.axes(subject, at, extent);
-        let label = |index: u64| Line::styled(index.to_string(), theme::DIM);
-        canvas.line(heading.cut_right(heading.width / 2), label(across.shown.end - 1).right_aligned());
-        canvas.line(heading, label(across.shown.start));
-        margin = Rect { y: area.y, height: area.height, width: margin.width - 1, ..margin };
-        canvas.line(margin.cut_top(1), label(down.shown.start).right_aligned());
-        canvas.line(margin.cut_bottom((rows > 1).into()), label(down.shown.end - 1).right_aligned());
-        let Some(map) = canvas.answer(area, self.picture(subject, at, extent)) else { return };
+        let framing = self.framing(subject, at, extent);
+        draw_labels(canvas, &areas, &framing);
+        let Some(map) = canvas.answer(picture, self.picture(subject, at, extent)) else { return };
         let limit = map.limit(self.is_stretched);
-        paint(canvas, area, &map, limit);
-        beside.cut_left(1);
-        draw_profiles(
-            canvas,
-            Rect { y: area.y, height: area.height * u16::from(rows > 1), ..beside },
-            below,
-            &map,
-        );
+        paint(canvas, picture, &map, limit);
+        draw_profiles(canvas, &areas, &map);
+        draw_cursor(canvas, &areas, &framing, &map);
 
-        let (y, x) = (down.cell_of(at / columns - first_row), across.cell_of(at % columns));
-        if canvas.is_focused() {
-            canvas.put(area.x + x as u16, area.y + y as u16, '+', theme::CURSOR.patch(theme::STRONG));
-        }
+        let mut legend = self.legend(canvas.colors, limit);
         let slices = subject.tensor.len() / (rows * columns);
-        let slice =
-            if slices > 1 { format!("   slice {} of {slices}", first_row / rows) } else { String::new() };
-        let mut line = self.legend(canvas.colors, limit);
-        line.push(Span::styled(slice, theme::ACCENT));
-        canvas.line(legend, line);
-        let span = |range: Range<u64>| {
-            if count(&range) == 1 {
-                range.start.to_string()
-            } else {
-                format!("{}:{}", range.start, range.end)
-            }
-        };
-        let value = stronger(pixels(&map, area, x, y));
-        canvas.line(
-            status,
-            vec![
-                Span::styled(
-                    format!("[{}, {}] ", span(down.covered(y)), span(across.covered(x))),
-                    theme::ACCENT,
-                ),
-                Span::styled(significant(value, 4), theme::STRONG),
-                Span::styled(format!("   largest cell {}", significant(map.largest, 4)), theme::DIM),
-            ],
-        );
+        if slices > 1 {
+            let slice = format!("   slice {} of {slices}", framing.first_row / rows);
+            legend.push(Span::styled(slice, theme::ACCENT));
+        }
+        canvas.line(areas.legend, legend);
     }
 
     fn legend(&self, colors: Colors, limit: f64) -> Vec<Span<'static>> {
         let least = if self.pooling == Pooling::Rms { 0.0 } else { -1.0 };
         let sample = |share: f64| {
-            (palette::diverging(least + (1.0 - least) * share), bars::shade(least + (1.0 - least) * share))
+            let value = least + (1.0 - least) * share;
+            (palette::diverging(value), bars::shade(value))
         };
         let mut legend = bars::ramp(colors, [significant(least * limit, 3), significant(limit, 3)], sample);
-        let pooling = ["largest magnitude", "mean", "RMS"][self.pooling as usize];
+        let pooling = match self.pooling {
+            Pooling::Peak => "largest magnitude",
+            Pooling::Mean => "mean",
+            Pooling::Rms => "RMS",
+        };
         legend.push(Span::styled(format!("   {pooling}"), theme::DIM));
         legend
     }
+}
+
+/// The first and last index in view, on each axis.
+fn draw_labels(canvas: &mut Canvas, areas: &Areas, Framing { down, across, .. }: &Framing) {
+    let label = |index: u64| Line::styled(index.to_string(), theme::DIM);
+    let mut above = areas.column_labels;
+    canvas.line(above.cut_right(above.width / 2), label(across.shown.end - 1).right_aligned());
+    canvas.line(above, label(across.shown.start));
+    let mut beside = areas.row_labels;
+    canvas.line(beside.cut_top(1), label(down.shown.start).right_aligned());
+    if count(&down.shown) > 1 {
+        canvas.line(beside.cut_bottom(1), label(down.shown.end - 1).right_aligned());
+    }
+}
+
+/// The cursor, and a line on what is under it.
+fn draw_cursor(canvas: &mut Canvas, areas: &Areas, framing: &Framing, map: &Heatmap) {
+    let (y, x) = framing.cursor_cell();
+    if canvas.is_focused() {
+        let style = theme::CURSOR.patch(theme::STRONG);
+        canvas.put(areas.picture.x + x as u16, areas.picture.y + y as u16, '+', style);
+    }
+    let rows = as_slice(framing.down.covered(y));
+    let columns = as_slice(framing.across.covered(x));
+    let value = stronger(pixels(map, areas.picture, x, y));
+    let line = vec![
+        Span::styled(format!("[{rows}, {columns}] "), theme::ACCENT),
+        Span::styled(significant(value, 4), theme::STRONG),
+        Span::styled(format!("   largest cell {}", significant(map.largest, 4)), theme::DIM),
+    ];
+    canvas.line(areas.status, line);
+}
+
+fn as_slice(range: Range<u64>) -> String {
+    if count(&range) == 1 { range.start.to_string() } else { format!("{}:{}", range.start, range.end) }
 }
 
 /// The upper and the lower half of a character.
@@ -115,43 +153,47 @@ fn stronger([a, b]: [f64; 2]) -> f64 {
 
 fn paint(canvas: &mut Canvas, area: Rect, map: &Heatmap, limit: f64) {
     for position in area.positions() {
-        let (x, y) = (usize::from(position.x - area.x), usize::from(position.y - area.y));
-        let halves = pixels(map, area, x, y);
-        let [upper, lower] = halves.map(|value| theme::color(palette::of_value(value, limit)));
-        let (glyph, style) = match stronger(halves) {
-            value if !value.is_finite() => {
-                ('!', theme::CURSOR.bg(theme::color(palette::NON_FINITE)).patch(theme::STRONG))
-            }
-            value if canvas.colors == Colors::None => {
-                (bars::shade(value / limit.max(f64::MIN_POSITIVE)), theme::PLAIN)
-            }
-            _ => ('▀', Style::new().fg(upper).bg(lower)),
-        };
+        let x = usize::from(position.x - area.x);
+        let y = usize::from(position.y - area.y);
+        let (glyph, style) = character(pixels(map, area, x, y), limit, canvas.colors);
         canvas.put(position.x, position.y, glyph, style);
         canvas.clickable(Rect::new(position.x, position.y, 1, 1), Action::PickCell(y, x));
     }
 }
 
+fn character(halves: [f64; 2], limit: f64, colors: Colors) -> (char, Style) {
+    let value = stronger(halves);
+    if !value.is_finite() {
+        return ('!', theme::CURSOR.bg(theme::color(palette::NON_FINITE)).patch(theme::STRONG));
+    }
+    if colors == Colors::None {
+        return (bars::shade(value / limit.max(f64::MIN_POSITIVE)), theme::PLAIN);
+    }
+    let [upper, lower] = halves.map(|value| theme::color(palette::of_value(value, limit)));
+    ('▀', Style::new().fg(upper).bg(lower))
+}
+
 /// Each row and each column pooled whole, so that an outlier channel stands out.
-fn draw_profiles(canvas: &mut Canvas, mut beside: Rect, below: Rect, map: &Heatmap) {
-    let shares = |profile: &[f64], cells: u16| {
-        let largest = profile
-            .iter()
-            .map(|value| value.abs())
-            .filter(|value| value.is_finite())
-            .fold(f64::MIN_POSITIVE, f64::max);
-        let axis = Axis { shown: 0..profile.len() as u64, cells: cells.into() };
-        let peak =
-            |cell| axis.covered(cell).map(|band| profile[band as usize]).fold(0.0, |a, b| stronger([a, b]));
-        (0..axis.cells)
-            .map(peak)
-            .map(|peak| if peak.is_finite() { (peak.abs() / largest, theme::DIM) } else { (1.0, theme::BAD) })
-            .collect::<Vec<_>>()
-    };
-    for (x, (share, style)) in shares(&map.column_profile, below.width).into_iter().enumerate() {
+fn draw_profiles(canvas: &mut Canvas, areas: &Areas, map: &Heatmap) {
+    let below = areas.column_profile;
+    for (x, (share, style)) in profile_bars(&map.column_profile, below.width).into_iter().enumerate() {
+        // Not quite full, which keeps the bars apart from the picture.
         bars::upright(canvas, below, x as u16, share * 0.9, style);
     }
-    for (share, style) in shares(&map.row_profile, beside.height) {
+    let mut beside = areas.row_profile;
+    for (share, style) in profile_bars(&map.row_profile, beside.height) {
         canvas.line(beside.cut_top(1), Span::styled(human::bar(share, (PROFILE_WIDTH - 1).into()), style));
     }
+}
+
+/// For each of `cells` characters, its bar's share of the longest.
+fn profile_bars(profile: &[f64], cells: u16) -> Vec<(f64, Style)> {
+    let magnitudes = profile.iter().map(|value| value.abs());
+    let largest = magnitudes.filter(|value| value.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
+    let axis = Axis { shown: 0..profile.len() as u64, cells: cells.into() };
+    let bar = |cell| {
+        let peak = axis.covered(cell).map(|band| profile[band as usize]).fold(0.0, |a, b| stronger([a, b]));
+        if peak.is_finite() { (peak.abs() / largest, theme::DIM) } else { (1.0, theme::BAD) }
+    };
+    (0..axis.cells).map(bar).collect()
 }

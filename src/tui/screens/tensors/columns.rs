@@ -39,12 +39,12 @@ impl Field {
             Largest => Some(moments.largest_magnitude()),
             Zeros => Some(moments.zeros as f64 / moments.elements().max(1) as f64),
             NonFinite => Some(moments.non_finite() as f64),
-            _ => None,
+            Name | Type | Shape | Size | Offset | File => None,
         }
     }
 
     pub fn is_measured(self) -> bool {
-        self.measure(&Moments::default()).is_some()
+        matches!(self, Std | Largest | Zeros | NonFinite)
     }
 
     /// Whether the first sort by it should put the largest first.
@@ -106,7 +106,8 @@ impl Field {
                 if found.non_finite() > 0 { theme::BAD } else { theme::DIM },
             ),
             (Std | Largest, Some(found)) => significant(self.measure(found).unwrap_or(0.0), 3).into(),
-            _ => "".into(),
+            // The list draws the name, with its place in the tree.
+            (Name, _) | (Std | Largest | Zeros | NonFinite, None) => "".into(),
         }
     }
 }
@@ -124,11 +125,14 @@ impl Widths {
     pub fn of(checkpoint: &Checkpoint) -> Self {
         let mut widths = Self { dtype: 5, shape: 11, offset: 8, file: 0 };
         for entry in &checkpoint.entries {
-            let shape: usize =
-                entry.shape.iter().map(|dim| dim.checked_ilog10().unwrap_or(0) as usize + 4).sum();
+            // Counted, not formatted: a model may have hundreds of thousands of tensors.
+            let digits: usize =
+                entry.shape.iter().map(|dim| dim.checked_ilog10().unwrap_or(0) as usize + 1).sum();
+            let separators = " x ".len() * entry.shape.len().saturating_sub(1);
+            let hex_digits = entry.offset.checked_ilog2().unwrap_or(0) as usize / 4 + 1;
             widths.dtype = widths.dtype.max(entry.type_name().len());
-            widths.shape = widths.shape.max(shape.saturating_sub(3));
-            widths.offset = widths.offset.max(entry.offset.checked_ilog2().unwrap_or(0) as usize / 4 + 3);
+            widths.shape = widths.shape.max(digits + separators);
+            widths.offset = widths.offset.max("0x".len() + hex_digits);
         }
         if checkpoint.files.len() > 1 {
             widths.file = checkpoint.files.iter().map(|file| file.name.len()).max().unwrap_or(0).max(6);
@@ -143,6 +147,7 @@ impl Widths {
 
     /// By [`Field`]. A column of no width is not shown.
     pub fn columns(&self, name: u16, is_scanned: bool, statistics_first: bool) -> [Column; 10] {
+        // Where room is short, the columns with the highest numbers go first.
         let (stored, scanned) = if statistics_first { (10, 0) } else { (0, 10) };
         let measured = |heading, width, dispensable: u8| {
             Column::number(heading, if is_scanned { width } else { 0 }, scanned + dispensable)

@@ -14,8 +14,27 @@ const LEAST_GROUP: usize = 3;
 /// With this few tensors, everything is unfolded.
 const FEW: usize = 30;
 
-const FIRST: [&str; 6] = ["embd", "embed", "wte", "wpe", "shared", "encoder"];
-const LAST: [&str; 4] = ["head", "classifier", "pooler", "final"];
+/// The outline of a model lies above this depth, and has fewer rows than this.
+const OUTLINE_DEPTH: u8 = 3;
+const OUTLINE_ROWS: usize = 100;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Input,
+    Body,
+    Output,
+}
+
+fn stage(label: &str) -> Stage {
+    let mentions = |words: &[&str]| words.iter().any(|word| label.contains(word));
+    if mentions(&["embd", "embed", "wte", "wpe", "shared", "encoder"]) {
+        Stage::Input
+    } else if mentions(&["head", "classifier", "pooler", "final"]) {
+        Stage::Output
+    } else {
+        Stage::Body
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Row {
@@ -70,37 +89,47 @@ impl Tree<'_> {
     }
 
     fn add_children(&self, places: Range<usize>, from: usize, depth: u8, rows: &mut Vec<Row>) {
-        let (mut children, mut start) = (Vec::new(), places.start);
-        while start < places.end {
-            let child = self
-                .group_at(start..places.end, from, depth)
-                .unwrap_or_else(|| self.leaf(start, from, depth));
-            start = child.places.end;
-            children.push(child);
-        }
-        // As data flows: embeddings before the layers, and heads after them.
-        if depth < 3 && children.len() < 100 && children.iter().any(|child| child.is_open.is_some()) {
-            children.sort_by_cached_key(|child| {
-                let label = &self.name(child.places.start)[child.label.clone()];
-                let has = |words: &[&str]| words.iter().any(|word| label.contains(word));
-                if has(&FIRST) { 0 } else { 1 + u8::from(has(&LAST)) }
-            });
-        }
-        let mut is_first_number = true;
+        let mut children = self.children(places, from, depth);
+        self.order_as_data_flows(&mut children, depth);
+        let mut has_met_number = false;
         for mut child in children {
-            if child.is_open.is_some() {
-                let prefix = &self.name(child.places.start)[..child.label.end];
-                let is_numbered = prefix.as_bytes().get(from).is_some_and(u8::is_ascii_digit);
-                let usual = !is_numbered || is_first_number || self.order.len() <= FEW;
-                is_first_number &= !is_numbered;
-                child.is_open =
-                    self.folding.chosen.get(prefix).copied().or(self.folding.all_open).or(Some(usual));
+            if child.is_open.is_none() {
+                rows.push(child);
+                continue;
             }
+            let prefix = &self.name(child.places.start)[..child.label.end];
+            let is_numbered = prefix.as_bytes().get(from).is_some_and(u8::is_ascii_digit);
+            // One open layer shows what all of them hold.
+            let is_open_unasked = !is_numbered || !has_met_number || self.order.len() <= FEW;
+            has_met_number |= is_numbered;
+            let asked = self.folding.chosen.get(prefix).copied().or(self.folding.all_open);
+            let is_open = asked.unwrap_or(is_open_unasked);
+            child.is_open = Some(is_open);
             rows.push(child.clone());
-            if child.is_open == Some(true) {
+            if is_open {
                 self.add_children(child.places, child.label.end + 1, depth + 1, rows);
             }
         }
+    }
+
+    fn children(&self, mut places: Range<usize>, from: usize, depth: u8) -> Vec<Row> {
+        let mut children = Vec::new();
+        while !places.is_empty() {
+            let group = self.group_at(places.clone(), from, depth);
+            let child = group.unwrap_or_else(|| self.leaf(places.start, from, depth));
+            places.start = child.places.end;
+            children.push(child);
+        }
+        children
+    }
+
+    /// Puts embeddings before the layers and heads after them, at the top of a model only.
+    fn order_as_data_flows(&self, children: &mut [Row], depth: u8) {
+        let has_groups = children.iter().any(|child| child.is_open.is_some());
+        if depth >= OUTLINE_DEPTH || children.len() >= OUTLINE_ROWS || !has_groups {
+            return;
+        }
+        children.sort_by_cached_key(|child| stage(&self.name(child.places.start)[child.label.clone()]));
     }
 
     /// The group that starts `places`, with its single-child path joined.

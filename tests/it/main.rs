@@ -11,6 +11,7 @@ mod exercise;
 mod export;
 mod files;
 mod hurrying;
+mod layering;
 mod linalg;
 mod models;
 mod properties;

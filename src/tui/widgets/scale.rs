@@ -21,8 +21,13 @@ impl Scale {
         Self { high: self.high.min(self.low * ratio), ..self }
     }
 
+    /// So that bars are in proportion to their amounts, unless those are too far apart for that.
+    pub fn starting_at_zero(self) -> Self {
+        if self.is_logarithmic() { self } else { Self { low: 0.0, ..self } }
+    }
+
     pub fn is_logarithmic(self) -> bool {
-        self.high > self.low * 10.0
+        self.low > 0.0 && self.high > self.low * 10.0
     }
 
     pub fn share(self, amount: f64) -> f64 {

@@ -63,7 +63,11 @@ impl Sheet {
             if is_flagged { Some(f64::NAN) } else { measure.of(figures) }
         };
         let amounts: Vec<Option<f64>> = table.columns.iter().map(amount).collect();
-        let scale = Scale::of(amounts.iter().flatten().copied());
+        let mut scale = Scale::of(amounts.iter().flatten().copied());
+        // Variants are weighed against each other, while in a run a slow drift matters.
+        if self.series.reference.is_some() {
+            scale = scale.map(Scale::starting_at_zero);
+        }
         let log = if scale.is_some_and(Scale::is_logarithmic) { ", on a log scale" } else { "" };
         canvas.line(area.cut_top(1), Span::styled(format!("{}{log}", measure.label()), theme::DIM));
         let mut foot = area.cut_bottom(1);

@@ -1,0 +1,74 @@
+//! The source against the rules of `docs/architecture.md`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+fn source_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+}
+
+/// In the order of `lib.rs`.
+fn modules() -> Vec<String> {
+    let lib = fs::read_to_string(source_folder().join("lib.rs")).unwrap();
+    let names = lib.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';'));
+    names.map(Into::into).collect()
+}
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for child in fs::read_dir(folder).unwrap() {
+        let path = child.unwrap().path();
+        if path.is_dir() { files.extend(files_under(&path)) } else { files.push(path) }
+    }
+    files
+}
+
+/// Each file of `module` with its code, up to its tests and without comments.
+fn code_of(module: &str) -> Vec<(PathBuf, String)> {
+    let folder = source_folder().join(module);
+    let files = if folder.is_dir() { files_under(&folder) } else { vec![folder.with_extension("rs")] };
+    let code = |path: &Path| {
+        let text = fs::read_to_string(path).unwrap();
+        let lines = text.lines().take_while(|line| *line != "#[cfg(test)]");
+        lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n")
+    };
+    files
+        .into_iter()
+        .filter(|path| !path.ends_with("tests.rs"))
+        .map(|path| (path.clone(), code(&path)))
+        .collect()
+}
+
+#[test]
+fn a_module_uses_only_those_listed_before_it() {
+    let modules = modules();
+    assert!(modules.len() > 10);
+    let import = Regex::new(r"\bcrate::(\w+|\{[^}]*\})").unwrap();
+    for (place, module) in modules.iter().enumerate() {
+        let later = &modules[place + 1..];
+        for (path, code) in code_of(module) {
+            for found in import.captures_iter(&code) {
+                let mut words = found[1].split(|c: char| !c.is_alphanumeric());
+                assert!(
+                    !words.any(|word| later.iter().any(|name| name == word)),
+                    "{path:?} uses {}",
+                    &found[0]
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn nothing_below_the_requests_knows_clap_or_names_a_flag() {
+    let trace = Regex::new(r#"\bclap\b|["` ]--[a-z]{2}"#).unwrap();
+    for module in modules().iter().take_while(|module| *module != "request") {
+        for (path, code) in code_of(module) {
+            // Advice may name the flags of llama.cpp's tools.
+            let line = code.lines().find(|line| trace.is_match(line) && !line.contains("llama-"));
+            assert_eq!(line, None, "in {path:?}");
+        }
+    }
+}

@@ -63,7 +63,7 @@ fn the_list_sorts_and_filters_by_statistics_that_are_still_coming() {
 }
 
 proptest! {
-    #![proptest_config(seeded(24))]
+    #![proptest_config(seeded(10))]
 
     /// Only keys whose meaning does not hang on an answer.
     #[test]

@@ -65,7 +65,7 @@ impl Sheet {
         let amounts: Vec<Option<f64>> = table.columns.iter().map(amount).collect();
         let mut scale = Scale::of(amounts.iter().flatten().copied());
         // Variants are weighed against each other, while in a run a slow drift matters.
-        if self.series.reference.is_some() {
+        if self.series.lineup.reference.is_some() {
             scale = scale.map(Scale::starting_at_zero);
         }
         let log = if scale.is_some_and(Scale::is_logarithmic) { ", on a log scale" } else { "" };

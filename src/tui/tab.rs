@@ -6,12 +6,20 @@ pub enum Tab {
     Overview,
     Values,
     Heatmap,
+    Rows,
     Bytes,
     Precision,
     Spectrum,
 }
 
 impl Tab {
-    pub const ALL: [Self; 6] =
-        [Self::Overview, Self::Values, Self::Heatmap, Self::Bytes, Self::Precision, Self::Spectrum];
+    pub const ALL: [Self; 7] = [
+        Self::Overview,
+        Self::Values,
+        Self::Heatmap,
+        Self::Rows,
+        Self::Bytes,
+        Self::Precision,
+        Self::Spectrum,
+    ];
 }

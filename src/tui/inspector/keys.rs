@@ -56,6 +56,7 @@ pub fn of(tab: Tab) -> Option<&'static Section> {
         Tab::Overview => Some(&HISTOGRAM),
         Tab::Values | Tab::Bytes => Some(&VALUES),
         Tab::Heatmap => Some(&HEATMAP),
+        Tab::Rows => Some(&super::rows::KEYS),
         Tab::Precision | Tab::Spectrum => None,
     }
 }

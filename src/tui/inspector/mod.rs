@@ -8,6 +8,7 @@ mod jumps;
 pub mod keys;
 mod overview;
 mod precision;
+mod rows;
 mod sheet;
 mod spectrum;
 mod target;
@@ -43,6 +44,7 @@ pub struct Inspector {
     histogram: histogram::HistogramView,
     grid: grid::Grid,
     heatmap: heatmap::HeatmapView,
+    rows: rows::RowsView,
     types: Cursor,
 }
 
@@ -58,6 +60,7 @@ impl Default for Inspector {
             histogram: Default::default(),
             grid: Default::default(),
             heatmap: Default::default(),
+            rows: Default::default(),
             types: Cursor::default(),
         }
     }
@@ -78,6 +81,7 @@ impl Inspector {
             self.grid = Default::default();
             self.histogram.reset();
             self.heatmap.reset();
+            self.rows.reset();
         }
         self.followed_shape.clone_from(&target.entry.shape);
     }
@@ -112,10 +116,11 @@ impl Inspector {
 
     /// The text that the current view is searched for; `None` if it has no search.
     pub fn search(&self) -> Option<&str> {
-        None
+        (self.tab == Tab::Rows).then_some(&self.rows.search)
     }
 
-    pub fn set_search(&mut self, _text: &str) -> Result<()> {
+    pub fn set_search(&mut self, text: &str) -> Result<()> {
+        self.rows.set_search(text);
         Ok(())
     }
 
@@ -146,7 +151,10 @@ impl Inspector {
         match (action, self.tab, subject) {
             (Action::ShowTab(tab), ..) => self.tab = tab,
             (Action::StepTab(by), ..) => self.tab = cycled(&Tab::ALL, self.tab, by),
-            (Action::NextSide, ..) => self.side = (self.side + 1) % 3,
+            (Action::NextSide, ..) => {
+                self.side = (self.side + 1) % 3;
+                self.rows.reset();
+            }
             (Action::Fetch, ..) => self.fetched.push(target.id),
             (Action::Jump(Landmark::LargestDifference), ..) => {
                 return Some(jumps::find(target.id, &target.sides()?[2], Landmark::LargestDifference, 0));
@@ -162,6 +170,10 @@ impl Inspector {
                     self.heatmap.under_cursor(subject, self.at, extent),
                 ));
             }
+            (Action::Enter, Tab::Rows, Some(subject)) => {
+                self.reveal(target.id, self.rows.position(subject)?);
+            }
+            (_, Tab::Rows, _) => self.rows.apply(action, target, extent),
             (Action::Enter, Tab::Values, _) => self.tab = Tab::Bytes,
             (Action::Enter | Action::Move(Motion::Down), Tab::Overview, _)
             | (Action::Enter, Tab::Bytes, _) => self.tab = Tab::Values,
@@ -210,6 +222,7 @@ impl Inspector {
             }
             Tab::Overview => overview::draw(canvas, area, target, subject, &self.histogram),
             Tab::Heatmap => self.heatmap.draw(canvas, area, subject, at),
+            Tab::Rows => self.rows.draw(canvas, area, target, subject),
             Tab::Precision => precision::draw(canvas, area, target, subject, self.types),
             Tab::Spectrum => spectrum::draw(canvas, area, subject),
         }

@@ -37,7 +37,9 @@ impl Run {
         command.args(arguments);
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
-            if upper.starts_with("HF_") || upper.ends_with("_PROXY") {
+            let is_for_the_hub =
+                ["HF_", "HUGGING", "TRANSFORMERS_"].iter().any(|start| upper.starts_with(start));
+            if is_for_the_hub || upper.ends_with("_PROXY") {
                 command.env_remove(name);
             }
         }

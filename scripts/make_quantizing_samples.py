@@ -14,9 +14,9 @@ import numpy as np
 
 SAMPLES = Path(__file__).resolve().parent.parent / "tests" / "samples"
 OUT = SAMPLES / "quantizing"
-TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS".split()
+TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
 RECIPES = [name for name in TYPES if name not in ("Q3_K", "Q4_K", "Q5_K")]
-RECIPES += "Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M".split()
+RECIPES += ["Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M"]
 
 DENSE = ["attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down"]
 FUSED = ["attn_qkv", "attn_output", "ffn_down"]
@@ -90,7 +90,8 @@ def recipes(scratch: Path) -> None:
     """Each recipe's types for outlines of models, with and without an importance matrix."""
     model, matrix, cases = scratch / "outline.gguf", scratch / "outline.imatrix.gguf", []
     for architecture, layers, heads, value_heads, experts, columns, has_head, roles in OUTLINES:
-        settings = {"block_count": layers, "attention.head_count": heads, "attention.head_count_kv": value_heads}
+        settings = {"block_count": layers, "attention.head_count": heads}
+        settings["attention.head_count_kv"] = value_heads
         if experts:
             settings |= {"expert_count": experts, "expert_used_count": 2}
         outer = ["token_embd", "output"] if has_head else ["token_embd"]
@@ -101,8 +102,8 @@ def recipes(scratch: Path) -> None:
         plain = {recipe: planned_types(names, model, recipe) for recipe in RECIPES}
         guided = {recipe: planned_types(names, "--imatrix", matrix, model, recipe) for recipe in RECIPES}
         cases.append({
-            "architecture": architecture, "settings": settings, "columns": columns, "outer": outer, "roles": roles,
-            "types": plain,
+            "architecture": architecture, "settings": settings, "columns": columns,
+            "outer": outer, "roles": roles, "types": plain,
             "with_matrix": {recipe: types for recipe, types in guided.items() if types != plain[recipe]},
         })
     (OUT / "recipes.json").write_text(json.dumps(cases, indent=1) + "\n")
@@ -132,7 +133,8 @@ def importance(scratch: Path) -> None:
     means["blk.0.ffn_down_exps.weight"][1] = 0
     means["blk.0.attn_q.weight"][0, 32:96] = 0
     write_matrix(matrix, means)
-    run("llama-imatrix", "-m", model, "--in-file", matrix, "--output-format", "dat", "-o", OUT / "imatrix.dat")
+    legacy = "--output-format", "dat", "-o", OUT / "imatrix.dat"
+    run("llama-imatrix", "-m", model, "--in-file", matrix, *legacy)
     run("llama-quantize", model, OUT / "Q4_K_M.gguf", "Q4_K_M")
 
     def errors(path: Path, weighted: bool) -> dict[str, float]:

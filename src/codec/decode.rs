@@ -1,9 +1,16 @@
 //! Decodes the types that have no blocks, and routes the others.
 
-use super::fields::each_word;
 use super::{Element, Encoding, Number, blocks, fields, narrow};
 use crate::dtype::{DType, Kind};
 use crate::simd::vectorized;
+
+/// Applies `value` to each `N`-byte word.
+#[inline(always)]
+fn each_word<const N: usize, T>(bytes: &[u8], out: &mut [T], value: impl Fn([u8; N]) -> T) {
+    for (slot, &word) in out.iter_mut().zip(bytes.as_chunks().0) {
+        *slot = value(word);
+    }
+}
 
 /// The types with values that F32 cannot hold.
 pub(super) fn wide<T: Element>(dtype: DType, bytes: &[u8], out: &mut [T]) {

@@ -1,14 +1,7 @@
-//! Walks stored bytes: as whole words, or as fields of 1 to 8 bits in a stream filled from the least significant bit.
+//! Walks stored bytes: as whole words, or as fields of 1 to 8 bits in a stream filled from the least
+//! significant bit.
 
 use crate::simd::vectorized;
-
-/// Applies `value` to each `N`-byte word.
-#[inline(always)]
-pub(super) fn each_word<const N: usize, T>(bytes: &[u8], out: &mut [T], value: impl Fn([u8; N]) -> T) {
-    for (slot, &word) in out.iter_mut().zip(bytes.as_chunks().0) {
-        *slot = value(word);
-    }
-}
 
 /// Changes the byte order of each word of `width` bytes.
 pub(super) fn reverse_words(bytes: &mut [u8], width: usize) {

@@ -1,6 +1,5 @@
 //! Floats narrower than F32. The code has no branches, so that loops over it vectorize.
 
-use super::fields::each_word;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::simd::vectorized;
 
@@ -90,7 +89,9 @@ pub(super) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
         }
         None => (bytes, out),
     };
-    vectorized!(_ => each_word(bytes, out, #[inline(always)] |word| F16.value(u16::from_le_bytes(word).into())));
+    vectorized!(_ => for (slot, &word) in out.iter_mut().zip(bytes.as_chunks().0) {
+        *slot = F16.value(u16::from_le_bytes(word).into());
+    });
 }
 
 /// F16 is too common to leave the processor's own instruction unused.

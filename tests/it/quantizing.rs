@@ -219,7 +219,7 @@ fn with_a_matrix_every_type_has_less_weighted_error_than_llama_quantize() {
                 tenzr!("cast", model, "--to", dtype.name(), "--pure", "--imatrix", matrix, "--dry-run")
                     .env("TENZR_SIMD", level)
                     .json(0);
-            // Not attn_q: llama-quantize gives up the columns that saw no data there, which lowers this figure.
+            // Not attn_q, where llama-quantize lowers this figure by giving up the columns without data.
             let names = ["blk.0.attn_v.weight", "blk.0.attn_output.weight", EXPERTS];
             let ours: f64 = names
                 .iter()

@@ -240,7 +240,7 @@ fn uneven_level<S: Simd>(position: f32x16<S>) -> f32x16<S> {
     height.to_float::<f32x16<S>>() + f32::from(IQ4_LEVELS[0])
 }
 
-/// Moves each run of 16 `values` into a lane of `out`, four by four. Lanes that are left over stay as they are.
+/// Moves each run of 16 `values` into a lane of `out`, four by four. Other lanes stay as they are.
 #[inline(always)]
 pub(super) fn transpose<S: Simd>(simd: S, values: &[f32], out: &mut Columns) {
     let (whole, rest) = values.as_chunks::<64>();

@@ -9,7 +9,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::error::{Result, bail};
+use crate::human;
 use crate::source::Source;
+
+/// In a file of settings. The largest real ones list tens of thousands of labels or added tokens.
+const MOST_VALUES: usize = 1_000_000;
 
 /// Strings are matched too, so that the words are not found inside them.
 static BARE_FLOAT: LazyLock<Regex> =
@@ -55,6 +59,15 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     }
 }
 
+/// As [`parse`], for text that becomes a tree of values, each of which takes about a hundred bytes.
+pub fn parse_settings<T: DeserializeOwned>(text: &str) -> Result<T> {
+    // Every value but the first follows one of these. Those within strings count too, and are few.
+    if memchr::memchr3_iter(b',', b'[', b'{', text.as_bytes()).nth(MOST_VALUES).is_some() {
+        bail!("it has more than the limit of {} values", human::grouped(MOST_VALUES as u64));
+    }
+    parse(text)
+}
+
 /// Whether `object` stands for `NaN` or an infinity.
 pub fn is_float(object: &Map<String, Value>) -> bool {
     object.contains_key("__float__")
@@ -86,6 +99,8 @@ mod tests {
         let cause = |text| parse::<Value>(text).unwrap_err().to_string();
         assert_eq!(cause("{\"a\": NaN,\n\"b\": "), "it is cut short, at line 2");
         assert_eq!(cause(" \n"), "it is empty");
+        let crowded = format!("[{}0]", "0,".repeat(MOST_VALUES));
+        assert!(parse_settings::<Value>(&crowded).unwrap_err().to_string().contains("limit"));
         assert!(cause("version https://git-lfs.github.com/spec/v1").contains("git lfs pull"));
     }
 }

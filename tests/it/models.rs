@@ -413,3 +413,20 @@ fn meta_shows_the_side_files_and_glosses_ids() {
     assert!(line(&model.converted, "general.file_type").ends_with("0  F32"));
     assert_eq!(tenzr!("meta", model.folder, "config.rope_parameters.rope_type").out(), "yarn");
 }
+
+#[test]
+fn a_gguf_of_an_unknown_architecture_is_held_only_to_what_is_certain() {
+    let model = Model::named("qwen2");
+    let with_layers = |count: u32| {
+        let mut bytes = fs::read(with_key(&model, "block_count", count.to_le_bytes())).unwrap();
+        while let Some(at) = bytes.windows(5).position(|window| window == b"qwen2") {
+            bytes[at..at + 5].copy_from_slice(b"novel");
+        }
+        fs::write(model.out(), bytes).unwrap();
+        model.out()
+    };
+    assert_eq!(problems(&with_layers(2), "model-mismatch"), "");
+    assert_eq!(problems(&with_layers(6), "model-mismatch"), "", "it may go through its layers three times");
+    assert_mismatch(&with_layers(3), "no tensors for layer 2");
+    assert_mismatch(&with_layers(1), "also has layer 1");
+}

@@ -6,13 +6,9 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
-use crate::error::{About, Error, Result, bail};
+use crate::error::{About, Error, Result};
 use crate::format::{Code, Problem, json};
-use crate::human;
 use crate::source::{Place, Source};
-
-/// Settings take some thirty times their size once parsed. The largest real ones list 22,000 labels in 1 MB.
-const SETTINGS_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Default)]
 pub(super) struct Folder {
@@ -101,7 +97,7 @@ impl<'a> Reader<'a> {
     /// A JSON object, or null.
     pub fn settings(&mut self, path: &str) -> Result<Json> {
         let Some(text) = self.text(path)? else { return Ok(Json::Null) };
-        Ok(self.parsed(path, parse_settings(&text)).into())
+        Ok(self.parsed(path, json::parse_settings::<Map<_, _>>(&text)).into())
     }
 
     pub fn parsed<T>(&mut self, path: &str, outcome: Result<T>) -> Option<T> {
@@ -110,11 +106,4 @@ impl<'a> Reader<'a> {
         }
         outcome.ok()
     }
-}
-
-fn parse_settings(text: &str) -> Result<Map<String, Json>> {
-    if text.len() > SETTINGS_BYTES {
-        bail!("it is larger than the limit of {}", human::bytes(SETTINGS_BYTES as u64));
-    }
-    json::parse(text)
 }

@@ -149,7 +149,7 @@ impl Checkpoint {
     /// The JSON side file at `path` in its folder, or null if there is none.
     pub fn side_json(&self, path: &str) -> Result<Json> {
         let Some(text) = self.side_file_text(path)? else { return Ok(Json::Null) };
-        json::parse(&text).about(path)
+        json::parse_settings(&text).about(path)
     }
 
     /// The text of the side file at `path` in its folder, if there is one.
@@ -225,7 +225,7 @@ impl Checkpoint {
     /// An export carries the settings that its packed weights need, and they outrank a neighbour's.
     fn take_packing_from_header(&self, config: &mut Json) {
         for key in packed::SETTINGS_KEYS {
-            let Some(Ok(settings @ Json::Object(_))) = self.metadata.text(key).map(serde_json::from_str)
+            let Some(Ok(settings @ Json::Object(_))) = self.metadata.text(key).map(json::parse_settings)
             else {
                 continue;
             };

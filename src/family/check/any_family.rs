@@ -14,24 +14,13 @@ use crate::format::{Entry, Problem};
 const STACKS: &[&str] = &["layers.", "h.", "encoder.layer.", "backbone.layers.", "gpt_neox.layers."];
 
 pub(super) fn of_gguf(checkpoint: &Checkpoint, settings: &Settings) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    let present: BTreeSet<u64> =
-        checkpoint.entries.iter().filter_map(|entry| block_of(&entry.name)).collect();
-    // A model that gives its heads layer by layer may have layers that do nothing.
-    let is_uniform = settings.get(key::HEADS).is_none_or(|heads| heads.as_array().is_none());
-    let drafts = settings.count(key::DRAFT_LAYERS).unwrap_or(0);
-    // A file may also hold the draft layers alone.
-    let is_all_drafts = drafts > 0 && present.len() as u64 <= drafts;
-    if let Some(stated) =
-        settings.count(key::LAYERS).filter(|_| is_uniform && !present.is_empty() && !is_all_drafts)
-    {
-        problems = layer_problems(&present, stated.saturating_sub(drafts), drafts);
-    }
+    let mut problems = block_problems(checkpoint, settings);
     let named = |name: &str| checkpoint.entries.iter().find(|entry| &*entry.name == name);
     let Some(embedding) = named(GGUF_EMBEDDING) else { return problems };
     let &[rows, columns] = &embedding.shape[..] else { return problems };
+    // Some architectures pad the rows, so only too few are certain.
     let has_tokens = checkpoint.metadata.array(tokenizer::key::TOKENS).is_some();
-    if let Some(tokens) = settings.count(key::TOKENS).filter(|&tokens| has_tokens && tokens != rows) {
+    if let Some(tokens) = settings.count(key::TOKENS).filter(|&tokens| has_tokens && tokens > rows) {
         let message = format!("it has {rows} rows, but the vocabulary has {tokens} tokens");
         problems.push(mismatch(message).of(GGUF_EMBEDDING));
     }
@@ -43,6 +32,24 @@ pub(super) fn of_gguf(checkpoint: &Checkpoint, settings: &Settings) -> Vec<Probl
         problems.push(mismatch(message).of(GGUF_EMBEDDING));
     }
     problems
+}
+
+fn block_problems(checkpoint: &Checkpoint, settings: &Settings) -> Vec<Problem> {
+    let present: BTreeSet<u64> =
+        checkpoint.entries.iter().filter_map(|entry| block_of(&entry.name)).collect();
+    let (Some(stated), Some(&last)) = (settings.count(key::LAYERS), present.last()) else {
+        return Vec::new();
+    };
+    let held = present.len() as u64;
+    let drafts = settings.count(key::DRAFT_LAYERS).unwrap_or(0);
+    // A model that gives its heads layer by layer may have layers that do nothing.
+    let is_uneven = settings.get(key::HEADS).is_some_and(|heads| heads.as_array().is_some());
+    // A file may hold the draft layers alone, and a model may go through its layers several times.
+    let is_looped = last == held - 1 && stated > held && stated.is_multiple_of(held);
+    if is_uneven || held <= drafts || is_looped {
+        return Vec::new();
+    }
+    layer_problems(&present, stated.saturating_sub(drafts), drafts)
 }
 
 pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config, settings: &Settings) -> Vec<Problem> {

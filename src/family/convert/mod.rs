@@ -12,7 +12,7 @@ use super::rope::Scaling;
 use super::settings::Settings;
 use super::table::{Family, Head};
 use super::{check, tables};
-use crate::checkpoint::{Checkpoint, Derivation, is_marker};
+use crate::checkpoint::{Checkpoint, Derivation};
 use crate::dtype::DType;
 use crate::error::{About, Error, Remedy, Result, bail};
 use crate::format::{Code, Entry, Format, Storage};
@@ -107,12 +107,13 @@ fn known_family(config: &Config) -> Result<&'static Family> {
 fn account_for_unplaced(source: &Checkpoint, links: &Links, notes: &mut Vec<String>) -> Result<()> {
     let mut unknown = Vec::new();
     let (mut for_images, mut for_activations) = (0, 0);
-    for name in links.unplaced.iter().map(|&entry| &source.entries[entry].name) {
+    for entry in links.unplaced.iter().map(|&entry| &source.entries[entry]) {
+        let name = &entry.name;
         match names::one_sided(name) {
             Some(names::VISION) => for_images += 1,
             Some(_) => {}
             None if FOR_ACTIVATIONS.iter().any(|end| name.ends_with(end)) => for_activations += 1,
-            None if is_marker(name) => {}
+            None if entry.serves_packing => {}
             None => unknown.push(name),
         }
     }

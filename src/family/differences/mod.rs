@@ -274,7 +274,10 @@ fn certain(settings: &Settings, found: &Settings) -> Settings {
     for key in CERTAIN.iter().filter(|key| found.real(key).is_some_and(|number| number != 0.0)) {
         certain.imply(key, settings.get(key).filter(|value| value.as_f64().is_some()).cloned());
     }
-    if found.get(key::DRAFT_LAYERS).is_some() {
+    // A GGUF counts draft layers, and each pass of a model that goes through its layers several times.
+    let counts = settings.count(key::LAYERS).zip(found.count(key::LAYERS));
+    let is_looped = counts.is_some_and(|(own, counted)| counted > own && counted.is_multiple_of(own));
+    if is_looped || found.get(key::DRAFT_LAYERS).is_some() {
         certain.remove(key::LAYERS);
     }
     // Dynamic scaling may be folded into the base.

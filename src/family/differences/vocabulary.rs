@@ -36,6 +36,20 @@ fn unpadded(texts: &[&[u8]]) -> Value {
 
 impl Tokenizers<'_> {
     pub(super) fn compare_vocabularies(&self, out: &mut SettingsComparison) {
+        if let Some([a, b]) = self.arrays(key::MERGES)
+            && (self.is_alike || self.are_both(model::BYTE_PAIRS))
+        {
+            out.record(key::MERGES, self.values(key::MERGES), a == b);
+        }
+        if self.is_alike {
+            out.compare(key::MODEL, self.values(key::MODEL));
+        }
+        // The usual case, which needs no look at single tokens.
+        let is_identical = |key: &&str| self.sides[0].get(key) == self.sides[1].get(key);
+        if [key::TOKENS, key::TYPES, key::SCORES].iter().all(is_identical) {
+            out.record(key::TOKENS, [None, None], true);
+            return;
+        }
         let Some(tokens) = self.arrays(key::TOKENS) else { return };
         let [a, b] = tokens.map(|tokens| tokens.texts().collect::<Vec<_>>());
         if self.have_same_tokens(&a, &b) {
@@ -44,15 +58,9 @@ impl Tokenizers<'_> {
             out.record(key::TOKENS, [Some(&unpadded(&a)), Some(&unpadded(&b))], false);
         }
         if self.is_alike {
-            out.compare(key::MODEL, self.values(key::MODEL));
             let is_shared = |&id: &usize| a[id] == b[id] && !is_filler(a[id]);
             let shared: Vec<usize> = (0..a.len().min(b.len())).filter(is_shared).collect();
             self.compare_kinds_and_scores(&shared, out);
-        }
-        if let Some([a, b]) = self.arrays(key::MERGES)
-            && (self.is_alike || self.are_both(model::BYTE_PAIRS))
-        {
-            out.record(key::MERGES, self.values(key::MERGES), a == b);
         }
     }
 

@@ -3,23 +3,25 @@
 use std::borrow::Cow;
 use std::{fmt, mem, slice};
 
-use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
 use super::model;
 use super::vocabulary::{Token, TokenKind, Vocabulary, place};
+use crate::format::json;
 use crate::format::metadata::Array;
 
 #[derive(Default, Deserialize)]
 pub(super) struct Fast {
     #[serde(default)]
     pub added_tokens: Vec<AddedToken>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "rules")]
     pub normalizer: Json,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "rules")]
     pub pre_tokenizer: Json,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "rules")]
     pub post_processor: Json,
     pub model: Option<Algorithm>,
 }
@@ -44,6 +46,12 @@ pub(super) struct Algorithm {
     pub ignore_merges: Option<bool>,
     pub continuing_subword_prefix: Option<String>,
     pub end_of_word_suffix: Option<String>,
+}
+
+/// These are small in any real file, so they have the limit of settings rather than that of a vocabulary.
+fn rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Json, D::Error> {
+    let text = <&RawValue>::deserialize(deserializer)?;
+    json::parse_settings(text.get()).map_err(de::Error::custom)
 }
 
 /// The steps of a stage that is null, one step, or a sequence under `list`.
@@ -87,7 +95,8 @@ impl Fast {
         let is_byte_level = self.pre_tokenizers().any(|step| step["type"] == "ByteLevel");
         let Some(algorithm) = &mut self.model else { return Vocabulary::new(model::OTHER, Vec::new()) };
         let mut tokens = mem::take(&mut algorithm.vocab.0);
-        let merges = algorithm.merges.take().map(|merges| merges.0);
+        let merges =
+            algorithm.merges.take().map(|merges| Array::Texts { joined: merges.joined, ends: merges.ends });
         let has_scores = tokens.iter().flatten().any(|token| token.score != 0.0);
         let model = match algorithm.kind.as_deref() {
             _ if merges.is_some() && is_byte_level => model::BYTE_PAIRS,
@@ -106,10 +115,13 @@ impl Fast {
 }
 
 /// Such as `<0x0A>`.
-fn is_byte(text: &str) -> bool {
-    let digits = text.strip_prefix("<0x").and_then(|rest| rest.strip_suffix('>'));
-    digits.is_some_and(|digits| digits.len() == 2 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
+fn is_byte(text: &[u8]) -> bool {
+    matches!(text, [b'<', b'0', b'x', high, low, b'>'] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }
+
+/// Borrowed from the file, unless it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// From a map of texts to ids, or a list of texts with their scores.
 #[derive(Default)]
@@ -129,64 +141,92 @@ impl<'de> Visitor<'de> for Tokens {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((text, id)) = map.next_entry()? {
-            place(&mut self.0, id, Token::normal(text)).map_err(de::Error::custom)?;
+        while let Some((Text(text), id)) = map.next_entry()? {
+            place(&mut self.0, id, Token::normal(&text)).map_err(de::Error::custom)?;
         }
         Ok(self)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
-        while let Some((text, score)) = list.next_element()? {
+        while let Some((Text(text), score)) = list.next_element()? {
             let id = self.0.len();
-            place(&mut self.0, id, Token { score, ..Token::normal(text) }).map_err(de::Error::custom)?;
+            place(&mut self.0, id, Token { score, ..Token::normal(&text) }).map_err(de::Error::custom)?;
         }
         Ok(self)
     }
 }
 
-/// Each as `left right`.
-struct Merges(Array);
+/// Each as `left right`, in the layout of [`Array::Texts`].
+#[derive(Default)]
+struct Merges {
+    joined: Vec<u8>,
+    ends: Vec<u32>,
+}
 
 impl<'de> Deserialize<'de> for Merges {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let merges = Vec::<Merge>::deserialize(deserializer)?;
-        Ok(Self(Array::of_texts(merges.iter().map(|merge| &*merge.0))))
+        deserializer.deserialize_seq(Self::default())
     }
 }
 
-/// From `"left right"` or `["left", "right"]`.
-struct Merge<'a>(Cow<'a, str>);
+impl<'de> Visitor<'de> for Merges {
+    type Value = Self;
 
-impl<'de> Deserialize<'de> for Merge<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(MergeVisitor)
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of merges")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while list.next_element_seed(AppendMerge(&mut self.joined))?.is_some() {
+            self.ends.push(self.joined.len() as u32);
+        }
+        Ok(self)
     }
 }
 
-struct MergeVisitor;
+/// Appends one merge, which is given as `"left right"` or as `["left", "right"]`.
+struct AppendMerge<'a>(&'a mut Vec<u8>);
 
-impl<'de> Visitor<'de> for MergeVisitor {
-    type Value = Merge<'de>;
+impl AppendMerge<'_> {
+    /// A space separates the two parts, so one within them takes its byte-level spelling.
+    fn add_part(&mut self, part: &str) {
+        for &byte in part.as_bytes() {
+            if byte == b' ' {
+                self.0.extend("Ġ".as_bytes());
+            } else {
+                self.0.push(byte);
+            }
+        }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for AppendMerge<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for AppendMerge<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("two tokens to merge")
     }
 
-    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
-        Ok(Merge(text.into()))
+    fn visit_str<E>(self, text: &str) -> Result<(), E> {
+        self.0.extend(text.as_bytes());
+        Ok(())
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Merge(text.to_owned().into()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut pair: A) -> Result<Self::Value, A::Error> {
-        let (Some(Merge(left)), Some(Merge(right))) = (pair.next_element()?, pair.next_element()?) else {
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut pair: A) -> Result<(), A::Error> {
+        let (Some(Text(left)), Some(Text(right))) = (pair.next_element()?, pair.next_element()?) else {
             return Err(de::Error::invalid_length(1, &self));
         };
-        // A space separates the two, so one within them takes its byte-level spelling.
-        let unspaced =
-            |part: Cow<'de, str>| if part.contains(' ') { part.replace(' ', "Ġ").into() } else { part };
-        Ok(Merge([unspaced(left), unspaced(right)].join(" ").into()))
+        self.add_part(&left);
+        self.0.push(b' ');
+        self.add_part(&right);
+        Ok(())
     }
 }

@@ -124,7 +124,7 @@ fn slow_vocabulary(reader: &mut Reader) -> Result<Option<Vocabulary>> {
         return Ok(Some(Vocabulary { merges: Some(merges), ..Vocabulary::new(model::BYTE_PAIRS, tokens.0) }));
     }
     let Some(lines) = reader.text("vocab.txt")? else { return Ok(None) };
-    let tokens = lines.lines().take(MOST_TOKENS).map(|line| Some(Token::normal(line.into())));
+    let tokens = lines.lines().take(MOST_TOKENS).map(|line| Some(Token::normal(line)));
     Ok(Some(Vocabulary::new(model::WORD_PIECES, tokens.collect())))
 }
 

@@ -114,10 +114,10 @@ fn algorithm_name(trainer: Message) -> Result<&'static str> {
 }
 
 fn piece(mut message: Message) -> Result<Token> {
-    let mut token = Token::normal(String::new());
+    let mut token = Token::normal("");
     while let Some(field) = message.field()? {
         match field {
-            (PIECE_TEXT, Field::Bytes(text)) => token.text = String::from_utf8_lossy(text).into(),
+            (PIECE_TEXT, Field::Bytes(text)) => token.text = text.into(),
             (PIECE_SCORE, Field::Bytes(&[a, b, c, d])) => token.score = f32::from_le_bytes([a, b, c, d]),
             // As llama.cpp's converter has it, a piece is user-defined only if it is among the added tokens.
             (PIECE_KIND, Field::Number(kind)) if kind != TokenKind::UserDefined as u64 => {

@@ -38,10 +38,10 @@ fn looks_special(text: &str) -> bool {
 
 fn added(text: &str, is_special: bool) -> Token {
     if is_special || looks_special(text) {
-        return Token { text: text.into(), kind: TokenKind::Control, score: ADDED_SCORE };
+        return Token::new(text, TokenKind::Control, ADDED_SCORE);
     }
     // llama.cpp looks for these in the text before it marks the spaces.
-    Token { text: text.replace('▁', " "), kind: TokenKind::UserDefined, score: ADDED_SCORE }
+    Token::new(&text.replace('▁', " "), TokenKind::UserDefined, ADDED_SCORE)
 }
 
 /// Applies the three lists of added tokens, from the oldest kind to the newest. `by_text` is `added_tokens.json`.
@@ -60,7 +60,7 @@ pub(super) fn add_tokens(vocabulary: &mut Vocabulary, by_text: &Json, files: &Fi
     }
     for token in &files.fast.added_tokens {
         // `tokenizer.json` repeats SentencePiece's own control tokens, which stay as they are.
-        let is_repeated = |own: &Token| own.text == token.content && own.kind != TokenKind::Normal;
+        let is_repeated = |own: &Token| own.is(&token.content) && own.kind != TokenKind::Normal;
         if !(is_original && token.id < pieces && vocabulary.get(token.id).is_some_and(is_repeated)) {
             place(&mut vocabulary.tokens, token.id, added(&token.content, token.special))?;
         }
@@ -71,7 +71,7 @@ pub(super) fn add_tokens(vocabulary: &mut Vocabulary, by_text: &Json, files: &Fi
 
 /// On loading, transformers makes a special token of each that the settings name.
 fn mark_named_tokens(vocabulary: &mut Vocabulary, files: &Files) {
-    let mut named: HashSet<&str> = HashSet::default();
+    let mut named: Vec<&str> = Vec::new();
     for settings in [files.config, &files.special_tokens_map] {
         named.extend(ROLES.iter().filter_map(|(role, _)| content(&settings[format!("{role}_token")])));
         for list in ["additional_special_tokens", "extra_special_tokens"] {
@@ -80,8 +80,9 @@ fn mark_named_tokens(vocabulary: &mut Vocabulary, files: &Files) {
     }
     if vocabulary.model == model::BYTE_PAIRS && !files.fast.is_read() {
         // The classes that read `vocab.json` have this one by default.
-        named.insert("<|endoftext|>");
+        named.push("<|endoftext|>");
     }
+    let named: HashSet<&[u8]> = named.into_iter().map(str::as_bytes).collect();
     for token in vocabulary.tokens.iter_mut().flatten() {
         if token.kind == TokenKind::Normal && named.contains(&*token.text) {
             token.kind = TokenKind::Control;

@@ -1,6 +1,7 @@
 //! Tokens by their ids, whichever file they came from.
 
 use foldhash::HashSet;
+use smallvec::SmallVec;
 
 use super::key;
 use crate::error::{Result, bail};
@@ -57,16 +58,24 @@ pub fn is_filler(text: &[u8]) -> bool {
     number.is_some_and(|digits| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit))
 }
 
-#[derive(Clone)]
 pub(super) struct Token {
-    pub text: String,
+    /// Nearly all are short, so this spares an allocation for each.
+    pub text: SmallVec<[u8; 16]>,
     pub kind: TokenKind,
     pub score: f32,
 }
 
 impl Token {
-    pub fn normal(text: String) -> Self {
-        Self { text, kind: TokenKind::Normal, score: 0.0 }
+    pub fn new(text: &str, kind: TokenKind, score: f32) -> Self {
+        Self { text: SmallVec::from_slice(text.as_bytes()), kind, score }
+    }
+
+    pub fn normal(text: &str) -> Self {
+        Self::new(text, TokenKind::Normal, 0.0)
+    }
+
+    pub fn is(&self, text: &str) -> bool {
+        *self.text == *text.as_bytes()
     }
 }
 
@@ -75,10 +84,12 @@ pub(super) fn place(tokens: &mut Vec<Option<Token>>, id: usize, token: Token) ->
     if id >= MOST_TOKENS {
         bail!("the token id {id} is past the limit of {}", human::grouped(MOST_TOKENS as u64));
     }
-    if id >= tokens.len() {
-        tokens.resize(id + 1, None);
+    if id < tokens.len() {
+        tokens[id] = Some(token);
+    } else {
+        tokens.resize_with(id, || None);
+        tokens.push(Some(token));
     }
-    tokens[id] = Some(token);
     Ok(())
 }
 
@@ -107,7 +118,7 @@ impl Vocabulary {
     }
 
     pub fn id_of(&self, text: &str) -> Option<usize> {
-        self.tokens.iter().position(|token| token.as_ref().is_some_and(|token| token.text == text))
+        self.tokens.iter().position(|token| token.as_ref().is_some_and(|token| token.is(text)))
     }
 
     /// Whether `copy` has these tokens, apart from those that were `added` to it. A copy may spell bytes out.
@@ -120,11 +131,7 @@ impl Vocabulary {
 
     pub fn into_keys(self, keys: &mut Metadata) {
         let fill = |(id, token): (usize, Option<Token>)| {
-            token.unwrap_or_else(|| Token {
-                text: filler_text(id),
-                kind: TokenKind::Unused,
-                score: FILLER_SCORE,
-            })
+            token.unwrap_or_else(|| Token::new(&filler_text(id), TokenKind::Unused, FILLER_SCORE))
         };
         let tokens: Vec<Token> = self.tokens.into_iter().enumerate().map(fill).collect();
         keys.set(key::TOKENS, Value::Array(Array::of_texts(tokens.iter().map(|token| &token.text))));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::contents::{self, Change, Effect, LowRank, Orientation};
+use super::contents::{self, Adjustment, Effect, LowRank, Orientation};
 use super::placing::{self, Placed};
 use super::tying::SideFiles;
 use super::{dora, is_adapter, product, tying};
@@ -50,12 +50,13 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
     if let Some(problem) = adapter.problems.iter().find(|problem| problem.is_error()) {
         bail!("{problem}");
     }
-    let changes = contents::changes(adapter, scale)?;
+    let mut changes = contents::changes(adapter, scale)?;
     let is_untied = tying::must_untie(base, adapter, &changes);
     if is_untied {
         tying::untie(view);
+        tying::share_tied_weight(view, adapter, &mut changes);
     }
-    let mut by_entry: BTreeMap<usize, Vec<Change>> = BTreeMap::new();
+    let mut by_entry: BTreeMap<usize, Vec<Adjustment>> = BTreeMap::new();
     for Placed { entry, change } in placing::place(base, &view.entries, adapter, changes)? {
         by_entry.entry(entry).or_default().push(change);
     }
@@ -72,7 +73,7 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
     tying::side_files(view, base, adapter, is_untied)
 }
 
-fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Change]) -> Result<Entry> {
+fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Adjustment]) -> Result<Entry> {
     let may_be_codes = |dtype: DType| base.options().raw && !dtype.is_block() && dtype.bits() <= 8;
     let only_replaces = changes.iter().all(|change| matches!(change.effect, Effect::Replace(_)));
     if let Some(dtype) = entry.dtype().filter(|_| !only_replaces)
@@ -95,11 +96,11 @@ fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Change]) -> Result
     })
 }
 
-fn changed_experts(stack: &Tensor, changes: &[Change]) -> Result<Tensor> {
+fn changed_experts(stack: &Tensor, changes: &[Adjustment]) -> Result<Tensor> {
     let &[count, _, _] = stack.shape() else {
         bail!("the adapter has experts for it, and the base has none")
     };
-    let mut by_expert: BTreeMap<u64, Vec<&Change>> = BTreeMap::new();
+    let mut by_expert: BTreeMap<u64, Vec<&Adjustment>> = BTreeMap::new();
     for change in changes {
         let Some(expert) = change.expert.filter(|&expert| expert < count && !stack.is_empty()) else {
             bail!("the adapter has more experts than the base's {count}");
@@ -120,7 +121,7 @@ fn changed_experts(stack: &Tensor, changes: &[Change]) -> Result<Tensor> {
 
 fn changed<'a>(
     mut tensor: Tensor,
-    changes: impl Iterator<Item = &'a Change>,
+    changes: impl Iterator<Item = &'a Adjustment>,
     may_resize: bool,
 ) -> Result<Tensor> {
     let mut kinds = Vec::new();

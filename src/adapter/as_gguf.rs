@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::contents::{self, GGUF_ALPHA, GGUF_KIND, GGUF_METHOD, Layer};
+use super::contents::{self, AdaptedLayer, GGUF_ALPHA, GGUF_KIND, GGUF_METHOD};
 use super::naming::{self, Role};
-use super::peft::Configs;
+use super::peft::PeftConfigs;
 use crate::checkpoint::{Checkpoint, Derivation};
 use crate::error::{About, Result};
 use crate::family::{self, Step, Target, Translator};
@@ -34,7 +34,7 @@ pub fn as_gguf(peft: &Arc<Checkpoint>, gguf: &Checkpoint) -> Option<Result<Check
 }
 
 /// One tensor of the PEFT adapter, on its way to the GGUF.
-struct Piece {
+struct Outgoing {
     entry: usize,
     expert: Option<u64>,
     tensor: Tensor,
@@ -86,13 +86,13 @@ fn view(peft: &Arc<Checkpoint>, gguf: Arc<Checkpoint>) -> Result<Checkpoint> {
 fn pieces(
     peft: &Checkpoint,
     gguf: &Checkpoint,
-    layers: &[Layer],
+    layers: &[AdaptedLayer],
     whole: &[usize],
-) -> Result<BTreeMap<String, Vec<Piece>>> {
+) -> Result<BTreeMap<String, Vec<Outgoing>>> {
     let translator = Translator::for_gguf(gguf);
     let only_target =
         |name: &str| <[Target; 1]>::try_from(translator.targets(name)).ok().map(|[target]| target);
-    let mut pieces: BTreeMap<String, Vec<Piece>> = BTreeMap::new();
+    let mut pieces: BTreeMap<String, Vec<Outgoing>> = BTreeMap::new();
     for layer in layers {
         let Some(target) = only_target(&format!("{}.weight", layer.name)) else { continue };
         for &(role, entry) in &layer.parts {
@@ -105,7 +105,7 @@ fn pieces(
             // Only the step that permutes heads needs a setting that an adapter does not record.
             let permutes = matches!(target.step, Err(_) | Ok(Some(Step::PermuteHeads(_))));
             let is_permuted = role == Role::Up && permutes && tensor.shape().len() == 2 && !tensor.is_empty();
-            let piece = Piece { entry, expert: target.expert, tensor, is_permuted };
+            let piece = Outgoing { entry, expert: target.expert, tensor, is_permuted };
             pieces.entry(format!("{}.{ending}", target.name)).or_default().push(piece);
         }
     }
@@ -115,7 +115,7 @@ fn pieces(
             && !gguf.named(&name).is_empty()
         {
             let tensor = step.map_or(Ok(tensor.clone()), |step| step.apply(&tensor))?;
-            pieces.entry(name).or_default().push(Piece { entry, expert, tensor, is_permuted: false });
+            pieces.entry(name).or_default().push(Outgoing { entry, expert, tensor, is_permuted: false });
         }
     }
     Ok(pieces)
@@ -123,7 +123,7 @@ fn pieces(
 
 /// Neither file records the size of a head. But the converter makes a head's middle row its second, so that row
 /// tells. One size must serve every layer, which leaves a layer that was permuted wrongly different.
-fn head_size(pieces: &BTreeMap<String, Vec<Piece>>, gguf: &Checkpoint) -> Result<Option<u64>> {
+fn head_size(pieces: &BTreeMap<String, Vec<Outgoing>>, gguf: &Checkpoint) -> Result<Option<u64>> {
     let mut distances: BTreeMap<u64, f64> = BTreeMap::new();
     // Queries come after keys in this order, and have more heads to tell by.
     let permuted = pieces.iter().rev().filter(|(_, group)| group[0].is_permuted);
@@ -149,10 +149,10 @@ fn head_size(pieces: &BTreeMap<String, Vec<Piece>>, gguf: &Checkpoint) -> Result
 
 /// The alpha with which llama.cpp would scale as PEFT does. A GGUF has one for all layers and divides it by the
 /// rank, so if some layer needs another than the GGUF's, that is the one to show.
-fn equivalent_alpha(peft: &Checkpoint, gguf: &Checkpoint, layers: &[Layer]) -> Option<f32> {
-    let configs = Configs::unchecked(peft).ok().filter(|configs| !configs.0.is_empty())?;
+fn equivalent_alpha(peft: &Checkpoint, gguf: &Checkpoint, layers: &[AdaptedLayer]) -> Option<f32> {
+    let configs = PeftConfigs::unchecked(peft).ok().filter(|configs| !configs.0.is_empty())?;
     let stated = gguf.metadata.get(GGUF_ALPHA).and_then(Value::as_f64).map(|alpha| alpha as f32);
-    let needed = |layer: &Layer| {
+    let needed = |layer: &AdaptedLayer| {
         let rank = layer.rank(peft)?;
         Some((configs.scale(peft, layer, rank).ok()? * rank as f64) as f32)
     };

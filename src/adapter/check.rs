@@ -1,8 +1,8 @@
 //! What can be wrong with an adapter, without its base.
 
-use super::contents::{self, Layer};
+use super::contents::{self, AdaptedLayer};
 use super::naming::Role;
-use super::peft::Configs;
+use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::Result;
@@ -28,8 +28,8 @@ pub fn problems(adapter: &Checkpoint, control: &Control) -> Result<Vec<Problem>>
 }
 
 /// Layers that lack a part, or that contradict the settings.
-fn mismatches(adapter: &Checkpoint, layers: &[Layer]) -> Vec<Problem> {
-    let configs = match Configs::unchecked(adapter) {
+fn mismatches(adapter: &Checkpoint, layers: &[AdaptedLayer]) -> Vec<Problem> {
+    let configs = match PeftConfigs::unchecked(adapter) {
         Ok(configs) => configs,
         Err(cause) => {
             return vec![Problem::error(Code::BadConfig, format!("the adapter cannot be applied: {cause}"))];
@@ -58,7 +58,7 @@ fn mismatches(adapter: &Checkpoint, layers: &[Layer]) -> Vec<Problem> {
 }
 
 /// Training starts with one factor of each layer at zero: B, or A for an embedding.
-fn untrained(adapter: &Checkpoint, layers: &[Layer], control: &Control) -> Result<Option<Problem>> {
+fn untrained(adapter: &Checkpoint, layers: &[AdaptedLayer], control: &Control) -> Result<Option<Problem>> {
     let mut with_factors = 0;
     let mut idle = Vec::new();
     for layer in layers {

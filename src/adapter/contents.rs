@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::naming::{self, Role};
-use super::peft::Configs;
+use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result, bail};
 use crate::format::{Format, quotable};
@@ -37,12 +37,12 @@ pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
 }
 
 /// The entries that adapt one layer.
-pub(super) struct Layer<'a> {
+pub(super) struct AdaptedLayer<'a> {
     pub name: &'a str,
     pub parts: Vec<(Role, usize)>,
 }
 
-impl Layer<'_> {
+impl AdaptedLayer<'_> {
     pub fn part(&self, role: Role) -> Option<usize> {
         self.parts.iter().find(|(own, _)| *own == role).map(|(_, entry)| *entry)
     }
@@ -88,8 +88,8 @@ impl Layer<'_> {
 }
 
 /// The layers of an adapter in the order of its file, and the entries that it saves whole.
-pub(super) fn layers(adapter: &Checkpoint) -> (Vec<Layer<'_>>, Vec<usize>) {
-    let mut layers: Vec<Layer> = Vec::new();
+pub(super) fn layers(adapter: &Checkpoint) -> (Vec<AdaptedLayer<'_>>, Vec<usize>) {
+    let mut layers: Vec<AdaptedLayer> = Vec::new();
     let mut positions: HashMap<&str, usize> = HashMap::default();
     let mut whole = Vec::new();
     for (index, entry) in adapter.entries.iter().enumerate() {
@@ -99,7 +99,7 @@ pub(super) fn layers(adapter: &Checkpoint) -> (Vec<Layer<'_>>, Vec<usize>) {
         };
         let position = *positions.entry(name).or_insert(layers.len());
         if position == layers.len() {
-            layers.push(Layer { name, parts: Vec::new() });
+            layers.push(AdaptedLayer { name, parts: Vec::new() });
         }
         layers[position].parts.push((role, index));
     }
@@ -136,7 +136,7 @@ pub(super) enum Effect {
 
 /// What an adapter does to one tensor.
 #[derive(Clone)]
-pub(super) struct Change {
+pub(super) struct Adjustment {
     /// As the adapter calls that tensor.
     pub target: String,
     /// Its place in a stack of experts.
@@ -145,14 +145,14 @@ pub(super) struct Change {
 }
 
 /// All that `adapter` does at `strength`, with the tensors that it replaces first.
-pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Vec<Change>> {
+pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Vec<Adjustment>> {
     refuse_other_gguf_methods(adapter)?;
-    let configs = Configs::of(adapter)?;
+    let configs = PeftConfigs::of(adapter)?;
     let (layers, whole) = layers(adapter);
     let mut changes = Vec::new();
     for index in whole {
         let target = naming::saved_name(&adapter.entries[index].name);
-        changes.push(Change { target, expert: None, effect: Effect::Replace(adapter.tensor(index)?) });
+        changes.push(Adjustment { target, expert: None, effect: Effect::Replace(adapter.tensor(index)?) });
     }
     for layer in &layers {
         changes.extend(layer_changes(adapter, layer, &configs, strength).about(quotable(layer.name))?);
@@ -175,16 +175,16 @@ fn refuse_other_gguf_methods(adapter: &Checkpoint) -> Result<()> {
 
 fn layer_changes(
     adapter: &Checkpoint,
-    layer: &Layer,
-    configs: &Configs,
+    layer: &AdaptedLayer,
+    configs: &PeftConfigs,
     strength: f64,
-) -> Result<Vec<Change>> {
+) -> Result<Vec<Adjustment>> {
     if let Some(fault) = layer.fault() {
         bail!("{fault}");
     }
     let part = |role| layer.part(role).map(|entry| adapter.tensor(entry)).transpose();
     let change =
-        |leaf: &str, expert, effect| Change { target: format!("{}.{leaf}", layer.name), expert, effect };
+        |leaf: &str, expert, effect| Adjustment { target: format!("{}.{leaf}", layer.name), expert, effect };
     let mut changes = Vec::new();
     for (role, leaf) in [(Role::WeightDifference, "weight"), (Role::BiasDifference, "bias")] {
         changes.extend(part(role)?.map(|difference| change(leaf, None, Effect::Add(difference, strength))));

@@ -3,7 +3,7 @@
 use regex::bytes::{RegexSet, RegexSetBuilder};
 use serde_json::{Map, Value};
 
-use super::contents::{GGUF_ALPHA, Layer};
+use super::contents::{AdaptedLayer, GGUF_ALPHA};
 use super::naming::{PEFT_PREFIX, Role};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail, failure};
@@ -30,7 +30,7 @@ const OTHER_METHODS: &[&str] = &[
 const PLAIN_STARTS: &[&str] = &["eva", "gaussian", "mica", "nora", "orthogonal"];
 
 /// PEFT's settings, for the layers whose names start with `prefix`.
-pub(super) struct Config {
+pub(super) struct PeftConfig {
     prefix: String,
     pub settings: Map<String, Value>,
     ranks: ByPattern,
@@ -38,9 +38,9 @@ pub(super) struct Config {
 }
 
 /// None for kohya, GGUF, and diffusers without its metadata.
-pub(super) struct Configs(pub Vec<Config>);
+pub(super) struct PeftConfigs(pub Vec<PeftConfig>);
 
-impl Configs {
+impl PeftConfigs {
     /// Fails for settings that cannot be applied.
     pub fn of(adapter: &Checkpoint) -> Result<Self> {
         let configs = Self::unchecked(adapter)?;
@@ -65,7 +65,7 @@ impl Configs {
         }
         // A kohya file may lie in the folder of the PEFT adapter that it was made from.
         match adapter.adapter_config().as_object().filter(|_| !has_own_alphas(adapter)) {
-            Some(settings) => Ok(Self(vec![Config::new(String::new(), settings.clone())?])),
+            Some(settings) => Ok(Self(vec![PeftConfig::new(String::new(), settings.clone())?])),
             None => Ok(Self(Vec::new())),
         }
     }
@@ -82,11 +82,12 @@ impl Configs {
             components.entry(prefix.into()).or_default().insert(name.into(), value);
         }
         // In reverse, so that settings with no prefix come last.
-        let configs = components.into_iter().rev().map(|(prefix, settings)| Config::new(prefix, settings));
+        let configs =
+            components.into_iter().rev().map(|(prefix, settings)| PeftConfig::new(prefix, settings));
         configs.collect::<Result<_>>().map(Self)
     }
 
-    fn of_layer<'a>(&self, layer: &'a str) -> Option<(&Config, &'a str)> {
+    fn of_layer<'a>(&self, layer: &'a str) -> Option<(&PeftConfig, &'a str)> {
         self.0.iter().find_map(|config| Some((config, layer.strip_prefix(&config.prefix)?)))
     }
 
@@ -95,7 +96,7 @@ impl Configs {
     }
 
     /// `None` where the adapter gives none, and its products count as they are.
-    pub fn alpha(&self, adapter: &Checkpoint, layer: &Layer) -> Result<Option<f64>> {
+    pub fn alpha(&self, adapter: &Checkpoint, layer: &AdaptedLayer) -> Result<Option<f64>> {
         if let Some(entry) = layer.part(Role::Alpha) {
             let tensor = adapter.tensor(entry)?;
             if tensor.len() != 1 {
@@ -111,7 +112,7 @@ impl Configs {
     }
 
     /// What the product of a layer's factors is multiplied by.
-    pub fn scale(&self, adapter: &Checkpoint, layer: &Layer, rank: u64) -> Result<f64> {
+    pub fn scale(&self, adapter: &Checkpoint, layer: &AdaptedLayer, rank: u64) -> Result<f64> {
         let rank = rank as f64;
         let mut divisor = rank;
         if let Some((config, name)) = self.of_layer(layer.name) {
@@ -142,7 +143,7 @@ fn has_own_alphas(adapter: &Checkpoint) -> bool {
     adapter.entries.iter().any(|entry| entry.name.ends_with(".alpha"))
 }
 
-impl Config {
+impl PeftConfig {
     fn new(prefix: String, settings: Map<String, Value>) -> Result<Self> {
         let ranks = ByPattern::new(&settings, "r", "rank_pattern")?;
         let alphas = ByPattern::new(&settings, "lora_alpha", "alpha_pattern")?;

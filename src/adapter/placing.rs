@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::contents::{Change, Effect, LowRank, Orientation};
+use super::contents::{Adjustment, Effect, LowRank, Orientation};
 use super::diffusion::{self, Component};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
@@ -20,7 +20,7 @@ const INPUTS_FIRST: &[&str] = &["gpt2", "openai-gpt", "imagegpt"];
 /// A change, with the entry that it is for.
 pub(super) struct Placed {
     pub entry: usize,
-    pub change: Change,
+    pub change: Adjustment,
 }
 
 /// Entries by some key. One that several entries have finds none.
@@ -41,7 +41,7 @@ impl<K: Hash + Eq> Lookup<K> {
 }
 
 /// A tensor of a transformers model, as its GGUF has it.
-struct Converted {
+struct GgufSource {
     entry: usize,
     expert: Option<u64>,
     step: Result<Option<Step>>,
@@ -56,7 +56,7 @@ struct Places<'a> {
     /// For an adapter of transformers on a GGUF.
     to_gguf: Option<Translator>,
     /// For a GGUF adapter on a model of transformers.
-    from_gguf: HashMap<String, Vec<Converted>>,
+    from_gguf: HashMap<String, Vec<GgufSource>>,
     /// The component that a base without any prefix is taken to be.
     sole_component: OnceCell<Component>,
 }
@@ -66,7 +66,7 @@ pub(super) fn place(
     base: &Checkpoint,
     entries: &[Entry],
     adapter: &Checkpoint,
-    changes: Vec<Change>,
+    changes: Vec<Adjustment>,
 ) -> Result<Vec<Placed>> {
     let places = Places::new(base, entries, adapter)?;
     let mut placed = Vec::new();
@@ -117,7 +117,7 @@ impl<'a> Places<'a> {
         Ok(places)
     }
 
-    fn find(&self, change: &Change) -> Result<Vec<Placed>> {
+    fn find(&self, change: &Adjustment) -> Result<Vec<Placed>> {
         if let Some(converted) = self.from_gguf.get(&change.target) {
             return converted
                 .iter()
@@ -141,7 +141,7 @@ impl<'a> Places<'a> {
             let effect = converted(&change.effect, target.step?)?;
             placed.push(Placed {
                 entry,
-                change: Change { target: change.target.clone(), expert: target.expert, effect },
+                change: Adjustment { target: change.target.clone(), expert: target.expert, effect },
             });
         }
         Ok(placed)
@@ -168,12 +168,12 @@ impl<'a> Places<'a> {
     }
 }
 
-fn gguf_names(base: &Checkpoint, entries: &[Entry]) -> HashMap<String, Vec<Converted>> {
-    let mut names: HashMap<String, Vec<Converted>> = HashMap::default();
+fn gguf_names(base: &Checkpoint, entries: &[Entry]) -> HashMap<String, Vec<GgufSource>> {
+    let mut names: HashMap<String, Vec<GgufSource>> = HashMap::default();
     let Some(translator) = Translator::for_config(base) else { return names };
     for (entry, own) in entries.iter().enumerate() {
         for target in translator.targets(&own.name) {
-            names.entry(target.name).or_default().push(Converted {
+            names.entry(target.name).or_default().push(GgufSource {
                 entry,
                 expert: target.expert,
                 step: target.step,
@@ -206,7 +206,7 @@ fn converted(effect: &Effect, step: Option<Step>) -> Result<Effect> {
 }
 
 /// A change to a tensor of a GGUF, for the tensor of transformers that it was made from.
-fn undone(origin: &Converted, change: &Change) -> Result<Placed> {
+fn undone(origin: &GgufSource, change: &Adjustment) -> Result<Placed> {
     let mut effect = change.effect.clone();
     match (&mut effect, origin.step.clone()?) {
         (_, None) => {}
@@ -220,5 +220,8 @@ fn undone(origin: &Converted, change: &Change) -> Result<Placed> {
         }
         (_, Some(step)) => bail!("{}: the step `{step}` cannot be undone for it", change.target),
     }
-    Ok(Placed { entry: origin.entry, change: Change { target: change.target.clone(), expert: None, effect } })
+    Ok(Placed {
+        entry: origin.entry,
+        change: Adjustment { target: change.target.clone(), expert: None, effect },
+    })
 }

@@ -56,37 +56,37 @@ struct Sum {
 }
 
 /// What one thread keeps of one [`Sum`].
-struct Workspace {
+struct Scratch {
     id: u64,
     right: Vec<f32>,
     /// The latest last.
-    panels: Vec<Panel>,
+    panels: Vec<ProductRows>,
 }
 
 #[derive(Default)]
-struct Panel {
+struct ProductRows {
     rows: Range<u64>,
     products: Vec<f32>,
 }
 
 thread_local! {
     /// The latest last.
-    static WORKSPACES: RefCell<Vec<Workspace>> = const { RefCell::new(Vec::new()) };
+    static SCRATCH: RefCell<Vec<Scratch>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Compute for Sum {
     fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
         self.weight.read(start, out)?;
         let is_scan = out.len() >= SCAN;
-        let mut workspace = self.take_workspace()?;
+        let mut scratch = self.take_scratch()?;
         by_rows(start, self.columns, out, |row, column, values| {
-            self.add(&mut workspace, row, column, values, is_scan)
+            self.add(&mut scratch, row, column, values, is_scan)
         })?;
-        WORKSPACES.with_borrow_mut(|kept| {
+        SCRATCH.with_borrow_mut(|kept| {
             if kept.len() == KEPT {
                 kept.remove(0);
             }
-            kept.push(workspace);
+            kept.push(scratch);
         });
         Ok(())
     }
@@ -97,12 +97,12 @@ impl Compute for Sum {
 }
 
 impl Sum {
-    fn take_workspace(&self) -> Result<Workspace> {
-        let kept = WORKSPACES
-            .with_borrow_mut(|kept| Some(kept.remove(kept.iter().position(|own| own.id == self.id)?)));
+    fn take_scratch(&self) -> Result<Scratch> {
+        let kept =
+            SCRATCH.with_borrow_mut(|kept| Some(kept.remove(kept.iter().position(|own| own.id == self.id)?)));
         match kept {
-            Some(workspace) => Ok(workspace),
-            None => Ok(Workspace {
+            Some(scratch) => Ok(scratch),
+            None => Ok(Scratch {
                 id: self.id,
                 right: self.right.values(0, self.right.len() as usize)?,
                 panels: Vec::new(),
@@ -113,37 +113,37 @@ impl Sum {
     /// Adds the products for a part of one row.
     fn add(
         &self,
-        workspace: &mut Workspace,
+        scratch: &mut Scratch,
         row: u64,
         column: u64,
         values: &mut [f32],
         is_scan: bool,
     ) -> Result<()> {
-        let holds_row = |panel: &&Panel| panel.rows.contains(&row);
-        if is_scan && !workspace.panels.iter().any(|panel| holds_row(&panel)) {
-            self.add_panel(workspace, row)?;
+        let holds_row = |panel: &&ProductRows| panel.rows.contains(&row);
+        if is_scan && !scratch.panels.iter().any(|panel| holds_row(&panel)) {
+            self.add_panel(scratch, row)?;
         }
-        if let Some(panel) = workspace.panels.iter().find(holds_row) {
+        if let Some(panel) = scratch.panels.iter().find(holds_row) {
             let first = (row - panel.rows.start) * self.columns + column;
             add_scaled(values, &panel.products[first as usize..], self.scale);
             return Ok(());
         }
         let mut products = vec![0.0; values.len()];
-        self.multiply(row..row + 1, &workspace.right[column as usize..], &mut products)?;
+        self.multiply(row..row + 1, &scratch.right[column as usize..], &mut products)?;
         add_scaled(values, &products, self.scale);
         Ok(())
     }
 
-    fn add_panel(&self, workspace: &mut Workspace, row: u64) -> Result<()> {
+    fn add_panel(&self, scratch: &mut Scratch, row: u64) -> Result<()> {
         let widest = self.columns.max(self.rank);
         let height = (PANEL / widest).max(FEWEST_ROWS).min(LARGEST_PANEL / widest).max(1);
         let first = row / height * height;
         let mut panel =
-            if workspace.panels.len() == KEPT { workspace.panels.remove(0) } else { Panel::default() };
+            if scratch.panels.len() == KEPT { scratch.panels.remove(0) } else { ProductRows::default() };
         panel.rows = first..self.rows.min(first + height);
         panel.products.resize(((panel.rows.end - first) * self.columns) as usize, 0.0);
-        self.multiply(panel.rows.clone(), &workspace.right, &mut panel.products)?;
-        workspace.panels.push(panel);
+        self.multiply(panel.rows.clone(), &scratch.right, &mut panel.products)?;
+        scratch.panels.push(panel);
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::contents::{self, GGUF_METHOD, Layer};
+use super::contents::{self, AdaptedLayer, GGUF_METHOD};
 use super::naming::{Role, tree_name};
-use super::peft::Configs;
+use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::format::quotable;
 use crate::human;
@@ -34,7 +34,7 @@ impl Summary {
             return None;
         }
         let (layers, whole) = contents::layers(adapter);
-        let configs = Configs::unchecked(adapter).unwrap_or(Configs(Vec::new()));
+        let configs = PeftConfigs::unchecked(adapter).unwrap_or(PeftConfigs(Vec::new()));
         let asked = if adapter.is_remote() && configs.0.is_empty() { REMOTE_ALPHAS } else { layers.len() };
         let with_factors = layers.iter().filter(|layer| layer.up().is_some()).take(asked);
         let mut alphas: Vec<f64> =
@@ -82,7 +82,7 @@ fn target(layer: &str) -> String {
     quotable(dotted.rsplit('.').find(|part| part.parse::<u64>().is_err()).unwrap_or(layer)).into()
 }
 
-fn kind(adapter: &Checkpoint, layers: &[Layer], configs: &Configs) -> String {
+fn kind(adapter: &Checkpoint, layers: &[AdaptedLayer], configs: &PeftConfigs) -> String {
     let stated = configs.0.first().map(|config| config.method()).or(adapter.metadata.text(GGUF_METHOD));
     if let Some(method) = stated.filter(|method| !method.eq_ignore_ascii_case("lora")) {
         return quotable(method).into();

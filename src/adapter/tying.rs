@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::contents::Change;
+use super::contents::{Adjustment, Effect};
+use super::naming::saved_name;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::family;
@@ -24,7 +25,7 @@ fn find(entries: &[Entry], is_it: fn(&str) -> bool) -> Option<&Entry> {
 }
 
 /// Whether `changes` part an embedding from a head that is tied to it.
-pub(super) fn must_untie(base: &Checkpoint, adapter: &Checkpoint, changes: &[Change]) -> bool {
+pub(super) fn must_untie(base: &Checkpoint, adapter: &Checkpoint, changes: &[Adjustment]) -> bool {
     let is_tied = if family::has_gguf_names(base) {
         find(&base.entries, family::is_head).is_none()
     } else {
@@ -48,6 +49,24 @@ pub(super) fn untie(view: &mut Checkpoint) {
     }
     let message = "the adapter changes the embedding and the head apart, so they are no longer tied";
     view.problems.push(Problem::warning(Code::ModelMismatch, message.into()));
+}
+
+/// PEFT saves the tied tensor itself under the one layer that it wraps, and loading that sets it for both.
+pub(super) fn share_tied_weight(view: &Checkpoint, adapter: &Checkpoint, changes: &mut Vec<Adjustment>) {
+    let replacement = |is_it: fn(&str) -> bool| {
+        changes.iter().find(|change| matches!(change.effect, Effect::Replace(_)) && is_it(&change.target))
+    };
+    let (saved, other) = match (replacement(family::is_embedding), replacement(family::is_head)) {
+        (Some(embedding), None) => (embedding, find(&view.entries, family::is_head)),
+        (None, Some(head)) => (head, find(&view.entries, family::is_embedding)),
+        _ => return,
+    };
+    let is_wrapped =
+        |entry: &Entry| entry.name.ends_with(".base_layer.weight") && saved_name(&entry.name) == saved.target;
+    if let Some(other) = other.filter(|_| adapter.entries.iter().any(is_wrapped)) {
+        let shared = Adjustment { target: other.name.to_string(), ..saved.clone() };
+        changes.insert(0, shared);
+    }
 }
 
 /// The side files that `view` needs anew, if it was untied or has another number of tokens than `base`.

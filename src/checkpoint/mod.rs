@@ -34,7 +34,7 @@ pub use shards::shard_stem;
 
 use crate::dtype::DType;
 use crate::error::{Error, Remedy, Result, bail, refuse};
-use crate::format::{Entry, Format, Metadata, Problem, Storage, gguf};
+use crate::format::{Code, Entry, Format, Metadata, Problem, Storage, gguf};
 use crate::human;
 use crate::shape::Shape;
 use crate::source::{Place, Source};
@@ -69,7 +69,7 @@ pub struct Checkpoint {
     pub version: String,
     /// The folder that holds the model, or all stages of a pipeline. The built-in models have none.
     pub folder: Option<Place>,
-    /// The subfolders of a pipeline. The names of their tensors start with `STAGE.`, and those of their files with `STAGE/`.
+    /// The subfolders of a pipeline. Their tensors are named `STAGE.NAME`, and their files `STAGE/NAME`.
     pub stages: Vec<String>,
     pub files: Vec<File>,
     /// In the order of the files and their headers.
@@ -131,22 +131,22 @@ impl Checkpoint {
         let source = entry.within.as_ref().unwrap_or(&self.files[entry.file as usize].source);
         let stored =
             |encoding| Stored { source: source.clone(), offset: entry.offset, bytes: entry.bytes, encoding };
-        Ok(match (&entry.fault, &entry.storage) {
-            (Some(problem), _) if problem.code == crate::format::Code::AmbiguousDump => {
-                refuse!(Remedy::GiveShape, "{source}: {problem}")
+        if let Some(problem) = &entry.fault {
+            if problem.code == Code::AmbiguousDump {
+                refuse!(Remedy::GiveShape, "{source}: {problem}");
             }
-            (Some(problem), _) => bail!("{source}: {problem}"),
-            (_, Storage::Unknown { name, .. }) => {
-                bail!("{source}: {}: its type {name} is unknown", entry.name)
-            }
-            (_, Storage::Packed(packed)) => packed.tensor.clone(),
-            (_, Storage::RowMajor(encoding)) => Tensor::stored(&entry.shape, stored(*encoding)),
-            (_, Storage::Strided(encoding, strides)) => {
+            bail!("{source}: {problem}");
+        }
+        Ok(match &entry.storage {
+            Storage::RowMajor(encoding) => Tensor::stored(&entry.shape, stored(*encoding)),
+            Storage::Strided(encoding, strides) => {
                 let (block_len, block_bytes) = encoding.block();
                 let span = entry.bytes / block_bytes as u64 * block_len as u64;
                 Tensor::stored(&[span], stored(*encoding)).with_strides(&entry.shape, strides)
             }
-            (_, Storage::Computed(tensor)) => Tensor::clone(tensor),
+            Storage::Packed(packed) => packed.tensor.clone(),
+            Storage::Computed(tensor) => Tensor::clone(tensor),
+            Storage::Unknown { name, .. } => bail!("{source}: {}: its type {name} is unknown", entry.name),
         })
     }
 
@@ -206,18 +206,20 @@ impl Checkpoint {
 
     /// Its format, architecture and size, each in a word or two.
     pub fn facts(&self) -> Vec<String> {
-        let (parameters, bytes) = (self.parameters(), self.tensor_bytes());
-        let recipe = self.metadata.number(gguf::FILE_TYPE).and_then(gguf::file_type_name);
-        let facts = [
-            Some(format!("{} {}", self.format.label(), self.version).trim_end().into()),
-            self.architecture().map(|name| human::truncate(name, 24).into()),
-            Some(format!("{} params", human::magnitude(parameters))),
-            Some(human::bytes(bytes)),
-            (parameters > 0).then(|| format!("{:.1} bits/weight", bytes as f64 * 8.0 / parameters as f64)),
-            recipe.map(Into::into),
-            (self.files.len() > 1).then(|| human::counted(self.files.len(), "file")),
-        ];
-        facts.into_iter().flatten().collect()
+        let parameters = self.parameters();
+        let bytes = self.tensor_bytes();
+        let mut facts = vec![format!("{} {}", self.format.label(), self.version).trim_end().into()];
+        facts.extend(self.architecture().map(|name| human::truncate(name, 24).into()));
+        facts.push(format!("{} params", human::magnitude(parameters)));
+        facts.push(human::bytes(bytes));
+        if parameters > 0 {
+            facts.push(format!("{:.1} bits/weight", bytes as f64 * 8.0 / parameters as f64));
+        }
+        facts.extend(self.metadata.number(gguf::FILE_TYPE).and_then(gguf::file_type_name).map(Into::into));
+        if self.files.len() > 1 {
+            facts.push(human::counted(self.files.len(), "file"));
+        }
+        facts
     }
 
     /// Of the files that hold its tensors.
@@ -268,12 +270,13 @@ impl Checkpoint {
         if !patterns.is_empty() && patterns.iter().all(|pattern| !self.named(pattern).is_empty()) {
             return Ok(());
         }
-        use crate::format::Code::{IndexMismatch, MissingShard};
-        match self
-            .problems
-            .iter()
-            .find(|problem| problem.is_error() && matches!(problem.code, MissingShard | IndexMismatch))
-        {
+        let hides_tensors = |problem: &&Problem| match problem.code {
+            Code::MissingShard | Code::IndexMismatch => problem.is_error(),
+            // Other formats list all their tensors before any data.
+            Code::Truncated => self.format == Format::Npz,
+            _ => false,
+        };
+        match self.problems.iter().find(hides_tensors) {
             Some(problem) => bail!("{}: {problem}", self.address().display()),
             None => Ok(()),
         }

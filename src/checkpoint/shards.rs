@@ -16,13 +16,10 @@ impl<'a> ShardSet<'a> {
     pub fn of(name: &'a str) -> Option<(Self, &'a str)> {
         let (head, tail) = name.split_at(name.rfind("-of-")?);
         let stem = head.trim_end_matches(|c: char| c.is_ascii_digit());
-        let total =
-            tail["-of-".len()..].split('.').next()?.parse().ok().filter(|&total| total <= limits::SHARDS)?;
         let digits = &head[stem.len()..];
-        digits
-            .parse::<u64>()
-            .is_ok_and(|number| number <= total)
-            .then_some((Self { stem, tail, total }, digits))
+        let number: u64 = digits.parse().ok()?;
+        let total: u64 = tail["-of-".len()..].split('.').next()?.parse().ok()?;
+        (number <= total && total <= limits::SHARDS).then_some((Self { stem, tail, total }, digits))
     }
 
     /// The names of all shards, whether or not they are among `present`.
@@ -32,10 +29,8 @@ impl<'a> ShardSet<'a> {
         let width = digits.iter().map(|digits| digits.len()).min().unwrap_or(5);
         let has = |number: u64| digits.iter().any(|digits| digits.parse() == Ok(number));
         // Some count from 0, and then "of" is either the last number or the count.
-        let numbers = match (has(0), has(self.total)) {
-            (true, false) => 0..self.total,
-            (from_zero, _) => u64::from(!from_zero)..self.total + 1,
-        };
+        let first = if has(0) { 0 } else { 1 };
+        let numbers = if has(0) && !has(self.total) { first..self.total } else { first..self.total + 1 };
         numbers.map(|number| format!("{}{number:0width$}{}", self.stem, self.tail)).collect()
     }
 }

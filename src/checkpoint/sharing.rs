@@ -15,8 +15,10 @@ impl Checkpoint {
         }
         let mut first_with = HashMap::default();
         for (index, entry) in self.entries.iter().enumerate() {
+            if entry.fault.is_some() || entry.bytes == 0 {
+                continue;
+            }
             let strides: &[u64] = match &entry.storage {
-                _ if entry.fault.is_some() || entry.bytes == 0 => continue,
                 Storage::RowMajor(_) => &[],
                 Storage::Strided(_, strides) => strides,
                 _ => continue,

@@ -26,6 +26,9 @@ pub enum Packing {
     NibbleColumns(u64),
 }
 
+/// A read of fewer words is no scan, so their column is not kept.
+const FEWEST_KEPT: usize = 256;
+
 /// The id of a [`Fields`] and a column of it, with that column's words.
 type KeptColumn = ((u64, u64), Vec<[u8; 4]>);
 
@@ -73,9 +76,16 @@ impl Fields {
             codes.resize((skipped + out.len()).next_multiple_of(2), 0);
             self.unpack(row, column - skipped as u64, &mut codes)?;
             let pairs = out.iter_mut().zip(&codes[skipped..]);
-            match self.table.as_ref().and_then(|table| table.first_chunk::<256>()) {
-                Some(table) => pairs.for_each(|(slot, &code)| *slot = table[usize::from(code)]),
-                None => vectorized!(_ => pairs.for_each(|(slot, &code)| *slot = code.into())),
+            if let Some(table) = self.table.as_ref().and_then(|table| table.first_chunk::<256>()) {
+                for (slot, &code) in pairs {
+                    *slot = table[usize::from(code)];
+                }
+            } else {
+                vectorized!(_ => {
+                    for (slot, &code) in pairs {
+                        *slot = code.into();
+                    }
+                });
             }
             Ok(())
         })
@@ -98,17 +108,22 @@ impl Fields {
                 )?;
                 words.into_flattened().into()
             }
-            Packing::NibbleColumns(columns) => {
-                const NIBBLE_OF_ROW: [u32; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
-                let shift = 4 * NIBBLE_OF_ROW[row as usize % 8];
-                return self.with_word_column(row / 8, columns, column..column + codes.len() as u64, |words| {
-                    let nibble = |word| (u32::from_le_bytes(word) >> shift) as u8 & 15;
- vectorized!(_ => codes.iter_mut().zip(words).for_each(|(code, &word)| *code = nibble(word)));
-                });
-            }
+            Packing::NibbleColumns(columns) => return self.unpack_nibbles(row, column, columns, codes),
         };
         fields::unpack(&bytes, self.bits, codes);
         Ok(())
+    }
+
+    fn unpack_nibbles(&self, row: u64, column: u64, columns: u64, codes: &mut [u8]) -> Result<()> {
+        const NIBBLE_OF_ROW: [u32; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
+        let shift = 4 * NIBBLE_OF_ROW[row as usize % 8];
+        self.with_word_column(row / 8, columns, column..column + codes.len() as u64, |words| {
+            vectorized!(_ => {
+                for (code, &word) in codes.iter_mut().zip(words) {
+                    *code = (u32::from_le_bytes(word) >> shift) as u8 & 15;
+                }
+            });
+        })
     }
 
     /// Each word of a column is a cache miss, and eight rows in turn need it. So a scan keeps its last column.
@@ -123,14 +138,12 @@ impl Fields {
         LAST.with_borrow_mut(|(key, whole)| {
             let count = (words.end.min(self.row_len) - words.start) as usize;
             if *key != (self.id, column) {
-                if count < 256 {
-                    return self
-                        .stored
-                        .words(words.start * columns + column, columns, count)
-                        .map(|words| visit(&words));
+                if count < FEWEST_KEPT {
+                    visit(&self.stored.words(words.start * columns + column, columns, count)?);
+                    return Ok(());
                 }
-                (*whole, *key) =
-                    (self.stored.words(column, columns, self.row_len as usize)?, (self.id, column));
+                *whole = self.stored.words(column, columns, self.row_len as usize)?;
+                *key = (self.id, column);
             }
             visit(&whole[words.start as usize..][..count]);
             Ok(())

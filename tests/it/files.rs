@@ -284,7 +284,6 @@ fn the_zeros_of_symmetric_gptq_give_away_a_wrong_version() {
 }
 
 #[test]
-#[ignore]
 fn a_scale_of_activations_is_compared_and_goes_when_the_weight_is_unpacked() {
     let [a, b] = [scratch(), scratch()];
     for (folder, value) in [(&a, 150f32), (&b, f32::NAN)] {

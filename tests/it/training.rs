@@ -154,6 +154,18 @@ fn a_folder_or_an_index_of_npy_files_is_one_model() {
 }
 
 #[test]
+fn a_cut_npz_is_not_written_as_if_it_were_whole() {
+    let folder = scratch();
+    let bytes = fs::read(Case::named("files/npz-stored").path).unwrap();
+    let last = bytes.windows(4).rposition(|window| window == b"PK\x03\x04").unwrap();
+    let path = folder.path().join("a.npz");
+    fs::write(&path, &bytes[..last]).unwrap();
+    tenzr!("export", path, "-t", "dtype:F32", "-o", folder.path().join("out.safetensors"))
+        .refuses("cut short");
+    tenzr!("export", path, "-t", "ids").out();
+}
+
+#[test]
 fn a_large_deflated_array_is_read_anywhere_and_held_to_its_checksum() {
     const LEN: u32 = 9 << 20;
     let folder = scratch();
@@ -264,7 +276,6 @@ fn an_adapter_that_cannot_be_accounted_for_is_refused() {
 }
 
 #[test]
-#[ignore]
 fn an_adapter_on_a_tied_embedding_leaves_the_head_as_it_was() {
     let top = scratch();
     let (base, adapter, out) =
@@ -284,6 +295,17 @@ fn an_adapter_on_a_tied_embedding_leaves_the_head_as_it_was() {
     assert_eq!(tenzr!("export", out, "-t", "lm_head").out(), "1.0\n2.0\n");
     let config: Value = serde_json::from_slice(&fs::read(out.join("config.json")).unwrap()).unwrap();
     assert_eq!(config["tie_word_embeddings"], false);
+
+    // With a token added, PEFT saves the tied weight once.
+    let factors = [
+        ("model.embed_tokens.base_layer.weight", &[3, 1][..], &[1.0, 2.0, 7.0][..]),
+        ("model.embed_tokens.lora_embedding_A", &[1, 3], &[3.0, 4.0, 5.0]),
+        ("model.embed_tokens.lora_embedding_B", &[1, 1], &[10.0]),
+    ];
+    save(&adapter, &factors);
+    assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", "embed_tokens").out(), "31.0\n42.0\n57.0\n");
+    assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", "lm_head").out(), "1.0\n2.0\n7.0\n");
+    assert_eq!(tenzr!("meta", base, "config.vocab_size", "--lora", adapter).out().trim(), "3");
 }
 
 #[test]

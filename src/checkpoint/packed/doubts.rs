@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::layer::is_beside_the_weight;
-use super::model::Model;
+use super::model::Shared;
 use super::{Decoded, method, packing_settings};
 use crate::checkpoint::Checkpoint;
 use crate::dtype::DType;
@@ -31,7 +31,7 @@ fn is_small_float(dtype: DType) -> bool {
 }
 
 /// Tensors that no scheme took, and that the settings or their neighbours give away as codes.
-pub(super) fn unclaimed_codes(model: &Model, decoded: &[Decoded], doubts: &[Doubt]) -> Vec<Doubt> {
+pub(super) fn unclaimed_codes(model: &Shared, decoded: &[Decoded], doubts: &[Doubt]) -> Vec<Doubt> {
     let checkpoint = model.checkpoint;
     let claimed: HashSet<usize> = decoded
         .iter()
@@ -39,14 +39,14 @@ pub(super) fn unclaimed_codes(model: &Model, decoded: &[Decoded], doubts: &[Doub
         .chain(doubts.iter().flat_map(|doubt| &doubt.entries))
         .copied()
         .collect();
-    let mut by_stage: HashMap<&str, Settings> = HashMap::default();
+    let mut by_stage: HashMap<&str, Implications> = HashMap::default();
     let mut found = Vec::new();
     for (index, entry) in checkpoint.entries.iter().enumerate() {
         if entry.shape.len() < 2 || claimed.contains(&index) {
             continue;
         }
         let stage = checkpoint.stage_of(&checkpoint.files[entry.file as usize]).unwrap_or("");
-        let settings = by_stage.entry(stage).or_insert_with(|| Settings::of(checkpoint, stage));
+        let settings = by_stage.entry(stage).or_insert_with(|| Implications::of(checkpoint, stage));
         if let Some(cause) = why_codes(model, entry, settings) {
             found.push(Doubt { anchor: index, entries: vec![index], cause });
         }
@@ -55,13 +55,13 @@ pub(super) fn unclaimed_codes(model: &Model, decoded: &[Decoded], doubts: &[Doub
 }
 
 /// What the settings of one model, or of one stage, mean for tensors that no scheme took.
-struct Settings {
+struct Implications {
     are_given: bool,
     rotate: bool,
     refusal: Option<String>,
 }
 
-impl Settings {
+impl Implications {
     fn of(checkpoint: &Checkpoint, stage: &str) -> Self {
         let settings = packing_settings(checkpoint, stage).map_or(&Value::Null, |(_, settings)| settings);
         Self {
@@ -72,7 +72,7 @@ impl Settings {
     }
 }
 
-fn why_codes(model: &Model, entry: &Entry, settings: &Settings) -> Option<String> {
+fn why_codes(model: &Shared, entry: &Entry, settings: &Implications) -> Option<String> {
     if settings.rotate {
         return settings.refusal.clone();
     }

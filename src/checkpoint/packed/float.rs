@@ -6,7 +6,7 @@ use super::integer::{group_index, require_symmetry};
 use super::layer::{Layer, Weight, matrix, reinterpreted, row_bytes, stored, with_columns};
 use super::method;
 use crate::dtype::DType;
-use crate::error::{Result, bail, failure};
+use crate::error::{Result, bail};
 use crate::format::Format;
 use crate::human;
 use crate::shape::{self, Shape};
@@ -144,29 +144,39 @@ fn block_of(layer: &Layer, weight: &[u64], scales: &[u64]) -> Result<((u64, u64)
     let (all_rows, columns) = shape::as_table(weight);
     let rows = weight.iter().rev().nth(1).copied().unwrap_or(1);
     let count = shape::len(scales);
-    let grid = match *scales {
-        _ if count == 1 => return Ok(((all_rows, columns), "TENSOR")),
-        [.., 1] | [_] if count == all_rows => return Ok(((1, columns), "CHANNEL")),
-        [first, ..] if weight.len() == 3 && count == first && first == weight[0] => {
-            return Ok(((rows, columns), "TENSOR"));
-        }
-        [down, 1, across, 1] | [.., down, across] => (down, across),
-        _ => bail!("{} scales do not suit a weight of {}", human::shape(scales), human::shape(weight)),
+    if count == 1 {
+        return Ok(((all_rows, columns), "TENSOR"));
+    }
+    if count == all_rows && matches!(scales, [.., 1] | [_]) {
+        return Ok(((1, columns), "CHANNEL"));
+    }
+    if weight.len() == 3 && count == weight[0] && scales.first() == Some(&count) {
+        return Ok(((rows, columns), "TENSOR"));
+    }
+    // ModelOpt has a dimension of 1 after each of the two.
+    let (&[down, 1, across, 1] | &[.., down, across]) = scales else {
+        bail!("{} scales do not suit a weight of {}", human::shape(scales), human::shape(weight));
     };
+    let evident = evident_block(rows, down).zip(evident_block(columns, across));
+    let fits = |block: &(u64, u64)| rows.div_ceil(block.0) == down && columns.div_ceil(block.1) == across;
+    match stated_blocks(layer).chain(evident).find(fits) {
+        Some(block) => Ok((block, "BLOCK")),
+        None => bail!("its block size needs weight_block_size in config.json"),
+    }
+}
+
+fn stated_blocks<'a>(layer: &Layer<'a>) -> impl Iterator<Item = (u64, u64)> + use<'a> {
     let pair = |value: &Value| Some((value[0].as_u64()?.max(1), value[1].as_u64()?.max(1)));
-    let blocks = layer
-        .group_settings("block_structure")
-        .chain([&layer.config()["weight_block_size"]])
-        .filter_map(pair);
+    let blocks = layer.group_settings("block_structure").chain([&layer.config()["weight_block_size"]]);
     let groups = layer.group_settings("group_size").filter_map(|size| Some((1, size.as_u64()?.max(1))));
-    // Dividing the shapes misleads when the last block is partial, so only a round result is believed.
-    let evident = |len: u64, count: u64| {
-        (count > 0 && len.is_multiple_of(count) && (count == 1 || (len / count).is_power_of_two()))
-            .then(|| (len / count).max(1))
-    };
-    let mut candidates = blocks.chain(groups).chain(evident(rows, grid.0).zip(evident(columns, grid.1)));
-    let block = candidates.find(|block| (rows.div_ceil(block.0), columns.div_ceil(block.1)) == grid);
-    Ok((block.ok_or_else(|| failure!("its block size needs weight_block_size in config.json"))?, "BLOCK"))
+    blocks.filter_map(pair).chain(groups)
+}
+
+/// Dividing the shapes misleads when the last block is partial, so only a round result is believed.
+fn evident_block(len: u64, count: u64) -> Option<u64> {
+    let block = len.checked_div(count)?;
+    let is_round = count == 1 || block.is_power_of_two();
+    (block * count == len && is_round).then_some(block.max(1))
 }
 
 fn exponents(scales: &Tensor) -> Result<Tensor> {

@@ -47,7 +47,7 @@ pub(super) fn compressed_tensors(layer: &mut Layer) -> Result<Option<Weight>> {
 
 /// How the fields of a row lie in its words.
 #[derive(Clone, Copy)]
-struct Fields {
+struct Spacing {
     bits: u64,
     /// Older files keep whole fields in each word; newer ones let a field cross into the next.
     are_whole: bool,
@@ -56,9 +56,9 @@ struct Fields {
 fn pack_quantized(layer: &mut Layer, packed: &Tensor, scales: Tensor) -> Result<Option<Weight>> {
     let (rows, words) = word_matrix(packed, "codes")?;
     let columns = stated_columns(layer, rows, words)?;
-    let fields = fields(layer, columns, words)?;
-    let bits = fields.bits;
-    let codes = if fields.are_whole {
+    let spacing = spacing(layer, columns, words)?;
+    let bits = spacing.bits;
+    let codes = if spacing.are_whole {
         let padded = Tensor::unpacked(
             &[rows * words, 32 / bits],
             stored(packed)?,
@@ -70,7 +70,7 @@ fn pack_quantized(layer: &mut Layer, packed: &Tensor, scales: Tensor) -> Result<
     } else {
         Tensor::unpacked(&[rows, columns], stored(packed)?, bits as u32, Packing::Bytes(4 * words), None)
     };
-    let zeros = zero_points(layer, &scales, rows, fields)?;
+    let zeros = zero_points(layer, &scales, rows, spacing)?;
     let groups = shape::as_table(scales.shape()).1;
     let block = if scales.len() == 1 {
         (rows, columns)
@@ -103,13 +103,13 @@ fn stated_columns(layer: &mut Layer, rows: u64, words: u64) -> Result<u64> {
     }
 }
 
-fn fields(layer: &Layer, columns: u64, words: u64) -> Result<Fields> {
+fn spacing(layer: &Layer, columns: u64, words: u64) -> Result<Spacing> {
     let fits_crossing = |bits: u64| (columns * bits).div_ceil(32) == words;
     let fits_whole = |bits: u64| columns.div_ceil(32 / bits) == words;
     let stated: Vec<u64> = layer.group_settings("num_bits").filter_map(Value::as_u64).collect();
     let possible = (1..=8).filter(|bits| stated.is_empty() || stated.contains(bits));
     match possible.filter(|&bits| fits_crossing(bits) || fits_whole(bits)).collect::<Vec<_>>()[..] {
-        [bits] => Ok(Fields { bits, are_whole: !fits_crossing(bits) }),
+        [bits] => Ok(Spacing { bits, are_whole: !fits_crossing(bits) }),
         _ => bail!("its bit width needs num_bits in config.json"),
     }
 }
@@ -118,7 +118,7 @@ fn zero_points(
     layer: &mut Layer,
     scales: &Tensor,
     rows: u64,
-    Fields { bits, are_whole }: Fields,
+    Spacing { bits, are_whole }: Spacing,
 ) -> Result<Tensor> {
     let groups = shape::as_table(scales.shape()).1;
     let Some(zeros) = layer.optional(".weight_zero_point")? else {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::model::Model;
+use super::model::Shared;
 use super::{Decoded, Scheme, method};
 use crate::codec::Encoding;
 use crate::dtype::DType;
@@ -47,7 +47,7 @@ pub(super) struct Weight {
 }
 
 pub(super) struct Layer<'a> {
-    pub model: &'a Model<'a>,
+    pub model: &'a Shared<'a>,
     pub name: &'a str,
     /// The suffix that gave the layer away.
     pub anchor: &'static str,
@@ -61,7 +61,7 @@ pub(super) struct Layer<'a> {
 }
 
 impl<'a> Layer<'a> {
-    pub fn new(model: &'a Model<'a>, anchor: usize, scheme: &Scheme, is_thorough: bool) -> Self {
+    pub fn new(model: &'a Shared<'a>, anchor: usize, scheme: &Scheme, is_thorough: bool) -> Self {
         let anchor_name: &str = &model.checkpoint.entries[anchor].name;
         let name = &anchor_name[..anchor_name.len() - scheme.anchor.len()];
         let mut found = model.under(&format!("{name}."));

@@ -17,7 +17,7 @@ mod model;
 use std::sync::Arc;
 
 use layer::{Layer, Weight};
-use model::Model;
+use model::Shared;
 use rayon::prelude::*;
 
 use super::Checkpoint;
@@ -96,7 +96,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
     if checkpoint.is_dump() {
         return;
     }
-    let model = Model::new(checkpoint);
+    let model = Shared::new(checkpoint);
     let (decoded, mut doubts) = decode_all(&model);
     doubts.extend(doubts::unclaimed_codes(&model, &decoded, &doubts));
     doubts.extend(doubts::rotated_in_gguf(checkpoint));
@@ -111,7 +111,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
     }
 }
 
-fn decode_all(model: &Model) -> (Vec<Decoded>, Vec<Doubt>) {
+fn decode_all(model: &Shared) -> (Vec<Decoded>, Vec<Doubt>) {
     let mut anchors = Vec::new();
     for (index, entry) in model.checkpoint.entries.iter().enumerate() {
         anchors.extend(
@@ -143,7 +143,7 @@ fn decode_all(model: &Model) -> (Vec<Decoded>, Vec<Doubt>) {
 }
 
 fn decode_layer(
-    model: &Model,
+    model: &Shared,
     anchor: usize,
     scheme: &'static Scheme,
     is_thorough: bool,

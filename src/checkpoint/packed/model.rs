@@ -13,7 +13,7 @@ use crate::checkpoint::Checkpoint;
 /// More tensors than any scheme has in a layer. It bounds the work where one name starts many others.
 const MOST_MEMBERS: usize = 64;
 
-pub(super) struct Model<'a> {
+pub(super) struct Shared<'a> {
     pub checkpoint: &'a Checkpoint,
     /// The entries, by the bytes of their names. Most models are not packed, and never need them.
     sorted: OnceLock<Vec<usize>>,
@@ -27,7 +27,7 @@ pub(super) struct ComfyList<'a> {
     pub layers: HashMap<String, &'a RawValue>,
 }
 
-impl<'a> Model<'a> {
+impl<'a> Shared<'a> {
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
         let comfy = checkpoint.metadata.text(COMFY_KEY).map(serde_json::from_str);
         Self { checkpoint, sorted: OnceLock::new(), comfy }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Contents;
-use super::tensors::{Found, shape_of};
+use super::tensors::{Rebuilt, shape_of};
 use crate::codec::{Element, Encoding, Number};
 use crate::format::pickle::{Heap, Object, Value};
 use crate::format::{Code, Entry, Name, Storage, npy};
@@ -84,14 +84,14 @@ impl<'a> Data<'a> {
     }
 }
 
-struct Array {
+struct PickledArray {
     dtype: Value,
     shape: Shape,
     strides: Shape,
     data: Value,
 }
 
-impl Array {
+impl PickledArray {
     fn of(heap: &Heap, value: Value) -> Option<Self> {
         let (dtype, shape, is_column_major, data, axes) = match heap.called(value)? {
             (RECONSTRUCT, _) => {
@@ -138,7 +138,7 @@ fn description(heap: &Heap, dtype: Value) -> Option<String> {
 
 /// The list that an array of Python objects holds.
 pub(super) fn objects(heap: &Heap, value: Value) -> Option<Value> {
-    Array::of(heap, value).map(|array| array.data).filter(|&data| heap.sequence(data).is_some())
+    PickledArray::of(heap, value).map(|array| array.data).filter(|&data| heap.sequence(data).is_some())
 }
 
 pub(super) fn is_array(heap: &Heap, value: Value) -> bool {
@@ -147,13 +147,15 @@ pub(super) fn is_array(heap: &Heap, value: Value) -> bool {
 
 /// The text that an array has to be decoded from; none if it is read in place.
 pub(super) fn text_bytes(heap: &Heap, value: Value) -> usize {
-    Array::of(heap, value).and_then(|array| Data::of(heap, array.data)).map_or(0, |data| data.text_bytes())
+    PickledArray::of(heap, value)
+        .and_then(|array| Data::of(heap, array.data))
+        .map_or(0, |data| data.text_bytes())
 }
 
-pub(super) fn find(contents: &Contents, name: Name, value: Value) -> Found {
+pub(super) fn find(contents: &Contents, name: Name, value: Value) -> Rebuilt {
     let heap = contents.heap;
-    let Some(array) = Array::of(heap, value) else {
-        return Found::unreadable(
+    let Some(array) = PickledArray::of(heap, value) else {
+        return Rebuilt::unreadable(
             name,
             Shape::new(),
             "UNKNOWN",
@@ -162,13 +164,13 @@ pub(super) fn find(contents: &Contents, name: Name, value: Value) -> Found {
     };
     let description = description(heap, array.dtype).unwrap_or_else(|| "UNKNOWN".into());
     let (Some(encoding), Some(data)) = (npy::encoding(&description), Data::of(heap, array.data)) else {
-        return Found::unreadable(name, array.shape, &description, &npy::unknown_type(&description));
+        return Rebuilt::unreadable(name, array.shape, &description, &npy::unknown_type(&description));
     };
     let bytes = encoding.bytes_for(shape::len(&array.shape));
     let storage = Storage::strided(encoding, &array.shape, &array.strides);
     let mut entry = Entry::new(name, array.shape, storage, 0, bytes);
     if data.len() != bytes {
-        return Found::spoiled(
+        return Rebuilt::spoiled(
             entry,
             Code::SizeMismatch,
             format!("it takes {bytes} bytes, but has {}", data.len()),
@@ -180,9 +182,13 @@ pub(super) fn find(contents: &Contents, name: Name, value: Value) -> Found {
     } else if let Some(decoded) = data.read(contents) {
         entry.within = Some(Arc::new(Source::memory(contents.source.to_string(), decoded)));
     } else {
-        return Found::spoiled(entry, Code::BadText, "its bytes are not Latin-1, as the pickle says".into());
+        return Rebuilt::spoiled(
+            entry,
+            Code::BadText,
+            "its bytes are not Latin-1, as the pickle says".into(),
+        );
     }
-    Found::sound(entry)
+    Rebuilt::sound(entry)
 }
 
 /// The value of a NumPy scalar such as `np.float32(0.5)`.

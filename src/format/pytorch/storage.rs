@@ -7,6 +7,9 @@ use crate::format::pickle::{Heap, Object, Value};
 use crate::format::zip::Extent;
 use crate::limits;
 
+/// A key is a serial number or an address.
+const LONGEST_KEY: usize = 100;
+
 /// Where the storages of a file lie.
 #[derive(Default)]
 pub(super) struct Storages<'a> {
@@ -47,7 +50,9 @@ impl<'a> Reference<'a> {
 
     /// Protocol 0 has the tuple as Python prints it: `('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 6)`.
     fn of_text(text: &'a str) -> Option<Self> {
-        let text = text.get(..text.len().min(2 * LONGEST_KEY))?;
+        if text.len() > 2 * LONGEST_KEY {
+            return None;
+        }
         let ["(", "storage", _, class, _, key, _, _device, rest] =
             text.splitn(9, '\'').collect::<Vec<_>>()[..]
         else {
@@ -66,9 +71,6 @@ impl<'a> Reference<'a> {
         self.len * self.element.bytes
     }
 }
-
-/// A key is a serial number or an address.
-const LONGEST_KEY: usize = 100;
 
 /// The first reference to each storage.
 pub(super) fn references(heap: &Heap) -> HashMap<&str, Reference<'_>> {

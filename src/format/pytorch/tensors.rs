@@ -17,6 +17,8 @@ use crate::{human, limits};
 
 /// A parameter of a subclass, saved from another device, is three calls deep.
 const DEEPEST_WRAPPING: usize = 8;
+/// It loads a second pickle, which could call anything.
+const NESTED_LOAD: &str = "torch.storage._load_from_bytes";
 
 #[derive(Clone, Copy)]
 pub(super) enum Rebuild {
@@ -53,7 +55,7 @@ impl Rebuild {
                 "it is a quantized tensor, which is not read; save its dequantize()",
                 2,
             ),
-            "_utils._rebuild_nested_tensor" => Self::Other(
+            "_utils._rebuild_nested_tensor" | "nested._internal.nested_tensor._rebuild_njt" => Self::Other(
                 "NESTED",
                 "it is a nested tensor, which has no one shape; save its unbind()",
                 usize::MAX,
@@ -68,12 +70,12 @@ impl Rebuild {
 }
 
 /// A tensor, and what there is to say of it.
-pub(super) struct Found {
+pub(super) struct Rebuilt {
     pub entry: Entry,
     pub problem: Option<Problem>,
 }
 
-impl Found {
+impl Rebuilt {
     pub fn sound(entry: Entry) -> Self {
         Self { entry, problem: None }
     }
@@ -101,24 +103,35 @@ pub(super) fn is_tensor(heap: &Heap, value: Value) -> bool {
 }
 
 /// The entry for a value that [`is_tensor`].
-pub(super) fn find(contents: &Contents, name: Name, value: Value, budget: &mut Budget) -> Result<Found> {
+pub(super) fn find(contents: &Contents, name: Name, value: Value, budget: &mut Budget) -> Result<Rebuilt> {
     let heap = contents.heap;
     let view = match unwrapped(heap, value) {
         Some(Unwrapped::Array(array)) => {
             budget.spend(arrays::text_bytes(heap, array))?;
             return Ok(arrays::find(contents, name, array));
         }
-        Some(Unwrapped::Storage(storage)) => Some(View::of_storage(storage)),
+        Some(Unwrapped::Storage(storage)) => Some(DenseView::of_storage(storage)),
         Some(Unwrapped::Call(Rebuild::Other(type_name, cause, shape_at), arguments)) => {
             let shape = arguments.get(shape_at).and_then(|&value| shape_within(heap, value));
-            return Ok(Found::unreadable(name, shape.unwrap_or_default(), type_name, cause));
+            return Ok(Rebuilt::unreadable(name, shape.unwrap_or_default(), type_name, cause));
         }
-        Some(Unwrapped::Call(rebuild, arguments)) => View::of_call(heap, rebuild, arguments),
+        Some(Unwrapped::Call(_, &[storage, _, shape, ..]))
+            if matches!(heap.called(storage), Some((NESTED_LOAD, _))) =>
+        {
+            let cause = "it was saved by pickle itself, as a file within the file; save it with torch.save";
+            return Ok(Rebuilt::unreadable(
+                name,
+                shape_of(heap, shape).unwrap_or_default(),
+                "PICKLED",
+                cause,
+            ));
+        }
+        Some(Unwrapped::Call(rebuild, arguments)) => DenseView::of_call(heap, rebuild, arguments),
         None => None,
     };
     Ok(match view {
         Some(view) => view.place(contents, name),
-        None => Found::unreadable(
+        None => Rebuilt::unreadable(
             name,
             Shape::new(),
             "UNKNOWN",
@@ -180,7 +193,7 @@ fn shape_within(heap: &Heap, value: Value) -> Option<Shape> {
 }
 
 /// A dense tensor. Its offset and strides count elements of its own type.
-struct View<'a> {
+struct DenseView<'a> {
     storage: Reference<'a>,
     element: TorchType,
     offset: u64,
@@ -190,7 +203,7 @@ struct View<'a> {
     is_conjugate: bool,
 }
 
-impl<'a> View<'a> {
+impl<'a> DenseView<'a> {
     fn of_storage(storage: Reference<'a>) -> Self {
         Self {
             storage,
@@ -271,12 +284,12 @@ impl<'a> View<'a> {
         Some((shape, storage))
     }
 
-    fn place(self, contents: &Contents, name: Name) -> Found {
+    fn place(self, contents: &Contents, name: Name) -> Rebuilt {
         let storages = &contents.storages;
         let layout = self.layout(storages.big_endian).filter(|_| !self.is_negated || self.has_sign_bits());
         let Some((shape, storage)) = layout else {
             let cause = format!("this kind of view of {} is not read; save its clone()", self.element.name);
-            return Found::unreadable(name, self.shape, self.element.name, &cause);
+            return Rebuilt::unreadable(name, self.shape, self.element.name, &cause);
         };
         let mut entry = Entry::new(name, shape, storage, 0, 0);
 
@@ -287,12 +300,12 @@ impl<'a> View<'a> {
         else {
             let cause =
                 format!("it reaches past the end of its storage, which has {}", human::counted(room, "byte"));
-            return Found::spoiled(entry, Code::SizeMismatch, cause);
+            return Rebuilt::spoiled(entry, Code::SizeMismatch, cause);
         };
         entry.bytes = bytes;
         if entry.elements() > bytes.saturating_mul(2).max(limits::REPEATED_ELEMENTS) {
             let limit = human::grouped(limits::REPEATED_ELEMENTS);
-            return Found::spoiled(
+            return Rebuilt::spoiled(
                 entry,
                 Code::SizeMismatch,
                 format!("it repeats its values past the limit of {limit}"),
@@ -305,7 +318,7 @@ impl<'a> View<'a> {
             }
             None if storages.is_cut => entry.offset = contents.source.size(),
             None => {
-                return Found::spoiled(entry, Code::SizeMismatch, "its storage is not in the file".into());
+                return Rebuilt::spoiled(entry, Code::SizeMismatch, "its storage is not in the file".into());
             }
         }
         if (self.is_negated || self.is_conjugate) && !entry.lies_past(contents.source.size()) {
@@ -318,7 +331,7 @@ impl<'a> View<'a> {
             );
             Problem::warning(Code::UnknownType, message).of(&entry.name)
         });
-        Found { entry, problem }
+        Rebuilt { entry, problem }
     }
 
     fn has_sign_bits(&self) -> bool {

@@ -165,20 +165,27 @@ impl Walk<'_> {
         let heap = self.contents.heap;
         match (class, arguments) {
             ("collections.defaultdict", _) | (_, []) => Ok(()),
-            ("collections.OrderedDict" | "builtins.dict", &[list, ..])
-                if let Some(pairs) = heap.sequence(list) =>
-            {
-                for (position, &pair) in pairs.iter().enumerate() {
-                    self.budget.spend(VISIT)?;
-                    if let Some(&[key, value]) = heap.sequence(pair) {
-                        self.pair(position, key, value)?;
-                    }
-                }
-                Ok(())
+            ("collections.OrderedDict" | "builtins.dict", &[list, ..]) if heap.sequence(list).is_some() => {
+                let pairs = self.listed_pairs(list)?;
+                self.pairs(&pairs)
             }
             ("collections.deque", &[items, ..]) if heap.sequence(items) == Some(&[]) => Ok(()),
             (_, &[contents, ..]) => self.value(contents),
         }
+    }
+
+    /// Python 2 makes an ordered dictionary from a list of pairs.
+    fn listed_pairs(&mut self, list: Value) -> Result<Vec<(Value, Value)>> {
+        let heap = self.contents.heap;
+        let items = heap.sequence(list).unwrap_or_default();
+        self.budget.spend(VISIT * items.len())?;
+        let mut pairs = Vec::new();
+        for &item in items {
+            if let Some(&[key, value]) = heap.sequence(item) {
+                pairs.push((key, value));
+            }
+        }
+        Ok(pairs)
     }
 
     fn added_contents(&mut self, call: &Call) -> Result<()> {
@@ -221,14 +228,10 @@ impl Walk<'_> {
         let unsaved = self.unsaved_buffers(fields)?;
         for table in ["_parameters", "_buffers", "_modules"] {
             let Some(table_value) = heap.field(fields, table) else { continue };
-            let listed =
-                heap.called(table_value).and_then(|(_, arguments)| heap.sequence(*arguments.first()?));
-            let listed = listed.unwrap_or_default().iter().filter_map(|&pair| match heap.sequence(pair)? {
-                &[key, value] => Some((key, value)),
-                _ => None,
-            });
-            for (position, (key, value)) in listed.chain(heap.pairs(table_value).iter().copied()).enumerate()
-            {
+            let listed = heap.called(table_value).and_then(|(_, arguments)| arguments.first());
+            let mut pairs = self.listed_pairs(listed.copied().unwrap_or(Value::None))?;
+            pairs.extend(heap.pairs(table_value));
+            for (position, (key, value)) in pairs.into_iter().enumerate() {
                 self.budget.spend(VISIT + heap.text(key).map_or(0, str::len))?;
                 let is_unsaved =
                     table == "_buffers" && heap.text(key).is_some_and(|key| unsaved.contains(key));
@@ -237,6 +240,11 @@ impl Walk<'_> {
                 }
             }
         }
+        self.module_settings(fields)
+    }
+
+    fn module_settings(&mut self, fields: &[(Value, Value)]) -> Result<()> {
+        let heap = self.contents.heap;
         for &(key, value) in fields {
             let Some(key) = heap.text(key).filter(|key| !key.starts_with('_')) else { continue };
             let setting = match heap.sequence(value) {

@@ -17,9 +17,9 @@ const TORCH_ALIGNMENT: u64 = 64;
 /// The extra fields of such a header without their padding: 64-bit sizes, and the padding's own tag.
 const TORCH_EXTRA_FIELDS: u64 = 28 + 4;
 
-struct Reader<'a>(&'a Source);
+struct ZipSource<'a>(&'a Source);
 
-impl ReaderAt for Reader<'_> {
+impl ReaderAt for ZipSource<'_> {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let end = offset.saturating_add(buffer.len() as u64).min(self.0.size());
         let bytes = self.0.copied(offset.min(end)..end).map_err(io::Error::other)?;
@@ -54,7 +54,7 @@ pub(super) fn read(source: &Source) -> Result<Option<Vec<Member>>> {
     source.bytes(source.size().saturating_sub(LONGEST_TAIL)..source.size(), 0)?;
     let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
     let locator = ZipLocator::new().max_search_space(LONGEST_TAIL);
-    let Ok(archive) = locator.locate_in_reader(Reader(source), &mut buffer, source.size()) else {
+    let Ok(archive) = locator.locate_in_reader(ZipSource(source), &mut buffer, source.size()) else {
         return Ok(None);
     };
     if source.size().saturating_sub(archive.directory_offset()) > limits::HEADER_BYTES {

@@ -106,8 +106,10 @@ impl Archive {
     fn deflated(&self, member: &Member) -> Result<Option<Deflated>> {
         let Member { name, data, size, checksum, .. } = member;
         let stored_bytes = data.end - data.start;
+        if member.is_encrypted {
+            bail!("its member {name} is encrypted");
+        }
         match member.method {
-            _ if member.is_encrypted => bail!("its member {name} is encrypted"),
             STORED if *size == stored_bytes => Ok(None),
             DEFLATED if size / LARGEST_RATIO <= stored_bytes => Ok(Some(Deflated {
                 archive: self.source.clone(),

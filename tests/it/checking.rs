@@ -60,6 +60,20 @@ fn long_tails_masks_and_running_sums_are_no_outliers() {
 }
 
 #[test]
+fn an_importance_matrix_may_hold_huge_values() {
+    let folder = scratch();
+    let path = folder.path().join("imatrix.dat");
+    let name = "blk.0.ffn_down.weight";
+    let word = |number: usize| (number as u32).to_le_bytes();
+    let sums: Vec<u8> = (0..64).flat_map(|at| if at == 9 { 1e5f32 } else { 0.03 }.to_le_bytes()).collect();
+    // One entry: its name, the count of calls, and the sums.
+    fs::write(&path, [&word(1)[..], &word(name.len()), name.as_bytes(), &word(1), &word(64), &sums].concat())
+        .unwrap();
+    assert_eq!(tenzr!("stats", path).json(0)["tensors"][0]["max"], 1e5);
+    assert_eq!(tenzr!("check", path).json(0)["problems"], json!([]));
+}
+
+#[test]
 fn runs_of_zero_rows_are_given_as_ranges() {
     let zeros = (3 * 4..4 * 4).chain(10 * 4..20 * 4).map(|at| (at, 0.0));
     let found = &check_one("w", &[20, 4], zeros)["problems"][0];

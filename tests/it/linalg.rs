@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use crate::support::explorer::Explorer;
 use crate::support::{Array, SIMD_LEVELS, assert_near, items, samples, save, scratch, tenzr};
 
 #[test]
@@ -140,4 +141,25 @@ fn a_row_that_spans_several_leaves_has_one_norm() {
     for (row, wanted) in items(found).iter().zip([600.0, 1200.0, 1800.0]) {
         assert_near(&row["l2"], wanted, 0.0, "a norm");
     }
+}
+
+#[test]
+fn the_rows_view_ranks_searches_and_leads_to_the_values() {
+    let folder = scratch();
+    let mut explorer = Explorer::open(&[with_embedding(folder.path(), "m", 2.0)], 140, 40);
+    explorer.settle().click("Rows").shows("near zero 3 (2–4)").shows("<a> … <c>").shows("中");
+    explorer.press("/ THE Enter").shows("2 rows").hides("dog");
+    let screen = explorer.screen();
+    assert!(screen.find("Ġthe") < screen.find("other"), "a whole token comes first");
+    explorer.press("Esc / 中 Enter").shows("1 row").press("Enter").shows("[5, 0]");
+}
+
+#[test]
+fn the_rows_of_a_pair_are_ranked_by_their_change() {
+    let folder = scratch();
+    let models = [("a", 2.0), ("b", 2.5)].map(|(name, last)| with_embedding(folder.path(), name, last));
+    let mut explorer = Explorer::open(&models, 160, 40);
+    explorer.settle().click("Rows").shows("unchanged 7 (0–6)").shows("25 %");
+    let screen = explorer.screen();
+    assert!(screen.find("dog") < screen.find("Ġthe … cat"), "{screen}");
 }

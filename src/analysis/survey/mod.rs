@@ -56,8 +56,8 @@ impl Survey {
 
         let of_structure = [family::problems(checkpoint), checkpoint.unloadable()].concat();
         self.of_structure.get_or_init(|| of_structure);
-        let is_adapter = adapter::is_adapter(checkpoint);
-        readable.par_iter().try_for_each(|&index| self.scan(index, is_adapter, control))?;
+        let expected = expected_in(checkpoint);
+        readable.par_iter().try_for_each(|&index| self.scan(index, expected, control))?;
         let mut of_whole = digests.mismatches(control)?;
         of_whole.extend(checkpoint.checksum_problems(control)?);
         of_whole.extend(adapter::problems(checkpoint, &control.quiet())?);
@@ -66,7 +66,7 @@ impl Survey {
         Ok(())
     }
 
-    fn scan(&self, index: usize, is_adapter: bool, control: &Control) -> Result<()> {
+    fn scan(&self, index: usize, expected: Option<Code>, control: &Control) -> Result<()> {
         let tensor = self.checkpoint.tensor(index)?;
         let name = &self.checkpoint.entries[index].name;
         let mut found = match control.attend(|| values::survey(name, &tensor, control)) {
@@ -78,10 +78,7 @@ impl Survey {
             }
             Err(cause) => return Err(cause).about(self.checkpoint.describe(index)),
         };
-        if is_adapter {
-            // Its factors start as zeros, and the adapter's own checks say once that it is untrained.
-            found.problems.retain(|problem| problem.code != Code::AllZero);
-        }
+        found.problems.retain(|problem| Some(problem.code) != expected);
         self.results[index].get_or_init(|| found);
         self.filled.fetch_add(1, Ordering::Relaxed);
         Ok(())
@@ -116,6 +113,16 @@ impl Survey {
         problems.sort_by_key(|problem| (problem.severity, problem.code));
         problems
     }
+}
+
+/// What would be a finding in a model, and is none in this kind of file.
+fn expected_in(checkpoint: &Checkpoint) -> Option<Code> {
+    if checkpoint.is_importance_matrix() {
+        // It holds squared activations, of which a few are huge in every model.
+        return Some(Code::Outlier);
+    }
+    // Its factors start as zeros, and the adapter's own checks say once that it is untrained.
+    adapter::is_adapter(checkpoint).then_some(Code::AllZero)
 }
 
 /// Such as `2 errors and 1 warning`.

@@ -23,9 +23,8 @@ const LEAST_IN_VECTOR: f64 = 5000.0;
 const NOISE: f64 = 1e10;
 
 /// Ends of the names of tensors that are not trained, and whose values span any range: sums of squares kept
-/// by a norm, an optimizer or an importance matrix, and masks.
-const UNTRAINED: [&str; 8] =
-    ["running_var", "moving_variance", "exp_avg_sq", "in_sum2", ".sums", "counts", "mask", "masked_bias"];
+/// by a norm or an optimizer, and masks.
+const UNTRAINED: [&str; 5] = ["running_var", "moving_variance", "exp_avg_sq", "mask", "masked_bias"];
 
 pub(super) fn problem(
     name: &str,

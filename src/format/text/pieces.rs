@@ -80,10 +80,7 @@ impl<'a> Pieces<'a> {
         let wanted = PIECE_BYTES.max(self.pending.text.len()) as u64;
         let range = self.offset..self.source.size().min(self.offset + wanted);
         self.offset = range.end;
-        let bytes = match self.source.copy(range.clone()) {
-            Some(bytes) => bytes,
-            None => self.source.bytes(range, self.source.size())?.into_owned(),
-        };
+        let bytes = self.source.copied(range)?;
         let is_last = self.is_at_end();
         let known = self.pending.text.len();
         let mut rest = &bytes[..];

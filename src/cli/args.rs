@@ -11,23 +11,27 @@ use crate::request::reading::Reading;
 
 const EXAMPLES: &str = "\
 Examples:
-  tenzr-tui --demo                            explore a built-in pair of models
-  tenzr-tui model.gguf                        explore a file, a shard, an index or a folder
-  tenzr-tui original/ model-Q4_K_M.gguf       compare two checkpoints
-  tenzr-tui hf://HuggingFaceTB/SmolLM2-135M   explore a model without downloading it
-  tenzr-tui check download/                   is it whole, and free of NaN?
+  tenzr-tui --demo                             explore built-in models
+  tenzr-tui model.gguf                         explore a file, a shard, an index or a folder
+  tenzr-tui original/ model-Q4_K_M.gguf        is it the same model?
+  tenzr-tui run/                               when did training go wrong, and where?
+  tenzr-tui base/ adapter/                     what does this adapter change?
+  tenzr-tui hf://HuggingFaceTB/SmolLM2-135M    explore a model without downloading it
+  tenzr-tui check download/                    is it whole, and will it load?
+  tenzr-tui cast model/ --size 4G -o m.gguf    a GGUF of that size, which llama.cpp runs
 
 Exit status: 0 fine; 1 `diff` found a difference or `check` an error; 2 the job could not be done.";
 
-/// Explore, compare, cast and export safetensors and GGUF checkpoints
+/// Explore, compare, check and convert safetensors, GGUF and PyTorch models
 #[derive(Parser)]
 #[command(name = "tenzr-tui", version, after_help = EXAMPLES, max_term_width = 110)]
 #[command(override_usage = "tenzr-tui [PATH]...\n       tenzr-tui <COMMAND> [OPTIONS] PATH...")]
 pub struct Cli {
-    /// Models to explore; two are also compared. With none, a file picker opens
+    /// Models to explore. Two are compared; more, or a training run's folder, make a series. With none, a
+    /// file picker opens
     #[arg(value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub paths: Vec<OsString>,
-    /// Explore a built-in pair of small models
+    /// Explore two small models and a training run, all built in
     #[arg(long, conflicts_with = "paths")]
     pub demo: bool,
     /// An importance matrix that the explorer weighs errors by

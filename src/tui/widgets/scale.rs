@@ -1,5 +1,8 @@
 //! A scale for colours and bars that turns logarithmic when amounts are far apart.
 
+/// How far a scale reaches to each side of its middle, at least. Rounding noise would otherwise fill all of it.
+const LEAST_REACH: f64 = 0.01;
+
 /// Places amounts between the least and the greatest of them, from 0 to 1.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Scale {
@@ -11,9 +14,14 @@ impl Scale {
     /// Of the amounts that are finite and above zero.
     pub fn of(amounts: impl Iterator<Item = f64>) -> Option<Self> {
         let usable = amounts.filter(|amount| amount.is_finite() && *amount > 0.0);
-        usable
+        let Self { low, high } = usable
             .map(|amount| Self { low: amount, high: amount })
-            .reduce(|a, b| Self { low: a.low.min(b.low), high: a.high.max(b.high) })
+            .reduce(|a, b| Self { low: a.low.min(b.low), high: a.high.max(b.high) })?;
+        let middle = low.midpoint(high);
+        Some(Self {
+            low: low.min(middle * (1.0 - LEAST_REACH)),
+            high: high.max(middle * (1.0 + LEAST_REACH)),
+        })
     }
 
     /// A run that explodes would leave every other step at the bottom of the scale.

@@ -15,19 +15,20 @@ pub const POLL: Duration = Duration::from_millis(25);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 thread_local! {
-    static ATTENDED: RefCell<Option<Arc<Shared>>> = const { RefCell::new(None) };
+    static ATTENDED: RefCell<Option<Arc<Interruptions>>> = const { RefCell::new(None) };
 }
 
 /// Progress is counted in bytes of input.
 #[derive(Debug, Default)]
 pub struct Control {
-    shared: Arc<Shared>,
+    shared: Arc<Interruptions>,
     done: AtomicU64,
     total: AtomicU64,
 }
 
+/// What a control shares with its quiet copies.
 #[derive(Debug, Default)]
-struct Shared {
+struct Interruptions {
     cancelled: AtomicBool,
     /// One for each thread that waits.
     waits: Mutex<Vec<Arc<Wait>>>,
@@ -51,7 +52,7 @@ impl Control {
         Self::sharing(self.shared.clone())
     }
 
-    fn sharing(shared: Arc<Shared>) -> Self {
+    fn sharing(shared: Arc<Interruptions>) -> Self {
         Self { shared, done: AtomicU64::new(0), total: AtomicU64::new(0) }
     }
 
@@ -83,7 +84,7 @@ impl Control {
     ///
     /// Only a read from a server can block, so reads take no control of their own: they find it here.
     pub fn attend<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore(Option<Arc<Shared>>);
+        struct Restore(Option<Arc<Interruptions>>);
 
         impl Drop for Restore {
             fn drop(&mut self) {
@@ -142,7 +143,7 @@ impl Control {
     }
 }
 
-impl Shared {
+impl Interruptions {
     fn waits(&self) -> MutexGuard<'_, Vec<Arc<Wait>>> {
         self.waits.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -125,8 +125,10 @@ pub fn unit_near(magnitude: f64) -> f64 {
 #[inline(always)]
 pub fn prefetch_after(bytes: &[u8]) {
     // A longer burst fills the processor's queue of misses, and slows the scan.
-    if bytes.len() < 4096 {
-        prefetch(bytes, 8192);
+    const LONGEST_BURST: usize = 4096;
+    const DISTANCE: usize = 8192;
+    if bytes.len() < LONGEST_BURST {
+        prefetch(bytes, DISTANCE);
     }
 }
 

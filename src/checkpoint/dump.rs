@@ -46,8 +46,8 @@ impl Checkpoint {
         if let Some(dtype) = self.options().dtype
             && Some(dtype) != self.entries[0].dtype()
         {
-            let converted = converted(self.tensor(0)?, dtype)?;
-            self.entries[0].storage = Storage::Computed(converted.into());
+            let rounded = rounded(self.tensor(0)?, dtype)?;
+            self.entries[0].storage = Storage::Computed(rounded.into());
         }
         if let Some(shape) = &self.options().shape {
             let shape = text::fitted(&self.entries[0].shape, shape)?;
@@ -85,35 +85,34 @@ impl Checkpoint {
 }
 
 /// A dump's values, rounded to another type as they are read.
-struct Converted {
+struct Rounded {
     values: Tensor,
     dtype: DType,
 }
 
 /// Fails on the first value that `dtype` cannot hold.
-fn converted(values: Tensor, dtype: DType) -> Result<Tensor> {
+fn rounded(values: Tensor, dtype: DType) -> Result<Tensor> {
     if dtype.is_block() {
         bail!("a dump can only be read as a plain type; a cast makes {dtype}");
     }
-    let converted = Converted { values, dtype };
+    let rounded = Rounded { values: values.clone(), dtype };
     let leaf = |range| {
         let mut found = None;
-        converted.values.scan(range, |start, run: &[Number]| {
-            if found.is_none() && !converted.holds(run) {
-                found = (start..).zip(run.iter().copied()).find(|&(_, value)| !converted.holds(&[value]));
+        values.scan(range, |start, run: &[Number]| {
+            if found.is_none() && !rounded.holds(run) {
+                found = (start..).zip(run.iter().copied()).find(|&(_, value)| !rounded.holds(&[value]));
             }
             Ok(())
         })?;
         Ok(found)
     };
-    if let Some((position, value)) = converted.values.fold(LEAF, &Control::current(), leaf, Option::or)? {
+    if let Some((position, value)) = values.fold(LEAF, &Control::current(), leaf, Option::or)? {
         bail!("value {} is {value}, which {dtype} cannot hold", position + 1);
     }
-    let (shape, bytes) = (converted.values.shape().to_vec(), converted.values.bytes());
-    Ok(Tensor::computed(&shape, dtype, bytes, converted))
+    Ok(Tensor::computed(values.shape(), dtype, values.bytes(), rounded))
 }
 
-impl Converted {
+impl Rounded {
     /// No byte is shared between values, so that any stretch of them can be converted.
     fn encoding(&self) -> Encoding {
         Encoding { dtype: self.dtype, big_endian: false, spread: self.dtype.is_sub_byte() }
@@ -139,7 +138,7 @@ impl Converted {
     }
 }
 
-impl Compute for Converted {
+impl Compute for Rounded {
     fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
         self.read_as(start, out)
     }

@@ -1,6 +1,6 @@
 //! Decodes the types that have no blocks, and routes the others.
 
-use super::{Element, Encoding, Number, blocks, fields, narrow};
+use super::{Element, Encoding, Number, PIECE, blocks, fields, narrow};
 use crate::dtype::{DType, Kind};
 use crate::simd::vectorized;
 
@@ -31,17 +31,24 @@ pub(super) fn wide<T: Element>(dtype: DType, bytes: &[u8], out: &mut [T]) {
 /// The types whose every value is an F32.
 pub(super) fn singles(encoding: Encoding, bytes: &[u8], out: &mut [f32]) {
     let dtype = encoding.dtype;
-    match dtype {
-        DType::F16 => narrow::decode_f16(bytes, out),
-        _ if dtype.is_block() => blocks::decode(dtype, bytes, out),
-        _ if dtype.is_sub_byte() && !encoding.spread => {
-            let mut codes = [0; 1024];
-            for (bytes, out) in bytes.chunks(dtype.bytes_for(1024) as usize).zip(out.chunks_mut(1024)) {
-                fields::unpack(bytes, dtype.bits(), &mut codes[..out.len()]);
-                singles(Encoding { spread: true, ..encoding }, &codes[..out.len()], out);
-            }
-        }
-        _ => vectorized!(_ => words(dtype, bytes, out)),
+    if dtype == DType::F16 {
+        narrow::decode_f16(bytes, out);
+    } else if dtype.is_block() {
+        blocks::decode(dtype, bytes, out);
+    } else if dtype.is_sub_byte() && !encoding.spread {
+        packed_fields(encoding, bytes, out);
+    } else {
+        vectorized!(_ => words(dtype, bytes, out));
+    }
+}
+
+/// Gives each value a byte of its own, and then decodes those.
+fn packed_fields(encoding: Encoding, bytes: &[u8], out: &mut [f32]) {
+    let mut codes = [0; PIECE];
+    for (bytes, out) in bytes.chunks(encoding.bytes_for(PIECE as u64) as usize).zip(out.chunks_mut(PIECE)) {
+        let codes = &mut codes[..out.len()];
+        fields::unpack(bytes, encoding.dtype.bits(), codes);
+        singles(Encoding { spread: true, ..encoding }, codes, out);
     }
 }
 

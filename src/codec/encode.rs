@@ -1,11 +1,12 @@
 //! Rounds values into a type, once, and counts those that do not fit.
 
-use super::{Element, Encoding, Number, fields, narrow, quantize};
+use super::narrow::{self, E8M0_LARGEST, E8M0_NAN};
+use super::{Element, Encoding, Number, PIECE, fields, quantize};
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::simd::vectorized;
 
-/// Values that pass through a buffer at a time: whole blocks of every type.
-const PIECE: usize = 1024;
+/// A float below this rounds within I64, which is the faster way. One above it is whole already.
+const WITHIN_I64: f64 = 1e18;
 
 /// What becomes of a value past the range of its new type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,10 +40,11 @@ pub fn can_encode(dtype: DType) -> bool {
 pub fn largest(dtype: DType) -> f64 {
     match dtype.kind() {
         Kind::Narrow(format) => narrow::Decoder::new(format).value(format.max_code()).into(),
-        Kind::PowerOfTwo => narrow::power_of_two(254).into(),
+        Kind::PowerOfTwo => narrow::power_of_two(E8M0_LARGEST).into(),
         Kind::Block => quantize::limit(dtype).unwrap_or(f32::MAX).into(),
-        _ if dtype == DType::F64 => f64::MAX,
-        _ => dtype.integer_range().map_or(f32::MAX.into(), |(_, most)| most as f64),
+        Kind::Native if dtype == DType::F64 => f64::MAX,
+        Kind::Native | Kind::Complex => f32::MAX.into(),
+        Kind::Bool | Kind::Signed | Kind::Unsigned => dtype.integer_range().unwrap_or_default().1 as f64,
     }
 }
 
@@ -154,12 +156,17 @@ fn narrows<const BYTES: usize>(
 
 /// E8M0 has no sign and no zero, so anything below its smallest value is out of range too.
 fn powers_of_two(values: &[f32], out: &mut [u8]) -> Misfits {
+    const MANTISSA_BITS: u32 = f64::MANTISSA_DIGITS - 1;
+    /// E8M0 has the bias of F32.
+    const EXTRA_BIAS: i64 = (f64::MAX_EXP - f32::MAX_EXP) as i64;
     let mut misfits = Misfits::default();
     for (slot, &x) in out.iter_mut().zip(values) {
-        let exponent = (f64::from(x).abs().to_bits() + (1 << 51)) >> 52;
-        let code = if x > 0.0 { exponent as i64 - 1023 + 127 } else { -1 };
-        misfits.overflow += u64::from(!x.is_nan() && !(0..=254).contains(&code));
-        *slot = if x.is_nan() { 255 } else { code.clamp(0, 254) as u8 };
+        // Half of the mantissa's range carries into the exponent, which rounds it.
+        let exponent = (f64::from(x).abs().to_bits() + (1 << (MANTISSA_BITS - 1))) >> MANTISSA_BITS;
+        let code = if x > 0.0 { exponent as i64 - EXTRA_BIAS } else { -1 };
+        let held = code.clamp(0, E8M0_LARGEST.into());
+        misfits.overflow += u64::from(!x.is_nan() && held != code);
+        *slot = if x.is_nan() { E8M0_NAN } else { held as u8 };
     }
     misfits
 }
@@ -192,12 +199,8 @@ fn integers<T: Element>(dtype: DType, values: &[T], out: &mut [u8]) -> Misfits {
     let mut misfits = Misfits::default();
     let mut code = |value: T| {
         misfits.nan += u64::from(value.to_f64().is_nan());
-        let nearest = match value.to_number() {
-            _ if dtype == DType::BOOL => (value.to_f64() != 0.0).into(),
-            Number::Integer(whole) => whole,
-            _ if value.to_f64().abs() < 1e18 => (value.to_f64().round_ties_even() as i64).into(),
-            _ => value.to_f64() as i128,
-        };
+        let nearest =
+            if dtype == DType::BOOL { (value.to_f64() != 0.0).into() } else { nearest_integer(value) };
         misfits.overflow += u64::from(nearest < least || nearest > most);
         nearest.clamp(least, most) as u64 & mask
     };
@@ -208,6 +211,15 @@ fn integers<T: Element>(dtype: DType, values: &[T], out: &mut [u8]) -> Misfits {
         _ => store(values, out, |value| [code(value) as u8]),
     }
     misfits
+}
+
+#[inline(always)]
+fn nearest_integer<T: Element>(value: T) -> i128 {
+    if let Number::Integer(whole) = value.to_number() {
+        return whole;
+    }
+    let real = value.to_f64();
+    if real.abs() < WITHIN_I64 { (real.round_ties_even() as i64).into() } else { real as i128 }
 }
 
 #[inline(always)]

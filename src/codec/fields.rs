@@ -32,16 +32,15 @@ fn unpack_groups<const BITS: usize>(bytes: &[u8], codes: &mut [u8]) {
     for (eight, group) in body.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks::<BITS>().0) {
         *eight = spread::<BITS>(group);
     }
-    for (slot, code) in
-        tail.iter_mut().zip(spread::<BITS>(&bytes[whole * BITS..bytes.len().min((whole + 1) * BITS)]))
-    {
+    let last_group = &bytes[whole * BITS..bytes.len().min((whole + 1) * BITS)];
+    for (slot, code) in tail.iter_mut().zip(spread::<BITS>(last_group)) {
         *slot = code;
     }
 }
 
 /// Moves eight fields into a byte each, by halves, quarters and eighths.
 #[inline(always)]
-pub(super) fn spread<const BITS: usize>(group: &[u8]) -> [u8; 8] {
+fn spread<const BITS: usize>(group: &[u8]) -> [u8; 8] {
     let mut padded = [0; 8];
     padded[..group.len()].copy_from_slice(group);
     let mut word = u64::from_le_bytes(padded);

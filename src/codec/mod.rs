@@ -13,6 +13,9 @@ pub use encode::{Misfits, Overflow, can_encode, encode, encode_weighted, largest
 
 use crate::dtype::DType;
 
+/// Values that pass through a buffer at a time: whole blocks of every type.
+const PIECE: usize = 1024;
+
 /// How the values of a tensor lie in its bytes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Encoding {

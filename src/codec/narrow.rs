@@ -3,6 +3,9 @@
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::simd::vectorized;
 
+pub(super) const E8M0_LARGEST: u8 = 254;
+pub(super) const E8M0_NAN: u8 = 255;
+
 /// What decoding needs of a format, worked out before the loop so that the loop vectorizes.
 #[derive(Clone, Copy)]
 pub(super) struct Decoder {
@@ -58,8 +61,9 @@ const fn either(condition: bool, yes: u32, no: u32) -> u32 {
 
 #[inline(always)]
 pub(super) fn power_of_two(code: u8) -> f32 {
+    // The smallest is a subnormal of F32.
     let bits = if code == 0 { 1 << 22 } else { u32::from(code) << 23 };
-    if code == 255 { f32::NAN } else { f32::from_bits(bits) }
+    if code == E8M0_NAN { f32::NAN } else { f32::from_bits(bits) }
 }
 
 /// The unsigned code nearest to `|x|`, ties to even. It exceeds `max_code` when `x` is too large.

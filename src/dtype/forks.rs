@@ -21,8 +21,11 @@ const IK_LLAMA: &[(u32, &str)] = &[
     (398, "Q8_KV_R8"), (399, "Q8_K_R8"),
 ];
 
-/// Ids that several projects use, told apart by size: id, name, origin, block length, block bytes, extra bytes.
-const BY_SIZE: &[(u32, &str, &str, u64, u64, u64)] = &[
+/// Id, name, origin, block length, block bytes, and extra bytes for each tensor.
+type SizedType = (u32, &'static str, &'static str, u64, u64, u64);
+
+/// Ids that several projects use, told apart by size.
+const BY_SIZE: &[SizedType] = &[
     (15, "Q8_K", "ik_llama.cpp", 256, 296, 0),
     (36, "I2_S", "BitNet", 4, 1, 32),
     (37, "I8_S", "BitNet", 1, 1, 0),
@@ -42,12 +45,16 @@ pub struct Foreign {
 
 /// Names type `id` for a tensor of `elements` values. `fits` says whether a size agrees with the file.
 pub fn identify(id: u32, elements: u64, fits: impl Fn(u64) -> bool) -> Option<Foreign> {
-    let sized = BY_SIZE.iter().find_map(|&(known, name, origin, block_len, block_bytes, extra)| {
+    for &(known, name, origin, block_len, block_bytes, extra) in BY_SIZE {
         let bytes = elements / block_len * block_bytes + extra;
-        (known == id && fits(bytes)).then_some(Foreign { name, origin, bytes: Some(bytes) })
-    });
-    let listed = |table: &[(u32, &'static str)], origin| {
-        table.iter().find(|row| row.0 == id).map(|&(_, name)| Foreign { name, origin, bytes: None })
-    };
-    sized.or_else(|| listed(IK_LLAMA, "ik_llama.cpp")).or_else(|| listed(REMOVED, "an old llama.cpp"))
+        if known == id && fits(bytes) {
+            return Some(Foreign { name, origin, bytes: Some(bytes) });
+        }
+    }
+    for (table, origin) in [(IK_LLAMA, "ik_llama.cpp"), (REMOVED, "an old llama.cpp")] {
+        if let Some(&(_, name)) = table.iter().find(|&&(known, _)| known == id) {
+            return Some(Foreign { name, origin, bytes: None });
+        }
+    }
+    None
 }

@@ -45,6 +45,8 @@ impl Minifloat {
 
     /// The smallest positive value, which is also the step between subnormals.
     pub const fn smallest(self) -> f32 {
-        f64::from_bits(((1024 - self.bias - self.mantissa_bits as i32) as u64) << 52) as f32
+        const F64_BIAS: i32 = f64::MAX_EXP - 1;
+        let exponent = 1 - self.bias - self.mantissa_bits as i32;
+        f64::from_bits(((exponent + F64_BIAS) as u64) << (f64::MANTISSA_DIGITS - 1)) as f32
     }
 }

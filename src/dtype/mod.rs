@@ -30,7 +30,7 @@ const fn narrow(exponent_bits: u32, mantissa_bits: u32, bias: i32, specials: Spe
     Kind::Narrow(Minifloat { exponent_bits, mantissa_bits, bias, specials })
 }
 
-struct Row {
+struct TypeRow {
     name: &'static str,
     block_len: u16,
     block_bytes: u16,
@@ -54,9 +54,15 @@ macro_rules! dtypes {
             }
         }
 
-        const TABLE: &[Row] = {
+        const TABLE: &[TypeRow] = {
             use {Kind::*, Specials::*};
-            &[$(Row { name: stringify!($name), block_len: $len, block_bytes: $bytes, ggml_id: $ggml, kind: $kind }),*]
+            &[$(TypeRow {
+                name: stringify!($name),
+                block_len: $len,
+                block_bytes: $bytes,
+                ggml_id: $ggml,
+                kind: $kind,
+            }),*]
         };
     };
 }
@@ -128,7 +134,7 @@ dtypes! {
 pub const MAX_BLOCK_LEN: usize = 256;
 
 impl DType {
-    const fn row(self) -> &'static Row {
+    const fn row(self) -> &'static TypeRow {
         &TABLE[self as usize]
     }
 
@@ -200,7 +206,7 @@ impl DType {
             Kind::Bool => Some((0, 1)),
             Kind::Signed => Some((-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1)),
             Kind::Unsigned => Some((0, (1 << self.bits()) - 1)),
-            _ => None,
+            Kind::Native | Kind::Narrow(_) | Kind::PowerOfTwo | Kind::Complex | Kind::Block => None,
         }
     }
 }

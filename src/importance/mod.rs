@@ -94,7 +94,7 @@ impl ImportanceMatrix {
     fn misfit(&self, model: &Checkpoint) -> Option<String> {
         for entry in &self.file.entries {
             // Some files hold a figure for each token here, and a tied model has no head.
-            if &*entry.name == EMBEDDING || &*entry.name == HEAD && model.named(HEAD).is_empty() {
+            if &*entry.name == EMBEDDING || (&*entry.name == HEAD && model.named(HEAD).is_empty()) {
                 continue;
             }
             let Some(&index) = model.named(&entry.name).first() else {

@@ -142,8 +142,8 @@ impl Place {
 }
 
 fn has_scheme(text: &str) -> bool {
-    text.split_once("://")
-        .is_some_and(|(scheme, _)| ["hf", "http", "https"].contains(&&*scheme.to_lowercase()))
+    let Some((scheme, _)) = text.split_once("://") else { return false };
+    ["hf", "http", "https"].contains(&&*scheme.to_lowercase())
 }
 
 fn open_local(path: &Path) -> Result<Backing> {
@@ -156,7 +156,8 @@ fn open_local(path: &Path) -> Result<Backing> {
     }
     // A pipe cannot be mapped.
     let mut bytes = Vec::new();
-    if file.take(limits::HEADER_BYTES + 1).read_to_end(&mut bytes)? as u64 > limits::HEADER_BYTES {
+    file.take(limits::HEADER_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limits::HEADER_BYTES {
         bail!("a pipe may hold at most {}; save it to a file", human::bytes(limits::HEADER_BYTES));
     }
     Ok(Backing::Memory(bytes.into()))

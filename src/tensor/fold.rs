@@ -117,6 +117,8 @@ impl Tensor {
     pub fn sample<T: Element>(&self) -> Result<Vec<T>> {
         const PIECES: u64 = 128;
         const PIECE: u64 = 64;
+        /// 2^64 over the golden ratio, whose multiples scatter well.
+        const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
         if self.len <= 2 * PIECES * PIECE {
             return self.values(0, self.len as usize);
         }
@@ -125,7 +127,7 @@ impl Tensor {
         let mut sample = vec![T::default(); (PIECES * PIECE) as usize];
         for (at, piece) in (0u64..).zip(sample.chunks_mut(PIECE as usize)) {
             // Even steps could meet the same columns of every row.
-            let jitter = (at.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16) % (stride - PIECE);
+            let jitter = (at.wrapping_mul(SCATTER) >> 16) % (stride - PIECE);
             tensor.read(at * stride + jitter, piece)?;
         }
         Ok(sample)

@@ -217,7 +217,8 @@ impl Tensor {
         let mut seen = foldhash::HashSet::default();
         for tensor in tensors {
             tensor.visit_sources(&mut |source| {
-                if outcome.is_ok() && seen.insert(std::ptr::from_ref(source)) {
+                let is_new = seen.insert(std::ptr::from_ref(source));
+                if is_new && outcome.is_ok() {
                     outcome = source.verify();
                 }
             });
@@ -298,7 +299,8 @@ pub fn by_rows<T>(
     mut out: &mut [T],
     mut read: impl FnMut(u64, u64, &mut [T]) -> Result<()>,
 ) -> Result<()> {
-    let (mut row, mut column) = (start / width, start % width);
+    let mut row = start / width;
+    let mut column = start % width;
     while !out.is_empty() {
         let (here, rest) = out.split_at_mut((width - column).min(out.len() as u64) as usize);
         read(row, column, here)?;

@@ -33,13 +33,13 @@ impl Span {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Item {
+enum Subscript {
     Index(i64),
     Range(Option<i64>, Option<i64>, u64),
     Ellipsis,
 }
 
-impl Item {
+impl Subscript {
     fn parse(text: &str) -> Option<Self> {
         let bound = |text: &str| if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) };
         match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
@@ -57,7 +57,7 @@ impl Item {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Slice {
     text: String,
-    items: Vec<Item>,
+    items: Vec<Subscript>,
 }
 
 impl FromStr for Slice {
@@ -65,7 +65,7 @@ impl FromStr for Slice {
 
     fn from_str(text: &str) -> Result<Self> {
         let inner = text.trim().trim_matches(['[', ']']);
-        let Some(items) = inner.split_terminator(',').map(Item::parse).collect() else {
+        let Some(items) = inner.split_terminator(',').map(Subscript::parse).collect() else {
             bail!("`{text}` is not a slice such as 3:9,-4: or 0,::2 (steps are positive)");
         };
         Ok(Self { text: inner.into(), items })
@@ -85,7 +85,7 @@ impl Slice {
 
     pub fn apply(&self, tensor: &Tensor) -> Result<Tensor> {
         let shape = tensor.shape();
-        let given = self.items.iter().filter(|&item| *item != Item::Ellipsis).count();
+        let given = self.items.iter().filter(|&item| *item != Subscript::Ellipsis).count();
         if given > shape.len() || self.items.len() > given + 1 {
             bail!("the slice {self} has more dimensions than the shape {}", human::shape(shape));
         }
@@ -95,16 +95,16 @@ impl Slice {
             let dim = shape.get(axis).map_or(0, |&dim| dim as i64);
             let from_start = |index: i64| if index < 0 { index.saturating_add(dim) } else { index };
             match *item {
-                Item::Ellipsis => {
+                Subscript::Ellipsis => {
                     spans.extend(shape[axis..][..shape.len() - given].iter().map(|&dim| Span::range(0..dim)))
                 }
-                Item::Index(index) if (0..dim).contains(&from_start(index)) => {
+                Subscript::Index(index) if (0..dim).contains(&from_start(index)) => {
                     spans.push(Span::index(from_start(index) as u64))
                 }
-                Item::Index(index) => {
+                Subscript::Index(index) => {
                     bail!("index {index} is outside dimension {axis}, which has {dim} elements")
                 }
-                Item::Range(from, to, step) => {
+                Subscript::Range(from, to, step) => {
                     let bound =
                         |index: Option<i64>, default| index.map_or(default, from_start).clamp(0, dim) as u64;
                     spans.push(Span::stepping(bound(from, 0)..bound(to, dim), step));

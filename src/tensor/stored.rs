@@ -12,6 +12,8 @@ use crate::source::Source;
 
 /// More values at once than any view shows in a row.
 const SCAN: usize = 256;
+/// Words of a remote file that are copied at a time, to pick some from.
+const REMOTE_SPAN: usize = 4096;
 
 #[derive(Clone)]
 pub struct Stored {
@@ -75,7 +77,8 @@ impl Stored {
     pub(super) fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
         let block_len = self.encoding.block().0;
         // Block lengths are powers of two, and a division would show in a scan.
-        let (shift, mask) = (block_len.trailing_zeros(), block_len - 1);
+        let shift = block_len.trailing_zeros();
+        let mask = block_len - 1;
         let skipped = start as usize & mask;
         let (head, rest) = out.split_at_mut(((block_len - skipped) & mask).min(out.len()));
         let (body, tail) = rest.split_at_mut(rest.len() & !mask);
@@ -86,9 +89,8 @@ impl Stored {
         }
         if !body.is_empty() {
             if body.len() >= SCAN {
-                self.source.will_scan(
-                    self.offset + end * self.encoding.block().1 as u64 - 1..self.offset + self.bytes,
-                )?;
+                let last_byte = end * self.encoding.block().1 as u64 - 1;
+                self.source.will_scan(self.offset + last_byte..self.offset + self.bytes)?;
             }
             let bytes = self.blocks(first..end)?;
             prefetch_after(&bytes);
@@ -131,7 +133,8 @@ impl Stored {
         count: usize,
     ) -> Result<Vec<[u8; N]>> {
         // A local span costs nothing to borrow; a remote one is copied, gaps and all.
-        let batch = if self.source.is_remote() { (4096 / stride as usize).max(1) } else { count.max(1) };
+        let batch =
+            if self.source.is_remote() { (REMOTE_SPAN / stride as usize).max(1) } else { count.max(1) };
         let mut words = vec![[0; N]; count];
         for (first, words) in (start..).step_by(batch * stride as usize).zip(words.chunks_mut(batch)) {
             let span =

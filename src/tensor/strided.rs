@@ -37,10 +37,14 @@ impl Strided {
     }
 
     pub fn read_directly<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
-        let inner = self.axes[self.axes.len() - 1];
+        let inner = self.innermost();
         by_rows(start, inner.len, out, |row, column, out| {
             self.base.gather(self.place(row * inner.len + column), inner.stride, out)
         })
+    }
+
+    fn innermost(&self) -> Axis {
+        self.axes[self.axes.len() - 1]
     }
 
     /// Where its element `position` lies in the base.
@@ -138,12 +142,12 @@ impl Tensor {
     /// A rank for the work of reading against the grain, which is worse across blocks and computed values.
     fn crossing_cost(&self) -> usize {
         let View::Strided(strided) = &self.view else { return 0 };
-        let own = match strided.base.as_stored() {
-            _ if strided.axes[strided.axes.len() - 1].stride <= 1 => 0,
-            Some(stored) if stored.encoding.block().0 == 1 => 1,
-            _ => 2,
-        };
-        own + strided.base.crossing_cost()
+        let beneath = strided.base.crossing_cost();
+        if strided.innermost().stride <= 1 {
+            return beneath;
+        }
+        let has_plain_words = strided.base.as_stored().is_some_and(|stored| stored.encoding.block().0 == 1);
+        beneath + if has_plain_words { 1 } else { 2 }
     }
 
     /// What it is a view of, where it starts there, and an axis for each of its dimensions. Going to the base

@@ -9,7 +9,7 @@ use std::ops::Range;
 pub const ROOT: &[&str] = &[];
 
 /// A member of an object, or an item of an array, whose key is then its position.
-struct Member {
+struct JsonMember {
     key: String,
     start: usize,
     value: Range<usize>,
@@ -50,20 +50,32 @@ pub fn set(text: &mut String, path: &[impl AsRef<str>], json: &str) -> bool {
     true
 }
 
-/// False if there is nothing at `path`.
+/// False if there is nothing at `path`. A key that is there twice goes twice.
 pub fn remove(text: &mut String, path: &[impl AsRef<str>]) -> bool {
     let Some((key, parents)) = path.split_last() else { return false };
-    let Some(object) = find(text, parents) else { return false };
-    let members = members(text, object.start);
-    let Some(at) = members.iter().rposition(|member| member.key == key.as_ref()) else { return false };
+    let mut was_there = false;
+    while let Some(parent) = find(text, parents) {
+        let Some(gone) = span_to_remove(text, parent.start, key.as_ref()) else { break };
+        text.replace_range(gone, "");
+        was_there = true;
+        // In an array, the next item now has that position.
+        if text[parent.start..].starts_with('[') {
+            break;
+        }
+    }
+    was_there
+}
+
+/// The last member named `key` of what starts at `opening`.
+fn span_to_remove(text: &str, opening: usize, key: &str) -> Option<Range<usize>> {
+    let members = members(text, opening);
+    let at = members.iter().rposition(|member| member.key == key)?;
     // One comma goes with it.
-    let gone = match (members[..at].last(), members.get(at + 1)) {
+    Some(match (members[..at].last(), members.get(at + 1)) {
         (_, Some(next)) => members[at].start..next.start,
         (Some(before), None) => before.value.end..members[at].value.end,
-        (None, None) => object.start + 1..members[at].value.end,
-    };
-    text.replace_range(gone, "");
-    true
+        (None, None) => opening + 1..members[at].value.end,
+    })
 }
 
 /// Replaces each string under `path`, be it a key or a value, for which `new_text` has another.
@@ -102,7 +114,7 @@ fn find(text: &str, path: &[impl AsRef<str>]) -> Option<Range<usize>> {
     Some(found)
 }
 
-fn members(text: &str, opening: usize) -> Vec<Member> {
+fn members(text: &str, opening: usize) -> Vec<JsonMember> {
     let skip_separators = |from: usize| {
         let is_separator = |c: char| c.is_ascii_whitespace() || c == ',' || c == ':';
         text.len() - text[from..].trim_start_matches(is_separator).len()
@@ -122,7 +134,7 @@ fn members(text: &str, opening: usize) -> Vec<Member> {
         };
         let value = value_start..value_end(text, value_start);
         let next = skip_separators(value.end);
-        members.push(Member { key, start, value });
+        members.push(JsonMember { key, start, value });
         start = next;
     }
     members
@@ -184,6 +196,13 @@ mod tests {
         assert!(remove(&mut text, &["a"]) && remove(&mut text, &["d"]) && remove(&mut text, &["b", "c"]));
         assert!(!remove(&mut text, &["a"]));
         assert_eq!(text, "{\r\n  \"b\": {}\r\n}");
+    }
+
+    #[test]
+    fn a_repeated_key_leaves_twice_and_an_item_of_an_array_once() {
+        let mut text = r#"{"a": 1, "b": [5, 6, 7], "a": 2}"#.to_string();
+        assert!(remove(&mut text, &["a"]) && remove(&mut text, &["b", "0"]));
+        assert_eq!(text, r#"{"b": [6, 7]}"#);
     }
 
     proptest! {

@@ -39,6 +39,15 @@ impl Home {
         if self.path.is_empty() { Some(text) } else { json_text::get(text, &self.path) }
     }
 
+    fn remove_value(&mut self) {
+        if self.path.is_empty() {
+            self.text = None;
+        }
+        if let Some(text) = &mut self.text {
+            json_text::remove(text, &self.path);
+        }
+    }
+
     fn shown(&self) -> Option<String> {
         let value = self.value()?;
         let text = serde_json::from_str::<String>(value).unwrap_or_else(|_| value.into());
@@ -93,18 +102,15 @@ impl Editor {
         }
         for mut home in homes {
             let old = home.shown();
-            match &mut home.text {
-                Some(text) if !home.path.is_empty() => while json_text::remove(text, &home.path) {},
-                whole_file => *whole_file = None,
-            }
+            home.remove_value();
             self.record(key, old, home);
         }
         Ok(())
     }
 
     fn record(&mut self, key: &str, old: Option<String>, home: Home) {
-        let (new, file) = (home.shown(), Some(home.file.clone()));
-        self.edit.keys.push(KeyChange { key: key.into(), old, new, file });
+        let file = Some(home.file.clone());
+        self.edit.keys.push(KeyChange { key: key.into(), old, new: home.shown(), file });
         self.edit.files.insert(home.file, home.text);
     }
 
@@ -137,7 +143,8 @@ impl Editor {
         } else if key == gguf::ALIGNMENT && !value.as_u64().is_some_and(is_sound_alignment) {
             bail!("it must be a u32, and a power of two from 8 to 1,048,576");
         }
-        let (old, new) = (old.map(|old| old.preview(SHOWN)), Some(value.preview(SHOWN)));
+        let old = old.map(|old| old.preview(SHOWN));
+        let new = Some(value.preview(SHOWN));
         self.edit.keys.push(KeyChange { key: key.into(), old, new, file: None });
         self.view.metadata.set(key, value);
         Ok(())
@@ -161,24 +168,25 @@ impl Editor {
         if !LISTED_FILES.contains(&stem) {
             return Ok(Vec::new());
         }
-        let stages = &self.view.stages;
-        let (file, rest) = match rest.split_once('.') {
-            Some((stage, rest)) if stages.iter().any(|known| known == stage) => {
-                (format!("{stage}/{stem}.json"), rest)
-            }
-            _ => match stages.first() {
-                Some(stage) => {
-                    bail!("{key}: in a pipeline, a key starts with its stage, as in {stem}.{stage}.KEY")
-                }
-                None => (format!("{stem}.json"), rest),
-            },
-        };
+        let (file, rest) = self.listed_file(stem, rest).about(key)?;
         let text = self.side_text(&file)?;
         if text.is_none() && !is_in_model_folder {
             return Ok(Vec::new());
         }
         let path = json_path(text.as_deref().unwrap_or(""), rest);
         Ok(vec![Home { file, text, path }])
+    }
+
+    /// The side file that is listed under `stem`, and what is left of `rest` once it has named any stage.
+    fn listed_file<'a>(&self, stem: &str, rest: &'a str) -> Result<(String, &'a str)> {
+        let stages = &self.view.stages;
+        let Some(example) = stages.first() else { return Ok((format!("{stem}.json"), rest)) };
+        match rest.split_once('.') {
+            Some((stage, rest)) if stages.iter().any(|known| known == stage) => {
+                Ok((format!("{stage}/{stem}.json"), rest))
+            }
+            _ => bail!("in a pipeline, a key starts with its stage, as in {stem}.{example}.KEY"),
+        }
     }
 
     /// Every copy of the template, since loaders differ in which they read. A new one gets the modern home.
@@ -189,8 +197,9 @@ impl Editor {
         for file in TEMPLATE_JSON_FILES {
             let mut home =
                 Home { file: file.into(), text: self.side_text(file)?, path: vec!["chat_template".into()] };
-            if home.value().is_some_and(|value| value.starts_with('[')) {
-                home.path.extend([default_template(home.value().unwrap_or(""))?, "template".into()]);
+            if let Some(list) = home.value().filter(|value| value.starts_with('[')) {
+                let position = default_template(list)?;
+                home.path.extend([position, "template".into()]);
             }
             if home.value().is_some() {
                 homes.push(home);

@@ -21,6 +21,9 @@ const SCALARS: [(&str, Scalar); 11] = [
     ("bool", Scalar::Bool),
 ];
 
+/// Columns of a value that a message repeats.
+const QUOTED: usize = 40;
+
 pub const TYPE_NAMES: &str = "u8 to u64, i8 to i64, f32, f64, bool, string, any of them with [], or json";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -62,7 +65,7 @@ impl KeyType {
     /// An array is given as JSON.
     pub fn parse(self, text: &str) -> Result<Value> {
         let misfit =
-            |cause: serde_json::Error| failure!("`{}` is not {self}: {cause}", human::truncate(text, 40));
+            |cause: serde_json::Error| failure!("`{}` is not {self}: {cause}", human::truncate(text, QUOTED));
         Ok(match self {
             Self::Scalar(scalar) => Value::Scalar(scalar, bits_of(scalar, text)?),
             Self::Text => Value::Text(text.into()),
@@ -77,12 +80,8 @@ impl KeyType {
                 Value::Array(Array::Scalars(scalar, bytes))
             }
             Self::Texts => {
-                let (mut joined, mut ends) = (Vec::new(), Vec::new());
-                for item in serde_json::from_str::<Vec<String>>(text).map_err(misfit)? {
-                    joined.extend(item.as_bytes());
-                    ends.push(joined.len() as u32);
-                }
-                Value::Array(Array::Texts { joined, ends })
+                let texts: Vec<String> = serde_json::from_str(text).map_err(misfit)?;
+                Value::Array(Array::of_texts(texts))
             }
         })
     }
@@ -106,39 +105,48 @@ fn name_of(scalar: Scalar) -> &'static str {
 
 fn bits_of(scalar: Scalar, text: &str) -> Result<u64> {
     let text = text.trim();
-    let shown = human::truncate(text, 40);
+    match scalar {
+        Scalar::Bool => flag(text).map(u64::from),
+        Scalar::F32 | Scalar::F64 => float_bits(scalar, text),
+        Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64 => integer_bits(scalar, true, text),
+        Scalar::U8 | Scalar::U16 | Scalar::U32 | Scalar::U64 => integer_bits(scalar, false, text),
+    }
+}
+
+fn flag(text: &str) -> Result<bool> {
+    match &*text.to_lowercase() {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => bail!("`{}` is neither true nor false", human::truncate(text, QUOTED)),
+    }
+}
+
+fn float_bits(scalar: Scalar, text: &str) -> Result<u64> {
+    let shown = human::truncate(text, QUOTED);
     let name = name_of(scalar);
-    if scalar == Scalar::Bool {
-        return match &*text.to_lowercase() {
-            "true" | "1" => Ok(1),
-            "false" | "0" => Ok(0),
-            _ => bail!("`{shown}` is neither true nor false"),
-        };
-    }
-    if matches!(scalar, Scalar::F32 | Scalar::F64) {
-        let (Ok(single), Ok(double)) = (text.parse::<f32>(), text.parse::<f64>()) else {
-            bail!("`{shown}` is not a number, and the key is {name}");
-        };
-        let (kept, bits) = if scalar == Scalar::F32 {
-            (single.into(), single.to_bits().into())
-        } else {
-            (double, double.to_bits())
-        };
-        let overflows = kept.is_infinite() && text.contains(|c: char| c.is_ascii_digit());
-        if overflows || (kept == 0.0 && double != 0.0) {
-            bail!("{shown} is outside the range of {name}");
-        }
-        return Ok(bits);
-    }
-    let width = 8 * scalar.bytes() as u32;
-    let range = if name.starts_with('i') {
-        -(1 << (width - 1))..=(1 << (width - 1)) - 1
-    } else {
-        0..=(1 << width) - 1
+    let (Ok(single), Ok(double)) = (text.parse::<f32>(), text.parse::<f64>()) else {
+        bail!("`{shown}` is not a number, and the key is {name}");
     };
+    let is_single = scalar == Scalar::F32;
+    let kept = if is_single { f64::from(single) } else { double };
+    let overflows = kept.is_infinite() && text.contains(|c: char| c.is_ascii_digit());
+    let underflows = kept == 0.0 && double != 0.0;
+    if overflows || underflows {
+        bail!("{shown} is outside the range of {name}");
+    }
+    Ok(if is_single { single.to_bits().into() } else { double.to_bits() })
+}
+
+fn integer_bits(scalar: Scalar, is_signed: bool, text: &str) -> Result<u64> {
+    let width = 8 * scalar.bytes() as u32;
+    let least: i128 = if is_signed { -(1 << (width - 1)) } else { 0 };
+    let most = least + (1 << width) - 1;
     match text.parse::<i128>() {
-        Ok(number) if range.contains(&number) => Ok(number as u64 & (u64::MAX >> (64 - width))),
-        _ => bail!("`{shown}` is not a {name}, a whole number from {} to {}", range.start(), range.end()),
+        Ok(number) if (least..=most).contains(&number) => Ok(number as u64 & (u64::MAX >> (64 - width))),
+        _ => {
+            let shown = human::truncate(text, QUOTED);
+            bail!("`{shown}` is not a {}, a whole number from {least} to {most}", name_of(scalar))
+        }
     }
 }
 
@@ -160,13 +168,13 @@ pub fn as_json(text: &str, stated: Option<KeyType>, old: Option<&str>) -> Result
         Some('"') => ("text", Some(json_text::quoted(text))),
         Some('[') => ("a list", parsed.filter(|json| json.is_array()).map(|_| trimmed.into())),
         Some('{') => ("an object", parsed.filter(|json| json.is_object()).map(|_| trimmed.into())),
-        Some('t' | 'f') => ("true or false", Some((bits_of(Scalar::Bool, text)? == 1).to_string())),
+        Some('t' | 'f') => ("true or false", Some(flag(trimmed)?.to_string())),
         _ if is_whole(old) => ("a whole number", (is_number && is_whole(trimmed)).then(|| trimmed.into())),
         // Python tells 5 from 5.0, and some settings are checked for it.
         _ if is_whole(trimmed) => ("a number", is_number.then(|| format!("{trimmed}.0"))),
         _ => ("a number", is_number.then(|| trimmed.into())),
     };
-    let shown = human::truncate(text, 40);
+    let shown = human::truncate(text, QUOTED);
     json.ok_or_else(|| {
         failure!("it holds {expected}, which `{shown}` is not. End the key with :json to change its type")
     })

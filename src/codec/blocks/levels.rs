@@ -4,7 +4,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, u8x32, u64x4};
 
-use super::{Block, Field, SCALE, Unpacked, bytes, half_at, load32, nibbles, u16_at, word};
+use super::{Block, Field, SCALE, Unpacked, bytes, half_at, load32, nibbles, u16_at, u32_at, word};
 use crate::codec::narrow;
 use crate::dtype::{DType, Kind};
 
@@ -43,7 +43,7 @@ impl Block for IQ4_XS {
     fn unpack<S: Simd>(simd: S, block: &[u8], out: &mut Unpacked) {
         let unit = half_at(block, 0);
         let high = u32::from(u16_at(block, 2));
-        let low = super::u32_at(block, 4);
+        let low = u32_at(block, 4);
         for group in 0..8 {
             let step = low >> (4 * group) & 15 | (high >> (2 * group) & 3) << 4;
             out.scales[group] = unit * (step as i32 - 32) as f32;
@@ -71,7 +71,7 @@ impl Block for MXFP4 {
     }
 }
 
-/// Halved unsigned E4M3, in which ggml reads 0x7F as zero.
+/// Halved unsigned E4M3, in which ggml reads 0x7F as zero, and 0xFF as an ordinary number.
 static NVFP4_SCALES: [f32; 256] = {
     let Kind::Narrow(e4m3) = DType::F8_E4M3.kind() else { panic!("E4M3 is a narrow float") };
     let mut table = [0.0; 256];

@@ -14,7 +14,7 @@ use crate::dtype::DType;
 use crate::simd::vectorized;
 
 /// A block before it is laid out. Value `i` is `scale * codes[i] + minimum`, and codes are signed.
-struct Block {
+struct Quantized {
     scale: f32,
     minimum: f32,
     codes: [u8; 32],
@@ -26,7 +26,7 @@ trait Simple {
     const LEVELS: Levels;
     const REACHES: &[f32];
 
-    fn lay_out(block: &Block, out: &mut [u8]);
+    fn lay_out(block: &Quantized, out: &mut [u8]);
 }
 
 impl<T: Simple> Quantizer for T {
@@ -38,7 +38,7 @@ impl<T: Simple> Quantizer for T {
     #[inline(always)]
     fn pack(fit: &Fit, index: usize, out: &mut [u8]) {
         let codes = fit.codes.as_chunks().0[index];
-        T::lay_out(&Block { scale: fit.scales[2 * index], minimum: -fit.offsets[2 * index], codes }, out);
+        T::lay_out(&Quantized { scale: fit.scales[2 * index], minimum: -fit.offsets[2 * index], codes }, out);
     }
 
     fn quantize(values: &[f32], importance: Option<&[f32]>, out: &mut [u8]) {
@@ -60,7 +60,7 @@ impl Simple for Q4_0 {
     const REACHES: &[f32] = &sweep::<12>(-6.0, -11.5);
 
     #[inline(always)]
-    fn lay_out(block: &Block, out: &mut [u8]) {
+    fn lay_out(block: &Quantized, out: &mut [u8]) {
         put_half(out, 0, block.scale);
         interleave::<16, 4>(&block.codes, |code| code.wrapping_add(8), &mut out[2..18]);
     }
@@ -74,7 +74,7 @@ impl Simple for Q4_1 {
     const REACHES: &[f32] = &sweep::<15>(13.5, 16.5);
 
     #[inline(always)]
-    fn lay_out(block: &Block, out: &mut [u8]) {
+    fn lay_out(block: &Quantized, out: &mut [u8]) {
         put_half(out, 0, block.scale);
         put_half(out, 2, block.minimum);
         interleave::<16, 4>(&block.codes, |code| code, &mut out[4..20]);
@@ -89,7 +89,7 @@ impl Simple for Q5_0 {
     const REACHES: &[f32] = &sweep::<12>(-12.25, -20.5);
 
     #[inline(always)]
-    fn lay_out(block: &Block, out: &mut [u8]) {
+    fn lay_out(block: &Quantized, out: &mut [u8]) {
         put_half(out, 0, block.scale);
         put_five_bits(&block.codes, 16, &mut out[2..22]);
     }
@@ -103,7 +103,7 @@ impl Simple for Q5_1 {
     const REACHES: &[f32] = &sweep::<15>(28.2, 32.2);
 
     #[inline(always)]
-    fn lay_out(block: &Block, out: &mut [u8]) {
+    fn lay_out(block: &Quantized, out: &mut [u8]) {
         put_half(out, 0, block.scale);
         put_half(out, 2, block.minimum);
         put_five_bits(&block.codes, 0, &mut out[4..24]);
@@ -119,7 +119,7 @@ impl Simple for Q8_0 {
     const REACHES: &[f32] = &sweep::<8>(113.0, 127.0);
 
     #[inline(always)]
-    fn lay_out(block: &Block, out: &mut [u8]) {
+    fn lay_out(block: &Quantized, out: &mut [u8]) {
         put_half(out, 0, block.scale);
         out[2..34].copy_from_slice(&block.codes);
     }
@@ -137,7 +137,7 @@ fn put_five_bits(codes: &[u8; 32], bias: u8, out: &mut [u8]) {
 }
 
 #[inline(always)]
-fn from_extremes<S: Simd>(simd: S, levels: Levels, values: &[f32; 32]) -> Block {
+fn from_extremes<S: Simd>(simd: S, levels: Levels, values: &[f32; 32]) -> Quantized {
     let x = [f32x16::from_slice(simd, &values[..16]), f32x16::from_slice(simd, &values[16..])];
     match levels {
         Levels::Centred(middle) => centred(x, values, middle),
@@ -149,16 +149,16 @@ fn from_extremes<S: Simd>(simd: S, levels: Levels, values: &[f32; 32]) -> Block 
 type Halves<S> = [f32x16<S>; 2];
 
 #[inline(always)]
-fn symmetric<S: Simd>(x: Halves<S>, most: f32) -> Block {
+fn symmetric<S: Simd>(x: Halves<S>, most: f32) -> Quantized {
     let scale = x[0].abs().max(x[1].abs()).reduce_max() / most;
     let inverse = inverse(scale);
     let codes = truncated([(x[0] * inverse).round(), (x[1] * inverse).round()], most);
-    Block { scale, minimum: 0.0, codes }
+    Quantized { scale, minimum: 0.0, codes }
 }
 
 /// The first value of largest magnitude takes the lowest level.
 #[inline(always)]
-fn centred<S: Simd>(x: Halves<S>, values: &[f32; 32], middle: f32) -> Block {
+fn centred<S: Simd>(x: Halves<S>, values: &[f32; 32], middle: f32) -> Quantized {
     let (low, high) = (x[0].min(x[1]).reduce_min(), x[0].max(x[1]).reduce_max());
     let extreme = if high == -low {
         values.iter().copied().find(|&value| value != 0.0 && value.abs() == high).unwrap_or(0.0)
@@ -174,11 +174,11 @@ fn centred<S: Simd>(x: Halves<S>, values: &[f32; 32], middle: f32) -> Block {
     for code in &mut codes {
         *code = code.wrapping_sub(middle as u8);
     }
-    Block { scale, minimum: 0.0, codes }
+    Quantized { scale, minimum: 0.0, codes }
 }
 
 #[inline(always)]
-fn from_minimum<S: Simd>(x: Halves<S>, values: &[f32; 32], most: f32) -> Block {
+fn from_minimum<S: Simd>(x: Halves<S>, values: &[f32; 32], most: f32) -> Quantized {
     // Between 0 and -0 the first one wins, which shows in the stored sign.
     let first = |bound: f32| {
         if bound == 0.0 { values.iter().copied().find(|&value| value == 0.0).unwrap_or(0.0) } else { bound }
@@ -187,7 +187,7 @@ fn from_minimum<S: Simd>(x: Halves<S>, values: &[f32; 32], most: f32) -> Block {
     let scale = (high - low) / most;
     let inverse = inverse(scale);
     let codes = truncated([(x[0] - low) * inverse + 0.5, (x[1] - low) * inverse + 0.5], most);
-    Block { scale, minimum: low, codes }
+    Quantized { scale, minimum: low, codes }
 }
 
 #[inline(always)]

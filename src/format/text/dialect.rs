@@ -9,6 +9,8 @@ use super::{Line, content};
 const MOST_TITLES: usize = 50;
 const FEWEST_SAMPLED: usize = 4;
 const MOST_SAMPLED: usize = 1000;
+/// Rows that tell whether a column holds labels.
+const ROWS_FOR_LABELS: usize = 20;
 const SAMPLED_BYTES: usize = 1 << 18;
 /// This much of a dump that starts with values is enough, however few lines it has.
 const LONGEST_HEAD: usize = 4 << 20;
@@ -39,7 +41,9 @@ impl Dialect {
     /// The cells of `line` that should be values, without labels before them or empty ones after.
     pub fn row<'a>(&self, line: &'a str) -> SmallVec<[&'a str; 8]> {
         let mut cells: SmallVec<_> = self.cells(line).skip(self.skipped_columns).collect();
-        cells.truncate(cells.iter().rposition(|cell: &&str| !cell.is_empty()).map_or(0, |last| last + 1));
+        while cells.last() == Some(&"") {
+            cells.pop();
+        }
         cells
     }
 
@@ -155,7 +159,7 @@ pub(super) fn readings<'a>(
     }
     let mut dialect = Dialect { skipped_lines: titles, ..Dialect::of(&sample) };
     let row = |line| dialect.cells(line).collect::<Vec<_>>();
-    let mut rows: Vec<Vec<&str>> = sample.iter().take(20).map(|line| row(line)).collect();
+    let mut rows: Vec<Vec<&str>> = sample.iter().take(ROWS_FOR_LABELS).map(|line| row(line)).collect();
     let mut heading = titles.checked_sub(1).and_then(|last| lines.clone().nth(last)).map(row);
     if has_numbered_heading(&rows) {
         heading = Some(rows.remove(0));

@@ -111,8 +111,8 @@ fn narrowest_type(expected: Option<DType>) -> DType {
 /// `wanted`, if it has as many elements as `found`.
 pub fn fitted(found: &[u64], wanted: &[u64]) -> Result<Shape> {
     if shape::len(found) != shape::len(wanted) {
-        let (found, needed) =
-            (human::counted(shape::len(found), "value"), human::grouped(shape::len(wanted)));
+        let found = human::counted(shape::len(found), "value");
+        let needed = human::grouped(shape::len(wanted));
         bail!("it holds {found}, but the shape {} needs {needed}", human::shape(wanted));
     }
     Ok(wanted.into())
@@ -120,15 +120,19 @@ pub fn fitted(found: &[u64], wanted: &[u64]) -> Result<Shape> {
 
 /// The shapes in a leading `# shape: 300x260, showing: 256x256`.
 fn shape_comment(text: &str) -> (Option<Shape>, Option<Shape>) {
-    let comments =
-        text.lines().take(20).filter_map(|line| line.trim_start_matches([' ', '"']).strip_prefix('#'));
+    const LINES_SEARCHED: usize = 20;
+    let comments = text
+        .lines()
+        .take(LINES_SEARCHED)
+        .filter_map(|line| line.trim_start_matches([' ', '"']).strip_prefix('#'));
     let parse = |text: &str| {
         shape::parse(text.trim_matches([':', '=', ' ', '"'])).ok().filter(|shape| !shape.is_empty())
     };
-    let found = comments.map(str::to_lowercase).find_map(|comment| {
-        let shapes = comment.trim_start().strip_prefix("shape")?;
-        let (whole, shown) = shapes.split_once("showing").unwrap_or((shapes, ""));
-        Some((parse(whole), parse(shown)))
-    });
-    found.unwrap_or_default()
+    for comment in comments.map(str::to_lowercase) {
+        if let Some(shapes) = comment.trim_start().strip_prefix("shape") {
+            let (whole, shown) = shapes.split_once("showing").unwrap_or((shapes, ""));
+            return (parse(whole), parse(shown));
+        }
+    }
+    (None, None)
 }

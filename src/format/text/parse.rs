@@ -38,7 +38,7 @@ struct Parsed {
 
 /// The values so far.
 #[derive(Default)]
-struct Table {
+struct Gathered {
     bytes: Vec<u8>,
     /// Complete rows, and the number and width of the first.
     rows: u64,
@@ -70,10 +70,10 @@ impl Parser {
         }
     }
 
-    fn table(&self, source: &Source) -> Result<Table> {
+    fn table(&self, source: &Source) -> Result<Gathered> {
         let control = Control::current();
         let mut pieces = Pieces::new(source);
-        let mut table = Table::default();
+        let mut table = Gathered::default();
         let mut batch = self.next_batch(&mut pieces)?;
         let mut parsed = Vec::new();
         while table.wider.is_none() && !(batch.is_empty() && parsed.is_empty()) {
@@ -93,9 +93,8 @@ impl Parser {
 
     fn next_batch(&self, pieces: &mut Pieces) -> Result<Vec<Piece>> {
         let mut batch = Vec::new();
-        while batch.len() < PIECES_A_THREAD * rayon::current_num_threads()
-            && let Some(piece) = pieces.next(self.dialect.plain_separators())?
-        {
+        while batch.len() < PIECES_A_THREAD * rayon::current_num_threads() {
+            let Some(piece) = pieces.next(self.dialect.plain_separators())? else { break };
             batch.push(piece);
         }
         Ok(batch)
@@ -174,7 +173,7 @@ fn skip_spaces(mut text: &[u8]) -> &[u8] {
     text
 }
 
-impl Table {
+impl Gathered {
     fn gather(&mut self, pieces: Vec<Parsed>, label_columns: usize) -> Result<()> {
         for piece in pieces {
             for (number, count) in piece.lines {

@@ -16,10 +16,12 @@ const CAPACITY: usize = (64 << 20) / PAGE as usize;
 
 /// Pages in one request. What every thread has fetched ahead must fit in the cache at once.
 fn longest_fetch() -> u64 {
-    (CAPACITY / (2 * rayon::current_num_threads())).clamp(1, 64) as u64
+    const MOST_PAGES: usize = 64;
+    (CAPACITY / (2 * rayon::current_num_threads())).clamp(1, MOST_PAGES) as u64
 }
 
-type Key = (u64, u64);
+/// The number of a file, and of a page in it.
+type PageId = (u64, u64);
 
 enum Page {
     /// Another thread is fetching it.
@@ -30,8 +32,8 @@ enum Page {
 
 #[derive(Default)]
 struct Cache {
-    pages: HashMap<Key, Page>,
-    oldest_first: VecDeque<Key>,
+    pages: HashMap<PageId, Page>,
+    oldest_first: VecDeque<PageId>,
 }
 
 static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
@@ -42,7 +44,7 @@ fn cache() -> MutexGuard<'static, Cache> {
 }
 
 /// The cache, once no other thread is fetching page `key`.
-fn settled(key: Key) -> Result<MutexGuard<'static, Cache>> {
+fn settled(key: PageId) -> Result<MutexGuard<'static, Cache>> {
     let is_coming = |cache: &mut Cache| matches!(cache.pages.get(&key), Some(Page::Coming));
     let mut held = cache();
     if !is_coming(&mut held) {
@@ -57,7 +59,7 @@ fn settled(key: Key) -> Result<MutexGuard<'static, Cache>> {
 }
 
 impl Cache {
-    fn store(&mut self, (file, first): Key, bytes: &[u8]) {
+    fn store(&mut self, (file, first): PageId, bytes: &[u8]) {
         let count = (bytes.len() as u64).div_ceil(PAGE);
         for (page, bytes) in (first..).zip(bytes.chunks(PAGE as usize)) {
             self.pages.insert((file, page), Page::Here(bytes.into(), count));

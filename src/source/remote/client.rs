@@ -15,7 +15,7 @@ use url::{Origin, Url};
 
 use super::proxy::proxy_for;
 use crate::control::{Control, POLL};
-use crate::error::{Error, Result, failure};
+use crate::error::{Error, Result, bail, failure};
 
 const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -23,6 +23,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(301);
 const REDIRECTS: usize = 10;
 /// Requests under way, abandoned ones included. It bounds the threads that a stalled server can tie up.
 const MOST_UNDER_WAY: usize = 128;
+
+/// The server is busy or in trouble, and may not be for long.
+const PASSING_STATUSES: [StatusCode; 6] = [
+    StatusCode::REQUEST_TIMEOUT,
+    StatusCode::TOO_MANY_REQUESTS,
+    StatusCode::INTERNAL_SERVER_ERROR,
+    StatusCode::BAD_GATEWAY,
+    StatusCode::SERVICE_UNAVAILABLE,
+    StatusCode::GATEWAY_TIMEOUT,
+];
 
 /// The cause of a wait for bytes.
 pub(super) const NO_REPLY: &str = "the server's reply has not come";
@@ -147,10 +157,10 @@ impl Request<'_> {
             let pause = asked_pause.unwrap_or(FIRST_PAUSE * (1 << attempts));
             attempts += 1;
             if pause > LONGEST_PAUSE {
-                return Err(failure!("{cause}, and asks for a wait of {} s", pause.as_secs()));
+                bail!("{cause}, and asks for a wait of {} s", pause.as_secs());
             }
             if attempts == ATTEMPTS {
-                return Err(failure!("{cause} (tried {ATTEMPTS} times)"));
+                bail!("{cause} (tried {ATTEMPTS} times)");
             }
             Control::current().pause(&cause, pause)?;
         }
@@ -163,7 +173,7 @@ impl Request<'_> {
         for _ in 0..=REDIRECTS {
             token = token.filter(|token| token.origin == url.origin());
             let reply = self.get(url, token)?;
-            if matches!(reply.status.as_u16(), 408 | 429 | 500 | 502..=504) {
+            if PASSING_STATUSES.contains(&reply.status) {
                 let cause = format!("the server answered {}", reply.status);
                 return Err(Fault::Passing { cause, asked_pause: reply.asked_pause() });
             }

@@ -30,8 +30,8 @@ impl RemoteFile {
             _ => checked_size(&reply, &(0..PAGE), name)?,
         };
         let pages = Pages::starting_with(&reply.body);
-        let (name, version) = (name.into(), version(&reply));
-        Ok(Self { name, url, token, shortcut: reply.url.into(), size, version, pages })
+        let version = version(&reply);
+        Ok(Self { name: name.into(), url, token, shortcut: reply.url.into(), size, version, pages })
     }
 
     pub fn size(&self) -> u64 {
@@ -90,12 +90,9 @@ fn checked_size(reply: &Reply, asked: &Range<u64>, name: &str) -> Result<u64> {
         StatusCode::OK if asked.start == 0 && received <= asked.end => Ok(received),
         StatusCode::OK => bail!("the server ignores range requests; download the file instead"),
         StatusCode::PARTIAL_CONTENT => {
-            let parsed = reply.header(header::CONTENT_RANGE).and_then(|text| {
-                let (span, size) = text.strip_prefix("bytes ")?.split_once('/')?;
-                Some((span.split_once('-')?.0.parse::<u64>().ok()?, size.parse::<u64>().ok()?))
-            });
-            let (start, size) =
-                parsed.ok_or_else(|| failure!("the server does not say which bytes it sent"))?;
+            let Some((start, size)) = start_and_size(reply) else {
+                bail!("the server does not say which bytes it sent");
+            };
             let wanted = asked.end.min(size).saturating_sub(asked.start);
             if start != asked.start || received != wanted {
                 bail!(
@@ -107,6 +104,13 @@ fn checked_size(reply: &Reply, asked: &Range<u64>, name: &str) -> Result<u64> {
         }
         _ => Err(refusal(reply, name)),
     }
+}
+
+/// From a `Content-Range` such as `bytes 0-99/1234`.
+fn start_and_size(reply: &Reply) -> Option<(u64, u64)> {
+    let (span, size) = reply.header(header::CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
+    let (start, _) = span.split_once('-')?;
+    Some((start.parse().ok()?, size.parse().ok()?))
 }
 
 /// The error for a reply that is not a success.

@@ -135,7 +135,8 @@ fn locate(address: Address, endpoint: Url) -> Result<Located> {
         let Some(path) = cached else { bail!("{switch} is set, and the local cache does not have it") };
         return Ok(Located::Cached(path, None));
     }
-    let (url, token) = (address.listing(&endpoint), token(&endpoint));
+    let url = address.listing(&endpoint);
+    let token = token(&endpoint);
     let request = Request { url: &url, token: token.as_ref(), from: None, limit: limits::HEADER_BYTES };
     let reply = match cached {
         None => request.send()?,

@@ -40,12 +40,10 @@ fn exempts(pattern: &str, url: &Url) -> bool {
     let port = format!(":{}", url.port_or_known_default().unwrap_or(0));
     let name = pattern.strip_suffix(&port).unwrap_or(pattern).trim_start_matches('*');
     let host = url.host_str().unwrap_or_default();
-    match host.trim_matches(['[', ']']).strip_suffix(name.trim_matches(['[', ']'])) {
-        Some(before) => {
-            !name.is_empty() && (before.is_empty() || before.ends_with('.') || name.starts_with('.'))
-        }
-        None => false,
-    }
+    let Some(before) = host.trim_matches(['[', ']']).strip_suffix(name.trim_matches(['[', ']'])) else {
+        return false;
+    };
+    !name.is_empty() && (before.is_empty() || before.ends_with('.') || name.starts_with('.'))
 }
 
 #[cfg(test)]

@@ -61,8 +61,6 @@ pub struct Mapping {
     pub links: Vec<Link>,
     /// What could not be linked, though its name is known.
     pub caveats: Vec<String>,
-    /// Whether the GGUF's architecture has a table. Without one there are no links.
-    pub is_known: bool,
 }
 
 impl Translator {
@@ -197,6 +195,7 @@ impl Link {
 }
 
 /// Links the tensors of `source`, under the names of transformers, to those that `gguf` has.
+/// There are none if its architecture has no table.
 pub fn mapping(source: &Checkpoint, gguf: &Checkpoint) -> Mapping {
     let mut translator = Translator::for_gguf(gguf);
     if let Some(config) = Config::of(source).filter(|_| translator.heads.is_none()) {
@@ -217,7 +216,7 @@ pub fn mapping(source: &Checkpoint, gguf: &Checkpoint) -> Mapping {
         let others = if broken.len() > 1 { " and others were" } else { " was" };
         caveats.push(format!("{}{others} not paired by name: {fault}", link.name));
     }
-    Mapping { links: sound, caveats, is_known: translator.is_known() }
+    Mapping { links: sound, caveats }
 }
 
 /// Rows may be padded with zeros, or cut to the tokenizer's size. Any other cut is a fault, and stays visible.

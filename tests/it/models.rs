@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{items, names_in, samples, scratch, tenzr};
+use crate::support::{items, names_in, row, samples, save, scratch, tenzr};
 
 const TOKENIZER_FILES: [&str; 3] = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
 
@@ -201,6 +201,26 @@ fn a_tied_model_gets_the_head_or_the_embedding_that_llama_cpp_needs() {
 }
 
 #[test]
+fn what_llama_cpp_reads_as_f32_is_f32_under_an_adapter_too() {
+    let model = Model::named("llama");
+    let adapter = model.scratch.path().join("adapter");
+    fs::create_dir(&adapter).unwrap();
+    let config = json!({"peft_type": "LORA", "r": 1, "lora_alpha": 1, "modules_to_save": ["norm"]});
+    fs::write(adapter.join("adapter_config.json"), config.to_string()).unwrap();
+    let tensors: [(&str, &[usize], &[f32]); 3] = [
+        ("base_model.model.lm_head.lora_A.weight", &[1, 8], &[0.5; 8]),
+        ("base_model.model.lm_head.lora_B.weight", &[16, 1], &[0.5; 16]),
+        ("base_model.model.model.norm.weight", &[8], &[1.25; 8]),
+    ];
+    save(&adapter.join("adapter_model.safetensors"), &tensors);
+    tenzr!("cast", model.folder, "--lora", adapter, "--to", "F16", "-o", model.out(), "--force").exits(0);
+    let listed = tenzr!("ls", model.out()).json(0);
+    for name in ["output_norm.weight", "rope_freqs.weight"] {
+        assert_eq!(row(&listed, "name", name)["dtype"], "F32", "{name}");
+    }
+}
+
+#[test]
 fn what_llama_cpp_would_run_differently_is_refused() {
     let rope = |parameters: Value| json!({"rope_parameters": parameters});
     let cases = [
@@ -262,6 +282,10 @@ fn a_pre_tokenizer_is_named_by_its_rules() {
     model(json!([split(r"\w+"), bytes(false)]), false).is_refused("pre-tokenizer");
     let lowercase = |tokenizer: &mut Value| tokenizer["normalizer"] = json!({"type": "Lowercase"});
     Model::named("llama").edited("tokenizer.json", lowercase).is_refused("Lowercase");
+    let mark = json!({"SpecialToken": {"id": "<|im_start|>"}});
+    let twice =
+        |tokenizer: &mut Value| tokenizer["post_processor"]["single"] = json!([mark, mark, {"Sequence": {}}]);
+    Model::named("llama").edited("tokenizer.json", twice).is_refused("several tokens");
 }
 
 #[test]

@@ -23,15 +23,10 @@ fn items(prefix: &str, settings: &Json) -> Vec<(Name, Value)> {
 }
 
 impl Checkpoint {
-    /// The settings of `config.json`, as metadata keys that start with `config.`.
-    pub fn config_items(&self) -> Vec<(Name, Value)> {
-        items("config.", self.config())
-    }
-
     /// The header, `config.json` and `adapter_config.json`. This reads nothing.
     pub fn listing(&self) -> Metadata {
         let mut all: Vec<_> = self.metadata.distinct().cloned().collect();
-        all.extend(self.config_items());
+        all.extend(items("config.", self.config()));
         all.extend(items("adapter_config.", self.adapter_config()));
         Metadata(all)
     }

@@ -173,7 +173,10 @@ fn entries(source: &Checkpoint, links: Vec<Link>, scaling: &Scaling) -> Result<V
     let mut entries = links.iter().map(|link| entry(source, link)).collect::<Result<Vec<_>>>()?;
     for (name, factors) in &scaling.tensors {
         let tensor = Tensor::of_values(&[factors.len() as u64], factors);
-        entries.push(computed(Entry { name: (*name).into(), ..entries[0].clone() }, tensor));
+        entries.push(computed(
+            Entry { name: (*name).into(), replaced_type: None, ..entries[0].clone() },
+            tensor,
+        ));
     }
     // Layer by layer, which is the order in which llama.cpp reads them.
     entries.sort_by_cached_key(|entry| (block_of(&entry.name), entry.name.to_string()));
@@ -188,7 +191,9 @@ fn entry(source: &Checkpoint, link: &Link) -> Result<Entry> {
     }
     let is_vector = shape::squeezed(tensor.shape()).len() < 2;
     let needs_f32 = is_vector || ALWAYS_F32.iter().any(|end| link.target.ends_with(end));
-    let renamed = Entry { name: link.target.as_str().into(), ..original.clone() };
+    // An adapted weight would otherwise be written in the type that it had in its base.
+    let replaced_type = original.replaced_type.filter(|_| !needs_f32);
+    let renamed = Entry { name: link.target.as_str().into(), replaced_type, ..original.clone() };
     if needs_f32 && tensor.dtype() != DType::F32 {
         // Adding −0 changes no value, not even −0.
         tensor = tensor.plus(-0.0);

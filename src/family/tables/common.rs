@@ -25,16 +25,17 @@ pub const DOWN: Rule = tensor("layers.#.mlp.down_proj", "blk.#.ffn_down", &[Widt
 /// What lies around the attention and the feed-forward network of most decoders.
 pub const FRAME: &[Rule] = &[EMBEDDING, HEAD, LAST_NORM, ATTENTION_NORM, FORWARD_NORM];
 
-#[rustfmt::skip]
 pub const EXPERTS: &[Rule] = &[
     tensor("layers.#.mlp.gate", "blk.#.ffn_gate_inp", &[Experts, Width]).only_in(WithExperts),
-    tensor("layers.#.mlp.experts.#.gate_proj", "blk.#.ffn_gate_exps", &[Experts, ExpertInner, Width]).only_in(WithExperts),
-    tensor("layers.#.mlp.experts.#.up_proj", "blk.#.ffn_up_exps", &[Experts, ExpertInner, Width]).only_in(WithExperts),
-    tensor("layers.#.mlp.experts.#.down_proj", "blk.#.ffn_down_exps", &[Experts, Width, ExpertInner]).only_in(WithExperts),
+    tensor("layers.#.mlp.experts.#.gate_proj", "blk.#.ffn_gate_exps", &[Experts, ExpertInner, Width])
+        .only_in(WithExperts),
+    tensor("layers.#.mlp.experts.#.up_proj", "blk.#.ffn_up_exps", &[Experts, ExpertInner, Width])
+        .only_in(WithExperts),
+    tensor("layers.#.mlp.experts.#.down_proj", "blk.#.ffn_down_exps", &[Experts, Width, ExpertInner])
+        .only_in(WithExperts),
 ];
 
 /// Mixtral's names for the same.
-#[rustfmt::skip]
 pub const NUMBERED_EXPERTS: &[Rule] = &[
     spelling("layers.#.block_sparse_moe.gate", "blk.#.ffn_gate_inp"),
     spelling("layers.#.block_sparse_moe.experts.#.w1", "blk.#.ffn_gate_exps"),

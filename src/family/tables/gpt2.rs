@@ -7,7 +7,6 @@ use crate::family::table::Change::{Transpose, Vocabulary};
 use crate::family::table::Dim::*;
 use crate::family::table::{Family, ModelType, Rule, tensor};
 
-#[rustfmt::skip]
 const RULES: &[Rule] = &[
     tensor("wte", "token_embd", &[Tokens, Width]).changed(Vocabulary),
     tensor("wpe", "position_embd", &[Positions, Width]),
@@ -15,7 +14,9 @@ const RULES: &[Rule] = &[
     tensor("ln_f", "output_norm", &[Width]).with_bias(Always),
     tensor("h.#.ln_1", "blk.#.attn_norm", &[Width]).with_bias(Always),
     tensor("h.#.ln_2", "blk.#.ffn_norm", &[Width]).with_bias(Always),
-    tensor("h.#.attn.c_attn", "blk.#.attn_qkv", &[QueriesKeysValues, Width]).changed(Transpose).with_bias(Always),
+    tensor("h.#.attn.c_attn", "blk.#.attn_qkv", &[QueriesKeysValues, Width])
+        .changed(Transpose)
+        .with_bias(Always),
     tensor("h.#.attn.c_proj", "blk.#.attn_output", &[Width, Width]).changed(Transpose).with_bias(Always),
     tensor("h.#.mlp.c_fc", "blk.#.ffn_up", &[Inner, Width]).changed(Transpose).with_bias(Always),
     tensor("h.#.mlp.c_proj", "blk.#.ffn_down", &[Width, Inner]).changed(Transpose).with_bias(Always),

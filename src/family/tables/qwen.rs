@@ -19,11 +19,13 @@ const LAYER_3: &[Rule] = &[
     GATE, UP, DOWN,
 ];
 
-#[rustfmt::skip]
 const SHARED_EXPERT: &[Rule] = &[
-    tensor("layers.#.mlp.shared_expert.gate_proj", "blk.#.ffn_gate_shexp", &[SharedInner, Width]).only_in(WithExperts),
-    tensor("layers.#.mlp.shared_expert.up_proj", "blk.#.ffn_up_shexp", &[SharedInner, Width]).only_in(WithExperts),
-    tensor("layers.#.mlp.shared_expert.down_proj", "blk.#.ffn_down_shexp", &[Width, SharedInner]).only_in(WithExperts),
+    tensor("layers.#.mlp.shared_expert.gate_proj", "blk.#.ffn_gate_shexp", &[SharedInner, Width])
+        .only_in(WithExperts),
+    tensor("layers.#.mlp.shared_expert.up_proj", "blk.#.ffn_up_shexp", &[SharedInner, Width])
+        .only_in(WithExperts),
+    tensor("layers.#.mlp.shared_expert.down_proj", "blk.#.ffn_down_shexp", &[Width, SharedInner])
+        .only_in(WithExperts),
     tensor("layers.#.mlp.shared_expert_gate", "blk.#.ffn_gate_inp_shexp", &[Width]).only_in(WithExperts),
 ];
 

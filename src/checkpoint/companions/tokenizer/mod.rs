@@ -85,7 +85,10 @@ pub(super) fn read(reader: &mut Reader, model_config: &Json, config: &Json) -> R
         reader.parsed("the list of added tokens", added);
         let special = special::keys(&vocabulary, &files);
         keys.set(key::MODEL, Value::text(vocabulary.model));
-        match splitting::name(&vocabulary, &files, special.flag(key::ADD_BOS) == Some(true)) {
+        let adds_bos = special.flag(key::ADD_BOS) == Some(true);
+        match special::require_simple_frame(&files)
+            .and_then(|()| splitting::name(&vocabulary, &files, adds_bos))
+        {
             Ok(name) => keys.set(key::PRE, Value::text(name)),
             Err(cause) => keys.set(key::OBSTACLE, Value::text(&cause.to_string())),
         }

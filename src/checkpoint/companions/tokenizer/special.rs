@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::vocabulary::{Token, TokenKind, Vocabulary, place};
 use super::{Files, key, model};
-use crate::error::{Result, failure};
+use crate::error::{Result, bail, failure};
 use crate::format::Metadata;
 use crate::format::metadata::Value;
 
@@ -54,7 +54,7 @@ pub(super) fn add_tokens(vocabulary: &mut Vocabulary, by_text: &Json, files: &Fi
     }
     for (id, token) in files.config["added_tokens_decoder"].as_object().into_iter().flatten() {
         let (Ok(id), Some(text)) = (id.parse(), content(token)) else {
-            return Err(failure!("tokenizer_config.json has no id and text under `{id}`"));
+            bail!("tokenizer_config.json has no id and text under `{id}`");
         };
         place(&mut vocabulary.tokens, id, added(text, token["special"] == true))?;
     }
@@ -90,6 +90,17 @@ fn mark_named_tokens(vocabulary: &mut Vocabulary, files: &Files) {
     }
 }
 
+/// llama.cpp puts at most one token before a text, and one after.
+pub(super) fn require_simple_frame(files: &Files) -> Result<()> {
+    let is_special = |part: &Json| !part["SpecialToken"].is_null();
+    for parts in files.fast.post_processors().filter_map(|step| step["single"].as_array()) {
+        if parts.windows(2).any(|neighbours| neighbours.iter().all(is_special)) {
+            bail!("its tokenizer.json puts several tokens at one end of every text, which llama.cpp cannot");
+        }
+    }
+    Ok(())
+}
+
 /// The ids of the tokens with a role, and whether a text gets the first and the last of them.
 pub(super) fn keys(vocabulary: &Vocabulary, files: &Files) -> Metadata {
     let mut keys = Metadata::default();
@@ -113,8 +124,9 @@ pub(super) fn keys(vocabulary: &Vocabulary, files: &Files) -> Metadata {
     for (key, setting, token) in
         [(key::ADD_BOS, "add_bos_token", frame.first), (key::ADD_EOS, "add_eos_token", frame.last)]
     {
-        let by_frame = (token.is_some() || frame.is_complete).then_some(token.is_some());
-        if let Some(is_added) = by_frame.or(files.config[setting].as_bool()) {
+        if token.is_some() || frame.is_complete {
+            keys.set(key, Value::flag(token.is_some()));
+        } else if let Some(is_added) = files.config[setting].as_bool() {
             keys.set(key, Value::flag(is_added));
         }
     }

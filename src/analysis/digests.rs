@@ -17,7 +17,9 @@ use crate::source::{Place, Source};
 use crate::tensor::Stored;
 
 /// Keys of a safetensors file whose value is the SHA-256 of all that follows its header.
-const DATA_HASH_KEYS: [&str; 2] = ["sshs_model_hash", "modelspec.hash_sha256"];
+pub const DATA_HASH_KEYS: [&str; 2] = ["sshs_model_hash", "modelspec.hash_sha256"];
+const SHA256_DIGITS: usize = 64;
+const SHA1_DIGITS: usize = 40;
 /// Bytes between looks at whether the work was cancelled.
 const STEP: u64 = 4 << 20;
 
@@ -140,15 +142,16 @@ fn blob_name(path: &Path) -> Option<String> {
 
 fn blob_kind(name: String) -> Option<Kind> {
     match hexadecimal(&name)? {
-        hash if hash.len() == 64 => Some(Kind::LargeBlob(hash)),
-        hash if hash.len() == 40 => Some(Kind::GitBlob(hash)),
+        hash if hash.len() == SHA256_DIGITS => Some(Kind::LargeBlob(hash)),
+        hash if hash.len() == SHA1_DIGITS => Some(Kind::GitBlob(hash)),
         _ => None,
     }
 }
 
 fn data_hashes(source: &Source) -> Option<Kind> {
     let metadata = safetensors::read(source).ok()?.metadata;
-    let recorded = |key| Some((key, hexadecimal(metadata.text(key)?).filter(|hash| hash.len() == 64)?));
+    let recorded =
+        |key| Some((key, hexadecimal(metadata.text(key)?).filter(|hash| hash.len() == SHA256_DIGITS)?));
     let hashes: Vec<_> = DATA_HASH_KEYS.into_iter().filter_map(recorded).collect();
     (!hashes.is_empty()).then_some(Kind::Data(safetensors::data_start(source).ok()?, hashes))
 }

@@ -215,7 +215,8 @@ fn pool_rows<F: Element>(
         for (column, peak) in down.iter_mut().zip(peaks) {
             *column = pooling.combine(*column, f32::from_bits(peak.rotate_right(1)).into());
         }
-        let (first, last) = (columns.containing(left), columns.containing(span.end - 1));
+        let first = columns.containing(left);
+        let last = columns.containing(span.end - 1);
         for (band, cell) in (first..).zip(&mut cells[first..=last]) {
             let own = columns.within(band, &span);
             *cell = pooling.combine_all(*cell, &down[(own.start - left) as usize..(own.end - left) as usize]);

@@ -16,6 +16,9 @@ use crate::tensor::{LEAF, RUN, Tensor, fold};
 /// at which nalgebra multiplies strided views soundly.
 const BATCHED: usize = 6;
 
+/// Rows that are enough to repay what a blocked product, or a leaf, spends on getting ready.
+const ENOUGH_ROWS: u64 = 128;
+
 /// `(weights · vectors)ᵀ`, in F32: one column in, one row out. The last dimension of `weights` runs across.
 pub fn times(weights: &Tensor, vectors: &DMatrix<f32>, control: &Control) -> Result<DMatrix<f32>> {
     let (rows, columns) = shape::as_table(weights.shape());
@@ -55,12 +58,12 @@ pub fn gram_times<F: Element + RealField>(
         Ok(sum)
     };
     // Each leaf clears and adds a whole result, so it should have many rows to show for that.
-    fold(0..rows, (LEAF / columns).max(128), control, &leaf, &|a, b| a + b)
+    fold(0..rows, (LEAF / columns).max(ENOUGH_ROWS), control, &leaf, &|a, b| a + b)
 }
 
 /// Rows in one blocked product.
 fn block_rows(columns: u64) -> u64 {
-    (LEAF / columns).clamp(1, 128)
+    (LEAF / columns).clamp(1, ENOUGH_ROWS)
 }
 
 /// Hands `visit` whole rows, `at_once` at a time.

@@ -107,7 +107,8 @@ pub fn run(
     });
     if style.json {
         let files = plan.paths().map(|path| path.display().to_string()).collect();
-        let (bytes, bits_per_weight) = (plan.bytes(), plan.bits_per_weight());
+        let bytes = plan.bytes();
+        let bits_per_weight = plan.bits_per_weight();
         json::write(&mut *out, &Report { bytes, bits_per_weight, files, refusal, notes: &notes, tensors })?;
     } else {
         let action = match refusal {

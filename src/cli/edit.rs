@@ -55,7 +55,8 @@ pub fn run(
     reading: &Reading,
     out: &mut impl Write,
 ) -> Result<()> {
-    let (changes, target) = (&arguments.changes.0, arguments.target());
+    let changes = &arguments.changes.0;
+    let target = arguments.target();
     if changes.is_empty() && target.site.path().is_none() {
         bail!("no change was asked for; see --set, --set-file, --unset, --rename and --drop");
     }

@@ -27,7 +27,7 @@ pub fn run(Request { model, arguments }: &Request, reading: &Reading) -> Result<
     let options = arguments.options();
     let export = Export::plan(&model.open(reading)?, &options, &Control::default())?;
     signals::on_termination(|| ())?;
-    let notes = if options.output.is_none() && io::stdout().is_terminal() {
+    let notes = if export.is_printed && io::stdout().is_terminal() {
         // A bar would be drawn among the values.
         export.run(&Control::default())?
     } else {

@@ -20,7 +20,7 @@ use crate::dtype::DType;
 use crate::error::{About, Result, bail, failure};
 use crate::format::Format;
 use crate::human::{self, significant};
-use crate::output::array::{Array, Layout};
+use crate::output::array::{Array, ArrayLayout};
 use crate::output::export::{self, ExportFormat};
 use crate::output::{Destination, json};
 use crate::request::reading::Reading;
@@ -95,7 +95,8 @@ fn batch_size(weights: &Tensor, vectors: &Tensor) -> Result<u64> {
     let (rows, columns) = shape::as_table(weights.shape());
     let fits = vectors.len() == columns || vectors.shape().last() == Some(&columns);
     if weights.is_empty() || vectors.is_empty() || !fits {
-        let (matrix, given) = (human::shape(weights.shape()), human::shape(vectors.shape()));
+        let matrix = human::shape(weights.shape());
+        let given = human::shape(vectors.shape());
         bail!("a matrix of {matrix} takes rows of {columns} values, and the input is {given}");
     }
     if weights.dtype() == DType::C64 || vectors.dtype() == DType::C64 {
@@ -108,13 +109,13 @@ fn batch_size(weights: &Tensor, vectors: &Tensor) -> Result<u64> {
     Ok(batch)
 }
 
-fn layout_for(output: Option<&Path>, is_single: bool) -> Result<Layout> {
+fn layout_for(output: Option<&Path>, is_single: bool) -> Result<ArrayLayout> {
     if let Some(path) = output {
         export::refuse_foreign_name(path)?;
     }
     match output.and_then(ExportFormat::of_path) {
-        None | Some(ExportFormat::Flat) if is_single => Ok(Layout::Flat),
-        None | Some(ExportFormat::Flat) => Ok(Layout::Separated(b' ')),
+        None | Some(ExportFormat::Flat) if is_single => Ok(ArrayLayout::Flat),
+        None | Some(ExportFormat::Flat) => Ok(ArrayLayout::Separated(b' ')),
         Some(format) => format.layout(0, 0).ok_or_else(|| failure!("matvec writes text or npy")),
     }
 }

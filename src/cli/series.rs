@@ -43,12 +43,15 @@ pub struct Request {
 /// A step that cannot be read spoils only its own figures, and the exit status.
 pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let series = Series::new(lineup(request, reading)?);
-    let file =
-        request.output.as_ref().map(|path| SeriesFile::new(path, request.force, &series)).transpose()?;
+    let file = match &request.output {
+        Some(path) => Some(SeriesFile::new(path, request.force, &series)?),
+        None => None,
+    };
     console::with_progress(|control| series.update(control))?;
     let troubles: Vec<String> =
         series.table().columns.iter().filter_map(|column| column.trouble()).map(Into::into).collect();
-    if troubles.len() < series.table().columns.len() {
+    let is_any_read = troubles.len() < series.table().columns.len();
+    if is_any_read {
         if let Some(file) = file {
             signals::on_termination(|| ())?;
             file.save(&series)?;

@@ -25,6 +25,8 @@ use crate::tensor::Tensor;
 
 /// Significant digits in a table.
 const DIGITS: usize = 5;
+/// The columns of the longest bar of a histogram.
+const BAR_WIDTH: usize = 40;
 
 /// Give statistics, histograms, quantiles and row norms over every value
 #[derive(clap::Args)]
@@ -125,7 +127,9 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     let measured = console::with_progress(|control| {
         let extras = [request.hist.is_some(), !request.quantiles.is_empty(), request.rows.is_some()];
         let passes = 1 + extras.into_iter().map(u64::from).sum::<u64>();
-        control.expect(readable.iter().map(|&index| checkpoint.entries[index].bytes * passes).sum());
+        let bytes =
+            readable.iter().map(|&index| checkpoint.entries[index].bytes).fold(0, u64::saturating_add);
+        control.expect(bytes.saturating_mul(passes));
         let measure_one = |&index: &usize| {
             let tensor = checkpoint.tensor(index)?;
             // The description is only built when it is needed, since there may be a million tensors.
@@ -265,7 +269,7 @@ fn print_histogram(Histogram { edges, counts, .. }: &Histogram, out: &mut impl W
     let tallest = counts.iter().copied().max().unwrap_or(0).max(1);
     let mut table = Table::new(&[">from", ">to", ">count", ""]);
     for (edges, &count) in edges.windows(2).zip(counts) {
-        let bar = human::bar(count as f64 / tallest as f64, 40);
+        let bar = human::bar(count as f64 / tallest as f64, BAR_WIDTH);
         table.add([significant(edges[0], DIGITS), significant(edges[1], DIGITS), human::grouped(count), bar]);
     }
     Ok(table.print(out)?)
@@ -275,7 +279,8 @@ fn print_histogram(Histogram { edges, counts, .. }: &Histogram, out: &mut impl W
 fn print_rows(listed: &[Row], out: &mut impl Write) -> Result<()> {
     let mut table = Table::new(&[">row", ">l2", "token"]);
     for run in listed.chunk_by(|a, b| rows::is_alike((a.index, a.l2), (b.index, b.l2))) {
-        let (first, last) = (&run[0], &run[run.len() - 1]);
+        let first = &run[0];
+        let last = &run[run.len() - 1];
         let tokens = rows::run_tokens(run.len() as u64, first.token.as_deref(), last.token.as_deref());
         table.add([rows::run_text(&(first.index..last.index + 1)), significant(first.l2, DIGITS), tokens]);
     }

@@ -10,6 +10,9 @@ use crate::error::{Error, Result, failure};
 
 /// Two, so that one slow server does not hold up everything that the user waits on.
 const AT_ONCE_THREADS: usize = 2;
+/// How far the threads of scans and writes stand back behind previews.
+#[cfg(target_os = "linux")]
+const NICENESS: i32 = 10;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum State {
@@ -66,8 +69,11 @@ impl Ticket {
 
     /// The share that is done and the bytes a second, once they are known.
     pub fn progress(&self) -> Option<(f64, u64)> {
+        /// In seconds; a rate over less would be noise.
+        const SHORTEST_TIME: f64 = 1e-3;
         let seconds = self.0.started.get()?.elapsed().as_secs_f64();
-        Some((self.0.control.share()?, (self.0.control.progress().0 as f64 / seconds.max(1e-3)) as u64))
+        let (bytes_done, _) = self.0.control.progress();
+        Some((self.0.control.share()?, (bytes_done as f64 / seconds.max(SHORTEST_TIME)) as u64))
     }
 }
 
@@ -167,7 +173,7 @@ fn serve_in_turn<T: Send + 'static>(finish: Notify<T>) -> mpsc::Sender<Job<T>> {
     let builder = rayon::ThreadPoolBuilder::new();
     // Only Linux gives each thread a priority of its own.
     #[cfg(target_os = "linux")]
-    let builder = builder.start_handler(|_| _ = rustix::process::nice(10));
+    let builder = builder.start_handler(|_| _ = rustix::process::nice(NICENESS));
     if let Ok(pool) = builder.build() {
         _ = thread::Builder::new().spawn(move || {
             for job in jobs {
@@ -182,7 +188,9 @@ fn serve_at_once<T: Send + 'static>(finish: &Notify<T>) -> mpsc::Sender<Job<T>> 
     let (sender, jobs) = mpsc::channel::<Job<T>>();
     let jobs = Arc::new(Mutex::new(jobs));
     for _ in 0..AT_ONCE_THREADS {
-        let (jobs, finish) = (jobs.clone(), finish.clone());
+        let jobs = jobs.clone();
+        let finish = finish.clone();
+        // A closure of its own, so that the lock is given back before the job runs.
         let next = move || locked(&jobs).recv();
         _ = thread::Builder::new().spawn(move || {
             while let Ok(job) = next() {

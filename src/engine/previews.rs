@@ -36,11 +36,14 @@ pub enum Answer<T> {
 
 /// The bytes that a query hashes, whole, so that two queries cannot collide.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key(TypeId, Vec<u8>);
+struct Key {
+    kind: TypeId,
+    bytes: Vec<u8>,
+}
 
 impl Hasher for Key {
     fn write(&mut self, bytes: &[u8]) {
-        self.1.extend_from_slice(bytes);
+        self.bytes.extend_from_slice(bytes);
     }
 
     fn finish(&self) -> u64 {
@@ -109,11 +112,11 @@ impl Board {
     /// held key costs the memory of one query and not of many.
     fn take_task(&mut self) -> Option<Task> {
         let may_start = |task: &Task| {
-            let alike = || self.running.iter().filter(|(kind, _)| *kind == task.want.key.0);
+            let alike = || self.running.iter().filter(|(kind, _)| *kind == task.want.key.kind);
             alike().count() < MOST_OF_ONE_KIND && alike().all(|(_, control)| control.check().is_ok())
         };
         let task = self.queue.remove(self.queue.iter().position(may_start)?);
-        self.running.push((task.want.key.0, task.control.clone()));
+        self.running.push((task.want.key.kind, task.control.clone()));
         Some(task)
     }
 
@@ -177,7 +180,7 @@ impl Previews {
 
     /// What is known now. Nothing starts until `wants` is handed to [`Self::pursue`].
     pub fn ask<Q: Query>(&self, query: Q, wants: &mut Vec<Want>) -> Answer<Q::Answer> {
-        let mut key = Key(TypeId::of::<Q>(), Vec::new());
+        let mut key = Key { kind: TypeId::of::<Q>(), bytes: Vec::new() };
         query.hash(&mut key);
         let answer = match locked(&self.0.board).slots.get(&key) {
             None => Answer::Pending(None),

@@ -72,7 +72,8 @@ impl Query for Echo {
 
 #[test]
 fn a_preview_that_is_no_longer_wanted_is_cancelled_and_never_answers() {
-    let ((engine, events), (cancelled, heard)) = (engine(), mpsc::channel());
+    let (engine, events) = engine();
+    let (cancelled, heard) = mpsc::channel();
     let ask = |number| {
         let mut wants = Vec::new();
         let answer = engine.previews.ask(Echo(number, cancelled.clone()), &mut wants);
@@ -109,7 +110,8 @@ impl Query for Stubborn {
 
 #[test]
 fn a_held_key_starts_only_its_first_and_its_last_preview() {
-    let ((engine, events), (started, heard)) = (engine(), mpsc::channel());
+    let (engine, events) = engine();
+    let (started, heard) = mpsc::channel();
     let gate = Arc::new(Mutex::new(()));
     let held = locked(&gate);
     for number in 0..100 {

@@ -27,7 +27,7 @@ const USUAL_CELL: usize = 14;
 const NPY_PREFIX: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Layout {
+pub enum ArrayLayout {
     Flat,
     /// With the most rows and columns to show; 0 for all.
     Matrix(u64, u64),
@@ -70,20 +70,21 @@ fn written_type(tensor: &Tensor, value_type: Option<ValueType>) -> Result<DType>
 }
 
 impl Array {
-    pub fn new(mut tensor: Tensor, layout: Layout, value_type: Option<ValueType>) -> Result<Self> {
+    pub fn new(mut tensor: Tensor, layout: ArrayLayout, value_type: Option<ValueType>) -> Result<Self> {
         let dtype = written_type(&tensor, value_type)?;
         let (separator, preamble) = match (layout, tensor.shape()) {
-            (Layout::Flat, _) => (Some(b'\n'), Vec::new()),
-            (Layout::Separated(separator), _) => (Some(separator), Vec::new()),
-            (Layout::Npy, shape) => (None, npy::header(dtype, shape)),
-            (Layout::Matrix(most_rows, most_columns), &[rows, columns]) => {
+            (ArrayLayout::Flat, _) => (Some(b'\n'), Vec::new()),
+            (ArrayLayout::Separated(separator), _) => (Some(separator), Vec::new()),
+            (ArrayLayout::Npy, shape) => (None, npy::header(dtype, shape)),
+            (ArrayLayout::Matrix(most_rows, most_columns), &[rows, columns]) => {
                 let capped = |len: u64, most| if most == 0 { len } else { len.min(most) };
-                let (height, width) = (capped(rows, most_rows), capped(columns, most_columns));
+                let height = capped(rows, most_rows);
+                let width = capped(columns, most_columns);
                 tensor = tensor.sliced(&[Span::range(0..height), Span::range(0..width)]);
                 let comment = format!("# shape: {rows}x{columns}, showing: {height}x{width}\n");
                 (Some(b' '), if (height, width) == (rows, columns) { Vec::new() } else { comment.into() })
             }
-            (Layout::Matrix(..), shape) => {
+            (ArrayLayout::Matrix(..), shape) => {
                 refuse!(
                     Remedy::Slice,
                     "a matrix has two dimensions, and this shape is {}",
@@ -105,7 +106,9 @@ impl Array {
 
     /// The first lines as they will be written, and the likely size of the whole.
     pub fn sample(&self, most_lines: u64) -> Result<(Vec<String>, u64)> {
-        const VALUES: u64 = 64;
+        const VALUES_A_LINE: u64 = 64;
+        /// Values whose text gives the size of all.
+        const VALUES_COUNTED: u64 = 4096;
         let len = self.tensor.len();
         let Some(separator) = self.separator else {
             let header = String::from_utf8_lossy(&self.preamble[NPY_PREFIX..]).trim_end().into();
@@ -113,12 +116,15 @@ impl Array {
         };
         let width = if separator == b'\n' { 1 } else { shape::as_table(self.tensor.shape()).1.max(1) };
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().replace('\t', "  ");
-        let mut lines: Vec<String> =
-            self.preamble.split_last().map(|(_, line)| text(line)).into_iter().collect();
-        for start in (0..len).step_by(width as usize).take(most_lines as usize - lines.len()) {
-            lines.push(text(&self.chunk(start..start + width.min(VALUES))?));
+        let mut lines = Vec::new();
+        if !self.preamble.is_empty() {
+            lines.push(text(&self.preamble));
         }
-        let counted = len.min(4096);
+        let rows = (most_lines as usize).saturating_sub(lines.len());
+        for start in (0..len).step_by(width as usize).take(rows) {
+            lines.push(text(&self.chunk(start..start + width.min(VALUES_A_LINE))?));
+        }
+        let counted = len.min(VALUES_COUNTED);
         let per_value = self.chunk(0..counted)?.len() as f64 / counted.max(1) as f64;
         Ok((lines, self.preamble.len() as u64 + (per_value * len as f64) as u64))
     }
@@ -157,7 +163,9 @@ impl Array {
         let Some((least, most)) = self.dtype.integer_range().filter(|_| self.truncates) else {
             return Ok(());
         };
-        let (below, above) = (least as f64 - 1.0, most as f64 + 1.0);
+        // Truncation brings a value that is less than 1 outside back in.
+        let below = least as f64 - 1.0;
+        let above = most as f64 + 1.0;
         let is_misfit = |value: f64| !((value > below) & (value < above));
         let Some(at) = find::first(&self.tensor, 0..self.tensor.len(), control, is_misfit)? else {
             return Ok(());

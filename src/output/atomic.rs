@@ -153,7 +153,8 @@ struct Rename {
 fn list_arrivals(mirror: &Path, folder: &Path, arrivals: &mut Vec<Rename>) -> io::Result<()> {
     for child in fs::read_dir(mirror)? {
         let child = child?;
-        let (from, to) = (child.path(), folder.join(child.file_name()));
+        let from = child.path();
+        let to = folder.join(child.file_name());
         if child.file_type()?.is_dir() && to.is_dir() {
             list_arrivals(&from, &to, arrivals)?;
         } else {
@@ -187,7 +188,8 @@ impl Output {
 
     /// Copies `bytes` of `source` to `offset`. It moves the position of both files, so it is for one thread.
     pub(super) fn copy_at(&self, offset: u64, mut source: &File, bytes: Range<u64>) -> Result<()> {
-        let (mut file, len) = (&self.file, bytes.end - bytes.start);
+        let mut file = &self.file;
+        let len = bytes.end - bytes.start;
         let mut copy = || {
             source.seek(SeekFrom::Start(bytes.start))?;
             file.seek(SeekFrom::Start(offset))?;

@@ -29,8 +29,10 @@ pub(super) fn stretches<'a>(file: &TensorFile, pieces: &'a [Piece]) -> Option<Ve
         let stored = piece.copied().filter(|stored| !stored.encoding.big_endian)?;
         let next =
             Stretch { path: stored.source.path()?, bytes: stored.offset..stored.offset + stored.bytes, to };
+        if next.bytes.is_empty() {
+            continue;
+        }
         match stretches.last_mut() {
-            _ if next.bytes.is_empty() => {}
             Some(last) if last.path == next.path && last.bytes.start + (to - last.to) == next.bytes.start => {
                 last.bytes.end = next.bytes.end;
             }

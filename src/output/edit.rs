@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::export::refuse_foreign_name;
-use super::model::{Container, ModelFormat, NewModel, OutputTarget, Site, Surroundings};
+use super::model::{Container, ModelFormat, NewModel, OutputTarget, Site};
 use super::plan::{Body, Plan, TensorFile};
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::control::Control;
@@ -38,8 +38,7 @@ pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) ->
         control.check()?;
         pieces.extend(container.keep(view, entry)?);
     }
-    let surroundings =
-        if target.site.has_side_files() { Surroundings::InFolder } else { Surroundings::Alone };
+    let surroundings = target.site.surroundings();
     let mut plan = NewModel::new(view, format, pieces, surroundings)?.lay_out(view, target)?;
     plan.is_a_copy = true;
     if target.site == Site::InPlace {
@@ -80,7 +79,8 @@ fn new_mismatches(view: &Checkpoint, base: &Checkpoint) -> Option<String> {
 fn output_format(view: &Checkpoint, site: &Site) -> Result<ModelFormat> {
     let own = ModelFormat::of(view.format);
     if own.is_none() && *site == Site::InPlace {
-        let (address, format) = (view.address().display(), view.format.label());
+        let address = view.address().display();
+        let format = view.format.label();
         refuse!(
             Remedy::NameOutput,
             "{address}: {format} files are only read, so the edit must go to safetensors"

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::array::{Array, Layout, ValueType};
+use super::array::{Array, ArrayLayout, ValueType};
 use super::destination::{names_a_folder, split};
 use super::file_names::FileNames;
 use super::model::{Container, Library, ModelFormat, NewModel, Surroundings};
@@ -79,13 +79,13 @@ impl ExportFormat {
     }
 
     /// `None` for a model format.
-    pub fn layout(self, most_rows: u64, most_columns: u64) -> Option<Layout> {
+    pub fn layout(self, most_rows: u64, most_columns: u64) -> Option<ArrayLayout> {
         match self {
-            Self::Flat => Some(Layout::Flat),
-            Self::Matrix => Some(Layout::Matrix(most_rows, most_columns)),
-            Self::Csv => Some(Layout::Separated(b',')),
-            Self::Tsv => Some(Layout::Separated(b'\t')),
-            Self::Npy => Some(Layout::Npy),
+            Self::Flat => Some(ArrayLayout::Flat),
+            Self::Matrix => Some(ArrayLayout::Matrix(most_rows, most_columns)),
+            Self::Csv => Some(ArrayLayout::Separated(b',')),
+            Self::Tsv => Some(ArrayLayout::Separated(b'\t')),
+            Self::Npy => Some(ArrayLayout::Npy),
             Self::Safetensors | Self::Gguf => None,
         }
     }
@@ -111,7 +111,8 @@ pub fn refuse_foreign_name(path: &Path) -> Result<()> {
 pub struct Export {
     pub plan: Plan,
     pub tensors: usize,
-    is_printed: bool,
+    /// Whether it goes to standard output.
+    pub is_printed: bool,
 }
 
 impl Export {
@@ -213,7 +214,7 @@ impl Planner<'_> {
         }
     }
 
-    fn add_array(&mut self, name: &Path, entries: &[usize], layout: Layout) -> Result<()> {
+    fn add_array(&mut self, name: &Path, entries: &[usize], layout: ArrayLayout) -> Result<()> {
         let &[entry] = entries else {
             let count = human::grouped(entries.len() as u64);
             refuse!(

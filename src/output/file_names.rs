@@ -28,10 +28,10 @@ impl FileNames {
 
 /// Only ASCII is kept: file systems disagree about which other names are the same.
 fn safe_stem(tensor: &str) -> String {
-    let safe = |(at, c): (usize, char)| match c {
-        '.' | '-' if at > 0 => c,
-        _ if c.is_ascii_alphanumeric() => c,
-        _ => '_',
+    let safe = |(at, c): (usize, char)| {
+        // A leading dot would hide the file, and a leading dash would make its name a flag.
+        let is_kept = c.is_ascii_alphanumeric() || (at > 0 && matches!(c, '.' | '-'));
+        if is_kept { c } else { '_' }
     };
     let stem: String = tensor.chars().take(LONGEST).enumerate().map(safe).collect();
     let first = stem.split('.').next().unwrap_or("").trim_end_matches(|c: char| c.is_ascii_digit());

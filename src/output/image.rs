@@ -11,12 +11,15 @@ const LEAST_SIDE: usize = 512;
 
 /// The colour scale ends at `limit`, which is recorded in the file's description.
 pub fn png(map: &Heatmap, limit: f64) -> Result<Vec<u8>> {
-    let (rows, columns) = (map.rows.count, map.columns.count);
+    let rows = map.rows.count;
+    let columns = map.columns.count;
     let scale = (LEAST_SIDE / rows.max(columns)).max(1);
-    let pixel =
-        |at: usize| map.cells[at / (columns * scale) / scale * columns + at % (columns * scale) / scale];
-    let pixels: Vec<u8> =
-        (0..rows * columns * scale * scale).flat_map(|at| palette::of_value(pixel(at), limit)).collect();
+    let mut pixels = Vec::new();
+    for y in 0..rows * scale {
+        for x in 0..columns * scale {
+            pixels.extend(palette::of_value(map.cells[y / scale * columns + x / scale], limit));
+        }
+    }
     let mut file = Vec::new();
     let mut encoder = png::Encoder::new(&mut file, (columns * scale) as u32, (rows * scale) as u32);
     encoder.set_color(png::ColorType::Rgb);

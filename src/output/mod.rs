@@ -16,6 +16,8 @@ pub mod image;
 pub mod json;
 pub mod mix;
 pub mod model;
+mod model_format;
+mod old_model;
 mod piece;
 mod plan;
 pub mod report;

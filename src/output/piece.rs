@@ -48,13 +48,14 @@ pub struct Piece {
 impl Piece {
     /// `tensor` is `entry`, or a slice of it.
     pub(super) fn new(entry: &Entry, tensor: Tensor, filling: Filling) -> Self {
+        let from = match entry.replaced_type.or(entry.dtype()) {
+            Some(dtype) => dtype.name().into(),
+            None => entry.type_name().to_owned().into(),
+        };
         Self {
             name: entry.name.clone(),
             shape: tensor.shape().into(),
-            from: entry
-                .replaced_type
-                .or(entry.dtype())
-                .map_or_else(|| entry.type_name().to_owned().into(), |dtype| dtype.name().into()),
+            from,
             tensor,
             filling,
             note: None,
@@ -96,7 +97,8 @@ impl Piece {
 
     /// As [`Self::to`], with the type that it is stored in if that is another.
     pub(super) fn outcome(&self) -> Cow<'_, str> {
-        let (to, stored) = (self.to(), self.tag().name());
+        let to = self.to();
+        let stored = self.tag().name();
         if to == stored { to.into() } else { format!("{to}, stored as {stored}").into() }
     }
 
@@ -137,7 +139,8 @@ impl Piece {
             return self.rounding().unwrap_or(&same_type).apply(&self.tensor, control, store);
         };
         let (block_len, block_bytes) = stored.encoding.block();
-        let (block_len, block_bytes) = (block_len as u64, block_bytes as u64);
+        let block_len = block_len as u64;
+        let block_bytes = block_bytes as u64;
         let is_inspected = inspects_copies && !self.tensor.dtype().is_integral();
         let copy = |blocks: Range<u64>| {
             let bytes = stored.blocks(blocks.clone())?;

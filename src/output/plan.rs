@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use super::array::Array;
 use super::header::{self, Record};
-use super::model::{ModelFormat, OldModel};
+use super::model_format::ModelFormat;
+use super::old_model::OldModel;
 use super::piece::Piece;
 use crate::checkpoint::Checkpoint;
 use crate::error::Remedy;
-use crate::format::{Metadata, gguf, safetensors};
+use crate::format::{Metadata, safetensors};
 use crate::human;
 use crate::source::Place;
 
@@ -191,15 +192,5 @@ impl Plan {
     /// What writing it would download.
     pub fn remote_bytes(&self) -> u64 {
         if self.source.is_remote() { self.input_bytes() } else { 0 }
-    }
-}
-
-impl ModelFormat {
-    /// What each tensor's offset is a multiple of.
-    pub(super) fn alignment(self, metadata: &Metadata) -> u64 {
-        match self {
-            Self::Safetensors => 1,
-            Self::Gguf => metadata.number(gguf::ALIGNMENT).unwrap_or(gguf::DEFAULT_ALIGNMENT),
-        }
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::sheet::ReportFormat;
 use super::{Destination, json, sheet};
 use crate::analysis::series::{Column, Figures, Series, Table};
 use crate::checkpoint::Checkpoint;
@@ -36,6 +37,7 @@ struct DepartureRow<'a> {
     tensor: &'a str,
     step: &'a str,
     times_its_trend: f64,
+    last_steady: &'a str,
 }
 
 #[derive(Serialize)]
@@ -89,6 +91,7 @@ impl<'a> Report<'a> {
                 tensor: &table.rows[found.row].name,
                 step: &table.columns[found.column].step.name,
                 times_its_trend: found.times_its_trend,
+                last_steady: &table.columns[found.last_steady].step.name,
             });
         }
         Self {
@@ -114,6 +117,9 @@ impl<'a> StepRow<'a> {
     }
 }
 
+/// How the gravest of the [`findings`] starts.
+pub const NON_FINITE_FINDING: &str = "First NaN or infinity";
+
 /// What went wrong first, a sentence each.
 pub fn findings(series: &Series, table: &Table) -> Vec<String> {
     let when = |column: usize| match &table.columns[column].step {
@@ -126,13 +132,15 @@ pub fn findings(series: &Series, table: &Table) -> Vec<String> {
             1 => table.rows[found.row].name.to_string(),
             many => counted(many, "tensor"),
         };
-        findings.push(format!("First NaN or infinity {}, in {place}", when(found.column)));
+        findings.push(format!("{NON_FINITE_FINDING} {}, in {place}", when(found.column)));
     }
     if let Some(found) = table.first_departure().filter(|_| series.lineup.reference.is_none()) {
-        let (name, times) = (&table.rows[found.row].name, significant(found.times_its_trend, 2));
         findings.push(format!(
-            "First to leave its trend: {name}, {} ({times}× its usual change)",
-            when(found.column)
+            "First to leave its trend: {}, {} ({}× its usual change); last steady {}",
+            table.rows[found.row].name,
+            when(found.column),
+            significant(found.times_its_trend, 2),
+            when(found.last_steady)
         ));
     }
     findings
@@ -210,51 +218,39 @@ impl Summary {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Json,
-    Csv,
-    Markdown,
-}
-
 /// A file for a series, in the format that its extension names.
 pub struct SeriesFile {
     destination: Destination,
-    kind: Kind,
+    format: ReportFormat,
 }
 
 impl SeriesFile {
     pub fn new(path: &Path, force: bool, series: &Series) -> Result<Self> {
-        let kind = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("json") => Kind::Json,
-            Some("csv") => Kind::Csv,
-            Some("md" | "markdown") => Kind::Markdown,
-            _ => bail!("{}: a series is saved as .md, .csv or .json", path.display()),
+        let Some(format) = ReportFormat::of_path(path) else {
+            bail!("{}: a series is saved as .md, .csv or .json", path.display());
         };
         // The steps are not kept open, and only a file that exists could be one of theirs.
-        let mut steps: Vec<Checkpoint> = Vec::new();
-        if path.exists() {
-            let addresses: Vec<_> =
-                series.table().columns.iter().map(|column| column.step.address.clone()).collect();
-            let is_near = |address: &&std::ffi::OsString| Path::new(address).exists();
-            steps.extend(
-                addresses.iter().filter(is_near).filter_map(|address| series.open_step(address).ok()),
-            );
-        }
+        let steps = if path.exists() { local_steps(series) } else { Vec::new() };
         let inputs: Vec<&Checkpoint> = steps.iter().chain(series.lineup.reference.as_deref()).collect();
-        Ok(Self { destination: Destination::new(path, force, &inputs)?, kind })
+        Ok(Self { destination: Destination::new(path, force, &inputs)?, format })
     }
 
     pub fn save(self, series: &Series) -> Result<()> {
         let mut bytes = Vec::new();
         let table = series.table();
-        match self.kind {
-            Kind::Json => json::write(&mut bytes, &Report::of(series, &table))?,
-            Kind::Csv => write_csv(&table, &mut bytes)?,
-            Kind::Markdown => bytes = markdown(series, &table).into(),
+        match self.format {
+            ReportFormat::Json => json::write(&mut bytes, &Report::of(series, &table))?,
+            ReportFormat::Csv => write_csv(&table, &mut bytes)?,
+            ReportFormat::Markdown => bytes = markdown(series, &table).into(),
         }
         self.destination.write(|output| output.append(&bytes))
     }
+}
+
+fn local_steps(series: &Series) -> Vec<Checkpoint> {
+    let addresses: Vec<_> = series.table().columns.iter().map(|column| column.step.address.clone()).collect();
+    let local = addresses.iter().filter(|address| Path::new(address).exists());
+    local.filter_map(|address| series.open_step(address).ok()).collect()
 }
 
 /// A line for each tensor at each step.

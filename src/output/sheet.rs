@@ -1,8 +1,28 @@
 //! Tables for other programs to show, in which text from a file stays text.
 
 use std::io::Write;
+use std::path::Path;
 
 use crate::human;
+
+/// What a comparison or a series can be saved as.
+#[derive(Clone, Copy)]
+pub enum ReportFormat {
+    Json,
+    Csv,
+    Markdown,
+}
+
+impl ReportFormat {
+    pub fn of_path(path: &Path) -> Option<Self> {
+        match path.extension()?.to_ascii_lowercase().to_str()? {
+            "json" => Some(Self::Json),
+            "csv" => Some(Self::Csv),
+            "md" | "markdown" => Some(Self::Markdown),
+            _ => None,
+        }
+    }
+}
 
 /// Unquoted, a name with a semicolon would be several cells to some spreadsheets.
 pub fn writer<W: Write>(out: W) -> csv::Writer<W> {
@@ -17,9 +37,12 @@ pub fn inert(text: &str) -> String {
 
 /// `text` on one line, with nothing that Markdown would take for markup, a link or the end of a cell.
 pub fn markdown_text(text: &str) -> String {
+    const MARKUP: &str = "\\`*_[]<>|~&!#$:@";
     let mut escaped = String::new();
     for c in human::printable(text).chars() {
-        if "\\`*_[]<>|~&!#$:@".contains(c) {
+        // GitHub makes a link of whatever starts with `www.`.
+        let starts_a_link = c == '.' && escaped.ends_with("www");
+        if MARKUP.contains(c) || starts_a_link {
             escaped.push('\\');
         }
         escaped.push(c);
@@ -40,4 +63,12 @@ pub fn markdown_table(headings: &[impl AsRef<str>], rows: &[Vec<String>]) -> Str
         text += &line(row.iter().map(|cell| markdown_text(cell)).collect());
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_becomes_no_link() {
+        assert_eq!(super::markdown_text("www.a.b https://c.d"), r"www\.a.b https\://c.d");
+    }
 }

@@ -7,6 +7,8 @@ use crate::codec::{Digits, Number};
 
 /// F16 has the most mantissa bits of the narrow types.
 const MANTISSA_BITS: u32 = 10;
+/// The last bits of an F32, which are zero in a short one.
+const UNUSED_BITS: u32 = f32::MANTISSA_DIGITS - 1 - MANTISSA_BITS;
 /// Exponents from that of 2⁻²⁴ up.
 const FIRST_EXPONENT: u32 = 127 - 24;
 const EXPONENTS: u32 = 32;
@@ -17,7 +19,7 @@ type Entry = [u8; 16];
 pub struct ShortFloats(Vec<Entry>);
 
 pub fn is_short(value: f32) -> bool {
-    value.to_bits().trailing_zeros() >= 23 - MANTISSA_BITS
+    value.to_bits().trailing_zeros() >= UNUSED_BITS
 }
 
 impl ShortFloats {
@@ -31,8 +33,7 @@ impl ShortFloats {
     /// Appends the text of any `value`.
     #[inline(always)]
     pub fn write(&mut self, value: f32, text: &mut Vec<u8>) {
-        let magnitude =
-            (value.abs().to_bits() >> (23 - MANTISSA_BITS)).wrapping_sub(FIRST_EXPONENT << MANTISSA_BITS);
+        let magnitude = (value.abs().to_bits() >> UNUSED_BITS).wrapping_sub(FIRST_EXPONENT << MANTISSA_BITS);
         let place = magnitude as usize * 2 + usize::from(value.is_sign_negative());
         match self.0.get_mut(place).filter(|_| is_short(value)) {
             Some(entry @ [.., 1..=15]) => {

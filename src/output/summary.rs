@@ -9,6 +9,10 @@ use crate::error::{Error, failure};
 use crate::human::{self, counted};
 use crate::shape;
 
+/// Tensors that a refusal and a note name. The others are counted.
+const NAMED_IN_REFUSAL: usize = 8;
+const NAMED_IN_NOTE: usize = 3;
+
 impl Plan {
     /// Such as `out.gguf: 4.1 GiB`, or `out/: 12.6 GiB in 3 shards and 7 other files`.
     pub fn describe_files(&self) -> String {
@@ -91,11 +95,11 @@ impl Plan {
 
     /// Why a plan with these losses is not committed.
     pub fn refusal(&self, losses: &[Loss]) -> Option<Error> {
-        if let Some(list) = self.list(losses, 8, |loss| loss.misfits.nan) {
+        if let Some(list) = self.list(losses, NAMED_IN_REFUSAL, |loss| loss.misfits.nan) {
             return Some(failure!("NaN has no place in the new type: {list}"));
         }
         let OnOverflow::Refuse(remedy) = self.on_overflow else { return None };
-        let list = self.list(losses, 8, |loss| loss.misfits.overflow)?;
+        let list = self.list(losses, NAMED_IN_REFUSAL, |loss| loss.misfits.overflow)?;
         Some(Error::Refused { cause: format!("values would overflow: {list}"), remedy })
     }
 
@@ -103,10 +107,11 @@ impl Plan {
     pub fn notes_with(&self, losses: &[Loss]) -> Vec<String> {
         let mut notes = Vec::new();
         // In a type with no place for them they are misfits instead.
-        if let Some(list) = self.list(losses, 3, |loss| loss.nan.saturating_sub(loss.misfits.nan)) {
+        if let Some(list) = self.list(losses, NAMED_IN_NOTE, |loss| loss.nan.saturating_sub(loss.misfits.nan))
+        {
             notes.push(format!("the source has NaN, which is carried over: {list}"));
         }
-        if let Some(list) = self.list(losses, 3, |loss| loss.inf) {
+        if let Some(list) = self.list(losses, NAMED_IN_NOTE, |loss| loss.inf) {
             notes.push(format!("the source has infinities: {list}"));
         }
         notes.extend_from_slice(&self.notes);

@@ -61,7 +61,9 @@ fn change(tensor: usize, from: u64, to: u64) -> f64 {
 #[test]
 fn a_run_gives_every_figure_in_the_order_of_its_steps() {
     let run = scratch();
-    (1..=STEPS).for_each(|step| save_step(run.path(), step));
+    for step in 1..=STEPS {
+        save_step(run.path(), step);
+    }
     let report = tenzr!("series", run.path()).json(0);
     let steps: Vec<_> =
         items(&report["steps"]).iter().map(|step| (step["step"].as_u64(), step["loss"].as_f64())).collect();
@@ -71,6 +73,7 @@ fn a_run_gives_every_figure_in_the_order_of_its_steps() {
         [&report["first_departure"]["tensor"], &report["first_departure"]["step"]],
         [CULPRIT, "checkpoint-90"]
     );
+    assert_eq!(report["first_departure"]["last_steady"], "checkpoint-80");
     for (tensor, name) in NAMES.iter().enumerate() {
         let found = row(&report, "name", name);
         assert_eq!(found["change"][0], Value::Null);
@@ -94,7 +97,9 @@ fn a_run_gives_every_figure_in_the_order_of_its_steps() {
 #[test]
 fn a_checkpoint_that_is_cut_short_spoils_only_its_own_column() {
     let run = scratch();
-    (1..=4).for_each(|step| save_step(run.path(), step));
+    for step in 1..=4 {
+        save_step(run.path(), step);
+    }
     let file =
         fs::File::options().write(true).open(run.path().join("checkpoint-20/model.safetensors")).unwrap();
     file.set_len(2000).unwrap();
@@ -103,6 +108,33 @@ fn a_checkpoint_that_is_cut_short_spoils_only_its_own_column() {
     let found = row(&report, "name", CULPRIT);
     assert_eq!(found["l2"][1], Value::Null);
     assert_near(&found["change"][2], change(4, 1, 3), 0.0, "the step after it");
+}
+
+#[test]
+fn a_run_with_an_unreadable_step_is_not_called_sound() {
+    const SOUND: &str = "No NaN or infinity";
+    let run = scratch();
+    for step in 1..=3 {
+        save_step(run.path(), step);
+    }
+    Explorer::open(&[run.path()], 140, 40).settle().shows(SOUND);
+    fs::write(run.path().join("checkpoint-20/model.safetensors"), "cut").unwrap();
+    Explorer::open(&[run.path()], 140, 40).settle().shows("1 unreadable").hides(SOUND);
+}
+
+#[test]
+fn runs_side_by_side_each_have_their_own_loss() {
+    let top = scratch();
+    let [a, b] = [("small-lr", 2.0), ("large-lr", 7.0)].map(|(name, loss)| {
+        let folder = top.path().join(name);
+        fs::create_dir(&folder).unwrap();
+        save(&folder.join("model.safetensors"), &[("w", &[1], &[1.0])]);
+        let log = json!({ "global_step": 5, "log_history": [{ "step": 5, "loss": loss }] });
+        fs::write(folder.join("trainer_state.json"), log.to_string()).unwrap();
+        folder
+    });
+    let report = tenzr!("series", a, b).json(0);
+    assert_eq!([&report["steps"][0]["loss"], &report["steps"][1]["loss"]], [2.0, 7.0]);
 }
 
 #[test]
@@ -143,7 +175,9 @@ fn a_name_stays_text_in_a_saved_series() {
 #[test]
 fn the_screen_opens_where_the_run_went_wrong_and_leads_to_that_pair() {
     let run = scratch();
-    (1..=STEPS).for_each(|step| save_step(run.path(), step));
+    for step in 1..=STEPS {
+        save_step(run.path(), step);
+    }
     let mut explorer = Explorer::open(&[run.path()], 140, 40);
     explorer
         .settle()
@@ -162,7 +196,9 @@ fn the_screen_opens_where_the_run_went_wrong_and_leads_to_that_pair() {
 #[cfg(unix)]
 fn a_run_that_goes_on_gains_its_new_steps_and_keeps_those_that_were_deleted() {
     let run = scratch();
-    (1..=3).for_each(|step| save_step(run.path(), step));
+    for step in 1..=3 {
+        save_step(run.path(), step);
+    }
     let mut explorer = Explorer::open(&[run.path()], 140, 40);
     explorer.settle().shows("3 checkpoints");
     assert!(!explorer.notice_changes());

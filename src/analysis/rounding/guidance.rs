@@ -25,8 +25,10 @@ impl Guidance {
 
     /// What the quantizer of `dtype` needs of it.
     pub(super) fn steering(&self, dtype: DType) -> Option<Steering> {
+        if !dtype.is_block() {
+            return None;
+        }
         match self {
-            _ if !dtype.is_block() => None,
             Self::None => None,
             // The K types measure no better for it, and Q8_0 has too little to gain for the time of a search.
             Self::Magnitude if dtype.name().ends_with("_K") || dtype == DType::Q8_0 => None,

@@ -22,11 +22,10 @@ pub(super) fn places(tensor: &Tensor, block_len: u64, most: u64) -> Vec<Range<u6
     let width = shortest.next_multiple_of(columns).min(most).next_multiple_of(block_len);
     let slots = len / width;
     let count = (most / width).max(1);
+    let slots_each = slots / count;
     let place = |number: u64| {
-        let first = number * (slots / count);
-        let next = (number + 1) * (slots / count);
         let jitter = ((number + 1) as f64 * GOLDEN_RATIO).fract();
-        let start = (first + ((next - first) as f64 * jitter) as u64) * width;
+        let start = (number * slots_each + (slots_each as f64 * jitter) as u64) * width;
         start..len.min(start + width)
     };
     (0..count).map(place).collect()

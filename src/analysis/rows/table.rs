@@ -99,9 +99,12 @@ impl RowTable {
             let rows = rank((0..self.rows()).collect());
             let with_figure = |row: u64| (row, figures[row as usize]);
             let runs = rows.chunk_by(|&a, &b| is_alike(with_figure(a.min(b)), with_figure(a.max(b))));
-            return runs
-                .map(|run| run[0].min(run[run.len() - 1])..run[0].max(run[run.len() - 1]) + 1)
-                .collect();
+            let span = |run: &[u64]| {
+                // A ranking may list them backwards.
+                let ends = [run[0], run[run.len() - 1]];
+                ends[0].min(ends[1])..ends[0].max(ends[1]) + 1
+            };
+            return runs.map(span).collect();
         }
         let (whole, partial) = self.matches(search);
         rank(whole).into_iter().chain(rank(partial)).map(|row| row..row + 1).collect()

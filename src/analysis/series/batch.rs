@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Series;
-use super::figures::{self, Known, Link};
+use super::figures::{self, BaseIs, Link};
 use super::table::{Progress, Table};
 use crate::analysis::compare::{Comparison, Criteria, same_shape};
 use crate::checkpoint::Checkpoint;
@@ -18,13 +18,13 @@ use crate::importance::Lookup;
 use crate::tensor::Tensor;
 
 /// A step that is open, with the place of its column.
-pub(super) struct Member {
+pub(super) struct OpenStep {
     pub column: usize,
     pub checkpoint: Arc<Checkpoint>,
 }
 
 /// One tensor of a step, and what it is held against.
-struct Paired {
+struct PairedTensor {
     entry: usize,
     name: String,
     tensor: Tensor,
@@ -54,25 +54,29 @@ impl Series {
     /// `before` is the nearest earlier step that can be read.
     pub(super) fn scan_batch(
         &self,
-        members: &[Member],
-        before: Option<&Member>,
+        batch: &[OpenStep],
+        before: Option<&OpenStep>,
         control: &Control,
     ) -> Result<()> {
         let mut tracks = BTreeMap::new();
         let mut before = before;
-        for member in members {
-            let base = self.lineup.reference.as_ref().or(before.map(|before| &before.checkpoint));
-            match self.pair(base, &member.checkpoint, control) {
-                Ok(pairs) => self.extend_tracks(&mut tracks, member, before, pairs),
+        for step in batch {
+            match self.pair(self.base_after(before), &step.checkpoint, control) {
+                Ok(pairs) => self.extend_tracks(&mut tracks, step, before, pairs),
                 Err(Error::Cancelled) => return Err(Error::Cancelled),
-                Err(cause) => self.table_mut().columns[member.column].spoil(cause.to_string()),
+                Err(cause) => self.table_mut().columns[step.column].spoil(cause.to_string()),
             }
-            before = Some(member);
+            before = Some(step);
         }
         let tracks: Vec<(usize, Track)> = tracks.into_iter().collect();
         tracks.par_iter().try_for_each(|(row, track)| self.scan_track(*row, track, control))?;
-        self.conclude(members);
+        self.conclude(batch);
         Ok(())
+    }
+
+    /// What the step that follows `before` is held against.
+    fn base_after<'a>(&'a self, before: Option<&'a OpenStep>) -> Option<&'a Arc<Checkpoint>> {
+        self.lineup.reference.as_ref().or(before.map(|before| &before.checkpoint))
     }
 
     fn pair(
@@ -80,7 +84,7 @@ impl Series {
         base: Option<&Arc<Checkpoint>>,
         own: &Arc<Checkpoint>,
         control: &Control,
-    ) -> Result<Vec<Paired>> {
+    ) -> Result<Vec<PairedTensor>> {
         control.check()?;
         if let Some(matrix) = self.lineup.importance.as_ref().filter(|_| family::has_gguf_names(own)) {
             matrix.require_fit(own)?;
@@ -88,7 +92,13 @@ impl Series {
         let Some(base) = base else {
             let alone = |entry: usize| {
                 let name = own.entries[entry].name.to_string();
-                Some(Paired { entry, name, tensor: own.tensor(entry).ok()?, base: None, transform: None })
+                Some(PairedTensor {
+                    entry,
+                    name,
+                    tensor: own.tensor(entry).ok()?,
+                    base: None,
+                    transform: None,
+                })
             };
             return Ok((0..own.entries.len()).filter_map(alone).collect());
         };
@@ -104,7 +114,7 @@ impl Series {
             let base =
                 comparison.tensor(pair, 0).and_then(Result::ok).filter(|base| same_shape(base, &tensor));
             let base = base.map(|base| (pair.name().into(), base));
-            pairs.push(Paired {
+            pairs.push(PairedTensor {
                 entry: side.entries[0],
                 name: side.name.clone(),
                 tensor,
@@ -118,12 +128,12 @@ impl Series {
     fn extend_tracks(
         &self,
         tracks: &mut BTreeMap<usize, Track>,
-        member: &Member,
-        before: Option<&Member>,
-        pairs: Vec<Paired>,
+        step: &OpenStep,
+        before: Option<&OpenStep>,
+        pairs: Vec<PairedTensor>,
     ) {
-        let own = &member.checkpoint;
-        let base = self.lineup.reference.as_ref().or(before.map(|before| &before.checkpoint));
+        let own = &step.checkpoint;
+        let base = self.base_after(before);
         let lookups = self
             .lineup
             .importance
@@ -134,7 +144,7 @@ impl Series {
         let rows = rows_of(&mut table, own, before.filter(|_| self.lineup.reference.is_none()), &pairs);
         let renamed = rows.iter().zip(&pairs).filter(|&(&row, pair)| *table.rows[row].name != pair.name);
         let own_names = renamed.map(|(&row, pair)| (row, pair.name.clone())).collect();
-        let column = &mut table.columns[member.column];
+        let column = &mut table.columns[step.column];
         column.own_names = own_names;
         column.base = base.map(|base| base.address().into());
         column.bytes = own.tensor_bytes();
@@ -144,11 +154,8 @@ impl Series {
             if column.at(row).is_none() {
                 let link = pair.link(lookups.as_ref());
                 let base = base.filter(|_| pair.base.is_some()).map(|base| base.id);
-                tracks.entry(row).or_default().push(
-                    member.column,
-                    link,
-                    Sides { base, own: own.id, transform: pair.transform },
-                );
+                let sides = Sides { base, own: own.id, transform: pair.transform };
+                tracks.entry(row).or_default().push(step.column, link, sides);
             }
         }
     }
@@ -177,13 +184,12 @@ impl Series {
     }
 
     /// Figures count only if the files are still as they were opened.
-    fn conclude(&self, members: &[Member]) {
-        let changed: Vec<Option<Error>> =
-            members.iter().map(|member| member.checkpoint.verify().err()).collect();
+    fn conclude(&self, batch: &[OpenStep]) {
+        let changed: Vec<Option<Error>> = batch.iter().map(|step| step.checkpoint.verify().err()).collect();
         let mut table = self.table_mut();
         let mut follows_a_spoiled_one = false;
-        for (member, cause) in members.iter().zip(changed) {
-            let column = &mut table.columns[member.column];
+        for (step, cause) in batch.iter().zip(changed) {
+            let column = &mut table.columns[step.column];
             if let Some(cause) = cause {
                 column.spoil(cause.to_string());
             }
@@ -203,8 +209,12 @@ impl Series {
 fn measure_each(links: &[Link], control: &Control) -> Vec<Result<figures::Figures>> {
     let quiet = control.quiet();
     let measure = |link: &Link, base: Option<Tensor>| {
-        let alone =
-            Link { own: link.own.clone(), base, base_is: Known::New, importance: link.importance.clone() };
+        let alone = Link {
+            own: link.own.clone(),
+            base,
+            base_is: BaseIs::Unread,
+            importance: link.importance.clone(),
+        };
         Ok(figures::measure(&[alone], &quiet)?[0])
     };
     links
@@ -214,7 +224,12 @@ fn measure_each(links: &[Link], control: &Control) -> Vec<Result<figures::Figure
 }
 
 /// The row of each pair: that of its base, unless another pair of this step has taken it.
-fn rows_of(table: &mut Table, own: &Checkpoint, before: Option<&Member>, pairs: &[Paired]) -> Vec<usize> {
+fn rows_of(
+    table: &mut Table,
+    own: &Checkpoint,
+    before: Option<&OpenStep>,
+    pairs: &[PairedTensor],
+) -> Vec<usize> {
     let names_before = before.iter().flat_map(|before| &table.columns[before.column].own_names);
     let renamed_before: HashMap<String, usize> =
         names_before.map(|(&row, name)| (name.clone(), row)).collect();
@@ -233,14 +248,14 @@ fn rows_of(table: &mut Table, own: &Checkpoint, before: Option<&Member>, pairs: 
     rows
 }
 
-impl Paired {
+impl PairedTensor {
     /// `lookups` are an importance matrix's for its own model and for the base.
     fn link(&self, lookups: Option<&[Lookup; 2]>) -> Link {
         let importance = lookups.zip(self.base.as_ref()).and_then(|([own, other], (base_name, base))| {
             own.of(&self.name, base.shape()).or_else(|| other.of(base_name, base.shape()))
         });
         let base = self.base.as_ref().map(|(_, base)| base.clone());
-        Link { own: self.tensor.clone(), base, base_is: Known::New, importance }
+        Link { own: self.tensor.clone(), base, base_is: BaseIs::Unread, importance }
     }
 }
 
@@ -249,9 +264,9 @@ impl Track {
         let is_as_long = self.links.last().is_some_and(|last| last.own.len() == link.own.len());
         if let Some(last) = self.last.as_ref().filter(|_| is_as_long && sides.base.is_some()) {
             if sides.base == Some(last.own) && sides.transform.is_none() && last.transform.is_none() {
-                link.base_is = Known::LastOwn;
+                link.base_is = BaseIs::LastOwn;
             } else if sides.base == last.base && sides.transform == last.transform {
-                link.base_is = Known::LastBase;
+                link.base_is = BaseIs::LastBase;
             }
         }
         self.last = Some(sides);

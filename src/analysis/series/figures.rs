@@ -46,19 +46,19 @@ impl Change {
     }
 }
 
-/// A tensor at one step.
+/// A tensor at one step: a link of the chain that it makes through the run.
 pub(super) struct Link {
     pub own: Tensor,
     /// What it is held against, with as many elements.
     pub base: Option<Tensor>,
-    pub base_is: Known,
+    pub base_is: BaseIs,
     pub importance: Option<Importance>,
 }
 
 /// Whether the values of a link's base were just read for the link before it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Known {
-    New,
+pub(super) enum BaseIs {
+    Unread,
     LastOwn,
     LastBase,
 }
@@ -86,11 +86,12 @@ fn sums_of(links: &[Link], range: Range<u64>, control: &Control) -> Result<Vec<S
     let mut held = vec![0.0; (range.end - range.start) as usize];
     let mut all = Vec::with_capacity(links.len());
     for (at, link) in links.iter().enumerate() {
-        if let (Some(base), Known::New) = (&link.base, link.base_is) {
+        if let (Some(base), BaseIs::Unread) = (&link.base, link.base_is) {
             Scanner::new(base, range.end).at(&range).read(range.start, &mut held)?;
         }
-        let is_next_base = links.get(at + 1).is_some_and(|next| next.base_is == Known::LastOwn);
-        let (mut sums, mut scanner) = (Sums::default(), Scanner::new(&link.own, range.end));
+        let is_next_base = links.get(at + 1).is_some_and(|next| next.base_is == BaseIs::LastOwn);
+        let mut sums = Sums::default();
+        let mut scanner = Scanner::new(&link.own, range.end);
         for stretch in stretches(range.clone()) {
             let mut lanes = LaneSums::default();
             scanner.at(&stretch).runs(stretch, |start, run: &[f32]| {
@@ -182,8 +183,8 @@ impl LaneSums {
     fn add(&mut self, base: &[f32], own: &[f32]) {
         // A copy stays in registers.
         let mut sums = *self;
-        let ((base_body, base_tail), (own_body, own_tail)) =
-            (base.as_chunks::<LANES>(), own.as_chunks::<LANES>());
+        let (base_body, base_tail) = base.as_chunks::<LANES>();
+        let (own_body, own_tail) = own.as_chunks::<LANES>();
         for (base, own) in base_body.iter().zip(own_body) {
             for lane in 0..LANES {
                 sums.add_one(lane, base[lane], own[lane]);

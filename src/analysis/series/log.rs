@@ -44,26 +44,20 @@ impl Log {
     }
 }
 
-/// The logs that were read, each by the folder of its run.
+/// The step that a folder says it was saved at.
+pub(super) fn recorded_step(address: &OsStr) -> Option<u64> {
+    Some(Log::read(Path::new(address))?.global_step)
+}
+
+/// The logs that were read, one for each run.
 #[derive(Default)]
 pub(super) struct Logs(HashMap<PathBuf, Log>);
 
-/// The folder that holds the model at `address`.
-fn own_folder(address: &OsStr) -> &Path {
-    let path = Path::new(address);
-    if path.is_dir() { path } else { path.parent().unwrap_or(path) }
-}
-
 impl Logs {
-    /// The step that a folder says it was saved at.
-    pub fn recorded_step(&self, address: &OsStr) -> Option<u64> {
-        Some(Log::read(Path::new(address))?.global_step)
-    }
-
-    pub fn loss_at(&mut self, address: &OsStr, step: u64) -> Option<f64> {
-        let run = Path::new(address).parent()?;
+    /// `run` is the same for all models that one log speaks of.
+    pub fn loss_at(&mut self, address: &Path, run: &Path, step: u64) -> Option<f64> {
         if self.0.get(run).is_none_or(|log| log.global_step < step) {
-            let log = Log::read(own_folder(address)).or_else(|| Log::read(run))?;
+            let log = Log::read(address).or_else(|| Log::read(address.parent()?))?;
             self.0.insert(run.into(), log);
         }
         self.0.get(run).filter(|log| log.global_step >= step)?.loss_at(step)

@@ -18,10 +18,10 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use rayon::prelude::*;
 
-use batch::Member;
+use batch::OpenStep;
 pub use figures::Figures;
 pub use steps::{Step, is_run};
-pub use table::{Column, Progress, Role, Table};
+pub use table::{Column, Progress, RoleRows, Table};
 pub use trend::{Departure, FirstNonFinite};
 
 use crate::checkpoint::{Checkpoint, Options};
@@ -109,15 +109,18 @@ impl Series {
         }
         let mut is_first_batch = true;
         while let Some(first) = self.first_waiting() {
-            let members = self.open_batch(first, control)?;
+            let batch = self.open_batch(first, control)?;
             if is_first_batch {
-                self.expect_like(&members, control);
+                self.expect_like(&batch, control);
                 is_first_batch = false;
             }
             let before = self.open_one_before(first);
-            self.scan_batch(&members, before.as_ref(), control)?;
+            self.scan_batch(&batch, before.as_ref(), control)?;
         }
-        self.lineup.reference.as_ref().map_or(Ok(()), |reference| reference.verify())
+        if let Some(reference) = &self.lineup.reference {
+            reference.verify()?;
+        }
+        Ok(())
     }
 
     fn first_waiting(&self) -> Option<usize> {
@@ -164,37 +167,41 @@ impl Series {
     }
 
     /// The waiting steps from `first` on. Those that cannot be opened are spoiled, and left out.
-    fn open_batch(&self, first: usize, control: &Control) -> Result<Vec<Member>> {
-        let waiting: Vec<(usize, OsString)> = {
-            let table = self.table();
-            let unscanned = table
-                .columns
-                .iter()
-                .enumerate()
-                .skip(first)
-                .take_while(|(_, column)| column.progress != Progress::Scanned);
-            let waiting = unscanned.filter(|(_, column)| column.progress == Progress::Waiting);
-            waiting.take(BATCH_STEPS).map(|(at, column)| (at, column.step.address.clone())).collect()
-        };
-        let mut members: Vec<Member> = Vec::new();
+    fn open_batch(&self, first: usize, control: &Control) -> Result<Vec<OpenStep>> {
+        let waiting = self.waiting_from(first);
+        let mut batch: Vec<OpenStep> = Vec::new();
         for few in waiting.chunks(rayon::current_num_threads()) {
-            let opened = few.par_iter().map(|(column, address)| self.open_member(*column, address, control));
-            members.extend(opened.collect::<Result<Vec<_>>>()?.into_iter().flatten());
-            if members.iter().map(|member| member.checkpoint.entries.len()).sum::<usize>() > BATCH_TENSORS {
+            let opened = few.par_iter().map(|(column, address)| self.open_column(*column, address, control));
+            batch.extend(opened.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+            if batch.iter().map(|step| step.checkpoint.entries.len()).sum::<usize>() > BATCH_TENSORS {
                 break;
             }
         }
-        Ok(members)
+        Ok(batch)
     }
 
-    fn open_member(&self, column: usize, address: &OsStr, control: &Control) -> Result<Option<Member>> {
+    /// The column and the address of each step of the next batch. A step that is scanned already ends it.
+    fn waiting_from(&self, first: usize) -> Vec<(usize, OsString)> {
+        let mut waiting = Vec::new();
+        for (place, column) in self.table().columns.iter().enumerate().skip(first) {
+            if column.progress == Progress::Scanned || waiting.len() == BATCH_STEPS {
+                break;
+            }
+            if column.progress == Progress::Waiting {
+                waiting.push((place, column.step.address.clone()));
+            }
+        }
+        waiting
+    }
+
+    fn open_column(&self, column: usize, address: &OsStr, control: &Control) -> Result<Option<OpenStep>> {
         control.check()?;
         let stamp = stamp(address);
         let opened = control.attend(|| self.open_step(address));
         let mut table = self.table_mut();
         table.columns[column].stamp = stamp;
         match opened {
-            Ok(checkpoint) => return Ok(Some(Member { column, checkpoint: checkpoint.into() })),
+            Ok(checkpoint) => return Ok(Some(OpenStep { column, checkpoint: checkpoint.into() })),
             Err(Error::Cancelled) => return Err(Error::Cancelled),
             Err(cause) => table.columns[column].spoil(cause.to_string()),
         }
@@ -202,7 +209,7 @@ impl Series {
     }
 
     /// The nearest scanned step before `column` that is still there, unless a reference takes its place.
-    fn open_one_before(&self, column: usize) -> Option<Member> {
+    fn open_one_before(&self, column: usize) -> Option<OpenStep> {
         if self.lineup.reference.is_some() {
             return None;
         }
@@ -211,17 +218,16 @@ impl Series {
                 let found = &self.table().columns[column];
                 (found.progress == Progress::Scanned).then(|| found.step.address.clone())?
             };
-            Some(Member { column, checkpoint: self.open_step(&address).ok()?.into() })
+            Some(OpenStep { column, checkpoint: self.open_step(&address).ok()?.into() })
         })
     }
 
     /// Takes the steps that are not open yet to be as large as those that are.
-    fn expect_like(&self, members: &[Member], control: &Control) {
+    fn expect_like(&self, batch: &[OpenStep], control: &Control) {
         let waiting =
             self.table().columns.iter().filter(|column| column.progress == Progress::Waiting).count();
-        let bytes =
-            members.iter().map(|member| member.checkpoint.tensor_bytes()).fold(0, u64::saturating_add);
-        control.expect((bytes / members.len().max(1) as u64).saturating_mul(waiting as u64));
+        let bytes = batch.iter().map(|step| step.checkpoint.tensor_bytes()).fold(0, u64::saturating_add);
+        control.expect((bytes / batch.len().max(1) as u64).saturating_mul(waiting as u64));
     }
 }
 

@@ -1,13 +1,13 @@
 //! Finds the checkpoints of a run, and puts them in order. No model is opened for it.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use foldhash::HashSet;
 use regex::Regex;
 
-use super::log::Logs;
+use super::log::{Logs, recorded_step};
 use crate::checkpoint::{demo, models_in};
 use crate::format::Format;
 use crate::source::Place;
@@ -59,16 +59,30 @@ pub fn find(paths: &[OsString]) -> Vec<Step> {
     for ((address, name), number) in addresses.into_iter().zip(names).zip(numbers) {
         steps.push(Step { name, address, number, loss: None });
     }
-    let mut logs = Logs::default();
     for step in steps.iter_mut().filter(|step| step.number.is_none()) {
-        step.number = logs.recorded_step(&step.address);
+        step.number = recorded_step(&step.address);
     }
     sort_the_numbered(&mut steps);
     // The last checkpoint's log holds the whole run, so starting there spares reading the others.
+    let mut logs = Logs::default();
     for step in steps.iter_mut().rev() {
-        step.loss = step.number.and_then(|number| logs.loss_at(&step.address, number));
+        let address = Path::new(&step.address);
+        step.loss = step.number.and_then(|number| logs.loss_at(address, &run_of(address), number));
     }
     steps
+}
+
+/// What the steps of one run have in common. Folders side by side may be of different runs, such as `small-lr`
+/// and `large-lr`, so they are of one only if their names differ in the step alone.
+fn run_of(address: &Path) -> PathBuf {
+    if !address.is_dir() {
+        return address.parent().unwrap_or(address).into();
+    }
+    let name = file_name(address.as_os_str());
+    match NUMBERED.iter().find(|pattern| pattern.is_match(&name)) {
+        Some(pattern) => address.with_file_name(&*pattern.replace(&name, "#")),
+        None => address.into(),
+    }
 }
 
 /// The address of each step, in no particular order.
@@ -79,12 +93,12 @@ pub fn addresses(paths: &[OsString]) -> Vec<OsString> {
     let within = |name: &str| Path::new(folder).join(name).into_os_string();
     let loose: Vec<OsString> =
         models_in(&children).into_iter().map(within).filter(|model| !saved.contains(model)).collect();
-    match loose[..] {
-        // Trainer leaves the final model in the run's own folder.
-        [_] if !saved.is_empty() => saved.extend(loose),
-        [_, _, ..] if saved.is_empty() => saved = loose,
-        _ if saved.is_empty() => saved.push(folder.clone()),
-        _ => {}
+    if saved.is_empty() {
+        return if loose.len() > 1 { loose } else { vec![folder.clone()] };
+    }
+    // Trainer leaves the final model in the run's own folder.
+    if loose.len() == 1 {
+        saved.extend(loose);
     }
     saved
 }

@@ -93,7 +93,7 @@ impl Column {
 }
 
 /// The tensors that do one job, in whichever layer.
-pub struct Role {
+pub struct RoleRows {
     pub name: String,
     pub rows: Vec<usize>,
 }
@@ -122,7 +122,7 @@ impl Table {
         order
     }
 
-    pub fn roles(&self) -> Vec<Role> {
+    pub fn roles(&self) -> Vec<RoleRows> {
         let map = layers::LayerMap::of(self.rows.iter().map(|row| &*row.name));
         let has_several_stacks = map.stacks.iter().filter(|stack| !stack.layers.is_empty()).count() > 1;
         let role = |role: &layers::Role| {
@@ -132,7 +132,7 @@ impl Table {
             } else {
                 role.name.clone()
             };
-            Role { name, rows: role.cells.values().flatten().copied().collect() }
+            RoleRows { name, rows: role.cells.values().flatten().copied().collect() }
         };
         map.roles.iter().map(role).collect()
     }

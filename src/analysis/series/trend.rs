@@ -7,6 +7,8 @@ const REMEMBERED: usize = 8;
 const LEAST_REMEMBERED: usize = 2;
 /// A change this many times its trend has left it. A warm-up that is saved evenly grows less than threefold.
 const DEPARTURE: f64 = 4.0;
+/// Up to this many times its trend, a change is no sign of a departure that is on its way.
+const STEADY: f64 = 1.5;
 
 /// The first step with a NaN or an infinity.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -23,6 +25,8 @@ pub struct Departure {
     pub column: usize,
     pub row: usize,
     pub times_its_trend: f64,
+    /// The last column before it in which the tensor still followed its trend: the one to go back to.
+    pub last_steady: usize,
 }
 
 impl Table {
@@ -49,6 +53,7 @@ impl Table {
         // Each change with the number of steps that it took.
         let mut earlier: Vec<(f64, f64)> = Vec::new();
         let mut last_number = None;
+        let mut last_steady = 0;
         for (column, found) in self.columns[..columns].iter().enumerate() {
             let Some(figures) = found.at(row) else { continue };
             let steps = match (last_number, found.step.number) {
@@ -62,8 +67,12 @@ impl Table {
             else {
                 continue;
             };
-            if let Some(trend) = trend(&earlier, steps).filter(|trend| change > DEPARTURE * trend) {
-                return Some(Departure { column, row, times_its_trend: change / trend });
+            let times_its_trend = trend(&earlier, steps).map_or(1.0, |trend| change / trend);
+            if times_its_trend > DEPARTURE {
+                return Some(Departure { column, row, times_its_trend, last_steady });
+            }
+            if times_its_trend <= STEADY {
+                last_steady = column;
             }
             earlier.push((change, steps));
         }

@@ -17,6 +17,8 @@ const FEWEST_PASSES: u32 = 4;
 const LARGEST_BASIS: u64 = 1 << 28;
 /// Their size, in blocks.
 const BLOCKS_HELD: u64 = 14;
+/// A bound on the small eigenproblem, which only values that are not finite could reach.
+const MOST_SWEEPS: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Products {
@@ -154,7 +156,7 @@ impl Basis {
     /// Its leading `block` vectors, with estimates for the first `top`. A basis that has grown large is cut back.
     fn best(&mut self, top: usize, block: usize, noise: f64) -> Result<Approximation> {
         let projected = self.vectors.transpose() * &self.images;
-        let Some(eigen) = projected.try_symmetric_eigen(f64::EPSILON, 100_000) else {
+        let Some(eigen) = projected.try_symmetric_eigen(f64::EPSILON, MOST_SWEEPS) else {
             bail!("its singular values could not be found");
         };
         let mut order: Vec<usize> = (0..self.vectors.ncols()).collect();

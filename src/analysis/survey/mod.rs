@@ -1,6 +1,7 @@
 //! One scan of a whole model: statistics for each tensor, and everything that is wrong with it.
 
 mod outliers;
+mod place;
 mod values;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -51,7 +52,9 @@ impl Survey {
             .filter(|&index| checkpoint.entries[index].fault.is_none())
             .collect();
         let digests = Digests::of(checkpoint)?;
-        control.expect(readable.iter().map(|&index| checkpoint.entries[index].bytes).sum());
+        control.expect(
+            readable.iter().map(|&index| checkpoint.entries[index].bytes).fold(0, u64::saturating_add),
+        );
         control.expect(digests.bytes());
 
         let of_structure = [family::problems(checkpoint), checkpoint.unloadable()].concat();

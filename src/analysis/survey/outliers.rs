@@ -3,7 +3,7 @@
 //! Sound weights have long tails: a few values of a large model are some hundreds of times the usual size, and
 //! norms and biases reach the thousands. So a value must be both large in itself and far beyond its neighbours.
 
-use super::values::{count_and_place, located};
+use super::place::{count_and_place, located};
 use crate::analysis::find;
 use crate::analysis::moments::Moments;
 use crate::control::Control;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::place::{count_and_place, located};
 use super::{Surveyed, outliers};
 use crate::analysis::moments::Moments;
 use crate::analysis::rows::{self, extend_runs};
@@ -173,14 +174,4 @@ impl Scanned {
         };
         Some(located(problem, tensor, first, self.zero_row_count))
     }
-}
-
-/// Such as `3 NaN values, the first at [0, 7]`.
-pub(super) fn count_and_place(count: u64, noun: &str, tensor: &Tensor, first: u64) -> String {
-    let index = human::index(&shape::unravel(tensor.shape(), first));
-    format!("{}, the first at {index}", counted(count, noun))
-}
-
-pub(super) fn located(problem: Problem, tensor: &Tensor, first: u64, count: u64) -> Problem {
-    Problem { index: Some(shape::unravel(tensor.shape(), first)), count: Some(count), ..problem }
 }

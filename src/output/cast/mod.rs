@@ -3,8 +3,8 @@
 mod estimate;
 mod options;
 mod retype;
-mod subject;
 mod wishes;
+mod workpiece;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -29,8 +29,8 @@ use crate::format::{Format, gguf};
 use crate::human;
 use crate::importance::ImportanceMatrix;
 use retype::Retyper;
-use subject::Subject;
 use wishes::{Wish, Wishes};
+use workpiece::Workpiece;
 
 /// More than the keys take that only a quantized file has: its file type and its quantization version.
 const LABEL_BYTES: u64 = 128;
@@ -46,16 +46,16 @@ pub fn plan(source: &Arc<Checkpoint>, options: &CastOptions, control: &Control) 
     };
     let container = Container::new(output_format(source, example.as_ref(), options)?, options.library)?;
     require_usable(container, options)?;
-    let subject = Subject::new(source, container, options)?;
+    let workpiece = Workpiece::new(source, container, options)?;
     control.check()?;
     let matrix = options.importance.as_deref().map(ImportanceMatrix::open).transpose()?;
     if let Some(matrix) = &matrix {
-        matrix.require_fit(&subject.model)?;
+        matrix.require_fit(&workpiece.model)?;
     }
-    let mut wishes = Wishes::new(&subject, container, example.as_ref(), options)?;
-    let guide = Guide::new(&subject.model, matrix.as_ref())?;
-    let retyper = Retyper::new(&subject.model, container, options, &guide);
-    let planner = Planner { subject: &subject, retyper, matrix: matrix.as_ref(), options, control };
+    let mut wishes = Wishes::new(&workpiece, container, example.as_ref(), options)?;
+    let guide = Guide::new(&workpiece.model, matrix.as_ref())?;
+    let retyper = Retyper::new(&workpiece.model, container, options, &guide);
+    let planner = Planner { workpiece: &workpiece, retyper, matrix: matrix.as_ref(), options, control };
     if let Some(Aim::Size(bytes)) = options.aim {
         planner.fit(&mut wishes, bytes, &guide)?;
     }
@@ -116,7 +116,7 @@ fn require_usable(container: Container, options: &CastOptions) -> Result<()> {
 }
 
 struct Planner<'a> {
-    subject: &'a Subject,
+    workpiece: &'a Workpiece,
     retyper: Retyper<'a>,
     matrix: Option<&'a ImportanceMatrix>,
     options: &'a CastOptions,
@@ -125,11 +125,11 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn plan(&self, wishes: &Wishes) -> Result<Plan> {
-        let (source, target) = (&self.subject.model, &self.options.target);
-        let mut notes = self.subject.notes.clone();
+        let source = &self.workpiece.model;
+        let target = &self.options.target;
+        let mut notes = self.workpiece.notes.clone();
         let pieces = self.pieces(wishes, &mut notes)?;
-        let surroundings =
-            if target.site.has_side_files() { Surroundings::InFolder } else { Surroundings::Alone };
+        let surroundings = target.site.surroundings();
         let mut model = NewModel::new(source, self.retyper.container.format, pieces, surroundings)?;
         model.is_cast = true;
         if model.format == ModelFormat::Gguf {
@@ -158,7 +158,8 @@ impl Planner<'_> {
     }
 
     fn pieces(&self, wishes: &Wishes, notes: &mut Vec<String>) -> Result<Vec<Piece>> {
-        let (source, container) = (&self.subject.model, self.retyper.container);
+        let source = &self.workpiece.model;
+        let container = self.retyper.container;
         let unpacks_all = self.settle_packing(wishes)?;
         let mut pieces = Vec::with_capacity(source.entries.len());
         let mut left_out = Vec::new();
@@ -183,14 +184,14 @@ impl Planner<'_> {
     /// Refuses what would turn codes into weights, or belie the settings. Returns whether every packed weight
     /// becomes a plain one.
     fn settle_packing(&self, wishes: &Wishes) -> Result<bool> {
-        let source = &self.subject.model;
+        let source = &self.workpiece.model;
         let entries = || source.entries.iter().zip(&wishes.by_entry);
-        subject::require_no_doubt(source, entries().filter_map(|(entry, wish)| wish.and(Some(entry))))?;
+        workpiece::require_no_doubt(source, entries().filter_map(|(entry, wish)| wish.and(Some(entry))))?;
         let packed = || entries().filter(|(entry, _)| !entry.parts().is_empty());
         let Some((unpacked, _)) = packed().find(|(_, wish)| wish.is_some()) else { return Ok(false) };
         let Some((kept, _)) = packed().find(|(_, wish)| wish.is_none()) else {
             // The settings go, so nothing may be left that needs them.
-            subject::require_no_doubt(source, source.entries.iter())?;
+            workpiece::require_no_doubt(source, source.entries.iter())?;
             return Ok(true);
         };
         let gets_config = self.options.target.site.has_side_files() && !self.retyper.container.is_gguf();
@@ -208,7 +209,7 @@ impl Planner<'_> {
 
     /// Gives a GGUF the name of its mix, if that has one, and the record of its importance matrix.
     fn label(&self, model: &mut NewModel, wishes: &Wishes) {
-        let source = &self.subject.model;
+        let source = &self.workpiece.model;
         if model.pieces.iter().any(Piece::is_retyped) || source.metadata.get(gguf::FILE_TYPE).is_none() {
             let types = model.pieces.iter().map(|piece| (&*piece.name, piece.encoding().dtype));
             if let Some(file_type) = mix::file_type(source, types, wishes.recipe) {
@@ -224,7 +225,7 @@ impl Planner<'_> {
 
     /// Has the solver choose for the tensors that are open to it, within what the rest of the output leaves.
     fn fit(&self, wishes: &mut Wishes, file_bytes: u64, guide: &Guide) -> Result<()> {
-        let source = &self.subject.model;
+        let source = &self.workpiece.model;
         let mut free = Vec::new();
         for (index, (entry, wish)) in source.entries.iter().zip(&mut wishes.by_entry).enumerate() {
             if !wish.is_some_and(|wish| wish.is_open) {
@@ -249,7 +250,7 @@ impl Planner<'_> {
         let trial = self.plan(wishes)?;
         let alignment = trial.alignment;
         let names: HashSet<&str> =
-            free.iter().map(|&entry| &*self.subject.model.entries[entry].name).collect();
+            free.iter().map(|&entry| &*self.workpiece.model.entries[entry].name).collect();
         let mut taken = trial.bytes();
         for piece in trial.pieces.iter().filter(|piece| names.contains(&*piece.name)) {
             taken = taken.saturating_sub(piece.bytes().next_multiple_of(alignment));

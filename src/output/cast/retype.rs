@@ -18,9 +18,6 @@ use crate::output::model::Container;
 use crate::output::piece::{Filling, Piece};
 use crate::tensor::Tensor;
 
-/// A stack of experts has rows of at least one block, and a kernel is a few taps wide.
-const NARROWEST_MATRIX: u64 = 32;
-
 pub struct Retyper<'a> {
     pub container: Container,
     model: &'a Checkpoint,
@@ -43,7 +40,7 @@ impl<'a> Retyper<'a> {
     /// Whether `entry` would take any block type that it was given.
     pub fn can_choose_for(&self, entry: &Entry) -> bool {
         let is_real = entry.dtype().is_none_or(|dtype| !dtype.is_integral() && dtype != DType::C64);
-        is_real && !is_special_to_ggml(self.model, entry)
+        is_real && !mix::is_special_to_ggml(self.model, entry)
     }
 
     /// One piece, unless it is a packed weight that stays packed.
@@ -103,7 +100,7 @@ impl<'a> Retyper<'a> {
         let may_be_f32 = wish.dtype == DType::F32 && entry.dtype() != Some(DType::F16);
         let is_run_by_ggml = self.container.is_gguf() && self.model.format == Format::Gguf;
         let is_guarded = is_run_by_ggml && !wish.is_singled_out && !self.options.keeps_type;
-        if is_guarded && is_kernel(entry) && wish.dtype != DType::F16 && !may_be_f32 {
+        if is_guarded && mix::is_kernel(entry) && wish.dtype != DType::F16 && !may_be_f32 {
             return Choice { dtype: DType::F16, note: Some("ggml needs convolution kernels in F16") };
         }
         let choice = mix::fitting(wish.dtype, tensor.shape());
@@ -111,7 +108,8 @@ impl<'a> Retyper<'a> {
     }
 
     fn rounding(&self, entry: &Entry, tensor: &Tensor, dtype: DType, wish: Wish) -> Result<Rounding> {
-        let (own, address) = (tensor.dtype(), self.model.address().display());
+        let own = tensor.dtype();
+        let address = self.model.address().display();
         let kept_as = self.options.keeps_type.then(|| {
             let own = entry.replaced_type.unwrap_or(own);
             self.container.encoding(own).filter(|_| !own.is_block()).unwrap_or(DType::F32.into())
@@ -124,10 +122,10 @@ impl<'a> Retyper<'a> {
                 entry.name
             );
         }
-        let to = match self.container.encoding(dtype) {
-            _ if kept_as.is_some() => dtype.into(),
-            Some(to) => to,
-            None => bail!("{address}: {}: {dtype} has no place in {}", entry.name, self.container.label()),
+        // A type that the values only pass through needs no place in the file.
+        let to = if kept_as.is_some() { Some(dtype.into()) } else { self.container.encoding(dtype) };
+        let Some(to) = to else {
+            bail!("{address}: {}: {dtype} has no place in {}", entry.name, self.container.label());
         };
         let overflow = self.options.overflow.unwrap_or(Overflow::Saturate);
         let rounding =
@@ -142,15 +140,4 @@ impl<'a> Retyper<'a> {
         }
         Ok(rounding)
     }
-}
-
-/// Whether ggml is particular about the type of `entry`.
-pub fn is_special_to_ggml(model: &Checkpoint, entry: &Entry) -> bool {
-    mix::needs_as_is(model, entry) || is_kernel(entry)
-}
-
-fn is_kernel(entry: &Entry) -> bool {
-    let is_narrow = entry.shape.last().is_some_and(|&taps| taps < NARROWEST_MATRIX);
-    let is_stack_of_factors = entry.name.contains("_exps");
-    entry.shape.len() > 2 && !is_stack_of_factors && (is_narrow || entry.name.contains("conv"))
 }

@@ -1,6 +1,6 @@
 //! The type that each tensor is asked to take, before anything is known of whether it can.
 
-use super::subject::Subject;
+use super::workpiece::Workpiece;
 use super::{Aim, CastOptions, TypeName};
 use crate::checkpoint::Checkpoint;
 use crate::dtype::DType;
@@ -51,13 +51,13 @@ pub struct Wishes {
 impl Wishes {
     /// `example` is the model that the aim names, if it names one.
     pub fn new(
-        subject: &Subject,
+        workpiece: &Workpiece,
         container: Container,
         example: Option<&Checkpoint>,
         options: &CastOptions,
     ) -> Result<Self> {
-        let model = &subject.model;
-        let patterns = subject.translate(&options.tensors)?;
+        let model = &workpiece.model;
+        let patterns = workpiece.translate(&options.tensors)?;
         let mut wishes = Self { by_entry: vec![None; model.entries.len()], recipe: None };
         match (&options.aim, example) {
             (Some(Aim::Named(name)), _) if patterns.is_empty() => {
@@ -76,11 +76,14 @@ impl Wishes {
                 }
                 wishes.recipe = Recipe::of_model(example);
             }
-            _ if !patterns.is_empty() => bail!("tensors are chosen, but no type is given for them"),
-            _ => {}
+            (Some(Aim::Like(_)), None) | (None, _) => {
+                if !patterns.is_empty() {
+                    bail!("tensors are chosen, but no type is given for them");
+                }
+            }
         }
         for rule in &options.rules {
-            wishes.ask_of(model, &subject.translate(std::slice::from_ref(&rule.pattern))?, rule.dtype)?;
+            wishes.ask_of(model, &workpiece.translate(std::slice::from_ref(&rule.pattern))?, rule.dtype)?;
         }
         Ok(wishes)
     }
@@ -112,7 +115,7 @@ impl Wishes {
         let wish = Wish {
             is_named: dtype.is_integral()
                 || entries().all(|entry| entry.dtype().is_some_and(DType::is_integral)),
-            is_singled_out: entries().all(|entry| super::retype::is_special_to_ggml(model, entry)),
+            is_singled_out: entries().all(|entry| mix::is_special_to_ggml(model, entry)),
             ..Wish::literal(dtype)
         };
         let names: foldhash::HashSet<&str> = patterns.iter().map(String::as_str).collect();

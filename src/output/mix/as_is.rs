@@ -36,6 +36,9 @@ const BY_ARCHITECTURE: &[(&str, &[&str])] = &[
 /// How the names of a GGUF's matrices end: those of a model, and the two factors of an adapter.
 const MATRIX_ENDINGS: [&str; 3] = ["weight", ".lora_a", ".lora_b"];
 
+/// A stack of experts has rows of at least one block, and a kernel is a few taps wide.
+const NARROWEST_MATRIX: u64 = 32;
+
 /// Whether it is a language model under llama.cpp's names and keys, to which recipes apply.
 pub fn is_for_llama_cpp(checkpoint: &Checkpoint) -> bool {
     setting(checkpoint, "block_count").is_some()
@@ -54,4 +57,16 @@ pub fn needs_as_is(checkpoint: &Checkpoint, entry: &Entry) -> bool {
     let architecture = checkpoint.metadata.text(gguf::ARCHITECTURE).unwrap_or("");
     let own = BY_ARCHITECTURE.iter().filter(|(start, _)| architecture.starts_with(start));
     SENSITIVE.iter().chain(own.flat_map(|(_, parts)| *parts)).any(|part| name.contains(part))
+}
+
+/// Whether ggml is particular about the type of `entry`.
+pub fn is_special_to_ggml(model: &Checkpoint, entry: &Entry) -> bool {
+    needs_as_is(model, entry) || is_kernel(entry)
+}
+
+/// Of a convolution.
+pub fn is_kernel(entry: &Entry) -> bool {
+    let is_narrow = entry.shape.last().is_some_and(|&taps| taps < NARROWEST_MATRIX);
+    let is_stack_of_factors = entry.name.contains("_exps");
+    entry.shape.len() > 2 && !is_stack_of_factors && (is_narrow || entry.name.contains("conv"))
 }

@@ -42,11 +42,11 @@ impl<'a> Guide<'a> {
         if let Some(measured) = self.measured(entry) {
             return Guidance::Measured(measured);
         }
-        let is_head =
-            matches!(&*entry.name, HEAD | EMBEDDING) && Role::of(self.model, &entry.name) == Role::Head;
         if is_literal && self.matrix.is_none() {
             return Guidance::None;
         }
+        let is_head =
+            matches!(&*entry.name, HEAD | EMBEDDING) && Role::of(self.model, &entry.name) == Role::Head;
         let inputs = self.head_inputs.as_deref().filter(|_| is_head);
         let inferred = inputs.and_then(|inputs| Importance::new(inputs.into(), &entry.shape));
         inferred.map_or(Guidance::Magnitude, Guidance::Inferred)

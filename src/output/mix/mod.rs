@@ -11,9 +11,11 @@ mod role;
 mod rules;
 mod size;
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
-pub use as_is::{is_for_llama_cpp, needs_as_is};
+pub use as_is::{is_for_llama_cpp, is_kernel, is_special_to_ggml, needs_as_is};
 pub use guide::Guide;
 pub use recipe::Recipe;
 pub use size::{Budget, within};
@@ -71,6 +73,9 @@ pub fn like(model: &Checkpoint, other: &Checkpoint) -> Result<Vec<Option<Choice>
         let Some(dtype) = twin.dtype().filter(is_writable) else {
             bail!("{address}: {}: its type {} can be read but not written", twin.name, twin.type_name());
         };
+        if dtype.is_integral() && !entry.dtype().is_some_and(DType::is_integral) {
+            bail!("{address}: {}: a cast to its type {dtype} would wipe out most weights", twin.name);
+        }
         choices.push(Some(fitting(dtype, &entry.shape)));
     }
     Ok(choices)
@@ -103,6 +108,6 @@ pub fn file_type<'a>(
     let is_throughout = |main: &DType| {
         weights.iter().all(|&(index, dtype)| fitting(*main, &model.entries[index].shape).dtype == dtype)
     };
-    let present: std::collections::BTreeSet<DType> = weights.iter().map(|&(_, dtype)| dtype).collect();
+    let present: BTreeSet<DType> = weights.iter().map(|&(_, dtype)| dtype).collect();
     gguf::file_type_of(present.into_iter().find(is_throughout)?)
 }

@@ -67,7 +67,6 @@ pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool)
             continue;
         }
         let special = match roles[index] {
-            _ if rules.is_always_eight_bits(&entry.name) => Some(DType::Q8_0),
             Role::Head => Some(rules.head(entry)),
             Role::Value => rules.value(values),
             Role::Key => rules.has_eight_experts().then_some(DType::Q8_0),
@@ -75,7 +74,8 @@ pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool)
             Role::Down => rules.down(rules.depth_of_down(entry, downs)),
             Role::Embedding | Role::Query | Role::Gate | Role::Up | Role::Other => None,
         };
-        wanted[index] = Some(special.unwrap_or(recipe.main_type()));
+        let dtype = special.unwrap_or(recipe.main_type());
+        wanted[index] = Some(if rules.is_always_eight_bits(&entry.name) { DType::Q8_0 } else { dtype });
         values.index += u64::from(roles[index] == Role::Value);
         downs.index += u64::from(roles[index] == Role::Down);
     }

@@ -1,8 +1,8 @@
-//! The formats that can be written, which types each has a place for, and what stands in for the others.
+//! Which types a new file has a place for, and what stands in for the others.
 
-use std::path::Path;
 use std::sync::Arc;
 
+use super::ModelFormat;
 use crate::analysis::rounding::Rounding;
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::codec::Encoding;
@@ -11,39 +11,6 @@ use crate::error::{Result, bail};
 use crate::format::{Entry, Format, Storage};
 use crate::output::piece::{Filling, Piece};
 use crate::tensor::{Stored, Tensor};
-
-/// What a model can be written as. [`Format`] is all that can be read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ModelFormat {
-    Safetensors,
-    Gguf,
-}
-
-impl ModelFormat {
-    /// `None` for a format that is only read.
-    pub fn of(format: Format) -> Option<Self> {
-        [Self::Safetensors, Self::Gguf].into_iter().find(|written| written.as_read() == format)
-    }
-
-    /// The format that a file's extension asks for.
-    pub fn of_path(path: &Path) -> Option<Self> {
-        Self::of(Format::of_model_name(&path.file_name()?.to_string_lossy())?)
-    }
-
-    pub fn as_read(self) -> Format {
-        match self {
-            Self::Safetensors => Format::Safetensors,
-            Self::Gguf => Format::Gguf,
-        }
-    }
-
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::Safetensors => "safetensors",
-            Self::Gguf => "gguf",
-        }
-    }
-}
 
 /// The library that must be able to read a safetensors file.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -77,12 +44,14 @@ impl Container {
         if self.is_gguf() {
             return dtype.ggml_id().map(|_| dtype.into());
         }
+        if dtype.is_block() {
+            return None;
+        }
         let dtype = match (self.library, dtype) {
             (Some(Library::Tenzr), DType::F8_E8M0) => DType::F8_E8M0FNU,
             (Some(Library::Safetensors), DType::F8_E8M0FNU) => DType::F8_E8M0,
             (Some(Library::Tenzr), DType::C64) => return None,
             (Some(Library::Safetensors), _) if dtype.is_tenzr_only() => return None,
-            _ if dtype.is_block() => return None,
             _ => dtype,
         };
         let spread = dtype.is_sub_byte() && (dtype.is_tenzr_only() || self.library == Some(Library::Tenzr));

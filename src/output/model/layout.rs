@@ -8,12 +8,13 @@ use regex::Regex;
 
 use super::container::stored_format;
 use super::side_files::{self, is_model_folder};
-use super::{ModelFormat, NewModel, OldModel, OutputTarget, Site, config, shards};
+use super::{ModelFormat, NewModel, OutputTarget, Site, config, shards};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::{Format, gguf};
 use crate::output::FileNames;
 use crate::output::destination::split;
+use crate::output::old_model::OldModel;
 use crate::output::piece::Piece;
 use crate::output::plan::{Body, Plan, Replacing};
 use crate::source::Place;
@@ -93,17 +94,16 @@ impl NewModel {
         target: &OutputTarget,
         plan: &mut Plan,
     ) -> Result<Vec<FileSet>> {
+        let is_whole_model = self.format == ModelFormat::Safetensors && is_model_folder(source);
+        let follows_source = self.format == ModelFormat::Safetensors || stored_format(source) == Format::Gguf;
         let mut sets = Vec::new();
         for (stage, pieces) in self.take_stages(source)? {
             let stem = self.stem_in_folder(source, pieces.first());
-            let is_whole_model = self.format == ModelFormat::Safetensors && is_model_folder(source);
             plan.old_models.push(OldModel {
                 subfolder: stage.into(),
                 is_whole_model,
                 ..OldModel::named(&stem, self.format)
             });
-            let follows_source =
-                self.format == ModelFormat::Safetensors || stored_format(source) == Format::Gguf;
             let shards = match target.shard_size {
                 Some(most_bytes) => shards::by_size(pieces, self.format, &self.metadata, most_bytes)?,
                 None if follows_source && is_sharded(source) && !pieces.is_empty() => {

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use super::{ModelFormat, NewModel, Surroundings};
+use crate::analysis::digests::DATA_HASH_KEYS;
 use crate::checkpoint::edit::is_sound_alignment;
 use crate::checkpoint::{COMFY_KEY, Checkpoint, SETTINGS_KEYS, packing_settings};
 use crate::format::metadata::Value;
@@ -18,8 +19,6 @@ const CURRENT_QUANTIZATION: u32 = 2;
 const FRAMEWORK_KEY: &str = "format";
 const FRAMEWORKS: [&str; 5] = ["pt", "tf", "flax", "mlx", "np"];
 
-/// Hashes of a safetensors file's data, which stay true as long as that is copied whole and in order.
-const DATA_HASHES: [&str; 2] = ["sshs_model_hash", "modelspec.hash_sha256"];
 /// A hash of the bytes at a fixed place in the file, which any change to the header moves.
 const POSITIONAL_HASH: &str = "sshs_legacy_hash";
 
@@ -119,7 +118,7 @@ impl NewModel {
     /// Keeps the hashes of the data if there is only one file and its data can stay as it is. Returns whether
     /// its pieces were put in the source's order to that end.
     pub(super) fn settle_hashes(&mut self, source: &Checkpoint, only_file: Option<&mut Vec<Piece>>) -> bool {
-        let has_hash = DATA_HASHES.iter().any(|key| self.metadata.get(key).is_some());
+        let has_hash = DATA_HASH_KEYS.iter().any(|key| self.metadata.get(key).is_some());
         let mut keeps_data = false;
         if let Some(pieces) = only_file
             && has_hash
@@ -128,7 +127,7 @@ impl NewModel {
             pieces.sort_by_key(|piece| piece.copied().map(|stored| (stored.offset, stored.bytes)));
             keeps_data = are_all_the_data(pieces, source);
         }
-        let is_false = |key: &str| key == POSITIONAL_HASH || (DATA_HASHES.contains(&key) && !keeps_data);
+        let is_false = |key: &str| key == POSITIONAL_HASH || (DATA_HASH_KEYS.contains(&key) && !keeps_data);
         let keys =
             human::joined(self.metadata.0.iter().map(|(key, _)| key).filter(|key| is_false(key)), ", ");
         if !keys.is_empty() {

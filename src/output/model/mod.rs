@@ -4,18 +4,17 @@ mod config;
 mod container;
 mod layout;
 mod metadata;
-mod old_model;
 mod shards;
 mod side_files;
 mod twins;
 
 use std::path::{Path, PathBuf};
 
-pub use container::{Container, Library, ModelFormat};
+pub use container::{Container, Library};
 pub use layout::stem_of;
-pub(super) use old_model::OldModel;
 pub use side_files::is_model_folder;
 
+pub use super::model_format::ModelFormat;
 use super::piece::Piece;
 use crate::checkpoint::Checkpoint;
 use crate::dtype::DType;
@@ -51,6 +50,10 @@ impl Site {
     /// Whether the files around the tensors, such as `config.json`, go there too.
     pub(super) fn has_side_files(&self) -> bool {
         matches!(self, Self::Folder(_) | Self::InPlace)
+    }
+
+    pub(super) fn surroundings(&self) -> Surroundings {
+        if self.has_side_files() { Surroundings::InFolder } else { Surroundings::Alone }
     }
 }
 

@@ -48,7 +48,7 @@ pub fn by_size(
         let added = weight.iter().map(cost).fold(0, u64::saturating_add);
         // A GGUF's first part may hold the vocabulary alone.
         let is_worth_a_file =
-            !shard.is_empty() || (bytes > later_header && later_header + added <= most_bytes);
+            !shard.is_empty() || (bytes > later_header && later_header.saturating_add(added) <= most_bytes);
         if bytes.saturating_add(added) > most_bytes && is_worth_a_file {
             shards.push(std::mem::take(&mut shard));
             bytes = later_header;
@@ -59,8 +59,8 @@ pub fn by_size(
     shards.push(shard);
     let limit = if format == ModelFormat::Gguf { u16::MAX.into() } else { limits::SHARDS - 1 };
     if shards.len() as u64 > limit {
-        let (count, limit) = (human::counted(shards.len(), "shard"), human::grouped(limit));
-        bail!("that size makes {count}, past the limit of {limit}");
+        let count = human::counted(shards.len(), "shard");
+        bail!("that size makes {count}, past the limit of {}", human::grouped(limit));
     }
     Ok(shards)
 }
@@ -118,7 +118,8 @@ impl Split {
 /// The index of safetensors shards with these `names`, as transformers writes it.
 pub fn index(shards: &[Vec<Piece>], names: &[PathBuf]) -> String {
     let mut weight_map = BTreeMap::<&str, Cow<str>>::new();
-    let (mut parameters, mut bytes) = (0u64, 0u64);
+    let mut parameters = 0u64;
+    let mut bytes = 0u64;
     for (shard, name) in shards.iter().zip(names) {
         for piece in shard {
             weight_map.insert(&piece.name, name.to_string_lossy());

@@ -9,40 +9,12 @@ use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::format::{Format, is_training_state, is_weights_name, json};
 use crate::human;
+use crate::output::old_model::{LOADED_FILES, PACKING_FILES};
 use crate::output::plan::{Body, Plan, PlannedFile};
 use crate::source::{Child, Place};
 
 /// One of these makes a folder a model's own.
 const MARKS: [&str; 4] = ["config.json", "model_index.json", "adapter_config.json", "params.json"];
-
-/// What loaders read without being asked.
-pub(super) const LOADED_FILES: [&str; 16] = [
-    "config.json",
-    "generation_config.json",
-    "adapter_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.model",
-    "spiece.model",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "chat_template.jinja",
-    "chat_template.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-];
-
-/// These describe packed weights, and are false once the weights are plain.
-pub(super) const PACKING_FILES: [&str; 5] = [
-    "quantize_config.json",
-    "quant_config.json",
-    "quantization_config.json",
-    "hf_quant_config.json",
-    "recipe.yaml",
-];
 
 const EXTENSIONS: [&str; 14] = [
     "json",
@@ -73,7 +45,8 @@ pub fn is_model_folder(source: &Checkpoint) -> bool {
     !source.stages.is_empty() || !source.config().is_null() || has_mark()
 }
 
-/// The side files of a model folder, as its edits or its adapter leave them. `is_unpacked` if its weights no longer are packed.
+/// The side files of a model folder, as its edits or its adapter leave them. `is_unpacked` if its weights are
+/// no longer packed.
 pub(super) fn list(
     source: &Checkpoint,
     is_unpacked: bool,

@@ -10,9 +10,10 @@ use unicode_width::UnicodeWidthStr;
 use super::grid::{Cell, Grouping};
 use super::keys::Command;
 use super::state::Sheet;
-use crate::analysis::series::{Column, Table};
+use crate::analysis::series::{Column, Progress, Table};
 use crate::format::Format;
 use crate::human::{self, significant};
+use crate::output::series::NON_FINITE_FINDING;
 use crate::palette;
 use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut, Extent};
@@ -39,7 +40,7 @@ impl Sheet {
     pub fn draw_findings(&self, canvas: &mut Canvas, mut area: Rect) -> Rect {
         let table = self.series.table();
         for finding in &self.findings {
-            let style = if finding.contains("NaN or infinity") { theme::BAD } else { theme::WARNING };
+            let style = if finding.starts_with(NON_FINITE_FINDING) { theme::BAD } else { theme::WARNING };
             let before = area;
             let rest = canvas.paragraph(
                 Rect { x: area.x + 1, width: area.width - 1, height: area.height.min(2), ..area },
@@ -50,7 +51,8 @@ impl Sheet {
             canvas
                 .clickable(Rect { height: rest.y - before.y, ..before }, Action::own(&Command::GoToTrouble));
         }
-        if self.findings.is_empty() && self.series.lineup.reference.is_none() && table.is_complete() {
+        let is_all_read = table.columns.iter().all(|column| column.progress == Progress::Scanned);
+        if self.findings.is_empty() && self.series.lineup.reference.is_none() && is_all_read {
             let calm = " No NaN or infinity, and no tensor leaves its trend";
             canvas.line(area.cut_top(1), Span::styled(calm, theme::GOOD));
         }

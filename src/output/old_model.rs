@@ -4,10 +4,38 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-use super::ModelFormat;
-use super::side_files::{LOADED_FILES, PACKING_FILES};
+use super::model_format::ModelFormat;
 use crate::format::index::Index;
 use crate::source::Place;
+
+/// What loaders read without being asked.
+pub(super) const LOADED_FILES: [&str; 16] = [
+    "config.json",
+    "generation_config.json",
+    "adapter_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "tokenizer.model",
+    "spiece.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+];
+
+/// These describe packed weights, and are false once the weights are plain.
+pub(super) const PACKING_FILES: [&str; 5] = [
+    "quantize_config.json",
+    "quant_config.json",
+    "quantization_config.json",
+    "hf_quant_config.json",
+    "recipe.yaml",
+];
 
 pub struct OldModel {
     pub subfolder: PathBuf,

@@ -9,14 +9,14 @@ use crate::family::{self, Converted};
 use crate::format::Entry;
 use crate::output::model::Container;
 
-pub struct Subject {
+pub struct Workpiece {
     pub model: Arc<Checkpoint>,
     pub notes: Vec<String>,
     /// What the model is a conversion of, if it is one.
     original: Option<Arc<Checkpoint>>,
 }
 
-impl Subject {
+impl Workpiece {
     pub fn new(source: &Arc<Checkpoint>, container: Container, options: &CastOptions) -> Result<Self> {
         if !container.is_gguf() || options.keeps_names || !family::is_transformers(source) {
             return Ok(Self { model: source.clone(), notes: Vec::new(), original: None });

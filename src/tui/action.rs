@@ -68,6 +68,7 @@ pub enum Action {
     ToggleRaw,
     Cast,
     Compare,
+    Merge,
     ChooseImportance,
     Undo,
     WriteChanges,

@@ -34,6 +34,8 @@ pub enum Outcome {
         opened: Option<Arc<Checkpoint>>,
         landing: Landing,
     },
+    /// A base with its adapter, to be merged.
+    Adapted(Arc<Checkpoint>),
     /// What the dialog on top was asked to do, ready to start.
     Planned(Box<Errand>),
     /// The importance matrix to use from now on.

@@ -4,10 +4,12 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 use unicode_width::UnicodeWidthStr;
 
-use super::action::Action;
+use super::action::{Action, Motion};
 use super::app::{App, Prompt, Question};
 use super::canvas::{Canvas, Cut};
+use super::dialogs::form::Form;
 use super::dialogs::{Dialog, jobs};
+use super::screen::Scope;
 use super::widgets::input;
 use super::widgets::table::fitted;
 use super::{keymap, theme};
@@ -81,12 +83,11 @@ fn hints(app: &App, is_narrow: bool) -> Vec<Hint> {
             hints.push(Hint { key, word: binding.hint, action: binding.action });
         }
     }
+    if app.dialogs.is_empty() && shows_adapter(app) {
+        offer_merge(&mut hints);
+    }
     match app.dialogs.last() {
-        Some(Dialog::Form(_)) => hints.extend([
-            Hint { key: "↑↓", word: "field", action: Action::Complete },
-            Hint { key: "←→", word: "choice", action: Action::Complete },
-            Hint { key: "Ctrl-Y", word: "copy the command", action: Action::Copy },
-        ]),
+        Some(Dialog::Form(form)) => hints.extend(form_hints(form)),
         Some(Dialog::Picker(_) | Dialog::Actions(_)) => {}
         Some(Dialog::Jobs(_) | Dialog::Confirm(..) | Dialog::Notice { .. }) => {
             hints.retain(|hint| hint.action == Action::Back)
@@ -95,6 +96,30 @@ fn hints(app: &App, is_narrow: bool) -> Vec<Hint> {
         None => {}
     }
     hints
+}
+
+fn form_hints(form: &Form) -> impl Iterator<Item = Hint> {
+    let offers = [
+        (form.has_several_fields(), "↑↓", "field", Action::Move(Motion::Down)),
+        (!form.is_typing(), "←→", "choice", Action::Move(Motion::Right)),
+        (form.is_on_path(), "Tab", "complete", Action::Complete),
+        (form.has_command(), "Ctrl-Y", "copy the command", Action::Copy),
+    ];
+    offers.into_iter().filter(|offer| offer.0).map(|(_, key, word, action)| Hint { key, word, action })
+}
+
+/// On a screen that shows an adapter, merging it comes first.
+fn offer_merge(hints: &mut Vec<Hint>) {
+    hints.retain(|hint| hint.action != Action::Cast);
+    hints.insert(0, Hint { key: "A", word: "merge", action: Action::Merge });
+}
+
+fn shows_adapter(app: &App) -> bool {
+    let is_adapter_alone = app
+        .desk
+        .as_ref()
+        .is_some_and(|desk| desk.listing().scope == Scope::Model && desk.workspace.model().is_adapter);
+    is_adapter_alone || app.adapted_on_show().is_some()
 }
 
 /// As many as fit. The list of actions always does, since it leads to the others.

@@ -57,6 +57,7 @@ pub static EVERYWHERE: Section = Section { title: "Everywhere", bindings: &[
 pub static MODELS: Section = Section { title: "Models", bindings: &[
     bind("c", Action::Cast, "cast", "cast, quantize, shard or convert to GGUF"),
     bind("d", Action::Compare, "compare", "compare with another model, an adapter or a dump"),
+    bind("A", Action::Merge, "", "apply an adapter (LoRA) to its base, and merge it"),
     bind("I", Action::ChooseImportance, "", "weigh errors by an importance matrix (imatrix)"),
     bind("o", Action::Open, "open", "open another model, or a training run"),
     bind("}", Action::StepModel(1), "", "the next model or checkpoint, at the same tensor"),

@@ -14,6 +14,7 @@ use crate::format::Problem;
 pub struct OpenModel {
     pub checkpoint: Arc<Checkpoint>,
     pub facts: Vec<String>,
+    pub is_adapter: bool,
     /// The tensor that a cursor was last on.
     pub current: Option<usize>,
     /// The tensor that the list should go to when it is next shown.
@@ -36,6 +37,7 @@ impl OpenModel {
     pub fn new(checkpoint: Arc<Checkpoint>) -> Self {
         Self {
             facts: facts(&checkpoint),
+            is_adapter: adapter::is_adapter(&checkpoint),
             current: None,
             wanted: None,
             marks: vec![false; checkpoint.entries.len()],

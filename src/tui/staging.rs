@@ -6,7 +6,14 @@ use super::effect::{Errand, Job, Outcome};
 use super::model::ready;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::{self, Change};
+use crate::engine::Ticket;
 use crate::error::Result;
+
+pub const JOB_LABEL: &str = "make the change";
+
+pub fn is_change(job: &Ticket) -> bool {
+    job.label() == JOB_LABEL
+}
 
 /// The changes that `checkpoint` has on top of its files.
 pub fn pending(checkpoint: &Checkpoint) -> &[Change] {
@@ -20,7 +27,7 @@ pub fn staged(checkpoint: &Arc<Checkpoint>, change: Change) -> Result<Outcome> {
 
 pub fn stage(checkpoint: &Arc<Checkpoint>, change: Change) -> Errand {
     let checkpoint = checkpoint.clone();
-    Errand::reading(Job::at_once("make the change", move |_| staged(&checkpoint, change)), 0)
+    Errand::reading(Job::at_once(JOB_LABEL, move |_| staged(&checkpoint, change)), 0)
 }
 
 /// Takes back the last change; `None` if there is none.

@@ -99,3 +99,9 @@ fn a_key_keeps_its_type_and_a_value_goes_through_a_file() {
         tenzr!("meta", out).out().lines().any(|line| line.split_whitespace().eq(["my.count", "u8", "30"]))
     );
 }
+
+#[test]
+fn the_dialog_that_writes_says_beforehand_that_the_model_would_not_load() {
+    let mut explorer = Explorer::open(&[crate::support::samples().join("models/llama/hf")], 140, 40);
+    explorer.press("N Ctrl-U mlp ↓ Ctrl-U ffn Enter W").shows("may not load");
+}

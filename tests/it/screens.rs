@@ -188,6 +188,40 @@ fn an_action_is_run_from_the_list_of_actions() {
 }
 
 #[test]
+fn an_adapter_is_merged_from_its_base_from_itself_or_from_their_comparison() {
+    let adapters = samples().join("adapters");
+    let base = adapters.join("llama");
+    let adapter = adapters.join("plain/adapter");
+    for (opened, keys) in [
+        (vec![&base], format!("? merge Enter {} Enter", adapter.display())),
+        (vec![&adapter], format!("A {} Enter", base.display())),
+        (vec![&base, &adapter], "c".into()),
+    ] {
+        let folder = scratch();
+        let out = folder.path().join("merged.safetensors");
+        let mut explorer = Explorer::open(&opened, 140, 40);
+        explorer.press(&keys).shows("llama-merged-F32/").press(&format!("↓ {} Enter", out.display()));
+        explorer.shows("Wrote");
+        let by_peft = adapters.join("plain/merged.safetensors");
+        tenzr!("diff", by_peft, out, "-t", "q_proj.weight", "--atol", "1e-6").exits(0);
+    }
+}
+
+#[test]
+fn typing_replaces_a_suggested_path_and_an_arrow_keeps_it() {
+    let mut explorer = Explorer::open(&ADDRESSES[..1], 140, 40);
+    explorer.press("c ↓ mine.safetensors").shows("-o mine.safetensors");
+    explorer.press("Esc c ↓ Home my-").shows("-o my-base-");
+}
+
+#[test]
+fn a_model_s_folder_opens_as_soon_as_it_is_typed_in_full() {
+    let mut explorer = Explorer::open(&ADDRESSES[..1], 140, 40);
+    let folder = samples().join("convert/gemma2/hf");
+    explorer.press(&format!("o {} Enter", folder.display())).shows("gemma2").hides("Open ·");
+}
+
+#[test]
 fn a_click_anywhere_in_a_dialog_is_harmless() {
     for keys in ["c", "e", "d", "J", "?"] {
         let mut explorer = Explorer::open(&ADDRESSES, 100, 34);
@@ -254,7 +288,7 @@ proptest! {
     ) {
         // Without the dialogs that write, or that list this machine's files.
         let keys = chapters().into_iter().flat_map(|chapter| chapter.section.bindings).map(|binding| binding.first_key());
-        let keys: Vec<&str> = keys.filter(|key| !["e", "c", "i", "d", "o", "w", "?", "W", "I", "L", "a"].contains(key)).chain(["]", "Tab", "Esc", "↓", "Enter"].repeat(3)).collect();
+        let keys: Vec<&str> = keys.filter(|key| !["e", "c", "i", "d", "o", "w", "?", "W", "I", "L", "a", "A"].contains(key)).chain(["]", "Tab", "Esc", "↓", "Enter"].repeat(3)).collect();
         let mut explorer = Explorer::open(&[Case::named(case).path, Case::named("types/tenzr").path], 120, 30);
         for (key, kind, x, y) in steps {
             match kind {

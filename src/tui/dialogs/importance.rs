@@ -31,7 +31,7 @@ pub fn form(workspace: &Workspace) -> Form {
         Some(matrix) => matrix.file().address().to_string_lossy().into(),
         None => offered.first().cloned().unwrap_or_default(),
     };
-    let field = Field::new("Matrix", "", Kind::Path(offered), &first, "none");
+    let field = Field::new("Imatrix", "", Kind::Path(offered), &first, "none");
     Form::new("Use an importance matrix".into(), Choosing(checkpoint.clone()), vec![field], 0)
 }
 

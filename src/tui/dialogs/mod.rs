@@ -1,6 +1,7 @@
 //! What opens on top of a screen.
 
 pub mod actions;
+pub mod adapter;
 pub mod cast;
 pub mod command;
 pub mod compare;

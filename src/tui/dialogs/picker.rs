@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 
 use super::paths;
 use crate::analysis::series;
-use crate::checkpoint::{demo, models_in};
+use crate::checkpoint::{Checkpoint, demo, models_in};
 use crate::format::Format;
 use crate::human;
 use crate::source::{Child, Place, hub_cache};
@@ -20,7 +20,7 @@ use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::input::{self, Input};
 use crate::tui::widgets::table::{Column, Table, fitted};
 
-const DUMPS: [&str; 4] = [".npy", ".txt", ".csv", ".tsv"];
+const TEXT_DUMPS: [&str; 3] = [".txt", ".csv", ".tsv"];
 
 #[derive(Clone)]
 enum Way {
@@ -28,6 +28,7 @@ enum Way {
     Open(Vec<OsString>),
 }
 
+#[derive(Clone)]
 struct Item {
     label: String,
     detail: String,
@@ -38,6 +39,8 @@ pub struct Picker {
     folder: PathBuf,
     /// Instead of the folder's contents: the models that an address could mean.
     choices: Vec<String>,
+    /// The folder of the model that is open, and the demo and the hub's cache. They go once a folder is entered.
+    shortcuts: Vec<Item>,
     input: Input,
     items: Vec<Item>,
     cursor: Cursor,
@@ -45,10 +48,30 @@ pub struct Picker {
 
 impl Picker {
     pub fn new(choices: Vec<String>) -> Self {
-        let folder = std::env::current_dir().unwrap_or_default();
-        let mut picker =
-            Self { folder, choices, input: Input::default(), items: Vec::new(), cursor: Cursor::default() };
+        let mut picker = Self {
+            folder: std::env::current_dir().unwrap_or_default(),
+            choices,
+            shortcuts: shortcuts(),
+            input: Input::default(),
+            items: Vec::new(),
+            cursor: Cursor::default(),
+        };
         picker.list();
+        picker
+    }
+
+    /// Also offers the folder of `model`, where a trainer's other files are.
+    pub fn near(model: &Checkpoint) -> Self {
+        let mut picker = Self::new(Vec::new());
+        let path = picker.folder.join(model.address());
+        let home = if path.is_dir() { Some(&*path) } else { path.parent().filter(|_| path.is_file()) };
+        if let Some(home) = home.filter(|&home| home != picker.folder) {
+            let label = format!("{}/", address_of(home).to_string_lossy().trim_end_matches('/'));
+            picker
+                .shortcuts
+                .insert(0, Item { detail: "the open model's".into(), ..Item::folder(label, home.into()) });
+            picker.list();
+        }
         picker
     }
 
@@ -81,6 +104,7 @@ impl Picker {
     fn enter(&mut self, folder: PathBuf) {
         self.folder = folder;
         self.choices.clear();
+        self.shortcuts.clear();
         self.input = Input::default();
         self.list();
     }
@@ -91,7 +115,7 @@ impl Picker {
             let (folder, wanted) = paths::split(&typed);
             let mut items = contents(&self.folder.join(folder));
             if folder.is_empty() {
-                items.extend(shortcuts());
+                items.extend_from_slice(&self.shortcuts);
             }
             (items, wanted)
         } else {
@@ -99,6 +123,12 @@ impl Picker {
         };
         items.retain(|item| item.label.to_lowercase().contains(&wanted.to_lowercase()));
         items.sort_by_key(|item| item.label.trim_end_matches('/') != wanted);
+        // A folder that is named in full is more likely wanted as a model than as a place to look in.
+        if !wanted.is_empty()
+            && let Some(whole) = folder_as_a_whole(&self.folder.join(&typed))
+        {
+            items.insert(0, Item { label: wanted.into(), detail: whole.label, ..whole });
+        }
         if items.is_empty() && !typed.is_empty() {
             let address =
                 if typed.contains("://") { typed.clone().into() } else { self.folder.join(&typed).into() };
@@ -183,12 +213,17 @@ fn contents(folder: &Path) -> Vec<Item> {
     for Child { name, .. } in
         children.iter().filter(|child| !child.is_folder && !models.contains(&&*child.name))
     {
-        if Format::of_file_name(name).is_some() || DUMPS.iter().any(|end| name.ends_with(end)) {
+        if Format::of_file_name(name).is_some() || TEXT_DUMPS.iter().any(|end| name.ends_with(end)) {
             items.push(Item::file(&folder.join(name)));
         }
     }
     items.extend(folder.parent().map(|parent| Item::folder("../".into(), parent.into())));
     items
+}
+
+fn folder_as_a_whole(folder: &Path) -> Option<Item> {
+    let children = Place::Local(folder.into()).children()?;
+    as_a_whole(folder, &children, &models_in(&children))
 }
 
 /// What opening the folder itself gives, where that is more than one of its files.

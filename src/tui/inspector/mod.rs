@@ -69,7 +69,8 @@ impl Default for Inspector {
 impl Inspector {
     /// Forgets the place in the last tensor, unless `target` is that one or its counterpart in another model.
     pub fn follow(&mut self, target: &Target) {
-        let Some(before) = self.followed.replace(target.id).filter(|&before| before != target.id) else {
+        let before = self.followed.replace(target.id);
+        let Some(before) = before.filter(|&before| before != target.id) else {
             return self.followed_shape.clone_from(&target.entry.shape);
         };
         let is_other_model = matches!(
@@ -90,7 +91,10 @@ impl Inspector {
     pub fn reveal(&mut self, id: SubjectId, position: u64) -> bool {
         let is_current = self.followed == Some(id);
         if is_current {
-            (self.at, self.tab) = (position, if self.tab == Tab::Bytes { Tab::Bytes } else { Tab::Values });
+            self.at = position;
+            if self.tab != Tab::Bytes {
+                self.tab = Tab::Values;
+            }
             self.grid.centre();
         }
         is_current
@@ -107,6 +111,11 @@ impl Inspector {
             sections.extend(keys::of(self.tab));
         }
         sections
+    }
+
+    /// Whether `action` is a command that one of its views defines.
+    pub fn owns(action: Action) -> bool {
+        action.as_own::<rows::Command>().is_some()
     }
 
     /// Whether the cursor is on one value, which is then what a copy takes.
@@ -134,9 +143,14 @@ impl Inspector {
         Some(grid::slice(target.subject.as_ref().ok()?.tensor.shape(), self.grid.anchor?, self.at))
     }
 
+    /// The sides of a pair share the cursor, and may differ in size.
+    fn at_in(&self, subject: &Subject) -> u64 {
+        self.at.min(subject.tensor.len() - 1)
+    }
+
     pub fn picture(&self, target: &Target, extent: Extent) -> Option<(Picture, bool)> {
         let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty())?;
-        Some((self.heatmap.picture(subject, self.at, extent), self.heatmap.is_stretched))
+        Some((self.heatmap.picture(subject, self.at_in(subject), extent), self.heatmap.is_stretched))
     }
 
     pub fn go_to(&mut self, target: &Target, index: &str) -> Result<()> {
@@ -167,7 +181,7 @@ impl Inspector {
             (Action::Enter, Tab::Heatmap, Some(subject)) => {
                 return Some(jumps::find_peak(
                     target.id,
-                    self.heatmap.under_cursor(subject, self.at, extent),
+                    self.heatmap.under_cursor(subject, self.at_in(subject), extent),
                 ));
             }
             (Action::Enter, Tab::Rows, Some(subject)) => {
@@ -205,7 +219,7 @@ impl Inspector {
             Ok(subject) => subject,
             Err(cause) => return canvas.note(area, &cause.to_string(), theme::BAD),
         };
-        let at = self.at.min(subject.tensor.len() - 1);
+        let at = self.at_in(subject);
         let whole: &Subject =
             target.sides().filter(|_| self.tab == Tab::Overview).map_or(subject, |sides| &sides[2]);
         let download = whole.tensor.remote_bytes();

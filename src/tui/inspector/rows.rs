@@ -29,7 +29,7 @@ pub static KEYS: Section = Section { title: "Rows", bindings: &[
 ]};
 
 #[derive(Clone, Copy)]
-enum Command {
+pub enum Command {
     NextOrder,
     Reverse,
 }

@@ -114,6 +114,9 @@ fn headline(model: &OpenModel) -> Span<'static> {
         Some(survey) if model.is_scanned() && model.problems.iter().any(Problem::is_error) => {
             Span::styled(format!("✖ Found {}", survey.verdict()), theme::BAD)
         }
+        Some(survey) if model.is_scanned() && !model.problems.is_empty() => {
+            Span::styled(format!("! Found {}", survey.verdict()), theme::WARNING)
+        }
         Some(survey) if model.is_scanned() => {
             Span::styled(format!("✔ Found {}", survey.verdict()), theme::GOOD)
         }

@@ -5,9 +5,9 @@ use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::app::{App, Prompt, Question};
 use crate::tui::canvas::{Drawn, Extent};
 use crate::tui::dialogs::actions::ActionList;
-use crate::tui::dialogs::picker::Picker;
-use crate::tui::dialogs::{Dialog, cast, compare, importance, save};
+use crate::tui::dialogs::{Dialog, adapter, cast, compare, importance, save};
 use crate::tui::effect::Effect;
+use crate::tui::inspector::Inspector;
 use crate::tui::screen::Intent;
 use crate::tui::{catalogue, screens};
 
@@ -18,6 +18,7 @@ impl App {
             Action::Move(_) | Action::Pick(_) | Action::PickCell(..) | Action::SortBy(_) | Action::Enter => {
                 self.act_in_pane(action, drawn)
             }
+            Action::Own(_) if Inspector::owns(action) => self.inspect(action, detail),
             Action::Own(_) => self.act_on_screen(action, list),
             Action::Search => self.start_search(),
             Action::Copy => self.copy_under_cursor(detail),
@@ -35,12 +36,16 @@ impl App {
             Action::Jobs => self.dialogs.push(Dialog::Jobs(Default::default())),
             Action::CancelJob => self.cancel_running_job(),
 
-            Action::Open => self.dialogs.push(Dialog::Picker(Picker::new(Vec::new()))),
+            Action::Open => self.open_picker(),
             Action::Close => self.close(),
             Action::StepModel(by) => self.step_model(by),
             Action::Reload => self.reload(),
             Action::ToggleRaw => self.toggle_raw(),
+            Action::Cast | Action::Merge if let Some(adapted) = self.adapted_on_show() => {
+                self.offer_to_merge(adapted)
+            }
             Action::Cast => self.open_form(|desk| Some(cast::form(&desk.workspace))),
+            Action::Merge => self.open_form(|desk| Some(adapter::form(&desk.workspace))),
             Action::Compare => self.open_form(|desk| Some(compare::form(&desk.workspace))),
             Action::Undo => self.undo(),
             Action::WriteChanges => self.offer_to_write(),

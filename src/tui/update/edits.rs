@@ -20,6 +20,19 @@ impl App {
         self.show(shown);
     }
 
+    pub(super) fn take_in_edit(&mut self, old: u64, new: Arc<Checkpoint>) {
+        let mut models = self.desk.iter().flat_map(|desk| desk.workspace.models());
+        if !models.any(|model| model.checkpoint.id == old) {
+            return self.say("The model changed meanwhile; make that change again".into(), theme::WARNING);
+        }
+        // The write replaces the model that it started from, and would leave this change on files that are gone.
+        if self.writers.iter().any(edit::write::is_writing_edits) {
+            return self
+                .say("Wait until the changes are written, then make that one again".into(), theme::WARNING);
+        }
+        self.put_in_place(old, new);
+    }
+
     pub(super) fn undo(&mut self) {
         let Some(desk) = &self.desk else { return };
         match staging::undo(&desk.workspace.model().checkpoint) {

@@ -11,7 +11,7 @@ use crate::tui::app::App;
 use crate::tui::dialogs::picker::Picker;
 use crate::tui::dialogs::{Confirmed, Dialog};
 use crate::tui::effect::{Effect, Errand, Outcome};
-use crate::tui::theme;
+use crate::tui::{staging, theme};
 
 /// A job that would download more than this asks first.
 const FREE_DOWNLOAD: u64 = 64 << 20;
@@ -47,11 +47,11 @@ impl App {
         }
     }
 
-    /// Of two like jobs that the user waits on, the newer one wins.
+    /// Of two like jobs that the user waits on, the newer one wins. A change is never dropped without a word.
     pub(super) fn start(&mut self, errand: Errand) {
         let ticket = errand.job.ticket();
         for older in &self.jobs {
-            if !older.is_queued() && older.label() == ticket.label() {
+            if !older.is_queued() && older.label() == ticket.label() && !staging::is_change(older) {
                 older.cancel();
             }
         }
@@ -113,7 +113,7 @@ impl App {
             Outcome::LinedUp(series) => self.follow(series),
             Outcome::Stepped(checkpoint, tensor) => self.show_step(checkpoint, tensor),
             Outcome::Reopened(old, new) => self.replace_model(old, new),
-            Outcome::Edited(old, new) => self.put_in_place(old, new),
+            Outcome::Edited(old, new) => self.take_in_edit(old, new),
             Outcome::EditsWritten { view, written, message, notes } => {
                 self.put_in_place(view, written);
                 self.report(message, &notes);
@@ -121,6 +121,7 @@ impl App {
             Outcome::Paired { comparison, opened, landing } => {
                 self.start_comparison(comparison, opened, landing)
             }
+            Outcome::Adapted(adapted) => self.offer_to_merge(adapted),
             Outcome::Importance(matrix) => self.use_importance(matrix),
             Outcome::Found(id, position) => self.show_found(id, position),
             Outcome::Copy(text) => self.copy(text),

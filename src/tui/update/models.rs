@@ -11,7 +11,7 @@ use crate::request::reading::Reading;
 use crate::tui::app::App;
 use crate::tui::desk::Desk;
 use crate::tui::dialogs::picker::Picker;
-use crate::tui::dialogs::{Confirmed, Dialog};
+use crate::tui::dialogs::{Confirmed, Dialog, cast};
 use crate::tui::effect::{Errand, Job, Landing, Opened, Outcome};
 use crate::tui::model::ready;
 use crate::tui::screen::Scope;
@@ -33,6 +33,32 @@ impl App {
             Ok(Outcome::Opened(opening::open(&addresses, &reading, importance)?))
         });
         self.start(Errand::reading(job, 0));
+    }
+
+    pub(super) fn open_picker(&mut self) {
+        let picker = match &self.desk {
+            Some(desk) => Picker::near(&desk.workspace.model().checkpoint),
+            None => Picker::new(Vec::new()),
+        };
+        self.dialogs.push(Dialog::Picker(picker));
+    }
+
+    /// The base with its adapter, while the screen shows what that adapter changes.
+    pub fn adapted_on_show(&self) -> Option<Arc<Checkpoint>> {
+        let desk = self.desk.as_ref().filter(|desk| desk.listing().scope == Scope::Comparison)?;
+        let comparison = &desk.workspace.compared.as_ref()?.comparison;
+        let is_adapted = |side: &&Arc<Checkpoint>| side.derivation::<adapter::Applied>().is_some();
+        comparison.sides.iter().rfind(is_adapted).filter(|_| comparison.shows_adapter).cloned()
+    }
+
+    /// Makes `adapted` the current model, and opens the dialog that writes it.
+    pub(super) fn offer_to_merge(&mut self, adapted: Arc<Checkpoint>) {
+        let Some(desk) = &mut self.desk else { return };
+        let open = desk.workspace.models().iter().position(|model| model.checkpoint.id == adapted.id);
+        let place = open.unwrap_or_else(|| desk.workspace.add(adapted));
+        desk.workspace.go_to(place);
+        self.show(screens::TENSORS);
+        self.open_form(|desk| Some(cast::form(&desk.workspace)));
     }
 
     fn importance(&self) -> Option<Arc<ImportanceMatrix>> {
@@ -57,7 +83,11 @@ impl App {
             _ => {}
         }
         match series {
-            Some(series) if is_demo => self.scan_series(series),
+            Some(series) if is_demo => {
+                self.scan_series(series);
+                let tour = "5 compares the two models, 6 follows a training run, and ? finds any action";
+                self.say(tour.into(), theme::ACCENT);
+            }
             Some(series) => self.follow(series),
             None => {}
         }
@@ -186,7 +216,7 @@ impl App {
             Scope::Model if desk.workspace.models().len() > 1 => desk.workspace.close_model(),
             Scope::Model => {
                 self.desk = None;
-                self.dialogs.push(Dialog::Picker(Picker::new(Vec::new())));
+                self.open_picker();
             }
         }
         self.show_model();

@@ -11,6 +11,10 @@ use unicode_width::UnicodeWidthChar;
 use crate::tui::canvas::Canvas;
 use crate::tui::theme;
 
+pub fn inserts_text(event: &Event) -> bool {
+    matches!(event, Event::Paste(_)) || matches!(to_input_request(event), Some(InputRequest::InsertChar(_)))
+}
+
 /// Applies a key or a paste. Returns whether the text changed.
 pub fn edit(input: &mut Input, event: &Event) -> bool {
     let requests: Vec<InputRequest> = match event {

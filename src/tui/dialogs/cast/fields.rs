@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
+use crate::adapter::Applied;
 use crate::checkpoint::Checkpoint;
 use crate::dtype::DType;
-use crate::format::Format;
+use crate::format::{Entry, Format};
 use crate::output::cast::TypeName;
 use crate::output::mix::{self, Recipe};
 use crate::output::model::{ModelFormat, is_model_folder, stem_of};
@@ -50,16 +51,22 @@ impl ModelFacts {
         } else {
             SAFETENSORS
         };
-        let types = || checkpoint.entries.iter().filter_map(|entry| Some((entry.bytes, entry.dtype()?)));
-        let is_f16 = types().max().is_some_and(|(_, dtype)| dtype == DType::F16);
+        let base = checkpoint.derivation::<Applied>().map(|(_, base)| base);
+        let usual_type = match base.and_then(|base| main_type(base)) {
+            // A merge keeps the type of its base, where a cast is for another.
+            Some(own) if FLOATS.contains(&own) => own,
+            _ if main_type(checkpoint) == Some(DType::F16) => DType::BF16,
+            _ => DType::F16,
+        };
+        let merged = if base.is_some() { "-merged" } else { "" };
         let is_transformers = family::is_transformers(checkpoint);
         Self {
-            stem: stem_of(&checkpoint.model_name()),
+            stem: format!("{}{merged}", stem_of(&base.map_or(checkpoint, |base| base).model_name())),
             usual_output,
-            usual_type: if is_f16 { DType::BF16 } else { DType::F16 },
+            usual_type,
             is_transformers,
             has_recipes: is_transformers || mix::is_for_llama_cpp(checkpoint),
-            is_quantized: types().any(|(_, dtype)| dtype.is_block()),
+            is_quantized: checkpoint.entries.iter().filter_map(Entry::dtype).any(DType::is_block),
         }
     }
 
@@ -203,6 +210,12 @@ impl ModelFacts {
     }
 }
 
+/// That of the largest tensor.
+fn main_type(checkpoint: &Checkpoint) -> Option<DType> {
+    let types = checkpoint.entries.iter().filter_map(|entry| Some((entry.bytes, entry.dtype()?)));
+    types.max().map(|(_, dtype)| dtype)
+}
+
 /// `None` while a size or another model chooses the types.
 fn chosen_type(fields: &mut [Field]) -> Option<TypeName> {
     if !fields.named(SIZE).value().is_empty() || !fields.named(LIKE).value().is_empty() {
@@ -220,8 +233,10 @@ fn needs_gguf(fields: &mut [Field]) -> bool {
 
 fn follow_path(fields: &mut [Field]) {
     let path = fields.named(PATH).value().to_owned();
+    if path.ends_with(std::path::is_separator) {
+        return fields.named(OUTPUT).set(FOLDER);
+    }
     match ModelFormat::of_path(Path::new(&path)) {
-        _ if path.ends_with(std::path::is_separator) => fields.named(OUTPUT).set(FOLDER),
         Some(ModelFormat::Gguf) => fields.named(OUTPUT).set(GGUF),
         Some(ModelFormat::Safetensors) => fields.named(OUTPUT).set(SAFETENSORS),
         None => {}

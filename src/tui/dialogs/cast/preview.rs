@@ -42,6 +42,12 @@ pub(super) fn draw(
         let text = "The mix is chosen from samples of every tensor, which are fetched when you press Enter.";
         return canvas.note(area, text, theme::DIM);
     }
+    // A preview follows every key, and would send each half-typed address to a server.
+    let is_remote_input =
+        |pair: &[String]| matches!(&*pair[0], "--like" | "--imatrix") && pair[1].contains("://");
+    if arguments.windows(2).any(is_remote_input) {
+        return canvas.note(area, "What is on a server is opened when you press Enter.", theme::DIM);
+    }
     let planning = Planning(checkpoint.clone(), marks.clone(), with_output_of_its_kind(arguments).into());
     let Some(outline) = canvas.answer(area, planning.clone()) else { return };
     canvas.line(area.cut_top(1), outline.headline.clone());

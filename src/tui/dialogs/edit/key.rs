@@ -20,6 +20,8 @@ use crate::tui::effect::Errand;
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 
+/// A value of up to this length is shown from its start.
+const SHORT: usize = 80;
 /// A longer value is not edited on one line.
 const LONGEST_TYPED: usize = 2000;
 
@@ -105,10 +107,9 @@ impl Purpose for Setting {
         let Some(found) = canvas.answer(area, Trial(self.checkpoint.clone(), change)) else { return };
         if let Some(KeyChange { old, new, .. }) = &*found {
             for (label, text, style) in [("was ", old, theme::PLAIN), ("now ", new, theme::GOOD)] {
-                let text = human::truncate(
-                    text.as_deref().unwrap_or("not there"),
-                    usize::from(area.width).saturating_sub(4),
-                );
+                let on_one_line =
+                    human::joined(text.as_deref().unwrap_or("not there").lines().map(str::trim), " ");
+                let text = human::truncate(&on_one_line, usize::from(area.width).saturating_sub(4));
                 canvas
                     .line(area.cut_top(1), vec![Span::styled(label, theme::DIM), Span::styled(text, style)]);
             }
@@ -135,6 +136,31 @@ impl Query for Trial {
 
     fn answer(&self, _: &Control) -> Result<Self::Answer> {
         let view = edit::apply(&self.0, std::slice::from_ref(&self.1))?;
-        Ok(view.edit().and_then(|(edit, _)| edit.keys.last().cloned()))
+        let Some(mut change) = view.edit().and_then(|(edit, _)| edit.keys.last().cloned()) else {
+            return Ok(None);
+        };
+        // Long texts, such as templates, often start alike.
+        if change.old.as_ref().is_some_and(|old| old.len() > SHORT)
+            && let (Some(old), Some(new)) = (text_of(&self.0, &change.key), text_of(&view, &change.key))
+        {
+            let start = start_of_difference(&old, &new);
+            let mark = if start > 0 { "…" } else { "" };
+            let shown = |text: &str| format!("{mark}{}", human::truncate(&text[start..], LONGEST_TYPED));
+            change.old = Some(shown(&old));
+            change.new = Some(shown(&new));
+        }
+        Ok(Some(change))
     }
+}
+
+fn text_of(checkpoint: &Checkpoint, key: &str) -> Option<String> {
+    let early = checkpoint.listing().text(key).map(String::from);
+    early.or_else(|| checkpoint.late_listing().0.text(key).map(String::from))
+}
+
+/// A few characters before the first that differs.
+fn start_of_difference(old: &str, new: &str) -> usize {
+    const CONTEXT: usize = 20;
+    let shared = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
+    old.floor_char_boundary(shared.saturating_sub(CONTEXT))
 }

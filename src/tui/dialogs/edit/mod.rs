@@ -15,5 +15,5 @@ use crate::tui::staging;
 /// Makes the change while its dialog is still open, so that a refusal is shown there.
 fn prepared(checkpoint: &Arc<Checkpoint>, change: Change) -> Result<Errand> {
     let outcome = staging::staged(checkpoint, change)?;
-    Ok(Errand::reading(Job::at_once("make the change", move |_| Ok(outcome)), 0))
+    Ok(Errand::reading(Job::at_once(staging::JOB_LABEL, move |_| Ok(outcome)), 0))
 }

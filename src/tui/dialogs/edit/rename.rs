@@ -43,7 +43,7 @@ pub fn form(checkpoint: &Arc<Checkpoint>, name: &str, is_group: bool) -> Form {
     let fields = vec![
         Field::new("Find", "--find", Kind::Text, &find, r"a regular expression, such as ^_orig_mod\."),
         Field::new(
-            "Replace with",
+            "With",
             "--replacement",
             Kind::Text,
             &replacement.replace('$', "$$"),

@@ -9,6 +9,7 @@ use ratatui::text::Line;
 
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
+use crate::engine::{Answer, Query, Ticket};
 use crate::error::{Remedy, Result, refuse};
 use crate::format::Format;
 use crate::human;
@@ -24,6 +25,13 @@ use crate::tui::model::ready;
 use crate::tui::staging::pending;
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
+
+const WARNING_ROWS: u16 = 3;
+const JOB_LABEL: &str = "edit → ";
+
+pub fn is_writing_edits(job: &Ticket) -> bool {
+    job.label().starts_with(JOB_LABEL)
+}
 
 struct Writing(Arc<Checkpoint>);
 
@@ -44,7 +52,7 @@ pub fn form(view: &Arc<Checkpoint>) -> Form {
         "Write the changes".into(),
         Writing(view.clone()),
         fields,
-        pending(view).len().min(12) as u16 + 1,
+        pending(view).len().min(12) as u16 + WARNING_ROWS + 1,
     )
 }
 
@@ -65,6 +73,12 @@ impl Purpose for Writing {
 
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, _: Vec<String>, _: Cursor) {
         canvas.line(area.cut_bottom(1), Line::styled("Values are copied byte for byte.", theme::DIM));
+        if let Answer::Ready(warnings) = canvas.ask(Warnings(self.0.clone()))
+            && !warnings.is_empty()
+        {
+            let text = format!("Note: {}", warnings.join(". "));
+            canvas.note(area.cut_bottom(WARNING_ROWS), &text, theme::WARNING);
+        }
         let changes = pending(&self.0);
         let shown = if changes.len() > area.height.into() {
             usize::from(area.height).saturating_sub(1)
@@ -89,15 +103,35 @@ impl Purpose for Writing {
         let view = self.0.clone();
         let address: OsString = target.site.path().map_or(view.address(), Path::as_os_str).into();
         let download = plan.remote_bytes();
-        let job = Job::queued(format!("edit → {}", address.display()), move |control| {
-            let notes = plan.write(control)?.notes;
+        let job = Job::queued(format!("{JOB_LABEL}{}", address.display()), move |control| {
+            let mut notes = plan.write(control)?.notes;
             let message = format!("Wrote {}", plan.describe_files());
             // A GGUF that is split has no file of the name that was given.
             let first_file = plan.paths().next().filter(|_| !Path::new(&address).exists());
-            let written =
-                Checkpoint::open(first_file.as_deref().map_or(&address, Path::as_os_str), view.options())?;
-            Ok(Outcome::EditsWritten { view: view.id, written: ready(written), message, notes })
+            match Checkpoint::open(first_file.as_deref().map_or(&address, Path::as_os_str), view.options()) {
+                Ok(written) => {
+                    Ok(Outcome::EditsWritten { view: view.id, written: ready(written), message, notes })
+                }
+                Err(cause) => {
+                    notes.push(format!("it could not be opened afterwards: {cause}"));
+                    Ok(Outcome::Said(message, notes))
+                }
+            }
         });
         Ok(Errand::writing(job, download))
+    }
+}
+
+/// What a write would note, such as that the model would no longer load. In place, afterwards is too late.
+#[derive(Hash)]
+struct Warnings(Arc<Checkpoint>);
+
+impl Query for Warnings {
+    type Answer = Vec<String>;
+    const IS_KEPT: bool = false;
+
+    fn answer(&self, control: &Control) -> Result<Self::Answer> {
+        let target = command::parse::<EditArguments>(&["--dry-run".into()])?.target();
+        Ok(plan(&self.0, &target, control)?.notes)
     }
 }

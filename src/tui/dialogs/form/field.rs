@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ratatui::layout::Rect;
 use ratatui::text::Span;
+use unicode_width::UnicodeWidthStr;
 
 use super::Marks;
 use crate::error::{Result, failure};
@@ -38,6 +39,8 @@ pub struct Field {
     arguments: Result<Arc<[String]>>,
     /// Whether the user has changed it.
     pub is_edited: bool,
+    /// Whether a key has gone to its text, even one that only moved the caret.
+    is_touched: bool,
     /// A hidden field does not apply, and gives no argument.
     pub is_hidden: bool,
     /// Shown in place of its value while another field decides. It then gives no argument either.
@@ -66,6 +69,7 @@ impl Field {
             marks: None,
             arguments: Ok(Arc::default()),
             is_edited: false,
+            is_touched: false,
             is_hidden: false,
             overruled_by: None,
         };
@@ -95,8 +99,17 @@ impl Field {
         self.arguments = self.make_arguments();
     }
 
+    /// Whether it holds a path that was only suggested. That shows as selected, and typing replaces it.
+    fn is_guess(&self) -> bool {
+        matches!(self.kind, Kind::Path(_)) && !self.is_edited && !self.is_touched
+    }
+
     /// Applies a key or a paste. Returns whether the text changed.
     pub(super) fn edit(&mut self, event: &crossterm::event::Event) -> bool {
+        if self.is_guess() && input::inserts_text(event) {
+            self.input.reset();
+        }
+        self.is_touched = true;
         let has_changed = input::edit(&mut self.input, event);
         if has_changed {
             self.is_edited = true;
@@ -159,6 +172,9 @@ impl Field {
         match self.overruled_by {
             Some(reason) => canvas.line(row, Span::styled(reason, theme::DIM)),
             None => input::draw(canvas, row, &self.input, self.hint, is_current),
+        }
+        if is_current && self.is_guess() && self.overruled_by.is_none() {
+            canvas.tint(row.cut_left(self.value().width() as u16), theme::SHADOW);
         }
     }
 

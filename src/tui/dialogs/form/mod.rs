@@ -106,6 +106,18 @@ impl Form {
         Some(command::shell_line(&[self.purpose.command()?, self.full_arguments().ok()?].concat()))
     }
 
+    pub fn has_command(&self) -> bool {
+        self.purpose.command().is_some()
+    }
+
+    pub fn has_several_fields(&self) -> bool {
+        self.shown_fields().len() > 1
+    }
+
+    pub fn is_on_path(&self) -> bool {
+        matches!(self.fields[self.at].kind, Kind::Path(_))
+    }
+
     /// The places of the fields that apply.
     fn shown_fields(&self) -> Vec<usize> {
         (0..self.fields.len()).filter(|&index| !self.fields[index].is_hidden).collect()

@@ -6,7 +6,8 @@ mod keys;
 mod state;
 mod view;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::sync::Arc;
 
 use ratatui::layout::Rect;
@@ -16,7 +17,8 @@ use keys::Command;
 use state::Sheet;
 
 use crate::analysis::compare::{Comparison, Criteria};
-use crate::analysis::series::Series;
+use crate::analysis::series::{self, Lineup, Series};
+use crate::checkpoint::Checkpoint;
 use crate::checkpoint::select::Filter;
 use crate::error::Result;
 use crate::tui::action::{Action, Pane};
@@ -42,6 +44,8 @@ struct SeriesScreen {
     /// `None` while there is no series.
     sheet: Option<Sheet>,
     revision: Option<u64>,
+    /// The run that the current model is a checkpoint of.
+    run_around: Option<OsString>,
 }
 
 impl Screen for SeriesScreen {
@@ -61,10 +65,17 @@ impl Screen for SeriesScreen {
         if self.sheet.is_some() { vec![&keys::KEYS] } else { Vec::new() }
     }
 
+    fn entered(&mut self, turn: &mut Turn) {
+        self.run_around =
+            if self.sheet.is_none() { run_around(&turn.workspace.model().checkpoint) } else { None };
+    }
+
     fn act(&mut self, action: Action, turn: &mut Turn) {
         let Some(sheet) = &mut self.sheet else {
-            if action == Action::Enter && turn.workspace.models().len() > 1 {
-                line_up_open_models(turn);
+            match (action, &self.run_around) {
+                (Action::Enter, _) if turn.workspace.models().len() > 1 => line_up_open_models(turn),
+                (Action::Enter, Some(run)) => line_up_run(run.clone(), turn),
+                _ => {}
             }
             return;
         };
@@ -111,7 +122,9 @@ impl Screen for SeriesScreen {
     }
 
     fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
-        let Some(sheet) = &self.sheet else { return draw_invitation(scene.workspace, canvas, area) };
+        let Some(sheet) = &self.sheet else {
+            return draw_invitation(scene.workspace, self.run_around.as_deref(), canvas, area);
+        };
         let mut panes = scene.panes(sheet.draw_findings(canvas, area), 63);
         // A low pane under the grid has no room for the curves, and needs less for its figures.
         if let (Some(list), Some(detail)) = (&mut panes.list, &mut panes.detail)
@@ -186,15 +199,36 @@ fn line_up_open_models(turn: &mut Turn) {
     turn.launch(Errand::reading(job, 0));
 }
 
-fn draw_invitation(workspace: &Workspace, canvas: &mut Canvas, area: Rect) {
+fn run_around(checkpoint: &Checkpoint) -> Option<OsString> {
+    let parent = Path::new(checkpoint.address()).parent().filter(|_| !checkpoint.is_remote())?;
+    let folder: OsString = if parent.as_os_str().is_empty() { ".".into() } else { parent.into() };
+    series::is_run(std::slice::from_ref(&folder)).then_some(folder)
+}
+
+fn line_up_run(run: OsString, turn: &mut Turn) {
+    let options = turn.workspace.model().checkpoint.options().clone();
+    let job = Job::at_once("line up the models", move |_| {
+        let lineup = Lineup { paths: vec![run], options, ..Lineup::default() };
+        Ok(Outcome::LinedUp(Series::new(lineup).into()))
+    });
+    turn.launch(Errand::reading(job, 0));
+}
+
+fn draw_invitation(workspace: &Workspace, run: Option<&OsStr>, canvas: &mut Canvas, area: Rect) {
     let mut area = canvas.pane(area, Pane::List, "Series", &[]);
     area.cut_top(1);
     let mut offers =
         vec![("o", " opens a training run: a folder with checkpoint-100, checkpoint-200 and so on.".into())];
-    offers.push(match workspace.models().len() {
-        1 => ("o", " also opens more models, such as quantizations of this one, to line up here.".into()),
-        count => ("Enter", format!(" lines up the {count} open models.")),
-    });
+    match (workspace.models().len(), run) {
+        (1, None) => offers.push((
+            "o",
+            " also opens more models, such as quantizations of this one, to line up here.".into(),
+        )),
+        (1, Some(run)) => {
+            offers.insert(0, ("Enter", format!(" follows the run that this model is in: {}", run.display())))
+        }
+        (count, _) => offers.insert(0, ("Enter", format!(" lines up the {count} open models."))),
+    }
     for (key, text) in offers {
         canvas.line(area.cut_top(1), vec![Span::styled(key, theme::KEY), String::into(text)]);
     }

@@ -2,6 +2,8 @@
 
 mod view;
 
+use std::collections::BTreeMap;
+
 use ratatui::style::Style;
 use ratatui::text::Span;
 
@@ -15,7 +17,7 @@ use crate::tui::action::{Action, Motion};
 use crate::tui::canvas::{Canvas, Extent};
 use crate::tui::theme;
 
-/// Numbered groups beyond this are not layers of any model, and would cost memory for each role.
+/// Numbered groups beyond this are not layers of any model.
 const MOST_LAYERS: usize = 4096;
 
 /// What one item shows. A cell with several items shows the greatest.
@@ -35,7 +37,7 @@ pub struct MapView {
     role: Cursor,
     layer: usize,
     /// The reading of each cell and the item that gives it, by role and then by layer.
-    cells: Vec<Vec<Option<(Reading, usize)>>>,
+    cells: Vec<BTreeMap<usize, (Reading, usize)>>,
     scale: Option<Scale>,
 }
 
@@ -50,23 +52,23 @@ impl MapView {
             readings.reduce(|best, next| if next.0 > best.0 { next } else { best })
         };
         let row = |role: &Role| {
-            let reach = role.cells.last_key_value().map_or(0, |(layer, _)| layer + 1).min(MOST_LAYERS);
-            (0..reach).map(|layer| role.cells.get(&layer).and_then(greatest)).collect()
+            let cells = role.cells.range(..MOST_LAYERS);
+            cells.filter_map(|(&layer, items)| Some((layer, greatest(items)?))).collect()
         };
         self.cells = self.map.roles.iter().map(row).collect();
-        self.scale = Scale::of(self.cells.iter().flatten().flatten().filter_map(|cell| match cell.0 {
-            Reading::Amount(amount) => Some(amount),
-            _ => None,
-        }));
+        self.scale =
+            Scale::of(self.cells.iter().flat_map(BTreeMap::values).filter_map(|cell| match cell.0 {
+                Reading::Amount(amount) => Some(amount),
+                _ => None,
+            }));
     }
 
     pub fn go_to_greatest(&mut self) {
         let mut greatest = None;
         for (role, cells) in self.cells.iter().enumerate() {
-            for (layer, cell) in cells.iter().enumerate() {
-                let reading = cell.map(|(reading, _)| reading);
-                if reading > greatest {
-                    greatest = reading;
+            for (&layer, &(reading, _)) in cells {
+                if Some(reading) > greatest {
+                    greatest = Some(reading);
                     self.role.at = role;
                     self.layer = layer;
                 }
@@ -96,7 +98,7 @@ impl MapView {
     }
 
     fn cell(&self, role: usize, layer: usize) -> Option<(Reading, usize)> {
-        *self.cells.get(role)?.get(layer)?
+        self.cells.get(role)?.get(&layer).copied()
     }
 
     /// The item that the cell under the cursor shows, its reading, and how many items the cell has.

@@ -91,9 +91,8 @@ pub(super) fn side_files(
     if let Some(tokens) = new_tokens {
         set(&mut config, "vocab_size", tokens.into());
         for &name in TOKENIZER_FILES {
-            let own = adapter.side_json(name)?;
-            if !own.is_null() {
-                files.insert(name.into(), Some(json::to_line(&own)));
+            if let Some(text) = adapter.side_file_text(name)? {
+                files.insert(name.into(), Some(text));
             }
         }
     }

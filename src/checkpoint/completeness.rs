@@ -48,10 +48,10 @@ pub(super) fn against_index(
 /// The tensors that the index places in files that were `opened`, and that are in none of them.
 fn absent_tensors(index: &Index, entries: &[Entry], opened: &HashSet<&str>) -> Vec<Problem> {
     let present: HashSet<&str> = entries.iter().map(|entry| &*entry.name).collect();
-    let mut absent: Vec<_> = index.weight_map.iter().collect();
-    absent.retain(|&(name, file)| opened.contains(&**file) && !present.contains(&**name));
+    let mut absent: Vec<_> = index.weight_map.iter().map(|(name, file)| (&**name, &**file)).collect();
+    absent.retain(|&(name, file)| opened.contains(file) && !present.contains(name));
     absent.sort_by(|a, b| human::natural_order(a.0, b.0));
-    let problem = |(name, file): (&Box<str>, &Box<str>)| {
+    let problem = |(name, file): (&str, &str)| {
         let message = format!("the index places it in {}, which does not have it", quotable(file));
         Problem::error(Code::IndexMismatch, message).of(name)
     };

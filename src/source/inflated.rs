@@ -14,7 +14,7 @@ use memmap2::Mmap;
 
 use super::Source;
 use crate::control::Control;
-use crate::error::{About, Error, Result, bail, failure};
+use crate::error::{About, Error, Result, failure};
 
 /// Bytes that are inflated at a time, which is as long as another reader has to wait.
 const STEP: u64 = 256 << 10;
@@ -43,38 +43,62 @@ impl Deflated {
 struct Inflater {
     state: Decompress,
     checksum: Crc,
+    /// Bytes that have been handed out.
+    given: u64,
+    /// The piece being inflated. It outlasts a read that is cancelled or fails, so that a later one can go on.
+    piece: Vec<u8>,
+    /// Why it can never go on.
+    damage: Option<Error>,
 }
 
 impl Inflater {
     fn new() -> Self {
-        Self { state: Decompress::new(false), checksum: Crc::new() }
+        Self {
+            state: Decompress::new(false),
+            checksum: Crc::new(),
+            given: 0,
+            piece: Vec::new(),
+            damage: None,
+        }
     }
 
+    fn give_up<T>(&mut self, cause: Error) -> Result<T> {
+        Err(self.damage.insert(cause).clone())
+    }
+
+    /// The next `count` bytes. After a failure, it must be asked for as many again.
     fn next(&mut self, member: &Deflated, count: u64) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; count as usize];
-        let first = self.state.total_out();
-        while self.state.total_out() < first + count {
+        if let Some(damage) = &self.damage {
+            return Err(damage.clone());
+        }
+        self.piece.resize(count as usize, 0);
+        while self.state.total_out() < self.given + count {
             let before = (self.state.total_in(), self.state.total_out());
             let start = member.stream.start + self.state.total_in();
             let end = member.stream.end.min(start + count.clamp(1 << 10, STEP));
             let input = member.archive.bytes(start..end, member.stream.end)?;
-            let output = &mut bytes[(self.state.total_out() - first) as usize..];
+            let output = &mut self.piece[(self.state.total_out() - self.given) as usize..];
             let outcome = self.state.decompress(&input, output, FlushDecompress::None);
             if outcome.is_err() || before == (self.state.total_in(), self.state.total_out()) {
-                bail!("its compressed data is corrupt");
+                return self.give_up(failure!("its compressed data is corrupt"));
             }
         }
-        self.checksum.update(&bytes);
-        if self.state.total_out() == member.size && self.checksum.sum() != member.checksum {
-            bail!("its data does not have the checksum that the archive gives, so it is corrupt");
+        self.checksum.update(&self.piece);
+        self.given += count;
+        if self.given == member.size && self.checksum.sum() != member.checksum {
+            return self.give_up(failure!(
+                "its data does not have the checksum that the archive gives, so it is corrupt"
+            ));
         }
-        Ok(bytes)
+        Ok(std::mem::take(&mut self.piece))
     }
 }
 
 pub(super) struct Inflated {
     pub member: Deflated,
-    store: OnceLock<Result<Store>>,
+    store: OnceLock<Store>,
+    /// Held while the store is made. That may fail, and be tried again.
+    making: Mutex<()>,
 }
 
 enum Store {
@@ -87,22 +111,33 @@ struct Spill {
     /// How much of the map has been written.
     ready: AtomicU64,
     /// `None` once all of it has been.
-    writer: Mutex<Result<Option<(Inflater, File)>>>,
+    writer: Mutex<Option<(Inflater, File)>>,
 }
 
 impl Inflated {
     pub fn new(member: Deflated) -> Self {
-        Self { member, store: OnceLock::new() }
+        Self { member, store: OnceLock::new(), making: Mutex::new(()) }
     }
 
     /// `range` must lie within the member.
     pub fn bytes(&self, range: Range<u64>) -> Result<&[u8]> {
-        let all: &[u8] = match self.store.get_or_init(|| self.make_store()) {
-            Ok(Store::Memory(bytes)) => bytes,
-            Ok(Store::Spilled(spill)) => spill.filled_to(&self.member, range.end)?,
-            Err(cause) => return Err(cause.clone()),
+        let all: &[u8] = match self.store()? {
+            Store::Memory(bytes) => bytes,
+            Store::Spilled(spill) => spill.filled_to(&self.member, range.end)?,
         };
         Ok(&all[range.start as usize..range.end as usize])
+    }
+
+    fn store(&self) -> Result<&Store> {
+        if let Some(store) = self.store.get() {
+            return Ok(store);
+        }
+        let _alone = self.making.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(store) = self.store.get() {
+            return Ok(store);
+        }
+        let store = self.make_store()?;
+        Ok(self.store.get_or_init(|| store))
     }
 
     fn make_store(&self) -> Result<Store> {
@@ -121,7 +156,7 @@ impl Inflated {
 
 impl Drop for Inflated {
     fn drop(&mut self) {
-        if let Some(Ok(Store::Memory(bytes))) = self.store.get() {
+        if let Some(Store::Memory(bytes)) = self.store.get() {
             HELD.fetch_sub(bytes.len() as u64, Ordering::Relaxed);
         }
     }
@@ -137,19 +172,16 @@ impl Spill {
         // SAFETY: The file has no name, so only `write_step` writes to it. That writes each byte once, and
         // no byte is read before it has been written.
         let map = unsafe { Mmap::map(&file) }?;
-        Ok(Self { map, ready: AtomicU64::new(0), writer: Mutex::new(Ok(Some((Inflater::new(), file)))) })
+        Ok(Self { map, ready: AtomicU64::new(0), writer: Mutex::new(Some((Inflater::new(), file))) })
     }
 
     fn filled_to(&self, member: &Deflated, end: u64) -> Result<&[u8]> {
         while self.ready.load(Ordering::Acquire) < end {
             Control::current().check()?;
             let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
-            let Some((inflater, file)) = writer.as_mut().map_err(|cause| Error::clone(cause))? else { break };
-            match self.write_step(member, inflater, file) {
-                Ok(ready) if ready < member.size => {}
-                Ok(_) => *writer = Ok(None),
-                // The stream is now at an unknown place.
-                Err(cause) => *writer = Err(cause),
+            let Some((inflater, file)) = &mut *writer else { break };
+            if self.write_step(member, inflater, file)? == member.size {
+                *writer = None;
             }
         }
         Ok(&self.map[..end as usize])
@@ -159,9 +191,35 @@ impl Spill {
     fn write_step(&self, member: &Deflated, inflater: &mut Inflater, file: &mut File) -> Result<u64> {
         let ready = self.ready.load(Ordering::Acquire);
         let bytes = inflater.next(member, STEP.min(member.size - ready))?;
-        file.write_all(&bytes).map_err(|cause| failure!("{TEMPORARY}: {cause}"))?;
+        if let Err(cause) = file.write_all(&bytes) {
+            return inflater.give_up(failure!("{TEMPORARY}: {cause}"));
+        }
         let ready = ready + bytes.len() as u64;
         self.ready.store(ready, Ordering::Release);
         Ok(ready)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inflating_goes_on_after_a_read_has_failed() {
+        let bytes: Vec<u8> = (0..1_000_000u32).map(|at| (at.wrapping_mul(at) >> 7) as u8).collect();
+        let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::none());
+        encoder.write_all(&bytes).unwrap();
+        let stream = encoder.finish().unwrap();
+        let mut checksum = Crc::new();
+        checksum.update(&bytes);
+        let with_bytes_at_hand = |count: usize| Deflated {
+            archive: Arc::new(Source::memory("archive", stream[..count].to_vec())),
+            stream: 0..stream.len() as u64,
+            size: bytes.len() as u64,
+            checksum: checksum.sum(),
+        };
+        let mut inflater = Inflater::new();
+        assert!(inflater.next(&with_bytes_at_hand(600_000), 1_000_000).is_err());
+        assert!(inflater.next(&with_bytes_at_hand(stream.len()), 1_000_000).unwrap() == bytes);
     }
 }

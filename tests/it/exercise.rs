@@ -47,16 +47,12 @@ fn read_and_write(checkpoint: &Arc<Checkpoint>) {
         return;
     }
     let control = Control::default();
-    checkpoint.checksum_problems(&control).unwrap();
-    // Some damage shows only in the values: a deflate stream that is corrupt, or a group index out of range.
-    if let Err(cause) = Survey::new(checkpoint.clone()).run(&control) {
-        return assert!(
-            ["corrupt", "group index"].iter().any(|known| cause.to_string().contains(known)),
-            "{cause}"
-        );
-    }
+    Survey::new(checkpoint.clone()).run(&control).unwrap();
     let comparison = Comparison::new([checkpoint.clone(), checkpoint.clone()], &Default::default()).unwrap();
-    comparison.run(&control).unwrap();
+    // Some damage shows only in the values: a deflate stream that is corrupt, or a group index out of range.
+    if let Err(cause) = comparison.run(&control).map_err(|cause| cause.to_string()) {
+        return assert!(cause.contains("corrupt") || cause.contains("group index"), "{cause}");
+    }
     assert!(comparison.totals().difference.differing == 0 || !checkpoint.problems.is_empty());
 
     let folder = tempfile::tempdir().unwrap();

@@ -45,7 +45,7 @@ pub(super) fn unclaimed_codes(model: &Shared, decoded: &[Decoded], doubts: &[Dou
         if entry.shape.len() < 2 || claimed.contains(&index) {
             continue;
         }
-        let stage = checkpoint.stage_of(&checkpoint.files[entry.file as usize]).unwrap_or("");
+        let stage = model.stage_of(index);
         let settings = by_stage.entry(stage).or_insert_with(|| Implications::of(checkpoint, stage));
         if let Some(cause) = why_codes(model, entry, settings) {
             found.push(Doubt { anchor: index, entries: vec![index], cause });
@@ -93,7 +93,7 @@ fn why_codes(model: &Shared, entry: &Entry, settings: &Implications) -> Option<S
     if last != "weight" {
         return None;
     }
-    if model.checkpoint.has_broken_config() {
+    if model.has_broken_config {
         return Some(format!("what its {dtype} values mean may be in config.json, which cannot be read"));
     }
     // Without settings, small floats are often the weights themselves. A wider neighbour suggests otherwise.

@@ -49,6 +49,7 @@ pub(super) struct Weight {
 pub(super) struct Layer<'a> {
     pub model: &'a Shared<'a>,
     pub name: &'a str,
+    stage: &'a str,
     /// The suffix that gave the layer away.
     pub anchor: &'static str,
     /// The suffix of its weight.
@@ -74,6 +75,7 @@ impl<'a> Layer<'a> {
         Self {
             model,
             name,
+            stage: model.stage_of(anchor),
             anchor: scheme.anchor,
             codes: scheme.weight,
             is_thorough,
@@ -121,8 +123,8 @@ impl<'a> Layer<'a> {
 
     /// The quantization settings of `config.json`, or null.
     pub fn config(&self) -> &'a Value {
-        let stage = self.name.split('.').next().unwrap_or("");
-        super::packing_settings(self.model.checkpoint, stage).map_or(&Value::Null, |(_, settings)| settings)
+        super::packing_settings(self.model.checkpoint, self.stage)
+            .map_or(&Value::Null, |(_, settings)| settings)
     }
 
     /// What compressed-tensors' groups say of `key` for weights.
@@ -162,7 +164,7 @@ impl<'a> Layer<'a> {
 
     /// Fails unless every tensor of the layer is a part of `weight`, or has no bearing on it.
     pub fn account(&self, weight: Weight) -> Result<Decoded> {
-        if self.model.checkpoint.has_broken_config() {
+        if self.model.has_broken_config {
             bail!("its settings are in config.json, which cannot be read");
         }
         let mut parts = Vec::new();

@@ -151,7 +151,8 @@ fn decode_layer(
     let mut layer = Layer::new(model, anchor, scheme, is_thorough);
     let outcome = (scheme.decode)(&mut layer).transpose()?;
     // An unknown method explains any other failure, so it is told first.
-    let outcome = method::check(layer.config()).and(outcome).and_then(|weight| layer.account(weight));
+    let outcome =
+        model.check_method(model.stage_of(anchor)).and(outcome).and_then(|weight| layer.account(weight));
     Some(outcome.map_err(|cause| Doubt { anchor, entries: layer.members(), cause: cause.to_string() }))
 }
 

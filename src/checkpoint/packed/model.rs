@@ -1,4 +1,4 @@
-//! What the layers of a model share: its names in order, and ComfyUI's list of layers.
+//! What the layers of a model share: its names in order, ComfyUI's list of layers, and its method.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -7,8 +7,9 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::COMFY_KEY;
+use super::{COMFY_KEY, method, packing_settings};
 use crate::checkpoint::Checkpoint;
+use crate::error::Result;
 
 /// More tensors than any scheme has in a layer. It bounds the work where one name starts many others.
 const MOST_MEMBERS: usize = 64;
@@ -19,6 +20,9 @@ pub(super) struct Shared<'a> {
     sorted: OnceLock<Vec<usize>>,
     /// `Err` if the list is there and is not understood.
     pub comfy: Option<serde_json::Result<ComfyList<'a>>>,
+    /// What stands against decoding any layer of each stage, and under an empty name of the model as a whole.
+    verdicts: HashMap<&'a str, Result<()>>,
+    pub has_broken_config: bool,
 }
 
 #[derive(Deserialize)]
@@ -30,7 +34,29 @@ pub(super) struct ComfyList<'a> {
 impl<'a> Shared<'a> {
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
         let comfy = checkpoint.metadata.text(COMFY_KEY).map(serde_json::from_str);
-        Self { checkpoint, sorted: OnceLock::new(), comfy }
+        let verdict = |stage| {
+            packing_settings(checkpoint, stage).map_or(Ok(()), |(_, settings)| method::check(settings))
+        };
+        let stages = checkpoint.stages.iter().map(String::as_str).chain([""]);
+        let verdicts = stages.map(|stage| (stage, verdict(stage))).collect();
+        Self {
+            checkpoint,
+            sorted: OnceLock::new(),
+            comfy,
+            verdicts,
+            has_broken_config: checkpoint.has_broken_config(),
+        }
+    }
+
+    /// The stage that an entry is in; empty outside a pipeline.
+    pub fn stage_of(&self, index: usize) -> &'a str {
+        let checkpoint = self.checkpoint;
+        checkpoint.stage_of(&checkpoint.files[checkpoint.entries[index].file as usize]).unwrap_or("")
+    }
+
+    /// Fails if the settings allow no layer of `stage` to be decoded.
+    pub fn check_method(&self, stage: &str) -> Result<()> {
+        self.verdicts.get(stage).cloned().unwrap_or(Ok(()))
     }
 
     fn name(&self, index: usize) -> &'a str {

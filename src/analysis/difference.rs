@@ -6,7 +6,6 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::as_exact;
-use super::moments::DEPTH;
 use crate::codec::{Element, Number};
 use crate::control::Control;
 use crate::error::Result;
@@ -62,8 +61,19 @@ impl Sums {
     }
 }
 
-/// Is shown the position and the values of each run of two tensors, once, from any thread.
-pub type Watcher<'a> = &'a (dyn Fn(u64, &[f32], &[f32]) + Sync);
+/// The values that a [`Watcher`]'s limit applies to together.
+pub const GROUP: usize = 256;
+
+/// Has a question of its own about the values that are compared. It is called from any thread.
+pub trait Watcher: Sync {
+    /// The squared relative error up to which a group need not be shown. With `None`, all values are.
+    fn limit(&self) -> Option<f32>;
+
+    fn has_seen_enough(&self) -> bool;
+
+    /// Takes the values of both sides from position `start` on, which is the start of a group.
+    fn see(&self, start: u64, a: &[f32], b: &[f32]);
+}
 
 /// `a` and `b` must have as many elements.
 pub fn difference(a: &Tensor, b: &Tensor, tolerance: Tolerance, control: &Control) -> Result<Difference> {
@@ -75,7 +85,7 @@ pub fn difference(a: &Tensor, b: &Tensor, tolerance: Tolerance, control: &Contro
 pub fn watched_difference(
     [a, b]: [&Tensor; 2],
     tolerance: Tolerance,
-    watcher: Watcher,
+    watcher: &dyn Watcher,
     control: &Control,
 ) -> Result<Difference> {
     as_exact!(a.precision().max(b.precision()), scan([a, b], tolerance, Some(watcher), control))
@@ -84,7 +94,7 @@ pub fn watched_difference(
 fn scan<T: Element>(
     [a, b]: [&Tensor; 2],
     tolerance: Tolerance,
-    watcher: Option<Watcher>,
+    watcher: Option<&dyn Watcher>,
     control: &Control,
 ) -> Result<Difference> {
     let leaf = |range: Range<u64>| {
@@ -94,29 +104,55 @@ fn scan<T: Element>(
         let mut scanners = [a, b].map(|side| Scanner::new(side, range.end));
         for stretch in stretches(range) {
             let [a, b] = scanners.each_mut().map(|scanner| scanner.at(&stretch));
-            let mut watcher = watcher;
+            let watcher = watcher.filter(|watcher| !watcher.has_seen_enough());
+            let limit = watcher.and_then(Watcher::limit);
+            let mut sees_all = watcher.filter(|_| limit.is_none());
             let mut pairs = |visit: Visit<T>| {
                 // A stretch may be asked for again, and the watcher has seen it by then.
-                let watcher = watcher.take();
+                let watcher = sees_all.take();
                 a.runs(stretch.clone(), |start, run| {
                     let others = &mut buffer[..run.len()];
                     b.read(start, others)?;
                     visit(run, others);
                     if let Some(watcher) = watcher {
-                        watcher(start, &as_singles(run), &as_singles(others));
+                        watcher.see(start, &as_singles(run), &as_singles(others));
                     }
                     Ok(())
                 })
             };
-            let mut here = Difference::of(&mut pairs)?;
+            let (mut here, suspects) = Difference::with_suspects(&mut pairs, limit)?;
             if !all.exceeds_tolerance {
                 here.exceeds_tolerance = here.exceeds(tolerance, pairs)?;
+            }
+            if let Some(watcher) = watcher.filter(|_| limit.is_some() && here.differing > 0) {
+                show_suspects([a, b], stretch, suspects, watcher)?;
             }
             all = all.merge(here);
         }
         Ok(all)
     };
     a.fold(LEAF, control, leaf, Difference::merge)
+}
+
+/// A bit for each group of a stretch whose error may be above a limit.
+type Suspects = u64;
+
+fn show_suspects(
+    [a, b]: [&Tensor; 2],
+    stretch: Range<u64>,
+    suspects: Suspects,
+    watcher: &dyn Watcher,
+) -> Result<()> {
+    let mut buffers = [[0.0; GROUP]; 2];
+    for (group, start) in (0..).zip(stretch.clone().step_by(GROUP)) {
+        if suspects.checked_shr(group).is_none_or(|bits| bits & 1 == 1) {
+            let len = (stretch.end - start).min(GROUP as u64) as usize;
+            a.read(start, &mut buffers[0][..len])?;
+            b.read(start, &mut buffers[1][..len])?;
+            watcher.see(start, &buffers[0][..len], &buffers[1][..len]);
+        }
+    }
+    Ok(())
 }
 
 #[inline(always)]
@@ -182,34 +218,42 @@ impl Difference {
     }
 
     /// Of one stretch. `pairs` hands over its runs, and may be asked to do so twice.
-    pub(super) fn of<T: Element>(mut pairs: impl FnMut(Visit<T>) -> Result<()>) -> Result<Self> {
-        if let Some(found) = Self::quickly(T::singles, &mut pairs)? {
+    pub(super) fn of<T: Element>(pairs: impl FnMut(Visit<T>) -> Result<()>) -> Result<Self> {
+        Ok(Self::with_suspects(pairs, None)?.0)
+    }
+
+    fn with_suspects<T: Element>(
+        mut pairs: impl FnMut(Visit<T>) -> Result<()>,
+        limit: Option<f32>,
+    ) -> Result<(Self, Suspects)> {
+        if let Some(found) = Self::quickly(T::singles, &mut pairs, limit)? {
             return Ok(found);
         }
-        if let Some(found) = Self::quickly(T::doubles, &mut pairs)? {
+        if let Some(found) = Self::quickly(T::doubles, &mut pairs, limit)? {
             return Ok(found);
         }
         let mut all = Self::default();
         pairs(&mut |a, b| all = all.merge(Self::carefully(a, b)))?;
-        Ok(all)
+        Ok((all, Suspects::MAX))
     }
 
     /// In vectors of `F`, if that is what `T` is and the values are ordinary.
     fn quickly<T, F: Real>(
         reals: fn(&[T]) -> Option<&[F]>,
         mut pairs: impl FnMut(Visit<T>) -> Result<()>,
-    ) -> Result<Option<Self>> {
+        limit: Option<f32>,
+    ) -> Result<Option<(Self, Suspects)>> {
         let is_same_type = reals(&[]).is_some();
         if !is_same_type {
             return Ok(None);
         }
-        let mut quick = Quick::default();
+        let mut quick = Quick::new(limit);
         pairs(&mut |a, b| {
             if let (Some(a), Some(b)) = (reals(a), reals(b)) {
                 vectorized!(simd => quick.add(simd, a, b));
             }
         })?;
-        Ok(quick.finish())
+        Ok(quick.finish().map(|found| (found, quick.suspects)))
     }
 
     /// Exact for every type, and for any range.
@@ -295,21 +339,30 @@ struct Quick<F> {
     largest: Register<F>,
     elements: u64,
     differing: u64,
-}
-
-impl<F: Real> Default for Quick<F> {
-    fn default() -> Self {
-        Self { sums: [Register::splat(0.0); 5], largest: Register::splat(0.0), elements: 0, differing: 0 }
-    }
+    limit: Option<F>,
+    groups: u32,
+    suspects: Suspects,
 }
 
 impl<F: Real> Quick<F> {
+    fn new(limit: Option<f32>) -> Self {
+        Self {
+            sums: [Register::splat(0.0); 5],
+            largest: Register::splat(0.0),
+            elements: 0,
+            differing: 0,
+            limit: limit.map(|limit| F::nearest(limit.into())),
+            groups: 0,
+            suspects: 0,
+        }
+    }
+
     #[inline(always)]
     fn add<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) {
         let (width, zero) = (Lanes::<F, S>::LEN, Lanes::<F, S>::splat(simd, F::default()));
         let mut largest = self.largest.load(simd);
         let mut differing = 0;
-        for (a, b) in a.chunks(2 * DEPTH * width).zip(b.chunks(2 * DEPTH * width)) {
+        for (a, b) in a.chunks(GROUP).zip(b.chunks(GROUP)) {
             let mut sums = [zero; 5];
             let (a, b) = (a.chunks_exact(width), b.chunks_exact(width));
             if !a.remainder().is_empty() {
@@ -327,6 +380,12 @@ impl<F: Real> Quick<F> {
                     &mut sums,
                     &mut largest,
                 );
+            }
+            if let Some(limit) = self.limit {
+                let [aa, _, _, dd, _] = sums;
+                let slack: f64 = (aa * Lanes::<F, S>::splat(simd, limit) - dd).reduce_sum().into();
+                self.suspects |= u64::from(slack <= 0.0).unbounded_shl(self.groups);
+                self.groups += 1;
             }
             for (total, sum) in self.sums.iter_mut().zip(sums) {
                 total.add(simd, sum);

@@ -5,17 +5,8 @@ use std::sync::Arc;
 use super::effect::{Errand, Job, Landing, Outcome};
 use crate::analysis::compare::{Comparison, Criteria};
 use crate::checkpoint::Checkpoint;
-use crate::importance::ImportanceMatrix;
 
 /// Pairs two models that were opened together.
-pub fn pairing(
-    sides: [Arc<Checkpoint>; 2],
-    importance: Option<Arc<ImportanceMatrix>>,
-    landing: Landing,
-) -> Job {
-    pairing_with(sides, Criteria { importance, ..Criteria::default() }, landing)
-}
-
 pub fn pairing_with(sides: [Arc<Checkpoint>; 2], criteria: Criteria, landing: Landing) -> Job {
     let has_dump = sides.iter().any(|side| side.is_dump());
     Job::at_once("pair the tensors", move |_| match Comparison::new(sides, &criteria) {

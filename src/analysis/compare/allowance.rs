@@ -3,39 +3,20 @@
 //! No quantizer is run. Quantizers differ, above all with an importance matrix, and there are types that we
 //! cannot write. But the step of a type follows from the values, and no sound quantizer errs by much more.
 
-use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use fearless_simd::prelude::*;
+use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::formula::ARITHMETIC;
+use crate::analysis::difference::GROUP;
 use crate::dtype::{DType, Kind};
+use crate::family;
 use crate::format::{Entry, Storage};
-use crate::human;
-use crate::shape;
-use crate::simd::{Lanes, vectorized};
-use crate::tensor::Tensor;
 
-/// Values that are judged together: a block of the largest size, so that one bad block stands out in any row.
-const GROUP: usize = 256;
 /// How many times its typical error a group may have.
-const MARGIN: f64 = 2.0;
-/// The same with an importance matrix, which gives up some accuracy where that does no harm.
-const GUIDED_MARGIN: f64 = 2.5;
-/// To get one column right that matters far more than its neighbours, a guided quantizer gives their scale up:
-/// they come out too small or too large by up to these factors, or are clipped.
-const SKEW: RangeInclusive<f64> = 0.2..=1.6;
-/// The fewest values that share a scale, and how many such runs of a group may be given up.
-const SKEWED_LEN: usize = 16;
-const SKEWED_RUNS: usize = 4;
-/// Up to this many times the typical error, a group passes without a look at its peaks.
-const UNREMARKABLE: f64 = 1.5;
+pub(super) const MARGIN: f64 = 2.0;
 /// The largest of 32 normal values, against their root mean square.
-const PEAK: f64 = 2.37;
+pub(super) const PEAK: f64 = 2.37;
 /// Zeros are off by 1, and no type may pass them as the model.
-const MOST: f64 = 0.9;
-/// Past this many unexplained groups, nobody asks how many or where.
-const MANY: u64 = 64;
+pub(super) const MOST: f64 = 0.9;
 
 /// The relative error of ggml's quantizers on normally distributed values.
 fn typical_error(dtype: DType) -> f64 {
@@ -71,17 +52,24 @@ pub(super) fn is_quantized(entry: &Entry) -> bool {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Allowance {
     /// The most that a float errs, as a share of its value.
-    relative: f64,
+    pub relative: f64,
     /// The typical relative error of codes that share a scale, which grows with the largest of them.
-    shared: f64,
+    pub shared: f64,
     /// How many values share a scale; 0 for a whole row.
-    span: usize,
+    pub span: usize,
     /// What underflow may take, of a value or of a scale.
-    floor: f64,
+    pub floor: f64,
     /// Whether each value is held to `relative`, and not only each group.
-    is_by_value: bool,
-    /// The side that was quantized with an importance matrix.
-    guided: Option<usize>,
+    pub is_by_value: bool,
+    pub guidance: Option<Guidance>,
+}
+
+/// A side whose quantizer was told which columns matter.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Guidance {
+    pub side: usize,
+    /// ggml's own search does this, and takes no guidance for types of eight bits. Any search may clip.
+    pub may_rescale: bool,
 }
 
 impl Allowance {
@@ -103,14 +91,20 @@ impl Allowance {
             span: if a.shared > b.shared { a.span } else { b.span },
             floor: a.floor + b.floor,
             is_by_value: !is_computed && !entries.into_iter().any(is_quantized),
-            guided: None,
+            guidance: None,
         }
     }
 
-    /// For an `entry` on `side` whose quantizer had an importance matrix. Types of eight bits take none.
-    pub fn guided(self, side: usize, entry: &Entry) -> Self {
-        let takes_guidance = entry.dtype().is_some_and(|dtype| dtype.is_block() && dtype.bits() < 8);
-        Self { guided: takes_guidance.then_some(side).or(self.guided), ..self }
+    /// With what guidance allows the `entry` on `side`. Without a matrix, only the rows of tokens have any: a
+    /// quantizer may weigh their columns by the model's last norm.
+    pub fn guided(self, side: usize, entry: &Entry, has_matrix: bool) -> Self {
+        let Some(dtype) = entry.dtype().filter(|dtype| dtype.is_block()) else { return self };
+        let is_guided = has_matrix || family::is_head(&entry.name) || family::is_embedding(&entry.name);
+        let is_coarser = self.guidance.is_none() || Self::of(entry).shared >= self.shared * FRAC_1_SQRT_2;
+        if !is_guided || !is_coarser {
+            return self;
+        }
+        Self { guidance: Some(Guidance { side, may_rescale: has_matrix && dtype.bits() < 8 }), ..self }
     }
 
     fn of(entry: &Entry) -> Self {
@@ -170,158 +164,4 @@ impl Allowance {
     pub fn most(&self) -> f64 {
         self.relative.hypot(MARGIN * self.shared).min(MOST)
     }
-}
-
-/// Looks for values whose difference the allowance does not cover.
-pub(super) struct Audit<'a> {
-    allowance: Allowance,
-    /// Either side, for the shape and for the peak of a row.
-    tensor: &'a Tensor,
-    /// The square of the relative error that needs no second look.
-    unremarkable: f32,
-    faults: AtomicU64,
-    first_fault: AtomicU64,
-}
-
-impl<'a> Audit<'a> {
-    pub fn new(allowance: Allowance, tensor: &'a Tensor) -> Self {
-        let unremarkable = allowance.relative.hypot(UNREMARKABLE * allowance.shared).min(MOST).powi(2) as f32;
-        Self { allowance, tensor, unremarkable, faults: 0.into(), first_fault: u64::MAX.into() }
-    }
-
-    /// Takes the values of both sides from position `start` on.
-    pub fn see(&self, start: u64, a: &[f32], b: &[f32]) {
-        if self.faults.load(Relaxed) > MANY {
-            return;
-        }
-        let Allowance { relative, floor, is_by_value, .. } = self.allowance;
-        // A power of two times a float is exact, so the bound needs no slack.
-        let is_outside = |(a, b): (&f32, &f32)| (a - b).abs() > (a.abs() * relative as f32).max(floor as f32);
-        if is_by_value && !vectorized!(_ => a.iter().zip(b).fold(false, |any, pair| any | is_outside(pair))) {
-            return;
-        }
-        let suspects =
-            if is_by_value { u32::MAX } else { vectorized!(simd => suspects(simd, a, b, self.unremarkable)) };
-        if suspects == 0 {
-            return;
-        }
-        for (group, (a, b)) in a.chunks(GROUP).zip(b.chunks(GROUP)).enumerate() {
-            let start = start + (group * GROUP) as u64;
-            let is_fault = if is_by_value {
-                a.iter().zip(b).any(is_outside)
-            } else {
-                suspects >> group & 1 == 1 && !self.covers(start, a, b)
-            };
-            if is_fault {
-                self.faults.fetch_add(1, Relaxed);
-                self.first_fault.fetch_min(start + self.worst_place(a, b), Relaxed);
-            }
-        }
-    }
-
-    fn covers(&self, start: u64, a: &[f32], b: &[f32]) -> bool {
-        let Allowance { relative, shared, span, floor, guided, .. } = self.allowance;
-        let mut error = squared_error(a, b, |a| a);
-        let size = squared_error(a, &[0.0; GROUP], |a| a);
-        let peaks: f64 = if shared == 0.0 {
-            0.0
-        } else if span == 0 {
-            a.len() as f64 * self.peak_of_rows(start, a.len() as u64).powi(2)
-        } else {
-            // The lower peak, since damage must not raise its own allowance; but a guided quantizer lowers it.
-            let choose = if guided.is_some() { f64::max } else { f64::min };
-            let spans = a.chunks(span).zip(b.chunks(span));
-            spans.map(|(a, b)| a.len() as f64 * choose(peak(a), peak(b)).powi(2)).sum()
-        };
-        let mut margin = MARGIN;
-        if let Some(side) = guided {
-            error -= error_of_skew([a, b][1 - side], [a, b][side]);
-            margin = GUIDED_MARGIN;
-        }
-        let allowed = relative.powi(2) * size + (margin * shared / PEAK).powi(2) * peaks;
-        error <= allowed.min(MOST.powi(2) * size) + floor.powi(2) * a.len() as f64
-    }
-
-    fn peak_of_rows(&self, start: u64, len: u64) -> f64 {
-        let width = shape::as_table(self.tensor.shape()).1;
-        let mut largest = 0.0;
-        // A failure to read shows in the comparison itself, which reads the same rows.
-        _ = self.tensor.runs(start / width * width..(start + len).next_multiple_of(width), |_, run| {
-            largest = peak(run).max(largest);
-            Ok(())
-        });
-        largest
-    }
-
-    fn worst_place(&self, a: &[f32], b: &[f32]) -> u64 {
-        let excess = |(a, b): (&f32, &f32)| (a - b).abs() - a.abs() * self.allowance.relative as f32;
-        (0..).zip(a.iter().zip(b).map(excess)).max_by(|x, y| x.1.total_cmp(&y.1)).map_or(0, |(at, _)| at)
-    }
-
-    /// Where rounding is no explanation, if anywhere.
-    pub fn finding(&self) -> Option<String> {
-        let place = || human::index(&shape::unravel(self.tensor.shape(), self.first_fault.load(Relaxed)));
-        match self.faults.load(Relaxed) {
-            0 => None,
-            1 => Some(format!("rounding explains all but one place, near {}", place())),
-            faults if faults > MANY || 2 * faults * GROUP as u64 > self.tensor.len() => {
-                Some("more than rounding explains".into())
-            }
-            faults => Some(format!("rounding explains all but {faults} places, the first near {}", place())),
-        }
-    }
-}
-
-/// Between `b` and what `change` makes of `a`, where both are finite.
-fn squared_error(a: &[f32], b: &[f32], change: impl Fn(f64) -> f64) -> f64 {
-    let finite = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
-    finite.map(|(&a, &b)| (change(a.into()) - f64::from(b)).powi(2)).sum()
-}
-
-/// The part of a group's squared error that a few scales which were given up account for.
-fn error_of_skew(original: &[f32], quantized: &[f32]) -> f64 {
-    let gain = |(x, y): (&[f32], &[f32])| {
-        let dot =
-            |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
-        let factor = (dot(x, y) / dot(x, x)).clamp(*SKEW.start(), *SKEW.end());
-        let mut least = squared_error(x, y, |x| x * factor);
-        if peak(y) >= SKEW.start() * peak(x) {
-            let low = y.iter().copied().fold(f32::INFINITY, f32::min).into();
-            let high = y.iter().copied().fold(f32::NEG_INFINITY, f32::max).into();
-            least = least.min(squared_error(x, y, |x| x.max(low).min(high)));
-        }
-        (squared_error(x, y, |x| x) - least).max(0.0)
-    };
-    let mut gains: Vec<f64> =
-        original.chunks(SKEWED_LEN).zip(quantized.chunks(SKEWED_LEN)).map(gain).collect();
-    gains.sort_by(|a, b| b.total_cmp(a));
-    gains.iter().take(SKEWED_RUNS).sum()
-}
-
-fn peak(values: &[f32]) -> f64 {
-    values.iter().fold(0.0, |largest: f32, value| largest.max(value.abs())).into()
-}
-
-/// A bit for each group whose squared relative error may be above `limit`.
-#[inline(always)]
-fn suspects<S: Simd>(simd: S, a: &[f32], b: &[f32], limit: f32) -> u32 {
-    let width = Lanes::<f32, S>::LEN;
-    let mut found = 0;
-    for (group, (a, b)) in a.chunks(GROUP).zip(b.chunks(GROUP)).enumerate() {
-        let mut errors = [Lanes::<f32, S>::splat(simd, 0.0); 2];
-        let mut sizes = errors;
-        for (a, b) in a.chunks_exact(2 * width).zip(b.chunks_exact(2 * width)) {
-            for half in 0..2 {
-                let a = Lanes::<f32, S>::from_slice(simd, &a[half * width..][..width]);
-                let gap = a - Lanes::<f32, S>::from_slice(simd, &b[half * width..][..width]);
-                errors[half] = gap.mul_add(gap, errors[half]);
-                sizes[half] = a.mul_add(a, sizes[half]);
-            }
-        }
-        let slack = (sizes[0] + sizes[1]) * limit - errors[0] - errors[1];
-        // Zeros, NaN, squares that underflow and the end of a tensor are all left to the careful look.
-        let is_clear = a.len() == GROUP && slack.reduce_sum() > 0.0;
-        found |= u32::from(!is_clear) << group;
-    }
-    found
 }

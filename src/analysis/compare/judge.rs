@@ -1,12 +1,12 @@
 //! Reads the values of one pair, and says what their difference amounts to.
 
-use super::allowance::{Allowance, Audit};
+use super::allowance::Allowance;
+use super::audit::Audit;
 use super::formula::ARITHMETIC;
 use super::pair::{Pair, PairedBy};
 use super::pairing::differ_in_rows_alone;
-use super::{Comparison, SUSPICIOUS, Status, same_shape};
+use super::{Comparison, Status, same_shape};
 use crate::analysis::difference::{Difference, Tolerance, difference, watched_difference};
-use crate::analysis::moments::moments;
 use crate::analysis::weighted::{WeightedError, weighted_error};
 use crate::control::Control;
 use crate::error::Result;
@@ -115,7 +115,7 @@ impl Comparison {
     }
 
     /// Both sides, or the status and note of a pair that has nothing to compare.
-    fn laid_out(&self, pair: &Pair) -> Result<[Tensor; 2], (Status, Option<String>)> {
+    pub(super) fn laid_out(&self, pair: &Pair) -> Result<[Tensor; 2], (Status, Option<String>)> {
         let [Some(a), Some(b)] = &pair.sides else {
             return Err(match pair.expected {
                 Some(reason) => (Status::Expected, Some(reason.into())),
@@ -152,8 +152,9 @@ impl Comparison {
         let found = if allowance.is_none() {
             difference(sides[0], sides[1], self.tolerance(pair), control)?
         } else {
-            watched_difference(sides, self.tolerance(pair), &|start, a, b| audit.see(start, a, b), control)?
+            watched_difference(sides, self.tolerance(pair), &audit, control)?
         };
+        let finding = audit.finding();
         let is_refused = pair.found.as_ref().is_some_and(|found| found.is_refused);
         let is_rounding = !allowance.is_none()
             && !is_refused
@@ -161,7 +162,7 @@ impl Comparison {
             // The last bit of a formula is no rounding that anyone chose.
             && (found.exceeds_tolerance || pair.formula().is_none())
             && found.non_finite == 0
-            && audit.finding().is_none();
+            && finding.is_none();
         let is_close = !found.exceeds_tolerance || is_rounding && self.criteria.accepts_rounding;
         let status = if is_refused || !is_close {
             Status::Different
@@ -177,7 +178,7 @@ impl Comparison {
         if outcome.is_fault() {
             outcome.note = match &pair.note {
                 Some(note) => Some(note.clone()),
-                None => self.diagnose(pair, sides, &found, &control.quiet())?.or_else(|| audit.finding()),
+                None => self.diagnose(pair, sides, &found, &control.quiet())?.or(finding),
             };
         }
         Ok(outcome)
@@ -191,11 +192,8 @@ impl Comparison {
         if self.shows_adapter {
             return Allowance::default();
         }
-        let mut allowance = Allowance::between([a, b], pair.formula().is_some());
-        for (side, entry) in [a, b].into_iter().enumerate().filter(|&(side, _)| self.is_guided[side]) {
-            allowance = allowance.guided(side, entry);
-        }
-        allowance
+        let allowance = Allowance::between([a, b], pair.formula().is_some());
+        allowance.guided(0, a, self.has_matrix[0]).guided(1, b, self.has_matrix[1])
     }
 
     /// A formula cannot be expected to give the converter's very last bit.
@@ -208,43 +206,6 @@ impl Comparison {
             },
             None => Tolerance { atol, rtol },
         }
-    }
-
-    /// Looks for the classic conversion bugs: a transform that was skipped, or a constant that was added.
-    fn diagnose(
-        &self,
-        pair: &Pair,
-        [a, b]: [&Tensor; 2],
-        found: &Difference,
-        control: &Control,
-    ) -> Result<Option<String>> {
-        if found.non_finite > 0 {
-            return Ok(Some(format!(
-                "NaN or infinity differs in {}",
-                human::counted(found.non_finite, "place")
-            )));
-        }
-        // Every gap has the same size only when the mean of their sizes is their root mean square.
-        let is_offset = found.elements > 2 && found.mean_abs() > 0.99 * found.rmse();
-        if !is_offset && found.rel_l2() <= SUSPICIOUS {
-            return Ok(None);
-        }
-        let fits_better = |a: &Tensor, b: &Tensor| -> Result<bool> {
-            Ok(a.len() == b.len()
-                && difference(a, b, Tolerance::default(), control)?.rmse() < found.rmse() / 3.0)
-        };
-        if let Some((skipped, plain)) = pair.without_transform()
-            && let Ok([a, b]) = self.laid_out(&plain)
-            && fits_better(&a, &b)?
-        {
-            let offset = if is_offset { " (a constant offset)" } else { "" };
-            return Ok(Some(format!("would match without its transform, {skipped}{offset}")));
-        }
-        if is_offset {
-            return constant_offset(a, b, control);
-        }
-        let is_square = a.shape().len() == 2 && same_shape(&a.transposed(), b);
-        Ok((is_square && fits_better(&a.transposed(), b)?).then(|| "would match if transposed".into()))
     }
 }
 
@@ -259,11 +220,4 @@ fn weigh(
         lookup.of(&side.as_ref().filter(|side| side.steps.is_empty())?.name, a.shape())
     });
     importance.map(|importance| weighted_error(a, b, &importance, control)).transpose()
-}
-
-fn constant_offset(a: &Tensor, b: &Tensor, control: &Control) -> Result<Option<String>> {
-    let gap = moments(&b.minus(a), control)?;
-    let sign = if gap.mean < 0.0 { '-' } else { '+' };
-    Ok((gap.std < 0.1 * gap.mean.abs())
-        .then(|| format!("a constant offset: B = A {sign} {}", human::significant(gap.mean.abs(), 4))))
 }

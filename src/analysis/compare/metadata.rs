@@ -78,6 +78,19 @@ impl Change {
         self.a.is_none() || self.b.is_none()
     }
 
+    /// Its key, with both values if they are short.
+    pub(super) fn in_brief(&self) -> String {
+        const SHORT: usize = 16;
+        let short = |side: &Option<Value>| {
+            let text = side.as_ref().filter(|value| value.as_array().is_none())?.to_string();
+            (text.len() <= SHORT).then_some(text)
+        };
+        match (short(&self.a), short(&self.b)) {
+            (Some(a), Some(b)) => format!("{} {a} → {b}", self.key),
+            _ => self.key.clone(),
+        }
+    }
+
     /// Whether `stored`, under its key in a file, is this setting.
     pub(super) fn is_like(&self, stored: &Self) -> bool {
         stored.key == self.key || !self.is_one_sided() && (&self.a, &self.b) == (&stored.a, &stored.b)

@@ -1,6 +1,8 @@
 //! Two checkpoints held against each other: tensor by tensor, and setting by setting.
 
 mod allowance;
+mod audit;
+mod diagnosis;
 mod figures;
 mod formula;
 mod judge;
@@ -70,7 +72,7 @@ pub struct Comparison {
     pub is_chosen_by_hand: bool,
     was_searched: bool,
     /// Whether each side was quantized with an importance matrix.
-    is_guided: [bool; 2],
+    has_matrix: [bool; 2],
     is_partial: bool,
     caveats: Vec<String>,
     unsettled: Option<[Vec<usize>; 2]>,
@@ -101,7 +103,9 @@ impl Comparison {
             metadata: metadata::changes(&sides[0], &sides[1]),
             shows_adapter,
             was_searched: search.is_some(),
-            is_guided: sides.each_ref().map(|side| criteria.importance.is_some() || records_importance(side)),
+            has_matrix: sides
+                .each_ref()
+                .map(|side| criteria.importance.is_some() || records_importance(side)),
             given,
             ..Self::of_pairing(sides, pairing)
         })
@@ -120,7 +124,7 @@ impl Comparison {
         Self {
             id: MADE.fetch_add(1, Ordering::Relaxed),
             given: sides.clone(),
-            is_guided: sides.each_ref().map(|side| records_importance(side)),
+            has_matrix: sides.each_ref().map(|side| records_importance(side)),
             sides,
             criteria: Criteria::default(),
             outcomes: pairs.iter().map(|_| OnceLock::new()).collect(),
@@ -309,6 +313,11 @@ impl Comparison {
         let faults = (0..self.pairs.len()).filter(|&pair| self.outcome(pair).is_some_and(Outcome::is_fault));
         faults.min_by_key(|&pair| self.file_order(pair))
     }
+}
+
+/// The note for a tensor of B that has the values of A's `source`, which is not its partner.
+fn out_of_place(source: &str) -> String {
+    format!("out of place: B has the values of {source} here")
 }
 
 fn records_importance(checkpoint: &Checkpoint) -> bool {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::allowance::is_quantized;
+use super::metadata::Change;
 use super::{Comparison, Outcome, PairedBy};
 use crate::analysis::difference::Difference;
 use crate::human::{self, counted, significant};
@@ -111,7 +112,8 @@ pub struct Totals {
     is_quantized: bool,
     /// The values of each side that found no partner.
     left_out: [u64; 2],
-    settings: usize,
+    /// The settings that differ, each in a few words.
+    settings: Vec<String>,
     is_partial: bool,
     /// Those that paired names differ by, each with its side.
     prefixes: BTreeSet<(String, usize)>,
@@ -120,7 +122,8 @@ pub struct Totals {
 impl Comparison {
     /// Of the pairs judged so far.
     pub fn totals(&self) -> Totals {
-        let settings = if self.criteria.ignores_settings { 0 } else { self.settings().len() };
+        let settings = if self.criteria.ignores_settings { &[] } else { self.settings() };
+        let settings = settings.iter().map(Change::in_brief).collect();
         let mut totals = Totals { is_partial: self.is_partial, settings, ..Totals::default() };
         let mut prefixes = BTreeSet::new();
         let mut weighted = Vec::new();
@@ -167,7 +170,7 @@ impl Totals {
     }
 
     pub fn all_match(&self) -> bool {
-        !self.is_partial && self.settings == 0 && self.counts.keys().all(|status| status.is_match())
+        !self.is_partial && self.settings.is_empty() && self.counts.keys().all(|status| status.is_match())
     }
 
     /// The share of values that were compared, on the side where it is lower.
@@ -179,7 +182,7 @@ impl Totals {
     pub fn verdict(&self) -> Verdict {
         if self.compared_share() < ENOUGH {
             Verdict::NotVerified
-        } else if self.faults > 0 || self.settings > 0 {
+        } else if self.faults > 0 || !self.settings.is_empty() {
             Verdict::Different
         } else if self.is_partial {
             Verdict::Incomplete
@@ -202,9 +205,11 @@ impl Totals {
             let all = found.elements.saturating_add(self.left_out[0].max(self.left_out[1]));
             clauses.push(format!("{} of the values could be compared", human::percent(found.elements, all)));
         }
-        if self.settings > 0 {
-            let verb = if self.settings == 1 { "differs" } else { "differ" };
-            clauses.push(format!("{} {verb}", counted(self.settings, "setting")));
+        match &self.settings[..] {
+            [] => {}
+            [only] => clauses.push(format!("1 setting differs: {only}")),
+            [first, second] => clauses.push(format!("2 settings differ: {first}, {second}")),
+            many => clauses.push(format!("{} settings differ", many.len())),
         }
         let counts = self.ranks.values().map(|&(label, count)| format!("{} {label}", human::grouped(count)));
         let tensors = format!(
@@ -234,8 +239,13 @@ impl Totals {
     /// How the pairs were found that do not simply share a name.
     fn pairing(&self) -> impl Iterator<Item = String> {
         let others = self.paired_by.iter().filter(|(paired_by, _)| **paired_by != PairedBy::Name);
-        others.map(|(&paired_by, &count)| {
-            let mut clause = format!("{} paired {}", human::grouped(count), paired_by.phrase());
+        let all: u64 = self.counts.values().sum();
+        others.map(move |(&paired_by, &count)| {
+            let mut clause = format!(
+                "{} paired {}",
+                if count == all { "all".into() } else { human::grouped(count) },
+                paired_by.phrase()
+            );
             if paired_by == PairedBy::Prefix {
                 let named = |(text, side): &(String, usize)| {
                     format!("`{}` in {}", human::truncate(text, 60), ["A", "B"][*side])

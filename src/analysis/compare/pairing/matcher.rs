@@ -181,6 +181,10 @@ impl<'a> Matcher<'a> {
         for (place, note) in findings.restored {
             self.add(Pair { note, ..released[place].clone() });
         }
+        if findings.pairs.iter().any(|pair| pair.paired_by.is_some()) {
+            self.caveats
+                .push("values show where each tensor went; no table says that it belongs there".into());
+        }
         for pair in findings.pairs {
             self.add(pair);
         }

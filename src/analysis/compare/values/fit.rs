@@ -40,13 +40,17 @@ pub(super) fn fit([a, b]: [&[f32]; 2], allowances: [&Allowance; 2], stored: Opti
     }
     let finite = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
     let points: Vec<[f32; 2]> = finite.map(|(&a, &b)| [a, b]).collect();
-    if 2 * points.len() <= a.len() {
+    if 2 * points.len() <= a.len() || move_independently(&points) {
         return None;
     }
     let mut best = Trial::of(&points, None, allowances[0]);
+    let may_be_linear = best.may_gain_by_a_line();
     for form in [Form::MinusExp, Form::Factor, Form::Offset, Form::Both] {
         // Quantization is coarse enough to hide a factor of 0.9, and rounding to a float is not.
         if best.is_within_rounding && stored.is_none() || form.unknowns() + 2 > points.len().max(2) {
+            break;
+        }
+        if form != Form::MinusExp && !may_be_linear {
             break;
         }
         let trials = (0..2).filter(|&from| stored != Some(from)).filter_map(|from| {
@@ -63,6 +67,22 @@ pub(super) fn fit([a, b]: [&[f32]; 2], allowances: [&Allowance; 2], stored: Opti
     Some(Fit { equation: best.equation, strength: best.strength()?, residual: best.residual })
 }
 
+/// Whether one side's rises and falls say nothing of the other's, whatever the formula. This turns most false
+/// candidates away at little cost.
+fn move_independently(points: &[[f32; 2]]) -> bool {
+    /// Fewer steps may agree by chance, or disagree by a little noise.
+    const ENOUGH: usize = 48;
+    let mut steps = 0;
+    let mut weights = [0.0; 2];
+    for (from, to) in points.iter().zip(&points[points.len() / 2..]) {
+        let product = f64::from(to[0] - from[0]) * f64::from(to[1] - from[1]);
+        steps += usize::from(product != 0.0);
+        // Large steps survive quantization best, but one damaged value must not outweigh the rest.
+        weights[usize::from(product < 0.0)] += product.abs().sqrt();
+    }
+    steps >= ENOUGH && 2.0 * weights[0].min(weights[1]) > weights[0].max(weights[1])
+}
+
 /// One equation held against the sample.
 struct Trial {
     equation: Option<Equation>,
@@ -74,6 +94,8 @@ struct Trial {
     /// Against their spread, so that norms which are all near 1 do not resemble each other.
     residual: f64,
     is_within_rounding: bool,
+    /// The residual of the best line through the points.
+    line_residual: f64,
 }
 
 impl Trial {
@@ -88,6 +110,8 @@ impl Trial {
         let size = mean(&points, |[_, y]| y * y).sqrt();
         let centre = mean(&points, |[_, y]| y);
         let spread = mean(&points, |[_, y]| (y - centre).powi(2)).sqrt();
+        let (factor, offset) = Form::Both.least_squares(&points);
+        let line_gap = mean(&points, |[x, y]| (y - x * factor - offset).powi(2)).sqrt();
         let against = |scale: f64| if gap == 0.0 { 0.0 } else { gap / scale };
         Self {
             equation,
@@ -96,15 +120,27 @@ impl Trial {
             error: against(size),
             residual: if spread > 0.0 { against(spread) } else { f64::INFINITY },
             is_within_rounding: against(size) <= allowance.most(),
+            line_residual: line_gap / spread,
         }
+    }
+
+    /// Whether the best factor and offset would leave a match, and a better one than this.
+    fn may_gain_by_a_line(&self) -> bool {
+        self.line_residual <= UNRELATED
+            && self.residual.powi(2) > self.line_residual.powi(2) * (1.0 + self.least_gain())
+    }
+
+    /// Five standard errors, as a share of the squared residual.
+    fn least_gain(&self) -> f64 {
+        25.0 / self.count as f64
     }
 
     fn improves_on(&self, simpler: &Self, allowance: &Allowance) -> bool {
         if !self.is_within_rounding {
             return !simpler.is_within_rounding && self.residual < simpler.residual / 3.0;
         }
-        // The gain must be beyond five standard errors, and beyond what a quantizer's shrinking gives.
-        let needed = 25.0 / self.count as f64 + (2.0 * allowance.typical()).powi(2);
+        // The gain must be beyond chance, and beyond what a quantizer's shrinking gives.
+        let needed = self.least_gain() + (2.0 * allowance.typical()).powi(2);
         simpler.residual.powi(2) > self.residual.powi(2) * (1.0 + needed)
     }
 

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::fit::Strength;
 use super::pool::{Ledger, Link, Pool};
-use super::sketch::{Index, Sketch, sample};
+use super::sketch::{Index, Sketch, nearest, sample};
 use crate::analysis::compare::layout::{Axis, Layout, Lines, Picks};
 use crate::error::{About, Result};
 use crate::shape;
@@ -197,8 +197,17 @@ fn twins<'a>(pool: &Pool, offers: &'a [Vec<Offer>; 2]) -> Vec<[&'a Offer; 2]> {
 
 fn neighbours<'a>(a: &[&'a Offer], b: &[&'a Offer]) -> Vec<[&'a Offer; 2]> {
     let index = Index::of(a.iter().map(|offer| offer.sketch).collect());
+    let mut by_kind: HashMap<u64, Vec<usize>> = HashMap::default();
+    for (number, offer) in a.iter().enumerate() {
+        by_kind.entry(offer.sketch.kind).or_default().push(number);
+    }
     let near = |&offer: &&'a Offer| {
-        index.near(&offer.sketch).into_iter().take(TRIED).map(move |(_, number)| [a[number], offer])
+        // A sample tells more than a sketch, so where only a few have its size, all are tried.
+        let numbers = match by_kind.get(&offer.sketch.kind) {
+            Some(few) if few.len() <= TRIED => few.clone(),
+            _ => nearest(index.near(&offer.sketch)).take(TRIED).map(|(_, number)| number).collect(),
+        };
+        numbers.into_iter().map(move |number| [a[number], offer])
     };
     b.par_iter().flat_map_iter(near).collect()
 }

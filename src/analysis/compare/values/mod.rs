@@ -13,6 +13,7 @@ mod probes;
 mod roles;
 mod siblings;
 mod sketch;
+mod words;
 
 use foldhash::HashSet;
 
@@ -50,7 +51,9 @@ pub(super) fn search(
     control: &Control,
 ) -> Result<Findings> {
     let pool = Pool::new(sides, open, control);
-    let mut ledger = siblings::reconcile(&pool, find_links(&pool)?);
+    let mut links = find_links(&pool)?;
+    words::uncross(&pool, &mut links);
+    let mut ledger = siblings::reconcile(&pool, links);
     add_copies(&pool, &mut ledger, sides)?;
     let (ledger, restored) = restore_namesakes(&pool, ledger, namesakes);
 

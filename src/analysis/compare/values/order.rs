@@ -2,10 +2,8 @@
 //!
 //! Sketches place most lines. The pattern of those places the rest: zero rows, twins and damaged ones.
 
-use super::sketch::{Index, NEAR, Sketch};
+use super::sketch::{Index, MARGIN, NEAR, Sketch};
 
-/// How much nearer than the next a line must be to be taken on its sketch alone.
-const MARGIN: u32 = 8;
 /// One line in this many may be damaged, and still be compared with the line that belongs there.
 const DAMAGED: usize = 8;
 

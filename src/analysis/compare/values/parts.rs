@@ -110,11 +110,16 @@ fn line_by_line(pool: &Pool, lead: &Lead, index: &Index) -> Result<Vec<Link>> {
         Lines { axis: lead.axes[small], picks: Picks::of(own) },
         Lines { axis: lead.axes[1 - small], picks: Picks::of(others) },
     );
+    // A few scattered lines are look-alikes, such as neighbouring rows of a table of positions.
+    let is_most = 2 * count >= lead.axes[small].count();
+    if !is_most && !layout.0.iter().all(|lines| lines.picks.is_regular()) {
+        return Ok(Vec::new());
+    }
     let link = pool.link(lead.members, layout.clone().normalized())?;
     if link.as_ref().is_some_and(|link| link.strength == Strength::Certain) {
         return Ok(Vec::from_iter(link));
     }
-    if count < FEWEST_LOOSE_LINES || 2 * count < lead.axes[small].count() {
+    if count < FEWEST_LOOSE_LINES || !is_most {
         return Ok(Vec::new());
     }
     match scaled_in_pieces(pool, lead.members, &layout)? {
@@ -137,9 +142,9 @@ fn scaled_in_pieces(pool: &Pool, members: [usize; 2], layout: &Layout) -> Result
     let mut current = 0.0;
     for place in 0..count {
         let line = part(place..place + 1);
-        let size = |side: usize| {
+        let size = |side: usize| -> Result<f64> {
             let values = sample(&line.0[side].view(&ends[side].tensor), 2, 32)?;
-            Ok::<f64, crate::error::Error>(values.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt())
+            Ok(values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt())
         };
         let factor = size(1)? / size(0)?;
         if starts.is_empty() || (factor / current).ln().abs() > JUMP {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use super::pool::{Ledger, Pool};
-use super::sketch::{self, Index, Sketch, spread};
+use super::sketch::{self, Index, MARGIN, Sketch, spread};
 use crate::analysis::compare::layout::{Axis, Lines};
 use crate::error::{About, Result};
 
@@ -53,13 +53,15 @@ pub(super) fn leads(pool: &Pool, ledger: &Ledger, probes: u64) -> Result<Vec<Lea
         anchors.sort_unstable();
         anchors.dedup();
         let ends = [&readings[0][a], &readings[1][b]];
-        Lead {
+        // Among many short lines, one that is roughly alike is chance. Tensors that share lines share several.
+        let is_vector = ends.iter().any(|reading| reading.left.picks.count() == 1);
+        (anchors.len() > 1 || anchors[0].0 < MARGIN || is_vector).then(|| Lead {
             members: ends.map(|reading| reading.member),
             axes: ends.map(|reading| reading.left.axis),
             anchors: anchors.into_iter().map(|(_, lines)| lines).collect(),
-        }
+        })
     };
-    Ok(anchors.into_iter().map(lead).collect())
+    Ok(anchors.into_iter().filter_map(lead).collect())
 }
 
 fn readings(pool: &Pool, ledger: &Ledger, side: usize, members: &[usize]) -> Vec<Reading> {
@@ -85,6 +87,7 @@ fn axes(shape: &[u64]) -> impl Iterator<Item = Axis> {
 }
 
 /// The probe's side comes first in each array.
+#[derive(Clone, Copy)]
 struct Hit {
     probe: usize,
     distance: u32,
@@ -122,12 +125,9 @@ fn hits(pool: &Pool, readings: &[Vec<Reading>; 2], side: usize, probes: u64) -> 
     let mut hits: Vec<Hit> = found.into_iter().flatten().collect();
     hits.sort_unstable_by_key(|hit| (hit.probe, hit.distance, hit.readings));
     let mut best = Vec::new();
-    for hit in hits {
-        let is_crowded =
-            best.len() >= HITS && best.iter().rev().take(HITS).all(|h: &Hit| h.probe == hit.probe);
-        if !is_crowded {
-            best.push(hit);
-        }
+    for of_one_probe in hits.chunk_by(|a, b| a.probe == b.probe) {
+        let rivals = of_one_probe.iter().take_while(|hit| hit.distance < of_one_probe[0].distance + MARGIN);
+        best.extend(rivals.take(HITS));
     }
     Ok(best)
 }

@@ -14,6 +14,7 @@ use super::pool::{Ledger, Link, Pool};
 use super::roles::numbers;
 use crate::analysis::compare::formula::{Equation, Formula};
 use crate::analysis::compare::layout::Lines;
+use crate::analysis::compare::out_of_place;
 
 /// How far apart two estimates of one factor may be, after quantization.
 const SAME_CONSTANT: f32 = 0.02;
@@ -57,7 +58,7 @@ pub(super) fn reconcile(pool: &Pool, mut links: Vec<Link>) -> Ledger {
 }
 
 fn holds(pool: &Pool, source: usize) -> String {
-    format!("out of place: B has the values of {} here", pool.members[0][source].entry.name)
+    out_of_place(&pool.members[0][source].entry.name)
 }
 
 /// Experts, or layers, that are stacked in one tensor must lie in the order of their numbers.
@@ -282,8 +283,8 @@ impl Link {
         let is_near = (constants(self.equation) - constants(model.equation)).abs()
             <= SAME_CONSTANT * constants(model.equation).abs();
         if self.layout != model.layout || kinds[0] != kinds[1] || !is_near {
-            let own = self.words(shapes).unwrap_or_else(|| "no transform".into());
-            self.note.get_or_insert(format!("unlike the other layers, it would match with: {own}"));
+            let own = self.words(shapes).map_or("as it stands".into(), |words| format!("like this: {words}"));
+            self.note.get_or_insert(format!("unlike the other layers, it would match {own}"));
         }
         self.layout = model.layout.clone();
         self.equation = model.equation;

@@ -16,6 +16,8 @@ use crate::tensor::Tensor;
 pub(super) const WIDTH: usize = 64;
 /// Unrelated lines are about 64 bits apart, give or take 7. Two-bit quantization moves a line by about 20.
 pub(super) const NEAR: u32 = 38;
+/// A sketch that is this much further off than another is no rival to it.
+pub(super) const MARGIN: u32 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Sketch {
@@ -23,7 +25,7 @@ pub(super) struct Sketch {
     /// A hash of the values themselves.
     exact: u64,
     /// Only sketches of one kind can be alike.
-    kind: u64,
+    pub kind: u64,
 }
 
 impl Sketch {
@@ -179,6 +181,12 @@ impl Index {
         found.dedup();
         found
     }
+}
+
+/// Those of `found`, which come nearest first, that rival the nearest.
+pub(super) fn nearest(found: Vec<(u32, usize)>) -> impl Iterator<Item = (u32, usize)> {
+    let best = found.first().map_or(0, |&(distance, _)| distance);
+    found.into_iter().take_while(move |&(distance, _)| distance < best + MARGIN)
 }
 
 /// A place in part `number` of `parts` equal parts of `0..len`. It shifts from part to part, so as not to fall

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ratatui::layout::Rect;
 
 use self::preview::Preview;
-use super::form::{Field, Fields, Form, Kind, Purpose};
+use super::form::{Field, Fields, Form, Kind, Marks, Purpose};
 use super::{command, importance};
 use crate::adapter;
 use crate::analysis::compare::Comparison;
@@ -49,6 +49,7 @@ struct Models {
 
 struct Choosing {
     models: Arc<Models>,
+    marks: Marks,
     /// The tensor under the cursor, which a dump is held against.
     current: String,
 }
@@ -58,7 +59,9 @@ pub fn form(workspace: &Workspace) -> Form {
     let own = &model.checkpoint;
     let others: Vec<_> = workspace.others().cloned().collect();
     let offered = offered(own, &others);
-    let first = offered.first().cloned().unwrap_or_default();
+    let first =
+        others.first().map(|other| address(other)).or_else(|| namesake(own, &offered)).unwrap_or_default();
+    let marks = Marks::of(own, &model.marked());
     let adapters =
         others.iter().filter(|other| adapter::is_adapter(other)).map(|other| address(other)).collect();
     let matrix = workspace.importance.as_ref().map(|matrix| address(matrix.file())).unwrap_or_default();
@@ -66,13 +69,7 @@ pub fn form(workspace: &Workspace) -> Form {
 
     let mut fields = vec![
         Field::new(WITH, "", Kind::Path(offered), &first, "a model, an adapter, a dump or hf://OWNER/REPO"),
-        Field::new(
-            TENSORS,
-            "-t",
-            Kind::Words,
-            &command::patterns(own, &model.marked()),
-            "all; or names and globs",
-        ),
+        marks.field("all; or names and globs"),
     ];
     fields.extend(
         RULES.map(|label| Field::new(label, "--rename", Kind::Text, "", "none; or REGEX=REPLACEMENT")),
@@ -88,7 +85,7 @@ pub fn form(workspace: &Workspace) -> Form {
     fields.extend([
         with_adapter,
         Field::new(
-            "Matrix",
+            "Imatrix",
             "--imatrix",
             Kind::Path(importance::nearby(own)),
             &matrix,
@@ -101,7 +98,7 @@ pub fn form(workspace: &Workspace) -> Form {
         Field::new("rtol", "--rtol", Kind::Text, "", "0"),
     ]);
     let models = Arc::new(Models { own: own.clone(), others, recent: Mutex::default() });
-    let purpose = Choosing { models, current: command::patterns(own, model.current.as_slice()) };
+    let purpose = Choosing { models, marks, current: command::patterns(own, model.current.as_slice()) };
     Form::new(format!("Compare {}", own.title), purpose, fields, 7)
 }
 
@@ -121,6 +118,18 @@ fn offered(own: &Checkpoint, others: &[Arc<Checkpoint>]) -> Vec<String> {
         }
     }
     offered
+}
+
+/// The path whose file name starts most like that of `own`, if they share more than chance gives.
+fn namesake(own: &Checkpoint, paths: &[String]) -> Option<String> {
+    const FEWEST_SHARED: usize = 4;
+    let file_name =
+        |path: &OsStr| Path::new(path).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let own = file_name(own.address());
+    let shared = |path: &&String| {
+        own.chars().zip(file_name(path.as_ref()).chars()).take_while(|(a, b)| a == b).count()
+    };
+    paths.iter().rev().max_by_key(shared).filter(|path| shared(path) >= FEWEST_SHARED).cloned()
 }
 
 fn is_url(address: &OsStr) -> bool {
@@ -178,7 +187,8 @@ impl Purpose for Choosing {
     }
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, arguments: Vec<String>, scroll: Cursor) {
-        Preview { models: self.models.clone(), arguments }.draw(canvas, area, scroll);
+        Preview { models: self.models.clone(), marks: self.marks.clone(), arguments }
+            .draw(canvas, area, scroll);
     }
 
     fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {

@@ -15,9 +15,10 @@ use crate::error::Result;
 use crate::human;
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::dialogs::command;
+use crate::tui::dialogs::form::Marks;
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::table::fitted;
+use crate::tui::widgets::names::fitted;
 
 /// The most rows of each kind that are kept.
 const ROWS: usize = 200;
@@ -26,6 +27,7 @@ const RENAMED_FIRST: usize = 2;
 
 pub(super) struct Preview {
     pub models: Arc<Models>,
+    pub marks: Marks,
     pub arguments: Vec<String>,
 }
 
@@ -37,7 +39,7 @@ pub(super) struct Pairing {
 
 impl Hash for Preview {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.models.own, &self.arguments).hash(state);
+        (&self.models.own, &self.marks, &self.arguments).hash(state);
     }
 }
 
@@ -46,7 +48,7 @@ impl Query for Preview {
     const IS_KEPT: bool = false;
 
     fn answer(&self, _: &Control) -> Result<Pairing> {
-        let Arguments { other, lora, comparing } = command::parse(&self.arguments)?;
+        let Arguments { other, lora, comparing } = command::parse(&self.marks.spelled_out(&self.arguments))?;
         let only = |summary: &str| Ok(Pairing { summary: summary.into(), rows: Vec::new() });
         // A path that is half typed is no error, and a URL that is half typed must not be fetched.
         for address in other.iter().chain(&lora).filter(|address| self.models.already_open(address).is_none())
@@ -84,6 +86,9 @@ impl Pairing {
         let mut made = made.into_iter().take(ROWS).map(|pair| ([0, 1].map(|side| name(pair, side)), true));
 
         let mut rows: Vec<_> = made.by_ref().take(RENAMED_FIRST).collect();
+        if alone.iter().any(|side| !side.is_empty()) {
+            rows.push((["only in A:".into(), "only in B:".into()], false));
+        }
         rows.extend(left_over);
         rows.extend(made);
         Self { summary: summary(comparison, alone.map(|side| side.len())), rows }

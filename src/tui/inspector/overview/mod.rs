@@ -16,7 +16,7 @@ use crate::human::{self, significant};
 use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
-use crate::tui::widgets::table::fitted;
+use crate::tui::widgets::names::fitted;
 
 /// The name, where the frame had no room for it, and which side of a pair is on show.
 pub fn heading(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bool) -> Rect {

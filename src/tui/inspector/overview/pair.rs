@@ -18,7 +18,7 @@ use crate::tensor::{self, Tensor};
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::inspector::target::{Pair, SIDES};
 use crate::tui::theme;
-use crate::tui::widgets::table::fitted;
+use crate::tui::widgets::names::fitted;
 
 /// The most new rows that are listed.
 const NEW_ROWS: u64 = 8;

@@ -133,8 +133,24 @@ impl Field {
         }
     }
 
-    /// `worst` is the error that fills a bar.
-    pub fn cell(self, comparison: &Comparison, index: usize, worst: f64, width: usize) -> Line<'static> {
+    /// The name that it shows of a pair, if any, and the columns that its cell needs for something else.
+    pub fn name(self, comparison: &Comparison, index: usize) -> (&str, usize) {
+        match self {
+            Self::Name => (comparison.pairs[index].name(), remark(comparison, index).len()),
+            Self::Partner => (comparison.pairs[index].other_name().unwrap_or(""), 0),
+            _ => ("", 0),
+        }
+    }
+
+    /// `name` is [`Self::name`] fitted to the `width`, and `worst` the error that fills a bar.
+    pub fn cell(
+        self,
+        comparison: &Comparison,
+        index: usize,
+        name: String,
+        worst: f64,
+        width: usize,
+    ) -> Line<'static> {
         let (pair, outcome) = (&comparison.pairs[index], comparison.outcome(index));
         let differing = outcome.filter(|outcome| outcome.difference.is_some_and(|found| found.differing > 0));
         let span = match self {
@@ -142,14 +158,11 @@ impl Field {
                 let (side, entry) = comparison.file_order(index);
                 Span::styled(format!("{}{}", ["", "B "][side], entry + 1), theme::DIM)
             }
-            Self::Name
-                if outcome.is_some_and(|outcome| outcome.note.is_some() && outcome.difference.is_some()) =>
-            {
-                let name = short_name(pair.name(), width.saturating_sub(2));
-                return vec![name.into(), Span::styled(" !", theme::WARNING)].into();
+            Self::Name if !remark(comparison, index).is_empty() => {
+                return vec![name.into(), Span::styled(remark(comparison, index), theme::WARNING)].into();
             }
-            Self::Name => short_name(pair.name(), width).into(),
-            Self::Partner => Span::styled(short_name(pair.other_name().unwrap_or(""), width), theme::DIM),
+            Self::Name => name.into(),
+            Self::Partner => Span::styled(name, theme::DIM),
             Self::PairedBy => {
                 Span::styled(pair.paired_by.map(|how| how.to_string()).unwrap_or_default(), theme::DIM)
             }
@@ -164,7 +177,7 @@ impl Field {
                 differing.map(|outcome| measure.text(outcome)).unwrap_or_default().into()
             }
             Self::Bar => {
-                let share = differing.map_or(0.0, Outcome::severity) / worst.max(f64::MIN_POSITIVE);
+                let share = differing.map_or(0.0, Outcome::severity) / worst;
                 Span::styled(
                     bars::slim(share.min(1.0), width),
                     theme::color(palette::sequential(share.min(1.0))),
@@ -173,6 +186,14 @@ impl Field {
         };
         span.into()
     }
+}
+
+/// The mark of a pair whose figures do not tell the whole story.
+fn remark(comparison: &Comparison, index: usize) -> &'static str {
+    let has_note = comparison
+        .outcome(index)
+        .is_some_and(|outcome| outcome.note.is_some() && outcome.difference.is_some());
+    if has_note { " !" } else { "" }
 }
 
 /// The relative error where there is one, marked `≈` if that is no fault.
@@ -186,12 +207,4 @@ fn status_or_error(outcome: &Outcome) -> Span<'static> {
         _ if outcome.is_fault() => error.into(),
         _ => Span::styled(format!("≈ {error}"), theme::GOOD),
     }
-}
-
-/// In a narrow column, the parts that most names share go first.
-pub fn short_name(name: &str, width: usize) -> String {
-    const ROOMY: usize = 44;
-    let bare = name.strip_suffix(".weight").unwrap_or(name);
-    let inner = ["model.layers.", "model.", "transformer."].iter().find_map(|start| bare.strip_prefix(start));
-    fitted(if width < ROOMY { inner.unwrap_or(bare) } else { name }, width)
 }

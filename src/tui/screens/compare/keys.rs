@@ -19,6 +19,8 @@ pub enum Command {
     Reverse,
     HideEqual,
     FirstFault,
+    /// Of the unpaired tensors.
+    Side(usize),
     NextMetric,
     SaveReport,
 }
@@ -35,6 +37,12 @@ pub static COMPARISON: Section = Section { title: "Comparison", bindings: &[
     bind("m", Action::own(&Command::Show(Aspect::Map)), "", "the map of the difference"),
     bind("i", Action::own(&Command::Show(Aspect::Metadata)), "", "the settings, tokenizer and metadata that changed"),
     bind("e", Action::own(&Command::SaveReport), "save report", "save the report as CSV, JSON or Markdown"),
+]};
+
+#[rustfmt::skip]
+pub static UNPAIRED: Section = Section { title: "Unpaired tensors", bindings: &[
+    bind("← h", Action::own(&Command::Side(0)), "", "to the tensors of A"),
+    bind("→ l", Action::own(&Command::Side(1)), "B's side", "to the tensors of B"),
 ]};
 
 #[rustfmt::skip]

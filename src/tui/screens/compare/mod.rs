@@ -30,7 +30,7 @@ pub static LISTING: Listing = Listing {
     name: "Compare",
     help: "the comparison",
     scope: Scope::Comparison,
-    keys: &[&keys::COMPARISON, &keys::MAP, &keys::CHOICE],
+    keys: &[&keys::COMPARISON, &keys::UNPAIRED, &keys::MAP, &keys::CHOICE],
     make: |_| Box::new(CompareScreen::default()),
 };
 
@@ -72,13 +72,14 @@ impl Screen for CompareScreen {
             None if self.choice.is_empty() => Vec::new(),
             None => vec![&keys::CHOICE],
             Some(Aspect::Map) => vec![&keys::MAP, &keys::COMPARISON],
-            Some(_) => vec![&keys::COMPARISON],
+            Some(Aspect::Unpaired) => vec![&keys::UNPAIRED, &keys::COMPARISON],
+            Some(Aspect::Table | Aspect::Metadata) => vec![&keys::COMPARISON],
         }
     }
 
     fn act(&mut self, action: Action, turn: &mut Turn) {
         let Some(pairs) = &mut self.pairs else { return self.choice.act(action, turn) };
-        let Some(&command) = action.as_own() else {
+        let Some(command) = action.as_own::<Command>() else {
             return if action == Action::Enter {
                 pairs.open_cell()
             } else {
@@ -87,6 +88,7 @@ impl Screen for CompareScreen {
         };
         match command {
             Command::Show(aspect) => pairs.show(aspect),
+            Command::Side(side) => pairs.unpaired.side = side,
             Command::Sort => pairs.sort_by_next(),
             Command::Reverse => pairs.sort_by(pairs.sort.0),
             Command::HideEqual => pairs.toggle_matches(),

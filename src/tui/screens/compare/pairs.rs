@@ -16,6 +16,9 @@ use crate::tui::effect::Landing;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::layer_map::{MapView, Reading};
 
+/// The last bits of a float fill no bar, even where nothing is worse.
+const LEAST_FULL_BAR: f64 = 1e-3;
+
 pub struct Pairs {
     pub comparison: Arc<Comparison>,
     pub ticket: Ticket,
@@ -213,7 +216,7 @@ impl Pairs {
         self.rows = rows;
         let errors =
             (0..comparison.pairs.len()).filter_map(|pair| comparison.outcome(pair)).map(Outcome::severity);
-        self.worst = errors.filter(|error| error.is_finite()).fold(0.0, f64::max);
+        self.worst = errors.filter(|error| error.is_finite()).fold(LEAST_FULL_BAR, f64::max);
     }
 }
 

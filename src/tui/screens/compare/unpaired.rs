@@ -1,17 +1,19 @@
 //! The tensors without a partner of their shape: those of A beside those of B.
 
 use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui::text::Span;
 
-use super::columns::short_name;
-use crate::analysis::compare::{Comparison, Status};
+use crate::analysis::compare::{Comparison, Side, Status};
 use crate::checkpoint::select::Filter;
 use crate::human;
-use crate::tui::action::{Action, Motion};
+use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Extent};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
+
+/// The first column of side B.
+const B: usize = 3;
 
 pub fn is_unpaired(status: Status) -> bool {
     matches!(status, Status::Unreadable | Status::Shape | Status::OnlyA | Status::OnlyB | Status::Expected)
@@ -22,7 +24,8 @@ pub struct Unpaired {
     /// The pair on each side. It is the same one where only the shapes differ.
     rows: Vec<[Option<usize>; 2]>,
     cursor: Cursor,
-    side: usize,
+    /// The side that the cursor is on, where its row has both.
+    pub side: usize,
 }
 
 impl Unpaired {
@@ -56,11 +59,7 @@ impl Unpaired {
     }
 
     pub fn navigate(&mut self, action: Action, extent: Extent) {
-        match action {
-            Action::Move(Motion::Left) => self.side = 0,
-            Action::Move(Motion::Right) => self.side = 1,
-            _ => self.cursor.apply(action, extent.rows, self.rows.len()),
-        }
+        self.cursor.apply(action, extent.rows, self.rows.len());
     }
 
     pub fn draw(&self, comparison: &Comparison, canvas: &mut Canvas, area: Rect) {
@@ -75,31 +74,43 @@ impl Unpaired {
         ];
         let table =
             Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted: None };
+        let names = [0, 1].map(|side| {
+            table.names(area, side * B, |row| {
+                let name = self.side_of(comparison, row, side).map_or("", |own| &own.name);
+                (name, self.mark(comparison, row, side).chars().count())
+            })
+        });
         table.draw(canvas, area, |row, column, width| {
-            let [a, b] = self.rows[row];
-            match column {
-                2 if a == b => Span::styled("≠", theme::BAD).into(),
-                2 => Span::styled("│", theme::FRAME).into(),
-                0 | 3 => self.name(comparison, row, column / 3, width).unwrap_or_default(),
-                _ => {
-                    let side = column / 3;
-                    let shape = [a, b][side].and_then(|pair| comparison.shape(&comparison.pairs[pair], side));
-                    let text = shape.map(|shape| human::joined(shape, "×")).unwrap_or_default();
-                    Span::styled(fitted(&text, width), theme::DIM).into()
+            let side = column / B;
+            let pair = self.rows[row][side].map(|index| &comparison.pairs[index]);
+            let span = match column % B {
+                0 => {
+                    let is_expected = pair.is_some_and(|pair| pair.expected.is_some());
+                    let style = if is_expected { theme::DIM } else { [theme::ACCENT, theme::SECOND][side] };
+                    Span::styled(self.mark(comparison, row, side) + &names[side].of(row), style)
                 }
-            }
+                1 => {
+                    let shape = pair.and_then(|pair| comparison.shape(pair, side));
+                    let text = shape.map(|shape| human::joined(shape, "×")).unwrap_or_default();
+                    Span::styled(fitted(&text, width), theme::DIM)
+                }
+                _ if self.rows[row][0] == self.rows[row][1] => Span::styled("≠", theme::BAD),
+                _ => Span::styled("│", theme::FRAME),
+            };
+            span.into()
         });
     }
 
-    fn name(&self, comparison: &Comparison, row: usize, side: usize, width: usize) -> Option<Line<'static>> {
-        let index = self.rows[row][side]?;
-        let pair = &comparison.pairs[index];
-        let own = pair.sides[side].as_ref()?;
-        let is_current = row == self.cursor.at && self.current() == Some(index);
-        let style = if pair.expected.is_some() { theme::DIM } else { [theme::ACCENT, theme::SECOND][side] };
-        let mark =
-            format!("{}{}", if is_current { "▸" } else { "" }, if own.is_part() { "part of " } else { "" });
-        let name = short_name(&own.name, width.saturating_sub(mark.chars().count()));
-        Some(Span::styled(mark + &name, style).into())
+    fn side_of<'a>(&self, comparison: &'a Comparison, row: usize, side: usize) -> Option<&'a Side> {
+        comparison.pairs[self.rows[row][side]?].sides[side].as_ref()
+    }
+
+    /// What stands before a name.
+    fn mark(&self, comparison: &Comparison, row: usize, side: usize) -> String {
+        let is_current = row == self.cursor.at
+            && self.rows[row][side] == self.current()
+            && self.rows[row][0] != self.rows[row][1];
+        let is_part = self.side_of(comparison, row, side).is_some_and(Side::is_part);
+        format!("{}{}", if is_current { "▸" } else { "" }, if is_part { "part of " } else { "" })
     }
 }

@@ -14,6 +14,7 @@ use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
 use crate::tui::widgets::layer_map::Reading;
+use crate::tui::widgets::names;
 use crate::tui::widgets::table::{Column, Table};
 
 /// The most rows of the verdict.
@@ -76,7 +77,7 @@ impl Pairs {
         let counts = self.totals.counts.iter();
         let unpaired: u64 = counts.filter(|(status, _)| is_unpaired(**status)).map(|(_, count)| count).sum();
         let changes = match self.comparison.settings().len() {
-            0 => format!("i Metadata {}", self.comparison.metadata.len()),
+            0 => "i Metadata".into(),
             settings => format!("i Settings {settings}"),
         };
         let tabs = [
@@ -118,27 +119,29 @@ impl Pairs {
             self.fields.iter().map(|field| field.column(comparison, area.width)).collect();
         let sorted = self.fields.iter().position(|&field| field == self.sort.0).map(|at| (at, self.sort.1));
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
+        let names: Vec<_> = (self.fields.iter().enumerate())
+            .map(|(column, field)| table.names(area, column, |row| field.name(comparison, self.rows[row])))
+            .collect();
         table.draw(canvas, area, |row, column, width| {
-            self.fields[column].cell(comparison, self.rows[row], self.worst, width)
+            self.fields[column].cell(comparison, self.rows[row], names[column].of(row), self.worst, width)
         });
     }
 
     fn draw_map(&self, canvas: &mut Canvas, mut area: Rect) {
         let Some(map) = &self.map else { return };
-        let status = area.cut_bottom(1);
-        let legend = area.cut_bottom(1);
-        area.cut_bottom(1);
-        canvas.line(legend, map.legend(canvas));
+        let room = Rect { height: area.height.saturating_sub(3), ..area };
+        map.draw(canvas, room);
+        area.cut_top(map.rows_needed(room).min(room.height) + 1);
+        canvas.line(area.cut_top(1), map.legend(canvas));
         if let Some((pair, reading, _)) = map.current() {
             let mut detail =
                 format!("  {}", self.comparison.outcome(pair).map_or("…", |outcome| outcome.label()));
             if let Reading::Amount(amount @ f64::MIN_POSITIVE..) = reading {
                 detail += &format!(", {} {}", self.measure.name(), significant(amount, 4));
             }
-            let room = usize::from(status.width).saturating_sub(detail.width());
-            let name = human::shorten(self.comparison.pairs[pair].name(), room);
-            canvas.line(status, vec![Span::styled(name, theme::STRONG), Span::styled(detail, theme::ACCENT)]);
+            let room = usize::from(area.width).saturating_sub(detail.width());
+            let name = names::fitted(self.comparison.pairs[pair].name(), room);
+            canvas.line(area, vec![Span::styled(name, theme::STRONG), Span::styled(detail, theme::ACCENT)]);
         }
-        map.draw(canvas, area);
     }
 }

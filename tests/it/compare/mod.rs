@@ -1,5 +1,11 @@
 //! `diff`, across formats and against dumps.
 
+mod models;
+mod rounding;
+mod screen;
+mod values;
+mod verdicts;
+
 use std::fs;
 
 use crate::support::{Case, SIMD_LEVELS, assert_near, items, row, save, scratch, tenzr};

@@ -1,0 +1,163 @@
+//! Holds the values of a pair to what rounding allows, while they are compared.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use super::allowance::{Allowance, Guidance, MARGIN, MOST, PEAK};
+use crate::analysis::difference::{GROUP, Watcher};
+use crate::simd::vectorized;
+use crate::tensor::Tensor;
+use crate::{human, shape};
+
+/// The margin with an importance matrix, which gives up some accuracy where that does no harm.
+const GUIDED_MARGIN: f64 = 2.5;
+/// To get one column right that matters far more than its neighbours, a guided quantizer gives their scale up:
+/// they come out too small or too large by up to these factors, or are clipped.
+const SKEW: RangeInclusive<f64> = 0.2..=1.6;
+/// The fewest values that share a scale, and how many such runs of a group may be given up.
+const SKEWED_LEN: usize = 16;
+const SKEWED_RUNS: usize = 4;
+/// Up to this many times the typical error, a group passes without a look at its peaks.
+const UNREMARKABLE: f64 = 1.5;
+/// Past this many unexplained groups, nobody asks how many or where.
+const MANY: usize = 64;
+
+/// Looks for values whose difference the allowance does not cover.
+pub(super) struct Audit<'a> {
+    allowance: Allowance,
+    /// Either side, for the shape and for the peak of a row.
+    tensor: &'a Tensor,
+    /// The worst place of each group that is not explained.
+    faults: Mutex<Vec<u64>>,
+    has_many_faults: AtomicBool,
+}
+
+impl Watcher for Audit<'_> {
+    fn limit(&self) -> Option<f32> {
+        let Allowance { relative, shared, is_by_value, .. } = self.allowance;
+        (!is_by_value).then(|| relative.hypot(UNREMARKABLE * shared).min(MOST).powi(2) as f32)
+    }
+
+    fn has_seen_enough(&self) -> bool {
+        self.has_many_faults.load(Relaxed)
+    }
+
+    fn see(&self, start: u64, a: &[f32], b: &[f32]) {
+        let Allowance { relative, floor, is_by_value, .. } = self.allowance;
+        // A power of two times a float is exact, so the bound needs no slack.
+        let is_outside = |(a, b): (&f32, &f32)| (a - b).abs() > (a.abs() * relative as f32).max(floor as f32);
+        if is_by_value && !vectorized!(_ => a.iter().zip(b).fold(false, |any, pair| any | is_outside(pair))) {
+            return;
+        }
+        for (start, (a, b)) in (start..).step_by(GROUP).zip(a.chunks(GROUP).zip(b.chunks(GROUP))) {
+            let is_fault =
+                if is_by_value { a.iter().zip(b).any(is_outside) } else { !self.covers(start, a, b) };
+            if is_fault {
+                let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+                faults.push(start + self.worst_place(a, b));
+                self.has_many_faults.store(faults.len() > MANY, Relaxed);
+            }
+        }
+    }
+}
+
+impl<'a> Audit<'a> {
+    pub fn new(allowance: Allowance, tensor: &'a Tensor) -> Self {
+        Self { allowance, tensor, faults: Mutex::default(), has_many_faults: false.into() }
+    }
+
+    fn covers(&self, start: u64, a: &[f32], b: &[f32]) -> bool {
+        let Allowance { relative, shared, span, floor, guidance, .. } = self.allowance;
+        let mut error = squared_error(a, b, |a| a);
+        let size = squared_error(a, &[0.0; GROUP], |a| a);
+        let peaks: f64 = if shared == 0.0 {
+            0.0
+        } else if span == 0 {
+            a.len() as f64 * self.peak_of_rows(start, a.len() as u64).powi(2)
+        } else {
+            // The lower peak, since damage must not raise its own allowance; but a guided quantizer lowers it.
+            let choose = if guidance.is_some() { f64::max } else { f64::min };
+            let spans = a.chunks(span).zip(b.chunks(span));
+            spans.map(|(a, b)| a.len() as f64 * choose(peak(a), peak(b)).powi(2)).sum()
+        };
+        let mut margin = MARGIN;
+        if let Some(Guidance { side, may_rescale }) = guidance {
+            error -= error_of_skew([a, b][1 - side], [a, b][side], may_rescale);
+            margin = GUIDED_MARGIN;
+        }
+        let allowed = relative.powi(2) * size + (margin * shared / PEAK).powi(2) * peaks;
+        error <= allowed.min(MOST.powi(2) * size) + floor.powi(2) * a.len() as f64
+    }
+
+    fn peak_of_rows(&self, start: u64, len: u64) -> f64 {
+        let width = shape::as_table(self.tensor.shape()).1;
+        let mut largest = 0.0;
+        // A failure to read shows in the comparison itself, which reads the same rows.
+        _ = self.tensor.runs(start / width * width..(start + len).next_multiple_of(width), |_, run| {
+            largest = peak(run).max(largest);
+            Ok(())
+        });
+        largest
+    }
+
+    fn worst_place(&self, a: &[f32], b: &[f32]) -> u64 {
+        let excess = |(a, b): (&f32, &f32)| (a - b).abs() - a.abs() * self.allowance.relative as f32;
+        (0..).zip(a.iter().zip(b).map(excess)).max_by(|x, y| x.1.total_cmp(&y.1)).map_or(0, |(at, _)| at)
+    }
+
+    /// Where rounding is no explanation, if anywhere.
+    pub fn finding(self) -> Option<String> {
+        let mut faults = self.faults.into_inner().unwrap_or_else(PoisonError::into_inner);
+        faults.sort_unstable();
+        let is_widespread = faults.len() > MANY || (2 * faults.len() * GROUP) as u64 > self.tensor.len();
+        let width = shape::as_table(self.tensor.shape()).1;
+        let mut rows: Vec<u64> = faults.iter().map(|place| place / width).collect();
+        rows.dedup();
+        let exception = match faults[..] {
+            [] => return None,
+            [only] if self.tensor.len() > GROUP as u64 => {
+                format!("one place, near {}", human::index(&shape::unravel(self.tensor.shape(), only)))
+            }
+            _ if is_widespread => return Some("more than rounding explains".into()),
+            _ => {
+                format!("{} {}", if rows.len() == 1 { "row" } else { "rows" }, human::some_of(rows.iter(), 4))
+            }
+        };
+        Some(format!("rounding explains all but {exception}"))
+    }
+}
+
+/// Between `b` and what `change` makes of `a`, where both are finite.
+fn squared_error(a: &[f32], b: &[f32], change: impl Fn(f64) -> f64) -> f64 {
+    let finite = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
+    finite.map(|(&a, &b)| (change(a.into()) - f64::from(b)).powi(2)).sum()
+}
+
+/// The part of a group's squared error that a few scales which were given up account for.
+fn error_of_skew(original: &[f32], quantized: &[f32], may_rescale: bool) -> f64 {
+    let gain = |(x, y): (&[f32], &[f32])| {
+        let dot =
+            |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+        let plain = squared_error(x, y, |x| x);
+        let mut least = plain;
+        let factor = dot(x, y) / dot(x, x);
+        if may_rescale && SKEW.contains(&factor) {
+            least = squared_error(x, y, |x| x * factor);
+        }
+        if peak(y) >= SKEW.start() * peak(x) {
+            let low = y.iter().copied().fold(f32::INFINITY, f32::min).into();
+            let high = y.iter().copied().fold(f32::NEG_INFINITY, f32::max).into();
+            least = least.min(squared_error(x, y, |x| x.max(low).min(high)));
+        }
+        plain - least
+    };
+    let mut gains: Vec<f64> =
+        original.chunks(SKEWED_LEN).zip(quantized.chunks(SKEWED_LEN)).map(gain).collect();
+    gains.sort_by(|a, b| b.total_cmp(a));
+    gains.iter().take(SKEWED_RUNS).sum()
+}
+
+fn peak(values: &[f32]) -> f64 {
+    values.iter().fold(0.0, |largest: f32, value| largest.max(value.abs())).into()
+}

@@ -1,0 +1,113 @@
+//! Looks for the classic mistakes behind a difference: a skipped transform, an added constant, swapped layers,
+//! or a merge at the wrong strength.
+
+use super::pair::Pair;
+use super::values::look_unrelated;
+use super::{Comparison, SUSPICIOUS, out_of_place, same_shape};
+use crate::adapter::Applied;
+use crate::analysis::difference::{Difference, Tolerance, difference};
+use crate::analysis::moments::moments;
+use crate::control::Control;
+use crate::error::Result;
+use crate::human;
+use crate::tensor::Tensor;
+
+/// Among more pairs, looking through the other layers for each fault would take quadratic time.
+const MOST_SEARCHED: usize = 2000;
+
+impl Comparison {
+    pub(super) fn diagnose(
+        &self,
+        pair: &Pair,
+        [a, b]: [&Tensor; 2],
+        found: &Difference,
+        control: &Control,
+    ) -> Result<Option<String>> {
+        if found.non_finite > 0 {
+            return Ok(Some(format!(
+                "NaN or infinity differs in {}",
+                human::counted(found.non_finite, "place")
+            )));
+        }
+        if let Some(note) = self.merge_strength(pair, [a, b], found, control)? {
+            return Ok(Some(note));
+        }
+        // Every gap has the same size only when the mean of their sizes is their root mean square.
+        let is_offset = found.elements > 2 && found.mean_abs() > 0.99 * found.rmse();
+        if !is_offset && found.rel_l2() <= SUSPICIOUS {
+            return Ok(None);
+        }
+        let fits_better = |a: &Tensor, b: &Tensor| -> Result<bool> {
+            Ok(a.len() == b.len()
+                && difference(a, b, Tolerance::default(), control)?.rmse() < found.rmse() / 3.0)
+        };
+        if let Some((skipped, plain)) = pair.without_transform()
+            && let Ok([a, b]) = self.laid_out(&plain)
+            && fits_better(&a, &b)?
+        {
+            let offset = if is_offset { " (a constant offset)" } else { "" };
+            return Ok(Some(format!("would match without its transform, {skipped}{offset}")));
+        }
+        if is_offset {
+            return constant_offset(a, b, control);
+        }
+        let is_square = a.shape().len() == 2 && same_shape(&a.transposed(), b);
+        if is_square && fits_better(&a.transposed(), b)? {
+            return Ok(Some("would match if transposed".into()));
+        }
+        for (name, other) in self.in_other_layers(pair).filter(|(_, other)| same_shape(other, b)) {
+            if !look_unrelated(&other, b)? && fits_better(&other, b)? {
+                return Ok(Some(out_of_place(name)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A's side of the pairs whose names differ from this one's in their numbers alone.
+    fn in_other_layers<'a>(&'a self, pair: &'a Pair) -> impl Iterator<Item = (&'a str, Tensor)> {
+        let letters = |name: &'a str| name.bytes().filter(|byte| !byte.is_ascii_digit());
+        let pairs = if self.pairs.len() <= MOST_SEARCHED { &self.pairs[..] } else { &[] };
+        let siblings = pairs.iter().filter(move |other| {
+            other.name() != pair.name() && letters(other.name()).eq(letters(pair.name()))
+        });
+        siblings.filter_map(|other| Some((other.name(), self.tensor(other, 0)?.ok()?)))
+    }
+
+    /// Where A has an adapter, whether B is the base with that adapter at another strength.
+    fn merge_strength(
+        &self,
+        pair: &Pair,
+        [a, b]: [&Tensor; 2],
+        found: &Difference,
+        control: &Control,
+    ) -> Result<Option<String>> {
+        let (Some((_, base)), Some(side)) = (self.sides[0].derivation::<Applied>(), &pair.sides[0]) else {
+            return Ok(None);
+        };
+        let is_in_base = side.entries.iter().all(|&entry| entry < base.entries.len());
+        if self.shows_adapter || !is_in_base {
+            return Ok(None);
+        }
+        let Some(base) = side.tensor(base).ok().filter(|base| base.len() == a.len()) else { return Ok(None) };
+        // The three distances between the base, A and B make a triangle, and B's foot on it is the strength.
+        let from_base = |side: &Tensor| {
+            difference(&base, side, Tolerance::default(), control).map(|found| found.rmse().powi(2))
+        };
+        let (wanted, got, gap) = (from_base(a)?, from_base(b)?, found.rmse().powi(2));
+        let strength = (wanted + got - gap) / (2.0 * wanted);
+        let is_explained = wanted > 0.0 && got - strength.powi(2) * wanted < gap / 4.0;
+        Ok(is_explained.then(|| {
+            if strength.abs() < 0.01 {
+                return "B is the base here, without the adapter".into();
+            }
+            format!("B has the adapter at {} times its strength", human::significant(strength, 2))
+        }))
+    }
+}
+
+fn constant_offset(a: &Tensor, b: &Tensor, control: &Control) -> Result<Option<String>> {
+    let gap = moments(&b.minus(a), control)?;
+    let sign = if gap.mean < 0.0 { '-' } else { '+' };
+    Ok((gap.std < 0.1 * gap.mean.abs())
+        .then(|| format!("a constant offset: B = A {sign} {}", human::significant(gap.mean.abs(), 4))))
+}

@@ -1,0 +1,61 @@
+//! Notices tensors that have changed places in every layer, by the few words that mean the same in all models.
+//!
+//! Siblings cannot tell that every gate went where the up belongs. The names can.
+
+use foldhash::HashMap;
+
+use super::pool::{Link, Pool};
+use crate::analysis::compare::out_of_place;
+use crate::family;
+
+/// The spellings of each part that a name may say it is.
+const PARTS: [&[&str]; 6] =
+    [&["q", "wq", "query"], &["k", "wk", "key"], &["v", "wv", "value"], &["gate"], &["up"], &["down"]];
+const EMBEDDING: usize = PARTS.len();
+const HEAD: usize = PARTS.len() + 1;
+
+/// The part that `name` says it is, if it says exactly one, and the rest of its words.
+fn part(name: &str) -> Option<(usize, Vec<&str>)> {
+    if family::is_embedding(name) {
+        return Some((EMBEDDING, Vec::new()));
+    }
+    if family::is_head(name) {
+        return Some((HEAD, Vec::new()));
+    }
+    let mut said = Vec::new();
+    let mut rest = Vec::new();
+    for word in name.split(|c: char| !c.is_alphanumeric()) {
+        match PARTS.iter().position(|spellings| spellings.iter().any(|own| own.eq_ignore_ascii_case(word))) {
+            Some(part) => said.push(part),
+            None => rest.push(word),
+        }
+    }
+    if let [only] = said[..] { Some((only, rest)) } else { None }
+}
+
+/// Where links of one layer lead from one part to another and back, gives each the partner of its own name.
+pub(super) fn uncross(pool: &Pool, links: &mut [Link]) {
+    let mut crossed: HashMap<Vec<&str>, Vec<(usize, [usize; 2])>> = HashMap::default();
+    for (at, link) in links.iter().enumerate() {
+        if let [Some((from, rest)), Some((to, _))] = pool.ends(link.members).map(|end| part(&end.entry.name))
+            && from != to
+        {
+            crossed.entry(rest).or_default().push((at, [from, to]));
+        }
+    }
+    for group in crossed.into_values() {
+        let found: Vec<Link> = group.iter().map(|&(at, _)| links[at].clone()).collect();
+        for &(at, [from, _]) in &group {
+            let Some(place) = group.iter().position(|&(_, [_, to])| to == from) else { continue };
+            let (link, rightful) = (&mut links[at], &found[place]);
+            let shapes = |link: &Link| pool.ends(link.members).map(|end| end.tensor.shape().to_vec());
+            if shapes(link) == shapes(rightful) {
+                link.members[1] = rightful.members[1];
+                link.layout = rightful.layout.clone();
+                link.note = Some(out_of_place(&pool.members[0][rightful.members[0]].entry.name));
+            } else {
+                link.refuse("out of place: its name in B is that of another part");
+            }
+        }
+    }
+}

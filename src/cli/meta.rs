@@ -41,7 +41,8 @@ fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
 pub fn run(Request { mut model, style }: Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let key = take_key(&mut model.paths);
     let checkpoint = model.open(reading)?;
-    let mut all = checkpoint.listing();
+    let is_table = key.is_none() && !style.json;
+    let mut all = if is_table { checkpoint.flat_listing() } else { checkpoint.listing() };
     // The tokenizer is read only if the answer may be in it.
     if key.as_ref().is_none_or(|key| find(&all, key).is_none()) {
         let (late, problems) = checkpoint.late_listing();

@@ -15,7 +15,7 @@ mod step;
 mod table;
 mod tables;
 
-pub use check::problems;
+pub use check::{problems, summary};
 pub use config::{head_is_tied, is_transformers};
 pub use convert::{Converted, for_llama_cpp};
 pub use differences::{SettingDifference, SettingsComparison, compare_settings};

@@ -419,6 +419,15 @@ fn a_side_file_that_is_cut_short_is_a_problem() {
 }
 
 #[test]
+fn a_template_without_its_end_is_a_problem_in_either_format() {
+    let model = Model::named("qwen2");
+    fs::write(model.folder.join("chat_template.jinja"), "{% for message in messages %}").unwrap();
+    for path in [&model.folder, &model.cast()] {
+        assert!(problems(path, "bad-config").contains("has no `endfor`"));
+    }
+}
+
+#[test]
 fn meta_shows_the_side_files_and_glosses_ids() {
     let model = Model::named("qwen2");
     let config = fs::read_to_string(model.folder.join("config.json")).unwrap();
@@ -434,6 +443,8 @@ fn meta_shows_the_side_files_and_glosses_ids() {
         assert!(line(path, "tokenizer.ggml.eos_token_id").ends_with(r#"7  "<|endoftext|>""#));
         assert!(tenzr!("meta", path, "tokenizer.chat_template").out().starts_with("{% for message"));
     }
+    assert!(line(&model.folder, "config.rope_parameters.rope_type").ends_with("yarn"));
+    assert_eq!(tenzr!("meta", model.folder).json(0)["config.rope_parameters"]["rope_type"], "yarn");
     assert!(line(&model.converted, "general.file_type").ends_with("0  F32"));
     assert_eq!(tenzr!("meta", model.folder, "config.rope_parameters.rope_type").out(), "yarn");
 }

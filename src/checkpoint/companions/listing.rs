@@ -1,12 +1,12 @@
 //! Everything that a model says about itself as keys and values, and what those mean.
 
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use super::tokenizer::{TokenKind, key};
 use super::unreadable;
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::Value;
-use crate::format::{Format, Metadata, Name, Problem, gguf};
+use crate::format::{Format, Metadata, Name, Problem, gguf, json};
 use crate::human;
 
 /// How keys that hold an enumeration end, and the names of its values from 0 on.
@@ -22,7 +22,39 @@ fn items(prefix: &str, settings: &Json) -> Vec<(Name, Value)> {
     settings.map(|(key, value)| (format!("{prefix}{key}").into(), Value::from_json(value.clone()))).collect()
 }
 
+/// An object stays whole if it is a long table, such as of labels, or if its keys would be ambiguous or long.
+fn add_members(all: &mut Metadata, key: Name, value: Value) {
+    const MOST_MEMBERS: usize = 100;
+    const LONGEST_KEY: usize = 200;
+    let is_settings = |members: &Map<String, Json>| {
+        (1..=MOST_MEMBERS).contains(&members.len())
+            && !json::is_float(members)
+            && members.keys().all(|name| !name.contains('.'))
+    };
+    match value {
+        Value::Json(Json::Object(members)) if key.len() <= LONGEST_KEY && is_settings(&members) => {
+            for (name, member) in members {
+                add_members(all, format!("{key}.{name}").into(), Value::from_json(member));
+            }
+        }
+        value => all.0.push((key, value)),
+    }
+}
+
 impl Checkpoint {
+    /// As [`Self::listing`], with a key for each member of an object: `config.rope_parameters.rope_theta`.
+    pub fn flat_listing(&self) -> Metadata {
+        let mut all = Metadata::default();
+        for (key, value) in self.listing().0 {
+            if key.starts_with("config.") || key.starts_with("adapter_config.") {
+                add_members(&mut all, key, value);
+            } else {
+                all.0.push((key, value));
+            }
+        }
+        all
+    }
+
     /// The header, `config.json` and `adapter_config.json`. This reads nothing.
     pub fn listing(&self) -> Metadata {
         let mut all: Vec<_> = self.metadata.distinct().cloned().collect();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{NO_HEAD, layer_problems, mismatch};
+use super::{LIKEWISE, NO_HEAD, layer_problems, mismatch};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, failure};
 use crate::family::config::Config;
@@ -147,7 +147,7 @@ impl<'a> Inventory<'a> {
                 missing.push((self.own_name(rule, layer, leaf), fault.into()));
             }
         }
-        [missing, misshapen].into_iter().filter_map(summary).collect()
+        [missing, misshapen].into_iter().filter_map(as_one).collect()
     }
 
     /// What this model would call a tensor that it lacks.
@@ -195,11 +195,11 @@ impl<'a> Inventory<'a> {
 }
 
 /// The first of `faults`, which are names with what is wrong, and the names of the others.
-fn summary(faults: Vec<(String, String)>) -> Option<Problem> {
+fn as_one(faults: Vec<(String, String)>) -> Option<Problem> {
     let ((name, fault), others) = faults.split_first()?;
     let mut message = fault.clone();
     if !others.is_empty() {
-        message += &format!(". Likewise {}", human::some_of(others.iter().map(|(name, _)| name), 3));
+        message += &format!("{LIKEWISE}{}", human::some_of(others.iter().map(|(name, _)| name), 3));
     }
     Some(Problem { count: Some(faults.len() as u64), ..mismatch(message).of(name) })
 }

@@ -4,6 +4,7 @@
 
 mod any_family;
 mod known_family;
+mod template;
 mod tokens;
 
 use std::collections::BTreeSet;
@@ -19,19 +20,33 @@ use crate::checkpoint::{Checkpoint, companions, packing_settings};
 use crate::format::{Code, Format, Problem, gguf};
 use crate::human;
 
+/// Leads from the fault of one tensor to the names of the others that have it.
+const LIKEWISE: &str = ". Likewise ";
 const NO_HEAD: &str = "it is missing, though the configuration says that the head is not tied";
 
 /// The `model-mismatch` problems, and the `bad-config` ones that opening does not find. This reads side files.
 pub fn problems(checkpoint: &Checkpoint) -> Vec<Problem> {
     if checkpoint.format == Format::Gguf {
-        return of_gguf(checkpoint);
+        return [of_gguf(checkpoint), template::problems(checkpoint)].concat();
     }
     let mut problems =
         checkpoint.side_file_problems().unwrap_or_else(|cause| vec![companions::unreadable(&cause)]);
     if let Some(config) = Config::of(checkpoint).filter(|_| checkpoint.has_standard_name()) {
         problems.extend(of_transformers(checkpoint, &config));
     }
+    problems.extend(template::problems(checkpoint));
     problems
+}
+
+/// `problems` in one sentence: the first, and how many follow.
+pub fn summary(problems: &[Problem]) -> Option<String> {
+    let (first, others) = problems.split_first()?;
+    let text = first.to_string();
+    let sentence = text.split_once(LIKEWISE).map_or(&*text, |(sentence, _)| sentence);
+    if others.is_empty() && sentence.len() == text.len() {
+        return Some(text);
+    }
+    Some(format!("{sentence} (and more, which `check` lists)"))
 }
 
 fn of_gguf(checkpoint: &Checkpoint) -> Vec<Problem> {

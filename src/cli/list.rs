@@ -111,8 +111,8 @@ pub fn table(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write)
             problem_of(entry).map_or(String::new(), |code| code.to_string()),
         ]);
     }
-    let (tensors, facts) =
-        (human::counted(checkpoint.entries.len(), "tensor"), checkpoint.facts().join(" · "));
+    let tensors = human::counted(checkpoint.entries.len(), "tensor");
+    let facts = checkpoint.facts().join(" · ");
     writeln!(out, "{}", human::printable(&format!("{}: {tensors} · {facts}", checkpoint.title)))?;
     if let Some(summary) = Summary::of(checkpoint) {
         writeln!(out, "{}", human::printable(&summary.facts().join(" · ")))?;

@@ -84,7 +84,7 @@ impl Plan {
 
     /// Over the source's logical values, so that the scales of a packed weight count as its cost.
     pub fn bits_per_weight(&self) -> f64 {
-        let bytes: f64 = self.pieces.iter().map(|piece| piece.bytes() as f64).sum();
+        let bytes = self.pieces.iter().map(Piece::bytes).fold(0, u64::saturating_add) as f64;
         let weights = if self.pieces.iter().any(|piece| piece.is_part) {
             self.source.parameters() as f64
         } else {

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use clap::builder::TypedValueParser;
 use clap::{ArgGroup, ValueHint};
 
+use super::reading::finite;
 use super::writing::{byte_size, library, one_of};
 use crate::codec::Overflow;
 use crate::error::{Error, Result, bail};
@@ -119,11 +120,4 @@ fn overflow() -> impl TypedValueParser<Value = Overflow> {
         (Overflow::Saturate, "saturate", "The largest finite value"),
         (Overflow::Inf, "inf", "Infinity, in the types that have one"),
     ])
-}
-
-fn finite(text: &str) -> Result<f64> {
-    match text.trim().parse::<f64>() {
-        Ok(value) if value.is_finite() => Ok(value),
-        _ => bail!("`{text}` is not a finite number"),
-    }
 }

@@ -30,10 +30,10 @@ pub struct Reading {
     pub lora_scale: Option<f64>,
 }
 
-fn finite(text: &str) -> Result<f64> {
+pub(super) fn finite(text: &str) -> Result<f64> {
     match text.trim().parse::<f64>() {
         Ok(value) if value.is_finite() => Ok(value),
-        _ => bail!("`{text}` is not a number such as 0.7"),
+        _ => bail!("`{text}` is not a finite number, such as 0.7"),
     }
 }
 

@@ -6,7 +6,6 @@ mod sums;
 use std::ops::Range;
 
 pub use exact::extremes;
-pub(super) use sums::DEPTH;
 use sums::Sums;
 
 use super::as_real;

@@ -8,7 +8,7 @@ use crate::simd::{Lanes, Real, Register, vectorized};
 /// Independent chains of additions, to hide their latency.
 const CHAINS: usize = 4;
 /// Additions to a lane before it is emptied into a second one, which keeps rounding errors small.
-pub const DEPTH: usize = 16;
+const DEPTH: usize = 16;
 
 /// Kept by lane from run to run: summing across lanes costs as much as a run does.
 pub(super) struct Sums<F> {

@@ -12,6 +12,7 @@ use crate::codec::Overflow;
 use crate::dtype::DType;
 use crate::error::{Error, Remedy, Result, bail, refuse};
 use crate::format::{Entry, Format, gguf};
+use crate::human;
 use crate::output::header::RESHAPED_ROW;
 use crate::output::mix::{self, Choice, Guide};
 use crate::output::model::Container;
@@ -133,9 +134,9 @@ impl<'a> Retyper<'a> {
         if !tensor.len().is_multiple_of(rounding.stored_as().block().0 as u64) {
             refuse!(
                 Remedy::LeaveOut,
-                "{}: {} values of {dtype} do not fill whole bytes",
+                "{address}: {}: {} of {dtype} cannot fill whole bytes",
                 entry.name,
-                tensor.len()
+                human::counted(tensor.len(), "value")
             );
         }
         Ok(rounding)

@@ -70,9 +70,8 @@ fn new_mismatches(view: &Checkpoint, base: &Checkpoint) -> Option<String> {
         return None;
     }
     let known: HashSet<String> = family::problems(base).iter().map(Problem::to_string).collect();
-    let new = found.iter().map(Problem::to_string).filter(|problem| !known.contains(problem));
-    let listed = human::some_of(new, 2);
-    (!listed.is_empty()).then(|| format!("after this edit the model may not load: {listed}"))
+    found.retain(|problem| !known.contains(&problem.to_string()));
+    Some(format!("after this edit the model may not load: {}", family::summary(&found)?))
 }
 
 /// The source's own, or safetensors for a format that is only read.

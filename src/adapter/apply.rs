@@ -156,7 +156,10 @@ fn changed<'a>(
 fn with_low_rank(weight: &Tensor, update: &LowRank) -> Result<Tensor> {
     let outputs = update.up.shape()[0];
     let inputs = update.down.shape()[1];
-    let fits = matches!(weight.shape(), [rows, rest @ ..] if *rows == outputs && !rest.is_empty() && shape::len(rest) == inputs);
+    let fits = match weight.shape() {
+        [] | [_] => false,
+        [rows, rest @ ..] => *rows == outputs && shape::len(rest) == inputs,
+    };
     let fits_transposed = weight.shape() == [inputs, outputs];
     let has_inputs_first = match update.orientation {
         Orientation::Either | Orientation::InputsFirst if fits_transposed => true,

@@ -57,18 +57,26 @@ fn view(peft: &Arc<Checkpoint>, gguf: Arc<Checkpoint>) -> Result<Checkpoint> {
     for (name, mut group) in pieces {
         group.sort_by_key(|piece| piece.expert);
         let first = &peft.entries[group[0].entry];
-        let tensors: Vec<Tensor> = group.iter().map(|piece| piece.tensor.clone()).collect();
-        let tensor = if group[0].expert.is_some() {
-            family::stacked(tensors).about(&name)?
+        let is_stacked = group[0].expert.is_some();
+        if !is_stacked {
+            // A second tensor for the same name keeps its own, and so stays unpaired.
+            group.truncate(1);
+        }
+        let tensor = if is_stacked {
+            family::stacked(group.iter().map(|piece| piece.tensor.clone()).collect()).about(&name)?
         } else {
-            tensors[0].clone()
+            group[0].tensor.clone()
         };
-        for piece in &group[..if group[0].expert.is_some() { group.len() } else { 1 }] {
+        for piece in &group {
             entries[piece.entry] = None;
         }
-        let (shape, bytes) = (tensor.shape().into(), tensor.bytes());
-        let storage = Storage::Computed(Arc::new(tensor));
-        entries[group[0].entry] = Some(Entry { name: name.into(), shape, bytes, storage, ..first.clone() });
+        entries[group[0].entry] = Some(Entry {
+            name: name.into(),
+            shape: tensor.shape().into(),
+            bytes: tensor.bytes(),
+            storage: Storage::Computed(Arc::new(tensor)),
+            ..first.clone()
+        });
     }
     view.entries = entries.into_iter().flatten().collect();
     view.format = Format::Gguf;

@@ -24,10 +24,14 @@ pub(super) fn with_lengths(weight: Tensor, magnitude: &Tensor, has_inputs_first:
             human::shape(weight.shape())
         );
     }
-    let (shape, bytes) = (weight.shape().to_vec(), weight.bytes());
-    let scaled =
-        Rescaled { weight, magnitude: magnitude.clone(), columns, by_column, factors: Mutex::default() };
-    Ok(Tensor::computed(&shape, DType::F32, bytes, scaled))
+    let scaled = Rescaled {
+        weight: weight.clone(),
+        magnitude: magnitude.clone(),
+        columns,
+        by_column,
+        factors: Mutex::default(),
+    };
+    Ok(Tensor::computed(weight.shape(), DType::F32, weight.bytes(), scaled))
 }
 
 struct Rescaled {

@@ -24,9 +24,9 @@ pub(super) struct Placed {
 }
 
 /// Entries by some key. One that several entries have finds none.
-struct Lookup<K>(HashMap<K, Option<usize>>);
+struct UniqueKeys<K>(HashMap<K, Option<usize>>);
 
-impl<K: Hash + Eq> Lookup<K> {
+impl<K: Hash + Eq> UniqueKeys<K> {
     fn new<'a>(entries: &'a [Entry], key: impl Fn(&'a str) -> K) -> Self {
         let mut found = HashMap::default();
         for (index, entry) in entries.iter().enumerate() {
@@ -50,9 +50,9 @@ struct GgufSource {
 struct Places<'a> {
     base: &'a Checkpoint,
     entries: &'a [Entry],
-    exact: Lookup<&'a str>,
-    unwrapped: OnceCell<Lookup<&'a str>>,
-    in_components: OnceCell<Lookup<(Option<Component>, String)>>,
+    exact: UniqueKeys<&'a str>,
+    unwrapped: OnceCell<UniqueKeys<&'a str>>,
+    in_components: OnceCell<UniqueKeys<(Option<Component>, String)>>,
     /// For an adapter of transformers on a GGUF.
     to_gguf: Option<Translator>,
     /// For a GGUF adapter on a model of transformers.
@@ -102,7 +102,7 @@ impl<'a> Places<'a> {
         let mut places = Self {
             base,
             entries,
-            exact: Lookup::new(entries, |name| name),
+            exact: UniqueKeys::new(entries, |name| name),
             unwrapped: OnceCell::new(),
             in_components: OnceCell::new(),
             to_gguf: None,
@@ -152,11 +152,11 @@ impl<'a> Places<'a> {
         if let Some(entry) = self.exact.get(&name) {
             return Some(entry);
         }
-        let unwrapped = self.unwrapped.get_or_init(|| Lookup::new(self.entries, family::unwrapped));
+        let unwrapped = self.unwrapped.get_or_init(|| UniqueKeys::new(self.entries, family::unwrapped));
         if let Some(entry) = unwrapped.get(&family::unwrapped(name)) {
             return Some(entry);
         }
-        let lookup = self.in_components.get_or_init(|| Lookup::new(self.entries, diffusion::key));
+        let lookup = self.in_components.get_or_init(|| UniqueKeys::new(self.entries, diffusion::key));
         let (component, key) = diffusion::key(name);
         // An adapter that names no component is for the denoiser.
         let component = component.unwrap_or(Component::Denoiser);

@@ -13,7 +13,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::format::imatrix::{COUNTS, KIND, KIND_KEY, SUMS};
 use crate::format::{Entry, Packed, Storage};
-use crate::tensor::{Compute, Tensor};
+use crate::tensor::{Compute, Tensor, by_rows};
 
 /// What a file may hold about a weight, beside its sums and counts.
 const EXTRAS: [&str; 2] = [".in_sum", ".stats"];
@@ -90,21 +90,16 @@ struct Means {
 }
 
 impl Compute for Means {
-    fn read(&self, mut start: u64, mut out: &mut [f32]) -> Result<()> {
+    fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
         self.sums.read(start, out)?;
-        let per_count = self.sums.len() / self.counts.len();
-        while !out.is_empty() {
-            let (here, rest) =
-                out.split_at_mut((per_count - start % per_count).min(out.len() as u64) as usize);
-            let count = self.counts.values::<f32>(start / per_count, 1)?[0];
-            for sum in here.iter_mut() {
+        by_rows(start, self.sums.len() / self.counts.len(), out, |expert, _, sums| {
+            let count = self.counts.values::<f32>(expert, 1)?[0];
+            for sum in sums {
                 // A product, so that a NaN stays one.
                 *sum = if count == 0.0 { *sum * 0.0 } else { *sum / count };
             }
-            start += here.len() as u64;
-            out = rest;
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn inputs(&self) -> Vec<&Tensor> {

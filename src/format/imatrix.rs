@@ -48,9 +48,8 @@ pub fn read_legacy(source: &Source) -> Result<Header> {
         header.metadata.set(CHUNKS, Value::u32(window.unsigned(WORD)? as u32));
     }
     if window.position() < source.size() {
-        let joined = text(&mut window, limits::HEADER_BYTES).about("the name of its calibration text")?;
-        let ends = vec![joined.len() as u32];
-        header.metadata.set(DATASETS, Value::Array(Array::Texts { joined, ends }));
+        let name = text(&mut window, limits::HEADER_BYTES).about("the name of its calibration text")?;
+        header.metadata.set(DATASETS, Value::Array(Array::of_texts([name])));
     }
     Ok(header)
 }

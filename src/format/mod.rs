@@ -1,4 +1,4 @@
-//! The headers of each kind of file: read.
+//! Reads the header of each kind of file.
 
 mod entry;
 mod file_names;

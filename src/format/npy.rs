@@ -10,6 +10,9 @@ use crate::{human, shape};
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// The magic, the version and the longest form of the header's length.
 const PREAMBLE: u64 = 12;
+/// Version 1 has two bytes for the length, where later ones have four.
+const SHORT_PREAMBLE: usize = 10;
+const DATA_ALIGNMENT: usize = 64;
 const LONGEST_HEADER: u64 = 1 << 20;
 
 #[rustfmt::skip]
@@ -33,7 +36,7 @@ pub fn read(source: &Source, name: Name) -> Result<Header> {
 /// The array of an npy file. `head` gives up to so many bytes from the file's start.
 pub(super) fn entry(name: Name, head: impl Fn(u64) -> Result<Vec<u8>>) -> Result<Entry> {
     let (start, length) = match *head(PREAMBLE)?.strip_prefix(MAGIC).unwrap_or_default() {
-        [1, _, a, b, ..] => (PREAMBLE - 2, u16::from_le_bytes([a, b]).into()),
+        [1, _, a, b, ..] => (SHORT_PREAMBLE as u64, u16::from_le_bytes([a, b]).into()),
         [2 | 3, _, a, b, c, d] => (PREAMBLE, u64::from(u32::from_le_bytes([a, b, c, d]))),
         _ => bail!("its npy header is truncated, or of an unknown version"),
     };
@@ -85,8 +88,10 @@ pub(super) fn column_major_strides(shape: &[u64]) -> shape::Shape {
 
 /// NumPy's own type for `dtype`, or the nearest that holds all of its values.
 pub fn nearest_type(dtype: DType) -> DType {
+    if TYPES.iter().any(|&(_, known)| known == dtype) {
+        return dtype;
+    }
     match dtype.integer_range() {
-        _ if TYPES.iter().any(|&(_, known)| known == dtype) => dtype,
         Some((0, _)) => DType::U8,
         Some(_) => DType::I8,
         None => DType::F32,
@@ -99,6 +104,6 @@ pub fn header(dtype: DType, shape: &[u64]) -> Vec<u8> {
     let order = if dtype.bits() == 8 { '|' } else { '<' };
     let dims = human::joined(shape, ", ") + if shape.len() == 1 { "," } else { "" };
     let text = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({dims}), }}");
-    let length = (10 + text.len() + 1).next_multiple_of(64) - 10;
+    let length = (SHORT_PREAMBLE + text.len() + 1).next_multiple_of(DATA_ALIGNMENT) - SHORT_PREAMBLE;
     [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), format!("{text:0$}\n", length - 1).as_bytes()].concat()
 }

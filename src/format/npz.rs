@@ -10,7 +10,7 @@ use crate::source::Source;
 
 pub fn read(source: &Arc<Source>) -> Result<Header> {
     let mut archive = Archive::open(source)?;
-    while archive.salvage(|_| None)? {}
+    archive.salvage(|_| None)?;
 
     let mut header = Header::default();
     let mut others = Vec::new();

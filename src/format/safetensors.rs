@@ -27,14 +27,15 @@ const LENGTH_BYTES: u64 = 8;
 pub fn data_start(source: &Source) -> Result<u64> {
     let claimed = Window::new(source, 0).unsigned(LENGTH_BYTES)?;
     if claimed > source.size() - LENGTH_BYTES {
-        let (claimed, size) = (human::grouped(claimed), human::grouped(source.size()));
+        let claimed = human::grouped(claimed);
+        let size = human::grouped(source.size());
         bail!(
             "the file is truncated or corrupt: its header claims {claimed} bytes, but the file ends after {size}"
         );
     }
     if claimed > limits::HEADER_BYTES {
-        let (claimed, limit) = (human::bytes(claimed), human::bytes(limits::HEADER_BYTES));
-        bail!("its header of {claimed} is past the limit of {limit}");
+        let limit = human::bytes(limits::HEADER_BYTES);
+        bail!("its header of {} is past the limit of {limit}", human::bytes(claimed));
     }
     Ok(LENGTH_BYTES + claimed)
 }

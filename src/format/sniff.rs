@@ -10,6 +10,8 @@ pub enum Content {
     Json,
 }
 
+const SNIFFED_BYTES: u64 = 4096;
+const TAR_MAGIC_AT: usize = 257;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const OLD_GGML: &str = "in a GGML format older than GGUF, which is not read here. If it is a LLaMA model, \
     llama.cpp's convert_llama_ggml_to_gguf.py converts it";
@@ -36,7 +38,7 @@ const FOREIGN: &[(&[u8], &str)] = &[
 ];
 
 pub fn sniff(source: &Source) -> Result<Content> {
-    let head = source.head(4096)?;
+    let head = source.head(SNIFFED_BYTES)?;
     if head.is_empty() {
         bail!("the file is empty (0 bytes); the download or save that made it failed");
     }
@@ -100,7 +102,7 @@ fn foreign(head: &[u8]) -> Option<&'static str> {
     if head.starts_with(b"lmgg") && head.get(8..12) == Some(&WHISPER_AUDIO_CONTEXT.to_le_bytes()) {
         return Some(WHISPER);
     }
-    if head.get(257..262) == Some(b"ustar") {
+    if head.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) {
         return Some("a tar archive, which is not read here. If it holds a model, unpack it first");
     }
     let (_, what) = FOREIGN.iter().find(|(magic, _)| text_start(head).starts_with(magic))?;

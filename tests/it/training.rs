@@ -306,6 +306,14 @@ fn an_adapter_on_a_tied_embedding_leaves_the_head_as_it_was() {
     assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", "embed_tokens").out(), "31.0\n42.0\n57.0\n");
     assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", "lm_head").out(), "1.0\n2.0\n7.0\n");
     assert_eq!(tenzr!("meta", base, "config.vocab_size", "--lora", adapter).out().trim(), "3");
+
+    // Its tokenizer comes along as it is, even with as many merges as Gemma's.
+    let merges = vec![["a", "b"]; 400_000];
+    let tokenizer = json!({"model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": merges}});
+    fs::write(top.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    let grown = top.path().join("grown/");
+    tenzr!("cast", base, "--lora", adapter, "--to", "F32", "-o", grown).out();
+    assert!(fs::read_to_string(grown.join("tokenizer.json")).unwrap() == tokenizer.to_string());
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::shape::{self, Shape};
 use crate::tensor::{Affine, Packing, Tensor};
 
 #[derive(Deserialize)]
-struct State {
+struct QuantState {
     shape: Shape,
     blocksize: u64,
     nested_blocksize: Option<u64>,
@@ -24,7 +24,7 @@ pub(super) fn four_bit(layer: &mut Layer) -> Result<Option<Weight>> {
     if codes.is_empty() && !layer.has(codes) {
         return Ok(None);
     }
-    let state = State::deserialize(layer.json(&state_of(kind))?)
+    let state = QuantState::deserialize(layer.json(&state_of(kind))?)
         .map_err(|cause| failure!("its quant_state is not understood: {cause}"))?;
     let count = shape::checked_len(&state.shape)?;
     let packed = stored(&layer.part(codes)?)?;
@@ -39,7 +39,7 @@ pub(super) fn four_bit(layer: &mut Layer) -> Result<Option<Weight>> {
 }
 
 /// They may be codes in turn, with a table and scales of their own.
-fn scales(layer: &mut Layer, state: &State) -> Result<Tensor> {
+fn scales(layer: &mut Layer, state: &QuantState) -> Result<Tensor> {
     let scales = layer.part(layer.anchor)?;
     let Some(outer) = layer.optional(&format!("{}.nested_absmax", layer.codes))? else {
         if scales.dtype() == DType::U8 {

@@ -112,8 +112,11 @@ fn why_codes(model: &Shared, entry: &Entry, settings: &Implications) -> Option<S
 pub(super) fn rotated_in_gguf(checkpoint: &Checkpoint) -> Vec<Doubt> {
     let lists = ROTATED_IN_GGUF.iter().filter_map(|key| checkpoint.metadata.array(key));
     let names: HashSet<&[u8]> = lists.flat_map(|list| list.texts()).collect();
+    if names.is_empty() {
+        return Vec::new();
+    }
     let mut doubts = Vec::new();
-    for (index, entry) in checkpoint.entries.iter().enumerate().filter(|_| !names.is_empty()) {
+    for (index, entry) in checkpoint.entries.iter().enumerate() {
         if names.contains(entry.name.as_written()) {
             let cause = "it is stored rotated, so it only works with the same rotation at run time".into();
             doubts.push(Doubt { anchor: index, entries: vec![index], cause });

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::integer::{group_index, require_symmetry};
+use super::groups::{group_index, require_symmetry};
 use super::layer::{Layer, Weight, matrix, reinterpreted, row_bytes, stored, with_columns};
 use super::method;
 use crate::dtype::DType;
@@ -14,6 +14,10 @@ use crate::tensor::{Affine, Packing, Span, Tensor};
 
 const E2M1: [f32; 16] =
     [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0];
+
+/// Codes that share a scale.
+const MX_GROUP: u64 = 32;
+const NVFP4_GROUP: u64 = 16;
 
 /// ComfyUI's formats besides those that start with `float8`.
 const COMFY_FORMATS: &[&str] = &["", "nvfp4", "mxfp8", "int8_tensorwise"];
@@ -94,12 +98,14 @@ pub(super) fn scaled(layer: &mut Layer) -> Result<Option<Weight>> {
         DType::U8 | DType::I8 if has_exponent_scales => {
             layer.weight("MXFP4", microscaled(&codes, DType::F4, &scales)?)
         }
-        DType::F4 if has_exponent_scales => layer.weight("MXFP4", in_groups(codes, exponents(&scales)?, 32)?),
+        DType::F4 if has_exponent_scales => {
+            layer.weight("MXFP4", in_groups(codes, exponents(&scales)?, MX_GROUP)?)
+        }
         DType::U8 | DType::BOOL => bail!("the layout of {dtype} codes with this scale is not known"),
         _ if has_exponent_scales && is_comfy => {
             let (rows, columns) = matrix(&codes, "codes")?;
-            let scales = untiled(&exponents(&scales)?, rows, columns.div_ceil(32))?;
-            layer.weight("MXFP8", in_groups(codes, scales, 32)?)
+            let scales = untiled(&exponents(&scales)?, rows, columns.div_ceil(MX_GROUP))?;
+            layer.weight("MXFP8", in_groups(codes, scales, MX_GROUP)?)
         }
         _ if has_exponent_scales => in_blocks(layer, codes, exponents(&scales)?),
         _ => in_blocks(layer, codes, scales),
@@ -114,7 +120,7 @@ fn in_blocks(layer: &mut Layer, codes: Tensor, scales: Tensor) -> Result<Option<
     let (block, granularity) = block_of(layer, codes.shape(), scales.shape())?;
     let scheme = match codes.dtype() {
         DType::NVFP4 => "NVFP4_SCALED".into(),
-        _ if scales.dtype() == DType::F8_E8M0 && block == (1, 32) => "MXFP8".into(),
+        _ if scales.dtype() == DType::F8_E8M0 && block == (1, MX_GROUP) => "MXFP8".into(),
         dtype if dtype.is_integral() => format!("INT{}_{granularity}", dtype.bits()),
         dtype => format!("FP{}_{granularity}", dtype.bits()),
     };
@@ -185,14 +191,15 @@ fn exponents(scales: &Tensor) -> Result<Tensor> {
 
 /// Codes of `dtype` with one power of two for each 32.
 pub(super) fn microscaled(codes: &Tensor, dtype: DType, scales: &Tensor) -> Result<Tensor> {
-    in_groups(reinterpreted(codes, dtype)?, exponents(scales)?, 32)
+    in_groups(reinterpreted(codes, dtype)?, exponents(scales)?, MX_GROUP)
 }
 
 pub(super) fn gpt_oss(layer: &mut Layer) -> Result<Option<Weight>> {
     if layer.dtype("_blocks") != Some(DType::U8) {
         return Ok(None);
     }
-    let (blocks, scales) = (layer.part("_blocks")?, layer.part("_scales")?);
+    let blocks = layer.part("_blocks")?;
+    let scales = layer.part("_scales")?;
     let [ref leading @ .., count, 16] = *blocks.shape() else { bail!("its blocks are not 16 bytes each") };
     if blocks.is_empty() {
         bail!("it has no blocks");
@@ -205,11 +212,12 @@ pub(super) fn gpt_oss(layer: &mut Layer) -> Result<Option<Weight>> {
 pub(super) fn nvfp4(codes: &Tensor, scales: &Tensor, global: Tensor, divides: bool) -> Result<Tensor> {
     let scales =
         Affine { divides, ..Affine::uniform(reinterpreted(scales, DType::F8_E4M3)?, global) }.tensor()?;
-    in_groups(reinterpreted(codes, DType::F4)?, scales, 16)
+    in_groups(reinterpreted(codes, DType::F4)?, scales, NVFP4_GROUP)
 }
 
 fn comfy_nvfp4(codes: &Tensor, scales: &Tensor, global: Tensor) -> Result<Tensor> {
-    let (rows, bytes) = (matrix(codes, "codes")?.0, row_bytes(codes)?);
+    let (rows, _) = matrix(codes, "codes")?;
+    let bytes = row_bytes(codes)?;
     let values = Tensor::unpacked(
         &with_columns(codes, 2 * bytes)?,
         stored(codes)?,
@@ -217,13 +225,14 @@ fn comfy_nvfp4(codes: &Tensor, scales: &Tensor, global: Tensor) -> Result<Tensor
         Packing::SwappedNibbles(bytes),
         Some(E2M1.into()),
     );
-    let scales = untiled(&reinterpreted(scales, DType::F8_E4M3)?, rows, bytes.div_ceil(8))?;
-    Affine::new(values, Affine::uniform(scales, global).tensor()?, (1, 16)).tensor()
+    let scales = untiled(&reinterpreted(scales, DType::F8_E4M3)?, rows, (2 * bytes).div_ceil(NVFP4_GROUP))?;
+    Affine::new(values, Affine::uniform(scales, global).tensor()?, (1, NVFP4_GROUP)).tensor()
 }
 
 /// ComfyUI pads its scales to tiles of 128 rows by 4 columns, and stores each as 32 × 4 × 4.
 fn untiled(scales: &Tensor, rows: u64, columns: u64) -> Result<Tensor> {
-    let (down, across) = (rows.div_ceil(128), columns.div_ceil(4));
+    let down = rows.div_ceil(128);
+    let across = columns.div_ceil(4);
     if scales.len() != down * across * 512 {
         bail!(
             "its {} scales are not whole tiles for {rows} × {columns} blocks",

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::integer::{group_width, word_matrix};
+use super::groups::group_width;
+use super::integer::word_matrix;
 use super::layer::{Layer, Weight, matrix, stored};
 use super::method;
 use crate::error::{Result, bail};

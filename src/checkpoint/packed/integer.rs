@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::float::{microscaled, nvfp4};
+use super::groups::{group_index, group_width, require_symmetry};
 use super::layer::{Layer, Weight, matrix, stored};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
@@ -14,20 +15,6 @@ pub(super) fn word_matrix(tensor: &Tensor, what: &str) -> Result<(u64, u64)> {
         bail!("its {what} are {}, not 32-bit words", tensor.dtype());
     }
     matrix(tensor, what)
-}
-
-/// The width of each of `groups`, from the configuration where the last one is partial.
-pub(super) fn group_width<'a>(
-    columns: u64,
-    groups: u64,
-    configured: impl Iterator<Item = &'a Value>,
-) -> Result<u64> {
-    let even = (groups > 0 && columns.is_multiple_of(groups)).then(|| columns / groups);
-    let mut candidates = configured.filter_map(Value::as_u64).chain(even);
-    match candidates.find(|&width| width > 0 && columns.div_ceil(width) == groups) {
-        Some(width) => Ok(width),
-        None => bail!("its group size needs config.json"),
-    }
 }
 
 pub(super) fn compressed_tensors(layer: &mut Layer) -> Result<Option<Weight>> {
@@ -82,17 +69,6 @@ fn pack_quantized(layer: &mut Layer, packed: &Tensor, scales: Tensor) -> Result<
     layer.weight(format!("INT{bits}"), affine.tensor()?)
 }
 
-/// The group of each column, if the columns were reordered.
-pub(super) fn group_index(layer: &mut Layer) -> Result<Option<Tensor>> {
-    let index = layer.optional(".weight_g_idx")?;
-    let is_needed =
-        layer.group_settings("actorder").filter(|&order| order == "group" || order == true).count();
-    if index.is_none() && is_needed > 0 && is_needed == layer.group_settings("num_bits").count() {
-        bail!("its columns are reordered (actorder), and its weight_g_idx is missing");
-    }
-    Ok(index)
-}
-
 fn stated_columns(layer: &mut Layer, rows: u64, words: u64) -> Result<u64> {
     let stated = layer.part(".weight_shape")?;
     match stated.values::<f64>(0, stated.len().min(3) as usize)?[..] {
@@ -130,13 +106,4 @@ fn zero_points(
     }
     Ok(Tensor::unpacked(&[groups, rows], stored(&zeros)?, bits as u32, Packing::WordColumns(groups), None)
         .transposed())
-}
-
-/// For a layer with no zero points.
-pub(super) fn require_symmetry(layer: &Layer) -> Result<()> {
-    let mut flags = layer.group_settings("symmetric").peekable();
-    if flags.peek().is_some() && flags.all(|flag| flag == false) {
-        bail!("its weight_zero_point is missing");
-    }
-    Ok(())
 }

@@ -116,7 +116,8 @@ impl<'a> Layer<'a> {
 
     /// A small U8 part that holds JSON.
     pub fn json(&mut self, suffix: &str) -> Result<Value> {
-        let bytes = stored(&self.part(suffix)?)?.raw(0..LONGEST_JSON)?.into_owned();
+        let text = stored(&self.part(suffix)?)?;
+        let bytes = text.raw(0..text.bytes.min(LONGEST_JSON))?.into_owned();
         serde_json::from_slice(&bytes)
             .map_err(|cause| failure!("its {} is not JSON: {cause}", spoken(suffix)))
     }

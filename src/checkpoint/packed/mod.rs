@@ -8,6 +8,7 @@ mod bitsandbytes;
 mod doubts;
 mod float;
 mod gptq;
+mod groups;
 mod integer;
 mod layer;
 mod method;
@@ -114,9 +115,9 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
 fn decode_all(model: &Shared) -> (Vec<Decoded>, Vec<Doubt>) {
     let mut anchors = Vec::new();
     for (index, entry) in model.checkpoint.entries.iter().enumerate() {
-        anchors.extend(
-            SCHEMES.iter().find(|scheme| entry.name.ends_with(scheme.anchor)).map(|scheme| (index, scheme)),
-        );
+        if let Some(scheme) = SCHEMES.iter().find(|scheme| entry.name.ends_with(scheme.anchor)) {
+            anchors.push((index, scheme));
+        }
     }
     if anchors.is_empty() {
         return Default::default();

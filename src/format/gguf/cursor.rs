@@ -45,7 +45,10 @@ impl<'a> Cursor<'a> {
         match self.u32()? {
             TEXT_ID => Ok(Value::Text(self.text()?.into())),
             ARRAY_ID => self.array(1),
-            id => Ok(Value::Scalar(scalar(id)?, self.unsigned(scalar(id)?.bytes() as u64)?)),
+            id => {
+                let scalar = scalar(id)?;
+                Ok(Value::Scalar(scalar, self.unsigned(scalar.bytes() as u64)?))
+            }
         }
     }
 

@@ -6,6 +6,7 @@ use super::cursor::Cursor;
 use super::sizes::{self, Declared};
 use super::{ALIGNMENT, DEFAULT_ALIGNMENT, ORIGINAL_SHAPE, stock};
 use crate::error::{About, Result, bail};
+use crate::format::metadata::Value;
 use crate::format::{Code, Header, Name, Problem, layout};
 use crate::shape::{self, Shape};
 use crate::source::Source;
@@ -103,19 +104,14 @@ fn alignment(header: &mut Header) -> u64 {
 }
 
 fn restore_original_shapes(header: &mut Header) {
-    let originals = header.metadata.0.iter().filter_map(|(key, value)| {
-        let name = key.strip_prefix(ORIGINAL_SHAPE)?;
-        Some((
-            name,
-            value
-                .as_array()?
-                .iter()
-                .take(limits::RANK + 1)
-                .map(|dim| dim.as_u64())
-                .collect::<Option<Shape>>()?,
-        ))
-    });
-    let originals: HashMap<&str, Shape> = originals.collect();
+    let mut originals: HashMap<&str, Shape> = HashMap::default();
+    for (key, value) in &header.metadata.0 {
+        if let Some(name) = key.strip_prefix(ORIGINAL_SHAPE)
+            && let Some(shape) = as_shape(value)
+        {
+            originals.insert(name, shape);
+        }
+    }
     for entry in &mut header.entries {
         if let Some(shape) = originals.get(&*entry.name)
             && shape::checked_len(shape) == Ok(entry.elements())
@@ -123,4 +119,9 @@ fn restore_original_shapes(header: &mut Header) {
             entry.shape = shape.clone();
         }
     }
+}
+
+/// One dimension too many is enough for the shape to be refused.
+fn as_shape(value: &Value) -> Option<Shape> {
+    value.as_array()?.iter().take(limits::RANK + 1).map(|dim| dim.as_u64()).collect()
 }

@@ -129,23 +129,23 @@ fn mainline_fault(
     room: Room,
     seen: &Evidence,
 ) -> Option<(Code, String)> {
-    let (dtype, bytes) = (encoding.dtype, encoding.bytes_for(elements));
+    let dtype = encoding.dtype;
+    if !elements.is_multiple_of(dtype.block_len() as u64) {
+        let cause = format!("its {elements} values do not fill {dtype} blocks of {}", dtype.block_len());
+        return Some((Code::SizeMismatch, cause));
+    }
+    let bytes = encoding.bytes_for(elements);
     let overruns = bytes > room.bytes && !room.is_last;
     let falls_short = bytes < room.bytes && !room.fits(bytes) && !(room.is_last && seen.mainline_fits);
-    if !elements.is_multiple_of(dtype.block_len() as u64) {
-        Some((
-            Code::SizeMismatch,
-            format!("its {elements} values do not fill {dtype} blocks of {}", dtype.block_len()),
-        ))
-    } else if elements > 0 && (overruns || falls_short && id >= FIRST_CONTESTED_ID) {
+    if elements > 0 && (overruns || falls_short && id >= FIRST_CONTESTED_ID) {
         let cause = format!(
             "as {dtype} it takes {bytes} bytes, but it has {}; a fork may use type {id} for another layout",
             room.bytes
         );
-        Some((Code::SizeMismatch, cause))
-    } else if encoding.big_endian && !blocks::has_big_endian_layout(dtype) {
-        Some((Code::UnknownType, format!("{dtype} has no defined big-endian layout")))
-    } else {
-        None
+        return Some((Code::SizeMismatch, cause));
     }
+    if encoding.big_endian && !blocks::has_big_endian_layout(dtype) {
+        return Some((Code::UnknownType, format!("{dtype} has no defined big-endian layout")));
+    }
+    None
 }

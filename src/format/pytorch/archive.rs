@@ -27,16 +27,14 @@ fn find<'a>(archive: &'a Archive, name: &str) -> Option<&'a Member> {
 
 pub(super) fn read(source: &Arc<Source>, heap: &mut Heap, bare_name: &Name) -> Result<Header> {
     let mut archive = Archive::open(source)?;
-    while archive.members.last().is_none_or(|last| inner_name(&last.name) != PICKLE)
-        && archive.salvage(|_| None)?
-    {}
+    archive.salvage_through(|name| inner_name(name) == PICKLE, |_| None)?;
     let Some(pickle) = find(&archive, PICKLE) else { bail!("{}", why_no_pickle(&archive)) };
     let pickle = archive.extent(pickle)?;
     let (root, _) = heap.read(pickle.within.as_ref().unwrap_or(source), pickle.start)?;
     let heap = &*heap;
 
     let sizes = storage::sizes(heap);
-    while archive.salvage(|name| sizes.get(inner_name(name).strip_prefix(STORAGE_FOLDER)?).copied())? {}
+    archive.salvage(|name| sizes.get(inner_name(name).strip_prefix(STORAGE_FOLDER)?).copied())?;
     refuse_repeated_members(&archive)?;
     let mut storages =
         Storages { is_cut: archive.is_cut, big_endian: is_big_endian(&archive)?, ..Storages::default() };

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Contents;
-use super::tensors::{Rebuilt, shape_of};
+use super::rebuilt::{Rebuilt, shape_of};
 use crate::codec::{Element, Encoding, Number};
 use crate::format::pickle::{Heap, Object, Value};
 use crate::format::{Code, Entry, Name, Storage, npy};

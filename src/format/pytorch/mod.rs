@@ -8,6 +8,7 @@ mod budget;
 mod imports;
 mod legacy;
 mod plain;
+mod rebuilt;
 mod storage;
 mod tensors;
 mod types;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::budget::Budget;
+use super::rebuilt::{Rebuilt, numbers, shape_of};
 use super::storage::Reference;
 use super::types::TorchType;
 use super::{Contents, arrays};
@@ -66,31 +67,6 @@ impl Rebuild {
             "_utils._rebuild_wrapper_subclass" => Self::Other("SUBCLASS", OPAQUE, 2),
             _ => return None,
         })
-    }
-}
-
-/// A tensor, and what there is to say of it.
-pub(super) struct Rebuilt {
-    pub entry: Entry,
-    pub problem: Option<Problem>,
-}
-
-impl Rebuilt {
-    pub fn sound(entry: Entry) -> Self {
-        Self { entry, problem: None }
-    }
-
-    pub fn spoiled(mut entry: Entry, code: Code, cause: String) -> Self {
-        let problem = Some(entry.spoil(code, cause));
-        Self { entry, problem }
-    }
-
-    pub fn unreadable(name: Name, shape: Shape, type_name: &str, cause: &str) -> Self {
-        Self::spoiled(
-            Entry::new(name, shape, Storage::unknown(type_name), 0, 0),
-            Code::UnknownType,
-            cause.into(),
-        )
     }
 }
 
@@ -168,22 +144,6 @@ fn unwrapped(heap: &Heap, value: Value) -> Option<Unwrapped<'_>> {
         }
     }
     None
-}
-
-/// A tuple of numbers that are not negative, or a `torch.Size`.
-fn numbers(heap: &Heap, value: Value) -> Option<Shape> {
-    let items = match heap.called(value) {
-        Some(("torch.Size", &[tuple])) => heap.sequence(tuple)?,
-        _ => heap.sequence(value)?,
-    };
-    if items.len() > limits::RANK {
-        return None;
-    }
-    items.iter().map(|item| item.as_u64()).collect()
-}
-
-pub(super) fn shape_of(heap: &Heap, value: Value) -> Option<Shape> {
-    numbers(heap, value).filter(|shape| shape::checked_len(shape).is_ok())
 }
 
 /// A shape, or the one among the parts of a sparse tensor.

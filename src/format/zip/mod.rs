@@ -67,19 +67,31 @@ impl Archive {
         })
     }
 
-    /// Adds the next member of a cut archive, and returns whether there was one.
+    /// Adds the remaining members of a cut archive.
     /// `size_of` may know a member's size from its name, which saves searching for its end.
-    pub fn salvage(&mut self, size_of: impl Fn(&str) -> Option<u64>) -> Result<bool> {
+    pub fn salvage(&mut self, size_of: impl Fn(&str) -> Option<u64>) -> Result<()> {
+        self.salvage_through(|_| false, size_of)
+    }
+
+    /// As [`Self::salvage`], up to the first member whose name `is_last`.
+    pub fn salvage_through(
+        &mut self,
+        is_last: impl Fn(&str) -> bool,
+        size_of: impl Fn(&str) -> Option<u64>,
+    ) -> Result<()> {
         if !self.is_cut {
-            return Ok(false);
+            return Ok(());
         }
-        let Some((member, next)) = salvage::member_at(&self.source, self.next, size_of)? else {
-            return Ok(false);
-        };
-        directory::check_count(self.members.len())?;
-        self.members.push(member);
-        self.next = next;
-        Ok(true)
+        while let Some((member, next)) = salvage::member_at(&self.source, self.next, &size_of)? {
+            directory::check_count(self.members.len())?;
+            let is_done = is_last(&member.name);
+            self.members.push(member);
+            self.next = next;
+            if is_done {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub fn extent(&self, member: &Member) -> Result<Extent> {

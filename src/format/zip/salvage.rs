@@ -15,6 +15,21 @@ const SEARCHED: u64 = 64 << 10;
 /// The size given to a member whose end was not found: more than any file has, yet safe to add to.
 const ENDLESS: u64 = 1 << 60;
 
+/// Fields of the header before a member: where each starts, and its bytes.
+mod field {
+    pub const FLAGS: (usize, usize) = (6, 2);
+    pub const METHOD: (usize, usize) = (8, 2);
+    pub const CHECKSUM: (usize, usize) = (14, 4);
+    pub const STORED_BYTES: (usize, usize) = (18, 4);
+    pub const SIZE: (usize, usize) = (22, 4);
+    pub const NAME_LENGTH: (usize, usize) = (26, 2);
+    pub const EXTRA_LENGTH: (usize, usize) = (28, 2);
+}
+
+fn field_of(header: &[u8], (at, length): (usize, usize)) -> u64 {
+    number(header, at, length)
+}
+
 /// The little-endian number in `length` bytes from `at`; 0 past the end.
 fn number(bytes: &[u8], at: usize, length: usize) -> u64 {
     let field = bytes.get(at..at + length).unwrap_or_default();
@@ -24,7 +39,7 @@ fn number(bytes: &[u8], at: usize, length: usize) -> u64 {
 /// The name of the member whose header `head` starts with, or as much of it as is there.
 pub(in crate::format) fn first_name(head: &[u8]) -> &[u8] {
     let rest = head.get(LOCAL_HEADER as usize..).unwrap_or_default();
-    &rest[..rest.len().min(number(head, 26, 2) as usize)]
+    &rest[..rest.len().min(field_of(head, field::NAME_LENGTH) as usize)]
 }
 
 fn up_to(source: &Source, start: u64, count: u64) -> Result<Vec<u8>> {
@@ -39,23 +54,23 @@ pub(super) fn member_at(
     size_of: impl Fn(&str) -> Option<u64>,
 ) -> Result<Option<(Member, u64)>> {
     let header = up_to(source, position, LOCAL_HEADER)?;
-    let name_length = number(&header, 26, 2);
-    let start = position + LOCAL_HEADER + name_length + number(&header, 28, 2);
+    let name_length = field_of(&header, field::NAME_LENGTH);
+    let start = position + LOCAL_HEADER + name_length + field_of(&header, field::EXTRA_LENGTH);
     if !header.starts_with(MEMBER_SIGNATURE) || start > source.size() {
         return Ok(None);
     }
     let variable = source.copied(position + LOCAL_HEADER..start)?;
     let (name, extra_fields) = variable.split_at(name_length as usize);
-    let flags = number(&header, 6, 2);
-    let (size, stored_bytes) =
-        wide_sizes(extra_fields).unwrap_or((number(&header, 22, 4), number(&header, 18, 4)));
+    let flags = field_of(&header, field::FLAGS);
+    let (size, stored_bytes) = wide_sizes(extra_fields)
+        .unwrap_or((field_of(&header, field::SIZE), field_of(&header, field::STORED_BYTES)));
     let mut member = Member {
         name: escaped_text(name),
-        method: number(&header, 8, 2) as u16,
+        method: field_of(&header, field::METHOD) as u16,
         is_encrypted: flags & ENCRYPTED_FLAG != 0,
         data: start..start + stored_bytes.min(ENDLESS),
         size,
-        checksum: number(&header, 14, 4) as u32,
+        checksum: field_of(&header, field::CHECKSUM) as u32,
     };
     if flags & DESCRIPTOR_FLAG != 0 {
         let known = size_of(&member.name).filter(|_| member.method == STORED);

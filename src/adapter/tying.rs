@@ -44,7 +44,7 @@ pub(super) fn untie(view: &mut Checkpoint) {
     if find(&view.entries, family::is_head).is_none()
         && let Some(embedding) = find(&view.entries, family::is_embedding)
     {
-        let name = if family::has_gguf_names(view) { "output.weight" } else { "lm_head.weight" };
+        let name = if family::has_gguf_names(view) { family::GGUF_HEAD } else { "lm_head.weight" };
         view.entries.push(Entry { name: name.into(), ..embedding.clone() });
     }
     let message = "the adapter changes the embedding and the head apart, so they are no longer tied";

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::config::Config;
-use super::names::{Parts, filled, has_gguf_names};
+use super::names::{NameParts, filled, has_gguf_names};
 use super::settings::{Settings, key};
 use super::step::{Step, stacked};
 use super::table::{Change, Family, Rule};
@@ -90,7 +90,7 @@ impl Translator {
 
     /// Several where the converter splits the tensor, and none for a name that is not known.
     pub fn targets(&self, name: &str) -> Vec<Target> {
-        let Parts { pattern, numbers, leaf } = Parts::of(name);
+        let NameParts { pattern, numbers, leaf } = NameParts::of(name);
         let target = |rule: &&Rule| Target {
             name: filled(rule.target, numbers.first().copied().unwrap_or(0), leaf),
             expert: numbers.get(1).copied(),
@@ -204,7 +204,8 @@ pub fn mapping(source: &Checkpoint, gguf: &Checkpoint) -> Mapping {
     let targets: HashMap<&str, &Entry> = gguf.entries.iter().map(|entry| (&*entry.name, entry)).collect();
     let Links { mut sound, broken, .. } = translator.links(source, |name| targets.contains_key(name));
     for link in &mut sound {
-        let (from, to) = (&source.entries[link.sources[0]], targets[&*link.target]);
+        let from = &source.entries[link.sources[0]];
+        let to = targets[&*link.target];
         link.steps.extend(match link.change {
             Change::Vocabulary => vocabulary_step(from, gguf, to),
             Change::Positions => positions_step(source, from, to),

@@ -20,5 +20,8 @@ pub use config::{head_is_tied, is_transformers};
 pub use convert::{Converted, for_llama_cpp};
 pub use differences::{SettingDifference, SettingsComparison, compare_settings};
 pub use mapping::{Link, Mapping, Target, Translator, mapping, vocabulary_step};
-pub use names::{has_gguf_names, is_embedding, is_head, one_sided, row_tokens, unwrapped};
+pub use names::{
+    GGUF_EMBEDDING, GGUF_HEAD, block_of, has_gguf_names, is_embedding, is_head, one_sided, row_tokens,
+    unwrapped,
+};
 pub use step::{Step, stacked};

@@ -6,8 +6,8 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
 use crate::format::metadata::Array;
 
-pub(super) const GGUF_EMBEDDING: &str = "token_embd.weight";
-pub(super) const GGUF_HEAD: &str = "output.weight";
+pub const GGUF_EMBEDDING: &str = "token_embd.weight";
+pub const GGUF_HEAD: &str = "output.weight";
 
 const HEADS: &[&str] = &["lm_head.weight", GGUF_HEAD];
 const EMBEDDINGS: &[&str] = &["embed_tokens.weight", GGUF_EMBEDDING, "wte.weight", "tok_embeddings.weight"];
@@ -78,7 +78,8 @@ pub fn has_gguf_names(checkpoint: &Checkpoint) -> bool {
 pub fn one_sided(name: &str) -> Option<&'static str> {
     let has_part = |part: &str| {
         name.match_indices(part).any(|(start, _)| {
-            let (before, after) = (&name[..start], &name[start + part.len()..]);
+            let before = &name[..start];
+            let after = &name[start + part.len()..];
             (before.is_empty() || before.ends_with('.')) && (after.is_empty() || after.starts_with('.'))
         })
     };
@@ -99,7 +100,7 @@ pub fn row_tokens(checkpoint: &Checkpoint, entry: usize) -> Option<&Array> {
 }
 
 /// A name of transformers, taken apart.
-pub(super) struct Parts {
+pub(super) struct NameParts {
     /// As in a rule.
     pub pattern: String,
     pub numbers: SmallVec<[u64; 2]>,
@@ -107,7 +108,7 @@ pub(super) struct Parts {
     pub leaf: &'static str,
 }
 
-impl Parts {
+impl NameParts {
     pub fn of(name: &str) -> Self {
         let name = unwrapped(name);
         let (stem, leaf) = match name.rsplit_once('.') {
@@ -134,6 +135,6 @@ pub(super) fn filled(pattern: &str, layer: u64, leaf: &str) -> String {
 }
 
 /// The layer of a GGUF's tensor.
-pub(super) fn block_of(name: &str) -> Option<u64> {
+pub fn block_of(name: &str) -> Option<u64> {
     name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
 }

@@ -38,7 +38,8 @@ const YARN: &[(&str, &str, f64)] = &[
 
 /// The parameters of the layers that see everything, and of those that have a window.
 fn parameters(config: &Config) -> [Map<String, Json>; 2] {
-    let [mut full, mut windowed] = [Map::new(), Map::new()];
+    let mut full = Map::new();
+    let mut windowed = Map::new();
     for given in [config.get("rope_parameters"), config.get("rope_scaling")] {
         let is_by_layer = given["full_attention"].is_object() || given["sliding_attention"].is_object();
         let own = if is_by_layer { &given["full_attention"] } else { given };
@@ -242,10 +243,9 @@ impl Scaling {
     fn add_long(&mut self, parameters: &mut Parameters) -> Result<()> {
         let count = parameters.frequencies();
         for (name, tensor) in [("long_factor", TENSORS[1]), ("short_factor", TENSORS[2])] {
-            let listed = if let Some(Value::Json(Json::Array(list))) = parameters.take(name) {
-                &list[..]
-            } else {
-                &[]
+            let listed = match parameters.take(name) {
+                Some(Value::Json(Json::Array(list))) => &list[..],
+                _ => &[],
             };
             let factors: Vec<f32> =
                 listed.iter().filter_map(Json::as_f64).map(|factor| factor as f32).collect();

@@ -18,14 +18,14 @@ pub use lookup::Lookup;
 
 use crate::checkpoint::{Checkpoint, Options};
 use crate::error::{About, Result, bail};
+use crate::family::block_of;
+pub use crate::family::{GGUF_EMBEDDING as EMBEDDING, GGUF_HEAD as HEAD};
 use crate::format::metadata::Value;
 use crate::format::{Entry, gguf, imatrix};
 use crate::{human, shape};
 
 /// Starts the keys under which a quantized model names its importance matrix.
 pub const RECORD_PREFIX: &str = "quantize.imatrix.";
-pub const EMBEDDING: &str = "token_embd.weight";
-pub const HEAD: &str = "output.weight";
 
 pub struct ImportanceMatrix {
     file: Checkpoint,
@@ -111,8 +111,8 @@ impl ImportanceMatrix {
     }
 
     fn missing_layers(&self, model: &Checkpoint) -> Option<String> {
-        let last = self.file.entries.iter().filter_map(|entry| layer_of(&entry.name)).max()?;
-        let own = u64::from(last) + 1;
+        let last = self.file.entries.iter().filter_map(|entry| block_of(&entry.name)).max()?;
+        let own = last.saturating_add(1);
         let needed = layers_in_use(model)?;
         (own < needed).then(|| format!("it covers {} of {needed}", human::counted(own, "layer")))
     }
@@ -132,7 +132,7 @@ fn read_means(file: &Checkpoint, entry: &Entry) -> Result<Arc<[f32]>> {
 
 /// The number in a name such as `blk.7.ffn_up.weight`.
 pub fn layer_of(name: &str) -> Option<u32> {
-    name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
+    block_of(name)?.try_into().ok()
 }
 
 /// How many layers give the next token. Those that predict further ones come after them.

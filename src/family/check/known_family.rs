@@ -9,7 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::error::{Result, failure};
 use crate::family::config::Config;
 use crate::family::mapping::Links;
-use crate::family::names::{GGUF_EMBEDDING, GGUF_HEAD, Parts, block_of, filled, unwrapped};
+use crate::family::names::{GGUF_EMBEDDING, GGUF_HEAD, NameParts, block_of, filled, unwrapped};
 use crate::family::settings::{Settings, key};
 use crate::family::table::{Bias, Change, Family, Head, Layers, Rule};
 use crate::format::Problem;
@@ -33,7 +33,7 @@ struct Held<'a> {
 }
 
 /// A model in either format, under GGUF's names.
-struct Inventory<'a> {
+struct Holdings<'a> {
     family: &'a Family,
     settings: &'a Settings,
     held: HashMap<&'a str, Held<'a>>,
@@ -54,17 +54,17 @@ pub(super) fn of_gguf(checkpoint: &Checkpoint, family: &Family, settings: &Setti
     if settings.epsilon().is_none() {
         problems.push(mismatch("it lacks the key for the epsilon of its norms".into()));
     }
-    let mut inventory = Inventory::new(family, settings, None);
+    let mut holdings = Holdings::new(family, settings, None);
     for entry in &checkpoint.entries {
-        inventory.add(&entry.name, &entry.name, Ok(entry.shape.clone()));
+        holdings.add(&entry.name, &entry.name, Ok(entry.shape.clone()));
         for (replaced, stand_in) in STAND_INS.iter().filter(|(_, stand_in)| entry.name.contains(stand_in)) {
-            inventory.excused.insert(entry.name.replace(stand_in, replaced));
+            holdings.excused.insert(entry.name.replace(stand_in, replaced));
         }
     }
     if family.head != Head::Required {
-        inventory.excused.insert(GGUF_HEAD.into());
+        holdings.excused.insert(GGUF_HEAD.into());
     }
-    problems.extend(inventory.problems());
+    problems.extend(holdings.problems());
     problems
 }
 
@@ -78,21 +78,21 @@ pub(in crate::family) fn against_table(
 ) -> Vec<Problem> {
     let in_layer = links.sound.iter().find(|link| block_of(&link.target).is_some());
     let prefix = in_layer.and_then(|link| link.name.strip_suffix(unwrapped(&link.name)));
-    let mut inventory = Inventory::new(family, settings, Some(prefix.unwrap_or_default()));
+    let mut holdings = Holdings::new(family, settings, Some(prefix.unwrap_or_default()));
     for link in &links.sound {
-        inventory.add(&link.target, &link.name, link.shape(checkpoint));
+        holdings.add(&link.target, &link.name, link.shape(checkpoint));
     }
     for (link, fault) in &links.broken {
-        inventory.add(&link.target, &link.name, Err(failure!("{fault}")));
+        holdings.add(&link.target, &link.name, Err(failure!("{fault}")));
     }
     let is_tied = config.is_tied() != Some(false);
     if is_tied || !config.predicts_tokens() {
-        inventory.excused.insert(GGUF_HEAD.into());
+        holdings.excused.insert(GGUF_HEAD.into());
     }
-    if is_tied && inventory.held.contains_key(GGUF_HEAD) {
-        inventory.excused.insert(GGUF_EMBEDDING.into());
+    if is_tied && holdings.held.contains_key(GGUF_HEAD) {
+        holdings.excused.insert(GGUF_EMBEDDING.into());
     }
-    inventory.problems()
+    holdings.problems()
 }
 
 /// Whether `rule` applies in `layer`.
@@ -101,7 +101,7 @@ pub(in crate::family) fn is_in_layer(rule: &Rule, settings: &Settings, layer: Op
     rule.layers == Layers::All || has_experts == (rule.layers == Layers::WithExperts)
 }
 
-impl<'a> Inventory<'a> {
+impl<'a> Holdings<'a> {
     fn new(family: &'a Family, settings: &'a Settings, prefix: Option<&'a str>) -> Self {
         Self { family, settings, held: HashMap::default(), prefix, excused: HashSet::default() }
     }
@@ -160,7 +160,7 @@ impl<'a> Inventory<'a> {
         // Of several spellings, the one that another layer has, or else the family's first.
         let other_layer = if layer == 0 { 1 } else { 0 };
         let pattern = match self.held.get(&*filled(rule.target, other_layer, leaf)) {
-            Some(held) => Parts::of(&held.name.replace('*', "0")).pattern,
+            Some(held) => NameParts::of(&held.name.replace('*', "0")).pattern,
             None => {
                 self.family.rules().find(|other| other.target == rule.target).unwrap_or(rule).source.into()
             }

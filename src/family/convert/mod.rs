@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::config::Config;
 use super::mapping::{Link, Links, Translator};
-use super::names::{self, GGUF_EMBEDDING, GGUF_HEAD, Parts, block_of};
+use super::names::{self, GGUF_EMBEDDING, GGUF_HEAD, NameParts, block_of};
 use super::rope::Scaling;
 use super::settings::Settings;
 use super::table::{Family, Head};
@@ -106,7 +106,8 @@ fn known_family(config: &Config) -> Result<&'static Family> {
 /// Every tensor must have a place, or a reason to stay behind.
 fn account_for_unplaced(source: &Checkpoint, links: &Links, notes: &mut Vec<String>) -> Result<()> {
     let mut unknown = Vec::new();
-    let (mut for_images, mut for_activations) = (0, 0);
+    let mut for_images = 0;
+    let mut for_activations = 0;
     for entry in links.unplaced.iter().map(|&entry| &source.entries[entry]) {
         let name = &entry.name;
         match names::one_sided(name) {
@@ -133,7 +134,7 @@ fn account_for_unplaced(source: &Checkpoint, links: &Links, notes: &mut Vec<Stri
 /// transformers ignores a tensor that the settings do not call for, such as a bias. llama.cpp would use it.
 fn require_called_for(family: &Family, settings: &Settings, links: &[Link]) -> Result<()> {
     for link in links {
-        let target = Parts::of(&link.target);
+        let target = NameParts::of(&link.target);
         let rule = family.rules().find(|rule| rule.target == target.pattern && !rule.shape.is_empty());
         let is_expected = rule.is_some_and(|rule| {
             let is_in_layer = check::is_in_layer(rule, settings, block_of(&link.target));

@@ -287,8 +287,9 @@ fn certain(settings: &Settings, found: &Settings) -> Settings {
     // Configurations have several names for the epsilon, whichever norm it belongs to.
     if let Some(epsilon) = settings.epsilon() {
         let is_alone = found.get(key::RMS_EPSILON).is_some() != found.get(key::EPSILON).is_some();
-        for key in [key::RMS_EPSILON, key::EPSILON].into_iter().filter(|_| is_alone) {
-            certain.imply(key, Some(epsilon.clone()));
+        if is_alone {
+            certain.imply(key::RMS_EPSILON, Some(epsilon.clone()));
+            certain.imply(key::EPSILON, Some(epsilon.clone()));
         }
     }
     certain
@@ -302,8 +303,10 @@ fn is_same(a: &Value, b: &Value, tolerance: f64) -> bool {
     if let (Some(a), Some(b)) = (a.as_f64(), b.as_f64()) {
         return (a - b).abs() <= tolerance * a.abs().max(b.abs()) || a.to_bits() == b.to_bits();
     }
+    if a == b {
+        return true;
+    }
     match (a, b) {
-        _ if a == b => true,
         (Value::Array(a), Value::Array(b)) => {
             a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| is_same(&a, &b, tolerance))
         }

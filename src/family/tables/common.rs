@@ -59,10 +59,15 @@ pub fn require_even_heads(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
+/// The sliding window, if there is one that is shorter than the context.
+pub fn narrowing_window(settings: &Settings) -> Option<u64> {
+    let context = settings.count(key::CONTEXT)?;
+    settings.count(key::WINDOW).filter(|window| (1..context).contains(window))
+}
+
 /// For the families whose published models have a window that llama.cpp does without.
 pub fn note_unused_window(settings: &Settings, notes: &mut Vec<String>) {
-    let window = settings.count(key::WINDOW).unwrap_or(0);
-    if window > 0 && Some(window) < settings.count(key::CONTEXT) {
+    if let Some(window) = narrowing_window(settings) {
         notes.push(format!(
             "llama.cpp has no sliding window for this family, so it differs from transformers past {window} tokens"
         ));

@@ -68,6 +68,8 @@ const BUILT_IN: &str = r#"{
 }"#;
 
 const END_OF_TURN: u32 = 107;
+const GEMMA_2_27B_LAYERS: u64 = 46;
+const GEMMA_3_27B_LAYERS: u64 = 62;
 
 /// Every so many layers, one sees past the window. Newer configurations list the layers instead.
 fn settle(settings: &mut Settings) {
@@ -129,7 +131,7 @@ pub const FAMILIES: &[Family] = &[
                     "llama.cpp needs both `attn_logit_softcapping` and `final_logit_softcapping` in Gemma 2"
                 );
             }
-            limits(settings, 46, notes)
+            limits(settings, GEMMA_2_27B_LAYERS, notes)
         },
         ..GEMMA
     },
@@ -148,7 +150,7 @@ pub const FAMILIES: &[Family] = &[
             if settings.real(key::ATTENTION_CAP) != Some(0.0) {
                 bail!("llama.cpp has no `attn_logit_softcapping` in Gemma 3");
             }
-            limits(settings, 62, notes)
+            limits(settings, GEMMA_3_27B_LAYERS, notes)
         },
         ..GEMMA
     },

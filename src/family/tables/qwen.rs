@@ -96,8 +96,7 @@ fn settle(settings: &mut Settings) {
 }
 
 fn require_no_window(settings: &Settings) -> Result<()> {
-    let window = settings.count(key::WINDOW).unwrap_or(0);
-    if window > 0 && Some(window) < settings.count(key::CONTEXT) {
+    if narrowing_window(settings).is_some() {
         bail!("`use_sliding_window` is true, and llama.cpp has no sliding window for this family");
     }
     Ok(())

@@ -16,7 +16,7 @@ const PIECE_KIND: u64 = 3;
 /// The tag of the first piece, with which every model starts.
 const FIRST_BYTE: u8 = 0x0a;
 
-enum Field<'a> {
+enum WireValue<'a> {
     Number(u64),
     Bytes(&'a [u8]),
 }
@@ -43,25 +43,25 @@ impl<'a> Message<'a> {
     }
 
     /// The next field, with its number.
-    fn field(&mut self) -> Result<Option<(u64, Field<'a>)>> {
+    fn field(&mut self) -> Result<Option<(u64, WireValue<'a>)>> {
         if self.0.is_empty() {
             return Ok(None);
         }
         let tag = self.varint()?;
         let field = match tag & 7 {
-            0 => Field::Number(self.varint()?),
-            1 => Field::Bytes(self.take(8)?),
+            0 => WireValue::Number(self.varint()?),
+            1 => WireValue::Bytes(self.take(8)?),
             2 => {
                 let length = self.varint()?;
-                Field::Bytes(self.take(length)?)
+                WireValue::Bytes(self.take(length)?)
             }
-            5 => Field::Bytes(self.take(4)?),
+            5 => WireValue::Bytes(self.take(4)?),
             _ => bail!("it is not a SentencePiece model"),
         };
         Ok(Some((tag >> 3, field)))
     }
 
-    fn find(mut self, wanted: u64) -> Result<Option<Field<'a>>> {
+    fn find(mut self, wanted: u64) -> Result<Option<WireValue<'a>>> {
         while let Some((number, field)) = self.field()? {
             if number == wanted {
                 return Ok(Some(field));
@@ -85,13 +85,13 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vocabulary>> {
     let mut normalizer = String::from("identity");
     while let Some(field) = message.field()? {
         match field {
-            (MODEL_PIECE, Field::Bytes(bytes)) => {
+            (MODEL_PIECE, WireValue::Bytes(bytes)) => {
                 let id = tokens.len();
                 place(&mut tokens, id, piece(Message(bytes))?)?;
             }
-            (MODEL_TRAINER, Field::Bytes(bytes)) => algorithm = Some(algorithm_name(Message(bytes))?),
-            (MODEL_NORMALIZER, Field::Bytes(bytes)) => {
-                if let Some(Field::Bytes(name)) = Message(bytes).find(NORMALIZER_NAME)? {
+            (MODEL_TRAINER, WireValue::Bytes(bytes)) => algorithm = Some(algorithm_name(Message(bytes))?),
+            (MODEL_NORMALIZER, WireValue::Bytes(bytes)) => {
+                if let Some(WireValue::Bytes(name)) = Message(bytes).find(NORMALIZER_NAME)? {
                     normalizer = String::from_utf8_lossy(name).into();
                 }
             }
@@ -106,9 +106,9 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vocabulary>> {
 
 fn algorithm_name(trainer: Message) -> Result<&'static str> {
     Ok(match trainer.find(TRAINER_ALGORITHM)? {
-        Some(Field::Number(2)) => "bpe",
-        Some(Field::Number(3)) => "word",
-        Some(Field::Number(4)) => "char",
+        Some(WireValue::Number(2)) => "bpe",
+        Some(WireValue::Number(3)) => "word",
+        Some(WireValue::Number(4)) => "char",
         _ => "unigram",
     })
 }
@@ -117,10 +117,10 @@ fn piece(mut message: Message) -> Result<Token> {
     let mut token = Token::normal("");
     while let Some(field) = message.field()? {
         match field {
-            (PIECE_TEXT, Field::Bytes(text)) => token.text = text.into(),
-            (PIECE_SCORE, Field::Bytes(&[a, b, c, d])) => token.score = f32::from_le_bytes([a, b, c, d]),
+            (PIECE_TEXT, WireValue::Bytes(text)) => token.text = text.into(),
+            (PIECE_SCORE, WireValue::Bytes(&[a, b, c, d])) => token.score = f32::from_le_bytes([a, b, c, d]),
             // As llama.cpp's converter has it, a piece is user-defined only if it is among the added tokens.
-            (PIECE_KIND, Field::Number(kind)) if kind != TokenKind::UserDefined as u64 => {
+            (PIECE_KIND, WireValue::Number(kind)) if kind != TokenKind::UserDefined as u64 => {
                 token.kind = TokenKind::from_id(kind).unwrap_or(TokenKind::Normal);
             }
             _ => {}

@@ -22,7 +22,7 @@ const SAMPLING: &[&str] = &[
     "repetition_penalty", "diversity_penalty",
 ];
 
-/// NameParts of the names of what matters only in training.
+/// Parts of the names of what matters only in training.
 #[rustfmt::skip]
 const TRAINING: &[&str] = &[
     "dropout", "pdrop", "layerdrop", "drop_path", "initializer", "init_std", "loss_coef", "loss_alpha",

@@ -359,7 +359,8 @@ impl<F: Real> Quick<F> {
 
     #[inline(always)]
     fn add<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) {
-        let (width, zero) = (Lanes::<F, S>::LEN, Lanes::<F, S>::splat(simd, F::default()));
+        let width = Lanes::<F, S>::LEN;
+        let zero = Lanes::<F, S>::splat(simd, F::default());
         let mut largest = self.largest.load(simd);
         let mut differing = 0;
         for (a, b) in a.chunks(GROUP).zip(b.chunks(GROUP)) {
@@ -402,7 +403,8 @@ impl<F: Real> Quick<F> {
         let [aa, bb, ab, dd, abs] = self.sums.each_ref().map(Register::total);
         let is_sound =
             [aa, bb, if differing == 0 { aa } else { dd }].iter().all(|sum| SOUND_SUMS.contains(sum));
-        let (sums, max_abs) = (Sums { aa, bb, ab, dd, abs }, self.largest.reduce(f64::max));
+        let sums = Sums { aa, bb, ab, dd, abs };
+        let max_abs = self.largest.reduce(f64::max);
         is_sound.then_some(Difference {
             elements,
             summed: elements,

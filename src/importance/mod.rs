@@ -18,8 +18,7 @@ pub use lookup::Lookup;
 
 use crate::checkpoint::{Checkpoint, Options};
 use crate::error::{About, Result, bail};
-use crate::family::block_of;
-pub use crate::family::{GGUF_EMBEDDING as EMBEDDING, GGUF_HEAD as HEAD};
+use crate::family::{GGUF_EMBEDDING, GGUF_HEAD, block_of};
 use crate::format::metadata::Value;
 use crate::format::{Entry, gguf, imatrix};
 use crate::{human, shape};
@@ -94,7 +93,9 @@ impl ImportanceMatrix {
     fn misfit(&self, model: &Checkpoint) -> Option<String> {
         for entry in &self.file.entries {
             // Some files hold a figure for each token here, and a tied model has no head.
-            if &*entry.name == EMBEDDING || (&*entry.name == HEAD && model.named(HEAD).is_empty()) {
+            if &*entry.name == GGUF_EMBEDDING
+                || (&*entry.name == GGUF_HEAD && model.named(GGUF_HEAD).is_empty())
+            {
                 continue;
             }
             let Some(&index) = model.named(&entry.name).first() else {
@@ -128,11 +129,6 @@ fn read_means(file: &Checkpoint, entry: &Entry) -> Result<Arc<[f32]>> {
         bail!("its importance at {index} is {}; make the matrix again", means[at]);
     }
     Ok(means.into())
-}
-
-/// The number in a name such as `blk.7.ffn_up.weight`.
-pub fn layer_of(name: &str) -> Option<u32> {
-    block_of(name)?.try_into().ok()
 }
 
 /// How many layers give the next token. Those that predict further ones come after them.

@@ -14,6 +14,8 @@ use crate::tensor::Tensor;
 
 /// Among more pairs, looking through the other layers for each fault would take quadratic time.
 const MOST_SEARCHED: usize = 2000;
+/// Another reading of a pair explains it if that divides its error by this much.
+const CLEAR_GAIN: f64 = 3.0;
 
 impl Comparison {
     pub(super) fn diagnose(
@@ -39,7 +41,7 @@ impl Comparison {
         }
         let fits_better = |a: &Tensor, b: &Tensor| -> Result<bool> {
             Ok(a.len() == b.len()
-                && difference(a, b, Tolerance::default(), control)?.rmse() < found.rmse() / 3.0)
+                && difference(a, b, Tolerance::default(), control)?.rmse() < found.rmse() / CLEAR_GAIN)
         };
         if let Some((skipped, plain)) = pair.without_transform()
             && let Ok([a, b]) = self.laid_out(&plain)
@@ -55,7 +57,12 @@ impl Comparison {
         if is_square && fits_better(&a.transposed(), b)? {
             return Ok(Some("would match if transposed".into()));
         }
+        // On a server, each look at another layer would be several requests.
+        if a.remote_bytes() > 0 || b.remote_bytes() > 0 {
+            return Ok(None);
+        }
         for (name, other) in self.in_other_layers(pair).filter(|(_, other)| same_shape(other, b)) {
+            control.check()?;
             if !look_unrelated(&other, b)? && fits_better(&other, b)? {
                 return Ok(Some(out_of_place(name)));
             }
@@ -93,7 +100,9 @@ impl Comparison {
         let from_base = |side: &Tensor| {
             difference(&base, side, Tolerance::default(), control).map(|found| found.rmse().powi(2))
         };
-        let (wanted, got, gap) = (from_base(a)?, from_base(b)?, found.rmse().powi(2));
+        let wanted = from_base(a)?;
+        let got = from_base(b)?;
+        let gap = found.rmse().powi(2);
         let strength = (wanted + got - gap) / (2.0 * wanted);
         let is_explained = wanted > 0.0 && got - strength.powi(2) * wanted < gap / 4.0;
         Ok(is_explained.then(|| {

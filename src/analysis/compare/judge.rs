@@ -133,7 +133,8 @@ impl Comparison {
 
     fn describe_resizing(&self, pair: &Pair, resized: &Resized, shared: &Outcome) -> String {
         const TOKENS: usize = 4;
-        let (rows, longer) = (resized.extra_rows(), resized.longer);
+        let rows = resized.extra_rows();
+        let longer = resized.longer;
         let more = human::counted(rows.end - rows.start, "more row");
         let mut note = format!("{} has {more}, from {} on", ["A", "B"][longer], rows.start);
         if let Some(side) = &pair.sides[longer]

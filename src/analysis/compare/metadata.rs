@@ -14,6 +14,8 @@ use crate::human;
 
 /// The most columns of one item of an array.
 const PREVIEW: usize = 200;
+/// The most items of an array that a report spells out.
+const LONGEST_REPORTED: usize = 256;
 
 #[derive(Debug, Clone, serde::Serialize)]
 pub struct Change {
@@ -27,7 +29,7 @@ pub struct Change {
 /// A vocabulary would drown the report, so a long array is given by its type and length.
 fn abridged<S: serde::Serializer>(value: &Option<Value>, serializer: S) -> Result<S::Ok, S::Error> {
     match value {
-        Some(value @ Value::Array(array)) if array.len() > 256 => {
+        Some(value @ Value::Array(array)) if array.len() > LONGEST_REPORTED => {
             serializer.serialize_str(&value.type_name())
         }
         _ => serde::Serialize::serialize(value, serializer),

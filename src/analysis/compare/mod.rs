@@ -216,7 +216,10 @@ impl Comparison {
             || self.pairs.par_iter().zip(&self.outcomes).try_for_each(judge),
         );
         judged?;
-        self.sides.iter().try_for_each(|side| side.verify())
+        for side in &self.sides {
+            side.verify()?;
+        }
+        Ok(())
     }
 
     fn compare_settings(&self) {
@@ -328,7 +331,8 @@ fn records_importance(checkpoint: &Checkpoint) -> bool {
 fn with_adapters(given: &[Arc<Checkpoint>; 2], scale: f64) -> Result<([Arc<Checkpoint>; 2], bool)> {
     let mut sides = given.clone();
     for which in 0..2 {
-        let (own, other) = (&given[which], &given[1 - which]);
+        let own = &given[which];
+        let other = &given[1 - which];
         if let Some(converted) = adapter::as_gguf(own, other) {
             sides[which] = converted?.into();
         } else if adapter::is_adapter(own)

@@ -144,10 +144,13 @@ impl Picks {
 
 /// What the lines of `axis` are called in a tensor of `shape`.
 fn noun(axis: Axis, shape: &[u64]) -> String {
-    let dimension = (0..shape.len()).rev().find(|&dimension| Axis::along(shape, dimension) == axis);
-    match dimension {
-        _ if axis.len == 1 || axis.count() == 1 => "values".into(),
-        _ if axis.is_rows() => "rows".into(),
+    if axis.len == 1 || axis.count() == 1 {
+        return "values".into();
+    }
+    if axis.is_rows() {
+        return "rows".into();
+    }
+    match (0..shape.len()).rev().find(|&dimension| Axis::along(shape, dimension) == axis) {
         Some(dimension) if dimension + 2 < shape.len() => format!("lines along axis {dimension}"),
         _ => "columns".into(),
     }

@@ -11,8 +11,9 @@ use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::family::{GGUF_EMBEDDING, block_of};
 use crate::format::Entry;
-use crate::importance::{EMBEDDING, layer_of, layers_in_use};
+use crate::importance::layers_in_use;
 use crate::shape;
 use crate::tensor::Tensor;
 
@@ -55,7 +56,7 @@ impl Probe {
         let gives_logits = role == Role::Head && matches!(guidance, Guidance::Measured(_));
         let mut cost = cost_of(role);
         if gives_logits {
-            cost = if &*entry.name == EMBEDDING { cost_of(Role::Embedding) } else { 0.0 };
+            cost = if &*entry.name == GGUF_EMBEDDING { cost_of(Role::Embedding) } else { 0.0 };
         } else if matches!(role, Role::Gate | Role::Up | Role::Down) && is_in_outer_layer(model, entry) {
             cost *= OUTER_LAYER_FACTOR;
         }
@@ -84,6 +85,6 @@ impl Probe {
 }
 
 fn is_in_outer_layer(model: &Checkpoint, entry: &Entry) -> bool {
-    layer_of(&entry.name)
-        .is_some_and(|layer| layer == 0 || Some(u64::from(layer) + 1) == layers_in_use(model))
+    block_of(&entry.name)
+        .is_some_and(|layer| layer == 0 || Some(layer.saturating_add(1)) == layers_in_use(model))
 }

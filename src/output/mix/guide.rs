@@ -8,8 +8,9 @@ use super::role::Role;
 use crate::analysis::rounding::Guidance;
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
+use crate::family::{GGUF_EMBEDDING, GGUF_HEAD};
 use crate::format::Entry;
-use crate::importance::{EMBEDDING, HEAD, Importance, ImportanceMatrix, layers_in_use};
+use crate::importance::{Importance, ImportanceMatrix, layers_in_use};
 
 /// Weights whose input is what a norm gives, the latest in a layer first. A router stands in for its experts.
 const NORM_READERS: [(&str, &str); 4] = [
@@ -45,19 +46,19 @@ impl<'a> Guide<'a> {
         if is_literal && self.matrix.is_none() {
             return Guidance::None;
         }
-        let is_head =
-            matches!(&*entry.name, HEAD | EMBEDDING) && Role::of(self.model, &entry.name) == Role::Head;
+        let is_head = matches!(&*entry.name, GGUF_HEAD | GGUF_EMBEDDING)
+            && Role::of(self.model, &entry.name) == Role::Head;
         let inputs = self.head_inputs.as_deref().filter(|_| is_head);
         let inferred = inputs.and_then(|inputs| Importance::new(inputs.into(), &entry.shape));
         inferred.map_or(Guidance::Magnitude, Guidance::Inferred)
     }
 
     fn measured(&self, entry: &Entry) -> Option<Importance> {
-        let is_tied_head = &*entry.name == EMBEDDING && self.model.named(HEAD).is_empty();
+        let is_tied_head = &*entry.name == GGUF_EMBEDDING && self.model.named(GGUF_HEAD).is_empty();
         let matrix = self.matrix?;
         matrix
             .of(&entry.name, &entry.shape)
-            .or_else(|| matrix.of(HEAD, &entry.shape).filter(|_| is_tied_head))
+            .or_else(|| matrix.of(GGUF_HEAD, &entry.shape).filter(|_| is_tied_head))
     }
 
     fn infer_head_inputs(&self) -> Result<Option<Vec<f32>>> {

@@ -1,7 +1,7 @@
 //! What a weight does in its model, by llama.cpp's name for it.
 
 use crate::checkpoint::Checkpoint;
-use crate::importance::{EMBEDDING, HEAD};
+use crate::family::{GGUF_EMBEDDING, GGUF_HEAD};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -36,11 +36,11 @@ const ROLES: [(&str, Role); 10] = [
 
 impl Role {
     pub fn of(model: &Checkpoint, name: &str) -> Self {
-        if name == HEAD {
+        if name == GGUF_HEAD {
             return Self::Head;
         }
-        if name == EMBEDDING || name == "per_layer_token_embd.weight" {
-            return if model.named(HEAD).is_empty() { Self::Head } else { Self::Embedding };
+        if name == GGUF_EMBEDDING || name == "per_layer_token_embd.weight" {
+            return if model.named(GGUF_HEAD).is_empty() { Self::Head } else { Self::Embedding };
         }
         ROLES.iter().find(|(part, _)| name.contains(part)).map_or(Self::Other, |&(_, role)| role)
     }

@@ -8,8 +8,9 @@ use super::recipe::Recipe::{self, *};
 use super::role::Role;
 use crate::checkpoint::Checkpoint;
 use crate::dtype::DType;
+use crate::family::block_of;
 use crate::format::{Entry, gguf};
-use crate::importance::{layer_of, setting};
+use crate::importance::setting;
 
 /// Weights that always get Q8_0: the start of an architecture's name, and parts of tensor names.
 const ALWAYS_EIGHT_BITS: [(&str, &[&str]); 2] = [
@@ -55,7 +56,7 @@ pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool)
     let rules = Rules::new(model, recipe, has_matrix);
     let roles: Vec<Role> = model.entries.iter().map(|entry| Role::of(model, &entry.name)).collect();
     let mut order: Vec<usize> = (0..roles.len()).collect();
-    order.sort_by_cached_key(|&index| (layer_of(&model.entries[index].name), &*model.entries[index].name));
+    order.sort_by_cached_key(|&index| (block_of(&model.entries[index].name), &*model.entries[index].name));
 
     let mut values =
         Depth { index: 0, count: roles.iter().filter(|&&role| role == Role::Value).count() as u64 };
@@ -163,8 +164,8 @@ impl<'a> Rules<'a> {
 
     /// A layer with experts may have several of these weights, so there the name says how deep it is.
     fn depth_of_down(&self, entry: &Entry, counted: Depth) -> Depth {
-        match layer_of(&entry.name) {
-            Some(layer) if self.experts > 1 => Depth { index: layer.into(), count: self.layers },
+        match block_of(&entry.name) {
+            Some(layer) if self.experts > 1 => Depth { index: layer, count: self.layers },
             _ => counted,
         }
     }

@@ -64,7 +64,8 @@ fn write_types(out: &mut impl Write, comparison: &Comparison) -> io::Result<()> 
 
 fn write_tensors(out: &mut impl Write, comparison: &Comparison) -> io::Result<()> {
     let row = |index: usize| {
-        let (pair, outcome) = (&comparison.pairs[index], comparison.outcome(index)?);
+        let pair = &comparison.pairs[index];
+        let outcome = comparison.outcome(index)?;
         let [a, b] =
             [0, 1].map(|side| comparison.entry(pair, side).map_or("", |entry| entry.type_name()).into());
         let figures = outcome.figures();

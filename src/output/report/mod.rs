@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::sheet::ReportFormat;
 use super::{Destination, json, sheet};
 use crate::analysis::compare::metadata::Change;
 use crate::analysis::compare::{Comparison, PairedBy, Status, Totals};
@@ -48,7 +49,8 @@ struct Row {
 
 impl Row {
     fn of(comparison: &Comparison, index: usize) -> Option<Self> {
-        let (pair, outcome) = (&comparison.pairs[index], comparison.outcome(index)?);
+        let pair = &comparison.pairs[index];
+        let outcome = comparison.outcome(index)?;
         let [a, b] = pair.sides.each_ref().map(|side| Some(side.as_ref()?.name.clone()));
         let [dtype_a, dtype_b] = [0, 1].map(|side| Some(comparison.entry(pair, side)?.type_name().into()));
         let counts = outcome.difference.as_ref();
@@ -124,39 +126,29 @@ impl<'a> Report<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Json,
-    Csv,
-    Markdown,
-}
-
 /// A report file, of the kind that its extension says.
 pub struct ReportFile {
     destination: Destination,
-    kind: Kind,
+    format: ReportFormat,
 }
 
 impl ReportFile {
     pub fn new(path: &Path, force: bool, comparison: &Comparison) -> Result<Self> {
-        let kind = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("json") => Kind::Json,
-            Some("csv") => Kind::Csv,
-            Some("md" | "markdown") => Kind::Markdown,
-            _ => bail!("{}: a report ends in .json, .csv or .md", path.display()),
+        let Some(format) = ReportFormat::of_path(path) else {
+            bail!("{}: a report ends in .json, .csv or .md", path.display());
         };
         let mut inputs: Vec<&Checkpoint> = comparison.given().iter().map(|side| &**side).collect();
         inputs.extend(comparison.criteria.importance.iter().map(|matrix| matrix.file()));
-        Ok(Self { destination: Destination::new(path, force, &inputs)?, kind })
+        Ok(Self { destination: Destination::new(path, force, &inputs)?, format })
     }
 
     pub fn save(self, comparison: &Comparison) -> Result<()> {
         let totals = comparison.totals();
         let mut bytes = Vec::new();
-        match self.kind {
-            Kind::Json => json::write(&mut bytes, &Report::of(comparison, &totals))?,
-            Kind::Csv => bytes = Report::of(comparison, &totals).csv()?,
-            Kind::Markdown => markdown::write(&mut bytes, comparison, &totals)?,
+        match self.format {
+            ReportFormat::Json => json::write(&mut bytes, &Report::of(comparison, &totals))?,
+            ReportFormat::Csv => bytes = Report::of(comparison, &totals).csv()?,
+            ReportFormat::Markdown => markdown::write(&mut bytes, comparison, &totals)?,
         }
         self.destination.write(|output| output.append(&bytes))
     }

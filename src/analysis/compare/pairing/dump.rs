@@ -51,7 +51,8 @@ fn partner(dump: &Checkpoint, other: &Checkpoint, patterns: &[String]) -> Result
 
 /// What gives one side the shape of the other, where only text made them differ.
 fn step((own, entry): (&Checkpoint, usize), (other, partner): (&Checkpoint, usize)) -> Option<Step> {
-    let (shape, wanted) = (&own.entries[entry].shape, &other.entries[partner].shape);
+    let shape = &own.entries[entry].shape;
+    let wanted = &other.entries[partner].shape;
     if let (None, Some(whole)) = (&own.corner_of, &other.corner_of)
         && shape::as_table(whole) == shape::as_table(shape)
     {

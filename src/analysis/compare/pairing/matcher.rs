@@ -101,7 +101,8 @@ impl<'a> Matcher<'a> {
 
     pub fn by_convention(&mut self) {
         let Some(original) = self.original else { return };
-        let (source, converted) = (self.sides[original], self.sides[1 - original]);
+        let source = self.sides[original];
+        let converted = self.sides[1 - original];
         let mapping = family::mapping(source, converted);
         let targets: HashMap<&str, usize> =
             self.free(1 - original).map(|(entry, name)| (name, entry)).collect();
@@ -122,7 +123,8 @@ impl<'a> Matcher<'a> {
     /// A head on one side only is held against the other's embedding, unless that model needs a head.
     pub fn by_tied_heads(&mut self) {
         for which in 0..2 {
-            let (own, other) = (self.sides[which], self.sides[1 - which]);
+            let own = self.sides[which];
+            let other = self.sides[1 - which];
             let find =
                 |is_wanted: fn(&str) -> bool| other.entries.iter().position(|entry| is_wanted(&entry.name));
             let head = self.free(which).find(|(_, name)| family::is_head(name));

@@ -51,9 +51,10 @@ pub(super) fn pair(
     };
     let mut unsettled = matcher.unsettled().filter(is_wanted);
     if let Some(control) = search
-        && unsettled.take().is_some()
+        && unsettled.is_some()
     {
         matcher.by_values(control)?;
+        unsettled = None;
     }
     matcher.leave_alone();
 

@@ -72,7 +72,8 @@ pub(super) fn search(
 
 /// Whether a sample of two tensors of one shape differs by more than any training or rounding makes it.
 pub(super) fn look_unrelated(a: &Tensor, b: &Tensor) -> Result<bool> {
-    let (a, b) = (sketch::sample(a, 8, 32)?, sketch::sample(b, 8, 32)?);
+    let a = sketch::sample(a, 8, 32)?;
+    let b = sketch::sample(b, 8, 32)?;
     let error: f64 = a.iter().zip(&b).map(|(a, b)| f64::from(a - b).powi(2)).sum();
     Ok(error > SUSPICIOUS.powi(2) * a.iter().map(|&a| f64::from(a).powi(2)).sum::<f64>())
 }
@@ -116,9 +117,11 @@ fn try_guesses(
         loop {
             let mut links = guesses::links(pool, &ledger.unfinished(), guess)?;
             links.retain(&accepts);
-            let (offered, before) = (links.len(), ledger.links.len());
+            let offered = links.len();
+            let before = ledger.links.len();
             ledger.claim_best(pool, links);
-            if [0, offered].contains(&(ledger.links.len() - before)) {
+            let claimed = ledger.links.len() - before;
+            if claimed == 0 || claimed == offered {
                 break;
             }
         }

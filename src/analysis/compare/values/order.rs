@@ -63,9 +63,11 @@ fn periodic(known: &[Option<u32>], period: usize, end: usize) -> Option<Vec<u32>
     let mut all = Vec::with_capacity(known.len());
     for (line, found) in known.iter().enumerate() {
         let wanted = u32::try_from(first_period[line % period] + shifted(line)).ok()?;
-        if std::mem::replace(taken.get_mut(wanted as usize)?, true) {
+        let is_taken = taken.get_mut(wanted as usize)?;
+        if *is_taken {
             return None;
         }
+        *is_taken = true;
         if found.is_some_and(|found| found != wanted) {
             spare = spare.checked_sub(1)?;
         }

@@ -69,7 +69,8 @@ impl Lead {
 /// Most parts are a range of lines, or every second one. Two anchors give those away, with no need to read
 /// all lines of a stack of experts for each expert.
 fn evenly_spaced(pool: &Pool, lead: &Lead) -> Result<Option<Link>> {
-    let (small, large) = (lead.smaller(), 1 - lead.smaller());
+    let small = lead.smaller();
+    let large = 1 - small;
     let count = lead.axes[small].count();
     let first = lead.anchors[0];
     let step = match lead.anchors.iter().find(|other| other[small] != first[small]) {

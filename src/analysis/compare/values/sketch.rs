@@ -85,7 +85,8 @@ pub(super) fn of_lines(
     let mut tile = vec![0.0; (width * axis.inner.min(ABREAST).min(lines.end - lines.start)) as usize];
     let mut line = lines.start;
     while line < lines.end {
-        let (outer, inner) = (line / axis.inner, line % axis.inner);
+        let outer = line / axis.inner;
+        let inner = line % axis.inner;
         let start = (outer * axis.len + skipped) * axis.inner + inner;
         let abreast = (axis.inner - inner).min(ABREAST).min(lines.end - line) as usize;
         let tile = &mut tile[..width as usize * abreast];

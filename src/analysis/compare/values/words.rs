@@ -47,7 +47,8 @@ pub(super) fn uncross(pool: &Pool, links: &mut [Link]) {
         let found: Vec<Link> = group.iter().map(|&(at, _)| links[at].clone()).collect();
         for &(at, [from, _]) in &group {
             let Some(place) = group.iter().position(|&(_, [_, to])| to == from) else { continue };
-            let (link, rightful) = (&mut links[at], &found[place]);
+            let link = &mut links[at];
+            let rightful = &found[place];
             let shapes = |link: &Link| pool.ends(link.members).map(|end| end.tensor.shape().to_vec());
             if shapes(link) == shapes(rightful) {
                 link.members[1] = rightful.members[1];

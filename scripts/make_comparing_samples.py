@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-
 from make_models import SMALL, Settings, convert
 
 OUT = Path(__file__).resolve().parent.parent / "tests" / "samples" / "comparing"

@@ -16,6 +16,7 @@ mod linalg;
 mod models;
 mod properties;
 mod quantizing;
+mod released;
 mod remote;
 #[cfg(unix)]
 mod safety;

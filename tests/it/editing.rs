@@ -105,3 +105,15 @@ fn the_dialog_that_writes_says_beforehand_that_the_model_would_not_load() {
     let mut explorer = Explorer::open(&[crate::support::samples().join("models/llama/hf")], 140, 40);
     explorer.press("N Ctrl-U mlp ↓ Ctrl-U ffn Enter W").shows("may not load");
 }
+
+#[test]
+fn a_setting_inside_an_object_has_a_row_of_its_own_to_edit() {
+    let folder = scratch();
+    save(&folder.path().join("model.safetensors"), &[("w", &[1], &[1.0])]);
+    let config = folder.path().join("config.json");
+    fs::write(&config, "{\n  \"rope_parameters\": {\n    \"rope_theta\": 10000.0\n  }\n}\n").unwrap();
+    let mut explorer = Explorer::open(&[folder.path()], 140, 40);
+    explorer.press("3 / rope_theta Enter E Ctrl-U 500000.0 Enter W → Enter").shows("Wrote");
+    let wanted = "{\n  \"rope_parameters\": {\n    \"rope_theta\": 500000.0\n  }\n}\n";
+    assert_eq!(fs::read_to_string(config).unwrap(), wanted);
+}

@@ -154,7 +154,7 @@ impl Query for Trial {
 }
 
 fn text_of(checkpoint: &Checkpoint, key: &str) -> Option<String> {
-    let early = checkpoint.listing().text(key).map(String::from);
+    let early = checkpoint.flat_listing().text(key).map(String::from);
     early.or_else(|| checkpoint.late_listing().0.text(key).map(String::from))
 }
 

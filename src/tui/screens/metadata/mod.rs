@@ -80,7 +80,7 @@ enum Late {
 
 impl MetadataScreen {
     fn new(checkpoint: Arc<Checkpoint>) -> Self {
-        let items: Vec<Item> = checkpoint.listing().0.into_iter().map(Arc::new).collect();
+        let items: Vec<Item> = checkpoint.flat_listing().0.into_iter().map(Arc::new).collect();
         let shown = (0..items.len()).collect();
         Self {
             checkpoint,

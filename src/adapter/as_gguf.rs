@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::contents::{self, AdaptedLayer, GGUF_ALPHA, GGUF_KIND, GGUF_METHOD};
-use super::naming::{self, Role};
+use super::contents;
+use super::layer::AdaptedLayer;
+use super::naming::{self, GGUF_ALPHA, GGUF_KIND, GGUF_METHOD, Role};
 use super::peft::PeftConfigs;
 use crate::checkpoint::{Checkpoint, Derivation};
 use crate::error::{About, Result};

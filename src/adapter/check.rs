@@ -1,6 +1,7 @@
 //! What can be wrong with an adapter, without its base.
 
-use super::contents::{self, AdaptedLayer};
+use super::contents;
+use super::layer::AdaptedLayer;
 use super::naming::Role;
 use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;

@@ -2,17 +2,14 @@
 
 use foldhash::HashMap;
 
-use super::naming::{self, Role};
+use super::layer::AdaptedLayer;
+use super::naming::{self, GGUF_KIND, GGUF_METHOD, Role};
 use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result, bail};
 use crate::format::{Format, quotable};
 use crate::tensor::Tensor;
 use crate::{human, shape};
-
-pub(super) const GGUF_KIND: (&str, &str) = ("general.type", "adapter");
-pub(super) const GGUF_METHOD: &str = "adapter.type";
-pub(super) const GGUF_ALPHA: &str = "adapter.lora.alpha";
 
 /// Whether it is an adapter by itself, of any method. A model that was saved with its adapter in it is not.
 pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
@@ -34,57 +31,6 @@ pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
     // PEFT saves the base's own weight for an embedding and a head, and for no other layer.
     let is_mostly_adapter = adapting > 0 && 2 * adapting >= checkpoint.entries.len() && wrapped <= 2;
     is_mostly_adapter || is_peft_file && checkpoint.adapter_config()["peft_type"].is_string()
-}
-
-/// The entries that adapt one layer.
-pub(super) struct AdaptedLayer<'a> {
-    pub name: &'a str,
-    pub parts: Vec<(Role, usize)>,
-}
-
-impl AdaptedLayer<'_> {
-    pub fn part(&self, role: Role) -> Option<usize> {
-        self.parts.iter().find(|(own, _)| *own == role).map(|(_, entry)| *entry)
-    }
-
-    pub fn down(&self) -> Option<usize> {
-        self.part(Role::Down).or(self.part(Role::EmbeddingDown))
-    }
-
-    pub fn up(&self) -> Option<usize> {
-        self.part(Role::Up).or(self.part(Role::EmbeddingUp))
-    }
-
-    /// GGUF has the factor A of its embedding transposed.
-    fn is_gguf_embedding(&self, adapter: &Checkpoint) -> bool {
-        adapter.format == Format::Gguf && self.name == "token_embd"
-    }
-
-    /// Its rank, by its shapes alone.
-    pub fn rank(&self, adapter: &Checkpoint) -> Option<u64> {
-        let up = &adapter.entries[self.up()?].shape;
-        if adapter.format == Format::Gguf { up.last().copied() } else { up.get(1).copied() }
-    }
-
-    /// What is wrong with its set of parts.
-    pub fn fault(&self) -> Option<String> {
-        for (at, &(role, _)) in self.parts.iter().enumerate() {
-            if let Role::Foreign(method) = role {
-                return Some(format!("it uses {method}, which is not applied here"));
-            }
-            if self.parts[..at].iter().any(|&(earlier, _)| earlier == role) {
-                return Some("it has one of its parts twice".into());
-            }
-        }
-        let needs_factors =
-            [Role::Magnitude, Role::UpBias, Role::Alpha].iter().any(|&role| self.part(role).is_some());
-        match (self.down(), self.up()) {
-            (Some(_), None) => Some("it has a factor A and no B".into()),
-            (None, Some(_)) => Some("it has a factor B and no A".into()),
-            (None, None) if needs_factors => Some("it has neither of its factors".into()),
-            _ => None,
-        }
-    }
 }
 
 /// The layers of an adapter in the order of its file, and the entries that it saves whole.

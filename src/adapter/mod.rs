@@ -9,6 +9,7 @@ mod check;
 mod contents;
 mod diffusion;
 mod dora;
+mod layer;
 mod naming;
 mod peft;
 mod placing;

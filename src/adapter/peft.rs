@@ -3,8 +3,8 @@
 use regex::bytes::{RegexSet, RegexSetBuilder};
 use serde_json::{Map, Value};
 
-use super::contents::{AdaptedLayer, GGUF_ALPHA};
-use super::naming::{PEFT_PREFIX, Role};
+use super::layer::AdaptedLayer;
+use super::naming::{GGUF_ALPHA, PEFT_PREFIX, Role};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail, failure};
 use crate::format::{Code, quotable};

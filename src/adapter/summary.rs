@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::contents::{self, AdaptedLayer, GGUF_METHOD};
-use super::naming::{Role, tree_name};
+use super::contents;
+use super::layer::AdaptedLayer;
+use super::naming::{GGUF_METHOD, Role, tree_name};
 use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::format::quotable;

@@ -15,6 +15,7 @@ mod stored;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::sync::Arc;
 
@@ -238,7 +239,7 @@ impl Tensor {
             View::Stored(stored) => visit(&stored.source),
             View::Copied(copied) => visit(&copied.stored.source),
             View::Fields(fields) => visit(&fields.stored.source),
-            View::Strided(strided) => strided.base.visit_sources(visit),
+            View::Strided(strided) => strided.walk.base.visit_sources(visit),
             View::Linear(linear) => linear.base.visit_sources(visit),
             View::Joined(parts) => {
                 for (_, part) in parts.iter() {

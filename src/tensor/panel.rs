@@ -13,7 +13,7 @@ use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
 use super::RUN;
-use super::strided::{Axis, Strided};
+use super::walk::{Axis, Walk};
 use crate::codec::Element;
 use crate::error::Result;
 use crate::simd::vectorized;
@@ -67,7 +67,7 @@ impl Crossing {
         Some(Self { id: MADE.fetch_add(1, Ordering::Relaxed), rows, columns })
     }
 
-    pub fn read<T: Element>(&self, view: &Strided, mut start: u64, mut out: &mut [T]) -> Result<()> {
+    pub fn read<T: Element>(&self, view: &Walk, mut start: u64, mut out: &mut [T]) -> Result<()> {
         let height = self.height::<T>(view);
         if height < FEWEST_ROWS {
             return view.read_directly(start, out);
@@ -104,7 +104,7 @@ impl Crossing {
     }
 
     /// Rows of a panel. A power of two, so that the pieces of a column are whole blocks.
-    fn height<T>(&self, view: &Strided) -> u64 {
+    fn height<T>(&self, view: &Walk) -> u64 {
         let fitting = |bytes: u64| bytes / size_of::<T>() as u64 / self.columns;
         let block_len = view.base.dtype().block_len() as u64;
         let wanted = fitting(USUAL_BYTES).clamp(USUAL_ROWS.start, USUAL_ROWS.end).max(block_len);
@@ -123,7 +123,7 @@ impl Crossing {
         top * self.columns..(top + height).min(top_of_matrix + self.rows) * self.columns
     }
 
-    fn fill<T: Element>(&self, view: &Strided, panel: &mut Panel<T>) -> Result<()> {
+    fn fill<T: Element>(&self, view: &Walk, panel: &mut Panel<T>) -> Result<()> {
         let height = ((panel.covers.end - panel.covers.start) / self.columns) as usize;
         let pitch = self.pitch();
         if panel.values.len() < height * pitch {

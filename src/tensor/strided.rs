@@ -3,77 +3,24 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::panel::Crossing;
-use super::{Span, Tensor, View, by_rows};
+use super::walk::{Axes, Axis, Walk};
+use super::{Span, Tensor, View};
 use crate::codec::Element;
 use crate::error::Result;
 use crate::shape::{self, Shape};
 
-#[derive(Clone, Copy)]
-pub(super) struct Axis {
-    pub len: u64,
-    pub stride: u64,
-}
-
-/// Outermost first.
-type Axes = SmallVec<[Axis; 4]>;
-
 pub(super) struct Strided {
-    pub base: Tensor,
-    offset: u64,
-    /// At least one. Neighbours that walk the base as one axis are merged.
-    axes: Axes,
+    pub walk: Walk,
     crossing: Option<Crossing>,
 }
 
 impl Strided {
     pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
         match &self.crossing {
-            Some(crossing) => crossing.read(self, start, out),
-            None => self.read_directly(start, out),
+            Some(crossing) => crossing.read(&self.walk, start, out),
+            None => self.walk.read_directly(start, out),
         }
-    }
-
-    pub fn read_directly<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
-        let inner = self.innermost();
-        by_rows(start, inner.len, out, |row, column, out| {
-            self.base.gather(self.place(row * inner.len + column), inner.stride, out)
-        })
-    }
-
-    fn innermost(&self) -> Axis {
-        self.axes[self.axes.len() - 1]
-    }
-
-    /// Where its element `position` lies in the base.
-    pub fn place(&self, mut position: u64) -> u64 {
-        let mut place = self.offset;
-        for axis in self.axes[1..].iter().rev() {
-            place += position % axis.len * axis.stride;
-            position /= axis.len;
-        }
-        place + position * self.axes[0].stride
-    }
-
-    /// Its axes cut to the lengths in `shape`, unless a dimension straddles two of them.
-    fn axes_for(&self, shape: &[u64]) -> Option<Axes> {
-        let mut merged = self.axes.iter().rev();
-        let mut rest = *merged.next()?;
-        let mut axes = Axes::new();
-        for &len in shape.iter().rev() {
-            if rest.len == 1 && len > 1 {
-                rest = *merged.next()?;
-            }
-            if len == 0 || !rest.len.is_multiple_of(len) {
-                return None;
-            }
-            axes.push(Axis { len, stride: rest.stride });
-            rest = Axis { len: rest.len / len, stride: rest.stride * len };
-        }
-        axes.reverse();
-        Some(axes)
     }
 }
 
@@ -116,8 +63,9 @@ impl Tensor {
     /// The same values in the order that is quickest to read, for a question that no order changes.
     pub fn unordered(&self) -> Self {
         let View::Strided(strided) = &self.view else { return self.clone() };
-        let axes: Axes = storage_order(&strided.axes).into_iter().map(|axis| strided.axes[axis]).collect();
-        strided.base.strided(strided.offset, &axes)
+        let axes: Axes =
+            storage_order(&strided.walk.axes).into_iter().map(|axis| strided.walk.axes[axis]).collect();
+        strided.walk.base.strided(strided.walk.offset, &axes)
     }
 
     /// Two tensors with as many elements, both put in one new order if that makes them quicker to read.
@@ -128,8 +76,8 @@ impl Tensor {
             if let View::Strided(strided) = &side.view
                 && cost(&best) > 0
             {
-                let shape: Shape = strided.axes.iter().map(|axis| axis.len).collect();
-                let order = storage_order(&strided.axes);
+                let shape: Shape = strided.walk.axes.iter().map(|axis| axis.len).collect();
+                let order = storage_order(&strided.walk.axes);
                 let turned = [a, b].map(|side| side.reshaped(&shape).permuted(&order));
                 if cost(&turned) < cost(&best) {
                     best = turned;
@@ -142,11 +90,12 @@ impl Tensor {
     /// A rank for the work of reading against the grain, which is worse across blocks and computed values.
     fn crossing_cost(&self) -> usize {
         let View::Strided(strided) = &self.view else { return 0 };
-        let beneath = strided.base.crossing_cost();
-        if strided.innermost().stride <= 1 {
+        let beneath = strided.walk.base.crossing_cost();
+        if strided.walk.innermost().stride <= 1 {
             return beneath;
         }
-        let has_plain_words = strided.base.as_stored().is_some_and(|stored| stored.encoding.block().0 == 1);
+        let has_plain_words =
+            strided.walk.base.as_stored().is_some_and(|stored| stored.encoding.block().0 == 1);
         beneath + if has_plain_words { 1 } else { 2 }
     }
 
@@ -154,9 +103,9 @@ impl Tensor {
     /// keeps a view of a view one view, so that transposing twice costs nothing.
     fn walk(&self) -> (&Self, u64, Axes) {
         if let View::Strided(strided) = &self.view
-            && let Some(axes) = strided.axes_for(&self.shape)
+            && let Some(axes) = strided.walk.axes_for(&self.shape)
         {
-            return (&strided.base, strided.offset, axes);
+            return (&strided.walk.base, strided.walk.offset, axes);
         }
         (self, 0, axes_of(&self.shape, &shape::strides(&self.shape)))
     }
@@ -173,7 +122,8 @@ impl Tensor {
                 return Self::stored(&shape, part);
             }
         }
-        let strided = Strided { base: self.clone(), offset, crossing: Crossing::of(&axes), axes };
+        let crossing = Crossing::of(&axes);
+        let strided = Strided { walk: Walk { base: self.clone(), offset, axes }, crossing };
         Self::new(&shape, self.dtype, self.bytes_of(len), View::Strided(Arc::new(strided)))
     }
 }

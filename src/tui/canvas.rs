@@ -23,6 +23,8 @@ pub struct Extent {
     pub columns: usize,
     /// The rows that it has, where only the view knows.
     pub len: usize,
+    /// The element that its cursor stands for, where only the view knows.
+    pub position: Option<u64>,
 }
 
 pub struct Hotspot {
@@ -155,6 +157,11 @@ impl<'a> Canvas<'a> {
 
     pub fn report(&mut self, extent: Extent) {
         self.drawn.extents[self.pane.unwrap_or_default() as usize] = extent;
+    }
+
+    /// Adds to what the pane has reported.
+    pub fn report_position(&mut self, position: Option<u64>) {
+        self.drawn.extents[self.pane.unwrap_or_default() as usize].position = position;
     }
 
     /// What follows belongs to no pane.

@@ -7,7 +7,7 @@ use crate::analysis::compare::{Comparison, Criteria};
 use crate::checkpoint::Checkpoint;
 
 /// Pairs two models that were opened together.
-pub fn pairing_with(sides: [Arc<Checkpoint>; 2], criteria: Criteria, landing: Landing) -> Job {
+pub fn pairing(sides: [Arc<Checkpoint>; 2], criteria: Criteria, landing: Landing) -> Job {
     let has_dump = sides.iter().any(|side| side.is_dump());
     Job::at_once("pair the tensors", move |_| match Comparison::new(sides, &criteria) {
         Ok(comparison) => Ok(Outcome::Paired { comparison: comparison.into(), opened: None, landing }),

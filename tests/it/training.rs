@@ -313,7 +313,8 @@ fn an_adapter_on_a_tied_embedding_leaves_the_head_as_it_was() {
     fs::write(top.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
     let grown = top.path().join("grown/");
     tenzr!("cast", base, "--lora", adapter, "--to", "F32", "-o", grown).out();
-    assert!(fs::read_to_string(grown.join("tokenizer.json")).unwrap() == tokenizer.to_string());
+    let written = fs::read(grown.join("tokenizer.json")).unwrap();
+    assert!(written == serde_json::to_vec(&tokenizer).unwrap(), "the adapter's tokenizer was not copied");
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::tui::widgets::bars::category;
 const CONTEXT: u64 = 96;
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subject, at: u64) {
-    canvas.report(Extent { rows: 16, columns: 10, len: 0 });
+    canvas.report(Extent { rows: 16, columns: 10, ..Extent::default() });
     let line = exact(canvas, target, subject, at);
     canvas.line(area.cut_top(2), line);
     let Some(stored) = subject.tensor.as_stored() else {

@@ -212,7 +212,11 @@ impl Grid {
         }
         let fitted = FittedSheet::new(subject, target.tokens(), area.width);
         let height = area.height.saturating_sub(1);
-        canvas.report(Extent { rows: height.into(), columns: fitted.columns_in_view as usize, len: 0 });
+        canvas.report(Extent {
+            rows: height.into(),
+            columns: fitted.columns_in_view as usize,
+            ..Extent::default()
+        });
         let visible = self.visible(&fitted.sheet, at, height.into(), fitted.columns_in_view);
         // Scaled down, so that the bar's arithmetic cannot overflow.
         let coarse = (fitted.sheet.rows >> 32) + 1;

@@ -254,7 +254,7 @@ fn draw_value_axis(canvas: &mut Canvas, rule: Rect, labels: Rect, (low, high): (
 /// The title, and how many values lie beyond each end.
 fn draw_captions(canvas: &mut Canvas, mut area: Rect, title: &str, counted: &[Arc<Histogram>]) {
     let legend = match counted.len() {
-        2 => vec![("both  ", theme::DIM), ("more A  ", theme::ACCENT), ("more B", theme::SECOND)],
+        2 => vec![("  both  ", theme::DIM), ("more A  ", theme::ACCENT), ("more B", theme::SECOND)],
         _ => vec![(title, theme::STRONG)],
     };
     canvas.line(

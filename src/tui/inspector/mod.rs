@@ -184,8 +184,8 @@ impl Inspector {
                     self.heatmap.under_cursor(subject, self.at_in(subject), extent),
                 ));
             }
-            (Action::Enter, Tab::Rows, Some(subject)) => {
-                self.reveal(target.id, self.rows.position(subject)?);
+            (Action::Enter, Tab::Rows, _) => {
+                self.reveal(target.id, extent.position?);
             }
             (_, Tab::Rows, _) => self.rows.apply(action, target, extent),
             (Action::Enter, Tab::Values, _) => self.tab = Tab::Bytes,

@@ -1,6 +1,5 @@
 //! The rows of a matrix by norm, or of a pair by how much each changed, with their tokens.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use ratatui::layout::Rect;
@@ -59,9 +58,6 @@ pub struct RowsView {
     cursor: Cursor,
     /// The field to sort by, and whether its largest comes first. Until one is chosen, the usual one.
     order: Option<(Field, bool)>,
-    /// The first row of the line that the cursor was last drawn on. The lines are a preview, so only drawing
-    /// sees them.
-    row_under_cursor: Cell<Option<u64>>,
 }
 
 /// A, B and their difference, while the difference is on show.
@@ -77,17 +73,11 @@ impl RowsView {
     /// The order and the search stay, to follow a token from the embedding to the head.
     pub fn reset(&mut self) {
         self.cursor = Cursor::default();
-        self.row_under_cursor.set(None);
     }
 
     pub fn set_search(&mut self, text: &str) {
         self.search = text.into();
         self.reset();
-    }
-
-    /// The position of the first value of the row under the cursor.
-    pub fn position(&self, subject: &Subject) -> Option<u64> {
-        Some(self.row_under_cursor.get()? * shape_as_matrix(subject.tensor.shape()).1)
     }
 
     /// Weak rows are the telling ones of a tensor, and large changes of a pair.
@@ -136,7 +126,6 @@ impl RowsView {
         let search = self.search.clone();
         let query = RowLines { id: subject.id, table: table.clone(), measure, ranking, search };
         let Some(lines) = canvas.answer(area, query) else { return };
-        self.row_under_cursor.set(lines.get(self.cursor.at).map(|run| run.start));
         if !self.search.is_empty() {
             draw_matches(canvas, area.cut_top(1), &self.search, &table, lines.len());
         }
@@ -147,6 +136,8 @@ impl RowsView {
         listing.draw(canvas, area, |line, column, width| {
             cell(&table, &lines[line], fields[column], measure, width)
         });
+        let (_, row_len) = shape_as_matrix(subject.tensor.shape());
+        canvas.report_position(lines.get(self.cursor.at).map(|run| run.start * row_len));
     }
 }
 

@@ -122,7 +122,7 @@ impl App {
             adapter_scale: self.reading.lora_scale,
             ..Criteria::default()
         };
-        self.start_pairing(comparing::pairing_with(sides, criteria, landing));
+        self.start_pairing(comparing::pairing(sides, criteria, landing));
         if !has_dump && !stays {
             self.show(screens::COMPARE);
         }

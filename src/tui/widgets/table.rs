@@ -68,7 +68,12 @@ impl Table<'_> {
                 canvas.clickable(place, Action::SortBy(index));
             }
         }
-        canvas.report(Extent { rows: area.height.into(), columns: area.width.into(), len: self.len });
+        canvas.report(Extent {
+            rows: area.height.into(),
+            columns: area.width.into(),
+            len: self.len,
+            ..Extent::default()
+        });
         let rows = self.cursor.unwrap_or_default().window(area.height.into(), self.len);
         scrollbar(canvas, area, rows.start, self.len);
         for row in rows {

@@ -121,7 +121,7 @@ impl Preview {
     pub fn draw(self, canvas: &mut Canvas, area: Rect, scroll: Cursor) {
         let Some(pairing) = canvas.answer(area, self) else { return };
         let mut area = canvas.paragraph(area, &pairing.summary, theme::PLAIN);
-        canvas.report(Extent { rows: area.height.into(), columns: 0, len: pairing.rows.len() });
+        canvas.report(Extent { rows: area.height.into(), len: pairing.rows.len(), ..Extent::default() });
         let first = scroll.at.min(pairing.rows.len().saturating_sub(area.height.into()));
         let width = area.width.saturating_sub(3) / 2;
         for ([a, b], is_pair) in pairing.rows.iter().skip(first).take(area.height.into()) {

@@ -63,7 +63,8 @@ impl HeatmapView {
         let (rows, columns) = plane(subject);
         let areas = Areas::new(area, rows);
         let picture = areas.picture;
-        let extent = Extent { rows: picture.height.into(), columns: picture.width.into(), len: 0 };
+        let extent =
+            Extent { rows: picture.height.into(), columns: picture.width.into(), ..Extent::default() };
         canvas.report(extent);
         if picture.is_empty() {
             return;

@@ -66,7 +66,11 @@ impl Changes {
         canvas.line(b, Span::styled("B", theme::SECOND));
         let page = usize::from(area.height);
         // Rows wrap, so the last item must be able to reach the top.
-        canvas.report(Extent { rows: page, columns: 0, len: (self.items.len() + page).saturating_sub(1) });
+        canvas.report(Extent {
+            rows: page,
+            len: (self.items.len() + page).saturating_sub(1),
+            ..Extent::default()
+        });
         scrollbar(canvas, area, self.scroll.at.min(self.items.len().saturating_sub(page)), self.items.len());
         for item in self.items.iter().skip(self.scroll.at).take(page) {
             let used = match item {

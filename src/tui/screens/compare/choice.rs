@@ -38,7 +38,7 @@ impl Choice {
         let Some(other) = workspace.others().nth(self.cursor.at).cloned() else { return };
         let sides = [workspace.model().checkpoint.clone(), other];
         let criteria = Criteria { importance: workspace.importance.clone(), ..Criteria::default() };
-        let job = comparing::pairing_with(sides, criteria, Landing::Top);
+        let job = comparing::pairing(sides, criteria, Landing::Top);
         workspace.pairing = Some(job.ticket());
         turn.launch(Errand::reading(job, 0));
     }

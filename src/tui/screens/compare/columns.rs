@@ -8,6 +8,9 @@ use crate::tui::widgets::bars;
 use crate::tui::widgets::table::{Column, fitted};
 use crate::{human, palette};
 
+/// The first few thousand rows tell a column's width as well as all, and it is measured on every frame.
+const MEASURED: usize = 5000;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Field {
     /// The place in the file.
@@ -91,19 +94,22 @@ impl Field {
     pub fn column(self, comparison: &Comparison, width: u16) -> Column {
         match self {
             Self::Order => Column::number("order", 7, 9),
-            Self::Name => Column::text("tensor", (width / 3).min(36), 0),
+            Self::Name => {
+                let names = comparison.pairs.iter().take(MEASURED).map(|pair| pair.name().len() + " !".len());
+                let widest = names.max().unwrap_or(0).clamp(8, 36) as u16;
+                Column::text("tensor", widest.min(width / 3), 0)
+            }
             Self::Partner => Column::text("paired with", (width / 4).max(24), 8),
             Self::PairedBy => Column::text("found by", 10, 3),
             Self::Type(side) => {
-                // The first few thousand tell the width as well as all, and this runs on every frame.
-                let entries = comparison.sides[side].entries.iter().take(5000);
+                let entries = comparison.sides[side].entries.iter().take(MEASURED);
                 let widest = entries.map(|entry| entry.type_name().len()).max().unwrap_or(0);
                 Column::text(["A", "B"][side], widest.clamp(3, 14) as u16, 2)
             }
             Self::Measure(Measure::Relative) => Column::number("rel. err", 10, 1),
             Self::Measure(Measure::Weighted) => Column::number("weighted", 10, 1),
-            Self::Measure(Measure::Largest) => Column::number("max err", 9, 5),
-            Self::Measure(Measure::Cosine) => Column::number("cosine", 9, 6),
+            Self::Measure(Measure::Largest) => Column::number("max err", 9, 6),
+            Self::Measure(Measure::Cosine) => Column::number("cosine", 9, 5),
             Self::Measure(Measure::Differing) => Column::number("differ", 8, 7),
             Self::Bar => Column::text("", if width > 100 { 16 } else { 5 }, 4),
         }

@@ -91,7 +91,7 @@ impl MetadataScreen {
             let text = if self.value.search.is_empty() { "It is empty." } else { "Nothing matches." };
             return canvas.note(area, text, theme::DIM);
         }
-        canvas.report(Extent { rows: area.height.into(), columns: 0, len: typeset.len() });
+        canvas.report(Extent { rows: area.height.into(), len: typeset.len(), ..Extent::default() });
         let rows = self.value.cursor.window(area.height.into(), typeset.len());
         scrollbar(canvas, area, rows.start, typeset.len());
         for row in rows {

@@ -176,7 +176,7 @@ impl Sheet {
     }
 
     fn draw_lines(&self, frame: &Frame, canvas: &mut Canvas, area: Rect) {
-        canvas.report(Extent { rows: area.height.into(), columns: 0, len: self.lines.len() });
+        canvas.report(Extent { rows: area.height.into(), len: self.lines.len(), ..Extent::default() });
         let shown = self.cursor.window(area.height.into(), self.lines.len());
         scrollbar(canvas, area, shown.start, self.lines.len());
         let label = |at: usize| &*self.lines[at].label;

@@ -42,6 +42,7 @@ impl MapView {
             rows: per_panel,
             columns: if measures.panels > 1 { per_panel } else { 0 },
             len: roles,
+            position: None,
         });
         if first > 0 || self.end_of_page(first, height, measures) < roles {
             // The bar counts in rows of the screen, and the map in roles.

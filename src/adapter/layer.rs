@@ -1,0 +1,56 @@
+//! The parts of an adapter that belong to one layer.
+
+use super::naming::Role;
+use crate::checkpoint::Checkpoint;
+use crate::format::Format;
+
+/// The entries that adapt one layer.
+pub(super) struct AdaptedLayer<'a> {
+    pub name: &'a str,
+    pub parts: Vec<(Role, usize)>,
+}
+
+impl AdaptedLayer<'_> {
+    pub fn part(&self, role: Role) -> Option<usize> {
+        self.parts.iter().find(|(own, _)| *own == role).map(|(_, entry)| *entry)
+    }
+
+    pub fn down(&self) -> Option<usize> {
+        self.part(Role::Down).or(self.part(Role::EmbeddingDown))
+    }
+
+    pub fn up(&self) -> Option<usize> {
+        self.part(Role::Up).or(self.part(Role::EmbeddingUp))
+    }
+
+    /// GGUF has the factor A of its embedding transposed.
+    pub fn is_gguf_embedding(&self, adapter: &Checkpoint) -> bool {
+        adapter.format == Format::Gguf && self.name == "token_embd"
+    }
+
+    /// Its rank, by its shapes alone.
+    pub fn rank(&self, adapter: &Checkpoint) -> Option<u64> {
+        let up = &adapter.entries[self.up()?].shape;
+        if adapter.format == Format::Gguf { up.last().copied() } else { up.get(1).copied() }
+    }
+
+    /// What is wrong with its set of parts.
+    pub fn fault(&self) -> Option<String> {
+        for (at, &(role, _)) in self.parts.iter().enumerate() {
+            if let Role::Foreign(method) = role {
+                return Some(format!("it uses {method}, which is not applied here"));
+            }
+            if self.parts[..at].iter().any(|&(earlier, _)| earlier == role) {
+                return Some("it has one of its parts twice".into());
+            }
+        }
+        let needs_factors =
+            [Role::Magnitude, Role::UpBias, Role::Alpha].iter().any(|&role| self.part(role).is_some());
+        match (self.down(), self.up()) {
+            (Some(_), None) => Some("it has a factor A and no B".into()),
+            (None, Some(_)) => Some("it has a factor B and no A".into()),
+            (None, None) if needs_factors => Some("it has neither of its factors".into()),
+            _ => None,
+        }
+    }
+}

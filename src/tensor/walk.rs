@@ -1,0 +1,65 @@
+//! A way through the elements of a tensor: where it starts, and a stride for each axis.
+
+use smallvec::SmallVec;
+
+use super::{Tensor, by_rows};
+use crate::codec::Element;
+use crate::error::Result;
+
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    pub len: u64,
+    pub stride: u64,
+}
+
+/// Outermost first.
+pub(super) type Axes = SmallVec<[Axis; 4]>;
+
+pub(super) struct Walk {
+    pub base: Tensor,
+    pub offset: u64,
+    /// At least one. Neighbours that walk the base as one axis are merged.
+    pub axes: Axes,
+}
+
+impl Walk {
+    pub fn read_directly<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
+        let inner = self.innermost();
+        by_rows(start, inner.len, out, |row, column, out| {
+            self.base.gather(self.place(row * inner.len + column), inner.stride, out)
+        })
+    }
+
+    pub fn innermost(&self) -> Axis {
+        self.axes[self.axes.len() - 1]
+    }
+
+    /// Where its element `position` lies in the base.
+    pub fn place(&self, mut position: u64) -> u64 {
+        let mut place = self.offset;
+        for axis in self.axes[1..].iter().rev() {
+            place += position % axis.len * axis.stride;
+            position /= axis.len;
+        }
+        place + position * self.axes[0].stride
+    }
+
+    /// Its axes cut to the lengths in `shape`, unless a dimension straddles two of them.
+    pub fn axes_for(&self, shape: &[u64]) -> Option<Axes> {
+        let mut merged = self.axes.iter().rev();
+        let mut rest = *merged.next()?;
+        let mut axes = Axes::new();
+        for &len in shape.iter().rev() {
+            if rest.len == 1 && len > 1 {
+                rest = *merged.next()?;
+            }
+            if len == 0 || !rest.len.is_multiple_of(len) {
+                return None;
+            }
+            axes.push(Axis { len, stride: rest.stride });
+            rest = Axis { len: rest.len / len, stride: rest.stride * len };
+        }
+        axes.reverse();
+        Some(axes)
+    }
+}

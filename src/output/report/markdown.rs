@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::{MAIN_SEPARATOR, Path};
 
 use crate::analysis::compare::metadata::{Change, Row};
 use crate::analysis::compare::{Comparison, Totals};
@@ -18,13 +19,25 @@ pub(super) fn write(out: &mut impl Write, comparison: &Comparison, totals: &Tota
         writeln!(out, "- {}", markdown_text(&clause))?;
     }
     for caveat in comparison.caveats() {
-        writeln!(out, "- Note: {}", markdown_text(caveat))?;
+        writeln!(out, "- Note: {}", markdown_text(&without_folders(caveat, comparison)))?;
     }
     write_settings(out, comparison.settings())?;
     write_types(out, comparison)?;
     writeln!(out, "\n<details><summary>Every tensor, worst first</summary>")?;
     write_tensors(out, comparison)?;
     writeln!(out, "\n</details>")
+}
+
+/// A note about a damaged file quotes its path.
+fn without_folders(text: &str, comparison: &Comparison) -> String {
+    let mut text = text.to_owned();
+    for side in &comparison.sides {
+        let folder = Path::new(side.address()).parent().unwrap_or(Path::new(""));
+        if folder.file_name().is_some() {
+            text = text.replace(&format!("{}{MAIN_SEPARATOR}", folder.display()), "");
+        }
+    }
+    text
 }
 
 fn write_settings(out: &mut impl Write, settings: &[Change]) -> io::Result<()> {
@@ -69,6 +82,8 @@ fn write_tensors(out: &mut impl Write, comparison: &Comparison) -> io::Result<()
         let [a, b] =
             [0, 1].map(|side| comparison.entry(pair, side).map_or("", |entry| entry.type_name()).into());
         let figures = outcome.figures();
+        let note =
+            outcome.note.as_ref().map(|note| without_folders(note, comparison)).or_else(|| pair.transform());
         Some(vec![
             pair.name().into(),
             pair.other_name().unwrap_or("").into(),
@@ -79,7 +94,7 @@ fn write_tensors(out: &mut impl Write, comparison: &Comparison) -> io::Result<()
             figures.weighted,
             figures.largest,
             figures.cosine,
-            outcome.note.clone().or_else(|| pair.transform()).unwrap_or_default(),
+            note.unwrap_or_default(),
         ])
     };
     #[rustfmt::skip]

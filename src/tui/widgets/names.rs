@@ -87,10 +87,18 @@ fn first_difference(a: &str, b: &str) -> usize {
 fn around(name: &str, mut places: Vec<usize>, width: usize) -> String {
     places.sort_unstable();
     places.dedup();
+    let distance = |at: usize| places.iter().map(|place| place.abs_diff(at)).min().unwrap_or(usize::MAX);
+    // A name may be megabytes long, so it is walked once, and not for every margin that is tried.
+    let near: Vec<(usize, char)> = name
+        .chars()
+        .enumerate()
+        .map(|(at, c)| (distance(at), c))
+        .filter(|&(away, _)| away <= width)
+        .collect();
     let with_margin = |margin: usize| {
         let mut text = String::new();
-        for (at, c) in name.chars().enumerate() {
-            if places.iter().any(|place| place.abs_diff(at) <= margin) {
+        for &(away, c) in &near {
+            if away <= margin {
                 text.push(c);
             } else if !text.ends_with('…') {
                 text.push('…');

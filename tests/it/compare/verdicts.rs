@@ -164,3 +164,13 @@ fn a_markdown_report_has_the_verdict_and_keeps_names_as_text() {
     tenzr!("diff", odd, odd, "-o", path, "--force").out();
     assert!(fs::read_to_string(&path).unwrap().contains(r"| a\|\[b\](c)\<d\>\\n | equal |"));
 }
+
+#[test]
+fn a_model_card_does_not_say_where_a_damaged_file_lies() {
+    let damaged = samples().join("files/cut-short/model.safetensors");
+    let folder = scratch();
+    let card = folder.path().join("card.md");
+    tenzr!("diff", damaged, damaged, "-o", card).exits(1);
+    let text = fs::read_to_string(card).unwrap();
+    assert!(text.contains("truncated") && !text.contains("cut-short"), "{text}");
+}

@@ -26,6 +26,8 @@ pub(super) struct Sketch {
     exact: u64,
     /// Only sketches of one kind can be alike.
     pub kind: u64,
+    /// Whether it is of so few values that its bits repeat what others of them say.
+    is_short: bool,
 }
 
 impl Sketch {
@@ -49,7 +51,7 @@ impl Sketch {
             order |= u128::from(bits) << first_bit;
         }
         let exact = FixedState::default().hash_one(bytemuck::cast_slice::<f32, u8>(&twice[..len]));
-        Self { order, exact, kind }
+        Self { order, exact, kind, is_short: len < SHORT }
     }
 
     /// Whether its values are all the same, so that it says nothing about where they came from.
@@ -118,6 +120,10 @@ pub(super) struct Index {
     next: Vec<u32>,
 }
 
+/// Values in a line below which its sketch counts as short.
+const SHORT: usize = 32;
+/// Sketches that no bucket can be crowded by.
+const FEW: usize = 4096;
 const BANDS: usize = 8;
 /// The bands, and the exact values.
 const KEYS: usize = BANDS + 1;
@@ -151,11 +157,17 @@ impl Index {
             let bits = sketch.order.rotate_right(key as u32 * u128::BITS / BANDS as u32) as u64;
             // A sketch and its opposite share their buckets.
             let upright = if bits & 1 == 0 { bits } else { !bits };
-            upright & ((1 << self.band_bits) - 1)
+            upright & ((1 << self.band_bits_for(sketch)) - 1)
         } else {
             sketch.exact
         };
         FixedState::default().hash_one((content, sketch.kind, key)) as usize & (self.heads.len() - 1)
+    }
+
+    /// Among many short sketches, a band must be wider to tell as many apart.
+    fn band_bits_for(&self, sketch: &Sketch) -> u32 {
+        let is_crowded = sketch.is_short && self.sketches.len() > FEW;
+        if is_crowded { self.band_bits * 5 / 3 } else { self.band_bits }
     }
 
     /// The distance and number of the sketches that are near `sketch`, nearest first.

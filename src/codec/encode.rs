@@ -71,10 +71,13 @@ pub fn encode_weighted<T: Element>(
         (Kind::Bool | Kind::Signed | Kind::Unsigned, _) => integers(dtype, values, out),
         (Kind::Block, Some(singles)) => quantize::encode(dtype, singles, importance, out),
         (Kind::PowerOfTwo, Some(singles)) => powers_of_two(singles, out),
-        (Kind::Narrow(format), Some(singles)) => vectorized!(_ => match dtype.bits() {
-            16 => narrows::<2>(format, singles, overflow, out),
-            _ => narrows::<1>(format, singles, overflow, out),
-        }),
+        (Kind::Narrow(format), Some(singles)) if dtype.bits() == 16 => {
+            let done = narrow::encode_ordinary(dtype, singles, out);
+            vectorized!(_ => narrows::<2>(format, &singles[done..], overflow, &mut out[2 * done..]))
+        }
+        (Kind::Narrow(format), Some(singles)) => {
+            vectorized!(_ => narrows::<1>(format, singles, overflow, out))
+        }
         (_, None) => through_singles(to, values, importance, overflow, out),
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+
 use crate::analysis::difference::{Tolerance, difference};
 use crate::analysis::moments::moments;
 use crate::analysis::weighted::weighted_error;
@@ -9,12 +11,11 @@ use crate::codec::Precision;
 use crate::control::Control;
 use crate::error::Result;
 use crate::importance::Importance;
-use crate::simd::{Real, vectorized};
+use crate::simd::{Lanes, Real, Register, vectorized};
 use crate::tensor::{Scanner, Tensor, fold, stretches};
 
 /// Values of the step before that are held at a time: few enough to stay in the second-level cache.
 const HELD: u64 = 1 << 16;
-const LANES: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Figures {
@@ -93,10 +94,10 @@ fn sums_of(links: &[Link], range: Range<u64>, control: &Control) -> Result<Vec<S
         let mut sums = Sums::default();
         let mut scanner = Scanner::new(&link.own, range.end);
         for stretch in stretches(range.clone()) {
-            let mut lanes = LaneSums::default();
+            let mut lanes = LaneSums::new();
             scanner.at(&stretch).runs(stretch, |start, run: &[f32]| {
                 let base = &mut held[(start - range.start) as usize..][..run.len()];
-                vectorized!(_ => lanes.add(base, run));
+                vectorized!(simd => lanes.add(simd, base, run));
                 if is_next_base {
                     base.copy_from_slice(run);
                 }
@@ -169,44 +170,67 @@ impl Sums {
     }
 }
 
-/// [`Sums`] kept by lane, so that the loop vectorizes.
-#[derive(Clone, Copy, Default)]
+/// [`Sums`] kept by lane.
 struct LaneSums {
-    own: [f32; LANES],
-    base: [f32; LANES],
-    distance: [f32; LANES],
-    largest: [f32; LANES],
+    own: Register<f32>,
+    base: Register<f32>,
+    distance: Register<f32>,
+    largest: Register<f32>,
 }
 
 impl LaneSums {
-    #[inline(always)]
-    fn add(&mut self, base: &[f32], own: &[f32]) {
-        // A copy stays in registers.
-        let mut sums = *self;
-        let (base_body, base_tail) = base.as_chunks::<LANES>();
-        let (own_body, own_tail) = own.as_chunks::<LANES>();
-        for (base, own) in base_body.iter().zip(own_body) {
-            for lane in 0..LANES {
-                sums.add_one(lane, base[lane], own[lane]);
-            }
-        }
-        *self = sums;
-        for (lane, (&base, &own)) in base_tail.iter().zip(own_tail).enumerate() {
-            self.add_one(lane, base, own);
-        }
+    fn new() -> Self {
+        let zero = Register::splat(0.0);
+        Self { own: zero, base: zero, distance: zero, largest: zero }
     }
 
     #[inline(always)]
-    fn add_one(&mut self, lane: usize, base: f32, own: f32) {
-        self.own[lane] += own * own;
-        self.base[lane] += base * base;
-        self.distance[lane] += (own - base) * (own - base);
-        self.largest[lane] = if own.abs() > self.largest[lane] { own.abs() } else { self.largest[lane] };
+    fn add<S: Simd>(&mut self, simd: S, base: &[f32], own: &[f32]) {
+        let width = Lanes::<f32, S>::LEN;
+        let zero = Lanes::<f32, S>::splat(simd, 0.0);
+        let mut sums = [zero; 3];
+        let mut largest = self.largest.load(simd);
+        let base = base.chunks_exact(width);
+        let own = own.chunks_exact(width);
+        if !own.remainder().is_empty() {
+            // Zeros fill the last vector, and add nothing.
+            let mut last = [zero; 2];
+            for (vector, rest) in last.iter_mut().zip([base.remainder(), own.remainder()]) {
+                vector.as_mut_slice()[..rest.len()].copy_from_slice(rest);
+            }
+            add_pair::<S>(last[0], last[1], &mut sums, &mut largest);
+        }
+        for (base, own) in base.zip(own) {
+            let base = Lanes::<f32, S>::from_slice(simd, base);
+            let own = Lanes::<f32, S>::from_slice(simd, own);
+            add_pair::<S>(base, own, &mut sums, &mut largest);
+        }
+        self.own.add(simd, sums[0]);
+        self.base.add(simd, sums[1]);
+        self.distance.add(simd, sums[2]);
+        self.largest.store::<S>(largest);
     }
 
     fn total(&self) -> Sums {
-        let sum = |lanes: &[f32; LANES]| lanes.iter().copied().map(f64::from).sum();
-        let largest = self.largest.iter().copied().fold(0.0, f32::max).into();
-        Sums { own: sum(&self.own), base: sum(&self.base), distance: sum(&self.distance), largest }
+        Sums {
+            own: self.own.total(),
+            base: self.base.total(),
+            distance: self.distance.total(),
+            largest: self.largest.reduce(f64::max),
+        }
     }
+}
+
+#[inline(always)]
+fn add_pair<S: Simd>(
+    base: Lanes<f32, S>,
+    own: Lanes<f32, S>,
+    [own_sum, base_sum, distance_sum]: &mut [Lanes<f32, S>; 3],
+    largest: &mut Lanes<f32, S>,
+) {
+    let gap = own - base;
+    *own_sum += own * own;
+    *base_sum += base * base;
+    *distance_sum += gap * gap;
+    *largest = largest.max(own.abs());
 }

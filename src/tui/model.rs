@@ -35,9 +35,10 @@ struct Scan {
 
 impl OpenModel {
     pub fn new(checkpoint: Arc<Checkpoint>) -> Self {
+        let as_adapter = adapter::Summary::of(&checkpoint);
         Self {
-            facts: facts(&checkpoint),
-            is_adapter: adapter::is_adapter(&checkpoint),
+            facts: facts(&checkpoint, as_adapter.as_ref()),
+            is_adapter: as_adapter.is_some(),
             current: None,
             wanted: None,
             marks: vec![false; checkpoint.entries.len()],
@@ -129,8 +130,8 @@ impl Drop for OpenModel {
 }
 
 /// For the header, most telling first.
-fn facts(checkpoint: &Checkpoint) -> Vec<String> {
-    let of_adapter = adapter::Summary::of(checkpoint).map(|summary| summary.facts());
+fn facts(checkpoint: &Checkpoint, as_adapter: Option<&adapter::Summary>) -> Vec<String> {
+    let of_adapter = as_adapter.map(|summary| summary.facts());
     [of_adapter.unwrap_or_default(), checkpoint.facts()].concat()
 }
 

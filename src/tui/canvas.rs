@@ -189,15 +189,17 @@ impl<'a> Canvas<'a> {
         area.inner(Margin::new(2, 1))
     }
 
-    /// Cuts `tabs` from the right of `row`. Past `room`, all but the current one are abbreviated.
+    /// Cuts `tabs` from the right of `row`. Past `room` they move closer, and then all but the current one are
+    /// abbreviated.
     pub fn tabs(&mut self, row: &mut Rect, room: u16, tabs: &[(String, Action, bool)]) {
-        let labels_within = |letters: usize| -> Vec<String> {
-            tabs.iter().map(|(label, _, is_current)| tab_label(label, *is_current, letters)).collect()
+        let labels_within = |(letters, gap): (usize, &str)| -> Vec<String> {
+            tabs.iter().map(|(label, _, is_current)| tab_label(label, *is_current, letters, gap)).collect()
         };
         let fits =
             |labels: &Vec<String>| labels.iter().map(|label| label.width()).sum::<usize>() <= room.into();
-        let labels = [usize::MAX, 5, 4, 3].into_iter().map(labels_within).find(fits);
-        let labels = labels.unwrap_or_else(|| labels_within(1));
+        let roomiest_first = [(usize::MAX, " "), (usize::MAX, ""), (5, ""), (4, ""), (3, "")];
+        let labels = roomiest_first.into_iter().map(labels_within).find(fits);
+        let labels = labels.unwrap_or_else(|| labels_within((1, "")));
         for (label, &(_, action, is_current)) in labels.into_iter().zip(tabs).rev() {
             let area = row.cut_right(label.width() as u16);
             self.line(area, Span::styled(label, if is_current { theme::CURSOR } else { theme::DIM }));
@@ -206,9 +208,12 @@ impl<'a> Canvas<'a> {
     }
 }
 
-fn tab_label(label: &str, is_current: bool, letters: usize) -> String {
-    let shown: String = if is_current { label.into() } else { label.chars().take(letters).collect() };
-    format!(" {} ", shown.trim_end())
+fn tab_label(label: &str, is_current: bool, letters: usize, gap: &str) -> String {
+    if is_current {
+        return format!(" {label} ");
+    }
+    let shown: String = label.chars().take(letters).collect();
+    format!(" {}{gap}", shown.trim_end())
 }
 
 /// Layout by cutting pieces off what is left. A cut never takes more than there is.

@@ -155,6 +155,13 @@ fn the_rows_view_ranks_searches_and_leads_to_the_values() {
 }
 
 #[test]
+fn the_rows_view_takes_its_own_sort_keys() {
+    let folder = scratch();
+    let mut explorer = Explorer::open(&[with_embedding(folder.path(), "m", 2.0)], 140, 40);
+    explorer.settle().click("Rows").shows("norm ▲").press("S").shows("norm ▼").press("s").shows("row ▲");
+}
+
+#[test]
 fn the_rows_of_a_pair_are_ranked_by_their_change() {
     let folder = scratch();
     let models = [("a", 2.0), ("b", 2.5)].map(|(name, last)| with_embedding(folder.path(), name, last));

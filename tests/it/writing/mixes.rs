@@ -106,3 +106,13 @@ fn kernels_stay_f16_and_an_adapters_factors_are_cast() {
     tenzr!("cast", half, "--to=F32", "-o", plain, "--force").out();
     assert_eq!(tenzr!("meta", plain).json(0), json!({ "format": "pt" }));
 }
+
+#[test]
+fn float_weights_do_not_take_an_integer_type_from_another_model() {
+    let folder = scratch();
+    let [floats, integers] =
+        ["floats.safetensors", "integers.safetensors"].map(|name| folder.path().join(name));
+    save(&floats, &[("w", &[2, 2], &[0.25, -0.5, 0.125, 0.75])]);
+    tenzr!("cast", floats, "--to", "I8", "-o", integers).out();
+    tenzr!("cast", floats, "--like", integers, "--dry-run").refuses("wipe out");
+}

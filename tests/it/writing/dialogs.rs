@@ -1,6 +1,7 @@
 //! The cast and export dialogs.
 
 use tenzr_tui::checkpoint::demo::ADDRESSES;
+use tenzr_tui::tui::session::Request;
 
 use super::{json_in, qwen_in, types_in};
 use crate::support::explorer::Explorer;
@@ -30,12 +31,21 @@ fn a_folder_is_offered_for_a_folder_and_a_gguf_is_one_choice_away() {
     assert_eq!(types_in(&top.path().join("out.gguf"))["blk.0.attn_q.weight"], "F16");
 }
 
+/// Copied, since where the command wraps on the screen depends on the model's path.
+fn flags_of_command(explorer: &mut Explorer) -> Vec<String> {
+    let Some(Request::Copy(line)) = explorer.press("Ctrl-Y").requests.pop() else {
+        panic!("no command was copied")
+    };
+    shlex::split(&line).unwrap().split_off(3)
+}
+
 #[test]
 fn a_size_overrules_the_type_until_a_type_is_chosen_again() {
     let mut explorer = Explorer::open(&[samples().join("quantizing/model.gguf")], 140, 40);
-    explorer.press("c ↓ ↓ ↓ 25K").shows("chosen for each tensor").shows("-o model-25K.gguf --size 25K");
-    explorer.shows("ffn_down_exps").shows("bits/weight").hides("--to");
-    explorer.press("↑ ↑ ↑ → →").shows("--to Q8_0 -o model-Q8_0.gguf").hides("--size");
+    explorer.press("c ↓ ↓ ↓ 25K").shows("chosen for each tensor").shows("ffn_down_exps").shows("bits/weight");
+    assert_eq!(flags_of_command(&mut explorer), ["-o", "model-25K.gguf", "--size", "25K"]);
+    explorer.press("↑ ↑ ↑ → →");
+    assert_eq!(flags_of_command(&mut explorer), ["--to", "Q8_0", "-o", "model-Q8_0.gguf"]);
 }
 
 #[test]

@@ -97,10 +97,7 @@ fn sums_of(links: &[Link], range: Range<u64>, control: &Control) -> Result<Vec<S
             let mut lanes = LaneSums::new();
             scanner.at(&stretch).runs(stretch, |start, run: &[f32]| {
                 let base = &mut held[(start - range.start) as usize..][..run.len()];
-                vectorized!(simd => lanes.add(simd, base, run));
-                if is_next_base {
-                    base.copy_from_slice(run);
-                }
+                vectorized!(simd => lanes.add(simd, base, run, is_next_base));
                 Ok(())
             })?;
             sums = sums.merge(lanes.total());
@@ -184,26 +181,34 @@ impl LaneSums {
         Self { own: zero, base: zero, distance: zero, largest: zero }
     }
 
+    /// If `is_next_base`, `own` takes the place of `base` in the same pass.
     #[inline(always)]
-    fn add<S: Simd>(&mut self, simd: S, base: &[f32], own: &[f32]) {
+    fn add<S: Simd>(&mut self, simd: S, base: &mut [f32], own: &[f32], is_next_base: bool) {
         let width = Lanes::<f32, S>::LEN;
         let zero = Lanes::<f32, S>::splat(simd, 0.0);
         let mut sums = [zero; 3];
         let mut largest = self.largest.load(simd);
-        let base = base.chunks_exact(width);
-        let own = own.chunks_exact(width);
-        if !own.remainder().is_empty() {
+        let whole = own.len() / width * width;
+        let (base, base_rest) = base.split_at_mut(whole);
+        let (own, own_rest) = own.split_at(whole);
+        if !own_rest.is_empty() {
             // Zeros fill the last vector, and add nothing.
             let mut last = [zero; 2];
-            for (vector, rest) in last.iter_mut().zip([base.remainder(), own.remainder()]) {
+            for (vector, rest) in last.iter_mut().zip([&*base_rest, own_rest]) {
                 vector.as_mut_slice()[..rest.len()].copy_from_slice(rest);
             }
             add_pair::<S>(last[0], last[1], &mut sums, &mut largest);
+            if is_next_base {
+                base_rest.copy_from_slice(own_rest);
+            }
         }
-        for (base, own) in base.zip(own) {
-            let base = Lanes::<f32, S>::from_slice(simd, base);
+        for (slots, own) in base.chunks_exact_mut(width).zip(own.chunks_exact(width)) {
+            let base = Lanes::<f32, S>::from_slice(simd, slots);
             let own = Lanes::<f32, S>::from_slice(simd, own);
             add_pair::<S>(base, own, &mut sums, &mut largest);
+            if is_next_base {
+                own.store_slice(slots);
+            }
         }
         self.own.add(simd, sums[0]);
         self.base.add(simd, sums[1]);

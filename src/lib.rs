@@ -9,6 +9,7 @@ pub mod control;
 pub mod human;
 pub mod limits;
 pub mod palette;
+pub mod prefetch;
 pub mod shape;
 pub mod simd;
 

@@ -116,30 +116,22 @@ impl<F: Real> Register<F> {
     }
 }
 
+/// The end of a run that fills no whole vector. Zeros make it one, and add nothing to a sum.
+#[inline(always)]
+pub fn padded<F: Real, S: Simd>(simd: S, rest: &[F]) -> Lanes<F, S> {
+    let mut vector = Lanes::<F, S>::splat(simd, F::default());
+    vector.as_mut_slice()[..rest.len()].copy_from_slice(rest);
+    vector
+}
+
+/// Whether no value is NaN, or larger in magnitude than `largest`.
+pub fn are_within(values: &[f32], largest: f32) -> bool {
+    // As bits, magnitudes are in order, with NaN above infinity.
+    let most = vectorized!(_ => values.iter().fold(0, |most, value| most.max(value.abs().to_bits())));
+    most <= largest.to_bits()
+}
+
 /// A power of two near `magnitude`, to divide by without rounding.
 pub fn unit_near(magnitude: f64) -> f64 {
     f64::from_bits(magnitude.to_bits() & f64::INFINITY.to_bits()).max(f64::MIN_POSITIVE)
-}
-
-/// Asks for what a scan will read soon after `bytes`, so that it arrives while they are worked on.
-#[inline(always)]
-pub fn prefetch_after(bytes: &[u8]) {
-    // A longer burst fills the processor's queue of misses, and slows the scan.
-    const LONGEST_BURST: usize = 4096;
-    const DISTANCE: usize = 8192;
-    if bytes.len() < LONGEST_BURST {
-        prefetch(bytes, DISTANCE);
-    }
-}
-
-/// Asks for as many bytes as `bytes` has, `distance` further on.
-#[inline(always)]
-#[allow(unsafe_code, unused_variables)]
-pub fn prefetch(bytes: &[u8], distance: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for at in (0..bytes.len()).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: Every x86-64 has this instruction, and it is a hint that cannot fault at any address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(distance + at).cast()) };
-    }
 }

@@ -9,6 +9,7 @@ mod check;
 mod contents;
 mod diffusion;
 mod dora;
+mod factors;
 mod layer;
 mod naming;
 mod peft;

@@ -4,9 +4,9 @@
 //! a panel of rows at once, and keeps it. An element's sum runs in the same order however it is reached.
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::factors::{BAND, Patch, RightFactor, STRIP};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::simd::vectorized;
@@ -14,9 +14,9 @@ use crate::tensor::{Compute, Tensor, by_rows};
 use crate::{human, limits};
 
 /// Elements of a panel, which then stays in the second-level cache.
-const PANEL: u64 = 64 << 10;
-/// With fewer rows, packing the right factor for the kernel costs as much as multiplying by it.
-const FEWEST_ROWS: u64 = 32;
+const PANEL: u64 = 16 << 10;
+/// With fewer rows, fetching a large right factor costs as much as multiplying by it.
+const FEWEST_ROWS: u64 = 24;
 /// Elements of a panel of very long rows.
 const LARGEST_PANEL: u64 = 1 << 20;
 /// A read of fewer elements is no scan, and is not worth a panel.
@@ -27,7 +27,8 @@ const KEPT: usize = 2;
 /// `left` is rows × rank, and `right` is rank × the rest of the weight's dimensions.
 pub(super) fn plus_product(weight: &Tensor, left: Tensor, right: Tensor, scale: f64) -> Result<Tensor> {
     static MADE: AtomicU64 = AtomicU64::new(0);
-    if left.len().max(right.len()) > limits::ADAPTER_FACTOR {
+    let held_of_right = right.shape()[0].saturating_mul(right.shape()[1].next_multiple_of(STRIP as u64));
+    if left.len().max(held_of_right) > limits::ADAPTER_FACTOR {
         bail!("a factor has more than the limit of {} elements", human::grouped(limits::ADAPTER_FACTOR));
     }
     let bytes = weight.bytes().saturating_add(left.bytes()).saturating_add(right.bytes());
@@ -58,15 +59,9 @@ struct Sum {
 /// What one thread keeps of one [`Sum`].
 struct Scratch {
     id: u64,
-    right: Vec<f32>,
+    right: RightFactor,
     /// The latest last.
-    panels: Vec<ProductRows>,
-}
-
-#[derive(Default)]
-struct ProductRows {
-    rows: Range<u64>,
-    products: Vec<f32>,
+    panels: Vec<Patch>,
 }
 
 thread_local! {
@@ -102,11 +97,7 @@ impl Sum {
             SCRATCH.with_borrow_mut(|kept| Some(kept.remove(kept.iter().position(|own| own.id == self.id)?)));
         match kept {
             Some(scratch) => Ok(scratch),
-            None => Ok(Scratch {
-                id: self.id,
-                right: self.right.values(0, self.right.len() as usize)?,
-                panels: Vec::new(),
-            }),
+            None => Ok(Scratch { id: self.id, right: RightFactor::read(&self.right)?, panels: Vec::new() }),
         }
     }
 
@@ -119,63 +110,31 @@ impl Sum {
         values: &mut [f32],
         is_scan: bool,
     ) -> Result<()> {
-        let holds_row = |panel: &&ProductRows| panel.rows.contains(&row);
+        let column = column as usize;
+        let holds_row = |panel: &&Patch| panel.rows.contains(&row);
         if is_scan && !scratch.panels.iter().any(|panel| holds_row(&panel)) {
             self.add_panel(scratch, row)?;
         }
         if let Some(panel) = scratch.panels.iter().find(holds_row) {
-            let first = (row - panel.rows.start) * self.columns + column;
-            add_scaled(values, &panel.products[first as usize..], self.scale);
+            add_scaled(values, panel.starting_at(row, column), self.scale);
             return Ok(());
         }
-        let mut products = vec![0.0; values.len()];
-        self.multiply(row..row + 1, &scratch.right[column as usize..], &mut products)?;
-        add_scaled(values, &products, self.scale);
+        let mut patch = Patch::default();
+        scratch.right.multiply(&self.left, row..row + 1, column..column + values.len(), &mut patch)?;
+        add_scaled(values, patch.starting_at(row, column), self.scale);
         Ok(())
     }
 
     fn add_panel(&self, scratch: &mut Scratch, row: u64) -> Result<()> {
         let widest = self.columns.max(self.rank);
-        let height = (PANEL / widest).max(FEWEST_ROWS).min(LARGEST_PANEL / widest).max(1);
+        let wanted = (PANEL / widest).max(FEWEST_ROWS).min(LARGEST_PANEL / widest).max(1);
+        let height = wanted.next_multiple_of(BAND as u64);
         let first = row / height * height;
+        let rows = first..self.rows.min(first + height);
         let mut panel =
-            if scratch.panels.len() == KEPT { scratch.panels.remove(0) } else { ProductRows::default() };
-        panel.rows = first..self.rows.min(first + height);
-        panel.products.resize(((panel.rows.end - first) * self.columns) as usize, 0.0);
-        self.multiply(panel.rows.clone(), &scratch.right, &mut panel.products)?;
+            if scratch.panels.len() == KEPT { scratch.panels.remove(0) } else { Patch::default() };
+        scratch.right.multiply(&self.left, rows, 0..self.columns as usize, &mut panel)?;
         scratch.panels.push(panel);
-        Ok(())
-    }
-
-    /// Fills `out` with `rows` of the product, for as many columns as fit, from where `right` starts.
-    #[allow(unsafe_code)]
-    fn multiply(&self, rows: Range<u64>, right: &[f32], out: &mut [f32]) -> Result<()> {
-        let height = (rows.end - rows.start) as usize;
-        let width = out.len() / height;
-        let rank = self.rank as usize;
-        let stride = self.columns as usize;
-        let left = self.left.values::<f32>(rows.start * self.rank, height * rank)?;
-        assert!(rank > 0 && right.len() >= (rank - 1) * stride + width);
-        // SAFETY: `left` is height × rank and `out` is height × width, both row-major. The assertion covers
-        // the last element of `right` that is read, and `out` is borrowed exclusively.
-        unsafe {
-            matrixmultiply::sgemm(
-                height,
-                rank,
-                width,
-                1.0,
-                left.as_ptr(),
-                rank as isize,
-                1,
-                right.as_ptr(),
-                stride as isize,
-                1,
-                0.0,
-                out.as_mut_ptr(),
-                width as isize,
-                1,
-            );
-        }
         Ok(())
     }
 }

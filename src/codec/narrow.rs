@@ -1,7 +1,7 @@
 //! Floats narrower than F32. The code has no branches, so that loops over it vectorize.
 
 use crate::dtype::{DType, Kind, Minifloat, Specials};
-use crate::simd::vectorized;
+use crate::simd::{are_within, vectorized};
 
 pub(super) const E8M0_LARGEST: u8 = 254;
 pub(super) const E8M0_NAN: u8 = 255;
@@ -101,26 +101,19 @@ pub(super) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
 /// Encodes as many of `values`, from the first on, as have a short way to `dtype`, and returns their number.
 /// There is one to the two common types, as long as nothing is NaN, infinite or too large.
 pub(super) fn encode_ordinary(dtype: DType, values: &[f32], out: &mut [u8]) -> usize {
-    let are_within = |largest: f32| vectorized!(_ => largest_magnitude_bits(values)) <= largest.to_bits();
-    if dtype == DType::BF16 && are_within(half::bf16::MAX.to_f32_const()) {
+    if dtype == DType::BF16 && are_within(values, half::bf16::MAX.to_f32_const()) {
         vectorized!(_ => upper_halves(values, out));
         return values.len();
     }
     #[cfg(target_arch = "x86_64")]
     if dtype == DType::F16
         && let Some(avx2) = crate::simd::LEVEL.as_avx2()
-        && are_within(half::f16::MAX.to_f32_const())
+        && are_within(values, half::f16::MAX.to_f32_const())
     {
         f16c::encode(avx2, values, out);
         return values.len() / 8 * 8;
     }
     0
-}
-
-/// As bits, magnitudes are in order, with NaN above infinity.
-#[inline(always)]
-fn largest_magnitude_bits(values: &[f32]) -> u32 {
-    values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()))
 }
 
 /// BF16 is the upper half of F32, rounded to nearest even.

@@ -33,10 +33,7 @@ pub fn text(source: &Source) -> Result<String> {
     // Copied first: another process could change a mapped file after it has been validated.
     let bytes = source.whole()?.into_owned();
     source.verify()?;
-    if encoding_rs::Encoding::for_bom(&bytes).is_some() {
-        return Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned());
-    }
-    Ok(String::from_utf8(bytes).unwrap_or_else(|cause| String::from_utf8_lossy(cause.as_bytes()).into()))
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {

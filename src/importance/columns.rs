@@ -46,7 +46,7 @@ impl Importance {
 
     /// Fills `out` with the importance of the values from position `start` on.
     pub fn fill(&self, start: u64, out: &mut [f32]) {
-        self.fill_with(start, out, |_, mean| mean);
+        self.fill_with(start, out, |_| |mean| mean);
     }
 
     /// Looks at a few columns of each expert.
@@ -55,24 +55,25 @@ impl Importance {
         Tempered { importance: self.clone(), typical }
     }
 
-    /// `weigh` gets the expert and the mean square.
+    /// `weigher` gives, for an expert, the function from a mean square to its importance.
     #[inline(always)]
-    fn fill_with(&self, mut start: u64, mut out: &mut [f32], weigh: impl Fn(usize, f32) -> f32) {
-        if self.repeats > 1 {
-            for (position, slot) in (start..).zip(out) {
-                *slot = weigh(0, self.means[(position / self.repeats) as usize]);
-            }
-            return;
-        }
+    fn fill_with<W: Fn(f32) -> f32>(&self, start: u64, mut out: &mut [f32], weigher: impl Fn(usize) -> W) {
+        let is_transposed = self.repeats > 1;
+        let width = if is_transposed { self.repeats } else { self.columns };
+        let mut position = start;
         while !out.is_empty() {
-            let expert = start / self.matrix_len;
-            let column = start % self.columns;
-            let (here, rest) = out.split_at_mut((self.columns - column).min(out.len() as u64) as usize);
-            let means = &self.means[(expert * self.columns + column) as usize..];
-            for (slot, &mean) in here.iter_mut().zip(means) {
-                *slot = weigh(expert as usize, mean);
+            let column = position % width;
+            let (here, rest) = out.split_at_mut((width - column).min(out.len() as u64) as usize);
+            if is_transposed {
+                here.fill(weigher(0)(self.means[(position / width) as usize]));
+            } else {
+                let expert = position / self.matrix_len;
+                let weigh = weigher(expert as usize);
+                for (slot, &mean) in here.iter_mut().zip(&self.means[(expert * width + column) as usize..]) {
+                    *slot = weigh(mean);
+                }
             }
-            start += here.len() as u64;
+            position += here.len() as u64;
             out = rest;
         }
     }
@@ -94,11 +95,14 @@ impl Tempered {
         const CEILING: f32 = 1e5;
         /// A column or an expert that saw no data may matter as much as any.
         const UNSEEN: f32 = 1.0;
-        let weigh = |expert: usize, mean: f32| {
-            let tempered = (mean / self.typical[expert]).min(CEILING) + FLOOR;
-            if mean > 0.0 { tempered } else { UNSEEN }
+        let weigher = |expert: usize| {
+            let typical = self.typical[expert];
+            move |mean: f32| {
+                let tempered = (mean / typical).min(CEILING) + FLOOR;
+                if mean > 0.0 { tempered } else { UNSEEN }
+            }
         };
-        vectorized!(_ => self.importance.fill_with(start, out, weigh));
+        vectorized!(_ => self.importance.fill_with(start, out, weigher));
     }
 }
 

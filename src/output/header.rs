@@ -153,8 +153,19 @@ fn put_array(out: &mut Vec<u8>, array: &Array) {
     };
     out.extend(item_id.to_le_bytes());
     put_length(out, array.len());
-    for item in array.iter() {
-        put_value(out, &item);
+    // A vocabulary has hundreds of thousands of items, which are not worth a `Value` each.
+    match array {
+        Array::Scalars(_, bytes) => out.extend_from_slice(bytes),
+        Array::Texts { .. } => {
+            for text in array.texts() {
+                put_text(out, text);
+            }
+        }
+        Array::Nested(arrays) => {
+            for inner in arrays {
+                put_value(out, inner);
+            }
+        }
     }
 }
 

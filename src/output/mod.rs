@@ -5,6 +5,7 @@
 
 pub mod array;
 mod atomic;
+mod backlog;
 pub mod cast;
 mod copy;
 mod destination;

@@ -11,6 +11,7 @@ use crate::control::Control;
 use crate::error::{About, Result};
 use crate::format::{Entry, Name};
 use crate::shape::Shape;
+use crate::simd::are_within;
 use crate::tensor::{Stored, Tensor, fold};
 
 /// Bytes that one thread copies at a time.
@@ -132,11 +133,12 @@ impl Piece {
         &self,
         inspects_copies: bool,
         control: &Control,
-        store: impl Fn(u64, &[u8]) -> Result<()> + Sync,
+        store: impl Fn(u64, Cow<[u8]>) -> Result<()> + Sync,
     ) -> Result<Loss> {
         let Some(stored) = self.copied() else {
             let same_type = Rounding::to(self.encoding());
-            return self.rounding().unwrap_or(&same_type).apply(&self.tensor, control, store);
+            let rounding = self.rounding().unwrap_or(&same_type);
+            return rounding.apply(&self.tensor, control, |offset, bytes| store(offset, bytes.into()));
         };
         let (block_len, block_bytes) = stored.encoding.block();
         let block_len = block_len as u64;
@@ -145,7 +147,7 @@ impl Piece {
         let copy = |blocks: Range<u64>| {
             let bytes = stored.blocks(blocks.clone())?;
             control.advance(bytes.len() as u64);
-            store(blocks.start * block_bytes, &bytes)?;
+            store(blocks.start * block_bytes, bytes)?;
             if !is_inspected {
                 return Ok(Loss::default());
             }
@@ -161,8 +163,7 @@ impl Piece {
 fn count_non_finite(tensor: &Tensor, range: Range<u64>) -> Result<Loss> {
     let mut loss = Loss::default();
     tensor.runs(range, |start, run: &[f32]| {
-        // No early exit, so that the test is vectorized.
-        if run.iter().fold(true, |all, value| all & value.is_finite()) {
+        if are_within(run, f32::MAX) {
             return Ok(());
         }
         // A large F64 is infinite only as an F32.

@@ -1,5 +1,6 @@
 //! The one writer: fills a plan's files on all cores, and commits all of them or none.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,6 +8,7 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::atomic::{Draft, Output, is_taken};
+use super::backlog::Backlog;
 use super::copy;
 use super::destination::Inputs;
 use super::piece::Piece;
@@ -134,17 +136,18 @@ impl Writer<'_> {
         }
         output.set_len(file.bytes)?;
         output.write_at(0, &file.header)?;
-        let pieces = pieces.par_iter().zip(&file.offsets);
-        let losses =
-            pieces.map(|(piece, &start)| self.fill_piece(piece, start, output)).collect::<Result<_>>();
+        let backlog = Backlog::new(|offset, bytes: &[u8]| output.write_at(offset, bytes));
+        let fill = |(piece, &start): (&Piece, &u64)| {
+            self.fill_piece(piece, |offset, bytes| backlog.store(start + offset, bytes))
+        };
+        let losses = pieces.par_iter().zip(&file.offsets).map(fill).collect::<Result<_>>();
         losses.about(self.plan.source.address().display())
     }
 
-    fn fill_piece(&self, piece: &Piece, start: u64, output: &Output) -> Result<Loss> {
+    fn fill_piece(&self, piece: &Piece, store: impl Fn(u64, Cow<[u8]>) -> Result<()> + Sync) -> Result<Loss> {
         if self.is_doomed.load(Ordering::Relaxed) {
             return piece.measure(self.control);
         }
-        let store = |offset: u64, bytes: &[u8]| output.write_at(start + offset, bytes);
         let loss = piece.fill(self.plan.inspects_copies, self.control, store).about(&piece.name)?;
         let overflows = loss.misfits.overflow > 0 && self.plan.on_overflow != OnOverflow::Proceed;
         if overflows || loss.misfits.nan > 0 {

@@ -105,17 +105,31 @@ impl Source {
         }
     }
 
-    /// The bytes of `range` by a positional read, where that is possible. In bulk it beats faulting in a map.
-    pub fn copy(&self, range: Range<u64>) -> Option<Vec<u8>> {
-        if let Backing::Mapped(file) = &self.backing { file.copy(range) } else { None }
+    /// For a scan: the bytes of `range` by a positional read, where that beats faulting in the map.
+    pub fn bulk_copy(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        match &self.backing {
+            Backing::Mapped(file) if !file.is_cheap_to_fault() => file.copy(range),
+            _ => None,
+        }
+    }
+
+    /// Its bytes from `offset` on, if they have an address.
+    pub fn in_memory(&self, offset: u64) -> Option<&[u8]> {
+        match &self.backing {
+            Backing::Mapped(file) => file.bytes().get(offset as usize..),
+            Backing::Memory(bytes) => bytes.get(offset as usize..),
+            _ => None,
+        }
     }
 
     /// A copy of a few bytes from anywhere, without the page fault that the map would take for them.
     pub fn copied(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        match self.copy(range.clone()) {
-            Some(bytes) => Ok(bytes),
-            None => Ok(self.bytes(range, 0)?.into_owned()),
+        if let Backing::Mapped(file) = &self.backing
+            && let Some(bytes) = file.copy(range.clone())
+        {
+            return Ok(bytes);
         }
+        Ok(self.bytes(range, 0)?.into_owned())
     }
 
     /// Tells it that `range` is about to be read in order, which saves a server many small requests.

@@ -8,6 +8,7 @@ use super::{Scanner, Tensor};
 use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
+use crate::prefetch::Lookahead;
 
 /// Values decoded at a time: so few that they stay in the first-level cache, and that the processor's
 /// prefetcher keeps running while they are reduced. Four times as many make a diff twice as slow.
@@ -98,6 +99,16 @@ impl Tensor {
             visit(start, run)?;
         }
         Ok(())
+    }
+
+    /// For a kernel that takes the values from position `start` on, in order.
+    pub fn lookahead(&self, start: u64) -> Lookahead {
+        let Some(stored) = self.as_stored() else { return Lookahead::idle() };
+        let (block_len, block_bytes) = stored.encoding.block();
+        match stored.source.in_memory(stored.offset + stored.encoding.bytes_for(start)) {
+            Some(bytes) => Lookahead::new(bytes, 8 * block_bytes / block_len),
+            None => Lookahead::idle(),
+        }
     }
 
     /// As [`Self::runs`], for a long range of which nothing is read twice.

@@ -36,7 +36,7 @@ impl Stored {
     pub fn scan_bytes(&self, range: Range<u64>, mut visit: impl FnMut(&[u8])) -> Result<()> {
         for start in range.clone().step_by(BULK as usize) {
             let end = range.end.min(start + BULK);
-            match self.source.copy(self.offset + start..self.offset + end) {
+            match self.source.bulk_copy(self.offset + start..self.offset + end) {
                 Some(bytes) => visit(&bytes),
                 None => visit(&self.raw(start..end)?),
             }
@@ -79,7 +79,7 @@ impl<'a> Scanner<'a> {
         if (end - start) * width < LEAST_BULK {
             return None;
         }
-        let bytes = stored.source.copy(stored.offset + start * width..stored.offset + end * width)?;
+        let bytes = stored.source.bulk_copy(stored.offset + start * width..stored.offset + end * width)?;
         let copied = Copied { stored: stored.clone(), elements: start..end, bytes };
         Some((Tensor { view: View::Copied(Arc::new(copied)), ..self.tensor.clone() }, end))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::codec::{Element, Encoding};
 use crate::dtype::MAX_BLOCK_LEN;
 use crate::error::Result;
-use crate::simd::{prefetch, prefetch_after};
+use crate::prefetch::{prefetch, prefetch_after};
 use crate::source::Source;
 
 /// More values at once than any view shows in a row.

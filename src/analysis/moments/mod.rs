@@ -12,6 +12,7 @@ use super::as_real;
 use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
+use crate::prefetch::Lookahead;
 use crate::simd::{Real, unit_near};
 use crate::tensor::{LEAF, Scanner, Tensor, stretches};
 
@@ -99,7 +100,7 @@ impl Moments {
     ) -> Result<Self> {
         let hint = if before.mean.abs() > before.std { before.mean } else { 0.0 };
         let mut is_first_pass = true;
-        let quick = Self::centred(hint, |sums| {
+        let quick = Self::centred(hint, tensor.lookahead(range.start), |sums| {
             tensor.runs(range.clone(), |start, run| {
                 sums.add(run);
                 if is_first_pass { visit(start, run) } else { Ok(()) }
@@ -116,13 +117,14 @@ impl Moments {
     /// `None` when `F` cannot sum these values: some are not finite, or their squares leave its range.
     fn centred<F: Real>(
         hint: f64,
+        lookahead: Lookahead,
         mut add_all: impl FnMut(&mut Sums<F>) -> Result<()>,
     ) -> Result<Option<Self>> {
         const MOST_PASSES: usize = 3;
         let mut pivot = F::nearest(hint);
         let mut passes = 0;
         loop {
-            let mut sums = Sums::around(pivot);
+            let mut sums = Sums::around(pivot, lookahead);
             add_all(&mut sums)?;
             passes += 1;
             let Some(found) = sums.finish() else { return Ok(None) };
@@ -160,7 +162,7 @@ impl Moments {
             sums.add(&values);
             Ok(())
         };
-        let scaled = Self::centred(0.0, add_all)?.unwrap_or_default();
+        let scaled = Self::centred(0.0, Lookahead::idle(), add_all)?.unwrap_or_default();
         Ok(Self { min, max, mean: scaled.mean * unit, std: scaled.std * unit, ..counts })
     }
 }

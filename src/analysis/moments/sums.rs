@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::Moments;
+use crate::prefetch::Lookahead;
 use crate::simd::{Lanes, Real, Register, vectorized};
 
 /// Independent chains of additions, to hide their latency.
@@ -23,10 +24,11 @@ pub(super) struct Sums<F> {
     pivot: F,
     count: u64,
     zeros: u64,
+    lookahead: Lookahead,
 }
 
 impl<F: Real> Sums<F> {
-    pub fn around(pivot: F) -> Self {
+    pub fn around(pivot: F, lookahead: Lookahead) -> Self {
         Self {
             distances: Register::splat(0.0),
             squares: Register::splat(0.0),
@@ -37,6 +39,7 @@ impl<F: Real> Sums<F> {
             pivot,
             count: 0,
             zeros: 0,
+            lookahead,
         }
     }
 
@@ -57,6 +60,7 @@ impl<F: Real> Sums<F> {
         let mut low = self.low.load(simd);
         let mut high = self.high.load(simd);
         let mut zeros = 0;
+        let mut lookahead = self.lookahead;
         for piece in body.chunks(DEPTH * CHAINS * width) {
             let mut distances = [S::f64s::splat(simd, 0.0); CHAINS];
             let mut squares = [zero; CHAINS];
@@ -69,6 +73,8 @@ impl<F: Real> Sums<F> {
                     squares[chain] = distance.mul_add(distance, squares[chain]);
                     zeros += u64::from(x[chain].simd_eq(zero).to_bitmask().count_ones());
                 }
+                lookahead.advance(2 * width);
+                lookahead.advance(2 * width);
                 low = low.min(x[0].min(x[1]).min(x[2].min(x[3])));
                 high = high.max(x[0].max(x[1]).max(x[2].max(x[3])));
             }
@@ -87,6 +93,7 @@ impl<F: Real> Sums<F> {
         self.high.store::<S>(high);
         self.count += run.len() as u64;
         self.zeros += zeros;
+        self.lookahead = lookahead;
     }
 
     /// `None` if a value was not finite, or the squares left the range of `F`.

@@ -45,13 +45,13 @@ impl Rounding {
         &self,
         tensor: &Tensor,
         control: &Control,
-        store: impl Fn(u64, &[u8]) -> Result<()> + Sync,
+        store: impl Fn(u64, Vec<u8>) -> Result<()> + Sync,
     ) -> Result<Loss> {
         let pass = Pass::new(self, tensor);
         let leaf = |range: Range<u64>| {
             let offset = self.stored_as().bytes_for(range.start);
             let (bytes, loss) = pass.round(range)?;
-            store(offset, &bytes)?;
+            store(offset, bytes)?;
             Ok(loss)
         };
         tensor.fold(LEAF, control, leaf, Loss::merge)
@@ -108,18 +108,20 @@ impl<'a> Pass<'a> {
 
     fn round_as<T: Element>(&self, range: Range<u64>) -> Result<(Vec<u8>, Loss)> {
         let offset = |position: u64| self.rounding.stored_as().bytes_for(position - range.start) as usize;
-        let mut bytes = vec![0; offset(range.end)];
+        let mut bytes = Vec::with_capacity(offset(range.end));
         let mut rounded = Run::<T>::default();
         let mut buffers = Buffers::default();
         let mut total = Loss::default();
         for stretch in stretches(range.clone()) {
             let mut loss = Loss::default();
-            let error = Difference::of(|visit| {
+            let error = Difference::of(self.tensor.lookahead(stretch.start), |visit| {
                 // A stretch with unusual values is asked for twice.
                 loss = Loss::default();
                 self.tensor.runs(stretch.clone(), |start, run: &[T]| {
                     let rounded = &mut rounded[..run.len()];
-                    let out = &mut bytes[offset(start)..offset(start + run.len() as u64)];
+                    // Zeroed a run at a time, so that they are still in the cache when they are written.
+                    bytes.resize(offset(start + run.len() as u64), 0);
+                    let out = &mut bytes[offset(start)..];
                     loss.misfits += self.encode(start, run, &mut buffers, rounded, out);
                     self.count(start, run, rounded, &mut loss);
                     visit(run, rounded);
@@ -170,6 +172,9 @@ impl<'a> Pass<'a> {
             loss.underflow += vectorized!(_ => lost_with_their_blocks(dtype.block_len(), before, after));
             return;
         }
+        if T::singles(after).is_some_and(|after| vectorized!(_ => are_ordinary(after))) {
+            return;
+        }
         let (underflow, is_finite) = vectorized!(_ => (vanished(before, after), all_finite(after)));
         loss.underflow += underflow;
         if !is_finite {
@@ -179,6 +184,14 @@ impl<'a> Pass<'a> {
             }
         }
     }
+}
+
+/// Whether none is zero, infinite or NaN, as holds for nearly every run of weights.
+#[inline(always)]
+fn are_ordinary(values: &[f32]) -> bool {
+    // As bits, magnitudes are in order. Taking one away moves zero past the others' end.
+    let most = values.iter().fold(0, |most, value| most.max(value.abs().to_bits().wrapping_sub(1)));
+    most < f32::MAX.to_bits()
 }
 
 #[inline(always)]

@@ -11,7 +11,8 @@ use crate::codec::Precision;
 use crate::control::Control;
 use crate::error::Result;
 use crate::importance::Importance;
-use crate::simd::{Lanes, Real, Register, vectorized};
+use crate::prefetch::Lookahead;
+use crate::simd::{Lanes, Real, Register, padded, vectorized};
 use crate::tensor::{Scanner, Tensor, fold, stretches};
 
 /// Values of the step before that are held at a time: few enough to stay in the second-level cache.
@@ -94,8 +95,9 @@ fn sums_of(links: &[Link], range: Range<u64>, control: &Control) -> Result<Vec<S
         let mut sums = Sums::default();
         let mut scanner = Scanner::new(&link.own, range.end);
         for stretch in stretches(range.clone()) {
-            let mut lanes = LaneSums::new();
-            scanner.at(&stretch).runs(stretch, |start, run: &[f32]| {
+            let own = scanner.at(&stretch);
+            let mut lanes = LaneSums::new(own.lookahead(stretch.start));
+            own.runs(stretch, |start, run: &[f32]| {
                 let base = &mut held[(start - range.start) as usize..][..run.len()];
                 vectorized!(simd => lanes.add(simd, base, run, is_next_base));
                 Ok(())
@@ -173,12 +175,13 @@ struct LaneSums {
     base: Register<f32>,
     distance: Register<f32>,
     largest: Register<f32>,
+    lookahead: Lookahead,
 }
 
 impl LaneSums {
-    fn new() -> Self {
+    fn new(lookahead: Lookahead) -> Self {
         let zero = Register::splat(0.0);
-        Self { own: zero, base: zero, distance: zero, largest: zero }
+        Self { own: zero, base: zero, distance: zero, largest: zero, lookahead }
     }
 
     /// If `is_next_base`, `own` takes the place of `base` in the same pass.
@@ -188,16 +191,12 @@ impl LaneSums {
         let zero = Lanes::<f32, S>::splat(simd, 0.0);
         let mut sums = [zero; 3];
         let mut largest = self.largest.load(simd);
+        let mut lookahead = self.lookahead;
         let whole = own.len() / width * width;
         let (base, base_rest) = base.split_at_mut(whole);
         let (own, own_rest) = own.split_at(whole);
         if !own_rest.is_empty() {
-            // Zeros fill the last vector, and add nothing.
-            let mut last = [zero; 2];
-            for (vector, rest) in last.iter_mut().zip([&*base_rest, own_rest]) {
-                vector.as_mut_slice()[..rest.len()].copy_from_slice(rest);
-            }
-            add_pair::<S>(last[0], last[1], &mut sums, &mut largest);
+            add_pair::<S>(padded(simd, base_rest), padded(simd, own_rest), &mut sums, &mut largest);
             if is_next_base {
                 base_rest.copy_from_slice(own_rest);
             }
@@ -206,6 +205,7 @@ impl LaneSums {
             let base = Lanes::<f32, S>::from_slice(simd, slots);
             let own = Lanes::<f32, S>::from_slice(simd, own);
             add_pair::<S>(base, own, &mut sums, &mut largest);
+            lookahead.advance(width);
             if is_next_base {
                 own.store_slice(slots);
             }
@@ -214,6 +214,7 @@ impl LaneSums {
         self.base.add(simd, sums[1]);
         self.distance.add(simd, sums[2]);
         self.largest.store::<S>(largest);
+        self.lookahead = lookahead;
     }
 
     fn total(&self) -> Sums {

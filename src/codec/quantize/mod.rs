@@ -13,7 +13,7 @@ use half::f16;
 
 use super::Misfits;
 use crate::dtype::DType;
-use crate::simd::vectorized;
+use crate::simd::{are_within, vectorized};
 use search::Fit;
 use tile::{Grid, TILE};
 
@@ -64,8 +64,7 @@ pub(super) fn encode(dtype: DType, values: &[f32], importance: Option<&[f32]>, o
         Q::quantize(values, importance, out);
     }
     let limit = limit(dtype).unwrap_or(0.0);
-    let all_fit = vectorized!(_ => values.iter().fold(true, |fit, x| fit & (x.abs() <= limit)));
-    if all_fit {
+    if are_within(values, limit) {
         for_quantizer!(dtype, quantize_as(values, importance, out));
         return Misfits::default();
     }

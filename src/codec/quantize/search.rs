@@ -124,7 +124,8 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
         let trials = &mut trials[..reaches.len()];
         let per_span = tile::safe_reciprocal(self.span);
         for (number, (trial, &reach)) in trials.iter_mut().zip(reaches).enumerate() {
-            trial.sums = self.tile.sums(self.placement(per_span * reach, reach, number), IS_UNEVEN);
+            trial.sums =
+                self.tile.sums(self.placement(per_span * reach, reach, number), HAS_OFFSETS, IS_UNEVEN);
         }
         let mut best = Trial::none(self.tile.zero);
         for (trial, &reach) in trials.iter_mut().zip(reaches) {

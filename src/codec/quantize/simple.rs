@@ -4,8 +4,8 @@
 //! multiply-add, gives ggml's reference bytes.
 #![allow(non_camel_case_types)]
 
-use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f32x16, u8x32};
 
 use super::search::Fit;
 use super::tile::{Grid, Levels, Scales, as_bytes, sweep};
@@ -45,9 +45,18 @@ impl<T: Simple> Quantizer for T {
         if importance.is_some() {
             return search_and_pack::<T>(values, importance, out);
         }
-        let blocks = values.as_chunks().0.iter().zip(out.chunks_exact_mut(T::DTYPE.block_bytes()));
-        vectorized!(simd => for (values, out) in blocks {
-            T::lay_out(&from_extremes(simd, T::LEVELS, values), out);
+        /// A scale takes two divisions in a row. Those of several blocks overlap if no codes come between.
+        const BATCH: usize = 16;
+        let block_bytes = T::DTYPE.block_bytes();
+        let batches = values.as_chunks().0.chunks(BATCH).zip(out.chunks_mut(BATCH * block_bytes));
+        vectorized!(simd => for (blocks, out) in batches {
+            let mut scalings = [Scaling::default(); BATCH];
+            for (scaling, values) in scalings.iter_mut().zip(blocks) {
+                *scaling = Scaling::by_extremes(simd, T::LEVELS, values);
+            }
+            for ((scaling, values), out) in scalings.iter().zip(blocks).zip(out.chunks_exact_mut(block_bytes)) {
+                T::lay_out(&scaling.quantize(simd, T::LEVELS, values), out);
+            }
         });
     }
 }
@@ -127,73 +136,91 @@ impl Simple for Q8_0 {
 
 #[inline(always)]
 fn put_five_bits(codes: &[u8; 32], bias: u8, out: &mut [u8]) {
-    /// Multiplying by this gathers the lowest bit of each of eight bytes in the highest byte.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    for (byte, eight) in out[..4].iter_mut().zip(codes.as_chunks::<8>().0) {
-        let high_bits = u64::from_le_bytes(eight.map(|code| code.wrapping_add(bias) >> 4));
-        *byte = (high_bits.wrapping_mul(GATHER) >> 56) as u8;
-    }
+    // The one instruction for this is in every level, so the baseline's serves.
+    let high_bits = dispatch!(Level::baseline(), simd => {
+        (u8x32::load_array_ref(simd, codes) + bias).simd_gt(15).to_bitmask() as u32
+    });
+    out[..4].copy_from_slice(&high_bits.to_le_bytes());
     interleave::<16, 4>(codes, |code| code.wrapping_add(bias), &mut out[4..20]);
 }
 
-#[inline(always)]
-fn from_extremes<S: Simd>(simd: S, levels: Levels, values: &[f32; 32]) -> Quantized {
-    let x = [f32x16::from_slice(simd, &values[..16]), f32x16::from_slice(simd, &values[16..])];
-    match levels {
-        Levels::Centred(middle) => centred(x, values, middle),
-        Levels::Offset(most) => from_minimum(x, values, most),
-        Levels::Symmetric(_) | Levels::Uneven => symmetric(x, levels.range().1),
+/// The scale and minimum of one block.
+#[derive(Clone, Copy, Default)]
+struct Scaling {
+    scale: f32,
+    inverse: f32,
+    minimum: f32,
+}
+
+impl Scaling {
+    #[inline(always)]
+    fn by_extremes<S: Simd>(simd: S, levels: Levels, values: &[f32; 32]) -> Self {
+        let x = halves(simd, values);
+        let mut minimum = 0.0;
+        let scale = match levels {
+            Levels::Centred(middle) => first_extreme(x, values) / -middle,
+            Levels::Offset(most) => {
+                let (low, high) = first_bounds(x, values);
+                minimum = low;
+                (high - low) / most
+            }
+            Levels::Symmetric(_) | Levels::Uneven => {
+                x[0].abs().max(x[1].abs()).reduce_max() / levels.range().1
+            }
+        };
+        // A scale too small to invert is stored as zero in any case.
+        let inverse = if scale.abs() >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 };
+        Self { scale, inverse, minimum }
+    }
+
+    #[inline(always)]
+    fn quantize<S: Simd>(self, simd: S, levels: Levels, values: &[f32; 32]) -> Quantized {
+        let Self { scale, inverse, minimum } = self;
+        let [early, late] = halves(simd, values);
+        let codes = match levels {
+            Levels::Centred(middle) => {
+                let shift = middle + 0.5;
+                let codes = truncated([early * inverse + shift, late * inverse + shift], 2.0 * middle - 1.0);
+                (u8x32::load_array(simd, codes) - middle as u8).to_array()
+            }
+            Levels::Offset(most) => {
+                truncated([(early - minimum) * inverse + 0.5, (late - minimum) * inverse + 0.5], most)
+            }
+            Levels::Symmetric(_) | Levels::Uneven => {
+                truncated([(early * inverse).round(), (late * inverse).round()], levels.range().1)
+            }
+        };
+        Quantized { scale, minimum, codes }
     }
 }
 
 type Halves<S> = [f32x16<S>; 2];
 
 #[inline(always)]
-fn symmetric<S: Simd>(x: Halves<S>, most: f32) -> Quantized {
-    let scale = x[0].abs().max(x[1].abs()).reduce_max() / most;
-    let inverse = inverse(scale);
-    let codes = truncated([(x[0] * inverse).round(), (x[1] * inverse).round()], most);
-    Quantized { scale, minimum: 0.0, codes }
+fn halves<S: Simd>(simd: S, values: &[f32; 32]) -> Halves<S> {
+    [f32x16::from_slice(simd, &values[..16]), f32x16::from_slice(simd, &values[16..])]
 }
 
-/// The first value of largest magnitude takes the lowest level.
+/// The first value of largest magnitude, which takes the lowest level.
 #[inline(always)]
-fn centred<S: Simd>(x: Halves<S>, values: &[f32; 32], middle: f32) -> Quantized {
+fn first_extreme<S: Simd>(x: Halves<S>, values: &[f32; 32]) -> f32 {
     let (low, high) = (x[0].min(x[1]).reduce_min(), x[0].max(x[1]).reduce_max());
-    let extreme = if high == -low {
+    if high == -low {
         values.iter().copied().find(|&value| value != 0.0 && value.abs() == high).unwrap_or(0.0)
     } else if high > -low {
         high
     } else {
         low
-    };
-    let scale = extreme / -middle;
-    let inverse = inverse(scale);
-    let shift = middle + 0.5;
-    let mut codes = truncated([x[0] * inverse + shift, x[1] * inverse + shift], 2.0 * middle - 1.0);
-    for code in &mut codes {
-        *code = code.wrapping_sub(middle as u8);
     }
-    Quantized { scale, minimum: 0.0, codes }
 }
 
+/// The least and the greatest value. Between 0 and -0 the first one wins, which shows in the stored sign.
 #[inline(always)]
-fn from_minimum<S: Simd>(x: Halves<S>, values: &[f32; 32], most: f32) -> Quantized {
-    // Between 0 and -0 the first one wins, which shows in the stored sign.
+fn first_bounds<S: Simd>(x: Halves<S>, values: &[f32; 32]) -> (f32, f32) {
     let first = |bound: f32| {
         if bound == 0.0 { values.iter().copied().find(|&value| value == 0.0).unwrap_or(0.0) } else { bound }
     };
-    let (low, high) = (first(x[0].min(x[1]).reduce_min()), first(x[0].max(x[1]).reduce_max()));
-    let scale = (high - low) / most;
-    let inverse = inverse(scale);
-    let codes = truncated([(x[0] - low) * inverse + 0.5, (x[1] - low) * inverse + 0.5], most);
-    Quantized { scale, minimum: low, codes }
-}
-
-#[inline(always)]
-fn inverse(scale: f32) -> f32 {
-    // A scale too small to invert is stored as zero in any case.
-    if scale.is_normal() { 1.0 / scale } else { 0.0 }
+    (first(x[0].min(x[1]).reduce_min()), first(x[0].max(x[1]).reduce_max()))
 }
 
 #[inline(always)]

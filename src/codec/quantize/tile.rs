@@ -9,6 +9,9 @@ use crate::codec::blocks::IQ4_LEVELS;
 
 pub(super) const TILE: usize = 256;
 
+/// The last place of this number is 1, so adding to it rounds to a whole number.
+const ANCHOR: f32 = (3 << 22) as f32;
+
 /// One number for each run of 16 values. The two lanes of a group of 32 hold the same.
 pub(super) type PerGroup<S> = f32x16<S>;
 
@@ -155,16 +158,23 @@ impl<'a, S: Simd> Tile<'a, S> {
         (self.by_group(mass), self.by_group(moment))
     }
 
-    /// With each value at its nearest level.
+    /// With each value at its nearest level. The plain sum of levels serves offsets alone, and is zero without.
     #[inline(always)]
-    pub fn sums(&self, placement: Placement<S>, is_uneven: bool) -> Sums<S> {
+    pub fn sums(&self, placement: Placement<S>, has_offsets: bool, is_uneven: bool) -> Sums<S> {
         let [mut levels, mut squared_levels, mut products] = [self.zero; 3];
         for (values, importance) in self.values.iter().zip(self.importance) {
             let value = self.load(values);
-            let position = self.within_levels(value.mul_add(placement.factor, placement.addend));
-            let level = if is_uneven { uneven_level(position) } else { position.round_ties_even() };
+            let level = if is_uneven {
+                uneven_level(self.within_levels(value * placement.factor))
+            } else if has_offsets {
+                self.within_levels(value.mul_add(placement.factor, placement.addend)).round_ties_even()
+            } else {
+                self.even_level(value.mul_add(placement.factor, ANCHOR))
+            };
             let weighted = level * self.load(importance);
-            levels += weighted;
+            if has_offsets {
+                levels += weighted;
+            }
             squared_levels = weighted.mul_add(level, squared_levels);
             products = weighted.mul_add(value, products);
         }
@@ -197,6 +207,15 @@ impl<'a, S: Simd> Tile<'a, S> {
     #[inline(always)]
     fn within_levels(&self, position: f32x16<S>) -> f32x16<S> {
         position.max(self.lowest).min(self.highest)
+    }
+
+    /// The nearest level to a position that has [`ANCHOR`] added. The search is bound by the processor's
+    /// multipliers, which also compare floats, so the bounds are applied to the bits.
+    #[inline(always)]
+    fn even_level(&self, anchored: f32x16<S>) -> f32x16<S> {
+        let [bits, lowest, highest]: [i32x16<S>; 3] =
+            [anchored.bitcast(), (self.lowest + ANCHOR).bitcast(), (self.highest + ANCHOR).bitcast()];
+        bits.max(lowest).min(highest).bitcast::<f32x16<S>>() - ANCHOR
     }
 
     /// Turns sums over lanes into sums over groups.

@@ -1,15 +1,18 @@
 //! How far two tensors are from each other.
 
+mod quick;
+
 use std::borrow::Cow;
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
+use quick::Quick;
 
 use super::as_exact;
 use crate::codec::{Element, Number};
 use crate::control::Control;
 use crate::error::Result;
-use crate::simd::{Lanes, Real, Register, unit_near, vectorized};
+use crate::prefetch::Lookahead;
+use crate::simd::{Real, unit_near, vectorized};
 use crate::tensor::{LEAF, Run, Scanner, Tensor, stretches};
 
 /// Values are close when `|a - b| <= atol + rtol * |a|`.
@@ -18,9 +21,6 @@ pub struct Tolerance {
     pub atol: f64,
     pub rtol: f64,
 }
-
-/// Sums of squares in this range have neither overflowed F32 nor lost terms to underflow.
-const SOUND_SUMS: Range<f64> = 1e-24..1e37;
 
 /// Sums over the pairs in which both values are finite, and counts over all.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -104,6 +104,7 @@ fn scan<T: Element>(
         let mut scanners = [a, b].map(|side| Scanner::new(side, range.end));
         for stretch in stretches(range) {
             let [a, b] = scanners.each_mut().map(|scanner| scanner.at(&stretch));
+            let lookaheads = [a, b].map(|side| side.lookahead(stretch.start));
             let watcher = watcher.filter(|watcher| !watcher.has_seen_enough());
             let limit = watcher.and_then(Watcher::limit);
             let mut sees_all = watcher.filter(|_| limit.is_none());
@@ -120,7 +121,7 @@ fn scan<T: Element>(
                     Ok(())
                 })
             };
-            let (mut here, suspects) = Difference::with_suspects(&mut pairs, limit)?;
+            let (mut here, suspects) = Difference::with_suspects(lookaheads, &mut pairs, limit)?;
             if !all.exceeds_tolerance {
                 here.exceeds_tolerance = here.exceeds(tolerance, pairs)?;
             }
@@ -218,18 +219,22 @@ impl Difference {
     }
 
     /// Of one stretch. `pairs` hands over its runs, and may be asked to do so twice.
-    pub(super) fn of<T: Element>(pairs: impl FnMut(Visit<T>) -> Result<()>) -> Result<Self> {
-        Ok(Self::with_suspects(pairs, None)?.0)
+    pub(super) fn of<T: Element>(
+        lookahead: Lookahead,
+        pairs: impl FnMut(Visit<T>) -> Result<()>,
+    ) -> Result<Self> {
+        Ok(Self::with_suspects([lookahead, Lookahead::idle()], pairs, None)?.0)
     }
 
     fn with_suspects<T: Element>(
+        lookaheads: [Lookahead; 2],
         mut pairs: impl FnMut(Visit<T>) -> Result<()>,
         limit: Option<f32>,
     ) -> Result<(Self, Suspects)> {
-        if let Some(found) = Self::quickly(T::singles, &mut pairs, limit)? {
+        if let Some(found) = Self::quickly(T::singles, lookaheads, &mut pairs, limit)? {
             return Ok(found);
         }
-        if let Some(found) = Self::quickly(T::doubles, &mut pairs, limit)? {
+        if let Some(found) = Self::quickly(T::doubles, lookaheads, &mut pairs, limit)? {
             return Ok(found);
         }
         let mut all = Self::default();
@@ -240,6 +245,7 @@ impl Difference {
     /// In vectors of `F`, if that is what `T` is and the values are ordinary.
     fn quickly<T, F: Real>(
         reals: fn(&[T]) -> Option<&[F]>,
+        lookaheads: [Lookahead; 2],
         mut pairs: impl FnMut(Visit<T>) -> Result<()>,
         limit: Option<f32>,
     ) -> Result<Option<(Self, Suspects)>> {
@@ -247,7 +253,7 @@ impl Difference {
         if !is_same_type {
             return Ok(None);
         }
-        let mut quick = Quick::new(limit);
+        let mut quick = Quick::new(lookaheads, limit);
         pairs(&mut |a, b| {
             if let (Some(a), Some(b)) = (reals(a), reals(b)) {
                 vectorized!(simd => quick.add(simd, a, b));
@@ -331,105 +337,4 @@ pub(super) type Visit<'a, T> = &'a mut dyn FnMut(&[T], &[T]);
 #[inline(always)]
 fn gap<T: Element>(a: T, b: T) -> f64 {
     if T::IS_REAL { (a.to_f64() - b.to_f64()).abs() } else { a.minus(b).to_f64().abs() }
-}
-
-/// The sums, kept by lane from run to run.
-struct Quick<F> {
-    sums: [Register<F>; 5],
-    largest: Register<F>,
-    elements: u64,
-    differing: u64,
-    limit: Option<F>,
-    groups: u32,
-    suspects: Suspects,
-}
-
-impl<F: Real> Quick<F> {
-    fn new(limit: Option<f32>) -> Self {
-        Self {
-            sums: [Register::splat(0.0); 5],
-            largest: Register::splat(0.0),
-            elements: 0,
-            differing: 0,
-            limit: limit.map(|limit| F::nearest(limit.into())),
-            groups: 0,
-            suspects: 0,
-        }
-    }
-
-    #[inline(always)]
-    fn add<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) {
-        let width = Lanes::<F, S>::LEN;
-        let zero = Lanes::<F, S>::splat(simd, F::default());
-        let mut largest = self.largest.load(simd);
-        let mut differing = 0;
-        for (a, b) in a.chunks(GROUP).zip(b.chunks(GROUP)) {
-            let mut sums = [zero; 5];
-            let (a, b) = (a.chunks_exact(width), b.chunks_exact(width));
-            if !a.remainder().is_empty() {
-                // Zeros fill the last vector, and add nothing.
-                let mut last = [zero; 2];
-                for (vector, rest) in last.iter_mut().zip([a.remainder(), b.remainder()]) {
-                    vector.as_mut_slice()[..rest.len()].copy_from_slice(rest);
-                }
-                differing += add_pair(last[0], last[1], &mut sums, &mut largest);
-            }
-            for (a, b) in a.zip(b) {
-                differing += add_pair(
-                    Lanes::<F, S>::from_slice(simd, a),
-                    Lanes::<F, S>::from_slice(simd, b),
-                    &mut sums,
-                    &mut largest,
-                );
-            }
-            if let Some(limit) = self.limit {
-                let [aa, _, _, dd, _] = sums;
-                let slack: f64 = (aa * Lanes::<F, S>::splat(simd, limit) - dd).reduce_sum().into();
-                self.suspects |= u64::from(slack <= 0.0).unbounded_shl(self.groups);
-                self.groups += 1;
-            }
-            for (total, sum) in self.sums.iter_mut().zip(sums) {
-                total.add(simd, sum);
-            }
-        }
-        self.largest.store::<S>(largest);
-        self.elements += a.len() as u64;
-        self.differing += differing;
-    }
-
-    /// `None` if the sums may have overflowed, underflowed or met a NaN.
-    fn finish(&self) -> Option<Difference> {
-        let Self { elements, differing, .. } = *self;
-        let [aa, bb, ab, dd, abs] = self.sums.each_ref().map(Register::total);
-        let is_sound =
-            [aa, bb, if differing == 0 { aa } else { dd }].iter().all(|sum| SOUND_SUMS.contains(sum));
-        let sums = Sums { aa, bb, ab, dd, abs };
-        let max_abs = self.largest.reduce(f64::max);
-        is_sound.then_some(Difference {
-            elements,
-            summed: elements,
-            differing,
-            max_abs,
-            sums,
-            ..Difference::default()
-        })
-    }
-}
-
-/// Adds to the five sums, and returns how many lanes differ.
-#[inline(always)]
-fn add_pair<S: Simd, V: SimdFloat<S>>(
-    a: V,
-    b: V,
-    [aa, bb, ab, dd, abs]: &mut [V; 5],
-    largest: &mut V,
-) -> u64 {
-    let gap = (a - b).abs();
-    *aa = a.mul_add(a, *aa);
-    *bb = b.mul_add(b, *bb);
-    *ab = a.mul_add(b, *ab);
-    *dd = gap.mul_add(gap, *dd);
-    *abs += gap;
-    *largest = largest.max(gap);
-    a.simd_ne(b).to_bitmask().count_ones().into()
 }

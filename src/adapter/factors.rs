@@ -1,0 +1,105 @@
+//! The product of an adapter's two factors, some rows at a time.
+//!
+//! The right factor serves every row, so it is arranged for the kernel once. A general matrix product would do
+//! that on each call, which at an adapter's small rank takes half as long again.
+
+use std::ops::Range;
+
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
+
+use crate::error::Result;
+use crate::simd::vectorized;
+use crate::tensor::Tensor;
+
+/// Columns that the kernel takes together.
+pub(super) const STRIP: usize = 16;
+/// Rows that it takes together: as many as AVX2 has registers for.
+pub(super) const BAND: usize = 6;
+
+/// A matrix of rank × columns, strip after strip. Zeros fill the last strip.
+pub(super) struct RightFactor {
+    rank: usize,
+    strips: Vec<[f32; STRIP]>,
+}
+
+/// Some rows and columns of a product. They are whole bands and strips, so there may be more than were asked for.
+#[derive(Default)]
+pub(super) struct Patch {
+    pub rows: Range<u64>,
+    strips: Range<usize>,
+    products: Vec<[f32; STRIP]>,
+}
+
+impl RightFactor {
+    pub fn read(right: &Tensor) -> Result<Self> {
+        let rank = right.shape()[0] as usize;
+        let columns = right.shape()[1] as usize;
+        let mut strips = vec![[0.0; STRIP]; rank * columns.div_ceil(STRIP)];
+        let mut row = vec![0.0; columns.next_multiple_of(STRIP)];
+        for depth in 0..rank {
+            right.read((depth * columns) as u64, &mut row[..columns])?;
+            for (strip, values) in row.as_chunks().0.iter().enumerate() {
+                strips[strip * rank + depth] = *values;
+            }
+        }
+        Ok(Self { rank, strips })
+    }
+
+    /// Makes `patch` these `rows` and `columns` of `left · self`.
+    pub fn multiply(
+        &self,
+        left: &Tensor,
+        rows: Range<u64>,
+        columns: Range<usize>,
+        patch: &mut Patch,
+    ) -> Result<()> {
+        let bands = self.bands_of(left, &rows)?;
+        patch.rows = rows;
+        patch.strips = columns.start / STRIP..columns.end.div_ceil(STRIP);
+        let width = patch.strips.len();
+        patch.products.resize(bands.len() / self.rank * BAND * width, [0.0; STRIP]);
+        let strips = &self.strips[patch.strips.start * self.rank..patch.strips.end * self.rank];
+        vectorized!(simd => for (across, strip) in strips.chunks_exact(self.rank).enumerate() {
+            for (down, band) in bands.chunks_exact(self.rank).enumerate() {
+                for (row, sums) in band_times_strip(simd, band, strip).into_iter().enumerate() {
+                    sums.store_array(&mut patch.products[(down * BAND + row) * width + across]);
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// `rows` of `left`, band after band, and within a band column after column.
+    fn bands_of(&self, left: &Tensor, rows: &Range<u64>) -> Result<Vec<[f32; BAND]>> {
+        let height = (rows.end - rows.start) as usize;
+        let values = left.values::<f32>(rows.start * self.rank as u64, height * self.rank)?;
+        let mut bands = vec![[0.0; BAND]; height.div_ceil(BAND) * self.rank];
+        for (row, values) in values.chunks_exact(self.rank).enumerate() {
+            for (column, &value) in bands[row / BAND * self.rank..].iter_mut().zip(values) {
+                column[row % BAND] = value;
+            }
+        }
+        Ok(bands)
+    }
+}
+
+impl Patch {
+    /// The products from this place on, which it must hold.
+    pub fn starting_at(&self, row: u64, column: usize) -> &[f32] {
+        let first = (row - self.rows.start) as usize * self.strips.len();
+        &self.products[first..].as_flattened()[column - self.strips.start * STRIP..]
+    }
+}
+
+#[inline(always)]
+fn band_times_strip<S: Simd>(simd: S, band: &[[f32; BAND]], strip: &[[f32; STRIP]]) -> [f32x16<S>; BAND] {
+    let mut sums = [f32x16::splat(simd, 0.0); BAND];
+    for (lefts, rights) in band.iter().zip(strip) {
+        let rights = f32x16::load_array_ref(simd, rights);
+        for (sum, &left) in sums.iter_mut().zip(lefts) {
+            *sum = rights.mul_add(left, *sum);
+        }
+    }
+    sums
+}

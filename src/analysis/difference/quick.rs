@@ -1,0 +1,141 @@
+//! The kernel of a difference: its sums in vectors, for ordinary values.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::{Difference, GROUP, Sums, Suspects};
+use crate::prefetch::Lookahead;
+use crate::simd::{Lanes, Real, Register, padded};
+
+/// Sums of squares in this range have neither overflowed F32 nor lost terms to underflow.
+const SOUND_SUMS: Range<f64> = 1e-24..1e37;
+
+/// The sums, kept by lane from run to run.
+pub(super) struct Quick<F> {
+    /// In the order of [`LaneSums::joined`].
+    sums: [Register<F>; 5],
+    largest: Register<F>,
+    elements: u64,
+    differing: u64,
+    limit: Option<F>,
+    groups: u32,
+    pub suspects: Suspects,
+    lookaheads: [Lookahead; 2],
+}
+
+impl<F: Real> Quick<F> {
+    pub fn new(lookaheads: [Lookahead; 2], limit: Option<f32>) -> Self {
+        Self {
+            sums: [Register::splat(0.0); 5],
+            largest: Register::splat(0.0),
+            elements: 0,
+            differing: 0,
+            limit: limit.map(|limit| F::nearest(limit.into())),
+            groups: 0,
+            suspects: 0,
+            lookaheads,
+        }
+    }
+
+    #[inline(always)]
+    pub fn add<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) {
+        // Without a limit no group is judged, and longer pieces have less to add up at their ends.
+        let piece = if self.limit.is_some() { GROUP } else { 4 * GROUP };
+        for (a, b) in a.chunks(piece).zip(b.chunks(piece)) {
+            let sums = self.sums_of(simd, a, b);
+            if let Some(limit) = self.limit {
+                let [aa, _, _, dd, _] = sums;
+                let slack: f64 = (aa * Lanes::<F, S>::splat(simd, limit) - dd).reduce_sum().into();
+                self.suspects |= u64::from(slack <= 0.0).unbounded_shl(self.groups);
+                self.groups += 1;
+            }
+            for (total, sum) in self.sums.iter_mut().zip(sums) {
+                total.add(simd, sum);
+            }
+        }
+        self.elements += a.len() as u64;
+    }
+
+    /// The five sums of a piece. Its other figures are added to `self`.
+    #[inline(always)]
+    fn sums_of<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) -> [Lanes<F, S>; 5] {
+        let width = Lanes::<F, S>::LEN;
+        let zero = Lanes::<F, S>::splat(simd, F::default());
+        let mut sums = LaneSums { products: [[zero; 4]; 2], abs: zero, largest: zero, differing: 0 };
+        let [mut ahead_of_a, mut ahead_of_b] = self.lookaheads;
+        let (a, b) = (a.chunks_exact(2 * width), b.chunks_exact(2 * width));
+        for (a, b) in a.remainder().chunks(width).zip(b.remainder().chunks(width)) {
+            sums.add::<S>(0, padded(simd, a), padded(simd, b));
+        }
+        for (a, b) in a.zip(b) {
+            for chain in 0..2 {
+                let a = Lanes::<F, S>::from_slice(simd, &a[chain * width..][..width]);
+                let b = Lanes::<F, S>::from_slice(simd, &b[chain * width..][..width]);
+                sums.add::<S>(chain, a, b);
+            }
+            ahead_of_a.advance(2 * width);
+            ahead_of_b.advance(2 * width);
+        }
+        self.lookaheads = [ahead_of_a, ahead_of_b];
+        self.largest.store::<S>(self.largest.load(simd).max(sums.largest));
+        self.differing += sums.differing;
+        sums.joined::<S>()
+    }
+
+    /// `None` if the sums may have overflowed, underflowed or met a NaN.
+    pub fn finish(&self) -> Option<Difference> {
+        let Self { elements, differing, .. } = *self;
+        let [aa, bb, ab, dd, abs] = self.sums.each_ref().map(Register::total);
+        let is_sound =
+            [aa, bb, if differing == 0 { aa } else { dd }].iter().all(|sum| SOUND_SUMS.contains(sum));
+        let sums = Sums { aa, bb, ab, dd, abs };
+        let max_abs = self.largest.reduce(f64::max);
+        is_sound.then_some(Difference {
+            elements,
+            summed: elements,
+            differing,
+            max_abs,
+            sums,
+            ..Difference::default()
+        })
+    }
+}
+
+/// What the kernel holds in registers.
+struct LaneSums<V> {
+    /// `aa`, `bb`, `ab` and `dd`, in two chains that take turns, to hide the latency of a multiply-add.
+    products: [[V; 4]; 2],
+    abs: V,
+    largest: V,
+    differing: u64,
+}
+
+impl<V> LaneSums<V> {
+    #[inline(always)]
+    fn add<S: Simd>(&mut self, chain: usize, a: V, b: V)
+    where
+        V: SimdFloat<S>,
+    {
+        let [aa, bb, ab, dd] = &mut self.products[chain];
+        let gap = (a - b).abs();
+        *aa = a.mul_add(a, *aa);
+        *bb = b.mul_add(b, *bb);
+        *ab = a.mul_add(b, *ab);
+        *dd = gap.mul_add(gap, *dd);
+        self.abs += gap;
+        // Magnitudes are in order as integers too, and those leave the multipliers free.
+        self.largest = V::from_bits(self.largest.to_bits().max(gap.to_bits()));
+        self.differing += u64::from(a.simd_ne(b).to_bitmask().count_ones());
+    }
+
+    /// `aa`, `bb`, `ab`, `dd` and `abs`.
+    #[inline(always)]
+    fn joined<S: Simd>(self) -> [V; 5]
+    where
+        V: SimdFloat<S>,
+    {
+        let [even, odd] = self.products;
+        [even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3], self.abs]
+    }
+}

@@ -1,17 +1,17 @@
 //! A memory-mapped file that notices when it is changed underneath.
 
 use std::fs::{self, File, Metadata};
-use std::hint::black_box;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use memmap2::Mmap;
 
 use super::bus_guard::Guard;
+use super::fault_cost;
 
 /// Files past this many are closed once mapped, so a model may have more shards than a process has descriptors.
 const MOST_OPEN: usize = 128;
@@ -69,29 +69,8 @@ impl Mapped {
         &self.map
     }
 
-    /// Whether a scan should read through the map. It gives the same bytes either way.
-    ///
-    /// A system caches a file in pieces of 4 KiB to 2 MiB, depending on its version, the file system and how the
-    /// file was written. Mapping small ones costs more than copying them, and large ones next to nothing.
-    /// No call tells which a file has, so both ways are timed on a sample.
     pub(super) fn is_cheap_to_fault(&self) -> bool {
-        /// What one fault maps of small pieces.
-        const SPAN: u64 = 64 << 10;
-        const SAMPLES: u64 = 9;
-        /// On a smaller file, the sample would cost more than the choice can save.
-        const LEAST_SIZE: u64 = 16 << 20;
-        /// Mapped bytes must still be fetched from memory, and unmapped in the end.
-        const ADVANTAGE: u32 = 3;
-        *self.is_cheap_to_fault.get_or_init(|| {
-            if self.stamp.size < LEAST_SIZE {
-                return false;
-            }
-            // The start of a file has small pieces in any case.
-            let starts = (0..SAMPLES).map(|sample| self.map.len() as u64 / 2 + sample * SPAN);
-            let faulting = median_time(starts.clone(), |start| self.map.get(start as usize).copied());
-            let copying = median_time(starts, |start| self.copy(start..start + SPAN));
-            faulting * ADVANTAGE < copying
-        })
+        *self.is_cheap_to_fault.get_or_init(|| fault_cost::is_low(&self.map, |range| self.copy(range)))
     }
 
     /// `None` if they cannot be had this way. The map then gives them, or says why not.
@@ -117,17 +96,6 @@ impl Mapped {
     pub(super) fn is_unchanged(&self) -> bool {
         !self.has_faulted() && fs::metadata(&self.path).is_ok_and(|now| self.stamp == now.into())
     }
-}
-
-fn median_time<T>(starts: impl Iterator<Item = u64>, read: impl Fn(u64) -> T) -> Duration {
-    let mut times = Vec::new();
-    for start in starts {
-        let began = Instant::now();
-        black_box(read(start));
-        times.push(began.elapsed());
-    }
-    times.sort();
-    times[times.len() / 2]
 }
 
 impl Drop for Mapped {

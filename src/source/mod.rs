@@ -1,6 +1,7 @@
 //! Byte ranges of a mapped file, of memory, or of a file on a server.
 
 mod bus_guard;
+mod fault_cost;
 mod inflated;
 mod mapped;
 mod place;

@@ -1,0 +1,49 @@
+//! Whether a scan should read a file through its map, or copy it piece by piece. It gets the same bytes either way.
+//!
+//! A system caches a file in pieces of 4 KiB to 2 MiB, depending on its version, the file system and how the file
+//! was written. Mapping small ones costs more than copying them, and large ones next to nothing. No call tells
+//! which a file has, so both ways are timed at a few places.
+
+use std::hash::{BuildHasher, RandomState};
+use std::hint::black_box;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+/// What one fault maps of small pieces.
+const SPAN: u64 = 64 << 10;
+const PLACES: u32 = 7;
+/// On a smaller file, the timing would cost more than the choice can save.
+const LEAST_SIZE: u64 = 16 << 20;
+/// Mapped bytes must still be fetched from memory, and unmapped in the end.
+const ADVANTAGE: u32 = 3;
+/// A longer fault went to the disk.
+const LONGEST_CACHED_FAULT: Duration = Duration::from_micros(200);
+
+/// `copy` reads a range of the file that `map` shows.
+pub(super) fn is_low<T>(map: &[u8], copy: impl Fn(Range<u64>) -> T) -> bool {
+    let size = map.len() as u64;
+    if size < LEAST_SIZE {
+        return false;
+    }
+    // Not the same places each time: a read from the disk leaves small pieces where it starts.
+    let scatter = RandomState::new();
+    let mut wins = 0;
+    for place in 0..PLACES {
+        let first = scatter.hash_one(place) % (size / (2 * SPAN)) * (2 * SPAN);
+        let second = first + SPAN;
+        // The first fault in a region also makes its page table, which a scan does only now and then.
+        if time(|| map[first as usize]) > LONGEST_CACHED_FAULT {
+            return false;
+        }
+        let faulting = time(|| map[second as usize]);
+        let copying = time(|| copy(second..second + SPAN));
+        wins += u32::from(faulting * ADVANTAGE < copying);
+    }
+    2 * wins > PLACES
+}
+
+fn time<T>(read: impl FnOnce() -> T) -> Duration {
+    let began = Instant::now();
+    black_box(read());
+    began.elapsed()
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::contents;
 use super::layer::AdaptedLayer;
-use super::naming::{self, GGUF_ALPHA, GGUF_KIND, GGUF_METHOD, Role};
+use super::naming::{self, GGUF_ALPHA, GGUF_METHOD, Role};
 use super::peft::PeftConfigs;
 use crate::checkpoint::{Checkpoint, Derivation};
 use crate::error::{About, Result};
@@ -82,7 +82,7 @@ fn view(peft: &Arc<Checkpoint>, gguf: Arc<Checkpoint>) -> Result<Checkpoint> {
     view.entries = entries.into_iter().flatten().collect();
     view.format = Format::Gguf;
     view.metadata.0.clear();
-    for key in [gguf::ARCHITECTURE, GGUF_KIND.0, GGUF_METHOD] {
+    for key in [gguf::ARCHITECTURE, gguf::KIND, GGUF_METHOD] {
         view.metadata.0.extend(gguf.metadata.get(key).map(|value| (key.into(), value.clone())));
     }
     if let Some(alpha) = equivalent_alpha(peft, &gguf, &layers) {

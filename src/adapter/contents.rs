@@ -7,13 +7,14 @@ use super::naming::{self, GGUF_KIND, GGUF_METHOD, Role};
 use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result, bail};
+use crate::format::gguf;
 use crate::format::{Format, quotable};
 use crate::tensor::Tensor;
 use crate::{human, shape};
 
 /// Whether it is an adapter by itself, of any method. A model that was saved with its adapter in it is not.
 pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
-    if checkpoint.format == Format::Gguf && checkpoint.metadata.text(GGUF_KIND.0) == Some(GGUF_KIND.1) {
+    if checkpoint.format == Format::Gguf && checkpoint.metadata.text(gguf::KIND) == Some(GGUF_KIND) {
         return true;
     }
     let is_peft_file = checkpoint.files.iter().any(|file| file.name.starts_with("adapter_model"));

@@ -62,8 +62,9 @@ const FOREIGN: &[(&str, &str)] = &[
 
 pub(super) const PEFT_PREFIX: &str = "base_model.model.";
 
-/// The keys of a GGUF adapter's header.
-pub(super) const GGUF_KIND: (&str, &str) = ("general.type", "adapter");
+/// What a GGUF adapter's header calls its kind of file.
+pub(super) const GGUF_KIND: &str = "adapter";
+/// Keys of that header.
 pub(super) const GGUF_METHOD: &str = "adapter.type";
 pub(super) const GGUF_ALPHA: &str = "adapter.lora.alpha";
 /// kohya's names start so, and then have underscores for dots.

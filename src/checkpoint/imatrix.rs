@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use super::Checkpoint;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::format::imatrix::{COUNTS, KIND, KIND_KEY, SUMS};
+use crate::format::gguf;
+use crate::format::imatrix::{COUNTS, KIND, SUMS};
 use crate::format::{Entry, Packed, Storage};
 use crate::tensor::{Compute, Tensor, by_rows};
 
@@ -22,7 +23,7 @@ const MOST_DOWNLOADED: u64 = 16 << 20;
 
 impl Checkpoint {
     pub fn is_importance_matrix(&self) -> bool {
-        self.metadata.text(KIND_KEY) == Some(KIND)
+        self.metadata.text(gguf::KIND) == Some(KIND)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The language in which a family is described.
 
-use super::settings::Settings;
+use super::settings::{Dim, Settings};
 use crate::error::Result;
 
 /// One architecture of llama.cpp, and the models of transformers that become it.
@@ -142,22 +142,4 @@ pub(super) enum Bias {
     Always,
     /// Where this setting is true.
     If(&'static str),
-}
-
-/// A length that follows from the settings.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Dim {
-    Width,
-    Tokens,
-    Positions,
-    OneHead,
-    Queries,
-    /// And as many values.
-    Keys,
-    QueriesKeysValues,
-    Inner,
-    TwiceInner,
-    Experts,
-    ExpertInner,
-    SharedInner,
 }

@@ -3,6 +3,7 @@
 //! A legacy file is a count of weights, each with its name, a count of calls and its sums, and then perhaps
 //! the calibration text's length and name. It is given the tensors and keys that the GGUF form has.
 
+use super::gguf;
 use super::metadata::{Array, Value};
 use super::window::Window;
 use super::{Entry, Header, Name, Storage};
@@ -11,8 +12,7 @@ use crate::error::{About, Result, bail};
 use crate::source::Source;
 use crate::{human, limits};
 
-/// The key whose value is [`KIND`] in an importance matrix.
-pub const KIND_KEY: &str = "general.type";
+/// The value of [`gguf::KIND`].
 pub const KIND: &str = "imatrix";
 pub const DATASETS: &str = "imatrix.datasets";
 pub const CHUNKS: &str = "imatrix.chunk_count";
@@ -38,7 +38,7 @@ pub fn is_legacy(head: &[u8]) -> bool {
 pub fn read_legacy(source: &Source) -> Result<Header> {
     let mut window = Window::new(source, 0);
     let mut header = Header::default();
-    header.metadata.set(KIND_KEY, Value::Text(KIND.into()));
+    header.metadata.set(gguf::KIND, Value::Text(KIND.into()));
     let count = window.unsigned(WORD)?;
     for number in 1..=count {
         let parts = weight(&mut window).about(format_args!("weight {number} of {count}"))?;

@@ -8,6 +8,7 @@ use regex::{Captures, Regex};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::LFS_POINTER;
 use crate::error::{Result, bail};
 use crate::human;
 use crate::source::Source;
@@ -47,7 +48,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     }
     match parsed {
         Ok(value) => Ok(value),
-        Err(_) if text.starts_with("version https://git-lfs") => {
+        Err(_) if text.starts_with(LFS_POINTER) => {
             bail!("it is a Git LFS pointer; `git lfs pull` fetches the file")
         }
         Err(_) if text.trim().is_empty() => bail!("it is empty"),

@@ -30,6 +30,9 @@ pub use zip::damaged_members;
 
 use crate::human;
 
+/// How the file starts that Git leaves in place of a large one which it has not fetched.
+pub const LFS_POINTER: &str = "version https://git-lfs";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {

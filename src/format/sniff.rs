@@ -1,6 +1,6 @@
 //! Tells what a file is from its first bytes, and says what to do about those that are no checkpoint.
 
-use super::{Format, imatrix, npy, pytorch, zip};
+use super::{Format, LFS_POINTER, imatrix, npy, pytorch, zip};
 use crate::error::{Result, bail};
 use crate::source::Source;
 
@@ -22,7 +22,7 @@ const WHISPER_AUDIO_CONTEXT: u32 = 1500;
 
 const FOREIGN: &[(&[u8], &str)] = &[
     (
-        b"version https://git-lfs",
+        LFS_POINTER.as_bytes(),
         "a Git LFS pointer, not the model. Run `git lfs pull`, or download the file itself",
     ),
     (b"lmgg", OLD_GGML),

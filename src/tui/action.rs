@@ -94,6 +94,10 @@ pub enum Action {
     Own(OwnCommand),
 }
 
+/// Marks the commands of one screen. They are told apart by their type at run time, so without this bound a key
+/// could be bound to a type that no screen asks for, such as a reference, and do nothing.
+pub trait ScreenCommand: Any + Copy + Send + Sync {}
+
 #[derive(Debug, Clone, Copy)]
 pub struct OwnCommand(&'static (dyn Any + Send + Sync));
 
@@ -104,12 +108,12 @@ impl PartialEq for OwnCommand {
 }
 
 impl Action {
-    pub const fn own<C: Any + Send + Sync>(command: &'static C) -> Self {
+    pub const fn own<C: ScreenCommand>(command: &'static C) -> Self {
         Self::Own(OwnCommand(command))
     }
 
     /// The screen's own command, if this is one of type `C`.
-    pub fn as_own<C: Any + Copy>(self) -> Option<C> {
+    pub fn as_own<C: ScreenCommand>(self) -> Option<C> {
         let Self::Own(OwnCommand(command)) = self else { return None };
         command.downcast_ref().copied()
     }

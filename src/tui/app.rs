@@ -7,7 +7,7 @@ use ratatui::style::Style;
 use super::action::Pane;
 use super::desk::Desk;
 use super::dialogs::Dialog;
-use super::effect::Effect;
+use super::effect::{Effect, Stake};
 use super::keymap::{self, Section};
 use super::widgets::input::Input;
 use crate::engine::Ticket;
@@ -29,7 +29,7 @@ pub struct App {
     /// Newest first.
     pub jobs: Vec<Ticket>,
     /// The jobs that are writing a file.
-    pub writers: Vec<Ticket>,
+    pub writers: Vec<(Ticket, Stake)>,
     pub effects: Vec<Effect>,
 }
 

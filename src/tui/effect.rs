@@ -74,15 +74,33 @@ pub enum Effect {
 pub struct Errand {
     pub job: Job,
     pub download: u64,
-    pub writes: bool,
+    pub stake: Stake,
+}
+
+/// What would be lost with a job.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stake {
+    /// An answer, which a newer job of the same name makes needless.
+    Answer,
+    /// A change that the user has made to a model.
+    Change,
+    Files,
+    /// Files with a model's pending changes, which then take the place of that model.
+    EditedFiles,
+}
+
+impl Stake {
+    pub fn is_writing(self) -> bool {
+        matches!(self, Self::Files | Self::EditedFiles)
+    }
 }
 
 impl Errand {
     pub fn reading(job: Job, download: u64) -> Self {
-        Self { job, download, writes: false }
+        Self { job, download, stake: Stake::Answer }
     }
 
     pub fn writing(job: Job, download: u64) -> Self {
-        Self { job, download, writes: true }
+        Self { job, download, stake: Stake::Files }
     }
 }

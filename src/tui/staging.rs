@@ -2,18 +2,11 @@
 
 use std::sync::Arc;
 
-use super::effect::{Errand, Job, Outcome};
+use super::effect::{Errand, Job, Outcome, Stake};
 use super::model::ready;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::{self, Change};
-use crate::engine::Ticket;
 use crate::error::Result;
-
-pub const JOB_LABEL: &str = "make the change";
-
-pub fn is_change(job: &Ticket) -> bool {
-    job.label() == JOB_LABEL
-}
 
 /// The changes that `checkpoint` has on top of its files.
 pub fn pending(checkpoint: &Checkpoint) -> &[Change] {
@@ -27,7 +20,12 @@ pub fn staged(checkpoint: &Arc<Checkpoint>, change: Change) -> Result<Outcome> {
 
 pub fn stage(checkpoint: &Arc<Checkpoint>, change: Change) -> Errand {
     let checkpoint = checkpoint.clone();
-    Errand::reading(Job::at_once(JOB_LABEL, move |_| staged(&checkpoint, change)), 0)
+    errand(move || staged(&checkpoint, change))
+}
+
+/// The job that brings a change to the screen.
+pub fn errand(work: impl FnOnce() -> Result<Outcome> + Send + 'static) -> Errand {
+    Errand { job: Job::at_once("make the change", |_| work()), download: 0, stake: Stake::Change }
 }
 
 /// Takes back the last change; `None` if there is none.

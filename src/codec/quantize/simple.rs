@@ -50,12 +50,12 @@ impl<T: Simple> Quantizer for T {
         let block_bytes = T::DTYPE.block_bytes();
         let batches = values.as_chunks().0.chunks(BATCH).zip(out.chunks_mut(BATCH * block_bytes));
         vectorized!(simd => for (blocks, out) in batches {
-            let mut scalings = [Scaling::default(); BATCH];
-            for (scaling, values) in scalings.iter_mut().zip(blocks) {
-                *scaling = Scaling::by_extremes(simd, T::LEVELS, values);
+            let mut scales = [BlockScale::default(); BATCH];
+            for (scale, values) in scales.iter_mut().zip(blocks) {
+                *scale = BlockScale::by_extremes(simd, T::LEVELS, values);
             }
-            for ((scaling, values), out) in scalings.iter().zip(blocks).zip(out.chunks_exact_mut(block_bytes)) {
-                T::lay_out(&scaling.quantize(simd, T::LEVELS, values), out);
+            for ((scale, values), out) in scales.iter().zip(blocks).zip(out.chunks_exact_mut(block_bytes)) {
+                T::lay_out(&scale.quantize(simd, T::LEVELS, values), out);
             }
         });
     }
@@ -146,13 +146,13 @@ fn put_five_bits(codes: &[u8; 32], bias: u8, out: &mut [u8]) {
 
 /// The scale and minimum of one block.
 #[derive(Clone, Copy, Default)]
-struct Scaling {
+struct BlockScale {
     scale: f32,
     inverse: f32,
     minimum: f32,
 }
 
-impl Scaling {
+impl BlockScale {
     #[inline(always)]
     fn by_extremes<S: Simd>(simd: S, levels: Levels, values: &[f32; 32]) -> Self {
         let x = halves(simd, values);

@@ -52,7 +52,7 @@ pub fn summary(problems: &[Problem]) -> Option<String> {
 fn of_gguf(checkpoint: &Checkpoint) -> Vec<Problem> {
     let metadata = &checkpoint.metadata;
     // Adapters, projectors and importance matrices have the names of a model, and only some of its tensors.
-    let is_model = metadata.text("general.type").is_none_or(|kind| kind == "model")
+    let is_model = metadata.text(gguf::KIND).is_none_or(|kind| kind == gguf::MODEL_KIND)
         && metadata.get("adapter.type").is_none();
     let mut problems = tokens::of_gguf(checkpoint, is_model);
     let settings = Settings::of_gguf(metadata);

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::family::config::{Config, table_object};
-use crate::family::rope::Scaling;
+use crate::family::rope_scaling::RopeScaling;
 use crate::family::settings::{Settings, key};
 use crate::family::table::Family;
 use crate::format::metadata::{Scalar, Value};
@@ -57,11 +57,11 @@ pub(super) fn all(
     source: &Checkpoint,
     family: &Family,
     settings: &Settings,
-    scaling: &Scaling,
+    scaling: &RopeScaling,
 ) -> Result<Metadata> {
     let mut keys = Metadata::default();
     keys.set(gguf::ARCHITECTURE, Value::text(family.architecture));
-    keys.set("general.type", Value::text("model"));
+    keys.set(gguf::KIND, Value::text(gguf::MODEL_KIND));
     keys.set("general.name", Value::text(&source.model_name()));
     keys.set("general.size_label", Value::text(&human::magnitude(source.parameters()).replace(' ', "")));
     add_sampling(&source.late()?.generation_config, &mut keys);

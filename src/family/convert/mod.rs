@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::config::Config;
 use super::mapping::{Link, Links, Translator};
 use super::names::{self, GGUF_EMBEDDING, GGUF_HEAD, NameParts, block_of};
-use super::rope::Scaling;
+use super::rope_scaling::RopeScaling;
 use super::settings::Settings;
 use super::table::{Family, Head};
 use super::{check, tables};
@@ -70,7 +70,7 @@ fn convert(source: &Arc<Checkpoint>) -> Result<Converted> {
     let mut notes = Vec::new();
     keys::require_built_in(family, &config)?;
     (family.limits)(&settings, &mut notes)?;
-    let scaling = Scaling::of(family, &settings)?;
+    let scaling = RopeScaling::of(family, &settings)?;
 
     let links = Translator::new(Some(family), &settings).usual_links(source);
     if let Some(problem) = check::against_table(source, &config, family, &settings, &links).first() {
@@ -170,7 +170,7 @@ fn with_head(mut links: Vec<Link>, family: &Family, config: &Config) -> Result<V
     Ok(links)
 }
 
-fn entries(source: &Checkpoint, links: Vec<Link>, scaling: &Scaling) -> Result<Vec<Entry>> {
+fn entries(source: &Checkpoint, links: Vec<Link>, scaling: &RopeScaling) -> Result<Vec<Entry>> {
     let mut entries = links.iter().map(|link| entry(source, link)).collect::<Result<Vec<_>>>()?;
     for (name, factors) in &scaling.tensors {
         let tensor = Tensor::of_values(&[factors.len() as u64], factors);

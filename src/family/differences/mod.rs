@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use super::config::Config;
 use super::convert::architecture_keys;
-use super::rope::{self, Scaling};
+use super::rope_scaling::{self, RopeScaling};
 use super::settings::{Settings, key};
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::{Array, Value};
@@ -233,7 +233,7 @@ fn across_formats(config: &Config, gguf: &Checkpoint, caveats: &mut Vec<String>)
         return [certain(&settings, &found), found];
     };
     let mut expected = Settings(architecture_keys(family, &settings).into_iter().collect());
-    match Scaling::of(family, &settings) {
+    match RopeScaling::of(family, &settings) {
         Ok(scaling) => {
             expected.0.extend(scaling.keys);
             expected.add_implied(Some(family));
@@ -253,7 +253,7 @@ fn across_formats(config: &Config, gguf: &Checkpoint, caveats: &mut Vec<String>)
 /// Some scalings are settings in a configuration and tensors in a GGUF. No tensor is a factor of 1 throughout.
 fn add_factors(wanted: &[(&str, Vec<f32>)], gguf: &Checkpoint, [expected, found]: [&mut Settings; 2]) {
     const MOST_FACTORS: u64 = 1 << 16;
-    for name in rope::TENSORS {
+    for name in rope_scaling::TENSORS {
         let stored =
             gguf.entries.iter().find(|entry| &*entry.name == name && entry.elements() <= MOST_FACTORS);
         let stored =

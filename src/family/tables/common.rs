@@ -1,8 +1,8 @@
 //! The tensors and limits that several families share.
 
 use crate::error::{Result, bail};
+use crate::family::settings::Dim::*;
 use crate::family::settings::{Settings, key};
-use crate::family::table::Dim::*;
 use crate::family::table::Layers::{Dense, WithExperts};
 use crate::family::table::{Change, Rule, spelling, tensor};
 

@@ -1,10 +1,10 @@
 //! GPT-2, whose projections are stored transposed.
 
 use super::common::HEAD;
+use crate::family::settings::Dim::*;
 use crate::family::settings::{Settings, key};
 use crate::family::table::Bias::Always;
 use crate::family::table::Change::{Transpose, Vocabulary};
-use crate::family::table::Dim::*;
 use crate::family::table::{Family, ModelType, Rule, tensor};
 
 const RULES: &[Rule] = &[

@@ -1,8 +1,8 @@
 //! Phi-3 and Phi-4, whose projections are fused and stay so.
 
 use super::common::*;
+use crate::family::settings::Dim::*;
 use crate::family::settings::{Settings, key};
-use crate::family::table::Dim::*;
 use crate::family::table::{Family, ModelType, Rule, tensor};
 
 const LAYER: &[Rule] = &[

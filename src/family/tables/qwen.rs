@@ -2,8 +2,8 @@
 
 use super::common::*;
 use crate::error::{Result, bail};
+use crate::family::settings::Dim::*;
 use crate::family::settings::{Settings, key};
-use crate::family::table::Dim::*;
 use crate::family::table::Layers::WithExperts;
 use crate::family::table::{Bias, Family, Head, ModelType, Rule, tensor};
 

@@ -13,6 +13,9 @@ pub use stock::{HIGHEST_RANK, LONGEST_NAME};
 use super::Metadata;
 
 pub const ARCHITECTURE: &str = "general.architecture";
+/// What the file is: a model unless this says otherwise, such as an adapter or an importance matrix.
+pub const KIND: &str = "general.type";
+pub const MODEL_KIND: &str = "model";
 pub const ALIGNMENT: &str = "general.alignment";
 pub const FILE_TYPE: &str = "general.file_type";
 pub const SPLIT_COUNT: &str = "split.count";

@@ -11,7 +11,7 @@ use crate::analysis::spectrum::shape_as_matrix;
 use crate::engine::Subject;
 use crate::engine::queries::{RowFigures, RowLines};
 use crate::human::{self, significant};
-use crate::tui::action::{Action, cycled};
+use crate::tui::action::{Action, ScreenCommand, cycled};
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::keymap::{Section, bind};
 use crate::tui::theme;
@@ -32,6 +32,8 @@ pub enum Command {
     NextOrder,
     Reverse,
 }
+
+impl ScreenCommand for Command {}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Field {

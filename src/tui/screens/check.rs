@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::format::Problem;
-use crate::tui::action::{Action, Pane};
+use crate::tui::action::{Action, Pane, ScreenCommand};
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::keymap::{Section, bind};
 use crate::tui::model::OpenModel;
@@ -33,6 +33,8 @@ static KEYS: Section = Section { title: "Check", bindings: &[
 enum Command {
     Scan,
 }
+
+impl ScreenCommand for Command {}
 
 #[derive(Default)]
 struct CheckScreen {

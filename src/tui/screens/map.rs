@@ -10,7 +10,7 @@ use crate::analysis::layers::LayerMap;
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
 use crate::human::{self, significant};
-use crate::tui::action::{Action, Pane};
+use crate::tui::action::{Action, Pane, ScreenCommand};
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::keymap::{Section, bind};
 use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
@@ -38,6 +38,8 @@ static KEYS: Section = Section { title: "Map", bindings: &[
 enum Command {
     NextMeasure,
 }
+
+impl ScreenCommand for Command {}
 
 const MEASURES: [(&str, Field); 6] = [
     ("dtype", Field::Type),

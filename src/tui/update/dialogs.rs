@@ -149,7 +149,7 @@ impl App {
     }
 
     fn loss_on_quitting(&self) -> Option<String> {
-        if let Some(job) = self.writers.iter().find(|job| !job.is_over()) {
+        if let Some((job, _)) = self.writers.iter().find(|(job, _)| !job.is_over()) {
             return Some(format!(
                 "A job is not finished: {}. Quit, and discard what it has written?",
                 job.label()

@@ -6,6 +6,7 @@ use crate::checkpoint::Checkpoint;
 use crate::human::counted;
 use crate::tui::app::App;
 use crate::tui::dialogs::{Dialog, edit};
+use crate::tui::effect::Stake;
 use crate::tui::{staging, theme};
 
 const NOTHING_PENDING: &str =
@@ -26,7 +27,7 @@ impl App {
             return self.say("The model changed meanwhile; make that change again".into(), theme::WARNING);
         }
         // The write replaces the model that it started from, and would leave this change on files that are gone.
-        if self.writers.iter().any(edit::write::is_writing_edits) {
+        if self.writers.iter().any(|(_, stake)| *stake == Stake::EditedFiles) {
             return self
                 .say("Wait until the changes are written, then make that one again".into(), theme::WARNING);
         }

@@ -10,8 +10,8 @@ use crate::tui::action::Pane;
 use crate::tui::app::App;
 use crate::tui::dialogs::picker::Picker;
 use crate::tui::dialogs::{Confirmed, Dialog};
-use crate::tui::effect::{Effect, Errand, Outcome};
-use crate::tui::{staging, theme};
+use crate::tui::effect::{Effect, Errand, Outcome, Stake};
+use crate::tui::theme;
 
 /// A job that would download more than this asks first.
 const FREE_DOWNLOAD: u64 = 64 << 20;
@@ -51,15 +51,15 @@ impl App {
     pub(super) fn start(&mut self, errand: Errand) {
         let ticket = errand.job.ticket();
         for older in &self.jobs {
-            if !older.is_queued() && older.label() == ticket.label() && !staging::is_change(older) {
+            if errand.stake != Stake::Change && !older.is_queued() && older.label() == ticket.label() {
                 older.cancel();
             }
         }
         if ticket.is_queued() {
             self.let_series_yield();
         }
-        if errand.writes {
-            self.writers.push(ticket.clone());
+        if errand.stake.is_writing() {
+            self.writers.push((ticket.clone(), errand.stake));
         }
         self.jobs.insert(0, ticket);
         self.effects.push(Effect::Run(errand.job));
@@ -81,8 +81,8 @@ impl App {
     pub(super) fn on_finished(&mut self, ticket: &Ticket, outcome: Result<Outcome>) {
         self.take_in_results(|job| job == ticket);
         self.resume_series_after(ticket);
-        let was_writing = self.writers.contains(ticket);
-        self.writers.retain(|job| job != ticket);
+        let was_writing = self.writers.iter().any(|(job, _)| job == ticket);
+        self.writers.retain(|(job, _)| job != ticket);
         let planned_form = self.form_planned_by(ticket);
         // The list of jobs keeps the long ones, and the failures that are shown nowhere else for long.
         let has_failed =

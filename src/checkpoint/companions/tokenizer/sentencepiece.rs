@@ -3,6 +3,7 @@
 use super::model;
 use super::vocabulary::{Token, TokenKind, Training, Vocabulary, place};
 use crate::error::{Result, bail};
+use crate::format::LFS_POINTER;
 
 const MODEL_PIECE: u64 = 1;
 const MODEL_TRAINER: u64 = 2;
@@ -73,7 +74,7 @@ impl<'a> Message<'a> {
 
 /// `None` for another kind of file under this name, such as tiktoken's.
 pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vocabulary>> {
-    if bytes.is_empty() || bytes.starts_with(b"version https://git-lfs") {
+    if bytes.is_empty() || bytes.starts_with(LFS_POINTER.as_bytes()) {
         bail!("it is empty or a Git LFS pointer");
     }
     if bytes[0] != FIRST_BYTE {

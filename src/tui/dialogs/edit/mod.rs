@@ -9,11 +9,11 @@ use std::sync::Arc;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Change;
 use crate::error::Result;
-use crate::tui::effect::{Errand, Job};
+use crate::tui::effect::Errand;
 use crate::tui::staging;
 
 /// Makes the change while its dialog is still open, so that a refusal is shown there.
 fn prepared(checkpoint: &Arc<Checkpoint>, change: Change) -> Result<Errand> {
     let outcome = staging::staged(checkpoint, change)?;
-    Ok(Errand::reading(Job::at_once(staging::JOB_LABEL, move |_| Ok(outcome)), 0))
+    Ok(staging::errand(|| Ok(outcome)))
 }

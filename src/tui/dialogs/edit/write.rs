@@ -9,7 +9,7 @@ use ratatui::text::Line;
 
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
-use crate::engine::{Answer, Query, Ticket};
+use crate::engine::{Answer, Query};
 use crate::error::{Remedy, Result, refuse};
 use crate::format::Format;
 use crate::human;
@@ -20,18 +20,13 @@ use crate::request::reading;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::command;
 use crate::tui::dialogs::form::{Field, Fields, Form, Kind, Purpose};
-use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::effect::{Errand, Job, Outcome, Stake};
 use crate::tui::model::ready;
 use crate::tui::staging::pending;
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 
 const WARNING_ROWS: u16 = 3;
-const JOB_LABEL: &str = "edit → ";
-
-pub fn is_writing_edits(job: &Ticket) -> bool {
-    job.label().starts_with(JOB_LABEL)
-}
 
 struct Writing(Arc<Checkpoint>);
 
@@ -103,7 +98,7 @@ impl Purpose for Writing {
         let view = self.0.clone();
         let address: OsString = target.site.path().map_or(view.address(), Path::as_os_str).into();
         let download = plan.remote_bytes();
-        let job = Job::queued(format!("{JOB_LABEL}{}", address.display()), move |control| {
+        let job = Job::queued(format!("edit → {}", address.display()), move |control| {
             let mut notes = plan.write(control)?.notes;
             let message = format!("Wrote {}", plan.describe_files());
             // A GGUF that is split has no file of the name that was given.
@@ -118,7 +113,7 @@ impl Purpose for Writing {
                 }
             }
         });
-        Ok(Errand::writing(job, download))
+        Ok(Errand { job, download, stake: Stake::EditedFiles })
     }
 }
 

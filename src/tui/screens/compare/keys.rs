@@ -1,6 +1,6 @@
 //! The commands of the Compare screen, and their keys.
 
-use crate::tui::action::Action;
+use crate::tui::action::{Action, ScreenCommand};
 use crate::tui::keymap::{Section, bind};
 
 /// A view of a comparison.
@@ -24,6 +24,8 @@ pub enum Command {
     NextMetric,
     SaveReport,
 }
+
+impl ScreenCommand for Command {}
 
 #[rustfmt::skip]
 pub static COMPARISON: Section = Section { title: "Comparison", bindings: &[

@@ -12,7 +12,7 @@ use crate::checkpoint::edit::Change;
 use crate::error::Result;
 use crate::format::Name;
 use crate::format::metadata::Value;
-use crate::tui::action::{Action, Pane};
+use crate::tui::action::{Action, Pane, ScreenCommand};
 use crate::tui::canvas::Canvas;
 use crate::tui::dialogs::{edit, save};
 use crate::tui::effect::{Errand, Job, Outcome};
@@ -49,6 +49,8 @@ enum Command {
     Save,
     Load,
 }
+
+impl ScreenCommand for Command {}
 
 type Item = Arc<(Name, Value)>;
 

@@ -1,6 +1,6 @@
 //! The commands of the Series screen, and their keys.
 
-use crate::tui::action::Action;
+use crate::tui::action::{Action, ScreenCommand};
 use crate::tui::keymap::{Section, bind};
 
 #[derive(Clone, Copy)]
@@ -14,6 +14,8 @@ pub enum Command {
     Against,
     Save,
 }
+
+impl ScreenCommand for Command {}
 
 #[rustfmt::skip]
 pub static KEYS: Section = Section { title: "Series", bindings: &[

@@ -16,7 +16,7 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Change;
 use crate::checkpoint::select::Filter;
 use crate::error::Result;
-use crate::tui::action::{Action, Motion, Pane};
+use crate::tui::action::{Action, Motion, Pane, ScreenCommand};
 use crate::tui::canvas::Canvas;
 use crate::tui::dialogs::{command, edit, export};
 use crate::tui::effect::{Errand, Job, Landing, Outcome};
@@ -67,6 +67,8 @@ enum Command {
     Rename,
     Drop,
 }
+
+impl ScreenCommand for Command {}
 
 struct TensorScreen {
     list: TensorList,

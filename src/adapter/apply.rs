@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::contents::{self, Adjustment, Effect, LowRank, Orientation};
+use super::contents::{self, Adjustment, Alteration, LowRank, Orientation};
 use super::placing::{self, Placed};
 use super::tying::SideFiles;
 use super::{dora, is_adapter, product, tying};
@@ -75,7 +75,7 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
 
 fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Adjustment]) -> Result<Entry> {
     let may_be_codes = |dtype: DType| base.options().raw && !dtype.is_block() && dtype.bits() <= 8;
-    let only_replaces = changes.iter().all(|change| matches!(change.effect, Effect::Replace(_)));
+    let only_replaces = changes.iter().all(|change| matches!(change.effect, Alteration::Replace(_)));
     if let Some(dtype) = entry.dtype().filter(|_| !only_replaces)
         && (dtype.is_integral() || Precision::of(dtype) != Precision::Single || may_be_codes(dtype))
     {
@@ -139,15 +139,15 @@ fn changed<'a>(
             )
         };
         tensor = match &change.effect {
-            Effect::Replace(new) if new.shape() == tensor.shape() => new.clone(),
-            Effect::Replace(new) if may_resize && new.shape().get(1..) == tensor.shape().get(1..) => {
+            Alteration::Replace(new) if new.shape() == tensor.shape() => new.clone(),
+            Alteration::Replace(new) if may_resize && new.shape().get(1..) == tensor.shape().get(1..) => {
                 new.clone()
             }
-            Effect::Add(addend, scale) if addend.shape() == tensor.shape() => {
+            Alteration::Add(addend, scale) if addend.shape() == tensor.shape() => {
                 product::plus_scaled(&tensor, addend, *scale)
             }
-            Effect::Replace(own) | Effect::Add(own, _) => bail!("{}", misfit(own)),
-            Effect::LowRank(update) => with_low_rank(&tensor, update)?,
+            Alteration::Replace(own) | Alteration::Add(own, _) => bail!("{}", misfit(own)),
+            Alteration::LowRank(update) => with_low_rank(&tensor, update)?,
         };
     }
     Ok(tensor)

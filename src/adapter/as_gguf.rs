@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::contents;
 use super::layer::AdaptedLayer;
-use super::naming::{self, GGUF_ALPHA, GGUF_METHOD, Role};
+use super::naming::{self, GGUF_ALPHA, GGUF_METHOD, PartRole};
 use super::peft::PeftConfigs;
 use crate::checkpoint::{Checkpoint, Derivation};
 use crate::error::{About, Result};
-use crate::family::{self, Step, Target, Translator};
+use crate::family::{self, LayoutStep, Target, Translator};
 use crate::format::metadata::Value;
 use crate::format::{Entry, Format, Storage, gguf};
 use crate::tensor::Tensor;
@@ -49,7 +49,8 @@ fn view(peft: &Arc<Checkpoint>, gguf: Arc<Checkpoint>) -> Result<Checkpoint> {
     if let Some(size) = head_size(&pieces, &gguf)? {
         for piece in pieces.values_mut().flatten().filter(|piece| piece.is_permuted) {
             let heads = piece.tensor.shape()[0] / size;
-            piece.tensor = Step::PermuteHeads(heads).apply(&piece.tensor).unwrap_or(piece.tensor.clone());
+            piece.tensor =
+                LayoutStep::PermuteHeads(heads).apply(&piece.tensor).unwrap_or(piece.tensor.clone());
         }
     }
 
@@ -106,14 +107,15 @@ fn pieces(
         let Some(target) = only_target(&format!("{}.weight", layer.name)) else { continue };
         for &(role, entry) in &layer.parts {
             let (ending, tensor) = match (role, peft.tensor(entry)) {
-                (Role::Down, Ok(tensor)) => ("lora_a", tensor),
-                (Role::EmbeddingDown, Ok(tensor)) => ("lora_a", tensor.transposed()),
-                (Role::Up | Role::EmbeddingUp, Ok(tensor)) => ("lora_b", tensor),
+                (PartRole::Down, Ok(tensor)) => ("lora_a", tensor),
+                (PartRole::EmbeddingDown, Ok(tensor)) => ("lora_a", tensor.transposed()),
+                (PartRole::Up | PartRole::EmbeddingUp, Ok(tensor)) => ("lora_b", tensor),
                 _ => continue,
             };
             // Only the step that permutes heads needs a setting that an adapter does not record.
-            let permutes = matches!(target.step, Err(_) | Ok(Some(Step::PermuteHeads(_))));
-            let is_permuted = role == Role::Up && permutes && tensor.shape().len() == 2 && !tensor.is_empty();
+            let permutes = matches!(target.step, Err(_) | Ok(Some(LayoutStep::PermuteHeads(_))));
+            let is_permuted =
+                role == PartRole::Up && permutes && tensor.shape().len() == 2 && !tensor.is_empty();
             let piece = Outgoing { entry, expert: target.expert, tensor, is_permuted };
             pieces.entry(format!("{}.{ending}", target.name)).or_default().push(piece);
         }

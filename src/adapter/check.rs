@@ -2,7 +2,7 @@
 
 use super::contents;
 use super::layer::AdaptedLayer;
-use super::naming::Role;
+use super::naming::PartRole;
 use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
@@ -46,7 +46,7 @@ fn mismatches(adapter: &Checkpoint, layers: &[AdaptedLayer]) -> Vec<Problem> {
     }
     let mut problems = Vec::new();
     for layer in layers {
-        if layer.parts.iter().any(|(role, _)| matches!(role, Role::Foreign(_))) {
+        if layer.parts.iter().any(|(role, _)| matches!(role, PartRole::Foreign(_))) {
             continue;
         }
         let wrong_scale = || Some(configs.scale(adapter, layer, layer.rank(adapter)?).err()?.to_string());

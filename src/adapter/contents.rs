@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::layer::AdaptedLayer;
-use super::naming::{self, GGUF_KIND, GGUF_METHOD, Role};
+use super::naming::{self, GGUF_KIND, GGUF_METHOD, PartRole};
 use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result, bail};
@@ -23,7 +23,7 @@ pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
     for entry in &checkpoint.entries {
         match naming::parse(&entry.name) {
             // Activations have an `alpha` too.
-            Some((_, Role::Alpha)) => {}
+            Some((_, PartRole::Alpha)) => {}
             Some(_) => adapting += 1,
             None if entry.name.ends_with(".base_layer.weight") => wrapped += 1,
             None => {}
@@ -75,7 +75,7 @@ pub(super) enum Orientation {
 }
 
 #[derive(Clone)]
-pub(super) enum Effect {
+pub(super) enum Alteration {
     LowRank(LowRank),
     Add(Tensor, f64),
     Replace(Tensor),
@@ -88,7 +88,7 @@ pub(super) struct Adjustment {
     pub target: String,
     /// Its place in a stack of experts.
     pub expert: Option<u64>,
-    pub effect: Effect,
+    pub effect: Alteration,
 }
 
 /// All that `adapter` does at `strength`, with the tensors that it replaces first.
@@ -99,7 +99,11 @@ pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Vec<Adjustm
     let mut changes = Vec::new();
     for index in whole {
         let target = naming::saved_name(&adapter.entries[index].name);
-        changes.push(Adjustment { target, expert: None, effect: Effect::Replace(adapter.tensor(index)?) });
+        changes.push(Adjustment {
+            target,
+            expert: None,
+            effect: Alteration::Replace(adapter.tensor(index)?),
+        });
     }
     for layer in &layers {
         changes.extend(layer_changes(adapter, layer, &configs, strength).about(quotable(layer.name))?);
@@ -133,8 +137,9 @@ fn layer_changes(
     let change =
         |leaf: &str, expert, effect| Adjustment { target: format!("{}.{leaf}", layer.name), expert, effect };
     let mut changes = Vec::new();
-    for (role, leaf) in [(Role::WeightDifference, "weight"), (Role::BiasDifference, "bias")] {
-        changes.extend(part(role)?.map(|difference| change(leaf, None, Effect::Add(difference, strength))));
+    for (role, leaf) in [(PartRole::WeightDifference, "weight"), (PartRole::BiasDifference, "bias")] {
+        changes
+            .extend(part(role)?.map(|difference| change(leaf, None, Alteration::Add(difference, strength))));
     }
     let (Some(down), Some(up), Some(rank @ 1..)) = (layer.down(), layer.up(), layer.rank(adapter)) else {
         if layer.up().is_some() {
@@ -143,7 +148,7 @@ fn layer_changes(
         return Ok(changes);
     };
     let scale = strength * configs.scale(adapter, layer, rank)?;
-    changes.extend(part(Role::UpBias)?.map(|bias| change("bias", None, Effect::Add(bias, scale))));
+    changes.extend(part(PartRole::UpBias)?.map(|bias| change("bias", None, Alteration::Add(bias, scale))));
 
     let mut down = adapter.tensor(down)?;
     let mut orientation =
@@ -151,14 +156,14 @@ fn layer_changes(
     if layer.is_gguf_embedding(adapter) {
         down = down.transposed();
     }
-    if layer.is_gguf_embedding(adapter) || layer.part(Role::EmbeddingUp).is_some() {
+    if layer.is_gguf_embedding(adapter) || layer.part(PartRole::EmbeddingUp).is_some() {
         orientation = Orientation::InputsFirst;
     }
-    let magnitude = part(Role::Magnitude)?;
+    let magnitude = part(PartRole::Magnitude)?;
     for (expert, up, down) in by_expert(adapter, adapter.tensor(up)?, down) {
         let (up, down) = as_matrices(&up, &down)?;
         let update = LowRank { up, down, scale, magnitude: magnitude.clone(), orientation };
-        changes.push(change("weight", expert, Effect::LowRank(update)));
+        changes.push(change("weight", expert, Alteration::LowRank(update)));
     }
     Ok(changes)
 }

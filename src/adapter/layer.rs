@@ -1,26 +1,26 @@
 //! The parts of an adapter that belong to one layer.
 
-use super::naming::Role;
+use super::naming::PartRole;
 use crate::checkpoint::Checkpoint;
 use crate::format::Format;
 
 /// The entries that adapt one layer.
 pub(super) struct AdaptedLayer<'a> {
     pub name: &'a str,
-    pub parts: Vec<(Role, usize)>,
+    pub parts: Vec<(PartRole, usize)>,
 }
 
 impl AdaptedLayer<'_> {
-    pub fn part(&self, role: Role) -> Option<usize> {
+    pub fn part(&self, role: PartRole) -> Option<usize> {
         self.parts.iter().find(|(own, _)| *own == role).map(|(_, entry)| *entry)
     }
 
     pub fn down(&self) -> Option<usize> {
-        self.part(Role::Down).or(self.part(Role::EmbeddingDown))
+        self.part(PartRole::Down).or(self.part(PartRole::EmbeddingDown))
     }
 
     pub fn up(&self) -> Option<usize> {
-        self.part(Role::Up).or(self.part(Role::EmbeddingUp))
+        self.part(PartRole::Up).or(self.part(PartRole::EmbeddingUp))
     }
 
     /// GGUF has the factor A of its embedding transposed.
@@ -37,15 +37,16 @@ impl AdaptedLayer<'_> {
     /// What is wrong with its set of parts.
     pub fn fault(&self) -> Option<String> {
         for (at, &(role, _)) in self.parts.iter().enumerate() {
-            if let Role::Foreign(method) = role {
+            if let PartRole::Foreign(method) = role {
                 return Some(format!("it uses {method}, which is not applied here"));
             }
             if self.parts[..at].iter().any(|&(earlier, _)| earlier == role) {
                 return Some("it has one of its parts twice".into());
             }
         }
-        let needs_factors =
-            [Role::Magnitude, Role::UpBias, Role::Alpha].iter().any(|&role| self.part(role).is_some());
+        let needs_factors = [PartRole::Magnitude, PartRole::UpBias, PartRole::Alpha]
+            .iter()
+            .any(|&role| self.part(role).is_some());
         match (self.down(), self.up()) {
             (Some(_), None) => Some("it has a factor A and no B".into()),
             (None, Some(_)) => Some("it has a factor B and no A".into()),

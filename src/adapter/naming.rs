@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum PartRole {
     /// A, which is rank × inputs.
     Down,
     /// B, which is outputs × rank.
@@ -24,31 +24,31 @@ pub(super) enum Role {
 }
 
 /// The first ending that fits decides.
-const ENDINGS: &[(&str, Role)] = &[
-    (".lora_A.weight", Role::Down),
-    (".lora_B.weight", Role::Up),
-    (".lora_A.default.weight", Role::Down),
-    (".lora_B.default.weight", Role::Up),
-    (".lora_B.bias", Role::UpBias),
-    (".lora_embedding_A", Role::EmbeddingDown),
-    (".lora_embedding_B", Role::EmbeddingUp),
-    (".lora_magnitude_vector", Role::Magnitude),
-    (".lora_magnitude_vector.weight", Role::Magnitude),
-    (".lora.down.weight", Role::Down),
-    (".lora.up.weight", Role::Up),
-    (".lora_linear_layer.down.weight", Role::Down),
-    (".lora_linear_layer.up.weight", Role::Up),
-    ("_lora.down.weight", Role::Down),
-    ("_lora.up.weight", Role::Up),
-    (".lora_down.weight", Role::Down),
-    (".lora_up.weight", Role::Up),
-    (".alpha", Role::Alpha),
-    (".dora_scale", Role::Magnitude),
-    (".diff", Role::WeightDifference),
-    (".diff_b", Role::BiasDifference),
-    (".weight.lora_a", Role::Down),
-    (".weight.lora_b", Role::Up),
-    (".lora_mid.weight", Role::Foreign("LoCon with a Tucker core")),
+const ENDINGS: &[(&str, PartRole)] = &[
+    (".lora_A.weight", PartRole::Down),
+    (".lora_B.weight", PartRole::Up),
+    (".lora_A.default.weight", PartRole::Down),
+    (".lora_B.default.weight", PartRole::Up),
+    (".lora_B.bias", PartRole::UpBias),
+    (".lora_embedding_A", PartRole::EmbeddingDown),
+    (".lora_embedding_B", PartRole::EmbeddingUp),
+    (".lora_magnitude_vector", PartRole::Magnitude),
+    (".lora_magnitude_vector.weight", PartRole::Magnitude),
+    (".lora.down.weight", PartRole::Down),
+    (".lora.up.weight", PartRole::Up),
+    (".lora_linear_layer.down.weight", PartRole::Down),
+    (".lora_linear_layer.up.weight", PartRole::Up),
+    ("_lora.down.weight", PartRole::Down),
+    ("_lora.up.weight", PartRole::Up),
+    (".lora_down.weight", PartRole::Down),
+    (".lora_up.weight", PartRole::Up),
+    (".alpha", PartRole::Alpha),
+    (".dora_scale", PartRole::Magnitude),
+    (".diff", PartRole::WeightDifference),
+    (".diff_b", PartRole::BiasDifference),
+    (".weight.lora_a", PartRole::Down),
+    (".weight.lora_b", PartRole::Up),
+    (".lora_mid.weight", PartRole::Foreign("LoCon with a Tucker core")),
 ];
 
 /// How the last part of a name starts.
@@ -71,7 +71,7 @@ pub(super) const GGUF_ALPHA: &str = "adapter.lora.alpha";
 pub(super) const KOHYA_PREFIX: &str = "lora_";
 
 /// The layer that a tensor adapts, and how. `None` for one that takes the place of the base's.
-pub(super) fn parse(name: &str) -> Option<(&str, Role)> {
+pub(super) fn parse(name: &str) -> Option<(&str, PartRole)> {
     let name = name.strip_prefix(PEFT_PREFIX).unwrap_or(name);
     for &(ending, role) in ENDINGS {
         if let Some(layer) = name.strip_suffix(ending) {
@@ -80,7 +80,7 @@ pub(super) fn parse(name: &str) -> Option<(&str, Role)> {
     }
     let (layer, last) = name.rsplit_once('.')?;
     let (_, method) = FOREIGN.iter().find(|(start, _)| last.starts_with(start))?;
-    Some((layer, Role::Foreign(method)))
+    Some((layer, PartRole::Foreign(method)))
 }
 
 /// The name that a tensor saved whole has in the base.

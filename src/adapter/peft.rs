@@ -4,7 +4,7 @@ use regex::bytes::{RegexSet, RegexSetBuilder};
 use serde_json::{Map, Value};
 
 use super::layer::AdaptedLayer;
-use super::naming::{GGUF_ALPHA, PEFT_PREFIX, Role};
+use super::naming::{GGUF_ALPHA, PEFT_PREFIX, PartRole};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail, failure};
 use crate::format::{Code, quotable};
@@ -97,7 +97,7 @@ impl PeftConfigs {
 
     /// `None` where the adapter gives none, and its products count as they are.
     pub fn alpha(&self, adapter: &Checkpoint, layer: &AdaptedLayer) -> Result<Option<f64>> {
-        if let Some(entry) = layer.part(Role::Alpha) {
+        if let Some(entry) = layer.part(PartRole::Alpha) {
             let tensor = adapter.tensor(entry)?;
             if tensor.len() != 1 {
                 bail!("its alpha is not one number");
@@ -120,7 +120,7 @@ impl PeftConfigs {
             if stated != rank {
                 bail!("its factors have rank {rank}, but its settings say {stated}");
             }
-            if config.is_on("use_dora") != layer.part(Role::Magnitude).is_some() {
+            if config.is_on("use_dora") != layer.part(PartRole::Magnitude).is_some() {
                 bail!("its tensors and its settings disagree on whether it is DoRA");
             }
             if config.is_on("use_rslora") {

@@ -5,11 +5,11 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::contents::{Adjustment, Effect, LowRank, Orientation};
+use super::contents::{Adjustment, Alteration, LowRank, Orientation};
 use super::diffusion::{self, Component};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
-use crate::family::{self, Step, Translator};
+use crate::family::{self, LayoutStep, Translator};
 use crate::format::{Entry, Format, gguf, quotable};
 use crate::human;
 use crate::tensor::Tensor;
@@ -44,7 +44,7 @@ impl<K: Hash + Eq> UniqueKeys<K> {
 struct GgufSource {
     entry: usize,
     expert: Option<u64>,
-    step: Result<Option<Step>>,
+    step: Result<Option<LayoutStep>>,
 }
 
 struct Places<'a> {
@@ -127,7 +127,7 @@ impl<'a> Places<'a> {
         }
         if let Some(entry) = self.by_name(&change.target) {
             let mut change = change.clone();
-            if let Effect::LowRank(update @ LowRank { orientation: Orientation::OutputsFirst, .. }) =
+            if let Alteration::LowRank(update @ LowRank { orientation: Orientation::OutputsFirst, .. }) =
                 &mut change.effect
                 && self.base.config()["model_type"].as_str().is_some_and(|kind| INPUTS_FIRST.contains(&kind))
             {
@@ -184,24 +184,24 @@ fn gguf_names(base: &Checkpoint, entries: &[Entry]) -> HashMap<String, Vec<GgufS
 }
 
 /// An effect on a tensor of transformers, for the tensor that `step` makes of that.
-fn converted(effect: &Effect, step: Option<Step>) -> Result<Effect> {
+fn converted(effect: &Alteration, step: Option<LayoutStep>) -> Result<Alteration> {
     let stepped = |tensor: &Tensor| step.map_or(Ok(tensor.clone()), |step| step.apply(tensor));
     Ok(match (effect, step) {
-        (Effect::Replace(tensor), _) => Effect::Replace(stepped(tensor)?),
-        (Effect::Add(..), Some(Step::AddOne)) => effect.clone(),
-        (Effect::Add(tensor, scale), _) => Effect::Add(stepped(tensor)?, *scale),
+        (Alteration::Replace(tensor), _) => Alteration::Replace(stepped(tensor)?),
+        (Alteration::Add(..), Some(LayoutStep::AddOne)) => effect.clone(),
+        (Alteration::Add(tensor, scale), _) => Alteration::Add(stepped(tensor)?, *scale),
         // A GGUF has the outputs of every layer first.
-        (Effect::LowRank(update), None | Some(Step::Transpose)) => {
+        (Alteration::LowRank(update), None | Some(LayoutStep::Transpose)) => {
             let is_embedding = update.orientation == Orientation::InputsFirst;
             let orientation = if is_embedding { Orientation::InputsFirst } else { Orientation::OutputsFirst };
-            Effect::LowRank(LowRank { orientation, ..update.clone() })
+            Alteration::LowRank(LowRank { orientation, ..update.clone() })
         }
-        (Effect::LowRank(update), Some(Step::PermuteHeads(_))) => Effect::LowRank(LowRank {
+        (Alteration::LowRank(update), Some(LayoutStep::PermuteHeads(_))) => Alteration::LowRank(LowRank {
             up: stepped(&update.up)?,
             magnitude: update.magnitude.as_ref().map(stepped).transpose()?,
             ..update.clone()
         }),
-        (Effect::LowRank(_), Some(step)) => bail!("a low-rank change cannot follow the step `{step}`"),
+        (Alteration::LowRank(_), Some(step)) => bail!("a low-rank change cannot follow the step `{step}`"),
     })
 }
 
@@ -210,9 +210,11 @@ fn undone(origin: &GgufSource, change: &Adjustment) -> Result<Placed> {
     let mut effect = change.effect.clone();
     match (&mut effect, origin.step.clone()?) {
         (_, None) => {}
-        (Effect::Replace(tensor), Some(Step::AddOne)) => *tensor = tensor.plus(-1.0),
-        (Effect::LowRank(update), Some(Step::Transpose)) => update.orientation = Orientation::InputsFirst,
-        (Effect::LowRank(LowRank { up, .. }), Some(Step::PermuteHeads(heads)))
+        (Alteration::Replace(tensor), Some(LayoutStep::AddOne)) => *tensor = tensor.plus(-1.0),
+        (Alteration::LowRank(update), Some(LayoutStep::Transpose)) => {
+            update.orientation = Orientation::InputsFirst
+        }
+        (Alteration::LowRank(LowRank { up, .. }), Some(LayoutStep::PermuteHeads(heads)))
             if up.shape()[0].is_multiple_of(heads.saturating_mul(2)) =>
         {
             let pairs = up.reshaped(&[heads, up.shape()[0] / heads / 2, 2, up.shape()[1]]);

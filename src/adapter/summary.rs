@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::contents;
 use super::layer::AdaptedLayer;
-use super::naming::{GGUF_METHOD, Role, tree_name};
+use super::naming::{GGUF_METHOD, PartRole, tree_name};
 use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
 use crate::format::quotable;
@@ -91,8 +91,8 @@ fn kind(adapter: &Checkpoint, layers: &[AdaptedLayer], configs: &PeftConfigs) ->
     let mut kind = if configs.0.iter().any(|config| config.is_on("use_rslora")) { "rsLoRA" } else { "LoRA" };
     for (role, _) in layers.iter().flat_map(|layer| &layer.parts) {
         match role {
-            Role::Foreign(method) => return (*method).into(),
-            Role::Magnitude => kind = "DoRA",
+            PartRole::Foreign(method) => return (*method).into(),
+            PartRole::Magnitude => kind = "DoRA",
             _ => {}
         }
     }

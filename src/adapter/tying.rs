@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::contents::{Adjustment, Effect};
+use super::contents::{Adjustment, Alteration};
 use super::naming::saved_name;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
@@ -54,7 +54,7 @@ pub(super) fn untie(view: &mut Checkpoint) {
 /// PEFT saves the tied tensor itself under the one layer that it wraps, and loading that sets it for both.
 pub(super) fn share_tied_weight(view: &Checkpoint, adapter: &Checkpoint, changes: &mut Vec<Adjustment>) {
     let replacement = |is_it: fn(&str) -> bool| {
-        changes.iter().find(|change| matches!(change.effect, Effect::Replace(_)) && is_it(&change.target))
+        changes.iter().find(|change| matches!(change.effect, Alteration::Replace(_)) && is_it(&change.target))
     };
     let (saved, other) = match (replacement(family::is_embedding), replacement(family::is_head)) {
         (Some(embedding), None) => (embedding, find(&view.entries, family::is_head)),

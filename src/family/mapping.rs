@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 use super::config::Config;
 use super::names::{NameParts, filled, has_gguf_names};
 use super::settings::{Settings, key};
-use super::step::{Step, stacked};
-use super::table::{Change, Family, Rule};
+use super::step::{LayoutStep, stacked};
+use super::table::{Conversion, Family, Rule};
 use super::tables;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result, failure};
@@ -32,8 +32,8 @@ pub struct Target {
     /// Its place among the experts that are stacked there.
     pub expert: Option<u64>,
     /// An error if the settings that it needs are not recorded.
-    pub step: Result<Option<Step>>,
-    change: Change,
+    pub step: Result<Option<LayoutStep>>,
+    change: Conversion,
 }
 
 /// One tensor of a GGUF, and how it is made.
@@ -44,8 +44,8 @@ pub struct Link {
     /// Entries of the source.
     pub sources: SmallVec<[usize; 1]>,
     pub target: String,
-    pub steps: Vec<Step>,
-    pub(super) change: Change,
+    pub steps: Vec<LayoutStep>,
+    pub(super) change: Conversion,
 }
 
 /// The links of a model, and the tensors that have none.
@@ -100,18 +100,18 @@ impl Translator {
         self.rules.get(&*pattern).into_iter().flatten().map(target).collect()
     }
 
-    fn step(&self, change: Change, leaf: &str) -> Result<Option<Step>> {
+    fn step(&self, change: Conversion, leaf: &str) -> Result<Option<LayoutStep>> {
         let permute = |heads: Option<u64>| match heads {
-            Some(heads) => Ok(Some(Step::PermuteHeads(heads))),
+            Some(heads) => Ok(Some(LayoutStep::PermuteHeads(heads))),
             None => Err(failure!("the number of heads is not recorded")),
         };
         match change {
-            Change::None | Change::Vocabulary | Change::Positions => Ok(None),
-            Change::PermuteQueries => permute(self.heads),
-            Change::PermuteKeys => permute(self.key_heads.or(self.heads)),
-            Change::AddOne => Ok(Some(Step::AddOne)),
-            Change::Transpose => Ok((leaf == "weight").then_some(Step::Transpose)),
-            Change::Half(half) => Ok(Some(Step::Half(half))),
+            Conversion::None | Conversion::Vocabulary | Conversion::Positions => Ok(None),
+            Conversion::PermuteQueries => permute(self.heads),
+            Conversion::PermuteKeys => permute(self.key_heads.or(self.heads)),
+            Conversion::AddOne => Ok(Some(LayoutStep::AddOne)),
+            Conversion::Transpose => Ok((leaf == "weight").then_some(LayoutStep::Transpose)),
+            Conversion::Half(half) => Ok(Some(LayoutStep::Half(half))),
         }
     }
 
@@ -160,7 +160,7 @@ impl Link {
         let mut fault = first.step.as_ref().err().map(ToString::to_string);
         if let Some(expert) = first.expert {
             link.name = link.name.replace(&format!("experts.{expert}."), "experts.*.");
-            link.steps.push(Step::Stack(group.len()));
+            link.steps.push(LayoutStep::Stack(group.len()));
             // With an expert missing, the others would be stacked in the wrong places.
             if let Some((place, _)) = (0..).zip(&group).find(|(place, (own, _))| own.expert != Some(*place)) {
                 fault = Some(format!("expert {place} is missing"));
@@ -185,7 +185,7 @@ impl Link {
     }
 
     fn lay_out(&self, mut parts: Vec<Tensor>) -> Result<Tensor> {
-        let is_stacked = matches!(self.steps[..], [Step::Stack(_), ..]);
+        let is_stacked = matches!(self.steps[..], [LayoutStep::Stack(_), ..]);
         let mut tensor = if is_stacked { stacked(parts)? } else { parts.swap_remove(0) };
         for step in &self.steps {
             tensor = step.apply(&tensor)?;
@@ -207,8 +207,8 @@ pub fn mapping(source: &Checkpoint, gguf: &Checkpoint) -> Mapping {
         let from = &source.entries[link.sources[0]];
         let to = targets[&*link.target];
         link.steps.extend(match link.change {
-            Change::Vocabulary => vocabulary_step(from, gguf, to),
-            Change::Positions => positions_step(source, from, to),
+            Conversion::Vocabulary => vocabulary_step(from, gguf, to),
+            Conversion::Positions => positions_step(source, from, to),
             _ => None,
         });
     }
@@ -221,16 +221,16 @@ pub fn mapping(source: &Checkpoint, gguf: &Checkpoint) -> Mapping {
 }
 
 /// Rows may be padded with zeros, or cut to the tokenizer's size. Any other cut is a fault, and stays visible.
-pub fn vocabulary_step(from: &Entry, gguf: &Checkpoint, to: &Entry) -> Option<Step> {
+pub fn vocabulary_step(from: &Entry, gguf: &Checkpoint, to: &Entry) -> Option<LayoutStep> {
     let (&[rows, columns], &[wanted, wanted_columns]) = (&from.shape[..], &to.shape[..]) else { return None };
     if rows == wanted || columns != wanted_columns || !has_gguf_names(gguf) {
         return None;
     }
     let tokens = Settings::of_gguf(&gguf.metadata).count(key::TOKENS);
-    (wanted > rows || tokens == Some(wanted)).then_some(Step::Rows(wanted))
+    (wanted > rows || tokens == Some(wanted)).then_some(LayoutStep::Rows(wanted))
 }
 
-fn positions_step(source: &Checkpoint, from: &Entry, to: &Entry) -> Option<Step> {
+fn positions_step(source: &Checkpoint, from: &Entry, to: &Entry) -> Option<LayoutStep> {
     let skipped = source.config()["pad_token_id"].as_u64()?.saturating_add(1);
-    (from.shape.first()?.checked_sub(skipped)? == *to.shape.first()?).then_some(Step::SkipRows(skipped))
+    (from.shape.first()?.checked_sub(skipped)? == *to.shape.first()?).then_some(LayoutStep::SkipRows(skipped))
 }

@@ -26,4 +26,4 @@ pub use names::{
     GGUF_EMBEDDING, GGUF_HEAD, block_of, has_gguf_names, is_embedding, is_head, one_sided, row_tokens,
     unwrapped,
 };
-pub use step::{Step, stacked};
+pub use step::{LayoutStep, stacked};

@@ -1,7 +1,9 @@
 //! Reads [`Settings`] from a configuration or a GGUF header, with what their loaders take for granted.
 
+use serde_json::Value as Json;
+
 use super::config::{Config, table_object};
-use super::settings::{Settings, key};
+use super::settings::{DENSE_LAYERS, Settings, key};
 use super::table::Family;
 use super::{rope, tables};
 use crate::checkpoint::companions::tokenizer;
@@ -61,6 +63,9 @@ impl Settings {
             if !taken.contains(&name) && (is_read(&name) || name == "vision_config") {
                 settings.set(name, Value::from_json(config.get(name).clone()));
             }
+        }
+        if let Some(Value::Json(Json::Array(layers))) = settings.0.get_mut(DENSE_LAYERS) {
+            layers.sort_by_key(Json::as_u64);
         }
         rope::read(config, &mut settings);
         if let Some(family) = config.family {

@@ -38,6 +38,9 @@ pub(super) mod key {
     pub const ORIGINAL_CONTEXT: &str = "rope.scaling.original_context_length";
 }
 
+/// The layers that have no experts, in order.
+pub(super) const DENSE_LAYERS: &str = "mlp_only_layers";
+
 /// A setting that GGUF has no key for keeps the name and the JSON that its configuration has.
 #[derive(Clone, Default)]
 pub(super) struct Settings(pub BTreeMap<String, Value>);
@@ -143,9 +146,9 @@ impl Settings {
 
     pub fn has_experts_in(&self, layer: u64) -> bool {
         let step = self.count("decoder_sparse_step").unwrap_or(1);
-        let dense = self.json("mlp_only_layers").as_array();
+        let dense = self.json(DENSE_LAYERS).as_array().map_or(&[][..], Vec::as_slice);
         self.count(key::EXPERTS).unwrap_or(0) > 0
             && layer.saturating_add(1).is_multiple_of(step)
-            && !dense.into_iter().flatten().any(|listed| listed == layer)
+            && dense.binary_search_by_key(&Some(layer), Json::as_u64).is_err()
     }
 }

@@ -7,7 +7,7 @@ use crate::tensor::{Span, Tensor};
 use crate::{human, shape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Step {
+pub enum LayoutStep {
     /// This many tensors on a new first axis, which [`stacked`] has done before any step is applied.
     Stack(usize),
     /// llama.cpp's order for the rows of each of this many heads.
@@ -21,7 +21,7 @@ pub enum Step {
     SkipRows(u64),
 }
 
-impl Step {
+impl LayoutStep {
     /// Whether a converter that forgot it would still write a file that loads.
     pub fn is_easily_skipped(&self) -> bool {
         matches!(self, Self::PermuteHeads(_) | Self::AddOne | Self::Transpose)
@@ -55,7 +55,7 @@ impl Step {
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for LayoutStep {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Stack(count) => write!(f, "{count} experts stacked"),

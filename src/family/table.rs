@@ -78,13 +78,13 @@ pub(super) struct Rule {
     pub target: &'static str,
     /// Of the target, outermost first. Empty if the rule is only another spelling, which nothing requires.
     pub shape: &'static [Dim],
-    pub change: Change,
+    pub change: Conversion,
     pub layers: Layers,
     pub bias: Bias,
 }
 
 pub(super) const fn tensor(source: &'static str, target: &'static str, shape: &'static [Dim]) -> Rule {
-    Rule { source, target, shape, change: Change::None, layers: Layers::All, bias: Bias::Never }
+    Rule { source, target, shape, change: Conversion::None, layers: Layers::All, bias: Bias::Never }
 }
 
 pub(super) const fn spelling(source: &'static str, target: &'static str) -> Rule {
@@ -92,7 +92,7 @@ pub(super) const fn spelling(source: &'static str, target: &'static str) -> Rule
 }
 
 impl Rule {
-    pub const fn changed(self, change: Change) -> Self {
+    pub const fn changed(self, change: Conversion) -> Self {
         Self { change, ..self }
     }
 
@@ -115,7 +115,7 @@ impl Rule {
 
 /// What the converter does to the values.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Change {
+pub(super) enum Conversion {
     None,
     /// None, but the rows may be cut or padded to the tokenizer's size.
     Vocabulary,

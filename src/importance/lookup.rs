@@ -2,7 +2,7 @@
 
 use super::{Importance, ImportanceMatrix};
 use crate::checkpoint::Checkpoint;
-use crate::family::{Step, Translator};
+use crate::family::{LayoutStep, Translator};
 
 pub struct Lookup<'a> {
     matrix: &'a ImportanceMatrix,
@@ -29,7 +29,7 @@ impl Lookup<'_> {
             let columns = usize::try_from(*shape.last()?).ok().filter(|&columns| columns > 0)?;
             return Importance::new(means.chunks_exact(columns).nth(expert as usize)?.into(), shape);
         }
-        if target.step == Ok(Some(Step::Transpose)) {
+        if target.step == Ok(Some(LayoutStep::Transpose)) {
             return Importance::transposed(means.clone(), shape);
         }
         Importance::new(means.clone(), shape)

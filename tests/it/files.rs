@@ -230,8 +230,11 @@ fn codes_of_an_unknown_layout_are_not_cast_as_if_they_were_weights() {
 #[test]
 fn settings_that_are_unknown_or_that_the_data_contradicts_stop_decoding() {
     let online = json!({ "config_groups": { "v": { "apply": [{ "location": "input" }] } } });
+    let group = |size: u32| (size.to_string(), json!({ "weights": { "group_size": size } }));
+    let endless_groups: serde_json::Map<_, _> = (0..300).map(group).collect();
     for (sample, settings, saying) in [
         ("fp8-block", json!({ "quant_method": "next_year" }), "next_year"),
+        ("ct-pack4-sym", json!({ "config_groups": endless_groups }), "limit of 256 kinds"),
         ("ct-pack4-sym", json!({ "transform_config": online }), "rotated"),
         ("ct-pack4-sym", json!({ "format": "marlin-24" }), "marlin-24"),
         ("gptq-4bit", json!({ "sym": true }), "symmetric"),

@@ -1,5 +1,6 @@
 //! The source against the rules of `docs/architecture.md`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -59,6 +60,25 @@ fn a_module_uses_only_those_listed_before_it() {
             }
         }
     }
+}
+
+#[test]
+fn the_files_of_a_folder_import_each_other_one_way() {
+    let import = Regex::new(r"use super::(\w+|\{[^;]*\})").unwrap();
+    let mut imports: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
+    for (path, code) in modules().iter().flat_map(|module| code_of(module)) {
+        let lists: Vec<_> = import.captures_iter(&code).collect();
+        let names = lists.iter().flat_map(|list| list[1].split(|c: char| !c.is_alphanumeric() && c != '_'));
+        imports.insert(path.clone(), names.map(|name| path.with_file_name(format!("{name}.rs"))).collect());
+    }
+    assert!(imports.values().flatten().any(|imported| imports.contains_key(imported)));
+    // Files that import none of the rest are taken away, until only circles and their users are left.
+    while let Some(free) =
+        imports.iter().find(|(_, used)| used.iter().all(|path| !imports.contains_key(path)))
+    {
+        imports.remove(&free.0.clone());
+    }
+    assert_eq!(Vec::from_iter(imports.keys()), Vec::<&PathBuf>::new());
 }
 
 #[test]

@@ -61,12 +61,12 @@ pub(super) struct Allowance {
     pub floor: f64,
     /// Whether each value is held to `relative`, and not only each group.
     pub is_by_value: bool,
-    pub guidance: Option<Guidance>,
+    pub guidance: Option<GuidedSide>,
 }
 
 /// A side whose quantizer was told which columns matter.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Guidance {
+pub(super) struct GuidedSide {
     pub side: usize,
     /// ggml's own search does this, and takes no guidance for types of eight bits. Any search may clip.
     pub may_rescale: bool,
@@ -104,7 +104,7 @@ impl Allowance {
         if !is_guided || !is_coarser {
             return self;
         }
-        Self { guidance: Some(Guidance { side, may_rescale: has_matrix && dtype.bits() < 8 }), ..self }
+        Self { guidance: Some(GuidedSide { side, may_rescale: has_matrix && dtype.bits() < 8 }), ..self }
     }
 
     fn of(entry: &Entry) -> Self {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use super::allowance::{Allowance, Guidance, MARGIN, MOST, PEAK};
+use super::allowance::{Allowance, GuidedSide, MARGIN, MOST, PEAK};
 use crate::analysis::difference::{GROUP, Watcher};
 use crate::simd::vectorized;
 use crate::tensor::Tensor;
@@ -82,7 +82,7 @@ impl<'a> Audit<'a> {
             spans.map(|(a, b)| a.len() as f64 * choose(peak(a), peak(b)).powi(2)).sum()
         };
         let mut margin = MARGIN;
-        if let Some(Guidance { side, may_rescale }) = guidance {
+        if let Some(GuidedSide { side, may_rescale }) = guidance {
             error -= error_of_skew([a, b][1 - side], [a, b][side], may_rescale);
             margin = GUIDED_MARGIN;
         }

@@ -21,7 +21,7 @@ use rayon::prelude::*;
 
 pub use self::figures::Figures;
 pub use self::judge::{Outcome, Resized};
-use self::metadata::Change;
+use self::metadata::KeyChange;
 pub use self::pair::{Pair, PairedBy, Side};
 use self::pairing::Pairing;
 pub use self::verdict::{Status, Totals, Verdict};
@@ -63,7 +63,7 @@ pub struct Comparison {
     pub sides: [Arc<Checkpoint>; 2],
     pub criteria: Criteria,
     pub pairs: Vec<Pair>,
-    pub metadata: Vec<Change>,
+    pub metadata: Vec<KeyChange>,
     /// Whether one side is the other with an adapter.
     pub shows_adapter: bool,
     /// What was handed in, where `sides` are views of that.
@@ -77,7 +77,7 @@ pub struct Comparison {
     caveats: Vec<String>,
     unsettled: Option<[Vec<usize>; 2]>,
     /// The settings that differ, and what could not be told of others.
-    settings: OnceLock<(Vec<Change>, Vec<String>)>,
+    settings: OnceLock<(Vec<KeyChange>, Vec<String>)>,
     outcomes: Vec<OnceLock<Outcome>>,
     filled: AtomicUsize,
 }
@@ -225,18 +225,19 @@ impl Comparison {
     fn compare_settings(&self) {
         if !self.is_chosen_by_hand && !self.shows_adapter {
             let found = family::compare_settings(&self.sides[0], &self.sides[1]);
-            self.settings
-                .get_or_init(|| (found.differences.into_iter().map(Change::from).collect(), found.caveats));
+            self.settings.get_or_init(|| {
+                (found.differences.into_iter().map(KeyChange::from).collect(), found.caveats)
+            });
         }
     }
 
     /// The settings that differ, once [`Self::run`] has read them.
-    pub fn settings(&self) -> &[Change] {
+    pub fn settings(&self) -> &[KeyChange] {
         self.settings.get().map_or(&[], |(changes, _)| changes)
     }
 
     /// The metadata that differs, but for what [`Self::settings`] has said already.
-    pub fn other_metadata(&self) -> impl Iterator<Item = &Change> {
+    pub fn other_metadata(&self) -> impl Iterator<Item = &KeyChange> {
         self.metadata.iter().filter(|change| !self.settings().iter().any(|setting| setting.is_like(change)))
     }
 

@@ -24,20 +24,20 @@ pub struct Figures {
     pub l2: Option<f64>,
     pub max_abs: Option<f64>,
     pub non_finite: u64,
-    pub change: Option<Change>,
+    pub change: Option<Drift>,
     /// The relative change, weighted by an importance matrix.
     pub weighted_change: Option<f64>,
 }
 
 /// How far a tensor is from the one that it is held against, where both are finite.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Change {
+pub struct Drift {
     distance: f64,
     /// The norm of what it is held against.
     base: f64,
 }
 
-impl Change {
+impl Drift {
     pub fn rel_l2(self) -> f64 {
         if self.distance == 0.0 { 0.0 } else { self.distance / self.base }
     }
@@ -119,7 +119,7 @@ fn carefully(link: &Link, control: &Control) -> Result<Figures> {
         let before = moments(base, control)?;
         let rel_l2 = difference(base, &link.own, Tolerance::default(), control)?.rel_l2();
         let distance = if before.l2() > 0.0 { rel_l2 * before.l2() } else { own.l2() };
-        change = (before.finite > 0).then_some(Change { distance, base: before.l2() });
+        change = (before.finite > 0).then_some(Drift { distance, base: before.l2() });
     }
     Ok(Figures {
         l2: if_any(own.l2()),
@@ -158,7 +158,7 @@ impl Sums {
     }
 
     fn figures(self, link: &Link) -> Figures {
-        let change = Change { distance: self.distance.sqrt(), base: self.base.sqrt() };
+        let change = Drift { distance: self.distance.sqrt(), base: self.base.sqrt() };
         Figures {
             l2: Some(self.own.sqrt()),
             max_abs: Some(self.largest),

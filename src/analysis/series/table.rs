@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use foldhash::HashMap;
 
-use super::figures::{Change, Figures};
+use super::figures::{Drift, Figures};
 use super::steps::Step;
 use crate::analysis::layers;
 use crate::format::{Entry, Storage};
@@ -81,7 +81,7 @@ impl Column {
 
     /// The relative change of `rows` taken as one tensor.
     pub fn change_of(&self, rows: &[usize]) -> Option<f64> {
-        rows.iter().filter_map(|&row| self.at(row)?.change).reduce(Change::merge).map(Change::rel_l2)
+        rows.iter().filter_map(|&row| self.at(row)?.change).reduce(Drift::merge).map(Drift::rel_l2)
     }
 
     /// The root mean square of the weighted changes of `rows`. Importance has no common unit across tensors.

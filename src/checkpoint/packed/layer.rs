@@ -130,9 +130,8 @@ impl<'a> Layer<'a> {
 
     /// What compressed-tensors' groups say of `key` for weights.
     pub fn group_settings(&self, key: &'a str) -> impl Iterator<Item = &'a Value> + use<'a> {
-        let groups =
-            self.config()["config_groups"].as_object().into_iter().flat_map(|groups| groups.values());
-        groups.map(move |group| &group["weights"][key]).filter(|setting| !setting.is_null())
+        let kinds = self.model.group_kinds_of(self.stage).iter();
+        kinds.map(move |&kind| &kind[key]).filter(|setting| !setting.is_null())
     }
 
     /// The format that ComfyUI recorded for this layer. It is empty in a file of ComfyUI that leaves the layer out.

@@ -30,6 +30,8 @@ const FROM_HIDDEN: &[&str] = &[
 ];
 /// Parts of a model whose sizes are not those of its text.
 const OTHER_TOWERS: &[&str] = &["vis", "audio", "mtp", "project", "encoder", "connector"];
+/// A configuration is searched for each layer. A real one has a hundred settings or so.
+const MOST_SETTINGS: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Grouping {
@@ -99,7 +101,8 @@ fn possible_inputs(layer: &Layer) -> Vec<u64> {
     let whole = layer.model.checkpoint.config();
     let config = if whole["text_config"].is_object() { &whole["text_config"] } else { whole };
     let (module, last) = layer.name.rsplit_once('.').unwrap_or(("", layer.name));
-    if OTHER_TOWERS.iter().any(|tower| module.contains(tower)) {
+    let is_too_long = config.as_object().is_some_and(|settings| settings.len() > MOST_SETTINGS);
+    if is_too_long || OTHER_TOWERS.iter().any(|tower| module.contains(tower)) {
         return Vec::new();
     }
     let outputs_of = |sibling: &str| {

@@ -1,18 +1,21 @@
 //! What the layers of a model share: its names in order, ComfyUI's list of layers, and its method.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{COMFY_KEY, method, packing_settings};
 use crate::checkpoint::Checkpoint;
-use crate::error::Result;
+use crate::error::{Result, bail};
 
 /// More tensors than any scheme has in a layer. It bounds the work where one name starts many others.
 const MOST_MEMBERS: usize = 64;
+/// Each layer is held against all ways in which compressed-tensors' groups store weights. A model has a few.
+const MOST_GROUP_KINDS: usize = 256;
 
 pub(super) struct Shared<'a> {
     pub checkpoint: &'a Checkpoint,
@@ -20,8 +23,9 @@ pub(super) struct Shared<'a> {
     sorted: OnceLock<Vec<usize>>,
     /// `Err` if the list is there and is not understood.
     pub comfy: Option<serde_json::Result<ComfyList<'a>>>,
-    /// What stands against decoding any layer of each stage, and under an empty name of the model as a whole.
-    verdicts: HashMap<&'a str, Result<()>>,
+    /// For each stage, and under an empty name for the model as a whole: its [`group_kinds`], or what stands
+    /// against decoding any of its layers.
+    methods: HashMap<&'a str, Result<Vec<&'a Value>>>,
     pub has_broken_config: bool,
 }
 
@@ -34,16 +38,18 @@ pub(super) struct ComfyList<'a> {
 impl<'a> Shared<'a> {
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
         let comfy = checkpoint.metadata.text(COMFY_KEY).map(serde_json::from_str);
-        let verdict = |stage| {
-            packing_settings(checkpoint, stage).map_or(Ok(()), |(_, settings)| method::check(settings))
+        let method_of = |stage| {
+            let Some((_, settings)) = packing_settings(checkpoint, stage) else { return Ok(Vec::new()) };
+            method::check(settings)?;
+            group_kinds(settings)
         };
         let stages = checkpoint.stages.iter().map(String::as_str).chain([""]);
-        let verdicts = stages.map(|stage| (stage, verdict(stage))).collect();
+        let methods = stages.map(|stage| (stage, method_of(stage))).collect();
         Self {
             checkpoint,
             sorted: OnceLock::new(),
             comfy,
-            verdicts,
+            methods,
             has_broken_config: checkpoint.has_broken_config(),
         }
     }
@@ -56,7 +62,14 @@ impl<'a> Shared<'a> {
 
     /// Fails if the settings allow no layer of `stage` to be decoded.
     pub fn check_method(&self, stage: &str) -> Result<()> {
-        self.verdicts.get(stage).cloned().unwrap_or(Ok(()))
+        match self.methods.get(stage) {
+            Some(Err(cause)) => Err(cause.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn group_kinds_of(&self, stage: &str) -> &[&'a Value] {
+        if let Some(Ok(kinds)) = self.methods.get(stage) { kinds } else { &[] }
     }
 
     fn name(&self, index: usize) -> &'a str {
@@ -84,4 +97,16 @@ impl<'a> Shared<'a> {
         let order = self.sort_names();
         order.binary_search_by_key(&name, |&index| self.name(index)).ok().map(|at| order[at])
     }
+}
+
+/// What compressed-tensors' groups say of their weights, each way once.
+fn group_kinds(settings: &Value) -> Result<Vec<&Value>> {
+    let groups = settings["config_groups"].as_object().into_iter().flat_map(|groups| groups.values());
+    let mut seen = HashSet::new();
+    let kinds: Vec<&Value> =
+        groups.map(|group| &group["weights"]).filter(|&kind| seen.insert(kind)).collect();
+    if kinds.len() > MOST_GROUP_KINDS {
+        bail!("config.json has more than the limit of {MOST_GROUP_KINDS} kinds of `config_groups`");
+    }
+    Ok(kinds)
 }

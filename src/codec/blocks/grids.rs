@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{mask8x32, u8x32, u32x8, u64x4};
 
 use super::k_quants::scale_all;
-use super::{Block, Field, HALVES, SCALE, Unpacked, bytes, half_at, u16_at, u32_at};
+use super::{Block, BlockField, HALVES, SCALE, Unpacked, bytes, half_at, u16_at, u32_at};
 use crate::dtype::DType;
 
 macro_rules! codebook {
@@ -77,7 +77,7 @@ pub struct IQ2_XXS;
 
 impl Block for IQ2_XXS {
     const DTYPE: DType = DType::IQ2_XXS;
-    const FIELDS: &[Field] = &[SCALE, bytes("entries, signs, group scales", 64)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("entries, signs, group scales", 64)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -96,7 +96,7 @@ pub struct IQ2_XS;
 
 impl Block for IQ2_XS {
     const DTYPE: DType = DType::IQ2_XS;
-    const FIELDS: &[Field] = &[SCALE, bytes("entries and signs", 64), bytes("group scales", 8)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("entries and signs", 64), bytes("group scales", 8)];
     const GROUP: usize = 16;
 
     #[inline(always)]
@@ -115,7 +115,7 @@ pub struct IQ2_S;
 
 impl Block for IQ2_S {
     const DTYPE: DType = DType::IQ2_S;
-    const FIELDS: &[Field] = &[
+    const FIELDS: &[BlockField] = &[
         SCALE,
         bytes("entries", 32),
         bytes("signs", 32),
@@ -142,7 +142,7 @@ pub struct IQ3_XXS;
 
 impl Block for IQ3_XXS {
     const DTYPE: DType = DType::IQ3_XXS;
-    const FIELDS: &[Field] = &[SCALE, bytes("entries", 64), bytes("signs and group scales", 32)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("entries", 64), bytes("signs and group scales", 32)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -161,7 +161,7 @@ pub struct IQ3_S;
 
 impl Block for IQ3_S {
     const DTYPE: DType = DType::IQ3_S;
-    const FIELDS: &[Field] = &[
+    const FIELDS: &[BlockField] = &[
         SCALE,
         bytes("entries", 64),
         bytes("entries, high", 8),
@@ -194,7 +194,7 @@ pub struct IQ1_S;
 
 impl Block for IQ1_S {
     const DTYPE: DType = DType::IQ1_S;
-    const FIELDS: &[Field] = &[SCALE, bytes("entries", 32), bytes("high bits and group scales", 16)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("entries", 32), bytes("high bits and group scales", 16)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -217,7 +217,7 @@ pub struct IQ1_M;
 
 impl Block for IQ1_M {
     const DTYPE: DType = DType::IQ1_M;
-    const FIELDS: &[Field] = &[bytes("entries", 32), bytes("entries, high", 16), bytes("scales", 8)];
+    const FIELDS: &[BlockField] = &[bytes("entries", 32), bytes("entries, high", 16), bytes("scales", 8)];
     const GROUP: usize = 16;
 
     #[inline(always)]

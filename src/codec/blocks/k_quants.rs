@@ -4,10 +4,10 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x32, u32x4};
 
-use super::{Block, Field, SCALE, Unpacked, bytes, half_at, load16, load32, u32_at, word};
+use super::{Block, BlockField, SCALE, Unpacked, bytes, half_at, load16, load32, u32_at, word};
 use crate::dtype::DType;
 
-const OFFSET_SCALE: Field = word("offset scale", 2);
+const OFFSET_SCALE: BlockField = word("offset scale", 2);
 
 /// Multiplies the signed bytes of `steps` by `unit`.
 #[inline(always)]
@@ -37,7 +37,7 @@ pub struct Q2_K;
 
 impl Block for Q2_K {
     const DTYPE: DType = DType::Q2_K;
-    const FIELDS: &[Field] = &[bytes("group scales", 16), bytes("codes", 64), SCALE, OFFSET_SCALE];
+    const FIELDS: &[BlockField] = &[bytes("group scales", 16), bytes("codes", 64), SCALE, OFFSET_SCALE];
     const GROUP: usize = 16;
     const HAS_OFFSETS: bool = true;
 
@@ -56,7 +56,7 @@ pub struct Q3_K;
 
 impl Block for Q3_K {
     const DTYPE: DType = DType::Q3_K;
-    const FIELDS: &[Field] =
+    const FIELDS: &[BlockField] =
         &[bytes("high bits", 32), bytes("low bits", 64), bytes("group scales", 12), SCALE];
     const GROUP: usize = 16;
 
@@ -77,7 +77,7 @@ pub struct Q4_K;
 
 impl Block for Q4_K {
     const DTYPE: DType = DType::Q4_K;
-    const FIELDS: &[Field] = &[SCALE, OFFSET_SCALE, bytes("group scales", 12), bytes("codes", 128)];
+    const FIELDS: &[BlockField] = &[SCALE, OFFSET_SCALE, bytes("group scales", 12), bytes("codes", 128)];
     const GROUP: usize = 32;
     const HAS_OFFSETS: bool = true;
 
@@ -96,7 +96,7 @@ pub struct Q5_K;
 
 impl Block for Q5_K {
     const DTYPE: DType = DType::Q5_K;
-    const FIELDS: &[Field] =
+    const FIELDS: &[BlockField] =
         &[SCALE, OFFSET_SCALE, bytes("group scales", 12), bytes("high bits", 32), bytes("low bits", 128)];
     const GROUP: usize = 32;
     const HAS_OFFSETS: bool = true;
@@ -116,7 +116,7 @@ pub struct Q6_K;
 
 impl Block for Q6_K {
     const DTYPE: DType = DType::Q6_K;
-    const FIELDS: &[Field] =
+    const FIELDS: &[BlockField] =
         &[bytes("low bits", 128), bytes("high bits", 64), bytes("group scales", 16), SCALE];
     const GROUP: usize = 16;
 

@@ -4,7 +4,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, u8x32, u64x4};
 
-use super::{Block, Field, SCALE, Unpacked, bytes, half_at, load32, nibbles, u16_at, u32_at, word};
+use super::{Block, BlockField, SCALE, Unpacked, bytes, half_at, load32, nibbles, u16_at, u32_at, word};
 use crate::codec::narrow;
 use crate::dtype::{DType, Kind};
 
@@ -21,7 +21,7 @@ pub struct IQ4_NL;
 
 impl Block for IQ4_NL {
     const DTYPE: DType = DType::IQ4_NL;
-    const FIELDS: &[Field] = &[SCALE, bytes("codes", 16)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("codes", 16)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -35,7 +35,7 @@ pub struct IQ4_XS;
 
 impl Block for IQ4_XS {
     const DTYPE: DType = DType::IQ4_XS;
-    const FIELDS: &[Field] =
+    const FIELDS: &[BlockField] =
         &[SCALE, word("group scales, high", 2), bytes("group scales, low", 4), bytes("codes", 128)];
     const GROUP: usize = 32;
 
@@ -58,7 +58,7 @@ pub struct MXFP4;
 
 impl Block for MXFP4 {
     const DTYPE: DType = DType::MXFP4;
-    const FIELDS: &[Field] = &[bytes("exponent", 1), bytes("codes", 16)];
+    const FIELDS: &[BlockField] = &[bytes("exponent", 1), bytes("codes", 16)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -90,7 +90,7 @@ pub struct NVFP4;
 
 impl Block for NVFP4 {
     const DTYPE: DType = DType::NVFP4;
-    const FIELDS: &[Field] = &[bytes("group scales", 4), bytes("codes", 32)];
+    const FIELDS: &[BlockField] = &[bytes("group scales", 4), bytes("codes", 32)];
     const GROUP: usize = 16;
 
     #[inline(always)]

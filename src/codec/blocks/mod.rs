@@ -36,26 +36,26 @@ impl Unpacked {
 
 /// A named run of bytes in a block.
 #[derive(Debug, Clone, Copy)]
-pub struct Field {
+pub struct BlockField {
     pub name: &'static str,
     pub bytes: usize,
     /// The width of its words, whose bytes a big-endian file reverses.
     word: usize,
 }
 
-const fn bytes(name: &'static str, bytes: usize) -> Field {
-    Field { name, bytes, word: 1 }
+const fn bytes(name: &'static str, bytes: usize) -> BlockField {
+    BlockField { name, bytes, word: 1 }
 }
 
-const fn word(name: &'static str, bytes: usize) -> Field {
-    Field { name, bytes, word: bytes }
+const fn word(name: &'static str, bytes: usize) -> BlockField {
+    BlockField { name, bytes, word: bytes }
 }
 
-const SCALE: Field = word("scale", 2);
+const SCALE: BlockField = word("scale", 2);
 
 trait Block {
     const DTYPE: DType;
-    const FIELDS: &[Field];
+    const FIELDS: &[BlockField];
     /// Values that share a scale: a multiple of 16.
     const GROUP: usize;
     const HAS_OFFSETS: bool = false;
@@ -111,8 +111,8 @@ fn expand<B: Block, S: Simd>(simd: S, bytes: &[u8], out: &mut [f32]) {
 }
 
 /// The layout of one block; empty for a type without blocks.
-pub fn fields(dtype: DType) -> &'static [Field] {
-    fn fields_of<B: Block>() -> &'static [Field] {
+pub fn fields(dtype: DType) -> &'static [BlockField] {
+    fn fields_of<B: Block>() -> &'static [BlockField] {
         B::FIELDS
     }
     for_block!(dtype, fields_of())

@@ -4,7 +4,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{mask8x32, u8x32};
 
-use super::{Block, Field, SCALE, Unpacked, bytes, half_at, load16, nibbles, u32_at, word};
+use super::{Block, BlockField, SCALE, Unpacked, bytes, half_at, load16, nibbles, u32_at, word};
 use crate::dtype::DType;
 
 /// Each bit of `bits` as a byte: `set` or `clear`.
@@ -18,7 +18,7 @@ pub struct Q4_0;
 
 impl Block for Q4_0 {
     const DTYPE: DType = DType::Q4_0;
-    const FIELDS: &[Field] = &[SCALE, bytes("codes", 16)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("codes", 16)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -32,7 +32,7 @@ pub struct Q4_1;
 
 impl Block for Q4_1 {
     const DTYPE: DType = DType::Q4_1;
-    const FIELDS: &[Field] = &[SCALE, word("minimum", 2), bytes("codes", 16)];
+    const FIELDS: &[BlockField] = &[SCALE, word("minimum", 2), bytes("codes", 16)];
     const GROUP: usize = 32;
     const HAS_OFFSETS: bool = true;
 
@@ -48,7 +48,7 @@ pub struct Q5_0;
 
 impl Block for Q5_0 {
     const DTYPE: DType = DType::Q5_0;
-    const FIELDS: &[Field] = &[SCALE, word("high bits", 4), bytes("low bits", 16)];
+    const FIELDS: &[BlockField] = &[SCALE, word("high bits", 4), bytes("low bits", 16)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -62,7 +62,7 @@ pub struct Q5_1;
 
 impl Block for Q5_1 {
     const DTYPE: DType = DType::Q5_1;
-    const FIELDS: &[Field] = &[SCALE, word("minimum", 2), word("high bits", 4), bytes("low bits", 16)];
+    const FIELDS: &[BlockField] = &[SCALE, word("minimum", 2), word("high bits", 4), bytes("low bits", 16)];
     const GROUP: usize = 32;
     const HAS_OFFSETS: bool = true;
 
@@ -78,7 +78,7 @@ pub struct Q8_0;
 
 impl Block for Q8_0 {
     const DTYPE: DType = DType::Q8_0;
-    const FIELDS: &[Field] = &[SCALE, bytes("codes", 32)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("codes", 32)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -92,7 +92,7 @@ pub struct Q8_1;
 
 impl Block for Q8_1 {
     const DTYPE: DType = DType::Q8_1;
-    const FIELDS: &[Field] = &[SCALE, word("sum", 2), bytes("codes", 32)];
+    const FIELDS: &[BlockField] = &[SCALE, word("sum", 2), bytes("codes", 32)];
     const GROUP: usize = 32;
 
     #[inline(always)]
@@ -106,8 +106,8 @@ pub struct Q8_K;
 
 impl Block for Q8_K {
     const DTYPE: DType = DType::Q8_K;
-    const FIELDS: &[Field] =
-        &[word("scale", 4), bytes("codes", 256), Field { name: "sums", bytes: 32, word: 2 }];
+    const FIELDS: &[BlockField] =
+        &[word("scale", 4), bytes("codes", 256), BlockField { name: "sums", bytes: 32, word: 2 }];
     const GROUP: usize = 256;
 
     #[inline(always)]
@@ -121,7 +121,7 @@ pub struct Q1_0;
 
 impl Block for Q1_0 {
     const DTYPE: DType = DType::Q1_0;
-    const FIELDS: &[Field] = &[SCALE, bytes("signs", 16)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("signs", 16)];
     const GROUP: usize = 128;
 
     #[inline(always)]
@@ -137,7 +137,7 @@ pub struct Q2_0;
 
 impl Block for Q2_0 {
     const DTYPE: DType = DType::Q2_0;
-    const FIELDS: &[Field] = &[SCALE, bytes("codes", 16)];
+    const FIELDS: &[BlockField] = &[SCALE, bytes("codes", 16)];
     const GROUP: usize = 64;
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u32x4};
 
 use super::k_quants::two_bit_row;
-use super::{Block, Field, SCALE, Unpacked, bytes, half_at, load16, load32, u32_at};
+use super::{Block, BlockField, SCALE, Unpacked, bytes, half_at, load16, load32, u32_at};
 use crate::dtype::DType;
 
 /// The leading base-3 digit of each byte, read as a fraction of 256, less one.
@@ -19,7 +19,7 @@ pub struct TQ1_0;
 
 impl Block for TQ1_0 {
     const DTYPE: DType = DType::TQ1_0;
-    const FIELDS: &[Field] = &[bytes("five trits a byte", 48), bytes("four trits a byte", 4), SCALE];
+    const FIELDS: &[BlockField] = &[bytes("five trits a byte", 48), bytes("four trits a byte", 4), SCALE];
     const GROUP: usize = 256;
 
     #[inline(always)]
@@ -43,7 +43,7 @@ pub struct TQ2_0;
 
 impl Block for TQ2_0 {
     const DTYPE: DType = DType::TQ2_0;
-    const FIELDS: &[Field] = &[bytes("codes", 64), SCALE];
+    const FIELDS: &[BlockField] = &[bytes("codes", 64), SCALE];
     const GROUP: usize = 256;
 
     #[inline(always)]

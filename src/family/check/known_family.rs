@@ -11,7 +11,7 @@ use crate::family::config::Config;
 use crate::family::mapping::Links;
 use crate::family::names::{GGUF_EMBEDDING, GGUF_HEAD, NameParts, block_of, filled, unwrapped};
 use crate::family::settings::{Settings, key};
-use crate::family::table::{Bias, Change, Family, Head, Layers, Rule};
+use crate::family::table::{Bias, Conversion, Family, Head, Layers, Rule};
 use crate::format::Problem;
 use crate::human;
 use crate::shape::Shape;
@@ -182,7 +182,7 @@ impl<'a> Holdings<'a> {
             return None;
         }
         let mut shape = shape.clone();
-        if rule.change == Change::Transpose && self.prefix.is_some() {
+        if rule.change == Conversion::Transpose && self.prefix.is_some() {
             shape.reverse();
             wanted.reverse();
         }

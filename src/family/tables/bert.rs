@@ -1,10 +1,10 @@
 //! BERT and RoBERTa, of which only the names and layouts are known.
 
-use crate::family::table::{Change, Family, Rule, spelling};
+use crate::family::table::{Conversion, Family, Rule, spelling};
 
 const RULES: &[Rule] = &[
-    spelling("embeddings.word_embeddings", "token_embd").changed(Change::Vocabulary),
-    spelling("embeddings.position_embeddings", "position_embd").changed(Change::Positions),
+    spelling("embeddings.word_embeddings", "token_embd").changed(Conversion::Vocabulary),
+    spelling("embeddings.position_embeddings", "position_embd").changed(Conversion::Positions),
     spelling("embeddings.token_type_embeddings", "token_types"),
     spelling("embeddings.LayerNorm", "token_embd_norm"),
     spelling("encoder.layer.#.attention.self.query", "blk.#.attn_q"),

@@ -4,11 +4,11 @@ use crate::error::{Result, bail};
 use crate::family::settings::Dim::*;
 use crate::family::settings::{Settings, key};
 use crate::family::table::Layers::{Dense, WithExperts};
-use crate::family::table::{Change, Rule, spelling, tensor};
+use crate::family::table::{Conversion, Rule, spelling, tensor};
 
 pub const EMBEDDING: Rule =
-    tensor("embed_tokens", "token_embd", &[Tokens, Width]).changed(Change::Vocabulary);
-pub const HEAD: Rule = tensor("lm_head", "output", &[Tokens, Width]).changed(Change::Vocabulary);
+    tensor("embed_tokens", "token_embd", &[Tokens, Width]).changed(Conversion::Vocabulary);
+pub const HEAD: Rule = tensor("lm_head", "output", &[Tokens, Width]).changed(Conversion::Vocabulary);
 pub const LAST_NORM: Rule = tensor("norm", "output_norm", &[Width]);
 pub const ATTENTION_NORM: Rule = tensor("layers.#.input_layernorm", "blk.#.attn_norm", &[Width]);
 pub const FORWARD_NORM: Rule = tensor("layers.#.post_attention_layernorm", "blk.#.ffn_norm", &[Width]);
@@ -45,8 +45,8 @@ pub const NUMBERED_EXPERTS: &[Rule] = &[
 
 /// The experts of a layer in two tensors, as transformers 5 holds them.
 pub const FUSED_EXPERTS: &[Rule] = &[
-    spelling("layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_exps").changed(Change::Half(0)),
-    spelling("layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_up_exps").changed(Change::Half(1)),
+    spelling("layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_exps").changed(Conversion::Half(0)),
+    spelling("layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_up_exps").changed(Conversion::Half(1)),
     spelling("layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_up_exps"),
     spelling("layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps"),
 ];

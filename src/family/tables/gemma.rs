@@ -4,7 +4,7 @@ use super::common::*;
 use crate::error::{Result, bail};
 use crate::family::settings::Dim::Width;
 use crate::family::settings::{Settings, key};
-use crate::family::table::Change::AddOne;
+use crate::family::table::Conversion::AddOne;
 use crate::family::table::{Family, Head, ModelType, Rule, tensor};
 
 #[rustfmt::skip]

@@ -4,7 +4,7 @@ use super::common::HEAD;
 use crate::family::settings::Dim::*;
 use crate::family::settings::{Settings, key};
 use crate::family::table::Bias::Always;
-use crate::family::table::Change::{Transpose, Vocabulary};
+use crate::family::table::Conversion::{Transpose, Vocabulary};
 use crate::family::table::{Family, ModelType, Rule, tensor};
 
 const RULES: &[Rule] = &[

@@ -1,14 +1,14 @@
 //! Llama, Mistral and Mixtral, and the architectures that have their names and layouts.
 
 use super::common::*;
-use crate::family::table::{Bias, Change, Family, ModelType, Rule, spelling};
+use crate::family::table::{Bias, Conversion, Family, ModelType, Rule, spelling};
 
 const ATTENTION_BIAS: Bias = Bias::If("attention_bias");
 const FORWARD_BIAS: Bias = Bias::If("mlp_bias");
 
 const LAYER: &[Rule] = &[
-    QUERY.changed(Change::PermuteQueries).with_bias(ATTENTION_BIAS),
-    KEY.changed(Change::PermuteKeys).with_bias(ATTENTION_BIAS),
+    QUERY.changed(Conversion::PermuteQueries).with_bias(ATTENTION_BIAS),
+    KEY.changed(Conversion::PermuteKeys).with_bias(ATTENTION_BIAS),
     VALUE.with_bias(ATTENTION_BIAS),
     OUTPUT.with_bias(ATTENTION_BIAS),
     GATE.with_bias(FORWARD_BIAS),
@@ -18,8 +18,8 @@ const LAYER: &[Rule] = &[
 
 /// Meta's and Mistral's own files, whose rows are in llama.cpp's order already.
 const CONSOLIDATED: &[Rule] = &[
-    spelling("tok_embeddings", "token_embd").changed(Change::Vocabulary),
-    spelling("output", "output").changed(Change::Vocabulary),
+    spelling("tok_embeddings", "token_embd").changed(Conversion::Vocabulary),
+    spelling("output", "output").changed(Conversion::Vocabulary),
     spelling("layers.#.attention_norm", "blk.#.attn_norm"),
     spelling("layers.#.ffn_norm", "blk.#.ffn_norm"),
     spelling("layers.#.attention.wq", "blk.#.attn_q"),

@@ -5,7 +5,7 @@
 //! tensor is the cheap place for more bits. `scripts/measure_roles.py` measures them on any model.
 
 use super::Guide;
-use super::role::Role;
+use super::role::WeightRole;
 use crate::analysis::rounding::{Guidance, Loss, Rounding};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
@@ -23,15 +23,15 @@ const COST_OF_LOGIT_NOISE: f64 = 0.3;
 const OUTER_LAYER_FACTOR: f64 = 2.0;
 
 /// Divergence for each unit of squared relative error.
-fn cost_of(role: Role) -> f64 {
+fn cost_of(role: WeightRole) -> f64 {
     match role {
-        Role::Query | Role::Key | Role::AttentionOutput => 0.06,
-        Role::Gate => 0.1,
-        Role::Up | Role::Down | Role::Other => 0.15,
-        Role::Value => 0.2,
-        Role::Embedding => 0.5,
+        WeightRole::Query | WeightRole::Key | WeightRole::AttentionOutput => 0.06,
+        WeightRole::Gate => 0.1,
+        WeightRole::Up | WeightRole::Down | WeightRole::Other => 0.15,
+        WeightRole::Value => 0.2,
+        WeightRole::Embedding => 0.5,
         // Only where its inputs are not known.
-        Role::Head => 6.0,
+        WeightRole::Head => 6.0,
     }
 }
 
@@ -47,17 +47,19 @@ pub(super) struct Probe {
 
 impl Probe {
     pub fn new(model: &Checkpoint, entry: &Entry, guide: &Guide) -> Result<Self> {
-        let role = Role::of(model, &entry.name);
+        let role = WeightRole::of(model, &entry.name);
         let guidance = match guide.guidance(entry, false) {
             // An inference is reported to no one, but here it is the best that there is.
             Guidance::Inferred(inputs) => Guidance::Measured(inputs),
             other => other,
         };
-        let gives_logits = role == Role::Head && matches!(guidance, Guidance::Measured(_));
+        let gives_logits = role == WeightRole::Head && matches!(guidance, Guidance::Measured(_));
         let mut cost = cost_of(role);
         if gives_logits {
-            cost = if &*entry.name == GGUF_EMBEDDING { cost_of(Role::Embedding) } else { 0.0 };
-        } else if matches!(role, Role::Gate | Role::Up | Role::Down) && is_in_outer_layer(model, entry) {
+            cost = if &*entry.name == GGUF_EMBEDDING { cost_of(WeightRole::Embedding) } else { 0.0 };
+        } else if matches!(role, WeightRole::Gate | WeightRole::Up | WeightRole::Down)
+            && is_in_outer_layer(model, entry)
+        {
             cost *= OUTER_LAYER_FACTOR;
         }
         Ok(Self { tensor: model.tensor_of(entry)?, guidance, cost, gives_logits })

@@ -4,7 +4,7 @@
 //! inputs can be hundreds of times larger than the rest. The last norm gives those inputs their scale, so
 //! their importance is inferred from it.
 
-use super::role::Role;
+use super::role::WeightRole;
 use crate::analysis::rounding::Guidance;
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
@@ -47,7 +47,7 @@ impl<'a> Guide<'a> {
             return Guidance::None;
         }
         let is_head = matches!(&*entry.name, GGUF_HEAD | GGUF_EMBEDDING)
-            && Role::of(self.model, &entry.name) == Role::Head;
+            && WeightRole::of(self.model, &entry.name) == WeightRole::Head;
         let inputs = self.head_inputs.as_deref().filter(|_| is_head);
         let inferred = inputs.and_then(|inputs| Importance::new(inputs.into(), &entry.shape));
         inferred.map_or(Guidance::Magnitude, Guidance::Inferred)

@@ -4,7 +4,7 @@ use crate::checkpoint::Checkpoint;
 use crate::family::{GGUF_EMBEDDING, GGUF_HEAD};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum WeightRole {
     /// Gives the logits. A tied embedding does that too.
     Head,
     /// Only has its rows looked up.
@@ -21,20 +21,20 @@ pub(super) enum Role {
 }
 
 /// Parts of names. The first that matches wins.
-const ROLES: [(&str, Role); 10] = [
-    ("attn_qkv.weight", Role::Value),
-    ("attn_qkv_gate.weight", Role::Value),
-    ("attn_kv_b.weight", Role::Value),
-    ("attn_v.weight", Role::Value),
-    ("attn_k.weight", Role::Key),
-    ("attn_q.weight", Role::Query),
-    ("attn_output.weight", Role::AttentionOutput),
-    ("ffn_up", Role::Up),
-    ("ffn_gate", Role::Gate),
-    ("ffn_down", Role::Down),
+const ROLES: [(&str, WeightRole); 10] = [
+    ("attn_qkv.weight", WeightRole::Value),
+    ("attn_qkv_gate.weight", WeightRole::Value),
+    ("attn_kv_b.weight", WeightRole::Value),
+    ("attn_v.weight", WeightRole::Value),
+    ("attn_k.weight", WeightRole::Key),
+    ("attn_q.weight", WeightRole::Query),
+    ("attn_output.weight", WeightRole::AttentionOutput),
+    ("ffn_up", WeightRole::Up),
+    ("ffn_gate", WeightRole::Gate),
+    ("ffn_down", WeightRole::Down),
 ];
 
-impl Role {
+impl WeightRole {
     pub fn of(model: &Checkpoint, name: &str) -> Self {
         if name == GGUF_HEAD {
             return Self::Head;

@@ -5,7 +5,7 @@
 
 use super::as_is::needs_as_is;
 use super::recipe::Recipe::{self, *};
-use super::role::Role;
+use super::role::WeightRole;
 use crate::checkpoint::Checkpoint;
 use crate::dtype::DType;
 use crate::family::block_of;
@@ -54,12 +54,13 @@ struct Rules<'a> {
 /// For each entry; `None` for those that are not quantized.
 pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool) -> Vec<Option<DType>> {
     let rules = Rules::new(model, recipe, has_matrix);
-    let roles: Vec<Role> = model.entries.iter().map(|entry| Role::of(model, &entry.name)).collect();
+    let roles: Vec<WeightRole> =
+        model.entries.iter().map(|entry| WeightRole::of(model, &entry.name)).collect();
     let mut order: Vec<usize> = (0..roles.len()).collect();
     order.sort_by_cached_key(|&index| (block_of(&model.entries[index].name), &*model.entries[index].name));
 
     let mut values =
-        Depth { index: 0, count: roles.iter().filter(|&&role| role == Role::Value).count() as u64 };
+        Depth { index: 0, count: roles.iter().filter(|&&role| role == WeightRole::Value).count() as u64 };
     let mut downs = Depth { index: 0, count: rules.layers };
     let mut wanted = vec![None; roles.len()];
     for index in order {
@@ -68,17 +69,21 @@ pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool)
             continue;
         }
         let special = match roles[index] {
-            Role::Head => Some(rules.head(entry)),
-            Role::Value => rules.value(values),
-            Role::Key => rules.has_eight_experts().then_some(DType::Q8_0),
-            Role::AttentionOutput => rules.attention_output(),
-            Role::Down => rules.down(rules.depth_of_down(entry, downs)),
-            Role::Embedding | Role::Query | Role::Gate | Role::Up | Role::Other => None,
+            WeightRole::Head => Some(rules.head(entry)),
+            WeightRole::Value => rules.value(values),
+            WeightRole::Key => rules.has_eight_experts().then_some(DType::Q8_0),
+            WeightRole::AttentionOutput => rules.attention_output(),
+            WeightRole::Down => rules.down(rules.depth_of_down(entry, downs)),
+            WeightRole::Embedding
+            | WeightRole::Query
+            | WeightRole::Gate
+            | WeightRole::Up
+            | WeightRole::Other => None,
         };
         let dtype = special.unwrap_or(recipe.main_type());
         wanted[index] = Some(if rules.is_always_eight_bits(&entry.name) { DType::Q8_0 } else { dtype });
-        values.index += u64::from(roles[index] == Role::Value);
-        downs.index += u64::from(roles[index] == Role::Down);
+        values.index += u64::from(roles[index] == WeightRole::Value);
+        downs.index += u64::from(roles[index] == WeightRole::Down);
     }
     wanted
 }

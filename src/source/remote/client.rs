@@ -11,9 +11,10 @@ use ureq::http::{HeaderMap, StatusCode, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::{Agent, RequestBuilder};
-use url::{Origin, Url};
+use url::Url;
 
 use super::proxy::proxy_for;
+use super::token::Token;
 use crate::control::{Control, POLL};
 use crate::error::{Error, Result, bail, failure};
 
@@ -64,13 +65,6 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
         .timeout_recv_body(Some(Duration::from_secs(180)));
     config.build().into()
 });
-
-/// A secret, and the one origin that may see it.
-#[derive(Clone)]
-pub struct Token {
-    pub(super) origin: Origin,
-    pub(super) secret: String,
-}
 
 pub(super) struct Reply {
     pub status: StatusCode,

@@ -7,7 +7,7 @@ use std::{env, fs};
 use regex::{Captures, Regex};
 use url::Url;
 
-use super::client::Token;
+use super::token::Token;
 use crate::error::{Result, failure};
 
 pub(super) const DEFAULT_ENDPOINT: &str = "https://huggingface.co";

@@ -7,8 +7,9 @@ use ureq::http::{StatusCode, header};
 use url::Url;
 
 use super::cache::{PAGE, Pages};
-use super::client::{Reply, Request, Token};
+use super::client::{Reply, Request};
 use super::environment;
+use super::token::Token;
 use crate::error::{Error, Result, bail, failure};
 
 pub struct RemoteFile {

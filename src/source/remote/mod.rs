@@ -6,6 +6,7 @@ mod environment;
 mod file;
 mod hub;
 mod proxy;
+mod token;
 
 pub use client::bytes_fetched;
 pub use environment::hub_cache;

@@ -187,7 +187,7 @@ fn explain_block(canvas: &mut Canvas, mut area: Rect, dtype: DType, block: &[u8]
         area = listing(canvas, area, "offsets", figures(offsets), group);
     }
     area.cut_top(1);
-    let field = |(at, field): (usize, &blocks::Field)| {
+    let field = |(at, field): (usize, &blocks::BlockField)| {
         (field.name, Span::styled(human::bytes(field.bytes as u64), theme::color(category(at))))
     };
     canvas.figures(area, blocks::fields(dtype).iter().enumerate().map(field))

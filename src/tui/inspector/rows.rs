@@ -36,22 +36,23 @@ pub enum Command {
 impl ScreenCommand for Command {}
 
 #[derive(Clone, Copy, PartialEq)]
-enum Field {
+enum RowField {
     Row,
     Figure(Measure),
     Token,
     Bar,
 }
 
-const OF_TENSOR: [Field; 4] = [Field::Row, Field::Figure(Measure::Norm), Field::Token, Field::Bar];
-const OF_PAIR: [Field; 7] = [
-    Field::Row,
-    Field::Figure(Measure::Change),
-    Field::Figure(Measure::RelativeChange),
-    Field::Figure(Measure::Norm),
-    Field::Figure(Measure::OtherNorm),
-    Field::Token,
-    Field::Bar,
+const OF_TENSOR: [RowField; 4] =
+    [RowField::Row, RowField::Figure(Measure::Norm), RowField::Token, RowField::Bar];
+const OF_PAIR: [RowField; 7] = [
+    RowField::Row,
+    RowField::Figure(Measure::Change),
+    RowField::Figure(Measure::RelativeChange),
+    RowField::Figure(Measure::Norm),
+    RowField::Figure(Measure::OtherNorm),
+    RowField::Token,
+    RowField::Bar,
 ];
 
 #[derive(Default)]
@@ -59,7 +60,7 @@ pub struct RowsView {
     pub search: String,
     cursor: Cursor,
     /// The field to sort by, and whether its largest comes first. Until one is chosen, the usual one.
-    order: Option<(Field, bool)>,
+    order: Option<(RowField, bool)>,
 }
 
 /// A, B and their difference, while the difference is on show.
@@ -67,7 +68,7 @@ fn compared<'a>(target: &'a Target) -> Option<&'a [Subject; 3]> {
     target.sides().filter(|_| target.pair.as_ref().is_some_and(|pair| pair.side == 2))
 }
 
-fn fields(target: &Target) -> &'static [Field] {
+fn fields(target: &Target) -> &'static [RowField] {
     if compared(target).is_some() { &OF_PAIR } else { &OF_TENSOR }
 }
 
@@ -83,8 +84,8 @@ impl RowsView {
     }
 
     /// Weak rows are the telling ones of a tensor, and large changes of a pair.
-    fn order(&self, fields: &[Field]) -> (Field, bool) {
-        let usual = (fields[1], fields[1] == Field::Figure(Measure::Change));
+    fn order(&self, fields: &[RowField]) -> (RowField, bool) {
+        let usual = (fields[1], fields[1] == RowField::Figure(Measure::Change));
         self.order.filter(|(field, _)| fields.contains(field)).unwrap_or(usual)
     }
 
@@ -98,7 +99,7 @@ impl RowsView {
             (None, Action::SortBy(column)) if column < sortable.len() => sortable[column],
             (None, _) => return self.cursor.apply(action, extent.rows, extent.len),
         };
-        let is_change = matches!(chosen, Field::Figure(Measure::Change | Measure::RelativeChange));
+        let is_change = matches!(chosen, RowField::Figure(Measure::Change | Measure::RelativeChange));
         self.order = Some((chosen, if chosen == field { !is_descending } else { is_change }));
         self.reset();
     }
@@ -116,8 +117,8 @@ impl RowsView {
         let fields = fields(target);
         let (field, is_descending) = self.order(fields);
         let (measure, ranking) = match (field, is_descending) {
-            (Field::Figure(measure), true) => (measure, Ranking::Strongest),
-            (Field::Figure(measure), false) => (measure, Ranking::Weakest),
+            (RowField::Figure(measure), true) => (measure, Ranking::Strongest),
+            (RowField::Figure(measure), false) => (measure, Ranking::Weakest),
             (_, true) => (table.main_measure(), Ranking::Backwards),
             (_, false) => (table.main_measure(), Ranking::InOrder),
         };
@@ -167,42 +168,44 @@ fn draw_matches(canvas: &mut Canvas, area: Rect, search: &str, table: &RowTable,
     canvas.line(area, Line::styled(text, if count == 0 { theme::WARNING } else { theme::ACCENT }));
 }
 
-fn column(field: Field, table: &RowTable, lines: &[Range<u64>]) -> Column {
+fn column(field: RowField, table: &RowTable, lines: &[Range<u64>]) -> Column {
     let is_pair = table.main_measure() == Measure::Change;
     let has_tokens = table.tokens.is_some();
     match field {
-        Field::Row => {
+        RowField::Row => {
             let digits = table.rows().to_string().len() as u16;
             let has_runs = lines.iter().any(|run| run.end - run.start > 1);
             Column::number("row", if has_runs { 2 * digits + 1 } else { digits }.max(5), 1)
         }
-        Field::Figure(Measure::Change) => Column::number("‖A−B‖", 9, 2),
-        Field::Figure(Measure::RelativeChange) => Column::number("of ‖A‖", 9, 3),
-        Field::Figure(Measure::Norm) => Column::number(if is_pair { "‖A‖" } else { "norm" }, 9, 5),
-        Field::Figure(Measure::OtherNorm) => Column::number("‖B‖", 9, 6),
-        Field::Token if has_tokens => Column::text("token", 14, 0),
-        Field::Token => Column::text("", 0, 7),
-        Field::Bar if has_tokens => Column::text("", 10, 4),
-        Field::Bar => Column::text("", 8, 0),
+        RowField::Figure(Measure::Change) => Column::number("‖A−B‖", 9, 2),
+        RowField::Figure(Measure::RelativeChange) => Column::number("of ‖A‖", 9, 3),
+        RowField::Figure(Measure::Norm) => Column::number(if is_pair { "‖A‖" } else { "norm" }, 9, 5),
+        RowField::Figure(Measure::OtherNorm) => Column::number("‖B‖", 9, 6),
+        RowField::Token if has_tokens => Column::text("token", 14, 0),
+        RowField::Token => Column::text("", 0, 7),
+        RowField::Bar if has_tokens => Column::text("", 10, 4),
+        RowField::Bar => Column::text("", 8, 0),
     }
 }
 
 /// `barred` is the figure that the bars show.
-fn cell(table: &RowTable, run: &Range<u64>, field: Field, barred: Measure, width: usize) -> Line<'static> {
+fn cell(table: &RowTable, run: &Range<u64>, field: RowField, barred: Measure, width: usize) -> Line<'static> {
     let figure = |measure| table.figures(measure)[run.start as usize];
     match field {
-        Field::Row => Line::styled(rows::run_text(run), theme::DIM),
-        Field::Figure(measure) if !table.is_same_along(measure, run) => Line::styled("…", theme::DIM),
-        Field::Figure(measure) if !figure(measure).is_finite() => {
+        RowField::Row => Line::styled(rows::run_text(run), theme::DIM),
+        RowField::Figure(measure) if !table.is_same_along(measure, run) => Line::styled("…", theme::DIM),
+        RowField::Figure(measure) if !figure(measure).is_finite() => {
             Line::styled(significant(figure(measure), 4), theme::BAD)
         }
-        Field::Figure(Measure::RelativeChange) => {
+        RowField::Figure(Measure::RelativeChange) => {
             format!("{} %", significant(100.0 * figure(Measure::RelativeChange), 3)).into()
         }
-        Field::Figure(measure) => significant(figure(measure), 4).into(),
-        Field::Token => tokens(table, run, width),
-        Field::Bar if !figure(barred).is_finite() => Line::default(),
-        Field::Bar => Line::styled(bars::slim(figure(barred) / table.largest(barred), width), theme::ACCENT),
+        RowField::Figure(measure) => significant(figure(measure), 4).into(),
+        RowField::Token => tokens(table, run, width),
+        RowField::Bar if !figure(barred).is_finite() => Line::default(),
+        RowField::Bar => {
+            Line::styled(bars::slim(figure(barred) / table.largest(barred), width), theme::ACCENT)
+        }
     }
 }
 

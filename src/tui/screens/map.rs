@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use super::tensors::columns::Field;
+use super::tensors::columns::TensorField;
 use crate::analysis::layers::LayerMap;
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
@@ -16,7 +16,7 @@ use crate::tui::keymap::{Section, bind};
 use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
 use crate::tui::theme;
 use crate::tui::widgets::bars::{self, Shares};
-use crate::tui::widgets::layer_map::{MapView, Reading, kind_style};
+use crate::tui::widgets::layer_map::{MapView, Shown, kind_style};
 use crate::tui::widgets::names;
 use crate::tui::workspace::Workspace;
 
@@ -41,13 +41,13 @@ enum Command {
 
 impl ScreenCommand for Command {}
 
-const MEASURES: [(&str, Field); 6] = [
-    ("dtype", Field::Type),
-    ("bits a weight", Field::Size),
-    ("std", Field::Std),
-    ("largest magnitude", Field::Largest),
-    ("share of zeros", Field::Zeros),
-    ("NaN and Inf", Field::NonFinite),
+const MEASURES: [(&str, TensorField); 6] = [
+    ("dtype", TensorField::Type),
+    ("bits a weight", TensorField::Size),
+    ("std", TensorField::Std),
+    ("largest magnitude", TensorField::Largest),
+    ("share of zeros", TensorField::Zeros),
+    ("NaN and Inf", TensorField::NonFinite),
 ];
 
 /// The legend, the tensor under the cursor, and a blank row above them.
@@ -116,7 +116,7 @@ impl Screen for MapScreen {
         let room = Rect { height: area.height.saturating_sub(CAPTION_ROWS), ..area };
         self.view.draw(canvas, room);
         area.cut_top(self.view.rows_needed(room) + 1);
-        let legend = if MEASURES[self.measure].1 == Field::Type {
+        let legend = if MEASURES[self.measure].1 == TensorField::Type {
             self.legend_of_types(area.width)
         } else {
             self.view.legend(canvas)
@@ -150,16 +150,16 @@ impl MapScreen {
         self.view.fill(|index| {
             let entry = &self.checkpoint.entries[index];
             if entry.fault.is_some() {
-                return Reading::Alarm;
+                return Shown::Alarm;
             }
             match (field, survey.and_then(|survey| survey.get(index))) {
-                (Field::Type, _) => Reading::Kind(
-                    self.by_type.iter().position(|kind| kind.0 == entry.type_name()).unwrap_or(0),
-                ),
-                (Field::Size, _) => Reading::Amount(entry.bits_per_weight()),
-                (_, None) => Reading::Pending,
-                (_, Some(found)) if found.moments.nan > 0 && field != Field::NonFinite => Reading::Alarm,
-                (_, Some(found)) => Reading::Amount(field.measure(&found.moments).unwrap_or(0.0)),
+                (TensorField::Type, _) => {
+                    Shown::Kind(self.by_type.iter().position(|kind| kind.0 == entry.type_name()).unwrap_or(0))
+                }
+                (TensorField::Size, _) => Shown::Amount(entry.bits_per_weight()),
+                (_, None) => Shown::Pending,
+                (_, Some(found)) if found.moments.nan > 0 && field != TensorField::NonFinite => Shown::Alarm,
+                (_, Some(found)) => Shown::Amount(field.measure(&found.moments).unwrap_or(0.0)),
             }
         });
     }
@@ -183,7 +183,7 @@ impl MapScreen {
             Span::styled(names::fitted(&entry.name, usize::from(row.width) * 3 / 5), theme::STRONG),
             format!("  {}  {}", entry.type_name(), human::shape(&entry.shape)).into(),
         ];
-        if let Reading::Amount(amount) = reading {
+        if let Shown::Amount(amount) = reading {
             line.push(Span::styled(
                 format!("  {} {}", MEASURES[self.measure].0, significant(amount, 4)),
                 theme::ACCENT,

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::analysis::compare::pair::{Pair, PairedBy, Side, Step};
+use crate::analysis::compare::pair::{Adjustment, Pair, PairedBy, Side};
 use crate::analysis::compare::values;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Rename;
@@ -112,8 +112,11 @@ impl<'a> Matcher<'a> {
             if let Some(&target) = targets.get(&*target)
                 && sources.iter().all(|&entry| was_free[entry])
             {
-                let own =
-                    Side { name, entries: sources, steps: steps.into_iter().map(Step::Converted).collect() };
+                let own = Side {
+                    name,
+                    entries: sources,
+                    steps: steps.into_iter().map(Adjustment::Converted).collect(),
+                };
                 self.add(Pair::placing(original, own, Side::of(converted, target), PairedBy::Convention));
             }
         }
@@ -134,11 +137,11 @@ impl<'a> Matcher<'a> {
                 && family::head_is_tied(other) != Some(false)
             {
                 let fitted = family::vocabulary_step(&own.entries[head], other, &other.entries[embedding]);
-                let head = Side::of(own, head).then(fitted.map(Step::Converted));
+                let head = Side::of(own, head).then(fitted.map(Adjustment::Converted));
                 self.add(Pair::placing(
                     which,
                     head,
-                    Side::of(other, embedding).then(Step::Tied),
+                    Side::of(other, embedding).then(Adjustment::Tied),
                     PairedBy::Tied,
                 ));
             }

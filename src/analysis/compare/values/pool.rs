@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::fit::{Fit, Strength, fit};
-use super::roles::{Role, roles};
+use super::roles::{NameRole, roles};
 use super::sketch::sample;
 use crate::analysis::compare::allowance::{Allowance, is_quantized};
 use crate::analysis::compare::formula::Equation;
@@ -19,7 +19,7 @@ pub(super) struct Member<'a> {
     pub index: usize,
     pub entry: &'a Entry,
     pub tensor: Tensor,
-    pub role: Role,
+    pub role: NameRole,
     /// Whether the same role in another layer was paired without a look at its values.
     pub has_named_sibling: bool,
 }

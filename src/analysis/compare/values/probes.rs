@@ -28,7 +28,7 @@ pub(super) struct Lead {
 }
 
 /// One way to read a member, and its lines that nothing accounts for.
-struct Reading {
+struct OpenLines {
     member: usize,
     left: Lines,
 }
@@ -64,7 +64,7 @@ pub(super) fn leads(pool: &Pool, ledger: &Ledger, probes: u64) -> Result<Vec<Lea
     Ok(anchors.into_iter().filter_map(lead).collect())
 }
 
-fn readings(pool: &Pool, ledger: &Ledger, side: usize, members: &[usize]) -> Vec<Reading> {
+fn readings(pool: &Pool, ledger: &Ledger, side: usize, members: &[usize]) -> Vec<OpenLines> {
     let mut all = Vec::new();
     for &member in members {
         let choices = match ledger.rest(side, member) {
@@ -73,7 +73,7 @@ fn readings(pool: &Pool, ledger: &Ledger, side: usize, members: &[usize]) -> Vec
         };
         // Lines are listed by 32-bit numbers, several times over in an index.
         let is_usable = |left: &Lines| left.axis.len >= SHORTEST_LINE && left.axis.count() < 1 << 28;
-        all.extend(choices.into_iter().filter(is_usable).map(|left| Reading { member, left }));
+        all.extend(choices.into_iter().filter(is_usable).map(|left| OpenLines { member, left }));
     }
     all
 }
@@ -96,7 +96,7 @@ struct Hit {
 }
 
 /// The best hits of the probes of `side`.
-fn hits(pool: &Pool, readings: &[Vec<Reading>; 2], side: usize, probes: u64) -> Result<Vec<Hit>> {
+fn hits(pool: &Pool, readings: &[Vec<OpenLines>; 2], side: usize, probes: u64) -> Result<Vec<Hit>> {
     let sent = pool.map(&readings[side], |reading| probes_of(pool, side, reading, probes))?;
     let origins: Vec<(usize, u64)> = (0..)
         .zip(&sent)
@@ -104,8 +104,8 @@ fn hits(pool: &Pool, readings: &[Vec<Reading>; 2], side: usize, probes: u64) -> 
         .collect();
     let index = Index::of(sent.into_iter().flatten().map(|(_, sketch)| sketch).collect());
 
-    let others: Vec<(usize, &Reading)> = readings[1 - side].iter().enumerate().collect();
-    let found = pool.map(&others, |&(other, Reading { member, left })| {
+    let others: Vec<(usize, &OpenLines)> = readings[1 - side].iter().enumerate().collect();
+    let found = pool.map(&others, |&(other, OpenLines { member, left })| {
         let member = &pool.members[1 - side][*member];
         let mut nearest: HashMap<usize, (u32, u64)> = HashMap::default();
         sketch::of_lines(&member.tensor, left.axis, 0..left.axis.count(), |line, sketch| {
@@ -132,7 +132,7 @@ fn hits(pool: &Pool, readings: &[Vec<Reading>; 2], side: usize, probes: u64) -> 
     Ok(best)
 }
 
-fn probes_of(pool: &Pool, side: usize, reading: &Reading, most: u64) -> Result<Vec<(u64, Sketch)>> {
+fn probes_of(pool: &Pool, side: usize, reading: &OpenLines, most: u64) -> Result<Vec<(u64, Sketch)>> {
     let member = &pool.members[side][reading.member];
     let Lines { axis, picks } = &reading.left;
     let count = most.min(picks.count());

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use crate::format::Entry;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Role {
+pub(super) struct NameRole {
     /// Shared by names that differ in their layer's number alone.
     pub id: usize,
     pub layer: Option<u64>,
@@ -13,7 +13,7 @@ pub(super) struct Role {
     pub is_alone: bool,
 }
 
-impl Role {
+impl NameRole {
     /// Whether the names leave it possible that both are in one layer.
     pub fn may_be_beside(self, other: Self) -> bool {
         self.layer == other.layer || self.is_alone || other.is_alone
@@ -33,7 +33,7 @@ pub(super) fn numbers(name: &str) -> impl Iterator<Item = (&str, u64, &str)> {
 }
 
 /// The layer is the first number in a name that is not the same in all names that start like it.
-pub(super) fn roles(entries: &[Entry]) -> Vec<Role> {
+pub(super) fn roles(entries: &[Entry]) -> Vec<NameRole> {
     let mut varies: HashMap<&str, (u64, bool)> = HashMap::default();
     for (before, number, _) in entries.iter().flat_map(|entry| numbers(&entry.name)) {
         let (first, has_others) = varies.entry(before).or_insert((number, false));
@@ -54,7 +54,7 @@ pub(super) fn roles(entries: &[Entry]) -> Vec<Role> {
     }
     found
         .into_iter()
-        .map(|(id, layer, stack)| Role { id, layer, is_alone: roles_in_stack[stack] == 1 })
+        .map(|(id, layer, stack)| NameRole { id, layer, is_alone: roles_in_stack[stack] == 1 })
         .collect()
 }
 

@@ -16,11 +16,12 @@ const DEFAULT: &str = "default";
 
 pub(super) fn read(reader: &mut Reader, config: &Json, keys: &mut Metadata) -> Result<()> {
     let mut names = Vec::new();
-    for (name, template) in templates(reader, config)? {
-        if name == DEFAULT {
-            keys.set(key::TEMPLATE, Value::text(&template));
-            continue;
-        }
+    let (defaults, others): (Vec<_>, Vec<_>) =
+        templates(reader, config)?.into_iter().partition(|(name, _)| name == DEFAULT);
+    if let Some((_, template)) = defaults.last() {
+        keys.set(key::TEMPLATE, Value::text(template));
+    }
+    for (name, template) in others {
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         keys.0.push((format!("{}.{name}", key::TEMPLATE).into(), Value::text(&template)));
         names.push(name);

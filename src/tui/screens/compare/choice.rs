@@ -15,12 +15,12 @@ use crate::tui::widgets::table::{Column, Table, fitted};
 use crate::tui::workspace::Workspace;
 
 #[derive(Default)]
-pub struct Choice {
+pub struct ModelChooser {
     count: usize,
     cursor: Cursor,
 }
 
-impl Choice {
+impl ModelChooser {
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }

@@ -12,7 +12,7 @@ use crate::{human, palette};
 const MEASURED: usize = 5000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Field {
+pub enum PairField {
     /// The place in the file.
     Order,
     Name,
@@ -74,7 +74,7 @@ impl Measure {
     }
 }
 
-impl Field {
+impl PairField {
     /// Those that have something to say of `comparison`, from left to right.
     pub fn all(comparison: &Comparison) -> Vec<Self> {
         let mut fields = vec![Self::Order, Self::Name];

@@ -10,7 +10,7 @@ mod view;
 
 use ratatui::layout::Rect;
 
-use choice::Choice;
+use choice::ModelChooser;
 use keys::{Aspect, Command};
 use pairs::Pairs;
 
@@ -38,7 +38,7 @@ pub static LISTING: Listing = Listing {
 struct CompareScreen {
     /// `None` while there is no comparison, or its files have changed.
     pairs: Option<Pairs>,
-    choice: Choice,
+    choice: ModelChooser,
     revision: u64,
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::changes::Changes;
-use super::columns::{Field, Measure};
+use super::columns::{Measure, PairField};
 use super::keys::Aspect;
 use super::unpaired::Unpaired;
 use crate::analysis::compare::{Comparison, Outcome, Totals};
@@ -14,7 +14,7 @@ use crate::tui::action::Action;
 use crate::tui::canvas::Extent;
 use crate::tui::effect::Landing;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::layer_map::{MapView, Reading};
+use crate::tui::widgets::layer_map::{MapView, Shown};
 
 /// The last bits of a float fill no bar, even where nothing is worse.
 const LEAST_FULL_BAR: f64 = 1e-3;
@@ -26,9 +26,9 @@ pub struct Pairs {
     pub aspect: Aspect,
     pub filter: Filter,
     pub hides_matches: bool,
-    pub fields: Vec<Field>,
+    pub fields: Vec<PairField>,
     /// A field, and whether its largest comes first.
-    pub sort: (Field, bool),
+    pub sort: (PairField, bool),
     pub rows: Vec<usize>,
     pub cursor: Cursor,
     /// Whether the cursor follows its pair as results arrive. Otherwise it stays on the worst.
@@ -51,8 +51,8 @@ impl Pairs {
             aspect: Aspect::Table,
             filter: Filter::default(),
             hides_matches: false,
-            fields: Field::all(&comparison),
-            sort: (Field::Measure(measure), true),
+            fields: PairField::all(&comparison),
+            sort: (PairField::Measure(measure), true),
             rows: Vec::new(),
             cursor: Cursor::default(),
             is_cursor_placed: false,
@@ -117,7 +117,7 @@ impl Pairs {
     }
 
     pub fn show_in_file_order(&mut self, pair: usize) {
-        self.sort = (Field::Order, false);
+        self.sort = (PairField::Order, false);
         self.go_to(pair);
     }
 
@@ -163,7 +163,7 @@ impl Pairs {
 
     pub fn next_measure(&mut self) {
         let measures = self.fields.iter().filter_map(|field| match field {
-            Field::Measure(measure) => Some(*measure),
+            PairField::Measure(measure) => Some(*measure),
             _ => None,
         });
         self.measure = after(measures, self.measure);
@@ -171,14 +171,18 @@ impl Pairs {
     }
 
     pub fn sort_by_next(&mut self) {
-        self.sort_by(after(self.fields.iter().copied().filter(|&field| field != Field::Bar), self.sort.0));
+        self.sort_by(after(
+            self.fields.iter().copied().filter(|&field| field != PairField::Bar),
+            self.sort.0,
+        ));
     }
 
     /// Sorting by the same field again reverses the order.
-    pub fn sort_by(&mut self, field: Field) {
-        let field = if field == Field::Bar { Field::Measure(Measure::main(&self.comparison)) } else { field };
+    pub fn sort_by(&mut self, field: PairField) {
+        let field =
+            if field == PairField::Bar { PairField::Measure(Measure::main(&self.comparison)) } else { field };
         let is_descending =
-            if field == self.sort.0 { !self.sort.1 } else { matches!(field, Field::Measure(_)) };
+            if field == self.sort.0 { !self.sort.1 } else { matches!(field, PairField::Measure(_)) };
         self.sort = (field, is_descending);
         self.is_cursor_placed = false;
         self.refresh();
@@ -225,13 +229,13 @@ fn after<T: Copy + PartialEq>(items: impl Iterator<Item = T> + Clone, current: T
     items.clone().skip_while(|&item| item != current).skip(1).chain(items).next().unwrap_or(current)
 }
 
-fn reading(measure: Measure, outcome: Option<&Outcome>) -> Reading {
-    let Some(outcome) = outcome else { return Reading::Pending };
+fn reading(measure: Measure, outcome: Option<&Outcome>) -> Shown {
+    let Some(outcome) = outcome else { return Shown::Pending };
     match measure.of(outcome) {
         Some(amount) if amount.is_finite() && (amount > 0.0 || !outcome.is_fault()) => {
-            Reading::Amount(amount.max(0.0))
+            Shown::Amount(amount.max(0.0))
         }
-        None if !outcome.is_fault() => Reading::Amount(0.0),
-        _ => Reading::Alarm,
+        None if !outcome.is_fault() => Shown::Amount(0.0),
+        _ => Shown::Alarm,
     }
 }

@@ -13,7 +13,7 @@ use crate::human::{self, significant};
 use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
-use crate::tui::widgets::layer_map::Reading;
+use crate::tui::widgets::layer_map::Shown;
 use crate::tui::widgets::names;
 use crate::tui::widgets::table::{Column, Table};
 
@@ -136,7 +136,7 @@ impl Pairs {
         if let Some((pair, reading, _)) = map.current() {
             let mut detail =
                 format!("  {}", self.comparison.outcome(pair).map_or("…", |outcome| outcome.label()));
-            if let Reading::Amount(amount @ f64::MIN_POSITIVE..) = reading {
+            if let Shown::Amount(amount @ f64::MIN_POSITIVE..) = reading {
                 detail += &format!(", {} {}", self.measure.name(), significant(amount, 4));
             }
             let room = usize::from(area.width).saturating_sub(detail.width());

@@ -97,7 +97,7 @@ impl Cell {
     }
 }
 
-pub struct Layout {
+pub struct Arrangement {
     pub measure: Measure,
     pub grouping: Grouping,
     pub filter: Filter,
@@ -111,7 +111,7 @@ struct Group {
     members: Vec<(String, usize)>,
 }
 
-impl Layout {
+impl Arrangement {
     pub fn lines(&self, table: &Table) -> Vec<Line> {
         let mut rows = table.by_name();
         rows.retain(|&row| self.filter.passes(&table.rows[row]));

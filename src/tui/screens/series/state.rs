@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::grid::{Grouping, Layout, Line, Measure};
+use super::grid::{Arrangement, Grouping, Line, Measure};
 use crate::analysis::series::{Series, Table};
 use crate::checkpoint::select::Filter;
 use crate::output::series::findings;
@@ -16,7 +16,7 @@ const WIDEST_SCALE: f64 = 1e4;
 
 pub struct Sheet {
     pub series: Arc<Series>,
-    pub layout: Layout,
+    pub layout: Arrangement,
     pub lines: Vec<Line>,
     pub scale: Option<Scale>,
     pub findings: Vec<String>,
@@ -29,7 +29,7 @@ pub struct Sheet {
 impl Sheet {
     pub fn new(series: Arc<Series>) -> Self {
         let is_weighted = series.lineup.importance.is_some() && series.lineup.reference.is_some();
-        let layout = Layout {
+        let layout = Arrangement {
             measure: if is_weighted { Measure::WeightedChange } else { Measure::Change },
             grouping: usual_grouping(&series),
             filter: Filter::default(),

@@ -13,7 +13,7 @@ use crate::tui::theme;
 use crate::tui::widgets::table::{Column, fitted};
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
-pub enum Field {
+pub enum TensorField {
     #[default]
     Name,
     Type,
@@ -27,9 +27,9 @@ pub enum Field {
     NonFinite,
 }
 
-use Field::*;
+use TensorField::*;
 
-impl Field {
+impl TensorField {
     pub const ALL: [Self; 10] = [Name, Type, Shape, Size, Offset, File, Std, Largest, Zeros, NonFinite];
 
     /// Of the columns that a scan fills.
@@ -141,11 +141,11 @@ impl Widths {
     }
 
     /// Whether the model has anything to show under `field`.
-    pub fn has(&self, field: Field) -> bool {
+    pub fn has(&self, field: TensorField) -> bool {
         field != File || self.file > 0
     }
 
-    /// By [`Field`]. A column of no width is not shown.
+    /// By [`TensorField`]. A column of no width is not shown.
     pub fn columns(&self, name: u16, is_scanned: bool, statistics_first: bool) -> [Column; 10] {
         // Where room is short, the columns with the highest numbers go first.
         let (stored, scanned) = if statistics_first { (10, 0) } else { (0, 10) };

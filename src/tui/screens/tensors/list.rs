@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::columns::{Field, Widths};
+use super::columns::{TensorField, Widths};
 use super::tree::{Folding, Row, Tree};
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
@@ -21,7 +21,7 @@ pub struct Arrangement {
     is_flat: bool,
     /// Whether the columns of a scan win the room over those of the header.
     pub statistics_first: bool,
-    pub sort: Field,
+    pub sort: TensorField,
     pub is_reversed: bool,
     folding: Folding,
 }
@@ -88,7 +88,7 @@ impl TensorList {
 
     pub fn is_tree(&self) -> bool {
         let Arrangement { is_flat, sort, is_reversed, .. } = self.arrangement;
-        !is_flat && sort == Field::Name && !is_reversed
+        !is_flat && sort == TensorField::Name && !is_reversed
     }
 
     pub fn set_filter(&mut self, filter: Filter) {
@@ -124,7 +124,7 @@ impl TensorList {
             (Action::Move(Motion::Left), _) => self.go_to_parent(),
             (Action::Move(Motion::Right), Some(false)) => self.fold(true),
             (Action::Move(Motion::Right), Some(true)) => self.cursor.at += 1,
-            (Action::SortBy(column), _) => self.sort_by(Field::ALL[column]),
+            (Action::SortBy(column), _) => self.sort_by(TensorField::ALL[column]),
             _ => self.cursor.apply(action, extent.rows, self.rows.len()),
         }
     }
@@ -146,20 +146,20 @@ impl TensorList {
 
     pub fn toggle_tree(&mut self) {
         self.arrangement.is_flat = self.is_tree();
-        self.arrangement.sort = Field::Name;
+        self.arrangement.sort = TensorField::Name;
         self.arrangement.is_reversed = false;
         self.reorder_around_cursor();
     }
 
     pub fn sort_by_next(&mut self) {
         let is_shown =
-            |field: &Field| self.widths.has(*field) && (self.survey.is_some() || !field.is_measured());
-        let shown: Vec<Field> = Field::ALL.into_iter().filter(is_shown).collect();
+            |field: &TensorField| self.widths.has(*field) && (self.survey.is_some() || !field.is_measured());
+        let shown: Vec<TensorField> = TensorField::ALL.into_iter().filter(is_shown).collect();
         self.sort_by(cycled(&shown, self.arrangement.sort, 1));
     }
 
     /// Sorting again by the same field reverses the order.
-    pub fn sort_by(&mut self, field: Field) {
+    pub fn sort_by(&mut self, field: TensorField) {
         let arrangement = &mut self.arrangement;
         arrangement.is_reversed =
             if field == arrangement.sort { !arrangement.is_reversed } else { field.leads_with_largest() };

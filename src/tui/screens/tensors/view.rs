@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::columns::Field;
+use super::columns::TensorField;
 use super::list::TensorList;
 use super::tree::Row;
 use crate::format::Severity;
@@ -51,8 +51,8 @@ impl TensorList {
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
         let trimmings = |row: usize| self.trimmings(&self.rows[row], marks, area.width.into());
         let names = table.names(area, 0, |row| (self.label(&self.rows[row]), trimmings(row).width()));
-        table.draw(canvas, area, |row, column, width| match Field::ALL[column] {
-            Field::Name => {
+        table.draw(canvas, area, |row, column, width| match TensorField::ALL[column] {
+            TensorField::Name => {
                 let style = if self.rows[row].is_open.is_some() { theme::STRONG } else { theme::PLAIN };
                 let Trimmings { before, after } = trimmings(row);
                 [before, vec![Span::styled(names.of(row), style)], after].concat().into()
@@ -80,16 +80,16 @@ impl TensorList {
         &self.prefix(row)[row.label.start..]
     }
 
-    fn cell(&self, row: &Row, field: Field, width: usize) -> Line<'static> {
+    fn cell(&self, row: &Row, field: TensorField, width: usize) -> Line<'static> {
         let index = self.order[row.places.start];
         let moments = self.survey.as_ref().and_then(|survey| Some(&survey.get(index)?.moments));
         let text = match (field, row.is_open) {
             (_, None) => {
                 return field.cell(&self.checkpoint, &self.checkpoint.entries[index], moments, width).into();
             }
-            (Field::Shape, _) if row.places.len() < 1000 => counted(row.places.len(), "tensor"),
-            (Field::Shape, _) => human::grouped(row.places.len() as u64),
-            (Field::Size, _) => human::bytes(row.bytes),
+            (TensorField::Shape, _) if row.places.len() < 1000 => counted(row.places.len(), "tensor"),
+            (TensorField::Shape, _) => human::grouped(row.places.len() as u64),
+            (TensorField::Size, _) => human::bytes(row.bytes),
             _ => String::new(),
         };
         Line::styled(text, theme::DIM)

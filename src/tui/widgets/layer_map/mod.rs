@@ -22,7 +22,7 @@ const MOST_LAYERS: usize = 4096;
 
 /// What one item shows. A cell with several items shows the greatest.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub enum Reading {
+pub enum Shown {
     Pending,
     /// By its place in [`MapView::kinds`].
     Kind(usize),
@@ -32,12 +32,12 @@ pub enum Reading {
 
 pub struct MapView {
     pub map: LayerMap,
-    /// The names that cells of [`Reading::Kind`] show.
+    /// The names that cells of [`Shown::Kind`] show.
     pub kinds: Vec<String>,
     role: Cursor,
     layer: usize,
     /// The reading of each cell and the item that gives it, by role and then by layer.
-    cells: Vec<BTreeMap<usize, (Reading, usize)>>,
+    cells: Vec<BTreeMap<usize, (Shown, usize)>>,
     scale: Option<Scale>,
 }
 
@@ -46,7 +46,7 @@ impl MapView {
         Self { map, kinds: Vec::new(), role: Cursor::default(), layer: 0, cells: Vec::new(), scale: None }
     }
 
-    pub fn fill(&mut self, read: impl Fn(usize) -> Reading) {
+    pub fn fill(&mut self, read: impl Fn(usize) -> Shown) {
         let greatest = |items: &Vec<usize>| {
             let readings = items.iter().map(|&item| (read(item), item));
             readings.reduce(|best, next| if next.0 > best.0 { next } else { best })
@@ -58,7 +58,7 @@ impl MapView {
         self.cells = self.map.roles.iter().map(row).collect();
         self.scale =
             Scale::of(self.cells.iter().flat_map(BTreeMap::values).filter_map(|cell| match cell.0 {
-                Reading::Amount(amount) => Some(amount),
+                Shown::Amount(amount) => Some(amount),
                 _ => None,
             }));
     }
@@ -97,12 +97,12 @@ impl MapView {
         self.layer.min(self.layers(self.role.at) - 1)
     }
 
-    fn cell(&self, role: usize, layer: usize) -> Option<(Reading, usize)> {
+    fn cell(&self, role: usize, layer: usize) -> Option<(Shown, usize)> {
         self.cells.get(role)?.get(&layer).copied()
     }
 
     /// The item that the cell under the cursor shows, its reading, and how many items the cell has.
-    pub fn current(&self) -> Option<(usize, Reading, usize)> {
+    pub fn current(&self) -> Option<(usize, Shown, usize)> {
         let (reading, item) = self.cell(self.role.at, self.layer())?;
         Some((item, reading, self.map.roles[self.role.at].cells[&self.layer()].len()))
     }

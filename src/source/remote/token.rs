@@ -1,0 +1,10 @@
+//! What lets a request in.
+
+use url::Origin;
+
+/// A secret, and the one origin that may see it.
+#[derive(Clone)]
+pub struct Token {
+    pub(super) origin: Origin,
+    pub(super) secret: String,
+}

@@ -224,7 +224,7 @@ pub fn bar(share: f64, width: usize) -> String {
 /// Orders names so that `layers.2` comes before `layers.10`.
 pub fn natural_order(a: &str, b: &str) -> Ordering {
     let (a, b) = (a.as_bytes(), b.as_bytes());
-    let common = a.iter().zip(b).take_while(|(x, y)| x == y).count();
+    let common = common_start(a, b);
     // The names may part in the middle of a number, which is compared whole.
     let number_start = a[..common].iter().rposition(|c| !c.is_ascii_digit()).map_or(0, |at| at + 1);
     let digits_a = leading_digits(&a[number_start..]);
@@ -236,6 +236,13 @@ pub fn natural_order(a: &str, b: &str) -> Ordering {
     // Equal numbers are ordered by their padding, which keeps the order total.
     let by_padding = digits_a.len().cmp(&digits_b.len());
     number_key(digits_a).cmp(&number_key(digits_b)).then(by_padding).then_with(by_text)
+}
+
+/// How many bytes both start with. Neighbouring names share most of theirs, so they go by eights.
+fn common_start(a: &[u8], b: &[u8]) -> usize {
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
+    let skipped = 8 * words.take_while(|(x, y)| x == y).count();
+    skipped + a[skipped..].iter().zip(&b[skipped..]).take_while(|(x, y)| x == y).count()
 }
 
 fn leading_digits(text: &[u8]) -> &[u8] {

@@ -2,9 +2,11 @@
 //!
 //! In memory such a number is `{"__float__": "NaN"}`, which is also how transformers 5 saves one.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -23,6 +25,10 @@ static BARE_FLOAT: LazyLock<Regex> =
 /// A quote inside a string is escaped, so this cannot match there.
 static WRAPPED_FLOAT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"\{"__float__":"(NaN|-?Infinity)"\}"#).expect("a valid pattern"));
+
+/// A string that is borrowed from the file, unless it has escapes.
+#[derive(Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A JSON side file, such as an index or `config.json`.
 pub fn read<T: DeserializeOwned>(source: &Source) -> Result<T> {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::json::Text;
 use super::metadata::Value;
 use super::window::Window;
 use super::{Code, Entry, Header, Metadata, Problem, Storage, layout, listed_under};
@@ -163,7 +164,7 @@ impl<'de> Visitor<'de> for Records<'_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
         let mut json_allowance = limits::METADATA_JSON_BYTES;
         let mut metadata_count = 0;
-        while let Some(name) = map.next_key::<Box<str>>()? {
+        while let Some(Text(name)) = map.next_key()? {
             if &*name == METADATA_KEY {
                 metadata_count += 1;
                 map.next_value_seed(Keys {
@@ -178,7 +179,7 @@ impl<'de> Visitor<'de> for Records<'_> {
             let named = |cause: &dyn fmt::Display| de::Error::custom(format!("tensor {name}: {cause}"));
             let described: Described = map.next_value().map_err(|cause| named(&cause))?;
             let elements = shape::checked_len(&described.shape).map_err(|cause| named(&cause))?;
-            self.add(name, described, elements);
+            self.add(&name, described, elements);
         }
         if metadata_count > 1 {
             self.header.unloadable.push(format!("having {METADATA_KEY} twice"));
@@ -191,7 +192,7 @@ impl<'de> Visitor<'de> for Records<'_> {
 }
 
 impl Records<'_> {
-    fn add(&mut self, name: Box<str>, described: Described, elements: u64) {
+    fn add(&mut self, name: &str, described: Described, elements: u64) {
         let Described { dtype: type_name, shape, data_offsets: [begin, end] } = described;
         let bytes = end.saturating_sub(begin);
         let offset = self.data_start.saturating_add(begin);

@@ -50,7 +50,8 @@ fn usual(text: &[u8]) -> Option<(f64, usize)> {
     if point == sign || text[point] != b'.' {
         return None;
     }
-    let [early, late] = [1, 9].map(|start| leading_digits(&text[point + start..]));
+    let early = leading_digits(&text[point + 1..]);
+    let late = leading_digits(&text[point + 9..]);
     let late = std::hint::select_unpredictable(early.1 == 8, late, (0, 0));
     let decimals = early.1 + late.1;
     let len = point + 1 + decimals;

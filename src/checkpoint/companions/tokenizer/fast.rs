@@ -1,6 +1,5 @@
 //! `tokenizer.json`. Its two long lists are read straight into their final form.
 
-use std::borrow::Cow;
 use std::{fmt, mem, slice};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
@@ -10,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::model;
 use super::vocabulary::{Token, TokenKind, Vocabulary, place};
-use crate::format::json;
+use crate::format::json::{self, Text};
 use crate::format::metadata::Array;
 
 #[derive(Default, Deserialize)]
@@ -118,10 +117,6 @@ impl Fast {
 fn is_byte(text: &[u8]) -> bool {
     matches!(text, [b'<', b'0', b'x', high, low, b'>'] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }
-
-/// Borrowed from the file, unless it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// From a map of texts to ids, or a list of texts with their scores.
 #[derive(Default)]

@@ -34,6 +34,8 @@ pub struct Piece {
     pub shape: Shape,
     /// The type that it had.
     pub from: Cow<'static, str>,
+    /// Whether an adapter has changed its values.
+    pub is_merged: bool,
     pub tensor: Tensor,
     pub filling: Filling,
     /// Why it does not get the type that was asked for.
@@ -57,6 +59,7 @@ impl Piece {
             name: entry.name.clone(),
             shape: tensor.shape().into(),
             from,
+            is_merged: entry.replaced_type.is_some(),
             tensor,
             filling,
             note: None,

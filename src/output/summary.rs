@@ -70,12 +70,19 @@ impl Plan {
     pub fn conversions(&self) -> Vec<String> {
         let mut counts = BTreeMap::<_, u64>::new();
         for piece in &self.pieces {
-            let outcome = piece.is_retyped().then(|| piece.outcome());
-            *counts.entry((outcome.is_none(), piece.note, &piece.from, outcome)).or_default() += 1;
+            let is_merged_in_place = piece.is_merged && piece.outcome() == piece.from;
+            let outcome = (piece.is_retyped() && !is_merged_in_place).then(|| piece.outcome());
+            let is_unchanged = outcome.is_none() && !piece.is_merged;
+            *counts.entry((is_unchanged, piece.note, &piece.from, piece.is_merged, outcome)).or_default() += 1;
         }
         let mut lines = Vec::new();
-        for ((_, note, from, outcome), count) in counts {
-            let change = outcome.map_or(", unchanged".into(), |outcome| format!(" → {outcome}"));
+        for ((_, note, from, is_merged, outcome), count) in counts {
+            let change = match (is_merged, outcome) {
+                (false, None) => ", unchanged".into(),
+                (false, Some(outcome)) => format!(" → {outcome}"),
+                (true, None) => ", merged".into(),
+                (true, Some(outcome)) => format!(", merged → {outcome}"),
+            };
             let reason = note.map_or(String::new(), |note| format!(": {note}"));
             lines.push(format!("{} {from}{change}{reason}", counted(count, "tensor")));
         }

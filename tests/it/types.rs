@@ -131,6 +131,21 @@ fn histograms_and_quantiles_are_exact_on_tensors_too_large_to_sort() {
     check_statistics(&stats_of(bytes, "best"), &widened, "I8");
 }
 
+/// Whether it is read through its map or by copies depends on the file system, and must not show.
+#[test]
+fn a_file_large_enough_to_be_scanned_either_way_has_its_exact_figures() {
+    const COUNT: u32 = 5_000_001;
+    let folder = scratch();
+    let [counting, shifted] = ["a.npy", "b.npy"].map(|name| folder.path().join(name));
+    save_npy(&counting, (0..COUNT).map(|at| at as f32));
+    save_npy(&shifted, (0..COUNT).map(|at| (at + at % 2) as f32));
+    let stats = &tenzr!("stats", counting).json(0)["tensors"][0];
+    assert_near(&stats["mean"], 2_500_000.0, 1e-6, "the mean");
+    assert_near(&stats["std"], ((f64::from(COUNT).powi(2) - 1.0) / 12.0).sqrt(), 1.0, "the spread");
+    let pair = &tenzr!("diff", counting, shifted).json(1)["tensors"][0];
+    assert_eq!((&pair["differing"], &pair["max_abs"]), (&json!(COUNT / 2), &json!(1.0)));
+}
+
 #[test]
 fn a_quantile_among_more_equal_values_than_are_kept_is_found() {
     let found = stats_of((0..700_000).map(|at| if at % 10 == 0 { (at as f32).sin() } else { 0.25 }), "best");

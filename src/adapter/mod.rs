@@ -16,6 +16,7 @@ mod peft;
 mod placing;
 mod product;
 mod summary;
+mod targets;
 mod tying;
 
 pub use apply::{Applied, apply};

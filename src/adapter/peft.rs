@@ -5,10 +5,11 @@ use serde_json::{Map, Value};
 
 use super::layer::AdaptedLayer;
 use super::naming::{GGUF_ALPHA, PEFT_PREFIX, PartRole};
+use super::targets::Targets;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail, failure};
 use crate::format::{Code, quotable};
-use crate::limits;
+use crate::{family, limits};
 
 /// diffusers keeps PEFT's settings here as JSON, with the name of a component before each key.
 const DIFFUSERS_KEY: &str = "lora_adapter_metadata";
@@ -26,8 +27,6 @@ const OTHER_METHODS: &[&str] = &[
     "use_bdlora",
     "use_qalora",
 ];
-/// Ways of starting that leave the base as it is. The others take a part out of it on every load.
-const PLAIN_STARTS: &[&str] = &["eva", "gaussian", "mica", "nora", "orthogonal"];
 
 /// PEFT's settings, for the layers whose names start with `prefix`.
 pub(super) struct PeftConfig {
@@ -35,6 +34,7 @@ pub(super) struct PeftConfig {
     pub settings: Map<String, Value>,
     ranks: ByPattern,
     alphas: ByPattern,
+    targets: Targets,
 }
 
 /// None for kohya, GGUF, and diffusers without its metadata.
@@ -116,6 +116,7 @@ impl PeftConfigs {
         let rank = rank as f64;
         let mut divisor = rank;
         if let Some((config, name)) = self.of_layer(layer.name) {
+            config.require_targeted(name)?;
             let stated = config.ranks.of(name);
             if stated != rank {
                 bail!("its factors have rank {rank}, but its settings say {stated}");
@@ -147,7 +148,7 @@ impl PeftConfig {
     fn new(prefix: String, settings: Map<String, Value>) -> Result<Self> {
         let ranks = ByPattern::new(&settings, "r", "rank_pattern")?;
         let alphas = ByPattern::new(&settings, "lora_alpha", "alpha_pattern")?;
-        Ok(Self { prefix, settings, ranks, alphas })
+        Ok(Self { prefix, targets: Targets::new(&settings), settings, ranks, alphas })
     }
 
     /// Whether a setting is there, and is not false or empty.
@@ -165,6 +166,18 @@ impl PeftConfig {
         self.settings.get("peft_type").and_then(Value::as_str).unwrap_or("LORA")
     }
 
+    fn require_targeted(&self, layer: &str) -> Result<()> {
+        // PEFT then adds the layers that are tied to a target, whatever the settings choose.
+        let is_in_stack = layer.split('.').any(|word| word.parse::<u64>().is_ok());
+        let may_be_tied = self.is_on("ensure_weight_tying") && !is_in_stack;
+        match self.targets.leaving_out(layer.strip_prefix(PEFT_PREFIX).unwrap_or(layer)) {
+            Some(key) if !may_be_tied => {
+                bail!("its {key} leaves this layer out, so PEFT would ignore its factors")
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn refuse_other_methods(&self) -> Result<()> {
         if !self.method().eq_ignore_ascii_case("LORA") {
             bail!("its method is {}; only LoRA and DoRA are applied here", quotable(self.method()));
@@ -173,7 +186,7 @@ impl PeftConfig {
             bail!("it sets {key}, which is not applied here; merge it with PEFT");
         }
         if let Some(Value::String(start)) = self.settings.get("init_lora_weights")
-            && !PLAIN_STARTS.contains(&&*start.to_lowercase())
+            && family::start_changes_base(start)
         {
             bail!(
                 "its init_lora_weights is {}, with which PEFT changes the base as it loads the adapter. Merge it \

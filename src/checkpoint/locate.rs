@@ -12,12 +12,12 @@ use crate::format::{Code, Content, Format, Problem, sniff};
 use crate::human;
 use crate::source::{Child, Place, Source};
 
-/// What is tried in a folder that cannot be listed.
+/// What is tried in a folder that cannot be listed, in the order of transformers.
 const USUAL_NAMES: [&str; 5] = [
-    "model.safetensors.index.json",
     "model.safetensors",
-    "pytorch_model.bin.index.json",
+    "model.safetensors.index.json",
     "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
     "adapter_model.safetensors",
 ];
 
@@ -59,7 +59,7 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<FileSet>> {
     }
     match models_in(&children)[..] {
         [] => {}
-        [only] => return Ok(vec![from_file(&folder.join(only)?)?]),
+        [only] => return Ok(vec![as_transformers_loads(folder, &children, only)?]),
         ref several => return Err(choices(folder, several)),
     }
     let below: Vec<&str> = models_below(folder, &children).into_iter().map(|(name, _)| name).collect();
@@ -76,6 +76,20 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<FileSet>> {
         [only] => from_folder(&folder.join(only)?, depth + 1),
         ref several => Err(choices(folder, several)),
     }
+}
+
+/// The model of the file `name`, unless that is an index beside the single file that it stands in for.
+fn as_transformers_loads(folder: &Place, children: &[Child], name: &str) -> Result<FileSet> {
+    let model = from_file(&folder.join(name)?)?;
+    let single = name.strip_suffix(".index.json").filter(|single| USUAL_NAMES.contains(single));
+    let is_passed_over = |single: &&str| {
+        file_names(children).any(|file| file == *single) && model.files.iter().all(|(file, _)| file != single)
+    };
+    let Some(single) = single.filter(is_passed_over) else { return Ok(model) };
+    let mut model = from_file(&folder.join(single)?)?;
+    let message = format!("{single} is opened, as transformers does, and not {name} with its shards");
+    model.problems.push(Problem::warning(Code::IndexMismatch, message));
+    Ok(model)
 }
 
 fn from_unlisted_folder(folder: &Place) -> Result<FileSet> {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::flags::{Style, keep_until_exit};
 use super::table::Table;
 use super::{Finding, console, unless_closed};
-use crate::analysis::compare::metadata::KeyChange;
+use crate::analysis::compare::metadata::KeyDifference;
 use crate::analysis::compare::{Comparison, Criteria, Outcome, PairedBy, Status, Totals};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
@@ -200,7 +200,7 @@ fn hints(comparison: &Comparison, totals: &Totals) -> Vec<String> {
     hints
 }
 
-fn print_change(kind: &str, change: &KeyChange, all: bool, out: &mut impl Write) -> Result<()> {
+fn print_change(kind: &str, change: &KeyDifference, all: bool, out: &mut impl Write) -> Result<()> {
     const ITEMS: usize = 10;
     const WIDTH: usize = 160;
     let unless_all = |most: usize| if all { usize::MAX } else { most };

@@ -9,7 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::format::Format;
 
 const TEXT: &str = "text_config";
-const TIED: &str = "tie_word_embeddings";
+pub(super) const TIED: &str = "tie_word_embeddings";
 
 /// How the names of classes end: those that predict tokens, and those that do something else.
 const PREDICTING: &[&str] = &["ForCausalLM", "LMHeadModel", "ForConditionalGeneration"];

@@ -20,10 +20,10 @@ mod tables;
 pub use check::{problems, summary};
 pub use config::{head_is_tied, is_transformers};
 pub use convert::{Converted, for_llama_cpp};
-pub use differences::{SettingDifference, SettingsComparison, compare_settings};
+pub use differences::{SettingDifference, SettingsComparison, compare_settings, start_changes_base};
 pub use mapping::{Link, Mapping, Target, Translator, mapping, vocabulary_step};
 pub use names::{
     GGUF_EMBEDDING, GGUF_HEAD, block_of, has_gguf_names, is_embedding, is_head, one_sided, row_tokens,
-    unwrapped,
+    runs_in_f32, unwrapped,
 };
 pub use step::{LayoutStep, stacked};

@@ -67,6 +67,11 @@ pub fn is_embedding(name: &str) -> bool {
     EMBEDDINGS.contains(&unwrapped(name))
 }
 
+/// Whether llama.cpp adds or multiplies this tensor of a GGUF value by value, which ggml does only for F32.
+pub fn runs_in_f32(name: &str) -> bool {
+    name.ends_with("_norm.weight") || name.ends_with(".bias")
+}
+
 pub fn has_gguf_names(checkpoint: &Checkpoint) -> bool {
     checkpoint
         .entries

@@ -42,6 +42,9 @@ const ZERO_WHEN_NULL: &[&str] = &[key::WINDOW, key::ATTENTION_CAP, key::LOGIT_CA
 /// What transformers works out for every family, so that the tables give no default for it.
 const DERIVED: &[&str] = &[key::KEY_HEADS, key::KEY_LENGTH, key::INNER];
 
+/// transformers heeds it in every family, whether or not the family's class names it.
+const IS_CAUSAL: &str = "is_causal";
+
 /// llama.cpp's base where a GGUF names none.
 const USUAL_ROPE_BASE: f64 = 10_000.0;
 
@@ -50,7 +53,7 @@ impl Settings {
     pub fn of_config(config: &Config) -> Self {
         let mut settings = Self::default();
         let is_read = |name: &&str| config.family.is_none() || config.defaults.contains_key(*name);
-        let mut taken: Vec<&str> = rope::SETTINGS.into();
+        let mut taken: Vec<&str> = [rope::SETTINGS, &[IS_CAUSAL]].concat();
         for (table, is_count) in [(COUNTS, true), (REALS, false)] {
             for (key, names) in table {
                 taken.extend(*names);
@@ -67,6 +70,9 @@ impl Settings {
         if let Some(Value::Json(Json::Array(layers))) = settings.0.get_mut(DENSE_LAYERS) {
             layers.sort_by_key(Json::as_u64);
         }
+        let is_decoder = config.family.is_some() || config.is_causal();
+        let is_causal = config.get(IS_CAUSAL).as_bool().or(is_decoder.then_some(true));
+        settings.imply(key::CAUSAL, is_causal.map(Value::flag));
         rope::read(config, &mut settings);
         if let Some(family) = config.family {
             (family.settle)(&mut settings);
@@ -111,6 +117,7 @@ impl Settings {
         rope::settle_gguf_scaling(self);
         let Some(family) = family.filter(|family| !family.model_types.is_empty()) else { return };
         self.derive_heads();
+        self.imply(key::CAUSAL, Some(Value::flag(true)));
         for (key, json) in table_object(family.implied) {
             self.0.entry(key).or_insert(Value::Json(json));
         }

@@ -19,6 +19,7 @@ pub(super) mod key {
     pub const VALUE_LENGTH: &str = "attention.value_length";
     pub const RMS_EPSILON: &str = "attention.layer_norm_rms_epsilon";
     pub const EPSILON: &str = "attention.layer_norm_epsilon";
+    pub const CAUSAL: &str = "attention.causal";
     pub const WINDOW: &str = "attention.sliding_window";
     pub const WINDOW_PATTERN: &str = "attention.sliding_window_pattern";
     pub const ATTENTION_CAP: &str = "attn_logit_softcapping";
@@ -48,6 +49,7 @@ pub(super) struct Settings(pub BTreeMap<String, Value>);
 /// A length that follows from the settings.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dim {
+    One,
     Width,
     Tokens,
     Positions,
@@ -127,6 +129,7 @@ impl Settings {
     /// `None` where the settings do not say, or say it layer by layer.
     pub fn dim(&self, dim: Dim) -> Option<u64> {
         match dim {
+            Dim::One => Some(1),
             Dim::Width => self.count(key::WIDTH),
             Dim::Tokens => self.count(key::TOKENS),
             Dim::Positions => self.count(key::CONTEXT),

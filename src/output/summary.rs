@@ -73,7 +73,8 @@ impl Plan {
             let is_merged_in_place = piece.is_merged && piece.outcome() == piece.from;
             let outcome = (piece.is_retyped() && !is_merged_in_place).then(|| piece.outcome());
             let is_unchanged = outcome.is_none() && !piece.is_merged;
-            *counts.entry((is_unchanged, piece.note, &piece.from, piece.is_merged, outcome)).or_default() += 1;
+            *counts.entry((is_unchanged, piece.note, &piece.from, piece.is_merged, outcome)).or_default() +=
+                1;
         }
         let mut lines = Vec::new();
         for ((_, note, from, is_merged, outcome), count) in counts {

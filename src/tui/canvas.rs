@@ -193,7 +193,8 @@ impl<'a> Canvas<'a> {
     /// abbreviated.
     pub fn tabs(&mut self, row: &mut Rect, room: u16, tabs: &[(String, Action, bool)]) {
         let labels_within = |(letters, gap): (usize, &str)| -> Vec<String> {
-            let labels = tabs.iter().map(|(label, _, is_current)| tab_label(label, *is_current, letters, gap));
+            let labels =
+                tabs.iter().map(|(label, _, is_current)| tab_label(label, *is_current, letters, gap));
             let mut labels: Vec<String> = labels.collect();
             // The last one must not touch the corner of its pane.
             if let Some(last) = labels.last_mut().filter(|last| !last.ends_with(' ')) {

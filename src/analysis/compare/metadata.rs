@@ -18,7 +18,7 @@ const PREVIEW: usize = 200;
 const LONGEST_REPORTED: usize = 256;
 
 #[derive(Debug, Clone, serde::Serialize)]
-pub struct KeyChange {
+pub struct KeyDifference {
     pub key: String,
     #[serde(serialize_with = "abridged")]
     pub a: Option<Value>,
@@ -37,7 +37,7 @@ fn abridged<S: serde::Serializer>(value: &Option<Value>, serializer: S) -> Resul
 }
 
 /// The header's keys, and those of `config.json` where both sides have one.
-pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<KeyChange> {
+pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<KeyDifference> {
     let with_config = !a.config().is_null() && !b.config().is_null();
     let listings = [a, b]
         .map(|side| if with_config { Cow::Owned(side.listing()) } else { Cow::Borrowed(&side.metadata) });
@@ -48,7 +48,7 @@ pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<KeyChange> {
     for &key in a.keys().chain(b.keys().filter(|key| !a.contains_key(*key))) {
         let (a, b) = (a.get(key).copied(), b.get(key).copied());
         if !a.zip(b).is_some_and(|(a, b)| is_same(a, b)) {
-            changes.push(KeyChange { key: key.into(), a: a.cloned(), b: b.cloned() });
+            changes.push(KeyDifference { key: key.into(), a: a.cloned(), b: b.cloned() });
         }
     }
     changes
@@ -61,7 +61,7 @@ fn is_same(a: &Value, b: &Value) -> bool {
     a == b || a.as_array().is_none() && b.as_array().is_none() && a.to_string() == b.to_string()
 }
 
-impl From<SettingDifference> for KeyChange {
+impl From<SettingDifference> for KeyDifference {
     fn from(SettingDifference { key, a, b }: SettingDifference) -> Self {
         Self { key, a, b }
     }
@@ -75,7 +75,7 @@ pub enum Row {
     Apart([Option<String>; 2]),
 }
 
-impl KeyChange {
+impl KeyDifference {
     pub fn is_one_sided(&self) -> bool {
         self.a.is_none() || self.b.is_none()
     }

@@ -21,7 +21,7 @@ use rayon::prelude::*;
 
 pub use self::figures::Figures;
 pub use self::judge::{Outcome, Resized};
-use self::metadata::KeyChange;
+use self::metadata::KeyDifference;
 pub use self::pair::{Pair, PairedBy, Side};
 use self::pairing::Pairing;
 pub use self::verdict::{Status, Totals, Verdict};
@@ -63,7 +63,7 @@ pub struct Comparison {
     pub sides: [Arc<Checkpoint>; 2],
     pub criteria: Criteria,
     pub pairs: Vec<Pair>,
-    pub metadata: Vec<KeyChange>,
+    pub metadata: Vec<KeyDifference>,
     /// Whether one side is the other with an adapter.
     pub shows_adapter: bool,
     /// What was handed in, where `sides` are views of that.
@@ -77,7 +77,7 @@ pub struct Comparison {
     caveats: Vec<String>,
     unsettled: Option<[Vec<usize>; 2]>,
     /// The settings that differ, and what could not be told of others.
-    settings: OnceLock<(Vec<KeyChange>, Vec<String>)>,
+    settings: OnceLock<(Vec<KeyDifference>, Vec<String>)>,
     outcomes: Vec<OnceLock<Outcome>>,
     filled: AtomicUsize,
 }
@@ -226,18 +226,18 @@ impl Comparison {
         if !self.is_chosen_by_hand && !self.shows_adapter {
             let found = family::compare_settings(&self.sides[0], &self.sides[1]);
             self.settings.get_or_init(|| {
-                (found.differences.into_iter().map(KeyChange::from).collect(), found.caveats)
+                (found.differences.into_iter().map(KeyDifference::from).collect(), found.caveats)
             });
         }
     }
 
     /// The settings that differ, once [`Self::run`] has read them.
-    pub fn settings(&self) -> &[KeyChange] {
+    pub fn settings(&self) -> &[KeyDifference] {
         self.settings.get().map_or(&[], |(changes, _)| changes)
     }
 
     /// The metadata that differs, but for what [`Self::settings`] has said already.
-    pub fn other_metadata(&self) -> impl Iterator<Item = &KeyChange> {
+    pub fn other_metadata(&self) -> impl Iterator<Item = &KeyDifference> {
         self.metadata.iter().filter(|change| !self.settings().iter().any(|setting| setting.is_like(change)))
     }
 

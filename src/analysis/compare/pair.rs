@@ -44,7 +44,7 @@ impl fmt::Display for PairedBy {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Adjustment {
+pub(super) enum Treatment {
     /// What a family's table says that the converter does.
     Converted(family::LayoutStep),
     /// An embedding that stands in for an output head.
@@ -60,7 +60,7 @@ pub(super) enum Adjustment {
     Part(Lines),
 }
 
-impl Adjustment {
+impl Treatment {
     fn apply(&self, tensor: Tensor) -> Result<Tensor> {
         Ok(match self {
             Self::Converted(step) => step.apply(&tensor)?,
@@ -95,7 +95,7 @@ pub struct Side {
     /// With `*` for the number of a stacked expert.
     pub name: String,
     pub entries: SmallVec<[usize; 1]>,
-    pub(super) steps: Vec<Adjustment>,
+    pub(super) steps: Vec<Treatment>,
 }
 
 impl Side {
@@ -103,7 +103,7 @@ impl Side {
         Self { name: checkpoint.entries[entry].name.to_string(), entries: [entry].into(), steps: Vec::new() }
     }
 
-    pub(super) fn then(mut self, step: impl Into<Option<Adjustment>>) -> Self {
+    pub(super) fn then(mut self, step: impl Into<Option<Treatment>>) -> Self {
         self.steps.extend(step.into());
         self
     }
@@ -115,7 +115,7 @@ impl Side {
 
     /// Fails if a step does not suit the shape of the `parts`.
     pub(super) fn lay_out(&self, mut parts: SmallVec<[Tensor; 1]>) -> Result<Tensor> {
-        let is_stacked = matches!(self.steps[..], [Adjustment::Converted(family::LayoutStep::Stack(_)), ..]);
+        let is_stacked = matches!(self.steps[..], [Treatment::Converted(family::LayoutStep::Stack(_)), ..]);
         let mut tensor = if is_stacked { family::stacked(parts.into_vec())? } else { parts.swap_remove(0) };
         for step in &self.steps {
             tensor = step.apply(tensor)?;
@@ -130,8 +130,8 @@ impl Side {
     /// Whether it is only some lines of its entry.
     pub fn is_part(&self) -> bool {
         self.steps.iter().any(|step| match step {
-            Adjustment::Lines(arranged) => !arranged.0.is_whole(),
-            Adjustment::Part(_) => true,
+            Treatment::Lines(arranged) => !arranged.0.is_whole(),
+            Treatment::Part(_) => true,
             _ => false,
         })
     }
@@ -183,7 +183,7 @@ impl Pair {
     /// A's name, or B's where A has none, only stands in for it, or is fused from several of B's.
     pub fn name(&self) -> &str {
         match &self.sides {
-            [Some(a), Some(b)] if a.steps.contains(&Adjustment::Tied) || a.is_part() && !b.is_part() => {
+            [Some(a), Some(b)] if a.steps.contains(&Treatment::Tied) || a.is_part() && !b.is_part() => {
                 &b.name
             }
             [Some(side), _] | [_, Some(side)] => &side.name,
@@ -196,7 +196,7 @@ impl Pair {
         self.sides.iter().flatten().map(|side| &*side.name).find(|&name| name != self.name())
     }
 
-    fn steps(&self) -> impl Iterator<Item = &Adjustment> {
+    fn steps(&self) -> impl Iterator<Item = &Treatment> {
         self.sides.iter().flatten().flat_map(|side| &side.steps)
     }
 
@@ -205,19 +205,19 @@ impl Pair {
         if let Some(found) = &self.found {
             return found.words.clone();
         }
-        let words = human::joined(self.steps().filter_map(Adjustment::words), ", ");
+        let words = human::joined(self.steps().filter_map(Treatment::words), ", ");
         (!words.is_empty()).then_some(words)
     }
 
     pub(super) fn formula(&self) -> Option<Formula> {
         self.steps()
-            .find_map(|step| if let Adjustment::Formula(formula) = step { Some(*formula) } else { None })
+            .find_map(|step| if let Treatment::Formula(formula) = step { Some(*formula) } else { None })
     }
 
     /// The step that a faulty converter might skip, and the pair without it.
     pub(super) fn without_transform(&self) -> Option<(String, Self)> {
         let is_skippable =
-            |step: &Adjustment| matches!(step, Adjustment::Converted(step) if step.is_easily_skipped());
+            |step: &Treatment| matches!(step, Treatment::Converted(step) if step.is_easily_skipped());
         let mut plain = self.clone();
         let steps = plain
             .sides

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::allowance::is_quantized;
-use super::metadata::KeyChange;
+use super::metadata::KeyDifference;
 use super::{Comparison, Outcome, PairedBy};
 use crate::analysis::difference::Difference;
 use crate::human::{self, counted, significant};
@@ -123,7 +123,7 @@ impl Comparison {
     /// Of the pairs judged so far.
     pub fn totals(&self) -> Totals {
         let settings = if self.criteria.ignores_settings { &[] } else { self.settings() };
-        let settings = settings.iter().map(KeyChange::in_brief).collect();
+        let settings = settings.iter().map(KeyDifference::in_brief).collect();
         let mut totals = Totals { is_partial: self.is_partial, settings, ..Totals::default() };
         let mut prefixes = BTreeSet::new();
         let mut weighted = Vec::new();

@@ -41,6 +41,11 @@ pub struct Late {
     pub problems: Vec<Problem>,
 }
 
+#[derive(serde::Deserialize)]
+struct IndexParts {
+    metadata: Option<IgnoredAny>,
+}
+
 impl Checkpoint {
     /// The `config.json` beside it, or null. A pipeline has one under the name of each stage.
     pub fn config(&self) -> &Json {
@@ -105,7 +110,7 @@ impl Checkpoint {
         Ok(&self.late()?.tokenizer)
     }
 
-    /// The side files that cannot be parsed, beyond those that opening reports.
+    /// The side files that cannot be parsed or loaded, beyond those that opening reports.
     pub fn side_file_problems(&self) -> Result<Vec<Problem>> {
         let mut reader = Reader::new(&self.companions.folder);
         reader.problems.clone_from(&self.late()?.problems);
@@ -115,7 +120,31 @@ impl Checkpoint {
                 reader.json::<IgnoredAny>(&path)?;
             }
         }
+        reader.problems.extend(self.refused_by_python()?);
         Ok(self.weighed(reader.problems))
+    }
+
+    /// The side files that we read and transformers does not.
+    fn refused_by_python(&self) -> Result<Vec<Problem>> {
+        const INDEX: &str = ".index.json";
+        const OTHERS: [&str; 4] = [CONFIG, GENERATION_CONFIG, tokenizer::CONFIG, tokenizer::FAST];
+        let folder = &self.companions.folder;
+        let mut faults = Vec::new();
+        for name in folder.names("") {
+            let is_own_index = name.ends_with(INDEX) && self.files.len() > 1;
+            if !self.has_standard_name() || !is_own_index && !OTHERS.contains(&&*name) {
+                continue;
+            }
+            let Some(source) = folder.open(&name)? else { continue };
+            if encoding_rs::Encoding::for_bom(&source.head(3)?).is_some() {
+                faults.push(format!("{name}, for its byte order mark"));
+            } else if is_own_index && json::read::<IndexParts>(&source).is_ok_and(|it| it.metadata.is_none())
+            {
+                faults.push(format!("{name}, for its lack of `metadata`"));
+            }
+        }
+        let problem = |fault| Problem::warning(Code::Unloadable, format!("transformers refuses {fault}"));
+        Ok(faults.into_iter().map(problem).collect())
     }
 
     /// The JSON files that a loader reads and [`Self::late`] may not.

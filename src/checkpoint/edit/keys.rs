@@ -13,6 +13,16 @@ const SHOWN: usize = 200;
 /// Side files whose keys are listed under the file's stem, as in `config.rope_theta`.
 const LISTED_FILES: [&str; 4] = ["config", "generation_config", "tokenizer_config", "adapter_config"];
 
+const ROPE_BASE: &str = "rope_theta";
+/// Where configurations keep it, with the one that transformers heeds first. A copy further on would be ignored.
+const ROPE_BASE_PLACES: [&str; 5] = [
+    "text_config.rope_parameters.full_attention.rope_theta",
+    "text_config.rope_parameters.rope_theta",
+    "text_config.rope_theta",
+    "rope_parameters.full_attention.rope_theta",
+    "rope_parameters.rope_theta",
+];
+
 /// The chat template goes by GGUF's name for it, wherever a folder keeps it.
 const TEMPLATE_KEYS: [&str; 2] = ["tokenizer.chat_template", "tokenizer_config.chat_template"];
 const TEMPLATE_FILE: &str = "chat_template.jinja";
@@ -129,12 +139,14 @@ impl Editor {
         require_not_managed(key)?;
         let old = self.view.metadata.get(key);
         let is_gguf = self.view.format == Format::Gguf;
+        let architecture = self.view.metadata.text(gguf::ARCHITECTURE).filter(|_| is_gguf);
+        let required = architecture.and_then(|name| gguf::required_type(name, key)).map(KeyType::Scalar);
         let key_type = match (old.map(KeyType::of), stated) {
             (Some(None), _) => bail!("an array of arrays cannot be set"),
             (Some(Some(own)), Some(stated)) if is_gguf && own != stated => {
                 bail!("it is {own}, and a key keeps its type. Unset it first to give it another")
             }
-            (own, _) => stated.or(own.flatten()).unwrap_or(KeyType::Text),
+            (own, _) => stated.or(own.flatten()).or(required).unwrap_or(KeyType::Text),
         };
         let mut value = key_type.parse(text)?;
         if !is_gguf {
@@ -172,6 +184,16 @@ impl Editor {
         let text = self.side_text(&file)?;
         if text.is_none() && !is_in_model_folder {
             return Ok(Vec::new());
+        }
+        if rest == ROPE_BASE {
+            let at = |place: &&str| Home {
+                file: file.clone(),
+                text: text.clone(),
+                path: place.split('.').map(Into::into).collect(),
+            };
+            if let Some(home) = ROPE_BASE_PLACES.iter().map(at).find(|home| home.value().is_some()) {
+                return Ok(vec![home]);
+            }
         }
         let path = json_path(text.as_deref().unwrap_or(""), rest);
         Ok(vec![Home { file, text, path }])

@@ -6,7 +6,7 @@ use super::{NO_HEAD, layer_problems, mismatch};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer;
 use crate::family::config::Config;
-use crate::family::names::{GGUF_EMBEDDING, block_of, is_embedding, unwrapped};
+use crate::family::names::{GGUF_EMBEDDING, block_of, is_embedding, is_head, unwrapped};
 use crate::family::settings::{Settings, key};
 use crate::format::{Entry, Problem};
 
@@ -24,14 +24,22 @@ pub(super) fn of_gguf(checkpoint: &Checkpoint, settings: &Settings) -> Vec<Probl
         let message = format!("it has {rows} rows, but the vocabulary has {tokens} tokens");
         problems.push(mismatch(message).of(GGUF_EMBEDDING));
     }
-    // Some embeddings are narrower than the model, so it takes the first norm to agree.
-    let norm = named("blk.0.attn_norm.weight").map(Entry::elements);
-    if let Some(width) = settings.count(key::WIDTH).filter(|&width| width != columns && norm == Some(columns))
-    {
-        let message = format!("it has {columns} columns, but the settings give a width of {width}");
-        problems.push(mismatch(message).of(GGUF_EMBEDDING));
-    }
+    problems.extend(wrong_width(embedding, columns, named("blk.0.attn_norm.weight"), settings));
     problems
+}
+
+/// Some embeddings are narrower than the model, so it takes a `norm` to agree.
+fn wrong_width(
+    embedding: &Entry,
+    columns: u64,
+    norm: Option<&Entry>,
+    settings: &Settings,
+) -> Option<Problem> {
+    let width = settings.count(key::WIDTH)?;
+    (width != columns && norm?.elements() == columns).then(|| {
+        mismatch(format!("it has {columns} columns, but the settings give a width of {width}"))
+            .of(&embedding.name)
+    })
 }
 
 fn block_problems(checkpoint: &Checkpoint, settings: &Settings) -> Vec<Problem> {
@@ -67,11 +75,14 @@ pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config, settings
     if let Some(stated) = stated.filter(|&stated| other_count.is_none_or(|other| other == stated)) {
         problems = stack_problems(checkpoint, config, stated, settings);
     }
-    let mut embeddings = checkpoint.entries.iter().filter(|entry| is_embedding(&entry.name));
-    let (Some(embedding), Some(tokens)) = (embeddings.next(), settings.count(key::TOKENS)) else {
+    let Some(tokens) = settings.count(key::TOKENS) else { return problems };
+    let Some(embedding) = checkpoint.entries.iter().find(|entry| is_embedding(&entry.name)) else {
+        problems.extend(lost_embedding(checkpoint, config, tokens));
         return problems;
     };
-    let &[rows, _] = &embedding.shape[..] else { return problems };
+    let &[rows, columns] = &embedding.shape[..] else { return problems };
+    let last_norm = checkpoint.entries.iter().find(|entry| unwrapped(&entry.name) == "norm.weight");
+    problems.extend(wrong_width(embedding, columns, last_norm, settings));
     // Some classes add rows of their own, so only too few are certain.
     if rows < tokens {
         let message = format!("it has {rows} rows, but `vocab_size` is {tokens}");
@@ -83,6 +94,18 @@ pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config, settings
         problems.push(mismatch(NO_HEAD.into()).of("lm_head.weight"));
     }
     problems
+}
+
+/// An embedding may have any name, so it is certainly lost only if no tensor but the head has its rows.
+fn lost_embedding(checkpoint: &Checkpoint, config: &Config, tokens: u64) -> Option<Problem> {
+    let mut by_token =
+        checkpoint.entries.iter().filter(|entry| entry.shape.iter().any(|&length| length >= tokens));
+    let is_tied = config.is_tied()?;
+    let is_lost = by_token.all(|entry| !is_tied && is_head(&entry.name));
+    let has_usual_names =
+        checkpoint.entries.iter().any(|entry| unwrapped(&entry.name).starts_with("layers.0."));
+    (is_lost && has_usual_names && config.is_causal() && config.get("auto_map").is_null())
+        .then(|| mismatch(format!("it has no embedding for its {tokens} tokens")))
 }
 
 fn stack_problems(

@@ -43,17 +43,7 @@ struct Holdings<'a> {
     excused: HashSet<String>,
 }
 
-/// llama.cpp loads no model of a known family without these.
-const REQUIRED_KEYS: &[&str] = &[key::LAYERS, key::CONTEXT, key::WIDTH, key::HEADS, key::INNER];
-
 pub(super) fn of_gguf(checkpoint: &Checkpoint, family: &Family, settings: &Settings) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    for key in REQUIRED_KEYS.iter().filter(|key| settings.get(key).is_none()) {
-        problems.push(mismatch(format!("it lacks the key {}.{key}", family.architecture)));
-    }
-    if settings.epsilon().is_none() {
-        problems.push(mismatch("it lacks the key for the epsilon of its norms".into()));
-    }
     let mut holdings = Holdings::new(family, settings, None);
     for entry in &checkpoint.entries {
         holdings.add(&entry.name, &entry.name, Ok(entry.shape.clone()));
@@ -64,8 +54,7 @@ pub(super) fn of_gguf(checkpoint: &Checkpoint, family: &Family, settings: &Setti
     if family.head != Head::Required {
         holdings.excused.insert(GGUF_HEAD.into());
     }
-    problems.extend(holdings.problems());
-    problems
+    holdings.problems()
 }
 
 /// Of a transformers model, with its `links` to GGUF's names.
@@ -178,7 +167,9 @@ impl<'a> Holdings<'a> {
         let found = |axis: usize| shape.get(axis).copied().filter(|_| shape.len() == dims.len());
         let lengths = dims.iter().enumerate().map(|(axis, &dim)| self.settings.dim(dim).or(found(axis)));
         let mut wanted: Shape = lengths.collect::<Option<_>>()?;
-        if shape.iter().filter(|&&length| length != 1).eq(wanted.iter().filter(|&&length| length != 1)) {
+        // ggml gives every tensor four axes, by putting ones before its own.
+        let is_same_to_ggml = without_leading_ones(shape) == without_leading_ones(&wanted);
+        if *shape == wanted || self.prefix.is_none() && is_same_to_ggml {
             return None;
         }
         let mut shape = shape.clone();
@@ -192,6 +183,10 @@ impl<'a> Holdings<'a> {
             human::shape(&wanted)
         ))
     }
+}
+
+fn without_leading_ones(shape: &[u64]) -> &[u64] {
+    &shape[shape.iter().take_while(|&&length| length == 1).count()..]
 }
 
 /// The first of `faults`, which are names with what is wrong, and the names of the others.

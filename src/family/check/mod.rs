@@ -4,8 +4,11 @@
 
 mod any_family;
 mod known_family;
+mod llama_cpp;
 mod template;
 mod tokens;
+mod transformers;
+mod vocabulary;
 
 use std::collections::BTreeSet;
 
@@ -24,7 +27,7 @@ use crate::human;
 const LIKEWISE: &str = ". Likewise ";
 const NO_HEAD: &str = "it is missing, though the configuration says that the head is not tied";
 
-/// The `model-mismatch` problems, and the `bad-config` ones that opening does not find. This reads side files.
+/// The `model-mismatch` problems, and the `bad-config` and `unloadable` ones that opening does not find. This reads side files.
 pub fn problems(checkpoint: &Checkpoint) -> Vec<Problem> {
     if checkpoint.format == Format::Gguf {
         return [of_gguf(checkpoint), template::problems(checkpoint)].concat();
@@ -32,6 +35,7 @@ pub fn problems(checkpoint: &Checkpoint) -> Vec<Problem> {
     let mut problems =
         checkpoint.side_file_problems().unwrap_or_else(|cause| vec![companions::unreadable(&cause)]);
     if let Some(config) = Config::of(checkpoint).filter(|_| checkpoint.has_standard_name()) {
+        problems.extend(transformers::of_model_type(&config));
         problems.extend(of_transformers(checkpoint, &config));
     }
     problems.extend(template::problems(checkpoint));
@@ -59,11 +63,17 @@ fn of_gguf(checkpoint: &Checkpoint) -> Vec<Problem> {
     if !is_model || !has_gguf_names(checkpoint) || !is_whole(checkpoint) || settings.0.is_empty() {
         return problems;
     }
+    problems.extend(llama_cpp::of_architecture(metadata));
+    problems.extend(llama_cpp::of_key_types(metadata));
     let family = metadata.text(gguf::ARCHITECTURE).and_then(tables::by_architecture);
-    problems.extend(match family.filter(|family| !family.model_types.is_empty()) {
-        Some(family) => known_family::of_gguf(checkpoint, family, &settings),
-        None => any_family::of_gguf(checkpoint, &settings),
-    });
+    let family = family.filter(|family| !family.model_types.is_empty());
+    if let Some(family) = family {
+        problems.extend(llama_cpp::of_known_family(checkpoint, family, &settings));
+        problems.extend(known_family::of_gguf(checkpoint, family, &settings));
+    } else {
+        problems.extend(any_family::of_gguf(checkpoint, &settings));
+    }
+    problems.extend(vocabulary::problems(metadata, family.is_some()));
     problems
 }
 
@@ -78,12 +88,13 @@ fn of_transformers(checkpoint: &Checkpoint, config: &Config) -> Vec<Problem> {
     let mut problems = match config.family {
         Some(family) => {
             let links = Translator::new(Some(family), &settings).usual_links(checkpoint);
-            against_table(checkpoint, config, family, &settings, &links)
+            let of_tensors = against_table(checkpoint, config, family, &settings, &links);
+            [transformers::of_settings(config, &settings), of_tensors].concat()
         }
         None => any_family::of_transformers(checkpoint, config, &settings),
     };
     problems.extend(tokens::of_transformers(checkpoint, config));
-    problems.extend(training_prefix(checkpoint));
+    problems.extend(transformers::of_names(checkpoint));
     problems
 }
 
@@ -92,19 +103,12 @@ fn is_whole(checkpoint: &Checkpoint) -> bool {
     checkpoint.require_all_files(&[]).is_ok()
 }
 
-/// transformers finds none of the tensors then, and starts from random ones.
-fn training_prefix(checkpoint: &Checkpoint) -> Option<Problem> {
-    let first = checkpoint.entries.first()?;
-    let is_everywhere = |prefix: &&str| checkpoint.entries.iter().all(|entry| entry.name.starts_with(prefix));
-    let prefix = ["_orig_mod.", "module."].into_iter().find(is_everywhere)?;
-    Some(
-        mismatch(format!("every name starts with `{prefix}`, which transformers does not expect"))
-            .of(&first.name),
-    )
-}
-
 fn mismatch(message: String) -> Problem {
     Problem::error(Code::ModelMismatch, message)
+}
+
+fn unloadable(message: String) -> Problem {
+    Problem::warning(Code::Unloadable, message)
 }
 
 /// Holds the numbers of the layers that have tensors to the `stated` count. Up to `spare` more may follow.

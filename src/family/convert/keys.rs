@@ -50,6 +50,8 @@ pub(super) fn require_built_in(family: &Family, config: &Config) -> Result<()> {
 /// The settings that a GGUF of this family holds, under keys that lack the architecture.
 pub(in crate::family) fn architecture_keys(family: &Family, settings: &Settings) -> Vec<(String, Value)> {
     let keys = REQUIRED.iter().chain(WHERE_SET).chain(family.keys);
+    // A GGUF is causal unless it says otherwise.
+    let keys = keys.chain((!settings.is_on(key::CAUSAL)).then_some(&key::CAUSAL));
     keys.filter_map(|&key| Some((key.into(), settings.get(key)?.clone()))).collect()
 }
 
@@ -68,7 +70,7 @@ pub(super) fn all(
     require_sound(settings)?;
     let mut own = architecture_keys(family, settings);
     for (key, value) in &own {
-        if !matches!(value, Value::Scalar(Scalar::U32 | Scalar::F32, _)) {
+        if !matches!(value, Value::Scalar(Scalar::U32 | Scalar::F32 | Scalar::Bool, _)) {
             bail!("its setting for {key} is {}, which llama.cpp cannot take", value.preview(80));
         }
     }

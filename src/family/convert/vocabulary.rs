@@ -17,7 +17,7 @@ use crate::human;
 #[rustfmt::skip]
 const REWORKED: &[&str] = &[
     key::TOKENS, key::TYPES, key::SCORES, key::MERGES, key::NORMALIZER, key::PRE_TOKENIZER,
-    key::PIECE_ALGORITHM, key::PIECE_NORMALIZER,
+    key::PIECE_ALGORITHM, key::PIECE_NORMALIZER, key::MATCHING,
 ];
 
 pub(super) fn keys(
@@ -51,6 +51,13 @@ pub(super) fn keys(
             add_family_habits(family, rows, &mut keys);
         }
         _ => bail!("its tokenizer is neither byte-level BPE nor SentencePiece's BPE"),
+    }
+    if let Some(rules) = own.get(key::MATCHING) {
+        notes.push(format!(
+            "a GGUF has no key for how its special tokens are found in a text, so llama.cpp may split the text \
+             around them otherwise: {}",
+            rules.preview(80)
+        ));
     }
     drop_ids_without_rows(&mut keys, rows)?;
     Ok(keys)

@@ -2,19 +2,24 @@
 //!
 //! Each side is brought under GGUF's names, and a key is compared where both sides have it.
 
+mod adapters;
 mod inert;
 mod tokenizer;
 mod vocabulary;
 
 use serde_json::Value as Json;
 
-use super::config::Config;
+pub use adapters::start_changes_base;
+
+use super::config::{Config, TIED};
 use super::convert::architecture_keys;
+use super::names::is_head;
 use super::rope_scaling::{self, RopeScaling};
 use super::settings::{Settings, key};
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::{Array, Value};
-use crate::format::{Code, Format, gguf, json};
+use crate::format::{Code, Format, gguf, json, quotable};
+use crate::human;
 
 const ARCHITECTURE: &str = "architecture";
 const LONGEST_KEY: usize = 200;
@@ -28,13 +33,6 @@ const FACTOR_TOLERANCE: f64 = 1e-3;
 const CERTAIN: &[&str] = &[
     key::LAYERS, key::WIDTH, key::HEADS, key::RMS_EPSILON, key::EPSILON, key::EXPERTS, key::EXPERTS_USED,
     key::ROPE_BASE,
-];
-
-/// Each key of an adapter, with its name in `adapter_config.json`.
-const ADAPTER: &[(&str, &str)] = &[
-    ("adapter.lora.alpha", "lora_alpha"),
-    ("adapter.lora.alpha_pattern", "alpha_pattern"),
-    ("adapter.lora.use_rslora", "use_rslora"),
 ];
 
 /// A key that usually follows from another, and makes no row of its own when it only repeats that one's.
@@ -146,21 +144,38 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
         let tolerance = if value.as_array().is_some() { FACTOR_TOLERANCE } else { TOLERANCE };
         comparison.record(key, [Some(value), Some(other)], is_same(value, other, tolerance));
     }
-    compare_adapters([a, b], &mut comparison);
+    if (a.format == Format::Gguf) == (b.format == Format::Gguf) {
+        comparison.caveats.extend(one_sided_caveat(a, &left, &right));
+        comparison.caveats.extend(one_sided_caveat(b, &right, &left));
+    }
+    compare_tying(&sides, &mut comparison);
+    adapters::compare([a, b], &mut comparison);
     tokenizer::compare([a, b], family, &mut comparison);
     comparison.drop_echoes();
     comparison
 }
 
-/// The settings that scale an adapter. Its ranks and its targets show in its tensors.
-fn compare_adapters(sides: [&Checkpoint; 2], comparison: &mut SettingsComparison) {
-    for (key, name) in ADAPTER {
-        let [a, b] = sides.map(|side| {
-            let configured = || side.adapter_config().get(name).cloned().map(Value::from_json);
-            side.metadata.get(key).cloned().or_else(configured)
-        });
-        comparison.compare(key, [a.as_ref(), b.as_ref()]);
-    }
+/// For the settings in `own` that `other` leaves to a default which is not known here.
+fn one_sided_caveat(checkpoint: &Checkpoint, own: &Settings, other: &Settings) -> Option<String> {
+    let is_alone = |(key, value): &(&String, &Value)| {
+        other.get(key).is_none() && **value != Value::Json(Json::Null) && !key.ends_with("_token_id")
+    };
+    let keys = human::some_of(own.0.iter().filter(is_alone).map(|(key, _)| quotable(key)), 4);
+    let title = &checkpoint.title;
+    (!other.0.is_empty() && !keys.is_empty()).then(|| {
+        format!("not compared, since only {title} has them and their defaults are not known: {keys}")
+    })
+}
+
+/// Tying shows in the tensors, unless neither side has a head. An untied one then gets a random head.
+fn compare_tying(sides: &[Side; 2], comparison: &mut SettingsComparison) {
+    let [a, b] = sides.each_ref().map(|side| {
+        let Side::Transformers(checkpoint, config) = side else { return None };
+        let lacks_head =
+            config.predicts_tokens() && !checkpoint.entries.iter().any(|entry| is_head(&entry.name));
+        config.is_tied().filter(|_| lacks_head).map(Value::flag)
+    });
+    comparison.compare(TIED, [a.as_ref(), b.as_ref()]);
 }
 
 fn of_gguf(checkpoint: &Checkpoint) -> Settings {
@@ -171,7 +186,6 @@ fn of_gguf(checkpoint: &Checkpoint) -> Settings {
     if !settings.0.is_empty() {
         settings.imply(ARCHITECTURE, checkpoint.metadata.get(gguf::ARCHITECTURE).cloned());
     }
-
     settings
 }
 

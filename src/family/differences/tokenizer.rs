@@ -35,6 +35,7 @@ pub(super) fn compare(checkpoints: [&Checkpoint; 2], family: Option<&Family>, ou
         both.compare_vocabularies(out);
         both.compare_splitting(out);
         both.compare_framing(out);
+        both.compare_matching(out);
     }
     both.compare_templates(has_both && checkpoints.into_iter().all(would_have_template), out);
 }
@@ -115,8 +116,24 @@ impl<'a> Tokenizers<'a> {
         }
         self.compare_flags(key::ADD_BOS, out);
         self.compare_flags(key::ADD_EOS, out);
-        if self.are_both(model::SENTENCEPIECE) {
+        // llama.cpp ignores it for byte pairs.
+        if self.are_both(model::SENTENCEPIECE)
+            || self.are_both(model::BYTE_PAIRS) && self.is_gguf == [false; 2]
+        {
             self.compare_flags(key::ADD_SPACE, out);
+        }
+    }
+
+    fn compare_matching(&self, out: &mut SettingsComparison) {
+        let rules = self.values(key::MATCHING);
+        if rules == [None, None] {
+            return;
+        }
+        if self.is_across() {
+            out.caveats
+                .push("a GGUF does not say how special tokens are found, so that was not compared".into());
+        } else {
+            out.record(key::MATCHING, rules, rules[0] == rules[1]);
         }
     }
 

@@ -36,13 +36,14 @@ fn unpadded(texts: &[&[u8]]) -> Value {
 
 impl Tokenizers<'_> {
     pub(super) fn compare_vocabularies(&self, out: &mut SettingsComparison) {
-        if let Some([a, b]) = self.arrays(key::MERGES)
-            && (self.is_alike || self.are_both(model::BYTE_PAIRS))
-        {
-            out.record(key::MERGES, self.values(key::MERGES), a == b);
+        // Byte pairs cannot do without merges, and no vocabulary without its kind.
+        let merges = self.values(key::MERGES);
+        if self.are_both(model::BYTE_PAIRS) || self.is_alike && self.arrays(key::MERGES).is_some() {
+            out.record(key::MERGES, merges, merges[0] == merges[1]);
         }
+        let kinds = self.values(key::MODEL);
         if self.is_alike {
-            out.compare(key::MODEL, self.values(key::MODEL));
+            out.record(key::MODEL, kinds, kinds[0] == kinds[1]);
         }
         // The usual case, which needs no look at single tokens.
         let is_identical = |key: &&str| self.sides[0].get(key) == self.sides[1].get(key);

@@ -26,7 +26,7 @@ const SHARED_EXPERT: &[Rule] = &[
         .only_in(WithExperts),
     tensor("layers.#.mlp.shared_expert.down_proj", "blk.#.ffn_down_shexp", &[Width, SharedInner])
         .only_in(WithExperts),
-    tensor("layers.#.mlp.shared_expert_gate", "blk.#.ffn_gate_inp_shexp", &[Width]).only_in(WithExperts),
+    tensor("layers.#.mlp.shared_expert_gate", "blk.#.ffn_gate_inp_shexp", &[One, Width]).only_in(WithExperts),
 ];
 
 const QWEN_2: ModelType = ModelType {

@@ -2,11 +2,13 @@
 
 mod cursor;
 mod file_type;
+mod key_types;
 mod read;
 mod sizes;
 mod stock;
 
 pub use file_type::{file_type_name, file_type_of};
+pub use key_types::required_type;
 pub use read::read;
 pub use stock::{HIGHEST_RANK, LONGEST_NAME};
 

@@ -12,12 +12,12 @@ use crate::codec::Overflow;
 use crate::dtype::DType;
 use crate::error::{Error, Remedy, Result, bail, refuse};
 use crate::format::{Entry, Format, gguf};
-use crate::human;
 use crate::output::header::RESHAPED_ROW;
 use crate::output::mix::{self, Choice, Guide};
 use crate::output::model::Container;
 use crate::output::piece::{Filling, Piece};
 use crate::tensor::Tensor;
+use crate::{family, human};
 
 pub struct Retyper<'a> {
     pub container: Container,
@@ -67,8 +67,22 @@ impl<'a> Retyper<'a> {
             return Ok(kept);
         }
         let rounding = self.rounding(entry, &tensor, choice.dtype, wish)?;
+        let note = self.ggml_objection(entry, rounding.stored_as().dtype)?.or(choice.note);
         let tensor = self.options.scale.map_or(tensor.clone(), |scale| tensor.times(scale));
-        Ok(vec![Piece { note: choice.note, ..Piece::new(entry, tensor, Filling::Round(Arc::new(rounding))) }])
+        Ok(vec![Piece { note, ..Piece::new(entry, tensor, Filling::Round(Arc::new(rounding))) }])
+    }
+
+    /// For a model that llama.cpp could then not run. Only a tensor that was singled out gets this far as a norm.
+    fn ggml_objection(&self, entry: &Entry, dtype: DType) -> Result<Option<&'static str>> {
+        if !self.container.is_gguf() || !mix::is_for_llama_cpp(self.model) {
+            return Ok(None);
+        }
+        if dtype == DType::F64 {
+            let address = self.model.address().display();
+            bail!("{address}: {}: llama.cpp cannot run F64; write F32, or a .safetensors file", entry.name);
+        }
+        let is_unusable = family::runs_in_f32(&entry.name) && dtype != DType::F32;
+        Ok(is_unusable.then_some("llama.cpp aborts on a norm or bias that is not F32"))
     }
 
     fn reason_to_stay(&self, entry: &Entry, own: DType, wish: Wish) -> Option<&'static str> {

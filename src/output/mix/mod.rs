@@ -24,6 +24,7 @@ use crate::checkpoint::Checkpoint;
 use crate::codec;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
+use crate::family;
 use crate::format::gguf;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -69,6 +70,10 @@ pub fn like(model: &Checkpoint, other: &Checkpoint) -> Result<Vec<Option<Choice>
             continue;
         };
         let twin = &other.entries[index];
+        if is_for_llama_cpp(model) && family::runs_in_f32(&entry.name) {
+            choices.push(Some(Choice { dtype: DType::F32, note: None }));
+            continue;
+        }
         let is_writable = |&dtype: &DType| codec::can_encode(dtype) || entry.dtype() == Some(dtype);
         let Some(dtype) = twin.dtype().filter(is_writable) else {
             bail!("{address}: {}: its type {} can be read but not written", twin.name, twin.type_name());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{MAIN_SEPARATOR, Path};
 
-use crate::analysis::compare::metadata::{KeyChange, Row};
+use crate::analysis::compare::metadata::{KeyDifference, Row};
 use crate::analysis::compare::{Comparison, Totals};
 use crate::analysis::difference::Difference;
 use crate::human::{self, significant};
@@ -40,9 +40,9 @@ fn without_folders(text: &str, comparison: &Comparison) -> String {
     text
 }
 
-fn write_settings(out: &mut impl Write, settings: &[KeyChange]) -> io::Result<()> {
+fn write_settings(out: &mut impl Write, settings: &[KeyDifference]) -> io::Result<()> {
     const WIDTH: usize = 100;
-    let row = |change: &KeyChange| {
+    let row = |change: &KeyDifference| {
         let first = change.rows(1).into_iter().find_map(|row| match row {
             Row::Apart(sides) => Some(sides),
             Row::Both(_) => None,

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::sheet::ReportFormat;
 use super::{Destination, json, sheet};
-use crate::analysis::compare::metadata::KeyChange;
+use crate::analysis::compare::metadata::KeyDifference;
 use crate::analysis::compare::{Comparison, PairedBy, Status, Totals};
 use crate::analysis::difference::Difference;
 use crate::checkpoint::Checkpoint;
@@ -19,8 +19,8 @@ use crate::error::{Result, bail};
 pub struct Report<'a> {
     total: serde_json::Value,
     caveats: Vec<&'a str>,
-    settings: &'a [KeyChange],
-    metadata: &'a [KeyChange],
+    settings: &'a [KeyDifference],
+    metadata: &'a [KeyDifference],
     tensors: Vec<Row>,
 }
 

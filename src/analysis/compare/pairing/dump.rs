@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Pairing;
-use crate::analysis::compare::pair::{Adjustment, Pair, PairedBy, Side};
+use crate::analysis::compare::pair::{Pair, PairedBy, Side, Treatment};
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::{human, shape};
@@ -50,18 +50,18 @@ fn partner(dump: &Checkpoint, other: &Checkpoint, patterns: &[String]) -> Result
 }
 
 /// What gives one side the shape of the other, where only text made them differ.
-fn step((own, entry): (&Checkpoint, usize), (other, partner): (&Checkpoint, usize)) -> Option<Adjustment> {
+fn step((own, entry): (&Checkpoint, usize), (other, partner): (&Checkpoint, usize)) -> Option<Treatment> {
     let shape = &own.entries[entry].shape;
     let wanted = &other.entries[partner].shape;
     if let (None, Some(whole)) = (&own.corner_of, &other.corner_of)
         && shape::as_table(whole) == shape::as_table(shape)
     {
-        return Some(Adjustment::Corner(wanted.clone()));
+        return Some(Treatment::Corner(wanted.clone()));
     }
     // Text has at most two dimensions, and a flat dump one.
     let is_flattened = shape::squeezed(shape).len() <= 1
         || shape.len() == 2 && shape::as_table(shape) == shape::as_table(wanted);
     let lost_dimensions = shape::squeezed(shape).len() < shape::squeezed(wanted).len();
     (own.is_dump() && is_flattened && lost_dimensions && shape::len(shape) == shape::len(wanted))
-        .then(|| Adjustment::Reshape(wanted.clone()))
+        .then(|| Treatment::Reshape(wanted.clone()))
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::analysis::compare::pair::{Adjustment, Pair, PairedBy, Side};
+use crate::analysis::compare::pair::{Pair, PairedBy, Side, Treatment};
 use crate::analysis::compare::values;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Rename;
@@ -115,7 +115,7 @@ impl<'a> Matcher<'a> {
                 let own = Side {
                     name,
                     entries: sources,
-                    steps: steps.into_iter().map(Adjustment::Converted).collect(),
+                    steps: steps.into_iter().map(Treatment::Converted).collect(),
                 };
                 self.add(Pair::placing(original, own, Side::of(converted, target), PairedBy::Convention));
             }
@@ -137,11 +137,11 @@ impl<'a> Matcher<'a> {
                 && family::head_is_tied(other) != Some(false)
             {
                 let fitted = family::vocabulary_step(&own.entries[head], other, &other.entries[embedding]);
-                let head = Side::of(own, head).then(fitted.map(Adjustment::Converted));
+                let head = Side::of(own, head).then(fitted.map(Treatment::Converted));
                 self.add(Pair::placing(
                     which,
                     head,
-                    Side::of(other, embedding).then(Adjustment::Tied),
+                    Side::of(other, embedding).then(Treatment::Tied),
                     PairedBy::Tied,
                 ));
             }

@@ -21,7 +21,7 @@ use self::fit::Strength;
 use self::guesses::Guess;
 use self::pool::{Ledger, Link, Pool};
 use super::SUSPICIOUS;
-use super::pair::{Adjustment, Found, Pair, PairedBy, Side};
+use super::pair::{Found, Pair, PairedBy, Side, Treatment};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::Result;
@@ -62,7 +62,7 @@ pub(super) fn search(
         for (at, member) in members.iter().enumerate() {
             if let Some(rest) = ledger.rest(which, at) {
                 let note = format!("nothing accounts for its {}", rest.words(member.tensor.shape()));
-                let part = Side::of(sides[which], member.index).then(Adjustment::Part(rest));
+                let part = Side::of(sides[which], member.index).then(Treatment::Part(rest));
                 pairs.push(Pair { note: Some(note), ..Pair::alone(which, part) });
             }
         }
@@ -223,10 +223,10 @@ fn pair_of(pool: &Pool, sides: [&Checkpoint; 2], link: &Link) -> Pair {
         let lines = &link.layout.0[which];
         let mut side = Side::of(sides[which], ends[which].index);
         if !frame.leaves_alone(lines, ends[which].tensor.shape()) {
-            side = side.then(Adjustment::Lines(Box::new((lines.clone(), frame.clone()))));
+            side = side.then(Treatment::Lines(Box::new((lines.clone(), frame.clone()))));
         }
         let equation = link.equation.filter(|equation| equation.from == which);
-        side.then(equation.map(|equation| Adjustment::Formula(equation.formula)))
+        side.then(equation.map(|equation| Treatment::Formula(equation.formula)))
     });
     let found =
         Found { words: link.words(ends.map(|member| member.tensor.shape())), is_refused: link.is_refused };

@@ -18,7 +18,7 @@ pub use vocabulary::{FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, is_fille
 use vocabulary::{Token, Vocabulary};
 
 pub(super) const CONFIG: &str = "tokenizer_config.json";
-const FAST: &str = "tokenizer.json";
+pub(super) const FAST: &str = "tokenizer.json";
 const SENTENCEPIECE: &str = "tokenizer.model";
 
 pub mod key {
@@ -49,6 +49,8 @@ pub mod key {
     /// From SentencePiece's own file, and in no GGUF.
     pub const PIECE_ALGORITHM: &str = "tokenizer.sentencepiece.algorithm";
     pub const PIECE_NORMALIZER: &str = "tokenizer.sentencepiece.normalizer";
+    /// How special tokens are found in a text, where that is not the usual way. No GGUF has this either.
+    pub const MATCHING: &str = "tokenizer.added_token_rules";
     /// Why llama.cpp cannot run this tokenizer. No GGUF has it either.
     pub const OBSTACLE: &str = "tokenizer.not_for_llama_cpp";
 }
@@ -153,6 +155,9 @@ fn add_text_rules(files: &Files, keys: &mut Metadata) {
     }
     if let Some(scheme) = files.fast.pre_tokenizers().find_map(|step| step["prepend_scheme"].as_str()) {
         keys.set(key::PREPEND_SCHEME, Value::text(scheme));
+    }
+    if let Some(rules) = special::unusual_matching(files) {
+        keys.set(key::MATCHING, Value::Json(rules));
     }
     if files.fast.is_read() {
         keys.set(key::NORMALIZER, Value::Json(files.fast.normalizer.clone()));

@@ -84,6 +84,9 @@ pub fn usual_name(name: &str) -> Option<&'static str> {
 /// llama.cpp's name for the splitting of this tokenizer, or why it has none.
 pub(super) fn name(vocabulary: &Vocabulary, files: &Files, adds_bos: bool) -> Result<&'static str> {
     match vocabulary.model {
+        model::BYTE_PAIRS if is_told_to_add_space(files) => bail!(
+            "its tokenizer_config.json has a space put before the text, which llama.cpp does not do for BPE"
+        ),
         model::BYTE_PAIRS if files.fast.is_read() => by_rules(&files.fast, adds_bos),
         model::BYTE_PAIRS => by_class(files),
         model::SENTENCEPIECE if vocabulary.training.is_some() => Ok("default"),
@@ -91,6 +94,13 @@ pub(super) fn name(vocabulary: &Vocabulary, files: &Files, adds_bos: bool) -> Re
         model::UNIGRAM | model::WORD_PIECES => Ok("default"),
         _ => bail!("its tokenizer is neither byte-level BPE nor SentencePiece"),
     }
+}
+
+/// The setting overrules `tokenizer.json` where that has a lone step to set it on, and in the classes that
+/// bring their own steps.
+fn is_told_to_add_space(files: &Files) -> bool {
+    let heeds_it = files.fast.pre_tokenizer["type"] == "ByteLevel" || by_class(files).is_ok();
+    files.config["add_prefix_space"] == true && heeds_it
 }
 
 fn by_rules(fast: &Fast, adds_bos: bool) -> Result<&'static str> {
@@ -141,7 +151,7 @@ fn pattern(step: &Json) -> Result<Option<String>> {
 fn by_class(files: &Files) -> Result<&'static str> {
     let class = files.config["tokenizer_class"].as_str().or(files.model_config["model_type"].as_str());
     match class.unwrap_or_default().trim_end_matches("Fast") {
-        "GPT2Tokenizer" | "gpt2" if files.config["add_prefix_space"] != true => Ok("gpt-2"),
+        "GPT2Tokenizer" | "gpt2" => Ok("gpt-2"),
         "Qwen2Tokenizer" | "qwen2" | "qwen2_moe" | "qwen3" | "qwen3_moe" => Ok("qwen2"),
         _ => bail!("it has no tokenizer.json, and how its tokenizer's class splits text is not known"),
     }

@@ -7,7 +7,7 @@ use ratatui::style::{Modifier, Style};
 use ratatui::text::Span;
 
 use crate::analysis::compare::Comparison;
-use crate::analysis::compare::metadata::{KeyChange, Row, changed_part};
+use crate::analysis::compare::metadata::{KeyDifference, Row, changed_part};
 use crate::human;
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::theme;
@@ -46,7 +46,7 @@ impl Changes {
         );
     }
 
-    fn add<'a>(&mut self, heading: Item, changes: impl Iterator<Item = &'a KeyChange>) {
+    fn add<'a>(&mut self, heading: Item, changes: impl Iterator<Item = &'a KeyDifference>) {
         let mut heading = Some(heading);
         for change in changes {
             self.items.extend(heading.take());

@@ -1,0 +1,86 @@
+//! The layers that PEFT's settings choose. PEFT loads no factor of any other layer.
+
+use regex::Regex;
+use serde_json::{Map, Value};
+
+/// Stands for every linear layer but the head.
+const ALL_LINEAR: &str = "all-linear";
+
+pub(super) struct Targets {
+    chosen: Names,
+    excluded: Names,
+    /// With none, all.
+    depths: Vec<u64>,
+    /// What the name of a stack of layers may be. With none, the first number in a name is its depth.
+    stacks: Vec<String>,
+}
+
+enum Names {
+    /// Absent, or a pattern that only Python understands.
+    Unknown,
+    /// Whole names, or their last parts.
+    Endings(foldhash::HashSet<String>),
+    Pattern(Regex),
+}
+
+impl Targets {
+    pub fn new(settings: &Map<String, Value>) -> Self {
+        let setting = |key: &str| settings.get(key).unwrap_or(&Value::Null);
+        let texts = |key: &str| one_or_many(setting(key)).iter().filter_map(Value::as_str).map(String::from);
+        Self {
+            chosen: Names::new(setting("target_modules")),
+            excluded: Names::new(setting("exclude_modules")),
+            depths: one_or_many(setting("layers_to_transform")).iter().filter_map(Value::as_u64).collect(),
+            stacks: texts("layers_pattern").collect(),
+        }
+    }
+
+    /// The setting that leaves `layer` out, if one certainly does.
+    pub fn leaving_out(&self, layer: &str) -> Option<&'static str> {
+        if self.excluded.has(layer) == Some(true) {
+            return Some("exclude_modules");
+        }
+        if self.chosen.has(layer) == Some(false) {
+            return Some("target_modules");
+        }
+        // A pattern, or the layer's whole name, chooses it at any depth.
+        let is_by_ending = matches!(&self.chosen, Names::Endings(endings) if !endings.contains(layer));
+        let is_at_other_depth = self.depth_of(layer).is_some_and(|depth| !self.depths.contains(&depth));
+        (is_by_ending && !self.depths.is_empty() && is_at_other_depth).then_some("layers_to_transform")
+    }
+
+    fn depth_of(&self, layer: &str) -> Option<u64> {
+        let words: Vec<&str> = layer.split('.').collect();
+        let is_stack = |word: &str| self.stacks.is_empty() || self.stacks.iter().any(|stack| stack == word);
+        words.windows(2).filter(|two| is_stack(two[0])).find_map(|two| two[1].parse().ok())
+    }
+}
+
+impl Names {
+    fn new(setting: &Value) -> Self {
+        match setting {
+            Value::String(pattern) if pattern != ALL_LINEAR => {
+                Regex::new(&format!("^(?:{pattern})$")).map_or(Self::Unknown, Self::Pattern)
+            }
+            Value::Array(names) if !names.is_empty() => {
+                Self::Endings(names.iter().filter_map(Value::as_str).map(String::from).collect())
+            }
+            _ => Self::Unknown,
+        }
+    }
+
+    fn has(&self, layer: &str) -> Option<bool> {
+        match self {
+            Self::Unknown => None,
+            Self::Pattern(pattern) => Some(pattern.is_match(layer)),
+            Self::Endings(endings) => {
+                let mut own = layer.match_indices('.').map(|(dot, _)| &layer[dot + 1..]).chain([layer]);
+                Some(own.any(|ending| endings.contains(ending)))
+            }
+        }
+    }
+}
+
+fn one_or_many(setting: &Value) -> &[Value] {
+    setting.as_array().map_or(std::slice::from_ref(setting), Vec::as_slice)
+}

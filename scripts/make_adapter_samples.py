@@ -76,6 +76,32 @@ def with_peft() -> None:
         save_changed(bases[base_name], model.merge_and_unload(), OUT / name)
 
 
+def with_other_families() -> None:
+    """Experts in one tensor, a head for another task, a convolution, and names that change on loading."""
+    moe = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 6, "num_key_value_heads": 2}
+    vit = transformers.ViTConfig(image_size=4, patch_size=2, num_channels=8, **LLAMA)
+    cases: dict[str, tuple[Any, dict[str, Any]]] = {
+        "experts": (
+            transformers.Qwen3MoeForCausalLM(transformers.Qwen3MoeConfig(vocab_size=20, **moe, **LLAMA)),
+            {"target_modules": ["gate", "gate_proj", "up_proj", "down_proj"]},
+        ),
+        "vit": (
+            transformers.ViTForImageClassification(vit),
+            {"target_modules": ["k_proj", "o_proj", "fc2", "projection"], "use_dora": True},
+        ),
+    }
+    for name, (base, options) in cases.items():
+        folder = OUT / name
+        base.save_pretrained(folder / "base")
+        trained(base, folder / "adapter", **options).merge_and_unload().save_pretrained(folder / "merged")
+    classifier = transformers.LlamaForSequenceClassification.from_pretrained(OUT / "llama", num_labels=3)
+    folder = OUT / "classifier"
+    model = trained(classifier, folder / "adapter", target_modules=["q_proj"], task_type="SEQ_CLS")
+    model.merge_and_unload().save_pretrained(folder / "merged")
+    for unused in OUT.glob("*/*/generation_config.json"):
+        unused.unlink()
+
+
 def with_gguf(llama_cpp: Path) -> None:
     folder = SAMPLES / "convert" / "llama" / "hf"
     base = transformers.AutoModelForCausalLM.from_pretrained(folder).float()
@@ -92,3 +118,4 @@ if __name__ == "__main__":
     shutil.rmtree(OUT, ignore_errors=True)
     with_peft()
     with_gguf(Path(sys.argv[1]).resolve())
+    with_other_families()

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::contents::{self, Adjustment, Alteration, LowRank, Orientation};
 use super::placing::{self, Placed};
-use super::tying::SideFiles;
-use super::{dora, is_adapter, product, tying};
+use super::side_files::{self, Remodelling, SideFiles};
+use super::{dora, is_adapter, product, task, tying};
 use crate::checkpoint::{Checkpoint, Derivation, Origin};
 use crate::codec::Precision;
 use crate::dtype::DType;
@@ -51,10 +51,14 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
         bail!("{problem}");
     }
     let mut changes = contents::changes(adapter, scale)?;
-    let is_untied = tying::must_untie(base, adapter, &changes);
-    if is_untied {
-        tying::untie(view);
+    let mut done =
+        Remodelling { task: task::take_head(view, adapter, &mut changes)?, ..Remodelling::default() };
+    if done.task.is_empty()
+        && let Some(head) = tying::parted_head(base, adapter, &changes)?
+    {
+        tying::untie(view, head);
         tying::share_tied_weight(view, adapter, &mut changes);
+        done.is_untied = true;
     }
     let mut by_entry: BTreeMap<usize, Vec<Adjustment>> = BTreeMap::new();
     for Placed { entry, change } in placing::place(base, &view.entries, adapter, changes)? {
@@ -70,7 +74,7 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
             *entry = changed_entry(base, entry, &changes).about(&entry.name)?;
         }
     }
-    tying::side_files(view, base, adapter, is_untied)
+    side_files::of(view, base, adapter, done)
 }
 
 fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Adjustment]) -> Result<Entry> {

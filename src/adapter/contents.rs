@@ -5,12 +5,15 @@ use foldhash::HashMap;
 use super::layer::AdaptedLayer;
 use super::naming::{self, GGUF_KIND, GGUF_METHOD, PartRole};
 use super::peft::PeftConfigs;
+use super::targets::{DOWN, GATE_AND_UP};
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result, bail};
-use crate::format::gguf;
-use crate::format::{Format, quotable};
-use crate::tensor::Tensor;
+use crate::format::{Format, gguf, quotable};
+use crate::tensor::{Span, Tensor};
 use crate::{human, shape};
+
+/// In one layer. Each gets changes of its own, and real models have up to a thousand.
+const MOST_EXPERTS: u64 = 1 << 14;
 
 /// Whether it is an adapter by itself, of any method. A model that was saved with its adapter in it is not.
 pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
@@ -147,6 +150,13 @@ fn layer_changes(
         }
         return Ok(changes);
     };
+    if let Some((parameter, rank)) = configs.parameter(layer.name) {
+        let as_layer = AdaptedLayer { name: &parameter, parts: layer.parts.clone() };
+        let scale = strength * configs.scale(adapter, &as_layer, rank)?;
+        let (up, down) = as_matrices(&adapter.tensor(up)?, &adapter.tensor(down)?)?;
+        let all = LowRank { up, down, scale, magnitude: None, orientation: Orientation::OutputsFirst };
+        return parameter_changes(&parameter, &all, rank);
+    }
     let scale = strength * configs.scale(adapter, layer, rank)?;
     changes.extend(part(PartRole::UpBias)?.map(|bias| change("bias", None, Alteration::Add(bias, scale))));
 
@@ -159,7 +169,12 @@ fn layer_changes(
     if layer.is_gguf_embedding(adapter) || layer.part(PartRole::EmbeddingUp).is_some() {
         orientation = Orientation::InputsFirst;
     }
-    let magnitude = part(PartRole::Magnitude)?;
+    let mut magnitude = part(PartRole::Magnitude)?;
+    // Only kohya's shape says which way the lengths go. PEFT's are by output, in the shape that kohya has for inputs.
+    let is_of_kohya = |entry: usize| adapter.entries[entry].name.ends_with(naming::KOHYA_MAGNITUDE);
+    if !layer.part(PartRole::Magnitude).is_some_and(is_of_kohya) {
+        magnitude = magnitude.map(|lengths| lengths.reshaped(&[lengths.len()]));
+    }
     for (expert, up, down) in by_expert(adapter, adapter.tensor(up)?, down) {
         let (up, down) = as_matrices(&up, &down)?;
         let update = LowRank { up, down, scale, magnitude: magnitude.clone(), orientation };
@@ -168,11 +183,40 @@ fn layer_changes(
     Ok(changes)
 }
 
+/// `all` holds factors of `rank` for each expert in `parameter`. Files have a tensor for each expert and role.
+fn parameter_changes(parameter: &str, all: &LowRank, rank: u64) -> Result<Vec<Adjustment>> {
+    let change = |target, update| Adjustment { target, expert: None, effect: Alteration::LowRank(update) };
+    let (&[outputs, ranks], &[_, inputs]) = (all.up.shape(), all.down.shape()) else { return Ok(Vec::new()) };
+    let (module, roles): (_, &[&str]) = match parameter.rsplit_once('.') {
+        Some((module, GATE_AND_UP)) => (module, &["gate_proj", "up_proj"]),
+        Some((module, DOWN)) => (module, &[DOWN]),
+        _ if ranks == rank => return Ok(vec![change(parameter.into(), all.clone())]),
+        _ => bail!("its factors have rank {ranks}, but its settings say {rank}"),
+    };
+    let rows = outputs / roles.len() as u64;
+    if !ranks.is_multiple_of(rank) || ranks / rank > MOST_EXPERTS || rows * roles.len() as u64 != outputs {
+        bail!("its factor B of {} is not for experts at rank {rank}", human::shape(all.up.shape()));
+    }
+    let experts = ranks / rank;
+    let ups = all.up.reshaped(&[outputs, rank, experts]);
+    let downs = all.down.reshaped(&[experts, rank, inputs]);
+    let mut changes = Vec::new();
+    for expert in 0..experts {
+        for (place, role) in (0..).zip(roles) {
+            let own_rows = Span::range(place * rows..(place + 1) * rows);
+            let up = ups.sliced(&[own_rows, Span::range(0..rank), Span::index(expert)]);
+            let update = LowRank { up, down: downs.sliced(&[Span::index(expert)]), ..all.clone() };
+            changes.push(change(format!("{module}.{expert}.{role}.weight"), update));
+        }
+    }
+    Ok(changes)
+}
+
 /// GGUF stacks the factors of all experts.
 fn by_expert(adapter: &Checkpoint, up: Tensor, down: Tensor) -> Vec<(Option<u64>, Tensor, Tensor)> {
     match (adapter.format, up.shape(), down.shape()) {
         (Format::Gguf, &[experts, _, _], &[same, _, _]) if experts == same && !up.is_empty() => {
-            let of_expert = |tensor: &Tensor, expert| tensor.sliced(&[crate::tensor::Span::index(expert)]);
+            let of_expert = |tensor: &Tensor, expert| tensor.sliced(&[Span::index(expert)]);
             (0..experts)
                 .map(|expert| (Some(expert), of_expert(&up, expert), of_expert(&down, expert)))
                 .collect()

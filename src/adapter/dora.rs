@@ -12,11 +12,12 @@ use crate::tensor::{Compute, Tensor, by_rows};
 pub(super) fn with_lengths(weight: Tensor, magnitude: &Tensor, has_inputs_first: bool) -> Result<Tensor> {
     let rows = weight.shape()[0];
     let columns = weight.len() / rows;
-    // kohya may keep a length for each input instead, which only the shape tells.
-    let is_by_input =
-        !has_inputs_first && weight.shape().len() == 2 && rows > 1 && magnitude.shape() == [1, columns];
+    // kohya may keep a length for each input instead, which only the shape tells. In a convolution, an input
+    // is as many columns as the kernel has taps.
+    let inputs = weight.shape().get(1).copied().filter(|&inputs| inputs > 1);
+    let is_by_input = inputs.is_some_and(|inputs| magnitude.shape().starts_with(&[1, inputs]));
     let by_column = has_inputs_first || is_by_input;
-    let count = if by_column { columns } else { rows };
+    let count = if by_column { inputs.unwrap_or(columns) } else { rows };
     if magnitude.len() != count {
         bail!(
             "its DoRA lengths of {} do not suit a weight of {}",
@@ -51,14 +52,18 @@ impl Rescaled {
         }
         let lengths = self.magnitude.values::<f32>(0, self.magnitude.len() as usize)?;
         let squares = self.sums_of_squares()?;
-        let factors =
-            lengths.iter().zip(squares).map(|(length, square)| length / square.sqrt() as f32).collect();
-        Ok(Arc::clone(known.insert(factors)))
+        let taps = squares.len() / lengths.len();
+        let mut factors = Vec::with_capacity(squares.len());
+        for (length, squares) in lengths.iter().zip(squares.chunks(taps)) {
+            factors.extend(std::iter::repeat_n(length / squares.iter().sum::<f64>().sqrt() as f32, taps));
+        }
+        Ok(Arc::clone(known.insert(factors.into())))
     }
 
+    /// Of each column, or of each row.
     fn sums_of_squares(&self) -> Result<Vec<f64>> {
         let control = Control::current();
-        let mut sums = vec![0.0; self.magnitude.len() as usize];
+        let mut sums = vec![0.0; if self.by_column { self.columns } else { self.magnitude.len() } as usize];
         let mut run = Vec::new();
         self.weight.runs(0..self.weight.len(), |start, values: &[f32]| {
             control.check()?;

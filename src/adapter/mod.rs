@@ -15,8 +15,10 @@ mod naming;
 mod peft;
 mod placing;
 mod product;
+mod side_files;
 mod summary;
 mod targets;
+mod task;
 mod tying;
 
 pub use apply::{Applied, apply};

@@ -36,6 +36,7 @@ const ENDINGS: &[(&str, PartRole)] = &[
     (".lora_magnitude_vector.weight", PartRole::Magnitude),
     (".lora.down.weight", PartRole::Down),
     (".lora.up.weight", PartRole::Up),
+    (".lora.up.bias", PartRole::UpBias),
     (".lora_linear_layer.down.weight", PartRole::Down),
     (".lora_linear_layer.up.weight", PartRole::Up),
     ("_lora.down.weight", PartRole::Down),
@@ -43,7 +44,7 @@ const ENDINGS: &[(&str, PartRole)] = &[
     (".lora_down.weight", PartRole::Down),
     (".lora_up.weight", PartRole::Up),
     (".alpha", PartRole::Alpha),
-    (".dora_scale", PartRole::Magnitude),
+    (KOHYA_MAGNITUDE, PartRole::Magnitude),
     (".diff", PartRole::WeightDifference),
     (".diff_b", PartRole::BiasDifference),
     (".weight.lora_a", PartRole::Down),
@@ -67,6 +68,7 @@ pub(super) const GGUF_KIND: &str = "adapter";
 /// Keys of that header.
 pub(super) const GGUF_METHOD: &str = "adapter.type";
 pub(super) const GGUF_ALPHA: &str = "adapter.lora.alpha";
+pub(super) const KOHYA_MAGNITUDE: &str = ".dora_scale";
 /// kohya's names start so, and then have underscores for dots.
 pub(super) const KOHYA_PREFIX: &str = "lora_";
 

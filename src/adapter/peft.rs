@@ -16,13 +16,15 @@ const DIFFUSERS_KEY: &str = "lora_adapter_metadata";
 /// PEFT's value for both the rank and alpha.
 const DEFAULT: f64 = 8.0;
 
+/// The version of PEFT since which the factors of a stack of experts have its inputs in A.
+const EXPERTS_TURNED: [u64; 2] = [0, 19];
+
 /// Settings with which the adapter is no longer a sum of products on its base.
 const OTHER_METHODS: &[&str] = &[
     "alora_invocation_tokens",
     "arrow_config",
     "kasa_config",
     "layer_replication",
-    "target_parameters",
     "trainable_token_indices",
     "use_bdlora",
     "use_qalora",
@@ -89,6 +91,14 @@ impl PeftConfigs {
 
     fn of_layer<'a>(&self, layer: &'a str) -> Option<(&PeftConfig, &'a str)> {
         self.0.iter().find_map(|config| Some((config, layer.strip_prefix(&config.prefix)?)))
+    }
+
+    /// The tensor that the factors of `layer` are for and their rank, if that tensor is no layer's weight.
+    pub fn parameter(&self, layer: &str) -> Option<(String, u64)> {
+        let (config, name) = self.of_layer(layer)?;
+        let parameter = config.targets.parameter(name)?;
+        let rank = config.ranks.of(&parameter) as u64;
+        Some((format!("{}{parameter}", config.prefix), rank))
     }
 
     pub fn has_inputs_first(&self, layer: &str) -> bool {
@@ -166,6 +176,12 @@ impl PeftConfig {
         self.settings.get("peft_type").and_then(Value::as_str).unwrap_or("LORA")
     }
 
+    /// Of the PEFT that saved it.
+    fn version(&self) -> Option<[u64; 2]> {
+        let mut numbers = self.settings.get("peft_version")?.as_str()?.split('.');
+        Some([numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?])
+    }
+
     fn require_targeted(&self, layer: &str) -> Result<()> {
         // PEFT then adds the layers that are tied to a target, whatever the settings choose.
         let is_in_stack = layer.split('.').any(|word| word.parse::<u64>().is_ok());
@@ -184,6 +200,11 @@ impl PeftConfig {
         }
         if let Some(key) = OTHER_METHODS.iter().find(|key| self.is_on(key)) {
             bail!("it sets {key}, which is not applied here; merge it with PEFT");
+        }
+        if self.is_on("target_parameters") && self.version().is_none_or(|version| version < EXPERTS_TURNED) {
+            bail!(
+                "it sets target_parameters, whose factors PEFT laid out otherwise before 0.19; merge it with PEFT"
+            );
         }
         if let Some(Value::String(start)) = self.settings.get("init_lora_weights")
             && family::start_changes_base(start)

@@ -52,6 +52,7 @@ struct Places<'a> {
     entries: &'a [Entry],
     exact: UniqueKeys<&'a str>,
     unwrapped: OnceCell<UniqueKeys<&'a str>>,
+    as_loaded: OnceCell<UniqueKeys<String>>,
     in_components: OnceCell<UniqueKeys<(Option<Component>, String)>>,
     /// For an adapter of transformers on a GGUF.
     to_gguf: Option<Translator>,
@@ -104,6 +105,7 @@ impl<'a> Places<'a> {
             entries,
             exact: UniqueKeys::new(entries, |name| name),
             unwrapped: OnceCell::new(),
+            as_loaded: OnceCell::new(),
             in_components: OnceCell::new(),
             to_gguf: None,
             from_gguf: HashMap::default(),
@@ -154,6 +156,11 @@ impl<'a> Places<'a> {
         }
         let unwrapped = self.unwrapped.get_or_init(|| UniqueKeys::new(self.entries, family::unwrapped));
         if let Some(entry) = unwrapped.get(&family::unwrapped(name)) {
+            return Some(entry);
+        }
+        let loaded_name = |stored| family::unwrapped(&family::as_loaded(stored)).to_owned();
+        let as_loaded = self.as_loaded.get_or_init(|| UniqueKeys::new(self.entries, loaded_name));
+        if let Some(entry) = as_loaded.get(&family::unwrapped(name).into()) {
             return Some(entry);
         }
         let lookup = self.in_components.get_or_init(|| UniqueKeys::new(self.entries, diffusion::key));

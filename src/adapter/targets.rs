@@ -6,9 +6,16 @@ use serde_json::{Map, Value};
 /// Stands for every linear layer but the head.
 const ALL_LINEAR: &str = "all-linear";
 
+/// The two tensors in which transformers 5 holds all experts of a layer.
+pub(super) const GATE_AND_UP: &str = "gate_up_proj";
+pub(super) const DOWN: &str = "down_proj";
+const WRAPPED: &str = ".base_layer";
+
 pub(super) struct Targets {
     chosen: Names,
     excluded: Names,
+    /// Tensors that are adapted by themselves, as they are no layer's weight.
+    parameters: Names,
     /// With none, all.
     depths: Vec<u64>,
     /// What the name of a stack of layers may be. With none, the first number in a name is its depth.
@@ -30,13 +37,28 @@ impl Targets {
         Self {
             chosen: Names::new(setting("target_modules")),
             excluded: Names::new(setting("exclude_modules")),
+            parameters: Names::new(setting("target_parameters")),
             depths: one_or_many(setting("layers_to_transform")).iter().filter_map(Value::as_u64).collect(),
             stacks: texts("layers_pattern").collect(),
         }
     }
 
+    /// The tensor that the factors under the name `layer` are for, if it is one of `target_parameters`.
+    pub fn parameter(&self, layer: &str) -> Option<String> {
+        // PEFT wraps a module once for each of its tensors, so the factors of the last are outermost.
+        let module = layer.trim_end_matches(WRAPPED);
+        let wrappers = (layer.len() - module.len()) / WRAPPED.len();
+        let own = ["weight", GATE_AND_UP, DOWN].map(|name| format!("{module}.{name}"));
+        let is_stack = module.ends_with("experts");
+        let possible = if is_stack { &own[1..] } else { &own[..1] };
+        possible.iter().rev().filter(|name| self.parameters.has(name) == Some(true)).nth(wrappers).cloned()
+    }
+
     /// The setting that leaves `layer` out, if one certainly does.
     pub fn leaving_out(&self, layer: &str) -> Option<&'static str> {
+        if self.parameters.has(layer) == Some(true) {
+            return None;
+        }
         if self.excluded.has(layer) == Some(true) {
             return Some("exclude_modules");
         }

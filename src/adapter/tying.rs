@@ -3,52 +3,87 @@
 //! In PEFT and in llama.cpp, each of the two layers gets only its own part of the adapter. One tensor cannot
 //! hold both results, so the view gives the head a tensor of its own.
 
-use std::collections::BTreeMap;
-
 use super::contents::{Adjustment, Alteration};
 use super::naming::saved_name;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::family;
-use crate::format::{Code, Entry, Problem, json};
+use crate::format::{Code, Entry, Problem};
 
-/// The new text of side files, by their names.
-pub(super) type SideFiles = BTreeMap<String, Option<String>>;
+const USUAL_HEAD: &str = "lm_head.weight";
+/// The families whose embedding has another name, and whose head is one tensor that a setting unties.
+const OTHER_HEADS: &[(&str, &str)] = &[
+    ("bloom", USUAL_HEAD),
+    ("falcon", USUAL_HEAD),
+    ("falcon_mamba", USUAL_HEAD),
+    ("gpt_neox", "embed_out.weight"),
+    ("mamba", USUAL_HEAD),
+    ("mamba2", USUAL_HEAD),
+    ("opt", USUAL_HEAD),
+];
 
-const CONFIG: &str = "config.json";
-/// The files that an adapter with more tokens brings for them.
-const TOKENIZER_FILES: &[&str] =
-    &["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"];
-
-fn find(entries: &[Entry], is_it: fn(&str) -> bool) -> Option<&Entry> {
+pub(super) fn find(entries: &[Entry], is_it: fn(&str) -> bool) -> Option<&Entry> {
     entries.iter().find(|entry| is_it(&entry.name))
 }
 
-/// Whether `changes` part an embedding from a head that is tied to it.
-pub(super) fn must_untie(base: &Checkpoint, adapter: &Checkpoint, changes: &[Adjustment]) -> bool {
-    let is_tied = if family::has_gguf_names(base) {
-        find(&base.entries, family::is_head).is_none()
-    } else {
-        family::head_is_tied(base) == Some(true)
-    };
+/// The name that the head needs, if `changes` part it from the embedding that it is tied to.
+pub(super) fn parted_head(
+    base: &Checkpoint,
+    adapter: &Checkpoint,
+    changes: &[Adjustment],
+) -> Result<Option<&'static str>> {
     let changes_any = |is_it: fn(&str) -> bool| changes.iter().any(|change| is_it(&change.target));
     let stays_tied = adapter.adapter_config()["ensure_weight_tying"] == true;
-    let has_embedding = find(&base.entries, family::is_embedding).is_some();
-    is_tied
-        && has_embedding
-        && (changes_any(family::is_head) || changes_any(family::is_embedding) && !stays_tied)
+    let parts_them = changes_any(family::may_be_head) || changes_any(family::may_be_embedding) && !stays_tied;
+    if !parts_them || find(&base.entries, family::may_be_embedding).is_none() {
+        return Ok(None);
+    }
+    if family::has_gguf_names(base) {
+        if find(&base.entries, family::is_head).is_some() {
+            return Ok(None);
+        }
+        if !family::gguf_may_have_head(base) {
+            bail!(
+                "it changes the embedding and the head apart, and llama.cpp may have one tensor for both here"
+            );
+        }
+        return Ok(Some(family::GGUF_HEAD));
+    }
+    let is_shared = family::shares_embedding(base);
+    if find(&base.entries, family::is_embedding).is_some() {
+        let is_tied = is_shared || family::head_is_tied(base) == Some(true);
+        let changes_either = changes_any(family::is_head) || changes_any(family::is_embedding);
+        return Ok((is_tied && changes_either).then_some(USUAL_HEAD));
+    }
+    if !is_shared {
+        return Ok(None);
+    }
+    match OTHER_HEADS.iter().find(|(model_type, _)| base.config()["model_type"] == *model_type) {
+        Some((_, head)) => Ok(Some(head)),
+        None => bail!(
+            "it changes one of the layers that share the base's embedding, and how this family stores them apart \
+             is not known; load it with PEFT"
+        ),
+    }
 }
 
-/// Gives the head an entry, if it has none.
-pub(super) fn untie(view: &mut Checkpoint) {
-    if find(&view.entries, family::is_head).is_none()
-        && let Some(embedding) = find(&view.entries, family::is_embedding)
+/// Gives the `head` an entry, if it has none.
+pub(super) fn untie(view: &mut Checkpoint, head: &str) {
+    if head_in(&view.entries).is_none()
+        && let Some(embedding) = embedding_in(&view.entries)
     {
-        let name = if family::has_gguf_names(view) { family::GGUF_HEAD } else { "lm_head.weight" };
-        view.entries.push(Entry { name: name.into(), ..embedding.clone() });
+        view.entries.push(Entry { name: head.into(), ..embedding.clone() });
     }
     let message = "the adapter changes the embedding and the head apart, so they are no longer tied";
     view.problems.push(Problem::warning(Code::ModelMismatch, message.into()));
+}
+
+fn embedding_in(entries: &[Entry]) -> Option<&Entry> {
+    find(entries, family::is_embedding).or_else(|| find(entries, family::may_be_embedding))
+}
+
+fn head_in(entries: &[Entry]) -> Option<&Entry> {
+    find(entries, |name| family::is_head(&family::as_loaded(name)))
 }
 
 /// PEFT saves the tied tensor itself under the one layer that it wraps, and loading that sets it for both.
@@ -56,9 +91,9 @@ pub(super) fn share_tied_weight(view: &Checkpoint, adapter: &Checkpoint, changes
     let replacement = |is_it: fn(&str) -> bool| {
         changes.iter().find(|change| matches!(change.effect, Alteration::Replace(_)) && is_it(&change.target))
     };
-    let (saved, other) = match (replacement(family::is_embedding), replacement(family::is_head)) {
-        (Some(embedding), None) => (embedding, find(&view.entries, family::is_head)),
-        (None, Some(head)) => (head, find(&view.entries, family::is_embedding)),
+    let (saved, other) = match (replacement(family::may_be_embedding), replacement(family::may_be_head)) {
+        (Some(embedding), None) => (embedding, head_in(&view.entries)),
+        (None, Some(head)) => (head, embedding_in(&view.entries)),
         _ => return,
     };
     let is_wrapped =
@@ -67,64 +102,4 @@ pub(super) fn share_tied_weight(view: &Checkpoint, adapter: &Checkpoint, changes
         let shared = Adjustment { target: other.name.to_string(), ..saved.clone() };
         changes.insert(0, shared);
     }
-}
-
-/// The side files that `view` needs anew, if it was untied or has another number of tokens than `base`.
-pub(super) fn side_files(
-    view: &Checkpoint,
-    base: &Checkpoint,
-    adapter: &Checkpoint,
-    is_untied: bool,
-) -> Result<SideFiles> {
-    let mut files = SideFiles::new();
-    let new_tokens = new_token_count(view, base)?;
-    if !is_untied && new_tokens.is_none() || !base.config().is_object() {
-        return Ok(files);
-    }
-    let mut config = base.side_json(CONFIG)?;
-    if !config.is_object() {
-        return Ok(files);
-    }
-    if is_untied {
-        set(&mut config, "tie_word_embeddings", false.into());
-    }
-    if let Some(tokens) = new_tokens {
-        set(&mut config, "vocab_size", tokens.into());
-        for &name in TOKENIZER_FILES {
-            if let Some(text) = adapter.side_file_text(name)? {
-                files.insert(name.into(), Some(text));
-            }
-        }
-    }
-    files.insert(CONFIG.into(), Some(json::to_line(&config)));
-    Ok(files)
-}
-
-fn new_token_count(view: &Checkpoint, base: &Checkpoint) -> Result<Option<u64>> {
-    let rows = |checkpoint: &Checkpoint, is_it| find(&checkpoint.entries, is_it)?.shape.first().copied();
-    let embedding = rows(view, family::is_embedding);
-    let head = rows(view, family::is_head);
-    let is_resized =
-        |now: Option<u64>, before: Option<u64>| now.is_some() && before.is_some() && now != before;
-    let before = rows(base, family::is_embedding);
-    if !is_resized(embedding, before) && !is_resized(head, rows(base, family::is_head).or(before)) {
-        return Ok(None);
-    }
-    if head.is_some() && head != embedding {
-        bail!("it leaves the embedding and the head with different numbers of tokens");
-    }
-    if family::has_gguf_names(base) {
-        bail!(
-            "it changes the number of tokens, which a GGUF's vocabulary cannot follow; apply it to the original model"
-        );
-    }
-    Ok(embedding)
-}
-
-/// A model with more than text has its text's settings one level down.
-fn set(config: &mut serde_json::Value, key: &str, value: serde_json::Value) {
-    if config["text_config"].is_object() {
-        config["text_config"][key] = value.clone();
-    }
-    config[key] = value;
 }

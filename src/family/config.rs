@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::names::{is_embedding, is_head};
-use super::table::Family;
+use super::names::{is_embedding, is_head, may_be_head};
+use super::table::{Family, Head};
 use super::tables;
 use crate::checkpoint::Checkpoint;
-use crate::format::Format;
+use crate::format::{Format, gguf};
 
 const TEXT: &str = "text_config";
 pub(super) const TIED: &str = "tie_word_embeddings";
@@ -119,4 +119,22 @@ pub fn is_transformers(checkpoint: &Checkpoint) -> bool {
 /// Whether its configuration has the embedding serve as the output head. `None` where it does not say.
 pub fn head_is_tied(checkpoint: &Checkpoint) -> Option<bool> {
     Config::of(checkpoint)?.is_tied()
+}
+
+/// Whether another layer computes with its embedding: a tied head, or the two halves of an encoder and decoder.
+pub fn shares_embedding(checkpoint: &Checkpoint) -> bool {
+    const FILLS_MASKS: &[&str] = &["ForMaskedLM", "ForPreTraining"];
+    let Some(config) = Config::of(checkpoint) else { return false };
+    let fills_masks =
+        config.class().is_some_and(|class| FILLS_MASKS.iter().any(|task| class.ends_with(task)));
+    let lacks_head = !checkpoint.entries.iter().any(|entry| may_be_head(&entry.name));
+    // Before version 5, transformers saved the setting only where it was false.
+    let has_tied_head = (config.predicts_tokens() || fills_masks) && config.is_tied().unwrap_or(lacks_head);
+    has_tied_head || *config.get("is_encoder_decoder") == true
+}
+
+/// Whether llama.cpp is known to use an `output.weight` in the architecture of this GGUF.
+pub fn gguf_may_have_head(checkpoint: &Checkpoint) -> bool {
+    let family = checkpoint.metadata.text(gguf::ARCHITECTURE).and_then(tables::by_architecture);
+    family.is_some_and(|family| family.head != Head::Refused)
 }

@@ -18,12 +18,12 @@ mod table;
 mod tables;
 
 pub use check::{problems, summary};
-pub use config::{head_is_tied, is_transformers};
+pub use config::{gguf_may_have_head, head_is_tied, is_transformers, shares_embedding};
 pub use convert::{Converted, for_llama_cpp};
 pub use differences::{SettingDifference, SettingsComparison, compare_settings, start_changes_base};
 pub use mapping::{Link, Mapping, Target, Translator, mapping, vocabulary_step};
 pub use names::{
-    GGUF_EMBEDDING, GGUF_HEAD, block_of, has_gguf_names, is_embedding, is_head, one_sided, row_tokens,
-    runs_in_f32, unwrapped,
+    GGUF_EMBEDDING, GGUF_HEAD, as_loaded, block_of, has_gguf_names, is_embedding, is_head, may_be_embedding,
+    may_be_head, one_sided, row_tokens, runs_in_f32, unwrapped,
 };
 pub use step::{LayoutStep, stacked};

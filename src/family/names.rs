@@ -12,12 +12,30 @@ pub const GGUF_HEAD: &str = "output.weight";
 const HEADS: &[&str] = &["lm_head.weight", GGUF_HEAD];
 const EMBEDDINGS: &[&str] = &["embed_tokens.weight", GGUF_EMBEDDING, "wte.weight", "tok_embeddings.weight"];
 
-/// How the names of other tensors with a row for each token end.
+/// How their names end in any family. A model of several parts may have several.
 #[rustfmt::skip]
-const BY_TOKEN: &[&str] = &[
-    "word_embeddings.weight", "token_embedding.weight", "shared.weight", "embed_in.weight", "embed_out.weight",
-    "backbone.embeddings.weight", "predictions.decoder.weight", "lm_head.decoder.weight", "proj_out.weight",
-    "vocab_projector.weight", "output_layer.weight", "embed_tokens.weight", "wte.weight", "lm_head.weight",
+const EMBEDDING_ENDS: &[&str] = &[
+    "word_embeddings.weight", "word_embedding.weight", "token_embedding.weight", "tokens_embed.weight",
+    "shared.weight", "embed_in.weight", "backbone.embeddings.weight", "embed_tokens.weight", "wte.weight",
+];
+#[rustfmt::skip]
+const HEAD_ENDS: &[&str] = &[
+    "lm_head.weight", "embed_out.weight", "predictions.decoder.weight", "lm_head.decoder.weight",
+    "proj_out.weight", "vocab_projector.weight", "output_layer.weight", "output_projection.weight",
+];
+
+/// What transformers 5 replaces in the names of a file as it loads it, for the names that have the first text.
+#[rustfmt::skip]
+const RENAMED_ON_LOAD: &[(&str, &[(&str, &str)])] = &[
+    (".block_sparse_moe.", &[
+        (".block_sparse_moe.", ".mlp."), (".w1.", ".gate_proj."), (".w2.", ".down_proj."), (".w3.", ".up_proj."),
+    ]),
+    ("encoder.layer.", &[
+        ("encoder.layer.", "layers."), ("attention.query", "q_proj"), ("attention.key", "k_proj"),
+        ("attention.value", "v_proj"), ("attention.output.dense", "attention.o_proj"),
+        ("intermediate.dense", "mlp.fc1"), ("output.dense", "mlp.fc2"),
+    ]),
+    ("embed_out.", &[("embed_out.", "lm_head.")]),
 ];
 
 #[rustfmt::skip]
@@ -67,6 +85,26 @@ pub fn is_embedding(name: &str) -> bool {
     EMBEDDINGS.contains(&unwrapped(name))
 }
 
+/// In any family. Such a name may also belong to a tensor that has nothing to do with tokens.
+pub fn may_be_head(name: &str) -> bool {
+    is_head(name) || HEAD_ENDS.iter().any(|end| name.ends_with(end))
+}
+
+pub fn may_be_embedding(name: &str) -> bool {
+    is_embedding(name) || EMBEDDING_ENDS.iter().any(|end| name.ends_with(end))
+}
+
+/// What transformers 5 calls a tensor of Mixtral, ViT or GPT-NeoX once it is loaded, and so what an adapter does.
+pub fn as_loaded(name: &str) -> String {
+    let mut loaded = String::from(name);
+    for (_, replacements) in RENAMED_ON_LOAD.iter().filter(|(mark, _)| name.contains(mark)) {
+        for (stored, new) in *replacements {
+            loaded = loaded.replace(stored, new);
+        }
+    }
+    loaded
+}
+
 /// Whether llama.cpp adds or multiplies this tensor of a GGUF value by value, which ggml does only for F32.
 pub fn runs_in_f32(name: &str) -> bool {
     name.ends_with("_norm.weight") || name.ends_with(".bias")
@@ -96,7 +134,7 @@ pub fn row_tokens(checkpoint: &Checkpoint, entry: usize) -> Option<&Array> {
     let entry = &checkpoint.entries[entry];
     let name = &*entry.name;
     let &[rows, _] = &entry.shape[..] else { return None };
-    if !is_head(name) && !is_embedding(name) && !BY_TOKEN.iter().any(|end| name.ends_with(end)) {
+    if !may_be_head(name) && !may_be_embedding(name) {
         return None;
     }
     let tokens = checkpoint.tokenizer().ok()?.array(key::TOKENS)?;

@@ -58,7 +58,7 @@ const FLAGS: [Flag; 5] = [
     Flag {
         name: "set",
         value_name: "KEY=VALUE",
-        help: "Give a key a value of its type. A new key is text, unless it ends in a type: KEY:f32=0.5",
+        help: "Give a key a value of its type. A new key is text, unless llama.cpp knows it or it ends in a type: KEY:f32=0.5",
         parse: |text| split_key(text).map(|(key, value)| Change::Set { key, value: value.into() }),
     },
     Flag {

@@ -255,6 +255,96 @@ fn a_scale_that_the_gguf_lost_is_a_difference() {
 }
 
 #[test]
+fn targets_are_read_as_peft_reads_them_and_compared() {
+    let (folder, case) = (scratch(), adapters().join("plain"));
+    for settings in [
+        json!({ "target_modules": "all-linear" }),
+        json!({ "target_modules": r"model\..*_proj", "layers_to_transform": [7] }),
+        json!({ "target_modules": "^(?!.*visual).*_proj" }),
+        json!({ "layers_to_transform": [0], "layers_pattern": "layers" }),
+    ] {
+        let adapter = with_settings(folder.path(), "plain", settings);
+        assert_merges(&adapters().join("llama"), &adapter, &case.join("merged.safetensors"));
+    }
+    for (settings, status) in [
+        (json!({ "target_modules": ["q_proj", "down_proj"], "init_lora_weights": "gaussian" }), 0),
+        (json!({ "target_modules": ["down_proj", "q_proj"], "exclude_modules": [] }), 0),
+        (json!({ "target_modules": ["q_proj"] }), 1),
+        (json!({ "init_lora_weights": "pissa" }), 1),
+    ] {
+        tenzr!("diff", case.join("adapter"), with_settings(folder.path(), "plain", settings)).exits(status);
+    }
+}
+
+#[test]
+fn experts_a_new_head_and_renamed_layers_merge_as_in_peft() {
+    for (name, base) in [("experts", "experts/base"), ("vit", "vit/base"), ("classifier", "llama")] {
+        let (folder, case) = (scratch(), adapters().join(name));
+        let out = folder.path().join("out/");
+        tenzr!("cast", adapters().join(base), "--lora", case.join("adapter"), "--to", "F32", "-o", out).out();
+        tenzr!("diff", case.join("merged"), out, "--atol", "2e-6").exits(0);
+        let [ours, theirs] = [&out, &case.join("merged")].map(|model| tenzr!("meta", model).json(0));
+        for key in ["config.architectures", "config.id2label"] {
+            assert_eq!(ours[key], theirs[key], "{name}: {key}");
+        }
+    }
+}
+
+#[test]
+fn kohya_may_give_a_convolution_a_length_for_each_input() {
+    let folder = scratch();
+    let [base, adapter] = ["base", "style"].map(|name| folder.path().join(format!("{name}.safetensors")));
+    // The product adds 1 to the first value. The first input then has the values 3, 0, 0, 4, and the second 1, 1, 1, 1.
+    save(&base, &[("conv.weight", &[2, 2, 1, 2], &[2.0, 0.0, 1.0, 1.0, 0.0, 4.0, 1.0, 1.0])]);
+    save(
+        &adapter,
+        &[
+            ("lora_unet_conv.lora_down.weight", &[1, 2, 1, 2], &[1.0, 0.0, 0.0, 0.0]),
+            ("lora_unet_conv.lora_up.weight", &[2, 1, 1, 1], &[1.0, 0.0]),
+            ("lora_unet_conv.dora_scale", &[1, 2, 1, 1], &[10.0, 1.0]),
+        ],
+    );
+    let merged = tenzr!("export", base, "--lora", adapter).out();
+    assert_eq!(merged, "6.0\n0.0\n0.5\n0.5\n0.0\n8.0\n0.5\n0.5\n");
+
+    save(&adapter, &[("lora_unet_conv.diff", &[2, 2, 1, 2], &[2.0; 8])]);
+    let halfway = tenzr!("export", base, "--lora", adapter, "--lora-scale", "0.5").out();
+    assert_eq!(halfway, "3.0\n1.0\n2.0\n2.0\n1.0\n5.0\n2.0\n2.0\n");
+}
+
+#[test]
+fn a_shared_embedding_under_another_name_is_untied_or_refused() {
+    let folder = scratch();
+    let [base, adapter] = ["base", "lora.safetensors"].map(|name| folder.path().join(name));
+    fs::create_dir(&base).unwrap();
+    let adapting = |config: Value, layer: &str| {
+        fs::write(base.join("config.json"), config.to_string()).unwrap();
+        save(&base.join("model.safetensors"), &[(&format!("{layer}.weight"), &[2, 1], &[1.0, 2.0])]);
+        let [a, b] = ["A", "B"].map(|factor| format!("{layer}.lora_embedding_{factor}"));
+        save(&adapter, &[(&a, &[1, 2], &[3.0, 4.0]), (&b, &[1, 1], &[10.0])]);
+    };
+    let of = |kind: &str, class: &str| json!({ "model_type": kind, "architectures": [class] });
+    for (config, layer, head) in [
+        (of("opt", "OPTForCausalLM"), "model.decoder.embed_tokens", "lm_head.weight"),
+        (of("bloom", "BloomForCausalLM"), "transformer.word_embeddings", "lm_head.weight"),
+        (of("gpt_neox", "GPTNeoXForCausalLM"), "gpt_neox.embed_in", "embed_out.weight"),
+    ] {
+        adapting(config, layer);
+        assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", layer).out(), "31.0\n42.0\n");
+        assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", head).out(), "1.0\n2.0\n");
+    }
+    adapting(of("bert", "BertForMaskedLM"), "bert.embeddings.word_embeddings");
+    tenzr!("stats", base, "--lora", adapter).refuses("share the base's embedding");
+    adapting(of("bert", "BertModel"), "embeddings.word_embeddings");
+    assert_eq!(tenzr!("export", base, "--lora", adapter).out(), "31.0\n42.0\n");
+
+    // llama.cpp has no place for the head of a Gemma 2.
+    adapting(json!({}), "model.embed_tokens");
+    tenzr!("stats", samples().join("models/gemma2/converted.gguf"), "--lora", adapter)
+        .refuses("one tensor for both");
+}
+
+#[test]
 fn an_adapter_that_cannot_be_accounted_for_is_refused() {
     let (folder, base) = (scratch(), adapters().join("llama"));
     for (settings, saying) in [
@@ -263,6 +353,11 @@ fn an_adapter_that_cannot_be_accounted_for_is_refused() {
         (json!({ "layer_replication": [[0, 1]] }), "layer_replication"),
         (json!({ "r": 8 }), "rank 4"),
         (json!({ "use_dora": true }), "DoRA"),
+        (json!({ "target_modules": ["q_proj"] }), "target_modules leaves this layer out"),
+        (json!({ "target_modules": r".*\.q_proj" }), "target_modules leaves this layer out"),
+        (json!({ "exclude_modules": ["mlp.down_proj"] }), "exclude_modules leaves"),
+        (json!({ "layers_to_transform": 1 }), "layers_to_transform leaves"),
+        (json!({ "target_parameters": ["gate_up_proj"], "peft_version": "0.18.1" }), "before 0.19"),
     ] {
         tenzr!("stats", base, "--lora", with_settings(folder.path(), "plain", settings)).refuses(saying);
     }

@@ -96,15 +96,15 @@ pub(super) fn of_transformers(checkpoint: &Checkpoint, config: &Config, settings
     problems
 }
 
-/// An embedding may have any name, so it is certainly lost only if no tensor but the head has its rows.
+/// An embedding may have any name, so it is certainly lost only if, outside the layers, no tensor but the head
+/// has its rows.
 fn lost_embedding(checkpoint: &Checkpoint, config: &Config, tokens: u64) -> Option<Problem> {
-    let mut by_token =
-        checkpoint.entries.iter().filter(|entry| entry.shape.iter().any(|&length| length >= tokens));
+    let (in_layers, outside): (Vec<&Entry>, Vec<&Entry>) =
+        checkpoint.entries.iter().partition(|entry| unwrapped(&entry.name).starts_with("layers."));
+    let mut by_token = outside.iter().filter(|entry| entry.shape.iter().any(|&length| length >= tokens));
     let is_tied = config.is_tied()?;
     let is_lost = by_token.all(|entry| !is_tied && is_head(&entry.name));
-    let has_usual_names =
-        checkpoint.entries.iter().any(|entry| unwrapped(&entry.name).starts_with("layers.0."));
-    (is_lost && has_usual_names && config.is_causal() && config.get("auto_map").is_null())
+    (is_lost && !in_layers.is_empty() && config.is_causal() && config.get("auto_map").is_null())
         .then(|| mismatch(format!("it has no embedding for its {tokens} tokens")))
 }
 

@@ -6,9 +6,9 @@ use super::{mismatch, unloadable};
 use crate::checkpoint::Checkpoint;
 use crate::dtype::DType;
 use crate::family::config::table_object;
-use crate::family::names::{NameParts, runs_in_f32};
+use crate::family::names::{GGUF_HEAD, NameParts, runs_in_f32};
 use crate::family::settings::{Settings, key};
-use crate::family::table::Family;
+use crate::family::table::{Family, Head};
 use crate::family::tables;
 use crate::format::metadata::Value;
 use crate::format::{Entry, Metadata, Problem, gguf, listed_under, quotable};
@@ -64,6 +64,11 @@ pub(super) fn of_known_family(checkpoint: &Checkpoint, family: &Family, settings
         problems.push(mismatch(format!(
             "its rope turns {rotated} of a head's {whole} values, and must turn all"
         )));
+    }
+    if family.head == Head::Refused && !checkpoint.named(GGUF_HEAD).is_empty() {
+        problems.push(
+            mismatch("llama.cpp has only the embedding as a head for this family".into()).of(GGUF_HEAD),
+        );
     }
     problems.extend(of_tensor_types(checkpoint));
     problems.extend(of_unknown_tensors(checkpoint, family));

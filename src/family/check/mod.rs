@@ -29,17 +29,25 @@ const NO_HEAD: &str = "it is missing, though the configuration says that the hea
 
 /// The `model-mismatch` problems, and the `bad-config` and `unloadable` ones that opening does not find. This reads side files.
 pub fn problems(checkpoint: &Checkpoint) -> Vec<Problem> {
-    if checkpoint.format == Format::Gguf {
-        return [of_gguf(checkpoint), template::problems(checkpoint)].concat();
+    let mut problems = Vec::new();
+    if checkpoint.format != Format::Gguf {
+        problems =
+            checkpoint.side_file_problems().unwrap_or_else(|cause| vec![companions::unreadable(&cause)]);
     }
-    let mut problems =
-        checkpoint.side_file_problems().unwrap_or_else(|cause| vec![companions::unreadable(&cause)]);
-    if let Some(config) = Config::of(checkpoint).filter(|_| checkpoint.has_standard_name()) {
-        problems.extend(transformers::of_model_type(&config));
-        problems.extend(of_transformers(checkpoint, &config));
-    }
+    problems.extend(against_settings(checkpoint));
     problems.extend(template::problems(checkpoint));
     problems
+}
+
+/// Those of the tensors and the vocabulary.
+pub(super) fn against_settings(checkpoint: &Checkpoint) -> Vec<Problem> {
+    if checkpoint.format == Format::Gguf {
+        return of_gguf(checkpoint);
+    }
+    let Some(config) = Config::of(checkpoint).filter(|_| checkpoint.has_standard_name()) else {
+        return Vec::new();
+    };
+    transformers::of_model_type(&config).into_iter().chain(of_transformers(checkpoint, &config)).collect()
 }
 
 /// `problems` in one sentence: the first, and how many follow.

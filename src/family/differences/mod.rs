@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 
 pub use adapters::start_changes_base;
 
+use super::check;
 use super::config::{Config, TIED};
 use super::convert::architecture_keys;
 use super::names::is_head;
@@ -18,7 +19,7 @@ use super::rope_scaling::{self, RopeScaling};
 use super::settings::{Settings, key};
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::{Array, Value};
-use crate::format::{Code, Format, gguf, json, quotable};
+use crate::format::{Code, Format, Problem, gguf, json, quotable};
 use crate::human;
 
 const ARCHITECTURE: &str = "architecture";
@@ -152,7 +153,20 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
     adapters::compare([a, b], &mut comparison);
     tokenizer::compare([a, b], family, &mut comparison);
     comparison.drop_echoes();
+    if comparison.compared > 0 && comparison.differences.is_empty() {
+        comparison.caveats.extend(loading_caveat(a, b));
+    }
     comparison
+}
+
+/// Two models with the same values and settings do not behave alike if only one of them loads.
+fn loading_caveat(a: &Checkpoint, b: &Checkpoint) -> Option<String> {
+    let first_error = |side| check::against_settings(side).into_iter().find(Problem::is_error);
+    match rayon::join(|| first_error(a), || first_error(b)) {
+        (Some(problem), None) => Some(format!("{} may not load: {}", a.title, check::summary(&[problem])?)),
+        (None, Some(problem)) => Some(format!("{} may not load: {}", b.title, check::summary(&[problem])?)),
+        _ => None,
+    }
 }
 
 /// For the settings in `own` that `other` leaves to a default which is not known here.

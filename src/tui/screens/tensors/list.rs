@@ -14,6 +14,9 @@ use crate::tui::action::{Action, Motion, cycled};
 use crate::tui::canvas::Extent;
 use crate::tui::widgets::cursor::Cursor;
 
+/// Columns by which a label may be wider than the average, and still get room at the cost of other columns.
+const FREAKISH_EXCESS: usize = 48;
+
 /// How the list is laid out. It stays when the model changes.
 #[derive(Clone, Default)]
 pub struct Arrangement {
@@ -201,7 +204,10 @@ impl TensorList {
             (0..self.order.len()).map(|place| tree.leaf(place, 0, 0)).collect()
         };
         let widths = self.rows.iter().map(|row| 2 * usize::from(row.depth) + 2 + row.label.len());
-        self.widest_label = widths.max().unwrap_or(0).max("name ▲".len());
+        // One freak of a name must not cost every row its other columns.
+        let usual = widths.clone().sum::<usize>() / self.rows.len().max(1);
+        let widest = widths.filter(|&width| width <= usual + FREAKISH_EXCESS).max();
+        self.widest_label = widest.unwrap_or(0).max("name ▲".len());
     }
 
     /// Puts the cursor on `entry`, unfolding what hides it, or else on the first tensor.

@@ -1,5 +1,7 @@
 //! Settings, vocabularies and conversion. The GGUFs of `samples/models` are those of llama.cpp's converter.
 
+mod loading;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

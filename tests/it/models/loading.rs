@@ -1,0 +1,168 @@
+//! Models that look sound and that their loader refuses, or loads as another model. Each case was tried in
+//! transformers 5 or llama.cpp.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Model, assert_mismatch, differences, patched, problems, with_key};
+use crate::support::{items, scratch, tenzr};
+
+/// The converter's GGUF of `model` after an edit with these `arguments`.
+fn edited(model: &Model, arguments: &[&str]) -> PathBuf {
+    let mut edit = tenzr!("edit", model.converted, "-o", model.out(), "--force");
+    edit.0.args(arguments);
+    edit.exits(0);
+    model.out()
+}
+
+#[test]
+fn a_gguf_needs_the_keys_and_types_that_llama_cpp_reads() {
+    let model = Model::named("qwen2");
+    for (arguments, saying) in [
+        (&["--unset", "tokenizer.ggml.merges"][..], "lacks the key tokenizer.ggml.merges"),
+        (&["--unset", "tokenizer.ggml.model"], "lacks the key tokenizer.ggml.model"),
+        (&["--unset", "tokenizer.ggml.tokens"], "lacks the key tokenizer.ggml.tokens"),
+        (&["--unset", "qwen2.attention.layer_norm_rms_epsilon"], "layer_norm_rms_epsilon"),
+        (&["--set", "qwen2.rope.scaling.attn_factor:u32=4"], "is u32, and llama.cpp needs f32"),
+        (&["--set", "qwen2.attention.causal:string=no"], "is string, and llama.cpp needs bool"),
+        (&["--set", "qwen2.expert_used_count=2"], "uses 2 of 0 experts"),
+    ] {
+        assert_mismatch(&edited(&model, arguments), saying);
+    }
+    for (arguments, saying) in [
+        (&["--set", "tokenizer.ggml.pre=qwen-2"][..], "`qwen-2`"),
+        (&["--set", "tokenizer.ggml.model=bpe"], "`bpe`"),
+        (&["--rename", r"blk.0.attn_q.bias=blk.0.extra.bias"], "blk.0.extra.bias"),
+    ] {
+        assert!(problems(&edited(&model, arguments), "unloadable").contains(saying), "{saying}");
+    }
+    let llama = Model::named("llama");
+    assert_mismatch(&with_key(&llama, "llama.rope.dimension_count", 2u32.to_le_bytes()), "must turn all");
+}
+
+#[test]
+fn a_token_twice_is_a_mismatch() {
+    let model = Model::named("mistral");
+    let mark = "<0x41>";
+    // The next token is `<0x42>`, after eight bytes of length.
+    assert_mismatch(&patched(&model, mark, 8, mark.as_bytes()), "repeats `<0x41>`");
+}
+
+#[test]
+fn a_new_key_that_llama_cpp_knows_gets_its_type() {
+    let model = Model::named("qwen2");
+    let out = edited(&model, &["--set", "qwen2.rope.scaling.attn_factor=4", "--set", "my.factor=4"]);
+    let keys = tenzr!("meta", out).json(0);
+    assert_eq!([&keys["qwen2.rope.scaling.attn_factor"], &keys["my.factor"]], [&json!(4.0), &json!("4")]);
+    assert_eq!(problems(&out, "model-mismatch"), "");
+}
+
+#[test]
+fn types_on_which_ggml_aborts_are_found_and_not_written_unasked() {
+    let model = Model::named("qwen2");
+    tenzr!("cast", model.converted, "--to", "F64", "-o", model.out()).refuses("cannot run F64");
+    let asked = tenzr!("cast", model.converted, "--to", "*norm*=F16", "-o", model.out()).out();
+    assert!(asked.contains("llama.cpp aborts"), "{asked}");
+    assert_mismatch(&model.out(), "not F32");
+    let caveats = tenzr!("diff", model.converted, model.out(), "--rounding").json(0)["caveats"].to_string();
+    assert!(caveats.contains("out.gguf may not load"), "{caveats}");
+
+    let alike = model.scratch.path().join("alike.gguf");
+    tenzr!("cast", model.converted, "--like", model.out(), "-o", alike).out();
+    assert_eq!(problems(&alike, "model-mismatch"), "");
+}
+
+#[test]
+fn a_folder_needs_names_and_settings_that_transformers_accepts() {
+    let qwen = || Model::named("qwen2");
+    assert_mismatch(
+        &qwen().renamed(|name| Some(format!("base_model.model.{name}"))).folder,
+        "base_model.model.",
+    );
+    assert_mismatch(
+        &qwen().renamed(|name| Some(name.replace("model.", "model._orig_mod."))).folder,
+        "_orig_mod.",
+    );
+    for (settings, saying) in [
+        (json!({ "model_type": null }), "model_type"),
+        (json!({ "hidden_act": "swiglu" }), "name of an activation"),
+        (json!({ "rms_norm_eps": "1e-5" }), "must be a number"),
+        (json!({ "max_position_embeddings": 64.0 }), "must be a whole number"),
+        (json!({ "rope_parameters": { "rope_type": "ntk", "factor": 2.0 } }), "no kind of rope scaling"),
+        (json!({ "rope_parameters": { "rope_type": "linear" } }), "has no `factor`"),
+    ] {
+        assert!(problems(&qwen().with(settings).folder, "unloadable").contains(saying), "{saying}");
+    }
+    let marked = qwen();
+    let config = marked.folder.join("config.json");
+    fs::write(&config, format!("\u{feff}{}", fs::read_to_string(&config).unwrap())).unwrap();
+    assert!(problems(&marked.folder, "unloadable").contains("byte order mark"));
+    assert_eq!(problems(&qwen().folder, "unloadable"), "");
+}
+
+#[test]
+fn an_unknown_family_needs_its_embedding_and_its_width() {
+    let unknown = || {
+        let settings =
+            json!({ "model_type": "new", "architectures": ["NewForCausalLM"], "tie_word_embeddings": false });
+        Model::named("llama").with(settings)
+    };
+    assert_mismatch(&unknown().without("embed_tokens").folder, "no embedding");
+    assert_mismatch(&unknown().with(json!({ "hidden_size": 1000 })).folder, "a width of 1000");
+}
+
+#[test]
+fn a_single_file_wins_over_an_index_beside_it() {
+    let (new, folder) = (Model::named("qwen2"), scratch());
+    let both = folder.path().join("both/");
+    tenzr!("cast", new.folder, "--to", "F8_E4M3", "--shard-size", "2K", "-o", both).out();
+    fs::copy(new.folder.join("model.safetensors"), both.join("model.safetensors")).unwrap();
+    let printed = tenzr!("diff", new.folder, both, "--tensors-only").exits(0);
+    assert!(printed.err.contains("as transformers does"), "{}", printed.err);
+    tenzr!("diff", new.folder, both.join("model.safetensors.index.json"), "--tensors-only").exits(1);
+}
+
+#[test]
+fn settings_that_one_side_leaves_unsaid_are_compared_or_named() {
+    let plain = Model::named("qwen2");
+    let both_ways = Model::named("qwen2").with(json!({ "is_causal": false }));
+    assert_eq!(differences(&plain.folder, &both_ways.folder), ["attention.causal"]);
+    assert_eq!(differences(&both_ways.folder, &plain.converted), ["attention.causal"]);
+    assert_eq!(both_ways.cast_keys()["qwen2.attention.causal"], false);
+
+    let [tied, untied] =
+        [true, false].map(|it| Model::named("gpt2").with(json!({ "tie_word_embeddings": it })));
+    assert_eq!(differences(&tied.folder, &untied.folder), ["tie_word_embeddings"]);
+
+    let unknown = || Model::named("llama").with(json!({ "model_type": "new" }));
+    let report =
+        tenzr!("diff", unknown().folder, unknown().with(json!({ "rms_norm_eps": null })).folder).json(0);
+    assert!(items(&report["caveats"])[0].as_str().unwrap().ends_with("attention.layer_norm_rms_epsilon"));
+}
+
+#[test]
+fn how_a_tokenizer_treats_spaces_and_special_tokens_counts() {
+    let plain = Model::named("qwen2");
+    let told =
+        |key: &str| Model::named("qwen2").edited("tokenizer_config.json", |config| config[key] = json!(true));
+    let stripping = Model::named("qwen2")
+        .edited("tokenizer.json", |file| file["added_tokens"][0]["rstrip"] = json!(true))
+        .edited("tokenizer_config.json", |config| config["added_tokens_decoder"] = json!({}));
+    for model in [stripping, told("split_special_tokens")] {
+        assert_eq!(differences(&plain.folder, &model.folder), ["tokenizer.added_token_rules"]);
+        let printed = tenzr!("cast", model.folder, "--to", "F32", "-o", model.out()).exits(0);
+        assert!(printed.err.contains("special tokens"), "{}", printed.err);
+    }
+    let spaced = told("add_prefix_space");
+    assert!(differences(&plain.folder, &spaced.folder).contains(&"tokenizer.ggml.add_space_prefix".into()));
+    spaced.is_refused("space put before the text");
+}
+
+#[test]
+fn the_base_of_the_rope_is_set_where_transformers_reads_it() {
+    let model = Model::named("qwen2");
+    tenzr!("edit", model.folder, "--set", "config.rope_theta=500000", "--in-place").out();
+    assert_eq!(tenzr!("meta", model.folder, "config.rope_parameters.rope_theta").out().trim(), "500000.0");
+}

@@ -116,12 +116,51 @@ impl<F: Real> Register<F> {
     }
 }
 
-/// The end of a run that fills no whole vector. Zeros make it one, and add nothing to a sum.
+/// The end of a run that does not fill two vectors. Zeros make up for that, and add nothing to a sum.
 #[inline(always)]
-pub fn padded<F: Real, S: Simd>(simd: S, rest: &[F]) -> Lanes<F, S> {
-    let mut vector = Lanes::<F, S>::splat(simd, F::default());
-    vector.as_mut_slice()[..rest.len()].copy_from_slice(rest);
-    vector
+pub fn padded<F: Real, W: Word<F>, S: Simd>(simd: S, rest: &[W]) -> [Lanes<F, S>; 2] {
+    const MOST_LANES: usize = 16;
+    let mut words = [W::default(); 2 * MOST_LANES];
+    words[..rest.len()].copy_from_slice(rest);
+    W::two_vectors(simd, &words[..2 * Lanes::<F, S>::LEN])
+}
+
+/// A value in a form from which a kernel can load vectors of `F`.
+pub trait Word<F: Real>: Copy + Default {
+    fn value(self) -> F;
+
+    /// The values of `words`, which fill two vectors. Their order depends on the type of word alone.
+    fn two_vectors<S: Simd>(simd: S, words: &[Self]) -> [Lanes<F, S>; 2];
+}
+
+impl<F: Real> Word<F> for F {
+    #[inline(always)]
+    fn value(self) -> F {
+        self
+    }
+
+    #[inline(always)]
+    fn two_vectors<S: Simd>(simd: S, words: &[F]) -> [Lanes<F, S>; 2] {
+        let (early, late) = words.split_at(Lanes::<F, S>::LEN);
+        [Lanes::<F, S>::from_slice(simd, early), Lanes::<F, S>::from_slice(simd, late)]
+    }
+}
+
+/// A BF16 as a file has it. Most models are BF16, and decoding one into a buffer costs half of what a kernel does.
+pub type Bf16Word = [u8; 2];
+
+impl Word<f32> for Bf16Word {
+    #[inline(always)]
+    fn value(self) -> f32 {
+        f32::from_bits(u32::from(u16::from_le_bytes(self)) << 16)
+    }
+
+    #[inline(always)]
+    fn two_vectors<S: Simd>(simd: S, words: &[Self]) -> [S::f32s; 2] {
+        // A BF16 is the upper half of an F32, so each lane holds two: the even value low, and the odd one high.
+        let pairs: S::u32s = S::u8s::from_slice(simd, words.as_flattened()).bitcast();
+        [(pairs << 16).bitcast(), (pairs & 0xffff_0000).bitcast()]
+    }
 }
 
 /// Whether no value is NaN, or larger in magnitude than `largest`.

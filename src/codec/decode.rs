@@ -2,7 +2,7 @@
 
 use super::{Element, Encoding, Number, PIECE, blocks, fields, narrow};
 use crate::dtype::{DType, Kind};
-use crate::simd::vectorized;
+use crate::simd::{Bf16Word, Word, vectorized};
 
 /// Applies `value` to each `N`-byte word.
 #[inline(always)]
@@ -57,9 +57,7 @@ fn words(dtype: DType, bytes: &[u8], out: &mut [f32]) {
     let unused = 32 - dtype.bits();
     match (dtype, dtype.kind()) {
         (DType::F32, _) => each_word(bytes, out, f32::from_le_bytes),
-        (DType::BF16, _) => {
-            each_word(bytes, out, |word| f32::from_bits(u32::from(u16::from_le_bytes(word)) << 16))
-        }
+        (DType::BF16, _) => each_word(bytes, out, Bf16Word::value),
         (DType::I16, _) => each_word(bytes, out, |word| i16::from_le_bytes(word).into()),
         (DType::U16, _) => each_word(bytes, out, |word| u16::from_le_bytes(word).into()),
         (_, Kind::Narrow(format)) => {

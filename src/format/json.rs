@@ -32,15 +32,15 @@ pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A JSON side file, such as an index or `config.json`.
 pub fn read<T: DeserializeOwned>(source: &Source) -> Result<T> {
-    parse(&text(source)?)
+    with_text(source, parse)?
 }
 
-/// The text of a side file, in the encoding that its byte order mark names, or else UTF-8.
-pub fn text(source: &Source) -> Result<String> {
+/// Hands `take` the text of a side file, in the encoding that its byte order mark names, or else UTF-8.
+pub fn with_text<T>(source: &Source, take: impl FnOnce(&str) -> T) -> Result<T> {
     // Copied first: another process could change a mapped file after it has been validated.
     let bytes = source.whole()?.into_owned();
     source.verify()?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(take(&encoding_rs::UTF_8.decode(&bytes).0))
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {

@@ -1,10 +1,12 @@
 //! Reading a tensor from end to end, where copying its bytes in bulk beats faulting in the map.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Stored, Tensor, View};
 use crate::codec::Element;
+use crate::dtype::DType;
 use crate::error::Result;
 
 /// Bytes in one read: enough to dwarf the system call, and few enough to stay in the second-level cache.
@@ -21,13 +23,31 @@ pub(super) struct Copied {
 
 impl Copied {
     pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
-        if start < self.elements.start || start + out.len() as u64 > self.elements.end {
+        let Some(bytes) = self.at_hand(&(start..start + out.len() as u64)) else {
             return self.stored.read(start, out);
-        }
-        let width = self.stored.encoding.dtype.block_bytes();
-        let bytes = &self.bytes[(start - self.elements.start) as usize * width..][..out.len() * width];
+        };
         T::decode(self.stored.encoding, bytes, out);
         Ok(())
+    }
+
+    fn at_hand(&self, elements: &Range<u64>) -> Option<&[u8]> {
+        let width = self.stored.encoding.dtype.block_bytes();
+        let first = elements.start.checked_sub(self.elements.start)? as usize;
+        self.bytes.get(first * width..(first + (elements.end - elements.start) as usize) * width)
+    }
+}
+
+impl Tensor {
+    /// The bytes of `elements`, if it is a stored tensor of BF16. They are [`Bf16Word`](crate::simd::Bf16Word)s.
+    pub fn bf16_bytes(&self, elements: &Range<u64>) -> Result<Option<Cow<'_, [u8]>>> {
+        if self.dtype != DType::BF16 || cfg!(target_endian = "big") {
+            return Ok(None);
+        }
+        match &self.view {
+            View::Copied(copied) => Ok(copied.at_hand(elements).map(Cow::Borrowed)),
+            View::Stored(stored) => stored.blocks_of_scan(elements.clone()).map(Some),
+            _ => Ok(None),
+        }
     }
 }
 

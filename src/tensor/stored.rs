@@ -42,6 +42,14 @@ impl Stored {
         Ok(bytes)
     }
 
+    /// As [`Self::blocks`], when those after them will be wanted too.
+    #[inline(always)]
+    pub(super) fn blocks_of_scan(&self, blocks: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        let last_byte = (blocks.end * self.encoding.block().1 as u64).saturating_sub(1);
+        self.source.will_scan(self.offset + last_byte..self.offset + self.bytes)?;
+        self.blocks(blocks)
+    }
+
     pub(super) fn is_whole_blocks(&self, elements: Range<u64>) -> bool {
         // Block lengths are powers of two.
         (elements.start | elements.end) & (self.encoding.block().0 as u64 - 1) == 0
@@ -88,11 +96,8 @@ impl Stored {
             self.read_within_block(start >> shift, skipped, head)?;
         }
         if !body.is_empty() {
-            if body.len() >= SCAN {
-                let last_byte = end * self.encoding.block().1 as u64 - 1;
-                self.source.will_scan(self.offset + last_byte..self.offset + self.bytes)?;
-            }
-            let bytes = self.blocks(first..end)?;
+            let bytes =
+                if body.len() >= SCAN { self.blocks_of_scan(first..end)? } else { self.blocks(first..end)? };
             prefetch_after(&bytes);
             T::decode(self.encoding, &bytes, body);
         }

@@ -12,7 +12,7 @@ use crate::codec::{Element, Number};
 use crate::control::Control;
 use crate::error::Result;
 use crate::prefetch::Lookahead;
-use crate::simd::{Real, unit_near, vectorized};
+use crate::simd::{Bf16Word, Real, unit_near, vectorized};
 use crate::tensor::{LEAF, Run, Scanner, Tensor, stretches};
 
 /// Values are close when `|a - b| <= atol + rtol * |a|`.
@@ -108,6 +108,11 @@ fn scan<T: Element>(
             let watcher = watcher.filter(|watcher| !watcher.has_seen_enough());
             let limit = watcher.and_then(Watcher::limit);
             let mut sees_all = watcher.filter(|_| limit.is_none());
+            let of_bytes = if sees_all.is_none() {
+                Difference::of_bf16([a, b], &stretch, lookaheads, limit)?
+            } else {
+                None
+            };
             let mut pairs = |visit: Visit<T>| {
                 // A stretch may be asked for again, and the watcher has seen it by then.
                 let watcher = sees_all.take();
@@ -121,7 +126,10 @@ fn scan<T: Element>(
                     Ok(())
                 })
             };
-            let (mut here, suspects) = Difference::with_suspects(lookaheads, &mut pairs, limit)?;
+            let (mut here, suspects) = match of_bytes {
+                Some(found) => found,
+                None => Difference::with_suspects(lookaheads, &mut pairs, limit)?,
+            };
             if !all.exceeds_tolerance {
                 here.exceeds_tolerance = here.exceeds(tolerance, pairs)?;
             }
@@ -224,6 +232,22 @@ impl Difference {
         pairs: impl FnMut(Visit<T>) -> Result<()>,
     ) -> Result<Self> {
         Ok(Self::with_suspects([lookahead, Lookahead::idle()], pairs, None)?.0)
+    }
+
+    /// Straight from the bytes of a stretch. `None` unless both sides are ordinary values of BF16.
+    fn of_bf16(
+        [a, b]: [&Tensor; 2],
+        stretch: &Range<u64>,
+        lookaheads: [Lookahead; 2],
+        limit: Option<f32>,
+    ) -> Result<Option<(Self, Suspects)>> {
+        if a.dtype() != b.dtype() {
+            return Ok(None);
+        }
+        let (Some(a), Some(b)) = (a.bf16_bytes(stretch)?, b.bf16_bytes(stretch)?) else { return Ok(None) };
+        let mut quick = Quick::<f32>::new(lookaheads, limit);
+        vectorized!(simd => quick.add::<Bf16Word, _>(simd, a.as_chunks().0, b.as_chunks().0));
+        Ok(quick.finish().map(|found| (found, quick.suspects)))
     }
 
     fn with_suspects<T: Element>(

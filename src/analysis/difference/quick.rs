@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::{Difference, GROUP, Sums, Suspects};
 use crate::prefetch::Lookahead;
-use crate::simd::{Lanes, Real, Register, padded};
+use crate::simd::{Lanes, Real, Register, Word, padded};
 
 /// Sums of squares in this range have neither overflowed F32 nor lost terms to underflow.
 const SOUND_SUMS: Range<f64> = 1e-24..1e37;
@@ -39,7 +39,7 @@ impl<F: Real> Quick<F> {
     }
 
     #[inline(always)]
-    pub fn add<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) {
+    pub fn add<W: Word<F>, S: Simd>(&mut self, simd: S, a: &[W], b: &[W]) {
         // Without a limit no group is judged, and longer pieces have less to add up at their ends.
         let piece = if self.limit.is_some() { GROUP } else { 4 * GROUP };
         for (a, b) in a.chunks(piece).zip(b.chunks(piece)) {
@@ -59,21 +59,17 @@ impl<F: Real> Quick<F> {
 
     /// The five sums of a piece. Its other figures are added to `self`.
     #[inline(always)]
-    fn sums_of<S: Simd>(&mut self, simd: S, a: &[F], b: &[F]) -> [Lanes<F, S>; 5] {
+    fn sums_of<W: Word<F>, S: Simd>(&mut self, simd: S, a: &[W], b: &[W]) -> [Lanes<F, S>; 5] {
         let width = Lanes::<F, S>::LEN;
         let zero = Lanes::<F, S>::splat(simd, F::default());
         let mut sums = LaneSums { products: [[zero; 4]; 2], abs: zero, largest: zero, differing: 0 };
         let [mut ahead_of_a, mut ahead_of_b] = self.lookaheads;
         let (a, b) = (a.chunks_exact(2 * width), b.chunks_exact(2 * width));
-        for (a, b) in a.remainder().chunks(width).zip(b.remainder().chunks(width)) {
-            sums.add::<S>(0, padded(simd, a), padded(simd, b));
+        if !a.remainder().is_empty() {
+            sums.add_two::<S>(padded(simd, a.remainder()), padded(simd, b.remainder()));
         }
         for (a, b) in a.zip(b) {
-            for chain in 0..2 {
-                let a = Lanes::<F, S>::from_slice(simd, &a[chain * width..][..width]);
-                let b = Lanes::<F, S>::from_slice(simd, &b[chain * width..][..width]);
-                sums.add::<S>(chain, a, b);
-            }
+            sums.add_two::<S>(W::two_vectors(simd, a), W::two_vectors(simd, b));
             ahead_of_a.advance(2 * width);
             ahead_of_b.advance(2 * width);
         }
@@ -112,6 +108,15 @@ struct LaneSums<V> {
 }
 
 impl<V> LaneSums<V> {
+    #[inline(always)]
+    fn add_two<S: Simd>(&mut self, a: [V; 2], b: [V; 2])
+    where
+        V: SimdFloat<S>,
+    {
+        self.add::<S>(0, a[0], b[0]);
+        self.add::<S>(1, a[1], b[1]);
+    }
+
     #[inline(always)]
     fn add<S: Simd>(&mut self, chain: usize, a: V, b: V)
     where

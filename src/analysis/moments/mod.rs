@@ -13,7 +13,7 @@ use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
 use crate::prefetch::Lookahead;
-use crate::simd::{Real, unit_near};
+use crate::simd::{Bf16Word, Real, unit_near};
 use crate::tensor::{LEAF, Scanner, Tensor, stretches};
 
 /// `min` to `std` describe the finite values, and mean nothing when there are none.
@@ -40,7 +40,12 @@ fn scanned(tensor: &Tensor, control: &Control) -> Result<Moments> {
         let mut all = Moments::default();
         let mut scanner = Scanner::new(tensor, range.end);
         for stretch in stretches(range) {
-            all = all.merge(Moments::of::<F>(scanner.at(&stretch), stretch, &all, |_, _| Ok(()))?);
+            let tensor = scanner.at(&stretch);
+            let here = match Moments::of_bf16(tensor, &stretch, &all)? {
+                Some(found) => found,
+                None => Moments::of::<F>(tensor, stretch, &all, |_, _| Ok(()))?,
+            };
+            all = all.merge(here);
         }
         Ok(all)
     }
@@ -98,9 +103,8 @@ impl Moments {
         before: &Self,
         mut visit: impl FnMut(u64, &[F]) -> Result<()>,
     ) -> Result<Self> {
-        let hint = if before.mean.abs() > before.std { before.mean } else { 0.0 };
         let mut is_first_pass = true;
-        let quick = Self::centred(hint, tensor.lookahead(range.start), |sums| {
+        let quick = Self::centred(before.hint(), tensor.lookahead(range.start), |sums| {
             tensor.runs(range.clone(), |start, run| {
                 sums.add(run);
                 if is_first_pass { visit(start, run) } else { Ok(()) }
@@ -112,6 +116,20 @@ impl Moments {
             Some(moments) => Ok(moments),
             None => Self::carefully(tensor.values(range.start, (range.end - range.start) as usize)?),
         }
+    }
+
+    /// As [`Self::of`], straight from the bytes. `None` unless they are ordinary values of BF16.
+    fn of_bf16(tensor: &Tensor, range: &Range<u64>, before: &Self) -> Result<Option<Self>> {
+        let Some(bytes) = tensor.bf16_bytes(range)? else { return Ok(None) };
+        Self::centred::<f32>(before.hint(), tensor.lookahead(range.start), |sums| {
+            sums.add::<Bf16Word>(bytes.as_chunks().0);
+            Ok(())
+        })
+    }
+
+    /// Where the values after these are likely to lie.
+    fn hint(&self) -> f64 {
+        if self.mean.abs() > self.std { self.mean } else { 0.0 }
     }
 
     /// `None` when `F` cannot sum these values: some are not finite, or their squares leave its range.
@@ -159,7 +177,7 @@ impl Moments {
             *value /= unit;
         }
         let add_all = |sums: &mut Sums<f64>| {
-            sums.add(&values);
+            sums.add::<f64>(&values);
             Ok(())
         };
         let scaled = Self::centred(0.0, Lookahead::idle(), add_all)?.unwrap_or_default();

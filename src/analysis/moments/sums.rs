@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::Moments;
 use crate::prefetch::Lookahead;
-use crate::simd::{Lanes, Real, Register, vectorized};
+use crate::simd::{Lanes, Real, Register, Word, vectorized};
 
 /// Independent chains of additions, to hide their latency.
 const CHAINS: usize = 4;
@@ -43,7 +43,7 @@ impl<F: Real> Sums<F> {
         }
     }
 
-    pub fn add(&mut self, run: &[F]) {
+    pub fn add<W: Word<F>>(&mut self, run: &[W]) {
         if self.pivot == F::default() {
             // The usual case, compiled without its subtractions.
             vectorized!(simd => self.add_with(simd, run, F::default()));
@@ -53,7 +53,7 @@ impl<F: Real> Sums<F> {
     }
 
     #[inline(always)]
-    fn add_with<S: Simd>(&mut self, simd: S, run: &[F], pivot: F) {
+    fn add_with<W: Word<F>, S: Simd>(&mut self, simd: S, run: &[W], pivot: F) {
         let width = Lanes::<F, S>::LEN;
         let zero = Lanes::<F, S>::splat(simd, F::default());
         let (body, tail) = run.split_at(run.len() / (CHAINS * width) * (CHAINS * width));
@@ -65,9 +65,10 @@ impl<F: Real> Sums<F> {
             let mut distances = [S::f64s::splat(simd, 0.0); CHAINS];
             let mut squares = [zero; CHAINS];
             for step in piece.chunks_exact(CHAINS * width) {
-                let mut x = [zero; CHAINS];
+                let [first, second] = W::two_vectors(simd, &step[..2 * width]);
+                let [third, fourth] = W::two_vectors(simd, &step[2 * width..]);
+                let x = [first, second, third, fourth];
                 for chain in 0..CHAINS {
-                    x[chain] = Lanes::<F, S>::from_slice(simd, &step[chain * width..][..width]);
                     let distance = x[chain] - pivot;
                     distances[chain] += F::wide_distances::<S>(x[chain], pivot);
                     squares[chain] = distance.mul_add(distance, squares[chain]);
@@ -81,7 +82,7 @@ impl<F: Real> Sums<F> {
             self.distances.add(simd, (distances[0] + distances[1]) + (distances[2] + distances[3]));
             self.squares.add(simd, (squares[0] + squares[1]) + (squares[2] + squares[3]));
         }
-        for &value in tail {
+        for value in tail.iter().map(|word| word.value()) {
             let distance = value.into() - pivot.into();
             self.odd_distances += distance;
             self.odd_squares += distance * distance;

@@ -196,7 +196,9 @@ impl LaneSums {
         let (base, base_rest) = base.split_at_mut(whole);
         let (own, own_rest) = own.split_at(whole);
         if !own_rest.is_empty() {
-            add_pair::<S>(padded(simd, base_rest), padded(simd, own_rest), &mut sums, &mut largest);
+            let ([base, _], [own, _]) =
+                (padded::<f32, _, S>(simd, base_rest), padded::<f32, _, S>(simd, own_rest));
+            add_pair::<S>(base, own, &mut sums, &mut largest);
             if is_next_base {
                 base_rest.copy_from_slice(own_rest);
             }

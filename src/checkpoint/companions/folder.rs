@@ -86,12 +86,13 @@ impl<'a> Reader<'a> {
 
     pub fn text(&mut self, path: &str) -> Result<Option<String>> {
         let Some(source) = self.open(path)? else { return Ok(None) };
-        json::text(&source).about(path).map(Some)
+        json::with_text(&source, str::to_owned).about(path).map(Some)
     }
 
     pub fn json<T: DeserializeOwned>(&mut self, path: &str) -> Result<Option<T>> {
-        let Some(text) = self.text(path)? else { return Ok(None) };
-        Ok(self.parsed(path, json::parse(&text)))
+        let Some(source) = self.open(path)? else { return Ok(None) };
+        let outcome = json::with_text(&source, json::parse).about(path)?;
+        Ok(self.parsed(path, outcome))
     }
 
     /// A JSON object, or null.

@@ -90,6 +90,21 @@ impl Checkpoint {
 
     /// The side files beyond `config.json`. The first call reads them.
     pub fn late(&self) -> Result<&Late> {
+        self.late_with(None)
+    }
+
+    /// Reads the side files of two checkpoints side by side. A failure shows when they are asked for.
+    pub fn read_late_of_both(both: [&Self; 2]) {
+        let [a, b] = both;
+        if both.iter().any(|side| side.format == Format::Gguf || side.companions.late.get().is_some()) {
+            return;
+        }
+        let parsed = tokenizer::shared(&a.companions.folder, &b.companions.folder);
+        let copy = parsed.clone();
+        _ = rayon::join(|| a.late_with(parsed), || b.late_with(copy));
+    }
+
+    fn late_with(&self, parsed: Option<tokenizer::Parsed>) -> Result<&Late> {
         let companions = &self.companions;
         if let Some(late) = companions.late.get() {
             return Ok(late);
@@ -97,7 +112,7 @@ impl Checkpoint {
         let mut reader = Reader::new(&companions.folder);
         let generation_config = reader.settings(GENERATION_CONFIG)?;
         let tokenizer_config = reader.settings(tokenizer::CONFIG)?;
-        let tokenizer = tokenizer::read(&mut reader, &companions.config, &tokenizer_config)?;
+        let tokenizer = tokenizer::read(&mut reader, parsed, &companions.config, &tokenizer_config)?;
         let late = Late { generation_config, tokenizer_config, tokenizer, problems: reader.problems };
         Ok(companions.late.get_or_init(|| late))
     }

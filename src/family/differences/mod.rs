@@ -119,6 +119,7 @@ impl<'a> Side<'a> {
 
 /// This reads both tokenizers.
 pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
+    Checkpoint::read_late_of_both([a, b]);
     let mut comparison = SettingsComparison::default();
     for checkpoint in [a, b] {
         let broken = checkpoint.problems.iter().filter(|problem| problem.code == Code::BadConfig);

@@ -46,7 +46,6 @@ fn would_have_template(checkpoint: &Checkpoint) -> bool {
 }
 
 fn read_both<'a>([a, b]: [&'a Checkpoint; 2], caveats: &mut Vec<String>) -> Option<[&'a Metadata; 2]> {
-    let (left, right) = rayon::join(|| a.tokenizer(), || b.tokenizer());
     for checkpoint in [a, b].into_iter().filter(|side| side.format != Format::Gguf) {
         let title = &checkpoint.title;
         match checkpoint.late() {
@@ -54,7 +53,7 @@ fn read_both<'a>([a, b]: [&'a Checkpoint; 2], caveats: &mut Vec<String>) -> Opti
             Err(cause) => caveats.push(format!("{title}: its tokenizer was not compared: {cause}")),
         }
     }
-    Some([left.ok()?, right.ok()?])
+    Some([a.tokenizer().ok()?, b.tokenizer().ok()?])
 }
 
 impl<'a> Tokenizers<'a> {

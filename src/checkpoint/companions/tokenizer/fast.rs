@@ -12,7 +12,7 @@ use super::vocabulary::{Token, TokenKind, Vocabulary, place};
 use crate::format::json::{self, Text};
 use crate::format::metadata::Array;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub(super) struct Fast {
     #[serde(default)]
     pub added_tokens: Vec<AddedToken>,
@@ -25,7 +25,7 @@ pub(super) struct Fast {
     pub model: Option<Algorithm>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(super) struct AddedToken {
     pub id: usize,
     pub content: String,
@@ -39,7 +39,7 @@ pub(super) struct AddedToken {
     pub single_word: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Algorithm {
     /// Absent from early files.
@@ -125,7 +125,7 @@ fn is_byte(text: &[u8]) -> bool {
 }
 
 /// From a map of texts to ids, or a list of texts with their scores.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Tokens(pub Vec<Option<Token>>);
 
 impl<'de> Deserialize<'de> for Tokens {
@@ -158,7 +158,7 @@ impl<'de> Visitor<'de> for Tokens {
 }
 
 /// Each as `left right`, in the layout of [`Array::Texts`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Merges {
     joined: Vec<u8>,
     ends: Vec<u32>,

@@ -9,10 +9,11 @@ mod vocabulary;
 
 use serde_json::Value as Json;
 
-use super::folder::Reader;
+use super::folder::{Folder, Reader};
 use crate::error::Result;
-use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
+use crate::format::{Metadata, json};
+use crate::source::Place;
 use fast::Fast;
 pub use vocabulary::{FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, is_filler};
 use vocabulary::{Token, Vocabulary};
@@ -73,8 +74,34 @@ struct Files<'a> {
     fast: Fast,
 }
 
-pub(super) fn read(reader: &mut Reader, model_config: &Json, config: &Json) -> Result<Metadata> {
-    let mut fast = reader.json::<Fast>(FAST)?;
+/// A `tokenizer.json` that has been parsed already.
+#[derive(Clone)]
+pub(super) struct Parsed(Fast);
+
+/// The `tokenizer.json` of two local folders, if it is sound and the same in both, as it is for most fine-tunes.
+pub(super) fn shared(a: &Folder, b: &Folder) -> Option<Parsed> {
+    let is_local = |folder: &Folder| matches!(folder.place, Some(Place::Local(_)));
+    if !is_local(a) || !is_local(b) {
+        return None;
+    }
+    let (a, b) = (a.open(FAST).ok()??, b.open(FAST).ok()??);
+    if a.whole().ok()? != b.whole().ok()? {
+        return None;
+    }
+    let fast = json::read(&a).ok()?;
+    b.verify().is_ok().then_some(Parsed(fast))
+}
+
+pub(super) fn read(
+    reader: &mut Reader,
+    parsed: Option<Parsed>,
+    model_config: &Json,
+    config: &Json,
+) -> Result<Metadata> {
+    let mut fast = match parsed {
+        Some(Parsed(fast)) => Some(fast),
+        None => reader.json::<Fast>(FAST)?,
+    };
     let vocabulary = match &mut fast {
         Some(fast) => Some(fast_vocabulary(reader, fast)?),
         None => slow_vocabulary(reader)?,

@@ -58,6 +58,7 @@ pub fn is_filler(text: &[u8]) -> bool {
     number.is_some_and(|digits| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit))
 }
 
+#[derive(Clone)]
 pub(super) struct Token {
     /// Nearly all are short, so this spares an allocation for each.
     pub text: SmallVec<[u8; 16]>,

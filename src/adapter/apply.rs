@@ -53,9 +53,9 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
     let mut changes = contents::changes(adapter, scale)?;
     let mut done =
         Remodelling { task: task::take_head(view, adapter, &mut changes)?, ..Remodelling::default() };
-    if done.task.is_empty()
-        && let Some(head) = tying::parted_head(base, adapter, &changes)?
-    {
+    if !done.task.is_empty() {
+        tying::require_unshared(base, &changes)?;
+    } else if let Some(head) = tying::parted_head(base, adapter, &changes)? {
         tying::untie(view, head);
         tying::share_tied_weight(view, adapter, &mut changes);
         done.is_untied = true;
@@ -167,7 +167,7 @@ fn with_low_rank(weight: &Tensor, update: &LowRank) -> Result<Tensor> {
     let fits_transposed = weight.shape() == [inputs, outputs];
     let has_inputs_first = match update.orientation {
         Orientation::Either | Orientation::InputsFirst if fits_transposed => true,
-        Orientation::Either | Orientation::OutputsFirst if fits => false,
+        Orientation::Either | Orientation::OutputsFirst | Orientation::AsStored if fits => false,
         _ => bail!(
             "the adapter is for {inputs} inputs and {outputs} outputs, and the base has {}; is this its base?",
             human::shape(weight.shape())

@@ -75,6 +75,8 @@ pub(super) enum Orientation {
     /// GPT-2's `Conv1D` has its inputs first. An adapter may say so of all its layers when only some are.
     Either,
     InputsFirst,
+    /// The product has the layout of the tensor in transformers, whatever its layer does with that.
+    AsStored,
 }
 
 #[derive(Clone)]
@@ -154,7 +156,7 @@ fn layer_changes(
         let as_layer = AdaptedLayer { name: &parameter, parts: layer.parts.clone() };
         let scale = strength * configs.scale(adapter, &as_layer, rank)?;
         let (up, down) = as_matrices(&adapter.tensor(up)?, &adapter.tensor(down)?)?;
-        let all = LowRank { up, down, scale, magnitude: None, orientation: Orientation::OutputsFirst };
+        let all = LowRank { up, down, scale, magnitude: None, orientation: Orientation::AsStored };
         return parameter_changes(&parameter, &all, rank);
     }
     let scale = strength * configs.scale(adapter, layer, rank)?;

@@ -199,8 +199,11 @@ fn converted(effect: &Alteration, step: Option<LayoutStep>) -> Result<Alteration
         (Alteration::Add(tensor, scale), _) => Alteration::Add(stepped(tensor)?, *scale),
         // A GGUF has the outputs of every layer first.
         (Alteration::LowRank(update), None | Some(LayoutStep::Transpose)) => {
-            let is_embedding = update.orientation == Orientation::InputsFirst;
-            let orientation = if is_embedding { Orientation::InputsFirst } else { Orientation::OutputsFirst };
+            let orientation = match update.orientation {
+                Orientation::InputsFirst => Orientation::InputsFirst,
+                Orientation::AsStored if step.is_some() => Orientation::InputsFirst,
+                _ => Orientation::OutputsFirst,
+            };
             Alteration::LowRank(LowRank { orientation, ..update.clone() })
         }
         (Alteration::LowRank(update), Some(LayoutStep::PermuteHeads(_))) => Alteration::LowRank(LowRank {

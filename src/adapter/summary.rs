@@ -37,13 +37,23 @@ impl Summary {
         let (layers, whole) = contents::layers(adapter);
         let configs = PeftConfigs::unchecked(adapter).unwrap_or(PeftConfigs(Vec::new()));
         let asked = if adapter.is_remote() && configs.0.is_empty() { REMOTE_ALPHAS } else { layers.len() };
-        let with_factors = layers.iter().filter(|layer| layer.up().is_some()).take(asked);
-        let mut alphas: Vec<f64> =
-            with_factors.filter_map(|layer| configs.alpha(adapter, layer).ok()?).collect();
+        let mut alphas = Vec::new();
+        let mut ranks = BTreeSet::new();
+        let mut targets = BTreeSet::new();
+        for layer in &layers {
+            // The factors for a tensor of experts have the name of its module, and the ranks of all of them.
+            let parameter = configs.parameter(layer.name);
+            let name = parameter.as_ref().map_or(layer.name, |(name, _)| name);
+            if layer.up().is_some() && alphas.len() < asked {
+                let renamed = AdaptedLayer { name, parts: layer.parts.clone() };
+                alphas.push(configs.alpha(adapter, &renamed).ok().flatten());
+            }
+            ranks.extend(parameter.as_ref().map(|(_, rank)| *rank).or(layer.rank(adapter)));
+            targets.insert(target(name.trim_end_matches(".weight")));
+        }
+        let mut alphas: Vec<f64> = alphas.into_iter().flatten().collect();
         alphas.sort_by(f64::total_cmp);
         alphas.dedup_by_key(|alpha| alpha.to_bits());
-        let ranks: BTreeSet<u64> = layers.iter().filter_map(|layer| layer.rank(adapter)).collect();
-        let targets: BTreeSet<String> = layers.iter().map(|layer| target(layer.name)).collect();
         Some(Self {
             kind: kind(adapter, &layers, &configs),
             ranks: ranks.into_iter().collect(),

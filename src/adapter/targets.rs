@@ -18,7 +18,7 @@ pub(super) struct Targets {
     parameters: Names,
     /// With none, all.
     depths: Vec<u64>,
-    /// What the name of a stack of layers may be. With none, the first number in a name is its depth.
+    /// What the name of a stack of layers may be. With none, the first number after two words is the depth.
     stacks: Vec<String>,
 }
 
@@ -73,8 +73,13 @@ impl Targets {
 
     fn depth_of(&self, layer: &str) -> Option<u64> {
         let words: Vec<&str> = layer.split('.').collect();
-        let is_stack = |word: &str| self.stacks.is_empty() || self.stacks.iter().any(|stack| stack == word);
-        words.windows(2).filter(|two| is_stack(two[0])).find_map(|two| two[1].parse().ok())
+        if self.stacks.is_empty() {
+            return words.iter().skip(2).find_map(|word| word.parse().ok());
+        }
+        let depth_in = |stack: &String| {
+            words.windows(2).filter(|two| two[0] == stack).find_map(|two| two[1].parse().ok())
+        };
+        self.stacks.iter().find_map(depth_in)
     }
 }
 

@@ -17,9 +17,15 @@ const TASKS: &[(&str, &str)] = &[
     ("QUESTION_ANS", "ForQuestionAnswering"),
 ];
 /// How the names in a head for those start.
-const TASK_HEADS: &[&str] = &["score.", "classifier.", "pre_classifier.", "qa_outputs."];
+const TASK_HEADS: &[&str] =
+    &["score.", "classifier.", "pre_classifier.", "classification_head.", "qa_outputs."];
 /// The layers that have a row for each label.
-const LAST_LAYERS: &[&str] = &["score.weight", "classifier.weight", "classifier.out_proj.weight"];
+const LAST_LAYERS: &[&str] = &[
+    "score.weight",
+    "classifier.weight",
+    "classifier.out_proj.weight",
+    "classification_head.out_proj.weight",
+];
 /// How the names in a head that predicts tokens start.
 const TOKEN_HEADS: &[&str] = &["lm_head.", "embed_out.", "cls.", "vocab_"];
 /// Each is listed in the configuration.

@@ -3,6 +3,8 @@
 //! In PEFT and in llama.cpp, each of the two layers gets only its own part of the adapter. One tensor cannot
 //! hold both results, so the view gives the head a tensor of its own.
 
+use foldhash::HashSet;
+
 use super::contents::{Adjustment, Alteration};
 use super::naming::saved_name;
 use crate::checkpoint::Checkpoint;
@@ -11,6 +13,10 @@ use crate::family;
 use crate::format::{Code, Entry, Problem};
 
 const USUAL_HEAD: &str = "lm_head.weight";
+/// PEFT heeds `ensure_weight_tying` for an embedding of this name, and of no other.
+const TIED_BY_PEFT: &str = "embed_tokens.weight";
+const NOT_HELD_APART: &str = "it changes one of the layers that share the base's embedding, and how this family \
+    stores them apart is not known; load it with PEFT";
 /// The families whose embedding has another name, and whose head is one tensor that a setting unties.
 const OTHER_HEADS: &[(&str, &str)] = &[
     ("bloom", USUAL_HEAD),
@@ -33,23 +39,20 @@ pub(super) fn parted_head(
     changes: &[Adjustment],
 ) -> Result<Option<&'static str>> {
     let changes_any = |is_it: fn(&str) -> bool| changes.iter().any(|change| is_it(&change.target));
-    let stays_tied = adapter.adapter_config()["ensure_weight_tying"] == true;
-    let parts_them = changes_any(family::may_be_head) || changes_any(family::may_be_embedding) && !stays_tied;
+    let keeps_tie = adapter.adapter_config()["ensure_weight_tying"] == true
+        && changes_any(|name| name.ends_with(TIED_BY_PEFT));
+    let has_tied_head = family::has_tied_head(base, loaded_class(adapter));
+    let is_shared = has_tied_head || family::halves_share_embedding(base);
+    let parts_them = changes_any(family::may_be_head) || changes_any(family::may_be_embedding) && !keeps_tie;
     if !parts_them || find(&base.entries, family::may_be_embedding).is_none() {
+        if is_shared && !keeps_tie && changes_token_table(base, changes) {
+            bail!("{NOT_HELD_APART}");
+        }
         return Ok(None);
     }
     if family::has_gguf_names(base) {
-        if find(&base.entries, family::is_head).is_some() {
-            return Ok(None);
-        }
-        if !family::gguf_may_have_head(base) {
-            bail!(
-                "it changes the embedding and the head apart, and llama.cpp may have one tensor for both here"
-            );
-        }
-        return Ok(Some(family::GGUF_HEAD));
+        return parted_in_gguf(base);
     }
-    let is_shared = family::shares_embedding(base);
     if find(&base.entries, family::is_embedding).is_some() {
         let is_tied = is_shared || family::head_is_tied(base) == Some(true);
         let changes_either = changes_any(family::is_head) || changes_any(family::is_embedding);
@@ -60,10 +63,42 @@ pub(super) fn parted_head(
     }
     match OTHER_HEADS.iter().find(|(model_type, _)| base.config()["model_type"] == *model_type) {
         Some((_, head)) => Ok(Some(head)),
-        None => bail!(
-            "it changes one of the layers that share the base's embedding, and how this family stores them apart \
-             is not known; load it with PEFT"
-        ),
+        None => bail!("{NOT_HELD_APART}"),
+    }
+}
+
+fn parted_in_gguf(base: &Checkpoint) -> Result<Option<&'static str>> {
+    if find(&base.entries, family::is_head).is_some() {
+        return Ok(None);
+    }
+    if !family::gguf_may_have_head(base) {
+        bail!("it changes the embedding and the head apart, and llama.cpp may have one tensor for both here");
+    }
+    Ok(Some(family::GGUF_HEAD))
+}
+
+/// A classifier has no head to part from its embedding, but its encoder and decoder may still share that.
+pub(super) fn require_unshared(base: &Checkpoint, changes: &[Adjustment]) -> Result<()> {
+    if family::halves_share_embedding(base) && changes_token_table(base, changes) {
+        bail!("{NOT_HELD_APART}");
+    }
+    Ok(())
+}
+
+/// Whether one of `changes` is for an embedding or a head, known by its name or else by its shape.
+fn changes_token_table(base: &Checkpoint, changes: &[Adjustment]) -> bool {
+    let tables: HashSet<&str> = family::token_tables(base).map(family::unwrapped).collect();
+    let is_embedding = |change: &Adjustment| family::may_be_embedding(&change.target);
+    changes.iter().any(|change| is_embedding(change) || tables.contains(family::unwrapped(&change.target)))
+}
+
+/// The class that the adapter was trained in, or how its name ends. It need not be the one that saved the base.
+fn loaded_class(adapter: &Checkpoint) -> Option<&str> {
+    let settings = adapter.adapter_config();
+    match settings["task_type"].as_str() {
+        Some("CAUSAL_LM") => Some("ForCausalLM"),
+        Some("FEATURE_EXTRACTION") => Some("Model"),
+        _ => settings["auto_mapping"]["base_model_class"].as_str(),
     }
 }
 

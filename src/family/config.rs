@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::names::{is_embedding, is_head, may_be_head};
+use super::names::{is_embedding, is_head, may_be_head, unwrapped};
 use super::table::{Family, Head};
 use super::tables;
 use crate::checkpoint::Checkpoint;
@@ -121,16 +121,32 @@ pub fn head_is_tied(checkpoint: &Checkpoint) -> Option<bool> {
     Config::of(checkpoint)?.is_tied()
 }
 
-/// Whether another layer computes with its embedding: a tied head, or the two halves of an encoder and decoder.
-pub fn shares_embedding(checkpoint: &Checkpoint) -> bool {
-    const FILLS_MASKS: &[&str] = &["ForMaskedLM", "ForPreTraining"];
+/// Whether its embedding serves as its head too, when it is loaded as `class`, or else as its own class.
+pub fn has_tied_head(checkpoint: &Checkpoint, class: Option<&str>) -> bool {
+    const FILLING_MASKS: &[&str] = &["ForMaskedLM", "ForPreTraining"];
     let Some(config) = Config::of(checkpoint) else { return false };
-    let fills_masks =
-        config.class().is_some_and(|class| FILLS_MASKS.iter().any(|task| class.ends_with(task)));
+    let has_head = |class: &str| PREDICTING.iter().chain(FILLING_MASKS).any(|task| class.ends_with(task));
     let lacks_head = !checkpoint.entries.iter().any(|entry| may_be_head(&entry.name));
+    let may_have_head = class.or(config.class()).map_or(config.model_type().is_some(), has_head);
     // Before version 5, transformers saved the setting only where it was false.
-    let has_tied_head = (config.predicts_tokens() || fills_masks) && config.is_tied().unwrap_or(lacks_head);
-    has_tied_head || *config.get("is_encoder_decoder") == true
+    may_have_head && config.is_tied().unwrap_or(lacks_head)
+}
+
+/// Whether it has one embedding for an encoder and a decoder, even if only one of them was saved.
+pub fn halves_share_embedding(checkpoint: &Checkpoint) -> bool {
+    let has_shared = || checkpoint.entries.iter().any(|entry| unwrapped(&entry.name) == "shared.weight");
+    Config::of(checkpoint).is_some_and(|config| *config.get("is_encoder_decoder") == true || has_shared())
+}
+
+/// The names of its matrices outside the numbered layers that have a row for each token, whatever they are called.
+pub fn token_tables(checkpoint: &Checkpoint) -> impl Iterator<Item = &str> {
+    let tokens = Config::of(checkpoint).and_then(|config| config.get("vocab_size").as_u64());
+    let is_in_layer = |name: &str| name.split('.').any(|part| part.parse::<u64>().is_ok());
+    let tables = checkpoint
+        .entries
+        .iter()
+        .filter(move |entry| matches!(entry.shape[..], [rows, _] if Some(rows) == tokens));
+    tables.map(|entry| &*entry.name).filter(move |name| !is_in_layer(name))
 }
 
 /// Whether llama.cpp is known to use an `output.weight` in the architecture of this GGUF.

@@ -18,7 +18,9 @@ mod table;
 mod tables;
 
 pub use check::{problems, summary};
-pub use config::{gguf_may_have_head, head_is_tied, is_transformers, shares_embedding};
+pub use config::{
+    gguf_may_have_head, halves_share_embedding, has_tied_head, head_is_tied, is_transformers, token_tables,
+};
 pub use convert::{Converted, for_llama_cpp};
 pub use differences::{SettingDifference, SettingsComparison, compare_settings, start_changes_base};
 pub use mapping::{Link, Mapping, Target, Translator, mapping, vocabulary_step};

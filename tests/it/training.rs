@@ -326,6 +326,7 @@ fn a_shared_embedding_under_another_name_is_untied_or_refused() {
     let of = |kind: &str, class: &str| json!({ "model_type": kind, "architectures": [class] });
     for (config, layer, head) in [
         (of("opt", "OPTForCausalLM"), "model.decoder.embed_tokens", "lm_head.weight"),
+        (json!({ "model_type": "opt" }), "model.decoder.embed_tokens", "lm_head.weight"),
         (of("bloom", "BloomForCausalLM"), "transformer.word_embeddings", "lm_head.weight"),
         (of("gpt_neox", "GPTNeoXForCausalLM"), "gpt_neox.embed_in", "embed_out.weight"),
     ] {
@@ -333,8 +334,15 @@ fn a_shared_embedding_under_another_name_is_untied_or_refused() {
         assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", layer).out(), "31.0\n42.0\n");
         assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", head).out(), "1.0\n2.0\n");
     }
-    adapting(of("bert", "BertForMaskedLM"), "bert.embeddings.word_embeddings");
-    tenzr!("stats", base, "--lora", adapter).refuses("share the base's embedding");
+    let unnamed = json!({ "model_type": "ctrl", "architectures": ["CTRLLMHeadModel"], "vocab_size": 2 });
+    for (config, layer) in [
+        (of("bert", "BertForMaskedLM"), "bert.embeddings.word_embeddings"),
+        (of("t5", "T5EncoderModel"), "shared"),
+        (unnamed, "transformer.w"),
+    ] {
+        adapting(config, layer);
+        tenzr!("stats", base, "--lora", adapter).refuses("share the base's embedding");
+    }
     adapting(of("bert", "BertModel"), "embeddings.word_embeddings");
     assert_eq!(tenzr!("export", base, "--lora", adapter).out(), "31.0\n42.0\n");
 
@@ -342,6 +350,93 @@ fn a_shared_embedding_under_another_name_is_untied_or_refused() {
     adapting(json!({}), "model.embed_tokens");
     tenzr!("stats", samples().join("models/gemma2/converted.gguf"), "--lora", adapter)
         .refuses("one tensor for both");
+}
+
+/// A base with one 2 × 2 weight of zeros, and a PEFT adapter on its `layer` whose B·A is 1 at row 0, column 1.
+fn tiny_pair(folder: &Path, config: Value, layer: &str, factors: [&str; 2], settings: Value) -> [PathBuf; 2] {
+    let [base, adapter] = ["base", "adapter"].map(|name| folder.join(name));
+    fs::create_dir_all(&base).unwrap();
+    fs::create_dir_all(&adapter).unwrap();
+    fs::write(base.join("config.json"), config.to_string()).unwrap();
+    save(&base.join("model.safetensors"), &[(&format!("{layer}.weight"), &[2, 2], &[0.0; 4])]);
+    let [a, b] = factors.map(|factor| format!("base_model.model.{layer}.{factor}"));
+    save(
+        &adapter.join("adapter_model.safetensors"),
+        &[(&a, &[1, 2], &[0.0, 1.0]), (&b, &[2, 1], &[1.0, 0.0])],
+    );
+    let own = adapter.join("adapter_config.json");
+    let usual = json!({ "peft_type": "LORA", "peft_version": "0.22.0", "r": 1, "lora_alpha": 1 });
+    fs::write(&own, usual.to_string()).unwrap();
+    edit_json(&own, "", settings);
+    [base, adapter]
+}
+
+const LINEAR_FACTORS: [&str; 2] = ["lora_A.weight", "lora_B.weight"];
+
+#[test]
+fn a_head_is_untied_wherever_peft_leaves_it_alone() {
+    let folder = scratch();
+    for (kind, class, layer, settings) in [
+        ("gpt2", "GPT2LMHeadModel", "transformer.wte", json!({ "ensure_weight_tying": true })),
+        ("bloom", "BloomModel", "word_embeddings", json!({ "task_type": "CAUSAL_LM" })),
+    ] {
+        let config = json!({ "model_type": kind, "architectures": [class] });
+        let factors = ["lora_embedding_A", "lora_embedding_B"];
+        let [base, adapter] = tiny_pair(folder.path(), config, layer, factors, settings);
+        let values = |name| tenzr!("export", base, "--lora", adapter, "-t", name, "--format", "csv").out();
+        assert_eq!([values(layer), values("lm_head.weight")], ["0.0,0.0\n1.0,0.0\n", "0.0,0.0\n0.0,0.0\n"]);
+    }
+}
+
+#[test]
+fn a_parameter_takes_its_change_as_it_is_stored() {
+    let (folder, layer) = (scratch(), "transformer.h.0.attn.c_proj");
+    for (settings, wanted) in [
+        (json!({ "target_parameters": ["attn.c_proj.weight"] }), "0.0,1.0\n0.0,0.0\n"),
+        (json!({ "target_modules": ["c_proj"] }), "0.0,0.0\n1.0,0.0\n"),
+    ] {
+        let config = json!({ "model_type": "gpt2" });
+        let [base, adapter] = tiny_pair(folder.path(), config, layer, LINEAR_FACTORS, settings);
+        assert_eq!(tenzr!("export", base, "--lora", adapter, "--format", "csv").out(), wanted);
+    }
+}
+
+#[test]
+fn the_depth_of_a_layer_is_the_number_that_peft_takes() {
+    let folder = scratch();
+    for (layer, stacks) in [
+        ("down_blocks.0.attentions.1.q", Value::Null),
+        ("encoder.block.0.layer.1.q", json!(["layer", "block"])),
+    ] {
+        for (depth, status) in [(0, 1), (1, 0)] {
+            let settings =
+                json!({ "target_modules": ["q"], "layers_to_transform": [depth], "layers_pattern": stacks });
+            let [_, adapter] = tiny_pair(folder.path(), json!({}), layer, LINEAR_FACTORS, settings);
+            tenzr!("check", adapter).exits(status);
+        }
+    }
+}
+
+#[test]
+fn an_adapter_on_experts_is_described_by_its_settings() {
+    let listing = tenzr!("ls", adapters().join("experts/adapter")).out();
+    assert!(listing.contains("rank 4 to 8 · alpha 12 to 24 · on down_proj, gate, gate_up_proj"), "{listing}");
+}
+
+#[test]
+fn wrapped_modules_keep_their_names_and_a_masked_array_is_not_passed_over() {
+    let folder = scratch();
+    let masked = b"cnumpy.ma.core\n_mareconstruct\n)R";
+    let fields = [&b"}(V_parameters\n}Vweight\n"[..], masked, b"sV_modules\n}u"].concat();
+    let module = [&b"ctorch.nn.modules.linear\nLinear\n)\x81"[..], &fields, b"b"].concat();
+    for (class, argument, name) in [
+        (&b"ctorch._dynamo.eval_frame\nOptimizedModule\n"[..], &module, "_orig_mod.weight"),
+        (b"ctorch.fx.graph_module\nreduce_graph_module\n", &fields, "weight"),
+    ] {
+        let path = pickled(folder.path(), &[class, argument, b"N\x86R"].concat());
+        assert_eq!(names(&tenzr!("ls", path).json(0)), [name]);
+        assert_eq!(tenzr!("diff", path, path).json(1)["tensors"][0]["status"], "unreadable");
+    }
 }
 
 #[test]

@@ -38,6 +38,10 @@ pub(super) enum Rebuild {
 impl Rebuild {
     pub fn named(global: &str) -> Option<Self> {
         const OPAQUE: &str = "it is a tensor subclass whose values only its own code knows";
+        if global == "numpy.ma.core._mareconstruct" {
+            let reason = "it is a masked array, which is not read; save its filled()";
+            return Some(Self::Other("MASKED", reason, usize::MAX));
+        }
         Some(match global.strip_prefix("torch.")? {
             "_utils._rebuild_tensor" | "_utils._rebuild_tensor_v2" => Self::Dense,
             "_utils._rebuild_tensor_v3" => Self::DenseWithType,

@@ -15,6 +15,9 @@ pub const CLASS_KEY: &str = "__class__";
 /// Where the arguments of an object go when it has fields too.
 const ARGUMENTS_KEY: &str = "__args__";
 const STATE_KEY: &str = "__state__";
+/// The modules that `torch.compile` and `torch.fx` make are rebuilt from their first argument.
+const COMPILED: &str = "torch._dynamo.eval_frame.OptimizedModule";
+const TRACED: &str = "torch.fx.graph_module.reduce_graph_module";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Visit {
@@ -150,6 +153,11 @@ impl Walk<'_> {
         }
         self.budget.spend(class.len())?;
         self.under(CLASS_KEY, |walk| walk.add_plain(metadata::Value::Text(class.into())))?;
+        match (class, arguments) {
+            (COMPILED, &[module, ..]) => return self.under("_orig_mod", |walk| walk.value(module)),
+            (TRACED, &[fields, ..]) => return self.module(self.contents.heap.pairs(fields)),
+            _ => {}
+        }
         if !is_filled {
             return self.items(arguments);
         }

@@ -47,6 +47,7 @@ const WRAPPERS: &[&str] = &[
 const DROPPED: &str = "the converter drops this buffer";
 const UNUSED_HEAD: &str = "the converter drops this head";
 pub(super) const VISION: &str = "the converter puts this in a separate mmproj file";
+pub(super) const ACTIVATIONS: &str = "this is for rounding activations, which llama.cpp does in its own way";
 const COMPUTED: &str = "the converter computes this";
 
 /// Whole parts of names that a conversion leaves on one side, and why.
@@ -62,6 +63,12 @@ const ONE_SIDED: &[(&str, &str)] = &[
     ("cls.seq_relationship", UNUSED_HEAD),
     ("vision_tower", VISION),
     ("multi_modal_projector", VISION),
+    ("input_scale", ACTIVATIONS),
+    ("input_zero_point", ACTIVATIONS),
+    ("input_global_scale", ACTIVATIONS),
+    ("k_scale", ACTIVATIONS),
+    ("v_scale", ACTIVATIONS),
+    ("kv_scale", ACTIVATIONS),
     ("rope_freqs", COMPUTED),
     ("rope_factors_long", COMPUTED),
     ("rope_factors_short", COMPUTED),

@@ -71,7 +71,8 @@ impl Settings {
             layers.sort_by_key(Json::as_u64);
         }
         let is_decoder = config.family.is_some() || config.is_causal();
-        let is_causal = config.get(IS_CAUSAL).as_bool().or(is_decoder.then_some(true));
+        let looks_both_ways = *config.get("use_bidirectional_attention") == true;
+        let is_causal = config.get(IS_CAUSAL).as_bool().or(is_decoder.then_some(!looks_both_ways));
         settings.imply(key::CAUSAL, is_causal.map(Value::flag));
         rope::read(config, &mut settings);
         if let Some(family) = config.family {

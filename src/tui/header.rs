@@ -13,7 +13,7 @@ use super::workspace::{Compared, Workspace};
 use super::{screens, theme};
 use crate::analysis::series::Series;
 use crate::format::Problem;
-use crate::human::counted;
+use crate::human::{counted, without_shared_ends};
 
 /// Columns that the tabs leave for the title.
 const LEAST_TITLE: u16 = 27;
@@ -63,8 +63,15 @@ fn draw_tabs(desk: &Desk, canvas: &mut Canvas, row: &mut Rect) {
 }
 
 fn draw_sides(compared: &Compared, canvas: &mut Canvas, row: Rect) {
-    let [a, b] = compared.comparison.sides.each_ref().map(|side| &side.title);
+    let [mut a, mut b] = compared.comparison.sides.each_ref().map(|side| side.title.as_str());
     let room = usize::from(row.width).saturating_sub(7);
+    // Cutting the middle of two long titles would leave only what they share.
+    if a.width() + b.width() > room
+        && a != b
+        && let [own_a, own_b] = without_shared_ends(&[a, b])[..]
+    {
+        [a, b] = [own_a, own_b];
+    }
     // A short title leaves its share to the other.
     let a = fitted(a, room.saturating_sub(b.width()).max(room / 2));
     let b = fitted(b, room.saturating_sub(a.width()));

@@ -263,6 +263,8 @@ fn a_layer_is_decoded_only_if_all_of_its_tensors_are_accounted_for() {
         (json!({}), &[CODES, SCALE, gain][..], "weight_gain"),
         (json!({}), &[CODES, gain], "weight_gain"),
         (fp8, &[CODES], "no scale"),
+        (json!({}), &[("l.weight._data", CODES.1, CODES.2, CODES.3)], "optimum-quanto"),
+        (json!({}), &[("l.W_q", Dtype::U8, CODES.2, CODES.3)], "HQQ"),
     ] {
         save_model(folder.path(), config, tensors);
         assert_not_decoded(folder.path(), saying);

@@ -61,6 +61,8 @@ pub(super) struct Allowance {
     pub floor: f64,
     /// Whether each value is held to `relative`, and not only each group.
     pub is_by_value: bool,
+    /// Whether a side has only zero and its peak of either sign, so that one outlier takes its whole group.
+    pub is_ternary: bool,
     pub guidance: Option<GuidedSide>,
 }
 
@@ -91,6 +93,9 @@ impl Allowance {
             span: if a.shared > b.shared { a.span } else { b.span },
             floor: a.floor + b.floor,
             is_by_value: !is_computed && !entries.into_iter().any(is_quantized),
+            is_ternary: entries
+                .iter()
+                .any(|entry| matches!(entry.dtype(), Some(DType::TQ1_0 | DType::TQ2_0))),
             guidance: None,
         }
     }

@@ -68,7 +68,7 @@ impl<'a> Audit<'a> {
     }
 
     fn covers(&self, start: u64, a: &[f32], b: &[f32]) -> bool {
-        let Allowance { relative, shared, span, floor, guidance, .. } = self.allowance;
+        let Allowance { relative, shared, span, floor, guidance, is_ternary, .. } = self.allowance;
         let mut error = squared_error(a, b, |a| a);
         let size = squared_error(a, &[0.0; GROUP], |a| a);
         let peaks: f64 = if shared == 0.0 {
@@ -87,7 +87,10 @@ impl<'a> Audit<'a> {
             margin = GUIDED_MARGIN;
         }
         let allowed = relative.powi(2) * size + (margin * shared / PEAK).powi(2) * peaks;
-        error <= allowed.min(MOST.powi(2) * size) + floor.powi(2) * a.len() as f64
+        // Rounding to zero or to the peak never errs by more than the value, which may be on either side.
+        let most =
+            if is_ternary { size.max(squared_error(b, &[0.0; GROUP], |b| b)) } else { MOST.powi(2) * size };
+        error <= allowed.min(most) + floor.powi(2) * a.len() as f64
     }
 
     fn peak_of_rows(&self, start: u64, len: u64) -> f64 {

@@ -17,6 +17,9 @@ use crate::human::counted;
 /// The keys under which a GGUF names the weights that llama.cpp rotates the inputs of.
 const ROTATED_IN_GGUF: [&str; 2] = ["prism.hadamard.weight_names", "prism.hadamard.inverse_weight_names"];
 
+/// How the names of codes end whose methods keep their settings outside `config.json`.
+const FOREIGN_CODES: &[(&str, &str)] = &[("._data", "optimum-quanto"), (".W_q", "HQQ")];
+
 /// A layer that is not decoded.
 pub(super) struct Doubt {
     /// The entry that gave it away.
@@ -82,6 +85,12 @@ fn why_codes(model: &Shared, entry: &Entry, settings: &Implications) -> Option<S
         return None;
     }
     let (layer, last) = entry.name.rsplit_once('.').unwrap_or(("", &entry.name));
+    if let Some((_, method)) = FOREIGN_CODES.iter().find(|(end, _)| entry.name.ends_with(end)) {
+        return settings
+            .refusal
+            .clone()
+            .or_else(|| Some(format!("it holds codes of {method}, which is not decoded")));
+    }
     if settings.refusal.is_some() {
         return settings.refusal.clone().filter(|_| last != "bias");
     }

@@ -24,10 +24,6 @@ pub(super) use keys::architecture_keys;
 /// How the names of matrices end that llama.cpp's kernels read only as F32. Every vector is read so too.
 const ALWAYS_F32: &[&str] = &["ffn_gate_inp.weight", "position_embd.weight"];
 
-/// How the names of tensors end that say how to round activations, which llama.cpp does in its own way.
-const FOR_ACTIVATIONS: &[&str] =
-    &[".input_scale", ".input_zero_point", ".input_global_scale", ".k_scale", ".v_scale", ".kv_scale"];
-
 pub struct Converted {
     pub checkpoint: Checkpoint,
     /// What was left out, and where llama.cpp will not do as transformers does.
@@ -112,8 +108,8 @@ fn account_for_unplaced(source: &Checkpoint, links: &Links, notes: &mut Vec<Stri
         let name = &entry.name;
         match names::one_sided(name) {
             Some(names::VISION) => for_images += 1,
+            Some(names::ACTIVATIONS) => for_activations += 1,
             Some(_) => {}
-            None if FOR_ACTIVATIONS.iter().any(|end| name.ends_with(end)) => for_activations += 1,
             None if entry.serves_packing => {}
             None => unknown.push(name),
         }

@@ -256,7 +256,7 @@ fn across_formats(config: &Config, gguf: &Checkpoint, caveats: &mut Vec<String>)
     }
     let Some(family) = config.family else {
         caveats.push(format!(
-            "the family `{}` is not known, so only the settings that all families share were compared",
+            "the settings of the family `{}` are not known, so only those that all families share were compared",
             config.model_type().unwrap_or("unnamed")
         ));
         return [certain(&settings, &found), found];

@@ -15,6 +15,9 @@ const RULES: &[Rule] = &[
     spelling("encoder.layer.#.intermediate.dense", "blk.#.ffn_up"),
     spelling("encoder.layer.#.output.dense", "blk.#.ffn_down"),
     spelling("encoder.layer.#.output.LayerNorm", "blk.#.layer_output_norm"),
+    spelling("classifier", "cls.output"),
+    spelling("classifier.dense", "cls"),
+    spelling("classifier.out_proj", "cls.output"),
 ];
 
 pub const FAMILIES: &[Family] = &[Family { architecture: "bert", rules: &[RULES], ..Family::USUAL }];

@@ -166,13 +166,27 @@ pub(super) fn readings<'a>(
         dialect.skipped_lines += 1;
     }
     dialect.skipped_columns = (0..).take_while(|&column| is_label(column, heading.as_deref(), &rows)).count();
+    if sample.iter().all(|line| has_position(line)) {
+        dialect.skipped_columns = 1;
+    }
 
+    if dialect.skipped_columns == 0 && has_numbered_rows(heading.as_deref(), &rows) {
+        let is_quoted = sample.iter().all(|line| line.starts_with('"') && !line.ends_with('"'));
+        let doubt = "its first column counts the rows and has no heading, and may be labels or values";
+        return (vec![Dialect { skipped_columns: 1, ..dialect }, dialect], (!is_quoted).then_some(doubt));
+    }
+    if dialect.separator == Some(',') && sample.iter().all(|line| is_grouped_number(line)) {
+        return (vec![dialect], Some("its commas may separate columns or group thousands"));
+    }
     if dialect.separator == Some(',') && sample.iter().all(|line| is_number(line) && !line.contains('.')) {
         return one_comma_a_line(dialect, &sample);
     }
     if dialect.skipped_lines == 0 && rows.len() > 1 && counts_up(&rows[0]) {
         let has_fractions = rows[1].iter().all(|cell| cell.contains(['.', ',', 'e']));
-        let is_likely = dialect.separator.is_some() && rows[0].len() > 1 && has_fractions;
+        let is_table = dialect.separator.is_some() && rows[0].len() > 1;
+        // A program that writes 3.0 would not have written 0 for a value.
+        let is_column = sample[0] == "0" && sample.iter().any(|line| line.ends_with(".0"));
+        let is_likely = has_fractions && is_table || is_column;
         let doubt = "its first row counts 0, 1, 2 …, and may be a heading or values";
         return (vec![dialect, Dialect { skipped_lines: 1, ..dialect }], is_likely.then_some(doubt));
     }
@@ -181,6 +195,30 @@ pub(super) fn readings<'a>(
 
 fn counts_up(cells: &[&str]) -> bool {
     cells.iter().enumerate().all(|(at, cell)| cell.parse() == Ok(at))
+}
+
+/// R starts each line of a vector with the position of its first value, as in `[1] 0.5 2`.
+fn has_position(line: &str) -> bool {
+    let position = line.strip_prefix('[').and_then(|rest| rest.split_once("] "));
+    position.is_some_and(|(position, rest)| position.parse::<u64>().is_ok() && !rest.contains('['))
+}
+
+/// R and pandas number the rows of a table, and print no heading above those numbers.
+fn has_numbered_rows(heading: Option<&[&str]>, rows: &[Vec<&str>]) -> bool {
+    let counts_from = |first: usize| {
+        (first..).zip(rows).all(|(at, row)| row.first().is_some_and(|cell| cell.parse() == Ok(at)))
+    };
+    let is_one_short = heading.is_some_and(|names| names.len() > 1 && names.len() + 1 == rows[0].len());
+    is_one_short && rows.len() > 1 && (counts_from(0) || counts_from(1))
+}
+
+/// Whether a whole line is like `12,500.25`.
+fn is_grouped_number(line: &str) -> bool {
+    let Some((whole, fraction)) = line.trim_start_matches('-').split_once('.') else { return false };
+    let Some((first, groups)) = whole.split_once(',') else { return false };
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let starts_well = (1..=3).contains(&first.len()) && is_digits(first) && !first.starts_with('0');
+    starts_well && is_digits(fraction) && groups.split(',').all(|group| group.len() == 3 && is_digits(group))
 }
 
 /// pandas heads its columns 0, 1, 2 … and leaves the corner above its row numbers empty.

@@ -74,7 +74,7 @@ pub fn read(source: &Source, expected: Expected) -> Result<Dump> {
 
 /// As Python prints one.
 fn is_printed_array(text: &str) -> bool {
-    ["tensor([", "array(["].iter().any(|start| text.trim_start().starts_with(start))
+    ["tensor([", "array([", "Parameter containing:"].iter().any(|start| text.trim_start().starts_with(start))
 }
 
 /// The first reading that gives the expected count of values, or else the first of all.

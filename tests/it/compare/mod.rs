@@ -126,6 +126,9 @@ fn a_missing_or_doubtful_value_in_a_dump_is_an_error() {
         ("1.5\n\"\"\n2.5\n", "line 2"),
         ("999\n1,000\n12,500\n", "thousands"),
         ("1,000 2\n3 4,500\n", "thousands"),
+        ("400,000.00\n-8,250.50\n", "thousands"),
+        ("0\n1.5\n3.0\n", "heading or values"),
+        ("     a    b\n0  1.5  2.0\n1  3.0  4.0\n", "labels or values"),
     ] {
         fs::write(&path, text).unwrap();
         tenzr!("stats", path).refuses(saying);
@@ -133,12 +136,15 @@ fn a_missing_or_doubtful_value_in_a_dump_is_an_error() {
 }
 
 #[test]
-fn arrays_as_python_c_and_markdown_have_them_are_dumps() {
+fn arrays_as_python_r_c_and_markdown_have_them_are_dumps() {
     let folder = scratch();
     let path = folder.path().join("w.txt");
     for text in [
         "```csv\n1.5,2\n3,4\n```\n",
         "tensor([[1.5, 2.],\n        [3., 4.]], dtype=torch.float16)\n",
+        "Parameter containing:\ntensor([[1.5, 2.],\n        [3., 4.]], requires_grad=True)\n",
+        "\"V1\" \"V2\"\n\"1\" 1.5 2\n\"2\" 3 4\n",
+        "[1] 1.5 2.0\n[3] 3.0 4.0\n",
         "{\n  {1.5f, 2.0f},\n  {3.0f, 4.0f}\n};\n",
     ] {
         fs::write(&path, text).unwrap();
@@ -173,4 +179,14 @@ fn an_embedding_that_was_cut_for_no_known_reason_is_not_equal() {
     save(&b, &[("token_embd.weight", &[2, 1], &[1.0, 2.0]), ("blk.0.ffn_up.weight", &[1], &[1.0])]);
     let report = tenzr!("diff", a, b, "--by-values").json(1);
     assert_eq!(row(&report, "a", "model.embed_tokens.weight")["status"], "only_a");
+}
+
+#[test]
+fn scales_of_activations_may_stay_on_one_side_of_a_conversion() {
+    let folder = scratch();
+    let [a, b] = ["a.safetensors", "b.safetensors"].map(|name| folder.path().join(name));
+    save(&a, &[("model.layers.0.mlp.up_proj.input_global_scale", &[1], &[4.0])]);
+    save(&b, &[("blk.0.ffn_up.input_scale", &[1], &[0.25])]);
+    let report = tenzr!("diff", a, b).exits(0).out;
+    assert!(report.contains("2 one-sided, as expected"), "{report}");
 }

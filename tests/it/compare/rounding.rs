@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::models::{Model, Random, mismatches, original, write};
-use crate::support::{SIMD_LEVELS, items, row, samples, scratch, tenzr};
+use crate::support::{SIMD_LEVELS, items, row, samples, save, scratch, tenzr};
 
 fn sample(name: &str) -> PathBuf {
     samples().join("comparing").join(name)
@@ -71,6 +71,26 @@ fn one_damaged_block_is_sorted_above_larger_rounding_errors() {
             mismatches(&tenzr!("diff", sample("rows.gguf"), bad, "--rounding").json(1), "b"),
             ["IQ4_NL"]
         );
+    }
+}
+
+#[test]
+fn a_ternary_block_may_lose_all_but_its_outlier() {
+    let folder = scratch();
+    // Code 1 is zero, and code 2 the scale, which is the largest value of the block.
+    let block = [&[0x56][..], &[0x55; 63], &half::f16::ONE.to_le_bytes()].concat();
+    let ternary = spoiled(&sample("plain.gguf"), folder.path(), "TQ2_0", |bytes| {
+        bytes.chunks_mut(block.len()).for_each(|own| own.copy_from_slice(&block));
+    });
+    let listing = tenzr!("ls", ternary).json(0);
+    let shape: Vec<usize> = serde_json::from_value(row(&listing, "name", "TQ2_0")["shape"].clone()).unwrap();
+    let source = folder.path().join("source.safetensors");
+    for (outlier, status) in [(1.0, 0), (-1.0, 1)] {
+        let values: Vec<f32> = (0..shape.iter().product())
+            .map(|at: usize| if at.is_multiple_of(256) { outlier } else { 0.3 })
+            .collect();
+        save(&source, &[("TQ2_0", &shape, &values)]);
+        tenzr!("diff", source, ternary, "-t", "TQ2_0", "--rounding", "--tensors-only").exits(status);
     }
 }
 

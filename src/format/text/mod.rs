@@ -5,9 +5,11 @@ mod decimal;
 mod dialect;
 mod parse;
 mod pieces;
+mod printed;
 
 use parse::Parser;
 use pieces::Pieces;
+use printed::Rows;
 
 use crate::dtype::DType;
 use crate::error::{Result, bail};
@@ -52,15 +54,31 @@ pub fn read(source: &Source, expected: Expected) -> Result<Dump> {
     if source.size() > limits::TEXT_BYTES {
         bail!("a text dump may be at most {}; save it as npy", human::bytes(limits::TEXT_BYTES));
     }
-    let (head, is_whole) =
-        Pieces::new(source).head(|head| dialect::is_enough(head) && !is_printed_array(head))?;
-    if is_printed_array(&head)
-        && let Some((first, last)) = head.find('[').zip(head.rfind(']'))
-    {
-        let inside = head[first..last.max(first)].to_owned();
-        return read(&Source::memory(source.to_string(), inside.into_bytes()), expected);
+    let is_enough = |head: &str| dialect::is_enough(head) && !printed::starts_array(head);
+    let (head, is_whole) = Pieces::new(source).head(is_enough)?;
+    match printed::brackets(&head).filter(|_| is_whole) {
+        Some(array) => read_array(source, array, expected),
+        None if is_whole => read_lines(source, &head, expected),
+        None => read_lines(source, dialect::without_cut_line(&head), expected),
     }
-    let head = if is_whole { &head } else { dialect::without_cut_line(&head) };
+}
+
+fn read_array(source: &Source, array: &str, expected: Expected) -> Result<Dump> {
+    let read_text = |text: &str| {
+        read_lines(&Source::memory(source.to_string(), text.as_bytes().to_vec()), text, expected)
+    };
+    let Some(Rows { text, outer: mut nested }) = printed::rows(array) else { return read_text(array) };
+    let mut dump = read_text(&text)?;
+    let count = shape::len(&dump.shape);
+    nested.push(count.checked_div(shape::len(&nested)).unwrap_or(0));
+    // A row of names is no row of values.
+    if shape::len(&nested) == count {
+        dump.shape = nested;
+    }
+    Ok(dump)
+}
+
+fn read_lines(source: &Source, head: &str, expected: Expected) -> Result<Dump> {
     let (declared, shown) = shape_comment(head);
     let stated = shown.as_ref().or(declared.as_ref());
     let count = stated.map(|shape| shape::len(shape)).or(expected.count);
@@ -70,11 +88,6 @@ pub fn read(source: &Source, expected: Expected) -> Result<Dump> {
         dump.corner_of = declared.clone().filter(|whole| whole != stated);
     }
     Ok(dump)
-}
-
-/// As Python prints one.
-fn is_printed_array(text: &str) -> bool {
-    ["tensor([", "array([", "Parameter containing:"].iter().any(|start| text.trim_start().starts_with(start))
 }
 
 /// The first reading that gives the expected count of values, or else the first of all.

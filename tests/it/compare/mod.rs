@@ -153,6 +153,28 @@ fn arrays_as_python_r_c_and_markdown_have_them_are_dumps() {
 }
 
 #[test]
+fn the_brackets_of_a_dump_give_its_shape() {
+    let folder = scratch();
+    let path = folder.path().join("w.txt");
+    for (text, shape) in [
+        ("[ 1.  2.  3.\n  4.  5.  6.\n  7.  8.]\n", &[8][..]),
+        ("[1 2 3 4\n 5 6 7 8]\n", &[2, 4]),
+        ("[[1,2],[3,4],[5,6],[7,8]]", &[4, 2]),
+        ("[[1. 2. 3.\n  4.]\n [5. 6. 7.\n  8.]]\n", &[2, 4]),
+        ("array([[[1., 2.],\n  [3., 4.]],\n\n [[5., 6.],\n  [7., 8.]]], dtype=float32)", &[2, 2, 2]),
+        (&serde_json::to_string_pretty(&[[1, 2, 3, 4], [5, 6, 7, 8]]).unwrap(), &[2, 4]),
+    ] {
+        fs::write(&path, text).unwrap();
+        assert_eq!(tenzr!("ls", path).json(0)["tensors"][0]["shape"], serde_json::json!(shape), "{text}");
+        assert_eq!(tenzr!("export", path).out(), "1.0\n2.0\n3.0\n4.0\n5.0\n6.0\n7.0\n8.0\n");
+    }
+    for (text, saying) in [("[[1, 2],\n [3]]", "line 2 has 1 value"), ("[[1, 2],\n ...,\n [3, 4]]", "...")] {
+        fs::write(&path, text).unwrap();
+        tenzr!("stats", path).refuses(saying);
+    }
+}
+
+#[test]
 fn a_partial_comparison_says_so() {
     let capped = Case::named("text/capped");
     assert!(

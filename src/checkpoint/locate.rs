@@ -70,6 +70,10 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<FileSet>> {
         [] if depth == 0 && subfolders(&children).any(|name| name == "snapshots") => {
             from_folder(&folder.join("snapshots")?, 1)
         }
+        [] if file_names(&children).any(|name| name.ends_with(".distcp")) => bail!(
+            "{folder}: this is a distributed checkpoint of PyTorch, which is not read here. Make one file of it \
+             with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER model.pt`"
+        ),
         [] => bail!(
             "{folder}: holds no safetensors, GGUF, PyTorch or NumPy model; to open another file, name it"
         ),

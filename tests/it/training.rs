@@ -568,3 +568,10 @@ fn a_changed_bit_in_an_archive_fails_its_checksum() {
     fs::write(&path, bytes).unwrap();
     assert!(problems(&path)[0].message.ends_with("spoils: parameter"));
 }
+
+#[test]
+fn a_distributed_checkpoint_is_named_with_the_way_to_open_it() {
+    let folder = scratch();
+    fs::write(folder.path().join("__0_0.distcp"), b"PK").unwrap();
+    tenzr!("ls", folder.path()).refuses("dcp_to_torch");
+}

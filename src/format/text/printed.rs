@@ -35,7 +35,7 @@ pub(super) fn brackets(text: &str) -> Option<&str> {
 /// `None` where the lines say more than the brackets, or the lists are not nested evenly.
 pub(super) fn rows(array: &str) -> Option<Rows> {
     let rank = array.chars().filter(|c| !c.is_whitespace()).take_while(|&c| c == '[').count();
-    if rank > limits::RANK || rank == 1 && !is_wrapped_vector(array) {
+    if !(1..=limits::RANK).contains(&rank) || rank == 1 && !is_wrapped_vector(array) {
         return None;
     }
     let mut rows = Rows { text: String::with_capacity(array.len()), outer: vec![0; rank - 1].into() };

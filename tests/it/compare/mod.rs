@@ -168,7 +168,11 @@ fn the_brackets_of_a_dump_give_its_shape() {
         assert_eq!(tenzr!("ls", path).json(0)["tensors"][0]["shape"], serde_json::json!(shape), "{text}");
         assert_eq!(tenzr!("export", path).out(), "1.0\n2.0\n3.0\n4.0\n5.0\n6.0\n7.0\n8.0\n");
     }
-    for (text, saying) in [("[[1, 2],\n [3]]", "line 2 has 1 value"), ("[[1, 2],\n ...,\n [3, 4]]", "...")] {
+    for (text, saying) in [
+        ("[[1, 2],\n [3]]", "line 2 has 1 value"),
+        ("[[1, 2],\n ...,\n [3, 4]]", "..."),
+        ("Parameter containing: ][", "no rows"),
+    ] {
         fs::write(&path, text).unwrap();
         tenzr!("stats", path).refuses(saying);
     }

@@ -115,10 +115,9 @@ fn offer_merge(hints: &mut Vec<Hint>) {
 }
 
 fn shows_adapter(app: &App) -> bool {
-    let is_adapter_alone = app
-        .desk
-        .as_ref()
-        .is_some_and(|desk| desk.listing().scope == Scope::Model && desk.workspace.model().is_adapter);
+    let is_adapter_alone = app.desk.as_ref().is_some_and(|desk| {
+        desk.listing().scope == Scope::Model && desk.workspace.model().adapter_facts.is_some()
+    });
     is_adapter_alone || app.adapted_on_show().is_some()
 }
 

@@ -14,7 +14,8 @@ use crate::format::Problem;
 pub struct OpenModel {
     pub checkpoint: Arc<Checkpoint>,
     pub facts: Vec<String>,
-    pub is_adapter: bool,
+    /// Its kind, rank, alpha and targets, if it is an adapter.
+    pub adapter_facts: Option<String>,
     /// The tensor that a cursor was last on.
     pub current: Option<usize>,
     /// The tensor that the list should go to when it is next shown.
@@ -35,10 +36,9 @@ struct Scan {
 
 impl OpenModel {
     pub fn new(checkpoint: Arc<Checkpoint>) -> Self {
-        let as_adapter = adapter::Summary::of(&checkpoint);
         Self {
-            facts: facts(&checkpoint, as_adapter.as_ref()),
-            is_adapter: as_adapter.is_some(),
+            facts: checkpoint.facts(),
+            adapter_facts: adapter::Summary::of(&checkpoint).map(|summary| summary.facts().join(" · ")),
             current: None,
             wanted: None,
             marks: vec![false; checkpoint.entries.len()],
@@ -127,12 +127,6 @@ impl Drop for OpenModel {
     fn drop(&mut self) {
         self.stop_scan();
     }
-}
-
-/// For the header, most telling first.
-fn facts(checkpoint: &Checkpoint, as_adapter: Option<&adapter::Summary>) -> Vec<String> {
-    let of_adapter = as_adapter.map(|summary| summary.facts());
-    [of_adapter.unwrap_or_default(), checkpoint.facts()].concat()
 }
 
 /// With its names sorted, which is too slow for the UI thread.

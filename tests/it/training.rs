@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tenzr_tui::checkpoint::all_models;
 
 use crate::files::{codes, copy_folder, edit_json};
+use crate::support::explorer::Explorer;
 use crate::support::server::{Reply, Server};
 use crate::support::{Case, items, row, samples, save, scratch, tenzr};
 
@@ -420,7 +421,9 @@ fn the_depth_of_a_layer_is_the_number_that_peft_takes() {
 #[test]
 fn an_adapter_on_experts_is_described_by_its_settings() {
     let listing = tenzr!("ls", adapters().join("experts/adapter")).out();
-    assert!(listing.contains("rank 4 to 8 · alpha 12 to 24 · on down_proj, gate, gate_up_proj"), "{listing}");
+    let facts = "rank 4 to 8 · alpha 12 to 24 · on down_proj, gate, gate_up_proj";
+    assert!(listing.contains(facts), "{listing}");
+    Explorer::open(&[adapters().join("experts/adapter")], 80, 24).shows(facts);
 }
 
 #[test]

@@ -16,8 +16,9 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Change;
 use crate::checkpoint::select::Filter;
 use crate::error::Result;
+use crate::human;
 use crate::tui::action::{Action, Motion, Pane, ScreenCommand};
-use crate::tui::canvas::Canvas;
+use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::{command, edit, export};
 use crate::tui::effect::{Errand, Job, Landing, Outcome};
 use crate::tui::inspector::Target;
@@ -164,7 +165,12 @@ impl Screen for TensorScreen {
         self.list.current_name().map(Into::into)
     }
 
-    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas, mut area: Rect) {
+        // The top row has no room for these on a narrow terminal.
+        if let Some(facts) = &scene.workspace.model().adapter_facts {
+            let row = area.cut_top(1);
+            canvas.line(row, human::truncate(&format!(" {facts}"), row.width.into()).into_owned());
+        }
         let panes = scene.panes(area, 53);
         if let Some(area) = panes.list {
             self.list.draw(&scene.workspace.model().marks, canvas, area);

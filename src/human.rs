@@ -239,7 +239,7 @@ pub fn natural_order(a: &str, b: &str) -> Ordering {
 }
 
 /// How many bytes both start with. Neighbouring names share most of theirs, so they go by eights.
-fn common_start(a: &[u8], b: &[u8]) -> usize {
+pub fn common_start(a: &[u8], b: &[u8]) -> usize {
     let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
     let skipped = 8 * words.take_while(|(x, y)| x == y).count();
     skipped + a[skipped..].iter().zip(&b[skipped..]).take_while(|(x, y)| x == y).count()

@@ -153,8 +153,7 @@ fn layer_changes(
         return Ok(changes);
     };
     if let Some((parameter, rank)) = configs.parameter(layer.name) {
-        let as_layer = AdaptedLayer { name: &parameter, parts: layer.parts.clone() };
-        let scale = strength * configs.scale(adapter, &as_layer, rank)?;
+        let scale = strength * configs.scale(adapter, &layer.renamed(&parameter), rank)?;
         let (up, down) = as_matrices(&adapter.tensor(up)?, &adapter.tensor(down)?)?;
         let all = LowRank { up, down, scale, magnitude: None, orientation: Orientation::AsStored };
         return parameter_changes(&parameter, &all, rank);

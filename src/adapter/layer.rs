@@ -11,6 +11,11 @@ pub(super) struct AdaptedLayer<'a> {
 }
 
 impl AdaptedLayer<'_> {
+    /// Its parts under the name of the tensor that they are for, by which PEFT's settings know them.
+    pub fn renamed<'a>(&self, name: &'a str) -> AdaptedLayer<'a> {
+        AdaptedLayer { name, parts: self.parts.clone() }
+    }
+
     pub fn part(&self, role: PartRole) -> Option<usize> {
         self.parts.iter().find(|(own, _)| *own == role).map(|(_, entry)| *entry)
     }

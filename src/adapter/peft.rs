@@ -184,8 +184,7 @@ impl PeftConfig {
 
     fn require_targeted(&self, layer: &str) -> Result<()> {
         // PEFT then adds the layers that are tied to a target, whatever the settings choose.
-        let is_in_stack = layer.split('.').any(|word| word.parse::<u64>().is_ok());
-        let may_be_tied = self.is_on("ensure_weight_tying") && !is_in_stack;
+        let may_be_tied = self.is_on("ensure_weight_tying") && !family::is_in_stack(layer);
         match self.targets.leaving_out(layer.strip_prefix(PEFT_PREFIX).unwrap_or(layer)) {
             Some(key) if !may_be_tied => {
                 bail!("its {key} leaves this layer out, so PEFT would ignore its factors")

@@ -36,22 +36,26 @@ impl Summary {
         }
         let (layers, whole) = contents::layers(adapter);
         let configs = PeftConfigs::unchecked(adapter).unwrap_or(PeftConfigs(Vec::new()));
-        let asked = if adapter.is_remote() && configs.0.is_empty() { REMOTE_ALPHAS } else { layers.len() };
+        let mut alphas_to_ask =
+            if adapter.is_remote() && configs.0.is_empty() { REMOTE_ALPHAS } else { layers.len() };
         let mut alphas = Vec::new();
         let mut ranks = BTreeSet::new();
         let mut targets = BTreeSet::new();
         for layer in &layers {
             // The factors for a tensor of experts have the name of its module, and the ranks of all of them.
-            let parameter = configs.parameter(layer.name);
-            let name = parameter.as_ref().map_or(layer.name, |(name, _)| name);
-            if layer.up().is_some() && alphas.len() < asked {
-                let renamed = AdaptedLayer { name, parts: layer.parts.clone() };
-                alphas.push(configs.alpha(adapter, &renamed).ok().flatten());
+            let (name, rank) = match configs.parameter(layer.name) {
+                Some((name, rank)) => (name, Some(rank)),
+                None => (layer.name.into(), layer.rank(adapter)),
+            };
+            if layer.up().is_some() && alphas_to_ask > 0 {
+                alphas_to_ask -= 1;
+                if let Ok(Some(alpha)) = configs.alpha(adapter, &layer.renamed(&name)) {
+                    alphas.push(alpha);
+                }
             }
-            ranks.extend(parameter.as_ref().map(|(_, rank)| *rank).or(layer.rank(adapter)));
+            ranks.extend(rank);
             targets.insert(target(name.trim_end_matches(".weight")));
         }
-        let mut alphas: Vec<f64> = alphas.into_iter().flatten().collect();
         alphas.sort_by(f64::total_cmp);
         alphas.dedup_by_key(|alpha| alpha.to_bits());
         Some(Self {

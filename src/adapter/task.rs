@@ -44,9 +44,10 @@ pub(super) fn take_head(
     };
     let mut settings = Map::new();
     let has_own = view.entries.iter().any(|entry| starts_with_any(&entry.name, TASK_HEADS));
-    let Some(class) = new_class(view, adapter).filter(|_| !has_own && changes.iter().any(is_in_head)) else {
+    if has_own || !changes.iter().any(is_in_head) {
         return Ok(settings);
-    };
+    }
+    let Some(class) = new_class(view, adapter) else { return Ok(settings) };
     settings.insert("architectures".into(), json!([class]));
     view.entries.retain(|entry| !starts_with_any(&entry.name, TOKEN_HEADS));
     for change in changes.extract_if(.., |change| is_in_head(change)) {

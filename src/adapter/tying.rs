@@ -87,7 +87,7 @@ pub(super) fn require_unshared(base: &Checkpoint, changes: &[Adjustment]) -> Res
 
 /// Whether one of `changes` is for an embedding or a head, known by its name or else by its shape.
 fn changes_token_table(base: &Checkpoint, changes: &[Adjustment]) -> bool {
-    let tables: HashSet<&str> = family::token_tables(base).map(family::unwrapped).collect();
+    let tables: HashSet<&str> = family::token_tables(base).into_iter().map(family::unwrapped).collect();
     let is_embedding = |change: &Adjustment| family::may_be_embedding(&change.target);
     changes.iter().any(|change| is_embedding(change) || tables.contains(family::unwrapped(&change.target)))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::names::{is_embedding, is_head, may_be_head, unwrapped};
+use super::names::{is_embedding, is_head, is_in_stack, may_be_head, unwrapped};
 use super::table::{Family, Head};
 use super::tables;
 use crate::checkpoint::Checkpoint;
@@ -139,14 +139,18 @@ pub fn halves_share_embedding(checkpoint: &Checkpoint) -> bool {
 }
 
 /// The names of its matrices outside the numbered layers that have a row for each token, whatever they are called.
-pub fn token_tables(checkpoint: &Checkpoint) -> impl Iterator<Item = &str> {
+pub fn token_tables(checkpoint: &Checkpoint) -> Vec<&str> {
     let tokens = Config::of(checkpoint).and_then(|config| config.get("vocab_size").as_u64());
-    let is_in_layer = |name: &str| name.split('.').any(|part| part.parse::<u64>().is_ok());
-    let tables = checkpoint
-        .entries
-        .iter()
-        .filter(move |entry| matches!(entry.shape[..], [rows, _] if Some(rows) == tokens));
-    tables.map(|entry| &*entry.name).filter(move |name| !is_in_layer(name))
+    let mut names = Vec::new();
+    for entry in &checkpoint.entries {
+        if let [rows, _] = entry.shape[..]
+            && Some(rows) == tokens
+            && !is_in_stack(&entry.name)
+        {
+            names.push(&*entry.name);
+        }
+    }
+    names
 }
 
 /// Whether llama.cpp is known to use an `output.weight` in the architecture of this GGUF.

@@ -25,7 +25,7 @@ pub use convert::{Converted, for_llama_cpp};
 pub use differences::{SettingDifference, SettingsComparison, compare_settings, start_changes_base};
 pub use mapping::{Link, Mapping, Target, Translator, mapping, vocabulary_step};
 pub use names::{
-    GGUF_EMBEDDING, GGUF_HEAD, as_loaded, block_of, has_gguf_names, is_embedding, is_head, may_be_embedding,
-    may_be_head, one_sided, row_tokens, runs_in_f32, unwrapped,
+    GGUF_EMBEDDING, GGUF_HEAD, as_loaded, block_of, has_gguf_names, is_embedding, is_head, is_in_stack,
+    may_be_embedding, may_be_head, one_sided, row_tokens, runs_in_f32, unwrapped,
 };
 pub use step::{LayoutStep, stacked};

@@ -184,6 +184,11 @@ pub(super) fn filled(pattern: &str, layer: u64, leaf: &str) -> String {
     format!("{}.{leaf}", pattern.replacen('#', &layer.to_string(), 1).replace('#', "*"))
 }
 
+/// Whether a part of `name` is a number, as in every stack of layers.
+pub fn is_in_stack(name: &str) -> bool {
+    name.split('.').any(|part| part.parse::<u64>().is_ok())
+}
+
 /// The layer of a GGUF's tensor.
 pub fn block_of(name: &str) -> Option<u64> {
     name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()

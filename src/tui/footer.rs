@@ -98,14 +98,21 @@ fn hints(app: &App, is_narrow: bool) -> Vec<Hint> {
     hints
 }
 
-fn form_hints(form: &Form) -> impl Iterator<Item = Hint> {
-    let offers = [
-        (form.has_several_fields(), "↑↓", "field", Action::Move(Motion::Down)),
-        (!form.is_typing(), "←→", "choice", Action::Move(Motion::Right)),
-        (form.is_on_path(), "Tab", "complete", Action::Complete),
-        (form.has_command(), "Ctrl-Y", "copy the command", Action::Copy),
-    ];
-    offers.into_iter().filter(|offer| offer.0).map(|(_, key, word, action)| Hint { key, word, action })
+fn form_hints(form: &Form) -> Vec<Hint> {
+    let mut hints = Vec::new();
+    if form.has_several_fields() {
+        hints.push(Hint { key: "↑↓", word: "field", action: Action::Move(Motion::Down) });
+    }
+    if !form.is_typing() {
+        hints.push(Hint { key: "←→", word: "choice", action: Action::Move(Motion::Right) });
+    }
+    if form.is_on_path() {
+        hints.push(Hint { key: "Tab", word: "complete", action: Action::Complete });
+    }
+    if form.has_command() {
+        hints.push(Hint { key: "Ctrl-Y", word: "copy the command", action: Action::Copy });
+    }
+    hints
 }
 
 /// On a screen that shows an adapter, merging it comes first.

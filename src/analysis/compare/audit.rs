@@ -70,7 +70,7 @@ impl<'a> Audit<'a> {
     fn covers(&self, start: u64, a: &[f32], b: &[f32]) -> bool {
         let Allowance { relative, shared, span, floor, guidance, is_ternary, .. } = self.allowance;
         let mut error = squared_error(a, b, |a| a);
-        let size = squared_error(a, &[0.0; GROUP], |a| a);
+        let size = squared_size(a);
         let peaks: f64 = if shared == 0.0 {
             0.0
         } else if span == 0 {
@@ -88,8 +88,7 @@ impl<'a> Audit<'a> {
         }
         let allowed = relative.powi(2) * size + (margin * shared / PEAK).powi(2) * peaks;
         // Rounding to zero or to the peak never errs by more than the value, which may be on either side.
-        let most =
-            if is_ternary { size.max(squared_error(b, &[0.0; GROUP], |b| b)) } else { MOST.powi(2) * size };
+        let most = if is_ternary { size.max(squared_size(b)) } else { MOST.powi(2) * size };
         error <= allowed.min(most) + floor.powi(2) * a.len() as f64
     }
 
@@ -135,6 +134,11 @@ impl<'a> Audit<'a> {
 fn squared_error(a: &[f32], b: &[f32], change: impl Fn(f64) -> f64) -> f64 {
     let finite = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
     finite.map(|(&a, &b)| (change(a.into()) - f64::from(b)).powi(2)).sum()
+}
+
+/// Of the finite values of one group.
+fn squared_size(group: &[f32]) -> f64 {
+    squared_error(group, &[0.0; GROUP], |value| value)
 }
 
 /// The part of a group's squared error that a few scales which were given up account for.

@@ -143,11 +143,14 @@ impl Checkpoint {
     fn refused_by_python(&self) -> Result<Vec<Problem>> {
         const INDEX: &str = ".index.json";
         const OTHERS: [&str; 4] = [CONFIG, GENERATION_CONFIG, tokenizer::CONFIG, tokenizer::FAST];
+        if !self.has_standard_name() {
+            return Ok(Vec::new());
+        }
         let folder = &self.companions.folder;
         let mut faults = Vec::new();
         for name in folder.names("") {
             let is_own_index = name.ends_with(INDEX) && self.files.len() > 1;
-            if !self.has_standard_name() || !is_own_index && !OTHERS.contains(&&*name) {
+            if !is_own_index && !OTHERS.contains(&&*name) {
                 continue;
             }
             let Some(source) = folder.open(&name)? else { continue };

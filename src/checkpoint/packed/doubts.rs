@@ -85,14 +85,11 @@ fn why_codes(model: &Shared, entry: &Entry, settings: &Implications) -> Option<S
         return None;
     }
     let (layer, last) = entry.name.rsplit_once('.').unwrap_or(("", &entry.name));
-    if let Some((_, method)) = FOREIGN_CODES.iter().find(|(end, _)| entry.name.ends_with(end)) {
-        return settings
-            .refusal
-            .clone()
-            .or_else(|| Some(format!("it holds codes of {method}, which is not decoded")));
-    }
     if settings.refusal.is_some() {
         return settings.refusal.clone().filter(|_| last != "bias");
+    }
+    if let Some((_, method)) = FOREIGN_CODES.iter().find(|(end, _)| entry.name.ends_with(end)) {
+        return Some(format!("it holds codes of {method}, which is not decoded"));
     }
     if settings.are_given && (is_small_float(dtype) || last.contains("weight")) {
         return Some(format!(

@@ -42,7 +42,7 @@ pub(super) fn rows(array: &str) -> Option<Rows> {
     // How many lists each open list has held so far.
     let mut open: Vec<u64> = Vec::new();
     let mut is_closed = false;
-    // They are put back after each row, so that an error names the line on which its row starts.
+    // They are put back before the next row, so that an error names the line on which its row starts.
     let mut line_ends = 0;
     for c in array.chars() {
         let is_in_row = open.len() == rank;
@@ -50,7 +50,9 @@ pub(super) fn rows(array: &str) -> Option<Rows> {
         match c {
             '[' if is_in_row || is_closed => return None,
             '[' => {
-                open.last_mut().into_iter().for_each(|lists| *lists += 1);
+                if let Some(lists) = open.last_mut() {
+                    *lists += 1;
+                }
                 open.push(0);
                 if open.len() == rank {
                     let least = usize::from(!rows.text.is_empty());

@@ -161,6 +161,6 @@ fn text_of(checkpoint: &Checkpoint, key: &str) -> Option<String> {
 /// A few characters before the first that differs.
 fn start_of_difference(old: &str, new: &str) -> usize {
     const CONTEXT: usize = 20;
-    let shared = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
+    let shared = human::common_start(old.as_bytes(), new.as_bytes());
     old.floor_char_boundary(shared.saturating_sub(CONTEXT))
 }

@@ -12,6 +12,7 @@ pub mod palette;
 pub mod prefetch;
 pub mod shape;
 pub mod simd;
+pub mod spares;
 
 pub mod dtype;
 

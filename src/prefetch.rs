@@ -47,6 +47,12 @@ impl Lookahead {
         Self { address: bytes.as_ptr().addr().wrapping_add(Self::DISTANCE), bits_per_value }
     }
 
+    /// For a kernel that runs before the values are read: it starts with the first of them.
+    pub fn undelayed(self) -> Self {
+        let distance = if self.bits_per_value == 0 { 0 } else { Self::DISTANCE };
+        Self { address: self.address.wrapping_sub(distance), ..self }
+    }
+
     /// For values that are computed or at hand. It stays on one line, which spares the kernel a branch.
     pub fn idle() -> Self {
         static LINE: u8 = 0;

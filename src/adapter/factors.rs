@@ -5,10 +5,12 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use crate::error::Result;
+use crate::prefetch::Lookahead;
 use crate::simd::vectorized;
 use crate::tensor::Tensor;
 
@@ -17,10 +19,15 @@ pub(super) const STRIP: usize = 16;
 /// Rows that it takes together: as many as AVX2 has registers for.
 pub(super) const BAND: usize = 6;
 
+/// One row of a strip. It fills a line of the cache, so that no vector straddles two.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([f32; STRIP]);
+
 /// A matrix of rank × columns, strip after strip. Zeros fill the last strip.
 pub(super) struct RightFactor {
     rank: usize,
-    strips: Vec<[f32; STRIP]>,
+    strips: Vec<Line>,
 }
 
 /// Some rows and columns of a product. They are whole bands and strips, so there may be more than were asked for.
@@ -28,42 +35,45 @@ pub(super) struct RightFactor {
 pub(super) struct Patch {
     pub rows: Range<u64>,
     strips: Range<usize>,
-    products: Vec<[f32; STRIP]>,
+    products: Vec<Line>,
 }
 
 impl RightFactor {
     pub fn read(right: &Tensor) -> Result<Self> {
         let rank = right.shape()[0] as usize;
         let columns = right.shape()[1] as usize;
-        let mut strips = vec![[0.0; STRIP]; rank * columns.div_ceil(STRIP)];
+        let mut strips = vec![Line::default(); rank * columns.div_ceil(STRIP)];
         let mut row = vec![0.0; columns.next_multiple_of(STRIP)];
         for depth in 0..rank {
             right.read((depth * columns) as u64, &mut row[..columns])?;
             for (strip, values) in row.as_chunks().0.iter().enumerate() {
-                strips[strip * rank + depth] = *values;
+                strips[strip * rank + depth] = Line(*values);
             }
         }
         Ok(Self { rank, strips })
     }
 
-    /// Makes `patch` these `rows` and `columns` of `left · self`.
+    /// Makes `patch` these `rows` and `columns` of `left · self`. Memory has little to do meanwhile, so
+    /// `lookahead` moves on by as many values.
     pub fn multiply(
         &self,
         left: &Tensor,
         rows: Range<u64>,
         columns: Range<usize>,
+        mut lookahead: Lookahead,
         patch: &mut Patch,
     ) -> Result<()> {
         let bands = self.bands_of(left, &rows)?;
         patch.rows = rows;
         patch.strips = columns.start / STRIP..columns.end.div_ceil(STRIP);
         let width = patch.strips.len();
-        patch.products.resize(bands.len() / self.rank * BAND * width, [0.0; STRIP]);
+        patch.products.resize(bands.len() / self.rank * BAND * width, Line::default());
         let strips = &self.strips[patch.strips.start * self.rank..patch.strips.end * self.rank];
         vectorized!(simd => for (across, strip) in strips.chunks_exact(self.rank).enumerate() {
             for (down, band) in bands.chunks_exact(self.rank).enumerate() {
                 for (row, sums) in band_times_strip(simd, band, strip).into_iter().enumerate() {
-                    sums.store_array(&mut patch.products[(down * BAND + row) * width + across]);
+                    sums.store_array(&mut patch.products[(down * BAND + row) * width + across].0);
+                    lookahead.advance(STRIP);
                 }
             }
         });
@@ -88,15 +98,15 @@ impl Patch {
     /// The products from this place on, which it must hold.
     pub fn starting_at(&self, row: u64, column: usize) -> &[f32] {
         let first = (row - self.rows.start) as usize * self.strips.len();
-        &self.products[first..].as_flattened()[column - self.strips.start * STRIP..]
+        &bytemuck::cast_slice::<Line, f32>(&self.products[first..])[column - self.strips.start * STRIP..]
     }
 }
 
 #[inline(always)]
-fn band_times_strip<S: Simd>(simd: S, band: &[[f32; BAND]], strip: &[[f32; STRIP]]) -> [f32x16<S>; BAND] {
+fn band_times_strip<S: Simd>(simd: S, band: &[[f32; BAND]], strip: &[Line]) -> [f32x16<S>; BAND] {
     let mut sums = [f32x16::splat(simd, 0.0); BAND];
     for (lefts, rights) in band.iter().zip(strip) {
-        let rights = f32x16::load_array_ref(simd, rights);
+        let rights = f32x16::load_array_ref(simd, &rights.0);
         for (sum, &left) in sums.iter_mut().zip(lefts) {
             *sum = rights.mul_add(left, *sum);
         }

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::factors::{BAND, Patch, RightFactor, STRIP};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::simd::vectorized;
+use crate::prefetch::Lookahead;
+use crate::simd::{Bf16Word, Word, vectorized};
 use crate::tensor::{Compute, Tensor, by_rows};
 use crate::{human, limits};
 
@@ -71,11 +72,10 @@ thread_local! {
 
 impl Compute for Sum {
     fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
-        self.weight.read(start, out)?;
         let is_scan = out.len() >= SCAN;
         let mut scratch = self.take_scratch()?;
         by_rows(start, self.columns, out, |row, column, values| {
-            self.add(&mut scratch, row, column, values, is_scan)
+            self.read_in_row(&mut scratch, row, column, values, is_scan)
         })?;
         SCRATCH.with_borrow_mut(|kept| {
             if kept.len() == KEPT {
@@ -101,8 +101,7 @@ impl Sum {
         }
     }
 
-    /// Adds the products for a part of one row.
-    fn add(
+    fn read_in_row(
         &self,
         scratch: &mut Scratch,
         row: u64,
@@ -110,18 +109,33 @@ impl Sum {
         values: &mut [f32],
         is_scan: bool,
     ) -> Result<()> {
+        let start = row * self.columns + column;
         let column = column as usize;
         let holds_row = |panel: &&Patch| panel.rows.contains(&row);
         if is_scan && !scratch.panels.iter().any(|panel| holds_row(&panel)) {
             self.add_panel(scratch, row)?;
         }
         if let Some(panel) = scratch.panels.iter().find(holds_row) {
-            add_scaled(values, panel.starting_at(row, column), self.scale);
-            return Ok(());
+            return self.weights_plus(start, panel.starting_at(row, column), values);
         }
         let mut patch = Patch::default();
-        scratch.right.multiply(&self.left, row..row + 1, column..column + values.len(), &mut patch)?;
-        add_scaled(values, patch.starting_at(row, column), self.scale);
+        let columns = column..column + values.len();
+        scratch.right.multiply(&self.left, row..row + 1, columns, Lookahead::idle(), &mut patch)?;
+        self.weights_plus(start, patch.starting_at(row, column), values)
+    }
+
+    /// Fills `out` with the weights from position `start` on, each plus its scaled product.
+    fn weights_plus(&self, start: u64, products: &[f32], out: &mut [f32]) -> Result<()> {
+        let Some(bytes) = self.weight.bf16_bytes(&(start..start + out.len() as u64))? else {
+            self.weight.read(start, out)?;
+            add_scaled(out, products, self.scale);
+            return Ok(());
+        };
+        let weights: &[Bf16Word] = bytes.as_chunks().0;
+        let scale = self.scale;
+        vectorized!(_ => for ((slot, weight), product) in out.iter_mut().zip(weights).zip(products) {
+            *slot = weight.value() + scale * product;
+        });
         Ok(())
     }
 
@@ -133,7 +147,8 @@ impl Sum {
         let rows = first..self.rows.min(first + height);
         let mut panel =
             if scratch.panels.len() == KEPT { scratch.panels.remove(0) } else { Patch::default() };
-        scratch.right.multiply(&self.left, rows, 0..self.columns as usize, &mut panel)?;
+        let weights = self.weight.lookahead(first * self.columns).undelayed();
+        scratch.right.multiply(&self.left, rows, 0..self.columns as usize, weights, &mut panel)?;
         scratch.panels.push(panel);
         Ok(())
     }

@@ -48,7 +48,7 @@ pub fn largest(dtype: DType) -> f64 {
     }
 }
 
-/// Encodes whole blocks of `values` into `out`, little-endian.
+/// Encodes whole blocks of `values` into `out`, little-endian. What `out` held does not matter.
 pub fn encode<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &mut [u8]) -> Misfits {
     encode_weighted(to, values, None, overflow, out)
 }
@@ -72,8 +72,7 @@ pub fn encode_weighted<T: Element>(
         (Kind::Block, Some(singles)) => quantize::encode(dtype, singles, importance, out),
         (Kind::PowerOfTwo, Some(singles)) => powers_of_two(singles, out),
         (Kind::Narrow(format), Some(singles)) if dtype.bits() == 16 => {
-            let done = narrow::encode_ordinary(dtype, singles, out);
-            vectorized!(_ => narrows::<2>(format, &singles[done..], overflow, &mut out[2 * done..]))
+            vectorized!(_ => narrows::<2>(format, singles, overflow, out))
         }
         (Kind::Narrow(format), Some(singles)) => {
             vectorized!(_ => narrows::<1>(format, singles, overflow, out))
@@ -229,5 +228,29 @@ fn nearest_integer<T: Element>(value: T) -> i128 {
 fn store<T: Copy, const N: usize>(values: &[T], out: &mut [u8], mut word: impl FnMut(T) -> [u8; N]) {
     for (slot, &value) in out.as_chunks_mut().0.iter_mut().zip(values) {
         *slot = word(value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_of_what_a_buffer_held_shows_in_the_codes() {
+        // Blocks of zeros have ways of their own, and an odd number of fields leaves a part of a byte.
+        let wavy = (0..3 * PIECE).map(|at| if at < PIECE { 0.0 } else { (at as f32 * 0.77).sin() * 7.0 });
+        let values: Vec<f32> = wavy.collect();
+        let importance = vec![1.0; values.len()];
+        for &dtype in DType::ALL.iter().filter(|&&dtype| can_encode(dtype)) {
+            let len = values.len() - if dtype.is_block() { dtype.block_len() } else { 1 };
+            for importance in [None, Some(&importance[..len])] {
+                let [over_zeros, over_ones] = [0, 0xff].map(|old| {
+                    let mut out = vec![old; dtype.bytes_for(len as u64) as usize];
+                    encode_weighted(dtype.into(), &values[..len], importance, Overflow::Saturate, &mut out);
+                    out
+                });
+                assert_eq!(over_zeros, over_ones, "{dtype}");
+            }
+        }
     }
 }

@@ -6,10 +6,12 @@ mod element;
 mod encode;
 pub mod fields;
 mod narrow;
+mod ordinary;
 mod quantize;
 
 pub use element::{Digits, Element, Number, Precision};
 pub use encode::{Misfits, Overflow, can_encode, encode, encode_weighted, largest};
+pub use ordinary::round_ordinary;
 
 use crate::dtype::DType;
 

@@ -1,7 +1,7 @@
 //! Floats narrower than F32. The code has no branches, so that loops over it vectorize.
 
 use crate::dtype::{DType, Kind, Minifloat, Specials};
-use crate::simd::{are_within, vectorized};
+use crate::simd::vectorized;
 
 pub(super) const E8M0_LARGEST: u8 = 254;
 pub(super) const E8M0_NAN: u8 = 255;
@@ -98,39 +98,10 @@ pub(super) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
     });
 }
 
-/// Encodes as many of `values`, from the first on, as have a short way to `dtype`, and returns their number.
-/// There is one to the two common types, as long as nothing is NaN, infinite or too large.
-pub(super) fn encode_ordinary(dtype: DType, values: &[f32], out: &mut [u8]) -> usize {
-    if dtype == DType::BF16 && are_within(values, half::bf16::MAX.to_f32_const()) {
-        vectorized!(_ => upper_halves(values, out));
-        return values.len();
-    }
-    #[cfg(target_arch = "x86_64")]
-    if dtype == DType::F16
-        && let Some(avx2) = crate::simd::LEVEL.as_avx2()
-        && are_within(values, half::f16::MAX.to_f32_const())
-    {
-        f16c::encode(avx2, values, out);
-        return values.len() / 8 * 8;
-    }
-    0
-}
-
-/// BF16 is the upper half of F32, rounded to nearest even.
-#[inline(always)]
-fn upper_halves(values: &[f32], out: &mut [u8]) {
-    const UNDER_HALF: u32 = 0x7fff;
-    for (slot, value) in out.as_chunks_mut::<2>().0.iter_mut().zip(values) {
-        let bits = value.to_bits();
-        let rounded = bits.wrapping_add(UNDER_HALF + (bits >> 16 & 1));
-        *slot = ((rounded >> 16) as u16).to_le_bytes();
-    }
-}
-
 /// F16 is too common to leave the processor's own instruction unused.
 #[cfg(target_arch = "x86_64")]
 mod f16c {
-    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
+    use std::arch::x86_64::_mm256_cvtph_ps;
 
     fearless_simd::kernel!(
         /// Decodes all whole groups of eight.
@@ -140,40 +111,4 @@ mod f16c {
             }
         }
     );
-
-    fearless_simd::kernel!(
-        /// Encodes all whole groups of eight.
-        pub(super) fn encode(_avx2: Avx2, values: &[f32], out: &mut [u8]) {
-            for (halves, &singles) in out.as_chunks_mut::<16>().0.iter_mut().zip(values.as_chunks::<8>().0) {
-                *halves =
-                    bytemuck::cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(singles)));
-            }
-        }
-    );
-}
-
-#[cfg(test)]
-mod tests {
-    use half::{bf16, f16};
-
-    use crate::codec::{Overflow, encode};
-    use crate::dtype::DType;
-
-    #[test]
-    fn ordinary_values_round_as_the_half_crate_rounds_them() {
-        // Every upper half, with lower halves at and around the ties of both types.
-        let lower_halves = [0, 1, 0x0fff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001];
-        let all =
-            (0..1 << 16).flat_map(|upper: u32| lower_halves.map(|lower| f32::from_bits(upper << 16 | lower)));
-        let check = |dtype: DType, largest: f32, reference: fn(f32) -> [u8; 2]| {
-            let values: Vec<f32> = all.clone().filter(|value| value.abs() <= largest).collect();
-            let mut out = vec![0; 2 * values.len()];
-            assert_eq!(encode(dtype.into(), &values, Overflow::Inf, &mut out).overflow, 0);
-            for (&value, &code) in values.iter().zip(out.as_chunks().0) {
-                assert_eq!(code, reference(value), "{value:e} as {dtype}");
-            }
-        };
-        check(DType::BF16, bf16::MAX.to_f32(), |value| bf16::from_f32(value).to_le_bytes());
-        check(DType::F16, f16::MAX.to_f32(), |value| f16::from_f32_const(value).to_le_bytes());
-    }
 }

@@ -8,62 +8,89 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::Result;
+use crate::spares::Loan;
 
 /// With this much left behind, the file is the bottleneck, and nothing is gained by leaving more.
 const MOST_BYTES: usize = 8 << 20;
+/// Fewer bytes are a norm or a bias, between tensors that need work.
+const LONG_COPY: usize = 256 << 10;
+
+/// Bytes for the file.
+pub(super) enum Chunk<'a> {
+    Copied(Cow<'a, [u8]>),
+    Made(Loan<'a>),
+}
+
+impl Chunk<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Copied(bytes) => bytes,
+            Self::Made(bytes) => bytes,
+        }
+    }
+
+    /// A thread in a long copy has no better work to go back to. It would only fill the backlog.
+    fn is_worth_leaving(&self) -> bool {
+        match self {
+            Self::Copied(bytes) => bytes.len() < LONG_COPY,
+            Self::Made(_) => true,
+        }
+    }
+}
 
 /// Once every call of [`Self::store`] has returned without an error, everything is written.
-pub(super) struct Backlog<W> {
+pub(super) struct Backlog<'a, W> {
     write_at: W,
-    state: Mutex<State>,
+    state: Mutex<State<'a>>,
 }
 
 #[derive(Default)]
-struct State {
+struct State<'a> {
     /// Each with its offset, oldest first.
-    chunks: VecDeque<(u64, Vec<u8>)>,
+    chunks: VecDeque<(u64, Chunk<'a>)>,
     bytes: usize,
     writers: usize,
 }
 
-impl<W: Fn(u64, &[u8]) -> Result<()>> Backlog<W> {
+impl<'a, W: Fn(u64, &[u8]) -> Result<()>> Backlog<'a, W> {
     pub fn new(write_at: W) -> Self {
         Self { write_at, state: Mutex::default() }
     }
 
-    /// Borrowed bytes are never left behind: their thread only copies, so it has no better work to go back to.
     /// An error may concern bytes that another thread left.
-    pub fn store(&self, offset: u64, bytes: Cow<[u8]>) -> Result<()> {
+    pub fn store(&self, offset: u64, chunk: Chunk<'a>) -> Result<()> {
         let mut state = self.lock();
-        if matches!(bytes, Cow::Owned(_)) && state.writers > 0 && state.bytes < MOST_BYTES {
-            state.bytes += bytes.len();
-            state.chunks.push_back((offset, bytes.into_owned()));
+        if chunk.is_worth_leaving() && state.writers > 0 && state.bytes < MOST_BYTES {
+            state.bytes += chunk.bytes().len();
+            state.chunks.push_back((offset, chunk));
             return Ok(());
         }
         state.writers += 1;
         drop(state);
-        (self.write_at)(offset, &bytes)?;
-        while let Some((offset, bytes)) = self.next_or_resign() {
-            (self.write_at)(offset, &bytes)?;
+        (self.write_at)(offset, chunk.bytes())?;
+        // Its buffer is the one that the cache still holds.
+        drop(chunk);
+        while let Some((offset, chunk)) = self.next_or_resign() {
+            (self.write_at)(offset, chunk.bytes())?;
         }
         Ok(())
     }
 
     /// The last writer takes what was left. It resigns in the same step in which it finds nothing more, so no
     /// chunk can be left to a writer that has gone.
-    fn next_or_resign(&self) -> Option<(u64, Vec<u8>)> {
+    fn next_or_resign(&self) -> Option<(u64, Chunk<'a>)> {
         let mut state = self.lock();
         if state.writers == 1
-            && let Some((offset, bytes)) = state.chunks.pop_front()
+            && let Some((offset, chunk)) = state.chunks.pop_front()
         {
-            state.bytes -= bytes.len();
-            return Some((offset, bytes));
+            state.bytes -= chunk.bytes().len();
+            return Some((offset, chunk));
         }
         state.writers -= 1;
         None
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, State<'a>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -75,12 +102,14 @@ mod tests {
 
     use super::*;
     use crate::error::bail;
+    use crate::spares::Spares;
 
     #[test]
     fn every_chunk_is_written_once() {
         const THREADS: u64 = 8;
         const EACH: u64 = 100;
         let written = Mutex::new(Vec::new());
+        let spares = Spares::default();
         let backlog = Backlog::new(|offset, _: &[u8]| {
             thread::yield_now();
             written.lock().unwrap().push(offset);
@@ -88,7 +117,11 @@ mod tests {
         });
         let store_own = |number: u64| {
             for offset in number * EACH..(number + 1) * EACH {
-                let bytes = if offset % 7 == 0 { b"copied".into() } else { vec![0; MOST_BYTES / 3].into() };
+                let bytes = if offset % 7 == 0 {
+                    Chunk::Copied(b"copied".into())
+                } else {
+                    Chunk::Made(spares.lend(MOST_BYTES / 3))
+                };
                 backlog.store(offset, bytes).unwrap();
             }
         };
@@ -105,6 +138,7 @@ mod tests {
     #[test]
     fn the_writer_reports_the_failure_of_what_was_left_to_it() {
         let [has_begun, may_end] = [Barrier::new(2), Barrier::new(2)];
+        let spares = Spares::default();
         let backlog = Backlog::new(|offset, _: &[u8]| {
             if offset > 0 {
                 bail!("the disk is full");
@@ -114,9 +148,9 @@ mod tests {
             Ok(())
         });
         thread::scope(|scope| {
-            let writer = scope.spawn(|| backlog.store(0, vec![1].into()));
+            let writer = scope.spawn(|| backlog.store(0, Chunk::Made(spares.lend(1))));
             has_begun.wait();
-            let left = backlog.store(1, vec![2].into());
+            let left = backlog.store(1, Chunk::Made(spares.lend(2)));
             may_end.wait();
             assert_eq!(left, Ok(()));
             assert_eq!(writer.join().unwrap().unwrap_err().to_string(), "the disk is full");

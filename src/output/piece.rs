@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::backlog::Chunk;
 use super::header::TypeTag;
 use crate::analysis::rounding::{Loss, Rounding};
 use crate::codec::Encoding;
@@ -12,6 +13,7 @@ use crate::error::{About, Result};
 use crate::format::{Entry, Name};
 use crate::shape::Shape;
 use crate::simd::are_within;
+use crate::spares::Spares;
 use crate::tensor::{Stored, Tensor, fold};
 
 /// Bytes that one thread copies at a time.
@@ -132,16 +134,18 @@ impl Piece {
 
     /// Hands `store` each stretch of its bytes with its offset. Copied values are only looked at, for NaN and
     /// infinities, if `inspects_copies`.
-    pub(super) fn fill(
-        &self,
+    pub(super) fn fill<'a>(
+        &'a self,
         inspects_copies: bool,
         control: &Control,
-        store: impl Fn(u64, Cow<[u8]>) -> Result<()> + Sync,
+        spares: &'a Spares,
+        store: impl Fn(u64, Chunk<'a>) -> Result<()> + Sync,
     ) -> Result<Loss> {
         let Some(stored) = self.copied() else {
             let same_type = Rounding::to(self.encoding());
             let rounding = self.rounding().unwrap_or(&same_type);
-            return rounding.apply(&self.tensor, control, |offset, bytes| store(offset, bytes.into()));
+            return rounding
+                .apply(&self.tensor, control, spares, |offset, bytes| store(offset, Chunk::Made(bytes)));
         };
         let (block_len, block_bytes) = stored.encoding.block();
         let block_len = block_len as u64;
@@ -150,14 +154,11 @@ impl Piece {
         let copy = |blocks: Range<u64>| {
             let bytes = stored.blocks(blocks.clone())?;
             control.advance(bytes.len() as u64);
-            store(blocks.start * block_bytes, bytes)?;
-            if !is_inspected {
-                return Ok(Loss::default());
-            }
-            count_non_finite(
-                &self.tensor,
-                blocks.start * block_len..self.tensor.len().min(blocks.end * block_len),
-            )
+            // Looking comes first. It faults the bytes in, which the one thread that can write is then spared.
+            let elements = blocks.start * block_len..self.tensor.len().min(blocks.end * block_len);
+            let loss = if is_inspected { count_non_finite(&self.tensor, elements)? } else { Loss::default() };
+            store(blocks.start * block_bytes, Chunk::Copied(bytes))?;
+            Ok(loss)
         };
         fold(0..stored.bytes.div_ceil(block_bytes), COPIED / block_bytes, control, &copy, &Loss::merge)
     }

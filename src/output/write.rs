@@ -1,6 +1,5 @@
 //! The one writer: fills a plan's files on all cores, and commits all of them or none.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +7,7 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::atomic::{Draft, Output, is_taken};
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Chunk};
 use super::copy;
 use super::destination::Inputs;
 use super::piece::Piece;
@@ -18,6 +17,7 @@ use crate::control::Control;
 use crate::error::{About, Error, Remedy, Result, refuse};
 use crate::human;
 use crate::source::Place;
+use crate::spares::Spares;
 
 /// Bytes of a side file that are copied at a time.
 const SIDE_FILE_CHUNK: u64 = 4 << 20;
@@ -83,7 +83,8 @@ impl Plan {
         // Waiting for the disk would more than double what a copy costs. After a power cut a new copy is at
         // worst short, as one by `cp` is, and its source is still there.
         draft.is_synced = !self.is_a_copy || !obsolete.is_empty() || self.paths().any(|path| is_taken(&path));
-        let writer = Writer { plan: self, control, is_doomed: AtomicBool::new(false) };
+        let writer =
+            Writer { plan: self, control, is_doomed: AtomicBool::new(false), spares: Spares::default() };
         let write_file =
             |file: &PlannedFile| draft.write(&file.name, |output| writer.fill(&file.body, output));
         let losses = self.files.par_iter().map(write_file).collect::<Result<Vec<_>>>();
@@ -109,6 +110,7 @@ struct Writer<'a> {
     control: &'a Control,
     /// Once the plan is bound to be refused, the rest is only measured, so that the error names every tensor.
     is_doomed: AtomicBool,
+    spares: Spares,
 }
 
 impl Writer<'_> {
@@ -137,18 +139,22 @@ impl Writer<'_> {
         output.set_len(file.bytes)?;
         output.write_at(0, &file.header)?;
         let backlog = Backlog::new(|offset, bytes: &[u8]| output.write_at(offset, bytes));
-        let fill = |(piece, &start): (&Piece, &u64)| {
-            self.fill_piece(piece, |offset, bytes| backlog.store(start + offset, bytes))
-        };
+        let fill =
+            |(piece, &start)| self.fill_piece(piece, |offset, bytes| backlog.store(start + offset, bytes));
         let losses = pieces.par_iter().zip(&file.offsets).map(fill).collect::<Result<_>>();
         losses.about(self.plan.source.address().display())
     }
 
-    fn fill_piece(&self, piece: &Piece, store: impl Fn(u64, Cow<[u8]>) -> Result<()> + Sync) -> Result<Loss> {
+    fn fill_piece<'a>(
+        &'a self,
+        piece: &'a Piece,
+        store: impl Fn(u64, Chunk<'a>) -> Result<()> + Sync,
+    ) -> Result<Loss> {
         if self.is_doomed.load(Ordering::Relaxed) {
             return piece.measure(self.control);
         }
-        let loss = piece.fill(self.plan.inspects_copies, self.control, store).about(&piece.name)?;
+        let loss =
+            piece.fill(self.plan.inspects_copies, self.control, &self.spares, store).about(&piece.name)?;
         let overflows = loss.misfits.overflow > 0 && self.plan.on_overflow != OnOverflow::Proceed;
         if overflows || loss.misfits.nan > 0 {
             self.is_doomed.store(true, Ordering::Relaxed);

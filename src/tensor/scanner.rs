@@ -45,7 +45,7 @@ impl Tensor {
         }
         match &self.view {
             View::Copied(copied) => Ok(copied.at_hand(elements).map(Cow::Borrowed)),
-            View::Stored(stored) => stored.blocks_of_scan(elements.clone()).map(Some),
+            View::Stored(stored) => stored.blocks_to_read(elements.clone()).map(Some),
             _ => Ok(None),
         }
     }

@@ -11,7 +11,7 @@ use crate::prefetch::{prefetch, prefetch_after};
 use crate::source::Source;
 
 /// More values at once than any view shows in a row.
-const SCAN: usize = 256;
+const SCAN: u64 = 256;
 /// Words of a remote file that are copied at a time, to pick some from.
 const REMOTE_SPAN: usize = 4096;
 
@@ -42,11 +42,14 @@ impl Stored {
         Ok(bytes)
     }
 
-    /// As [`Self::blocks`], when those after them will be wanted too.
+    /// As [`Self::blocks`]. Many at once are taken for a scan, which will want those after them too.
     #[inline(always)]
-    pub(super) fn blocks_of_scan(&self, blocks: Range<u64>) -> Result<Cow<'_, [u8]>> {
-        let last_byte = (blocks.end * self.encoding.block().1 as u64).saturating_sub(1);
-        self.source.will_scan(self.offset + last_byte..self.offset + self.bytes)?;
+    pub(super) fn blocks_to_read(&self, blocks: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        let (block_len, block_bytes) = self.encoding.block();
+        if (blocks.end - blocks.start) * block_len as u64 >= SCAN {
+            let last_byte = blocks.end * block_bytes as u64 - 1;
+            self.source.will_scan(self.offset + last_byte..self.offset + self.bytes)?;
+        }
         self.blocks(blocks)
     }
 
@@ -96,8 +99,7 @@ impl Stored {
             self.read_within_block(start >> shift, skipped, head)?;
         }
         if !body.is_empty() {
-            let bytes =
-                if body.len() >= SCAN { self.blocks_of_scan(first..end)? } else { self.blocks(first..end)? };
+            let bytes = self.blocks_to_read(first..end)?;
             prefetch_after(&bytes);
             T::decode(self.encoding, &bytes, body);
         }

@@ -19,6 +19,7 @@ use crate::control::Control;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::simd::vectorized;
+use crate::spares::{Loan, Spares};
 use crate::tensor::{LEAF, Run, Tensor, stretches};
 use guidance::Steering;
 
@@ -40,17 +41,18 @@ impl Rounding {
         self.kept_as.unwrap_or(self.to)
     }
 
-    /// Rounds all of `tensor`, and hands `store` each stretch of bytes with its offset.
-    pub fn apply(
+    /// Rounds all of `tensor` into buffers of `spares`, and hands `store` each one with its offset.
+    pub fn apply<'a>(
         &self,
         tensor: &Tensor,
         control: &Control,
-        store: impl Fn(u64, Vec<u8>) -> Result<()> + Sync,
+        spares: &'a Spares,
+        store: impl Fn(u64, Loan<'a>) -> Result<()> + Sync,
     ) -> Result<Loss> {
         let pass = Pass::new(self, tensor);
         let leaf = |range: Range<u64>| {
             let offset = self.stored_as().bytes_for(range.start);
-            let (bytes, loss) = pass.round(range)?;
+            let (bytes, loss) = pass.round(range, spares)?;
             store(offset, bytes)?;
             Ok(loss)
         };
@@ -58,17 +60,18 @@ impl Rounding {
     }
 
     pub fn measure(&self, tensor: &Tensor, control: &Control) -> Result<Loss> {
-        self.apply(tensor, control, |_, _| Ok(()))
+        self.apply(tensor, control, &Spares::default(), |_, _| Ok(()))
     }
 
     /// The loss of about `most` values, in rows from all over `tensor`. Its counts are of those alone.
     pub fn estimate(&self, tensor: &Tensor, most: u64, control: &Control) -> Result<Loss> {
         let pass = Pass::new(self, tensor);
         let block_len = self.to.block().0.max(self.stored_as().block().0);
+        let spares = Spares::default();
         let mut loss = Loss::default();
         for place in sample::places(tensor, block_len as u64, most) {
             control.check()?;
-            loss = loss.merge(pass.round(place)?.1);
+            loss = loss.merge(pass.round(place, &spares)?.1);
         }
         Ok(loss)
     }
@@ -83,10 +86,11 @@ struct Pass<'a> {
 
 /// Room for one run.
 #[derive(Default)]
-struct Buffers {
+struct Buffers<T: Element> {
     importance: Run<f32>,
-    /// The bytes of a type that the values only pass through.
+    /// The bytes of a type that the values only pass through, and the values that come out of it.
     passing: Vec<u8>,
+    passed: Run<T>,
 }
 
 impl<'a> Pass<'a> {
@@ -94,21 +98,22 @@ impl<'a> Pass<'a> {
         Self { rounding, tensor, steering: rounding.guidance.steering(rounding.to.dtype) }
     }
 
-    fn round(&self, range: Range<u64>) -> Result<(Vec<u8>, Loss)> {
-        fn round_as<T: Element>(pass: &Pass, range: Range<u64>) -> Result<(Vec<u8>, Loss)> {
-            pass.round_as::<T>(range)
+    fn round<'s>(&self, range: Range<u64>, spares: &'s Spares) -> Result<(Loan<'s>, Loss)> {
+        fn round_as<T: Element>(pass: &Pass, range: Range<u64>, bytes: &mut [u8]) -> Result<Loss> {
+            pass.round_as::<T>(range, bytes)
         }
         // An inexact result of a wide type must be measured in a type that tells it from the original.
         let own = self.tensor.precision();
         let dtype = self.rounding.to.dtype;
         let precision =
             if dtype == DType::F64 && own == Precision::Single { own } else { own.max(Precision::of(dtype)) };
-        as_exact!(precision, round_as(self, range))
+        let mut bytes = spares.lend(self.rounding.stored_as().bytes_for(range.end - range.start) as usize);
+        let loss = as_exact!(precision, round_as(self, range, &mut bytes))?;
+        Ok((bytes, loss))
     }
 
-    fn round_as<T: Element>(&self, range: Range<u64>) -> Result<(Vec<u8>, Loss)> {
+    fn round_as<T: Element>(&self, range: Range<u64>, bytes: &mut [u8]) -> Result<Loss> {
         let offset = |position: u64| self.rounding.stored_as().bytes_for(position - range.start) as usize;
-        let mut bytes = Vec::with_capacity(offset(range.end));
         let mut rounded = Run::<T>::default();
         let mut buffers = Buffers::default();
         let mut total = Loss::default();
@@ -119,18 +124,23 @@ impl<'a> Pass<'a> {
                 loss = Loss::default();
                 self.tensor.runs(stretch.clone(), |start, run: &[T]| {
                     let rounded = &mut rounded[..run.len()];
-                    // Zeroed a run at a time, so that they are still in the cache when they are written.
-                    bytes.resize(offset(start + run.len() as u64), 0);
-                    let out = &mut bytes[offset(start)..];
-                    loss.misfits += self.encode(start, run, &mut buffers, rounded, out);
-                    self.count(start, run, rounded, &mut loss);
+                    let out = &mut bytes[offset(start)..offset(start + run.len() as u64)];
+                    let outcome = self.encode(start, run, &mut buffers, rounded, out);
+                    loss.misfits += outcome.misfits;
+                    if !outcome.is_ordinary {
+                        self.count_unusual(run, rounded, &mut loss);
+                    }
+                    if let Some(importance) = self.rounding.guidance.measured() {
+                        let more = WeightedError::of_run(run, rounded, importance, start);
+                        loss.weighted = Some(loss.weighted.unwrap_or_default().merge(more));
+                    }
                     visit(run, rounded);
                     Ok(())
                 })
             })?;
             total = total.merge(Loss { error, ..loss });
         }
-        Ok((bytes, total))
+        Ok(total)
     }
 
     /// Encodes `run` into `out`, and leaves the values that those bytes hold in `rounded`.
@@ -138,36 +148,29 @@ impl<'a> Pass<'a> {
         &self,
         start: u64,
         run: &[T],
-        buffers: &mut Buffers,
+        buffers: &mut Buffers<T>,
         rounded: &mut [T],
         out: &mut [u8],
-    ) -> Misfits {
+    ) -> Outcome {
         let Rounding { to, overflow, kept_as, .. } = *self.rounding;
         let mut importance = None;
         if let Some(steering) = &self.steering {
             steering.fill(start, run, &mut buffers.importance[..run.len()]);
             importance = Some(&buffers.importance[..run.len()]);
         }
-        let Some(kept_as) = kept_as else {
-            let misfits = codec::encode_weighted(to, run, importance, overflow, out);
-            T::decode(to, out, rounded);
-            return misfits;
-        };
+        let Some(kept_as) = kept_as else { return round_run(to, run, importance, overflow, out, rounded) };
         buffers.passing.resize(to.bytes_for(run.len() as u64) as usize, 0);
-        let mut misfits = codec::encode_weighted(to, run, importance, overflow, &mut buffers.passing);
-        T::decode(to, &buffers.passing, rounded);
-        misfits += codec::encode(kept_as, rounded, overflow, out);
-        T::decode(kept_as, out, rounded);
-        misfits
+        let passed = &mut buffers.passed[..run.len()];
+        let mut outcome = round_run(to, run, importance, overflow, &mut buffers.passing, passed);
+        let kept = round_run(kept_as, passed, None, overflow, out, rounded);
+        outcome.misfits += kept.misfits;
+        outcome.is_ordinary &= kept.is_ordinary;
+        outcome
     }
 
-    /// Adds all but the plain error of one run to `loss`.
-    fn count<T: Element>(&self, start: u64, before: &[T], after: &[T], loss: &mut Loss) {
+    /// Adds the values of one run that vanish, or that are not finite, to `loss`.
+    fn count_unusual<T: Element>(&self, before: &[T], after: &[T], loss: &mut Loss) {
         let dtype = self.rounding.to.dtype;
-        if let Some(importance) = self.rounding.guidance.measured() {
-            let more = WeightedError::of_run(before, after, importance, start);
-            loss.weighted = Some(loss.weighted.unwrap_or_default().merge(more));
-        }
         if dtype.is_block() {
             loss.underflow += vectorized!(_ => lost_with_their_blocks(dtype.block_len(), before, after));
             return;
@@ -184,6 +187,31 @@ impl<'a> Pass<'a> {
             }
         }
     }
+}
+
+struct Outcome {
+    misfits: Misfits,
+    /// Whether it is known that all values are finite, and that none has vanished.
+    is_ordinary: bool,
+}
+
+/// Encodes `run` into `out`, and decodes that into `rounded`.
+fn round_run<T: Element>(
+    to: Encoding,
+    run: &[T],
+    importance: Option<&[f32]>,
+    overflow: Overflow,
+    out: &mut [u8],
+    rounded: &mut [T],
+) -> Outcome {
+    if let (Some(run), Some(rounded)) = (T::singles(run), T::as_singles(rounded))
+        && codec::round_ordinary(to.dtype, run, out, rounded)
+    {
+        return Outcome { misfits: Misfits::default(), is_ordinary: true };
+    }
+    let misfits = codec::encode_weighted(to, run, importance, overflow, out);
+    T::decode(to, out, rounded);
+    Outcome { misfits, is_ordinary: false }
 }
 
 /// Whether none is zero, infinite or NaN, as holds for nearly every run of weights.

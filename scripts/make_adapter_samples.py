@@ -65,6 +65,12 @@ def save_changed(before: Any, after: Any, folder: Path) -> None:
     save_file(changed, folder / "merged.safetensors")
 
 
+def save_case(name: str, base: Any, options: dict[str, Any]) -> None:
+    folder = OUT / name
+    base.save_pretrained(folder / "base")
+    trained(base, folder / "adapter", **options).merge_and_unload().save_pretrained(folder / "merged")
+
+
 def with_peft() -> None:
     llama = transformers.LlamaConfig(vocab_size=20, attention_bias=True, **LLAMA)
     gpt2 = transformers.GPT2Config(vocab_size=20, n_embd=8, n_layer=1, n_head=2, n_positions=4)
@@ -91,15 +97,23 @@ def with_other_families() -> None:
         ),
     }
     for name, (base, options) in cases.items():
-        folder = OUT / name
-        base.save_pretrained(folder / "base")
-        trained(base, folder / "adapter", **options).merge_and_unload().save_pretrained(folder / "merged")
+        save_case(name, base, options)
     classifier = transformers.LlamaForSequenceClassification.from_pretrained(OUT / "llama", num_labels=3)
     folder = OUT / "classifier"
     model = trained(classifier, folder / "adapter", target_modules=["q_proj"], task_type="SEQ_CLS")
     model.merge_and_unload().save_pretrained(folder / "merged")
-    for unused in OUT.glob("*/*/generation_config.json"):
-        unused.unlink()
+
+
+def with_stacks_and_renames() -> None:
+    """Files that hold all experts in one tensor, either way round and square, and a Swin."""
+    torch.manual_seed(1)
+    sizes = LLAMA | {"intermediate_size": 8, "num_key_value_heads": 2, "vocab_size": 20}
+    moe = sizes | {"num_local_experts": 3, "num_experts_per_tok": 2}
+    stacks = {"target_modules": [], "target_parameters": ["gate_up_proj", "down_proj", "router.weight"]}
+    save_case("gpt-oss", transformers.GptOssForCausalLM(transformers.GptOssConfig(head_dim=4, **moe)), stacks)
+    save_case("granite", transformers.GraniteMoeForCausalLM(transformers.GraniteMoeConfig(**moe)), stacks)
+    swin = transformers.SwinConfig(image_size=8, embed_dim=4, depths=[1], num_heads=[1], window_size=2)
+    save_case("swin", transformers.SwinForImageClassification(swin), {"target_modules": "all-linear"})
 
 
 def with_gguf(llama_cpp: Path) -> None:
@@ -119,3 +133,6 @@ if __name__ == "__main__":
     with_peft()
     with_gguf(Path(sys.argv[1]).resolve())
     with_other_families()
+    with_stacks_and_renames()
+    for unused in OUT.glob("*/*/generation_config.json"):
+        unused.unlink()

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::contents::{self, Adjustment, Alteration, LowRank, Orientation};
+use super::change::{Adjustment, Alteration, LowRank, Orientation};
+use super::contents::{self, Changes};
 use super::placing::{self, Placed};
 use super::side_files::{self, Remodelling, SideFiles};
 use super::{dora, is_adapter, product, task, tying};
@@ -50,18 +51,18 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
     if let Some(problem) = adapter.problems.iter().find(|problem| problem.is_error()) {
         bail!("{problem}");
     }
-    let mut changes = contents::changes(adapter, scale)?;
+    let Changes { adjustments: mut changes, experts } = contents::changes(adapter, scale)?;
     let mut done =
         Remodelling { task: task::take_head(view, adapter, &mut changes)?, ..Remodelling::default() };
     if !done.task.is_empty() {
         tying::require_unshared(base, &changes)?;
     } else if let Some(head) = tying::parted_head(base, adapter, &changes)? {
         tying::untie(view, head);
-        tying::share_tied_weight(view, adapter, &mut changes);
+        tying::share_tied_weight(view, head, adapter, &mut changes);
         done.is_untied = true;
     }
     let mut by_entry: BTreeMap<usize, Vec<Adjustment>> = BTreeMap::new();
-    for Placed { entry, change } in placing::place(base, &view.entries, adapter, changes)? {
+    for Placed { entry, change } in placing::place(base, &view.entries, adapter, changes, &experts)? {
         by_entry.entry(entry).or_default().push(change);
     }
     if let Some(doubt) = base.packing_doubts(by_entry.keys().map(|&index| &view.entries[index])) {
@@ -85,7 +86,7 @@ fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Adjustment]) -> Re
     {
         bail!("the base stores it as {dtype}, to which no adapter is applied");
     }
-    let stored = base.tensor_of(entry)?;
+    let stored = family::plain_tensor(base, entry)?;
     let tensor = if changes.iter().any(|change| change.expert.is_some()) {
         changed_experts(&stored, changes)?
     } else {
@@ -95,6 +96,7 @@ fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Adjustment]) -> Re
     Ok(Entry {
         shape: tensor.shape().into(),
         replaced_type: entry.replaced_type.or(entry.dtype()),
+        replaces_packed: entry.replaces_packed || !entry.parts().is_empty(),
         storage: Storage::Computed(Arc::new(tensor)),
         ..entry.clone()
     })
@@ -158,8 +160,8 @@ fn changed<'a>(
 }
 
 fn with_low_rank(weight: &Tensor, update: &LowRank) -> Result<Tensor> {
-    let outputs = update.up.shape()[0];
-    let inputs = update.down.shape()[1];
+    let outputs = update.outputs();
+    let inputs = update.inputs();
     let fits = match weight.shape() {
         [] | [_] => false,
         [rows, rest @ ..] => *rows == outputs && shape::len(rest) == inputs,

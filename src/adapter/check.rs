@@ -3,7 +3,7 @@
 use super::contents;
 use super::layer::AdaptedLayer;
 use super::naming::PartRole;
-use super::peft::PeftConfigs;
+use super::peft::{PeftConfigs, has_look_around};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::Result;
@@ -32,6 +32,7 @@ pub fn problems(adapter: &Checkpoint, control: &Control) -> Result<Vec<Problem>>
 fn mismatches(adapter: &Checkpoint, layers: &[AdaptedLayer]) -> Vec<Problem> {
     let configs = match PeftConfigs::unchecked(adapter) {
         Ok(configs) => configs,
+        Err(_) if has_look_around(adapter) => return Vec::new(),
         Err(cause) => {
             return vec![Problem::error(Code::BadConfig, format!("the adapter cannot be applied: {cause}"))];
         }

@@ -2,18 +2,17 @@
 
 use foldhash::HashMap;
 
+use super::change::{Adjustment, Alteration, LowRank, Orientation};
+use super::experts::ExpertFactors;
 use super::layer::AdaptedLayer;
 use super::naming::{self, GGUF_KIND, GGUF_METHOD, PartRole};
 use super::peft::PeftConfigs;
-use super::targets::{DOWN, GATE_AND_UP};
+use super::targets::is_stack;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result, bail};
 use crate::format::{Format, gguf, quotable};
 use crate::tensor::{Span, Tensor};
 use crate::{human, shape};
-
-/// In one layer. Each gets changes of its own, and real models have up to a thousand.
-const MOST_EXPERTS: u64 = 1 << 14;
 
 /// Whether it is an adapter by itself, of any method. A model that was saved with its adapter in it is not.
 pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
@@ -56,64 +55,33 @@ pub(super) fn layers(adapter: &Checkpoint) -> (Vec<AdaptedLayer<'_>>, Vec<usize>
     (layers, whole)
 }
 
-/// `scale · up · down`, for a weight of outputs × inputs.
-#[derive(Clone)]
-pub(super) struct LowRank {
-    /// Outputs × rank.
-    pub up: Tensor,
-    /// Rank × inputs, where a convolution's inputs include its kernel.
-    pub down: Tensor,
-    pub scale: f64,
-    pub magnitude: Option<Tensor>,
-    pub orientation: Orientation,
+/// All that an adapter does.
+#[derive(Default)]
+pub(super) struct Changes {
+    /// The tensors that it replaces come first.
+    pub adjustments: Vec<Adjustment>,
+    /// What these come to depends on how the base holds its experts.
+    pub experts: Vec<ExpertFactors>,
 }
 
-/// Which way round the base has the weight.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Orientation {
-    OutputsFirst,
-    /// GPT-2's `Conv1D` has its inputs first. An adapter may say so of all its layers when only some are.
-    Either,
-    InputsFirst,
-    /// The product has the layout of the tensor in transformers, whatever its layer does with that.
-    AsStored,
-}
-
-#[derive(Clone)]
-pub(super) enum Alteration {
-    LowRank(LowRank),
-    Add(Tensor, f64),
-    Replace(Tensor),
-}
-
-/// What an adapter does to one tensor.
-#[derive(Clone)]
-pub(super) struct Adjustment {
-    /// As the adapter calls that tensor.
-    pub target: String,
-    /// Its place in a stack of experts.
-    pub expert: Option<u64>,
-    pub effect: Alteration,
-}
-
-/// All that `adapter` does at `strength`, with the tensors that it replaces first.
-pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Vec<Adjustment>> {
+/// What `adapter` does at `strength`.
+pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Changes> {
     refuse_other_gguf_methods(adapter)?;
     let configs = PeftConfigs::of(adapter)?;
     let (layers, whole) = layers(adapter);
-    let mut changes = Vec::new();
+    let mut changes = Changes::default();
     for index in whole {
         let target = naming::saved_name(&adapter.entries[index].name);
-        changes.push(Adjustment {
+        changes.adjustments.push(Adjustment {
             target,
             expert: None,
             effect: Alteration::Replace(adapter.tensor(index)?),
         });
     }
     for layer in &layers {
-        changes.extend(layer_changes(adapter, layer, &configs, strength).about(quotable(layer.name))?);
+        add_layer(&mut changes, adapter, layer, &configs, strength).about(quotable(layer.name))?;
     }
-    if changes.is_empty() {
+    if changes.adjustments.is_empty() && changes.experts.is_empty() {
         bail!("the adapter has no tensors");
     }
     Ok(changes)
@@ -129,37 +97,47 @@ fn refuse_other_gguf_methods(adapter: &Checkpoint) -> Result<()> {
     Ok(())
 }
 
-fn layer_changes(
+fn add_layer(
+    Changes { adjustments, experts }: &mut Changes,
     adapter: &Checkpoint,
     layer: &AdaptedLayer,
     configs: &PeftConfigs,
     strength: f64,
-) -> Result<Vec<Adjustment>> {
+) -> Result<()> {
     if let Some(fault) = layer.fault() {
         bail!("{fault}");
     }
     let part = |role| layer.part(role).map(|entry| adapter.tensor(entry)).transpose();
     let change =
         |leaf: &str, expert, effect| Adjustment { target: format!("{}.{leaf}", layer.name), expert, effect };
-    let mut changes = Vec::new();
     for (role, leaf) in [(PartRole::WeightDifference, "weight"), (PartRole::BiasDifference, "bias")] {
-        changes
+        adjustments
             .extend(part(role)?.map(|difference| change(leaf, None, Alteration::Add(difference, strength))));
     }
     let (Some(down), Some(up), Some(rank @ 1..)) = (layer.down(), layer.up(), layer.rank(adapter)) else {
         if layer.up().is_some() {
             bail!("its factor B is no matrix");
         }
-        return Ok(changes);
+        return Ok(());
     };
     if let Some((parameter, rank)) = configs.parameter(layer.name) {
         let scale = strength * configs.scale(adapter, &layer.renamed(&parameter), rank)?;
         let (up, down) = as_matrices(&adapter.tensor(up)?, &adapter.tensor(down)?)?;
         let all = LowRank { up, down, scale, magnitude: None, orientation: Orientation::AsStored };
-        return parameter_changes(&parameter, &all, rank);
+        if all.up.shape()[1] == rank && !is_stack(&parameter) {
+            adjustments.push(Adjustment {
+                target: parameter,
+                expert: None,
+                effect: Alteration::LowRank(all),
+            });
+        } else {
+            experts.push(ExpertFactors::new(parameter, &all, rank, configs.has_old_experts(layer.name))?);
+        }
+        return Ok(());
     }
     let scale = strength * configs.scale(adapter, layer, rank)?;
-    changes.extend(part(PartRole::UpBias)?.map(|bias| change("bias", None, Alteration::Add(bias, scale))));
+    adjustments
+        .extend(part(PartRole::UpBias)?.map(|bias| change("bias", None, Alteration::Add(bias, scale))));
 
     let mut down = adapter.tensor(down)?;
     let mut orientation =
@@ -179,38 +157,9 @@ fn layer_changes(
     for (expert, up, down) in by_expert(adapter, adapter.tensor(up)?, down) {
         let (up, down) = as_matrices(&up, &down)?;
         let update = LowRank { up, down, scale, magnitude: magnitude.clone(), orientation };
-        changes.push(change("weight", expert, Alteration::LowRank(update)));
+        adjustments.push(change("weight", expert, Alteration::LowRank(update)));
     }
-    Ok(changes)
-}
-
-/// `all` holds factors of `rank` for each expert in `parameter`. Files have a tensor for each expert and role.
-fn parameter_changes(parameter: &str, all: &LowRank, rank: u64) -> Result<Vec<Adjustment>> {
-    let change = |target, update| Adjustment { target, expert: None, effect: Alteration::LowRank(update) };
-    let (&[outputs, ranks], &[_, inputs]) = (all.up.shape(), all.down.shape()) else { return Ok(Vec::new()) };
-    let (module, roles): (_, &[&str]) = match parameter.rsplit_once('.') {
-        Some((module, GATE_AND_UP)) => (module, &["gate_proj", "up_proj"]),
-        Some((module, DOWN)) => (module, &[DOWN]),
-        _ if ranks == rank => return Ok(vec![change(parameter.into(), all.clone())]),
-        _ => bail!("its factors have rank {ranks}, but its settings say {rank}"),
-    };
-    let rows = outputs / roles.len() as u64;
-    if !ranks.is_multiple_of(rank) || ranks / rank > MOST_EXPERTS || rows * roles.len() as u64 != outputs {
-        bail!("its factor B of {} is not for experts at rank {rank}", human::shape(all.up.shape()));
-    }
-    let experts = ranks / rank;
-    let ups = all.up.reshaped(&[outputs, rank, experts]);
-    let downs = all.down.reshaped(&[experts, rank, inputs]);
-    let mut changes = Vec::new();
-    for expert in 0..experts {
-        for (place, role) in (0..).zip(roles) {
-            let own_rows = Span::range(place * rows..(place + 1) * rows);
-            let up = ups.sliced(&[own_rows, Span::range(0..rank), Span::index(expert)]);
-            let update = LowRank { up, down: downs.sliced(&[Span::index(expert)]), ..all.clone() };
-            changes.push(change(format!("{module}.{expert}.{role}.weight"), update));
-        }
-    }
-    Ok(changes)
+    Ok(())
 }
 
 /// GGUF stacks the factors of all experts.

@@ -5,10 +5,12 @@
 
 mod apply;
 mod as_gguf;
+mod change;
 mod check;
 mod contents;
 mod diffusion;
 mod dora;
+mod experts;
 mod factors;
 mod layer;
 mod naming;

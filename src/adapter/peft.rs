@@ -16,7 +16,8 @@ const DIFFUSERS_KEY: &str = "lora_adapter_metadata";
 /// PEFT's value for both the rank and alpha.
 const DEFAULT: f64 = 8.0;
 
-/// The version of PEFT since which the factors of a stack of experts have its inputs in A.
+/// The version of PEFT since which the factors of a stack of experts have its inputs in A, whichever way
+/// round the stack is.
 const EXPERTS_TURNED: [u64; 2] = [0, 19];
 
 /// Settings with which the adapter is no longer a sum of products on its base.
@@ -101,6 +102,11 @@ impl PeftConfigs {
         Some((format!("{}{parameter}", config.prefix), rank))
     }
 
+    pub fn has_old_experts(&self, layer: &str) -> bool {
+        let version = self.of_layer(layer).and_then(|(config, _)| config.version());
+        version.is_none_or(|version| version < EXPERTS_TURNED)
+    }
+
     pub fn has_inputs_first(&self, layer: &str) -> bool {
         self.of_layer(layer).is_some_and(|(config, _)| config.is_on("fan_in_fan_out"))
     }
@@ -128,15 +134,16 @@ impl PeftConfigs {
         if let Some((config, name)) = self.of_layer(layer.name) {
             config.require_targeted(name)?;
             let stated = config.ranks.of(name);
-            if stated != rank {
+            // A head that PEFT ties has the embedding's factors, and a scale by its own settings.
+            let is_tied_head =
+                config.is_on("ensure_weight_tying") && family::may_be_head(&format!("{name}.weight"));
+            if stated != rank && !(is_tied_head && stated > 0.0) {
                 bail!("its factors have rank {rank}, but its settings say {stated}");
             }
             if config.is_on("use_dora") != layer.part(PartRole::Magnitude).is_some() {
                 bail!("its tensors and its settings disagree on whether it is DoRA");
             }
-            if config.is_on("use_rslora") {
-                divisor = rank.sqrt();
-            }
+            divisor = if config.is_on("use_rslora") { stated.sqrt() } else { stated };
         }
         match self.alpha(adapter, layer)? {
             Some(alpha) if !alpha.is_finite() => bail!("its alpha is {alpha}"),
@@ -144,6 +151,14 @@ impl PeftConfigs {
             None => Ok(1.0),
         }
     }
+}
+
+/// Whether its ranks or alphas go by a pattern that is sound in Python, and that our library cannot match.
+pub(super) fn has_look_around(adapter: &Checkpoint) -> bool {
+    const LOOK_AROUNDS: [&str; 4] = ["(?=", "(?!", "(?<=", "(?<!"];
+    let tables = ["rank_pattern", "alpha_pattern"].map(|key| adapter.adapter_config()[key].as_object());
+    let mut patterns = tables.into_iter().flatten().flat_map(Map::keys);
+    patterns.any(|pattern| LOOK_AROUNDS.iter().any(|start| pattern.contains(start)))
 }
 
 fn has_peft_names(adapter: &Checkpoint) -> bool {
@@ -199,11 +214,6 @@ impl PeftConfig {
         }
         if let Some(key) = OTHER_METHODS.iter().find(|key| self.is_on(key)) {
             bail!("it sets {key}, which is not applied here; merge it with PEFT");
-        }
-        if self.is_on("target_parameters") && self.version().is_none_or(|version| version < EXPERTS_TURNED) {
-            bail!(
-                "it sets target_parameters, whose factors PEFT laid out otherwise before 0.19; merge it with PEFT"
-            );
         }
         if let Some(Value::String(start)) = self.settings.get("init_lora_weights")
             && family::start_changes_base(start)

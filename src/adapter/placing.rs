@@ -5,17 +5,15 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::contents::{Adjustment, Alteration, LowRank, Orientation};
+use super::change::{Adjustment, Alteration, LowRank, Orientation};
 use super::diffusion::{self, Component};
+use super::experts::ExpertFactors;
 use crate::checkpoint::Checkpoint;
-use crate::error::{Result, bail};
+use crate::error::{About, Result, bail};
 use crate::family::{self, LayoutStep, Translator};
 use crate::format::{Entry, Format, gguf, quotable};
 use crate::human;
 use crate::tensor::Tensor;
-
-/// Models whose layers are `Conv1D`. PEFT corrects an adapter for them that does not say so.
-const INPUTS_FIRST: &[&str] = &["gpt2", "openai-gpt", "imagegpt"];
 
 /// A change, with the entry that it is for.
 pub(super) struct Placed {
@@ -28,9 +26,19 @@ struct UniqueKeys<K>(HashMap<K, Option<usize>>);
 
 impl<K: Hash + Eq> UniqueKeys<K> {
     fn new<'a>(entries: &'a [Entry], key: impl Fn(&'a str) -> K) -> Self {
+        Self::with_several(entries, |name| [key(name)])
+    }
+
+    fn with_several<'a, I: IntoIterator<Item = K>>(
+        entries: &'a [Entry],
+        keys: impl Fn(&'a str) -> I,
+    ) -> Self {
         let mut found = HashMap::default();
         for (index, entry) in entries.iter().enumerate() {
-            found.entry(key(&entry.name)).and_modify(|only| *only = None).or_insert(Some(index));
+            for key in keys(&entry.name) {
+                let only = found.entry(key).or_insert(Some(index));
+                *only = only.filter(|&earlier| earlier == index);
+            }
         }
         Self(found)
     }
@@ -67,9 +75,17 @@ pub(super) fn place(
     base: &Checkpoint,
     entries: &[Entry],
     adapter: &Checkpoint,
-    changes: Vec<Adjustment>,
+    mut changes: Vec<Adjustment>,
+    experts: &[ExpertFactors],
 ) -> Result<Vec<Placed>> {
     let places = Places::new(base, entries, adapter)?;
+    for factors in experts {
+        let own = match places.by_name(&factors.target) {
+            Some(stack) => factors.for_stack(base, &entries[stack]),
+            None => factors.for_each_expert(),
+        };
+        changes.extend(own.about(quotable(&factors.target))?);
+    }
     let mut placed = Vec::new();
     let mut homeless = Vec::new();
     for change in changes {
@@ -129,9 +145,10 @@ impl<'a> Places<'a> {
         }
         if let Some(entry) = self.by_name(&change.target) {
             let mut change = change.clone();
+            // PEFT corrects an adapter for such layers that does not say so.
             if let Alteration::LowRank(update @ LowRank { orientation: Orientation::OutputsFirst, .. }) =
                 &mut change.effect
-                && self.base.config()["model_type"].as_str().is_some_and(|kind| INPUTS_FIRST.contains(&kind))
+                && family::has_conv1d_layers(self.base)
             {
                 update.orientation = Orientation::Either;
             }
@@ -158,8 +175,9 @@ impl<'a> Places<'a> {
         if let Some(entry) = unwrapped.get(&family::unwrapped(name)) {
             return Some(entry);
         }
-        let loaded_name = |stored| family::unwrapped(&family::as_loaded(stored)).to_owned();
-        let as_loaded = self.as_loaded.get_or_init(|| UniqueKeys::new(self.entries, loaded_name));
+        let loaded_names =
+            |stored| family::loaded_names(stored).into_iter().map(|name| family::unwrapped(&name).to_owned());
+        let as_loaded = self.as_loaded.get_or_init(|| UniqueKeys::with_several(self.entries, loaded_names));
         if let Some(entry) = as_loaded.get(&family::unwrapped(name).into()) {
             return Some(entry);
         }

@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 /// Stands for every linear layer but the head.
 const ALL_LINEAR: &str = "all-linear";
 
-/// The two tensors in which transformers 5 holds all experts of a layer.
 pub(super) const GATE_AND_UP: &str = "gate_up_proj";
-pub(super) const DOWN: &str = "down_proj";
+/// The tensors in which transformers 5 holds all experts of a layer, in the order in which their module has them.
+const STACKS: &[&str] = &[GATE_AND_UP, "gate_proj", "up_proj", "down_proj"];
 const WRAPPED: &str = ".base_layer";
 
 pub(super) struct Targets {
@@ -48,10 +48,9 @@ impl Targets {
         // PEFT wraps a module once for each of its tensors, so the factors of the last are outermost.
         let module = layer.trim_end_matches(WRAPPED);
         let wrappers = (layer.len() - module.len()) / WRAPPED.len();
-        let own = ["weight", GATE_AND_UP, DOWN].map(|name| format!("{module}.{name}"));
-        let is_stack = module.ends_with("experts");
-        let possible = if is_stack { &own[1..] } else { &own[..1] };
-        possible.iter().rev().filter(|name| self.parameters.has(name) == Some(true)).nth(wrappers).cloned()
+        let leaves = if module.ends_with("experts") { STACKS } else { &["weight"] };
+        let own = leaves.iter().rev().map(|leaf| format!("{module}.{leaf}"));
+        own.filter(|name| self.parameters.has(name) == Some(true)).nth(wrappers)
     }
 
     /// The setting that leaves `layer` out, if one certainly does.
@@ -106,6 +105,11 @@ impl Names {
             }
         }
     }
+}
+
+/// Whether a `parameter` that [`Targets::parameter`] has named is a stack of experts for certain.
+pub(super) fn is_stack(parameter: &str) -> bool {
+    parameter.rsplit('.').next().is_some_and(|leaf| STACKS.contains(&leaf))
 }
 
 fn one_or_many(setting: &Value) -> &[Value] {

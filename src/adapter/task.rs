@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value as Json, json};
 
-use super::contents::{Adjustment, Alteration};
+use super::change::{Adjustment, Alteration};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::format::{Entry, Format, Storage};

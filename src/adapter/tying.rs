@@ -5,7 +5,7 @@
 
 use foldhash::HashSet;
 
-use super::contents::{Adjustment, Alteration};
+use super::change::{Adjustment, Alteration};
 use super::naming::saved_name;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
@@ -19,13 +19,18 @@ const NOT_HELD_APART: &str = "it changes one of the layers that share the base's
     stores them apart is not known; load it with PEFT";
 /// The families whose embedding has another name, and whose head is one tensor that a setting unties.
 const OTHER_HEADS: &[(&str, &str)] = &[
+    ("biogpt", "output_projection.weight"),
     ("bloom", USUAL_HEAD),
     ("falcon", USUAL_HEAD),
     ("falcon_mamba", USUAL_HEAD),
     ("gpt_neox", "embed_out.weight"),
+    ("idefics3", USUAL_HEAD),
     ("mamba", USUAL_HEAD),
     ("mamba2", USUAL_HEAD),
+    ("openai-gpt", USUAL_HEAD),
     ("opt", USUAL_HEAD),
+    ("smolvlm", USUAL_HEAD),
+    ("whisper", "proj_out.weight"),
 ];
 
 pub(super) fn find(entries: &[Entry], is_it: fn(&str) -> bool) -> Option<&Entry> {
@@ -38,6 +43,9 @@ pub(super) fn parted_head(
     adapter: &Checkpoint,
     changes: &[Adjustment],
 ) -> Result<Option<&'static str>> {
+    if changes_only_own_head(base, changes) {
+        return Ok(None);
+    }
     let changes_any = |is_it: fn(&str) -> bool| changes.iter().any(|change| is_it(&change.target));
     let keeps_tie = adapter.adapter_config()["ensure_weight_tying"] == true
         && changes_any(|name| name.ends_with(TIED_BY_PEFT));
@@ -67,6 +75,14 @@ pub(super) fn parted_head(
     }
 }
 
+/// Whether the base has a head that is tied to nothing, and `changes` leave its other tables of tokens alone.
+fn changes_only_own_head(base: &Checkpoint, changes: &[Adjustment]) -> bool {
+    let has_own_head =
+        family::head_is_tied(base) == Some(false) && find(&base.entries, family::may_be_head).is_some();
+    has_own_head
+        && !changes_token_table(base, changes.iter().filter(|change| !family::may_be_head(&change.target)))
+}
+
 fn parted_in_gguf(base: &Checkpoint) -> Result<Option<&'static str>> {
     if find(&base.entries, family::is_head).is_some() {
         return Ok(None);
@@ -86,10 +102,12 @@ pub(super) fn require_unshared(base: &Checkpoint, changes: &[Adjustment]) -> Res
 }
 
 /// Whether one of `changes` is for an embedding or a head, known by its name or else by its shape.
-fn changes_token_table(base: &Checkpoint, changes: &[Adjustment]) -> bool {
+fn changes_token_table<'a>(base: &Checkpoint, changes: impl IntoIterator<Item = &'a Adjustment>) -> bool {
     let tables: HashSet<&str> = family::token_tables(base).into_iter().map(family::unwrapped).collect();
     let is_embedding = |change: &Adjustment| family::may_be_embedding(&change.target);
-    changes.iter().any(|change| is_embedding(change) || tables.contains(family::unwrapped(&change.target)))
+    changes
+        .into_iter()
+        .any(|change| is_embedding(change) || tables.contains(family::unwrapped(&change.target)))
 }
 
 /// The class that the adapter was trained in, or how its name ends. It need not be the one that saved the base.
@@ -104,7 +122,7 @@ fn loaded_class(adapter: &Checkpoint) -> Option<&str> {
 
 /// Gives the `head` an entry, if it has none.
 pub(super) fn untie(view: &mut Checkpoint, head: &str) {
-    if head_in(&view.entries).is_none()
+    if head_in(&view.entries, head).is_none()
         && let Some(embedding) = embedding_in(&view.entries)
     {
         view.entries.push(Entry { name: head.into(), ..embedding.clone() });
@@ -117,17 +135,22 @@ fn embedding_in(entries: &[Entry]) -> Option<&Entry> {
     find(entries, family::is_embedding).or_else(|| find(entries, family::may_be_embedding))
 }
 
-fn head_in(entries: &[Entry]) -> Option<&Entry> {
-    find(entries, |name| family::is_head(&family::as_loaded(name)))
+fn head_in<'a>(entries: &'a [Entry], head: &str) -> Option<&'a Entry> {
+    entries.iter().find(|entry| &*entry.name == head || family::is_head(&entry.name))
 }
 
 /// PEFT saves the tied tensor itself under the one layer that it wraps, and loading that sets it for both.
-pub(super) fn share_tied_weight(view: &Checkpoint, adapter: &Checkpoint, changes: &mut Vec<Adjustment>) {
+pub(super) fn share_tied_weight(
+    view: &Checkpoint,
+    head: &str,
+    adapter: &Checkpoint,
+    changes: &mut Vec<Adjustment>,
+) {
     let replacement = |is_it: fn(&str) -> bool| {
         changes.iter().find(|change| matches!(change.effect, Alteration::Replace(_)) && is_it(&change.target))
     };
     let (saved, other) = match (replacement(family::may_be_embedding), replacement(family::may_be_head)) {
-        (Some(embedding), None) => (embedding, head_in(&view.entries)),
+        (Some(embedding), None) => (embedding, head_in(&view.entries, head)),
         (None, Some(head)) => (head, embedding_in(&view.entries)),
         _ => return,
     };

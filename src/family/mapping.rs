@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::config::Config;
 use super::names::{NameParts, filled, has_gguf_names};
+use super::orientation::is_packed_transposed;
 use super::settings::{Settings, key};
 use super::step::{LayoutStep, stacked};
 use super::table::{Conversion, Family, Rule};
@@ -168,7 +169,11 @@ impl Link {
         } else if let Some((_, other)) = group.get(1) {
             fault = Some(format!("{} is the same tensor under another name", source.entries[*other].name));
         }
-        link.steps.extend(first.step.iter().flatten());
+        let is_transposed_already =
+            first.change == Conversion::Transpose && is_packed_transposed(source, &source.entries[*entry]);
+        if !is_transposed_already {
+            link.steps.extend(first.step.iter().flatten());
+        }
         (link, fault)
     }
 

@@ -9,7 +9,9 @@ mod convert;
 mod differences;
 mod mapping;
 mod names;
+mod orientation;
 mod reading;
+mod renamed;
 mod rope;
 mod rope_scaling;
 mod settings;
@@ -25,7 +27,12 @@ pub use convert::{Converted, for_llama_cpp};
 pub use differences::{SettingDifference, SettingsComparison, compare_settings, start_changes_base};
 pub use mapping::{Link, Mapping, Target, Translator, mapping, vocabulary_step};
 pub use names::{
-    GGUF_EMBEDDING, GGUF_HEAD, as_loaded, block_of, has_gguf_names, is_embedding, is_head, is_in_stack,
-    may_be_embedding, may_be_head, one_sided, row_tokens, runs_in_f32, unwrapped,
+    GGUF_EMBEDDING, GGUF_HEAD, block_of, has_gguf_names, is_embedding, is_head, is_in_stack,
+    is_rebuilt_buffer, may_be_embedding, may_be_head, one_sided, row_tokens, runs_in_f32, unwrapped,
 };
+pub use orientation::{
+    has_conv1d_layers, has_transposed_experts, is_packed_transposed, may_transpose_experts_on_load,
+    plain_tensor,
+};
+pub use renamed::loaded_names;
 pub use step::{LayoutStep, stacked};

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
+use crate::format::Entry;
 use crate::format::metadata::Array;
 
 pub const GGUF_EMBEDDING: &str = "token_embd.weight";
@@ -22,20 +23,6 @@ const EMBEDDING_ENDS: &[&str] = &[
 const HEAD_ENDS: &[&str] = &[
     "lm_head.weight", "embed_out.weight", "predictions.decoder.weight", "lm_head.decoder.weight",
     "proj_out.weight", "vocab_projector.weight", "output_layer.weight", "output_projection.weight",
-];
-
-/// What transformers 5 replaces in the names of a file as it loads it, for the names that have the first text.
-#[rustfmt::skip]
-const RENAMED_ON_LOAD: &[(&str, &[(&str, &str)])] = &[
-    (".block_sparse_moe.", &[
-        (".block_sparse_moe.", ".mlp."), (".w1.", ".gate_proj."), (".w2.", ".down_proj."), (".w3.", ".up_proj."),
-    ]),
-    ("encoder.layer.", &[
-        ("encoder.layer.", "layers."), ("attention.query", "q_proj"), ("attention.key", "k_proj"),
-        ("attention.value", "v_proj"), ("attention.output.dense", "attention.o_proj"),
-        ("intermediate.dense", "mlp.fc1"), ("output.dense", "mlp.fc2"),
-    ]),
-    ("embed_out.", &[("embed_out.", "lm_head.")]),
 ];
 
 #[rustfmt::skip]
@@ -101,17 +88,6 @@ pub fn may_be_embedding(name: &str) -> bool {
     is_embedding(name) || EMBEDDING_ENDS.iter().any(|end| name.ends_with(end))
 }
 
-/// What transformers 5 calls a tensor of Mixtral, ViT or GPT-NeoX once it is loaded, and so what an adapter does.
-pub fn as_loaded(name: &str) -> String {
-    let mut loaded = String::from(name);
-    for (_, replacements) in RENAMED_ON_LOAD.iter().filter(|(mark, _)| name.contains(mark)) {
-        for (stored, new) in *replacements {
-            loaded = loaded.replace(stored, new);
-        }
-    }
-    loaded
-}
-
 /// Whether llama.cpp adds or multiplies this tensor of a GGUF value by value, which ggml does only for F32.
 pub fn runs_in_f32(name: &str) -> bool {
     name.ends_with("_norm.weight") || name.ends_with(".bias")
@@ -134,6 +110,13 @@ pub fn one_sided(name: &str) -> Option<&'static str> {
         })
     };
     ONE_SIDED.iter().find(|(part, _)| has_part(part)).map(|(_, reason)| *reason)
+}
+
+/// Whether it is a mask, or a table of positions or frequencies, that an older transformers saved with the weights.
+pub fn is_rebuilt_buffer(entry: &Entry) -> bool {
+    // A mask has four axes. A vector of that name is a layer's bias.
+    let is_real_bias = entry.name.ends_with(".bias") && entry.shape.len() != 4;
+    one_sided(&entry.name) == Some(DROPPED) && !is_real_bias
 }
 
 /// The text of each row's token, if `entry` is an embedding or a head. This may read the tokenizer.

@@ -13,6 +13,7 @@ pub enum LayoutStep {
     /// llama.cpp's order for the rows of each of this many heads.
     PermuteHeads(u64),
     AddOne,
+    /// Of each matrix.
     Transpose,
     /// The first or second half of the rows of each matrix.
     Half(u64),
@@ -37,7 +38,7 @@ impl LayoutStep {
                 halves.permuted(&[0, 2, 1, 3]).reshaped(tensor.shape())
             }
             (Self::AddOne, _) => tensor.plus(1.0),
-            (Self::Transpose, [_, _]) => tensor.transposed(),
+            (Self::Transpose, [_, _] | [_, _, _]) => tensor.transposed(),
             (Self::Half(half), &[experts, rows, _]) if rows.is_multiple_of(2) => {
                 let first = half * (rows / 2);
                 tensor.sliced(&[Span::range(0..experts), Span::range(first..first + rows / 2)])

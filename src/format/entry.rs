@@ -121,6 +121,8 @@ pub struct Entry {
     pub bytes: u64,
     /// For computed values, the type of the stored tensor that they take the place of.
     pub replaced_type: Option<DType>,
+    /// Whether they take the place of a packed weight instead, which has no one type.
+    pub replaces_packed: bool,
     /// Why its values cannot be read.
     pub fault: Option<Arc<Problem>>,
     /// Why its values may be codes, or otherwise not the weights that a loader would make of them.
@@ -140,6 +142,7 @@ impl Entry {
             offset,
             bytes,
             replaced_type: None,
+            replaces_packed: false,
             fault: None,
             doubt: None,
             serves_packing: false,

@@ -54,6 +54,7 @@ impl Piece {
     /// `tensor` is `entry`, or a slice of it.
     pub(super) fn new(entry: &Entry, tensor: Tensor, filling: Filling) -> Self {
         let from = match entry.replaced_type.or(entry.dtype()) {
+            Some(_) if entry.replaces_packed => "packed".into(),
             Some(dtype) => dtype.name().into(),
             None => entry.type_name().to_owned().into(),
         };
@@ -61,7 +62,7 @@ impl Piece {
             name: entry.name.clone(),
             shape: tensor.shape().into(),
             from,
-            is_merged: entry.replaced_type.is_some(),
+            is_merged: entry.replaced_type.is_some() || entry.replaces_packed,
             tensor,
             filling,
             note: None,

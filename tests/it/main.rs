@@ -2,6 +2,7 @@
 
 mod support;
 
+mod adapters;
 mod cast;
 mod checking;
 mod colours;
@@ -27,4 +28,5 @@ mod series;
 mod terminal;
 mod training;
 mod types;
+mod unpacking;
 mod writing;

@@ -160,6 +160,11 @@ impl Allowance {
         self.relative.hypot(self.shared)
     }
 
+    /// The distance between two codes, as a share of the largest value that shares their scale.
+    pub fn step_per_peak(&self) -> f64 {
+        self.shared * 12f64.sqrt() / PEAK
+    }
+
     /// The share by which a quantizer shrinks values, as it fits their scale by least squares.
     pub fn shrinkage(&self) -> f64 {
         self.shared.powi(2)

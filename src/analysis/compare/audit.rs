@@ -20,6 +20,8 @@ const SKEWED_LEN: usize = 16;
 const SKEWED_RUNS: usize = 4;
 /// Up to this many times the typical error, a group passes without a look at its peaks.
 const UNREMARKABLE: f64 = 1.5;
+/// A symmetric quantizer may leave one code unused, which makes its step larger.
+const STEP_SLACK: f64 = 1.1;
 /// Past this many unexplained groups, nobody asks how many or where.
 const MANY: usize = 64;
 
@@ -71,10 +73,15 @@ impl<'a> Audit<'a> {
         let Allowance { relative, shared, span, floor, guidance, is_ternary, .. } = self.allowance;
         let mut error = squared_error(a, b, |a| a);
         let size = squared_size(a);
+        let mut may_vanish = is_ternary;
         let peaks: f64 = if shared == 0.0 {
             0.0
         } else if span == 0 {
-            a.len() as f64 * self.peak_of_rows(start, a.len() as u64).powi(2)
+            let row_peak = self.peak_of_rows(start, a.len() as u64);
+            // An outlier elsewhere in the row can make the step larger than all of these values.
+            let most_gap = STEP_SLACK * self.allowance.step_per_peak() * row_peak / 2.0;
+            may_vanish = a.iter().zip(b).all(|(a, b)| f64::from((a - b).abs()) <= most_gap);
+            a.len() as f64 * row_peak.powi(2)
         } else {
             // The lower peak, since damage must not raise its own allowance; but a guided quantizer lowers it.
             let choose = if guidance.is_some() { f64::max } else { f64::min };
@@ -88,7 +95,7 @@ impl<'a> Audit<'a> {
         }
         let allowed = relative.powi(2) * size + (margin * shared / PEAK).powi(2) * peaks;
         // Rounding to zero or to the peak never errs by more than the value, which may be on either side.
-        let most = if is_ternary { size.max(squared_size(b)) } else { MOST.powi(2) * size };
+        let most = if may_vanish { size.max(squared_size(b)) } else { MOST.powi(2) * size };
         error <= allowed.min(most) + floor.powi(2) * a.len() as f64
     }
 

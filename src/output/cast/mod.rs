@@ -25,7 +25,7 @@ use crate::control::Control;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::metadata::Value;
-use crate::format::{Format, gguf};
+use crate::format::{Entry, Format, gguf};
 use crate::human;
 use crate::importance::ImportanceMatrix;
 use retype::Retyper;
@@ -187,9 +187,10 @@ impl Planner<'_> {
         let source = &self.workpiece.model;
         let entries = || source.entries.iter().zip(&wishes.by_entry);
         workpiece::require_no_doubt(source, entries().filter_map(|(entry, wish)| wish.and(Some(entry))))?;
-        let packed = || entries().filter(|(entry, _)| !entry.parts().is_empty());
-        let Some((unpacked, _)) = packed().find(|(_, wish)| wish.is_some()) else { return Ok(false) };
-        let Some((kept, _)) = packed().find(|(_, wish)| wish.is_none()) else {
+        let packed = || entries().filter(|(entry, _)| !entry.parts().is_empty() || entry.replaces_packed);
+        let is_unpacked = |(entry, wish): &(&Entry, &Option<Wish>)| wish.is_some() || entry.replaces_packed;
+        let Some((unpacked, _)) = packed().find(is_unpacked) else { return Ok(false) };
+        let Some((kept, _)) = packed().find(|weight| !is_unpacked(weight)) else {
             // The settings go, so nothing may be left that needs them.
             workpiece::require_no_doubt(source, source.entries.iter())?;
             return Ok(true);

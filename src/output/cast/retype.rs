@@ -46,7 +46,13 @@ impl<'a> Retyper<'a> {
 
     /// One piece, unless it is a packed weight that stays packed.
     pub fn retype(&self, entry: &Entry, wish: Wish) -> Result<Vec<Piece>> {
-        let tensor = self.model.tensor_of(entry).map_err(|cause| match cause {
+        // ggml, like the packers, wants the outputs first.
+        let tensor = if self.container.is_gguf() {
+            self.model.tensor_of(entry)
+        } else {
+            family::plain_tensor(self.model, entry)
+        };
+        let tensor = tensor.map_err(|cause| match cause {
             Error::Failed(cause) => Error::Refused { cause, remedy: Remedy::LeaveOut },
             other => other,
         })?;

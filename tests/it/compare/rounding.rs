@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use safetensors::tensor::{Dtype, TensorView};
+
 use super::models::{Model, Random, mismatches, original, write};
 use crate::support::{SIMD_LEVELS, items, row, samples, save, scratch, tenzr};
 
@@ -136,4 +138,24 @@ fn an_importance_matrix_weighs_and_orders_the_pairs() {
     assert!(weighted.len() > 2 && weighted.is_sorted_by(|a, b| a >= b), "{weighted:?}");
     tenzr!("diff", sample("gpt-oss/hf"), sample("gpt-oss/converted.gguf"), "--imatrix", matrix)
         .refuses("another model");
+}
+
+#[test]
+fn values_below_the_step_of_their_row_may_all_round_to_zero() {
+    let folder = scratch();
+    let [plain, packed] = ["plain", "packed"].map(|name| folder.path().join(format!("{name}.safetensors")));
+    // With a peak of 127, each code is its value.
+    for (rest, status) in [(0.4, 0), (0.7, 1)] {
+        let mut values = [rest; 512];
+        values[..256].fill(127.0);
+        save(&plain, &[("w.weight", &[1, 512], &values)]);
+        let codes = values.map(|value| value as u8);
+        let scale = 127f32.to_le_bytes();
+        let parts = [
+            ("w.weight", TensorView::new(Dtype::I8, vec![1, 512], &codes).unwrap()),
+            ("w.SCB", TensorView::new(Dtype::F32, vec![1], &scale).unwrap()),
+        ];
+        safetensors::serialize_to_file(parts, None, &packed).unwrap();
+        tenzr!("diff", plain, packed, "--rounding").exits(status);
+    }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::models::{Array, Model, Random, WIDTH, mismatches, original, write};
-use crate::support::{items, row, samples, scratch, tenzr};
+use crate::support::{items, row, samples, save, scratch, tenzr};
 
 fn folder_of(parent: &Path, name: &str, model: &Model, config: &serde_json::Value) -> std::path::PathBuf {
     let folder = parent.join(name);
@@ -173,4 +173,26 @@ fn a_model_card_does_not_say_where_a_damaged_file_lies() {
     tenzr!("diff", damaged, damaged, "-o", card).exits(1);
     let text = fs::read_to_string(card).unwrap();
     assert!(text.contains("truncated") && !text.contains("cut-short"), "{text}");
+}
+
+#[test]
+fn a_buffer_that_transformers_makes_anew_needs_no_partner() {
+    let folder = scratch();
+    let model = |name: &str, tensors: &[(&str, &[usize], &[f32])]| {
+        let path = folder.path().join(name);
+        fs::create_dir_all(&path).unwrap();
+        fs::write(path.join("config.json"), json!({ "model_type": "other" }).to_string()).unwrap();
+        save(&path.join("model.safetensors"), tensors);
+        path
+    };
+    let weight = ("h.0.mlp.weight", &[1][..], &[2.0][..]);
+    let new = model("new", &[weight]);
+    for (name, shape, status) in [
+        ("h.0.attn.bias", &[1, 1, 2, 2][..], 0),
+        ("h.0.attn.rotary_emb.inv_freq", &[4], 0),
+        ("h.0.attn.bias", &[4], 1),
+        ("pooler.dense.weight", &[2, 2], 1),
+    ] {
+        tenzr!("diff", model("old", &[weight, (name, shape, &[1.0; 4])]), new).exits(status);
+    }
 }

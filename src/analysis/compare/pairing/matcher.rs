@@ -11,7 +11,8 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Rename;
 use crate::control::Control;
 use crate::error::Result;
-use crate::family::{self, unwrapped};
+use crate::family::{self, LayoutStep, unwrapped};
+use crate::format::Format;
 use crate::shape;
 
 /// The pairs so far, and the entries that are still without a partner.
@@ -22,6 +23,7 @@ pub(super) struct Matcher<'a> {
     is_free: [Vec<bool>; 2],
     /// The side that a GGUF on the other may have been converted from.
     original: Option<usize>,
+    are_of_transformers: bool,
 }
 
 impl<'a> Matcher<'a> {
@@ -32,7 +34,8 @@ impl<'a> Matcher<'a> {
             [true, false] => Some(1),
             _ => None,
         };
-        Self { sides, pairs: Vec::new(), caveats: Vec::new(), is_free, original }
+        let are_of_transformers = sides.into_iter().all(family::is_transformers);
+        Self { sides, pairs: Vec::new(), caveats: Vec::new(), is_free, original, are_of_transformers }
     }
 
     /// The unpaired entries of one side, with their names.
@@ -67,10 +70,22 @@ impl<'a> Matcher<'a> {
         for [a, b] in groups.into_values() {
             if paired_by == PairedBy::Name || a.len() == 1 && b.len() == 1 {
                 for (a, b) in a.into_iter().zip(b) {
-                    self.add(Pair::of(Side::of(self.sides[0], a), Side::of(self.sides[1], b), paired_by));
+                    self.add(Pair::of(self.facing(0, [a, b]), self.facing(1, [a, b]), paired_by));
                 }
             }
         }
+    }
+
+    /// One side of a pair of `entries`. A plain weight that faces its packed form is laid out as that is, since
+    /// rounding is judged along the rows that were packed.
+    fn facing(&self, which: usize, entries: [usize; 2]) -> Side {
+        let own = self.sides[which];
+        let other = self.sides[1 - which];
+        let is_plain = own.format != Format::Gguf && own.entries[entries[which]].parts().is_empty();
+        let is_transposed =
+            is_plain && family::is_packed_transposed(other, &other.entries[entries[1 - which]]);
+        Side::of(own, entries[which])
+            .then(is_transposed.then_some(Treatment::Converted(LayoutStep::Transpose)))
     }
 
     /// The rules may be written for either side, and for names with their prefixes or without.
@@ -155,7 +170,7 @@ impl<'a> Matcher<'a> {
         else {
             return None;
         };
-        Some([a.entries[0], b.entries[0]])
+        (a.steps.is_empty() && b.steps.is_empty()).then(|| [a.entries[0], b.entries[0]])
     }
 
     fn shapes(&self, [a, b]: [usize; 2]) -> [&'a [u64]; 2] {
@@ -166,7 +181,7 @@ impl<'a> Matcher<'a> {
     pub fn unsettled(&self) -> Option<[Vec<usize>; 2]> {
         let mut all = [0, 1].map(|which| self.free(which).map(|(entry, _)| entry).collect::<Vec<_>>());
         let mut is_worth_it =
-            (0..2).any(|which| self.free(which).any(|(_, name)| self.expected(name).is_none()));
+            (0..2).any(|which| self.free(which).any(|(entry, _)| self.expected(which, entry).is_none()));
         for entries in self.pairs.iter().filter_map(Self::namesakes) {
             let [a, b] = self.shapes(entries);
             if a != b {
@@ -225,15 +240,21 @@ impl<'a> Matcher<'a> {
         Ok(released)
     }
 
-    fn expected(&self, name: &str) -> Option<&'static str> {
-        self.original.and(family::one_sided(name))
+    /// Why an entry needs no partner, if it does not.
+    fn expected(&self, which: usize, entry: usize) -> Option<&'static str> {
+        let entry = &self.sides[which].entries[entry];
+        if self.original.is_some() {
+            return family::one_sided(&entry.name);
+        }
+        let is_ignored = self.are_of_transformers && family::is_rebuilt_buffer(entry);
+        is_ignored.then_some("transformers makes this buffer anew")
     }
 
     /// Lists each entry that is left by itself.
     pub fn leave_alone(&mut self) {
         for which in 0..2 {
-            let alone = |(entry, name)| Pair {
-                expected: self.expected(name),
+            let alone = |(entry, _)| Pair {
+                expected: self.expected(which, entry),
                 ..Pair::alone(which, Side::of(self.sides[which], entry))
             };
             let pairs: Vec<Pair> = self.free(which).map(alone).collect();

@@ -116,6 +116,18 @@ def with_stacks_and_renames() -> None:
     save_case("swin", transformers.SwinForImageClassification(swin), {"target_modules": "all-linear"})
 
 
+def with_image_heads() -> None:
+    """A head with five labels, for a ViT that has two, and for one that has no head and no prefix."""
+    torch.manual_seed(2)
+    folder = OUT / "image-head"
+    transformers.ViTModel.from_pretrained(OUT / "vit" / "base", add_pooling_layer=False).save_pretrained(
+        folder / "bare"
+    )
+    classifier = transformers.ViTForImageClassification.from_pretrained(folder / "bare", num_labels=5)
+    model = trained(classifier, folder / "adapter", target_modules=["q_proj"], modules_to_save=["classifier"])
+    model.merge_and_unload().save_pretrained(folder / "merged")
+
+
 def with_gguf(llama_cpp: Path) -> None:
     folder = SAMPLES / "convert" / "llama" / "hf"
     base = transformers.AutoModelForCausalLM.from_pretrained(folder).float()
@@ -134,5 +146,6 @@ if __name__ == "__main__":
     with_gguf(Path(sys.argv[1]).resolve())
     with_other_families()
     with_stacks_and_renames()
+    with_image_heads()
     for unused in OUT.glob("*/*/generation_config.json"):
         unused.unlink()

@@ -175,10 +175,13 @@ impl<'a> Places<'a> {
         if let Some(entry) = unwrapped.get(&family::unwrapped(name)) {
             return Some(entry);
         }
-        let loaded_names =
-            |stored| family::loaded_names(stored).into_iter().map(|name| family::unwrapped(&name).to_owned());
-        let as_loaded = self.as_loaded.get_or_init(|| UniqueKeys::with_several(self.entries, loaded_names));
-        if let Some(entry) = as_loaded.get(&family::unwrapped(name).into()) {
+        let model_type = self.base.config()["model_type"].as_str().unwrap_or_default();
+        let bare = move |name: &str| family::without_family_prefix(name, model_type).to_owned();
+        let bare_names = |stored| {
+            family::loaded_names(stored).into_iter().chain([stored.into()]).map(move |name| bare(&name))
+        };
+        let as_loaded = self.as_loaded.get_or_init(|| UniqueKeys::with_several(self.entries, bare_names));
+        if let Some(entry) = as_loaded.get(&bare(name)) {
             return Some(entry);
         }
         let lookup = self.in_components.get_or_init(|| UniqueKeys::new(self.entries, diffusion::key));

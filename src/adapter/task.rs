@@ -1,4 +1,4 @@
-//! An adapter that makes a classifier of a language model. It brings a head that the base lacks.
+//! An adapter that makes a classifier of its base. It brings a head that the base lacks, or one with other labels.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::format::{Entry, Format, Storage};
 use crate::human;
+use crate::tensor::Tensor;
 
 /// PEFT's `task_type`, and how the classes of transformers for it end.
 const TASKS: &[(&str, &str)] = &[
@@ -18,55 +19,86 @@ const TASKS: &[(&str, &str)] = &[
 ];
 /// How the names in a head for those start.
 const TASK_HEADS: &[&str] =
-    &["score.", "classifier.", "pre_classifier.", "classification_head.", "qa_outputs."];
-/// The layers that have a row for each label.
+    &["score.", "classifier.", "pre_classifier.", "classification_head.", "qa_outputs.", "projector."];
+/// The first of these that a head has is the layer with a row for each label.
 const LAST_LAYERS: &[&str] = &[
     "score.weight",
     "classifier.weight",
+    "classifier.linear.weight",
+    "classifier.linear_out.weight",
     "classifier.out_proj.weight",
     "classification_head.out_proj.weight",
+    "classifier.dense.weight",
 ];
+/// It has a start and an end for each token, and no labels.
+const ANSWER_HEAD: &str = "qa_outputs.weight";
 /// How the names in a head that predicts tokens start.
 const TOKEN_HEADS: &[&str] = &["lm_head.", "embed_out.", "cls.", "vocab_"];
+/// Few configurations have this setting.
+const LABEL_COUNT: &str = "num_labels";
 /// Each is listed in the configuration.
 const MOST_LABELS: u64 = 1 << 18;
 
-/// Moves a head that the base lacks from `changes` into `view`, in place of the base's own. Returns the settings
-/// that describe it, and none if there is no such head.
+/// Moves a head that does not fit the base from `changes` into `view`, in place of the base's own. Returns the
+/// settings that describe it, and none if there is no such head.
 pub(super) fn take_head(
     view: &mut Checkpoint,
     adapter: &Checkpoint,
     changes: &mut Vec<Adjustment>,
 ) -> Result<Map<String, Json>> {
-    let starts_with_any = |name: &str, starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-    let is_in_head = |change: &Adjustment| {
-        matches!(change.effect, Alteration::Replace(_)) && starts_with_any(&change.target, TASK_HEADS)
+    let head: Vec<(&str, &Tensor)> = changes.iter().filter_map(in_head).collect();
+    let is_in_base = |&(name, tensor): &(&str, &Tensor)| {
+        view.entries.iter().any(|entry| &*entry.name == name && entry.shape[..] == *tensor.shape())
     };
     let mut settings = Map::new();
-    let has_own = view.entries.iter().any(|entry| starts_with_any(&entry.name, TASK_HEADS));
-    if has_own || !changes.iter().any(is_in_head) {
+    let Some(class) = new_class(view, adapter).filter(|_| !head.iter().all(is_in_base)) else {
         return Ok(settings);
-    }
-    let Some(class) = new_class(view, adapter) else { return Ok(settings) };
+    };
     settings.insert("architectures".into(), json!([class]));
-    view.entries.retain(|entry| !starts_with_any(&entry.name, TOKEN_HEADS));
-    for change in changes.extract_if(.., |change| is_in_head(change)) {
-        let Alteration::Replace(tensor) = change.effect else { continue };
-        if LAST_LAYERS.contains(&&*change.target)
-            && let &[labels, _] = tensor.shape()
-        {
+    let part = |wanted: &str| head.iter().find(|(name, _)| *name == wanted).map(|(_, tensor)| tensor.shape());
+    match LAST_LAYERS.iter().find_map(|name| part(name)) {
+        Some(&[labels, _]) => {
             settings.extend(numbered_labels(labels)?);
+            if !view.config()[LABEL_COUNT].is_null() {
+                settings.insert(LABEL_COUNT.into(), labels.into());
+            }
         }
+        None if part(ANSWER_HEAD).is_some() => {}
+        _ => bail!("how many labels its head has is not known for this family; merge it with PEFT"),
+    }
+
+    view.entries.retain(|entry| !starts_with_any(&entry.name, TOKEN_HEADS) && part(&entry.name).is_none());
+    for (name, tensor) in head {
         let storage = Storage::Computed(Arc::new(tensor.clone()));
-        let entry = Entry::new(change.target.into(), tensor.shape().into(), storage, 0, tensor.bytes());
+        let entry = Entry::new(name.into(), tensor.shape().into(), storage, 0, tensor.bytes());
         view.entries.push(Entry { replaced_type: Some(tensor.dtype()), ..entry });
     }
+    changes.retain(|change| in_head(change).is_none());
     Ok(settings)
 }
 
+fn starts_with_any(name: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| name.starts_with(start))
+}
+
+/// The name and the values of a part of a head that is saved whole.
+fn in_head(change: &Adjustment) -> Option<(&str, &Tensor)> {
+    match &change.effect {
+        Alteration::Replace(tensor) if starts_with_any(&change.target, TASK_HEADS) => {
+            Some((&change.target, tensor))
+        }
+        _ => None,
+    }
+}
+
 fn new_class(base: &Checkpoint, adapter: &Checkpoint) -> Option<String> {
-    let (_, ending) = TASKS.iter().find(|(task, _)| adapter.adapter_config()["task_type"] == *task)?;
     let class = base.config()["architectures"][0].as_str().filter(|_| base.format != Format::Gguf)?;
+    let settings = adapter.adapter_config();
+    let Some((_, ending)) = TASKS.iter().find(|(task, _)| settings["task_type"] == *task) else {
+        // PEFT has no task for images and sound, and then records the class itself.
+        let recorded = settings["auto_mapping"]["base_model_class"].as_str();
+        return recorded.filter(|class| class.ends_with("Classification")).map(String::from);
+    };
     let family = class.rsplit_once("For").map(|(family, _)| family);
     let family = family.or(class.strip_suffix("LMHeadModel")).or(class.strip_suffix("Model"))?;
     Some(format!("{family}{ending}"))

@@ -29,6 +29,7 @@ pub use mapping::{Link, Mapping, Target, Translator, mapping, vocabulary_step};
 pub use names::{
     GGUF_EMBEDDING, GGUF_HEAD, block_of, has_gguf_names, is_embedding, is_head, is_in_stack,
     is_rebuilt_buffer, may_be_embedding, may_be_head, one_sided, row_tokens, runs_in_f32, unwrapped,
+    without_family_prefix,
 };
 pub use orientation::{
     has_conv1d_layers, has_transposed_experts, is_packed_transposed, may_transpose_experts_on_load,

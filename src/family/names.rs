@@ -71,6 +71,19 @@ pub fn unwrapped(mut name: &str) -> &str {
     name
 }
 
+/// As [`unwrapped`], and without the prefix that a class with a head gives a model of this type, such as `vit.`.
+pub fn without_family_prefix<'a>(name: &'a str, model_type: &str) -> &'a str {
+    let letters = |text: &str| text.replace(['-', '_'], "");
+    let name = unwrapped(name);
+    match name.split_once('.') {
+        // A version may follow in the type, as in `deberta-v2`.
+        Some((first, rest)) if first.len() > 2 && letters(model_type).starts_with(&letters(first)) => {
+            unwrapped(rest)
+        }
+        _ => name,
+    }
+}
+
 pub fn is_head(name: &str) -> bool {
     HEADS.contains(&unwrapped(name))
 }

@@ -115,6 +115,21 @@ fn experts_a_new_head_and_renamed_layers_merge_as_in_peft() {
 }
 
 #[test]
+fn a_head_for_images_joins_a_bare_base_or_takes_the_place_of_one_with_other_labels() {
+    let case = adapters().join("image-head");
+    for base in [case.join("bare"), adapters().join("vit/base")] {
+        let folder = scratch();
+        let out = folder.path().join("out/");
+        tenzr!("cast", base, "--lora", case.join("adapter"), "--to", "F32", "-o", out).out();
+        tenzr!("diff", case.join("merged"), out, "--atol", "2e-6", "--rename", r"^vit\.=").exits(0);
+        let [ours, theirs] = [&out, &case.join("merged")].map(|model| tenzr!("meta", model).json(0));
+        for key in ["config.architectures", "config.id2label"] {
+            assert_eq!(ours[key], theirs[key], "{key}");
+        }
+    }
+}
+
+#[test]
 fn an_older_peft_s_experts_are_applied_only_where_their_layout_has_not_changed() {
     let folder = scratch();
     let old = |name| with_settings(folder.path(), name, json!({ "peft_version": "0.18.1" }));

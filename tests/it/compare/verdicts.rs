@@ -175,15 +175,24 @@ fn a_model_card_does_not_say_where_a_damaged_file_lies() {
     assert!(text.contains("truncated") && !text.contains("cut-short"), "{text}");
 }
 
+fn model_of(
+    parent: &Path,
+    name: &str,
+    config: &serde_json::Value,
+    tensors: &[(&str, &[usize], &[f32])],
+) -> std::path::PathBuf {
+    let path = parent.join(name);
+    fs::create_dir_all(&path).unwrap();
+    fs::write(path.join("config.json"), config.to_string()).unwrap();
+    save(&path.join("model.safetensors"), tensors);
+    path
+}
+
 #[test]
 fn a_buffer_that_transformers_makes_anew_needs_no_partner() {
     let folder = scratch();
     let model = |name: &str, tensors: &[(&str, &[usize], &[f32])]| {
-        let path = folder.path().join(name);
-        fs::create_dir_all(&path).unwrap();
-        fs::write(path.join("config.json"), json!({ "model_type": "other" }).to_string()).unwrap();
-        save(&path.join("model.safetensors"), tensors);
-        path
+        model_of(folder.path(), name, &json!({ "model_type": "other" }), tensors)
     };
     let weight = ("h.0.mlp.weight", &[1][..], &[2.0][..]);
     let new = model("new", &[weight]);
@@ -195,4 +204,46 @@ fn a_buffer_that_transformers_makes_anew_needs_no_partner() {
     ] {
         tenzr!("diff", model("old", &[weight, (name, shape, &[1.0; 4])]), new).exits(status);
     }
+}
+
+#[test]
+fn a_copy_of_a_tied_tensor_is_held_against_the_one_that_the_other_model_keeps() {
+    let folder = scratch();
+    let compare = |config: &serde_json::Value, kept: &str, copy: &str, value: f32| {
+        let shape = if kept.ends_with("bias") { &[2][..] } else { &[2, 1] };
+        let tensors = [(kept, shape, &[1.0, 2.0][..]), (copy, shape, &[1.0, value])];
+        let [short, long] =
+            [1, 2].map(|count| model_of(folder.path(), &format!("m{count}"), config, &tensors[..count]));
+        tenzr!("diff", short, long)
+    };
+    let of = |class: &str| json!({ "model_type": "other", "architectures": [class], "vocab_size": 2 });
+    for (class, kept, copy) in [
+        ("BertForMaskedLM", "bert.embeddings.word_embeddings.weight", "cls.predictions.decoder.weight"),
+        ("BertForMaskedLM", "cls.predictions.bias", "cls.predictions.decoder.bias"),
+        ("BartModel", "shared.weight", "decoder.embed_tokens.weight"),
+        ("CTRLLMHeadModel", "transformer.w.weight", "lm_head.weight"),
+    ] {
+        assert_eq!(row(&compare(&of(class), kept, copy, 2.0).json(0), "b", copy)["paired_by"], "tied");
+        assert_eq!(row(&compare(&of(class), kept, copy, 3.0).json(1), "b", copy)["status"], "different");
+    }
+    let mut untied = of("CTRLLMHeadModel");
+    untied["tie_word_embeddings"] = false.into();
+    for config in [untied, of("CTRLModel")] {
+        let report = compare(&config, "transformer.w.weight", "lm_head.weight", 2.0).json(1);
+        assert_eq!(row(&report, "b", "lm_head.weight")["status"], "only_b");
+    }
+}
+
+#[test]
+fn a_second_name_in_a_pytorch_file_is_held_against_the_first() {
+    let folder = scratch();
+    let [old, new] = ["old", "new/"].map(|name| folder.path().join(name));
+    fs::create_dir(&old).unwrap();
+    fs::copy(samples().join("writing/pytorch_model.bin"), old.join("pytorch_model.bin")).unwrap();
+    fs::write(old.join("config.json"), json!({ "model_type": "other" }).to_string()).unwrap();
+    tenzr!("edit", old, "--drop", "model.same_norm.weight", "-o", new).out();
+    let report = tenzr!("diff", old, new).json(0);
+    assert_eq!(row(&report, "a", "model.same_norm.weight")["b"], "model.norm.weight");
+    fs::remove_file(old.join("config.json")).unwrap();
+    assert_eq!(row(&tenzr!("diff", old, new).json(1), "a", "model.same_norm.weight")["status"], "only_a");
 }

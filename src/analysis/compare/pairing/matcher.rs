@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::ties;
 use crate::analysis::compare::pair::{Pair, PairedBy, Side, Treatment};
 use crate::analysis::compare::values;
 use crate::checkpoint::Checkpoint;
@@ -159,6 +160,26 @@ impl<'a> Matcher<'a> {
                     Side::of(other, embedding).then(Treatment::Tied),
                     PairedBy::Tied,
                 ));
+            }
+        }
+    }
+
+    pub fn by_other_ties(&mut self) {
+        for which in 0..2 {
+            let unpaired: Vec<usize> = self.free(which).map(|(entry, _)| entry).collect();
+            if unpaired.is_empty() || !self.are_of_transformers {
+                continue;
+            }
+            let own = self.sides[which];
+            let other = self.sides[1 - which];
+            let namesakes = self.pairs.iter().filter_map(Self::namesakes);
+            let partners = namesakes.map(|entries| (entries[which], entries[1 - which])).collect();
+            for (entry, stand_in) in ties::stand_ins(own, other, &unpaired, &partners) {
+                // One that is free may be this very tensor, under a new name.
+                if !self.is_free[1 - which][stand_in] {
+                    let stand_in = Side::of(other, stand_in).then(Treatment::Tied);
+                    self.add(Pair::placing(which, Side::of(own, entry), stand_in, PairedBy::Tied));
+                }
             }
         }
     }

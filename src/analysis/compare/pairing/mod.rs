@@ -2,6 +2,7 @@
 
 mod dump;
 mod matcher;
+mod ties;
 
 use std::sync::Arc;
 
@@ -46,6 +47,7 @@ pub(super) fn pair(
     matcher.by_name();
     matcher.by_convention();
     matcher.by_tied_heads();
+    matcher.by_other_ties();
     let is_wanted = |entries: &[Vec<usize>; 2]| {
         (0..2).any(|which| entries[which].iter().any(|&entry| choices[which][entry] == Standing::Chosen))
     };

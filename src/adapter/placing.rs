@@ -148,7 +148,7 @@ impl<'a> Places<'a> {
             // PEFT corrects an adapter for such layers that does not say so.
             if let Alteration::LowRank(update @ LowRank { orientation: Orientation::OutputsFirst, .. }) =
                 &mut change.effect
-                && family::has_conv1d_layers(self.base)
+                && family::is_conv1d(self.base, &self.entries[entry].name)
             {
                 update.orientation = Orientation::Either;
             }

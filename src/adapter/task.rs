@@ -34,8 +34,6 @@ const LAST_LAYERS: &[&str] = &[
 const ANSWER_HEAD: &str = "qa_outputs.weight";
 /// How the names in a head that predicts tokens start.
 const TOKEN_HEADS: &[&str] = &["lm_head.", "embed_out.", "cls.", "vocab_"];
-/// Few configurations have this setting.
-const LABEL_COUNT: &str = "num_labels";
 /// Each is listed in the configuration.
 const MOST_LABELS: u64 = 1 << 18;
 
@@ -59,8 +57,10 @@ pub(super) fn take_head(
     match LAST_LAYERS.iter().find_map(|name| part(name)) {
         Some(&[labels, _]) => {
             settings.extend(numbered_labels(labels)?);
-            if !view.config()[LABEL_COUNT].is_null() {
-                settings.insert(LABEL_COUNT.into(), labels.into());
+            // Few configurations have these. Without a problem type, transformers goes by the labels.
+            let of_old_head = [("num_labels", Json::from(labels)), ("problem_type", Json::Null)];
+            for (key, value) in of_old_head.into_iter().filter(|(key, _)| !view.config()[key].is_null()) {
+                settings.insert(key.into(), value);
             }
         }
         None if part(ANSWER_HEAD).is_some() => {}

@@ -138,6 +138,15 @@ pub fn halves_share_embedding(checkpoint: &Checkpoint) -> bool {
     Config::of(checkpoint).is_some_and(|config| *config.get("is_encoder_decoder") == true || has_shared())
 }
 
+/// Whether transformers gives its encoder and its decoder the shared embedding, where its file has none for them.
+pub fn has_tied_halves(checkpoint: &Checkpoint) -> bool {
+    /// In these the setting concerns the head alone.
+    const ALWAYS_TIED: &[&str] = &["t5", "mt5", "umt5", "longt5", "pop2piano", "udop"];
+    let Some(config) = Config::of(checkpoint) else { return false };
+    let is_always_tied = config.model_type().is_some_and(|own| ALWAYS_TIED.contains(&own));
+    halves_share_embedding(checkpoint) && (is_always_tied || config.is_tied() != Some(false))
+}
+
 /// The names of its matrices outside the numbered layers that have a row for each token, whatever they are called.
 pub fn token_tables(checkpoint: &Checkpoint) -> Vec<&str> {
     let tokens = Config::of(checkpoint).and_then(|config| config.get("vocab_size").as_u64());

@@ -21,7 +21,8 @@ mod tables;
 
 pub use check::{problems, summary};
 pub use config::{
-    gguf_may_have_head, halves_share_embedding, has_tied_head, head_is_tied, is_transformers, token_tables,
+    gguf_may_have_head, halves_share_embedding, has_tied_halves, has_tied_head, head_is_tied,
+    is_transformers, token_tables,
 };
 pub use convert::{Converted, for_llama_cpp};
 pub use differences::{SettingDifference, SettingsComparison, compare_settings, start_changes_base};
@@ -32,8 +33,7 @@ pub use names::{
     without_family_prefix,
 };
 pub use orientation::{
-    has_conv1d_layers, has_transposed_experts, is_packed_transposed, may_transpose_experts_on_load,
-    plain_tensor,
+    has_transposed_experts, is_conv1d, is_packed_transposed, may_transpose_experts_on_load, plain_tensor,
 };
 pub use renamed::loaded_names;
 pub use step::{LayoutStep, stacked};

@@ -3,13 +3,13 @@
 //! Codes are always packed with the outputs first, and a packed weight is shown so. In these models it is therefore
 //! the transpose of the plain tensor of its name, which is what a loader expects once the weight is unpacked.
 
-use super::names::is_in_stack;
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::format::{Entry, Storage};
 use crate::tensor::Tensor;
 
-const WITH_CONV1D: &[&str] = &["gpt2", "openai-gpt", "imagegpt"];
+const WITH_CONV1D: &[&str] = &["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
+const CONV1D_WEIGHTS: &[&str] = &["c_attn.weight", "q_attn.weight", "c_proj.weight", "c_fc.weight"];
 const WITH_TRANSPOSED_EXPERTS: &[&str] = &["gpt_oss", "openai_privacy_filter"];
 /// Their files have the experts either way round, and transformers goes by the shape.
 const WITH_EXPERTS_EITHER_WAY: &[&str] = &["qwen3_vl_moe", "qwen3_vl_moe_text"];
@@ -18,9 +18,14 @@ fn is_among(checkpoint: &Checkpoint, model_types: &[&str]) -> bool {
     checkpoint.config()["model_type"].as_str().is_some_and(|own| model_types.contains(&own))
 }
 
-/// Whether its layers are `Conv1D`, and not `Linear`.
-pub fn has_conv1d_layers(checkpoint: &Checkpoint) -> bool {
-    is_among(checkpoint, WITH_CONV1D)
+/// Whether the weight `name` belongs to a `Conv1D`, and not to a `Linear`.
+pub fn is_conv1d(checkpoint: &Checkpoint, name: &str) -> bool {
+    // An encoder and a decoder of two families have their settings under the names of their prefixes.
+    let part = name.split('.').next().unwrap_or_default();
+    let part_type = checkpoint.config()[part]["model_type"].as_str();
+    let has_such_layers =
+        part_type.map_or(is_among(checkpoint, WITH_CONV1D), |own| WITH_CONV1D.contains(&own));
+    has_such_layers && CONV1D_WEIGHTS.iter().any(|end| name.ends_with(end))
 }
 
 /// Whether transformers marks its stacks of experts as transposed, which PEFT heeds.
@@ -37,7 +42,7 @@ pub fn is_packed_transposed(checkpoint: &Checkpoint, entry: &Entry) -> bool {
     let Storage::Packed(packed) = &entry.storage else { return false };
     match entry.shape.len() {
         // A quantizer puts a `Linear` of its own in place of a `Conv1D`. FP8 with a scale changes no layer.
-        2 => has_conv1d_layers(checkpoint) && is_in_stack(&entry.name) && !packed.scheme.starts_with("FP8"),
+        2 => is_conv1d(checkpoint, &entry.name) && !packed.scheme.starts_with("FP8"),
         3 => {
             has_transposed_experts(checkpoint)
                 && packed.parts.iter().any(|part| part.name.ends_with("_blocks"))

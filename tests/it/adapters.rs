@@ -282,6 +282,28 @@ fn a_parameter_takes_its_change_as_it_is_stored() {
 }
 
 #[test]
+fn a_gpt2_within_another_model_has_its_inputs_first_too() {
+    let folder = scratch();
+    for (decoder, wanted) in [("gpt2", "0.0,0.0\n1.0,0.0\n"), ("gpt_bigcode", "0.0,1.0\n0.0,0.0\n")] {
+        let config = json!({ "model_type": "vision-encoder-decoder", "decoder": { "model_type": decoder } });
+        let layer = "decoder.transformer.h.0.attn.c_proj";
+        let [base, adapter] = tiny_pair(folder.path(), config, layer, LINEAR_FACTORS, json!({}));
+        assert_eq!(tenzr!("export", base, "--lora", adapter, "--format", "csv").out(), wanted);
+    }
+}
+
+#[test]
+fn a_new_head_ends_the_settings_of_the_old_one() {
+    let folder = scratch();
+    let [base, out] = ["base", "out/"].map(|name| folder.path().join(name));
+    copy_folder(&adapters().join("vit/base"), &base);
+    edit_json(&base.join("config.json"), "", json!({ "num_labels": 2, "problem_type": "regression" }));
+    tenzr!("cast", base, "--lora", adapters().join("image-head/adapter"), "--to", "F32", "-o", out).out();
+    let settings = tenzr!("meta", out).json(0);
+    assert_eq!([&settings["config.num_labels"], &settings["config.problem_type"]], [&json!(5), &Value::Null]);
+}
+
+#[test]
 fn the_depth_of_a_layer_is_the_number_that_peft_takes() {
     let folder = scratch();
     for (layer, stacks) in [

@@ -1,6 +1,6 @@
 //! Holds the values of a pair to what rounding allows, while they are compared.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -77,11 +77,12 @@ impl<'a> Audit<'a> {
         let peaks: f64 = if shared == 0.0 {
             0.0
         } else if span == 0 {
-            let row_peak = self.peak_of_rows(start, a.len() as u64);
-            // An outlier elsewhere in the row can make the step larger than all of these values.
-            let most_gap = STEP_SLACK * self.allowance.step_per_peak() * row_peak / 2.0;
-            may_vanish = a.iter().zip(b).all(|(a, b)| f64::from((a - b).abs()) <= most_gap);
-            a.len() as f64 * row_peak.powi(2)
+            let rows = self.by_row(start, a.len());
+            // An outlier elsewhere in a row can make its step larger than all of these values.
+            may_vanish = rows
+                .iter()
+                .all(|(part, peak)| self.is_within_half_a_step(&a[part.clone()], &b[part.clone()], *peak));
+            rows.iter().map(|(part, peak)| part.len() as f64 * peak.powi(2)).sum()
         } else {
             // The lower peak, since damage must not raise its own allowance; but a guided quantizer lowers it.
             let choose = if guidance.is_some() { f64::max } else { f64::min };
@@ -99,15 +100,28 @@ impl<'a> Audit<'a> {
         error <= allowed.min(most) + floor.powi(2) * a.len() as f64
     }
 
-    fn peak_of_rows(&self, start: u64, len: u64) -> f64 {
+    /// The parts of a group that lie in one row each, with the peak of that whole row.
+    fn by_row(&self, start: u64, len: usize) -> Vec<(Range<usize>, f64)> {
         let width = shape::as_table(self.tensor.shape()).1;
-        let mut largest = 0.0;
-        // A failure to read shows in the comparison itself, which reads the same rows.
-        _ = self.tensor.runs(start / width * width..(start + len).next_multiple_of(width), |_, run| {
-            largest = peak(run).max(largest);
-            Ok(())
-        });
-        largest
+        let end = start + len as u64;
+        let mut parts = Vec::new();
+        for row in start / width..end.div_ceil(width) {
+            let whole = row * width..(row + 1) * width;
+            let part = (whole.start.max(start) - start) as usize..(whole.end.min(end) - start) as usize;
+            let mut largest = 0.0;
+            // A failure to read shows in the comparison itself, which reads the same rows.
+            _ = self.tensor.runs(whole, |_, run| {
+                largest = peak(run).max(largest);
+                Ok(())
+            });
+            parts.push((part, largest));
+        }
+        parts
+    }
+
+    fn is_within_half_a_step(&self, a: &[f32], b: &[f32], peak: f64) -> bool {
+        let most_gap = STEP_SLACK * self.allowance.step_per_peak() * peak / 2.0;
+        a.iter().zip(b).all(|(a, b)| f64::from((a - b).abs()) <= most_gap)
     }
 
     fn worst_place(&self, a: &[f32], b: &[f32]) -> u64 {

@@ -144,16 +144,20 @@ fn an_importance_matrix_weighs_and_orders_the_pairs() {
 fn values_below_the_step_of_their_row_may_all_round_to_zero() {
     let folder = scratch();
     let [plain, packed] = ["plain", "packed"].map(|name| folder.path().join(format!("{name}.safetensors")));
-    // With a peak of 127, each code is its value.
-    for (rest, status) in [(0.4, 0), (0.7, 1)] {
-        let mut values = [rest; 512];
-        values[..256].fill(127.0);
-        save(&plain, &[("w.weight", &[1, 512], &values)]);
+    // With a peak of 127, each code is its value. In a row without that peak, zeros are damage.
+    // The middle 256 values are judged together. With two rows, they end one and begin the other.
+    for (rows, rest, status) in [(1, 0.4, 0), (1, 0.7, 1), (2, 0.4, 1)] {
+        let mut values = [0.0; 768];
+        values[0] = 127.0;
+        values[256..512].fill(rest);
+        values[300] = if rows == 1 { rest } else { 20.0 };
+        let shape = [rows, values.len() / rows];
+        save(&plain, &[("w.weight", &shape, &values)]);
         let codes = values.map(|value| value as u8);
-        let scale = 127f32.to_le_bytes();
+        let scales = 127f32.to_le_bytes().repeat(rows);
         let parts = [
-            ("w.weight", TensorView::new(Dtype::I8, vec![1, 512], &codes).unwrap()),
-            ("w.SCB", TensorView::new(Dtype::F32, vec![1], &scale).unwrap()),
+            ("w.weight", TensorView::new(Dtype::I8, shape.into(), &codes).unwrap()),
+            ("w.SCB", TensorView::new(Dtype::F32, vec![rows], &scales).unwrap()),
         ];
         safetensors::serialize_to_file(parts, None, &packed).unwrap();
         tenzr!("diff", plain, packed, "--rounding").exits(status);

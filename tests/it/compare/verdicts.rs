@@ -228,6 +228,10 @@ fn a_copy_of_a_tied_tensor_is_held_against_the_one_that_the_other_model_keeps() 
     }
     let mut untied = of("CTRLLMHeadModel");
     untied["tie_word_embeddings"] = false.into();
+    for (model_type, status) in [("bart", 1), ("t5", 0)] {
+        let config = json!({ "model_type": model_type, "vocab_size": 2, "tie_word_embeddings": false });
+        compare(&config, "shared.weight", "decoder.embed_tokens.weight", 2.0).exits(status);
+    }
     for config in [untied, of("CTRLModel")] {
         let report = compare(&config, "transformer.w.weight", "lm_head.weight", 2.0).json(1);
         assert_eq!(row(&report, "b", "lm_head.weight")["status"], "only_b");
@@ -235,15 +239,12 @@ fn a_copy_of_a_tied_tensor_is_held_against_the_one_that_the_other_model_keeps() 
 }
 
 #[test]
-fn a_second_name_in_a_pytorch_file_is_held_against_the_first() {
+fn shared_storage_does_not_excuse_a_lost_tensor() {
     let folder = scratch();
     let [old, new] = ["old", "new/"].map(|name| folder.path().join(name));
     fs::create_dir(&old).unwrap();
     fs::copy(samples().join("writing/pytorch_model.bin"), old.join("pytorch_model.bin")).unwrap();
     fs::write(old.join("config.json"), json!({ "model_type": "other" }).to_string()).unwrap();
     tenzr!("edit", old, "--drop", "model.same_norm.weight", "-o", new).out();
-    let report = tenzr!("diff", old, new).json(0);
-    assert_eq!(row(&report, "a", "model.same_norm.weight")["b"], "model.norm.weight");
-    fs::remove_file(old.join("config.json")).unwrap();
     assert_eq!(row(&tenzr!("diff", old, new).json(1), "a", "model.same_norm.weight")["status"], "only_a");
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::ties;
+use super::ties::Ties;
 use crate::analysis::compare::pair::{Pair, PairedBy, Side, Treatment};
 use crate::analysis::compare::values;
 use crate::checkpoint::Checkpoint;
@@ -164,6 +164,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
+    /// The same between two transformers models of any family, and for an embedding that two halves share.
     pub fn by_other_ties(&mut self) {
         for which in 0..2 {
             let unpaired: Vec<usize> = self.free(which).map(|(entry, _)| entry).collect();
@@ -172,11 +173,12 @@ impl<'a> Matcher<'a> {
             }
             let own = self.sides[which];
             let other = self.sides[1 - which];
-            let namesakes = self.pairs.iter().filter_map(Self::namesakes);
-            let partners = namesakes.map(|entries| (entries[which], entries[1 - which])).collect();
-            for (entry, stand_in) in ties::stand_ins(own, other, &unpaired, &partners) {
+            let ties = Ties::new(own, other);
+            for entry in unpaired {
                 // One that is free may be this very tensor, under a new name.
-                if !self.is_free[1 - which][stand_in] {
+                if let Some(stand_in) = ties.stand_in(&own.entries[entry])
+                    && !self.is_free[1 - which][stand_in]
+                {
                     let stand_in = Side::of(other, stand_in).then(Treatment::Tied);
                     self.add(Pair::placing(which, Side::of(own, entry), stand_in, PairedBy::Tied));
                 }
@@ -268,7 +270,7 @@ impl<'a> Matcher<'a> {
             return family::one_sided(&entry.name);
         }
         let is_ignored = self.are_of_transformers && family::is_rebuilt_buffer(entry);
-        is_ignored.then_some("transformers makes this buffer anew")
+        is_ignored.then_some("transformers can make this buffer anew")
     }
 
     /// Lists each entry that is left by itself.

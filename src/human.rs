@@ -21,7 +21,9 @@ pub fn printable_lines(text: &str) -> Cow<'_, str> {
 }
 
 fn escape_where(text: &str, escaped: impl Fn(char) -> bool) -> Cow<'_, str> {
-    if !text.chars().any(&escaped) {
+    // Nearly every name is printable ASCII, which is told without a branch for each character.
+    let is_plain = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.chars().any(&escaped) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len() + 8);

@@ -62,7 +62,12 @@ impl Lookahead {
     /// Moves on by `values`, which are a vector or two.
     #[inline(always)]
     pub fn advance(&mut self, values: usize) {
-        prefetch_line(self.address);
-        self.address = self.address.wrapping_add(values * self.bits_per_value / 8);
+        // Two vectors of AVX-512 span two lines. Asking for every other line is slower than asking for none.
+        const SINGLES_IN_A_LINE: usize = 16;
+        let step = values.min(SINGLES_IN_A_LINE);
+        for _ in 0..values / step {
+            prefetch_line(self.address);
+            self.address = self.address.wrapping_add(step * self.bits_per_value / 8);
+        }
     }
 }

@@ -6,20 +6,19 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use crate::error::Result;
 use crate::prefetch::Lookahead;
-use crate::simd::vectorized;
+use crate::simd::{Word, vectorized};
 use crate::tensor::Tensor;
 
-/// Columns that the kernel takes together.
-pub(super) const STRIP: usize = 16;
-/// Rows that it takes together: as many as AVX2 has registers for.
+/// Columns that lie together: two of the widest vectors.
+pub(super) const STRIP: usize = 32;
+/// Rows that the kernel takes together, two vectors of each: as many as AVX2 has registers for.
 pub(super) const BAND: usize = 6;
 
-/// One row of a strip. It fills a line of the cache, so that no vector straddles two.
+/// One row of a strip. It starts on a line of the cache, so that no vector straddles two.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Line([f32; STRIP]);
@@ -71,10 +70,8 @@ impl RightFactor {
         let strips = &self.strips[patch.strips.start * self.rank..patch.strips.end * self.rank];
         vectorized!(simd => for (across, strip) in strips.chunks_exact(self.rank).enumerate() {
             for (down, band) in bands.chunks_exact(self.rank).enumerate() {
-                for (row, sums) in band_times_strip(simd, band, strip).into_iter().enumerate() {
-                    sums.store_array(&mut patch.products[(down * BAND + row) * width + across].0);
-                    lookahead.advance(STRIP);
-                }
+                let products = &mut patch.products[down * BAND * width + across..];
+                band_times_strip(simd, band, strip, products, width, &mut lookahead);
             }
         });
         Ok(())
@@ -102,14 +99,31 @@ impl Patch {
     }
 }
 
+/// Each row of the band gives one of `products`, which lie `pitch` apart.
 #[inline(always)]
-fn band_times_strip<S: Simd>(simd: S, band: &[[f32; BAND]], strip: &[Line]) -> [f32x16<S>; BAND] {
-    let mut sums = [f32x16::splat(simd, 0.0); BAND];
-    for (lefts, rights) in band.iter().zip(strip) {
-        let rights = f32x16::load_array_ref(simd, &rights.0);
-        for (sum, &left) in sums.iter_mut().zip(lefts) {
-            *sum = rights.mul_add(left, *sum);
+fn band_times_strip<S: Simd>(
+    simd: S,
+    band: &[[f32; BAND]],
+    strip: &[Line],
+    products: &mut [Line],
+    pitch: usize,
+    lookahead: &mut Lookahead,
+) {
+    let width = S::f32s::LEN;
+    for first in (0..STRIP).step_by(2 * width) {
+        let columns = first..first + 2 * width;
+        let mut sums = [[S::f32s::splat(simd, 0.0); 2]; BAND];
+        for (lefts, rights) in band.iter().zip(strip) {
+            let [early, late] = f32::two_vectors(simd, &rights.0[columns.clone()]);
+            for (sum, &left) in sums.iter_mut().zip(lefts) {
+                *sum = [early.mul_add(left, sum[0]), late.mul_add(left, sum[1])];
+            }
+        }
+        for (row, [early, late]) in sums.into_iter().enumerate() {
+            let slots = &mut products[row * pitch].0[columns.clone()];
+            early.store_slice(&mut slots[..width]);
+            late.store_slice(&mut slots[width..]);
+            lookahead.advance(2 * width);
         }
     }
-    sums
 }

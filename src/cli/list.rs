@@ -102,13 +102,13 @@ pub fn table(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write)
         let entry = &checkpoint.entries[index];
         let file = if checkpoint.files.len() > 1 { &checkpoint.files[entry.file as usize].name } else { "" };
         table.add([
-            entry.name.to_string(),
-            entry.type_name().into(),
-            human::shape(&entry.shape),
-            human::bytes(entry.bytes),
-            format!("{:#x}", entry.offset),
-            file.into(),
-            problem_of(entry).map_or(String::new(), |code| code.to_string()),
+            &*entry.name,
+            entry.type_name(),
+            &human::shape(&entry.shape),
+            &human::bytes(entry.bytes),
+            &format!("{:#x}", entry.offset),
+            file,
+            &problem_of(entry).map_or(String::new(), |code| code.to_string()),
         ]);
     }
     let tensors = human::counted(checkpoint.entries.len(), "tensor");

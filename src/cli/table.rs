@@ -1,6 +1,7 @@
 //! Aligned tables for people.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use unicode_width::UnicodeWidthStr;
 
@@ -10,55 +11,75 @@ use crate::human;
 const WIDEST_PADDING: usize = 100;
 
 pub struct Table {
-    rows: Vec<Vec<String>>,
-    is_numeric: Vec<bool>,
+    columns: Vec<Column>,
+    /// Row after row, the headings first.
+    cells: Vec<Cell>,
+    /// That of all cells. A model may have a few hundred thousand rows.
+    text: String,
+}
+
+struct Column {
+    is_numeric: bool,
+    /// Of what stands under its heading.
+    widest: usize,
+}
+
+struct Cell {
+    text: Range<usize>,
+    width: usize,
 }
 
 impl Table {
     /// A heading that starts with `>` is aligned right.
     pub fn new(headings: &[&str]) -> Self {
-        Self {
-            rows: vec![headings.iter().map(|heading| heading.trim_start_matches('>').into()).collect()],
-            is_numeric: headings.iter().map(|heading| heading.starts_with('>')).collect(),
+        let mut table = Self { columns: Vec::new(), cells: Vec::new(), text: String::new() };
+        for heading in headings {
+            table.columns.push(Column { is_numeric: heading.starts_with('>'), widest: 0 });
+            table.add_cell(heading.trim_start_matches('>'));
+        }
+        table
+    }
+
+    /// A short row ends in empty cells.
+    pub fn add(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
+        let mut cells = cells.into_iter();
+        for column in 0..self.columns.len() {
+            let width = self.add_cell(cells.next().as_ref().map_or("", AsRef::as_ref));
+            let widest = &mut self.columns[column].widest;
+            *widest = width.max(*widest);
         }
     }
 
-    pub fn add(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().map(|cell| human::printable(&cell).into_owned()).collect());
+    /// Returns its width.
+    fn add_cell(&mut self, text: &str) -> usize {
+        let shown = human::printable(text);
+        let start = self.text.len();
+        let width = shown.width();
+        self.text.push_str(&shown);
+        self.cells.push(Cell { text: start..self.text.len(), width });
+        width
     }
 
     /// Columns with nothing in them are left out, and so is a table without rows.
     pub fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        let columns: Vec<(usize, usize)> =
-            (0..self.is_numeric.len()).filter_map(|column| Some((column, self.width_of(column)?))).collect();
-        if columns.is_empty() {
+        if self.columns.iter().all(|column| column.widest == 0) {
             return Ok(());
         }
+        let spaces = " ".repeat(WIDEST_PADDING);
         let mut line = String::new();
-        for row in &self.rows {
+        for row in self.cells.chunks(self.columns.len()) {
             line.clear();
-            for &(column, width) in &columns {
-                let cell = cell(row, column);
-                let padding = " ".repeat(width.saturating_sub(cell.width()));
-                if self.is_numeric[column] {
-                    line.extend([&padding, cell, "  "]);
-                } else {
-                    line.extend([cell, &padding, "  "]);
+            for ((column, heading), cell) in self.columns.iter().zip(&self.cells).zip(row) {
+                if column.widest == 0 {
+                    continue;
                 }
+                let width = column.widest.max(heading.width).min(WIDEST_PADDING);
+                let padding = &spaces[..width.saturating_sub(cell.width)];
+                let text = &self.text[cell.text.clone()];
+                line.extend(if column.is_numeric { [padding, text, "  "] } else { [text, padding, "  "] });
             }
             writeln!(out, "{}", line.trim_end())?;
         }
         Ok(())
     }
-
-    /// `None` for a column with nothing under its heading.
-    fn width_of(&self, column: usize) -> Option<usize> {
-        let (headings, body) = self.rows.split_first()?;
-        let widest = body.iter().map(|row| cell(row, column).width()).max().filter(|&width| width > 0)?;
-        Some(widest.max(cell(headings, column).width()).min(WIDEST_PADDING))
-    }
-}
-
-fn cell(row: &[String], column: usize) -> &str {
-    row.get(column).map_or("", String::as_str)
 }

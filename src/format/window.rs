@@ -53,22 +53,28 @@ impl<'a> Window<'a> {
     #[inline]
     pub fn take(&mut self, count: u64) -> Result<&[u8]> {
         if count > self.at_hand().len() as u64 {
-            self.expect(count, 1)?;
-            let end = (self.position + count).next_multiple_of(STEP).min(self.source.size());
-            self.bytes = self.source.bytes(self.position..end, u64::MAX)?;
-            self.start = self.position;
+            self.fetch(count)?;
         }
         let from = (self.position - self.start) as usize;
         self.position += count;
         Ok(&self.bytes[from..from + count as usize])
     }
 
+    /// Puts at least `count` bytes at hand.
+    #[cold]
+    fn fetch(&mut self, count: u64) -> Result<()> {
+        self.expect(count, 1)?;
+        let end = (self.position + count).next_multiple_of(STEP).min(self.source.size());
+        self.bytes = self.source.bytes(self.position..end, u64::MAX)?;
+        self.start = self.position;
+        Ok(())
+    }
+
     /// A little-endian number of at most 8 bytes.
     #[inline]
     pub fn unsigned(&mut self, bytes: u64) -> Result<u64> {
-        let mut word = [0; 8];
-        word[..bytes as usize].copy_from_slice(self.take(bytes)?);
-        Ok(u64::from_le_bytes(word))
+        // A copy of so few bytes would be a call, and reading it back as one word a stall.
+        Ok(self.take(bytes)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
     /// Passes over `count` bytes without reading them.

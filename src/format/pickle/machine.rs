@@ -1,8 +1,7 @@
 //! The stack machine. It has no jumps, so its time is linear in the pickle's length.
 
-use foldhash::HashMap;
-
 use super::literal::{parsed, unescaped_unicode, unquoted};
+use super::memo::Memo;
 use super::opcode::*;
 use super::{Call, Heap, Object, Value};
 use crate::error::{About, Result, bail, failure};
@@ -26,7 +25,7 @@ impl Heap {
             heap: self,
             stack: Vec::new(),
             marks: Vec::new(),
-            memo: HashMap::default(),
+            memo: Memo::default(),
             items: 0,
         };
         loop {
@@ -46,7 +45,7 @@ struct Machine<'a> {
     stack: Vec<Value>,
     /// The height of the stack at each open mark.
     marks: Vec<usize>,
-    memo: HashMap<u64, Value>,
+    memo: Memo,
     /// Values that have been put into containers.
     items: usize,
 }
@@ -99,7 +98,7 @@ impl Machine<'_> {
             DUP => self.top(),
             GET | BINGET | LONG_BINGET => {
                 let key = self.argument(opcode)?;
-                self.memo.get(&key).copied().ok_or_else(|| failure!("its memo has no entry {key}"))
+                self.memo.get(key).ok_or_else(|| failure!("its memo has no entry {key}"))
             }
 
             _ => {

@@ -5,6 +5,7 @@
 
 mod literal;
 mod machine;
+mod memo;
 mod opcode;
 
 use std::collections::BTreeSet;

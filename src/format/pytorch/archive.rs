@@ -33,8 +33,10 @@ pub(super) fn read(source: &Arc<Source>, heap: &mut Heap, bare_name: &Name) -> R
     let (root, _) = heap.read(pickle.within.as_ref().unwrap_or(source), pickle.start)?;
     let heap = &*heap;
 
-    let sizes = storage::sizes(heap);
-    archive.salvage(|name| sizes.get(inner_name(name).strip_prefix(STORAGE_FOLDER)?).copied())?;
+    if archive.is_cut {
+        let sizes = storage::sizes(heap);
+        archive.salvage(|name| sizes.get(inner_name(name).strip_prefix(STORAGE_FOLDER)?).copied())?;
+    }
     refuse_repeated_members(&archive)?;
     let mut storages =
         Storages { is_cut: archive.is_cut, big_endian: is_big_endian(&archive)?, ..Storages::default() };

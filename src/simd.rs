@@ -163,6 +163,22 @@ impl Word<f32> for Bf16Word {
     }
 }
 
+/// An F32 as a file has it, which may be at any address.
+pub type F32Word = [u8; 4];
+
+impl Word<f32> for F32Word {
+    #[inline(always)]
+    fn value(self) -> f32 {
+        f32::from_le_bytes(self)
+    }
+
+    #[inline(always)]
+    fn two_vectors<S: Simd>(simd: S, words: &[Self]) -> [S::f32s; 2] {
+        let (early, late) = words.as_flattened().split_at(S::u8s::LEN);
+        [S::u8s::from_slice(simd, early).bitcast(), S::u8s::from_slice(simd, late).bitcast()]
+    }
+}
+
 /// Whether no value is NaN, or larger in magnitude than `largest`.
 pub fn are_within(values: &[f32], largest: f32) -> bool {
     // As bits, magnitudes are in order, with NaN above infinity.

@@ -10,8 +10,8 @@ use super::factors::{BAND, Patch, RightFactor, STRIP};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::prefetch::Lookahead;
-use crate::simd::{Bf16Word, Word, vectorized};
-use crate::tensor::{Compute, Tensor, by_rows};
+use crate::simd::{Bf16Word, F32Word, Word, vectorized};
+use crate::tensor::{Compute, Tensor, Words, by_rows};
 use crate::{human, limits};
 
 /// Elements of a panel, which then stays in the second-level cache.
@@ -126,16 +126,14 @@ impl Sum {
 
     /// Fills `out` with the weights from position `start` on, each plus its scaled product.
     fn weights_plus(&self, start: u64, products: &[f32], out: &mut [f32]) -> Result<()> {
-        let Some(bytes) = self.weight.bf16_bytes(&(start..start + out.len() as u64))? else {
-            self.weight.read(start, out)?;
-            add_scaled(out, products, self.scale);
-            return Ok(());
-        };
-        let weights: &[Bf16Word] = bytes.as_chunks().0;
-        let scale = self.scale;
-        vectorized!(_ => for ((slot, weight), product) in out.iter_mut().zip(weights).zip(products) {
-            *slot = weight.value() + scale * product;
-        });
+        match self.weight.words(&(start..start + out.len() as u64))? {
+            Some(Words::Bf16(bytes)) => sum_into::<Bf16Word>(out, bytes.as_chunks().0, products, self.scale),
+            Some(Words::F32(bytes)) => sum_into::<F32Word>(out, bytes.as_chunks().0, products, self.scale),
+            None => {
+                self.weight.read(start, out)?;
+                add_scaled(out, products, self.scale);
+            }
+        }
         Ok(())
     }
 
@@ -152,6 +150,12 @@ impl Sum {
         scratch.panels.push(panel);
         Ok(())
     }
+}
+
+fn sum_into<W: Word<f32>>(out: &mut [f32], weights: &[W], addends: &[f32], scale: f32) {
+    vectorized!(_ => for ((slot, weight), addend) in out.iter_mut().zip(weights).zip(addends) {
+        *slot = weight.value() + scale * addend;
+    });
 }
 
 fn add_scaled(values: &mut [f32], addends: &[f32], scale: f32) {

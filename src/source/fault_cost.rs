@@ -39,7 +39,8 @@ pub(super) fn is_low<T>(map: &[u8], copy: impl Fn(Range<u64>) -> T) -> bool {
         let copying = time(|| copy(second..second + SPAN));
         wins += u32::from(faulting * ADVANTAGE < copying);
     }
-    2 * wins > PLACES
+    // In a file with pieces of both kinds, the map loses more on the small ones than it gains on the large.
+    3 * wins > 2 * PLACES
 }
 
 fn time<T>(read: impl FnOnce() -> T) -> Duration {

@@ -37,17 +37,31 @@ impl Copied {
     }
 }
 
+/// Values as a file has them, in a type that a kernel loads without decoding.
+pub enum Words<'a> {
+    /// Of [`Bf16Word`](crate::simd::Bf16Word)s.
+    Bf16(Cow<'a, [u8]>),
+    /// Of [`F32Word`](crate::simd::F32Word)s.
+    F32(Cow<'a, [u8]>),
+}
+
 impl Tensor {
-    /// The bytes of `elements`, if it is a stored tensor of BF16. They are [`Bf16Word`](crate::simd::Bf16Word)s.
-    pub fn bf16_bytes(&self, elements: &Range<u64>) -> Result<Option<Cow<'_, [u8]>>> {
-        if self.dtype != DType::BF16 || cfg!(target_endian = "big") {
+    /// The bytes of `elements`, if it is a stored tensor of such a type.
+    pub fn words(&self, elements: &Range<u64>) -> Result<Option<Words<'_>>> {
+        if cfg!(target_endian = "big") {
             return Ok(None);
         }
-        match &self.view {
-            View::Copied(copied) => Ok(copied.at_hand(elements).map(Cow::Borrowed)),
-            View::Stored(stored) => stored.blocks_to_read(elements.clone()).map(Some),
-            _ => Ok(None),
-        }
+        let typed = match self.dtype {
+            DType::BF16 => Words::Bf16,
+            DType::F32 => Words::F32,
+            _ => return Ok(None),
+        };
+        let bytes = match &self.view {
+            View::Copied(copied) => copied.at_hand(elements).map(Cow::Borrowed),
+            View::Stored(stored) => Some(stored.blocks_to_read(elements.clone())?),
+            _ => None,
+        };
+        Ok(bytes.map(typed))
     }
 }
 

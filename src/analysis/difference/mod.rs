@@ -12,8 +12,8 @@ use crate::codec::{Element, Number};
 use crate::control::Control;
 use crate::error::Result;
 use crate::prefetch::Lookahead;
-use crate::simd::{Bf16Word, Real, unit_near, vectorized};
-use crate::tensor::{LEAF, Run, Scanner, Tensor, stretches};
+use crate::simd::{Bf16Word, F32Word, Real, unit_near, vectorized};
+use crate::tensor::{LEAF, Run, Scanner, Tensor, Words, stretches};
 
 /// Values are close when `|a - b| <= atol + rtol * |a|`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -109,7 +109,7 @@ fn scan<T: Element>(
             let limit = watcher.and_then(Watcher::limit);
             let mut sees_all = watcher.filter(|_| limit.is_none());
             let of_bytes = if sees_all.is_none() {
-                Difference::of_bf16([a, b], &stretch, lookaheads, limit)?
+                Difference::of_words([a, b], &stretch, lookaheads, limit)?
             } else {
                 None
             };
@@ -234,8 +234,8 @@ impl Difference {
         Ok(Self::with_suspects([lookahead, Lookahead::idle()], pairs, None)?.0)
     }
 
-    /// Straight from the bytes of a stretch. `None` unless both sides are ordinary values of BF16.
-    fn of_bf16(
+    /// Straight from the bytes of a stretch. `None` unless both sides are ordinary values of BF16, or both of F32.
+    fn of_words(
         [a, b]: [&Tensor; 2],
         stretch: &Range<u64>,
         lookaheads: [Lookahead; 2],
@@ -244,9 +244,16 @@ impl Difference {
         if a.dtype() != b.dtype() {
             return Ok(None);
         }
-        let (Some(a), Some(b)) = (a.bf16_bytes(stretch)?, b.bf16_bytes(stretch)?) else { return Ok(None) };
         let mut quick = Quick::<f32>::new(lookaheads, limit);
-        vectorized!(simd => quick.add::<Bf16Word, _>(simd, a.as_chunks().0, b.as_chunks().0));
+        match (a.words(stretch)?, b.words(stretch)?) {
+            (Some(Words::Bf16(a)), Some(Words::Bf16(b))) => {
+                vectorized!(simd => quick.add::<Bf16Word, _>(simd, a.as_chunks().0, b.as_chunks().0));
+            }
+            (Some(Words::F32(a)), Some(Words::F32(b))) => {
+                vectorized!(simd => quick.add::<F32Word, _>(simd, a.as_chunks().0, b.as_chunks().0));
+            }
+            _ => return Ok(None),
+        }
         Ok(quick.finish().map(|found| (found, quick.suspects)))
     }
 

@@ -13,8 +13,8 @@ use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
 use crate::prefetch::Lookahead;
-use crate::simd::{Bf16Word, Real, unit_near};
-use crate::tensor::{LEAF, Scanner, Tensor, stretches};
+use crate::simd::{Bf16Word, F32Word, Real, unit_near};
+use crate::tensor::{LEAF, Scanner, Tensor, Words, stretches};
 
 /// `min` to `std` describe the finite values, and mean nothing when there are none.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -41,7 +41,7 @@ fn scanned(tensor: &Tensor, control: &Control) -> Result<Moments> {
         let mut scanner = Scanner::new(tensor, range.end);
         for stretch in stretches(range) {
             let tensor = scanner.at(&stretch);
-            let here = match Moments::of_bf16(tensor, &stretch, &all)? {
+            let here = match Moments::of_words(tensor, &stretch, &all)? {
                 Some(found) => found,
                 None => Moments::of::<F>(tensor, stretch, &all, |_, _| Ok(()))?,
             };
@@ -118,11 +118,14 @@ impl Moments {
         }
     }
 
-    /// As [`Self::of`], straight from the bytes. `None` unless they are ordinary values of BF16.
-    fn of_bf16(tensor: &Tensor, range: &Range<u64>, before: &Self) -> Result<Option<Self>> {
-        let Some(bytes) = tensor.bf16_bytes(range)? else { return Ok(None) };
+    /// As [`Self::of`], straight from the bytes. `None` unless they are ordinary values of BF16 or F32.
+    fn of_words(tensor: &Tensor, range: &Range<u64>, before: &Self) -> Result<Option<Self>> {
+        let Some(words) = tensor.words(range)? else { return Ok(None) };
         Self::centred::<f32>(before.hint(), tensor.lookahead(range.start), |sums| {
-            sums.add::<Bf16Word>(bytes.as_chunks().0);
+            match &words {
+                Words::Bf16(bytes) => sums.add::<Bf16Word>(bytes.as_chunks().0),
+                Words::F32(bytes) => sums.add::<F32Word>(bytes.as_chunks().0),
+            }
             Ok(())
         })
     }

@@ -11,7 +11,7 @@ use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::prefetch::Lookahead;
 use crate::simd::{Bf16Word, F32Word, Word, vectorized};
-use crate::tensor::{Compute, Tensor, Words, by_rows};
+use crate::tensor::{Compute, Excerpt, Tensor, Words, by_rows};
 use crate::{human, limits};
 
 /// Elements of a panel, which then stays in the second-level cache.
@@ -62,7 +62,14 @@ struct Scratch {
     id: u64,
     right: RightFactor,
     /// The latest last.
-    panels: Vec<Patch>,
+    panels: Vec<Panel>,
+}
+
+#[derive(Default)]
+struct Panel {
+    products: Patch,
+    /// The weights of the same rows, if they are better copied than read from the map.
+    weights: Option<Excerpt>,
 }
 
 thread_local! {
@@ -109,28 +116,36 @@ impl Sum {
         values: &mut [f32],
         is_scan: bool,
     ) -> Result<()> {
-        let start = row * self.columns + column;
-        let column = column as usize;
-        let holds_row = |panel: &&Patch| panel.rows.contains(&row);
+        let holds_row = |panel: &&Panel| panel.products.rows.contains(&row);
         if is_scan && !scratch.panels.iter().any(|panel| holds_row(&panel)) {
             self.add_panel(scratch, row)?;
         }
         if let Some(panel) = scratch.panels.iter().find(holds_row) {
-            return self.weights_plus(start, panel.starting_at(row, column), values);
+            return self.read_from(panel, row, column, values);
         }
-        let mut patch = Patch::default();
-        let columns = column..column + values.len();
-        scratch.right.multiply(&self.left, row..row + 1, columns, Lookahead::idle(), &mut patch)?;
-        self.weights_plus(start, patch.starting_at(row, column), values)
+        let mut own = Panel::default();
+        let columns = column as usize..column as usize + values.len();
+        scratch.right.multiply(&self.left, row..row + 1, columns, Lookahead::idle(), &mut own.products)?;
+        self.read_from(&own, row, column, values)
     }
 
-    /// Fills `out` with the weights from position `start` on, each plus its scaled product.
-    fn weights_plus(&self, start: u64, products: &[f32], out: &mut [f32]) -> Result<()> {
-        match self.weight.words(&(start..start + out.len() as u64))? {
+    /// Fills `out` with the weights from this place on, each plus its scaled product.
+    fn read_from(&self, panel: &Panel, row: u64, column: u64, out: &mut [f32]) -> Result<()> {
+        let start = row * self.columns + column;
+        let elements = start..start + out.len() as u64;
+        let products = panel.products.starting_at(row, column as usize);
+        let words = match &panel.weights {
+            Some(excerpt) => excerpt.words(&elements),
+            None => self.weight.words(&elements)?,
+        };
+        match words {
             Some(Words::Bf16(bytes)) => sum_into::<Bf16Word>(out, bytes.as_chunks().0, products, self.scale),
             Some(Words::F32(bytes)) => sum_into::<F32Word>(out, bytes.as_chunks().0, products, self.scale),
             None => {
-                self.weight.read(start, out)?;
+                let is_read = panel.weights.as_ref().is_some_and(|excerpt| excerpt.read(start, out));
+                if !is_read {
+                    self.weight.read(start, out)?;
+                }
                 add_scaled(out, products, self.scale);
             }
         }
@@ -143,11 +158,17 @@ impl Sum {
         let height = wanted.next_multiple_of(BAND as u64);
         let first = row / height * height;
         let rows = first..self.rows.min(first + height);
-        let mut panel =
-            if scratch.panels.len() == KEPT { scratch.panels.remove(0) } else { Patch::default() };
-        let weights = self.weight.lookahead(first * self.columns).undelayed();
-        scratch.right.multiply(&self.left, rows, 0..self.columns as usize, weights, &mut panel)?;
-        scratch.panels.push(panel);
+        let elements = rows.start * self.columns..rows.end * self.columns;
+        let mut products =
+            if scratch.panels.len() == KEPT { scratch.panels.remove(0).products } else { Patch::default() };
+        // Mapped weights arrive during the product. That fails for small pages, which are not mapped by then.
+        let weights = self.weight.excerpt(elements.clone());
+        let ahead = match weights {
+            Some(_) => Lookahead::idle(),
+            None => self.weight.lookahead(elements.start).undelayed(),
+        };
+        scratch.right.multiply(&self.left, rows, 0..self.columns as usize, ahead, &mut products)?;
+        scratch.panels.push(Panel { products, weights });
         Ok(())
     }
 }

@@ -25,7 +25,7 @@ pub use computed::Compute;
 pub use fields::{Fields, Packing};
 pub use fold::{LEAF, RUN, Run, fold, stretches};
 use scanner::Copied;
-pub use scanner::{Scanner, Words};
+pub use scanner::{Excerpt, Scanner, Words};
 pub use slice::{Slice, Span};
 pub use stored::Stored;
 use strided::Strided;

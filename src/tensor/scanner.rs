@@ -14,29 +14,6 @@ const BULK: u64 = 256 << 10;
 /// Fewer bytes are not worth a system call.
 const LEAST_BULK: u64 = 16 << 10;
 
-/// A stored tensor, with some of its bytes at hand.
-pub(super) struct Copied {
-    pub stored: Stored,
-    elements: Range<u64>,
-    bytes: Vec<u8>,
-}
-
-impl Copied {
-    pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
-        let Some(bytes) = self.at_hand(&(start..start + out.len() as u64)) else {
-            return self.stored.read(start, out);
-        };
-        T::decode(self.stored.encoding, bytes, out);
-        Ok(())
-    }
-
-    fn at_hand(&self, elements: &Range<u64>) -> Option<&[u8]> {
-        let width = self.stored.encoding.dtype.block_bytes();
-        let first = elements.start.checked_sub(self.elements.start)? as usize;
-        self.bytes.get(first * width..(first + (elements.end - elements.start) as usize) * width)
-    }
-}
-
 /// Values as a file has them, in a type that a kernel loads without decoding.
 pub enum Words<'a> {
     /// Of [`Bf16Word`](crate::simd::Bf16Word)s.
@@ -45,23 +22,84 @@ pub enum Words<'a> {
     F32(Cow<'a, [u8]>),
 }
 
+impl<'a> Words<'a> {
+    /// The variant for `dtype`.
+    fn kind(dtype: DType) -> Option<fn(Cow<'a, [u8]>) -> Self> {
+        if cfg!(target_endian = "big") {
+            return None;
+        }
+        match dtype {
+            DType::BF16 => Some(Self::Bf16),
+            DType::F32 => Some(Self::F32),
+            _ => None,
+        }
+    }
+}
+
+/// A copy of some of a stored tensor's bytes. It does not keep their file open.
+pub struct Excerpt {
+    dtype: DType,
+    first: u64,
+    bytes: Vec<u8>,
+}
+
+impl Excerpt {
+    /// `None` unless it holds all of `elements`, in such a type.
+    pub fn words(&self, elements: &Range<u64>) -> Option<Words<'_>> {
+        Some(Words::kind(self.dtype)?(self.bytes_of(elements)?.into()))
+    }
+
+    /// Fills `out` with the elements from position `start` on, and returns whether it holds them.
+    pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> bool {
+        let Some(bytes) = self.bytes_of(&(start..start + out.len() as u64)) else { return false };
+        T::decode(self.dtype.into(), bytes, out);
+        true
+    }
+
+    fn bytes_of(&self, elements: &Range<u64>) -> Option<&[u8]> {
+        let width = self.dtype.block_bytes();
+        let skipped = elements.start.checked_sub(self.first)? as usize;
+        self.bytes.get(skipped * width..(skipped + (elements.end - elements.start) as usize) * width)
+    }
+}
+
+/// A stored tensor, with some of its bytes at hand.
+pub(super) struct Copied {
+    pub stored: Stored,
+    excerpt: Excerpt,
+}
+
+impl Copied {
+    pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
+        if self.excerpt.read(start, out) { Ok(()) } else { self.stored.read(start, out) }
+    }
+}
+
 impl Tensor {
     /// The bytes of `elements`, if it is a stored tensor of such a type.
     pub fn words(&self, elements: &Range<u64>) -> Result<Option<Words<'_>>> {
-        if cfg!(target_endian = "big") {
-            return Ok(None);
+        let Some(kind) = Words::kind(self.dtype) else { return Ok(None) };
+        match &self.view {
+            View::Copied(copied) => Ok(copied.excerpt.words(elements)),
+            View::Stored(stored) => Ok(Some(kind(stored.blocks_to_read(elements.clone())?))),
+            _ => Ok(None),
         }
-        let typed = match self.dtype {
-            DType::BF16 => Words::Bf16,
-            DType::F32 => Words::F32,
-            _ => return Ok(None),
-        };
-        let bytes = match &self.view {
-            View::Copied(copied) => copied.at_hand(elements).map(Cow::Borrowed),
-            View::Stored(stored) => Some(stored.blocks_to_read(elements.clone())?),
-            _ => None,
-        };
-        Ok(bytes.map(typed))
+    }
+
+    /// A copy of `elements`, where that beats reading them from the map.
+    pub fn excerpt(&self, elements: Range<u64>) -> Option<Excerpt> {
+        let stored = self.as_stored()?;
+        let dtype = stored.encoding.dtype;
+        // Narrower types are bound by decoding, which a copy would only add to.
+        if stored.encoding.big_endian || dtype.bits() < 16 {
+            return None;
+        }
+        let width = dtype.block_bytes() as u64;
+        let place = stored.offset + elements.start * width..stored.offset + elements.end * width;
+        if place.end - place.start < LEAST_BULK {
+            return None;
+        }
+        Some(Excerpt { dtype, first: elements.start, bytes: stored.source.bulk_copy(place)? })
     }
 }
 
@@ -103,18 +141,9 @@ impl<'a> Scanner<'a> {
     }
 
     fn copy_from(&self, start: u64) -> Option<(Tensor, u64)> {
-        let stored = self.tensor.as_stored()?;
-        // Narrower types are bound by decoding, which a copy would only add to.
-        if stored.encoding.big_endian || stored.encoding.dtype.bits() < 16 {
-            return None;
-        }
-        let width = stored.encoding.dtype.block_bytes() as u64;
-        let end = self.end.min(start + BULK / width);
-        if (end - start) * width < LEAST_BULK {
-            return None;
-        }
-        let bytes = stored.source.bulk_copy(stored.offset + start * width..stored.offset + end * width)?;
-        let copied = Copied { stored: stored.clone(), elements: start..end, bytes };
+        let end = self.end.min(start + BULK / self.tensor.dtype.block_bytes() as u64);
+        let excerpt = self.tensor.excerpt(start..end)?;
+        let copied = Copied { stored: self.tensor.as_stored()?.clone(), excerpt };
         Some((Tensor { view: View::Copied(Arc::new(copied)), ..self.tensor.clone() }, end))
     }
 }

@@ -20,7 +20,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::simd::vectorized;
 use crate::spares::{Loan, Spares};
-use crate::tensor::{LEAF, Run, Tensor, stretches};
+use crate::tensor::{LEAF, Run, Scanner, Tensor, stretches};
 use guidance::Steering;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -117,12 +117,14 @@ impl<'a> Pass<'a> {
         let mut rounded = Run::<T>::default();
         let mut buffers = Buffers::default();
         let mut total = Loss::default();
+        let mut scanner = Scanner::new(self.tensor, range.end);
         for stretch in stretches(range.clone()) {
+            let tensor = scanner.at(&stretch);
             let mut loss = Loss::default();
-            let error = Difference::of(self.tensor.lookahead(stretch.start), |visit| {
+            let error = Difference::of(tensor.lookahead(stretch.start), |visit| {
                 // A stretch with unusual values is asked for twice.
                 loss = Loss::default();
-                self.tensor.runs(stretch.clone(), |start, run: &[T]| {
+                tensor.runs(stretch.clone(), |start, run: &[T]| {
                     let rounded = &mut rounded[..run.len()];
                     let out = &mut bytes[offset(start)..offset(start + run.len() as u64)];
                     let outcome = self.encode(start, run, &mut buffers, rounded, out);

@@ -49,9 +49,11 @@ def saved(value: Any, **options: Any) -> bytes:
     return buffer.getvalue()
 
 
-def rezipped(data: bytes, change: Any, compression: int = zipfile.ZIP_STORED) -> bytes:
+def rezipped(
+    data: bytes, change: Any, compression: int = zipfile.ZIP_STORED, buffer: io.BytesIO | None = None
+) -> bytes:
     """The archive with `change(name, bytes)` for each member, and with zip64 headers."""
-    buffer = io.BytesIO()
+    buffer = buffer or io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(buffer, "w", compression) as new:
         for name in old.namelist():
             with new.open(name, "w", force_zip64=True) as member:
@@ -185,6 +187,20 @@ def archives() -> None:
         case(f"{name}-cut", "a.npz", cut, before, unreadable=["labels", "f"], problems=["truncated"])
 
 
+class Pipe(io.BytesIO):
+    """A zip writer cannot go back in it, and so puts each member's sizes after its data, as PyTorch does."""
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        raise OSError
+
+
+def streamed() -> None:
+    """Without the padding of PyTorch. The last storage starts eight bytes short of a multiple of 64."""
+    tensors = {f"t{count}": torch.arange(count, dtype=torch.uint8) for count in range(1, 6)}
+    data = rezipped(saved(tensors), lambda _, data: data, buffer=Pipe())
+    case("pytorch-streamed", "m.pt", data, torch.load(io.BytesIO(data)))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
@@ -193,3 +209,4 @@ if __name__ == "__main__":
     training()
     unreadable()
     archives()
+    streamed()

@@ -115,8 +115,13 @@ fn scaled(count: u64, step: f64, units: &[&str], whole_from: f64) -> String {
         value /= step;
         unit += 1;
     }
-    let decimals = usize::from(unit > 0 && value < whole_from - 0.05);
-    format!("{value:.decimals$} {}", units[unit])
+    // As integers: a float with few digits takes the formatter's slow path, once for each row of a listing.
+    if unit > 0 && value < whole_from - 0.05 {
+        let tenths = (value * 10.0).round_ties_even() as u64;
+        format!("{}.{} {}", tenths / 10, tenths % 10, units[unit])
+    } else {
+        format!("{} {}", value.round_ties_even() as u64, units[unit])
+    }
 }
 
 /// `884,736`.

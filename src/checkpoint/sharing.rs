@@ -1,6 +1,6 @@
 //! What a PyTorch file has that other formats cannot: tensors that share values, and Python's objects.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::Checkpoint;
 use crate::format::{Code, Format, Storage, listed_under, pytorch};
@@ -13,7 +13,7 @@ impl Checkpoint {
         if self.format != Format::PyTorch {
             return twins;
         }
-        let mut first_with = HashMap::default();
+        let mut first_with = HashMap::with_capacity(self.entries.len());
         for (index, entry) in self.entries.iter().enumerate() {
             if entry.fault.is_some() || entry.bytes == 0 {
                 continue;

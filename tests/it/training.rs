@@ -127,6 +127,10 @@ fn archives_read_the_same_from_a_server() {
                 .json(0);
         assert_eq!(items(&report["tensors"]).len(), 11, "{name}");
     }
+    // One of its members lies as if PyTorch had aligned it, eight bytes further on.
+    let streamed = format!("{}/pytorch-streamed/m.pt", server.url);
+    let report = tenzr!("diff", samples().join("files/pytorch-streamed/m.pt"), streamed).json(0);
+    assert_eq!(items(&report["tensors"]).len(), 5);
 }
 
 #[test]

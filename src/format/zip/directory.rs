@@ -85,12 +85,15 @@ pub(super) fn read(source: &Source) -> Result<Option<Vec<Member>>> {
 
     let ends: Vec<u64> =
         listed.iter().skip(1).map(|item| item.header).chain([archive.directory_offset()]).collect();
+    let start_by_header =
+        |item: &Listed| Ok(archive.get_entry(item.wayfinder).map_err(corrupt)?.compressed_data_range().0);
+    // A server would take a request for each member's header.
+    let goes_by_alignment = source.is_remote() && is_as_torch_writes(&listed, &ends, start_by_header)?;
     let mut members = Vec::with_capacity(listed.len());
     for (item, end) in listed.into_iter().zip(ends) {
         let start = match aligned_start(&item, end) {
-            // A server would take a request for each member's header.
-            Some(start) if source.is_remote() => start,
-            _ => archive.get_entry(item.wayfinder).map_err(corrupt)?.compressed_data_range().0,
+            Some(start) if goes_by_alignment => start,
+            _ => start_by_header(&item)?,
         };
         // Members that share their bytes would let a small file pose as a huge one.
         if start.saturating_add(item.stored_bytes) > end {
@@ -99,6 +102,26 @@ pub(super) fn read(source: &Source) -> Result<Option<Vec<Member>>> {
         members.push(Member { data: start..start + item.stored_bytes, ..item.member });
     }
     Ok(Some(members))
+}
+
+/// Whether [`aligned_start`] is right for this archive. A member from another writer fits it now and then by
+/// chance, so all must fit, and the headers of the first and the last must agree.
+fn is_as_torch_writes(
+    listed: &[Listed],
+    ends: &[u64],
+    start_by_header: impl Fn(&Listed) -> Result<u64>,
+) -> Result<bool> {
+    // An empty member has no descriptor.
+    let filled = || listed.iter().zip(ends).filter(|(item, _)| item.stored_bytes > 0);
+    if filled().any(|(item, &end)| aligned_start(item, end).is_none()) {
+        return Ok(false);
+    }
+    for (item, &end) in [filled().next(), filled().next_back()].into_iter().flatten() {
+        if aligned_start(item, end) != Some(start_by_header(item)?) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Where a member's data starts if PyTorch wrote it, counted back from the `end` of its descriptor.

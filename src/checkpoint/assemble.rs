@@ -175,7 +175,7 @@ impl Checkpoint {
             let message = format!("{loader} refuses {name}, for {}", header.unloadable.join("; "));
             self.unloadable.push(Problem::warning(Code::Unloadable, message));
         }
-        self.files.push(File { name, source });
+        self.files.push(File { name, source, unread: header.unread.into() });
         Ok(())
     }
 

@@ -32,7 +32,7 @@ impl Checkpoint {
         }
         let mut again = Self::empty(self.title.clone(), self.address(), self.options());
         again.format = Format::Text;
-        again.files = vec![File { name: self.files[0].name.clone(), source: text.clone() }];
+        again.files = vec![File { source: text.clone(), ..self.files[0].clone() }];
         let dtype = Some(partner.dtype().unwrap_or(DType::F32));
         again.settle_dump(Expected { count: Some(partner.elements()), dtype }).about(text)?;
         Ok(Some(again))
@@ -42,6 +42,10 @@ impl Checkpoint {
     pub(super) fn settle_dump(&mut self, expected: Expected) -> Result<()> {
         if self.format == Format::Text {
             self.parse_text(expected)?;
+        }
+        // In a folder, such an array is one problem among others. Alone, it leaves nothing to show.
+        if let Some(fault) = self.entries[0].fault.as_ref().filter(|fault| fault.code == Code::UnknownType) {
+            bail!("{}", fault.message);
         }
         if let Some(dtype) = self.options().dtype
             && Some(dtype) != self.entries[0].dtype()

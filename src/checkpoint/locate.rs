@@ -21,6 +21,9 @@ const USUAL_NAMES: [&str; 5] = [
     "adapter_model.safetensors",
 ];
 
+const DISTRIBUTED: &str = "a distributed checkpoint of PyTorch, which is not read here. Make one file of it \
+    with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER model.pt`";
+
 /// The files of one model, or of one stage of a diffusers pipeline.
 pub(super) struct FileSet {
     pub folder: Place,
@@ -70,10 +73,9 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<FileSet>> {
         [] if depth == 0 && subfolders(&children).any(|name| name == "snapshots") => {
             from_folder(&folder.join("snapshots")?, 1)
         }
-        [] if file_names(&children).any(|name| name.ends_with(".distcp")) => bail!(
-            "{folder}: this is a distributed checkpoint of PyTorch, which is not read here. Make one file of it \
-             with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER model.pt`"
-        ),
+        [] if file_names(&children).any(is_distributed) => {
+            bail!("{folder}: this is {DISTRIBUTED}")
+        }
         [] => bail!(
             "{folder}: holds no safetensors, GGUF, PyTorch or NumPy model; to open another file, name it"
         ),
@@ -143,6 +145,9 @@ pub(super) fn from_file(place: &Place) -> Result<FileSet> {
     let folder = place.parent();
     let name = place.name();
     refuse_byte_split(&name).about(place)?;
+    if is_distributed(&name) {
+        bail!("{place}: this is a part of {DISTRIBUTED}");
+    }
     let source = Arc::new(place.open()?);
     // A file that cannot be read says why later, as one shard among the others.
     let format = match sniff(&source) {
@@ -161,6 +166,10 @@ pub(super) fn from_file(place: &Place) -> Result<FileSet> {
     let children = children.unwrap_or_default();
     let members = shards.map(|shards| shards.members(file_names(&children).chain([&*name])));
     Ok(FileSet::new(folder, members.unwrap_or_default()).including(&name, source))
+}
+
+fn is_distributed(name: &str) -> bool {
+    name.ends_with(".distcp")
 }
 
 fn refuse_byte_split(name: &str) -> Result<()> {

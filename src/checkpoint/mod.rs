@@ -33,8 +33,8 @@ pub use packed::{COMFY_KEY, SETTINGS_KEYS, is_marker, packing_settings};
 pub use shards::shard_stem;
 
 use crate::dtype::DType;
-use crate::error::{Error, Remedy, Result, bail, refuse};
-use crate::format::{Code, Entry, Format, Metadata, Problem, Storage, gguf};
+use crate::error::{About, Error, Remedy, Result, bail, refuse};
+use crate::format::{Code, Entry, Format, Metadata, Problem, Storage, UnreadHeaders, gguf};
 use crate::human;
 use crate::shape::Shape;
 use crate::source::{Place, Source};
@@ -56,6 +56,7 @@ pub struct File {
     /// Relative to the model's folder.
     pub name: String,
     pub source: Arc<Source>,
+    unread: Arc<UnreadHeaders>,
 }
 
 #[derive(Clone)]
@@ -128,7 +129,8 @@ impl Checkpoint {
     }
 
     pub fn tensor_of(&self, entry: &Entry) -> Result<Tensor> {
-        let source = entry.within.as_ref().unwrap_or(&self.files[entry.file as usize].source);
+        let file = &self.files[entry.file as usize];
+        let source = entry.within.as_ref().unwrap_or(&file.source);
         let stored =
             |encoding| Stored { source: source.clone(), offset: entry.offset, bytes: entry.bytes, encoding };
         if let Some(problem) = &entry.fault {
@@ -137,6 +139,7 @@ impl Checkpoint {
             }
             bail!("{source}: {problem}");
         }
+        file.unread.confirm(&file.source, entry.offset).about(&entry.name).about(source)?;
         Ok(match &entry.storage {
             Storage::RowMajor(encoding) => Tensor::stored(&entry.shape, stored(*encoding)),
             Storage::Strided(encoding, strides) => {

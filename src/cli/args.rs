@@ -59,27 +59,38 @@ impl Cli {
     }
 }
 
-/// Each command's arguments, help and examples are in its own file.
+/// Each command's arguments and examples are in its own file. Only those of the one that runs are built, and a
+/// doc comment on a struct of them would then replace the summary that is given here.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
+    /// List tensors with their types, shapes and offsets
     Ls(list::Request),
+    /// Show metadata, or the raw value of one key
     Meta(meta::Request),
+    /// Give statistics, histograms, quantiles and row norms over every value
     Stats(stats::Request),
+    /// Find damage, NaN, outliers, and whatever would keep a model from loading
     Check(check::Request),
+    /// Compare two checkpoints, or a tensor with a dump, across formats
     Diff(diff::Request),
+    /// Follow every tensor through a training run, or hold several models against one
     Series(series::Request),
+    /// Write tensors as text, npy, safetensors or GGUF
     Export(export::Request),
+    /// Write a model in other types, or show what that would cost
     Cast(cast::Request),
+    /// Change names and metadata, and no value
     Edit(edit::Request),
+    /// Multiply a matrix by vectors, as a reference for a kernel
     Matvec(linalg::MatvecRequest),
+    /// Give the leading singular values of a matrix or of a difference
     Spectrum(linalg::SpectrumRequest),
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  tenzr-tui completions bash > ~/.local/share/bash-completion/completions/tenzr-tui"
     )]
-    Completions {
-        shell: clap_complete::Shell,
-    },
+    Completions { shell: clap_complete::Shell },
     /// Print the man page
     #[command(after_help = "Example:\n  tenzr-tui man > ~/.local/share/man/man1/tenzr-tui.1")]
     Man,
@@ -87,8 +98,21 @@ pub enum Command {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
+    use super::Cli;
+
     #[test]
     fn the_definitions_are_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn a_commands_help_opens_with_its_summary() {
+        let mut built = Cli::command();
+        built.build();
+        for (listed, built) in Cli::command().get_subcommands().zip(built.get_subcommands()) {
+            assert_eq!(listed.get_about(), built.get_about());
+        }
     }
 }

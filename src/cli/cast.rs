@@ -19,7 +19,6 @@ use crate::signals;
 /// Rows that are shown after a model was written.
 const ROWS: usize = 10;
 
-/// Write a model in other types, or show what that would cost
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui cast model/ --to BF16 -o half/\n  \
     tenzr-tui cast model/ --to Q4_K_M -o model.gguf\n  \

@@ -19,7 +19,6 @@ use crate::human;
 use crate::output::json;
 use crate::request::reading::Reading;
 
-/// Find damage, NaN, outliers, and whatever would keep a model from loading
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui check download/ && echo whole\n  tenzr-tui check *.gguf")]
 pub struct Request {

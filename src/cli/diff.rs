@@ -24,7 +24,6 @@ const ROWS: usize = 25;
 /// As many of those that are no fault.
 const HARMLESS_ROWS: usize = 10;
 
-/// Compare two checkpoints, or a tensor with a dump, across formats
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui diff original/ model-Q4_K_M.gguf --rounding\n  \
     tenzr-tui diff original/ port.safetensors --by-values\n  \

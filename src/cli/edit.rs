@@ -19,7 +19,6 @@ use crate::signals;
 /// Renamed and dropped tensors that are listed once the edit is written. A dry run lists them all.
 const LISTED: usize = 5;
 
-/// Change names and metadata, and no value
 #[derive(clap::Args)]
 #[command(after_help = "Changes apply in the order given, and each flag may be repeated.\n\nExamples:\n  \
     tenzr-tui edit model.gguf --set-file tokenizer.chat_template=fixed.jinja --in-place\n  \

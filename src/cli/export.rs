@@ -11,7 +11,6 @@ use crate::request::export::ExportArguments;
 use crate::request::reading::Reading;
 use crate::signals;
 
-/// Write tensors as text, npy, safetensors or GGUF
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui export model.gguf -t output_norm.weight\n  \
     tenzr-tui export model.gguf -t token_embd.weight --slice 0:8,-4: --format matrix\n  \

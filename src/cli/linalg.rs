@@ -30,7 +30,6 @@ use crate::{shape, signals};
 /// Numbers in the input, and in the result, which are both held in memory.
 const MOST_NUMBERS: u64 = 1 << 30;
 
-/// Multiply a matrix by vectors, as a reference for a kernel
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  tenzr-tui matvec model.gguf -t blk.0.attn_q.weight --input x.txt -o y.npy"
@@ -120,7 +119,6 @@ fn layout_for(output: Option<&Path>, is_single: bool) -> Result<ArrayLayout> {
     }
 }
 
-/// Give the leading singular values of a matrix or of a difference
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  tenzr-tui spectrum tuned/ --minus base/ -t '*.0.self_attn.q_proj.weight'"

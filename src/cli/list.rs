@@ -15,7 +15,6 @@ use crate::human;
 use crate::output;
 use crate::request::reading::Reading;
 
-/// List tensors with their types, shapes and offsets
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tenzr-tui ls model.gguf -t 'blk.0.*'")]
 pub struct Request {

@@ -16,7 +16,6 @@ use crate::human;
 use crate::output::json;
 use crate::request::reading::Reading;
 
-/// Show metadata, or the raw value of one key
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tenzr-tui meta model.gguf tokenizer.chat_template")]
 #[command(override_usage = "tenzr-tui meta [OPTIONS] <PATH>... [KEY]")]

@@ -16,7 +16,6 @@ use crate::output::series::{Report, SeriesFile, Summary, findings};
 use crate::request::reading::Reading;
 use crate::{human, signals};
 
-/// Follow every tensor through a training run, or hold several models against one
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui series run/\n  \
     tenzr-tui series model-*.gguf --against original/ -o card.md")]

@@ -28,7 +28,6 @@ const DIGITS: usize = 5;
 /// The columns of the longest bar of a histogram.
 const BAR_WIDTH: usize = 40;
 
-/// Give statistics, histograms, quantiles and row norms over every value
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  tenzr-tui stats model/ -t '*.down_proj.*' --hist 20 --quantiles 0.01,0.5,0.99\n  \

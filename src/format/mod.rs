@@ -26,7 +26,7 @@ pub use file_names::{is_training_state, is_weights_name};
 pub use metadata::Metadata;
 pub use problem::{Code, Problem, Severity};
 pub use sniff::{Content, sniff};
-pub use zip::damaged_members;
+pub use zip::{UnreadHeaders, damaged_members};
 
 use crate::human;
 
@@ -80,6 +80,7 @@ pub struct Header {
     pub unloadable: Vec<String>,
     /// Whether the file is one tensor with no name of its own.
     pub is_bare: bool,
+    pub unread: UnreadHeaders,
 }
 
 /// As much of a name as a message may repeat. One huge name can come up in any number of messages.

@@ -1,6 +1,6 @@
 //! NumPy's `.npy`: one array behind a Python dictionary.
 
-use super::{Entry, Header, Name, Storage, layout};
+use super::{Code, Entry, Header, Name, Storage, layout};
 use crate::codec::Encoding;
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
@@ -23,9 +23,10 @@ const TYPES: &[(&str, DType)] = &[
 ];
 
 pub fn read(source: &Source, name: Name) -> Result<Header> {
-    let entry = entry(name, |count| Ok(source.head(count)?.into_owned()))?;
+    let mut entry = entry(name, |count| Ok(source.head(count)?.into_owned()))?;
     if let Storage::Unknown { name, .. } = &entry.storage {
-        bail!("{}", unknown_type(name));
+        let problem = entry.spoil(Code::UnknownType, unknown_type(name));
+        return Ok(Header { entries: vec![entry], problems: vec![problem], ..Header::default() });
     }
     let data = entry.offset..source.size();
     let mut header = Header { entries: vec![entry], ..Header::default() };

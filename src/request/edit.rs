@@ -9,7 +9,7 @@ use crate::checkpoint::edit::Change;
 use crate::error::{Result, failure};
 use crate::output::model::{OutputTarget, Site};
 
-/// Where an edit goes.
+// Where an edit goes.
 #[derive(Debug, Clone, clap::Parser)]
 #[command(group(ArgGroup::new("site").required(true).multiple(true).args(["output", "in_place", "dry_run"])))]
 pub struct EditArguments {

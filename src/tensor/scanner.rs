@@ -23,16 +23,13 @@ pub enum Words<'a> {
 }
 
 impl<'a> Words<'a> {
-    /// The variant for `dtype`.
-    fn kind(dtype: DType) -> Option<fn(Cow<'a, [u8]>) -> Self> {
-        if cfg!(target_endian = "big") {
-            return None;
-        }
-        match dtype {
-            DType::BF16 => Some(Self::Bf16),
-            DType::F32 => Some(Self::F32),
-            _ => None,
-        }
+    fn exist_for(dtype: DType) -> bool {
+        matches!(dtype, DType::BF16 | DType::F32) && cfg!(target_endian = "little")
+    }
+
+    /// For a type that they [exist for](Self::exist_for).
+    fn of(dtype: DType, bytes: Cow<'a, [u8]>) -> Self {
+        if dtype == DType::BF16 { Self::Bf16(bytes) } else { Self::F32(bytes) }
     }
 }
 
@@ -46,7 +43,8 @@ pub struct Excerpt {
 impl Excerpt {
     /// `None` unless it holds all of `elements`, in such a type.
     pub fn words(&self, elements: &Range<u64>) -> Option<Words<'_>> {
-        Some(Words::kind(self.dtype)?(self.bytes_of(elements)?.into()))
+        let bytes = self.bytes_of(elements).filter(|_| Words::exist_for(self.dtype))?;
+        Some(Words::of(self.dtype, bytes.into()))
     }
 
     /// Fills `out` with the elements from position `start` on, and returns whether it holds them.
@@ -78,10 +76,12 @@ impl Copied {
 impl Tensor {
     /// The bytes of `elements`, if it is a stored tensor of such a type.
     pub fn words(&self, elements: &Range<u64>) -> Result<Option<Words<'_>>> {
-        let Some(kind) = Words::kind(self.dtype) else { return Ok(None) };
+        if !Words::exist_for(self.dtype) {
+            return Ok(None);
+        }
         match &self.view {
             View::Copied(copied) => Ok(copied.excerpt.words(elements)),
-            View::Stored(stored) => Ok(Some(kind(stored.blocks_to_read(elements.clone())?))),
+            View::Stored(stored) => Ok(Some(Words::of(self.dtype, stored.blocks_to_read(elements.clone())?))),
             _ => Ok(None),
         }
     }

@@ -226,4 +226,39 @@ fn a_distributed_checkpoint_is_named_with_the_way_to_open_it() {
     let folder = scratch();
     fs::write(folder.path().join("__0_0.distcp"), b"PK").unwrap();
     tenzr!("ls", folder.path()).refuses("dcp_to_torch");
+    tenzr!("ls", folder.path().join("__0_0.distcp")).refuses("dcp_to_torch");
+}
+
+#[test]
+fn values_are_not_read_where_their_own_zip_header_places_them_elsewhere() {
+    /// From the start of a member's name back to the length of its padding.
+    const PADDING_LENGTH: usize = 2;
+    let (folder, case) = (scratch(), Case::named("files/pytorch-views"));
+    let offset = row(&tenzr!("ls", case.path).json(0), "name", "parameter")["offset"].as_u64().unwrap();
+    let mut bytes = fs::read(&case.path).unwrap();
+    let name = memchr::memmem::rfind(&bytes[..offset as usize], b"archive/data/").unwrap();
+    bytes[name - PADDING_LENGTH] += 4;
+    let path = folder.path().join("m.pt");
+    fs::write(&path, bytes).unwrap();
+
+    tenzr!("export", path, "-t", "parameter").refuses("parameter: its zip header");
+    tenzr!("check", path).refuses("the archive is corrupt");
+    let report = tenzr!("diff", case.path, path).json(1);
+    assert_eq!(row(&report, "a", "parameter")["status"], "unreadable");
+    assert_eq!(row(&report, "a", "plain")["status"], "equal");
+}
+
+#[test]
+fn an_array_of_text_spoils_only_itself_in_a_folder_of_npy_files() {
+    let folder = scratch();
+    for (name, descr) in [("labels.npy", "<U1"), ("out.npy", "<f4")] {
+        let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': (1,), }}\n");
+        let length = (header.len() as u16).to_le_bytes();
+        let file = [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), b"a\0\0\0"].concat();
+        fs::write(folder.path().join(name), file).unwrap();
+    }
+    let listing = tenzr!("ls", folder.path()).json(0);
+    assert_eq!(names(&listing), ["labels", "out"]);
+    assert_eq!(codes(&listing), ["unknown-type"]);
+    tenzr!("ls", folder.path().join("labels.npy")).refuses("its element type (<U1) is not supported");
 }

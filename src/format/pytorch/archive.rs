@@ -8,7 +8,7 @@ use super::storage::{self, Storages};
 use super::{Contents, walk};
 use crate::error::{Result, bail};
 use crate::format::pickle::Heap;
-use crate::format::zip::{Archive, Member};
+use crate::format::zip::{Archive, Member, UnreadHeaders};
 use crate::format::{Code, Header, Name, Problem, layout};
 use crate::human;
 use crate::source::Source;
@@ -26,7 +26,7 @@ fn find<'a>(archive: &'a Archive, name: &str) -> Option<&'a Member> {
 }
 
 pub(super) fn read(source: &Arc<Source>, heap: &mut Heap, bare_name: &Name) -> Result<Header> {
-    let mut archive = Archive::open(source)?;
+    let mut archive = Archive::open_sparing(source, |name| inner_name(name).starts_with(STORAGE_FOLDER))?;
     archive.salvage_through(|name| inner_name(name) == PICKLE, |_| None)?;
     let Some(pickle) = find(&archive, PICKLE) else { bail!("{}", why_no_pickle(&archive)) };
     let pickle = archive.extent(pickle)?;
@@ -49,6 +49,7 @@ pub(super) fn read(source: &Arc<Source>, heap: &mut Heap, bare_name: &Name) -> R
     let order = if storages.big_endian { ", big-endian" } else { "" };
     let contents = Contents { heap, root, source, pickle_within: pickle.within, storages };
     let mut header = walk::flatten(&contents, bare_name)?;
+    header.unread = UnreadHeaders::of(&archive.members);
     header.version = format!("zip{order}");
     if find(&archive, "constants.pkl").is_some() {
         let message = "this is a TorchScript program: loading it would compile and run its code, which is not read here";

@@ -48,8 +48,8 @@ pub(super) fn check_count(members: usize) -> Result<()> {
     Ok(())
 }
 
-/// `None` if the archive has no directory.
-pub(super) fn read(source: &Source) -> Result<Option<Vec<Member>>> {
+/// `None` if the archive has no directory. See [`Archive::open_sparing`](super::Archive::open_sparing).
+pub(super) fn read(source: &Source, may_wait: fn(&str) -> bool) -> Result<Option<Vec<Member>>> {
     // Fetched first, so that a server's failure is not taken for a missing directory.
     source.bytes(source.size().saturating_sub(LONGEST_TAIL)..source.size(), 0)?;
     let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
@@ -70,6 +70,7 @@ pub(super) fn read(source: &Source) -> Result<Option<Vec<Member>>> {
             method: record.compression_method().as_u16(),
             is_encrypted: record.flags().is_encrypted(),
             data: 0..0,
+            unread_header: None,
             size: record.uncompressed_size_hint(),
             checksum: record.crc32(),
         };
@@ -87,19 +88,18 @@ pub(super) fn read(source: &Source) -> Result<Option<Vec<Member>>> {
         listed.iter().skip(1).map(|item| item.header).chain([archive.directory_offset()]).collect();
     let start_by_header =
         |item: &Listed| Ok(archive.get_entry(item.wayfinder).map_err(corrupt)?.compressed_data_range().0);
-    // A server would take a request for each member's header.
-    let goes_by_alignment = source.is_remote() && is_as_torch_writes(&listed, &ends, start_by_header)?;
+    let goes_by_alignment = is_as_torch_writes(&listed, &ends, start_by_header)?;
     let mut members = Vec::with_capacity(listed.len());
     for (item, end) in listed.into_iter().zip(ends) {
-        let start = match aligned_start(&item, end) {
-            Some(start) if goes_by_alignment => start,
-            _ => start_by_header(&item)?,
+        let (start, unread_header) = match aligned_start(&item, end) {
+            Some(start) if goes_by_alignment && may_wait(&item.member.name) => (start, Some(item.header)),
+            _ => (start_by_header(&item)?, None),
         };
         // Members that share their bytes would let a small file pose as a huge one.
         if start.saturating_add(item.stored_bytes) > end {
             bail!("its member {} runs into what follows it, so the archive is corrupt", item.member.name);
         }
-        members.push(Member { data: start..start + item.stored_bytes, ..item.member });
+        members.push(Member { data: start..start + item.stored_bytes, unread_header, ..item.member });
     }
     Ok(Some(members))
 }

@@ -3,6 +3,7 @@
 mod checksums;
 mod directory;
 mod salvage;
+mod unread;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use crate::source::{Deflated, Source};
 
 pub use checksums::damaged_members;
 pub(super) use salvage::first_name;
+pub use unread::UnreadHeaders;
 
 pub(super) const MEMBER_SIGNATURE: &[u8] = b"PK\x03\x04";
 /// What an archive with no members starts with.
@@ -32,6 +34,8 @@ pub(super) struct Member {
     is_encrypted: bool,
     /// Its bytes in the archive. They reach past its end if it was cut there.
     data: Range<u64>,
+    /// Where its own header is, if `data` was found without that.
+    unread_header: Option<u64>,
     /// Once inflated.
     size: u64,
     checksum: u32,
@@ -58,7 +62,12 @@ pub(super) struct Archive {
 
 impl Archive {
     pub fn open(source: &Arc<Source>) -> Result<Self> {
-        let listed = directory::read(source)?;
+        Self::open_sparing(source, |_| false)
+    }
+
+    /// If PyTorch wrote it, the members whose names `may_wait` are left to [`UnreadHeaders`].
+    pub fn open_sparing(source: &Arc<Source>, may_wait: fn(&str) -> bool) -> Result<Self> {
+        let listed = directory::read(source, may_wait)?;
         Ok(Self {
             source: source.clone(),
             is_cut: listed.is_none(),

@@ -47,6 +47,12 @@ fn up_to(source: &Source, start: u64, count: u64) -> Result<Vec<u8>> {
     source.copied(start.min(end)..end)
 }
 
+/// Where the data after `header` starts, if it is a member's header. It lies at `position`.
+pub(super) fn data_start(header: &[u8], position: u64) -> Option<u64> {
+    let variable = field_of(header, field::NAME_LENGTH) + field_of(header, field::EXTRA_LENGTH);
+    header.starts_with(MEMBER_SIGNATURE).then_some(position + LOCAL_HEADER + variable)
+}
+
 /// The member whose header is at `position`, and where the next would be.
 pub(super) fn member_at(
     source: &Source,
@@ -55,10 +61,9 @@ pub(super) fn member_at(
 ) -> Result<Option<(Member, u64)>> {
     let header = up_to(source, position, LOCAL_HEADER)?;
     let name_length = field_of(&header, field::NAME_LENGTH);
-    let start = position + LOCAL_HEADER + name_length + field_of(&header, field::EXTRA_LENGTH);
-    if !header.starts_with(MEMBER_SIGNATURE) || start > source.size() {
+    let Some(start) = data_start(&header, position).filter(|&start| start <= source.size()) else {
         return Ok(None);
-    }
+    };
     let variable = source.copied(position + LOCAL_HEADER..start)?;
     let (name, extra_fields) = variable.split_at(name_length as usize);
     let flags = field_of(&header, field::FLAGS);
@@ -69,6 +74,7 @@ pub(super) fn member_at(
         method: field_of(&header, field::METHOD) as u16,
         is_encrypted: flags & ENCRYPTED_FLAG != 0,
         data: start..start + stored_bytes.min(ENDLESS),
+        unread_header: None,
         size,
         checksum: field_of(&header, field::CHECKSUM) as u32,
     };

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::files::{codes, copy_folder, edit_json};
 use crate::support::explorer::Explorer;
-use crate::support::{items, row, samples, save, scratch, tenzr};
+use crate::support::{SIMD_LEVELS, items, row, samples, save, scratch, tenzr};
 use crate::training::names;
 
 fn adapters() -> PathBuf {
@@ -440,4 +440,46 @@ fn alone_an_adapter_shows_its_settings_and_whether_it_was_trained() {
     assert!(codes(&tenzr!("check", fresh).json(0)).contains(&"untrained"));
     save(&fresh, &[("q.lora_A.weight", &[1, 2], &[1.0, 2.0])]);
     assert!(codes(&tenzr!("check", fresh).json(1)).contains(&"model-mismatch"));
+}
+
+/// A small file is copied a panel at a time, and so is a large one that the system holds in small pages.
+#[test]
+fn a_weight_of_several_panels_merges_alike_in_every_type_and_instruction_set() {
+    const ROWS: usize = 130;
+    const COLUMNS: usize = 333;
+    const RANK: usize = 3;
+    // Small integers, which every type holds, and whose sums are exact in any order.
+    let integers =
+        |count: usize, step: usize| Vec::from_iter((0..count).map(|at| (at * step % 17) as f32 - 8.0));
+    let weights = integers(ROWS * COLUMNS, 3);
+    let up = integers(ROWS * RANK, 5);
+    let down = integers(RANK * COLUMNS, 7);
+    let product = nalgebra::DMatrix::from_row_slice(ROWS, RANK, &up)
+        * nalgebra::DMatrix::from_row_slice(RANK, COLUMNS, &down);
+    let sums = nalgebra::DMatrix::from_row_slice(ROWS, COLUMNS, &weights) + product * 2.0;
+
+    let folder = scratch();
+    let [singles, base, wanted, adapter] =
+        ["singles.safetensors", "base.safetensors", "wanted.safetensors", "adapter"]
+            .map(|name| folder.path().join(name));
+    save(&singles, &[("fc.weight", &[ROWS, COLUMNS], &weights)]);
+    save(&wanted, &[("fc.weight", &[ROWS, COLUMNS], sums.transpose().as_slice())]);
+    fs::create_dir(&adapter).unwrap();
+    save(
+        &adapter.join("adapter_model.safetensors"),
+        &[
+            ("base_model.model.fc.lora_A.weight", &[RANK, COLUMNS], &down),
+            ("base_model.model.fc.lora_B.weight", &[ROWS, RANK], &up),
+        ],
+    );
+    let settings = json!({ "peft_type": "LORA", "r": RANK, "lora_alpha": 2 * RANK });
+    fs::write(adapter.join("adapter_config.json"), settings.to_string()).unwrap();
+
+    for dtype in ["F32", "BF16", "F16"] {
+        tenzr!("cast", singles, "--to", dtype, "-o", base, "--force").out();
+        for level in SIMD_LEVELS {
+            let report = tenzr!("diff", base, wanted, "--lora", adapter).env("TENZR_SIMD", level).json(0);
+            assert_eq!(report["tensors"][0]["status"], "equal", "{dtype} with {level}");
+        }
+    }
 }

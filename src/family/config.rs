@@ -123,9 +123,12 @@ pub fn head_is_tied(checkpoint: &Checkpoint) -> Option<bool> {
 
 /// Whether its embedding serves as its head too, when it is loaded as `class`, or else as its own class.
 pub fn has_tied_head(checkpoint: &Checkpoint, class: Option<&str>) -> bool {
-    const FILLING_MASKS: &[&str] = &["ForMaskedLM", "ForPreTraining"];
+    /// These have a head over the tokens too.
+    const FILLING_OR_TRANSLATING: &[&str] =
+        &["ForMaskedLM", "ForPreTraining", "MTModel", "ForSpeechToText", "ForTextToText"];
     let Some(config) = Config::of(checkpoint) else { return false };
-    let has_head = |class: &str| PREDICTING.iter().chain(FILLING_MASKS).any(|task| class.ends_with(task));
+    let has_head =
+        |class: &str| PREDICTING.iter().chain(FILLING_OR_TRANSLATING).any(|task| class.ends_with(task));
     let lacks_head = !checkpoint.entries.iter().any(|entry| may_be_head(&entry.name));
     let may_have_head = class.or(config.class()).map_or(config.model_type().is_some(), has_head);
     // Before version 5, transformers saved the setting only where it was false.

@@ -78,6 +78,20 @@ fn tied_tensors_count_once_and_a_cast_keeps_every_value() {
 }
 
 #[test]
+fn a_name_that_one_side_lacks_is_a_difference_and_says_whose_storage_it_shares() {
+    let (folder, case) = (scratch(), Case::named("files/pytorch-views"));
+    for (dropped, kept) in [("tied", "plain"), ("plain", "tied")] {
+        let out = folder.path().join(format!("{kept}.safetensors"));
+        tenzr!("edit", case.path, "--drop", dropped, "--drop", "scalar", "-o", out).out();
+        let report = tenzr!("diff", case.path, out).json(1);
+        let pair = row(&report, "a", dropped);
+        assert_eq!(pair["status"], "only_a");
+        assert!(pair["note"].as_str().unwrap().contains(&format!("one tensor with {kept}")));
+        assert!(row(&report, "a", "scalar")["note"].is_null());
+    }
+}
+
+#[test]
 fn a_trainers_files_are_not_the_model_but_open_by_name() {
     let folder = scratch();
     let state = Case::named("files/pytorch-protocol-3").path;

@@ -222,6 +222,8 @@ fn a_copy_of_a_tied_tensor_is_held_against_the_one_that_the_other_model_keeps() 
         ("BertForMaskedLM", "cls.predictions.bias", "cls.predictions.decoder.bias"),
         ("BartModel", "shared.weight", "decoder.embed_tokens.weight"),
         ("CTRLLMHeadModel", "transformer.w.weight", "lm_head.weight"),
+        ("MarianMTModel", "model.shared.weight", "lm_head.weight"),
+        ("SeamlessM4TForTextToText", "shared.weight", "lm_head.weight"),
     ] {
         assert_eq!(row(&compare(&of(class), kept, copy, 2.0).json(0), "b", copy)["paired_by"], "tied");
         assert_eq!(row(&compare(&of(class), kept, copy, 3.0).json(1), "b", copy)["status"], "different");

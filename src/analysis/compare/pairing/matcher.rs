@@ -13,7 +13,7 @@ use crate::checkpoint::edit::Rename;
 use crate::control::Control;
 use crate::error::Result;
 use crate::family::{self, LayoutStep, unwrapped};
-use crate::format::Format;
+use crate::format::{Format, quotable};
 use crate::shape;
 
 /// The pairs so far, and the entries that are still without a partner.
@@ -273,11 +273,34 @@ impl<'a> Matcher<'a> {
         is_ignored.then_some("transformers can make this buffer anew")
     }
 
+    /// For each free entry that is one tensor with a paired one. Only a model's code says whether a loader
+    /// would tie the two, so this settles nothing.
+    fn notes_on_sharing(&self, which: usize) -> HashMap<usize, String> {
+        let own = self.sides[which];
+        let twins = own.twins();
+        // A later name that is paired, by the first name of its tensor.
+        let mut paired = HashMap::default();
+        for (entry, first) in twins.iter().enumerate() {
+            if let Some(first) = first.filter(|_| !self.is_free[which][entry]) {
+                paired.entry(first).or_insert(entry);
+            }
+        }
+        let note = |(entry, _): (usize, _)| {
+            let first = twins[entry].unwrap_or(entry);
+            let twin = if self.is_free[which][first] { *paired.get(&first)? } else { first };
+            let name = quotable(&own.entries[twin].name);
+            Some((entry, format!("it is one tensor with {name}; a loader may tie the two")))
+        };
+        self.free(which).filter_map(note).collect()
+    }
+
     /// Lists each entry that is left by itself.
     pub fn leave_alone(&mut self) {
         for which in 0..2 {
+            let mut notes = self.notes_on_sharing(which);
             let alone = |(entry, _)| Pair {
                 expected: self.expected(which, entry),
+                note: notes.remove(&entry),
                 ..Pair::alone(which, Side::of(self.sides[which], entry))
             };
             let pairs: Vec<Pair> = self.free(which).map(alone).collect();

@@ -129,8 +129,7 @@ impl Checkpoint {
     }
 
     pub fn tensor_of(&self, entry: &Entry) -> Result<Tensor> {
-        let file = &self.files[entry.file as usize];
-        let source = entry.within.as_ref().unwrap_or(&file.source);
+        let source = entry.within.as_ref().unwrap_or(&self.files[entry.file as usize].source);
         let stored =
             |encoding| Stored { source: source.clone(), offset: entry.offset, bytes: entry.bytes, encoding };
         if let Some(problem) = &entry.fault {
@@ -139,7 +138,7 @@ impl Checkpoint {
             }
             bail!("{source}: {problem}");
         }
-        file.unread.confirm(&file.source, entry.offset).about(&entry.name).about(source)?;
+        self.confirm_header(entry)?;
         Ok(match &entry.storage {
             Storage::RowMajor(encoding) => Tensor::stored(&entry.shape, stored(*encoding)),
             Storage::Strided(encoding, strides) => {
@@ -151,6 +150,22 @@ impl Checkpoint {
             Storage::Computed(tensor) => Tensor::clone(tensor),
             Storage::Unknown { name, .. } => bail!("{source}: {}: its type {name} is unknown", entry.name),
         })
+    }
+
+    fn confirm_header(&self, entry: &Entry) -> Result<()> {
+        let File { source, unread, .. } = &self.files[entry.file as usize];
+        unread.confirm(source, entry.offset).about(&entry.name).about(source)
+    }
+
+    /// Fails on a zip header that opening did not read, and that would keep a tensor from being read.
+    pub fn confirm_all_headers(&self) -> Result<()> {
+        self.entries.iter().try_for_each(|entry| self.confirm_header(entry))
+    }
+
+    /// Whether the headers give no reason why entry `index` could not be read.
+    pub fn is_readable(&self, index: usize) -> bool {
+        let entry = &self.entries[index];
+        entry.fault.is_none() && self.confirm_header(entry).is_ok()
     }
 
     /// Whether it is one array, whose name is only that of its file.

@@ -65,6 +65,7 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
 }
 
 fn lineup(request: &Request, reading: &Reading) -> Result<Lineup> {
+    reading.require_fit_for_series(request.against.is_some())?;
     let mut lineup = Lineup { paths: request.paths.clone(), options: reading.options(), ..Lineup::default() };
     if let Some(address) = &request.against {
         let reference = reading.open_first(std::slice::from_ref(address))?;

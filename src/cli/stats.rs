@@ -121,8 +121,7 @@ fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<Exact>)], serializer: S) 
 pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = &*request.model.open(reading)?;
     let chosen = checkpoint.select(&request.selection.tensors)?.into_iter();
-    let (readable, spoiled): (Vec<_>, Vec<_>) =
-        chosen.partition(|&index| checkpoint.entries[index].fault.is_none());
+    let (readable, spoiled): (Vec<_>, Vec<_>) = chosen.partition(|&index| checkpoint.is_readable(index));
     let measured = console::with_progress(|control| {
         let extras = [request.hist.is_some(), !request.quantiles.is_empty(), request.rows.is_some()];
         let passes = 1 + extras.into_iter().map(u64::from).sum::<u64>();

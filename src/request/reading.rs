@@ -67,6 +67,19 @@ impl Reading {
         self.lora_scale.unwrap_or(1.0)
     }
 
+    /// A series opens its steps by itself, so an adapter applies only to its reference.
+    pub fn require_fit_for_series(&self, has_reference: bool) -> Result<()> {
+        if self.lora.is_some() && !has_reference {
+            bail!(
+                "in a series, --lora applies to the reference; name one with `tenzr-tui series … --against MODEL`"
+            );
+        }
+        if self.lora.is_none() && self.lora_scale.is_some() {
+            bail!("in a series, --lora-scale applies only to the adapter that --lora names");
+        }
+        Ok(())
+    }
+
     fn adapted(&self, base: Checkpoint) -> Result<Checkpoint> {
         let Some(address) = &self.lora else { return Ok(base) };
         let adapter = Checkpoint::open(address, &Options::default())?;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::effect::{Job, Opened, Outcome};
 use super::model::ready;
+use crate::adapter::is_adapter;
 use crate::analysis::series::{self, Lineup, Series};
 use crate::checkpoint::{Checkpoint, demo};
-use crate::error::{Result, failure};
+use crate::error::{Error, Result, failure};
 use crate::importance::ImportanceMatrix;
 use crate::request::reading::Reading;
 
@@ -23,10 +24,20 @@ pub fn open(
     let lineup =
         |paths: &[OsString]| Lineup { paths: paths.into(), options: reading.options(), ..Lineup::default() };
     if series::is_run(addresses) {
+        reading.require_fit_for_series(false)?;
         let series = Series::new(lineup(addresses));
         return Ok(Opened { checkpoints: vec![last_whole_step(&series)?], series: Some(series.into()) });
     }
-    let checkpoints: Vec<_> = reading.open_all(addresses)?.into_iter().map(ready).collect();
+    let checkpoints: Vec<_> = match (reading.open_all(addresses), addresses) {
+        // A run that has no final model yet, such as one of adapters, after the model that it started from.
+        (Err(Error::Several { .. }), [_, run]) if series::is_run(std::slice::from_ref(run)) => {
+            reading.require_fit_for_series(true)?;
+            let base = ready(reading.open_first(&addresses[..1])?);
+            let lineup = Lineup { reference: Some(base.clone()), importance, ..lineup(&addresses[1..]) };
+            return Ok(Opened { checkpoints: vec![base], series: Some(Series::new(lineup).into()) });
+        }
+        (opened, _) => opened?.into_iter().map(ready).collect(),
+    };
     let series = if addresses == demo::ADDRESSES {
         Some(Series::new(lineup(&[demo::RUN.into()])).into())
     } else if checkpoints.len() >= LEAST_IN_SERIES && !is_merge_check(&checkpoints) {
@@ -39,17 +50,19 @@ pub fn open(
 
 /// Whether these are a base, an adapter, and the model that merging them should give.
 pub fn is_merge_check(checkpoints: &[Arc<Checkpoint>]) -> bool {
-    let are_adapters: Vec<bool> =
-        checkpoints.iter().map(|checkpoint| crate::adapter::is_adapter(checkpoint)).collect();
+    let are_adapters: Vec<bool> = checkpoints.iter().map(|checkpoint| is_adapter(checkpoint)).collect();
     are_adapters == [false, true, false]
 }
 
-/// Steps of a run are each held against the one before. Other models are held against the first.
+/// Steps of a run are each held against the one before. Other models are held against the first, and so are
+/// adapters that follow their base.
 pub fn line_up(checkpoints: &[Arc<Checkpoint>], importance: Option<Arc<ImportanceMatrix>>) -> Arc<Series> {
     let paths = checkpoints.iter().map(|checkpoint| checkpoint.address().into()).collect();
     let lineup = Lineup { paths, options: checkpoints[0].options().clone(), reference: None, importance };
     let series = Series::new(lineup.clone());
-    if series.table().columns.iter().any(|column| column.step.number.is_some()) {
+    let has_steps = series.table().columns.iter().any(|column| column.step.number.is_some());
+    let follow_their_base = !is_adapter(&checkpoints[0]) && checkpoints.iter().any(|later| is_adapter(later));
+    if has_steps && !follow_their_base {
         return series.into();
     }
     Series::new(Lineup { reference: Some(checkpoints[0].clone()), ..lineup }).into()

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tenzr_tui::checkpoint::demo;
 
+use crate::files::copy_folder;
 use crate::support::explorer::Explorer;
 use crate::support::{assert_near, items, row, samples, save, scratch, tenzr};
 
@@ -229,4 +230,36 @@ fn three_models_are_lined_up_against_the_first_and_keep_the_tensor_between_them(
 fn the_demo_has_a_run() {
     insta::assert_snapshot!("run", Explorer::open(&demo::ADDRESSES, 140, 40).press("6").screen());
     insta::assert_snapshot!("run_small", Explorer::open(&demo::ADDRESSES, 80, 24).press("6").screen());
+}
+
+#[test]
+fn a_run_of_adapters_is_applied_to_its_reference() {
+    let (run, base) = (scratch(), samples().join("adapters/llama"));
+    let cases = ["plain", "dora"].map(|name| samples().join("adapters").join(name));
+    for (case, step) in cases.iter().zip(["checkpoint-10", "checkpoint-20"]) {
+        copy_folder(&case.join("adapter"), &run.path().join(step));
+    }
+    let report = tenzr!("series", run.path(), "--against", base).json(0);
+    for (step, case) in cases.iter().enumerate() {
+        // What PEFT merged, against the base.
+        let merged = tenzr!("diff", base, case.join("merged.safetensors"), "--tensors-only").json(1);
+        let changed =
+            Vec::from_iter(items(&merged["tensors"]).iter().filter(|pair| pair["paired_by"] == "name"));
+        assert!(!changed.is_empty());
+        for pair in changed {
+            let name = pair["a"].as_str().unwrap();
+            assert_near(
+                &row(&report, "name", name)["change"][step],
+                pair["rel_l2"].as_f64().unwrap(),
+                1e-6,
+                name,
+            );
+        }
+    }
+    let first = run.path().join("checkpoint-10");
+    tenzr!("series", base, first, run.path().join("checkpoint-20")).out();
+    Explorer::open(&[&base, run.path()], 140, 40).settle().shows("Against llama").shows("checkpoint-20");
+
+    tenzr!("series", run.path(), "--lora", first).refuses("--against");
+    tenzr!("series", run.path(), "--against", base, "--lora-scale", "2").refuses("--lora names");
 }

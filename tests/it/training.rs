@@ -92,6 +92,24 @@ fn a_name_that_one_side_lacks_is_a_difference_and_says_whose_storage_it_shares()
 }
 
 #[test]
+fn files_of_plain_values_differ_by_those() {
+    let folders = [scratch(), scratch()];
+    let early = pickled(folders[0].path(), b"}Vlast_epoch\nK\x03s");
+    let late = pickled(folders[1].path(), b"}Vlast_epoch\nK\x06s");
+    assert_eq!(tenzr!("diff", early, early).json(0)["total"]["verdict"], "equal");
+    let report = tenzr!("diff", early, late).json(1);
+    assert_eq!(report["settings"], json!([{ "key": "last_epoch", "a": 3, "b": 6 }]));
+}
+
+#[test]
+fn an_array_that_cannot_be_read_is_not_said_to_differ() {
+    let case = Case::named("files/npz-stored");
+    let report = tenzr!("diff", case.path, case.path).json(1);
+    assert_eq!(report["total"]["verdict"], "not_verified");
+    assert!(report["total"]["first_different"].is_null());
+}
+
+#[test]
 fn a_trainers_files_are_not_the_model_but_open_by_name() {
     let folder = scratch();
     let state = Case::named("files/pytorch-protocol-3").path;
@@ -256,7 +274,16 @@ fn values_are_not_read_where_their_own_zip_header_places_them_elsewhere() {
     fs::write(&path, bytes).unwrap();
 
     tenzr!("export", path, "-t", "parameter").refuses("parameter: its zip header");
-    tenzr!("check", path).refuses("the archive is corrupt");
+    let checked = tenzr!("check", path).json(1);
+    assert_eq!(
+        (codes(&checked), &checked["problems"][0]["tensor"]),
+        (vec!["unloadable", "empty"], &json!("parameter"))
+    );
+    assert_eq!(checked["scanned"], 11);
+    let stats = tenzr!("stats", path, "-t", "plain", "-t", "parameter").json(2);
+    assert_eq!((names(&stats), &stats["unreadable"]), (vec!["plain"], &json!(["parameter"])));
+    let series = tenzr!("series", case.path, path).json(2);
+    assert!(series["steps"][1]["problem"].as_str().unwrap().contains("parameter: its zip header"));
     let report = tenzr!("diff", case.path, path).json(1);
     assert_eq!(row(&report, "a", "parameter")["status"], "unreadable");
     assert_eq!(row(&report, "a", "plain")["status"], "equal");

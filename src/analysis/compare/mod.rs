@@ -30,7 +30,7 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Rename;
 use crate::control::Control;
 use crate::error::{About, Result};
-use crate::format::Entry;
+use crate::format::{Entry, Format};
 use crate::importance::{ImportanceMatrix, Lookup, RECORD_PREFIX};
 use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
@@ -223,7 +223,12 @@ impl Comparison {
     }
 
     fn compare_settings(&self) {
-        if !self.is_chosen_by_hand && !self.shows_adapter {
+        // Such as a scheduler's state, or a trainer's arguments.
+        let is_plain_values =
+            |side: &Arc<Checkpoint>| side.format == Format::PyTorch && side.entries.is_empty();
+        if self.sides.iter().all(is_plain_values) {
+            self.settings.get_or_init(|| (self.metadata.clone(), Vec::new()));
+        } else if !self.is_chosen_by_hand && !self.shows_adapter {
             let found = family::compare_settings(&self.sides[0], &self.sides[1]);
             self.settings.get_or_init(|| {
                 (found.differences.into_iter().map(KeyDifference::from).collect(), found.caveats)
@@ -312,9 +317,10 @@ impl Comparison {
         sides.filter_map(|(which, side)| Some((which, side.as_ref()?.entries[0]))).next().unwrap_or_default()
     }
 
-    /// The first pair, in the files' own order, with a fault.
+    /// The first pair, in the files' own order, that is known to differ.
     pub fn first_fault(&self) -> Option<usize> {
-        let faults = (0..self.pairs.len()).filter(|&pair| self.outcome(pair).is_some_and(Outcome::is_fault));
+        let differs = |outcome: &Outcome| outcome.is_fault() && outcome.status != Status::Unreadable;
+        let faults = (0..self.pairs.len()).filter(|&pair| self.outcome(pair).is_some_and(differs));
         faults.min_by_key(|&pair| self.file_order(pair))
     }
 }

@@ -180,7 +180,9 @@ impl Totals {
     }
 
     pub fn verdict(&self) -> Verdict {
-        if self.compared_share() < ENOUGH {
+        let unreadable = self.counts.get(&Status::Unreadable).copied().unwrap_or(0);
+        let is_only_unreadable = unreadable > 0 && unreadable == self.faults && self.settings.is_empty();
+        if self.compared_share() < ENOUGH || is_only_unreadable {
             Verdict::NotVerified
         } else if self.faults > 0 || !self.settings.is_empty() {
             Verdict::Different

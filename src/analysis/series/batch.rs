@@ -25,11 +25,15 @@ pub(super) struct OpenStep {
 
 /// One tensor of a step, and what it is held against.
 struct PairedTensor {
+    /// The step, or a view of it, such as the base with it if it is an adapter.
+    model: Arc<Checkpoint>,
     entry: usize,
     name: String,
     tensor: Tensor,
     /// With its name.
     base: Option<(String, Tensor)>,
+    /// The id of the model that `base` is from.
+    base_model: Option<u64>,
     /// How the two were laid out to match.
     transform: Option<String>,
 }
@@ -93,10 +97,12 @@ impl Series {
             let alone = |entry: usize| {
                 let name = own.entries[entry].name.to_string();
                 Some(PairedTensor {
+                    model: own.clone(),
                     entry,
                     name,
                     tensor: own.tensor(entry).ok()?,
                     base: None,
+                    base_model: None,
                     transform: None,
                 })
             };
@@ -115,6 +121,8 @@ impl Series {
                 comparison.tensor(pair, 0).and_then(Result::ok).filter(|base| same_shape(base, &tensor));
             let base = base.map(|base| (pair.name().into(), base));
             pairs.push(PairedTensor {
+                model: comparison.sides[1].clone(),
+                base_model: base.is_some().then_some(comparison.sides[0].id),
                 entry: side.entries[0],
                 name: side.name.clone(),
                 tensor,
@@ -141,7 +149,7 @@ impl Series {
             .zip(base)
             .map(|(matrix, base)| [matrix.lookup(own), matrix.lookup(base)]);
         let mut table = self.table_mut();
-        let rows = rows_of(&mut table, own, before.filter(|_| self.lineup.reference.is_none()), &pairs);
+        let rows = rows_of(&mut table, before.filter(|_| self.lineup.reference.is_none()), &pairs);
         let renamed = rows.iter().zip(&pairs).filter(|&(&row, pair)| *table.rows[row].name != pair.name);
         let own_names = renamed.map(|(&row, pair)| (row, pair.name.clone())).collect();
         let column = &mut table.columns[step.column];
@@ -153,8 +161,7 @@ impl Series {
             // A scan that was interrupted keeps what it had.
             if column.at(row).is_none() {
                 let link = pair.link(lookups.as_ref());
-                let base = base.filter(|_| pair.base.is_some()).map(|base| base.id);
-                let sides = Sides { base, own: own.id, transform: pair.transform };
+                let sides = Sides { base: pair.base_model, own: pair.model.id, transform: pair.transform };
                 tracks.entry(row).or_default().push(step.column, link, sides);
             }
         }
@@ -224,19 +231,14 @@ fn measure_each(links: &[Link], control: &Control) -> Vec<Result<figures::Figure
 }
 
 /// The row of each pair: that of its base, unless another pair of this step has taken it.
-fn rows_of(
-    table: &mut Table,
-    own: &Checkpoint,
-    before: Option<&OpenStep>,
-    pairs: &[PairedTensor],
-) -> Vec<usize> {
+fn rows_of(table: &mut Table, before: Option<&OpenStep>, pairs: &[PairedTensor]) -> Vec<usize> {
     let names_before = before.iter().flat_map(|before| &table.columns[before.column].own_names);
     let renamed_before: HashMap<String, usize> =
         names_before.map(|(&row, name)| (name.clone(), row)).collect();
     let mut taken = HashSet::default();
     let mut rows = Vec::new();
     for pair in pairs {
-        let entry = &own.entries[pair.entry];
+        let entry = &pair.model.entries[pair.entry];
         let name = pair.base.as_ref().map_or(&pair.name, |(name, _)| name);
         let mut row = renamed_before.get(name).copied().unwrap_or_else(|| table.row_for(name, entry));
         if taken.contains(&row) {

@@ -24,6 +24,8 @@ pub use steps::{Step, is_run};
 pub use table::{Column, Progress, RoleRows, Table};
 pub use trend::{Departure, FirstNonFinite};
 
+use crate::adapter::is_adapter;
+use crate::analysis::compare::{Comparison, Criteria};
 use crate::checkpoint::{Checkpoint, Options};
 use crate::control::Control;
 use crate::error::{Error, Result, bail};
@@ -88,10 +90,20 @@ impl Series {
     pub fn open_step(&self, address: &OsStr) -> Result<Checkpoint> {
         let checkpoint = Checkpoint::open(address, &self.lineup.options)?;
         checkpoint.require_all_files(&[])?;
+        checkpoint.confirm_all_headers()?;
         match checkpoint.problems.iter().find(|problem| problem.code == Code::Truncated) {
             Some(problem) => bail!("{}: {problem}", address.display()),
             None => Ok(checkpoint),
         }
+    }
+
+    /// As [`Self::open_step`], but an adapter comes applied to the reference.
+    pub fn open_as_measured(&self, address: &OsStr) -> Result<Arc<Checkpoint>> {
+        let step = Arc::new(self.open_step(address)?);
+        let Some(reference) = self.lineup.reference.as_ref().filter(|_| is_adapter(&step)) else {
+            return Ok(step);
+        };
+        Ok(Comparison::new([reference.clone(), step], &Criteria::default())?.sides[1].clone())
     }
 
     /// Whether the run has gained a checkpoint, or one that was being written has changed.

@@ -70,12 +70,15 @@ impl Survey {
     }
 
     fn scan(&self, index: usize, expected: Option<Code>, control: &Control) -> Result<()> {
-        let tensor = self.checkpoint.tensor(index)?;
         let name = &self.checkpoint.entries[index].name;
-        let mut found = match control.attend(|| values::survey(name, &tensor, control)) {
+        let tensor = self.checkpoint.tensor(index);
+        let is_local = tensor.as_ref().ok().is_none_or(|tensor| tensor.remote_bytes() == 0);
+        let mut found = match tensor
+            .and_then(|tensor| control.attend(|| values::survey(name, &tensor, control)))
+        {
             Ok(found) => found,
             // With no server to blame, the fault is in the file, and it spoils only this tensor.
-            Err(Error::Failed(cause)) if tensor.remote_bytes() == 0 => {
+            Err(Error::Failed(cause)) if is_local => {
                 let problem = Problem::error(Code::Unloadable, format!("its values cannot be read: {cause}"));
                 Surveyed { moments: Moments::default(), problems: vec![problem.of(name)] }
             }

@@ -20,7 +20,8 @@ pub fn damaged_members(source: &Arc<Source>, control: &Control) -> Result<Vec<Ra
     if !source.head(4)?.starts_with(MEMBER_SIGNATURE) {
         return Ok(Vec::new());
     }
-    let archive = Archive::open(source)?;
+    // A header that disagrees is found when its tensor is read.
+    let archive = Archive::open_sparing(source, |_| true)?;
     // PyTorch can be told to write zeros in place of checksums.
     let members = archive.members.par_iter().filter(|member| member.method == STORED && member.checksum != 0);
     let damage = |member: &Member| {

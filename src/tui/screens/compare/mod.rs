@@ -95,7 +95,7 @@ impl Screen for CompareScreen {
             Command::NextMetric => pairs.next_measure(),
             Command::FirstFault => match pairs.comparison.first_fault() {
                 Some(pair) => pairs.show_in_file_order(pair),
-                None => turn.say("No pair differs by more than rounding", theme::GOOD),
+                None => turn.say("No pair that could be read differs by more than rounding", theme::GOOD),
             },
             Command::SaveReport if pairs.is_finished() => turn.open(report::form(&pairs.comparison)),
             Command::SaveReport => turn.say("Only a finished comparison can be saved", theme::WARNING),

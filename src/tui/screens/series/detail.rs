@@ -189,7 +189,7 @@ struct Counted {
 
 impl Histograms {
     fn tensor(&self, (address, name): &(OsString, String)) -> Option<Tensor> {
-        let checkpoint = self.series.open_step(address).ok()?;
+        let checkpoint = self.series.open_as_measured(address).ok()?;
         let tensor = checkpoint.tensor(*checkpoint.named(name).first()?).ok()?;
         (tensor.remote_bytes() <= FREE_DOWNLOAD).then_some(tensor)
     }

@@ -32,7 +32,7 @@ impl TensorList {
         let arrangement = &self.arrangement;
         if self.rows.is_empty() {
             let text = if arrangement.filter.is_empty() {
-                "This file has no tensors."
+                "This file has no tensors. 3 shows its metadata."
             } else {
                 "Nothing matches. Esc clears the filter."
             };

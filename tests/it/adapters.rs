@@ -483,3 +483,9 @@ fn a_weight_of_several_panels_merges_alike_in_every_type_and_instruction_set() {
         }
     }
 }
+
+#[test]
+fn an_adapter_on_its_base_opens_at_the_weight_that_it_changes_most() {
+    let paths = ["llama", "plain/adapter"].map(|name| adapters().join(name));
+    Explorer::open(&paths, 140, 40).settle().shows("q_proj.weight  different, relative error");
+}

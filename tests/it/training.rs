@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tenzr_tui::checkpoint::all_models;
 
 use crate::files::codes;
+use crate::support::explorer::Explorer;
 use crate::support::server::{Reply, Server};
 use crate::support::{Case, items, row, samples, save, scratch, tenzr};
 
@@ -99,6 +100,7 @@ fn files_of_plain_values_differ_by_those() {
     assert_eq!(tenzr!("diff", early, early).json(0)["total"]["verdict"], "equal");
     let report = tenzr!("diff", early, late).json(1);
     assert_eq!(report["settings"], json!([{ "key": "last_epoch", "a": 3, "b": 6 }]));
+    Explorer::open(&[early, late], 100, 24).settle().shows("last_epoch 3 → 6").hides("No pair");
 }
 
 #[test]

@@ -37,6 +37,8 @@ pub struct Pairs {
     pub worst: f64,
     pub unpaired: Unpaired,
     pub map: Option<MapView>,
+    /// Until the user moves it, the map's cursor too stays on the worst.
+    is_map_cursor_placed: bool,
     /// What the map is coloured by.
     pub measure: Measure,
     pub changes: Changes,
@@ -59,11 +61,19 @@ impl Pairs {
             worst: 0.0,
             unpaired: Unpaired::default(),
             map: None,
+            is_map_cursor_placed: false,
             measure,
             changes: Changes::default(),
             comparison,
         };
-        pairs.show(if *landing == Landing::Map { Aspect::Map } else { Aspect::Table });
+        let first_aspect = if pairs.comparison.pairs.is_empty() {
+            Aspect::Metadata
+        } else if *landing == Landing::Map {
+            Aspect::Map
+        } else {
+            Aspect::Table
+        };
+        pairs.show(first_aspect);
         if let Landing::Tensor(name) = landing
             && let Some(pair) = pairs.comparison.pair_with(name)
         {
@@ -143,6 +153,7 @@ impl Pairs {
             Aspect::Map => {
                 if let Some(map) = &mut self.map {
                     map.apply(action, extent);
+                    self.is_map_cursor_placed = true;
                 }
             }
             Aspect::Metadata => self.changes.scroll.scroll(action, extent.rows, extent.len),
@@ -151,14 +162,10 @@ impl Pairs {
 
     pub fn show(&mut self, aspect: Aspect) {
         self.aspect = aspect;
-        let is_new_map = aspect == Aspect::Map && self.map.is_none();
-        if is_new_map {
+        if aspect == Aspect::Map && self.map.is_none() {
             self.map = Some(MapView::new(LayerMap::of(self.comparison.pairs.iter().map(|pair| pair.name()))));
         }
         self.refresh();
-        if let Some(map) = self.map.as_mut().filter(|_| is_new_map) {
-            map.go_to_greatest();
-        }
     }
 
     pub fn next_measure(&mut self) {
@@ -197,6 +204,9 @@ impl Pairs {
             Aspect::Map => {
                 if let Some(map) = &mut self.map {
                     map.fill(|pair| reading(self.measure, self.comparison.outcome(pair)));
+                    if !self.is_map_cursor_placed {
+                        map.go_to_greatest();
+                    }
                 }
             }
             Aspect::Metadata => self.changes.refresh(&self.comparison),

@@ -59,7 +59,8 @@ impl Pairs {
         let (headline, style) = self.headline();
         let mut headline = Some(Span::styled(format!("{headline}  "), style.patch(theme::STRONG)));
         let indent = headline.as_ref().map_or(0, Span::width);
-        let summary = if self.comparison.filled() > 0 { self.totals.summary() } else { String::new() };
+        let has_results = self.comparison.filled() > 0 || self.is_finished();
+        let summary = if has_results { self.totals.summary() } else { String::new() };
         for line in broken(&human::printable(&summary), indent, usize::from(area.width).saturating_sub(2)) {
             canvas.line(area.cut_top(1), vec![" ".into(), headline.take().unwrap_or_default(), line.into()]);
         }

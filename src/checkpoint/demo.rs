@@ -33,6 +33,10 @@ const FILES: &[(&str, &[u8])] = files![
 ];
 
 pub fn source(address: &OsStr) -> Option<Source> {
+    // Each name lies beside its file in the program, so reading them all would page those in at every start.
+    if !Path::new(address).starts_with("demo:") {
+        return None;
+    }
     // As paths, since joining one may bring in the platform's separator.
     let &(name, bytes) = FILES.iter().find(|(known, _)| Path::new(address) == Path::new(known))?;
     Some(Source::memory(name, bytes))

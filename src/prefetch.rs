@@ -62,7 +62,7 @@ impl Lookahead {
     /// Moves on by `values`, which are a vector or two.
     #[inline(always)]
     pub fn advance(&mut self, values: usize) {
-        // Two vectors of AVX-512 span two lines. Asking for every other line is slower than asking for none.
+        // Two vectors of AVX-512 span two lines, and a scan is much slower if only one of them is asked for.
         const SINGLES_IN_A_LINE: usize = 16;
         let step = values.min(SINGLES_IN_A_LINE);
         for _ in 0..values / step {

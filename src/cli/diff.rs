@@ -192,7 +192,7 @@ fn hints(comparison: &Comparison, totals: &Totals) -> Vec<String> {
     }
     // Dumped activations lie in the order that they were computed in, and the first fault causes the others.
     if matches!(comparison.sides[0].format, Format::Npz | Format::NpyFolder | Format::PyTorch)
-        && let Some(first) = comparison.first_fault()
+        && let Some(first) = comparison.first_different()
     {
         hints.push(format!("The first to differ, in A's own order, is {}.", comparison.pairs[first].name()));
     }

@@ -88,7 +88,6 @@ fn print(series: &Series, style: Style, out: &mut impl Write) -> Result<()> {
         writeln!(out, "{}", human::printable(&finding))?;
     }
     let Summary { headings, rows } = Summary::of(series, &table);
-    let headings: Vec<_> = headings.iter().map(|heading| human::printable(heading)).collect();
     let mut printed = Table::new(&headings.iter().map(|heading| &**heading).collect::<Vec<_>>());
     for row in rows {
         printed.add(row);

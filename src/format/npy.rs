@@ -23,9 +23,8 @@ const TYPES: &[(&str, DType)] = &[
 ];
 
 pub fn read(source: &Source, name: Name) -> Result<Header> {
-    let mut entry = entry(name, |count| Ok(source.head(count)?.into_owned()))?;
-    if let Storage::Unknown { name, .. } = &entry.storage {
-        let problem = entry.spoil(Code::UnknownType, unknown_type(name));
+    let entry = entry(name, |count| Ok(source.head(count)?.into_owned()))?;
+    if let Some(problem) = entry.fault.as_deref().cloned() {
         return Ok(Header { entries: vec![entry], problems: vec![problem], ..Header::default() });
     }
     let data = entry.offset..source.size();
@@ -34,7 +33,8 @@ pub fn read(source: &Source, name: Name) -> Result<Header> {
     Ok(header)
 }
 
-/// The array of an npy file. `head` gives up to so many bytes from the file's start.
+/// The array of an npy file, with a fault if its type is unknown. `head` gives up to so many bytes from the
+/// file's start.
 pub(super) fn entry(name: Name, head: impl Fn(u64) -> Result<Vec<u8>>) -> Result<Entry> {
     let (start, length) = match *head(PREAMBLE)?.strip_prefix(MAGIC).unwrap_or_default() {
         [1, _, a, b, ..] => (SHORT_PREAMBLE as u64, u16::from_le_bytes([a, b]).into()),
@@ -53,7 +53,10 @@ pub(super) fn entry(name: Name, head: impl Fn(u64) -> Result<Vec<u8>>) -> Result
     let descr = quoted.unwrap_or("a record");
     let shape = shape::parse(&field(&text, "shape")?.split(')').next().unwrap_or("").replace('L', ""))?;
     let Some(encoding) = encoding(descr) else {
-        return Ok(Entry::new(name, shape, Storage::unknown(&human::truncate(descr, 40)), end, 0));
+        let type_name = human::truncate(descr, 40);
+        let mut entry = Entry::new(name, shape, Storage::unknown(&type_name), end, 0);
+        entry.spoil(Code::UnknownType, unknown_type(&type_name));
+        return Ok(entry);
     };
     let storage = if field(&text, "fortran_order")?.starts_with("True") {
         Storage::strided(encoding, &shape, &column_major_strides(&shape))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::zip::{Archive, Member};
-use super::{Code, Entry, Header, Problem, Storage, layout, npy};
+use super::{Code, Entry, Header, Problem, layout, npy};
 use crate::error::{About, Result};
 use crate::human;
 use crate::source::Source;
@@ -41,9 +41,8 @@ fn array(archive: &Archive, member: &Member, name: &str, problems: &mut Vec<Prob
     let mut entry = npy::entry(name.into(), |count| archive.head(member, count))?;
     let extent = archive.extent(member)?;
     let room = extent.bytes.saturating_sub(entry.offset);
-    if let Storage::Unknown { name: type_name, .. } = &entry.storage {
-        let cause = npy::unknown_type(type_name);
-        problems.push(entry.spoil(Code::UnknownType, cause));
+    if let Some(problem) = entry.fault.as_deref() {
+        problems.push(problem.clone());
     } else if entry.bytes > room {
         let cause = format!("it takes {} bytes, but its member has {room}", entry.bytes);
         problems.push(entry.spoil(Code::SizeMismatch, cause));

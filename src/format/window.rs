@@ -73,8 +73,7 @@ impl<'a> Window<'a> {
     /// A little-endian number of at most 8 bytes.
     #[inline]
     pub fn unsigned(&mut self, bytes: u64) -> Result<u64> {
-        // A copy of so few bytes would be a call, and reading it back as one word a stall.
-        Ok(self.take(bytes)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Ok(little_endian(self.take(bytes)?))
     }
 
     /// Passes over `count` bytes without reading them.
@@ -104,4 +103,11 @@ impl<'a> Window<'a> {
     fn at_hand(&self) -> &[u8] {
         &self.bytes[(self.position - self.start) as usize..]
     }
+}
+
+/// The number in at most 8 bytes.
+#[inline]
+pub(super) fn little_endian(bytes: &[u8]) -> u64 {
+    // A copy of so few bytes would be a call, and reading it back as one word a stall.
+    bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
 }

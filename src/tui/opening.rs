@@ -28,16 +28,16 @@ pub fn open(
         let series = Series::new(lineup(addresses));
         return Ok(Opened { checkpoints: vec![last_whole_step(&series)?], series: Some(series.into()) });
     }
-    let checkpoints: Vec<_> = match (reading.open_all(addresses), addresses) {
-        // A run that has no final model yet, such as one of adapters, after the model that it started from.
-        (Err(Error::Several { .. }), [_, run]) if series::is_run(std::slice::from_ref(run)) => {
-            reading.require_fit_for_series(true)?;
-            let base = ready(reading.open_first(&addresses[..1])?);
-            let lineup = Lineup { reference: Some(base.clone()), importance, ..lineup(&addresses[1..]) };
-            return Ok(Opened { checkpoints: vec![base], series: Some(Series::new(lineup).into()) });
-        }
-        (opened, _) => opened?.into_iter().map(ready).collect(),
-    };
+    let opened = reading.open_all(addresses);
+    // A run that has no final model yet, such as one of adapters, after the model that it started from.
+    if matches!(opened, Err(Error::Several { .. })) && addresses.len() == 2 && series::is_run(&addresses[1..])
+    {
+        reading.require_fit_for_series(true)?;
+        let base = ready(reading.open_first(&addresses[..1])?);
+        let lineup = Lineup { reference: Some(base.clone()), importance, ..lineup(&addresses[1..]) };
+        return Ok(Opened { checkpoints: vec![base], series: Some(Series::new(lineup).into()) });
+    }
+    let checkpoints: Vec<_> = opened?.into_iter().map(ready).collect();
     let series = if addresses == demo::ADDRESSES {
         Some(Series::new(lineup(&[demo::RUN.into()])).into())
     } else if checkpoints.len() >= LEAST_IN_SERIES && !is_merge_check(&checkpoints) {

@@ -318,7 +318,7 @@ impl Comparison {
     }
 
     /// The first pair, in the files' own order, that is known to differ.
-    pub fn first_fault(&self) -> Option<usize> {
+    pub fn first_different(&self) -> Option<usize> {
         let differs = |outcome: &Outcome| outcome.is_fault() && outcome.status != Status::Unreadable;
         let faults = (0..self.pairs.len()).filter(|&pair| self.outcome(pair).is_some_and(differs));
         faults.min_by_key(|&pair| self.file_order(pair))

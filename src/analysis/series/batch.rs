@@ -30,12 +30,17 @@ struct PairedTensor {
     entry: usize,
     name: String,
     tensor: Tensor,
-    /// With its name.
-    base: Option<(String, Tensor)>,
-    /// The id of the model that `base` is from.
-    base_model: Option<u64>,
+    base: Option<Base>,
     /// How the two were laid out to match.
     transform: Option<String>,
+}
+
+/// What a tensor is held against.
+struct Base {
+    /// The id of the model that it is from.
+    model: u64,
+    name: String,
+    tensor: Tensor,
 }
 
 /// One tensor at the steps that have it.
@@ -102,7 +107,6 @@ impl Series {
                     name,
                     tensor: own.tensor(entry).ok()?,
                     base: None,
-                    base_model: None,
                     transform: None,
                 })
             };
@@ -119,10 +123,10 @@ impl Series {
             };
             let base =
                 comparison.tensor(pair, 0).and_then(Result::ok).filter(|base| same_shape(base, &tensor));
-            let base = base.map(|base| (pair.name().into(), base));
+            let base =
+                base.map(|tensor| Base { model: comparison.sides[0].id, name: pair.name().into(), tensor });
             pairs.push(PairedTensor {
                 model: comparison.sides[1].clone(),
-                base_model: base.is_some().then_some(comparison.sides[0].id),
                 entry: side.entries[0],
                 name: side.name.clone(),
                 tensor,
@@ -161,7 +165,8 @@ impl Series {
             // A scan that was interrupted keeps what it had.
             if column.at(row).is_none() {
                 let link = pair.link(lookups.as_ref());
-                let sides = Sides { base: pair.base_model, own: pair.model.id, transform: pair.transform };
+                let base = pair.base.map(|base| base.model);
+                let sides = Sides { base, own: pair.model.id, transform: pair.transform };
                 tracks.entry(row).or_default().push(step.column, link, sides);
             }
         }
@@ -239,7 +244,7 @@ fn rows_of(table: &mut Table, before: Option<&OpenStep>, pairs: &[PairedTensor])
     let mut rows = Vec::new();
     for pair in pairs {
         let entry = &pair.model.entries[pair.entry];
-        let name = pair.base.as_ref().map_or(&pair.name, |(name, _)| name);
+        let name = pair.base.as_ref().map_or(&pair.name, |base| &base.name);
         let mut row = renamed_before.get(name).copied().unwrap_or_else(|| table.row_for(name, entry));
         if taken.contains(&row) {
             row = table.row_for(&pair.name, entry);
@@ -253,10 +258,11 @@ fn rows_of(table: &mut Table, before: Option<&OpenStep>, pairs: &[PairedTensor])
 impl PairedTensor {
     /// `lookups` are an importance matrix's for its own model and for the base.
     fn link(&self, lookups: Option<&[Lookup; 2]>) -> Link {
-        let importance = lookups.zip(self.base.as_ref()).and_then(|([own, other], (base_name, base))| {
-            own.of(&self.name, base.shape()).or_else(|| other.of(base_name, base.shape()))
+        let importance = lookups.zip(self.base.as_ref()).and_then(|([own, other], base)| {
+            let shape = base.tensor.shape();
+            own.of(&self.name, shape).or_else(|| other.of(&base.name, shape))
         });
-        let base = self.base.as_ref().map(|(_, base)| base.clone());
+        let base = self.base.as_ref().map(|base| base.tensor.clone());
         Link { own: self.tensor.clone(), base, base_is: BaseIs::Unread, importance }
     }
 }

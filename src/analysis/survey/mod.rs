@@ -71,11 +71,13 @@ impl Survey {
 
     fn scan(&self, index: usize, expected: Option<Code>, control: &Control) -> Result<()> {
         let name = &self.checkpoint.entries[index].name;
-        let tensor = self.checkpoint.tensor(index);
-        let is_local = tensor.as_ref().ok().is_none_or(|tensor| tensor.remote_bytes() == 0);
-        let mut found = match tensor
-            .and_then(|tensor| control.attend(|| values::survey(name, &tensor, control)))
-        {
+        let (surveyed, is_local) = match self.checkpoint.tensor(index) {
+            Ok(tensor) => {
+                (control.attend(|| values::survey(name, &tensor, control)), tensor.remote_bytes() == 0)
+            }
+            Err(cause) => (Err(cause), true),
+        };
+        let mut found = match surveyed {
             Ok(found) => found,
             // With no server to blame, the fault is in the file, and it spoils only this tensor.
             Err(Error::Failed(cause)) if is_local => {

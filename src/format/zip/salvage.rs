@@ -3,6 +3,7 @@
 use super::{DESCRIPTOR_LENGTHS, LOCAL_HEADER, MEMBER_SIGNATURE, Member, STORED};
 use crate::error::Result;
 use crate::format::entry::escaped_text;
+use crate::format::window::little_endian;
 use crate::source::Source;
 
 const DESCRIPTOR_SIGNATURE: &[u8] = b"PK\x07\x08";
@@ -32,8 +33,7 @@ fn field_of(header: &[u8], (at, length): (usize, usize)) -> u64 {
 
 /// The little-endian number in `length` bytes from `at`; 0 past the end.
 fn number(bytes: &[u8], at: usize, length: usize) -> u64 {
-    let field = bytes.get(at..at + length).unwrap_or_default();
-    field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+    little_endian(bytes.get(at..at + length).unwrap_or_default())
 }
 
 /// The name of the member whose header `head` starts with, or as much of it as is there.

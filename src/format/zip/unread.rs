@@ -1,6 +1,6 @@
 //! The headers of an archive's members that opening it did not read.
 //!
-//! They lie all over the file, so reading each costs a seek, and most of a listing's time. PyTorch aligns its data,
+//! They lie all over the file, so with a cold cache they take most of a listing's time. PyTorch aligns its data,
 //! which tells where that starts without them. A loader goes by the header, so it is read before the values are.
 
 use std::ops::Range;

@@ -90,7 +90,7 @@ impl<'a> Report<'a> {
             "statuses": totals.counts,
             "paired_by": totals.paired_by,
             "compared": totals.compared_share(),
-            "first_different": comparison.first_fault().map(|pair| comparison.pairs[pair].name()),
+            "first_different": comparison.first_different().map(|pair| comparison.pairs[pair].name()),
             "elements": all.elements,
             "differing": all.differing,
             "max_abs": figure(all.max_abs),

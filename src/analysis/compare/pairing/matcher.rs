@@ -277,21 +277,25 @@ impl<'a> Matcher<'a> {
     /// would tie the two, so this settles nothing.
     fn notes_on_sharing(&self, which: usize) -> HashMap<usize, String> {
         let own = self.sides[which];
+        let is_free = &self.is_free[which];
+        let mut notes = HashMap::default();
+        if own.format != Format::PyTorch || !is_free.contains(&true) {
+            return notes;
+        }
         let twins = own.twins();
-        // A later name that is paired, by the first name of its tensor.
+        let first_name_of = |entry: usize| twins[entry].unwrap_or(entry);
+        // The earliest paired name of each tensor, by its first name.
         let mut paired = HashMap::default();
-        for (entry, first) in twins.iter().enumerate() {
-            if let Some(first) = first.filter(|_| !self.is_free[which][entry]) {
-                paired.entry(first).or_insert(entry);
+        for entry in (0..is_free.len()).filter(|&entry| !is_free[entry]) {
+            paired.entry(first_name_of(entry)).or_insert(entry);
+        }
+        for (entry, _) in self.free(which) {
+            if let Some(&twin) = paired.get(&first_name_of(entry)) {
+                let name = quotable(&own.entries[twin].name);
+                notes.insert(entry, format!("it is one tensor with {name}; a loader may tie the two"));
             }
         }
-        let note = |(entry, _): (usize, _)| {
-            let first = twins[entry].unwrap_or(entry);
-            let twin = if self.is_free[which][first] { *paired.get(&first)? } else { first };
-            let name = quotable(&own.entries[twin].name);
-            Some((entry, format!("it is one tensor with {name}; a loader may tie the two")))
-        };
-        self.free(which).filter_map(note).collect()
+        notes
     }
 
     /// Lists each entry that is left by itself.

@@ -93,7 +93,7 @@ impl Screen for CompareScreen {
             Command::Reverse => pairs.sort_by(pairs.sort.0),
             Command::HideEqual => pairs.toggle_matches(),
             Command::NextMetric => pairs.next_measure(),
-            Command::FirstFault => match pairs.comparison.first_fault() {
+            Command::FirstFault => match pairs.comparison.first_different() {
                 Some(pair) => pairs.show_in_file_order(pair),
                 None => turn.say("No pair that could be read differs by more than rounding", theme::GOOD),
             },

@@ -25,6 +25,8 @@ pub mod format;
 
 pub mod checkpoint;
 
+pub mod tokens;
+
 pub mod family;
 
 pub mod adapter;

@@ -19,10 +19,6 @@ pub(super) struct Family {
     /// The kinds of rope scaling that llama.cpp does for it.
     pub scalings: &'static [&'static str],
     pub head: Head,
-    /// Whether its SentencePiece tokenizer puts a space before the text, unless it says otherwise.
-    pub adds_space: bool,
-    /// The token that llama.cpp's converter names as the end of a turn, by the size of the vocabulary.
-    pub end_of_turn: fn(u64) -> Option<u32>,
     /// Works out the settings that its configuration gives in a form of its own.
     pub settle: fn(&mut Settings),
     /// Fails if llama.cpp cannot run a model with these settings, and notes where it runs it differently.
@@ -40,8 +36,6 @@ impl Family {
         built_in: r#"{"hidden_act": ["silu", "swish"]}"#,
         scalings: &["linear", "yarn"],
         head: Head::Optional,
-        adds_space: true,
-        end_of_turn: |_| None,
         settle: |_| {},
         limits: |_, _| Ok(()),
     };

@@ -34,6 +34,8 @@ pub enum Code {
     BadConfig,
     ModelMismatch,
     Unloadable,
+    Tokenizer,
+    ChatTemplate,
     HashMismatch,
     PickleCode,
     Nan,

@@ -11,6 +11,7 @@ use crate::checkpoint::Checkpoint;
 use crate::family::SettingDifference;
 use crate::format::metadata::{Array, Value};
 use crate::human;
+use crate::tokens::Example;
 
 /// The most columns of one item of an array.
 const PREVIEW: usize = 200;
@@ -24,6 +25,9 @@ pub struct KeyDifference {
     pub a: Option<Value>,
     #[serde(serialize_with = "abridged")]
     pub b: Option<Value>,
+    /// A text or chat that shows the effect of a change to a tokenizer or template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub example: Option<Example>,
 }
 
 /// A vocabulary would drown the report, so a long array is given by its type and length.
@@ -48,7 +52,7 @@ pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<KeyDifference> {
     for &key in a.keys().chain(b.keys().filter(|key| !a.contains_key(*key))) {
         let (a, b) = (a.get(key).copied(), b.get(key).copied());
         if !a.zip(b).is_some_and(|(a, b)| is_same(a, b)) {
-            changes.push(KeyDifference { key: key.into(), a: a.cloned(), b: b.cloned() });
+            changes.push(KeyDifference { key: key.into(), a: a.cloned(), b: b.cloned(), example: None });
         }
     }
     changes
@@ -62,8 +66,8 @@ fn is_same(a: &Value, b: &Value) -> bool {
 }
 
 impl From<SettingDifference> for KeyDifference {
-    fn from(SettingDifference { key, a, b }: SettingDifference) -> Self {
-        Self { key, a, b }
+    fn from(SettingDifference { key, a, b, example }: SettingDifference) -> Self {
+        Self { key, a, b, example }
     }
 }
 
@@ -98,8 +102,17 @@ impl KeyDifference {
         stored.key == self.key || !self.is_one_sided() && (&self.a, &self.b) == (&stored.a, &stored.b)
     }
 
-    /// The change side by side: line by line for text, item by item for arrays, of which `most_items` are shown.
+    /// The change side by side, and then its example. Of an array, `most_items` changed items are shown.
     pub fn rows(&self, most_items: usize) -> Vec<Row> {
+        let mut rows = self.changed_values(most_items);
+        if let Some(Example { input, a, b }) = self.example.clone() {
+            rows.extend([Row::Both(format!("For example, {input} becomes")), Row::Apart([Some(a), Some(b)])]);
+        }
+        rows
+    }
+
+    /// Line by line for text, and item by item for arrays.
+    fn changed_values(&self, most_items: usize) -> Vec<Row> {
         if let (Some(Value::Array(a)), Some(Value::Array(b))) = (&self.a, &self.b) {
             return changed_items([a, b], most_items);
         }

@@ -5,10 +5,8 @@
 mod any_family;
 mod known_family;
 mod llama_cpp;
-mod template;
 mod tokens;
 mod transformers;
-mod vocabulary;
 
 use std::collections::BTreeSet;
 
@@ -35,7 +33,7 @@ pub fn problems(checkpoint: &Checkpoint) -> Vec<Problem> {
             checkpoint.side_file_problems().unwrap_or_else(|cause| vec![companions::unreadable(&cause)]);
     }
     problems.extend(against_settings(checkpoint));
-    problems.extend(template::problems(checkpoint));
+    problems.extend(crate::tokens::check(checkpoint).problems);
     problems
 }
 
@@ -81,7 +79,7 @@ fn of_gguf(checkpoint: &Checkpoint) -> Vec<Problem> {
     } else {
         problems.extend(any_family::of_gguf(checkpoint, &settings));
     }
-    problems.extend(vocabulary::problems(metadata, family.is_some()));
+    problems.extend(crate::tokens::gguf_loading_problems(metadata, family.is_some()));
     problems
 }
 

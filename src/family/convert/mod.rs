@@ -1,7 +1,6 @@
 //! A transformers model as llama.cpp would hold it: a view, for which no value is read.
 
 mod keys;
-mod vocabulary;
 
 use std::sync::Arc;
 
@@ -9,7 +8,7 @@ use super::config::Config;
 use super::mapping::{Link, Links, Translator};
 use super::names::{self, GGUF_EMBEDDING, GGUF_HEAD, NameParts, block_of};
 use super::rope_scaling::RopeScaling;
-use super::settings::Settings;
+use super::settings::{self, Settings};
 use super::table::{Family, Head};
 use super::{check, tables};
 use crate::checkpoint::{Checkpoint, Derivation};
@@ -17,7 +16,7 @@ use crate::dtype::DType;
 use crate::error::{About, Error, Remedy, Result, bail};
 use crate::format::{Code, Entry, Format, Storage};
 use crate::tensor::Tensor;
-use crate::{human, shape};
+use crate::{human, shape, tokens};
 
 pub(super) use keys::architecture_keys;
 
@@ -79,7 +78,8 @@ fn convert(source: &Arc<Checkpoint>) -> Result<Converted> {
     let mut view = Checkpoint::derived(source, ForLlamaCpp);
     view.entries = entries(source, links, &scaling)?;
     view.metadata = keys::all(source, family, &settings, &scaling)?;
-    view.metadata.0.extend(vocabulary::keys(source, family, &settings, &mut notes)?.0);
+    let rows = settings.count(settings::key::TOKENS).unwrap_or(0) as usize;
+    view.metadata.0.extend(tokens::gguf_keys(source, family.architecture, rows, &mut notes)?.0);
     view.format = Format::Gguf;
     view.version = String::new();
     view.has_packed = view.entries.iter().any(|entry| !entry.parts().is_empty());

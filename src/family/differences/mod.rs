@@ -4,8 +4,6 @@
 
 mod adapters;
 mod inert;
-mod tokenizer;
-mod vocabulary;
 
 use serde_json::Value as Json;
 
@@ -20,7 +18,7 @@ use super::settings::{Settings, key};
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::{Array, Value};
 use crate::format::{Code, Format, Problem, gguf, json, quotable};
-use crate::human;
+use crate::{human, tokens};
 
 const ARCHITECTURE: &str = "architecture";
 const LONGEST_KEY: usize = 200;
@@ -51,6 +49,13 @@ pub struct SettingDifference {
     pub key: String,
     pub a: Option<Value>,
     pub b: Option<Value>,
+    pub example: Option<tokens::Example>,
+}
+
+impl From<tokens::Difference> for SettingDifference {
+    fn from(tokens::Difference { key, a, b, example }: tokens::Difference) -> Self {
+        Self { key, a, b, example }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -67,7 +72,7 @@ impl SettingsComparison {
         self.compared += 1;
         if !is_same {
             let [a, b] = sides.map(Option::<&Value>::cloned);
-            self.differences.push(SettingDifference { key: key.into(), a, b });
+            self.differences.push(SettingDifference { key: key.into(), a, b, example: None });
         }
     }
 
@@ -126,13 +131,11 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
         comparison.caveats.extend(broken.map(|problem| format!("{}: {problem}", checkpoint.title)));
     }
     let sides = [a, b].map(Side::of);
-    let mut family = None;
     let [left, right] = match &sides {
         [Side::Gguf(a), Side::Gguf(b)] => [a, b].map(|side| of_gguf(side)),
         [Side::Transformers(a, x), Side::Transformers(b, y)] => [of_folder(a, x), of_folder(b, y)],
         [Side::Transformers(_, config), Side::Gguf(gguf)]
         | [Side::Gguf(gguf), Side::Transformers(_, config)] => {
-            family = config.family;
             let mut both = across_formats(config, gguf, &mut comparison.caveats);
             if a.format == Format::Gguf {
                 both.reverse();
@@ -152,7 +155,10 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
     }
     compare_tying(&sides, &mut comparison);
     adapters::compare([a, b], &mut comparison);
-    tokenizer::compare([a, b], family, &mut comparison);
+    let of_tokens = tokens::compare([a, b], comparison.compared > 0);
+    comparison.compared += of_tokens.compared;
+    comparison.differences.extend(of_tokens.differences.into_iter().map(SettingDifference::from));
+    comparison.caveats.extend(of_tokens.caveats);
     comparison.drop_echoes();
     if comparison.compared > 0 && comparison.differences.is_empty() {
         comparison.caveats.extend(loading_caveat(a, b));

@@ -67,7 +67,6 @@ const BUILT_IN: &str = r#"{
     "use_bidirectional_attention": [false, null]
 }"#;
 
-const END_OF_TURN: u32 = 107;
 const GEMMA_2_27B_LAYERS: u64 = 46;
 const GEMMA_3_27B_LAYERS: u64 = 62;
 
@@ -105,14 +104,13 @@ fn limits(settings: &Settings, large_layers: u64, notes: &mut Vec<String>) -> Re
     Ok(())
 }
 
-const GEMMA: Family = Family { built_in: BUILT_IN, head: Head::Refused, adds_space: false, ..Family::USUAL };
+const GEMMA: Family = Family { built_in: BUILT_IN, head: Head::Refused, ..Family::USUAL };
 
 pub const FAMILIES: &[Family] = &[
     Family {
         architecture: "gemma",
         rules: &[SHARED, &[FORWARD_NORM.changed(AddOne)]],
         model_types: &[GEMMA_1],
-        end_of_turn: |_| Some(END_OF_TURN),
         ..GEMMA
     },
     Family {

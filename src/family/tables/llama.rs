@@ -71,16 +71,12 @@ const MIXTRAL: ModelType = ModelType {
     }"#,
 };
 
-const CODE_LLAMA_TOKENS: u64 = 32016;
-const CODE_LLAMA_END: u32 = 32010;
-
 pub const FAMILIES: &[Family] = &[
     Family {
         architecture: "llama",
         rules: RULES,
         model_types: &[LLAMA, MISTRAL, MIXTRAL],
         scalings: &["linear", "yarn", "llama3"],
-        end_of_turn: |tokens| (tokens == CODE_LLAMA_TOKENS).then_some(CODE_LLAMA_END),
         limits: |settings, notes| {
             note_unused_window(settings, notes);
             Ok(())

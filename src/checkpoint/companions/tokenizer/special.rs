@@ -152,7 +152,8 @@ pub(super) fn keys(vocabulary: &Vocabulary, files: &Files) -> Metadata {
     for (key, setting, token) in
         [(key::ADD_BOS, "add_bos_token", frame.first), (key::ADD_EOS, "add_eos_token", frame.last)]
     {
-        if token.is_some() || frame.is_complete {
+        // transformers ignores the setting where there is a `tokenizer.json`.
+        if files.fast.is_read() {
             keys.set(key, Value::flag(token.is_some()));
         } else if let Some(is_added) = files.config[setting].as_bool() {
             keys.set(key, Value::flag(is_added));
@@ -188,8 +189,6 @@ struct Frame<'a> {
     last: Option<&'a str>,
     /// What it puts between the texts of a pair, beyond the `last` of the first.
     between: Option<&'a str>,
-    /// Whether it leaves `tokenizer_config.json` no say.
-    is_complete: bool,
 }
 
 impl<'a> Frame<'a> {
@@ -197,9 +196,7 @@ impl<'a> Frame<'a> {
         let mut frame = Self::default();
         let special = |part: &'a Json| part["SpecialToken"]["id"].as_str();
         for step in files.fast.post_processors() {
-            if step["type"] == "ByteLevel" {
-                frame.is_complete = true;
-            } else if let Some([first, .., last]) = step["single"].as_array().map(Vec::as_slice) {
+            if let Some([first, .., last]) = step["single"].as_array().map(Vec::as_slice) {
                 frame.first = special(first);
                 frame.last = special(last);
                 let pair = step["pair"].as_array().into_iter().flatten().map(special);

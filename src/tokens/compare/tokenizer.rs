@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::SettingsComparison;
+use super::Comparison;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{key, model, splitting};
-use crate::family::table::Family;
 use crate::format::metadata::{Array, Value};
-use crate::format::{Format, Metadata};
+use crate::format::{Format, Metadata, gguf};
+use crate::tokens::convert::never_adds_space;
 
 /// Ids that change what a text becomes, or where an answer ends. That of padding does neither.
 const IDS: &[&str] = &[key::BOS, key::EOS, key::EOT, "tokenizer.ggml.eom_token_id", key::UNKNOWN, key::SEP];
@@ -15,18 +15,19 @@ const IDS: &[&str] = &[key::BOS, key::EOS, key::EOT, "tokenizer.ggml.eom_token_i
 pub(super) struct Tokenizers<'a> {
     pub sides: [&'a Metadata; 2],
     pub is_gguf: [bool; 2],
-    /// That of the folder, when the other side is a GGUF.
-    family: Option<&'a Family>,
     /// Whether both sides hold a tokenizer by the same rules. The converter has other rules for other families.
     pub is_alike: bool,
 }
 
-pub(super) fn compare(checkpoints: [&Checkpoint; 2], family: Option<&Family>, out: &mut SettingsComparison) {
+pub(super) fn compare(checkpoints: [&Checkpoint; 2], whole_models: bool, out: &mut Comparison) {
     let Some(sides) = read_both(checkpoints, &mut out.caveats) else { return };
     let is_gguf = checkpoints.map(|side| side.format == Format::Gguf);
-    let both = Tokenizers { sides, is_gguf, family, is_alike: is_gguf[0] == is_gguf[1] || family.is_some() };
+    let kinds = sides.map(|keys| keys.text(key::MODEL));
+    let is_copied =
+        kinds[0] == kinds[1] && matches!(kinds[0], Some(model::BYTE_PAIRS | model::SENTENCEPIECE));
+    let both = Tokenizers { sides, is_gguf, is_alike: is_gguf[0] == is_gguf[1] || is_copied };
     let has_tokens = sides.map(|keys| keys.array(key::TOKENS).is_some());
-    if has_tokens[0] != has_tokens[1] && out.compared > 0 {
+    if has_tokens[0] != has_tokens[1] && whole_models {
         let lacking = checkpoints[usize::from(has_tokens[0])];
         out.caveats.push(format!("{} has no tokenizer, so the other's was not compared", lacking.title));
     }
@@ -75,7 +76,7 @@ impl<'a> Tokenizers<'a> {
     }
 
     /// Rules that are understood are compared by what they do, and others as they are written.
-    fn compare_splitting(&self, out: &mut SettingsComparison) {
+    fn compare_splitting(&self, out: &mut Comparison) {
         for key in [key::PIECE_ALGORITHM, key::PIECE_NORMALIZER] {
             out.compare(key, self.values(key));
         }
@@ -109,7 +110,7 @@ impl<'a> Tokenizers<'a> {
         }
     }
 
-    fn compare_framing(&self, out: &mut SettingsComparison) {
+    fn compare_framing(&self, out: &mut Comparison) {
         for key in IDS {
             out.compare(key, self.values(key));
         }
@@ -123,7 +124,7 @@ impl<'a> Tokenizers<'a> {
         }
     }
 
-    fn compare_matching(&self, out: &mut SettingsComparison) {
+    fn compare_matching(&self, out: &mut Comparison) {
         let rules = self.values(key::MATCHING);
         if rules == [None, None] {
             return;
@@ -136,7 +137,7 @@ impl<'a> Tokenizers<'a> {
         }
     }
 
-    fn compare_flags(&self, key: &str, out: &mut SettingsComparison) {
+    fn compare_flags(&self, key: &str, out: &mut Comparison) {
         let [a, b] = [0, 1].map(|side| self.flag(side, key).map(Value::flag));
         out.compare(key, [a.as_ref(), b.as_ref()]);
     }
@@ -144,7 +145,8 @@ impl<'a> Tokenizers<'a> {
     /// The flag under `key`, or what the loader takes without it if that is certain.
     fn flag(&self, side: usize, key: &str) -> Option<bool> {
         let keys = self.sides[side];
-        let never_adds_space = !self.is_gguf[side] && self.family.is_some_and(|family| !family.adds_space);
+        let never_adds_space = !self.is_gguf[side]
+            && self.sides[1 - side].text(gguf::ARCHITECTURE).is_some_and(never_adds_space);
         if key == key::ADD_SPACE && never_adds_space {
             return Some(false);
         }
@@ -164,7 +166,7 @@ impl<'a> Tokenizers<'a> {
     }
 
     /// With `absence_counts`, a side that has no template says so.
-    fn compare_templates(&self, absence_counts: bool, out: &mut SettingsComparison) {
+    fn compare_templates(&self, absence_counts: bool, out: &mut Comparison) {
         let mut templates: BTreeMap<&str, [Option<&Value>; 2]> = BTreeMap::new();
         for (side, keys) in self.sides.iter().enumerate() {
             for (key, value) in keys.distinct() {

@@ -2,9 +2,8 @@
 
 use foldhash::HashSet;
 
-use super::{mismatch, unloadable};
 use crate::checkpoint::companions::tokenizer::{key, model};
-use crate::format::{Metadata, Problem, quotable};
+use crate::format::{Code, Metadata, Problem, quotable};
 
 /// For a model that takes ids, and no text.
 const WITHOUT_TOKENS: &[&str] = &["none", "no_vocab"];
@@ -35,7 +34,7 @@ const PRE_TOKENIZERS: &[&str] = &[
 ];
 
 /// A model that `must_have_one` is known to be for llama.cpp. Others may keep their tokenizer elsewhere.
-pub(super) fn problems(keys: &Metadata, must_have_one: bool) -> Vec<Problem> {
+pub fn gguf_loading_problems(keys: &Metadata, must_have_one: bool) -> Vec<Problem> {
     let lacks = |key: &str| mismatch(format!("it lacks the key {key}"));
     let tokens = keys.array(key::TOKENS);
     let kind = match keys.text(key::MODEL) {
@@ -67,6 +66,13 @@ pub(super) fn problems(keys: &Metadata, must_have_one: bool) -> Vec<Problem> {
     problems
 }
 
+fn mismatch(message: String) -> Problem {
+    Problem::error(Code::ModelMismatch, message)
+}
+
 fn unknown_name(key: &str, name: &str) -> Problem {
-    unloadable(format!("{key} is `{}`, and llama.cpp refuses a name that it does not know", quotable(name)))
+    Problem::warning(
+        Code::Unloadable,
+        format!("{key} is `{}`, and llama.cpp refuses a name that it does not know", quotable(name)),
+    )
 }

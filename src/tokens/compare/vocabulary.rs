@@ -1,7 +1,7 @@
 //! The differences between two vocabularies. Each fault makes one row: a changed token is not also a changed
 //! kind or score.
 
-use super::SettingsComparison;
+use super::Comparison;
 use super::tokenizer::Tokenizers;
 use crate::checkpoint::companions::tokenizer::{TokenKind, is_filler, key, model};
 use crate::format::metadata::{Array, Value};
@@ -35,7 +35,7 @@ fn unpadded(texts: &[&[u8]]) -> Value {
 }
 
 impl Tokenizers<'_> {
-    pub(super) fn compare_vocabularies(&self, out: &mut SettingsComparison) {
+    pub(super) fn compare_vocabularies(&self, out: &mut Comparison) {
         // Byte pairs cannot do without merges, and no vocabulary without its kind.
         let merges = self.values(key::MERGES);
         if self.are_both(model::BYTE_PAIRS) || self.is_alike && self.arrays(key::MERGES).is_some() {
@@ -85,7 +85,7 @@ impl Tokenizers<'_> {
     }
 
     /// Of the tokens with the `shared` ids. Only the score of a token that is found by merging decides anything.
-    fn compare_kinds_and_scores(&self, shared: &[usize], out: &mut SettingsComparison) {
+    fn compare_kinds_and_scores(&self, shared: &[usize], out: &mut Comparison) {
         let Some([a, b]) = self.arrays(key::TYPES) else { return };
         let is_same = shared.iter().all(|&id| found(a, id) == found(b, id));
         out.record(key::TYPES, self.values(key::TYPES), is_same);

@@ -7,8 +7,6 @@ use crate::checkpoint::companions::tokenizer::{
     FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, key, model,
 };
 use crate::error::{Result, bail};
-use crate::family::settings::{self, Settings};
-use crate::family::table::Family;
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
 use crate::human;
@@ -20,10 +18,11 @@ const REWORKED: &[&str] = &[
     key::PIECE_ALGORITHM, key::PIECE_NORMALIZER, key::MATCHING,
 ];
 
-pub(super) fn keys(
+/// The `tokenizer.` keys for a GGUF of `architecture` whose embedding has `rows` rows.
+pub fn gguf_keys(
     source: &Checkpoint,
-    family: &Family,
-    settings: &Settings,
+    architecture: &str,
+    rows: usize,
     notes: &mut Vec<String>,
 ) -> Result<Metadata> {
     let own = source.tokenizer()?;
@@ -33,7 +32,6 @@ pub(super) fn keys(
     if let Some(obstacle) = own.text(key::OBSTACLE) {
         bail!("{obstacle}");
     }
-    let rows = settings.count(settings::key::TOKENS).unwrap_or(0) as usize;
     require_rows(tokens, kinds, rows, notes)?;
 
     let mut keys = Metadata(own.0.iter().filter(|(key, _)| !REWORKED.contains(&&**key)).cloned().collect());
@@ -48,7 +46,7 @@ pub(super) fn keys(
             note_training(own, notes);
             let scores = fitted(scores(own, tokens).into_iter(), rows, |_| FILLER_SCORE);
             keys.set(key::SCORES, Value::Array(Array::of_f32(scores)));
-            add_family_habits(family, rows, &mut keys);
+            add_family_habits(architecture, rows, &mut keys);
         }
         _ => bail!("its tokenizer is neither byte-level BPE nor SentencePiece's BPE"),
     }
@@ -81,14 +79,27 @@ fn add_byte_pairs(own: &Metadata, keys: &mut Metadata) {
 }
 
 /// What a family's SentencePiece files leave to its code.
-fn add_family_habits(family: &Family, rows: usize, keys: &mut Metadata) {
-    if !family.adds_space {
+fn add_family_habits(architecture: &str, rows: usize, keys: &mut Metadata) {
+    if never_adds_space(architecture) {
         keys.set(key::ADD_SPACE, Value::flag(false));
     }
-    if let Some(id) = (family.end_of_turn)(rows as u64)
+    if let Some(id) = end_of_turn(architecture, rows)
         && keys.get(key::EOT).is_none()
     {
         keys.set(key::EOT, Value::u32(id));
+    }
+}
+
+pub(super) fn never_adds_space(architecture: &str) -> bool {
+    architecture.starts_with("gemma")
+}
+
+/// The token that llama.cpp's converter names as the end of a turn, for the first Gemma and for Code Llama.
+fn end_of_turn(architecture: &str, rows: usize) -> Option<u32> {
+    match (architecture, rows) {
+        ("gemma", _) => Some(107),
+        ("llama", 32016) => Some(32010),
+        _ => None,
     }
 }
 

@@ -29,8 +29,9 @@ pub fn all_models(address: &OsStr) -> Result<Vec<OsString>> {
     Ok(inventory.models)
 }
 
+/// Finds the models of one folder after another, each once.
 #[derive(Default)]
-struct Inventory {
+pub struct Inventory {
     models: Vec<OsString>,
     /// The files of those models.
     covered: HashSet<String>,
@@ -40,24 +41,31 @@ impl Inventory {
     fn add_folder(&mut self, folder: &Place, depth: usize) -> Result<()> {
         Control::current().check()?;
         let children = folder.children().unwrap_or_default();
-        // A pipeline counts as one model.
-        let is_pipeline = !locate::pipeline_stages(folder, &children).is_empty();
-        if is_pipeline && let Ok(stages) = locate::locate(folder) {
-            self.add(folder, &stages);
-        }
-        for name in candidates(folder, &children) {
-            let file = folder.join(name)?;
-            if !self.covered.contains(&file.to_string()) {
-                // One that cannot be located is listed all the same, so that opening it says why.
-                self.add(&file, locate::from_file(&file).ok().as_slice());
-            }
-        }
+        self.models_in_folder(folder, &children)?;
         if depth < DEEPEST {
             for name in subfolders(&children) {
                 self.add_folder(&folder.join(name)?, depth + 1)?;
             }
         }
         Ok(())
+    }
+
+    /// The addresses of the models among `children` of `folder`, but for parts of a model that was found before.
+    pub fn models_in_folder(&mut self, folder: &Place, children: &[Child]) -> Result<&[OsString]> {
+        let known = self.models.len();
+        // A pipeline counts as one model.
+        let is_pipeline = !locate::pipeline_stages(folder, children).is_empty();
+        if is_pipeline && let Ok(stages) = locate::locate(folder) {
+            self.add(folder, &stages);
+        }
+        for name in candidates(folder, children) {
+            let file = folder.join(name)?;
+            if !self.covered.contains(&file.to_string()) {
+                // One that cannot be located is listed all the same, so that opening it says why.
+                self.add(&file, locate::from_file(&file).ok().as_slice());
+            }
+        }
+        Ok(&self.models[known..])
     }
 
     fn add(&mut self, place: &Place, sets: &[FileSet]) {
@@ -77,9 +85,15 @@ impl Inventory {
 fn candidates<'a>(folder: &Place, children: &'a [Child]) -> Vec<&'a str> {
     let indexes = FORMATS.into_iter().flat_map(|format| indexes_of(children, format));
     let files = FORMATS.into_iter().flat_map(|format| files_of(children, format));
-    let models: Vec<&str> = indexes.chain(files.filter(|name| !is_foreign_binary(folder, name))).collect();
+    let may_be_model = |name: &&str| !is_pipe(folder, name) && !is_foreign_binary(folder, name);
+    let models: Vec<&str> = indexes.chain(files).filter(may_be_model).collect();
     // Beside a model, archives of arrays are its inputs or its results.
     if models.is_empty() { files_of(children, Format::Npz).collect() } else { models }
+}
+
+/// Whether it is a pipe or a device, which reading could wait on for ever.
+fn is_pipe(folder: &Place, name: &str) -> bool {
+    matches!(folder, Place::Local(path) if path.join(name).metadata().is_ok_and(|found| !found.is_file()))
 }
 
 /// Whether this is a `.bin` of some other program.

@@ -3,6 +3,7 @@
 mod bus_guard;
 mod fault_cost;
 mod inflated;
+mod listings;
 mod mapped;
 mod place;
 mod remote;
@@ -14,7 +15,8 @@ use std::ops::Range;
 use std::path::Path;
 
 pub use inflated::Deflated;
-pub use place::{Child, Place};
+pub use listings::{Child, Listings};
+pub use place::Place;
 pub use remote::{bytes_fetched, hub_cache};
 pub use sign_flip::SignFlip;
 

@@ -10,6 +10,7 @@ use std::{fmt, slice};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::listings::{Child, Listings};
 use super::mapped::Mapped;
 use super::remote::{self, Located, RemoteFile, Repo};
 use super::{Backing, Source};
@@ -22,12 +23,6 @@ pub enum Place {
     /// A repository, and the path within it.
     Hub(Arc<Repo>, Vec<String>),
     Web(Url),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Child {
-    pub name: String,
-    pub is_folder: bool,
 }
 
 impl Place {
@@ -106,6 +101,13 @@ impl Place {
 
     /// What this folder holds, in natural order; `None` where it cannot be listed.
     pub fn children(&self) -> Option<Vec<Child>> {
+        match self {
+            Self::Local(path) => Listings::of(path, || self.list()),
+            Self::Hub(..) | Self::Web(_) => self.list(),
+        }
+    }
+
+    fn list(&self) -> Option<Vec<Child>> {
         let mut children: Vec<Child> = match self {
             Self::Local(path) => fs::read_dir(Path::new(".").join(path))
                 .ok()?

@@ -47,6 +47,18 @@ pub enum Remedy {
 }
 
 impl Error {
+    /// Whether the request itself cannot be met. Otherwise the work was interrupted, or a file has gone or changed.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Exists(_) | Self::Refused { .. } | Self::Failed(_) => true,
+            Self::Cancelled
+            | Self::ClosedPipe
+            | Self::NotFound(_)
+            | Self::Changed(_)
+            | Self::Several { .. } => false,
+        }
+    }
+
     pub fn remedy(&self) -> Option<Remedy> {
         match self {
             Self::Exists(_) => Some(Remedy::Replace),

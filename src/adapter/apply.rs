@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::change::{Adjustment, Alteration, LowRank, Orientation};
 use super::contents::{self, Changes};
 use super::placing::{self, Placed};
-use super::side_files::{self, Remodelling, SideFiles};
+use super::side_files::{self, Remodelling};
 use super::{dora, is_adapter, product, task, tying};
-use crate::checkpoint::{Checkpoint, Derivation, Origin};
+use crate::checkpoint::{Checkpoint, Derivation};
 use crate::codec::Precision;
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
@@ -21,8 +21,6 @@ use crate::{human, shape};
 pub struct Applied {
     pub adapter: Arc<Checkpoint>,
     pub scale: f64,
-    /// The settings and tokenizer files that the adapter makes different from the base's.
-    pub side_files: SideFiles,
 }
 
 impl Derivation for Applied {
@@ -34,17 +32,14 @@ impl Derivation for Applied {
 /// `base` with `adapter` at `scale` times its own strength. The tensors that it changes are computed in F32,
 /// and the others stay as they are stored.
 pub fn apply(base: &Arc<Checkpoint>, adapter: &Arc<Checkpoint>, scale: f64) -> Result<Checkpoint> {
-    let applied = |side_files| Applied { adapter: adapter.clone(), scale, side_files };
-    let mut view = Checkpoint::derived(base, applied(SideFiles::new()));
+    let mut view = Checkpoint::derived(base, Applied { adapter: adapter.clone(), scale });
     view.title = format!("{} + {}", base.title, adapter.title);
+    adapt(&mut view, base, adapter, scale).about(adapter.address().display())?;
     view.also_reads(adapter);
-    let side_files = adapt(&mut view, base, adapter, scale).about(adapter.address().display())?;
-    view.replace_companions(&side_files);
-    view.origin = Origin::Derived { base: base.clone(), derivation: Arc::new(applied(side_files)) };
     Ok(view)
 }
 
-fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: f64) -> Result<SideFiles> {
+fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: f64) -> Result<()> {
     if !is_adapter(adapter) {
         bail!("this is not an adapter: it has no pairs of low-rank factors");
     }
@@ -75,7 +70,7 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
             *entry = changed_entry(base, entry, &changes).about(&entry.name)?;
         }
     }
-    side_files::of(view, base, adapter, done)
+    side_files::update(view, base, adapter, done)
 }
 
 fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Adjustment]) -> Result<Entry> {

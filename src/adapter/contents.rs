@@ -71,7 +71,11 @@ pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Changes> {
     let (layers, whole) = layers(adapter);
     let mut changes = Changes::default();
     for index in whole {
-        let target = naming::saved_name(&adapter.entries[index].name);
+        let name = &adapter.entries[index].name;
+        if naming::without_wrapper(name).is_some_and(|plain| !adapter.named(&plain).is_empty()) {
+            continue;
+        }
+        let target = naming::saved_name(name);
         changes.adjustments.push(Adjustment {
             target,
             expert: None,

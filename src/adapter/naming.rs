@@ -90,6 +90,17 @@ pub(super) fn saved_name(name: &str) -> String {
     name.strip_prefix(PEFT_PREFIX).unwrap_or(name).replace(".base_layer.", ".")
 }
 
+/// The layer's own name for a tensor inside PEFT's wrapper of `modules_to_save`. For a resized layer PEFT saves the
+/// wrapper's two copies beside the tensor of that name, and loads only that tensor.
+pub(super) fn without_wrapper(name: &str) -> Option<String> {
+    if let Some((layer, rest)) = name.split_once(".modules_to_save.") {
+        // The name of the adapter comes next, unless PEFT has taken it out.
+        let leaf = rest.split_once('.').map_or(rest, |(_, leaf)| leaf);
+        return Some(format!("{layer}.{leaf}"));
+    }
+    name.split_once(".original_module.").map(|(layer, leaf)| format!("{layer}.{leaf}"))
+}
+
 /// A name with dots where kohya's underscores stand for them for certain: around numbers, and after the
 /// component. Only underscores change, so a position in one name is the same in the other.
 pub fn tree_name(name: &str) -> Cow<'_, str> {

@@ -145,12 +145,8 @@ impl<'a> Places<'a> {
         }
         if let Some(entry) = self.by_name(&change.target) {
             let mut change = change.clone();
-            // PEFT corrects an adapter for such layers that does not say so.
-            if let Alteration::LowRank(update @ LowRank { orientation: Orientation::OutputsFirst, .. }) =
-                &mut change.effect
-                && family::is_conv1d(self.base, &self.entries[entry].name)
-            {
-                update.orientation = Orientation::Either;
+            if let Alteration::LowRank(update) = &mut change.effect {
+                update.orientation = self.corrected(update.orientation, entry);
             }
             return Ok(vec![Placed { entry, change }]);
         }
@@ -164,6 +160,16 @@ impl<'a> Places<'a> {
             });
         }
         Ok(placed)
+    }
+
+    /// PEFT goes by the kind of a layer, whatever `fan_in_fan_out` says. The flag counts where that kind is unknown.
+    fn corrected(&self, stated: Orientation, entry: usize) -> Orientation {
+        match stated {
+            Orientation::InputsFirst | Orientation::AsStored => stated,
+            _ if family::is_conv1d(self.base, &self.entries[entry].name) => Orientation::Either,
+            _ if family::has_only_known_layers(self.base) => Orientation::OutputsFirst,
+            _ => stated,
+        }
     }
 
     /// By the name itself, or else by the name without what libraries put before it.
@@ -228,6 +234,7 @@ fn converted(effect: &Alteration, step: Option<LayoutStep>) -> Result<Alteration
             Alteration::LowRank(LowRank { orientation, ..update.clone() })
         }
         (Alteration::LowRank(update), Some(LayoutStep::PermuteHeads(_))) => Alteration::LowRank(LowRank {
+            orientation: Orientation::OutputsFirst,
             up: stepped(&update.up)?,
             magnitude: update.magnitude.as_ref().map(stepped).transpose()?,
             ..update.clone()

@@ -6,17 +6,21 @@ use serde_json::{Map, Value as Json};
 
 use super::tying::find;
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::companions::tokenizer::key;
 use crate::error::{Result, bail};
 use crate::family;
-use crate::format::json;
-
-/// The new text of side files, by their names.
-pub(super) type SideFiles = BTreeMap<String, Option<String>>;
+use crate::format::{Format, json};
 
 const CONFIG: &str = "config.json";
-/// The files that an adapter with more tokens brings for them.
-const TOKENIZER_FILES: &[&str] =
-    &["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"];
+/// A folder with one of these has a tokenizer.
+const VOCABULARIES: [&str; 5] =
+    ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"];
+/// The rest of a tokenizer. A file of the base's that stayed would outrank or add to what the adapter's says.
+const TOKENIZER_SETTINGS: [&str; 4] =
+    ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];
+/// These stay as the base has them, unless the adapter has its own.
+const OPTIONAL: [&str; 2] = ["merges.txt", "chat_template.json"];
+const MORE_TEMPLATES: &str = "additional_chat_templates";
 
 /// What the adapter has done to the model, beyond its values.
 #[derive(Default)]
@@ -26,34 +30,82 @@ pub(super) struct Remodelling {
     pub task: Map<String, Json>,
 }
 
-/// The side files that `view` needs anew, if it was remodelled or has another number of tokens than `base`.
-pub(super) fn of(
-    view: &Checkpoint,
+/// Gives `view` the adapter's tokenizer, and settings that agree with what the adapter has done.
+pub(super) fn update(
+    view: &mut Checkpoint,
     base: &Checkpoint,
     adapter: &Checkpoint,
     done: Remodelling,
-) -> Result<SideFiles> {
-    let mut files = SideFiles::new();
+) -> Result<()> {
     let new_tokens = new_token_count(view, base)?;
+    // Only a PEFT adapter has a folder of its own. Any other may lie beside the files of an unrelated model.
+    let owns_its_folder = !adapter.adapter_config().is_null();
+    if (owns_its_folder || new_tokens.is_some()) && has_tokenizer(adapter)? {
+        if base.format == Format::Gguf {
+            take_template(view, adapter)?;
+        } else {
+            take_tokenizer(view, adapter)?;
+        }
+    }
     if !done.is_untied && done.task.is_empty() && new_tokens.is_none() || !base.config().is_object() {
-        return Ok(files);
+        return Ok(());
     }
     let mut config = base.side_json(CONFIG)?;
-    let Some(settings) = config.as_object_mut() else { return Ok(files) };
+    let Some(settings) = config.as_object_mut() else { return Ok(()) };
     settings.extend(done.task);
     if done.is_untied {
         set(&mut config, "tie_word_embeddings", false.into());
     }
     if let Some(tokens) = new_tokens {
         set(&mut config, "vocab_size", tokens.into());
-        for &name in TOKENIZER_FILES {
-            if let Some(text) = adapter.side_file_text(name)? {
-                files.insert(name.into(), Some(text));
-            }
+    }
+    view.replace_companions(&[(CONFIG.into(), Some(json::to_line(&config)))].into());
+    Ok(())
+}
+
+fn has_tokenizer(adapter: &Checkpoint) -> Result<bool> {
+    for name in VOCABULARIES {
+        if adapter.side_file(name)?.is_some() {
+            return Ok(true);
         }
     }
-    files.insert(CONFIG.into(), Some(json::to_line(&config)));
-    Ok(files)
+    Ok(false)
+}
+
+fn take_tokenizer(view: &mut Checkpoint, adapter: &Checkpoint) -> Result<()> {
+    let templates = [&*view, adapter].map(|model| model.side_file_names(MORE_TEMPLATES));
+    let templates = templates.iter().flatten().map(|name| format!("{MORE_TEMPLATES}/{name}"));
+    let mut files = BTreeMap::new();
+    for name in TOKENIZER_SETTINGS.map(String::from).into_iter().chain(templates) {
+        files.insert(name.clone(), adapter.side_file(&name)?);
+    }
+    for name in VOCABULARIES.into_iter().chain(OPTIONAL) {
+        let file = adapter.side_file(name)?;
+        // Loaders prefer tokenizer.json to any other vocabulary, so the base's cannot stay.
+        if file.is_some() || name == VOCABULARIES[0] {
+            files.insert(name.into(), file);
+        }
+    }
+    view.replace_side_files(files);
+    Ok(())
+}
+
+/// A GGUF keeps its own vocabulary, so it can follow the adapter's chat template and not its new tokens.
+fn take_template(view: &mut Checkpoint, adapter: &Checkpoint) -> Result<()> {
+    let theirs = adapter.tokenizer()?;
+    if let (Some(own), Some(wanted)) = (view.metadata.array(key::TOKENS), theirs.array(key::TOKENS)) {
+        let is_spare = |id: usize| own.text(id).is_some_and(|text| text == format!("[PAD{id}]"));
+        let last = wanted.len().saturating_sub(1);
+        if is_spare(last) && own.text(last) != wanted.text(last) {
+            bail!(
+                "its tokenizer adds tokens, which a GGUF's vocabulary cannot follow; apply it to the original model"
+            );
+        }
+    }
+    for (name, value) in theirs.0.iter().filter(|(name, _)| name.starts_with(key::TEMPLATE)) {
+        view.metadata.set(name, value.clone());
+    }
+    Ok(())
 }
 
 fn new_token_count(view: &Checkpoint, base: &Checkpoint) -> Result<Option<u64>> {

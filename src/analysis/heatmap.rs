@@ -12,7 +12,7 @@ use crate::tensor::{LEAF, RUN, Run, Tensor, fold};
 /// How a cell sums up its elements. In each, one NaN or infinity decides the cell.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Pooling {
-    /// The value of largest magnitude, with its sign.
+    /// The value of largest magnitude, with its sign. Among equals the first counts, which favours neither sign.
     #[default]
     Peak,
     Mean,
@@ -28,10 +28,9 @@ impl Pooling {
     #[inline(always)]
     fn combine(self, a: f64, b: f64) -> f64 {
         match self {
-            // With the sign moved last, bits order by magnitude, and NaN comes after infinity.
-            Self::Peak => {
-                f64::from_bits(a.to_bits().rotate_left(1).max(b.to_bits().rotate_left(1)).rotate_right(1))
-            }
+            // Without the sign, bits order by magnitude, and NaN comes after infinity.
+            Self::Peak if b.to_bits() << 1 > a.to_bits() << 1 => b,
+            Self::Peak => a,
             Self::Mean | Self::Rms => a + b,
         }
     }
@@ -213,7 +212,7 @@ fn pool_rows<F: Element>(
             });
         }
         for (column, peak) in down.iter_mut().zip(peaks) {
-            *column = pooling.combine(*column, f32::from_bits(peak.rotate_right(1)).into());
+            *column = pooling.combine(*column, f32::from_bits(peak).into());
         }
         let first = columns.containing(left);
         let last = columns.containing(span.end - 1);
@@ -230,7 +229,7 @@ fn pool_rows<F: Element>(
 fn peaks_down(values: &[f32], peaks: &mut [u32]) {
     for row in values.chunks_exact(peaks.len()) {
         for (peak, value) in peaks.iter_mut().zip(row) {
-            *peak = value.to_bits().rotate_left(1).max(*peak);
+            *peak = if value.to_bits() << 1 > *peak << 1 { value.to_bits() } else { *peak };
         }
     }
 }

@@ -3,8 +3,6 @@
 //! The file holds sums and counts. They become the parts of that tensor, as codes and scales are the parts
 //! of a packed weight, and the name of its type says how many of the columns saw data.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use rayon::prelude::*;
 
@@ -13,7 +11,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::format::gguf;
 use crate::format::imatrix::{COUNTS, KIND, SUMS};
-use crate::format::{Entry, Packed, Storage};
+use crate::format::{Entry, Scheme, Storage};
 use crate::tensor::{Compute, Tensor, by_rows};
 
 /// What a file may hold about a weight, beside its sums and counts.
@@ -63,14 +61,11 @@ fn weight(
     }
     let means = Means { sums: checkpoint.tensor_of(sums).ok()?, counts: checkpoint.tensor_of(counts).ok()? };
     let tensor = Tensor::computed(&sums.shape, DType::F32, sums.bytes, means);
-    let mut scheme = String::from(KIND);
-    if has_coverage && let Ok(percent) = coverage(&tensor) {
-        scheme = format!("{percent}% covered");
-    }
+    let coverage = if has_coverage { coverage(&tensor).ok() } else { None };
     let parts: Vec<Entry> =
         [sums, counts].into_iter().chain(EXTRAS.into_iter().filter_map(part)).cloned().collect();
     let bytes = parts.iter().map(|part| part.bytes).sum();
-    let storage = Storage::Packed(Arc::new(Packed { scheme, parts, tensor }));
+    let storage = Storage::packed(Scheme::Importance { coverage }, parts, tensor);
     Some(Entry { name: name.into(), storage, bytes, ..sums.clone() })
 }
 

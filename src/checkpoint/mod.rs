@@ -269,17 +269,23 @@ impl Checkpoint {
 
     /// Makes the files of `other` inputs of this view too.
     pub fn also_reads(&mut self, other: &Self) {
-        self.side_files.extend(other.sources().cloned());
+        self.side_files.extend(other.sources().cloned().chain(other.opened_side_files()));
     }
 
-    /// The local files that it was read from.
+    /// The local files that opening it has read.
     pub fn inputs(&self) -> impl Iterator<Item = &Path> {
         self.sources().filter_map(|source| source.path())
     }
 
+    /// [`Self::inputs`], and the side files that were read later, such as a tokenizer's. No output may replace one.
+    pub fn files_read(&self) -> Vec<PathBuf> {
+        let later = self.opened_side_files();
+        self.inputs().chain(later.iter().filter_map(|source| source.path())).map(Into::into).collect()
+    }
+
     /// Fails if any of its files has changed since it was opened.
     pub fn verify(&self) -> Result<()> {
-        self.sources().try_for_each(|source| source.verify())
+        self.sources().chain(&self.opened_side_files()).try_for_each(|source| source.verify())
     }
 
     /// Fails when whole tensors are absent, so that a copy would pass for the model without being it.

@@ -47,6 +47,11 @@ impl Cli {
     /// The arguments of this process. Help, and a complaint about them, end it.
     pub fn of_process() -> Self {
         Self::try_parse().unwrap_or_else(|complaint| {
+            if complaint.use_stderr() {
+                let text = complaint.to_string();
+                let cause = text.split("\n\n").next().unwrap_or_default();
+                super::failure::print_json_if_asked(cause.trim_start_matches("error: "));
+            }
             let has_escapes =
                 std::env::args_os().any(|word| word.to_string_lossy().contains(human::is_unprintable));
             if has_escapes && complaint.use_stderr() {

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use super::console;
 use super::flags::{Paths, Style};
 use super::table::Table;
+use super::{console, failure};
 use crate::analysis::rounding::Loss;
 use crate::error::Result;
 use crate::human::{self, printable, significant};
@@ -93,17 +93,20 @@ pub fn run(
     let options = arguments.options()?;
     let source = model.open(reading)?;
     signals::on_termination(|| ())?;
-    let (plan, Written { losses, notes }) = console::with_progress(|control| -> Result<_> {
-        let plan = cast::plan(&source, &options, &control.quiet())?;
-        let written = if arguments.dry_run { plan.measure(control)? } else { plan.write(control)? };
-        Ok((plan, written))
-    })?;
+    let plan = match console::with_progress(|control| cast::plan(&source, &options, &control.quiet())) {
+        Err(error) if arguments.dry_run => return failure::print_refusal(error, style.json, out),
+        planned => planned?,
+    };
+    let Written { losses, notes } =
+        console::with_progress(
+            |control| {
+                if arguments.dry_run { plan.measure(control) } else { plan.write(control) }
+            },
+        )?;
     let mut tensors: Vec<TensorCost> = plan.pieces.iter().zip(&losses).map(TensorCost::of).collect();
     tensors.sort_by(|a, b| human::natural_order(a.name, b.name));
-    let refusal = plan.refusal(&losses).map(|error| match error.remedy() {
-        Some(remedy) => format!("{error}. {}", remedy::for_command(remedy)),
-        None => error.to_string(),
-    });
+    let in_the_way = if arguments.dry_run { plan.check_destination().err() } else { None };
+    let refusal = in_the_way.or(plan.refusal(&losses)).as_ref().map(remedy::explained_for_command);
     if style.json {
         let files = plan.paths().map(|path| path.display().to_string()).collect();
         let bytes = plan.bytes();

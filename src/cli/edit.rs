@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::console;
 use super::flags::{Paths, Style};
+use super::{console, failure};
 use crate::checkpoint::edit::{self, KeyChange};
 use crate::control::Control;
 use crate::error::{Result, bail};
@@ -61,7 +61,11 @@ pub fn run(
     }
     let base = model.open(reading)?;
     let view = Arc::new(edit::apply(&base, changes)?);
-    let plan = output::edit::plan(&view, &target, &Control::default())?;
+    let planned = output::edit::plan(&view, &target, &Control::default());
+    let plan = match planned.and_then(|plan| plan.check_destination().map(|_| plan)) {
+        Err(error) if arguments.dry_run => return failure::print_refusal(error, style.json, out),
+        planned => planned?,
+    };
     let notes = if arguments.dry_run {
         plan.notes.clone()
     } else {

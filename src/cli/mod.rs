@@ -7,6 +7,7 @@ mod console;
 mod diff;
 mod edit;
 mod export;
+mod failure;
 mod flags;
 mod linalg;
 mod list;
@@ -24,6 +25,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 
 use args::{Cli, Command};
+use failure::Stdout;
 
 use crate::checkpoint::demo;
 use crate::error::{Error, Result, bail};
@@ -41,25 +43,30 @@ enum Finding {
     Fault = 1,
 }
 
-/// Does what the command line asks. An error means that the job could not be done.
-pub fn main() -> Result<ExitCode> {
+/// The status when the job could not be done.
+const COULD_NOT: u8 = 2;
+
+/// Does what the command line asks, and reports an error if the job could not be done.
+pub fn main() -> ExitCode {
     let is_remote = std::env::args_os().any(|word| word.to_string_lossy().contains("://"));
     if is_remote {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         _ = rayon::ThreadPoolBuilder::new().num_threads(cores.max(LEAST_REMOTE_THREADS)).build_global();
     }
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
+    let mut out = BufWriter::with_capacity(1 << 16, Stdout::default());
     let cli = Cli::of_process();
     let outcome = if is_remote && cli.command.is_some() {
         console::with_waits_told(|| run(cli, &mut out))
     } else {
         run(cli, &mut out)
     };
-    unless_closed(out.flush().map_err(Into::into))?;
-    match outcome {
-        Ok(finding) => Ok(ExitCode::from(finding as u8)),
-        Err(Error::ClosedPipe) => Ok(ExitCode::SUCCESS),
-        Err(error) => Err(error),
+    match unless_closed(out.flush().map_err(Into::into)).and(outcome) {
+        Ok(finding) => ExitCode::from(finding as u8),
+        Err(Error::ClosedPipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            failure::report(&error, out.get_ref());
+            ExitCode::from(COULD_NOT)
+        }
     }
 }
 

@@ -33,7 +33,8 @@ pub use names::{
     without_family_prefix,
 };
 pub use orientation::{
-    has_transposed_experts, is_conv1d, is_packed_transposed, may_transpose_experts_on_load, plain_tensor,
+    has_only_known_layers, has_transposed_experts, is_conv1d, is_packed_transposed,
+    may_transpose_experts_on_load, plain_tensor,
 };
 pub use renamed::loaded_names;
 pub use step::{LayoutStep, stacked};

@@ -28,6 +28,12 @@ pub fn is_conv1d(checkpoint: &Checkpoint, name: &str) -> bool {
     has_such_layers && CONV1D_WEIGHTS.iter().any(|end| name.ends_with(end))
 }
 
+/// Whether [`is_conv1d`] can speak for all its layers: the model is one of transformers' own.
+pub fn has_only_known_layers(checkpoint: &Checkpoint) -> bool {
+    let config = checkpoint.config();
+    config["model_type"].is_string() && config["auto_map"].is_null()
+}
+
 /// Whether transformers marks its stacks of experts as transposed, which PEFT heeds.
 pub fn has_transposed_experts(checkpoint: &Checkpoint) -> bool {
     is_among(checkpoint, WITH_TRANSPOSED_EXPERTS)
@@ -42,7 +48,7 @@ pub fn is_packed_transposed(checkpoint: &Checkpoint, entry: &Entry) -> bool {
     let Storage::Packed(packed) = &entry.storage else { return false };
     match entry.shape.len() {
         // A quantizer puts a `Linear` of its own in place of a `Conv1D`. FP8 with a scale changes no layer.
-        2 => is_conv1d(checkpoint, &entry.name) && !packed.scheme.starts_with("FP8"),
+        2 => is_conv1d(checkpoint, &entry.name) && !packed.scheme.is_scaled_fp8(),
         3 => {
             has_transposed_experts(checkpoint)
                 && packed.parts.iter().any(|part| part.name.ends_with("_blocks"))

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Code, Problem};
+use super::{Code, Problem, Scheme};
 use crate::codec::Encoding;
 use crate::dtype::DType;
 use crate::shape::{self, Shape};
@@ -86,6 +86,10 @@ impl Storage {
         Self::Unknown { name: name.into(), ggml_id: None }
     }
 
+    pub fn packed(scheme: Scheme, parts: Vec<Entry>, tensor: Tensor) -> Self {
+        Self::Packed(Arc::new(Packed { scheme, type_name: scheme.to_string(), parts, tensor }))
+    }
+
     /// Row-major if `strides` come to that.
     pub(super) fn strided(encoding: Encoding, shape: &[u64], strides: &[u64]) -> Self {
         let in_order = shape::strides(shape);
@@ -102,7 +106,9 @@ impl Storage {
 /// A weight that is stored as several tensors.
 #[derive(Clone)]
 pub struct Packed {
-    pub scheme: String,
+    pub scheme: Scheme,
+    /// The scheme as it is displayed.
+    pub type_name: String,
     pub parts: Vec<Entry>,
     pub tensor: Tensor,
 }
@@ -175,7 +181,7 @@ impl Entry {
         match &self.storage {
             Storage::RowMajor(encoding) | Storage::Strided(encoding, _) => encoding.dtype.name(),
             Storage::Computed(tensor) => tensor.dtype().name(),
-            Storage::Packed(packed) => &packed.scheme,
+            Storage::Packed(packed) => &packed.type_name,
             Storage::Unknown { name, .. } => name,
         }
     }

@@ -14,6 +14,7 @@ mod pickle;
 mod problem;
 pub mod pytorch;
 pub mod safetensors;
+mod scheme;
 mod sniff;
 pub mod text;
 mod window;
@@ -25,6 +26,7 @@ pub use entry::{Entry, Name, Packed, Storage};
 pub use file_names::{is_training_state, is_weights_name};
 pub use metadata::Metadata;
 pub use problem::{Code, Problem, Severity};
+pub use scheme::{Granularity, Resolution, Scheme};
 pub use sniff::{Content, sniff};
 pub use zip::{UnreadHeaders, damaged_members};
 

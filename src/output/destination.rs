@@ -23,13 +23,13 @@ pub(super) fn split(path: &Path) -> Result<(&Path, &Path)> {
 }
 
 /// Files that are being read, by size, so that few have to be opened to recognize one under another name.
-pub(super) struct Inputs<'a>(HashMap<u64, Vec<&'a Path>>);
+pub(super) struct Inputs(HashMap<u64, Vec<PathBuf>>);
 
-impl<'a> Inputs<'a> {
-    pub fn new(paths: impl Iterator<Item = &'a Path>) -> Self {
-        let mut by_size = HashMap::<u64, Vec<&Path>>::default();
+impl Inputs {
+    pub fn new(paths: impl Iterator<Item = PathBuf>) -> Self {
+        let mut by_size = HashMap::<u64, Vec<PathBuf>>::default();
         for path in paths {
-            if let Some(file) = fs::metadata(path).ok().filter(fs::Metadata::is_file) {
+            if let Some(file) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) {
                 by_size.entry(file.len()).or_default().push(path);
             }
         }
@@ -60,7 +60,7 @@ pub struct Destination {
 impl Destination {
     pub fn new(path: &Path, force: bool, inputs: &[&Checkpoint]) -> Result<Self> {
         if is_taken(path) {
-            Inputs::new(inputs.iter().flat_map(|input| input.inputs())).require_replaceable(path)?;
+            Inputs::new(inputs.iter().flat_map(|input| input.files_read())).require_replaceable(path)?;
             if !force {
                 return Err(Error::Exists(path.into()));
             }

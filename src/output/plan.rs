@@ -71,7 +71,7 @@ pub(super) enum Body {
     Tensors(TensorFile),
     /// With how a message names it.
     Array(Box<Array>, String),
-    Text(String),
+    Bytes(Vec<u8>),
     Copy(Place),
 }
 
@@ -170,7 +170,7 @@ impl Plan {
     pub(super) fn tensor_files(&self) -> impl Iterator<Item = &TensorFile> {
         self.files.iter().filter_map(|file| match &file.body {
             Body::Tensors(tensors) => Some(tensors),
-            Body::Array(..) | Body::Text(_) | Body::Copy(_) => None,
+            Body::Array(..) | Body::Bytes(_) | Body::Copy(_) => None,
         })
     }
 
@@ -178,7 +178,7 @@ impl Plan {
     pub(super) fn arrays(&self) -> impl Iterator<Item = (&Array, &str)> {
         self.files.iter().filter_map(|file| match &file.body {
             Body::Array(array, subject) => Some((&**array, subject.as_str())),
-            Body::Tensors(_) | Body::Text(_) | Body::Copy(_) => None,
+            Body::Tensors(_) | Body::Bytes(_) | Body::Copy(_) => None,
         })
     }
 

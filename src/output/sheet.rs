@@ -40,8 +40,9 @@ pub fn markdown_text(text: &str) -> String {
     const MARKUP: &str = "\\`*_[]<>|~&!#$:@";
     let mut escaped = String::new();
     for c in human::printable(text).chars() {
-        // GitHub makes a link of whatever starts with `www.`.
-        let starts_a_link = c == '.' && escaped.ends_with("www");
+        // GitHub makes a link of whatever starts with `www.`, in either case.
+        let starts_a_link =
+            c == '.' && escaped.bytes().rev().take_while(|byte| matches!(byte, b'w' | b'W')).nth(2).is_some();
         if MARKUP.contains(c) || starts_a_link {
             escaped.push('\\');
         }
@@ -69,6 +70,6 @@ pub fn markdown_table(headings: &[impl AsRef<str>], rows: &[Vec<String>]) -> Str
 mod tests {
     #[test]
     fn a_name_becomes_no_link() {
-        assert_eq!(super::markdown_text("www.a.b https://c.d"), r"www\.a.b https\://c.d");
+        assert_eq!(super::markdown_text("www.a WWW.b https://c.d"), r"www\.a WWW\.b https\://c.d");
     }
 }

@@ -1,6 +1,6 @@
 //! The one writer: fills a plan's files on all cores, and commits all of them or none.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashSet;
@@ -64,12 +64,12 @@ impl Plan {
         Ok(obsolete)
     }
 
-    fn inputs(&self) -> impl Iterator<Item = &Path> {
+    fn inputs(&self) -> impl Iterator<Item = PathBuf> {
         let copied = self.files.iter().filter_map(|file| match &file.body {
-            Body::Copy(Place::Local(path)) => Some(path.as_path()),
+            Body::Copy(Place::Local(path)) => Some(path.clone()),
             _ => None,
         });
-        self.source.inputs().chain(copied).chain(self.other_inputs.iter().map(PathBuf::as_path))
+        self.source.files_read().into_iter().chain(copied).chain(self.other_inputs.iter().cloned())
     }
 
     /// A failure or a cancel leaves the old output whole, and nothing new.
@@ -122,7 +122,7 @@ impl Writer<'_> {
             Body::Array(array, subject) => {
                 array.write(self.control, &mut |bytes| output.append(bytes)).about(subject)?;
             }
-            Body::Text(text) => output.append(text.as_bytes())?,
+            Body::Bytes(bytes) => output.append(bytes)?,
             Body::Copy(place) => self.copy(place, output)?,
         }
         Ok(Vec::new())

@@ -3,7 +3,7 @@
 use crate::error::{Error, Remedy};
 
 /// The advice for someone who typed a command.
-pub fn for_command(remedy: Remedy) -> &'static str {
+fn for_command(remedy: Remedy) -> &'static str {
     match remedy {
         Remedy::Replace => "Pass --force to replace it",
         Remedy::UseParts => "Pass --raw to work on the parts as they are stored",
@@ -37,6 +37,14 @@ fn for_explorer(remedy: Remedy) -> &'static str {
         Remedy::Pure => "Set Mix to one type throughout",
         Remedy::NameOutput => "Give a name under Save as",
         Remedy::WriteFolder => "End the name under Save as with /, for a folder",
+    }
+}
+
+/// The cause and its advice, as a command prints them.
+pub fn explained_for_command(error: &Error) -> String {
+    match error.remedy() {
+        Some(remedy) => format!("{error}. {}", for_command(remedy)),
+        None => error.to_string(),
     }
 }
 

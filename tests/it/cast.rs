@@ -79,7 +79,7 @@ fn overflow_stops_a_cast_unless_it_is_told_what_to_do() {
         assert_eq!(report["bytes"], fs::metadata(&out).unwrap().len());
     }
     assert_eq!(tenzr!("meta", out, "format").out(), "pt");
-    tenzr!("cast", path, "--to", "F8_E4M3", "--overflow", "inf", "--dry-run").refuses("no infinity");
+    tenzr!("cast", path, "--to", "F8_E4M3", "--overflow", "inf").would_refuse("no infinity");
 }
 
 #[test]

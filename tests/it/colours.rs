@@ -100,3 +100,16 @@ fn without_colours_the_cursor_still_shows_which_pane_has_the_focus() {
         |modifier| (row..row + 4).any(|y| explorer.frame[(column.min(10), y)].modifier.contains(modifier));
     assert!(marks(Modifier::UNDERLINED) && !marks(Modifier::REVERSED));
 }
+
+#[test]
+fn the_peaks_of_a_balanced_tensor_have_both_signs() {
+    use tenzr_tui::analysis::heatmap::{Pooling, heatmap};
+
+    let folder = crate::support::scratch();
+    let path = folder.path().join("signs.safetensors");
+    let signs = Vec::from_iter((0..64 * 64).map(|at| (at as f32 * 1.7).sin().signum()));
+    crate::support::save(&path, &[("w", &[64, 64], &signs)]);
+    let tensor = crate::exercise::open(&path).unwrap().tensor(0).unwrap();
+    let cells = heatmap(&tensor, 8, 8, Pooling::Peak, &Default::default()).unwrap().cells;
+    assert!((20..=44).contains(&cells.iter().filter(|&&cell| cell < 0.0).count()));
+}

@@ -22,63 +22,69 @@ pub fn open(path: &Path) -> Option<Arc<Checkpoint>> {
     Checkpoint::open(path.as_os_str(), &Default::default()).map(Arc::new).ok()
 }
 
-/// Returns whether the model opened. One that opens must scan and equal itself, and what is written of it must open.
-pub fn exercise(path: &Path) -> bool {
-    let Some(checkpoint) = open(path) else { return false };
-    read_and_write(&checkpoint);
-    true
+/// How many of the outputs that are tried a sound model gives: three exports and two casts.
+pub const OUTPUTS: usize = 5;
+
+/// Returns how many outputs were written, or `None` if the model did not open. One that opens must scan and
+/// equal itself, and what is written of it must open.
+pub fn exercise(path: &Path) -> Option<usize> {
+    Some(read_and_write(&open(path)?))
 }
 
-/// Returns whether the adapter applied to the base.
-pub fn exercise_adapter(base: &Path, path: &Path) -> bool {
-    let (Some(base), Some(own)) = (open(base), open(path)) else { return false };
-    let Ok(merged) = adapter::apply(&base, &own, 1.0) else { return false };
-    read_and_write(&Arc::new(merged));
-    true
+/// As [`exercise`], with `None` also where the adapter does not apply to the base.
+pub fn exercise_adapter(base: &Path, path: &Path) -> Option<usize> {
+    let merged = adapter::apply(&open(base)?, &open(path)?, 1.0).ok()?;
+    Some(read_and_write(&Arc::new(merged)))
 }
 
-fn read_and_write(checkpoint: &Arc<Checkpoint>) {
+fn read_and_write(checkpoint: &Arc<Checkpoint>) -> usize {
     serde_json::to_string(&checkpoint.metadata).unwrap();
     checkpoint.facts();
     Summary::of(checkpoint);
     let elements =
         checkpoint.entries.iter().map(|entry| entry.elements().max(1)).fold(0, u64::saturating_add);
     if elements > MOST_ELEMENTS {
-        return;
+        return 0;
     }
     let control = Control::default();
     Survey::new(checkpoint.clone()).run(&control).unwrap();
     let comparison = Comparison::new([checkpoint.clone(), checkpoint.clone()], &Default::default()).unwrap();
     // Some damage shows only in the values: a deflate stream that is corrupt, or a group index out of range.
     if let Err(cause) = comparison.run(&control).map_err(|cause| cause.to_string()) {
-        return assert!(cause.contains("corrupt") || cause.contains("group index"), "{cause}");
+        assert!(cause.contains("corrupt") || cause.contains("group index"), "{cause}");
+        return 0;
     }
     assert!(comparison.totals().difference.differing == 0 || !checkpoint.problems.is_empty());
 
     let folder = tempfile::tempdir().unwrap();
-    for name in ["exported.gguf", "exported.safetensors", "exported.csv"] {
-        export(checkpoint, &folder.path().join(name), &control);
-    }
-    for (to, name) in [("BF16", "cast/"), ("Q8_0", "cast.gguf")] {
-        cast(checkpoint, to, &folder.path().join(name), &control);
-    }
+    let exports = ["exported.gguf", "exported.safetensors", "exported.csv"]
+        .map(|name| export(checkpoint, &folder.path().join(name), &control));
+    let casts = [("BF16", "cast/"), ("Q8_0", "cast.gguf")]
+        .map(|(to, name)| cast(checkpoint, to, &folder.path().join(name), &control));
+    exports.into_iter().chain(casts).filter(|&is_written| is_written).count()
 }
 
-fn export(checkpoint: &Arc<Checkpoint>, out: &Path, control: &Control) {
+/// Returns whether it was written.
+fn export(checkpoint: &Arc<Checkpoint>, out: &Path, control: &Control) -> bool {
     let options = ExportArguments::parse_from([OsStr::new(""), "-o".as_ref(), out.as_ref()]).options();
-    let Ok(export) = Export::plan(checkpoint, &options, control) else { return };
+    let Ok(export) = Export::plan(checkpoint, &options, control) else { return false };
     _ = export.sample(2);
-    if export.run(control).is_ok() && out.extension().is_some_and(|format| format != "csv") {
+    let is_written = export.run(control).is_ok();
+    if is_written && out.extension().is_some_and(|format| format != "csv") {
         assert_sound(out);
     }
+    is_written
 }
 
-fn cast(checkpoint: &Arc<Checkpoint>, to: &str, out: &Path, control: &Control) {
+/// Returns whether it was written.
+fn cast(checkpoint: &Arc<Checkpoint>, to: &str, out: &Path, control: &Control) -> bool {
     let arguments = [OsStr::new(""), "--to".as_ref(), to.as_ref(), "-o".as_ref(), out.as_ref()];
     let options = CastArguments::parse_from(arguments).options().unwrap();
-    if cast::plan(checkpoint, &options, control).and_then(|plan| plan.write(control)).is_ok() {
+    let is_written = cast::plan(checkpoint, &options, control).and_then(|plan| plan.write(control)).is_ok();
+    if is_written {
         assert_sound(out);
     }
+    is_written
 }
 
 /// Every tensor that was written can be read back, unless its type was unknown and it was only copied.

@@ -46,7 +46,7 @@ fn assert_not_decoded(model: &Path, saying: &str) {
     let listing = tenzr!("ls", model).json(0);
     assert!(codes(&listing).contains(&"packed-layout"), "{saying}");
     assert!(items(&listing["tensors"]).iter().all(|tensor| tensor["parts"].is_null()), "{saying}");
-    tenzr!("cast", model, "--to", "BF16", "--dry-run").refuses(saying);
+    tenzr!("cast", model, "--to", "BF16").would_refuse(saying);
 }
 
 fn check(case: &Case) {
@@ -223,7 +223,7 @@ fn codes_of_an_unknown_layout_are_not_cast_as_if_they_were_weights() {
     let folder = scratch();
     let path = folder.path().join("m.safetensors");
     fs::copy(samples().join("packed/fp8-block/model.safetensors"), &path).unwrap();
-    tenzr!("cast", path, "--to", "BF16", "--dry-run").refuses("--raw");
+    tenzr!("cast", path, "--to", "BF16").would_refuse("--raw");
     assert!(tenzr!("export", path, "-t", "*.weight").exits(0).err.contains("packed"));
 }
 

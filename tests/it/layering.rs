@@ -26,15 +26,32 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// Each file of `module` with its code, up to its tests and without comments.
+/// `text` without its comments, and without each item that is there only for tests.
+fn without_tests(text: &str) -> String {
+    let mut kept = Vec::new();
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        if line == "#[cfg(test)]" {
+            // A formatted item ends on the first line that closes something and is not indented.
+            lines.find(|line| !line.starts_with(' ') && line.ends_with([';', '}']));
+        } else if !line.trim_start().starts_with("//") {
+            kept.push(line);
+        }
+    }
+    kept.join("\n")
+}
+
+#[test]
+fn the_code_after_an_item_for_tests_is_read() {
+    let text = "a;\n#[cfg(test)]\nmod tests;\nb;\n#[cfg(test)]\nmod more {\n    c;\n}\nd;";
+    assert_eq!(without_tests(text), "a;\nb;\nd;");
+}
+
+/// Each file of `module` with its code.
 fn code_of(module: &str) -> Vec<(PathBuf, String)> {
     let folder = source_folder().join(module);
     let files = if folder.is_dir() { files_under(&folder) } else { vec![folder.with_extension("rs")] };
-    let code = |path: &Path| {
-        let text = fs::read_to_string(path).unwrap();
-        let lines = text.lines().take_while(|line| *line != "#[cfg(test)]");
-        lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n")
-    };
+    let code = |path: &Path| without_tests(&fs::read_to_string(path).unwrap());
     files
         .into_iter()
         .filter(|path| !path.ends_with("tests.rs"))

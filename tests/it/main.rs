@@ -14,6 +14,8 @@ mod files;
 mod hurrying;
 mod layering;
 mod linalg;
+mod merging;
+mod messages;
 mod models;
 mod properties;
 mod quantizing;

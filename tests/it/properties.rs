@@ -14,7 +14,7 @@ use tenzr_tui::format::metadata::{Array, Scalar, Value};
 use tenzr_tui::format::{Code, Metadata, Name, npy};
 use tenzr_tui::output::header::{self, Record, TypeTag};
 
-use crate::exercise::{exercise, exercise_adapter};
+use crate::exercise::{OUTPUTS, exercise, exercise_adapter};
 use crate::files::copy_folder;
 use crate::support::{Case, samples, scratch};
 
@@ -44,6 +44,15 @@ fn originals() -> Vec<Vec<u8>> {
     files
 }
 
+/// The other tests accept a refusal, so they alone would pass if nothing could be written at all.
+#[test]
+fn a_sound_model_gives_every_output() {
+    let folder = scratch();
+    let path = folder.path().join("w.safetensors");
+    crate::support::save(&path, &[("w", &[2, 32], &[0.5; 64])]);
+    assert_eq!(exercise(&path), Some(OUTPUTS));
+}
+
 #[test]
 fn every_truncation_is_refused_or_reported() {
     let folder = scratch();
@@ -57,7 +66,7 @@ fn every_truncation_is_refused_or_reported() {
             file.set_len(len).unwrap();
             if let Ok(cut) = open() {
                 // Writing takes longer than all the rest, and little changes from one length to the next.
-                assert!(len % 16 != 0 || exercise(&path));
+                assert!(len % 16 != 0 || exercise(&path).is_some());
                 assert!(cut.problems.iter().any(|problem| problem.is_error()), "cut at {len}");
             }
         }
@@ -140,7 +149,7 @@ proptest! {
         let folder = scratch();
         copy_folder(which.get::<PathBuf>(&models), folder.path());
         mutate_settings(&folder.path().join("config.json"), edits);
-        prop_assert!(exercise(folder.path()));
+        prop_assert!(exercise(folder.path()).is_some());
     }
 
     #[test]
@@ -160,7 +169,7 @@ proptest! {
             bytes[*which.get(&places)] = digit;
         }
         fs::write(&weights, bytes).unwrap();
-        prop_assert!(exercise_adapter(&adapters.join("llama"), folder.path()) || !is_original);
+        prop_assert!(exercise_adapter(&adapters.join("llama"), folder.path()) > Some(0) || !is_original);
     }
 }
 
@@ -193,7 +202,7 @@ proptest! {
         }
         let path = folder.path().join("mutated");
         fs::write(&path, bytes).unwrap();
-        if !exercise(&path) {
+        if exercise(&path).is_none() {
             let error = Checkpoint::open(path.as_os_str(), &Default::default()).err().unwrap();
             prop_assert!(error.to_string().contains("mutated"), "{error}");
         }

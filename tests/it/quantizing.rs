@@ -207,7 +207,7 @@ fn only_a_recipe_takes_a_recipes_name() {
 #[test]
 fn like_needs_a_type_that_can_be_written_for_every_weight() {
     let other = samples().join("cast/trained-weights/w.gguf");
-    tenzr!("cast", sample("model.gguf"), "--like", other, "--dry-run").refuses("it has no");
+    tenzr!("cast", sample("model.gguf"), "--like", other).would_refuse("it has no");
 }
 
 #[test]
@@ -317,10 +317,9 @@ fn a_legacy_matrix_guides_as_its_gguf_does_and_is_recorded_without_its_folders()
 fn a_matrix_that_is_damaged_or_for_another_model_is_refused() {
     let folder = scratch();
     let (model, damaged) = (sample("model.gguf"), folder.path().join("damaged.gguf"));
-    let cast =
-        |model: &Path, matrix: &Path| tenzr!("cast", model, "--to", "Q8_0", "--imatrix", matrix, "--dry-run");
-    cast(&model, &model).refuses("not an importance matrix");
-    cast(&samples().join("convert/llama/good.gguf"), &sample("imatrix.gguf")).refuses("another model");
+    let cast = |model: &Path, matrix: &Path| tenzr!("cast", model, "--to", "Q8_0", "--imatrix", matrix);
+    cast(&model, &model).would_refuse("not an importance matrix");
+    cast(&samples().join("convert/llama/good.gguf"), &sample("imatrix.gguf")).would_refuse("another model");
 
     let matrix = open(&sample("imatrix.gguf"));
     let offset = matrix.entries[matrix.named(EXPERTS)[0]].offset as usize;
@@ -329,11 +328,11 @@ fn a_matrix_that_is_damaged_or_for_another_model_is_refused() {
         let mut bytes = fs::read(sample("imatrix.gguf")).unwrap();
         bytes[offset + 4 * column..][..4].copy_from_slice(&value.to_le_bytes());
         fs::write(&damaged, bytes).unwrap();
-        cast(&model, &damaged).refuses(&format!("{EXPERTS}: its importance at"));
+        cast(&model, &damaged).would_refuse(&format!("{EXPERTS}: its importance at"));
     }
     for name in ["imatrix.gguf", "imatrix.dat"] {
         fs::write(&damaged, &fs::read(sample(name)).unwrap()[..3000]).unwrap();
-        cast(&model, &damaged).refuses("damaged.gguf");
+        cast(&model, &damaged).would_refuse("damaged.gguf");
     }
 }
 
@@ -366,7 +365,7 @@ fn a_size_is_never_passed_and_more_bytes_buy_more_bits() {
     }
     tenzr!("cast", model, "--size", "1G", "-o", out, "--force").out();
     assert_eq!(types_in(&out), types_in(&model));
-    tenzr!("cast", model, "--size", "5000", "--dry-run").refuses("its smallest mix takes");
+    tenzr!("cast", model, "--size", "5000").would_refuse("its smallest mix takes");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::formula::ARITHMETIC;
 use crate::analysis::difference::GROUP;
 use crate::dtype::{DType, Kind};
 use crate::family;
-use crate::format::{Entry, Storage};
+use crate::format::{Entry, Resolution, Storage};
 
 /// How many times its typical error a group may have.
 pub(super) const MARGIN: f64 = 2.0;
@@ -57,6 +57,8 @@ pub(super) struct Allowance {
     pub shared: f64,
     /// How many values share a scale; 0 for a whole row.
     pub span: usize,
+    /// Whether each run of `span` values has a scale that owes nothing to its neighbours.
+    pub has_separate_scales: bool,
     /// What underflow may take, of a value or of a scale.
     pub floor: f64,
     /// Whether each value is held to `relative`, and not only each group.
@@ -91,6 +93,7 @@ impl Allowance {
             relative: a.relative.max(b.relative).max(if is_computed { ARITHMETIC } else { 0.0 }),
             shared: a.shared.hypot(b.shared),
             span: if a.shared > b.shared { a.span } else { b.span },
+            has_separate_scales: [a, b].iter().all(|side| side.shared == 0.0 || side.has_separate_scales),
             floor: a.floor + b.floor,
             is_by_value: !is_computed && !entries.into_iter().any(is_quantized),
             is_ternary: entries
@@ -113,7 +116,14 @@ impl Allowance {
     }
 
     fn of(entry: &Entry) -> Self {
-        let Some(dtype) = entry.dtype() else { return Self::of_packed(entry) };
+        match (&entry.storage, entry.dtype()) {
+            (Storage::Packed(packed), _) => Self::of_packed(entry, packed.scheme.resolution()),
+            (_, Some(dtype)) => Self::of_type(dtype),
+            (_, None) => Self::default(),
+        }
+    }
+
+    fn of_type(dtype: DType) -> Self {
         let float = |digits: i32, smallest: f32| Self {
             relative: 2f64.powi(-digits),
             floor: f64::from(smallest) / 2.0,
@@ -125,6 +135,7 @@ impl Allowance {
             Kind::Block => Self {
                 shared: typical_error(dtype),
                 span: if matches!(dtype, DType::Q8_K | DType::TQ1_0 | DType::TQ2_0) { GROUP } else { 32 },
+                has_separate_scales: dtype.block_len() == 32,
                 // Scales are F16, whose step near zero is 2⁻²⁴, and those of the long blocks have scales below.
                 floor: 2f64.powi(if dtype.block_len() == GROUP { -14 } else { -18 }),
                 ..Self::default()
@@ -133,14 +144,13 @@ impl Allowance {
         }
     }
 
-    /// A packed weight is known by the name of its scheme, such as `GPTQ4`, `NF4` or `FP8_BLOCK`.
-    fn of_packed(entry: &Entry) -> Self {
-        let scheme = entry.type_name();
-        let Some(bits) = scheme.chars().find_map(|c| c.to_digit(10)) else { return Self::default() };
-        if scheme.contains("FP8") {
-            let is_e5m2 = entry.parts().iter().any(|part| part.dtype() == Some(DType::F8_E5M2));
-            return Self { relative: if is_e5m2 { 1.0 / 8.0 } else { 1.0 / 16.0 }, ..Self::default() };
-        }
+    fn of_packed(entry: &Entry, resolution: Resolution) -> Self {
+        let bits = match resolution {
+            Resolution::Exact => return Self::default(),
+            // Where the type underflows depends on the scale.
+            Resolution::Of(dtype) => return Self { floor: 0.0, ..Self::of_type(dtype) },
+            Resolution::Levels { bits } => bits as u32,
+        };
         let step_per_peak = 2.0 / (2f64.powi(bits as i32) - 1.0).max(1.0);
         // A 16-bit scale for each group of 256 values would take this many bits a weight.
         let has_groups = entry.bits_per_weight() - f64::from(bits) >= 16.0 / GROUP as f64 + 0.01;

@@ -22,6 +22,10 @@ const SKEWED_RUNS: usize = 4;
 const UNREMARKABLE: f64 = 1.5;
 /// A symmetric quantizer may leave one code unused, which makes its step larger.
 const STEP_SLACK: f64 = 1.1;
+/// A part of a group has fewer values to average over, so it may err this many times as much as the whole.
+const PART_SLACK: f64 = 2.0;
+/// Rows of a multiple of this many values share no block of any scheme, not even of those that ignore rows.
+const WHOLE_BLOCKS: u64 = 64;
 /// Past this many unexplained groups, nobody asks how many or where.
 const MANY: usize = 64;
 
@@ -38,7 +42,10 @@ pub(super) struct Audit<'a> {
 impl Watcher for Audit<'_> {
     fn limit(&self) -> Option<f32> {
         let Allowance { relative, shared, is_by_value, .. } = self.allowance;
-        (!is_by_value).then(|| relative.hypot(UNREMARKABLE * shared).min(MOST).powi(2) as f32)
+        // The sums of a group say little about each of several rows in it.
+        let has_short_rows = self.row_len().is_some_and(|len| len < GROUP as u64);
+        let limit = relative.hypot(UNREMARKABLE * shared).min(MOST).powi(2) as f32;
+        (!is_by_value && !has_short_rows).then_some(limit)
     }
 
     fn has_seen_enough(&self) -> bool {
@@ -54,7 +61,7 @@ impl Watcher for Audit<'_> {
         }
         for (start, (a, b)) in (start..).step_by(GROUP).zip(a.chunks(GROUP).zip(b.chunks(GROUP))) {
             let is_fault =
-                if is_by_value { a.iter().zip(b).any(is_outside) } else { !self.covers(start, a, b) };
+                if is_by_value { a.iter().zip(b).any(is_outside) } else { !self.covers_group(start, a, b) };
             if is_fault {
                 let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
                 faults.push(start + self.worst_place(a, b));
@@ -69,7 +76,29 @@ impl<'a> Audit<'a> {
         Self { allowance, tensor, faults: Mutex::default(), has_many_faults: false.into() }
     }
 
-    fn covers(&self, start: u64, a: &[f32], b: &[f32]) -> bool {
+    /// The length of a row, if no block lies in two rows.
+    fn row_len(&self) -> Option<u64> {
+        let len = shape::as_table(self.tensor.shape()).1;
+        (len > 0 && len.is_multiple_of(WHOLE_BLOCKS)).then_some(len)
+    }
+
+    /// Whether rounding explains a group, and also each part of it that has scales of its own. An outlier
+    /// excuses the values that share its scale, and no others.
+    fn covers_group(&self, start: u64, a: &[f32], b: &[f32]) -> bool {
+        if !self.covers(start, a, b, 1.0) {
+            return false;
+        }
+        let Allowance { span, has_separate_scales, guidance, .. } = self.allowance;
+        // A guided quantizer may give up a whole block for one column.
+        let is_by_block = has_separate_scales && span > 0 && guidance.is_none();
+        let Some(part_len) = is_by_block.then_some(span as u64).or(self.row_len()) else { return true };
+        pieces(start, a.len(), part_len)
+            .filter(|part| part.len() < a.len())
+            .all(|part| self.covers(start + part.start as u64, &a[part.clone()], &b[part], PART_SLACK))
+    }
+
+    /// Whether the error is at most `slack` times what rounding allows.
+    fn covers(&self, start: u64, a: &[f32], b: &[f32], slack: f64) -> bool {
         let Allowance { relative, shared, span, floor, guidance, is_ternary, .. } = self.allowance;
         let mut error = squared_error(a, b, |a| a);
         let size = squared_size(a);
@@ -97,17 +126,15 @@ impl<'a> Audit<'a> {
         let allowed = relative.powi(2) * size + (margin * shared / PEAK).powi(2) * peaks;
         // Rounding to zero or to the peak never errs by more than the value, which may be on either side.
         let most = if may_vanish { size.max(squared_size(b)) } else { MOST.powi(2) * size };
-        error <= allowed.min(most) + floor.powi(2) * a.len() as f64
+        error <= (slack.powi(2) * allowed).min(most) + (slack * floor).powi(2) * a.len() as f64
     }
 
     /// The parts of a group that lie in one row each, with the peak of that whole row.
     fn by_row(&self, start: u64, len: usize) -> Vec<(Range<usize>, f64)> {
         let width = shape::as_table(self.tensor.shape()).1;
-        let end = start + len as u64;
         let mut parts = Vec::new();
-        for row in start / width..end.div_ceil(width) {
+        for (row, part) in (start / width..).zip(pieces(start, len, width)) {
             let whole = row * width..(row + 1) * width;
-            let part = (whole.start.max(start) - start) as usize..(whole.end.min(end) - start) as usize;
             let mut largest = 0.0;
             // A failure to read shows in the comparison itself, which reads the same rows.
             _ = self.tensor.runs(whole, |_, run| {
@@ -149,6 +176,13 @@ impl<'a> Audit<'a> {
         };
         Some(format!("rounding explains all but {exception}"))
     }
+}
+
+/// Cuts the `len` values from position `start` on at each multiple of `step`. The ranges count from `start`.
+fn pieces(start: u64, len: usize, step: u64) -> impl Iterator<Item = Range<usize>> {
+    let end = start + len as u64;
+    let offset = move |position: u64| (position.clamp(start, end) - start) as usize;
+    (start / step..end.div_ceil(step)).map(move |piece| offset(piece * step)..offset((piece + 1) * step))
 }
 
 /// Between `b` and what `change` makes of `a`, where both are finite.

@@ -46,8 +46,10 @@ impl<F: Real> Quick<F> {
             let sums = self.sums_of(simd, a, b);
             if let Some(limit) = self.limit {
                 let [aa, _, _, dd, _] = sums;
-                let slack: f64 = (aa * Lanes::<F, S>::splat(simd, limit) - dd).reduce_sum().into();
-                self.suspects |= u64::from(slack <= 0.0).unbounded_shl(self.groups);
+                // No lane is allowed more than thrice its own error, or an outlier would excuse all the others.
+                let allowed = (aa * Lanes::<F, S>::splat(simd, limit)).min(dd + dd + dd);
+                let slack: f64 = (allowed - dd).reduce_sum().into();
+                self.suspects |= u64::from(slack < 0.0).unbounded_shl(self.groups);
                 self.groups += 1;
             }
             for (total, sum) in self.sums.iter_mut().zip(sums) {

@@ -29,7 +29,7 @@ pub(super) fn survey(name: &str, tensor: &Tensor, control: &Control) -> Result<S
     let moments = scanned.moments.sharpened(tensor, control)?;
     let found = [
         scanned.nan_problem(name, tensor),
-        scanned.inf_problem(tensor),
+        scanned.inf_problem(name, tensor),
         outliers::problem(name, tensor, &moments, &control.quiet())?,
         scanned.zero_problem(name, tensor),
     ];
@@ -144,10 +144,22 @@ impl Scanned {
         Some(located(Problem::error(Code::Nan, message), tensor, first, self.moments.nan))
     }
 
-    fn inf_problem(&self, tensor: &Tensor) -> Option<Problem> {
+    fn inf_problem(&self, name: &str, tensor: &Tensor) -> Option<Problem> {
         let first = self.first_inf?;
         let message = count_and_place(self.moments.inf, "infinite value", tensor, first);
-        Some(located(Problem::warning(Code::Inf, message), tensor, first, self.moments.inf))
+        // A lone number is often a record, such as the best loss so far, which starts at infinity.
+        let may_be_infinite = tensor.shape().is_empty() || self.is_mask(name, tensor);
+        let problem = if may_be_infinite { Problem::warning } else { Problem::error };
+        Some(located(problem(Code::Inf, message), tensor, first, self.moments.inf))
+    }
+
+    /// Whether it is a mask by its name, or a buffer that holds only zeros and infinities.
+    fn is_mask(&self, name: &str, tensor: &Tensor) -> bool {
+        let Moments { zeros, inf, .. } = self.moments;
+        let is_additive_mask = tensor.shape().len() > 1 && zeros > 0 && zeros + inf == tensor.len();
+        name.ends_with("mask")
+            || name.ends_with("masked_bias")
+            || is_additive_mask && !name.ends_with("weight")
     }
 
     fn zero_problem(&self, name: &str, tensor: &Tensor) -> Option<Problem> {

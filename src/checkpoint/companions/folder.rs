@@ -1,7 +1,7 @@
 //! The folder of a model, as a place to read side files from. An edit may stand in for any of them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
@@ -15,13 +15,22 @@ pub(super) struct Folder {
     pub place: Option<Place>,
     /// By their paths in the folder. `None` is a deleted file.
     pub replaced: BTreeMap<String, Option<Arc<Source>>>,
+    /// Each file as it was first read, by this model or any view of it, so that a later change to it is noticed.
+    opened: Arc<Mutex<BTreeMap<String, Arc<Source>>>>,
 }
 
 impl Folder {
+    pub fn opened(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Source>>> {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The file at `path` in the folder, if there is one.
     pub fn open(&self, path: &str) -> Result<Option<Arc<Source>>> {
         if let Some(replacement) = self.replaced.get(path) {
             return Ok(replacement.clone());
+        }
+        if let Some(source) = self.opened().get(path) {
+            return Ok(Some(source.clone()));
         }
         let Some(folder) = &self.place else { return Ok(None) };
         let place = folder.join(path)?;
@@ -34,7 +43,7 @@ impl Folder {
             return Ok(None);
         }
         match place.open() {
-            Ok(source) => Ok(Some(source.into())),
+            Ok(source) => Ok(Some(self.opened().entry(path.into()).or_insert(source.into()).clone())),
             // A server that lists nothing may answer a request for an absent file with any error.
             Err(cause) if matches!(place, Place::Web(_)) && cause != Error::Cancelled => Ok(None),
             Err(cause) => Err(cause),

@@ -7,7 +7,7 @@ mod folder;
 mod listing;
 pub mod tokenizer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use serde::de::IgnoredAny;
@@ -204,6 +204,21 @@ impl Checkpoint {
         Reader::new(&self.companions.folder).text(path)
     }
 
+    /// The side file at `path` in its folder, if there is one.
+    pub fn side_file(&self, path: &str) -> Result<Option<Arc<Source>>> {
+        self.companions.folder.open(path)
+    }
+
+    /// The names of the files in a `subfolder` of its folder, where they can be listed.
+    pub fn side_file_names(&self, subfolder: &str) -> BTreeSet<String> {
+        self.companions.folder.names(subfolder)
+    }
+
+    /// The side files that have been read so far.
+    pub(super) fn opened_side_files(&self) -> Vec<Arc<Source>> {
+        self.companions.folder.opened().values().cloned().collect()
+    }
+
     /// The side files that views have replaced, by their paths in its folder. `None` is a deleted file.
     pub fn replaced_side_files(&self) -> impl Iterator<Item = (&str, Option<&Arc<Source>>)> {
         self.companions.folder.replaced.iter().map(|(path, source)| (path.as_str(), source.as_ref()))
@@ -211,13 +226,18 @@ impl Checkpoint {
 
     /// Has this view read other text for side files, by paths such as `unet/config.json`. `None` deletes one.
     pub fn replace_companions(&mut self, files: &BTreeMap<String, Option<String>>) {
-        for (path, text) in files {
-            let source = text.clone().map(|text| Arc::new(Source::memory(path, text.into_bytes())));
-            self.companions.folder.replaced.insert(path.clone(), source);
-        }
+        let in_memory = |(path, text): (&String, &Option<String>)| {
+            (path.clone(), text.clone().map(|text| Arc::new(Source::memory(path, text.into_bytes()))))
+        };
+        self.replace_side_files(files.iter().map(in_memory).collect());
+    }
+
+    /// As [`Self::replace_companions`], with the content of other files.
+    pub fn replace_side_files(&mut self, files: BTreeMap<String, Option<Arc<Source>>>) {
         if files.is_empty() {
             return;
         }
+        self.companions.folder.replaced.extend(files);
         self.companions.late = Arc::default();
         self.problems.retain(|problem| problem.code != Code::BadConfig);
         if !self.is_pipeline() {

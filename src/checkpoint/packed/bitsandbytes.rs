@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::layer::{Layer, Weight, stored};
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
+use crate::format::{Granularity, Scheme};
 use crate::shape::{self, Shape};
 use crate::tensor::{Affine, Packing, Tensor};
 
@@ -19,7 +20,8 @@ struct QuantState {
 pub(super) fn four_bit(layer: &mut Layer) -> Result<Option<Weight>> {
     let codes = layer.codes;
     let state_of = |kind| format!("{codes}.quant_state.bitsandbytes__{kind}");
-    let (kind, scheme) = if layer.has(&state_of("fp4")) { ("fp4", "BNB_FP4") } else { ("nf4", "NF4") };
+    let (kind, scheme) =
+        if layer.has(&state_of("fp4")) { ("fp4", Scheme::BnbFp4) } else { ("nf4", Scheme::Nf4) };
     // Its 8-bit optimizers keep an `absmax` too.
     if codes.is_empty() && !layer.has(codes) {
         return Ok(None);
@@ -79,5 +81,8 @@ pub(super) fn eight_bit(layer: &mut Layer) -> Result<Option<Weight>> {
         bail!("its weight_format is not that of plain rows");
     }
     let columns = shape::as_table(codes.shape()).1;
-    layer.weight("INT8_CHANNEL", Affine::new(codes, scales, (1, columns)).tensor()?)
+    layer.weight(
+        Scheme::Codes(DType::I8, Granularity::Channel),
+        Affine::new(codes, scales, (1, columns)).tensor()?,
+    )
 }

@@ -7,7 +7,7 @@ use super::layer::{Layer, Weight, matrix, reinterpreted, row_bytes, stored, with
 use super::method;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::format::Format;
+use crate::format::{Format, Granularity, Scheme};
 use crate::human;
 use crate::shape::{self, Shape};
 use crate::tensor::{Affine, Packing, Span, Tensor};
@@ -49,7 +49,7 @@ pub(super) fn beside_a_scale(layer: &mut Layer) -> Result<Option<Weight>> {
         return Ok(None);
     }
     let tensor = Affine::uniform(layer.part(".weight")?, layer.part(".scale")?).tensor()?;
-    layer.weight(format!("{dtype}_SCALED"), tensor)
+    layer.weight(Scheme::Scaled(dtype), tensor)
 }
 
 /// FBGEMM has each expert as inputs × outputs, and a scale for each output whichever way its shape has them.
@@ -69,7 +69,7 @@ pub(super) fn fbgemm_experts(layer: &mut Layer) -> Result<Option<Weight>> {
         return scaled(layer);
     }
     let tensor = Affine::new(layer.part("")?, layer.part(layer.anchor)?, (inputs, 1)).tensor()?;
-    layer.weight("FP8_CHANNEL", tensor)
+    layer.weight(Scheme::Codes(DType::F8_E4M3, Granularity::Channel), tensor)
 }
 
 /// Codes of at most 8 bits, and their scales.
@@ -93,19 +93,19 @@ pub(super) fn scaled(layer: &mut Layer) -> Result<Option<Weight>> {
             } else {
                 nvfp4(&codes, &scales, global, false)
             };
-            layer.weight("NVFP4", tensor?)
+            layer.weight(Scheme::NvFp4, tensor?)
         }
         DType::U8 | DType::I8 if has_exponent_scales => {
-            layer.weight("MXFP4", microscaled(&codes, DType::F4, &scales)?)
+            layer.weight(Scheme::MxFp4, microscaled(&codes, DType::F4, &scales)?)
         }
         DType::F4 if has_exponent_scales => {
-            layer.weight("MXFP4", in_groups(codes, exponents(&scales)?, MX_GROUP)?)
+            layer.weight(Scheme::MxFp4, in_groups(codes, exponents(&scales)?, MX_GROUP)?)
         }
         DType::U8 | DType::BOOL => bail!("the layout of {dtype} codes with this scale is not known"),
         _ if has_exponent_scales && is_comfy => {
             let (rows, columns) = matrix(&codes, "codes")?;
             let scales = untiled(&exponents(&scales)?, rows, columns.div_ceil(MX_GROUP))?;
-            layer.weight("MXFP8", in_groups(codes, scales, MX_GROUP)?)
+            layer.weight(Scheme::MxFp8, in_groups(codes, scales, MX_GROUP)?)
         }
         _ if has_exponent_scales => in_blocks(layer, codes, exponents(&scales)?),
         _ => in_blocks(layer, codes, scales),
@@ -119,10 +119,9 @@ fn in_blocks(layer: &mut Layer, codes: Tensor, scales: Tensor) -> Result<Option<
     }
     let (block, granularity) = block_of(layer, codes.shape(), scales.shape())?;
     let scheme = match codes.dtype() {
-        DType::NVFP4 => "NVFP4_SCALED".into(),
-        _ if scales.dtype() == DType::F8_E8M0 && block == (1, MX_GROUP) => "MXFP8".into(),
-        dtype if dtype.is_integral() => format!("INT{}_{granularity}", dtype.bits()),
-        dtype => format!("FP{}_{granularity}", dtype.bits()),
+        DType::NVFP4 => Scheme::Scaled(DType::NVFP4),
+        _ if scales.dtype() == DType::F8_E8M0 && block == (1, MX_GROUP) => Scheme::MxFp8,
+        dtype => Scheme::Codes(dtype, granularity),
     };
     let zeros = layer.optional(".weight_zero_point")?;
     if zeros.is_none() && codes.dtype().is_integral() {
@@ -146,18 +145,18 @@ fn in_groups(codes: Tensor, scales: Tensor, width: u64) -> Result<Tensor> {
 }
 
 /// The rows and columns that one scale covers.
-fn block_of(layer: &Layer, weight: &[u64], scales: &[u64]) -> Result<((u64, u64), &'static str)> {
+fn block_of(layer: &Layer, weight: &[u64], scales: &[u64]) -> Result<((u64, u64), Granularity)> {
     let (all_rows, columns) = shape::as_table(weight);
     let rows = weight.iter().rev().nth(1).copied().unwrap_or(1);
     let count = shape::len(scales);
     if count == 1 {
-        return Ok(((all_rows, columns), "TENSOR"));
+        return Ok(((all_rows, columns), Granularity::Tensor));
     }
     if count == all_rows && matches!(scales, [.., 1] | [_]) {
-        return Ok(((1, columns), "CHANNEL"));
+        return Ok(((1, columns), Granularity::Channel));
     }
     if weight.len() == 3 && count == weight[0] && scales.first() == Some(&count) {
-        return Ok(((rows, columns), "TENSOR"));
+        return Ok(((rows, columns), Granularity::Tensor));
     }
     // ModelOpt has a dimension of 1 after each of the two.
     let (&[down, 1, across, 1] | &[.., down, across]) = scales else {
@@ -166,7 +165,7 @@ fn block_of(layer: &Layer, weight: &[u64], scales: &[u64]) -> Result<((u64, u64)
     let evident = evident_block(rows, down).zip(evident_block(columns, across));
     let fits = |block: &(u64, u64)| rows.div_ceil(block.0) == down && columns.div_ceil(block.1) == across;
     match stated_blocks(layer).chain(evident).find(fits) {
-        Some(block) => Ok((block, "BLOCK")),
+        Some(block) => Ok((block, Granularity::Block)),
         None => bail!("its block size needs weight_block_size in config.json"),
     }
 }
@@ -205,7 +204,7 @@ pub(super) fn gpt_oss(layer: &mut Layer) -> Result<Option<Weight>> {
         bail!("it has no blocks");
     }
     let rows: Shape = leading.iter().copied().chain([count * 16]).collect();
-    layer.weight("MXFP4", microscaled(&blocks.reshaped(&rows), DType::F4, &scales)?)
+    layer.weight(Scheme::MxFp4, microscaled(&blocks.reshaped(&rows), DType::F4, &scales)?)
 }
 
 /// E2M1 codes, an E4M3 scale for each 16, and a global scale for each matrix that multiplies or divides those.

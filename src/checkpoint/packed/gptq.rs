@@ -7,7 +7,7 @@ use super::integer::word_matrix;
 use super::layer::{Layer, Weight, matrix, stored};
 use super::method;
 use crate::error::{Result, bail};
-use crate::format::quotable;
+use crate::format::{Scheme, quotable};
 use crate::tensor::{Affine, Packing, Tensor};
 
 /// Zeros that are looked at to tell whether a layer is symmetric.
@@ -78,10 +78,10 @@ pub(super) fn gptq_or_awq(layer: &mut Layer) -> Result<Option<Weight>> {
     let is_awq = code_columns == zero_columns && bits == 4;
     let (scheme, (codes, zeros)) = match label(settings)? {
         Some(label @ (Label::GptqV1 | Label::GptqV2)) if is_gptq => {
-            (format!("GPTQ{bits}"), gptq(layer, &parts, label)?)
+            (Scheme::Gptq { bits }, gptq(layer, &parts, label)?)
         }
         None if is_gptq => bail!("whether it is GPTQ v1 or v2 needs config.json"),
-        None | Some(Label::Awq) if is_awq => ("AWQ4".into(), awq(&parts)?),
+        None | Some(Label::Awq) if is_awq => (Scheme::Awq, awq(&parts)?),
         _ if is_gptq || is_awq => bail!("its shapes and its settings disagree on whether it is GPTQ or AWQ"),
         _ => bail!("its layout is neither GPTQ at 2, 3, 4 or 8 bits nor AWQ's GEMM"),
     };

@@ -7,6 +7,7 @@ use super::groups::{group_index, group_width, require_symmetry};
 use super::layer::{Layer, Weight, matrix, stored};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
+use crate::format::Scheme;
 use crate::shape;
 use crate::tensor::{Affine, Packing, Span, Tensor};
 
@@ -24,9 +25,9 @@ pub(super) fn compressed_tensors(layer: &mut Layer) -> Result<Option<Weight>> {
         return pack_quantized(layer, &packed, scales);
     }
     match layer.optional(".weight_global_scale")? {
-        Some(global) => layer.weight("NVFP4", nvfp4(&packed, &scales, global, true)?),
+        Some(global) => layer.weight(Scheme::NvFp4, nvfp4(&packed, &scales, global, true)?),
         None if scales.dtype() == DType::U8 => {
-            layer.weight("MXFP4", microscaled(&packed, DType::F4, &scales)?)
+            layer.weight(Scheme::MxFp4, microscaled(&packed, DType::F4, &scales)?)
         }
         None => bail!("its weight_global_scale is missing"),
     }
@@ -66,7 +67,7 @@ fn pack_quantized(layer: &mut Layer, packed: &Tensor, scales: Tensor) -> Result<
     };
     let column_blocks = group_index(layer)?;
     let affine = Affine { zeros: Some(zeros), column_blocks, ..Affine::new(codes, scales, block) };
-    layer.weight(format!("INT{bits}"), affine.tensor()?)
+    layer.weight(Scheme::Int { bits }, affine.tensor()?)
 }
 
 fn stated_columns(layer: &mut Layer, rows: u64, words: u64) -> Result<u64> {

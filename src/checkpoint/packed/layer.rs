@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::model::Shared;
-use super::{Decoded, Scheme, method};
+use super::{Decoded, Decoder, method};
 use crate::codec::Encoding;
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
-use crate::format::{Entry, quotable};
+use crate::format::{Entry, Scheme, quotable};
 use crate::human;
 use crate::shape::{self, Shape};
 use crate::tensor::{Stored, Tensor};
@@ -42,7 +42,7 @@ fn is_activation_scale(suffix: &str) -> bool {
 
 pub(super) struct Weight {
     pub name: String,
-    pub scheme: String,
+    pub scheme: Scheme,
     pub tensor: Tensor,
 }
 
@@ -62,12 +62,12 @@ pub(super) struct Layer<'a> {
 }
 
 impl<'a> Layer<'a> {
-    pub fn new(model: &'a Shared<'a>, anchor: usize, scheme: &Scheme, is_thorough: bool) -> Self {
+    pub fn new(model: &'a Shared<'a>, anchor: usize, decoder: &Decoder, is_thorough: bool) -> Self {
         let anchor_name: &str = &model.checkpoint.entries[anchor].name;
-        let name = &anchor_name[..anchor_name.len() - scheme.anchor.len()];
+        let name = &anchor_name[..anchor_name.len() - decoder.anchor.len()];
         let mut found = model.under(&format!("{name}."));
         // Fused experts are one tensor of their module, and the names of their parts go on from that tensor's.
-        if scheme.weight.is_empty() {
+        if decoder.weight.is_empty() {
             found.extend(model.find(name).map(|index| (name, index)));
             found.extend(model.under(&format!("{name}_")));
         }
@@ -76,8 +76,8 @@ impl<'a> Layer<'a> {
             model,
             name,
             stage: model.stage_of(anchor),
-            anchor: scheme.anchor,
-            codes: scheme.weight,
+            anchor: decoder.anchor,
+            codes: decoder.weight,
             is_thorough,
             members,
             parts: Vec::new(),
@@ -157,9 +157,9 @@ impl<'a> Layer<'a> {
     }
 
     /// The result, under the layer's usual name.
-    pub fn weight(&self, scheme: impl Into<String>, tensor: Tensor) -> Result<Option<Weight>> {
+    pub fn weight(&self, scheme: Scheme, tensor: Tensor) -> Result<Option<Weight>> {
         shape::checked_len(tensor.shape())?;
-        Ok(Some(Weight { name: format!("{}{}", self.name, self.codes), scheme: scheme.into(), tensor }))
+        Ok(Some(Weight { name: format!("{}{}", self.name, self.codes), scheme, tensor }))
     }
 
     /// Fails unless every tensor of the layer is a part of `weight`, or has no bearing on it.

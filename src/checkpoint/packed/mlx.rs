@@ -6,6 +6,7 @@ use super::float::{microscaled, nvfp4};
 use super::layer::{Layer, Weight, row_bytes, stored, with_columns};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
+use crate::format::Scheme;
 use crate::shape;
 use crate::tensor::{Affine, Packing, Tensor};
 
@@ -54,17 +55,17 @@ pub(super) fn decode(layer: &mut Layer) -> Result<Option<Weight>> {
                 Some(global) => Affine::divided(global, NVFP4_RANGE)?,
                 None => Tensor::constant(&[], 1.0),
             };
-            layer.weight("NVFP4", nvfp4(&packed, &scales, global, false)?)
+            layer.weight(Scheme::NvFp4, nvfp4(&packed, &scales, global, false)?)
         }
-        (DType::U8, 4, 32) => layer.weight("MXFP4", microscaled(&packed, DType::F4, &scales)?),
-        (DType::U8, 8, 32) => layer.weight("MXFP8", microscaled(&packed, DType::F8_E4M3, &scales)?),
+        (DType::U8, 4, 32) => layer.weight(Scheme::MxFp4, microscaled(&packed, DType::F4, &scales)?),
+        (DType::U8, 8, 32) => layer.weight(Scheme::MxFp8, microscaled(&packed, DType::F8_E4M3, &scales)?),
         (DType::U8, ..) => bail!("no mode with U8 scales has {bits} bits in groups of {width}"),
         _ => {
             let shape = with_columns(&packed, groups * width)?;
             let codes = Tensor::unpacked(&shape, stored(&packed)?, bits as u32, Packing::Bytes(bytes), None);
             let biases = Some(layer.part(".biases")?);
             layer.weight(
-                format!("MLX{bits}"),
+                Scheme::Mlx { bits },
                 Affine { biases, ..Affine::new(codes, scales, (1, width)) }.tensor()?,
             )
         }

@@ -15,18 +15,17 @@ mod method;
 mod mlx;
 mod model;
 
-use std::sync::Arc;
-
 use layer::{Layer, Weight};
 use model::Shared;
 use rayon::prelude::*;
 
 use super::Checkpoint;
 use crate::error::Result;
-use crate::format::{Entry, Packed, Storage};
+use crate::format::{Entry, Storage};
 use doubts::Doubt;
 
-struct Scheme {
+/// Recognizes and decodes the schemes that name their tensors in one way.
+struct Decoder {
     /// What the name of one of its tensors ends with. The layer is the name without it.
     anchor: &'static str,
     /// What follows the layer in the name of the weight. Fused experts have nothing there.
@@ -35,31 +34,31 @@ struct Scheme {
     decode: fn(&mut Layer) -> Result<Option<Weight>>,
 }
 
-const fn scheme(
+const fn decoder(
     anchor: &'static str,
     weight: &'static str,
     decode: fn(&mut Layer) -> Result<Option<Weight>>,
-) -> Scheme {
-    Scheme { anchor, weight, decode }
+) -> Decoder {
+    Decoder { anchor, weight, decode }
 }
 
 /// The first anchor that a name ends with decides.
-const SCHEMES: &[Scheme] = &[
-    scheme(".qweight", ".weight", gptq::gptq_or_awq),
-    scheme(".weight_packed", ".weight", integer::compressed_tensors),
-    scheme("_blocks", "", float::gpt_oss),
-    scheme(".scales", ".weight", mlx::decode),
-    scheme(".weight.absmax", ".weight", bitsandbytes::four_bit),
-    scheme(".absmax", "", bitsandbytes::four_bit),
-    scheme(".SCB", ".weight", bitsandbytes::eight_bit),
-    scheme(".weight_scale", ".weight", float::scaled),
-    scheme(".weight_scale_inv", ".weight", float::scaled),
-    scheme(".scale_weight", ".weight", float::scaled),
-    scheme(".qscale_weight", ".weight", float::scaled),
-    scheme(".scale", ".weight", float::beside_a_scale),
-    scheme("_weight_scale", "", float::scaled),
-    scheme("_scale_inv", "", float::scaled),
-    scheme("_scale", "", float::fbgemm_experts),
+const SCHEMES: &[Decoder] = &[
+    decoder(".qweight", ".weight", gptq::gptq_or_awq),
+    decoder(".weight_packed", ".weight", integer::compressed_tensors),
+    decoder("_blocks", "", float::gpt_oss),
+    decoder(".scales", ".weight", mlx::decode),
+    decoder(".weight.absmax", ".weight", bitsandbytes::four_bit),
+    decoder(".absmax", "", bitsandbytes::four_bit),
+    decoder(".SCB", ".weight", bitsandbytes::eight_bit),
+    decoder(".weight_scale", ".weight", float::scaled),
+    decoder(".weight_scale_inv", ".weight", float::scaled),
+    decoder(".scale_weight", ".weight", float::scaled),
+    decoder(".qscale_weight", ".weight", float::scaled),
+    decoder(".scale", ".weight", float::beside_a_scale),
+    decoder("_weight_scale", "", float::scaled),
+    decoder("_scale_inv", "", float::scaled),
+    decoder("_scale", "", float::fbgemm_experts),
 ];
 
 /// Where `config.json` keeps quantization settings. A file's own metadata may have them too, as JSON text.
@@ -115,8 +114,8 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
 fn decode_all(model: &Shared) -> (Vec<Decoded>, Vec<Doubt>) {
     let mut anchors = Vec::new();
     for (index, entry) in model.checkpoint.entries.iter().enumerate() {
-        if let Some(scheme) = SCHEMES.iter().find(|scheme| entry.name.ends_with(scheme.anchor)) {
-            anchors.push((index, scheme));
+        if let Some(decoder) = SCHEMES.iter().find(|decoder| entry.name.ends_with(decoder.anchor)) {
+            anchors.push((index, decoder));
         }
     }
     if anchors.is_empty() {
@@ -125,11 +124,11 @@ fn decode_all(model: &Shared) -> (Vec<Decoded>, Vec<Doubt>) {
     model.sort_names();
     // Holding values against their label costs a server a request for each layer. So there the first layer
     // stands for all, unless it fails.
-    let mut tried = anchors.iter().filter_map(|&(index, scheme)| decode_layer(model, index, scheme, true));
+    let mut tried = anchors.iter().filter_map(|&(index, decoder)| decode_layer(model, index, decoder, true));
     let is_thorough = !model.checkpoint.is_remote() || matches!(tried.next(), Some(Err(_)));
     let outcomes: Vec<_> = anchors
         .par_iter()
-        .filter_map(|&(index, scheme)| decode_layer(model, index, scheme, is_thorough))
+        .filter_map(|&(index, decoder)| decode_layer(model, index, decoder, is_thorough))
         .collect();
 
     let mut decoded = Vec::new();
@@ -146,11 +145,11 @@ fn decode_all(model: &Shared) -> (Vec<Decoded>, Vec<Doubt>) {
 fn decode_layer(
     model: &Shared,
     anchor: usize,
-    scheme: &'static Scheme,
+    decoder: &'static Decoder,
     is_thorough: bool,
 ) -> Option<Result<Decoded, Doubt>> {
-    let mut layer = Layer::new(model, anchor, scheme, is_thorough);
-    let outcome = (scheme.decode)(&mut layer).transpose()?;
+    let mut layer = Layer::new(model, anchor, decoder, is_thorough);
+    let outcome = (decoder.decode)(&mut layer).transpose()?;
     // An unknown method explains any other failure, so it is told first.
     let outcome =
         model.check_method(model.stage_of(anchor)).and(outcome).and_then(|weight| layer.account(weight));
@@ -180,6 +179,6 @@ fn logical(Weight { name, scheme, tensor }: Weight, parts: Vec<Entry>) -> Option
     let &Entry { file, offset, .. } = parts.iter().max_by_key(|part| part.bytes)?;
     let shape = tensor.shape().into();
     let bytes = parts.iter().map(|part| part.bytes).fold(0, u64::saturating_add);
-    let storage = Storage::Packed(Arc::new(Packed { scheme, parts, tensor }));
+    let storage = Storage::packed(scheme, parts, tensor);
     Some(Entry { file, ..Entry::new(name.into(), shape, storage, offset, bytes) })
 }

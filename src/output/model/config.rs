@@ -44,7 +44,7 @@ pub(super) fn make_true(files: &mut [PlannedFile], source: &Checkpoint, model: &
                 json_text::remove(&mut text, &["text_config", key]);
             }
         }
-        file.body = Body::Text(text);
+        file.body = Body::Bytes(text.into());
     }
     Ok(())
 }

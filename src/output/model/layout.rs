@@ -229,7 +229,7 @@ impl NewModel {
                 );
             }
             if let Some((name, text)) = index {
-                plan.add(subfolder.join(name), Body::Text(text));
+                plan.add(subfolder.join(name), Body::Bytes(text.into()));
             }
         }
     }

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use crate::checkpoint::Checkpoint;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::format::{Format, is_training_state, is_weights_name, json};
 use crate::human;
 use crate::output::old_model::{LOADED_FILES, PACKING_FILES};
@@ -70,11 +70,21 @@ pub(super) fn list(
         notes.push(format!("left behind in {root}: {}", human::some_of(lister.left.iter(), 8)));
     }
     let mut files = lister.taken;
-    for (name, _) in source.replaced_side_files() {
+    for (name, replacement) in source.replaced_side_files() {
         files.retain(|file| file.name != Path::new(name));
-        if let Some(text) = source.side_file_text(name)? {
-            files.push(PlannedFile { name: name.into(), body: Body::Text(text) });
-        }
+        let Some(replacement) = replacement else { continue };
+        let body = match replacement.path() {
+            Some(path) => {
+                // An adapter's file is held to the same rule for links as the model's own.
+                let root = path.ancestors().nth(Path::new(name).components().count()).unwrap_or(path);
+                if !stays_inside(root, path) {
+                    bail!("{}: this link leads out of its folder, so it is not copied", path.display());
+                }
+                Body::Copy(Place::Local(path.into()))
+            }
+            None => Body::Bytes(replacement.whole()?.into_owned()),
+        };
+        files.push(PlannedFile { name: name.into(), body });
     }
     Ok(files)
 }
@@ -83,7 +93,7 @@ pub(super) fn list(
 pub(super) fn add_replaced(source: &Checkpoint, plan: &mut Plan) -> Result<()> {
     for (name, _) in source.replaced_side_files() {
         match source.side_file_text(name)? {
-            Some(text) => plan.add(name, Body::Text(text)),
+            Some(text) => plan.add(name, Body::Bytes(text.into())),
             None => plan.deleted.push(name.into()),
         }
     }
@@ -171,17 +181,21 @@ impl Lister<'_> {
         Ok(())
     }
 
-    /// A link in a downloaded folder may lead to any private file, and the new folder may well be uploaded. So
-    /// a file must be in the folder, or in the hub cache's store beside it, or be linked under its own name.
     fn stays_with_the_model(&self, place: &Place) -> bool {
         let (Place::Local(root), Place::Local(path)) = (self.root, place) else { return true };
-        let (Ok(root), Ok(real)) = (Path::new(".").join(root).canonicalize(), path.canonicalize()) else {
-            return false;
-        };
-        let is_blob = root.ancestors().any(|folder| real.parent() == Some(&folder.join("blobs")));
-        let is_shared = real.file_name() == path.file_name() && is_loaded(&real);
-        real.is_file() && (real.starts_with(&root) || is_blob || is_shared)
+        stays_inside(root, path)
     }
+}
+
+/// A link in a downloaded folder may lead to any private file, and the new folder may well be uploaded. So a file
+/// must be in the folder `root`, or in the hub cache's store beside it, or be linked under its own name.
+fn stays_inside(root: &Path, path: &Path) -> bool {
+    let (Ok(root), Ok(real)) = (Path::new(".").join(root).canonicalize(), path.canonicalize()) else {
+        return false;
+    };
+    let is_blob = root.ancestors().any(|folder| real.parent() == Some(&folder.join("blobs")));
+    let is_shared = real.file_name() == path.file_name() && is_loaded(&real);
+    real.is_file() && (real.starts_with(&root) || is_blob || is_shared)
 }
 
 fn is_loaded(path: &Path) -> bool {

@@ -163,3 +163,45 @@ fn values_below_the_step_of_their_row_may_all_round_to_zero() {
         tenzr!("diff", plain, packed, "--rounding").exits(status);
     }
 }
+
+/// Values of about 0.02, the same on every run.
+fn small_values(count: usize) -> Vec<f32> {
+    (0..count).map(|at| (at as f32 * 1.7).sin() * 0.03).collect()
+}
+
+#[test]
+fn an_outlier_excuses_only_the_values_that_share_its_scale() {
+    let folder = scratch();
+    let [a, zeroed, b] =
+        ["a.safetensors", "zeroed.safetensors", "b.gguf"].map(|name| folder.path().join(name));
+    for width in [64, 1024] {
+        let mut values = small_values(16 * width);
+        values[8 * width + 3] = 3.0;
+        save(&a, &[("w", &[16, width], &values)]);
+        values[8 * width + 64..][..64].fill(0.0);
+        save(&zeroed, &[("w", &[16, width], &values)]);
+        for (source, status) in [(&a, 0), (&zeroed, 1)] {
+            tenzr!("cast", source, "--to", "Q4_0", "-o", b, "--force").out();
+            for level in SIMD_LEVELS {
+                tenzr!("diff", a, b, "--rounding").env("TENZR_SIMD", level).exits(status);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_scaled_f16_weight_is_held_to_f16() {
+    let folder = scratch();
+    let [plain, a, b] = ["plain.safetensors", "a.gguf", "b.gguf"].map(|name| folder.path().join(name));
+    let (name, values) = ("blk.0.ffn_up.weight", small_values(1024));
+    save(&plain, &[(name, &[4, 256], &values)]);
+    tenzr!("export", plain, "-o", a).out();
+    for (noise, status) in [(0.0, 0), (0.003, 1)] {
+        let noisy =
+            Vec::from_iter(values.iter().zip([noise, -noise].iter().cycle()).map(|(x, e)| (x + e) / 2.0));
+        save(&plain, &[(name, &[4, 256], &noisy), ("blk.0.ffn_up.scale", &[1], &[2.0])]);
+        tenzr!("cast", plain, "--raw", "--to", "*.weight=F16", "-o", b, "--force").out();
+        assert_eq!(tenzr!("ls", b).json(0)["tensors"][0]["dtype"], "F16_SCALED");
+        tenzr!("diff", a, b, "--rounding", "--tensors-only").exits(status);
+    }
+}

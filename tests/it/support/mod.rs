@@ -78,6 +78,14 @@ impl Run {
         assert!(message.contains(saying), "the message does not say {saying:?}: {message}");
     }
 
+    /// As a dry run, it says what would stop it.
+    #[track_caller]
+    pub fn would_refuse(mut self, saying: &str) {
+        self.0.arg("--dry-run");
+        let refusal = self.json(0)["refusal"].to_string();
+        assert!(refusal.contains(saying), "the refusal does not say {saying:?}: {refusal}");
+    }
+
     /// The array that it writes when it is given `-o`.
     #[track_caller]
     pub fn array(mut self) -> Array {

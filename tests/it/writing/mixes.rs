@@ -29,7 +29,7 @@ fn a_recipe_and_its_example_give_llama_quantizes_types_and_label() {
 
 #[test]
 fn blocks_become_other_blocks_only_on_request() {
-    tenzr!("cast", sample("Q4_K_M.gguf"), "--to=Q8_0", "--dry-run").refuses("--requantize");
+    tenzr!("cast", sample("Q4_K_M.gguf"), "--to=Q8_0").would_refuse("--requantize");
     tenzr!("cast", sample("Q4_K_M.gguf"), "--to=Q8_0", "--dry-run", "--requantize").out();
     tenzr!("cast", sample("Q4_K_M.gguf"), "--to=F16", "--dry-run").out();
 }
@@ -55,7 +55,7 @@ fn a_size_bounds_all_of_the_files_together() {
             items(&report["files"]).iter().map(|path| fs::metadata(path.as_str().unwrap()).unwrap().len());
         assert!((21_000..=25_000).contains(&sizes.sum::<u64>()), "{report}");
     }
-    tenzr!("cast", sample("model.gguf"), "--size=5K", "--dry-run").refuses("smallest mix");
+    tenzr!("cast", sample("model.gguf"), "--size=5K").would_refuse("smallest mix");
 }
 
 #[test]
@@ -114,5 +114,5 @@ fn float_weights_do_not_take_an_integer_type_from_another_model() {
         ["floats.safetensors", "integers.safetensors"].map(|name| folder.path().join(name));
     save(&floats, &[("w", &[2, 2], &[0.25, -0.5, 0.125, 0.75])]);
     tenzr!("cast", floats, "--to", "I8", "-o", integers).out();
-    tenzr!("cast", floats, "--like", integers, "--dry-run").refuses("wipe out");
+    tenzr!("cast", floats, "--like", integers).would_refuse("wipe out");
 }

@@ -34,6 +34,7 @@ pub mod importance;
 
 pub mod analysis;
 
+pub mod library;
 pub mod output;
 
 pub mod engine;

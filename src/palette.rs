@@ -20,9 +20,55 @@ pub fn of_value(value: f64, limit: f64) -> Rgb {
     if value.is_finite() { diverging(value / limit.max(f64::MIN_POSITIVE)) } else { NON_FINITE }
 }
 
+/// The colour of weights for red, green and blue. Zero is grey, and `limit` is full strength.
+pub fn of_channels(weights: [f64; 3], limit: f64) -> Rgb {
+    if !weights.iter().all(|weight| weight.is_finite()) {
+        return NON_FINITE;
+    }
+    weights.map(|weight| (127.5 + 127.5 * weight / limit.max(f64::MIN_POSITIVE)) as u8)
+}
+
+/// For magnitudes from 0 to 1 that fill an area: from nearly black, through red, to pale yellow.
+pub fn glow(share: f64) -> Rgb {
+    colorous::INFERNO.eval_continuous(0.04 + 0.94 * share.clamp(0.0, 1.0)).as_array()
+}
+
 /// For 0 to 1: viridis without its ends, which vanish on a dark or a light background.
 pub fn sequential(share: f64) -> Rgb {
     colorous::VIRIDIS.eval_continuous(0.15 + 0.8 * share.clamp(0.0, 1.0)).as_array()
+}
+
+/// Pixels in rows. Where there is none, the background shows.
+pub struct Raster {
+    pub width: usize,
+    pub height: usize,
+    pub pixels: Vec<Option<Rgb>>,
+}
+
+impl Raster {
+    pub fn new(width: usize, height: usize) -> Self {
+        Self { width, height, pixels: vec![None; width * height] }
+    }
+
+    pub fn get(&self, x: usize, y: usize) -> Option<Rgb> {
+        if x < self.width && y < self.height { self.pixels[y * self.width + x] } else { None }
+    }
+
+    /// Colours the part of a rectangle that lies inside.
+    pub fn fill(&mut self, left: usize, top: usize, width: usize, height: usize, colour: Rgb) {
+        let columns = left.min(self.width)..(left + width).min(self.width);
+        for row in self.pixels.chunks_mut(self.width.max(1)).skip(top).take(height) {
+            row[columns.clone()].fill(Some(colour));
+        }
+    }
+
+    pub fn paste(&mut self, left: usize, top: usize, other: &Self) {
+        for (at, pixel) in other.pixels.iter().enumerate() {
+            if let Some(colour) = *pixel {
+                self.fill(left + at % other.width, top + at / other.width, 1, 1, colour);
+            }
+        }
+    }
 }
 
 pub fn blend(from: Rgb, to: Rgb, share: f64) -> Rgb {

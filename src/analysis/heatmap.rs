@@ -6,6 +6,7 @@ use super::as_real;
 use crate::codec::Element;
 use crate::control::Control;
 use crate::error::Result;
+use crate::palette::{self, Rgb};
 use crate::simd::vectorized;
 use crate::tensor::{LEAF, RUN, Run, Tensor, fold};
 
@@ -20,6 +21,22 @@ pub enum Pooling {
 }
 
 impl Pooling {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Peak => "largest magnitude",
+            Self::Mean => "mean",
+            Self::Rms => "RMS",
+        }
+    }
+
+    pub fn short_name(self) -> &'static str {
+        match self {
+            Self::Peak => "max",
+            Self::Mean => "avg",
+            Self::Rms => "RMS",
+        }
+    }
+
     #[inline(always)]
     fn term(self, value: f64) -> f64 {
         if self == Self::Rms { value * value } else { value }
@@ -85,21 +102,69 @@ impl Bands {
 pub struct Heatmap {
     pub rows: Bands,
     pub columns: Bands,
+    pub pooling: Pooling,
     /// Row-major.
     pub cells: Vec<f64>,
     /// Each band of rows, and of columns, pooled whole.
     pub row_profile: Vec<f64>,
     pub column_profile: Vec<f64>,
-    /// The magnitude that all but the most extreme cells stay within.
-    pub typical: f64,
+    /// The magnitudes that all but the most extreme cells stay between.
+    typical: (f64, f64),
     /// The largest finite magnitude of a cell.
     pub largest: f64,
 }
 
 impl Heatmap {
-    /// Where its colour scale ends.
-    pub fn limit(&self, is_stretched: bool) -> f64 {
-        if is_stretched { self.largest } else { self.typical }
+    /// A stretched scale reaches to the largest cell, and not only to the typical ones.
+    pub fn colour_scale(&self, is_stretched: bool) -> ColourScale {
+        /// The least and the greatest ratio of the ends of a scale of magnitudes. Less would make noise look like
+        /// structure, and more would leave few colours for most cells.
+        const RATIOS: (f64, f64) = (1.5, 100.0);
+        let (faint, strong) = self.typical;
+        let high = if is_stretched { self.largest } else { strong };
+        match self.pooling {
+            Pooling::Rms => ColourScale { low: faint.max(high / RATIOS.1), high: high.max(faint * RATIOS.0) },
+            Pooling::Peak | Pooling::Mean => ColourScale { low: -high, high },
+        }
+    }
+}
+
+/// Colours for the values from `low` to `high`: two hues around zero, or a log scale for magnitudes.
+#[derive(Clone, Copy)]
+pub struct ColourScale {
+    pub low: f64,
+    pub high: f64,
+}
+
+impl ColourScale {
+    fn is_of_magnitudes(self) -> bool {
+        self.low > 0.0
+    }
+
+    /// How far from the darkest colour `value` is, from 0 to 1.
+    pub fn strength(self, value: f64) -> f64 {
+        let share = if self.is_of_magnitudes() {
+            (value / self.low).ln() / (self.high / self.low).ln()
+        } else {
+            value.abs() / self.high.max(f64::MIN_POSITIVE)
+        };
+        share.clamp(0.0, 1.0)
+    }
+
+    pub fn colour(self, value: f64) -> Rgb {
+        if self.is_of_magnitudes() && value.is_finite() {
+            return palette::glow(self.strength(value));
+        }
+        palette::of_value(value, self.high)
+    }
+
+    /// The value at `share` of the way along the scale.
+    pub fn value_at(self, share: f64) -> f64 {
+        if self.is_of_magnitudes() {
+            self.low * (self.high / self.low).powf(share)
+        } else {
+            self.high * (2.0 * share - 1.0)
+        }
     }
 }
 
@@ -172,17 +237,20 @@ impl Grid {
             *cell = pooling.finish(*cell, rows.size(at / columns.count) * columns.size(at % columns.count));
         }
         let (typical, largest) = typical_and_largest(&cells);
-        Heatmap { rows, columns, cells, row_profile, column_profile, typical, largest }
+        Heatmap { rows, columns, pooling, cells, row_profile, column_profile, typical, largest }
     }
 }
 
-fn typical_and_largest(cells: &[f64]) -> (f64, f64) {
+fn typical_and_largest(cells: &[f64]) -> ((f64, f64), f64) {
     let mut magnitudes: Vec<f64> =
         cells.iter().map(|cell| cell.abs()).filter(|cell| cell.is_finite()).chain([0.0]).collect();
     let rank = magnitudes.len() - 1 - magnitudes.len() / EXTREME_CELLS;
     let typical = *magnitudes.select_nth_unstable_by(rank, f64::total_cmp).1;
     let largest = magnitudes[rank..].iter().copied().fold(0.0, f64::max);
-    (if typical > 0.0 { typical } else { largest }, largest)
+    // One place further on, for the zero that was added.
+    let faint_rank = (magnitudes.len() - rank).min(rank);
+    let faint = *magnitudes.select_nth_unstable_by(faint_rank, f64::total_cmp).1;
+    ((faint, if typical > 0.0 { typical } else { largest }), largest)
 }
 
 /// Combines `rows` down each column, which vectorizes, and only then across each band of columns.

@@ -27,7 +27,7 @@ use rayon::prelude::*;
 
 pub use companions::Companions;
 pub use folder::models_in;
-pub use inventory::all_models;
+pub use inventory::{Inventory, all_models};
 pub use origin::{Derivation, Origin};
 pub use packed::{COMFY_KEY, SETTINGS_KEYS, is_marker, packing_settings};
 pub use shards::shard_stem;

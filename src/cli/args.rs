@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use clap::{Parser, Subcommand, ValueHint};
 
-use super::{cast, check, diff, edit, export, linalg, list, meta, series, stats};
+use super::{cast, check, diff, edit, export, library, linalg, list, meta, series, stats};
 use crate::human;
 use crate::request::reading::Reading;
 
@@ -27,8 +27,8 @@ Exit status: 0 fine; 1 `diff` found a difference or `check` an error; 2 the job 
 #[command(name = "tenzr-tui", version, after_help = EXAMPLES, max_term_width = 110)]
 #[command(override_usage = "tenzr-tui [PATH]...\n       tenzr-tui <COMMAND> [OPTIONS] PATH...")]
 pub struct Cli {
-    /// Models to explore. Two are compared; more, or a training run's folder, make a series. With none, a
-    /// file picker opens
+    /// Models to explore. Two are compared; more, or a training run's folder, make a series. With none, the
+    /// library opens
     #[arg(value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub paths: Vec<OsString>,
     /// Explore two small models and a training run, all built in
@@ -71,6 +71,8 @@ impl Cli {
 pub enum Command {
     /// List tensors with their types, shapes and offsets
     Ls(list::Request),
+    /// List the models under folders, or in the stores of Hugging Face, Ollama and LM Studio
+    Library(library::Request),
     /// Show metadata, or the raw value of one key
     Meta(meta::Request),
     /// Give statistics, histograms, quantiles and row norms over every value

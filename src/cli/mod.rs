@@ -9,6 +9,7 @@ mod edit;
 mod export;
 mod failure;
 mod flags;
+mod library;
 mod linalg;
 mod list;
 mod manual;
@@ -96,6 +97,7 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
         Command::Check(request) => return check::run(&request, reading, out),
         Command::Diff(request) => return diff::run(&request, reading, out),
         Command::Ls(request) => list::run(&request, reading, out)?,
+        Command::Library(request) => library::run(&request, out)?,
         Command::Meta(request) => meta::run(request, reading, out)?,
         Command::Stats(request) => stats::run(&request, reading, out)?,
         Command::Export(request) => export::run(&request, reading)?,

@@ -6,17 +6,20 @@ use std::sync::Arc;
 
 use super::{Query, Subject, SubjectId};
 use crate::analysis::census::Census;
+use crate::analysis::filters::{Kernels, Sheet, Window};
 use crate::analysis::heatmap::{Heatmap, Pooling, heatmap};
 use crate::analysis::histogram::{Histogram, body_range, histogram};
 use crate::analysis::moments::{Moments, moments};
 use crate::analysis::quantiles::quantiles;
 use crate::analysis::rows::{Measure, Ranking, RowTable};
 use crate::analysis::spectrum::{Spectrum, spectrum};
+use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
 use crate::codec::Number;
 use crate::control::Control;
 use crate::error::{Result, bail};
 use crate::family;
+use crate::format::metadata::Array;
 use crate::tensor::{Span, Tensor};
 
 /// What `read` makes of the tensor, unless its file changed meanwhile.
@@ -165,6 +168,55 @@ impl Query for Picture {
         verified(&self.block.tensor(), control, |block| {
             heatmap(block, self.height, self.width, self.pooling, control)
         })
+    }
+}
+
+/// Some tiles of a convolution's sheet of filters.
+#[derive(Hash)]
+pub struct Filters {
+    pub subject: Subject,
+    pub kernels: Kernels,
+    pub window: Window,
+}
+
+impl Query for Filters {
+    type Answer = Sheet;
+
+    fn answer(&self, control: &Control) -> Result<Sheet> {
+        let quiet = control.quiet();
+        verified(&self.subject.tensor, &quiet, |tensor| {
+            Sheet::read(tensor, self.kernels, self.window.clone(), &quiet)
+        })
+    }
+}
+
+/// Scans some entries into a survey, which is where the results go.
+pub struct Surveying(pub Arc<Survey>, pub Vec<usize>);
+
+impl Hash for Surveying {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.0.checkpoint.id, &self.1).hash(state);
+    }
+}
+
+impl Query for Surveying {
+    type Answer = ();
+    const IS_KEPT: bool = false;
+
+    fn answer(&self, control: &Control) -> Result<()> {
+        self.0.scan_entries(&self.1, control)
+    }
+}
+
+/// The tokens of the rows of an entry. A folder's tokenizer is read for them.
+#[derive(Clone, Hash)]
+pub struct RowTokens(pub Arc<Checkpoint>, pub usize);
+
+impl Query for RowTokens {
+    type Answer = Option<Arc<Array>>;
+
+    fn answer(&self, _: &Control) -> Result<Self::Answer> {
+        Ok(family::row_tokens(&self.0, self.1).cloned().map(Arc::new))
     }
 }
 

@@ -6,9 +6,9 @@ use ratatui::style::Style;
 
 use super::action::Pane;
 use super::desk::Desk;
-use super::dialogs::Dialog;
+use super::dialogs::{Dialog, picker};
 use super::effect::{Effect, Stake};
-use super::keymap::{self, Section};
+use super::keymap::{self, Binding, Section};
 use super::widgets::input::Input;
 use crate::engine::Ticket;
 use crate::importance::ImportanceMatrix;
@@ -26,6 +26,8 @@ pub struct App {
     pub prompt: Option<Prompt>,
     /// In the footer until the next key.
     pub message: Option<(String, Style)>,
+    /// The key just pressed, if only a change on the screen can tell the user that it did something.
+    pub unanswered_key: Option<&'static Binding>,
     /// Newest first.
     pub jobs: Vec<Ticket>,
     /// The jobs that are writing a file.
@@ -64,6 +66,9 @@ impl App {
     /// The keys that apply; earlier sections win.
     pub fn keys(&self) -> Vec<&'static Section> {
         match &self.desk {
+            _ if matches!(self.dialogs.last(), Some(Dialog::Picker(_))) => {
+                vec![&picker::KEYS, &keymap::DIALOG]
+            }
             _ if !self.dialogs.is_empty() => vec![&keymap::DIALOG],
             Some(desk) => desk.keys(),
             None => vec![&keymap::EVERYWHERE],

@@ -14,6 +14,7 @@ use super::action::{Action, Pane};
 use super::theme::{self, Colors};
 use crate::engine::{Answer, Previews, Query, Want};
 use crate::human;
+use crate::palette::Raster;
 use crate::request::remedy::explained;
 
 /// How much a pane showed, which its keys need to know.
@@ -134,6 +135,27 @@ impl<'a> Canvas<'a> {
         }
     }
 
+    /// Draws pixels, two to a character. Without colours, a shade stands for their lightness.
+    pub fn raster(&mut self, area: Rect, raster: &Raster) {
+        for Position { x, y } in area.positions() {
+            let [upper, lower] =
+                [0, 1].map(|half| raster.get((x - area.x).into(), 2 * usize::from(y - area.y) + half));
+            let (glyph, style) = match (upper, lower) {
+                (None, None) => continue,
+                (Some(rgb), _) | (_, Some(rgb)) if self.colors == Colors::None => {
+                    let lightness = rgb.map(usize::from).iter().sum::<usize>() / 3;
+                    (['·', '░', '▒', '▓', '█'][lightness * 5 / 256], theme::PLAIN)
+                }
+                (Some(upper), Some(lower)) => {
+                    ('▀', Style::new().fg(theme::color(upper)).bg(theme::color(lower)))
+                }
+                (Some(upper), None) => ('▀', theme::color(upper).into()),
+                (None, Some(lower)) => ('▄', theme::color(lower).into()),
+            };
+            self.put(x, y, glyph, style);
+        }
+    }
+
     pub fn tint(&mut self, area: Rect, style: Style) {
         self.buffer.set_style(area, style);
     }
@@ -204,7 +226,7 @@ impl<'a> Canvas<'a> {
         };
         let fits =
             |labels: &Vec<String>| labels.iter().map(|label| label.width()).sum::<usize>() <= room.into();
-        let roomiest_first = [(usize::MAX, " "), (usize::MAX, ""), (5, ""), (4, ""), (3, "")];
+        let roomiest_first = [(usize::MAX, " "), (usize::MAX, ""), (6, ""), (5, ""), (4, ""), (3, "")];
         let labels = roomiest_first.into_iter().map(labels_within).find(fits);
         let labels = labels.unwrap_or_else(|| labels_within((1, "")));
         for (label, &(_, action, is_current)) in labels.into_iter().zip(tabs).rev() {
@@ -219,7 +241,13 @@ fn tab_label(label: &str, is_current: bool, letters: usize, gap: &str) -> String
     if is_current {
         return format!(" {label} ");
     }
-    let shown: String = label.chars().take(letters).collect();
+    // A key before a name is kept whole, and loses only its space.
+    let shown: String = match label.split_once(' ') {
+        Some((key, name)) if key.len() == 1 && letters < usize::MAX => {
+            key.chars().chain(name.chars()).take(letters).collect()
+        }
+        _ => label.chars().take(letters).collect(),
+    };
     format!(" {}{gap}", shown.trim_end())
 }
 

@@ -2,6 +2,7 @@
 
 use super::action::{Action, Tab};
 use super::dialogs::actions::Chapter;
+use super::dialogs::picker;
 use super::inspector::keys;
 use super::keymap::{self, Section};
 use super::screens;
@@ -30,6 +31,7 @@ pub fn chapters() -> Vec<Chapter> {
             add(section, &[to_tensors, Action::ShowTab(tab), Action::OtherPane]);
         }
     }
+    add(&picker::KEYS, &[Action::Open]);
     add(&keys::PAIR, &[Action::Show(screens::COMPARE)]);
     chapters.push(Chapter { section: &keymap::DIALOG, way: None });
     chapters

@@ -72,8 +72,7 @@ impl Desk {
     /// The keys that apply; earlier sections win.
     pub fn keys(&self) -> Vec<&'static Section> {
         let is_inside = self.is_in_inspector();
-        let inspector =
-            self.target().map(|target| self.inspector.keys(&target, is_inside)).unwrap_or_default();
+        let inspector = self.target().map(|target| self.inspector.keys(&target)).unwrap_or_default();
         let mut models = vec![&keymap::MODELS];
         if self.listing().scope == Scope::Model {
             models.push(&keymap::CHANGES);

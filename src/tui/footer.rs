@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 use unicode_width::UnicodeWidthStr;
 
-use super::action::{Action, Motion};
+use super::action::{Action, Motion, Pane};
 use super::app::{App, Prompt, Question};
 use super::canvas::{Canvas, Cut};
 use super::dialogs::form::Form;
@@ -16,7 +16,7 @@ use super::{keymap, theme};
 use crate::human;
 use crate::source::bytes_fetched;
 
-/// Below this width the header has no room for the keys of the screens.
+/// Below this width there is no room for what was downloaded beside a job.
 const NARROW: u16 = 120;
 
 struct Hint {
@@ -33,14 +33,13 @@ impl Hint {
 
 pub fn draw(app: &App, canvas: &mut Canvas, mut row: Rect) {
     row.cut_left(1);
-    let is_narrow = row.width < NARROW;
     draw_work(app, canvas, &mut row);
     match (&app.prompt, &app.message) {
         (Some(prompt), _) if app.dialogs.is_empty() => draw_prompt(canvas, row, prompt),
         (_, Some((message, style))) => {
             canvas.line(row, Span::styled(fitted(message, row.width.into()), *style))
         }
-        _ => draw_hints(hints(app, is_narrow), canvas, row),
+        _ => draw_hints(hints(app), canvas, row),
     }
 }
 
@@ -73,13 +72,15 @@ fn draw_prompt(canvas: &mut Canvas, mut row: Rect, prompt: &Prompt) {
 }
 
 /// The keys worth showing, most useful first.
-fn hints(app: &App, is_narrow: bool) -> Vec<Hint> {
+fn hints(app: &App) -> Vec<Hint> {
     let sections = app.keys();
+    let enter_moves_focus =
+        app.active_pane() == Pane::List && app.desk.as_ref().is_some_and(|desk| desk.target().is_some());
     let mut hints = Vec::new();
     for binding in sections.iter().flat_map(|section| section.bindings) {
         let key = binding.first_key();
         let is_live = keymap::binding_of(&sections, key).is_some_and(|live| std::ptr::eq(live, binding));
-        if is_live && !binding.hint.is_empty() {
+        if is_live && !binding.hint.is_empty() && !(binding.action == Action::Enter && enter_moves_focus) {
             hints.push(Hint { key, word: binding.hint, action: binding.action });
         }
     }
@@ -88,12 +89,10 @@ fn hints(app: &App, is_narrow: bool) -> Vec<Hint> {
     }
     match app.dialogs.last() {
         Some(Dialog::Form(form)) => hints.extend(form_hints(form)),
-        Some(Dialog::Picker(_) | Dialog::Actions(_)) => {}
+        Some(Dialog::Picker(_) | Dialog::Actions(_)) | None => {}
         Some(Dialog::Jobs(_) | Dialog::Confirm(..) | Dialog::Notice { .. }) => {
             hints.retain(|hint| hint.action == Action::Back)
         }
-        None if is_narrow => hints.insert(0, Hint { key: "1-6", word: "screens", action: Action::Help }),
-        None => {}
     }
     hints
 }

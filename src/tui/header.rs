@@ -7,10 +7,11 @@ use unicode_width::UnicodeWidthStr;
 use super::action::Action;
 use super::canvas::{Canvas, Cut};
 use super::desk::Desk;
-use super::screen::Scope;
+use super::screen::{Listing, Scope};
 use super::widgets::table::fitted;
 use super::workspace::{Compared, Workspace};
 use super::{screens, theme};
+use crate::analysis::compare::Comparison;
 use crate::analysis::series::Series;
 use crate::format::Problem;
 use crate::human::{counted, without_shared_ends};
@@ -48,22 +49,33 @@ fn draw_series(series: &Series, canvas: &mut Canvas, mut row: Rect) {
     draw_facts(&facts, canvas, row);
 }
 
-/// Each tab has its key, and its name if there is room for all of them.
+/// Each tab has its key, and as much of its name as there is room for.
 fn draw_tabs(desk: &Desk, canvas: &mut Canvas, row: &mut Rect) {
-    let named: usize = screens::ALL.iter().map(|screen| screen.name.len() + 4).sum();
-    let has_room = usize::from(row.width) >= named + 2 * usize::from(LEAST_TITLE) + 4;
-    let mut tabs = Vec::new();
-    for (place, screen) in screens::ALL.iter().enumerate() {
-        let is_shown = place == desk.shown();
-        let label =
-            if has_room || is_shown { format!("{} {}", place + 1, screen.name) } else { screen.name.into() };
-        tabs.push((label, Action::Show(place), is_shown));
-    }
-    canvas.tabs(row, row.width.saturating_sub(LEAST_TITLE), &tabs);
+    let tab = |(place, screen): (usize, &&Listing)| {
+        (format!("{} {}", place + 1, screen.name), Action::Show(place), place == desk.shown())
+    };
+    let tabs: Vec<_> = screens::ALL.iter().enumerate().map(tab).collect();
+    canvas.tabs(row, row.width.saturating_sub(LEAST_TITLE.max(row.width / 3)), &tabs);
+}
+
+/// What tells the two sides apart: their models, or their tensors where two were chosen by hand.
+fn side_titles(comparison: &Comparison) -> [String; 2] {
+    let [a, b] = &comparison.sides;
+    [0, 1].map(|side| {
+        let model = &comparison.sides[side];
+        let chosen = comparison.pairs.first().filter(|_| comparison.is_chosen_by_hand);
+        match chosen.and_then(|pair| comparison.entry(pair, side)) {
+            Some(entry) if a.id == b.id => entry.name.to_string(),
+            Some(entry) => format!("{} {}", model.title, entry.name),
+            None if a.title == b.title => model.address().display().to_string(),
+            None => model.title.clone(),
+        }
+    })
 }
 
 fn draw_sides(compared: &Compared, canvas: &mut Canvas, row: Rect) {
-    let [mut a, mut b] = compared.comparison.sides.each_ref().map(|side| side.title.as_str());
+    let titles = side_titles(&compared.comparison);
+    let [mut a, mut b] = titles.each_ref().map(String::as_str);
     let room = usize::from(row.width).saturating_sub(7);
     // Cutting the middle of two long titles would leave only what they share.
     if a.width() + b.width() > room

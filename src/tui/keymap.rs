@@ -59,7 +59,7 @@ pub static MODELS: Section = Section { title: "Models", bindings: &[
     bind("d", Action::Compare, "compare", "compare with another model, an adapter or a dump"),
     bind("A", Action::Merge, "", "apply an adapter (LoRA) to its base, and merge it"),
     bind("I", Action::ChooseImportance, "", "weigh errors by an importance matrix (imatrix)"),
-    bind("o", Action::Open, "open", "open another model, or a training run"),
+    bind("o", Action::Open, "open", "the library: open another model, or a training run"),
     bind("}", Action::StepModel(1), "", "the next model or checkpoint, at the same tensor"),
     bind("{", Action::StepModel(-1), "", "the previous model or checkpoint"),
     bind("w", Action::Close, "", "close this model, the comparison or the series"),

@@ -10,6 +10,7 @@ use crate::checkpoint::Checkpoint;
 use crate::engine::{State, Ticket};
 use crate::error::Error;
 use crate::format::Problem;
+use crate::human::counted;
 
 pub struct OpenModel {
     pub checkpoint: Arc<Checkpoint>,
@@ -24,14 +25,17 @@ pub struct OpenModel {
     pub marks: Vec<bool>,
     /// Of the headers, and of the values that were scanned so far.
     pub problems: Vec<Problem>,
+    /// The statistics that any scan has found.
+    survey: Option<Arc<Survey>>,
     scan: Option<Scan>,
     /// Set once a file has changed. No value is shown from then on.
     pub stale: Option<Error>,
 }
 
 struct Scan {
-    survey: Arc<Survey>,
     ticket: Ticket,
+    /// Whether it checks the whole model, and does not only measure some tensors.
+    is_whole: bool,
 }
 
 impl OpenModel {
@@ -43,6 +47,7 @@ impl OpenModel {
             wanted: None,
             marks: vec![false; checkpoint.entries.len()],
             problems: checkpoint.problems.clone(),
+            survey: None,
             scan: None,
             stale: None,
             checkpoint,
@@ -66,34 +71,71 @@ impl OpenModel {
     }
 
     pub fn survey(&self) -> Option<&Arc<Survey>> {
-        self.scan.as_ref().map(|scan| &scan.survey)
+        self.survey.as_ref()
     }
 
     pub fn scan_ticket(&self) -> Option<&Ticket> {
         self.scan.as_ref().map(|scan| &scan.ticket)
     }
 
+    fn whole_scan(&self) -> Option<&Ticket> {
+        self.scan.as_ref().filter(|scan| scan.is_whole).map(|scan| &scan.ticket)
+    }
+
     pub fn is_scanning(&self) -> bool {
-        self.scan_ticket().is_some_and(|ticket| !ticket.is_over())
+        self.whole_scan().is_some_and(|ticket| !ticket.is_over())
     }
 
     pub fn is_scanned(&self) -> bool {
-        self.scan_ticket().is_some_and(|ticket| ticket.state() == State::Done)
+        self.whole_scan().is_some_and(|ticket| ticket.state() == State::Done)
     }
 
     /// A scan of every value, unless one is running or done.
     pub fn scan(&mut self) -> Option<Errand> {
+        let survey = self.survey_to_fill()?;
+        let download = self.download_for(0..self.checkpoint.entries.len());
+        let job = Job::queued(format!("scan {}", self.checkpoint.title), move |control| {
+            survey.run(control).map(|()| Outcome::Nothing)
+        });
+        self.scan = Some(Scan { ticket: job.ticket(), is_whole: true });
+        Some(Errand::reading(job, download))
+    }
+
+    /// A scan of `entries` in their order, which takes the place of any other of some tensors.
+    pub fn scan_entries(&mut self, mut entries: Vec<usize>) -> Option<Errand> {
+        let survey = self.survey_to_fill()?;
+        entries.retain(|&entry| survey.get(entry).is_none());
+        if entries.is_empty() {
+            return None;
+        }
+        let download = self.download_for(entries.iter().copied());
+        let job = Job::queued(format!("scan {}", counted(entries.len(), "tensor")), move |control| {
+            survey.scan_entries(&entries, control)?;
+            survey.checkpoint.verify().map(|()| Outcome::Nothing)
+        });
+        self.scan = Some(Scan { ticket: job.ticket(), is_whole: false });
+        Some(Errand::reading(job, download))
+    }
+
+    /// Stops a scan of some tensors. What it has found is kept.
+    pub fn stop_partial_scan(&mut self) {
+        if self.whole_scan().is_none() {
+            self.stop_scan();
+        }
+    }
+
+    /// The survey for a new scan; `None` where a whole scan leaves it nothing to do.
+    fn survey_to_fill(&mut self) -> Option<Arc<Survey>> {
         if self.is_scanning() || self.is_scanned() || self.stale.is_some() {
             return None;
         }
-        let survey = Arc::new(Survey::new(self.checkpoint.clone()));
-        let filled = survey.clone();
-        let job = Job::queued(format!("scan {}", self.checkpoint.title), move |control| {
-            filled.run(control)?;
-            Ok(Outcome::Nothing)
-        });
-        self.scan = Some(Scan { survey, ticket: job.ticket() });
-        Some(Errand::reading(job, self.checkpoint.remote_bytes(0..self.checkpoint.entries.len())))
+        self.stop_scan();
+        Some(self.survey.get_or_insert_with(|| Survey::new(self.checkpoint.clone()).into()).clone())
+    }
+
+    fn download_for(&self, entries: impl Iterator<Item = usize>) -> u64 {
+        let is_due = |entry: &usize| self.survey().is_none_or(|survey| survey.get(*entry).is_none());
+        self.checkpoint.remote_bytes(entries.filter(is_due))
     }
 
     /// Takes in what the scan has found so far.
@@ -112,6 +154,7 @@ impl OpenModel {
         let Err(cause) = self.checkpoint.verify() else { return false };
         self.stale = Some(cause);
         self.stop_scan();
+        self.survey = None;
         self.refresh();
         true
     }

@@ -1,6 +1,7 @@
 //! What the paths that the explorer is given come to: models, two to compare, or a series.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::effect::{Job, Opened, Outcome};
@@ -10,6 +11,7 @@ use crate::analysis::series::{self, Lineup, Series};
 use crate::checkpoint::{Checkpoint, demo};
 use crate::error::{Error, Result, failure};
 use crate::importance::ImportanceMatrix;
+use crate::library;
 use crate::request::reading::Reading;
 
 /// This many models that come together are shown as a series.
@@ -23,12 +25,22 @@ pub fn open(
 ) -> Result<Opened> {
     let lineup =
         |paths: &[OsString]| Lineup { paths: paths.into(), options: reading.options(), ..Lineup::default() };
+    if let [folder] = addresses
+        && library::is_collection(folder.as_ref())
+    {
+        return Err(several_in(folder.as_ref()));
+    }
     if series::is_run(addresses) {
         reading.require_fit_for_series(false)?;
         let series = Series::new(lineup(addresses));
         return Ok(Opened { checkpoints: vec![last_whole_step(&series)?], series: Some(series.into()) });
     }
     let opened = reading.open_all(addresses);
+    if let ([folder], Err(Error::Failed(_))) = (addresses, &opened)
+        && library::has_only_deep_models(folder.as_ref())
+    {
+        return Err(several_in(folder.as_ref()));
+    }
     // A run that has no final model yet, such as one of adapters, after the model that it started from.
     if matches!(opened, Err(Error::Several { .. })) && addresses.len() == 2 && series::is_run(&addresses[1..])
     {
@@ -46,6 +58,12 @@ pub fn open(
         None
     };
     Ok(Opened { checkpoints, series })
+}
+
+/// The error that leads to the library of `folder`.
+fn several_in(folder: &Path) -> Error {
+    let choices = library::nearest_models(folder).iter().map(|path| path.display().to_string()).collect();
+    Error::Several { folder: folder.display().to_string(), choices }
 }
 
 /// Whether these are a base, an adapter, and the model that merging them should give.

@@ -78,6 +78,9 @@ pub trait Screen {
         Ok(())
     }
 
+    /// Called when the user has finished typing a search, or has cleared it.
+    fn search_ended(&mut self, _turn: &mut Turn) {}
+
     /// Undoes one narrowing of its own, other than a search. Returns whether there was one.
     fn back(&mut self, _turn: &mut Turn) -> bool {
         false
@@ -127,10 +130,19 @@ impl Turn<'_> {
 
     /// Scans the current model, unless that is under way or done.
     pub fn scan(&mut self) {
-        if let Some(errand) = self.workspace.model_mut().scan() {
-            self.workspace.revision += 1;
-            self.launch(errand);
-        }
+        let errand = self.workspace.model_mut().scan();
+        self.start_scan(errand);
+    }
+
+    /// Scans these tensors of the current model, starting with the first.
+    pub fn scan_entries(&mut self, entries: Vec<usize>) {
+        let errand = self.workspace.model_mut().scan_entries(entries);
+        self.start_scan(errand);
+    }
+
+    fn start_scan(&mut self, errand: Option<Errand>) {
+        self.workspace.revision += 1;
+        self.intents.extend(errand.map(Intent::Launch));
     }
 }
 
@@ -164,8 +176,8 @@ impl Scene<'_> {
         }
         let detail_rows = match area.height {
             0..18 => return Panes { list: Some(area), detail: None },
-            // Enough for a tensor's facts and figures. The list matters more than its histogram.
-            18..TALL => 7,
+            // Enough for a tensor's figures and a histogram of five rows.
+            18..TALL => 9,
             TALL.. => area.height / 2,
         };
         let detail = area.cut_bottom(detail_rows);

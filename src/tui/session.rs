@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use ratatui::buffer::Buffer;
+use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::{Position, Rect};
 
 use super::app::App;
@@ -46,6 +46,8 @@ pub struct Session {
     engine: Engine<Outcome>,
     colors: Colors,
     drawn: Drawn,
+    /// The last frame without its footer, to tell whether a key changed anything.
+    last_frame: Vec<Cell>,
     /// Jobs whose end has not been taken in.
     unfinished: usize,
     sender: Sender<Event>,
@@ -63,18 +65,26 @@ impl Session {
         let mut app =
             App { reading: reading.clone(), first_importance: importance.clone(), ..App::default() };
         match opening::open(addresses, reading, importance) {
-            Ok(_) if addresses.is_empty() => app.dialogs.push(Dialog::Picker(Picker::new(Vec::new()))),
+            Ok(_) if addresses.is_empty() => app.dialogs.push(Dialog::Picker(Picker::new())),
             Ok(opened) => app.add_opened(opened),
-            Err(Error::Several { choices, .. }) if addresses.len() == 1 => {
-                app.dialogs.push(Dialog::Picker(Picker::new(choices)))
+            Err(Error::Several { folder, choices }) if addresses.len() == 1 => {
+                app.dialogs.push(Dialog::Picker(Picker::among(&folder, &choices)))
             }
             Err(cause) => return Err(cause),
         }
         let (sender, events) = mpsc::channel();
         let notify = sender.clone();
         let engine = Engine::new(move |event| _ = notify.send(Event::Engine(event)))?;
-        let mut session =
-            Self { app, engine, colors, drawn: Drawn::default(), unfinished: 0, sender, events };
+        let mut session = Self {
+            app,
+            engine,
+            colors,
+            drawn: Drawn::default(),
+            last_frame: Vec::new(),
+            unfinished: 0,
+            sender,
+            events,
+        };
         session.handle(Event::Tick);
         Ok(session)
     }
@@ -129,6 +139,21 @@ impl Session {
 
     /// Draws a frame, and sets the engine to work on what that frame lacks.
     pub fn render(&mut self, area: Rect) -> Picture {
+        let picture = self.draw(area);
+        let cells = &picture.0.content;
+        let above_footer = &cells[..cells.len().saturating_sub(area.width.into())];
+        if let Some(binding) = self.app.unanswered_key.take()
+            && above_footer == self.last_frame
+            && !self.drawn.is_waiting
+        {
+            self.app.explain_idle_key(binding);
+            return self.draw(area);
+        }
+        above_footer.clone_into(&mut self.last_frame);
+        picture
+    }
+
+    fn draw(&mut self, area: Rect) -> Picture {
         let mut buffer = Buffer::empty(area);
         let mut canvas = Canvas::new(&mut buffer, &self.engine.previews, self.colors, self.app.active_pane());
         view::draw(&self.app, &mut canvas, area);

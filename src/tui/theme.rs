@@ -9,6 +9,7 @@ use ratatui::style::{Color, Modifier, Style};
 use crate::palette::Rgb;
 
 pub const GREY: Rgb = [128, 135, 150];
+pub const WHITE: Rgb = [245, 247, 252];
 pub const BLUE: Rgb = [62, 142, 232];
 pub const ORANGE: Rgb = [216, 120, 32];
 
@@ -31,7 +32,7 @@ pub const GOOD: Style = ink([46, 160, 94]);
 pub const WARNING: Style = ink([190, 138, 10]);
 pub const BAD: Style = ink([232, 78, 84]).add_modifier(Modifier::BOLD);
 
-const PAPER: Color = color([245, 247, 252]);
+const PAPER: Color = color(WHITE);
 const FOCUSED: Color = color([38, 94, 168]);
 const RESTING: Color = color([76, 83, 98]);
 pub const CURSOR: Style = Style::new().fg(PAPER).bg(FOCUSED);

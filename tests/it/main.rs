@@ -13,6 +13,7 @@ mod export;
 mod files;
 mod hurrying;
 mod layering;
+mod library;
 mod linalg;
 mod merging;
 mod messages;

@@ -76,13 +76,13 @@ fn jumps_find_the_extremes_and_a_heatmap_cannot_hide_one() {
         .press("m y")
         .shows("[123, 45] = -7.0");
     assert_eq!(explorer.requests, [Request::Copy("-7.0".into())]);
-    explorer.press("]").shows("largest cell 7").shows("!").press("↓ ↑ → ← Enter").shows("[123, 45] = -7.0");
+    explorer.press("]").shows("RMS of each cell").shows("█   ").shows("!");
+    explorer.press("p").shows("largest cell 7").shows("!").press("↓ ↑ → ← Enter").shows("[123, 45] = -7.0");
     let image = folder.path().join("w.png");
     explorer.press(&format!("] i Ctrl-U {} Enter", image.display())).shows("Saved");
-    assert_eq!(
-        png::Decoder::new(std::io::Cursor::new(fs::read(image).unwrap())).read_info().unwrap().info().size(),
-        (300, 700)
-    );
+    let png = png::Decoder::new(std::io::Cursor::new(fs::read(image).unwrap())).read_info().unwrap();
+    assert!(png.info().width > 300 && png.info().height > 700, "there is no room for the axes");
+    assert_eq!(png.info().utf8_text[0].get_text().unwrap(), "w");
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_packed_weight_is_one_key_from_its_parts() {
 #[test]
 fn a_folder_of_models_offers_the_choice_and_help_is_searchable() {
     let mut explorer = Explorer::open(&[samples().join("convert/llama")], 140, 40);
-    explorer.shows("several models").press("good Enter").shows("token_embd");
+    explorer.settle().shows("Library").press("good Enter").shows("token_embd");
     explorer
         .press("3 / HEAD_count Enter")
         .shows("Metadata 2")
@@ -218,7 +218,7 @@ fn typing_replaces_a_suggested_path_and_an_arrow_keeps_it() {
 fn a_model_s_folder_opens_as_soon_as_it_is_typed_in_full() {
     let mut explorer = Explorer::open(&ADDRESSES[..1], 140, 40);
     let folder = samples().join("convert/gemma2/hf");
-    explorer.press(&format!("o {} Enter", folder.display())).shows("gemma2").hides("Open ·");
+    explorer.press(&format!("o {} Enter", folder.display())).shows("gemma2").hides("Library ·");
 }
 
 #[test]

@@ -48,25 +48,28 @@ impl Survey {
     /// Holds the model to its own settings, scans every tensor that has values, and verifies any hashes.
     pub fn run(&self, control: &Control) -> Result<()> {
         let checkpoint = &*self.checkpoint;
-        let readable: Vec<usize> = (0..checkpoint.entries.len())
-            .filter(|&index| checkpoint.entries[index].fault.is_none())
-            .collect();
         let digests = Digests::of(checkpoint)?;
-        control.expect(
-            readable.iter().map(|&index| checkpoint.entries[index].bytes).fold(0, u64::saturating_add),
-        );
         control.expect(digests.bytes());
 
         let of_structure = [family::problems(checkpoint), checkpoint.unloadable()].concat();
         self.of_structure.get_or_init(|| of_structure);
-        let expected = expected_in(checkpoint);
-        readable.par_iter().try_for_each(|&index| self.scan(index, expected, control))?;
+        self.scan_entries(&Vec::from_iter(0..checkpoint.entries.len()), control)?;
         let mut of_whole = digests.mismatches(control)?;
         of_whole.extend(checkpoint.checksum_problems(control)?);
         of_whole.extend(adapter::problems(checkpoint, &control.quiet())?);
         checkpoint.verify()?;
         self.of_whole.get_or_init(|| of_whole);
         Ok(())
+    }
+
+    /// Scans those of `entries` that have values and are not scanned yet, starting with the first.
+    pub fn scan_entries(&self, entries: &[usize], control: &Control) -> Result<()> {
+        let checkpoint = &*self.checkpoint;
+        let is_due = |index: &usize| checkpoint.entries[*index].fault.is_none() && self.get(*index).is_none();
+        let due: Vec<usize> = entries.iter().copied().filter(is_due).collect();
+        control.expect(due.iter().map(|&index| checkpoint.entries[index].bytes).fold(0, u64::saturating_add));
+        let expected = expected_in(checkpoint);
+        due.into_iter().par_bridge().try_for_each(|index| self.scan(index, expected, control))
     }
 
     fn scan(&self, index: usize, expected: Option<Code>, control: &Control) -> Result<()> {
@@ -87,8 +90,9 @@ impl Survey {
             Err(cause) => return Err(cause).about(self.checkpoint.describe(index)),
         };
         found.problems.retain(|problem| Some(problem.code) != expected);
-        self.results[index].get_or_init(|| found);
-        self.filled.fetch_add(1, Ordering::Relaxed);
+        // The rows on the screen are scanned apart from the rest, so another scan may have come first.
+        let is_new = self.results[index].set(found).is_ok();
+        self.filled.fetch_add(is_new.into(), Ordering::Relaxed);
         Ok(())
     }
 

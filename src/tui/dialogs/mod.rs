@@ -51,7 +51,7 @@ impl Dialog {
     pub fn draw(&self, canvas: &mut Canvas, screen: Rect, jobs: &[Ticket]) {
         match self {
             Self::Actions(list) => list.draw(canvas, centred(screen, 112, 34)),
-            Self::Picker(picker) => picker.draw(canvas, centred(screen, 100, 30)),
+            Self::Picker(picker) => picker.draw(canvas, centred(screen, 150, 48)),
             Self::Form(form) => form.draw(canvas, centred(screen, 104, form.height())),
             Self::Jobs(cursor) => jobs::draw(canvas, centred(screen, 100, 18), jobs, *cursor),
             Self::Confirm(question, _) => {

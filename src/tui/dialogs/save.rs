@@ -9,19 +9,15 @@ use super::command;
 use super::form::{Field, Form, Kind, Purpose};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
-use crate::engine::Query;
-use crate::engine::queries::Picture;
 use crate::error::Result;
 use crate::format::metadata::Value;
 use crate::human;
-use crate::output::{Destination, FileNames, image};
+use crate::output::{Destination, FileNames};
 use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::inspector::ImageRequest;
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
-
-/// The longest side of a saved heatmap, in cells.
-const IMAGE_SIDE: usize = 2048;
 
 #[derive(clap::Parser)]
 pub struct Arguments {
@@ -48,23 +44,13 @@ pub fn saving(
 }
 
 struct Painting {
-    picture: Picture,
-    is_stretched: bool,
+    image: ImageRequest,
     inputs: Vec<Arc<Checkpoint>>,
 }
 
-pub fn image_form(name: &str, picture: Picture, is_stretched: bool, inputs: Vec<Arc<Checkpoint>>) -> Form {
-    let painting = Painting {
-        picture: Picture { height: IMAGE_SIDE, width: IMAGE_SIDE, ..picture },
-        is_stretched,
-        inputs,
-    };
-    Form::new(
-        "Save the heatmap".into(),
-        painting,
-        path_field(&format!("{}.png", FileNames::default().stem_for(name))),
-        0,
-    )
+pub fn image_form(name: &str, image: ImageRequest, inputs: Vec<Arc<Checkpoint>>) -> Form {
+    let path = path_field(&format!("{}.png", FileNames::default().stem_for(name)));
+    Form::new("Save the picture".into(), Painting { image, inputs }, path, 0)
 }
 
 impl Purpose for Painting {
@@ -73,22 +59,16 @@ impl Purpose for Painting {
     }
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
-        let (rows, columns) = (&self.picture.block.rows, &self.picture.block.columns);
-        let text = format!(
-            "Rows {rows:?} and columns {columns:?} as a PNG, with a cell for each value up to \
-             {IMAGE_SIDE} a side."
-        );
-        canvas.paragraph(area, &text, theme::DIM);
+        canvas.note(area, &self.image.summary(), theme::DIM);
     }
 
     fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
         let Arguments { output, force } = command::parse(arguments)?;
         let destination =
             Destination::new(&output, force, &self.inputs.iter().map(|input| &**input).collect::<Vec<_>>())?;
-        let (picture, is_stretched) = (self.picture.clone(), self.is_stretched);
-        Ok(saving(&output, picture.block.tensor().remote_bytes(), move |control| {
-            let map = picture.answer(control)?;
-            let png = image::png(&map, map.limit(is_stretched))?;
+        let image = self.image.clone();
+        Ok(saving(&output, image.download(), move |control| {
+            let png = image.figure(control)?.png()?;
             destination.write(|file| file.append(&png))
         }))
     }

@@ -35,7 +35,7 @@ pub fn reference_form(series: &Series, column: usize, workspace: &Workspace) -> 
     let steps: Vec<String> =
         series.table().columns.iter().map(|found| found.step.address.to_string_lossy().into()).collect();
     let first = steps.get(column).filter(|_| series.lineup.reference.is_none()).cloned().unwrap_or_default();
-    let field = Field::new("Against", "--against", Kind::Path(steps), &first, "the step before");
+    let field = Field::new("Against", "--against", Kind::Path(steps), &first, "the one before");
     let lineup = Lineup { importance: workspace.importance.clone(), ..series.lineup.clone() };
     Form::new("Measure from".into(), Referring(lineup), vec![field], 2)
 }
@@ -85,7 +85,7 @@ impl Purpose for Saving {
     }
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
-        let text = "A .md has a table for a model card. A .csv or a .json has every tensor at every step.";
+        let text = "A .md has a table for a model card. A .csv or a .json has every tensor of every column.";
         canvas.note(area, text, theme::DIM);
     }
 

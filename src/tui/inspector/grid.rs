@@ -1,13 +1,16 @@
 //! The values themselves. Only those in view are read.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ratatui::layout::Rect;
 use ratatui::style::{Modifier, Style};
 use ratatui::text::{Line, Span};
 
+use super::axes::{Axes, Meaning};
 use super::sheet::{Sheet, cell_text, cell_width, in_other_slice};
 use super::target::{SIDES, Target};
+use crate::analysis::groups::Split;
 use crate::codec::{Element, Number};
 use crate::engine::queries::Values;
 use crate::engine::{Answer, Subject};
@@ -59,23 +62,32 @@ struct DrawnCell {
 /// A sheet, and how much of it fits.
 struct FittedSheet<'a> {
     sheet: Sheet<'a>,
-    tokens: Option<&'a Array>,
+    down: Meaning,
+    across: Meaning,
     label_width: u16,
-    token_width: u16,
+    /// For the token, head or expert of each row.
+    name_width: u16,
     cell_width: u16,
     columns_in_view: u64,
 }
 
 impl<'a> FittedSheet<'a> {
-    fn new(subject: &'a Subject, tokens: Option<&'a Array>, width: u16) -> Self {
+    fn new(subject: &'a Subject, axes: &Axes, tokens: Option<&Arc<Array>>, width: u16) -> Self {
         let shape = subject.tensor.shape();
         let cell_width = cell_width(subject.tensor.dtype());
         let tallest = Sheet::new(shape, 1);
         let label_width = tallest.row_label(tallest.rows - 1).len() as u16;
-        let token_width = if tokens.is_some() { TOKEN_WIDTH } else { 0 };
-        let fit = (width.saturating_sub(label_width + token_width) / cell_width).max(1);
+        let meaning = |axis: usize| axes.meaning(Some(axis), shape.get(axis).copied().unwrap_or(1), tokens);
+        let down = meaning(0);
+        let across = if tallest.is_wrapped() { Meaning::default() } else { meaning(shape.len() - 1) };
+        let name_width = match &down.split {
+            Some(split) => split.short_name(split.count - 1).len() as u16 + 1,
+            None if axes.token_axis == Some(0) && !tallest.is_wrapped() && tokens.is_some() => TOKEN_WIDTH,
+            None => 0,
+        };
+        let fit = (width.saturating_sub(label_width + name_width) / cell_width).max(1);
         let sheet = Sheet::new(shape, fit.into());
-        Self { sheet, tokens, label_width, token_width, cell_width, columns_in_view: fit.into() }
+        Self { sheet, down, across, label_width, name_width, cell_width, columns_in_view: fit.into() }
     }
 
     fn draw(
@@ -93,7 +105,7 @@ impl<'a> FittedSheet<'a> {
         for (down, (row, values)) in visible.rows.clone().zip(values.iter()).enumerate() {
             let mut line = area.cut_top(1);
             canvas.line(line.cut_left(self.label_width), label(self.sheet.row_label(row)));
-            self.draw_token(canvas, line.cut_left(self.token_width), row);
+            self.draw_name(canvas, line.cut_left(self.name_width), subject, row * self.sheet.columns);
             let positions = self.sheet.positions(row, &visible.columns);
             for (across, (position, &value)) in positions.zip(values).enumerate() {
                 let area = line.cut_left(self.cell_width);
@@ -106,16 +118,24 @@ impl<'a> FittedSheet<'a> {
     }
 
     fn draw_heading(&self, canvas: &mut Canvas, mut line: Rect, visible: &Visible) {
-        line.cut_left(self.label_width + self.token_width);
+        line.cut_left(self.label_width + self.name_width);
         for column in visible.columns.clone() {
-            canvas.line(line.cut_left(self.cell_width), label(self.sheet.column_label(column)));
+            let mut heading = label(self.sheet.column_label(column));
+            if let Some(split) = &self.across.split {
+                heading.spans.insert(0, group_label(split, column, " "));
+            }
+            canvas.line(line.cut_left(self.cell_width), heading);
         }
     }
 
-    fn draw_token(&self, canvas: &mut Canvas, area: Rect, row: u64) {
-        if let Some(token) = self.tokens.and_then(|tokens| tokens.get(row as usize)) {
-            let text = format!(" {}", token.preview(TOKEN_WIDTH as usize - 1));
-            canvas.line(area, Span::styled(text, theme::GOOD));
+    /// The token, head or expert of the row that starts at `position`.
+    fn draw_name(&self, canvas: &mut Canvas, mut area: Rect, subject: &Subject, position: u64) {
+        let index = position / (subject.tensor.len() / self.down.len);
+        area.cut_left(1);
+        if let Some(split) = &self.down.split {
+            canvas.line(area, group_label(split, index, ""));
+        } else if let Some(token) = self.down.token(index, area.width.into()) {
+            canvas.line(area, Span::styled(token, theme::GOOD));
         }
     }
 
@@ -123,6 +143,15 @@ impl<'a> FittedSheet<'a> {
         let runs = visible.rows.clone().map(|row| self.sheet.positions(row, &visible.columns));
         Values(subject.clone(), runs.collect())
     }
+}
+
+/// The head or expert at `index`. Neighbours differ in colour, which marks where one ends.
+fn group_label(split: &Split, index: u64, after: &str) -> Span<'static> {
+    let group = index / split.size;
+    Span::styled(
+        split.short_name(group) + after,
+        if group.is_multiple_of(2) { theme::GOOD } else { theme::WARNING },
+    )
 }
 
 fn label(text: String) -> Line<'static> {
@@ -142,12 +171,13 @@ fn tint(value: f64, largest: f64) -> Style {
 }
 
 pub fn corner_height(subject: &Subject, width: u16) -> u16 {
-    FittedSheet::new(subject, None, width).sheet.rows.min(16) as u16 + 1
+    FittedSheet::new(subject, &Axes::default(), None, width).sheet.rows.min(16) as u16 + 1
 }
 
 /// The first rows and columns, with no cursor.
 pub fn corner(canvas: &mut Canvas, area: Rect, target: &Target, subject: &Subject) {
-    let fitted = FittedSheet::new(subject, target.tokens(), area.width.saturating_sub(2));
+    let fitted =
+        FittedSheet::new(subject, &target.axes, target.tokens(canvas).as_ref(), area.width.saturating_sub(2));
     let visible = Visible {
         rows: 0..fitted.sheet.rows.min(area.height.saturating_sub(1).into()),
         columns: 0..fitted.sheet.columns.min(fitted.columns_in_view),
@@ -210,7 +240,7 @@ impl Grid {
         if area.height > 12 {
             area.cut_bottom(1);
         }
-        let fitted = FittedSheet::new(subject, target.tokens(), area.width);
+        let fitted = FittedSheet::new(subject, &target.axes, target.tokens(canvas).as_ref(), area.width);
         let height = area.height.saturating_sub(1);
         canvas.report(Extent {
             rows: height.into(),
@@ -238,6 +268,9 @@ impl Grid {
         self.mark_cursor_and_selection(canvas, &cells, shape, at);
 
         let mut line = exact(canvas, target, subject, at);
+        line.extend(
+            target.axes.place_name(shape, at).map(|name| Span::styled(format!("  {name}"), theme::GOOD)),
+        );
         if let Some(anchor) = self.anchor {
             line.push(Span::styled(format!("  selected [{}]", slice(shape, anchor, at)), theme::WARNING));
         }

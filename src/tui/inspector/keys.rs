@@ -5,7 +5,7 @@ use crate::tui::keymap::{Section, bind};
 
 #[rustfmt::skip]
 pub static VIEWS: Section = Section { title: "Views of a tensor", bindings: &[
-    bind("]", Action::StepTab(1), "next view", "the next view: values, heatmap, rows, bytes, precision, spectrum"),
+    bind("]", Action::StepTab(1), "next view", "the next view: values, heatmap (a picture), rows, bytes, precision, spectrum"),
     bind("[", Action::StepTab(-1), "", "the previous view"),
     bind("F", Action::Fetch, "", "download a large remote tensor for this view"),
 ]};
@@ -26,8 +26,8 @@ pub static VALUES: Section = Section { title: "Values and bytes", bindings: &[
     bind("n", Action::Jump(Landmark::NextNonFinite), "next NaN", "to the next NaN or infinity"),
     bind("^ 0", Action::RowStart, "", "to the start of the row"),
     bind("$", Action::RowEnd, "", "to the end of the row"),
-    bind(">", Action::StepSlice(1), "", "the next slice of the leading dimensions"),
-    bind("<", Action::StepSlice(-1), "", "the previous slice"),
+    bind(">", Action::StepSlice(1), "", "the next head, expert or token, or else slice"),
+    bind("<", Action::StepSlice(-1), "", "the previous head, expert, token or slice"),
     bind("v", Action::Select, "select", "start or drop a block to export"),
 ]};
 
@@ -37,11 +37,11 @@ pub static HEATMAP: Section = Section { title: "Heatmap", bindings: &[
     bind("-", Action::Zoom(-1), "out", "zoom out"),
     bind("0", Action::WholeRange, "", "the whole matrix"),
     bind("Enter", Action::Enter, "values", "to the largest value under the cursor"),
-    bind("p", Action::Pooling, "pooling", "cells show the largest magnitude, the mean or the RMS"),
-    bind("L", Action::ToggleScale, "scale", "stretch the colours to the largest cell, or to the typical ones"),
-    bind(">", Action::StepSlice(1), "", "the next slice"),
-    bind("<", Action::StepSlice(-1), "", "the previous slice"),
-    bind("i", Action::SaveImage, "png", "save it as a PNG"),
+    bind("p", Action::Pooling, "pooling", "cells show the RMS, the largest magnitude or the mean; a convolution, its filters too"),
+    bind("L", Action::ToggleScale, "scale", "stretch the colours to the largest cell, or to the typical ones; one scale for all filters, or one each"),
+    bind(">", Action::StepSlice(1), "next", "the next head, expert, token, filter or slice"),
+    bind("<", Action::StepSlice(-1), "", "the previous one"),
+    bind("i", Action::SaveImage, "png", "save the picture as a PNG image, with axes and a legend"),
 ]};
 
 #[rustfmt::skip]

@@ -1,5 +1,6 @@
 //! The pane that looks inside one tensor or one pair. Each tab is a file.
 
+mod axes;
 mod bytes;
 mod grid;
 mod heatmap;
@@ -15,6 +16,7 @@ mod target;
 
 use ratatui::layout::Rect;
 
+pub use heatmap::ImageRequest;
 pub use target::Target;
 
 use super::action::{Action, Landmark, Motion, Pane, Tab, cycled};
@@ -23,7 +25,6 @@ use super::effect::Errand;
 use super::keymap::Section;
 use super::theme;
 use super::widgets::cursor::Cursor;
-use crate::engine::queries::Picture;
 use crate::engine::{Subject, SubjectId};
 use crate::error::Result;
 use crate::human;
@@ -100,16 +101,14 @@ impl Inspector {
         is_current
     }
 
-    /// The keys of the current tab. Without the focus, only those that need no cursor.
-    pub fn keys(&self, target: &Target, is_focused: bool) -> Vec<&'static Section> {
+    /// The keys of the current tab. They apply without the focus too, unless the list has a use for them.
+    pub fn keys(&self, target: &Target) -> Vec<&'static Section> {
         let mut sections = Vec::new();
         if target.pair.is_some() {
             sections.push(&keys::PAIR);
         }
         sections.push(&keys::VIEWS);
-        if is_focused || self.tab == Tab::Overview {
-            sections.extend(keys::of(self.tab));
-        }
+        sections.extend(keys::of(self.tab));
         sections
     }
 
@@ -148,9 +147,9 @@ impl Inspector {
         self.at.min(subject.tensor.len() - 1)
     }
 
-    pub fn picture(&self, target: &Target, extent: Extent) -> Option<(Picture, bool)> {
+    pub fn image(&self, target: &Target, extent: Extent) -> Option<ImageRequest> {
         let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty())?;
-        Some((self.heatmap.picture(subject, self.at_in(subject), extent), self.heatmap.is_stretched))
+        Some(self.heatmap.image(target, subject, self.at_in(subject), extent))
     }
 
     pub fn go_to(&mut self, target: &Target, index: &str) -> Result<()> {
@@ -178,6 +177,15 @@ impl Inspector {
                 return Some(jumps::find(target.id, subject, landmark, self.at));
             }
             (Action::Copy, _, Some(subject)) => return Some(jumps::copy_value(subject, self.at)),
+            (Action::StepSlice(by), Tab::Values | Tab::Bytes | Tab::Heatmap, Some(subject))
+                if let Some(next) = target.axes.stepped(subject.tensor.shape(), self.at_in(subject), by) =>
+            {
+                self.at = next;
+                self.grid.centre();
+            }
+            (Action::Enter, Tab::Heatmap, _) if self.heatmap.filters(target).is_some() => {
+                self.reveal(target.id, self.at);
+            }
             (Action::Enter, Tab::Heatmap, Some(subject)) => {
                 return Some(jumps::find_peak(
                     target.id,
@@ -196,7 +204,7 @@ impl Inspector {
                 self.at = self.grid.apply(action, subject.tensor.shape(), self.at, extent)
             }
             (_, Tab::Heatmap, Some(subject)) => {
-                self.at = self.heatmap.apply(action, subject, self.at, extent)
+                self.at = self.heatmap.apply(action, target, subject, self.at_in(subject), extent)
             }
             (_, Tab::Precision, _) => self.types.apply(action, extent.rows, extent.len),
             (_, Tab::Spectrum, _) => {}
@@ -204,8 +212,15 @@ impl Inspector {
         None
     }
 
+    fn tab_name(&self, tab: Tab, target: &Target) -> String {
+        match tab {
+            Tab::Heatmap if self.heatmap.filters(target).is_some() => "Filters".into(),
+            _ => format!("{tab:?}"),
+        }
+    }
+
     pub fn draw(&self, canvas: &mut Canvas, area: Rect, target: &Target) {
-        let tabs = Tab::ALL.map(|tab| (format!("{tab:?}"), Action::ShowTab(tab), tab == self.tab));
+        let tabs = Tab::ALL.map(|tab| (self.tab_name(tab, target), Action::ShowTab(tab), tab == self.tab));
         let has_room = usize::from(area.width) >= target.name.len() + 60;
         let mut area = canvas.pane(area, Pane::Detail, if has_room { target.name } else { "" }, &tabs);
         area = match self.tab {
@@ -235,7 +250,7 @@ impl Inspector {
                 grid::corner(canvas, Rect { height: area.height.min(7), ..area }, target, subject);
             }
             Tab::Overview => overview::draw(canvas, area, target, subject, &self.histogram),
-            Tab::Heatmap => self.heatmap.draw(canvas, area, subject, at),
+            Tab::Heatmap => self.heatmap.draw(canvas, area, target, subject, at),
             Tab::Rows => self.rows.draw(canvas, area, target, subject),
             Tab::Precision => precision::draw(canvas, area, target, subject, self.types),
             Tab::Spectrum => spectrum::draw(canvas, area, subject),

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use super::axes::Axes;
 use crate::analysis::compare::{Comparison, Resized, same_shape};
+use crate::analysis::filters::Kernels;
 use crate::checkpoint::Checkpoint;
-use crate::engine::{Subject, SubjectId};
+use crate::engine::queries::RowTokens;
+use crate::engine::{Answer, Subject, SubjectId};
 use crate::error::Result;
 use crate::format::metadata::Array;
 use crate::format::{Entry, Problem};
 use crate::importance::ImportanceMatrix;
+use crate::tui::canvas::Canvas;
 
 pub const SIDES: [&str; 3] = ["A", "B", "A−B"];
 
@@ -22,6 +26,7 @@ pub struct Target<'a> {
     pub entry: &'a Entry,
     /// The values that are on show, or why there are none.
     pub subject: Result<Subject>,
+    pub axes: Axes,
     pub pair: Option<Pair<'a>>,
     pub problems: Vec<&'a Problem>,
     pub importance: Option<&'a Arc<ImportanceMatrix>>,
@@ -53,6 +58,7 @@ impl<'a> Target<'a> {
             index,
             entry,
             subject,
+            axes: Axes::default(),
             pair: None,
             problems,
             importance: None,
@@ -89,6 +95,7 @@ impl<'a> Target<'a> {
             index: entry,
             entry: &checkpoint.entries[entry],
             subject,
+            axes: Axes::default(),
             pair: Some(Pair { comparison, index, subjects, side, resized }),
             problems: Vec::new(),
             importance: comparison.criteria.importance.as_ref(),
@@ -100,11 +107,21 @@ impl<'a> Target<'a> {
         self.pair.as_ref()?.subjects.as_ref()
     }
 
-    /// The vocabulary, if each row is a token's.
-    pub fn tokens(&self) -> Option<&'a Array> {
-        let is_embedding = ["token_embd.weight", "output.weight", "per_layer_token_embd.weight"]
-            .contains(&&*self.entry.name);
-        let tokens = self.checkpoint.metadata.get("tokenizer.ggml.tokens")?.as_array();
-        tokens.filter(|_| is_embedding && self.entry.shape.len() == 2)
+    /// The question for its tokens, if one of its axes has a place for each.
+    pub fn row_tokens(&self) -> Option<RowTokens> {
+        self.axes.token_axis.map(|_| RowTokens(self.checkpoint.clone(), self.index))
+    }
+
+    /// Its tokens, once they are read.
+    pub fn tokens(&self, canvas: &mut Canvas) -> Option<Arc<Array>> {
+        match canvas.ask(self.row_tokens()?) {
+            Answer::Ready(tokens) => Option::clone(&tokens),
+            Answer::Pending(_) | Answer::HeldUp(_) | Answer::Failed(_) => None,
+        }
+    }
+
+    /// Its filters, if it is a convolution.
+    pub fn kernels(&self) -> Option<Kernels> {
+        Kernels::of(self.subject.as_ref().ok()?.tensor.shape()).filter(|_| self.axes.split.is_none())
     }
 }

@@ -57,9 +57,9 @@ impl App {
             }
             Action::SaveImage => self.open_form(|desk| {
                 let target = desk.target()?;
-                let (picture, is_stretched) = desk.inspector.picture(&target, detail)?;
+                let image = desk.inspector.image(&target, detail)?;
                 let inputs = desk.workspace.models().iter().map(|model| model.checkpoint.clone());
-                Some(save::image_form(target.name, picture, is_stretched, inputs.collect()))
+                Some(save::image_form(target.name, image, inputs.collect()))
             }),
             Action::ShowTab(_)
             | Action::StepTab(_)
@@ -94,6 +94,12 @@ impl App {
     fn act_on_screen(&mut self, action: Action, extent: Extent) {
         let Some(desk) = &mut self.desk else { return };
         let intents = desk.take_turn(extent, |screen, turn| screen.act(action, turn));
+        self.follow_intents(intents);
+    }
+
+    pub(super) fn end_search(&mut self) {
+        let Some(desk) = &mut self.desk else { return };
+        let intents = desk.take_turn(Extent::default(), |screen, turn| screen.search_ended(turn));
         self.follow_intents(intents);
     }
 
@@ -144,7 +150,7 @@ impl App {
         let Some(desk) = &mut self.desk else { return };
         if desk.search().is_some_and(|text| !text.is_empty()) {
             _ = desk.set_search("");
-            return;
+            return self.end_search();
         }
         if desk.inspector.drop_selection() {
             return;

@@ -23,7 +23,7 @@ impl App {
     }
 
     pub(super) fn on_dialog_key(&mut self, key: &str, event: &Event, drawn: &Drawn) {
-        let bound = keymap::lookup(&[&keymap::DIALOG], key);
+        let bound = keymap::lookup(&self.keys(), key);
         let is_sideways = matches!(bound, Some(Action::Move(Motion::Left | Motion::Right)));
         let has_models = self.desk.is_some();
         let Some(dialog) = self.dialogs.last_mut() else { return };
@@ -51,7 +51,12 @@ impl App {
         self.act_in_dialog(action, drawn);
     }
 
-    pub(super) fn act_in_dialog(&mut self, action: Action, drawn: &Drawn) {
+    /// Hands `action` to the topmost dialog, or to the screen if there is none.
+    pub(super) fn act_on_top(&mut self, action: Action, drawn: &Drawn) {
+        if self.dialogs.is_empty() { self.act(action, drawn) } else { self.act_in_dialog(action, drawn) }
+    }
+
+    fn act_in_dialog(&mut self, action: Action, drawn: &Drawn) {
         let extent = drawn.extents[Pane::Dialog as usize];
         let Some(dialog) = self.dialogs.last_mut() else { return };
         match (dialog, action) {
@@ -61,7 +66,8 @@ impl App {
                 let actions = list.chosen();
                 self.dialogs.pop();
                 for action in actions {
-                    self.act(action, drawn);
+                    // The way to an action may open a dialog, which then takes it.
+                    self.act_on_top(action, drawn);
                 }
             }
             (Dialog::Actions(list), _) => list.apply(action, extent),

@@ -5,11 +5,22 @@ use crossterm::event::{Event, KeyEventKind, MouseButton, MouseEvent, MouseEventK
 use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::app::{App, Prompt, Question};
 use crate::tui::canvas::Drawn;
-use crate::tui::keymap;
+use crate::tui::keymap::{self, Binding};
 use crate::tui::widgets::input;
+use crate::tui::{catalogue, theme};
 
 /// Rows for one notch of the wheel.
 const WHEEL: usize = 3;
+
+/// The message for a key that is not bound where it was pressed.
+fn where_key_applies(key: &str) -> String {
+    let sections = catalogue::chapters().into_iter().map(|chapter| chapter.section);
+    let binding_it = sections.filter(|&section| keymap::binding_of(&[section], key).is_some());
+    match crate::human::some_of(binding_it.map(|section| section.title), 3) {
+        places if places.is_empty() => format!("{key} does nothing; ? lists every action"),
+        places => format!("{key} does nothing here. It is a key of: {places}"),
+    }
+}
 
 impl App {
     pub(super) fn on_input(&mut self, event: &Event, drawn: &Drawn) {
@@ -31,9 +42,19 @@ impl App {
                 Question::Search => self.on_search_key(prompt, &key, event, drawn),
                 Question::Index => self.on_index_key(prompt, &key, event),
             };
-        } else if let Some(action) = keymap::lookup(&self.keys(), &key) {
-            self.act(action, drawn);
+        } else if let Some(binding) = keymap::binding_of(&self.keys(), &key) {
+            self.act(binding.action, drawn);
+            let has_own_answer = self.message.is_some() || self.prompt.is_some() || !self.effects.is_empty();
+            let is_motion = matches!(binding.action, Action::Move(_));
+            self.unanswered_key = Some(binding).filter(|_| !has_own_answer && !is_motion);
+        } else if !key.is_empty() {
+            self.say(where_key_applies(&key), theme::WARNING);
         }
+    }
+
+    /// Says that the last key had nothing to act on. Call it when that key has left the screen as it was.
+    pub fn explain_idle_key(&mut self, binding: &Binding) {
+        self.say(format!("Nothing to do here for {}: {}", binding.first_key(), binding.help), theme::WARNING);
     }
 
     fn on_mouse(&mut self, mouse: MouseEvent, drawn: &Drawn) {
@@ -53,11 +74,7 @@ impl App {
             desk.focus = pane;
         }
         for action in actions {
-            if self.dialogs.is_empty() {
-                self.act(action, drawn);
-            } else {
-                self.act_in_dialog(action, drawn);
-            }
+            self.act_on_top(action, drawn);
         }
     }
 
@@ -81,9 +98,11 @@ impl App {
     ) -> Option<Prompt> {
         let desk = self.desk.as_mut()?;
         match keymap::lookup(&[&keymap::DIALOG], key) {
-            Some(Action::Enter | Action::Complete) => return None,
-            Some(Action::Back) => {
-                _ = desk.set_search("");
+            Some(end @ (Action::Enter | Action::Complete | Action::Back)) => {
+                if end == Action::Back {
+                    _ = desk.set_search("");
+                }
+                self.end_search();
                 return None;
             }
             Some(action @ Action::Move(Motion::Up | Motion::Down | Motion::PageUp | Motion::PageDown)) => {

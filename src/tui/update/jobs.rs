@@ -97,9 +97,9 @@ impl App {
                 self.say(format!("Cancelled {}; nothing was written", ticket.label()), theme::WARNING)
             }
             Err(Error::Cancelled) => {}
-            Err(Error::Several { choices, .. }) => {
+            Err(Error::Several { folder, choices }) => {
                 self.dialogs.retain(|dialog| !matches!(dialog, Dialog::Picker(_)));
-                self.dialogs.push(Dialog::Picker(Picker::new(choices)));
+                self.dialogs.push(Dialog::Picker(Picker::among(&folder, &choices)));
             }
             Err(cause) => self.report_failure(ticket.label(), &cause),
         }

@@ -38,7 +38,7 @@ impl App {
     pub(super) fn open_picker(&mut self) {
         let picker = match &self.desk {
             Some(desk) => Picker::near(&desk.workspace.model().checkpoint),
-            None => Picker::new(Vec::new()),
+            None => Picker::new(),
         };
         self.dialogs.push(Dialog::Picker(picker));
     }

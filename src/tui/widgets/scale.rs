@@ -38,6 +38,11 @@ impl Scale {
         self.low > 0.0 && self.high > self.low * 10.0
     }
 
+    /// The length of a bar. On a log scale there is no zero, so the least amount gets a short one.
+    pub fn bar_share(self, amount: f64) -> f64 {
+        if self.is_logarithmic() { 0.1 + 0.9 * self.share(amount) } else { amount / self.high }
+    }
+
     pub fn share(self, amount: f64) -> f64 {
         let share = if self.is_logarithmic() {
             (amount / self.low).ln() / (self.high / self.low).ln()

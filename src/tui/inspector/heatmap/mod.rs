@@ -1,27 +1,45 @@
 //! The heatmap: which part of a matrix is in view, and which elements each character covers.
 
+mod export;
+mod sheet;
 mod view;
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use ratatui::layout::Rect;
+
+use export::Content;
+pub use export::ImageRequest;
+use sheet::SheetView;
+
+use super::axes::{Axes, Meaning};
 use super::sheet::in_other_slice;
+use super::target::{SIDES, Target};
+use crate::analysis::filters::Kernels;
 use crate::analysis::heatmap::{Bands, Pooling};
 use crate::analysis::spectrum::as_matrix;
 use crate::engine::Subject;
 use crate::engine::queries::{Block, Picture};
+use crate::format::metadata::Array;
+use crate::human;
 use crate::tui::action::{Action, Motion, cycled};
-use crate::tui::canvas::Extent;
+use crate::tui::canvas::{Canvas, Extent};
 use crate::tui::widgets::cursor::window;
 
 /// Characters for one element at the closest zoom, which make it about square.
 const ELEMENT_HEIGHT: usize = 1;
 const ELEMENT_WIDTH: usize = 2;
+/// From this many elements in a cell on, their signs are noise, and their RMS shows rows, columns and heads better.
+const LEAST_FOR_RMS: u64 = 4;
 
 #[derive(Default)]
 pub struct HeatmapView {
-    pooling: Pooling,
-    /// Whether the colours reach to the largest cell, and not just to the typical ones.
-    pub is_stretched: bool,
+    /// What the user has chosen. Until then a convolution shows its filters, and a matrix what suits its size.
+    pooling: Option<Pooling>,
+    /// Whether the colours reach to the largest cell or filter, and not just to the typical ones.
+    is_stretched: bool,
+    sheet: SheetView,
     /// Each step halves the rows and the columns in view.
     zoom: u32,
     origin: (u64, u64),
@@ -33,6 +51,20 @@ fn plane(subject: &Subject) -> (u64, u64) {
         (&[_, .., rows, columns], &[_, width]) if width == columns && rows > 1 => (rows, columns),
         (_, matrix) => (matrix[0], matrix[1]),
     }
+}
+
+/// What runs down the plane, and what runs across it.
+fn meanings(subject: &Subject, axes: &Axes, tokens: Option<&Arc<Array>>) -> [Meaning; 2] {
+    let (rows, columns) = plane(subject);
+    let (down, across) = match subject.tensor.shape() {
+        [_] => (None, Some(0)),
+        shape @ &[.., next_to_last, last] if (next_to_last, last) == (rows, columns) => {
+            (Some(shape.len() - 2), Some(shape.len() - 1))
+        }
+        &[first, ..] if first == rows => (Some(0), None),
+        _ => (None, None),
+    };
+    [axes.meaning(down, rows, tokens), axes.meaning(across, columns, tokens)]
 }
 
 fn count(range: &Range<u64>) -> u64 {
@@ -103,6 +135,13 @@ impl Framing {
         }
     }
 
+    fn usual_pooling(&self) -> Pooling {
+        let in_cell = |axis: &Axis, pixels: usize| count(&axis.shown).div_ceil(pixels as u64);
+        let pooled = in_cell(&self.down, 2 * self.down.cells) * in_cell(&self.across, self.across.cells);
+        let is_vector = count(&self.down.shown) == 1;
+        if pooled >= LEAST_FOR_RMS && !is_vector { Pooling::Rms } else { Pooling::Peak }
+    }
+
     /// The row and column of the character with the cursor.
     fn cursor_cell(&self) -> (usize, usize) {
         (self.down.cell_of(self.row), self.across.cell_of(self.column))
@@ -113,6 +152,53 @@ impl HeatmapView {
     pub fn reset(&mut self) {
         self.zoom = 0;
         self.origin = (0, 0);
+        self.sheet = SheetView::default();
+    }
+
+    /// The kernels of the tensor, while it is shown as a sheet of filters.
+    pub fn filters(&self, target: &Target) -> Option<Kernels> {
+        target.kernels().filter(|_| self.pooling.is_none())
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, area: Rect, target: &Target, subject: &Subject, at: u64) {
+        match self.filters(target) {
+            Some(kernels) => self.sheet.draw(canvas, area, subject, kernels, at, self.is_stretched),
+            None => self.draw_matrix(canvas, area, target, subject, at),
+        }
+    }
+
+    /// What is in view, to be saved.
+    pub fn image(&self, target: &Target, subject: &Subject, at: u64, extent: Extent) -> ImageRequest {
+        let shape = subject.tensor.shape();
+        let mut facts =
+            vec![target.checkpoint.title.clone(), target.entry.type_name().into(), human::shape(shape)];
+        facts.extend(target.pair.as_ref().map(|pair| SIDES[pair.side].into()));
+        facts.extend(target.axes.place_name(shape, at).filter(|_| shape.len() > 2));
+        let content = match self.filters(target) {
+            Some(kernels) => Content::Filters(subject.clone(), kernels),
+            None => Content::Matrix {
+                picture: self.picture(subject, at, extent),
+                axes: target.axes.clone(),
+                tokens: target.row_tokens(),
+            },
+        };
+        ImageRequest {
+            title: target.name.into(),
+            subtitle: facts.join(" · "),
+            content,
+            is_stretched: self.is_stretched,
+        }
+    }
+
+    /// Steps through the poolings, and then back to the view that suits each tensor.
+    fn next_pooling(&mut self, target: &Target, subject: &Subject, at: u64, extent: Extent) {
+        let usual = self.framing(subject, at, extent).usual_pooling();
+        let next = cycled(&[Pooling::Rms, Pooling::Peak, Pooling::Mean], self.pooling.unwrap_or(usual), 1);
+        self.pooling = if self.filters(target).is_some() {
+            Some(usual)
+        } else {
+            Some(next).filter(|&next| next != usual)
+        };
     }
 
     fn framing(&self, subject: &Subject, at: u64, extent: Extent) -> Framing {
@@ -133,11 +219,12 @@ impl HeatmapView {
         }
     }
 
-    pub fn picture(&self, subject: &Subject, at: u64, extent: Extent) -> Picture {
+    fn picture(&self, subject: &Subject, at: u64, extent: Extent) -> Picture {
         let framing = self.framing(subject, at, extent);
         let Framing { down, across, .. } = &framing;
         let block = framing.block(subject, down.shown.clone(), across.shown.clone());
-        Picture { block, height: down.cells * 2, width: across.cells, pooling: self.pooling }
+        let pooling = self.pooling.unwrap_or_else(|| framing.usual_pooling());
+        Picture { block, height: down.cells * 2, width: across.cells, pooling }
     }
 
     pub fn under_cursor(&self, subject: &Subject, at: u64, extent: Extent) -> Block {
@@ -147,7 +234,24 @@ impl HeatmapView {
     }
 
     /// Returns the new position of the cursor.
-    pub fn apply(&mut self, action: Action, subject: &Subject, at: u64, extent: Extent) -> u64 {
+    pub fn apply(
+        &mut self,
+        action: Action,
+        target: &Target,
+        subject: &Subject,
+        at: u64,
+        extent: Extent,
+    ) -> u64 {
+        match (action, self.filters(target)) {
+            (Action::Pooling, _) => self.next_pooling(target, subject, at, extent),
+            (Action::ToggleScale, _) => self.is_stretched = !self.is_stretched,
+            (_, Some(kernels)) => return self.sheet.apply(action, kernels, at, extent),
+            (_, None) => return self.move_in_matrix(action, subject, at, extent),
+        }
+        at
+    }
+
+    fn move_in_matrix(&mut self, action: Action, subject: &Subject, at: u64, extent: Extent) -> u64 {
         let len = subject.tensor.len();
         let (rows, columns) = plane(subject);
         let Framing { first_row, mut row, mut column, down, across } =
@@ -172,10 +276,6 @@ impl HeatmapView {
                 self.zoom += 1
             }
             Action::WholeRange => self.zoom = 0,
-            Action::Pooling => {
-                self.pooling = cycled(&[Pooling::Peak, Pooling::Mean, Pooling::Rms], self.pooling, 1)
-            }
-            Action::ToggleScale => self.is_stretched = !self.is_stretched,
             _ => {}
         }
         let row = row.min(rows - 1);

@@ -1,28 +1,34 @@
-//! Draws a matrix as half-block cells, with its profiles and its legend.
+//! Draws a matrix as half-block cells, with its rulers, its margins and its legend.
 
 use std::ops::Range;
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
 
-use super::{Axis, Framing, HeatmapView, count, plane};
-use crate::analysis::heatmap::{Bands, Heatmap, Pooling};
+use super::{Axis, Framing, HeatmapView, count, meanings, plane};
+use crate::analysis::heatmap::{Bands, ColourScale, Heatmap, Pooling};
 use crate::engine::Subject;
 use crate::human::{self, significant};
 use crate::palette;
 use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Cut, Extent};
+use crate::tui::inspector::axes::Meaning;
+use crate::tui::inspector::target::Target;
 use crate::tui::theme::{self, Colors};
 use crate::tui::widgets::bars;
 
 const PROFILE_WIDTH: u16 = 7;
+const TOKEN_WIDTH: usize = 9;
 
 /// The parts of the view.
 struct Areas {
+    titles: Rect,
     picture: Rect,
-    row_labels: Rect,
-    column_labels: Rect,
+    /// Beside the picture: the labels, and then one column for ticks or for the bands of heads.
+    row_ruler: Rect,
+    column_ruler: Rect,
     row_profile: Rect,
     column_profile: Rect,
     legend: Rect,
@@ -30,38 +36,62 @@ struct Areas {
 }
 
 impl Areas {
-    fn new(mut area: Rect, rows: u64) -> Self {
+    fn new(mut area: Rect, [down, across]: &[Meaning; 2]) -> Self {
+        let is_roomy = area.height > 12;
         let status = area.cut_bottom(1);
-        let legend = area.cut_bottom(1);
-        let label_width = rows.to_string().len() as u16;
-        let left = area.cut_left(label_width + 1);
-        let mut right = area.cut_right(PROFILE_WIDTH);
-        right.cut_left(1);
-        let column_labels = area.cut_top(1);
-        let (picture, column_profile) = if rows == 1 {
+        let legend = area.cut_bottom(is_roomy.into());
+        let titles = area.cut_top(is_roomy.into());
+        let token_width = if down.tokens.is_some() { TOKEN_WIDTH + 1 } else { 0 };
+        let left = area.cut_left((down.len.to_string().len() + token_width + 1) as u16);
+        area.cut_right(PROFILE_WIDTH + 1);
+        let column_ruler = area.cut_top(1 + u16::from(is_roomy && across.split.is_some()));
+        let (mut picture, profile_rows) = if down.len == 1 {
             // A vector needs no height, so its profile gets it.
-            (area.cut_top(2), area.cut_top(12))
+            ({ area }.cut_top(2), 12)
         } else {
-            let profile = area.cut_bottom(if area.height > 20 { 2 } else { 1 });
-            (area, profile)
+            let profile_rows = if area.height > 20 { 2 } else { u16::from(is_roomy) };
+            ({ area }.cut_top(area.height - profile_rows), profile_rows)
         };
-        let beside_picture = |column: Rect| Rect { y: picture.y, height: picture.height, ..column };
+        picture.height = in_whole_heads(picture.height, down);
+        picture.width = in_whole_heads(picture.width, across);
+        area.cut_top(picture.height);
+        let beside_picture = |x: u16, width: u16| Rect { x, width, ..picture };
         Self {
+            titles,
             picture,
-            row_labels: beside_picture(Rect { width: label_width.min(left.width), ..left }),
-            column_labels,
-            row_profile: if rows == 1 { Rect::ZERO } else { beside_picture(right) },
-            column_profile,
+            row_ruler: beside_picture(left.x, left.width),
+            column_ruler: Rect { width: picture.width, ..column_ruler },
+            row_profile: if down.len == 1 {
+                Rect::ZERO
+            } else {
+                beside_picture(picture.right() + 1, PROFILE_WIDTH)
+            },
+            column_profile: Rect { width: picture.width, ..area.cut_top(profile_rows) },
             legend,
             status,
         }
     }
 }
 
+/// The most of `cells` that give each head as many, so that no cell mixes two heads. All of them where that would
+/// waste much room.
+fn in_whole_heads(cells: u16, meaning: &Meaning) -> u16 {
+    let heads = meaning.split.as_ref().map_or(1, |split| split.count.clamp(1, u16::MAX.into()) as u16);
+    let spare = cells % heads;
+    if spare <= cells / 4 { cells - spare } else { cells }
+}
+
 impl HeatmapView {
-    pub fn draw(&self, canvas: &mut Canvas, area: Rect, subject: &Subject, at: u64) {
-        let (rows, columns) = plane(subject);
-        let areas = Areas::new(area, rows);
+    pub(super) fn draw_matrix(
+        &self,
+        canvas: &mut Canvas,
+        area: Rect,
+        target: &Target,
+        subject: &Subject,
+        at: u64,
+    ) {
+        let meanings = meanings(subject, &target.axes, target.tokens(canvas).as_ref());
+        let areas = Areas::new(area, &meanings);
         let picture = areas.picture;
         let extent =
             Extent { rows: picture.height.into(), columns: picture.width.into(), ..Extent::default() };
@@ -70,68 +100,119 @@ impl HeatmapView {
             return;
         }
         let framing = self.framing(subject, at, extent);
-        draw_labels(canvas, &areas, &framing);
+        draw_titles(canvas, areas.titles, &meanings, slice_name(target, subject, &framing, at));
+        draw_row_ruler(canvas, areas.row_ruler, &framing.down, &meanings[0]);
+        draw_column_ruler(canvas, areas.column_ruler, &framing.across, &meanings[1]);
         let Some(map) = canvas.answer(picture, self.picture(subject, at, extent)) else { return };
-        let limit = map.limit(self.is_stretched);
-        paint(canvas, picture, &map, limit);
+        let scale = map.colour_scale(self.is_stretched);
+        paint(canvas, picture, &map, scale);
         draw_profiles(canvas, &areas, &map);
-        draw_cursor(canvas, &areas, &framing, &map);
-
-        let mut legend = self.legend(canvas.colors, limit);
-        let slices = subject.tensor.len() / (rows * columns);
-        if slices > 1 {
-            let slice = format!("   slice {} of {slices}", framing.first_row / rows);
-            legend.push(Span::styled(slice, theme::ACCENT));
+        if canvas.is_focused() || at > 0 {
+            let (y, x) = framing.cursor_cell();
+            canvas.put(picture.x + x as u16, picture.y + y as u16, '+', theme::CURSOR.patch(theme::STRONG));
         }
-        canvas.line(areas.legend, legend);
-    }
-
-    fn legend(&self, colors: Colors, limit: f64) -> Vec<Span<'static>> {
-        let least = if self.pooling == Pooling::Rms { 0.0 } else { -1.0 };
-        let sample = |share: f64| {
-            let value = least + (1.0 - least) * share;
-            (palette::diverging(value), bars::shade(value))
-        };
-        let mut legend = bars::ramp(colors, [significant(least * limit, 3), significant(limit, 3)], sample);
-        let pooling = match self.pooling {
-            Pooling::Peak => "largest magnitude",
-            Pooling::Mean => "mean",
-            Pooling::Rms => "RMS",
-        };
-        legend.push(Span::styled(format!("   {pooling}"), theme::DIM));
-        legend
+        canvas.line(areas.status, status(&areas, &framing, &map, &meanings));
+        canvas.line(areas.legend, legend(canvas.colors, scale, map.pooling));
     }
 }
 
-/// The first and last index in view, on each axis.
-fn draw_labels(canvas: &mut Canvas, areas: &Areas, Framing { down, across, .. }: &Framing) {
-    let label = |index: u64| Line::styled(index.to_string(), theme::DIM);
-    let mut above = areas.column_labels;
-    canvas.line(above.cut_right(above.width / 2), label(across.shown.end - 1).right_aligned());
-    canvas.line(above, label(across.shown.start));
-    let mut beside = areas.row_labels;
-    canvas.line(beside.cut_top(1), label(down.shown.start).right_aligned());
-    if count(&down.shown) > 1 {
-        canvas.line(beside.cut_bottom(1), label(down.shown.end - 1).right_aligned());
+/// Which expert or slice is on show, if the tensor or its layer has several.
+fn slice_name(target: &Target, subject: &Subject, framing: &Framing, at: u64) -> Option<String> {
+    let (rows, columns) = plane(subject);
+    let slices = subject.tensor.len() / (rows * columns);
+    let is_one_of_several = slices > 1 || target.axes.expert.is_some();
+    let plain = || format!("slice {} of {slices}", framing.first_row / rows);
+    is_one_of_several.then(|| target.axes.place_name(subject.tensor.shape(), at).unwrap_or_else(plain))
+}
+
+fn draw_titles(canvas: &mut Canvas, row: Rect, [down, across]: &[Meaning; 2], slice: Option<String>) {
+    let mut line = Vec::from_iter(slice.map(|name| Span::styled(name + "   ", theme::KEY)));
+    if down.len > 1 {
+        line.extend([Span::styled("↓ ", theme::DIM), down.title("rows").into(), "   ".into()]);
+    }
+    line.extend([
+        Span::styled("→ ", theme::DIM),
+        across.title(if down.len > 1 { "columns" } else { "values" }).into(),
+    ]);
+    canvas.line(row, line);
+}
+
+fn legend(colors: Colors, scale: ColourScale, pooling: Pooling) -> Vec<Span<'static>> {
+    let sample = |share: f64| {
+        let value = scale.value_at(share);
+        (scale.colour(value), bars::shade(scale.strength(value)))
+    };
+    let mut legend = bars::ramp(colors, [significant(scale.low, 3), significant(scale.high, 3)], sample);
+    legend.push(Span::styled(format!("   {} of each cell", pooling.name()), theme::DIM));
+    legend
+}
+
+/// The style of the band beside character `cell`. It changes from each labelled head to the next.
+fn band_style(axis: &Axis, ticks: &[(u64, String)], cell: u16) -> Style {
+    let passed = ticks.iter().filter(|(index, _)| axis.cell_of(*index) as u16 <= cell).count();
+    if passed % 2 == 1 { theme::ACCENT } else { theme::FRAME }
+}
+
+fn draw_row_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Axis, meaning: &Meaning) {
+    if meaning.len == 1 || area.width < 2 {
+        return;
+    }
+    let edge = area.cut_right(1);
+    let has_heads = meaning.heads_in(&axis.shown).is_some();
+    let labels_every_row = has_heads || meaning.tokens.is_some() && !axis.is_pooled(1);
+    let ticks = meaning.ticks(&axis.shown, if labels_every_row { axis.cells } else { axis.cells / 3 });
+    for (index, label) in &ticks {
+        let y = area.y + axis.cell_of(*index) as u16;
+        let mut row = Rect { y, height: 1, ..area };
+        if let Some(token) = meaning.token(*index, TOKEN_WIDTH) {
+            canvas.line(row.cut_left(TOKEN_WIDTH as u16), Span::styled(token, theme::GOOD));
+        }
+        canvas.line(row, Line::styled(&**label, theme::DIM).right_aligned());
+        canvas.put(edge.x, y, '╶', theme::FRAME);
+    }
+    for cell in (0..area.height).filter(|_| has_heads) {
+        canvas.put(edge.x, edge.y + cell, '┃', band_style(axis, &ticks, cell));
     }
 }
 
-/// The cursor, and a line on what is under it.
-fn draw_cursor(canvas: &mut Canvas, areas: &Areas, framing: &Framing, map: &Heatmap) {
+fn draw_column_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Axis, meaning: &Meaning) {
+    let labels = area.cut_top(1);
+    let has_heads = meaning.heads_in(&axis.shown).is_some();
+    let label_width = if has_heads { 4 } else { meaning.len.to_string().len() + 4 };
+    let ticks = meaning.ticks(&axis.shown, axis.cells / label_width);
+    for (index, label) in &ticks {
+        let place = Rect { x: labels.x + axis.cell_of(*index) as u16, width: label.width() as u16, ..labels };
+        if place.right() <= labels.right() {
+            canvas.line(place, Span::styled(&**label, theme::DIM));
+        }
+    }
+    for cell in (0..area.width).filter(|_| has_heads && !area.is_empty()) {
+        canvas.put(area.x + cell, area.y, '━', band_style(axis, &ticks, cell));
+    }
+}
+
+/// What is under the cursor.
+fn status(
+    areas: &Areas,
+    framing: &Framing,
+    map: &Heatmap,
+    [down, across]: &[Meaning; 2],
+) -> Vec<Span<'static>> {
     let (y, x) = framing.cursor_cell();
-    if canvas.is_focused() {
-        let style = theme::CURSOR.patch(theme::STRONG);
-        canvas.put(areas.picture.x + x as u16, areas.picture.y + y as u16, '+', style);
-    }
     let rows = as_slice(framing.down.covered(y));
     let columns = as_slice(framing.across.covered(x));
-    let value = stronger(pixels(map, areas.picture, x, y));
-    let line = vec![
+    let mut line = vec![
         Span::styled(format!("[{rows}, {columns}] "), theme::ACCENT),
-        Span::styled(significant(value, 4), theme::STRONG),
-        Span::styled(format!("   largest cell {}", significant(map.largest, 4)), theme::DIM),
+        Span::styled(significant(stronger(pixels(map, areas.picture, x, y)), 4), theme::STRONG),
     ];
-    canvas.line(areas.status, line);
+    for (meaning, index) in [(down, framing.row), (across, framing.column)] {
+        let head = meaning.split.as_ref().map(|split| split.name(index / split.size));
+        line.extend(
+            head.or(meaning.token(index, 20)).map(|name| Span::styled(format!("  {name}"), theme::GOOD)),
+        );
+    }
+    line.push(Span::styled(format!("   largest cell {}", significant(map.largest, 4)), theme::DIM));
+    line
 }
 
 fn as_slice(range: Range<u64>) -> String {
@@ -152,25 +233,25 @@ fn stronger([a, b]: [f64; 2]) -> f64 {
     if a.abs().total_cmp(&b.abs()).is_ge() { a } else { b }
 }
 
-fn paint(canvas: &mut Canvas, area: Rect, map: &Heatmap, limit: f64) {
+fn paint(canvas: &mut Canvas, area: Rect, map: &Heatmap, scale: ColourScale) {
     for position in area.positions() {
         let x = usize::from(position.x - area.x);
         let y = usize::from(position.y - area.y);
-        let (glyph, style) = character(pixels(map, area, x, y), limit, canvas.colors);
+        let (glyph, style) = character(pixels(map, area, x, y), scale, canvas.colors);
         canvas.put(position.x, position.y, glyph, style);
         canvas.clickable(Rect::new(position.x, position.y, 1, 1), Action::PickCell(y, x));
     }
 }
 
-fn character(halves: [f64; 2], limit: f64, colors: Colors) -> (char, Style) {
+fn character(halves: [f64; 2], scale: ColourScale, colors: Colors) -> (char, Style) {
     let value = stronger(halves);
     if !value.is_finite() {
         return ('!', theme::CURSOR.bg(theme::color(palette::NON_FINITE)).patch(theme::STRONG));
     }
     if colors == Colors::None {
-        return (bars::shade(value / limit.max(f64::MIN_POSITIVE)), theme::PLAIN);
+        return (bars::shade(scale.strength(value)), theme::PLAIN);
     }
-    let [upper, lower] = halves.map(|value| theme::color(palette::of_value(value, limit)));
+    let [upper, lower] = halves.map(|value| theme::color(scale.colour(value)));
     ('▀', Style::new().fg(upper).bg(lower))
 }
 
@@ -182,8 +263,12 @@ fn draw_profiles(canvas: &mut Canvas, areas: &Areas, map: &Heatmap) {
         bars::upright(canvas, below, x as u16, share * 0.9, style);
     }
     let mut beside = areas.row_profile;
+    let heading = |whose: &str| Span::styled(format!("{whose} {}", map.pooling.short_name()), theme::DIM);
+    canvas.line(Rect { y: beside.y.saturating_sub(1), ..beside }, heading("row"));
+    canvas
+        .line(Rect { x: below.right() + 1, width: PROFILE_WIDTH, ..{ below }.cut_bottom(1) }, heading("col"));
     for (share, style) in profile_bars(&map.row_profile, beside.height) {
-        canvas.line(beside.cut_top(1), Span::styled(human::bar(share, (PROFILE_WIDTH - 1).into()), style));
+        canvas.line(beside.cut_top(1), Span::styled(human::bar(share, PROFILE_WIDTH.into()), style));
     }
 }
 

@@ -41,7 +41,7 @@ pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bo
         return pair::facts(canvas, area, pair);
     }
     let (entry, checkpoint) = (target.entry, target.checkpoint);
-    // Below the list, which gives the sizes, one row must do.
+    // On a low screen one row must do.
     let is_cramped = area.height < 14;
     let mut line =
         vec![Span::styled(entry.type_name(), theme::KEY), format!("  {}", human::shape(&entry.shape)).into()];
@@ -52,7 +52,10 @@ pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bo
     }
     let (values, bits) = (human::counted(entry.elements(), "value"), significant(entry.bits_per_weight(), 3));
     line.extend((!is_cramped).then(|| Span::styled(format!("  {values} of {bits} bits"), theme::DIM)));
-    canvas.line(area.cut_top(1), line);
+    // The row under the list's cursor says the same.
+    if !is_cramped || canvas.is_focused() {
+        canvas.line(area.cut_top(1), line);
+    }
     let reversed: Vec<u64> = entry.shape.iter().rev().copied().collect();
     let figures = [
         Some(("size", human::bytes(entry.bytes))),

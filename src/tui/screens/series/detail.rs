@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 
 use super::grid::Measure;
 use super::state::Sheet;
-use super::view::{draw_bar, filled_part, headings};
+use super::view::{column_noun, draw_bar, filled_part, headings};
 use crate::analysis::histogram::{body_range, histogram};
 use crate::analysis::moments::moments;
 use crate::analysis::series::{Column, Progress, Series, Table};
@@ -63,11 +63,7 @@ impl Sheet {
             if is_flagged { Some(f64::NAN) } else { measure.of(figures) }
         };
         let amounts: Vec<Option<f64>> = table.columns.iter().map(amount).collect();
-        let mut scale = Scale::of(amounts.iter().flatten().copied());
-        // Variants are weighed against each other, while in a run a slow drift matters.
-        if self.series.lineup.reference.is_some() {
-            scale = scale.map(Scale::starting_at_zero);
-        }
+        let scale = Scale::of(amounts.iter().flatten().copied()).map(Scale::starting_at_zero);
         let log = if scale.is_some_and(Scale::is_logarithmic) { ", on a log scale" } else { "" };
         canvas.line(area.cut_top(1), Span::styled(format!("{}{log}", measure.label()), theme::DIM));
         let mut foot = area.cut_bottom(1);
@@ -100,7 +96,10 @@ impl Sheet {
     }
 
     fn draw_histograms(&self, table: &Table, row: usize, canvas: &mut Canvas, mut area: Rect) {
-        canvas.line(area.cut_top(1), Span::styled("histogram at each step", theme::DIM));
+        canvas.line(
+            area.cut_top(1),
+            Span::styled(format!("histogram of each {}", column_noun(table)), theme::DIM),
+        );
         let is_known = |&column: &usize| {
             table.columns[column].progress == Progress::Scanned && table.columns[column].at(row).is_some()
         };

@@ -19,13 +19,13 @@ impl ScreenCommand for Command {}
 
 #[rustfmt::skip]
 pub static KEYS: Section = Section { title: "Series", bindings: &[
-    bind("Enter", Action::Enter, "compare", "compare this step with the one before, or with the reference, at this tensor"),
+    bind("Enter", Action::Enter, "compare", "compare this checkpoint with the one before, or with the reference, at this tensor"),
     bind("v", Action::own(&Command::NextMeasure), "measure", "colour by change, norm, largest value or NaN and Inf"),
     bind("Space", Action::own(&Command::Fold), "unfold", "unfold or fold the group"),
     bind("*", Action::own(&Command::FoldAll), "", "unfold or fold all groups"),
     bind("s", Action::own(&Command::Sort), "sort", "the highest in this column first, or the groups again"),
     bind("e", Action::own(&Command::Save), "save", "save the series as Markdown, CSV or JSON"),
-    bind("a", Action::own(&Command::Against), "against", "measure from a reference model, or from the step before"),
+    bind("a", Action::own(&Command::Against), "against", "measure from a reference model, or from the checkpoint before"),
     bind("t", Action::own(&Command::OpenStep), "tensor", "open this checkpoint in the tensor list"),
     bind("n", Action::own(&Command::GoToTrouble), "", "to where the run first went wrong"),
     bind("/", Action::Search, "filter", "filter, as in the tensor list"),

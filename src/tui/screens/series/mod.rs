@@ -88,7 +88,7 @@ impl Screen for SeriesScreen {
             Some(Command::GoToTrouble) => {
                 let has_trouble = sheet.go_to_trouble();
                 if !has_trouble {
-                    turn.say("Nothing has gone wrong in the steps that were read", theme::GOOD);
+                    turn.say("Nothing has gone wrong in what was read", theme::GOOD);
                 }
             }
             Some(Command::OpenStep) => open_step(sheet, turn),
@@ -98,7 +98,7 @@ impl Screen for SeriesScreen {
             Some(Command::Save) if sheet.series.table().is_complete() => {
                 turn.open(dialogs::series::save_form(&sheet.series))
             }
-            Some(Command::Save) => turn.say("A series can be saved once every step is read", theme::WARNING),
+            Some(Command::Save) => turn.say("A series can be saved once all of it is read", theme::WARNING),
             None if action == Action::Enter => compare_step(sheet, turn),
             None => sheet.navigate(action, turn.extent),
         }
@@ -166,7 +166,7 @@ fn spot(sheet: &Sheet) -> Option<Spot> {
 fn compare_step(sheet: &Sheet, turn: &mut Turn) {
     let Some(Spot { series, address, base, tensor }) = spot(sheet) else { return };
     let Some(base) = base else {
-        return turn.say("Nothing comes before this step to compare it with; t opens it", theme::WARNING);
+        return turn.say("Nothing comes before this one to compare it with; t opens it", theme::WARNING);
     };
     let job = Job::at_once("pair the tensors", move |_| {
         let base = match &series.lineup.reference {

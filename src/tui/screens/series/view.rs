@@ -84,7 +84,7 @@ impl Sheet {
                 format!("Highest in {}", column.step.name)
             }
             (_, Some(reference)) => format!("Against {}", reference.title),
-            (_, None) => "Tensors by step".into(),
+            (_, None) => format!("Tensors by {}", column_noun(table)),
         };
         if !self.layout.filter.is_empty() {
             title += &format!(" · /{}", self.layout.filter.text);
@@ -138,7 +138,7 @@ impl Sheet {
         ];
         canvas.line(area.cut_left(frame.label_width).cut_bottom(1), label);
         let losses: Vec<Option<f64>> = table.columns.iter().map(|column| column.step.loss).collect();
-        let scale = Scale::of(losses.iter().flatten().copied());
+        let scale = Scale::of(losses.iter().flatten().copied()).map(Scale::starting_at_zero);
         for column in frame.columns.clone() {
             let style = if column == self.column { theme::PLAIN } else { theme::ACCENT };
             draw_bar(canvas, filled_part(area.cut_left(frame.cell_width)), losses[column], scale, style);
@@ -265,6 +265,11 @@ fn draw_sizes(table: &Table, frame: &Frame, canvas: &mut Canvas, mut area: Rect)
     }
 }
 
+/// What a column of the series is. Quantizations of a model are no steps.
+pub fn column_noun(table: &Table) -> &'static str {
+    if table.columns.iter().any(|column| column.step.number.is_some()) { "step" } else { "model" }
+}
+
 /// A cell without the gap that parts it from the next, if it is wide enough for one.
 pub fn filled_part(cell: Rect) -> Rect {
     Rect { width: cell.width - u16::from(cell.width > 2), ..cell }
@@ -285,7 +290,7 @@ pub fn draw_bar(
         }
         (Some(amount), Some(scale)) if amount > 0.0 => {
             for x in 0..area.width {
-                bars::upright(canvas, area, x, 0.1 + 0.9 * scale.share(amount), style);
+                bars::upright(canvas, area, x, scale.bar_share(amount), style);
             }
         }
         (Some(_), _) => canvas.line(area.cut_bottom(1), Line::styled("·", theme::DIM).centered()),

@@ -87,27 +87,28 @@ impl TensorField {
         order.sort_by(|&a, &b| if is_reversed { compare(b, a) } else { compare(a, b) });
     }
 
-    pub fn cell(
-        self,
-        checkpoint: &Checkpoint,
-        entry: &Entry,
-        moments: Option<&Moments>,
-        width: usize,
-    ) -> Span<'static> {
-        match (self, moments) {
-            (Type, _) => Span::styled(fitted(entry.type_name(), width), theme::ACCENT),
-            (Shape, _) => fitted(&human::shape(&entry.shape), width).into(),
-            (Size, _) => human::bytes(entry.bytes).into(),
-            (Offset, _) => Span::styled(format!("{:#x}", entry.offset), theme::DIM),
-            (File, _) => Span::styled(fitted(&checkpoint.files[entry.file as usize].name, width), theme::DIM),
-            (Zeros, Some(found)) => human::percent(found.zeros, found.elements()).into(),
-            (NonFinite, Some(found)) => Span::styled(
-                human::magnitude(found.non_finite()),
-                if found.non_finite() > 0 { theme::BAD } else { theme::DIM },
-            ),
-            (Std | Largest, Some(found)) => significant(self.measure(found).unwrap_or(0.0), 3).into(),
+    pub fn cell(self, checkpoint: &Checkpoint, entry: &Entry, is_tight: bool, width: usize) -> Span<'static> {
+        match self {
+            Type => Span::styled(fitted(entry.type_name(), width), theme::ACCENT),
+            Shape if is_tight => fitted(&human::shape(&entry.shape).replace(' ', ""), width).into(),
+            Shape => fitted(&human::shape(&entry.shape), width).into(),
+            Size => human::bytes(entry.bytes).into(),
+            Offset => Span::styled(format!("{:#x}", entry.offset), theme::DIM),
+            File => Span::styled(fitted(&checkpoint.files[entry.file as usize].name, width), theme::DIM),
             // The list draws the name, with its place in the tree.
-            (Name, _) | (Std | Largest | Zeros | NonFinite, None) => "".into(),
+            Name | Std | Largest | Zeros | NonFinite => "".into(),
+        }
+    }
+
+    /// The cell of a column that a scan fills.
+    pub fn measured_cell(self, found: &Moments) -> Span<'static> {
+        match self {
+            Zeros => human::percent(found.zeros, found.elements()).into(),
+            NonFinite if found.non_finite() > 0 => {
+                Span::styled(human::magnitude(found.non_finite()), theme::BAD)
+            }
+            NonFinite => Span::styled("0", theme::DIM),
+            _ => self.measure(found).map(|amount| significant(amount, 3)).unwrap_or_default().into(),
         }
     }
 }
@@ -117,21 +118,24 @@ impl TensorField {
 pub struct Widths {
     dtype: usize,
     shape: usize,
+    /// Of a shape without spaces, such as `576×1536`.
+    tight_shape: usize,
     offset: usize,
     file: usize,
 }
 
 impl Widths {
     pub fn of(checkpoint: &Checkpoint) -> Self {
-        let mut widths = Self { dtype: 5, shape: 11, offset: 8, file: 0 };
+        let mut widths = Self { dtype: "type".len(), shape: 11, tight_shape: 7, offset: 8, file: 0 };
         for entry in &checkpoint.entries {
             // Counted, not formatted: a model may have hundreds of thousands of tensors.
             let digits: usize =
                 entry.shape.iter().map(|dim| dim.checked_ilog10().unwrap_or(0) as usize + 1).sum();
-            let separators = " x ".len() * entry.shape.len().saturating_sub(1);
+            let separators = entry.shape.len().saturating_sub(1);
             let hex_digits = entry.offset.checked_ilog2().unwrap_or(0) as usize / 4 + 1;
             widths.dtype = widths.dtype.max(entry.type_name().len());
-            widths.shape = widths.shape.max(digits + separators);
+            widths.shape = widths.shape.max(digits + " x ".len() * separators);
+            widths.tight_shape = widths.tight_shape.max(digits + separators);
             widths.offset = widths.offset.max("0x".len() + hex_digits);
         }
         if checkpoint.files.len() > 1 {
@@ -145,24 +149,55 @@ impl Widths {
         field != File || self.file > 0
     }
 
-    /// By [`TensorField`]. A column of no width is not shown.
-    pub fn columns(&self, name: u16, is_scanned: bool, statistics_first: bool) -> [Column; 10] {
+    /// By [`TensorField`], for a table `width` columns wide. A column of no width is not shown.
+    ///
+    /// The type, the shape and the size always show. Names get the rest, before any other column does.
+    pub fn columns(&self, width: u16, widest_name: usize, statistics: Statistics) -> [Column; 10] {
+        const SIZE: usize = 8;
+        /// The spread and the largest value, with their gaps.
+        const MAIN_STATISTICS: usize = 20;
+        const LEAST_NAME: usize = 12;
+        let dtype = self.dtype.min(14);
+        let reserved = if statistics == Statistics::AskedFor { MAIN_STATISTICS } else { 0 };
+        let room_for_name =
+            |shape: usize| usize::from(width).saturating_sub(dtype + shape + SIZE + 3 * 2 + reserved);
+        let is_tight = room_for_name(self.shape) < widest_name || statistics == Statistics::AskedFor;
+        let shape = if is_tight { self.tight_shape.min(20) } else { self.shape };
+        let name = widest_name.min(room_for_name(shape).max(LEAST_NAME));
         // Where room is short, the columns with the highest numbers go first.
-        let (stored, scanned) = if statistics_first { (10, 0) } else { (0, 10) };
+        let (stored, scanned) = if statistics == Statistics::AskedFor { (20, 10) } else { (10, 20) };
         let measured = |heading, width, dispensable: u8| {
-            Column::number(heading, if is_scanned { width } else { 0 }, scanned + dispensable)
+            Column::number(
+                heading,
+                if statistics == Statistics::None { 0 } else { width },
+                scanned + dispensable,
+            )
         };
         [
-            Column::text("name", name, 0),
-            Column::text("dtype", self.dtype.min(18) as u16, 4),
-            Column::number("shape", self.shape.min(24) as u16, stored + 5),
-            Column::number("size", 8, stored + 6),
-            Column::number("offset", self.offset as u16, stored + 7),
-            Column::text("file", self.file.min(32) as u16, stored + 8),
+            Column::text("name", name as u16, 0),
+            Column::text("type", dtype as u16, 3),
+            Column::number("shape", shape as u16, 1),
+            Column::number("size", SIZE as u16, 2),
+            Column::number("offset", self.offset as u16, stored),
+            Column::text("file", self.file.min(32) as u16, stored + 1),
             measured("std", 8, 1),
-            measured("max |x|", 9, 2),
+            measured("max |x|", 8, 2),
             measured("zeros", 7, 3),
-            measured("NaN/Inf", 9, 5),
+            measured("NaN/Inf", 7, 4),
         ]
     }
+
+    /// Whether a shape column of this width leaves out the spaces.
+    pub fn is_tight(&self, width: usize) -> bool {
+        width < self.shape
+    }
+}
+
+/// Whether the list has columns of statistics.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Statistics {
+    None,
+    /// Another screen has scanned the model, so they show where there is room.
+    Known,
+    AskedFor,
 }

@@ -1,5 +1,6 @@
 //! The list of tensors: a tree or a flat table, filtered and sorted.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -27,6 +28,12 @@ pub struct Arrangement {
     pub sort: TensorField,
     pub is_reversed: bool,
     folding: Folding,
+}
+
+impl Arrangement {
+    pub fn wants_statistics(&self) -> bool {
+        self.statistics_first || self.sort.is_measured()
+    }
 }
 
 pub struct TensorList {
@@ -80,6 +87,26 @@ impl TensorList {
 
     pub fn prefix(&self, row: &Row) -> &str {
         &self.checkpoint.entries[self.order[row.places.start]].name[..row.label.end]
+    }
+
+    /// The tensors that have one of these rows to themselves.
+    pub fn tensors_in(&self, rows: Range<usize>) -> Vec<usize> {
+        let tensors = self.rows[rows].iter().filter(|row| row.is_open.is_none());
+        tensors.map(|row| self.order[row.places.start]).collect()
+    }
+
+    /// All that passes the filter in the order to scan it: the tensors in view, then row by row from there.
+    pub fn scan_order(&self, page: usize) -> Vec<usize> {
+        let in_view = self.cursor.window(page, self.rows.len());
+        let (above, from_here) = self.rows.split_at(in_view.start);
+        let is_later = |&(at, row): &(usize, &Row)| match row.is_open {
+            None => at >= in_view.len(),
+            Some(is_open) => !is_open,
+        };
+        let later = from_here.iter().chain(above).enumerate().filter(is_later);
+        let mut entries = self.tensors_in(in_view.clone());
+        entries.extend(later.flat_map(|(_, row)| &self.order[row.places.clone()]));
+        entries
     }
 
     /// The worst problem of `entry`, if it has any.

@@ -47,7 +47,7 @@ static KEYS: Section = Section { title: "Tensor list", bindings: &[
     bind("*", Action::own(&Command::FoldAll), "", "unfold or fold all groups"),
     bind("s", Action::own(&Command::Sort), "sort", "sort by the next column"),
     bind("S", Action::own(&Command::Reverse), "", "reverse the order"),
-    bind("t", Action::own(&Command::Statistics), "", "scan all values, and show or hide the columns of statistics"),
+    bind("t", Action::own(&Command::Statistics), "statistics", "show or hide statistics of the listed tensors, those in view first"),
     bind("=", Action::own(&Command::Pin), "", "choose this tensor, then another in any model, to compare them"),
     bind("e", Action::own(&Command::Export), "export", "export the marked tensors, the group or the selected block"),
     bind("N", Action::own(&Command::Rename), "rename", "edit: rename tensors by a rule"),
@@ -100,10 +100,11 @@ impl Screen for TensorScreen {
     }
 
     fn entered(&mut self, turn: &mut Turn) {
-        let arrangement = &self.list.arrangement;
-        if arrangement.statistics_first || arrangement.sort.is_measured() {
-            turn.scan();
-        }
+        self.scan_if_wanted(turn);
+    }
+
+    fn search_ended(&mut self, turn: &mut Turn) {
+        self.scan_if_wanted(turn);
     }
 
     fn act(&mut self, action: Action, turn: &mut Turn) {
@@ -116,11 +117,18 @@ impl Screen for TensorScreen {
             Command::MarkAll => toggle_marks(&mut turn.workspace.model_mut().marks, &self.list.order),
             Command::ToggleTree => self.list.toggle_tree(),
             Command::FoldAll => self.list.fold_all(),
-            Command::Sort => self.list.sort_by_next(),
+            Command::Sort => {
+                let had_statistics = self.list.arrangement.wants_statistics();
+                self.list.sort_by_next();
+                if !had_statistics {
+                    self.scan_if_wanted(turn);
+                }
+            }
             Command::Reverse => self.list.sort_by(self.list.arrangement.sort),
             Command::Statistics => {
                 self.list.arrangement.statistics_first = !self.list.arrangement.statistics_first;
-                turn.scan();
+                turn.workspace.model_mut().stop_partial_scan();
+                self.scan_if_wanted(turn);
             }
             Command::Pin => self.pin(turn),
             Command::Export => self.export(turn),
@@ -171,7 +179,7 @@ impl Screen for TensorScreen {
             let row = area.cut_top(1);
             canvas.line(row, human::truncate(&format!(" {facts}"), row.width.into()).into_owned());
         }
-        let panes = scene.panes(area, 53);
+        let panes = scene.panes(area, if self.list.arrangement.wants_statistics() { 64 } else { 51 });
         if let Some(area) = panes.list {
             self.list.draw(&scene.workspace.model().marks, canvas, area);
         }
@@ -184,6 +192,12 @@ impl Screen for TensorScreen {
 }
 
 impl TensorScreen {
+    fn scan_if_wanted(&self, turn: &mut Turn) {
+        if self.list.arrangement.wants_statistics() {
+            turn.scan_entries(self.list.scan_order(turn.extent.rows));
+        }
+    }
+
     fn pin(&mut self, turn: &mut Turn) {
         let Some(entry) = self.list.current() else { return };
         let checkpoint = self.list.checkpoint.clone();

@@ -3,9 +3,11 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::columns::TensorField;
+use super::columns::{Statistics, TensorField};
 use super::list::TensorList;
 use super::tree::Row;
+use crate::analysis::moments::Moments;
+use crate::engine::queries::Surveying;
 use crate::format::Severity;
 use crate::human::{self, counted};
 use crate::tui::action::Pane;
@@ -38,17 +40,20 @@ impl TensorList {
             };
             return canvas.note(area, text, theme::DIM);
         }
-        let statistics_first =
-            self.survey.is_some() && (arrangement.statistics_first || arrangement.sort.is_measured());
-        // Names matter most: other columns go before a name is cut, down to the type and the figures asked for.
-        let most = if statistics_first { area.width * 2 / 5 } else { area.width * 2 / 3 };
-        let columns = self.widths.columns(
-            self.widest_label.min(most.into()) as u16,
-            self.survey.is_some(),
-            statistics_first,
-        );
+        let statistics = match &self.survey {
+            _ if arrangement.wants_statistics() => Statistics::AskedFor,
+            Some(_) => Statistics::Known,
+            None => Statistics::None,
+        };
+        let columns = self.widths.columns(area.width, self.widest_label, statistics);
         let sorted = Some((arrangement.sort as usize, arrangement.is_reversed));
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
+        // The job may be far from these rows. On a server only the job downloads, since the user agreed to that.
+        if let Some(survey) =
+            self.survey.clone().filter(|_| arrangement.wants_statistics() && !self.checkpoint.is_remote())
+        {
+            canvas.ask(Surveying(survey, self.tensors_in(table.rows_in(area))));
+        }
         let trimmings = |row: usize| self.trimmings(&self.rows[row], marks, area.width.into());
         let names = table.names(area, 0, |row| (self.label(&self.rows[row]), trimmings(row).width()));
         table.draw(canvas, area, |row, column, width| match TensorField::ALL[column] {
@@ -81,18 +86,34 @@ impl TensorList {
     }
 
     fn cell(&self, row: &Row, field: TensorField, width: usize) -> Line<'static> {
-        let index = self.order[row.places.start];
-        let moments = self.survey.as_ref().and_then(|survey| Some(&survey.get(index)?.moments));
+        if field.is_measured() {
+            let cell = self.moments(row).map(|found| field.measured_cell(&found)).unwrap_or_default();
+            return if row.is_open.is_some() { cell.patch_style(theme::DIM) } else { cell }.into();
+        }
+        let entry = &self.checkpoint.entries[self.order[row.places.start]];
+        let count = counted(row.places.len(), "tensor");
         let text = match (field, row.is_open) {
             (_, None) => {
-                return field.cell(&self.checkpoint, &self.checkpoint.entries[index], moments, width).into();
+                return field.cell(&self.checkpoint, entry, self.widths.is_tight(width), width).into();
             }
-            (TensorField::Shape, _) if row.places.len() < 1000 => counted(row.places.len(), "tensor"),
-            (TensorField::Shape, _) => human::grouped(row.places.len() as u64),
+            (TensorField::Shape, _) if count.len() <= width => count,
+            (TensorField::Shape, _) => format!("({})", human::grouped(row.places.len() as u64)),
             (TensorField::Size, _) => human::bytes(row.bytes),
             _ => String::new(),
         };
         Line::styled(text, theme::DIM)
+    }
+
+    /// The statistics of a tensor, or of a folded group once all of it is scanned.
+    fn moments(&self, row: &Row) -> Option<Moments> {
+        /// Summing up more on every frame would slow the screen.
+        const LARGEST_GROUP: usize = 2048;
+        let survey = self
+            .survey
+            .as_ref()
+            .filter(|_| row.is_open != Some(true) && row.places.len() <= LARGEST_GROUP)?;
+        let mut members = self.order[row.places.clone()].iter();
+        members.try_fold(Moments::default(), |all, &entry| Some(all.merge(survey.get(entry)?.moments)))
     }
 
     fn trimmings(&self, row: &Row, marks: &[bool], room: usize) -> Trimmings {

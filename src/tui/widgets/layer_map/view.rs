@@ -234,14 +234,14 @@ impl MapView {
     }
 }
 
-/// The name of a type in `width` columns: `Q4_K`, `Q4K`, `4K`, `4`.
+/// The name of a type in `width` columns: `Q4_K`, `Q4K`, `4K`, `4`, or `FP8_BLOCK`, `FP8`, `8`.
 fn abbreviated(name: &str, width: usize) -> String {
     let joined = name.replace('_', "");
-    let from_digits = joined.trim_start_matches(|c: char| c.is_ascii_alphabetic());
-    let fitting =
-        [name, &joined, from_digits].into_iter().find(|form| !form.is_empty() && form.len() <= width);
-    fitting.map_or_else(
-        || if from_digits.is_empty() { &joined } else { from_digits }.chars().take(width).collect(),
-        Into::into,
-    )
+    let (first_word, rest) = name.split_once('_').unwrap_or((name, ""));
+    let without_letters = |text: &str| text.trim_start_matches(char::is_alphabetic).to_owned();
+    // A letter after the digits tells `Q4_K` from `Q4_0`, while a word there would be cut to nonsense.
+    let short = if rest.len() <= 2 { without_letters(&joined) } else { first_word.into() };
+    let forms = [name.into(), joined, short, without_letters(first_word)];
+    let fitting = forms.into_iter().find(|form| !form.is_empty() && form.len() <= width);
+    fitting.unwrap_or_else(|| name.chars().take(width).collect())
 }

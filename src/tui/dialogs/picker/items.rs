@@ -1,0 +1,119 @@
+//! The rows of the picker, and those that the names in a folder give.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use crate::analysis::series;
+use crate::checkpoint::{models_in, shard_stem};
+use crate::format::Format;
+use crate::library::{Model, Store, has_strangers};
+use crate::source::{Child, Place};
+
+const TEXT_DUMPS: [&str; 3] = [".txt", ".csv", ".tsv"];
+
+/// What Enter does on a row.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Way {
+    Into(PathBuf),
+    Open(Vec<OsString>),
+}
+
+#[derive(Clone)]
+pub struct Item {
+    pub label: String,
+    /// A few words on a row that is no model of the library.
+    pub detail: &'static str,
+    pub way: Way,
+    pub model: Option<Arc<Model>>,
+    /// Whether it opens the folder on show, as a training run for example.
+    pub is_whole_folder: bool,
+}
+
+impl Item {
+    pub fn opening(label: &str, detail: &'static str, addresses: Vec<OsString>) -> Self {
+        Self { label: label.into(), detail, way: Way::Open(addresses), model: None, is_whole_folder: false }
+    }
+
+    pub fn folder(label: String, detail: &'static str, path: PathBuf) -> Self {
+        Self { label, detail, way: Way::Into(path), model: None, is_whole_folder: false }
+    }
+
+    pub fn model(model: Arc<Model>) -> Self {
+        let item = Self::opening(&model.name, "", vec![address_of(&model.path)]);
+        Self { model: Some(model), ..item }
+    }
+
+    /// Whether each of the lower-case `words` is in its name, family, type, format or store.
+    pub fn has_words(&self, words: &str) -> bool {
+        if words.is_empty() {
+            return true;
+        }
+        let mut text = self.label.clone();
+        if let Some(model) = &self.model {
+            text += &format!(" {}", model.store.map_or("", Store::label));
+        }
+        if let Some(headers) = self.model.as_ref().and_then(|model| model.headers()) {
+            let format = headers.format.map_or("", |format| format.label());
+            text += &format!(" {} {} {format}", headers.family(), headers.dtype.as_deref().unwrap_or(""));
+        }
+        let text = text.to_lowercase();
+        words.split_whitespace().all(|word| text.contains(word))
+    }
+}
+
+/// Relative to the current folder where it can be, since it goes into titles and commands.
+pub fn address_of(path: &Path) -> OsString {
+    static HERE: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_dir().unwrap_or_default());
+    match path.strip_prefix(&*HERE) {
+        Ok(rest) if rest.as_os_str().is_empty() => ".".into(),
+        Ok(rest) => rest.into(),
+        Err(_) => path.into(),
+    }
+}
+
+/// The folder as a whole, its files of tensors, its subfolders and the folder above. No file is opened for this.
+pub fn contents(folder: &Path) -> Vec<Item> {
+    let mut children = Place::Local(folder.into()).children().unwrap_or_default();
+    children.retain(|child| !child.name.starts_with('.'));
+    let mut items = Vec::from_iter(as_a_whole(folder, &children));
+    let (folders, files): (Vec<&Child>, Vec<&Child>) = children.iter().partition(|child| child.is_folder);
+    for Child { name, .. } in files {
+        let has_tensors =
+            Format::of_file_name(name).is_some() || TEXT_DUMPS.iter().any(|end| name.ends_with(end));
+        // The library lists the model that a shard is part of.
+        if has_tensors && shard_stem(name).is_none() {
+            items.push(Item::opening(name, "", vec![address_of(&folder.join(name))]));
+        }
+    }
+    for Child { name, .. } in folders {
+        items.push(Item::folder(format!("{name}/"), "", folder.join(name)));
+    }
+    items.extend(folder.parent().map(|parent| Item::folder("../".into(), "", parent.into())));
+    items
+}
+
+pub fn folder_as_a_whole(folder: &Path) -> Option<Item> {
+    as_a_whole(folder, &Place::Local(folder.into()).children()?)
+}
+
+/// What opening the folder itself gives, where that is more than one of its files.
+fn as_a_whole(folder: &Path, children: &[Child]) -> Option<Item> {
+    let has = |name: &str| children.iter().any(|child| child.name == name);
+    let models = models_in(children);
+    let address = vec![address_of(folder)];
+    let (label, detail, addresses) = if series::is_run(&address) {
+        // By its steps, since the folder itself may hold other models too, and then opens here.
+        let steps = series::addresses(&address);
+        ("this training run", "all checkpoints", if has_strangers(folder) { steps } else { address })
+    } else if has("model_index.json") {
+        ("this pipeline", "all stages", address)
+    } else if models.len() == 1 && (has("config.json") || has("adapter_config.json")) {
+        ("this model", "with its settings", address)
+    } else if models.is_empty() && children.iter().filter(|child| child.name.ends_with(".npy")).count() > 1 {
+        ("these arrays", "as one model", address)
+    } else {
+        return None;
+    };
+    Some(Item { is_whole_folder: true, ..Item::opening(label, detail, addresses) })
+}

@@ -1,0 +1,82 @@
+//! The columns of the library, and how models sort by them.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::human;
+use crate::library::{Copies, Model};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Field {
+    Name,
+    Family,
+    Parameters,
+    Type,
+    Size,
+    Format,
+    Store,
+}
+
+use Field::*;
+
+impl Field {
+    pub const ALL: [Self; 7] = [Name, Family, Parameters, Type, Size, Format, Store];
+    /// Those that the key steps through, the most asked for first.
+    pub const SORTED: [Self; 5] = [Name, Size, Parameters, Family, Type];
+
+    pub fn leads_with_largest(self) -> bool {
+        matches!(self, Parameters | Size)
+    }
+
+    /// What a model shows in this column.
+    pub fn text(self, model: &Model) -> String {
+        match (self, model.headers()) {
+            (Name, _) => model.name.clone(),
+            (Store, _) => model.store.map_or("", |store| store.label()).into(),
+            (_, None) => String::new(),
+            (Family, Some(headers)) => headers.family(),
+            (Parameters, Some(headers)) => headers.parameters.map(human::magnitude).unwrap_or_default(),
+            (Type, Some(headers)) => headers.dtype.clone().unwrap_or_default(),
+            (Size, Some(headers)) => human::bytes(headers.bytes),
+            (Format, Some(headers)) => headers.format.map_or("", |format| format.label()).into(),
+        }
+    }
+
+    fn key(self, model: &Model) -> (u64, String) {
+        match self {
+            Parameters => {
+                (model.headers().and_then(|headers| headers.parameters).unwrap_or(0), String::new())
+            }
+            Size => (model.headers().map_or(0, |headers| headers.bytes), String::new()),
+            // The folder's own models come before those of the stores.
+            Name => (model.store.map_or(0, |store| store as u64 + 1), model.name.to_lowercase()),
+            Family | Type | Format | Store => {
+                let text = self.text(model).to_lowercase();
+                (text.is_empty().into(), text)
+            }
+        }
+    }
+}
+
+pub fn sort(models: &mut Vec<Arc<Model>>, (field, is_descending): (Field, bool)) {
+    // Taken before the sort, since headers keep arriving.
+    let mut keyed: Vec<_> = models.drain(..).map(|model| (field.key(&model), model)).collect();
+    keyed.sort_by(|(a, first), (b, second)| {
+        let order: Ordering = a.0.cmp(&b.0).then_with(|| human::natural_order(&a.1, &b.1));
+        let order = if is_descending { order.reverse() } else { order };
+        order.then_with(|| human::natural_order(&first.name, &second.name))
+    });
+    models.extend(keyed.into_iter().map(|(_, model)| model));
+}
+
+/// Only the models that have copies, each set together at the place of its first.
+pub fn grouped_with_copies(mut models: Vec<Arc<Model>>, copies: &Copies) -> Vec<Arc<Model>> {
+    models.retain(|model| !copies.of(model).is_empty());
+    let places: HashMap<_, usize> = models.iter().map(|model| model.path.clone()).zip(0..).collect();
+    models.sort_by_cached_key(|model| {
+        copies.of(model).iter().chain([&model.path]).filter_map(|path| places.get(path)).min().copied()
+    });
+    models
+}

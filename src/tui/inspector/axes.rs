@@ -1,0 +1,123 @@
+//! What the axes of the tensor on show count, and the ticks that label them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::analysis::groups::Split;
+use crate::format::metadata::Array;
+use crate::{human, shape};
+
+/// What the description of its model says of a tensor's axes.
+#[derive(Clone, Default)]
+pub struct Axes {
+    /// Its heads or its stacked experts.
+    pub split: Option<Split>,
+    /// For one of a layer's numbered experts: its number, and how many there are.
+    pub expert: Option<(u64, u64)>,
+    /// The axis that has a place for each token.
+    pub token_axis: Option<usize>,
+    /// What each axis counts, in the plural, where that is known.
+    pub nouns: Vec<Option<&'static str>>,
+}
+
+impl Axes {
+    /// The head or expert of the element at `position`.
+    pub fn group_at(&self, shape: &[u64], position: u64) -> Option<(&Split, u64)> {
+        let split = self.split.as_ref()?;
+        Some((split, shape::unravel(shape, position)[split.axis] / split.size))
+    }
+
+    /// Such as `head 3 of 9`. Numbered and stacked experts read the same.
+    pub fn place_name(&self, shape: &[u64], position: u64) -> Option<String> {
+        match (self.group_at(shape, position), self.expert) {
+            (Some((split, group)), _) if !split.runs.is_empty() => Some(split.name(group)),
+            (Some((split, group)), _) => Some(format!("{} of {}", split.name(group), split.count)),
+            (None, Some((number, count))) => Some(format!("expert {number} of {count}")),
+            (None, None) => None,
+        }
+    }
+
+    /// The same place as `position`, `by` heads, experts or tokens on, or else `position` itself at the last of them.
+    /// `None` where the tensor has none of those.
+    pub fn stepped(&self, shape: &[u64], position: u64, by: i64) -> Option<u64> {
+        let (axis, size) = match &self.split {
+            Some(split) => (split.axis, split.size),
+            None => (self.token_axis?, 1),
+        };
+        let index = shape::unravel(shape, position)[axis];
+        let stride = shape::strides(shape)[axis];
+        Some(match index.checked_add_signed(by * size as i64).filter(|&next| next < shape[axis]) {
+            Some(next) => position - index * stride + next * stride,
+            None => position,
+        })
+    }
+
+    /// The meaning of `axis`, which has `len` places; of several axes taken as one if it is `None`.
+    pub fn meaning(&self, axis: Option<usize>, len: u64, tokens: Option<&Arc<Array>>) -> Meaning {
+        Meaning {
+            len,
+            noun: axis.and_then(|axis| *self.nouns.get(axis)?),
+            split: self.split.clone().filter(|split| Some(split.axis) == axis),
+            tokens: tokens.filter(|_| axis.is_some() && axis == self.token_axis).cloned(),
+        }
+    }
+}
+
+/// What runs along one side of a picture or a grid.
+#[derive(Clone, Default)]
+pub struct Meaning {
+    pub len: u64,
+    pub noun: Option<&'static str>,
+    pub split: Option<Split>,
+    pub tokens: Option<Arc<Array>>,
+}
+
+impl Meaning {
+    /// Such as `9 heads of 64` or `576 inputs`. `plain` is the noun for an axis of no known meaning.
+    pub fn title(&self, plain: &str) -> String {
+        match &self.split {
+            Some(split) if split.size > 1 => {
+                format!("{} of {}", human::counted(split.count, split.by.noun()), split.size)
+            }
+            Some(split) => human::counted(split.count, split.by.noun()),
+            None => format!("{} {}", human::grouped(self.len), self.noun.unwrap_or(plain)),
+        }
+    }
+
+    /// The token at `index`, in at most `width` columns.
+    pub fn token(&self, index: u64, width: usize) -> Option<String> {
+        let token = self.tokens.as_ref()?.text(index as usize)?;
+        Some(human::truncate(&human::printable(&token), width).into())
+    }
+
+    /// About `most` labels for the indices in `shown`: at the starts of heads, or else at round numbers.
+    pub fn ticks(&self, shown: &Range<u64>, most: usize) -> Vec<(u64, String)> {
+        let rough = (shown.end - shown.start).div_ceil(most.max(1) as u64);
+        if let Some(split) = self.heads_in(shown) {
+            let step = rough.div_ceil(split.size).next_power_of_two();
+            let groups = shown.start / split.size..shown.end.div_ceil(split.size);
+            let labelled = (groups.start.next_multiple_of(step)..groups.end).step_by(step as usize);
+            return labelled
+                .map(|group| (split.range(group).start.max(shown.start), split.short_name(group)))
+                .collect();
+        }
+        let step = round_step(rough);
+        let indices = (shown.start.next_multiple_of(step)..shown.end).step_by(step as usize);
+        indices.map(|index| (index, index.to_string())).collect()
+    }
+
+    /// Its heads, if `shown` spans more than one. Within a head, the indices say more.
+    pub fn heads_in(&self, shown: &Range<u64>) -> Option<&Split> {
+        self.split.as_ref().filter(|split| shown.end - shown.start > split.size)
+    }
+}
+
+/// The least of 1, 2, 5, 10, 20 and so on that reaches `rough`.
+fn round_step(rough: u64) -> u64 {
+    let power = 10u64.pow(rough.max(1).ilog10());
+    [1, 2, 5]
+        .map(|factor| factor * power)
+        .into_iter()
+        .find(|&step| step >= rough)
+        .unwrap_or(power.saturating_mul(10))
+}

@@ -1,10 +1,12 @@
 //! Joins the headers of a model's files into one checkpoint.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
+use super::edit::interrupted;
 use super::locate::{FileSet, locate};
 use super::parts::{self, Part};
 use super::{Checkpoint, File, Options, Origin, completeness, demo, imatrix, origin, packed};
@@ -18,6 +20,16 @@ use crate::{human, limits};
 impl Checkpoint {
     /// Opens the model at a path or URL. Only headers are read.
     pub fn open(address: &OsStr, options: &Options) -> Result<Self> {
+        let opened = Self::open_as_it_is(address, options);
+        let path = Path::new(address);
+        let folder = if path.is_dir() { Some(path) } else { path.parent() };
+        let Some(advice) = folder.and_then(interrupted::advice) else { return opened };
+        let mut checkpoint = opened.map_err(|cause| failure!("{cause}; {advice}"))?;
+        checkpoint.problems.insert(0, Problem::error(Code::InterruptedWrite, advice));
+        Ok(checkpoint)
+    }
+
+    fn open_as_it_is(address: &OsStr, options: &Options) -> Result<Self> {
         let (place, sets, doubt) = find(address)?;
         let mut checkpoint = Self::empty(place.name(), address, options);
         checkpoint.problems.extend(doubt.map(|message| Problem::warning(Code::CachedCopy, message)));

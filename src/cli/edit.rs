@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::console;
 use super::flags::{Paths, Style};
-use super::{console, failure};
 use crate::checkpoint::edit::{self, KeyChange};
 use crate::control::Control;
 use crate::error::{Result, bail};
 use crate::human::{self, counted, printable};
-use crate::output::{self, json};
+use crate::output::{self, Plan, json};
 use crate::request::edit::EditArguments;
 use crate::request::reading::Reading;
+use crate::request::remedy::explained_for_command;
 use crate::signals;
 
 /// Renamed and dropped tensors that are listed once the edit is written. A dry run lists them all.
@@ -37,6 +38,8 @@ pub struct Request {
 struct Report<'a> {
     bytes: u64,
     files: Vec<String>,
+    /// Why the edit would stop.
+    refusal: Option<String>,
     notes: &'a [String],
     keys: &'a [KeyChange],
     renamed: Vec<Renamed<'a>>,
@@ -62,21 +65,25 @@ pub fn run(
     let base = model.open(reading)?;
     let view = Arc::new(edit::apply(&base, changes)?);
     let planned = output::edit::plan(&view, &target, &Control::default());
-    let plan = match planned.and_then(|plan| plan.check_destination().map(|_| plan)) {
-        Err(error) if arguments.dry_run => return failure::print_refusal(error, style.json, out),
-        planned => planned?,
+    let (plan, refusal) = match planned.and_then(|plan| plan.check_destination().map(|_| plan)) {
+        Ok(plan) => (Some(plan), None),
+        Err(error) if arguments.dry_run && error.is_refusal() => (None, Some(explained_for_command(&error))),
+        Err(error) => return Err(error),
     };
-    let notes = if arguments.dry_run {
-        plan.notes.clone()
-    } else {
-        signals::on_termination(|| ())?;
-        console::with_progress(|control| plan.write(control))?.notes
+    let notes = match &plan {
+        None => Vec::new(),
+        Some(plan) if arguments.dry_run => plan.notes.clone(),
+        Some(plan) => {
+            signals::on_termination(|| ())?;
+            console::with_progress(|control| plan.write(control))?.notes
+        }
     };
     let unchanged = edit::Edit::default();
     let edit = view.edit().map_or(&unchanged, |(edit, _)| edit);
     let report = Report {
-        bytes: plan.bytes(),
-        files: plan.paths().map(|path| path.display().to_string()).collect(),
+        bytes: plan.as_ref().map_or(0, Plan::bytes),
+        refusal,
+        files: plan.iter().flat_map(Plan::paths).map(|path| path.display().to_string()).collect(),
         notes: &notes,
         keys: &edit.keys,
         renamed: edit.renamed(&base, &view).map(|(from, to)| Renamed { from, to }).collect(),
@@ -86,7 +93,12 @@ pub fn run(
         json::write(&mut *out, &report)?;
     } else {
         let action = if arguments.dry_run { "Would write" } else { "Wrote" };
-        writeln!(out, "{action} {}", printable(&plan.describe_files()))?;
+        if let Some(plan) = &plan {
+            writeln!(out, "{action} {}", printable(&plan.describe_files()))?;
+        }
+        if let Some(refusal) = &report.refusal {
+            writeln!(out, "Would stop: {}.", printable(refusal))?;
+        }
         print_changes(&report, if arguments.dry_run { usize::MAX } else { LISTED }, out)?;
     }
     out.flush()?;

@@ -43,6 +43,17 @@ pub fn with_text<T>(source: &Source, take: impl FnOnce(&str) -> T) -> Result<T> 
     Ok(take(&encoding_rs::UTF_8.decode(&bytes).0))
 }
 
+/// The text of a file that is to be changed and written back. It fails where [`with_text`] would put U+FFFD.
+pub fn exact_text(source: &Source) -> Result<String> {
+    let bytes = source.whole()?.into_owned();
+    source.verify()?;
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        bail!("this is not {} text, and writing it back would lose some of its bytes", encoding.name());
+    }
+    Ok(text.into_owned())
+}
+
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let mut parsed = serde_json::from_str(text);
     if parsed.is_err() && (text.contains("NaN") || text.contains("Infinity")) {

@@ -16,6 +16,7 @@ pub enum Severity {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
+    InterruptedWrite,
     MissingShard,
     Truncated,
     IndexMismatch,

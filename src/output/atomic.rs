@@ -10,6 +10,8 @@ use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::ownership;
+use crate::checkpoint::edit::interrupted::{self, LOCK_FILE, NEW_NAMES, OLD_FILES};
 use crate::error::{About, Error, Result, bail};
 
 /// The hidden folders that exist now. A signal ends the process without running destructors.
@@ -45,6 +47,8 @@ pub(super) struct Draft {
     hidden: PathBuf,
     /// Whether each file is on the disk before any is committed.
     pub is_synced: bool,
+    /// The file whose owner, group and mode go to a new file that replaces none of its own name.
+    pub template: Option<PathBuf>,
 }
 
 impl Draft {
@@ -54,6 +58,9 @@ impl Draft {
         let missing = folder.strip_prefix(anchor).unwrap_or(folder);
         if !missing.components().all(|part| matches!(part, Component::Normal(_))) {
             bail!("{}: this path leads through a folder that does not exist", folder.display());
+        }
+        if let Some(advice) = interrupted::advice(folder) {
+            bail!("{}: {advice}", Path::new(".").join(folder).display());
         }
         let mut drafts = drafts();
         let made = tempfile::Builder::new().prefix(".tenzr-").suffix(".tmp").tempdir_in(anchor);
@@ -67,6 +74,7 @@ impl Draft {
             missing: missing.into(),
             hidden,
             is_synced: true,
+            template: None,
         })
     }
 
@@ -79,9 +87,8 @@ impl Draft {
     pub fn write<T>(&self, name: &Path, fill: impl FnOnce(&Output) -> Result<T>) -> Result<T> {
         let path = self.folder.join(name);
         let file = self.create(name).about(path.display())?;
-        if let Ok(replaced) = fs::metadata(&path) {
-            // A private file stays private. File systems without permissions refuse this.
-            _ = file.set_permissions(replaced.permissions());
+        if let Some(old) = [&path].into_iter().chain(&self.template).find_map(|old| fs::metadata(old).ok()) {
+            ownership::inherit(&file, &old);
         }
         let output = Output { file, path };
         let filled = fill(&output)?;
@@ -100,14 +107,23 @@ impl Draft {
         File::create_new(path)
     }
 
-    /// Puts the new files in place and deletes `obsolete`, or else changes nothing.
-    pub fn commit(self, may_replace: bool, obsolete: &[PathBuf]) -> Result<()> {
+    /// Puts the new files in place and deletes `obsolete`, or else changes nothing. Other writers are locked out
+    /// from before `check` is called until that is done.
+    pub fn commit(
+        self,
+        may_replace: bool,
+        obsolete: &[PathBuf],
+        check: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let _no_signal = drafts();
+        let _lock = FolderLock::new(&self.anchor)?;
+        check()?;
         let mut arrivals = Vec::new();
         if self.mirror().exists() {
             list_arrivals(&self.mirror(), &self.anchor, &mut arrivals).about(self.folder.display())?;
         }
-        let mut drafts = drafts();
-        let taken: Vec<&PathBuf> = arrivals.iter().map(|step| &step.to).filter(|to| is_taken(to)).collect();
+        let (taken, free): (Vec<_>, Vec<_>) =
+            arrivals.iter().map(|step| &step.to).partition(|to| is_taken(to));
         for path in &taken {
             if !may_replace || (path.is_dir() && !path.is_symlink()) {
                 return Err(Error::Exists(path.into()));
@@ -115,23 +131,84 @@ impl Draft {
         }
         // One rename replaces one file at a stroke. With more, all the old ones leave first, so that even a
         // power cut cannot leave old and new shards that load together.
-        let mut steps = Vec::new();
-        if arrivals.len() > 1 || !obsolete.is_empty() {
-            for (number, path) in taken.into_iter().chain(obsolete).enumerate() {
-                steps.push(Rename { from: path.clone(), to: self.hidden.join(format!("old-{number}")) });
-            }
+        let leaving: Vec<&PathBuf> = taken.into_iter().chain(obsolete).collect();
+        if leaving.is_empty() || arrivals.len() == 1 && obsolete.is_empty() {
+            return self.rename_all(&arrivals);
         }
+        if let Some(advice) = interrupted::advice_under_lock(&self.anchor) {
+            bail!("{}: {advice}", self.folder.display());
+        }
+        let mut steps = self.make_room_for_old_files(&leaving, &free).about(self.folder.display())?;
+        let leaving_count = steps.len();
         steps.append(&mut arrivals);
+        let renamed = self.rename_all(&steps);
+        let is_half_done = renamed.is_err() && steps[..leaving_count].iter().any(|step| is_taken(&step.to));
+        if !is_half_done {
+            // Deleting large files takes a while, and they must not look like a write that was killed meanwhile.
+            _ = fs::rename(self.anchor.join(OLD_FILES), self.hidden.join("old"));
+        }
+        renamed
+    }
+
+    /// Makes the folder in which the files that are `leaving` wait, and returns the renames that take them there.
+    fn make_room_for_old_files(&self, leaving: &[&PathBuf], added: &[&PathBuf]) -> io::Result<Vec<Rename>> {
+        let old = self.anchor.join(OLD_FILES);
+        let name_of = |path: &PathBuf| path.strip_prefix(&self.anchor).unwrap_or(path).to_owned();
+        // What is left of an earlier write holds no file by now.
+        _ = fs::remove_dir_all(&old);
+        fs::create_dir(&old)?;
+        let added: Vec<String> = added.iter().map(|path| name_of(path).to_string_lossy().into()).collect();
+        fs::write(old.join(NEW_NAMES), serde_json::to_vec(&added)?)?;
+        let mut steps = Vec::new();
+        for &from in leaving {
+            let to = old.join(name_of(from));
+            fs::create_dir_all(to.parent().unwrap_or(&old))?;
+            steps.push(Rename { from: from.clone(), to });
+        }
+        Ok(steps)
+    }
+
+    /// Takes all of the `steps`, or tries to take back those that it took.
+    fn rename_all(&self, steps: &[Rename]) -> Result<()> {
         for (done, step) in steps.iter().enumerate() {
             let Err(cause) = fs::rename(&step.from, &step.to) else { continue };
-            let path = if step.to.starts_with(&self.hidden) { &step.from } else { &step.to };
-            if undo(&steps[..done]).is_err() {
-                drafts.remove(&self.hidden);
-                bail!("{}: {cause}. The old files are in {}", path.display(), self.hidden.display());
+            let path = if step.from.starts_with(&self.hidden) { &step.to } else { &step.from };
+            if undo(&steps[..done]).is_err()
+                && let Some(advice) = interrupted::advice_under_lock(&self.anchor)
+            {
+                bail!("{}: {cause}; {advice}", path.display());
             }
             bail!("{}: {cause}", path.display());
         }
         Ok(())
+    }
+}
+
+/// Keeps other writers out of a folder until it is dropped.
+struct FolderLock {
+    path: PathBuf,
+    _file: same_file::Handle,
+}
+
+impl FolderLock {
+    fn new(folder: &Path) -> Result<Self> {
+        let path = folder.join(LOCK_FILE);
+        loop {
+            let file = File::options().append(true).create(true).open(&path).about(path.display())?;
+            // Some network file systems have no locks, and must still be writable.
+            _ = file.lock();
+            let file = same_file::Handle::from_file(file).about(path.display())?;
+            // Whoever held the lock before has deleted this file, and a later writer would lock a new one.
+            if same_file::Handle::from_path(&path).is_ok_and(|current| current == file) {
+                return Ok(Self { path, _file: file });
+            }
+        }
+    }
+}
+
+impl Drop for FolderLock {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.path);
     }
 }
 
@@ -235,7 +312,7 @@ mod tests {
         fs::write(&kept, "old").unwrap();
         fs::write(&obsolete, "old").unwrap();
         let draft = draft_of(top.path(), &["a", "sub/d"]);
-        assert!(draft.commit(true, &[obsolete.clone(), vanished]).is_err());
+        assert!(draft.commit(true, &[obsolete.clone(), vanished], || Ok(())).is_err());
         assert_eq!([kept, obsolete].map(|path| fs::read(path).unwrap()), [b"old", b"old"]);
         assert_eq!(fs::read_dir(top.path()).unwrap().count(), 2);
     }
@@ -245,7 +322,7 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let (draft, path) = (draft_of(top.path(), &["a", "b"]), top.path().join("b"));
         fs::write(&path, "theirs").unwrap();
-        assert_eq!(draft.commit(false, &[]), Err(Error::Exists(path)));
+        assert_eq!(draft.commit(false, &[], || Ok(())), Err(Error::Exists(path)));
         assert_eq!(fs::read_dir(top.path()).unwrap().count(), 1);
     }
 }

@@ -2,12 +2,16 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use foldhash::HashMap;
 
 use super::atomic::{Draft, Output, is_taken};
+use super::old_model::LOADED_FILES;
 use crate::checkpoint::Checkpoint;
-use crate::error::{About, Error, Result, bail};
+use crate::error::{About, Error, Result, bail, failure};
+use crate::format::Format;
+use crate::source::Place;
 
 /// Whether `path` is a folder, or asks for one by ending in a separator.
 pub fn names_a_folder(path: &Path) -> bool {
@@ -20,6 +24,50 @@ pub(super) fn split(path: &Path) -> Result<(&Path, &Path)> {
         (Some(folder), Some(name)) if !names_a_folder(path) => Ok((folder, Path::new(name))),
         _ => bail!("{}: this names no file", path.display()),
     }
+}
+
+/// The local files that `model` has read, and the settings and tokenizer that it reads when they are needed.
+pub(super) fn files_of(model: &Checkpoint) -> Vec<PathBuf> {
+    let mut files = model.files_read();
+    if let Some(Place::Local(folder)) = &model.folder
+        && model.format != Format::Gguf
+        && !model.config().is_null()
+    {
+        files.extend(LOADED_FILES.map(|name| folder.join(name)));
+    }
+    files
+}
+
+/// What some paths held at one time, to tell whether another program has written to them since.
+pub(super) struct Snapshot(Vec<(PathBuf, Option<Identity>)>);
+
+/// A file's size, the time that it was changed, and its inode.
+type Identity = (u64, Option<SystemTime>, u64);
+
+fn identity(path: &Path) -> Option<Identity> {
+    let file = fs::symlink_metadata(path).ok()?;
+    #[cfg(unix)]
+    let inode = std::os::unix::fs::MetadataExt::ino(&file);
+    #[cfg(not(unix))]
+    let inode = 0;
+    Some((file.len(), file.modified().ok(), inode))
+}
+
+impl Snapshot {
+    pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        Self(paths.into_iter().map(|path| (path.clone(), identity(&path))).collect())
+    }
+
+    pub fn require_unchanged(&self) -> Result<()> {
+        match self.0.iter().find(|(path, before)| identity(path) != *before) {
+            Some((path, _)) => Err(written_meanwhile(path)),
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) fn written_meanwhile(path: &Path) -> Error {
+    failure!("{}: another program wrote it meanwhile, so nothing was replaced", path.display())
 }
 
 /// Files that are being read, by size, so that few have to be opened to recognize one under another name.
@@ -36,6 +84,13 @@ impl Inputs {
         Self(by_size)
     }
 
+    pub fn contain(&self, path: &Path) -> bool {
+        let same_size = fs::metadata(path).ok().and_then(|file| self.0.get(&file.len()));
+        let mut suspects = same_size.into_iter().flatten();
+        suspects.clone().any(|input| input == path)
+            || suspects.any(|input| same_file::is_same_file(input, path).unwrap_or(false))
+    }
+
     /// Fails unless what is at `path` is a plain file that is not being read.
     pub fn require_replaceable(&self, path: &Path) -> Result<()> {
         // A link that leads nowhere is judged as itself.
@@ -43,8 +98,7 @@ impl Inputs {
         if !existing.is_file() {
             bail!("{}: is not a regular file, so it cannot be replaced", path.display());
         }
-        let mut suspects = self.0.get(&existing.len()).into_iter().flatten();
-        if suspects.any(|input| same_file::is_same_file(input, path).unwrap_or(false)) {
+        if self.contain(path) {
             bail!("{}: is an input, so it cannot be the output", path.display());
         }
         Ok(())
@@ -55,24 +109,30 @@ impl Inputs {
 pub struct Destination {
     path: PathBuf,
     force: bool,
+    before: Snapshot,
 }
 
 impl Destination {
     pub fn new(path: &Path, force: bool, inputs: &[&Checkpoint]) -> Result<Self> {
+        Self::sparing(path, force, inputs.iter().flat_map(|input| files_of(input)))
+    }
+
+    /// As [`Self::new`], with the inputs as paths. They are looked at only if a file is in the way.
+    pub(super) fn sparing(path: &Path, force: bool, inputs: impl Iterator<Item = PathBuf>) -> Result<Self> {
         if is_taken(path) {
-            Inputs::new(inputs.iter().flat_map(|input| input.files_read())).require_replaceable(path)?;
+            Inputs::new(inputs).require_replaceable(path)?;
             if !force {
                 return Err(Error::Exists(path.into()));
             }
         }
         split(path)?;
-        Ok(Self { path: path.into(), force })
+        Ok(Self { path: path.into(), force, before: Snapshot::of([path.into()]) })
     }
 
     pub fn write(self, fill: impl FnOnce(&Output) -> Result<()>) -> Result<()> {
         let (folder, name) = split(&self.path)?;
         let draft = Draft::new(folder)?;
         draft.write(name, fill)?;
-        draft.commit(self.force, &[])
+        draft.commit(self.force, &[], || self.before.require_unchanged())
     }
 }

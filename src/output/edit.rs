@@ -1,13 +1,12 @@
 //! Edit: a model under other names and metadata, with every value copied byte for byte.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
 use super::export::refuse_foreign_name;
 use super::model::{Container, ModelFormat, NewModel, OutputTarget, Site};
-use super::plan::{Body, Plan, TensorFile};
+use super::plan::Plan;
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::control::Control;
 use crate::error::{Remedy, Result, bail, refuse};
@@ -22,6 +21,9 @@ pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) ->
         bail!("{address}: an edit changes no value, so it cannot merge an adapter. A cast does that");
     }
     view.require_all_files(&[])?;
+    if view.entries.is_empty() && !base.entries.is_empty() {
+        bail!("{address}: this edit would drop every tensor");
+    }
     let format = output_format(view, &target.site)?;
     let keys_of_side_files =
         view.edit().into_iter().flat_map(|(edit, _)| &edit.keys).filter(|key| key.file.is_some());
@@ -42,7 +44,6 @@ pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) ->
     let mut plan = NewModel::new(view, format, pieces, surroundings)?.lay_out(view, target)?;
     plan.is_a_copy = true;
     if target.site == Site::InPlace {
-        spare_unchanged_files(&mut plan, base);
         require_nothing_lost(&plan)?;
     }
     plan.notes.extend(new_mismatches(view, base));
@@ -97,40 +98,4 @@ fn output_format(view: &Checkpoint, site: &Site) -> Result<ModelFormat> {
         }
     }
     Ok(format)
-}
-
-/// A change to `config.json`, or to the first part of a split GGUF, should not cost a copy of the model.
-fn spare_unchanged_files(plan: &mut Plan, base: &Checkpoint) {
-    let view = plan.source.clone();
-    let has_same_names =
-        view.entries.iter().map(|entry| &entry.name).eq(base.entries.iter().map(|entry| &entry.name));
-    if !has_same_names {
-        return;
-    }
-    let has_same_keys = view.metadata == base.metadata;
-    let is_edited = |name: &Path| view.replaced_side_files().any(|(edited, _)| name.as_os_str() == edited);
-    let mut pieces = std::mem::take(&mut plan.pieces).into_iter();
-    for mut file in std::mem::take(&mut plan.files) {
-        let Body::Tensors(tensors) = &mut file.body else {
-            // What is left out here is the index, which lists the same names.
-            if is_edited(&file.name) {
-                plan.files.push(file);
-            }
-            continue;
-        };
-        let own: Vec<_> = pieces.by_ref().take(tensors.pieces.len()).collect();
-        if !has_same_keys && !has_same_header(tensors, &file.name, base) {
-            tensors.pieces = plan.pieces.len()..plan.pieces.len() + own.len();
-            plan.pieces.extend(own);
-            plan.files.push(file);
-        }
-    }
-    if has_same_keys {
-        plan.notes.clear();
-    }
-}
-
-fn has_same_header(new: &TensorFile, name: &Path, base: &Checkpoint) -> bool {
-    let old = base.files.iter().find(|file| name.as_os_str() == file.name.as_str());
-    old.is_some_and(|old| old.source.head(new.header.len() as u64).is_ok_and(|head| *head == new.header))
 }

@@ -19,6 +19,7 @@ pub mod mix;
 pub mod model;
 mod model_format;
 mod old_model;
+mod ownership;
 mod piece;
 mod plan;
 pub mod report;

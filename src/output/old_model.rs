@@ -69,7 +69,8 @@ impl OldModel {
         {
             names.extend(listed.into_iter().filter(|name| name.ends_with(".safetensors")));
         }
-        if self.is_whole_model {
+        // An adapter may share its folder with a base, and owns none of that one's settings.
+        if self.is_whole_model && self.stem != "adapter_model" {
             names.extend(LOADED_FILES.iter().chain(&PACKING_FILES).map(|name| name.to_string()));
         }
         present.iter().filter(|name| names.contains(*name)).map(|name| folder.join(name)).collect()

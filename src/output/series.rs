@@ -1,14 +1,14 @@
 //! A series as JSON, CSV or Markdown.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::destination::files_of;
 use super::sheet::ReportFormat;
 use super::{Destination, json, sheet};
-use crate::analysis::series::{Column, Figures, Series, Table};
-use crate::checkpoint::Checkpoint;
+use crate::analysis::series::{Column, Figures, Series, Table, log_paths};
 use crate::error::{Result, bail};
 use crate::human::{self, counted, significant};
 
@@ -28,6 +28,7 @@ struct StepRow<'a> {
     step: Option<u64>,
     loss: Option<f64>,
     bytes: Option<u64>,
+    file_bytes: Option<u64>,
     bits_per_weight: Option<f64>,
     problem: Option<&'a str>,
 }
@@ -111,6 +112,7 @@ impl<'a> StepRow<'a> {
             step: column.step.number,
             loss: column.step.loss,
             bytes: column.trouble().is_none().then_some(column.bytes),
+            file_bytes: column.trouble().is_none().then_some(column.file_bytes),
             bits_per_weight: column.bits_per_weight(),
             problem: column.trouble(),
         }
@@ -197,7 +199,7 @@ impl Summary {
         };
         let is_weighted = series.lineup.importance.is_some();
         let mut rows = vec![
-            row("size", &|column| human::bytes(column.bytes)),
+            row("size", &|column| human::bytes(column.file_bytes)),
             row("bits per weight", &|column| {
                 column.bits_per_weight().map_or("-".into(), |bits| format!("{bits:.2}"))
             }),
@@ -230,9 +232,8 @@ impl SeriesFile {
             bail!("{}: a series is saved as .md, .csv or .json", path.display());
         };
         // The steps are not kept open, and only a file that exists could be one of theirs.
-        let steps = if path.exists() { local_steps(series) } else { Vec::new() };
-        let inputs: Vec<&Checkpoint> = steps.iter().chain(series.lineup.reference.as_deref()).collect();
-        Ok(Self { destination: Destination::new(path, force, &inputs)?, format })
+        let inputs = if path.exists() { local_inputs(series) } else { Vec::new() };
+        Ok(Self { destination: Destination::sparing(path, force, inputs.into_iter())?, format })
     }
 
     pub fn save(self, series: &Series) -> Result<()> {
@@ -247,10 +248,18 @@ impl SeriesFile {
     }
 }
 
-fn local_steps(series: &Series) -> Vec<Checkpoint> {
+/// The files that a series is read from.
+fn local_inputs(series: &Series) -> Vec<PathBuf> {
+    let lineup = &series.lineup;
+    let others =
+        lineup.reference.as_deref().into_iter().chain(lineup.importance.iter().map(|matrix| matrix.file()));
+    let mut inputs: Vec<PathBuf> = others.flat_map(files_of).collect();
     let addresses: Vec<_> = series.table().columns.iter().map(|column| column.step.address.clone()).collect();
-    let local = addresses.iter().filter(|address| Path::new(address).exists());
-    local.filter_map(|address| series.open_step(address).ok()).collect()
+    for address in addresses.iter().filter(|address| Path::new(address).exists()) {
+        inputs.extend(series.open_step(address).iter().flat_map(files_of));
+        inputs.extend(log_paths(Path::new(address)));
+    }
+    inputs
 }
 
 /// A line for each tensor at each step.

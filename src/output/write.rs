@@ -1,6 +1,6 @@
 //! The one writer: fills a plan's files on all cores, and commits all of them or none.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashSet;
@@ -9,12 +9,13 @@ use rayon::prelude::*;
 use super::atomic::{Draft, Output, is_taken};
 use super::backlog::{Backlog, Chunk};
 use super::copy;
-use super::destination::Inputs;
+use super::destination::{Inputs, Snapshot, files_of, written_meanwhile};
 use super::piece::Piece;
 use super::plan::{Body, OnOverflow, Plan, PlannedFile, Replacing, TensorFile};
 use crate::analysis::rounding::Loss;
 use crate::control::Control;
-use crate::error::{About, Error, Remedy, Result, refuse};
+use crate::error::{About, Error, Remedy, Result, bail, refuse};
+use crate::format::is_weights_name;
 use crate::human;
 use crate::source::Place;
 use crate::spares::Spares;
@@ -49,8 +50,15 @@ impl Plan {
         obsolete.sort();
         obsolete.dedup();
         if self.replacing == Replacing::TheSource {
-            return Ok(obsolete);
+            self.source.verify()?;
+            // A file that the edit adds must still be absent, or it would replace one that it has not seen.
+            let inputs = Inputs::new(self.source.files_read().into_iter());
+            return match self.paths().find(|path| is_taken(path) && !inputs.contain(path)) {
+                Some(path) => Err(written_meanwhile(&path)),
+                None => Ok(obsolete),
+            };
         }
+        self.require_no_adapter_beside()?;
         let taken: Vec<PathBuf> =
             self.paths().filter(|path| is_taken(path)).chain(obsolete.clone()).collect();
         let Some(first) = taken.first() else { return Ok(obsolete) };
@@ -64,12 +72,40 @@ impl Plan {
         Ok(obsolete)
     }
 
+    /// transformers applies an adapter that lies beside a model, so the folder would not compute what was written.
+    fn require_no_adapter_beside(&self) -> Result<()> {
+        let is_loaded = |file: &PlannedFile| {
+            let name = file.name.to_string_lossy();
+            name == "model.safetensors" || name == "model.safetensors.index.json"
+        };
+        let has = |name: &str| is_taken(&self.folder.join(name));
+        let has_adapter =
+            has("adapter_config.json") && (has("adapter_model.safetensors") || has("adapter_model.bin"));
+        if self.is_sited && has_adapter && self.files.iter().any(is_loaded) {
+            bail!(
+                "{}: this folder holds an adapter, which transformers would apply on top of the new model. Write to \
+                 another folder, or move the adapter out",
+                Path::new(".").join(&self.folder).display()
+            );
+        }
+        Ok(())
+    }
+
+    /// The weights that are there now, whose owner and mode the new files take.
+    fn old_weights(&self, obsolete: &[PathBuf]) -> Option<PathBuf> {
+        if self.replacing == Replacing::TheSource {
+            return self.source.inputs().next().map(Into::into);
+        }
+        let holds_weights = |path: &PathBuf| is_weights_name(&path.to_string_lossy()) && is_taken(path);
+        self.paths().chain(obsolete.iter().cloned()).find(holds_weights)
+    }
+
     fn inputs(&self) -> impl Iterator<Item = PathBuf> {
         let copied = self.files.iter().filter_map(|file| match &file.body {
             Body::Copy(Place::Local(path)) => Some(path.clone()),
             _ => None,
         });
-        self.source.files_read().into_iter().chain(copied).chain(self.other_inputs.iter().cloned())
+        files_of(&self.source).into_iter().chain(copied).chain(self.other_inputs.iter().cloned())
     }
 
     /// A failure or a cancel leaves the old output whole, and nothing new.
@@ -78,8 +114,10 @@ impl Plan {
             refuse!(Remedy::NameOutput, "the new model has no name");
         }
         let obsolete = self.check_destination()?;
+        let before = Snapshot::of(self.paths().chain(obsolete.iter().cloned()));
         control.expect(self.input_bytes());
         let mut draft = Draft::new(&self.folder)?;
+        draft.template = self.old_weights(&obsolete);
         // Waiting for the disk would more than double what a copy costs. After a power cut a new copy is at
         // worst short, as one by `cp` is, and its source is still there.
         draft.is_synced = !self.is_a_copy || !obsolete.is_empty() || self.paths().any(|path| is_taken(&path));
@@ -95,7 +133,15 @@ impl Plan {
             return Err(refusal).about(self.source.address().display());
         }
         control.check()?;
-        draft.commit(self.replacing != Replacing::Nothing, &obsolete)?;
+        draft.commit(self.replacing != Replacing::Nothing, &obsolete, || {
+            self.source.verify()?;
+            before.require_unchanged()?;
+            // Another writer may have left shards under names that this plan does not use.
+            match self.check_destination()?.iter().find(|path| !obsolete.contains(path)) {
+                Some(path) => Err(written_meanwhile(path)),
+                None => Ok(()),
+            }
+        })?;
         let mut notes = self.notes_with(&losses);
         if !obsolete.is_empty() {
             let paths = human::some_of(obsolete.iter().map(|path| path.display()), 4);

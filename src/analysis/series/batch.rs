@@ -160,6 +160,7 @@ impl Series {
         column.own_names = own_names;
         column.base = base.map(|base| base.address().into());
         column.bytes = own.tensor_bytes();
+        column.file_bytes = own.file_bytes();
         column.parameters = own.parameters();
         for (row, pair) in rows.into_iter().zip(pairs) {
             // A scan that was interrupted keeps what it had.

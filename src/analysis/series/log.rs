@@ -44,6 +44,11 @@ impl Log {
     }
 }
 
+/// Where the log of the step at `address` may be.
+pub fn log_paths(address: &Path) -> impl Iterator<Item = PathBuf> {
+    address.ancestors().take(2).map(|folder| folder.join(FILE_NAME))
+}
+
 /// The step that a folder says it was saved at.
 pub(super) fn recorded_step(address: &OsStr) -> Option<u64> {
     Some(Log::read(Path::new(address))?.global_step)

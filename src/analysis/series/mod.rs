@@ -20,6 +20,7 @@ use rayon::prelude::*;
 
 use batch::OpenStep;
 pub use figures::Figures;
+pub use log::log_paths;
 pub use steps::{Step, addresses, is_run};
 pub use table::{Column, Progress, RoleRows, Table};
 pub use trend::{Departure, FirstNonFinite};

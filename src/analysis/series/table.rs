@@ -31,7 +31,10 @@ pub struct Column {
     pub progress: Progress,
     /// The address of the step or the reference that its changes are measured from.
     pub base: Option<OsString>,
+    /// Of its tensors.
     pub bytes: u64,
+    /// Of the files that hold them, with their headers.
+    pub file_bytes: u64,
     pub parameters: u64,
     /// By row.
     pub(super) figures: Vec<Option<Figures>>,
@@ -48,6 +51,7 @@ impl Column {
             progress: Progress::Waiting,
             base: None,
             bytes: 0,
+            file_bytes: 0,
             parameters: 0,
             figures: Vec::new(),
             own_names: HashMap::default(),

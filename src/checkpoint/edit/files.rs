@@ -5,9 +5,17 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 
 use super::Editor;
-use crate::error::{About, Result, bail};
+use crate::checkpoint::Checkpoint;
+use crate::error::{About, Result};
 use crate::format::json;
 use crate::source::Place;
+
+impl Checkpoint {
+    /// The text of the side file `name`, if there is one, for a change that must keep all the rest of it.
+    pub fn side_text_to_change(&self, name: &str) -> Result<Option<String>> {
+        self.side_file(name)?.map(|source| json::exact_text(&source).about(name)).transpose()
+    }
+}
 
 impl Editor {
     /// The side file `name`, with the changes so far.
@@ -15,21 +23,18 @@ impl Editor {
         if let Some(text) = self.edit.files.get(name) {
             return Ok(text.clone());
         }
-        let text = self.view.side_file_text(name)?;
+        let text = self.view.side_text_to_change(name)?;
         if let Some(text) = text.as_ref().filter(|_| name.ends_with(".json")) {
             json::parse::<IgnoredAny>(text).about(format_args!("{name} cannot be parsed"))?;
         }
         Ok(text)
     }
-}
 
-/// A value from a file. It is the same whether the file was saved on Windows or not.
-pub(super) fn read_value(path: &Path) -> Result<String> {
-    let source = Place::Local(path.into()).open()?;
-    let bytes = source.whole().about(path.display())?.into_owned();
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        bail!("{}: this is not UTF-8 text", path.display());
+    /// A value from a file, which becomes an input. It is the same whether the file was saved on Windows or not.
+    pub(super) fn read_value(&mut self, path: &Path) -> Result<String> {
+        let source = Place::Local(path.into()).open()?;
+        let text = json::exact_text(&source).about(path.display())?;
+        self.view.side_files.push(source.into());
+        Ok(text.replace("\r\n", "\n"))
     }
-    Ok(text.replace("\r\n", "\n"))
 }

@@ -1,6 +1,7 @@
 //! A checkpoint with other names and metadata, as a view: no value is read, and none changes.
 
 mod files;
+pub mod interrupted;
 pub mod json_text;
 mod keys;
 mod rename;
@@ -133,7 +134,10 @@ impl Editor {
         let address = self.view.address().display().to_string();
         match &step[0] {
             Change::Set { key, value } => self.set(key, value).about(address),
-            Change::SetFile { key, path } => self.set(key, &files::read_value(path)?).about(address),
+            Change::SetFile { key, path } => {
+                let value = self.read_value(path)?;
+                self.set(key, &value).about(address)
+            }
             Change::Unset { key } => self.unset(key).about(address),
             Change::Rename(rule) => self.rename(rule).about(address),
             Change::Drop(_) => {

@@ -64,7 +64,7 @@ pub(super) fn all(
     let mut keys = Metadata::default();
     keys.set(gguf::ARCHITECTURE, Value::text(family.architecture));
     keys.set(gguf::KIND, Value::text(gguf::MODEL_KIND));
-    keys.set("general.name", Value::text(&source.model_name()));
+    super::card::add(source, &mut keys)?;
     keys.set("general.size_label", Value::text(&human::magnitude(source.parameters()).replace(' ', "")));
     add_sampling(&source.late()?.generation_config, &mut keys);
     require_sound(settings)?;

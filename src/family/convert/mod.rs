@@ -1,5 +1,6 @@
 //! A transformers model as llama.cpp would hold it: a view, for which no value is read.
 
+mod card;
 mod keys;
 
 use std::sync::Arc;

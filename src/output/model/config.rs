@@ -30,7 +30,7 @@ pub(super) fn make_true(files: &mut [PlannedFile], source: &Checkpoint, model: &
             continue;
         }
         let name = file.name.to_string_lossy();
-        let Some(mut text) = source.side_file_text(&name)? else { continue };
+        let Some(mut text) = source.side_text_to_change(&name)? else { continue };
         if let Err(cause) = json::parse::<IgnoredAny>(&text) {
             bail!(
                 "{}: {name} cannot be parsed, so the new folder would not load: {cause}",

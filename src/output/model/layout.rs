@@ -1,4 +1,4 @@
-//! Gives a new model its files: one, shards, a folder with its side files, or the source's own.
+//! Gives a new model its files: one, shards, or a folder with its side files.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,14 +10,13 @@ use super::container::stored_format;
 use super::side_files::{self, is_model_folder};
 use super::{ModelFormat, NewModel, OutputTarget, Site, config, shards};
 use crate::checkpoint::Checkpoint;
-use crate::error::{Remedy, Result, bail, refuse};
+use crate::error::{Result, bail};
 use crate::format::{Format, gguf};
 use crate::output::FileNames;
 use crate::output::destination::split;
 use crate::output::old_model::OldModel;
 use crate::output::piece::Piece;
 use crate::output::plan::{Body, Plan, Replacing};
-use crate::source::Place;
 
 /// The stems that loaders look for. transformers' own, `model`, is given to every other model with a config.
 const LOADED_STEMS: [&str; 3] = ["diffusion_pytorch_model", "adapter_model", "consolidated"];
@@ -56,13 +55,14 @@ impl NewModel {
                 plan.folder = folder.clone();
                 if self.format == ModelFormat::Safetensors && is_model_folder(source) {
                     side_files = side_files::list(source, self.unpacks(source), &mut self.notes)?;
+                    side_files::spare_documents(&mut side_files, folder, &mut self.notes);
                 }
                 if self.is_cast {
                     config::make_true(&mut side_files, source, &self)?;
                 }
                 self.sets_in_folder(source, target, &mut plan)?
             }
-            Site::InPlace => self.sets_in_place(source, &mut plan)?,
+            Site::InPlace => return self.lay_out_in_place(source),
         };
         self.add_sets(sets, &mut plan);
         plan.files.append(&mut side_files);
@@ -116,44 +116,12 @@ impl NewModel {
         Ok(sets)
     }
 
-    fn sets_in_place(&mut self, source: &Checkpoint, plan: &mut Plan) -> Result<Vec<FileSet>> {
-        let address = source.address().display();
-        plan.folder = match &source.folder {
-            Some(Place::Local(folder)) if Path::new(source.address()).exists() => folder.clone(),
-            _ => {
-                refuse!(Remedy::NameOutput, "{address}: only a local file or folder can be changed in place")
-            }
-        };
-        plan.replacing = Replacing::TheSource;
-        side_files::add_replaced(source, plan)?;
-        let mut sets = Vec::new();
-        for (stage, pieces) in self.take_stages(source)? {
-            let subfolder = PathBuf::from(stage);
-            let index = index_name(source, &plan.folder.join(&subfolder));
-            let mut set = FileSet { subfolder, shards: Vec::new(), names: Vec::new(), index };
-            let mut by_file = shards::by_source_file(pieces);
-            for (number, file) in (0..).zip(&source.files) {
-                if source.stage_of(file).unwrap_or("") != stage {
-                    continue;
-                }
-                let pieces = by_file.remove(&number).unwrap_or_default();
-                // An index cannot list a shard with no tensors.
-                if pieces.is_empty() && set.index.is_some() {
-                    plan.deleted.push(file.name.clone().into());
-                    continue;
-                }
-                let name = Path::new(&file.name);
-                set.names.push(name.strip_prefix(stage).unwrap_or(name).into());
-                set.shards.push(pieces);
-            }
-            sets.push(set);
-        }
-        Ok(sets)
-    }
-
     /// The pieces of each subfolder of a pipeline, under the names that they have there. Any other model is one
     /// stage with no name.
-    fn take_stages<'a>(&mut self, source: &'a Checkpoint) -> Result<BTreeMap<&'a str, Vec<Piece>>> {
+    pub(super) fn take_stages<'a>(
+        &mut self,
+        source: &'a Checkpoint,
+    ) -> Result<BTreeMap<&'a str, Vec<Piece>>> {
         let pieces = std::mem::take(&mut self.pieces);
         let mut stages: BTreeMap<&str, Vec<Piece>> =
             source.stages.iter().map(|stage| (&**stage, Vec::new())).collect();
@@ -243,7 +211,7 @@ impl NewModel {
 }
 
 /// The order of the safetensors library, which aligns every tensor without padding.
-fn sort_widest_first(pieces: &mut [Piece]) {
+pub(super) fn sort_widest_first(pieces: &mut [Piece]) {
     pieces.sort_unstable_by(|a, b| {
         b.encoding().dtype.cmp(&a.encoding().dtype).then_with(|| a.name.cmp(&b.name))
     });
@@ -252,15 +220,6 @@ fn sort_widest_first(pieces: &mut [Piece]) {
 /// A folder of npy files has many files and no shards.
 fn is_sharded(source: &Checkpoint) -> bool {
     source.files.len() > 1 && source.format != Format::NpyFolder
-}
-
-/// The name of the index that the source has in `folder`.
-fn index_name(source: &Checkpoint, folder: &Path) -> Option<String> {
-    let names = source
-        .inputs()
-        .filter(|path| path.parent() == Some(folder))
-        .filter_map(|path| path.file_name()?.to_str());
-    names.into_iter().find(|name| name.contains(".index.") && name.ends_with(".json")).map(Into::into)
 }
 
 /// A safe name for the model in the file or folder `name`, without an extension, a shard's number or a type.

@@ -2,6 +2,7 @@
 
 mod config;
 mod container;
+mod in_place;
 mod layout;
 mod metadata;
 mod shards;

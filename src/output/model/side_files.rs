@@ -9,6 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::format::{Format, is_training_state, is_weights_name, json};
 use crate::human;
+use crate::output::atomic::is_taken;
 use crate::output::old_model::{LOADED_FILES, PACKING_FILES};
 use crate::output::plan::{Body, Plan, PlannedFile};
 use crate::source::{Child, Place};
@@ -33,7 +34,7 @@ const EXTENSIONS: [&str; 14] = [
     "yml",
 ];
 /// Names that start so are taken whatever follows.
-const NAMES: [&str; 6] = ["license", "licence", "notice", "copying", "use_policy", "tokenizer."];
+const LEGAL_NAMES: [&str; 5] = ["license", "licence", "notice", "copying", "use_policy"];
 
 /// Whether the source lies in a folder of its own, whose other files belong to it.
 pub fn is_model_folder(source: &Checkpoint) -> bool {
@@ -205,5 +206,29 @@ fn is_loaded(path: &Path) -> bool {
 /// `name` is in lower case.
 fn is_side_file(name: &str) -> bool {
     let has_known_extension = name.rsplit_once('.').is_some_and(|(_, end)| EXTENSIONS.contains(&end));
-    !is_training_state(name) && (has_known_extension || NAMES.iter().any(|start| name.starts_with(start)))
+    !is_training_state(name) && (has_known_extension || name.starts_with("tokenizer.") || is_legal(name))
+}
+
+fn is_legal(name: &str) -> bool {
+    LEGAL_NAMES.iter().any(|start| name.starts_with(start))
+}
+
+/// Whether only people read the file at `path`: a model card, a licence, notes or results.
+fn is_document(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_vocabulary = name.contains("vocab") || name.contains("merges") || name.starts_with("dict");
+    name.ends_with(".md")
+        || name.ends_with("results.json")
+        || name.ends_with(".txt") && !is_vocabulary
+        || is_legal(&name)
+}
+
+/// Takes out of `files` the documents that `folder` has already. They are its owner's, and no part of a model.
+pub(super) fn spare_documents(files: &mut Vec<PlannedFile>, folder: &Path, notes: &mut Vec<String>) {
+    let is_spared = |file: &mut PlannedFile| is_document(&file.name) && is_taken(&folder.join(&file.name));
+    let spared: Vec<PlannedFile> = files.extract_if(.., is_spared).collect();
+    if !spared.is_empty() {
+        let names = human::some_of(spared.iter().map(|file| file.name.display()), 8);
+        notes.push(format!("kept as {} has them, and not copied from the source: {names}", folder.display()));
+    }
 }

@@ -1,9 +1,12 @@
 //! Folders, shards and edits, and the dialogs that write.
 
+mod card;
 mod dialogs;
 mod edits;
 mod folders;
 mod mixes;
+#[cfg(unix)]
+mod user_files;
 
 use std::collections::BTreeMap;
 use std::fs;

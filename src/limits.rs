@@ -30,3 +30,15 @@ pub const PICKLE_UNFOLDED: u64 = 96 << 20;
 pub const REPEATED_ELEMENTS: u64 = 1 << 32;
 /// Elements of one factor of an adapter. A thread that applies it holds one in F32.
 pub const ADAPTER_FACTOR: u64 = 1 << 26;
+
+/// Bytes of a text or a chat that is split into tokens.
+pub const PROMPT_BYTES: u64 = 64 << 20;
+/// The factor by which a tokenizer's replacements may lengthen a text.
+pub const NORMALIZER_GROWTH: usize = 256;
+/// Bytes of a chat template.
+pub const TEMPLATE_BYTES: usize = 256 << 10;
+/// Steps that a template may take for a short chat. Making or copying `TEMPLATE_BYTES_PER_STEP` bytes is one too.
+pub const TEMPLATE_STEPS: u64 = 1_000_000;
+pub const TEMPLATE_BYTES_PER_STEP: u64 = 64;
+/// Depth of the lists and maps within a value that a template assigns or writes as JSON.
+pub const TEMPLATE_NESTING: usize = 128;

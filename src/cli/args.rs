@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use clap::{Parser, Subcommand, ValueHint};
 
-use super::{cast, check, diff, edit, export, library, linalg, list, meta, series, stats};
+use super::{cast, check, diff, edit, export, library, linalg, list, meta, series, stats, tokenize};
 use crate::human;
 use crate::request::reading::Reading;
 
@@ -89,6 +89,8 @@ pub enum Command {
     Cast(cast::Request),
     /// Change names and metadata, and no value
     Edit(edit::Request),
+    /// Split a text or a chat into tokens, as transformers or llama.cpp does
+    Tokenize(tokenize::Request),
     /// Multiply a matrix by vectors, as a reference for a kernel
     Matvec(linalg::MatvecRequest),
     /// Give the leading singular values of a matrix or of a difference

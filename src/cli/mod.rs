@@ -17,6 +17,7 @@ mod meta;
 mod series;
 mod stats;
 mod table;
+mod tokenize;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -104,6 +105,7 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
         Command::Cast(request) => cast::run(&request, reading, out)?,
         Command::Edit(request) => edit::run(&request, reading, out)?,
         Command::Series(request) => series::run(&request, reading, out)?,
+        Command::Tokenize(request) => tokenize::run(&request, reading, out)?,
         Command::Matvec(request) => linalg::matvec(&request, reading)?,
         Command::Spectrum(request) => linalg::spectrum(&request, reading, out)?,
         Command::Completions { shell } => manual::completions(Cli::command(), shell, out)?,

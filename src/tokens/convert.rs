@@ -1,12 +1,22 @@
-//! The vocabulary of a converted model: one token for each row of the embedding.
+//! The tokenizer of a converted model: one token for each row of the embedding, and the keys under which
+//! llama.cpp splits texts as transformers does. Whether it does is found out by running both.
 
 use foldhash::HashMap;
+use sha2::{Digest, Sha256};
 
+use super::llama_cpp::table::TABLE;
+use super::llama_cpp::{self, rules};
+use super::pipeline::Pipeline;
+use super::probes::{self, Difficulty};
+use super::scope::Scope;
+use super::tokenizer::{Frame, Loader, Special, Splitter, Tokenizer};
+use super::trial::{Splits, Trial};
+use super::vocabulary::Vocabulary;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{
     FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, key, model,
 };
-use crate::error::{Result, bail};
+use crate::error::{About, Result, bail};
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
 use crate::human;
@@ -15,10 +25,32 @@ use crate::human;
 #[rustfmt::skip]
 const REWORKED: &[&str] = &[
     key::TOKENS, key::TYPES, key::SCORES, key::MERGES, key::NORMALIZER, key::PRE_TOKENIZER,
-    key::PIECE_ALGORITHM, key::PIECE_NORMALIZER, key::MATCHING,
+    key::PIECE_ALGORITHM, key::PIECE_NORMALIZER,
 ];
 
+/// What transformers makes of the probes of a trial.
+pub(super) struct Reference {
+    splitter: Splitter,
+    pub splits: Splits,
+    /// The pre-tokenizer that llama.cpp's converter names for this tokenizer, if it recognizes it.
+    pub converters_name: Option<&'static str>,
+}
+
+impl Reference {
+    pub fn new(tokenizer: &Tokenizer, trial: &Trial) -> Result<Self> {
+        let splitter = trial.splitter(tokenizer, &TABLE.check_text)?;
+        // The converter hashes the list as Python prints it, which is how Rust does.
+        let ids = format!("{:?}", splitter.split(&TABLE.check_text, Special::AddAndRead)?);
+        let hash = human::joined(Sha256::digest(ids).iter().map(|byte| format!("{byte:02x}")), "");
+        let converters_name = TABLE.names_by_hash.get(&hash).map(String::as_str);
+        Ok(Self { splits: trial.split(&splitter)?, splitter, converters_name })
+    }
+}
+
 /// The `tokenizer.` keys for a GGUF of `architecture` whose embedding has `rows` rows.
+///
+/// This fails if llama.cpp would split ordinary texts otherwise than transformers. Where only rare ones would
+/// come out differently, one of the `notes` gives such a text.
 pub fn gguf_keys(
     source: &Checkpoint,
     architecture: &str,
@@ -26,39 +58,181 @@ pub fn gguf_keys(
     notes: &mut Vec<String>,
 ) -> Result<Metadata> {
     let own = source.tokenizer()?;
-    let (Some(tokens), Some(kinds)) = (own.array(key::TOKENS), own.array(key::TYPES)) else {
+    let Some(vocabulary) = Vocabulary::of(own) else {
         bail!("its folder has no tokenizer.json or tokenizer.model; copy the tokenizer's files there");
     };
-    if let Some(obstacle) = own.text(key::OBSTACLE) {
-        bail!("{obstacle}");
+    let mut keys = vocabulary_keys(own, rows, notes)?;
+    let tokenizer = Tokenizer::of(source).about("its tokenizer")?;
+    add_frame(&tokenizer.frame, &mut keys)?;
+    drop_ids_without_rows(&mut keys, rows)?;
+    let is_sentencepiece_file =
+        source.late()?.saved_tokenizer.as_ref().is_some_and(|saved| saved.training.is_some());
+    // transformers makes of a lone SentencePiece model something else than SentencePiece does. llama.cpp is closer
+    // to the original, so it is not held to more than the merges.
+    let required = if is_sentencepiece_file { Difficulty::Simple } else { Difficulty::Ordinary };
+    if let Loader::Transformers(loaded) = &tokenizer.loader
+        && !is_sentencepiece_file
+        && let Some(step) = loaded.rules.step_that_changes_text()
+    {
+        bail!(
+            "llama.cpp does not have this step of its tokenizer: {}",
+            human::truncate(&step.to_string(), 200)
+        );
     }
-    require_rows(tokens, kinds, rows, notes)?;
+    let conversion = Conversion { tokenizer: &tokenizer, vocabulary: &vocabulary, rows, required };
+    if own.text(key::MODEL) == Some(model::BYTE_PAIRS) {
+        conversion.choose_pre_tokenizer(&mut keys)?;
+    } else {
+        let stated = keys.flag(key::ADD_SPACE);
+        conversion.choose_space(&mut keys)?;
+        if is_sentencepiece_file {
+            let has_none = TABLE.architectures_without_space.iter().any(|name| name == architecture);
+            keys.set(key::ADD_SPACE, Value::flag(!has_none && stated.unwrap_or(true)));
+        }
+        let has_row = |id: &u32| (*id as usize) < rows;
+        if let Some(id) =
+            end_of_turn(architecture, rows).filter(|id| has_row(id) && keys.get(key::EOT).is_none())
+        {
+            keys.set(key::EOT, Value::u32(id));
+        }
+    }
+    if let Some((_, example)) = conversion.easiest_difference(&keys)? {
+        notes.push(format!("llama.cpp splits some texts otherwise than transformers: {example}"));
+    }
+    Ok(keys)
+}
 
+/// The search for keys under which llama.cpp does what a folder's tokenizer does.
+struct Conversion<'a> {
+    tokenizer: &'a Tokenizer<'a>,
+    vocabulary: &'a Vocabulary<'a>,
+    rows: usize,
+    /// The probes up to this difficulty must come out alike.
+    required: Difficulty,
+}
+
+impl Conversion<'_> {
+    /// The easiest probe that llama.cpp would split otherwise under `keys`, in words.
+    fn easiest_difference(&self, keys: &Metadata) -> Result<Option<(Difficulty, String)>> {
+        let converted = llama_cpp::load(keys)?;
+        let trial = Trial::new(&[(self.tokenizer, self.vocabulary), (&converted, self.vocabulary)]);
+        let splits = [&trial.run(self.tokenizer).about("its tokenizer")?, &trial.run(&converted)?];
+        let has_rows = |&place: &usize| splits[0][place].iter().all(|&id| (id as usize) < self.rows);
+        Ok(trial.differing(splits).into_iter().find(has_rows).map(|place| {
+            let example = trial.example(place, splits, [self.vocabulary; 2]);
+            let words = format!("{} becomes {} there, and not {}", example.input, example.b, example.a);
+            (trial.probes[place].difficulty, words)
+        }))
+    }
+
+    /// Sets `key` to the first of `values` under which the required probes come out alike.
+    fn choose(&self, keys: &mut Metadata, key: &str, values: impl Iterator<Item = Value>) -> Result<()> {
+        let mut first_failure = None;
+        for value in values {
+            keys.set(key, value);
+            match self.easiest_difference(keys)? {
+                Some((difficulty, example)) if difficulty <= self.required => {
+                    _ = first_failure.get_or_insert(example)
+                }
+                _ => return Ok(()),
+            }
+        }
+        match first_failure {
+            Some(example) => bail!("llama.cpp would not reproduce its tokenizer: {example}"),
+            None => bail!("llama.cpp has no pre-tokenizer that splits words as its tokenizer does"),
+        }
+    }
+
+    fn choose_space(&self, keys: &mut Metadata) -> Result<()> {
+        keys.set(key::PRE, Value::text("default"));
+        let likely = keys.flag(key::ADD_SPACE).unwrap_or(true);
+        self.choose(keys, key::ADD_SPACE, [likely, !likely].into_iter().map(Value::flag))
+    }
+
+    /// Takes the converter's name if it has one, and otherwise a name that splits words in the same places.
+    fn choose_pre_tokenizer(&self, keys: &mut Metadata) -> Result<()> {
+        let trial = Trial { probes: probes::fixed() };
+        let reference = Reference::new(self.tokenizer, &trial).about("its tokenizer")?;
+        let is_usable = |name: &&str| TABLE.names.get(*name).is_some_and(|pre| pre.word_rules().is_some());
+        let converters = reference.converters_name.filter(is_usable);
+        let alike = |up_to| self.names_that_split_alike(&reference, &trial, up_to);
+        let names = converters.into_iter().chain(alike(Difficulty::Hard)).chain(alike(Difficulty::Ordinary));
+        self.choose(keys, key::PRE, names.map(Value::text))
+    }
+
+    /// The pre-tokenizers that end words where the reference does, in the probes up to a difficulty. Of those that
+    /// mean the same, only the first is given.
+    fn names_that_split_alike(
+        &self,
+        reference: &Reference,
+        trial: &Trial,
+        up_to: Difficulty,
+    ) -> impl Iterator<Item = &'static str> {
+        let word_ends = move |pipeline: &Pipeline| {
+            let probes = trial.probes.iter().filter(|probe| probe.difficulty <= up_to);
+            probes.map(|probe| pipeline.word_ends(&probe.text)).collect::<Result<Vec<_>>>().ok()
+        };
+        let wanted = reference.splitter.pipeline().and_then(word_ends);
+        let mut names: Vec<&str> =
+            TABLE.preferred_names.iter().chain(TABLE.names.keys()).map(String::as_str).collect();
+        names.sort_by_key(|name| TABLE.names[*name].ignore_merges != self.tokenizer.ignores_merges());
+        let mut tried = Vec::new();
+        names.into_iter().filter(move |name| {
+            let pre = &TABLE.names[*name];
+            let Some(words) = pre.word_rules().filter(|words| words.byte_level) else { return false };
+            if tried.contains(&(words, pre.ignore_merges)) {
+                return false;
+            }
+            tried.push((words, pre.ignore_merges));
+            let no_pieces = std::iter::empty();
+            let pipeline = Pipeline::new(
+                &rules::byte_pairs(words, false),
+                no_pieces,
+                std::iter::empty(),
+                &[],
+                Scope::AnyText,
+            );
+            pipeline.is_ok_and(|pipeline| word_ends(&pipeline) == wanted)
+        })
+    }
+}
+
+/// The folder's own keys, with one token for each of the `rows`.
+fn vocabulary_keys(own: &Metadata, rows: usize, notes: &mut Vec<String>) -> Result<Metadata> {
+    let (Some(tokens), Some(kinds)) = (own.array(key::TOKENS), own.array(key::TYPES)) else {
+        bail!("it has no tokenizer");
+    };
+    require_rows(tokens, kinds, rows, notes)?;
     let mut keys = Metadata(own.0.iter().filter(|(key, _)| !REWORKED.contains(&&**key)).cloned().collect());
     let texts = fitted(tokens.texts().map(Vec::from), rows, |id| filler_text(id).into_bytes());
     keys.set(key::TOKENS, Value::Array(Array::of_texts(texts)));
     let kinds = fitted(kinds.numbers().map(|kind| kind as i32), rows, |_| TokenKind::Unused as i32);
     keys.set(key::TYPES, Value::Array(Array::of_i32(kinds)));
-    match own.text(key::MODEL) {
-        Some(model::BYTE_PAIRS) => add_byte_pairs(own, &mut keys),
-        Some(model::SENTENCEPIECE) => {
+    match (own.text(key::MODEL), own.get(key::MERGES)) {
+        (Some(model::BYTE_PAIRS), Some(merges)) => keys.set(key::MERGES, merges.clone()),
+        (Some(model::SENTENCEPIECE), _) => {
             require_bytes(tokens)?;
-            note_training(own, notes);
             let scores = fitted(scores(own, tokens).into_iter(), rows, |_| FILLER_SCORE);
             keys.set(key::SCORES, Value::Array(Array::of_f32(scores)));
-            add_family_habits(architecture, rows, &mut keys);
         }
         _ => bail!("its tokenizer is neither byte-level BPE nor SentencePiece's BPE"),
     }
-    if let Some(rules) = own.get(key::MATCHING) {
-        notes.push(format!(
-            "a GGUF has no key for how its special tokens are found in a text, so llama.cpp may split the text \
-             around them otherwise: {}",
-            rules.preview(80)
-        ));
-    }
-    drop_ids_without_rows(&mut keys, rows)?;
     Ok(keys)
+}
+
+/// Says which tokens every text gets. Both flags are always written, since llama.cpp's defaults vary.
+fn add_frame(frame: &Frame, keys: &mut Metadata) -> Result<()> {
+    for (ids, flag_key, id_key) in
+        [(&frame.before, key::ADD_BOS, key::BOS), (&frame.after, key::ADD_EOS, key::EOS)]
+    {
+        match ids[..] {
+            [] => {}
+            [id] => keys.set(id_key, Value::u32(id)),
+            _ => bail!("its tokenizer puts several tokens at one end of every text, which llama.cpp cannot"),
+        }
+        keys.set(flag_key, Value::flag(!ids.is_empty()));
+    }
+    Ok(())
 }
 
 /// `items`, cut or filled up to one for each of the `rows`.
@@ -70,49 +244,12 @@ fn fitted<T>(
     (0..rows).map(move |id| items.next().unwrap_or_else(|| fill(id)))
 }
 
-fn add_byte_pairs(own: &Metadata, keys: &mut Metadata) {
-    if let Some(merges) = own.get(key::MERGES) {
-        keys.set(key::MERGES, merges.clone());
-    }
-    // Always written, since some names of pre-tokenizers would turn it on.
-    keys.set(key::ADD_BOS, Value::flag(own.flag(key::ADD_BOS) == Some(true)));
-}
-
-/// What a family's SentencePiece files leave to its code.
-fn add_family_habits(architecture: &str, rows: usize, keys: &mut Metadata) {
-    if never_adds_space(architecture) {
-        keys.set(key::ADD_SPACE, Value::flag(false));
-    }
-    if let Some(id) = end_of_turn(architecture, rows)
-        && keys.get(key::EOT).is_none()
-    {
-        keys.set(key::EOT, Value::u32(id));
-    }
-}
-
-pub(super) fn never_adds_space(architecture: &str) -> bool {
-    architecture.starts_with("gemma")
-}
-
 /// The token that llama.cpp's converter names as the end of a turn, for the first Gemma and for Code Llama.
 fn end_of_turn(architecture: &str, rows: usize) -> Option<u32> {
     match (architecture, rows) {
         ("gemma", _) => Some(107),
         ("llama", 32016) => Some(32010),
         _ => None,
-    }
-}
-
-/// llama.cpp runs any SentencePiece model by merging pairs of the text as it is.
-fn note_training(own: &Metadata, notes: &mut Vec<String>) {
-    for (key, what, usual) in
-        [(key::PIECE_ALGORITHM, "algorithm", "bpe"), (key::PIECE_NORMALIZER, "normalizer", "identity")]
-    {
-        if let Some(name) = own.text(key).filter(|&name| name != usual) {
-            notes.push(format!(
-                "llama.cpp lacks its tokenizer's {what} `{name}`, and may split some texts otherwise"
-            ));
-        }
     }
 }
 

@@ -1,9 +1,27 @@
-//! Tokenizers and chat templates: checking them, comparing them, and converting them for llama.cpp.
+//! Tokenizers and chat templates: running them, and checking, comparing and converting them by their results.
+//!
+//! A folder's tokenizer gives the ids that transformers gives, and a GGUF's those of llama.cpp. Both run on the
+//! `tokenizers` library, with the rules that the atlas records for each class and each pre-tokenizer.
 
+mod chat;
 mod check;
 mod compare;
 mod convert;
+mod llama_cpp;
+mod pipeline;
+mod probes;
+mod scope;
+mod template;
+mod tokenizer;
+mod transformers;
+mod trial;
+mod vocabulary;
 
+pub use chat::Chat;
 pub use check::{Findings, check, gguf_loading_problems};
 pub use compare::{Comparison, Difference, Example, compare};
 pub use convert::gguf_keys;
+pub use scope::Scope;
+pub use template::{Syntax, Template, highlight};
+pub use tokenizer::{Frame, Special, Splitter, Tokenizer};
+pub use vocabulary::Vocabulary;

@@ -37,6 +37,7 @@ pub struct Late {
     pub tokenizer_config: Json,
     /// The vocabulary, special tokens and chat template, under GGUF's keys.
     pub tokenizer: Metadata,
+    pub saved_tokenizer: Option<tokenizer::Saved>,
     /// Of the files that could not be parsed.
     pub problems: Vec<Problem>,
 }
@@ -112,8 +113,15 @@ impl Checkpoint {
         let mut reader = Reader::new(&companions.folder);
         let generation_config = reader.settings(GENERATION_CONFIG)?;
         let tokenizer_config = reader.settings(tokenizer::CONFIG)?;
-        let tokenizer = tokenizer::read(&mut reader, parsed, &companions.config, &tokenizer_config)?;
-        let late = Late { generation_config, tokenizer_config, tokenizer, problems: reader.problems };
+        let (tokenizer, saved_tokenizer) =
+            tokenizer::read(&mut reader, parsed, &companions.config, &tokenizer_config)?;
+        let late = Late {
+            generation_config,
+            tokenizer_config,
+            tokenizer,
+            saved_tokenizer,
+            problems: reader.problems,
+        };
         Ok(companions.late.get_or_init(|| late))
     }
 

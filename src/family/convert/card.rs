@@ -7,6 +7,7 @@ use crate::checkpoint::companions::tokenizer::key;
 use crate::error::Result;
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
+use crate::tokens::Tokenizer;
 
 const HUB: &str = "https://huggingface.co/";
 
@@ -27,7 +28,8 @@ const MODERN_BERT_NAME: &str = "modern-bert";
 const PHI_3_TOKENS: [&str; 4] = ["</s>", "<unk>", "<s>", "<|endoftext|>"];
 
 pub(super) fn add(source: &Checkpoint, keys: &mut Metadata) -> Result<()> {
-    keys.set("general.name", Value::text(&name(&source.model_name(), source.tokenizer()?)));
+    let loaded = Tokenizer::of(source).ok();
+    keys.set("general.name", Value::text(&name(&source.model_name(), source.tokenizer()?, loaded.as_ref())));
     let card = front_matter(&source.side_file_text("README.md")?.unwrap_or_default());
     let values = |key: &str| card.get(key).map_or(&[][..], Vec::as_slice);
     for (own, key) in TEXTS {
@@ -47,22 +49,21 @@ pub(super) fn add(source: &Checkpoint, keys: &mut Metadata) -> Result<()> {
 
 /// The folder's name, changed so that it makes llama.cpp strip spaces beside special tokens if `tokenizer` does,
 /// and only then.
-fn name(folder: &str, tokenizer: &Metadata) -> String {
-    let strips = |side: &str, token: &str| match tokenizer.get(key::MATCHING) {
-        Some(Value::Json(rules)) => rules[side].as_array().is_some_and(|all| all.contains(&token.into())),
-        _ => false,
-    };
+fn name(folder: &str, tokenizer: &Metadata, loaded: Option<&Tokenizer>) -> String {
+    let added = |token: &str| loaded?.added_token(token);
+    let strips_after = |token| added(token).is_some_and(|token| token.rstrip);
+    let strips_before = |token| added(token).is_some_and(|token| token.lstrip);
     let has_token = |token: &str| {
         tokenizer.array(key::TOKENS).is_some_and(|all| all.texts().any(|text| text == token.as_bytes()))
     };
-    let is_like_phi_3 = strips("rstrip", "</s>") && PHI_3_TOKENS.into_iter().all(has_token);
+    let is_like_phi_3 = strips_after("</s>") && PHI_3_TOKENS.into_iter().all(has_token);
     let mut name = folder.to_owned();
     if !is_like_phi_3 {
         name = PHI_3_NAMES.iter().fold(name, |name, word| broken_up(name, word));
     } else if !PHI_3_NAMES.iter().any(|word| folder.to_ascii_lowercase().contains(word)) {
         name += " (Phi-3 tokenizer)";
     }
-    if strips("lstrip", "[MASK]") { name } else { broken_up(name, MODERN_BERT_NAME) }
+    if strips_before("[MASK]") { name } else { broken_up(name, MODERN_BERT_NAME) }
 }
 
 /// `name` with a space in each `word`, in whatever case it is there: `Phi-3` and `Phi3` become `Phi 3`.

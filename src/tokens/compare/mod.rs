@@ -1,12 +1,22 @@
 //! The differences between the tokenizers and chat templates of two models.
 
-mod tokenizer;
+mod splitting;
+mod templates;
 mod vocabulary;
 
 use serde::Serialize;
 
+use super::tokenizer::Tokenizer;
+use super::vocabulary::Vocabulary;
 use crate::checkpoint::Checkpoint;
-use crate::format::metadata::Value;
+use crate::checkpoint::companions::tokenizer::{Saved, key, model};
+use crate::error::Result;
+use crate::format::metadata::{Array, Value};
+use crate::format::{Format, Metadata};
+use splitting::Runnable;
+
+/// Ids that change what a text becomes, or where an answer ends. That of padding does neither.
+const IDS: &[&str] = &[key::BOS, key::EOS, key::EOT, "tokenizer.ggml.eom_token_id", key::UNKNOWN, key::SEP];
 
 /// A part of the tokenizer, or a template, in which two models behave differently.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,6 +33,12 @@ pub struct Example {
     pub input: String,
     pub a: String,
     pub b: String,
+}
+
+impl Example {
+    pub(super) fn in_a_sentence(&self) -> String {
+        format!("{} becomes {} and {}", self.input, self.a, self.b)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -42,12 +58,62 @@ impl Comparison {
             self.differences.push(Difference { key: key.into(), a, b, example: None });
         }
     }
+}
 
-    /// Compares `key` if both sides have it.
-    fn compare(&mut self, key: &str, sides: [Option<&Value>; 2]) {
-        if let [Some(a), Some(b)] = sides {
-            self.record(key, sides, a == b || a.as_array().is_none() && a.to_string() == b.to_string());
+/// One of the two models.
+struct Side<'a> {
+    checkpoint: &'a Checkpoint,
+    /// Its vocabulary and templates, under GGUF's keys.
+    keys: &'a Metadata,
+    tokenizer: Result<Tokenizer<'a>>,
+}
+
+impl<'a> Side<'a> {
+    /// `None` if its side files cannot be read, which becomes one of the `caveats`.
+    fn read(checkpoint: &'a Checkpoint, caveats: &mut Vec<String>) -> Option<Self> {
+        let title = &checkpoint.title;
+        if checkpoint.format != Format::Gguf {
+            match checkpoint.late() {
+                Ok(late) => caveats.extend(late.problems.iter().map(|problem| format!("{title}: {problem}"))),
+                Err(cause) => caveats.push(format!("{title}: its tokenizer was not compared: {cause}")),
+            }
         }
+        Some(Self { checkpoint, keys: checkpoint.tokenizer().ok()?, tokenizer: Tokenizer::of(checkpoint) })
+    }
+
+    fn is_gguf(&self) -> bool {
+        self.checkpoint.format == Format::Gguf
+    }
+
+    fn saved(&self) -> Option<&'a Saved> {
+        (!self.is_gguf()).then(|| self.checkpoint.late().ok()?.saved_tokenizer.as_ref())?
+    }
+
+    fn saved_scores(&self) -> Option<&'a [f32]> {
+        Some(&self.saved()?.scores)
+    }
+
+    /// The merges that its loader uses.
+    fn merges(&self) -> Option<&'a Array> {
+        match self.saved() {
+            Some(saved) => saved.merges.as_ref(),
+            None => self
+                .keys
+                .array(key::MERGES)
+                .filter(|_| self.keys.text(key::MODEL) != Some(model::SENTENCEPIECE)),
+        }
+    }
+
+    fn has_merges(&self) -> bool {
+        self.merges().is_some()
+    }
+
+    fn runnable(&'a self) -> Option<Runnable<'a>> {
+        Some(Runnable {
+            side: self,
+            tokenizer: self.tokenizer.as_ref().ok()?,
+            vocabulary: Vocabulary::of(self.keys)?,
+        })
     }
 }
 
@@ -55,7 +121,59 @@ impl Comparison {
 ///
 /// If the two are `whole_models`, as opposed to bare tensors, a tokenizer on only one side gets a caveat.
 pub fn compare(checkpoints: [&Checkpoint; 2], whole_models: bool) -> Comparison {
-    let mut comparison = Comparison::default();
-    tokenizer::compare(checkpoints, whole_models, &mut comparison);
-    comparison
+    let mut out = Comparison::default();
+    let [Some(a), Some(b)] = checkpoints.map(|side| Side::read(side, &mut out.caveats)) else { return out };
+    let has_tokens = checkpoints.map(Tokenizer::is_in);
+    if has_tokens == [true; 2] {
+        compare_tokenizers([&a, &b], &mut out);
+    } else if has_tokens[0] != has_tokens[1] && whole_models {
+        let lacking = checkpoints[usize::from(has_tokens[0])];
+        out.caveats.push(format!("{} has no tokenizer, so the other's was not compared", lacking.title));
+    }
+    templates::compare([&a, &b], has_tokens == [true; 2], &mut out);
+    out
+}
+
+fn compare_tokenizers(sides: [&Side; 2], out: &mut Comparison) {
+    vocabulary::compare(sides, out);
+    let has_same_vocabulary = out.differences.is_empty();
+    for key in IDS {
+        if let values @ [Some(a), Some(b)] = sides.map(|side| side.keys.get(key)) {
+            out.record(key, values, a.whole_number() == b.whole_number());
+        }
+    }
+    compare_length_limits(sides, out);
+    let is_across = sides[0].is_gguf() != sides[1].is_gguf();
+    let outcome = match sides.map(Side::runnable) {
+        [Some(a), Some(b)] => {
+            splitting::compare_frames([&a, &b], out);
+            if !has_same_vocabulary {
+                out.differences[0].example = splitting::first_example([&a, &b]);
+                Ok(())
+            } else if is_across {
+                splitting::compare_across([&a, &b], out)
+            } else {
+                splitting::compare_alike([&a, &b], out)
+            }
+        }
+        _ => sides.iter().try_for_each(|side| side.tokenizer.as_ref().map(|_| ()).map_err(Clone::clone)),
+    };
+    match outcome {
+        Ok(()) => {}
+        Err(cause) if is_across => {
+            out.caveats.push(format!(
+                "how texts are split was not compared, since a tokenizer cannot be run: {cause}"
+            ));
+        }
+        Err(_) => splitting::compare_as_written(sides, out),
+    }
+}
+
+/// The `tokenizers` library cuts and pads every text as `tokenizer.json` says, though transformers does not.
+fn compare_length_limits(sides: [&Side; 2], out: &mut Comparison) {
+    let [Some(a), Some(b)] = sides.map(Side::saved) else { return };
+    for setting in ["truncation", "padding"] {
+        let [a, b] = [a, b].map(|saved| Value::Json(saved.rules[setting].clone()));
+        out.record(&format!("tokenizer.{setting}"), [Some(&a), Some(&b)], a == b);
+    }
 }

@@ -1,9 +1,9 @@
 //! The differences between two vocabularies. Each fault makes one row: a changed token is not also a changed
 //! kind or score.
 
-use super::Comparison;
-use super::tokenizer::Tokenizers;
+use super::{Comparison, Side};
 use crate::checkpoint::companions::tokenizer::{TokenKind, is_filler, key, model};
+use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
 
 /// What the kind of a token means for splitting a text.
@@ -34,13 +34,55 @@ fn unpadded(texts: &[&[u8]]) -> Value {
     Value::Array(Array::of_texts(&texts[..count]))
 }
 
-impl Tokenizers<'_> {
-    pub(super) fn compare_vocabularies(&self, out: &mut Comparison) {
-        // Byte pairs cannot do without merges, and no vocabulary without its kind.
-        let merges = self.values(key::MERGES);
-        if self.are_both(model::BYTE_PAIRS) || self.is_alike && self.arrays(key::MERGES).is_some() {
-            out.record(key::MERGES, merges, merges[0] == merges[1]);
+pub(super) fn compare(sides: [&Side; 2], out: &mut Comparison) {
+    let is_gguf = sides.map(Side::is_gguf);
+    let kinds = sides.map(|side| side.keys.text(key::MODEL));
+    let is_copied =
+        kinds[0] == kinds[1] && matches!(kinds[0], Some(model::BYTE_PAIRS | model::SENTENCEPIECE));
+    let both = Vocabularies {
+        sides: sides.map(|side| side.keys),
+        is_gguf,
+        is_alike: is_gguf[0] == is_gguf[1] || is_copied,
+    };
+    match sides.map(Side::merges) {
+        [Some(a), Some(b)] if a == b => out.compared += 1,
+        // SentencePiece goes by scores, so only byte pairs cannot do without merges.
+        [None, _] | [_, None] if !both.are_both(model::BYTE_PAIRS) => {}
+        [None, None] => {}
+        merges => {
+            let [a, b] = merges.map(|merges| merges.cloned().map(Value::Array));
+            out.record(key::MERGES, [a.as_ref(), b.as_ref()], false);
         }
+    }
+    both.compare_tokens(out);
+}
+
+struct Vocabularies<'a> {
+    sides: [&'a Metadata; 2],
+    is_gguf: [bool; 2],
+    /// Whether both sides list their tokens by the same rules. The converter reworks some kinds of vocabulary.
+    is_alike: bool,
+}
+
+impl<'a> Vocabularies<'a> {
+    fn values(&self, key: &str) -> [Option<&'a Value>; 2] {
+        self.sides.map(|keys| keys.get(key))
+    }
+
+    fn arrays(&self, key: &str) -> Option<[&'a Array; 2]> {
+        Some([self.sides[0].array(key)?, self.sides[1].array(key)?])
+    }
+
+    fn are_both(&self, model: &str) -> bool {
+        self.sides.iter().all(|keys| keys.text(key::MODEL) == Some(model))
+    }
+
+    /// Whether one side is a folder and the other a GGUF.
+    fn is_across(&self) -> bool {
+        self.is_gguf[0] != self.is_gguf[1]
+    }
+
+    fn compare_tokens(&self, out: &mut Comparison) {
         let kinds = self.values(key::MODEL);
         if self.is_alike {
             out.record(key::MODEL, kinds, kinds[0] == kinds[1]);

@@ -143,24 +143,6 @@ fn settings_that_one_side_leaves_unsaid_are_compared_or_named() {
 }
 
 #[test]
-fn how_a_tokenizer_treats_spaces_and_special_tokens_counts() {
-    let plain = Model::named("qwen2");
-    let told =
-        |key: &str| Model::named("qwen2").edited("tokenizer_config.json", |config| config[key] = json!(true));
-    let stripping = Model::named("qwen2")
-        .edited("tokenizer.json", |file| file["added_tokens"][0]["rstrip"] = json!(true))
-        .edited("tokenizer_config.json", |config| config["added_tokens_decoder"] = json!({}));
-    for model in [stripping, told("split_special_tokens")] {
-        assert_eq!(differences(&plain.folder, &model.folder), ["tokenizer.added_token_rules"]);
-        let printed = tenzr!("cast", model.folder, "--to", "F32", "-o", model.out()).exits(0);
-        assert!(printed.err.contains("special tokens"), "{}", printed.err);
-    }
-    let spaced = told("add_prefix_space");
-    assert!(differences(&plain.folder, &spaced.folder).contains(&"tokenizer.ggml.add_space_prefix".into()));
-    spaced.is_refused("space put before the text");
-}
-
-#[test]
 fn the_base_of_the_rope_is_set_where_transformers_reads_it() {
     let model = Model::named("qwen2");
     tenzr!("edit", model.folder, "--set", "config.rope_theta=500000", "--in-place").out();

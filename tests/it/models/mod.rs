@@ -257,57 +257,6 @@ fn what_llama_cpp_would_run_differently_is_refused() {
 }
 
 #[test]
-fn a_pre_tokenizer_is_named_by_its_rules() {
-    const LLAMA_3: &str = concat!(
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
-        r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    );
-    let split = |pattern| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"});
-    let bytes = |splits| json!({"type": "ByteLevel", "add_prefix_space": false, "use_regex": splits});
-    let model = |steps: Value, takes_whole_words: bool| {
-        Model::named("llama").edited("tokenizer.json", |tokenizer| {
-            tokenizer["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": steps});
-            tokenizer["model"]["ignore_merges"] = takes_whole_words.into();
-        })
-    };
-    let cases = [
-        (json!([split(LLAMA_3), bytes(false)]), true, "llama-bpe"),
-        (json!([split(LLAMA_3), bytes(false)]), false, "dbrx"),
-        (json!([bytes(true)]), false, "gpt-2"),
-        (json!([{"type": "Digits", "individual_digits": true}, bytes(true)]), false, "smollm"),
-    ];
-    for (steps, takes_whole_words, name) in cases {
-        let keys = model(steps, takes_whole_words).cast_keys();
-        assert_eq!(keys["tokenizer.ggml.pre"], name);
-        assert_eq!(keys["tokenizer.ggml.add_bos_token"], false, "this tokenizer adds none");
-    }
-    model(json!([split(r"\w+"), bytes(false)]), false).is_refused("pre-tokenizer");
-    let lowercase = |tokenizer: &mut Value| tokenizer["normalizer"] = json!({"type": "Lowercase"});
-    Model::named("llama").edited("tokenizer.json", lowercase).is_refused("Lowercase");
-    let mark = json!({"SpecialToken": {"id": "<|im_start|>"}});
-    let twice =
-        |tokenizer: &mut Value| tokenizer["post_processor"]["single"] = json!([mark, mark, {"Sequence": {}}]);
-    Model::named("llama").edited("tokenizer.json", twice).is_refused("several tokens");
-}
-
-#[test]
-fn sentencepiece_from_tokenizer_json_merges_in_the_same_order() {
-    let model = Model::named("llama").edited("tokenizer.json", |tokenizer| {
-        let vocabulary = json!({"<0xE2>": 0, "a": 1, "b": 2, "▁": 3, "▁a": 4, "ab": 5});
-        let merges = json!([["a", "b"], ["▁", "a"]]);
-        tokenizer["model"] =
-            json!({"type": "BPE", "byte_fallback": true, "vocab": vocabulary, "merges": merges});
-        tokenizer["pre_tokenizer"] = json!({"type": "Metaspace", "prepend_scheme": "never"});
-        tokenizer["normalizer"] = Value::Null;
-    });
-    let keys = model.cast_keys();
-    assert_eq!(keys["tokenizer.ggml.model"], "llama");
-    assert_eq!(keys["tokenizer.ggml.add_space_prefix"], false);
-    assert_eq!(keys["tokenizer.ggml.token_type"][0], 6);
-    assert!(keys["tokenizer.ggml.scores"][5].as_f64() > keys["tokenizer.ggml.scores"][4].as_f64());
-}
-
-#[test]
 fn each_wrong_setting_of_a_gguf_is_one_row() {
     let model = Model::named("qwen2");
     let key = |key: &'static str, value| (key, key, 4, Vec::from(value));
@@ -318,7 +267,6 @@ fn each_wrong_setting_of_a_gguf_is_one_row() {
         key("tokenizer.ggml.eos_token_id", 3_u32.to_le_bytes()),
         ("tokenizer.ggml.tokens", "<tool_", 0, b"CALL".into()),
         ("tokenizer.ggml.merges", "ab ", 0, b"b".into()),
-        ("tokenizer.ggml.pre", "tokenizer.ggml.pre", 12, b"gpt-2".into()),
         ("tokenizer.chat_template", "{{ message.", 0, b"C".into()),
     ];
     for (key, mark, skip, new) in cases {
@@ -425,7 +373,7 @@ fn a_template_without_its_end_is_a_problem_in_either_format() {
     let model = Model::named("qwen2");
     fs::write(model.folder.join("chat_template.jinja"), "{% for message in messages %}").unwrap();
     for path in [&model.folder, &model.cast()] {
-        assert!(problems(path, "bad-config").contains("has no `endfor`"));
+        assert!(problems(path, "bad-config").contains("cannot be parsed"));
     }
 }
 

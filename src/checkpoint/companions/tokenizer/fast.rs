@@ -3,30 +3,39 @@
 use std::{fmt, mem, slice};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::model;
 use super::vocabulary::{Token, TokenKind, Vocabulary, place};
+use super::{byte_of, model};
 use crate::format::json::{self, Text};
 use crate::format::metadata::Array;
 
 #[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 pub(super) struct Fast {
-    #[serde(default)]
+    pub version: Option<String>,
     pub added_tokens: Vec<AddedToken>,
-    #[serde(default, deserialize_with = "rules")]
+    #[serde(deserialize_with = "rules")]
     pub normalizer: Json,
-    #[serde(default, deserialize_with = "rules")]
+    #[serde(deserialize_with = "rules")]
     pub pre_tokenizer: Json,
-    #[serde(default, deserialize_with = "rules")]
+    #[serde(deserialize_with = "rules")]
     pub post_processor: Json,
+    #[serde(deserialize_with = "rules")]
+    pub decoder: Json,
+    #[serde(deserialize_with = "rules")]
+    pub truncation: Json,
+    #[serde(deserialize_with = "rules")]
+    pub padding: Json,
     pub model: Option<Algorithm>,
 }
 
-#[derive(Clone, Deserialize)]
-pub(super) struct AddedToken {
+/// A token that is found in a text as a whole, before the rest is split.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
+pub struct AddedToken {
+    #[serde(default)]
     pub id: usize,
     pub content: String,
     #[serde(default)]
@@ -37,20 +46,30 @@ pub(super) struct AddedToken {
     pub rstrip: bool,
     #[serde(default)]
     pub single_word: bool,
+    /// Whether it is looked for after the text was normalized. By default a special token is not.
+    pub normalized: Option<bool>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+/// The `model` of `tokenizer.json`. It is serialized without its vocabulary and merges.
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(super) struct Algorithm {
     /// Absent from early files.
     #[serde(rename = "type")]
     kind: Option<String>,
+    #[serde(skip_serializing)]
     vocab: Tokens,
+    #[serde(skip_serializing)]
     merges: Option<Merges>,
+    unk_token: Option<String>,
+    unk_id: Option<u32>,
+    dropout: Option<f64>,
+    fuse_unk: Option<bool>,
     byte_fallback: Option<bool>,
-    pub ignore_merges: Option<bool>,
-    pub continuing_subword_prefix: Option<String>,
-    pub end_of_word_suffix: Option<String>,
+    ignore_merges: Option<bool>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    max_input_chars_per_word: Option<u64>,
 }
 
 /// These are small in any real file, so they have the limit of settings rather than that of a vocabulary.
@@ -60,7 +79,7 @@ fn rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Json, D::Error> {
 }
 
 /// The steps of a stage that is null, one step, or a sequence under `list`.
-fn steps<'a>(stage: &'a Json, list: &str) -> Vec<&'a Json> {
+pub fn steps<'a>(stage: &'a Json, list: &str) -> Vec<&'a Json> {
     match stage[list].as_array() {
         Some(inner) => inner.iter().flat_map(|step| steps(step, list)).collect(),
         None => slice::from_ref(stage).iter().filter(|step| !step.is_null()).collect(),
@@ -103,25 +122,26 @@ impl Fast {
         let merges =
             algorithm.merges.take().map(|merges| Array::Texts { joined: merges.joined, ends: merges.ends });
         let has_scores = tokens.iter().flatten().any(|token| token.score != 0.0);
-        let model = match algorithm.kind.as_deref() {
+        let implied = match (&merges, &algorithm.continuing_subword_prefix) {
+            (Some(_), _) => "BPE",
+            (None, Some(_)) => "WordPiece",
+            (None, None) if has_scores => "Unigram",
+            (None, None) => "WordLevel",
+        };
+        let model = match algorithm.kind.get_or_insert_with(|| implied.into()).as_str() {
             _ if merges.is_some() && is_byte_level => model::BYTE_PAIRS,
             _ if merges.is_some() && algorithm.byte_fallback == Some(true) => model::SENTENCEPIECE,
-            Some("Unigram") | None if has_scores => model::UNIGRAM,
-            Some("WordPiece") | None if merges.is_none() => model::WORD_PIECES,
+            "Unigram" => model::UNIGRAM,
+            "WordPiece" => model::WORD_PIECES,
             _ => model::OTHER,
         };
         if model == model::SENTENCEPIECE {
-            for token in tokens.iter_mut().flatten().filter(|token| is_byte(&token.text)) {
+            for token in tokens.iter_mut().flatten().filter(|token| byte_of(&token.text).is_some()) {
                 token.kind = TokenKind::Byte;
             }
         }
         Vocabulary { has_scores, merges, ..Vocabulary::new(model, tokens) }
     }
-}
-
-/// Such as `<0x0A>`.
-fn is_byte(text: &[u8]) -> bool {
-    matches!(text, [b'<', b'0', b'x', high, low, b'>'] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }
 
 /// From a map of texts to ids, or a list of texts with their scores.

@@ -1,9 +1,11 @@
-//! Reads a tokenizer from the files that transformers saves, into the keys that a GGUF has for it.
+//! Reads a tokenizer from the files that transformers saves: as it was saved, and under the keys that a GGUF
+//! has for it.
 
 mod fast;
+mod saved;
 mod sentencepiece;
 mod special;
-pub mod splitting;
+mod spelling;
 mod template;
 mod vocabulary;
 
@@ -15,7 +17,10 @@ use crate::format::metadata::{Array, Value};
 use crate::format::{Metadata, json};
 use crate::source::Place;
 use fast::Fast;
-pub use vocabulary::{FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, is_filler};
+pub use fast::{AddedToken, steps};
+pub use saved::Saved;
+pub use spelling::{SPACE_MARK, Spelling, byte_of, readable};
+pub use vocabulary::{FILLER_SCORE, MOST_TOKENS, TokenKind, Training, filler_text, is_filler};
 use vocabulary::{Token, Vocabulary};
 
 pub(super) const CONFIG: &str = "tokenizer_config.json";
@@ -50,10 +55,6 @@ pub mod key {
     /// From SentencePiece's own file, and in no GGUF.
     pub const PIECE_ALGORITHM: &str = "tokenizer.sentencepiece.algorithm";
     pub const PIECE_NORMALIZER: &str = "tokenizer.sentencepiece.normalizer";
-    /// How special tokens are found in a text, where that is not the usual way. No GGUF has this either.
-    pub const MATCHING: &str = "tokenizer.added_token_rules";
-    /// Why llama.cpp cannot run this tokenizer. No GGUF has it either.
-    pub const OBSTACLE: &str = "tokenizer.not_for_llama_cpp";
 }
 
 /// The values of [`key::MODEL`].
@@ -97,48 +98,46 @@ pub(super) fn read(
     parsed: Option<Parsed>,
     model_config: &Json,
     config: &Json,
-) -> Result<Metadata> {
+) -> Result<(Metadata, Option<Saved>)> {
     let mut fast = match parsed {
         Some(Parsed(fast)) => Some(fast),
         None => reader.json::<Fast>(FAST)?,
     };
     let vocabulary = match &mut fast {
-        Some(fast) => Some(fast_vocabulary(reader, fast)?),
+        Some(fast) => Some(fast.take_vocabulary()),
         None => slow_vocabulary(reader)?,
     };
     let mut keys = Metadata::default();
+    let mut saved = None;
     if let Some(mut vocabulary) = vocabulary {
         let special_tokens_map = reader.settings("special_tokens_map.json")?;
+        let ids_by_text = reader.settings("added_tokens.json")?;
         let files = Files { model_config, config, special_tokens_map, fast: fast.unwrap_or_default() };
-        let added = special::add_tokens(&mut vocabulary, &reader.settings("added_tokens.json")?, &files);
+        saved = Some(Saved::new(&vocabulary, &files, ids_by_text.clone()));
+        if let Some(original) = original_pieces(reader, &vocabulary, &files.fast)? {
+            vocabulary = original;
+        }
+        let added = special::add_tokens(&mut vocabulary, &ids_by_text, &files);
         reader.parsed("the list of added tokens", added);
         let special = special::keys(&vocabulary, &files);
         keys.set(key::MODEL, Value::text(vocabulary.model));
-        let adds_bos = special.flag(key::ADD_BOS) == Some(true);
-        match special::require_simple_frame(&files)
-            .and_then(|()| splitting::name(&vocabulary, &files, adds_bos))
-        {
-            Ok(name) => keys.set(key::PRE, Value::text(name)),
-            Err(cause) => keys.set(key::OBSTACLE, Value::text(&cause.to_string())),
-        }
         vocabulary.into_keys(&mut keys);
         keys.0.extend(special.0);
         add_text_rules(&files, &mut keys);
     }
     template::read(reader, config, &mut keys)?;
-    Ok(keys)
+    Ok((keys, saved))
 }
 
-/// `tokenizer.json` lacks the scores of the SentencePiece model that it was made from, so that model is taken
-/// where it is at hand and still has the same tokens.
-fn fast_vocabulary(reader: &mut Reader, fast: &mut Fast) -> Result<Vocabulary> {
-    let vocabulary = fast.take_vocabulary();
-    if vocabulary.model != model::SENTENCEPIECE {
-        return Ok(vocabulary);
+/// The SentencePiece model that `tokenizer.json` was made from, if it is at hand and still has the same tokens.
+/// It has the scores that `tokenizer.json` lacks.
+fn original_pieces(reader: &mut Reader, vocabulary: &Vocabulary, fast: &Fast) -> Result<Option<Vocabulary>> {
+    if !fast.is_read() || vocabulary.model != model::SENTENCEPIECE {
+        return Ok(None);
     }
     let original = read_sentencepiece(reader, SENTENCEPIECE)?;
     let added = fast.added_tokens.iter().map(|token| token.id).collect();
-    Ok(original.filter(|original| original.is_origin_of(&vocabulary, &added)).unwrap_or(vocabulary))
+    Ok(original.filter(|original| original.is_origin_of(vocabulary, &added)))
 }
 
 fn slow_vocabulary(reader: &mut Reader) -> Result<Option<Vocabulary>> {
@@ -182,9 +181,6 @@ fn add_text_rules(files: &Files, keys: &mut Metadata) {
     }
     if let Some(scheme) = files.fast.pre_tokenizers().find_map(|step| step["prepend_scheme"].as_str()) {
         keys.set(key::PREPEND_SCHEME, Value::text(scheme));
-    }
-    if let Some(rules) = special::unusual_matching(files) {
-        keys.set(key::MATCHING, Value::Json(rules));
     }
     if files.fast.is_read() {
         keys.set(key::NORMALIZER, Value::Json(files.fast.normalizer.clone()));

@@ -9,7 +9,9 @@ const MODEL_PIECE: u64 = 1;
 const MODEL_TRAINER: u64 = 2;
 const MODEL_NORMALIZER: u64 = 3;
 const TRAINER_ALGORITHM: u64 = 3;
+const TRAINER_BYTE_FALLBACK: u64 = 35;
 const NORMALIZER_NAME: u64 = 1;
+const NORMALIZER_CHARSMAP: u64 = 2;
 const PIECE_TEXT: u64 = 1;
 const PIECE_SCORE: u64 = 2;
 const PIECE_KIND: u64 = 3;
@@ -82,26 +84,40 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vocabulary>> {
     }
     let mut message = Message(bytes);
     let mut tokens = Vec::new();
-    let mut algorithm = None;
-    let mut normalizer = String::from("identity");
+    let mut training = Training { normalizer: "identity".into(), ..Training::default() };
     while let Some(field) = message.field()? {
         match field {
             (MODEL_PIECE, WireValue::Bytes(bytes)) => {
                 let id = tokens.len();
-                place(&mut tokens, id, piece(Message(bytes))?)?;
+                let mut token = piece(Message(bytes))?;
+                training.unusual_pieces.extend((token.kind != TokenKind::Normal).then_some((id, token.kind)));
+                // As llama.cpp's converter has it, a piece is user-defined only if it is among the added tokens.
+                if token.kind == TokenKind::UserDefined {
+                    token.kind = TokenKind::Normal;
+                }
+                place(&mut tokens, id, token)?;
             }
-            (MODEL_TRAINER, WireValue::Bytes(bytes)) => algorithm = Some(algorithm_name(Message(bytes))?),
+            (MODEL_TRAINER, WireValue::Bytes(bytes)) => {
+                training.algorithm = algorithm_name(Message(bytes))?;
+                let fallback = Message(bytes).find(TRAINER_BYTE_FALLBACK)?;
+                training.byte_fallback = matches!(fallback, Some(WireValue::Number(1)));
+            }
             (MODEL_NORMALIZER, WireValue::Bytes(bytes)) => {
                 if let Some(WireValue::Bytes(name)) = Message(bytes).find(NORMALIZER_NAME)? {
-                    normalizer = String::from_utf8_lossy(name).into();
+                    training.normalizer = String::from_utf8_lossy(name).into();
+                }
+                if let Some(WireValue::Bytes(charsmap)) = Message(bytes).find(NORMALIZER_CHARSMAP)? {
+                    training.charsmap = charsmap.into();
                 }
             }
             _ => {}
         }
     }
     // The record of its training follows the last piece.
-    let Some(algorithm) = algorithm else { bail!("it is cut short") };
-    let training = Some(Training { algorithm, normalizer });
+    if training.algorithm.is_empty() {
+        bail!("it is cut short");
+    }
+    let training = Some(training);
     Ok(Some(Vocabulary { has_scores: true, training, ..Vocabulary::new(model::SENTENCEPIECE, tokens) }))
 }
 
@@ -120,8 +136,7 @@ fn piece(mut message: Message) -> Result<Token> {
         match field {
             (PIECE_TEXT, WireValue::Bytes(text)) => token.text = text.into(),
             (PIECE_SCORE, WireValue::Bytes(&[a, b, c, d])) => token.score = f32::from_le_bytes([a, b, c, d]),
-            // As llama.cpp's converter has it, a piece is user-defined only if it is among the added tokens.
-            (PIECE_KIND, WireValue::Number(kind)) if kind != TokenKind::UserDefined as u64 => {
+            (PIECE_KIND, WireValue::Number(kind)) => {
                 token.kind = TokenKind::from_id(kind).unwrap_or(TokenKind::Normal);
             }
             _ => {}

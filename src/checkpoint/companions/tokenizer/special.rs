@@ -1,9 +1,7 @@
 //! Added tokens, the tokens that have a role, and which of those are put around every text.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashSet;
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
 
 use super::vocabulary::{Token, TokenKind, Vocabulary, place};
 use super::{Files, key, model};
@@ -90,43 +88,6 @@ fn mark_named_tokens(vocabulary: &mut Vocabulary, files: &Files) {
             token.kind = TokenKind::Control;
         }
     }
-}
-
-/// The added tokens that take the spaces beside them or match only as whole words, and whether special tokens are
-/// split like any text. `None` if there is none of that.
-pub(super) fn unusual_matching(files: &Files) -> Option<Json> {
-    const RULES: [&str; 3] = ["lstrip", "rstrip", "single_word"];
-    const SPLITS: &str = "split_special_tokens";
-    let mut flags: BTreeMap<&str, [bool; 3]> = BTreeMap::new();
-    for token in &files.fast.added_tokens {
-        flags.insert(&token.content, [token.lstrip, token.rstrip, token.single_word]);
-    }
-    for token in files.config["added_tokens_decoder"].as_object().into_iter().flat_map(Map::values) {
-        flags.extend(content(token).map(|text| (text, RULES.map(|rule| token[rule] == true))));
-    }
-    let mut rules = Map::new();
-    for (place, rule) in RULES.into_iter().enumerate() {
-        let texts: Vec<&str> =
-            flags.iter().filter(|(_, flags)| flags[place]).map(|(text, _)| *text).collect();
-        if !texts.is_empty() {
-            rules.insert(rule.into(), texts.into());
-        }
-    }
-    if files.config[SPLITS] == true {
-        rules.insert(SPLITS.into(), true.into());
-    }
-    (!rules.is_empty()).then_some(Json::Object(rules))
-}
-
-/// llama.cpp puts at most one token before a text, and one after.
-pub(super) fn require_simple_frame(files: &Files) -> Result<()> {
-    let is_special = |part: &Json| !part["SpecialToken"].is_null();
-    for parts in files.fast.post_processors().filter_map(|step| step["single"].as_array()) {
-        if parts.windows(2).any(|neighbours| neighbours.iter().all(is_special)) {
-            bail!("its tokenizer.json puts several tokens at one end of every text, which llama.cpp cannot");
-        }
-    }
-    Ok(())
 }
 
 /// The ids of the tokens with a role, and whether a text gets the first and the last of them.

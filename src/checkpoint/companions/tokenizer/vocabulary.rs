@@ -95,9 +95,15 @@ pub(super) fn place(tokens: &mut Vec<Option<Token>>, id: usize, token: Token) ->
 }
 
 /// How a SentencePiece model was made, as far as that changes how it splits a text.
-pub(super) struct Training {
+#[derive(Clone, Default, PartialEq)]
+pub struct Training {
     pub algorithm: &'static str,
+    /// The name of its normalizer, whose rules `charsmap` holds in compiled form.
     pub normalizer: String,
+    pub charsmap: Vec<u8>,
+    pub byte_fallback: bool,
+    /// The id and kind of each piece that is not a normal one.
+    pub unusual_pieces: Vec<(usize, TokenKind)>,
 }
 
 pub(super) struct Vocabulary {

@@ -1,0 +1,52 @@
+//! A conversation, as a chat template gets it.
+
+use serde_json::{Map, Value as Json, json};
+
+use crate::error::{Result, bail};
+
+/// The `messages`, and any other variables for the template, such as `tools`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Chat(Map<String, Json>);
+
+impl Chat {
+    /// From a list of messages, or an object that has one under `messages`.
+    pub fn from_json(json: Json) -> Result<Self> {
+        let variables = match json {
+            Json::Object(variables) => variables,
+            messages => Map::from_iter([("messages".into(), messages)]),
+        };
+        let is_message = |message: &Json| message["role"].is_string();
+        match variables.get("messages").and_then(Json::as_array) {
+            Some(messages) if !messages.is_empty() && messages.iter().all(is_message) => Ok(Self(variables)),
+            _ => bail!(r#"a chat is a list of messages such as {{"role": "user", "content": "Hello"}}"#),
+        }
+    }
+
+    /// From the role and the text of each turn.
+    pub fn of_turns<'a>(turns: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let messages = turns.into_iter().map(|(role, content)| json!({"role": role, "content": content}));
+        Self(Map::from_iter([("messages".into(), messages.collect())]))
+    }
+
+    /// With the template's `variable` set to `value`.
+    pub fn with(mut self, variable: &str, value: impl Into<Json>) -> Self {
+        self.0.insert(variable.into(), value.into());
+        self
+    }
+
+    /// Without the prompt for an answer, which a chat has by default.
+    pub fn finished(self) -> Self {
+        self.with("add_generation_prompt", false)
+    }
+
+    pub(super) fn has_tools(&self) -> bool {
+        self.0.get("tools").is_some_and(|tools| !tools.is_null())
+    }
+
+    /// Its variables, after those that transformers always defines.
+    pub(super) fn variables(&self) -> impl Iterator<Item = (String, Json)> {
+        let defaults =
+            [("tools", Json::Null), ("documents", Json::Null), ("add_generation_prompt", true.into())];
+        defaults.into_iter().map(|(name, value)| (name.into(), value)).chain(self.0.clone())
+    }
+}

@@ -1,0 +1,264 @@
+//! A tokenizer of the `tokenizers` library, built from rules in the form of `tokenizer.json` and a vocabulary.
+
+use std::borrow::Cow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use foldhash::HashMap;
+use serde::ser::{Serialize, Serializer};
+use serde_json::{Value as Json, json};
+use tokenizers::decoders::Decode;
+use tokenizers::normalizers::NFC;
+use tokenizers::pipeline::{Normalize, PreTokenize};
+use tokenizers::{DecodeOptions, EncodeOptions};
+
+use super::scope::{Scope, TokenFilter};
+use crate::checkpoint::companions::tokenizer::{AddedToken, SPACE_MARK, Spelling, steps};
+use crate::error::{Result, bail, failure};
+use crate::{human, limits};
+
+/// A token of the vocabulary that the model splits words into.
+pub(super) struct Piece<'a> {
+    pub id: u32,
+    pub text: Cow<'a, str>,
+    pub score: f32,
+}
+
+/// The `normalizer`, `pre_tokenizer`, `decoder` and `model` of a `tokenizer.json`, without the model's lists.
+#[derive(Clone, PartialEq)]
+pub(super) struct Rules(pub Json);
+
+impl Rules {
+    pub fn normalizers(&self) -> Vec<&Json> {
+        steps(&self.0["normalizer"], "normalizers")
+    }
+
+    pub fn is_byte_level(&self) -> bool {
+        steps(&self.0["pre_tokenizer"], "pretokenizers").iter().any(|step| step["type"] == "ByteLevel")
+    }
+
+    /// The first normalizer that does more than mark spaces and compose characters.
+    pub fn step_that_changes_text(&self) -> Option<&Json> {
+        let keeps_text = |step: &Json| match step["type"].as_str() {
+            Some("NFC") => true,
+            Some("Prepend") => step["prepend"] == SPACE_MARK,
+            Some("Replace") => step["pattern"]["String"] == " " && step["content"] == SPACE_MARK,
+            _ => false,
+        };
+        self.normalizers().into_iter().find(|step| !keeps_text(step))
+    }
+
+    /// Whether this is BPE on the text as it is, apart from marking spaces and composing characters.
+    pub fn merges_plain_text(&self) -> bool {
+        let marks_otherwise = |step: &&Json| step["type"] == "Metaspace" && step["replacement"] != SPACE_MARK;
+        let model = &self.0["model"];
+        let has_affix = |name| model[name].as_str().is_some_and(|affix: &str| !affix.is_empty());
+        model["type"] == "BPE"
+            && self.step_that_changes_text().is_none()
+            && !steps(&self.0["pre_tokenizer"], "pretokenizers").iter().any(marks_otherwise)
+            && !has_affix("continuing_subword_prefix")
+            && !has_affix("end_of_word_suffix")
+    }
+
+    /// The filter for `scope`, unless these rules can make tokens that a text does not hold.
+    fn filter(&self, scope: Scope) -> Option<TokenFilter> {
+        let Scope::Only(texts) = scope else { return None };
+        let changes_bytes =
+            self.is_byte_level() && self.normalizers().iter().any(|step| step["type"] != "NFC");
+        if !self.merges_plain_text() || changes_bytes {
+            return None;
+        }
+        let composed: Vec<Cow<str>> = texts.iter().filter_map(|text| NFC.normalize(text).ok()).collect();
+        let changed = composed.iter().filter(|text| matches!(text, Cow::Owned(_))).map(|text| &**text);
+        let spelling = if self.is_byte_level() { Spelling::ByteLevel } else { Spelling::SpaceMarks };
+        Some(TokenFilter::new(texts.iter().copied().chain(changed), spelling))
+    }
+
+    /// Each replacement multiplies the length of a text, so a few of them could fill the memory.
+    fn require_bounded(&self) -> Result<()> {
+        let growth = |step: &Json| {
+            let length = |text: &Json| text.as_str().map_or(0, str::len);
+            (length(&step["content"]) + length(&step["prepend"]))
+                .div_ceil(length(&step["pattern"]["String"]).max(1))
+        };
+        let decoders = steps(&self.0["decoder"], "decoders");
+        let all = self.normalizers().into_iter().chain(decoders);
+        if all.map(|step| growth(step).max(1)).fold(1, usize::saturating_mul) > limits::NORMALIZER_GROWTH {
+            bail!("its rules could make a text more than {} times longer", limits::NORMALIZER_GROWTH);
+        }
+        Ok(())
+    }
+}
+
+/// `file`, a `tokenizer.json` of version 1.0, in the form that the library reads.
+pub(super) fn canonical(mut file: Json) -> Result<Json> {
+    tokenizers::canonicalize_value(&mut file).map_err(|cause| failure!("{cause}"))?;
+    Ok(file)
+}
+
+pub(super) struct Pipeline {
+    tokenizer: tokenizers::Tokenizer,
+    /// The model's id for each of the library's, which numbers only the tokens that it was given.
+    ids: Vec<u32>,
+}
+
+impl Pipeline {
+    /// A merge that names a token which is not among the `pieces` is left out.
+    pub fn new<'a>(
+        rules: &Rules,
+        pieces: impl Iterator<Item = Piece<'a>>,
+        merges: impl Iterator<Item = (&'a str, &'a str)>,
+        added: &[AddedToken],
+        scope: Scope,
+    ) -> Result<Self> {
+        rules.require_bounded()?;
+        let mut filter = rules.filter(scope);
+        let unknown = rules.0["model"]["unk_token"].as_str();
+        let is_needed = |piece: &Piece| {
+            filter.as_mut().is_none_or(|filter| filter.may_need(&piece.text)) || Some(&*piece.text) == unknown
+        };
+        let pieces: Vec<Piece> = pieces.filter(is_needed).collect();
+        let file = file_text(rules, &pieces, merges, added)?;
+        let tokenizer = guarded(|| tokenizers::from_json(&file))?;
+
+        let mut ids: Vec<u32> = pieces.iter().map(|piece| piece.id).collect();
+        let added_ids: HashMap<&str, usize> = added.iter().map(|token| (&*token.content, token.id)).collect();
+        for (own_id, token) in tokenizer.get_added_vocabulary().get_added_tokens_decoder() {
+            ids.resize(ids.len().max(own_id as usize + 1), 0);
+            if let Some(&id) = added_ids.get(&*token.content) {
+                ids[own_id as usize] = id as u32;
+            }
+        }
+        Ok(Self { tokenizer, ids })
+    }
+
+    fn own_ids(&self, text: &str, reads_special: bool) -> Result<Vec<u32>> {
+        let options = EncodeOptions::no_specials().with_encode_special_tokens(!reads_special);
+        let mut tokens = Vec::new();
+        guarded(|| self.tokenizer.encode_into(text, &options, &mut tokens))?;
+        Ok(tokens.into_iter().map(u32::from).collect())
+    }
+
+    /// The ids of `text`, with no token added around it.
+    pub fn split(&self, text: &str, reads_special: bool) -> Result<Vec<u32>> {
+        let own_ids = self.own_ids(text, reads_special)?;
+        Ok(own_ids.into_iter().filter_map(|id| self.ids.get(id as usize).copied()).collect())
+    }
+
+    /// What the decoder makes of the tokens of `text`.
+    pub fn round_trip(&self, text: &str) -> Result<String> {
+        // `Tokenizer::decode` would pass over a missing or wrong decoder of a byte-level model.
+        let tokens =
+            self.tokenizer.decode_tokens(&self.own_ids(text, true)?, &DecodeOptions::keep_specials());
+        match self.tokenizer.get_decoder() {
+            Some(decoder) => guarded(|| decoder.decode(tokens)),
+            None => Ok(tokens.join(" ")),
+        }
+    }
+
+    /// The offsets at which the pre-tokenizer ends the words of `text`.
+    pub fn word_ends(&self, text: &str) -> Result<Vec<u32>> {
+        let mut words = Vec::new();
+        guarded(|| {
+            self.tokenizer.get_pre_tokenizer().pre_tokenize(text, &mut Default::default(), &mut words)
+        })?;
+        Ok(words.iter().map(|word| word.end).collect())
+    }
+}
+
+/// Runs the library, which asserts some things about a vocabulary that a damaged file need not meet.
+fn guarded<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(outcome) => outcome.map_err(|cause| failure!("{}", human::truncate(&cause.to_string(), 200))),
+        Err(_) => bail!("the tokenizers library fails on it"),
+    }
+}
+
+/// The whole `tokenizer.json`, in which each of the `pieces` has its position as its id.
+fn file_text<'a>(
+    rules: &Rules,
+    pieces: &[Piece],
+    merges: impl Iterator<Item = (&'a str, &'a str)>,
+    added: &[AddedToken],
+) -> Result<String> {
+    let mut file = rules.0.clone();
+    avoid_wrong_digit_groups(&mut file["pre_tokenizer"]);
+    let with_all_flags = |token: &AddedToken| AddedToken {
+        normalized: Some(token.normalized.unwrap_or(!token.special)),
+        ..token.clone()
+    };
+    file["added_tokens"] = json!(added.iter().map(with_all_flags).collect::<Vec<_>>());
+    file["model"]["vocab"] = json!({});
+    let mut file = canonical(file)?;
+    let mut options = file.as_object_mut().and_then(|file| file.remove("model")).unwrap_or_default();
+    options.as_object_mut().map(|options| options.remove("vocab"));
+    if let Some(id) = options["unk_id"].as_u64() {
+        options["unk_id"] = pieces.iter().position(|piece| u64::from(piece.id) == id).into();
+    }
+
+    let texts: foldhash::HashSet<&str> = pieces.iter().map(|piece| &*piece.text).collect();
+    let prefix = options["continuing_subword_prefix"].as_str().unwrap_or_default();
+    let mut product = String::new();
+    let is_usable = |&(left, right): &(&str, &str)| {
+        product.clear();
+        product.extend([left, right.strip_prefix(prefix).unwrap_or(right)]);
+        texts.contains(&*product) && texts.contains(left) && texts.contains(right)
+    };
+    let merges = merges.filter(is_usable).collect();
+    let vocab = Vocab { pieces, has_scores: options["type"] == "Unigram" };
+    let file = File { rules: &file, model: Model { options: &options, vocab, merges } };
+    serde_json::to_string(&file).map_err(|cause| failure!("{cause}"))
+}
+
+/// The library's fast splitter for GPT-4's pattern groups digits in threes even where a variant of that pattern
+/// asks for pairs or whole numbers. In brackets, the pattern goes to the regex engine instead.
+fn avoid_wrong_digit_groups(pre_tokenizer: &mut Json) {
+    for step in pre_tokenizer.get_mut("pretokenizers").and_then(Json::as_array_mut).into_iter().flatten() {
+        avoid_wrong_digit_groups(step);
+    }
+    if let Some(Json::String(pattern)) = pre_tokenizer.pointer_mut("/pattern/Regex")
+        && [r"\p{L}+|\p{N}+|", r"\p{L}+|\p{N}{1,2}|"].iter().any(|digits| pattern.contains(digits))
+    {
+        *pattern = format!("(?:{pattern})");
+    }
+}
+
+#[derive(serde::Serialize)]
+struct File<'a> {
+    #[serde(flatten)]
+    rules: &'a Json,
+    model: Model<'a>,
+}
+
+#[derive(serde::Serialize)]
+struct Model<'a> {
+    #[serde(flatten)]
+    options: &'a Json,
+    vocab: Vocab<'a>,
+    merges: Vec<(&'a str, &'a str)>,
+}
+
+struct Vocab<'a> {
+    pieces: &'a [Piece<'a>],
+    has_scores: bool,
+}
+
+impl Serialize for Vocab<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.has_scores {
+            serializer.collect_seq(self.pieces.iter().map(|piece| (&piece.text, f64::from(piece.score))))
+        } else {
+            serializer.collect_map(self.pieces.iter().map(|piece| &piece.text).zip(0_u32..))
+        }
+    }
+}
+
+/// The two parts of each merge in a list of `left right`. The left part may itself be a space.
+pub(super) fn merge_pairs<'a>(
+    merges: impl Iterator<Item = &'a [u8]>,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    merges.filter_map(|merge| {
+        let space = 1 + merge.iter().skip(1).position(|&byte| byte == b' ')?;
+        let merge = str::from_utf8(merge).ok()?;
+        Some((&merge[..space], &merge[space + 1..]))
+    })
+}

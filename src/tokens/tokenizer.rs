@@ -1,0 +1,150 @@
+//! A model's tokenizer, as the program that would load the model runs it.
+
+use std::collections::BTreeMap;
+
+use super::llama_cpp;
+use super::pipeline::Pipeline;
+use super::scope::Scope;
+use super::transformers;
+use crate::checkpoint::Checkpoint;
+use crate::checkpoint::companions::tokenizer::{AddedToken, key};
+use crate::error::{Result, bail};
+use crate::format::{Format, Metadata};
+
+/// The tokens that are put before and after every text, such as BOS.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Frame {
+    pub before: Vec<u32>,
+    pub after: Vec<u32>,
+}
+
+/// What is done about special tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Special {
+    /// They are recognized in the text, and the frame is put around it. This is how a prompt is split.
+    AddAndRead,
+    /// As above, but a template has laid the text out, so the frame is not added a second time.
+    InChat,
+    /// They are recognized in the text, and none is added.
+    Read,
+    /// None is added, and their texts are split like any other.
+    Ignore,
+}
+
+/// The rules of a tokenizer. Working them out is quick, unlike building a [`Splitter`] from them.
+pub struct Tokenizer<'a> {
+    pub frame: Frame,
+    /// The variables that a chat template gets for special tokens, such as `bos_token`.
+    pub named_tokens: BTreeMap<String, String>,
+    pub(super) loader: Loader<'a>,
+}
+
+pub(super) enum Loader<'a> {
+    Transformers(transformers::Loaded<'a>),
+    LlamaCpp(llama_cpp::Loaded<'a>),
+}
+
+impl<'a> Tokenizer<'a> {
+    /// transformers' tokenizer for a folder, and llama.cpp's for a GGUF. This reads side files.
+    pub fn of(checkpoint: &'a Checkpoint) -> Result<Self> {
+        if checkpoint.format == Format::Gguf {
+            return llama_cpp::load(&checkpoint.metadata);
+        }
+        let late = checkpoint.late()?;
+        if let Some(problem) = late.problems.iter().find(|problem| !problem.message.starts_with("generation"))
+        {
+            bail!("{problem}");
+        }
+        match &late.saved_tokenizer {
+            Some(saved) => transformers::load(saved, checkpoint.config(), &late.tokenizer_config),
+            None => bail!("it has no tokenizer"),
+        }
+    }
+
+    /// Whether `checkpoint` has a vocabulary, whether or not its tokenizer can be run. This reads side files.
+    pub fn is_in(checkpoint: &Checkpoint) -> bool {
+        checkpoint.tokenizer().is_ok_and(|keys| keys.array(key::TOKENS).is_some())
+    }
+
+    /// The name of the program whose ids this gives.
+    pub fn program(&self) -> &'static str {
+        match self.loader {
+            Loader::Transformers(_) => "transformers",
+            Loader::LlamaCpp(_) => "llama.cpp",
+        }
+    }
+
+    /// The token that transformers adds with this text, with its flags. A GGUF has none of those.
+    pub fn added_token(&self, text: &str) -> Option<&AddedToken> {
+        let Loader::Transformers(loaded) = &self.loader else { return None };
+        loaded.added.iter().find(|token| token.content == text)
+    }
+
+    pub fn splitter(&self, scope: Scope) -> Result<Splitter> {
+        let engine = match &self.loader {
+            Loader::Transformers(loaded) => Engine::Transformers {
+                pipeline: loaded.pipeline(scope)?,
+                reads_special: loaded.reads_special,
+            },
+            Loader::LlamaCpp(loaded) => Engine::LlamaCpp(loaded.splitter(scope)?),
+        };
+        Ok(Splitter { frame: self.frame.clone(), engine })
+    }
+
+    /// Everything but the vocabulary and the frame that decides how a text is split, under keys for a report.
+    pub(super) fn settings(&self) -> Metadata {
+        match &self.loader {
+            Loader::Transformers(loaded) => loaded.settings(),
+            Loader::LlamaCpp(loaded) => loaded.settings(),
+        }
+    }
+
+    /// Whether a word that is a token is taken whole, whatever the merges would make of it.
+    pub(super) fn ignores_merges(&self) -> bool {
+        match &self.loader {
+            Loader::Transformers(loaded) => loaded.rules.0["model"]["ignore_merges"] == true,
+            Loader::LlamaCpp(loaded) => loaded.ignores_merges(),
+        }
+    }
+}
+
+/// A tokenizer that is ready to run.
+pub struct Splitter {
+    frame: Frame,
+    engine: Engine,
+}
+
+enum Engine {
+    Transformers { pipeline: Pipeline, reads_special: bool },
+    LlamaCpp(llama_cpp::Splitter),
+}
+
+impl Splitter {
+    pub fn split(&self, text: &str, special: Special) -> Result<Vec<u32>> {
+        let reads = special != Special::Ignore;
+        let ids = match &self.engine {
+            Engine::Transformers { pipeline, reads_special } => {
+                pipeline.split(text, reads && *reads_special)?
+            }
+            Engine::LlamaCpp(splitter) => splitter.split(text, reads)?,
+        };
+        let Frame { before, after } = &self.frame;
+        Ok(match (special, &self.engine) {
+            (Special::AddAndRead, _) => [before, &ids[..], after].concat(),
+            // llama.cpp takes BOS and EOS off a chat, and then adds its own. transformers adds nothing.
+            (Special::InChat, Engine::LlamaCpp(_)) => {
+                let inner = ids.strip_prefix(&before[..]).unwrap_or(&ids);
+                [before, inner.strip_suffix(&after[..]).unwrap_or(inner), after].concat()
+            }
+            _ => ids,
+        })
+    }
+
+    /// The library's tokenizer that does the whole job, if this is transformers' one.
+    pub(super) fn pipeline(&self) -> Option<&Pipeline> {
+        match &self.engine {
+            Engine::Transformers { pipeline, .. } => Some(pipeline),
+            Engine::LlamaCpp(_) => None,
+        }
+    }
+}

@@ -34,9 +34,6 @@ use crate::error::{Error, Result, bail};
 use crate::human;
 use crate::request::reading::Reading;
 
-/// Threads mostly wait when a model is on a server, so even a small machine gains from this many.
-const LEAST_REMOTE_THREADS: usize = 8;
-
 /// The outcome of a command that did its job.
 #[derive(Clone, Copy, PartialEq)]
 enum Finding {
@@ -52,8 +49,7 @@ const COULD_NOT: u8 = 2;
 pub fn main() -> ExitCode {
     let is_remote = std::env::args_os().any(|word| word.to_string_lossy().contains("://"));
     if is_remote {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        _ = rayon::ThreadPoolBuilder::new().num_threads(cores.max(LEAST_REMOTE_THREADS)).build_global();
+        _ = rayon::ThreadPoolBuilder::new().num_threads(crate::source::remote_threads()).build_global();
     }
     let mut out = BufWriter::with_capacity(1 << 16, Stdout::default());
     let cli = Cli::of_process();

@@ -1,5 +1,6 @@
 //! Work that runs to its end: one after another on a pool that yields to previews, or at once.
 
+use std::cell::LazyCell;
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::Instant;
@@ -7,6 +8,7 @@ use std::time::Instant;
 use super::{contained, locked};
 use crate::control::{Control, Wait};
 use crate::error::{Error, Result, failure};
+use crate::source;
 
 /// Two, so that one slow server does not hold up everything that the user waits on.
 const AT_ONCE_THREADS: usize = 2;
@@ -170,18 +172,26 @@ impl<T: Send + 'static> Jobs<T> {
 
 fn serve_in_turn<T: Send + 'static>(finish: Notify<T>) -> mpsc::Sender<Job<T>> {
     let (sender, jobs) = mpsc::channel::<Job<T>>();
-    let builder = rayon::ThreadPoolBuilder::new();
-    // Only Linux gives each thread a priority of its own.
-    #[cfg(target_os = "linux")]
-    let builder = builder.start_handler(|_| _ = rustix::process::nice(NICENESS));
-    if let Ok(pool) = builder.build() {
+    if let Some(local) = background_pool(0) {
         _ = thread::Builder::new().spawn(move || {
+            let remote = LazyCell::new(|| background_pool(source::remote_threads()));
             for job in jobs {
+                let pool =
+                    if source::is_any_remote_open() { remote.as_ref().unwrap_or(&local) } else { &local };
                 finish(job.ticket(), pool.install(|| job.run()));
             }
         });
     }
     sender
+}
+
+/// With one thread for each core if `threads` is 0.
+fn background_pool(threads: usize) -> Option<rayon::ThreadPool> {
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads);
+    // Only Linux gives each thread a priority of its own.
+    #[cfg(target_os = "linux")]
+    let builder = builder.start_handler(|_| _ = rustix::process::nice(NICENESS));
+    builder.build().ok()
 }
 
 fn serve_at_once<T: Send + 'static>(finish: &Notify<T>) -> mpsc::Sender<Job<T>> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::error::{Result, bail};
-use crate::source::Source;
+use crate::source::{OPEN_ENDED, Source};
 use crate::{human, limits};
 
 /// Bytes that are asked of the source at a time.
@@ -65,7 +65,7 @@ impl<'a> Window<'a> {
     fn fetch(&mut self, count: u64) -> Result<()> {
         self.expect(count, 1)?;
         let end = (self.position + count).next_multiple_of(STEP).min(self.source.size());
-        self.bytes = self.source.bytes(self.position..end, u64::MAX)?;
+        self.bytes = self.source.bytes(self.position..end, OPEN_ENDED)?;
         self.start = self.position;
         Ok(())
     }

@@ -1,18 +1,29 @@
-//! A bounded cache of pages, shared by all remote files, that reads ahead of a scan.
+//! A bounded cache of pages, shared by all remote files, that reads ahead of a scan or of a header.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread;
 
 use foldhash::HashMap;
 
-use super::client::NO_REPLY;
+use super::throttle::NO_REPLY;
 use crate::control::{Control, POLL};
 use crate::error::Result;
 
 pub(super) const PAGE: u64 = 64 << 10;
 const CAPACITY: usize = (64 << 20) / PAGE as usize;
+
+/// The horizon of a header whose length is not known until it has been read.
+pub const OPEN_ENDED: u64 = u64::MAX;
+/// Pages that one reader fetches at a time, in requests side by side.
+const LONGEST_RUN: u64 = (8 << 20) / PAGE;
+/// Pages in each request for a header. More would take longer to arrive than the reply takes to start.
+const HEADER_REQUEST: u64 = (512 << 10) / PAGE;
+
+/// Fetches a range of bytes of one file.
+pub(super) type Fetch<'a> = &'a (dyn Fn(Range<u64>) -> Result<Vec<u8>> + Sync);
 
 /// Pages in one request. What every thread has fetched ahead must fit in the cache at once.
 fn longest_fetch() -> u64 {
@@ -26,7 +37,7 @@ type PageId = (u64, u64);
 enum Page {
     /// Another thread is fetching it.
     Coming,
-    /// Its bytes, and how many pages came in the same request.
+    /// Its bytes, and how many pages were fetched together with it.
     Here(Arc<[u8]>, u64),
 }
 
@@ -59,8 +70,8 @@ fn settled(key: PageId) -> Result<MutexGuard<'static, Cache>> {
 }
 
 impl Cache {
-    fn store(&mut self, (file, first): PageId, bytes: &[u8]) {
-        let count = (bytes.len() as u64).div_ceil(PAGE);
+    /// `count` is the number of pages that were fetched together with these.
+    fn store(&mut self, (file, first): PageId, bytes: &[u8], count: u64) {
         for (page, bytes) in (first..).zip(bytes.chunks(PAGE as usize)) {
             self.pages.insert((file, page), Page::Here(bytes.into(), count));
             self.oldest_first.push_back((file, page));
@@ -73,26 +84,24 @@ impl Cache {
 }
 
 /// One file's share of the cache.
-pub(super) struct Pages(u64);
+pub(super) struct Pages {
+    file: u64,
+    count: u64,
+}
 
 impl Pages {
-    pub fn starting_with(first_page: &[u8]) -> Self {
+    pub fn starting_with(first_page: &[u8], size: u64) -> Self {
         static FILES: AtomicU64 = AtomicU64::new(0);
         let file = FILES.fetch_add(1, Ordering::Relaxed);
-        cache().store((file, 0), first_page);
-        Self(file)
+        cache().store((file, 0), first_page, 1);
+        Self { file, count: size.div_ceil(PAGE) }
     }
 
-    pub fn read(
-        &self,
-        range: Range<u64>,
-        horizon: u64,
-        fetch: impl Fn(Range<u64>) -> Result<Vec<u8>>,
-    ) -> Result<Vec<u8>> {
+    pub fn read(&self, range: Range<u64>, horizon: u64, fetch: Fetch) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let mut at = range.start;
         while at < range.end {
-            let page = self.page(at / PAGE, range.end.div_ceil(PAGE), horizon.div_ceil(PAGE), &fetch)?;
+            let page = self.page(at / PAGE..range.end.div_ceil(PAGE), horizon, fetch)?;
             let count = (PAGE - at % PAGE).min(range.end - at);
             bytes.extend_from_slice(&page[(at % PAGE) as usize..][..count as usize]);
             at += count;
@@ -101,40 +110,59 @@ impl Pages {
     }
 
     /// Unless the start of `range` is here, fetches as much of it as one request may.
-    pub fn load(&self, range: Range<u64>, fetch: impl Fn(Range<u64>) -> Result<Vec<u8>>) -> Result<()> {
-        self.page(range.start / PAGE, range.end.div_ceil(PAGE), 0, fetch).map(drop)
+    pub fn load(&self, range: Range<u64>, fetch: Fetch) -> Result<()> {
+        let first = range.start / PAGE;
+        self.page(first..range.end.div_ceil(PAGE).min(first + longest_fetch()), 0, fetch).map(drop)
     }
 
-    fn page(
-        &self,
-        first: u64,
-        needed: u64,
-        horizon: u64,
-        fetch: impl Fn(Range<u64>) -> Result<Vec<u8>>,
-    ) -> Result<Arc<[u8]>> {
-        let file = self.0;
+    /// The first of the `needed` pages. If it must be fetched, so are the others, and perhaps more up to `horizon`.
+    fn page(&self, needed: Range<u64>, horizon: u64, fetch: Fetch) -> Result<Arc<[u8]>> {
+        let (file, first) = (self.file, needed.start);
         let mut held = settled((file, first))?;
         if let Some(Page::Here(bytes, _)) = held.pages.get(&(file, first)) {
             return Ok(bytes.clone());
         }
-        // A miss right after cached pages looks like a scan, so the request doubles.
-        let ahead = match held.pages.get(&(file, first.wrapping_sub(1))) {
-            Some(Page::Here(_, count)) => 2 * count,
+        // A miss right after cached pages looks like reading in order, so each run is longer than the last.
+        let last_run = match held.pages.get(&(file, first.wrapping_sub(1))) {
+            Some(Page::Here(_, count)) => *count,
             _ => 0,
         };
-        let wanted = needed.max(horizon.min(first + ahead)).min(first + longest_fetch());
+        let (ahead, request) = match horizon {
+            OPEN_ENDED => (4 * last_run, HEADER_REQUEST),
+            _ => ((2 * last_run).min(longest_fetch()), longest_fetch()),
+        };
+        let reach = horizon.div_ceil(PAGE).min(self.count).min(first + ahead);
+        let wanted = needed.end.max(reach).min(first + LONGEST_RUN);
         let end = (first..wanted).find(|&page| held.pages.contains_key(&(file, page))).unwrap_or(wanted);
         held.pages.extend((first..end).map(|page| ((file, page), Page::Coming)));
         drop(held);
 
-        let fetched = fetch(first * PAGE..end * PAGE);
+        let fetched = side_by_side(first..end, request, fetch);
         let mut held = cache();
         for page in first..end {
             held.pages.remove(&(file, page));
         }
         ARRIVED.notify_all();
-        let bytes = fetched?;
-        held.store((file, first), &bytes);
-        Ok(bytes[..bytes.len().min(PAGE as usize)].into())
+        let replies = fetched?;
+        for (page, bytes) in (first..).step_by(request as usize).zip(&replies) {
+            held.store((file, page), bytes, end - first);
+        }
+        Ok(replies[0][..replies[0].len().min(PAGE as usize)].into())
     }
+}
+
+/// Fetches `pages`, in requests of `each` pages that are all under way at once.
+fn side_by_side(pages: Range<u64>, each: u64, fetch: Fetch) -> Result<Vec<Vec<u8>>> {
+    let control = Control::current();
+    let request = |first: u64| control.attend(|| fetch(first * PAGE..pages.end.min(first + each) * PAGE));
+    thread::scope(|scope| {
+        let later = pages.clone().step_by(each as usize).skip(1);
+        let spawn = |first| thread::Builder::new().spawn_scoped(scope, move || request(first));
+        let others = later.map(spawn).collect::<Result<Vec<_>, _>>()?;
+        let mut replies = vec![request(pages.start)?];
+        for other in others {
+            replies.push(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(replies)
+    })
 }

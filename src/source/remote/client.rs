@@ -1,7 +1,7 @@
 //! One GET, with redirects, retries and the rule for where a token may go. A cancel ends any of its waits.
 
 use std::io::Read;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
 use std::thread;
@@ -14,6 +14,7 @@ use ureq::{Agent, RequestBuilder};
 use url::Url;
 
 use super::proxy::proxy_for;
+use super::throttle::{NO_REPLY, Throttle};
 use super::token::Token;
 use crate::control::{Control, POLL};
 use crate::error::{Error, Result, bail, failure};
@@ -22,8 +23,6 @@ const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(301);
 const REDIRECTS: usize = 10;
-/// Requests under way, abandoned ones included. It bounds the threads that a stalled server can tie up.
-const MOST_UNDER_WAY: usize = 128;
 
 /// The server is busy or in trouble, and may not be for long.
 const PASSING_STATUSES: [StatusCode; 6] = [
@@ -35,11 +34,7 @@ const PASSING_STATUSES: [StatusCode; 6] = [
     StatusCode::GATEWAY_TIMEOUT,
 ];
 
-/// The cause of a wait for bytes.
-pub(super) const NO_REPLY: &str = "the server's reply has not come";
-
 static FETCHED: AtomicU64 = AtomicU64::new(0);
-static UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
 
 /// Bytes that this process has downloaded.
 pub fn bytes_fetched() -> u64 {
@@ -58,8 +53,8 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
         .user_agent(concat!("tenzr-tui/", env!("CARGO_PKG_VERSION")))
         .http_status_as_error(false)
         .max_redirects(0)
-        .max_idle_connections(64)
-        .max_idle_connections_per_host(32)
+        .max_idle_connections(128)
+        .max_idle_connections_per_host(64)
         .timeout_connect(Some(Duration::from_secs(10)))
         .timeout_recv_response(Some(Duration::from_secs(30)))
         .timeout_recv_body(Some(Duration::from_secs(180)));
@@ -198,26 +193,27 @@ impl Request<'_> {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.secret));
         }
         let limit = self.limit;
-        until_cancelled(move || exchange(request, url, limit, &route))?
+        let throttle = Throttle::of(&url);
+        let slot = throttle.admit()?;
+        let reply = until_cancelled(move || {
+            let _held = slot;
+            exchange(request, url, limit, &route)
+        })??;
+        if reply.status != StatusCode::TOO_MANY_REQUESTS {
+            throttle.accepted();
+        } else if self.from.is_some() {
+            // The hub's API has a quota of its own, which must not hold up the files.
+            throttle.refused(reply.asked_pause().filter(|&pause| pause <= LONGEST_PAUSE).unwrap_or_default());
+        }
+        Ok(reply)
     }
 }
 
 /// Runs `blocking` on a thread of its own, which a cancel leaves to run into its timeouts.
 fn until_cancelled<T: Send + 'static>(blocking: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let control = Control::current();
-    control.wait_for(NO_REPLY, || {
-        let has_room = UNDER_WAY.load(Ordering::Relaxed) < MOST_UNDER_WAY;
-        if !has_room {
-            thread::sleep(POLL);
-        }
-        has_room.then_some(())
-    })?;
     let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().spawn(move || {
-        UNDER_WAY.fetch_add(1, Ordering::Relaxed);
-        _ = sender.send(blocking());
-        UNDER_WAY.fetch_sub(1, Ordering::Relaxed);
-    })?;
+    thread::Builder::new().spawn(move || _ = sender.send(blocking()))?;
     control.wait_for(NO_REPLY, || match receiver.recv_timeout(POLL) {
         Ok(outcome) => Some(Ok(outcome)),
         Err(RecvTimeoutError::Timeout) => None,
@@ -237,7 +233,7 @@ fn exchange(request: RequestBuilder<WithoutBody>, url: Url, limit: u64, route: &
         _ => failure!("the connection{route} failed: {error}").into(),
     })?;
     let (head, stream) = response.into_parts();
-    let mut body = Vec::new();
+    let mut body = Vec::with_capacity(stream.content_length().unwrap_or(0).min(limit) as usize);
     let outcome = stream.into_reader().take(limit + 1).read_to_end(&mut body);
     FETCHED.fetch_add(body.len() as u64, Ordering::Relaxed);
     outcome.map_err(|error| Fault::passing(format!("the reply was cut short: {error}")))?;

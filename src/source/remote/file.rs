@@ -1,6 +1,7 @@
 //! A file on a server. Every reply is held against the first, so bytes of two versions never mix.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use ureq::http::{StatusCode, header};
@@ -11,6 +12,13 @@ use super::client::{Reply, Request};
 use super::environment;
 use super::token::Token;
 use crate::error::{Error, Result, bail, failure};
+
+static OPEN: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether work may have to wait for a server.
+pub fn is_any_remote_open() -> bool {
+    OPEN.load(Ordering::Relaxed) > 0
+}
 
 pub struct RemoteFile {
     name: String,
@@ -30,8 +38,9 @@ impl RemoteFile {
             StatusCode::RANGE_NOT_SATISFIABLE => 0,
             _ => checked_size(&reply, &(0..PAGE), name)?,
         };
-        let pages = Pages::starting_with(&reply.body);
+        let pages = Pages::starting_with(&reply.body, size);
         let version = version(&reply);
+        OPEN.fetch_add(1, Ordering::Relaxed);
         Ok(Self { name: name.into(), url, token, shortcut: reply.url.into(), size, version, pages })
     }
 
@@ -40,11 +49,11 @@ impl RemoteFile {
     }
 
     pub fn read(&self, range: Range<u64>, horizon: u64) -> Result<Vec<u8>> {
-        self.pages.read(range, horizon.min(self.size), |range| self.fetch(range))
+        self.pages.read(range, horizon, &|range| self.fetch(range))
     }
 
     pub fn load(&self, range: Range<u64>) -> Result<()> {
-        self.pages.load(range, |range| self.fetch(range))
+        self.pages.load(range, &|range| self.fetch(range))
     }
 
     fn fetch(&self, range: Range<u64>) -> Result<Vec<u8>> {
@@ -72,6 +81,12 @@ impl RemoteFile {
             return Err(Error::Changed(self.name.clone()));
         }
         Ok(reply.body)
+    }
+}
+
+impl Drop for RemoteFile {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Report<'a> {
     steps: Vec<StepRow<'a>>,
     first_non_finite: Option<&'a str>,
     first_departure: Option<DepartureRow<'a>>,
+    unchanged: Vec<&'a str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     roles: Vec<RoleRow>,
     tensors: Vec<TensorRow<'a>>,
@@ -99,6 +100,7 @@ impl<'a> Report<'a> {
             steps: table.columns.iter().map(StepRow::of).collect(),
             first_non_finite: table.first_non_finite().map(|found| &*table.columns[found.column].step.name),
             first_departure,
+            unchanged: table.unchanged().into_iter().map(|row| &*table.rows[row].name).collect(),
             roles,
             tensors: table.by_name().into_iter().map(tensor).collect(),
         }
@@ -122,7 +124,7 @@ impl<'a> StepRow<'a> {
 /// How the gravest of the [`findings`] starts.
 pub const NON_FINITE_FINDING: &str = "First NaN or infinity";
 
-/// What went wrong first, a sentence each.
+/// What went wrong first, and what never moved, a sentence each.
 pub fn findings(series: &Series, table: &Table) -> Vec<String> {
     let when = |column: usize| match &table.columns[column].step {
         step if let Some(number) = step.number => format!("at step {}", human::grouped(number)),
@@ -145,7 +147,28 @@ pub fn findings(series: &Series, table: &Table) -> Vec<String> {
             when(found.last_steady)
         ));
     }
+    if series.lineup.reference.is_none() && table.is_complete() {
+        findings.extend(unchanged_finding(table));
+    }
     findings
+}
+
+/// Names the tensors that never moved: as a group if they are one, such as a frozen layer or every norm.
+fn unchanged_finding(table: &Table) -> Option<String> {
+    let unchanged = table.unchanged();
+    let names: Vec<&str> = unchanged.iter().map(|&row| &*table.rows[row].name).collect();
+    let (first, last) = (*names.first()?, *names.last()?);
+    if names.len() == 1 {
+        return Some(format!("Never changes: {first}"));
+    }
+    if names.len() == table.weights().count() {
+        return Some("No tensor ever changes".into());
+    }
+    let shared = first.floor_char_boundary(human::common_start(first.as_bytes(), last.as_bytes()));
+    let group = &first[..first[..shared].rfind('.').map_or(0, |dot| dot + 1)];
+    let is_whole_group = table.rows.iter().filter(|row| row.name.starts_with(group)).count() == names.len();
+    let which = if is_whole_group { format!("all of {group}*") } else { human::some_of(names.iter(), 3) };
+    Some(format!("{} never change: {which}", counted(names.len(), "tensor")))
 }
 
 /// A table for people. A heading that starts with `>` is over numbers.
@@ -166,7 +189,7 @@ impl Summary {
     fn by_step(table: &Table) -> Self {
         let headings =
             ["checkpoint", ">step", ">loss", ">change", ">largest value", ">NaN/Inf", "changed most"];
-        let all: Vec<usize> = (0..table.rows.len()).collect();
+        let all: Vec<usize> = table.weights().collect();
         let mut rows = Vec::new();
         for column in &table.columns {
             let figures = || all.iter().filter_map(|&row| Some((row, column.at(row)?)));

@@ -42,6 +42,10 @@ impl Drift {
         if self.distance == 0.0 { 0.0 } else { self.distance / self.base }
     }
 
+    pub fn distance(self) -> f64 {
+        self.distance
+    }
+
     /// Of two tensors taken as one.
     pub fn merge(self, other: Self) -> Self {
         Self { distance: self.distance.hypot(other.distance), base: self.base.hypot(other.base) }

@@ -119,6 +119,18 @@ impl Table {
         self.columns[column].own_names.get(&row).map_or(&self.rows[row].name, |name| name)
     }
 
+    /// Whether `row` only counts steps or batches, as an optimizer's `step` does.
+    pub fn is_counter(&self, row: usize) -> bool {
+        let entry = &self.rows[row];
+        let last_part = entry.name.rsplit('.').next().unwrap_or_default();
+        entry.elements() == 1 && ["step", "global_step", "num_batches_tracked"].contains(&last_part)
+    }
+
+    /// The rows that are not counters.
+    pub fn weights(&self) -> impl Iterator<Item = usize> {
+        (0..self.rows.len()).filter(|&row| !self.is_counter(row))
+    }
+
     /// All rows, in the natural order of their names.
     pub fn by_name(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.rows.len()).collect();

@@ -1,5 +1,6 @@
 //! When a run went wrong, and where.
 
+use super::figures::Drift;
 use super::table::Table;
 
 /// Earlier changes that make up a tensor's trend.
@@ -44,49 +45,94 @@ impl Table {
     /// Of several that left at one step, the one that went furthest. Steps after the first NaN say nothing.
     pub fn first_departure(&self) -> Option<Departure> {
         let last = self.first_non_finite().map_or(self.columns.len(), |found| found.column + 1);
-        let departures = (0..self.rows.len()).filter_map(|row| self.departure_of(row, last));
+        let departures = self.weights().filter_map(|row| self.departure_of(row, last));
         departures
             .min_by(|a, b| a.column.cmp(&b.column).then(b.times_its_trend.total_cmp(&a.times_its_trend)))
     }
 
-    fn departure_of(&self, row: usize, columns: usize) -> Option<Departure> {
-        // Each change with the number of steps that it took.
-        let mut earlier: Vec<(f64, f64)> = Vec::new();
-        let mut last_number = None;
-        let mut last_steady = 0;
+    /// The rows whose values are the same at every step, in the natural order of their names.
+    pub fn unchanged(&self) -> Vec<usize> {
+        let never_moves = |&row: &usize| {
+            let all = || self.columns.iter().filter_map(|column| column.at(row));
+            let mut changes = all().filter_map(|figures| figures.change).peekable();
+            // A change is measured where both sides are finite, so one into NaN does not show in it.
+            let is_finite = all().all(|figures| figures.non_finite == 0);
+            is_finite && changes.peek().is_some() && changes.all(|change| change.distance() == 0.0)
+        };
+        self.by_name().into_iter().filter(|&row| !self.is_counter(row)).filter(never_moves).collect()
+    }
+
+    /// The changes of `row` in the first `columns` steps.
+    fn changes_of(&self, row: usize, columns: usize) -> Vec<Change> {
+        let mut changes = Vec::new();
+        let mut last: Option<(usize, Option<u64>)> = None;
         for (column, found) in self.columns[..columns].iter().enumerate() {
             let Some(figures) = found.at(row) else { continue };
+            let (from, last_number) = last.replace((column, found.step.number)).unwrap_or_default();
             let steps = match (last_number, found.step.number) {
                 (Some(last), Some(number)) if number > last => (number - last) as f64,
                 _ => 1.0,
             };
-            last_number = found.step.number;
             // A tensor that is frozen, or starts from zero, has no trend yet.
-            let Some(change) =
-                figures.change.map(|change| change.rel_l2()).filter(|change| change.is_normal())
-            else {
-                continue;
+            if let Some(drift) = figures.change.filter(|drift| drift.rel_l2().is_normal()) {
+                changes.push(Change { from, column, drift, steps });
+            }
+        }
+        changes
+    }
+
+    fn departure_of(&self, row: usize, columns: usize) -> Option<Departure> {
+        let changes = self.changes_of(row, columns);
+        let mut last_steady = changes.first()?.from;
+        for (at, change) in changes.iter().enumerate() {
+            let (earlier, later) = (&changes[..at], &changes[at + 1..]);
+            let times_its_trend = if earlier.len() >= LEAST_REMEMBERED {
+                change.drift.rel_l2() / trend(earlier, change.steps)
+            } else {
+                change.times_its_neighbours(earlier, later)
             };
-            let times_its_trend = trend(&earlier, steps).map_or(1.0, |trend| change / trend);
             if times_its_trend > DEPARTURE {
-                return Some(Departure { column, row, times_its_trend, last_steady });
+                return Some(Departure { column: change.column, row, times_its_trend, last_steady });
             }
-            if times_its_trend <= STEADY {
-                last_steady = column;
+            if times_its_trend <= STEADY || earlier.len() < LEAST_REMEMBERED {
+                last_steady = change.column;
             }
-            earlier.push((change, steps));
         }
         None
     }
 }
 
-/// The median of the last changes, each stretched to `steps` if it took fewer.
-fn trend(earlier: &[(f64, f64)], steps: f64) -> Option<f64> {
-    if earlier.len() < LEAST_REMEMBERED {
-        return None;
+/// How far a tensor moved between two columns.
+struct Change {
+    from: usize,
+    column: usize,
+    drift: Drift,
+    /// The training steps that it took.
+    steps: f64,
+}
+
+impl Change {
+    /// What to multiply it by, to hold it against a change that took `steps`.
+    fn stretch_to(&self, steps: f64) -> f64 {
+        (steps / self.steps).max(1.0)
     }
+
+    /// For one of the first changes, which has no trend before it: how far it stands out from the largest of those
+    /// around it. A tensor that starts near zero has large relative changes at first, so the distance must stand out too.
+    fn times_its_neighbours(&self, earlier: &[Self], later: &[Self]) -> f64 {
+        let Some(later) = later.get(..LEAST_REMEMBERED) else { return 1.0 };
+        let times = |other: &Self| {
+            let relative = self.drift.rel_l2() / other.drift.rel_l2();
+            relative.min(self.drift.distance() / other.drift.distance()) / other.stretch_to(self.steps)
+        };
+        earlier.iter().chain(later).map(times).fold(f64::INFINITY, f64::min)
+    }
+}
+
+/// The median of the last relative changes, each stretched to `steps` if it took fewer.
+fn trend(earlier: &[Change], steps: f64) -> f64 {
     let last = earlier.iter().rev().take(REMEMBERED);
-    let mut changes: Vec<f64> = last.map(|(change, took)| change * (steps / took).max(1.0)).collect();
+    let mut changes: Vec<f64> = last.map(|change| change.drift.rel_l2() * change.stretch_to(steps)).collect();
     changes.sort_by(f64::total_cmp);
-    Some(changes[changes.len() / 2])
+    changes[changes.len() / 2]
 }

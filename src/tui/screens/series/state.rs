@@ -82,7 +82,8 @@ impl Sheet {
         line.cells.get(self.column).and_then(|cell| cell.row()).or(line.rows.first().copied())
     }
 
-    /// Goes to the tensor that first left its trend, or else to the first NaN. Returns whether there is either.
+    /// Goes to the tensor that first left its trend, or else to the first NaN, or else to the first that never
+    /// moved. Returns whether there is any.
     pub fn go_to_trouble(&mut self) -> bool {
         let series = self.series.clone();
         self.go_to_trouble_in(&series.table())
@@ -91,7 +92,11 @@ impl Sheet {
     fn go_to_trouble_in(&mut self, table: &Table) -> bool {
         let departure = table.first_departure().filter(|_| self.series.lineup.reference.is_none());
         let first_nan = table.first_non_finite().map(|found| (found.row, found.column));
-        let Some((row, column)) = departure.map(|found| (found.row, found.column)).or(first_nan) else {
+        let is_run = self.series.lineup.reference.is_none() && table.is_complete();
+        let frozen = || Some((*table.unchanged().first().filter(|_| is_run)?, table.columns.len() - 1));
+        let Some((row, column)) =
+            departure.map(|found| (found.row, found.column)).or(first_nan).or_else(frozen)
+        else {
             return false;
         };
         let (group, _) = self.layout.labels(&table.rows[row].name);

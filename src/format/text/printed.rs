@@ -32,10 +32,10 @@ pub(super) fn brackets(text: &str) -> Option<&str> {
     (text.starts_with('[') && text.ends_with(']')).then_some(text)
 }
 
-/// `None` where the lines say more than the brackets, or the lists are not nested evenly.
+/// `None` where there is only one line of one list, or the lists are not nested evenly.
 pub(super) fn rows(array: &str) -> Option<Rows> {
     let rank = array.chars().filter(|c| !c.is_whitespace()).take_while(|&c| c == '[').count();
-    if !(1..=limits::RANK).contains(&rank) || rank == 1 && !is_wrapped_vector(array) {
+    if !(1..=limits::RANK).contains(&rank) || rank == 1 && !array.contains('\n') {
         return None;
     }
     let mut rows = Rows { text: String::with_capacity(array.len()), outer: vec![0; rank - 1].into() };
@@ -76,14 +76,4 @@ pub(super) fn rows(array: &str) -> Option<Rows> {
         }
     }
     is_closed.then_some(rows)
-}
-
-/// One pair of brackets may also hold a matrix, with a row on each line. Then no line is shorter than the first.
-fn is_wrapped_vector(array: &str) -> bool {
-    let count = |line: &str| line.split([' ', ',', '[', ']']).filter(|word| !word.is_empty()).count();
-    let counts: Vec<usize> = array.lines().map(count).filter(|&count| count > 0).collect();
-    match &counts[..] {
-        [first, middle @ .., last] => last < first && middle.iter().all(|count| count == first),
-        _ => false,
-    }
 }

@@ -6,7 +6,7 @@ pub const TENSORS: u64 = 4_000_000;
 pub const METADATA_KEYS: u64 = 1_000_000;
 pub const SHARDS: u64 = 100_000;
 pub const RANK: usize = 32;
-/// Depth of arrays within arrays in GGUF metadata.
+/// Depth of arrays within arrays in GGUF metadata, and of graphs within graphs in ONNX.
 pub const NESTING: usize = 16;
 /// Elements of one tensor, low enough that no size computed from them overflows.
 pub const ELEMENTS: u64 = 1 << 56;
@@ -19,8 +19,8 @@ pub const METADATA_JSON_BYTES: usize = 256 << 10;
 
 /// Objects of a pickle, and entries of its memo. A tensor takes about ten of each.
 pub const PICKLE_OBJECTS: usize = 4_000_000;
-/// Items of all of its containers together.
-pub const PICKLE_ITEMS: usize = 16_000_000;
+/// Items of all of its containers together, for each object that it may have.
+pub const PICKLE_ITEMS_PER_OBJECT: usize = 4;
 pub const PICKLE_STACK: usize = 1_000_000;
 /// Depth of its containers within containers.
 pub const PICKLE_DEPTH: usize = 128;
@@ -42,3 +42,16 @@ pub const TEMPLATE_STEPS: u64 = 1_000_000;
 pub const TEMPLATE_BYTES_PER_STEP: u64 = 64;
 /// Depth of the lists and maps within a value that a template assigns or writes as JSON.
 pub const TEMPLATE_NESTING: usize = 128;
+
+/// Boxes of all tensors of a distributed checkpoint.
+pub const BOXES: u64 = 4_000_000;
+/// How often a tensor is cut, and the pieces cut again, on the way to its boxes.
+pub const NESTED_CUTS: usize = 16;
+/// Boxes of one DTensor on one rank. A strided shard has several.
+pub const DTENSOR_BOXES: u64 = 1024;
+/// Objects of the pickle that lists the boxes of a distributed checkpoint. A box takes about twenty.
+pub const DCP_OBJECTS: usize = 40_000_000;
+/// Bytes of the names in that pickle, counted wherever it uses them.
+pub const DCP_NAME_BYTES: u64 = 1 << 30;
+/// Bytes of an ONNX model's names, and of the values that it stores as lists of numbers, which are decoded whole.
+pub const ONNX_DECODED_BYTES: u64 = 1 << 30;

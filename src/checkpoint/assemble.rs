@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
+use super::distributed::{self, Layout, megatron};
 use super::edit::interrupted;
 use super::locate::{FileSet, locate};
 use super::parts::{self, Part};
@@ -60,6 +61,7 @@ impl Checkpoint {
             stages: Vec::new(),
             files: Vec::new(),
             entries: Vec::new(),
+            training_state: Vec::new(),
             metadata: Default::default(),
             companions: Default::default(),
             problems: Vec::new(),
@@ -74,7 +76,19 @@ impl Checkpoint {
 
     /// Adds a model, or one stage of a pipeline.
     fn add_set(&mut self, mut set: FileSet, is_from_folder: bool) -> Result<()> {
-        let mut parts = parts::read_all(&set)?;
+        let is_raw = self.options().raw;
+        match set.distributed {
+            // A `.distcp` file means nothing by itself.
+            Some(layout) if layout == Layout::Dcp || is_from_folder || !is_raw => {
+                return self.add_distributed(&set, layout);
+            }
+            Some(_) => set.files.retain(|(_, source)| source.is_some()),
+            None => {}
+        }
+        let mut parts = parts::read_all(&set.folder, &set.files)?;
+        if !is_raw && let Some(ranks) = as_share_of_ranks(&set, &parts)? {
+            return self.add_set(ranks, is_from_folder);
+        }
         keep_only_a_whole_model(&mut set, &mut parts);
         let format = self.common_format(&parts)?;
         let is_collection = parts.len() > 1 || set.index.is_some() || is_from_folder;
@@ -123,11 +137,8 @@ impl Checkpoint {
 
     /// Whether the `config.json` beside the file `name` would be about it.
     fn has_companions(&self, name: &str) -> bool {
-        match self.format {
-            Format::Safetensors => true,
-            Format::PyTorch => !self.is_bare && !crate::format::is_training_state(name),
-            _ => false,
-        }
+        let is_of_trainer = self.format == Format::PyTorch && crate::format::is_training_state(name);
+        self.format.has_side_files() && !self.is_bare && !is_of_trainer
     }
 
     fn add_parts(
@@ -161,7 +172,9 @@ impl Checkpoint {
                 drop_known_keys(&mut part.header, &mut keys);
             }
             self.is_bare = part.header.is_bare && is_only_file;
-            self.add_part(path, part)?;
+            let (first_entry, external) = (self.entries.len(), std::mem::take(&mut part.header.external));
+            self.add_part(path.clone(), part)?;
+            self.add_external_data(&set.folder, &path, first_entry, external)?;
         }
         Ok(())
     }
@@ -187,7 +200,7 @@ impl Checkpoint {
             let message = format!("{loader} refuses {name}, for {}", header.unloadable.join("; "));
             self.unloadable.push(Problem::warning(Code::Unloadable, message));
         }
-        self.files.push(File { name, source, unread: header.unread.into() });
+        self.files.push(File { unread: header.unread.into(), ..File::new(name, source) });
         Ok(())
     }
 
@@ -230,6 +243,18 @@ fn find(address: &OsStr) -> Result<(Place, Vec<FileSet>, Option<String>)> {
     let (place, doubt) = Place::resolve(address)?;
     let sets = locate(&place)?;
     Ok((place, sets, doubt))
+}
+
+/// The files of all ranks, if one of `parts` turns out to be a rank's share of a model.
+fn as_share_of_ranks(set: &FileSet, parts: &[Result<Part>]) -> Result<Option<FileSet>> {
+    for ((name, _), part) in set.files.iter().zip(parts) {
+        let Ok(part) = part else { continue };
+        megatron::refuse_file(&set.folder, name, &part.header.metadata).about(&part.source)?;
+        if let Some(ranks) = distributed::files_by_content(&set.folder, name, part) {
+            return Ok(Some(ranks));
+        }
+    }
+    Ok(None)
 }
 
 /// Forgets the supposed shards of the file that was named, if that turns out to need none.

@@ -10,12 +10,23 @@ use crate::human::{self, counted};
 
 /// `lost` is the number of tensors that an index places in the file.
 pub(super) fn missing_file(name: &str, cause: &Error, lost: Option<usize>) -> Problem {
-    let what = match cause {
-        Error::NotFound(_) => "is missing".into(),
-        cause => format!("cannot be read ({cause})"),
-    };
+    let what = absence(cause);
     let lost = lost.map_or(String::new(), |count| format!(", and with it {}", counted(count, "tensor")));
     Problem::error(Code::MissingShard, format!("the shard {name} {what}{lost}"))
+}
+
+pub(super) fn missing_rank(rank: u32, name: &str, cause: &Error) -> Problem {
+    Problem::error(
+        Code::MissingShard,
+        format!("the file of rank {rank}, {}, {}", quotable(name), absence(cause)),
+    )
+}
+
+fn absence(cause: &Error) -> String {
+    match cause {
+        Error::NotFound(_) => "is missing".into(),
+        cause => format!("cannot be read ({cause})"),
+    }
 }
 
 /// For the entries from `first_entry` on, which are those of `stage` in a pipeline.

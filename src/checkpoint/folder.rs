@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use super::distributed;
 use super::shards::ShardSet;
 use crate::format::{Format, is_training_state};
 use crate::source::Child;
@@ -22,7 +23,9 @@ pub(super) fn is_pipeline(children: &[Child]) -> bool {
 /// The files that may be a model in `format`, or a part of one.
 pub(super) fn files_of(children: &[Child], format: Format) -> impl Iterator<Item = &str> {
     // Trainers save their state with PyTorch. An array or a safetensors file of such a name is somebody's own.
-    let is_state = move |name| format == Format::PyTorch && is_training_state(name);
+    let is_step_of_verl = subfolders(children).any(|name| name == "actor");
+    let is_of_loader = move |name| is_step_of_verl && name == "data.pt";
+    let is_state = move |name| format == Format::PyTorch && (is_training_state(name) || is_of_loader(name));
     file_names(children).filter(move |&name| Format::of_file_name(name) == Some(format) && !is_state(name))
 }
 
@@ -36,18 +39,32 @@ pub(super) fn is_usual_pytorch_name(name: &str) -> bool {
 }
 
 /// One file name for each model among `children`, of the most preferred kind that is there: an index before
-/// loose files, and safetensors and GGUF before PyTorch and npz.
+/// loose files, and safetensors and GGUF before PyTorch, ONNX and npz.
 pub fn models_in(children: &[Child]) -> Vec<&str> {
-    let kinds: [Vec<&str>; 6] = [
+    let kinds: [Vec<&str>; 9] = [
         indexes_of(children, Format::Safetensors).collect(),
         file_names(children).filter(|name| Format::of_model_name(name).is_some()).collect(),
         indexes_of(children, Format::PyTorch).collect(),
         files_of(children, Format::PyTorch).filter(|name| is_usual_pytorch_name(name)).collect(),
+        files_of(children, Format::Distributed).collect(),
+        files_of(children, Format::PyTorch)
+            .filter(|name| distributed::checkpoint_of(name).is_some())
+            .collect(),
         files_of(children, Format::PyTorch).collect(),
+        files_of(children, Format::Onnx).collect(),
         files_of(children, Format::Npz).collect(),
     ];
-    let mut names = kinds.into_iter().find(|names| !names.is_empty()).unwrap_or_default();
+    // Where only these are left of a distributed checkpoint, opening them says what is missing.
+    let remains = || {
+        let names = children.iter().filter(|child| !child.is_folder).map(|child| &*child.name);
+        names.filter(|name| distributed::checkpoint_of(name).is_some()).collect()
+    };
+    let mut names = kinds.into_iter().find(|names| !names.is_empty()).unwrap_or_else(remains);
     let mut seen = HashSet::default();
-    names.retain(|&name| ShardSet::of(name).is_none_or(|(shards, _)| seen.insert(shards)));
+    let mut seen_ranks = HashSet::default();
+    names.retain(|&name| match distributed::checkpoint_of(name) {
+        Some(checkpoint) => seen_ranks.insert(checkpoint),
+        None => ShardSet::of(name).is_none_or(|(shards, _)| seen.insert(shards)),
+    });
     names
 }

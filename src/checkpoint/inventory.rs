@@ -4,19 +4,20 @@ use std::ffi::{OsStr, OsString};
 
 use foldhash::HashSet;
 
-use super::folder::{files_of, indexes_of, is_usual_pytorch_name, subfolders};
+use super::folder::{file_names, files_of, indexes_of, is_usual_pytorch_name, subfolders};
 use super::locate::{self, FileSet};
 use crate::control::Control;
 use crate::error::Result;
-use crate::format::{Content, Format, sniff};
+use crate::format::{Content, Format, is_optimizer_state, sniff};
 use crate::source::{Child, Place};
 
 /// Deep enough for a variant of a stage in a snapshot in the hub's cache. It also ends a loop of links.
 const DEEPEST: usize = 4;
 /// The formats in which a file is a model by itself.
-const FORMATS: [Format; 3] = [Format::Safetensors, Format::Gguf, Format::PyTorch];
+const FORMATS: [Format; 5] =
+    [Format::Safetensors, Format::Gguf, Format::PyTorch, Format::Distributed, Format::Onnx];
 
-/// An address for each model at `address`. A file, or a folder with nothing to add to its one model, gives itself.
+/// An address for each model at `address`, and for each optimizer's state. A file, or a folder with nothing to add to its one model, gives itself.
 pub fn all_models(address: &OsStr) -> Result<Vec<OsString>> {
     let (place, _) = Place::resolve(address)?;
     let mut inventory = Inventory::default();
@@ -42,6 +43,11 @@ impl Inventory {
         Control::current().check()?;
         let children = folder.children().unwrap_or_default();
         self.models_in_folder(folder, &children)?;
+        let is_optimizer = |name: &&str| is_optimizer_state(name) && Format::of_file_name(name).is_some();
+        self.add_files(
+            folder,
+            file_names(&children).filter(is_optimizer).filter(|name| !is_pipe(folder, name)),
+        )?;
         if depth < DEEPEST {
             for name in subfolders(&children) {
                 self.add_folder(&folder.join(name)?, depth + 1)?;
@@ -58,14 +64,20 @@ impl Inventory {
         if is_pipeline && let Ok(stages) = locate::locate(folder) {
             self.add(folder, &stages);
         }
-        for name in candidates(folder, children) {
+        self.add_files(folder, candidates(folder, children))?;
+        Ok(&self.models[known..])
+    }
+
+    /// Adds the model of each of the files `names`, unless it is part of one that was found before.
+    fn add_files<'a>(&mut self, folder: &Place, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        for name in names {
             let file = folder.join(name)?;
             if !self.covered.contains(&file.to_string()) {
                 // One that cannot be located is listed all the same, so that opening it says why.
                 self.add(&file, locate::from_file(&file).ok().as_slice());
             }
         }
-        Ok(&self.models[known..])
+        Ok(())
     }
 
     fn add(&mut self, place: &Place, sets: &[FileSet]) {

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use super::distributed::{self, Layout, megatron};
 use super::folder::{file_names, files_of, indexes_of, is_pipeline, models_in, subfolders};
+use super::parts;
 use super::shards::ShardSet;
 use crate::error::{About, Error, Result, bail};
 use crate::format::index::Index;
-use crate::format::{Code, Content, Format, Problem, sniff};
+use crate::format::{Code, Content, Format, Problem, is_training_state, sniff, unsupported};
 use crate::human;
 use crate::source::{Child, Place, Source};
 
@@ -21,9 +23,6 @@ const USUAL_NAMES: [&str; 5] = [
     "adapter_model.safetensors",
 ];
 
-const DISTRIBUTED: &str = "a distributed checkpoint of PyTorch, which is not read here. Make one file of it \
-    with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER model.pt`";
-
 /// The files of one model, or of one stage of a diffusers pipeline.
 pub(super) struct FileSet {
     pub folder: Place,
@@ -32,13 +31,15 @@ pub(super) struct FileSet {
     /// Each with its source, if that is open already.
     pub files: Vec<(String, Option<Arc<Source>>)>,
     pub index: Option<(Arc<Source>, Index)>,
+    /// How ranks saved the files, if they did.
+    pub distributed: Option<Layout>,
     pub problems: Vec<Problem>,
 }
 
 impl FileSet {
     pub fn new(folder: Place, names: Vec<String>) -> Self {
         let files = names.into_iter().map(|name| (name, None)).collect();
-        Self { folder, stage: None, files, index: None, problems: Vec::new() }
+        Self { folder, stage: None, files, index: None, distributed: None, problems: Vec::new() }
     }
 
     pub fn including(mut self, name: &str, source: Arc<Source>) -> Self {
@@ -63,9 +64,11 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<FileSet>> {
     match models_in(&children)[..] {
         [] => {}
         [only] => return Ok(vec![as_transformers_loads(folder, &children, only)?]),
-        ref several => return Err(choices(folder, several)),
+        ref several => return Ok(vec![as_ranks(folder, several).ok_or_else(|| choices(folder, several))?]),
     }
-    let below: Vec<&str> = models_below(folder, &children).into_iter().map(|(name, _)| name).collect();
+    megatron::refuse_folder(folder, &children)?;
+    let mut below: Vec<&str> = models_below(folder, &children).into_iter().map(|(name, _)| name).collect();
+    below.retain(|name| !is_training_state(name));
     let arrays: Vec<String> = files_of(&children, Format::Npy).map(Into::into).collect();
     match below[..] {
         [] if !arrays.is_empty() => Ok(vec![FileSet::new(folder.clone(), arrays)]),
@@ -73,15 +76,29 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<FileSet>> {
         [] if depth == 0 && subfolders(&children).any(|name| name == "snapshots") => {
             from_folder(&folder.join("snapshots")?, 1)
         }
-        [] if file_names(&children).any(is_distributed) => {
-            bail!("{folder}: this is {DISTRIBUTED}")
-        }
-        [] => bail!(
-            "{folder}: holds no safetensors, GGUF, PyTorch or NumPy model; to open another file, name it"
-        ),
+        [] => match children.iter().find_map(|child| Some((&child.name, unsupported::by_name(&child.name)?)))
+        {
+            Some((name, what)) => bail!("{folder}: by its name, {name} is {what}"),
+            None => bail!(
+                "{folder}: holds no safetensors, GGUF, PyTorch, ONNX or NumPy model; to open another file, name it"
+            ),
+        },
         [only] => from_folder(&folder.join(only)?, depth + 1),
         ref several => Err(choices(folder, several)),
     }
+}
+
+/// The one model that the files `names` make up, if they are those of its ranks.
+fn as_ranks(folder: &Place, names: &[&str]) -> Option<FileSet> {
+    let first = names.iter().find(|name| may_be_of_a_rank(name))?;
+    let set = from_file(&folder.join(first).ok()?).ok().filter(|set| set.distributed.is_some())?;
+    let members: HashSet<&str> = set.files.iter().map(|(name, _)| &**name).collect();
+    names.iter().all(|name| members.contains(name)).then_some(set)
+}
+
+/// Whether it is worth reading a file's header early, to see if it is one rank's share of a model.
+fn may_be_of_a_rank(name: &str) -> bool {
+    name.contains("rank") && Format::of_file_name(name) == Some(Format::PyTorch)
 }
 
 /// The model of the file `name`, unless that is an index beside the single file that it stands in for.
@@ -118,14 +135,23 @@ fn choices(folder: &Place, names: &[&str]) -> Error {
 /// Each stage of a diffusers pipeline with its file; none if the folder is no pipeline.
 pub(super) fn pipeline_stages<'a>(folder: &Place, children: &'a [Child]) -> Vec<(&'a str, String)> {
     if is_pipeline(children) {
-        return models_below(folder, children);
+        return without_exports(models_below(folder, children));
     }
     if !models_in(children).is_empty() {
         return Vec::new();
     }
     let below = models_below(folder, children);
     let has_a_stage = below.iter().any(|(_, file)| file.starts_with("diffusion_pytorch_model"));
-    if has_a_stage { below } else { Vec::new() }
+    if has_a_stage { without_exports(below) } else { Vec::new() }
+}
+
+/// A pipeline may have subfolders with only an ONNX export of another stage, such as `vae_decoder`.
+fn without_exports(mut stages: Vec<(&str, String)>) -> Vec<(&str, String)> {
+    let is_export = |(_, file): &(&str, String)| Format::of_file_name(file) == Some(Format::Onnx);
+    if !stages.iter().all(is_export) {
+        stages.retain(|stage| !is_export(stage));
+    }
+    stages
 }
 
 fn from_stage(folder: &Place, stage: &str, file: &str) -> Result<FileSet> {
@@ -145,10 +171,16 @@ pub(super) fn from_file(place: &Place) -> Result<FileSet> {
     let folder = place.parent();
     let name = place.name();
     refuse_byte_split(&name).about(place)?;
-    if is_distributed(&name) {
-        bail!("{place}: this is a part of {DISTRIBUTED}");
-    }
     let source = Arc::new(place.open()?);
+    if let Some(ranks) = distributed::files_by_name(&folder, &name).about(place)? {
+        return Ok(ranks.including(&name, source));
+    }
+    if may_be_of_a_rank(&name)
+        && let Ok(part) = parts::read(&name, source.clone())
+        && let Some(ranks) = distributed::files_by_content(&folder, &name, &part)
+    {
+        return Ok(ranks);
+    }
     // A file that cannot be read says why later, as one shard among the others.
     let format = match sniff(&source) {
         Ok(Content::Json) => return from_index(folder, source).about(place),
@@ -166,10 +198,6 @@ pub(super) fn from_file(place: &Place) -> Result<FileSet> {
     let children = children.unwrap_or_default();
     let members = shards.map(|shards| shards.members(file_names(&children).chain([&*name])));
     Ok(FileSet::new(folder, members.unwrap_or_default()).including(&name, source))
-}
-
-fn is_distributed(name: &str) -> bool {
-    name.ends_with(".distcp")
 }
 
 fn refuse_byte_split(name: &str) -> Result<()> {

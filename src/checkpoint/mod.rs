@@ -5,8 +5,10 @@ mod checksums;
 pub mod companions;
 mod completeness;
 pub mod demo;
+mod distributed;
 mod dump;
 pub mod edit;
+mod external_data;
 mod folder;
 mod imatrix;
 mod inventory;
@@ -19,6 +21,7 @@ mod shards;
 mod sharing;
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -26,6 +29,7 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 pub use companions::Companions;
+pub use distributed::checkpoint_of as distributed_checkpoint_of;
 pub use folder::models_in;
 pub use inventory::{Inventory, all_models};
 pub use origin::{Derivation, Origin};
@@ -34,16 +38,16 @@ pub use shards::shard_stem;
 
 use crate::dtype::DType;
 use crate::error::{About, Error, Remedy, Result, bail, refuse};
-use crate::format::{Code, Entry, Format, Metadata, Problem, Storage, UnreadHeaders, gguf};
+use crate::format::{Code, Entry, Format, Metadata, Problem, UnreadHeaders, gguf};
 use crate::human;
 use crate::shape::Shape;
 use crate::source::{Place, Source};
-use crate::tensor::{Stored, Tensor};
+use crate::tensor::Tensor;
 
 /// How to read what is opened.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// Whether packed weights stay as their stored parts.
+    /// Whether everything stays as it was saved: the parts of packed weights, and the state that ranks saved.
     pub raw: bool,
     /// Of a text or npy dump.
     pub shape: Option<Shape>,
@@ -56,7 +60,15 @@ pub struct File {
     /// Relative to the model's folder.
     pub name: String,
     pub source: Arc<Source>,
+    /// The rank that wrote it, in a distributed checkpoint.
+    pub rank: Option<u32>,
     unread: Arc<UnreadHeaders>,
+}
+
+impl File {
+    fn new(name: String, source: Arc<Source>) -> Self {
+        Self { name, source, rank: None, unread: Arc::default() }
+    }
 }
 
 #[derive(Clone)]
@@ -75,6 +87,8 @@ pub struct Checkpoint {
     pub files: Vec<File>,
     /// In the order of the files and their headers.
     pub entries: Vec<Entry>,
+    /// What a distributed checkpoint holds besides the model, such as its optimizer. [`Options::raw`] lists it.
+    pub training_state: Vec<Entry>,
     pub metadata: Metadata,
     pub companions: Companions,
     pub problems: Vec<Problem>,
@@ -129,27 +143,21 @@ impl Checkpoint {
     }
 
     pub fn tensor_of(&self, entry: &Entry) -> Result<Tensor> {
-        let source = entry.within.as_ref().unwrap_or(&self.files[entry.file as usize].source);
-        let stored =
-            |encoding| Stored { source: source.clone(), offset: entry.offset, bytes: entry.bytes, encoding };
+        let source = &self.files[entry.file as usize].source;
         if let Some(problem) = &entry.fault {
             if problem.code == Code::AmbiguousDump {
                 refuse!(Remedy::GiveShape, "{source}: {problem}");
             }
-            bail!("{source}: {problem}");
+            bail!("{}: {problem}", self.holder_of(entry));
         }
         self.confirm_header(entry)?;
-        Ok(match &entry.storage {
-            Storage::RowMajor(encoding) => Tensor::stored(&entry.shape, stored(*encoding)),
-            Storage::Strided(encoding, strides) => {
-                let (block_len, block_bytes) = encoding.block();
-                let span = entry.bytes / block_bytes as u64 * block_len as u64;
-                Tensor::stored(&[span], stored(*encoding)).with_strides(&entry.shape, strides)
-            }
-            Storage::Packed(packed) => packed.tensor.clone(),
-            Storage::Computed(tensor) => Tensor::clone(tensor),
-            Storage::Unknown { name, .. } => bail!("{source}: {}: its type {name} is unknown", entry.name),
-        })
+        entry.tensor(source)
+    }
+
+    /// How a message names what holds `entry`: its file, or all of a checkpoint that ranks saved.
+    fn holder_of(&self, entry: &Entry) -> &dyn Display {
+        let file = &self.files[entry.file as usize];
+        if file.rank.is_some() { &self.title } else { &file.source }
     }
 
     fn confirm_header(&self, entry: &Entry) -> Result<()> {
@@ -186,8 +194,11 @@ impl Checkpoint {
 
     /// How a message names entry `index`.
     pub fn describe(&self, index: usize) -> String {
-        let entry = &self.entries[index];
-        format!("{}: {}", self.files[entry.file as usize].source, entry.name)
+        self.describe_entry(&self.entries[index])
+    }
+
+    pub fn describe_entry(&self, entry: &Entry) -> String {
+        format!("{}: {}", self.holder_of(entry), entry.name)
     }
 
     /// The indices of all entries, in the natural order of their names.
@@ -202,7 +213,7 @@ impl Checkpoint {
 
     /// The entries whose values no earlier entry has too.
     fn distinct_entries(&self) -> impl Iterator<Item = &Entry> {
-        let twins = if self.format == Format::PyTorch { self.twins() } else { Vec::new() };
+        let twins = if self.format.can_share_values() { self.twins() } else { Vec::new() };
         let entries = self.entries.iter().enumerate();
         entries
             .filter(move |&(index, _)| twins.get(index).is_none_or(Option::is_none))
@@ -234,8 +245,16 @@ impl Checkpoint {
             facts.push(format!("{:.1} bits/weight", bytes as f64 * 8.0 / parameters as f64));
         }
         facts.extend(self.metadata.number(gguf::FILE_TYPE).and_then(gguf::file_type_name).map(Into::into));
-        if self.files.len() > 1 {
+        if self.ranks() > 0 {
+            facts.push(human::counted(self.ranks(), "rank"));
+        } else if self.files.len() > 1 {
             facts.push(human::counted(self.files.len(), "file"));
+        }
+        if !self.training_state.is_empty() {
+            facts.push(format!(
+                "{} of training state",
+                human::counted(self.training_state.len(), "more tensor")
+            ));
         }
         facts
     }
@@ -297,7 +316,7 @@ impl Checkpoint {
         let hides_tensors = |problem: &&Problem| match problem.code {
             Code::MissingShard | Code::IndexMismatch => problem.is_error(),
             // Other formats list all their tensors before any data.
-            Code::Truncated => self.format == Format::Npz,
+            Code::Truncated => self.format.lists_tensors_as_it_goes(),
             _ => false,
         };
         match self.problems.iter().find(hides_tensors) {

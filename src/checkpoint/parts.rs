@@ -5,11 +5,12 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::dump::tensor_name;
-use super::locate::FileSet;
 use crate::control::Control;
-use crate::error::{About, Result, bail, failure};
+use crate::error::{About, Error, Result, bail, failure};
 use crate::format::text::{self, Expected};
-use crate::format::{Content, Format, Header, gguf, imatrix, npy, npz, pytorch, safetensors, sniff};
+use crate::format::{
+    Content, Format, Header, gguf, imatrix, npy, npz, onnx, pytorch, safetensors, sniff, unsupported,
+};
 use crate::source::{Place, Source};
 
 /// Requests in flight while the headers of a remote model are fetched.
@@ -35,20 +36,28 @@ impl Part {
     }
 }
 
-/// One outcome for each of the files, in their order.
-pub(super) fn read_all(set: &FileSet) -> Result<Vec<Result<Part>>> {
-    let control = Control::current();
-    let open_and_read = |name: &str, source: &Option<Arc<Source>>| {
+/// One outcome for each of the `files` of `folder`, in their order. Some may be open already.
+pub(super) fn read_all(folder: &Place, files: &[(String, Option<Arc<Source>>)]) -> Result<Vec<Result<Part>>> {
+    for_each_file(folder, files, |(name, source)| {
         let source = match source {
             Some(source) => source.clone(),
-            None => Arc::new(set.folder.join(name)?.open()?),
+            None => Arc::new(folder.join(name)?.open()?),
         };
         read(name, source.clone()).about(&source)
-    };
-    let read_one = |(name, source): &(String, _)| control.attend(|| open_and_read(name, source));
-    let in_parallel = || set.files.par_iter().with_max_len(1).map(read_one).collect();
-    let parts = match (&set.folder, &set.files[..]) {
-        (_, [only]) => vec![read_one(only)],
+    })
+}
+
+/// Does `work` for each of the `files` of `folder`, in parallel.
+pub(super) fn for_each_file<F: Sync, T: Send>(
+    folder: &Place,
+    files: &[F],
+    work: impl Fn(&F) -> Result<T> + Sync,
+) -> Result<Vec<Result<T>>> {
+    let control = Control::current();
+    let for_one = |file| control.attend(|| work(file));
+    let in_parallel = || files.par_iter().with_max_len(1).map(for_one).collect();
+    let outcomes = match (folder, files) {
+        (_, [only]) => vec![for_one(only)],
         (Place::Local(_), _) => in_parallel(),
         _ => {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(REMOTE_READERS).build();
@@ -57,15 +66,24 @@ pub(super) fn read_all(set: &FileSet) -> Result<Vec<Result<Part>>> {
     };
     // Otherwise a cancel would pass for missing shards.
     control.check()?;
-    Ok(parts)
+    Ok(outcomes)
 }
 
-fn read(name: &str, source: Arc<Source>) -> Result<Part> {
+/// A file that cannot be read, and is named as another framework names its files, is said to be that.
+pub(super) fn read(name: &str, source: Arc<Source>) -> Result<Part> {
+    match (read_by_content(name, source), unsupported::by_name(name)) {
+        (Err(Error::Failed(_)), Some(what)) => bail!("by its name this is {what}"),
+        (outcome, _) => outcome,
+    }
+}
+
+fn read_by_content(name: &str, source: Arc<Source>) -> Result<Part> {
     let Content::Tensors(format) = sniff(&source)? else { bail!("this is JSON, not a file of tensors") };
     let header = match format {
         Format::Safetensors => safetensors::read(&source)?,
         Format::Gguf => gguf::read(&source)?,
-        Format::PyTorch => pytorch::read(&source, tensor_name(name))?,
+        Format::PyTorch | Format::Distributed => pytorch::read(&source, tensor_name(name))?,
+        Format::Onnx => onnx::read(&source)?,
         Format::Imatrix => imatrix::read_legacy(&source)?,
         Format::Npz => npz::read(&source)?,
         Format::Npy | Format::NpyFolder => npy::read(&source, tensor_name(name))?,
@@ -79,7 +97,8 @@ fn read(name: &str, source: Arc<Source>) -> Result<Part> {
 
 /// A model's name on a file of words is a failed download, not a dump.
 fn refuse_failed_download(name: &str, source: &Source) -> Result<()> {
-    if Format::of_file_name(name).is_some() && text::read(source, Expected::default()).is_err() {
+    let is_named_as_model = Format::of_file_name(name).is_some() || unsupported::by_name(name).is_some();
+    if is_named_as_model && text::read(source, Expected::default()).is_err() {
         bail!("this is text, not a model; it starts `{}`", String::from_utf8_lossy(&source.head(60)?).trim());
     }
     Ok(())

@@ -3,14 +3,14 @@
 use foldhash::{HashMap, HashMapExt};
 
 use super::Checkpoint;
-use crate::format::{Code, Format, Storage, listed_under, pytorch};
+use crate::format::{Code, Storage, listed_under, pytorch};
 use crate::human::counted;
 
 impl Checkpoint {
     /// For each entry, the earlier one that is the very same view of the same stored values, as tied weights are.
     pub fn twins(&self) -> Vec<Option<usize>> {
         let mut twins = vec![None; self.entries.len()];
-        if self.format != Format::PyTorch {
+        if !self.format.can_share_values() {
             return twins;
         }
         let mut first_with = HashMap::with_capacity(self.entries.len());
@@ -19,24 +19,29 @@ impl Checkpoint {
                 continue;
             }
             let strides: &[u64] = match &entry.storage {
-                Storage::RowMajor(_) => &[],
+                Storage::RowMajor(_) | Storage::Boxes(_) => &[],
                 Storage::Strided(_, strides) => strides,
                 _ => continue,
             };
             let within = entry.within.as_ref().map(std::sync::Arc::as_ptr);
             let view = (entry.file, within, entry.offset, entry.dtype(), &entry.shape, strides);
             let first = *first_with.entry(view).or_insert(index);
-            twins[index] = (first != index).then_some(first);
+            let boxes = entry.boxes().zip(self.entries[first].boxes());
+            let is_twin = first != index && boxes.is_none_or(|(own, other)| own.are_shared_with(other));
+            twins[index] = is_twin.then_some(first);
         }
         twins
     }
 
     /// What a file written from this one will lack, apart from the metadata that its format cannot hold.
     pub fn left_behind(&self) -> Vec<String> {
-        if self.format != Format::PyTorch {
-            return Vec::new();
-        }
         let mut notes = Vec::new();
+        if !self.format.can_share_values() {
+            return notes;
+        }
+        let state = self.training_state.iter().map(|entry| &*entry.name);
+        notes.extend(listed_under("the training state is left behind", state));
+        notes.extend(self.unknown_extent().map(Into::into));
         let keys = || self.metadata.0.iter().map(|(key, _)| &**key);
         let objects = keys().filter(|key| key.ends_with(pytorch::CLASS_KEY)).count();
         if objects > 0 {

@@ -58,6 +58,10 @@ struct Row<'a> {
     bytes: u64,
     file: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
+    ranks: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    alias: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     problem: Option<Code>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     parts: Vec<&'a str>,
@@ -78,6 +82,8 @@ fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> R
             offset: entry.offset,
             bytes: entry.bytes,
             file: &checkpoint.files[entry.file as usize].name,
+            ranks: entry.boxes().map(|boxes| boxes.ranks()),
+            alias: entry.alias.as_deref().map(|alias| &**alias),
             problem: problem_of(entry),
             parts: entry.parts().iter().map(|part| &*part.name).collect(),
         }
@@ -96,17 +102,19 @@ fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> R
 }
 
 pub fn table(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> Result<()> {
-    let mut table = Table::new(&["name", "dtype", ">shape", ">size", ">offset", "file", "problem"]);
+    let alias = checkpoint.format.alias_label().to_lowercase();
+    let mut table = Table::new(&["name", "dtype", ">shape", ">size", ">offset", "file", &alias, "problem"]);
     for index in checkpoint.select(patterns)? {
         let entry = &checkpoint.entries[index];
-        let file = if checkpoint.files.len() > 1 { &checkpoint.files[entry.file as usize].name } else { "" };
+        let file = if checkpoint.files.len() > 1 { checkpoint.whereabouts(entry) } else { "".into() };
         table.add([
             &*entry.name,
             entry.type_name(),
             &human::shape(&entry.shape),
             &human::bytes(entry.bytes),
             &format!("{:#x}", entry.offset),
-            file,
+            &file,
+            entry.alias.as_deref().map_or("", |alias| alias),
             &problem_of(entry).map_or(String::new(), |code| code.to_string()),
         ]);
     }

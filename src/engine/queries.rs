@@ -118,16 +118,21 @@ impl Query for Values {
     }
 }
 
-/// Stored bytes, as the file has them.
+/// Bytes as a file has them: `range` of the stored tensor that holds the element `at`.
 #[derive(Hash)]
-pub struct Bytes(pub Subject, pub Range<u64>);
+pub struct Bytes {
+    pub subject: Subject,
+    pub at: u64,
+    pub range: Range<u64>,
+}
 
 impl Query for Bytes {
     type Answer = Vec<u8>;
 
     fn answer(&self, control: &Control) -> Result<Vec<u8>> {
-        let Some(stored) = self.0.tensor.as_stored() else { bail!("its values are computed") };
-        verified(&self.0.tensor, control, |_| Ok(stored.raw(self.1.clone())?.into()))
+        let tensor = &self.subject.tensor;
+        let Some((stored, _)) = tensor.locate(self.at) else { bail!("its values are computed") };
+        verified(tensor, control, |_| Ok(stored.raw(self.range.clone())?.into()))
     }
 }
 

@@ -4,12 +4,13 @@ use std::fmt::{self, Write};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Code, Problem, Scheme};
+use super::{Boxes, Code, Problem, Scheme};
 use crate::codec::Encoding;
 use crate::dtype::DType;
+use crate::error::{Result, bail};
 use crate::shape::{self, Shape};
 use crate::source::Source;
-use crate::tensor::Tensor;
+use crate::tensor::{Stored, Tensor};
 
 /// A tensor name or metadata key. Bytes that are not UTF-8 read as `\xNN`, and are written back as they were.
 #[derive(Debug, Clone, PartialEq)]
@@ -74,6 +75,8 @@ pub enum Storage {
     /// Values that a view makes of other tensors. The entry's file and offset are those of the main one.
     Computed(Arc<Tensor>),
     Packed(Arc<Packed>),
+    /// Pieces in the files of several ranks. The entry's file and offset are those of the first piece.
+    Boxes(Arc<Boxes>),
     /// A type that cannot be decoded.
     Unknown {
         name: Arc<str>,
@@ -82,7 +85,7 @@ pub enum Storage {
 }
 
 impl Storage {
-    pub(super) fn unknown(name: &str) -> Self {
+    pub fn unknown(name: &str) -> Self {
         Self::Unknown { name: name.into(), ggml_id: None }
     }
 
@@ -116,6 +119,8 @@ pub struct Packed {
 #[derive(Clone)]
 pub struct Entry {
     pub name: Name,
+    /// Another name that selects it: the number of an optimizer's state, or the ONNX node that uses it.
+    pub alias: Option<Box<Name>>,
     pub shape: Shape,
     pub storage: Storage,
     /// Which of the checkpoint's files.
@@ -141,6 +146,7 @@ impl Entry {
     pub fn new(name: Name, shape: Shape, storage: Storage, offset: u64, bytes: u64) -> Self {
         Self {
             name,
+            alias: None,
             shape,
             storage,
             file: 0,
@@ -168,11 +174,41 @@ impl Entry {
         self.within.is_none() && self.bytes > 0 && self.end() > size
     }
 
+    /// Its values, if it has no fault. `file` is the one that it was listed in.
+    pub fn tensor(&self, file: &Arc<Source>) -> Result<Tensor> {
+        let source = self.within.as_ref().unwrap_or(file);
+        let stored =
+            |encoding| Stored { source: source.clone(), offset: self.offset, bytes: self.bytes, encoding };
+        Ok(match &self.storage {
+            Storage::RowMajor(encoding) => Tensor::stored(&self.shape, stored(*encoding)),
+            Storage::Strided(encoding, strides) => {
+                let (block_len, block_bytes) = encoding.block();
+                let span = self.bytes / block_bytes as u64 * block_len as u64;
+                Tensor::stored(&[span], stored(*encoding)).with_strides(&self.shape, strides)
+            }
+            Storage::Packed(packed) => packed.tensor.clone(),
+            Storage::Computed(tensor) => Tensor::clone(tensor),
+            Storage::Boxes(boxes) => boxes.tensor()?.reshaped(&self.shape),
+            Storage::Unknown { name, .. } => bail!("{source}: {}: its type {name} is unknown", self.name),
+        })
+    }
+
+    /// Whether its values lie in its file in row-major order.
+    pub(super) fn lies_in_order(&self) -> bool {
+        matches!(self.storage, Storage::RowMajor(_)) && self.within.is_none()
+    }
+
+    /// Its pieces, if ranks saved it.
+    pub fn boxes(&self) -> Option<&Boxes> {
+        if let Storage::Boxes(boxes) = &self.storage { Some(boxes) } else { None }
+    }
+
     /// `None` for a packed weight or an unknown type.
     pub fn dtype(&self) -> Option<DType> {
         match &self.storage {
             Storage::RowMajor(encoding) | Storage::Strided(encoding, _) => Some(encoding.dtype),
             Storage::Computed(tensor) => Some(tensor.dtype()),
+            Storage::Boxes(boxes) => Some(boxes.dtype),
             _ => None,
         }
     }
@@ -181,6 +217,7 @@ impl Entry {
         match &self.storage {
             Storage::RowMajor(encoding) | Storage::Strided(encoding, _) => encoding.dtype.name(),
             Storage::Computed(tensor) => tensor.dtype().name(),
+            Storage::Boxes(boxes) => boxes.dtype.name(),
             Storage::Packed(packed) => &packed.type_name,
             Storage::Unknown { name, .. } => name,
         }
@@ -196,7 +233,7 @@ impl Entry {
     }
 
     /// Marks it unreadable, and returns the problem to report.
-    pub(super) fn spoil(&mut self, code: Code, cause: String) -> Problem {
+    pub fn spoil(&mut self, code: Code, cause: String) -> Problem {
         let problem = Problem::error(code, cause).of(&self.name);
         self.fault = Some(Arc::new(problem.clone()));
         problem

@@ -6,7 +6,7 @@ use super::Format;
 const TRAINING_STATE: &[&str] = &[
     "custom_checkpoint",
     "dl_state_dict",
-    "optimizer",
+    "extra_state",
     "random_states",
     "rng_state",
     "sampler",
@@ -14,6 +14,7 @@ const TRAINING_STATE: &[&str] = &[
     "scheduler",
     "trainer_state",
     "training_args",
+    "zero_to_fp",
 ];
 
 impl Format {
@@ -25,6 +26,8 @@ impl Format {
             "pt" | "pth" | "bin" | "ckpt" => Some(Self::PyTorch),
             "npz" => Some(Self::Npz),
             "npy" => Some(Self::Npy),
+            "onnx" => Some(Self::Onnx),
+            "distcp" => Some(Self::Distributed),
             _ => None,
         }
     }
@@ -49,7 +52,18 @@ pub fn is_weights_name(name: &str) -> bool {
 
 /// Whether it names an optimizer's or a trainer's file, such as `optimizer.pt` or `rng_state_3.pth`.
 pub fn is_training_state(name: &str) -> bool {
+    TRAINING_STATE.contains(&&*unnumbered_stem(name)) || is_optimizer_state(name)
+}
+
+/// Whether it names a file or folder of an optimizer's state, such as `optimizer.pt` or `optimizer_0`.
+pub fn is_optimizer_state(name: &str) -> bool {
+    let stem = unnumbered_stem(name);
+    stem == "optimizer" || stem.ends_with("_optim_states") || name.starts_with("optim_world_size_")
+}
+
+/// `name` in lower case, without its extension and its rank.
+fn unnumbered_stem(name: &str) -> String {
     let stem = name.split('.').next().unwrap_or(name).to_lowercase();
-    let unnumbered = stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_' || c == '-');
-    TRAINING_STATE.contains(&unnumbered) || stem.ends_with("_optim_states")
+    let stem = stem.split("_world_size_").next().unwrap_or(&stem);
+    stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_' || c == '-').into()
 }

@@ -1,5 +1,6 @@
 //! Reads the header of each kind of file.
 
+mod boxes;
 mod entry;
 mod file_names;
 pub mod gguf;
@@ -10,24 +11,30 @@ mod layout;
 pub mod metadata;
 pub mod npy;
 pub mod npz;
+pub mod onnx;
 mod pickle;
 mod problem;
+pub mod protobuf;
 pub mod pytorch;
 pub mod safetensors;
 mod scheme;
 mod sniff;
 pub mod text;
+mod tiling;
+pub mod unsupported;
 mod window;
 mod zip;
 
 use std::borrow::Cow;
 
+pub use boxes::{BoxContent, Boxes, RankFile, TensorBox};
 pub use entry::{Entry, Name, Packed, Storage};
-pub use file_names::{is_training_state, is_weights_name};
+pub use file_names::{is_optimizer_state, is_training_state, is_weights_name};
 pub use metadata::Metadata;
 pub use problem::{Code, Problem, Severity};
 pub use scheme::{Granularity, Resolution, Scheme};
 pub use sniff::{Content, sniff};
+pub use tiling::Region;
 pub use zip::{UnreadHeaders, damaged_members};
 
 use crate::human;
@@ -49,6 +56,9 @@ pub enum Format {
     Text,
     /// llama.cpp's importance matrix from before GGUF.
     Imatrix,
+    /// The files that the ranks of a training run saved, in any layout, as one model.
+    Distributed,
+    Onnx,
 }
 
 impl Format {
@@ -61,13 +71,103 @@ impl Format {
             Self::Npy | Self::NpyFolder => "npy",
             Self::Text => "text",
             Self::Imatrix => "legacy imatrix",
+            Self::Distributed => "distributed",
+            Self::Onnx => "ONNX",
         }
+    }
+
+    /// Whether `entry` only serves a file's graph of operations, as a shape or a scale does.
+    pub fn is_constant_of_graph(self, entry: &Entry) -> bool {
+        self == Self::Onnx && onnx::is_constant(entry)
+    }
+
+    /// What to put before the alias of one of its tensors.
+    pub fn alias_label(self) -> &'static str {
+        if self == Self::Onnx { "Used by" } else { "Saved as" }
     }
 
     /// Whether a file of this format is one array rather than a model.
     pub fn is_dump(self) -> bool {
-        matches!(self, Self::Npy | Self::Text)
+        self.traits().is_dump
     }
+
+    /// Whether it follows llama.cpp's conventions: the settings and the tokenizer are keys in its header, and its
+    /// tensors have ggml's types and names.
+    pub fn is_self_contained(self) -> bool {
+        self.traits().is_self_contained
+    }
+
+    /// Whether the `config.json` and the tokenizer in its folder belong to it.
+    pub fn has_side_files(self) -> bool {
+        self.traits().has_side_files
+    }
+
+    /// Whether two of its tensors can be the same stored values, as tied weights are.
+    pub fn can_share_values(self) -> bool {
+        self.traits().can_share_values
+    }
+
+    /// Whether its values lie in zip archives, which have checksums.
+    pub fn has_checksums(self) -> bool {
+        self.traits().has_checksums
+    }
+
+    /// Whether several files of it are shards: each has whole tensors, and a copy may be divided as they are.
+    pub fn has_shards(self) -> bool {
+        self.traits().has_shards
+    }
+
+    /// Whether a file that is cut short may have had tensors that it no longer lists.
+    pub fn lists_tensors_as_it_goes(self) -> bool {
+        self.traits().lists_tensors_as_it_goes
+    }
+
+    /// Whether people save a model's activations in it, under names of their own.
+    pub fn may_hold_activations(self) -> bool {
+        self.traits().may_hold_activations
+    }
+
+    fn traits(self) -> Traits {
+        let none = Traits::default();
+        match self {
+            Self::Safetensors => Traits { has_side_files: true, has_shards: true, ..none },
+            Self::Gguf => Traits { is_self_contained: true, has_shards: true, ..none },
+            Self::PyTorch => Traits {
+                has_side_files: true,
+                can_share_values: true,
+                has_checksums: true,
+                has_shards: true,
+                may_hold_activations: true,
+                ..none
+            },
+            Self::Distributed => {
+                Traits { has_side_files: true, can_share_values: true, has_checksums: true, ..none }
+            }
+            Self::Npz => Traits {
+                has_checksums: true,
+                has_shards: true,
+                lists_tensors_as_it_goes: true,
+                may_hold_activations: true,
+                ..none
+            },
+            Self::NpyFolder => Traits { may_hold_activations: true, ..none },
+            Self::Npy | Self::Text => Traits { is_dump: true, ..none },
+            Self::Imatrix | Self::Onnx => none,
+        }
+    }
+}
+
+/// What a format can do. The methods of [`Format`] say what each field means.
+#[derive(Default)]
+struct Traits {
+    is_dump: bool,
+    is_self_contained: bool,
+    has_side_files: bool,
+    can_share_values: bool,
+    has_checksums: bool,
+    has_shards: bool,
+    lists_tensors_as_it_goes: bool,
+    may_hold_activations: bool,
 }
 
 /// What one file says about itself.
@@ -83,6 +183,12 @@ pub struct Header {
     /// Whether the file is one tensor with no name of its own.
     pub is_bare: bool,
     pub unread: UnreadHeaders,
+    /// The key under which a PyTorch file has a model's state dictionary, such as `model`.
+    pub wrapper: Option<&'static str>,
+    /// For each entry that is a DTensor, its position and where it belongs in the whole.
+    pub placements: Vec<(usize, pytorch::Placement)>,
+    /// The entries of an ONNX model whose values are in other files.
+    pub external: Vec<onnx::ExternalData>,
 }
 
 /// As much of a name as a message may repeat. One huge name can come up in any number of messages.

@@ -21,6 +21,7 @@ pub enum Code {
     Truncated,
     IndexMismatch,
     Overlap,
+    Placement,
     SizeMismatch,
     UnknownType,
     DuplicateName,

@@ -1,6 +1,6 @@
 //! Tells what a file is from its first bytes, and says what to do about those that are no checkpoint.
 
-use super::{Format, LFS_POINTER, imatrix, npy, pytorch, zip};
+use super::{Format, LFS_POINTER, imatrix, npy, onnx, pytorch, unsupported, zip};
 use crate::error::{Result, bail};
 use crate::source::Source;
 
@@ -28,7 +28,6 @@ const FOREIGN: &[(&[u8], &str)] = &[
     (b"lmgg", OLD_GGML),
     (b"fmgg", OLD_GGML),
     (b"tjgg", OLD_GGML),
-    (b"\x89HDF", "an HDF5 file, which is not read here. Convert it to safetensors"),
     (b"\x1f\x8b", "compressed with gzip. Decompress it first"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd. Decompress it first"),
     (
@@ -48,7 +47,10 @@ pub fn sniff(source: &Source) -> Result<Content> {
     if let Some(format) = binary_format(&head) {
         return Ok(Content::Tensors(format));
     }
-    if let Some(what) = foreign(&head) {
+    if onnx::is_model(&head) {
+        return Ok(Content::Tensors(Format::Onnx));
+    }
+    if let Some(what) = unsupported::by_content(&head).or_else(|| foreign(&head)) {
         bail!("this is {what}");
     }
     if is_json(&head) {
@@ -60,7 +62,9 @@ pub fn sniff(source: &Source) -> Result<Content> {
     match head.get(..8) {
         None => bail!("the file ends after {} bytes: it is truncated", head.len()),
         Some(start) => {
-            bail!("this is not a safetensors, GGUF, PyTorch, NumPy or text file; it starts with {start:02x?}")
+            bail!(
+                "this is not a safetensors, GGUF, PyTorch, ONNX, NumPy or text file; it starts with {start:02x?}"
+            )
         }
     }
 }

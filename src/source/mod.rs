@@ -13,11 +13,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 pub use inflated::Deflated;
 pub use listings::{Child, Listings};
 pub use place::Place;
-pub use remote::{bytes_fetched, hub_cache};
+pub use remote::{OPEN_ENDED, bytes_fetched, hub_cache, is_any_remote_open, remote_threads};
 pub use sign_flip::SignFlip;
 
 use crate::error::{Error, Result, bail};
@@ -34,6 +35,8 @@ enum Backing {
     Remote(Box<remote::RemoteFile>),
     Inflated(Box<inflated::Inflated>),
     SignFlip(Box<SignFlip>),
+    /// A range of another source.
+    Part(Arc<Source>, Range<u64>),
 }
 
 impl Source {
@@ -50,11 +53,17 @@ impl Source {
         Self { name: flip.base.name.clone(), backing: Backing::SignFlip(flip.into()) }
     }
 
+    /// `range` of `whole`, which must lie within it, as a file of its own.
+    pub fn part(whole: &Arc<Self>, range: Range<u64>) -> Self {
+        Self { name: whole.name.clone(), backing: Backing::Part(whole.clone(), range) }
+    }
+
     /// The backing of the file that its bytes come from in the end.
     fn origin(&self) -> &Backing {
         match &self.backing {
             Backing::Inflated(inflated) => inflated.member.archive.origin(),
             Backing::SignFlip(flip) => flip.base.origin(),
+            Backing::Part(whole, _) => whole.origin(),
             own => own,
         }
     }
@@ -66,6 +75,7 @@ impl Source {
             Backing::Remote(file) => file.size(),
             Backing::Inflated(inflated) => inflated.member.size,
             Backing::SignFlip(flip) => flip.base.size(),
+            Backing::Part(_, range) => range.end - range.start,
         }
     }
 
@@ -104,6 +114,9 @@ impl Source {
                 inflated.bytes(range).map(Cow::Borrowed)
             }
             Backing::SignFlip(flip) => flip.bytes(range, horizon).map(Cow::Owned),
+            Backing::Part(whole, part) if range.end <= self.size() => {
+                whole.bytes(part.start + range.start..part.start + range.end, 0)
+            }
             _ => bail!("the file ends at byte {}, before byte {}", self.size(), range.end),
         }
     }

@@ -129,6 +129,19 @@ impl Place {
         Some(children)
     }
 
+    /// Opens a file that a model names and whose bytes are taken as they are. Not even a link may lead from this
+    /// folder to some private file.
+    pub fn open_inside(&self, name: &str) -> Result<Source> {
+        let place = self.join(name)?;
+        if let (Self::Local(folder), Self::Local(path)) = (self, &place)
+            && path.exists()
+            && !stays_inside(folder, path)?
+        {
+            bail!("`{name}` is not a file inside the model's folder");
+        }
+        place.open()
+    }
+
     pub fn open(&self) -> Result<Source> {
         let name = self.to_string();
         let backing = match self {
@@ -141,6 +154,16 @@ impl Place {
         };
         Ok(Source { backing: backing.about(&name)?, name })
     }
+}
+
+/// Whether the file at `path` is in `folder` once links are followed. The hub's cache keeps a folder's files in a
+/// store beside it, which counts too.
+fn stays_inside(folder: &Path, path: &Path) -> io::Result<bool> {
+    let folder = Path::new(".").join(folder).canonicalize()?;
+    let real = path.canonicalize()?;
+    let is_store =
+        |above: &Path| folder.starts_with(above.join("snapshots")) && real.starts_with(above.join("blobs"));
+    Ok(real.is_file() && (real.starts_with(&folder) || folder.ancestors().any(is_store)))
 }
 
 fn has_scheme(text: &str) -> bool {

@@ -6,9 +6,13 @@
 mod affine;
 mod arithmetic;
 mod computed;
+mod deferred;
 mod fields;
 mod fold;
+mod joined;
+mod location;
 mod panel;
+mod replicated;
 mod scanner;
 mod slice;
 mod stored;
@@ -22,8 +26,11 @@ use std::sync::Arc;
 pub use affine::Affine;
 use arithmetic::Linear;
 pub use computed::Compute;
+use deferred::Deferred;
 pub use fields::{Fields, Packing};
 pub use fold::{LEAF, RUN, Run, fold, stretches};
+use joined::Joined;
+pub use replicated::Replica;
 use scanner::Copied;
 pub use scanner::{Excerpt, Scanner, Words};
 pub use slice::{Slice, Span};
@@ -53,8 +60,9 @@ enum View {
     Stored(Stored),
     Copied(Arc<Copied>),
     Strided(Arc<Strided>),
-    /// Parts end to end, each with the position where it starts.
-    Joined(Arc<[(u64, Tensor)]>),
+    Joined(Arc<Joined>),
+    Deferred(Arc<Deferred>),
+    Replicated(Arc<[Replica]>),
     Constant(f32),
     Linear(Arc<Linear>),
     Difference(Arc<[Tensor; 2]>),
@@ -117,24 +125,6 @@ impl Tensor {
         Self { shape: shape.into(), ..self.clone() }
     }
 
-    /// `parts` end to end, as one tensor of `shape`.
-    pub fn joined(shape: &[u64], parts: Vec<Self>) -> Self {
-        let dtype = match &parts[..] {
-            [first, rest @ ..] if rest.iter().all(|part| part.dtype == first.dtype) => first.dtype,
-            mixed if mixed.iter().all(|part| part.precision() == Precision::Single) => DType::F32,
-            _ => DType::F64,
-        };
-        let bytes = parts.iter().map(Self::bytes).sum();
-        let mut placed = Vec::with_capacity(parts.len());
-        let mut start = 0;
-        for part in parts {
-            let end = start + part.len;
-            placed.push((start, part));
-            start = end;
-        }
-        Self::new(shape, dtype, bytes, View::Joined(placed.into()))
-    }
-
     /// Fills `out` with the elements from position `start` on.
     pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
         debug_assert!(start + out.len() as u64 <= self.len);
@@ -145,7 +135,9 @@ impl Tensor {
             View::Stored(stored) => stored.read(start, out),
             View::Copied(copied) => copied.read(start, out),
             View::Strided(strided) => strided.read(start, out),
-            View::Joined(parts) => read_joined(parts, start, out),
+            View::Joined(joined) => joined.read(start, out),
+            View::Deferred(deferred) => deferred.open()?.read(start, out),
+            View::Replicated(replicas) => replicated::read(replicas, start, out),
             View::Constant(value) => {
                 out.fill(T::from_number(Number::Single(*value)));
                 Ok(())
@@ -237,13 +229,19 @@ impl Tensor {
     fn visit_sources(&self, visit: &mut dyn FnMut(&Source)) {
         match &self.view {
             View::Stored(stored) => visit(&stored.source),
-            View::Copied(copied) => visit(&copied.stored.source),
+            View::Copied(copied) => copied.base.visit_sources(visit),
+            View::Deferred(deferred) => visit(&deferred.source),
             View::Fields(fields) => visit(&fields.stored.source),
             View::Strided(strided) => strided.walk.base.visit_sources(visit),
             View::Linear(linear) => linear.base.visit_sources(visit),
-            View::Joined(parts) => {
-                for (_, part) in parts.iter() {
-                    part.visit_sources(visit);
+            View::Joined(joined) => {
+                for part in &joined.parts {
+                    part.tensor.visit_sources(visit);
+                }
+            }
+            View::Replicated(replicas) => {
+                for replica in replicas.iter() {
+                    replica.tensor.visit_sources(visit);
                 }
             }
             View::Difference(pair) => {
@@ -263,20 +261,6 @@ impl Tensor {
             View::Constant(_) => {}
         }
     }
-}
-
-fn read_joined<T: Element>(parts: &[(u64, Tensor)], mut start: u64, mut out: &mut [T]) -> Result<()> {
-    let first = parts.partition_point(|(from, _)| *from <= start) - 1;
-    for (from, part) in &parts[first..] {
-        let (here, rest) = out.split_at_mut((from + part.len - start).min(out.len() as u64) as usize);
-        part.read(start - from, here)?;
-        start += here.len() as u64;
-        out = rest;
-        if out.is_empty() {
-            break;
-        }
-    }
-    Ok(())
 }
 
 /// Lets a view that computes in F32 serve any element type.

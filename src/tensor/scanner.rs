@@ -61,41 +61,45 @@ impl Excerpt {
     }
 }
 
-/// A stored tensor, with some of its bytes at hand.
+/// A tensor, with some of its bytes at hand.
 pub(super) struct Copied {
-    pub stored: Stored,
+    pub base: Tensor,
     excerpt: Excerpt,
 }
 
 impl Copied {
     pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
-        if self.excerpt.read(start, out) { Ok(()) } else { self.stored.read(start, out) }
+        if self.excerpt.read(start, out) { Ok(()) } else { self.base.read(start, out) }
     }
 }
 
 impl Tensor {
-    /// The bytes of `elements`, if it is a stored tensor of such a type.
+    /// The bytes of `elements`, if they lie in order in a file, in such a type.
     pub fn words(&self, elements: &Range<u64>) -> Result<Option<Words<'_>>> {
         if !Words::exist_for(self.dtype) {
             return Ok(None);
         }
-        match &self.view {
-            View::Copied(copied) => Ok(copied.excerpt.words(elements)),
-            View::Stored(stored) => Ok(Some(Words::of(self.dtype, stored.blocks_to_read(elements.clone())?))),
+        if let View::Copied(copied) = &self.view {
+            return Ok(copied.excerpt.words(elements));
+        }
+        match self.stored_range(elements)? {
+            Some((stored, own)) if stored.encoding.dtype == self.dtype => {
+                Ok(Some(Words::of(self.dtype, stored.blocks_to_read(own)?)))
+            }
             _ => Ok(None),
         }
     }
 
     /// A copy of `elements`, where that beats reading them from the map.
     pub fn excerpt(&self, elements: Range<u64>) -> Option<Excerpt> {
-        let stored = self.as_stored()?;
+        let (stored, own) = self.stored_range(&elements).ok()??;
         let dtype = stored.encoding.dtype;
         // Narrower types are bound by decoding, which a copy would only add to.
-        if stored.encoding.big_endian || dtype.bits() < 16 {
+        if stored.encoding.big_endian || dtype.bits() < 16 || dtype != self.dtype {
             return None;
         }
         let width = dtype.block_bytes() as u64;
-        let place = stored.offset + elements.start * width..stored.offset + elements.end * width;
+        let place = stored.offset + own.start * width..stored.offset + own.end * width;
         if place.end - place.start < LEAST_BULK {
             return None;
         }
@@ -143,7 +147,7 @@ impl<'a> Scanner<'a> {
     fn copy_from(&self, start: u64) -> Option<(Tensor, u64)> {
         let end = self.end.min(start + BULK / self.tensor.dtype.block_bytes() as u64);
         let excerpt = self.tensor.excerpt(start..end)?;
-        let copied = Copied { stored: self.tensor.as_stored()?.clone(), excerpt };
+        let copied = Copied { base: self.tensor.clone(), excerpt };
         Some((Tensor { view: View::Copied(Arc::new(copied)), ..self.tensor.clone() }, end))
     }
 }

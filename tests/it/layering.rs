@@ -103,8 +103,9 @@ fn nothing_below_the_requests_knows_clap_or_names_a_flag() {
     let trace = Regex::new(r#"\bclap\b|["` ]--[a-z]{2}"#).unwrap();
     for module in modules().iter().take_while(|module| *module != "request") {
         for (path, code) in code_of(module) {
-            // Advice may name the flags of llama.cpp's tools.
-            let line = code.lines().find(|line| trace.is_match(line) && !line.contains("llama-"));
+            // Advice may name the flags of llama.cpp's tools and of Megatron.
+            let is_of_other_tool = |line: &str| line.contains("llama-") || line.contains("--ckpt-");
+            let line = code.lines().find(|line| trace.is_match(line) && !is_of_other_tool(line));
             assert_eq!(line, None, "in {path:?}");
         }
     }

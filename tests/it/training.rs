@@ -125,7 +125,8 @@ fn a_trainers_files_are_not_the_model_but_open_by_name() {
     save(&folder.path().join("model.safetensors"), &[("w", &[1], &[1.0])]);
     assert_eq!(names(&tenzr!("ls", folder.path()).json(0)), ["w"]);
     row(&tenzr!("ls", folder.path().join("optimizer.pt")).json(0), "name", "optimizer.state.0.exp_avg");
-    let models = ["model.safetensors", "pytorch_model.bin"].map(|name| folder.path().join(name));
+    let models =
+        ["model.safetensors", "pytorch_model.bin", "optimizer.pt"].map(|name| folder.path().join(name));
     assert_eq!(all_models(folder.path().as_os_str()).unwrap(), models);
 }
 
@@ -253,14 +254,6 @@ fn a_changed_bit_in_an_archive_fails_its_checksum() {
     let path = folder.path().join("m.pt");
     fs::write(&path, bytes).unwrap();
     assert!(problems(&path)[0].message.ends_with("spoils: parameter"));
-}
-
-#[test]
-fn a_distributed_checkpoint_is_named_with_the_way_to_open_it() {
-    let folder = scratch();
-    fs::write(folder.path().join("__0_0.distcp"), b"PK").unwrap();
-    tenzr!("ls", folder.path()).refuses("dcp_to_torch");
-    tenzr!("ls", folder.path().join("__0_0.distcp")).refuses("dcp_to_torch");
 }
 
 #[test]

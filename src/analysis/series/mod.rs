@@ -12,7 +12,7 @@ mod trend;
 
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -258,11 +258,16 @@ fn rewritten(table: &Table) -> Vec<usize> {
 /// A hash of the sizes and times of the files at `address`; `None` if there are none on this machine.
 fn stamp(address: &OsStr) -> Option<u64> {
     let path = Path::new(address);
-    let mut files = vec![path.metadata().ok()?];
-    if let Ok(children) = path.read_dir() {
-        files = children.flatten().filter_map(|child| child.path().metadata().ok()).collect();
-    }
+    let own = path.metadata().ok()?;
+    // Ranks save into a subfolder of the checkpoint.
+    let below = inside(path).flat_map(|child| inside(&child).chain([child]));
+    let files: Vec<_> =
+        if own.is_dir() { below.filter_map(|file| file.metadata().ok()).collect() } else { vec![own] };
     let mut facts: Vec<_> = files.iter().map(|file| (file.len(), file.modified().ok())).collect();
     facts.sort_unstable();
     Some(foldhash::fast::FixedState::default().hash_one(facts))
+}
+
+fn inside(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|child| child.path())
 }

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use regex::Regex;
 
 use super::log::{Logs, recorded_step};
-use crate::checkpoint::{demo, models_in};
+use crate::checkpoint::{demo, distributed_checkpoint_of, models_in};
 use crate::format::Format;
 use crate::source::Place;
 
@@ -129,12 +129,15 @@ fn saved_in(folder: &OsStr) -> Vec<OsString> {
     if is_spread { candidates } else { Vec::new() }
 }
 
-/// `paths` with one shard for each model, as a shell glob gives all of them.
+/// `paths` with one shard or rank for each model, as a shell glob gives all of them.
 fn distinct_models(paths: &[OsString]) -> Vec<OsString> {
     let mut seen = HashSet::default();
     let mut distinct = Vec::new();
     for path in paths {
-        let model = SHARD_NUMBER.replace(&path.to_string_lossy(), "#").into_owned();
+        let model = match distributed_checkpoint_of(&file_name(path)) {
+            Some(checkpoint) => format!("{:?} {checkpoint:?}", Path::new(path).parent()),
+            None => SHARD_NUMBER.replace(&path.to_string_lossy(), "#").into_owned(),
+        };
         if seen.insert(model) {
             distinct.push(path.clone());
         }

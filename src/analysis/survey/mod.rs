@@ -14,9 +14,12 @@ use super::moments::Moments;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::{About, Error, Result};
-use crate::format::{Code, Problem};
+use crate::format::{Code, Entry, Problem};
 use crate::human::counted;
 use crate::{adapter, family};
+
+/// Moments are zero for a token that has not come up, and squares of gradients differ by many orders of magnitude.
+const USUAL_IN_OPTIMIZERS: &[Code] = &[Code::AllZero, Code::ZeroRows, Code::Outlier, Code::Empty];
 
 pub struct Surveyed {
     pub moments: Moments,
@@ -55,6 +58,7 @@ impl Survey {
         self.of_structure.get_or_init(|| of_structure);
         self.scan_entries(&Vec::from_iter(0..checkpoint.entries.len()), control)?;
         let mut of_whole = digests.mismatches(control)?;
+        of_whole.extend(self.scan_training_state(control)?);
         of_whole.extend(checkpoint.checksum_problems(control)?);
         of_whole.extend(adapter::problems(checkpoint, &control.quiet())?);
         checkpoint.verify()?;
@@ -72,9 +76,25 @@ impl Survey {
         due.into_iter().par_bridge().try_for_each(|index| self.scan(index, expected, control))
     }
 
-    fn scan(&self, index: usize, expected: Option<Code>, control: &Control) -> Result<()> {
-        let name = &self.checkpoint.entries[index].name;
-        let (surveyed, is_local) = match self.checkpoint.tensor(index) {
+    fn scan(&self, index: usize, expected: &[Code], control: &Control) -> Result<()> {
+        let found = self.surveyed(&self.checkpoint.entries[index], expected, control)?;
+        self.results[index].get_or_init(|| found);
+        self.filled.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// A run resumes from what its ranks saved beside the model, so that is read too, unless it is on a server.
+    fn scan_training_state(&self, control: &Control) -> Result<Vec<Problem>> {
+        let is_at_hand = |entry: &&Entry| entry.fault.is_none() && !self.checkpoint.is_remote();
+        let state: Vec<&Entry> = self.checkpoint.training_state.iter().filter(is_at_hand).collect();
+        control.expect(state.iter().map(|entry| entry.bytes).fold(0, u64::saturating_add));
+        let problems_of = |entry: &&Entry| Ok(self.surveyed(entry, USUAL_IN_OPTIMIZERS, control)?.problems);
+        Ok(state.par_iter().map(problems_of).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn surveyed(&self, entry: &Entry, expected: &[Code], control: &Control) -> Result<Surveyed> {
+        let name = &entry.name;
+        let (surveyed, is_local) = match self.checkpoint.tensor_of(entry) {
             Ok(tensor) => {
                 (control.attend(|| values::survey(name, &tensor, control)), tensor.remote_bytes() == 0)
             }
@@ -87,13 +107,10 @@ impl Survey {
                 let problem = Problem::error(Code::Unloadable, format!("its values cannot be read: {cause}"));
                 Surveyed { moments: Moments::default(), problems: vec![problem.of(name)] }
             }
-            Err(cause) => return Err(cause).about(self.checkpoint.describe(index)),
+            Err(cause) => return Err(cause).about(self.checkpoint.describe_entry(entry)),
         };
-        found.problems.retain(|problem| Some(problem.code) != expected);
-        // The rows on the screen are scanned apart from the rest, so another scan may have come first.
-        let is_new = self.results[index].set(found).is_ok();
-        self.filled.fetch_add(is_new.into(), Ordering::Relaxed);
-        Ok(())
+        found.problems.retain(|problem| !expected.contains(&problem.code));
+        Ok(found)
     }
 
     pub fn get(&self, entry: usize) -> Option<&Surveyed> {
@@ -128,13 +145,16 @@ impl Survey {
 }
 
 /// What would be a finding in a model, and is none in this kind of file.
-fn expected_in(checkpoint: &Checkpoint) -> Option<Code> {
+fn expected_in(checkpoint: &Checkpoint) -> &'static [Code] {
+    if checkpoint.is_optimizer_state() {
+        return USUAL_IN_OPTIMIZERS;
+    }
     if checkpoint.is_importance_matrix() {
         // It holds squared activations, of which a few are huge in every model.
-        return Some(Code::Outlier);
+        return &[Code::Outlier];
     }
     // Its factors start as zeros, and the adapter's own checks say once that it is untrained.
-    adapter::is_adapter(checkpoint).then_some(Code::AllZero)
+    if adapter::is_adapter(checkpoint) { &[Code::AllZero] } else { &[] }
 }
 
 /// Such as `2 errors and 1 warning`.

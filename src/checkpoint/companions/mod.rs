@@ -70,15 +70,18 @@ impl Checkpoint {
     /// That of its folder or repository, unless its files have a name of their own.
     pub fn model_name(&self) -> String {
         match &self.companions.folder.place {
-            Some(folder) if self.has_standard_name() => folder.name(),
+            Some(folder) if self.has_standard_name() && self.ranks() == 0 => folder.name(),
             _ => self.title.clone(),
         }
     }
 
-    /// Whether its files have the names that transformers or diffusers loads. Any other file may be a part of
-    /// the model in its folder, or have nothing to do with it.
+    /// Whether its files have the names that transformers or diffusers loads, or are those of a trainer's ranks.
+    /// Any other file may be a part of the model in its folder, or have nothing to do with it.
     pub fn has_standard_name(&self) -> bool {
         let Some(file) = self.files.first() else { return false };
+        if file.rank.is_some() {
+            return !self.options().raw;
+        }
         let name = file.name.rsplit('/').next().unwrap_or_default();
         let Some(rest) = ["model", "pytorch_model", "diffusion_pytorch_model"]
             .iter()

@@ -121,7 +121,10 @@ impl Test {
 
     fn passes(&self, entry: &Entry) -> bool {
         match self {
-            Self::Name(pattern) => pattern.is_match(entry.name.as_bytes()),
+            Self::Name(pattern) => {
+                pattern.is_match(entry.name.as_bytes())
+                    || entry.alias.as_ref().is_some_and(|alias| pattern.is_match(alias.as_bytes()))
+            }
             Self::Type(names) => names.iter().any(|name| name.describes(entry.type_name())),
             Self::Number { of, order, or_equal, than } => {
                 of(entry).cmp(than) == *order || *or_equal && of(entry) == *than

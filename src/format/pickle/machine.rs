@@ -207,16 +207,17 @@ impl Machine<'_> {
 
     fn pop_from(&mut self, height: usize) -> Result<Vec<Value>> {
         self.items += self.stack.len() - height;
-        if self.items > limits::PICKLE_ITEMS {
-            bail!("it has more than the limit of {} items", human::grouped(limits::PICKLE_ITEMS as u64));
+        let most_items = self.heap.most_objects * limits::PICKLE_ITEMS_PER_OBJECT;
+        if self.items > most_items {
+            bail!("it has more than the limit of {} items", human::grouped(most_items as u64));
         }
         Ok(self.stack.drain(height..).collect())
     }
 
     fn remember(&mut self, opcode: u8) -> Result<()> {
         let key = if opcode == MEMOIZE { self.memo.len() as u64 } else { self.argument(opcode)? };
-        if self.memo.len() >= limits::PICKLE_OBJECTS {
-            bail!("its memo is past the limit of {} entries", human::grouped(limits::PICKLE_OBJECTS as u64));
+        if self.memo.len() >= self.heap.most_objects {
+            bail!("its memo is past the limit of {} entries", human::grouped(self.heap.most_objects as u64));
         }
         self.memo.insert(key, self.top()?);
         Ok(())

@@ -14,6 +14,9 @@ use std::ops::Range;
 use crate::error::{Result, bail};
 use crate::{human, limits};
 
+/// Fields of an instance that are searched. A pickle can share one huge state among any number of instances.
+const MOST_ATTRIBUTES: usize = 32;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Value {
     None,
@@ -56,17 +59,27 @@ pub struct Call {
 }
 
 /// The objects of one or more pickles from one source.
-#[derive(Default)]
 pub struct Heap {
     objects: Vec<Object>,
     /// Bytes of text among them.
     text_bytes: u64,
+    most_objects: usize,
+}
+
+impl Default for Heap {
+    fn default() -> Self {
+        Self::with_limit(limits::PICKLE_OBJECTS)
+    }
 }
 
 impl Heap {
+    pub fn with_limit(most_objects: usize) -> Self {
+        Self { objects: Vec::new(), text_bytes: 0, most_objects }
+    }
+
     fn add(&mut self, object: Object) -> Result<Value> {
-        if self.objects.len() >= limits::PICKLE_OBJECTS {
-            bail!("it has more than the limit of {} objects", human::grouped(limits::PICKLE_OBJECTS as u64));
+        if self.objects.len() >= self.most_objects {
+            bail!("it has more than the limit of {} objects", human::grouped(self.most_objects as u64));
         }
         if let Object::Text(text) = &object {
             self.text_bytes += text.len() as u64;
@@ -132,6 +145,23 @@ impl Heap {
     pub fn field(&self, pairs: &[(Value, Value)], key: &str) -> Option<Value> {
         let (_, value) = pairs.iter().rfind(|&&(name, _)| self.text(name) == Some(key))?;
         Some(*value)
+    }
+
+    /// The attribute `name` of an instance of a class.
+    pub fn attribute(&self, instance: Value, name: &str) -> Option<Value> {
+        self.state_field(self.call(instance)?.state, name)
+    }
+
+    /// The field `name` in the `state` of an instance. A class with slots has its fields in a second dictionary.
+    pub fn state_field(&self, state: Value, name: &str) -> Option<Value> {
+        let find = |fields| {
+            let fields = self.pairs(fields);
+            self.field(&fields[..fields.len().min(MOST_ATTRIBUTES)], name)
+        };
+        match self.sequence(state) {
+            Some(&[fields, slots]) => find(slots).or_else(|| find(fields)),
+            _ => find(state),
+        }
     }
 
     /// Everything that loading would import, whether or not the result keeps it.

@@ -1,7 +1,7 @@
 //! Tells the names that only rebuild data from those that could do anything.
 
 use super::types::TorchType;
-use super::{arrays, plain, tensors};
+use super::{arrays, dtensor, plain, tensors};
 use crate::format::pickle::Heap;
 use crate::format::{Code, Problem};
 use crate::human;
@@ -24,6 +24,12 @@ const CONSTANTS: &[&str] = &[
     "builtins.xrange",
     "copyreg.__newobj__",
     "copyreg._reconstructor",
+    "deepspeed.runtime.fp16.loss_scaler.DynamicLossScaler",
+    "deepspeed.runtime.fp16.loss_scaler.LossScaler",
+    "deepspeed.runtime.zero.config.ZeroStageEnum",
+    "deepspeed.utils.tensor_fragment.fragment_address",
+    "pathlib.PosixPath",
+    "pathlib._local.PosixPath",
     "torch.Tensor",
     "torch.device",
     "torch.per_channel_affine",
@@ -32,10 +38,29 @@ const CONSTANTS: &[&str] = &[
     "torch.serialization._get_layout",
 ];
 
+/// The classes that a distributed checkpoint's metadata is made of, in `torch.distributed.checkpoint`.
+const DCP_CLASSES: &[&str] = &[
+    "filesystem._StorageInfo",
+    "metadata.BytesStorageMetadata",
+    "metadata.ChunkStorageMetadata",
+    "metadata.Metadata",
+    "metadata.MetadataIndex",
+    "metadata.StorageMeta",
+    "metadata.TensorProperties",
+    "metadata.TensorStorageMetadata",
+    "metadata._MEM_FORMAT_ENCODING",
+];
+
+fn is_dcp_class(global: &str) -> bool {
+    global.strip_prefix("torch.distributed.checkpoint.").is_some_and(|name| DCP_CLASSES.contains(&name))
+}
+
 fn only_rebuilds_data(name: &str) -> bool {
     CONSTANTS.contains(&name)
         || plain::CONTAINERS.contains(&name)
         || arrays::GLOBALS.contains(&name)
+        || dtensor::is_own_class(name)
+        || is_dcp_class(name)
         || tensors::Rebuild::named(name).is_some()
         || TorchType::of_storage(name).is_some()
         || TorchType::of_dtype(name).is_some()

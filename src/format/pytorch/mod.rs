@@ -5,6 +5,8 @@
 mod archive;
 mod arrays;
 mod budget;
+pub mod dcp;
+mod dtensor;
 mod imports;
 mod legacy;
 mod plain;
@@ -16,6 +18,7 @@ mod walk;
 
 use std::sync::Arc;
 
+pub use dtensor::Placement;
 pub(super) use legacy::is_pickle;
 pub use walk::CLASS_KEY;
 
@@ -25,6 +28,9 @@ use super::{Header, Name};
 use crate::error::{Error, Result};
 use crate::source::Source;
 use storage::Storages;
+
+/// The keys under which a training script saves the state dictionary of its model, beside other things.
+const WRAPPERS: [&str; 4] = ["model", "module", "state_dict", "model_state_dict"];
 
 /// A file's pickle, and what its tensors refer to.
 struct Contents<'a> {

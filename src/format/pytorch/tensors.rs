@@ -226,8 +226,7 @@ impl<'a> DenseView<'a> {
         let encoding = Encoding { dtype: self.element.dtype, big_endian, spread: false };
         let mut shape = self.shape.clone();
         let mut strides = self.strides.clone();
-        let is_pair = self.element.is_split() || self.element.dtype == DType::F4;
-        if is_pair {
+        if self.element.is_pair() {
             strides = strides.iter().map(|stride| stride.saturating_mul(2)).collect();
             strides.push(1);
             shape.push(2);

@@ -71,6 +71,11 @@ impl TorchType {
         self.name.starts_with("complex")
     }
 
+    /// Whether one of its elements is two of ours.
+    pub fn is_pair(self) -> bool {
+        self.is_split() || self.dtype == DType::F4
+    }
+
     /// Whether it is a complex type with no match among ours, which is read as pairs of floats.
     pub fn is_split(self) -> bool {
         self.is_complex() && self.dtype != DType::C64

@@ -4,7 +4,8 @@
 use foldhash::HashSet;
 
 use super::budget::{Budget, RECORD, VISIT};
-use super::{Contents, arrays, plain, tensors};
+use super::dtensor::DTensor;
+use super::{Contents, WRAPPERS, arrays, plain, tensors};
 use crate::error::{Result, bail};
 use crate::format::pickle::{Call, Object, Value};
 use crate::format::{Header, Name, metadata};
@@ -54,7 +55,15 @@ pub(super) fn flatten(contents: &Contents, bare_name: &Name) -> Result<Header> {
         budget: Budget::new(contents.heap),
     };
     walk.value(contents.root)?;
-    Ok(walk.header)
+    Ok(Header { wrapper: wrapper_of(contents), ..walk.header })
+}
+
+/// The key under which the object that was saved has a state dictionary, if it does.
+fn wrapper_of(contents: &Contents) -> Option<&'static str> {
+    let heap = contents.heap;
+    let holds_dictionary =
+        |key: &&str| heap.field(heap.pairs(contents.root), key).is_some_and(|it| !heap.pairs(it).is_empty());
+    WRAPPERS.into_iter().find(holds_dictionary)
 }
 
 impl Walk<'_> {
@@ -290,7 +299,15 @@ impl Walk<'_> {
 
     fn add_tensor(&mut self, value: Value) -> Result<()> {
         let name = self.take_name()?;
-        let found = tensors::find(self.contents, name, value, &mut self.budget)?;
+        let heap = self.contents.heap;
+        let dtensor = DTensor::of(heap, value);
+        let saved = dtensor.as_ref().map_or(value, |dtensor| dtensor.local);
+        let found = tensors::find(self.contents, name, saved, &mut self.budget)?;
+        if let Some(dtensor) = dtensor {
+            let placement = dtensor.placement(heap, &found.entry.shape);
+            self.budget.spend(RECORD * placement.boxes.as_ref().map_or(1, |boxes| boxes.len()))?;
+            self.header.placements.push((self.header.entries.len(), placement));
+        }
         if let Some(problem) = found.problem {
             // The entry and the list each hold a copy.
             self.budget.spend(2 * (RECORD + self.name.len() + problem.message.len()))?;

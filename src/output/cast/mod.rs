@@ -25,7 +25,7 @@ use crate::control::Control;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::metadata::Value;
-use crate::format::{Entry, Format, gguf};
+use crate::format::{Code, Entry, Format, Problem, gguf};
 use crate::human;
 use crate::importance::ImportanceMatrix;
 use retype::Retyper;
@@ -40,6 +40,7 @@ const KEY_BYTES: u64 = 20;
 /// The plan of a cast. It reads no values, except for samples when it has to fit a size.
 pub fn plan(source: &Arc<Checkpoint>, options: &CastOptions, control: &Control) -> Result<Plan> {
     source.require_all_files(&[])?;
+    require_all_ranks(source)?;
     let example = match &options.aim {
         Some(Aim::Like(address)) => Some(Checkpoint::open(address, &Default::default())?),
         _ => None,
@@ -262,5 +263,19 @@ impl Planner<'_> {
             taken += KEY_BYTES + (key.len() + value.to_string().len()) as u64;
         }
         Ok(Budget { file_bytes, taken, alignment })
+    }
+}
+
+/// Where the files do not say how many ranks there were, only the model's settings can show that some are lost.
+fn require_all_ranks(source: &Checkpoint) -> Result<()> {
+    if !source.could_lack_last_rank() {
+        return Ok(());
+    }
+    let is_misfit = |problem: &Problem| problem.code == Code::ModelMismatch && problem.is_error();
+    match crate::family::problems(source).into_iter().find(is_misfit) {
+        Some(problem) => {
+            bail!("{}: the files of its last ranks seem to be missing: {problem}", source.address().display())
+        }
+        None => Ok(()),
     }
 }

@@ -217,9 +217,8 @@ pub(super) fn sort_widest_first(pieces: &mut [Piece]) {
     });
 }
 
-/// A folder of npy files has many files and no shards.
 fn is_sharded(source: &Checkpoint) -> bool {
-    source.files.len() > 1 && source.format != Format::NpyFolder
+    source.files.len() > 1 && source.format.has_shards()
 }
 
 /// A safe name for the model in the file or folder `name`, without an extension, a shard's number or a type.

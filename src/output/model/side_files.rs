@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
-use crate::format::{Format, is_training_state, is_weights_name, json};
+use crate::format::{is_training_state, is_weights_name, json};
 use crate::human;
 use crate::output::atomic::is_taken;
 use crate::output::old_model::{LOADED_FILES, PACKING_FILES};
@@ -39,7 +39,7 @@ const LEGAL_NAMES: [&str; 5] = ["license", "licence", "notice", "copying", "use_
 /// Whether the source lies in a folder of its own, whose other files belong to it.
 pub fn is_model_folder(source: &Checkpoint) -> bool {
     let Some(folder) = &source.folder else { return false };
-    if !matches!(source.format, Format::Safetensors | Format::PyTorch) {
+    if !source.format.has_side_files() {
         return false;
     }
     let has_mark = || folder.children().unwrap_or_default().iter().any(|child| MARKS.contains(&&*child.name));

@@ -23,21 +23,33 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subj
     canvas.report(Extent { rows: 16, columns: 10, ..Extent::default() });
     let line = exact(canvas, target, subject, at);
     canvas.line(area.cut_top(2), line);
-    let Some(stored) = subject.tensor.as_stored() else {
+    let Some((stored, position)) = subject.tensor.locate(at) else {
+        // Where a box lies is known once its value has been read.
+        if target.entry.boxes().is_some() && target.pair.is_none() {
+            return;
+        }
         let hint = if target.pair.is_some() { "b shows another side" } else { "R lists the stored parts" };
         let note = format!("These values are computed, so they have no bytes of their own; {hint}.");
         return canvas.note(area, &note, theme::DIM);
     };
+    if let Some((rank, file)) = target.checkpoint.rank_file(&stored.source) {
+        let holder =
+            vec![Span::styled(format!("rank {rank}"), theme::KEY), format!(", in {}", file.name).into()];
+        canvas.line(Rect { y: area.y - 1, height: area.height.min(1), ..area }, holder);
+    }
     let dtype = stored.encoding.dtype;
     let (block_len, block_bytes) = stored.encoding.block();
-    let start = at / block_len as u64 * block_bytes as u64;
-    let within = (at % block_len as u64) as usize;
+    let start = position / block_len as u64 * block_bytes as u64;
+    let within = (position % block_len as u64) as usize;
     let shown = if dtype.is_block() {
         start..start + block_bytes as u64
     } else {
         start / CONTEXT * CONTEXT..(start / CONTEXT + 1) * CONTEXT
     };
-    let Some(bytes) = canvas.answer(area, Bytes(subject.clone(), shown.clone())) else { return };
+    let Some(bytes) = canvas.answer(area, Bytes { subject: subject.clone(), at, range: shown.clone() })
+    else {
+        return;
+    };
 
     let own_start = (start - shown.start) as usize;
     let own = own_start..(own_start + block_bytes).min(bytes.len());

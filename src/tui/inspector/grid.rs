@@ -314,11 +314,13 @@ pub fn exact(canvas: &mut Canvas, target: &Target, subject: &Subject, at: u64) -
         return line;
     }
     line.extend([" = ".into(), exact_value(canvas, subject, at)]);
-    if let Some(stored) = subject.tensor.as_stored() {
+    if let Some((stored, position)) = subject.tensor.locate(at) {
         let (block_len, block_bytes) = stored.encoding.block();
-        let offset = stored.offset + at / block_len as u64 * block_bytes as u64;
+        let offset = stored.offset + position / block_len as u64 * block_bytes as u64;
         let place = if stored.encoding.dtype.is_block() { "in the block at" } else { "at" };
         line.push(Span::styled(format!("  {place} {offset:#x}"), theme::DIM));
+        let rank = target.checkpoint.rank_file(&stored.source).map(|(rank, _)| format!(" on rank {rank}"));
+        line.extend(rank.map(|rank| Span::styled(rank, theme::DIM)));
     }
     line
 }

@@ -79,6 +79,7 @@ impl App {
         let shown = desk.shown();
         let message = match (old.checkpoint.options().raw, checkpoint.options().raw) {
             (false, true) => "Showing tensors as they are stored; R shows the weights",
+            (true, false) if checkpoint.ranks() > 0 => "Showing the model that the ranks make up",
             (true, false) => "Showing packed weights as weights",
             _ => "Reloaded",
         };

@@ -266,6 +266,11 @@ impl<'a> Matcher<'a> {
     /// Why an entry needs no partner, if it does not.
     fn expected(&self, which: usize, entry: usize) -> Option<&'static str> {
         let entry = &self.sides[which].entries[entry];
+        if self.sides[which].format.is_constant_of_graph(entry)
+            && self.sides[0].format != self.sides[1].format
+        {
+            return Some("it is a constant of the graph, and no weight");
+        }
         if self.original.is_some() {
             return family::one_sided(&entry.name);
         }
@@ -279,7 +284,7 @@ impl<'a> Matcher<'a> {
         let own = self.sides[which];
         let is_free = &self.is_free[which];
         let mut notes = HashMap::default();
-        if own.format != Format::PyTorch || !is_free.contains(&true) {
+        if !own.format.can_share_values() || !is_free.contains(&true) {
             return notes;
         }
         let twins = own.twins();

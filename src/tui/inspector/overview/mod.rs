@@ -59,13 +59,16 @@ pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bo
     let reversed: Vec<u64> = entry.shape.iter().rev().copied().collect();
     let figures = [
         Some(("size", human::bytes(entry.bytes))),
-        Some(("offset", format!("{:#x}", entry.offset))),
+        entry.boxes().is_none().then(|| ("offset", format!("{:#x}", entry.offset))),
         (checkpoint.format == Format::Gguf).then(|| ("ne", human::index(&reversed))),
-        (checkpoint.files.len() > 1).then(|| ("in", checkpoint.files[entry.file as usize].name.clone())),
+        (checkpoint.files.len() > 1).then(|| ("in", checkpoint.whereabouts(entry).into())),
     ];
     if !is_cramped {
         area =
             canvas.figures(area, figures.into_iter().flatten().map(|(label, value)| (label, value.into())));
+    }
+    if let Some(alias) = &entry.alias {
+        area = canvas.paragraph(area, &format!("{} {alias}", checkpoint.format.alias_label()), theme::DIM);
     }
     if !entry.parts().is_empty() {
         let parts = entry.parts().iter().map(|part| part.name.rsplit('.').next().unwrap_or(""));

@@ -94,7 +94,7 @@ impl TensorField {
             Shape => fitted(&human::shape(&entry.shape), width).into(),
             Size => human::bytes(entry.bytes).into(),
             Offset => Span::styled(format!("{:#x}", entry.offset), theme::DIM),
-            File => Span::styled(fitted(&checkpoint.files[entry.file as usize].name, width), theme::DIM),
+            File => Span::styled(fitted(&checkpoint.whereabouts(entry), width), theme::DIM),
             // The list draws the name, with its place in the tree.
             Name | Std | Largest | Zeros | NonFinite => "".into(),
         }

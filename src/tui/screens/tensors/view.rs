@@ -117,6 +117,7 @@ impl TensorList {
     }
 
     fn trimmings(&self, row: &Row, marks: &[bool], room: usize) -> Trimmings {
+        const ROOM_FOR_MARKS: usize = 8;
         let members = &self.order[row.places.clone()];
         let mark = match members.iter().filter(|&&entry| marks[entry]).count() {
             0 => "",
@@ -141,6 +142,12 @@ impl TensorList {
         }
         if spoken_for.iter().any(|&entry| self.is_renamed(entry)) {
             after.push(Span::styled(" ✎", theme::WARNING));
+        }
+        if let (&[entry], None) = (members, row.is_open)
+            && let Some(alias) = &self.checkpoint.entries[entry].alias
+            && self.label(row).len() + alias.len() + ROOM_FOR_MARKS + 2 * usize::from(row.depth) <= room
+        {
+            after.push(Span::styled(format!("  {alias}"), theme::DIM));
         }
         Trimmings { before, after }
     }

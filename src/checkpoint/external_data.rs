@@ -1,0 +1,61 @@
+//! Opens the files in which an ONNX model keeps the values of its initializers.
+
+use std::collections::BTreeMap;
+
+use super::{Checkpoint, File};
+use crate::error::{Error, Result};
+use crate::format::onnx::ExternalData;
+use crate::format::{Code, Problem, listed_under, quotable};
+use crate::human;
+use crate::source::Place;
+
+impl Checkpoint {
+    /// `model` is the name of the model's file in `folder`, and `first_entry` the position of its first entry.
+    pub(super) fn add_external_data(
+        &mut self,
+        folder: &Place,
+        model: &str,
+        first_entry: usize,
+        external: Vec<ExternalData>,
+    ) -> Result<()> {
+        let mut by_location: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        for ExternalData { entry, location } in external {
+            by_location.entry(location).or_default().push(first_entry + entry);
+        }
+        let stage = model.rsplit_once('/').map_or(String::new(), |(stage, _)| format!("{stage}/"));
+        for (location, entries) in by_location {
+            let shown = format!("its external data, {},", quotable(&location));
+            match folder.open_inside(&location) {
+                Ok(source) => {
+                    let size = source.size();
+                    for &entry in &entries {
+                        self.entries[entry].file = self.files.len() as u32;
+                    }
+                    self.files.push(File::new(format!("{stage}{location}"), source.into()));
+                    let cut: Vec<usize> =
+                        entries.into_iter().filter(|&it| self.entries[it].end() > size).collect();
+                    let cause = format!("{shown} is cut short after {}", human::counted(size, "byte"));
+                    self.spoil_all(&cut, Code::Truncated, &cause);
+                }
+                Err(Error::Cancelled) => return Err(Error::Cancelled),
+                Err(Error::NotFound(_)) => {
+                    self.spoil_all(&entries, Code::MissingShard, &format!("{shown} is missing"))
+                }
+                Err(cause) => {
+                    self.spoil_all(&entries, Code::MissingShard, &format!("{shown} is not read ({cause})"))
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// With one problem for all of `entries`.
+    fn spoil_all(&mut self, entries: &[usize], code: Code, cause: &str) {
+        for &entry in entries {
+            self.entries[entry].spoil(code, cause.into());
+        }
+        let heading = format!("{cause}, which spoils {}", human::counted(entries.len(), "tensor"));
+        let message = listed_under(&heading, entries.iter().map(|&entry| &*self.entries[entry].name));
+        self.problems.extend(message.map(|message| Problem::error(code, message)));
+    }
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::analysis::compare::Comparison;
 use crate::analysis::series::Series;
 use crate::checkpoint::Checkpoint;
-use crate::engine::{self, SubjectId};
+use crate::engine::{self, SubjectId, Ticket};
 use crate::importance::ImportanceMatrix;
 
 pub type Job = engine::Job<Outcome>;
@@ -65,6 +65,8 @@ pub enum Landing {
 
 pub enum Effect {
     Run(Job),
+    /// Keys wait until this job has ended, so that each meets the model as the one before left it.
+    HoldKeys(Ticket),
     Copy(String),
     Suspend,
     Quit,
@@ -82,7 +84,7 @@ pub struct Errand {
 pub enum Stake {
     /// An answer, which a newer job of the same name makes needless.
     Answer,
-    /// A change that the user has made to a model.
+    /// A change that the user has made to a model. Keys that are typed meanwhile wait for it.
     Change,
     Files,
     /// Files with a model's pending changes, which then take the place of that model.

@@ -1,5 +1,6 @@
 //! The explorer joined to its engine, with no terminal: events in, frames out.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -8,6 +9,7 @@ use std::time::Duration;
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::{Position, Rect};
 
+use super::action::Action;
 use super::app::App;
 use super::canvas::{Canvas, Drawn};
 use super::dialogs::Dialog;
@@ -15,14 +17,16 @@ use super::dialogs::picker::Picker;
 use super::effect::{Effect, Outcome};
 use super::theme::Colors;
 use super::update::Message;
-use super::{opening, view};
-use crate::engine::{self, Engine};
+use super::{keymap, opening, view};
+use crate::engine::{self, Engine, Ticket};
 use crate::error::{Error, Result};
 use crate::importance::ImportanceMatrix;
 use crate::request::reading::Reading;
 
 pub enum Event {
     Input(crossterm::event::Event),
+    /// An input that has waited for a change to the model, and is now due.
+    Held(crossterm::event::Event),
     Engine(engine::Event<Outcome>),
     Tick,
     Request(Request),
@@ -50,6 +54,9 @@ pub struct Session {
     last_frame: Vec<Cell>,
     /// Jobs whose end has not been taken in.
     unfinished: usize,
+    /// The changes to a model that are being made, and the inputs that wait for them.
+    changes: Vec<Ticket>,
+    held: VecDeque<crossterm::event::Event>,
     sender: Sender<Event>,
     events: Receiver<Event>,
 }
@@ -82,6 +89,8 @@ impl Session {
             drawn: Drawn::default(),
             last_frame: Vec::new(),
             unfinished: 0,
+            changes: Vec::new(),
+            held: VecDeque::new(),
             sender,
             events,
         };
@@ -93,7 +102,12 @@ impl Session {
         self.sender.clone()
     }
 
-    pub fn next_event(&self, patience: Duration) -> Option<Event> {
+    pub fn next_event(&mut self, patience: Duration) -> Option<Event> {
+        if self.changes.is_empty()
+            && let Some(input) = self.held.pop_front()
+        {
+            return Some(Event::Held(input));
+        }
         self.events.recv_timeout(patience).ok()
     }
 
@@ -103,7 +117,7 @@ impl Session {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.is_waiting() || self.unfinished > 0
+        self.is_waiting() || self.unfinished > 0 || !self.held.is_empty()
     }
 
     /// Looks at the open files. Returns whether any has just turned out to be changed.
@@ -113,9 +127,14 @@ impl Session {
 
     pub fn handle(&mut self, event: Event) -> Vec<Request> {
         let message = match event {
-            Event::Input(input) => Message::Input(input),
+            Event::Input(input) if self.must_hold(&input) => {
+                self.held.push_back(input);
+                return Vec::new();
+            }
+            Event::Input(input) | Event::Held(input) => Message::Input(input),
             Event::Engine(engine::Event::Finished(ticket, outcome)) => {
                 self.unfinished -= 1;
+                self.changes.retain(|change| *change != ticket);
                 Message::Finished(ticket, outcome)
             }
             Event::Engine(engine::Event::Answered) => return Vec::new(),
@@ -129,12 +148,21 @@ impl Session {
                     self.unfinished += 1;
                     self.engine.jobs.submit(job);
                 }
+                Effect::HoldKeys(change) => self.changes.push(change),
                 Effect::Copy(text) => requests.push(Request::Copy(text)),
                 Effect::Suspend => requests.push(Request::Suspend),
                 Effect::Quit => requests.push(Request::Quit),
             }
         }
         requests
+    }
+
+    /// Whether `input` has to wait for a change, or behind others that did. The key that interrupts never waits.
+    fn must_hold(&self, input: &crossterm::event::Event) -> bool {
+        let action =
+            input.as_key_event().and_then(|key| keymap::lookup(&[&keymap::EVERYWHERE], &keymap::name(key)));
+        let is_changing = !self.changes.is_empty() || !self.held.is_empty();
+        is_changing && !matches!(action, Some(Action::Interrupt))
     }
 
     /// Draws a frame, and sets the engine to work on what that frame lacks.

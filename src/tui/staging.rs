@@ -32,9 +32,8 @@ pub fn errand(work: impl FnOnce() -> Result<Outcome> + Send + 'static) -> Errand
 pub fn undo(checkpoint: &Checkpoint) -> Option<Errand> {
     let (edit, base) = checkpoint.edit()?;
     let (id, base, earlier) = (checkpoint.id, base.clone(), edit.changes.split_last()?.1.to_vec());
-    let job = Job::at_once("undo the change", move |_| {
+    Some(errand(move || {
         let before = if earlier.is_empty() { base } else { ready(edit::apply(&base, &earlier)?) };
         Ok(Outcome::Edited(id, before))
-    });
-    Some(Errand::reading(job, 0))
+    }))
 }

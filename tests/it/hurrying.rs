@@ -62,6 +62,16 @@ fn the_list_sorts_and_filters_by_statistics_that_are_still_coming() {
     explorer.hurry("x").settle().shows("mean 0");
 }
 
+#[test]
+fn edits_typed_ahead_of_the_work_are_all_made() {
+    let folder = scratch();
+    let path = folder.path().join("m.safetensors");
+    crate::support::save(&path, &["a", "b", "c", "d", "e"].map(|name| (name, &[1][..], &[1.0][..])));
+    let keys = "X X X u N Ctrl-U ^e$ Tab renamed Enter X";
+    let patient = Explorer::open(&[&path], 120, 30).press(keys).shows("4 changes").screen();
+    assert_eq!(Explorer::open(&[&path], 120, 30).hurry(keys).settle().screen(), patient);
+}
+
 proptest! {
     #![proptest_config(seeded(10))]
 

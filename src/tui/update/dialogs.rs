@@ -12,7 +12,7 @@ use crate::tui::canvas::Drawn;
 use crate::tui::desk::Desk;
 use crate::tui::dialogs::form::Form;
 use crate::tui::dialogs::{Confirmed, Dialog};
-use crate::tui::effect::{Effect, Errand, Outcome};
+use crate::tui::effect::{Effect, Outcome};
 use crate::tui::keymap;
 
 impl App {
@@ -113,8 +113,8 @@ impl App {
 
     fn submit(&mut self, force: bool) {
         if let Some(Dialog::Form(form)) = self.dialogs.last_mut() {
-            let job = form.submit(force);
-            self.start(Errand::reading(job, 0));
+            let errand = form.submit(force);
+            self.start(errand);
         }
     }
 

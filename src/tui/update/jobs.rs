@@ -61,6 +61,9 @@ impl App {
         if errand.stake.is_writing() {
             self.writers.push((ticket.clone(), errand.stake));
         }
+        if errand.stake == Stake::Change {
+            self.effects.push(Effect::HoldKeys(ticket.clone()));
+        }
         self.jobs.insert(0, ticket);
         self.effects.push(Effect::Run(errand.job));
     }

@@ -16,7 +16,7 @@ use crate::human;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::command;
 use crate::tui::dialogs::form::{Field, Form, Kind, Purpose};
-use crate::tui::effect::Errand;
+use crate::tui::effect::{Errand, Stake};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 
@@ -115,6 +115,10 @@ impl Purpose for Setting {
             }
         }
         canvas.note(area, hint, theme::DIM);
+    }
+
+    fn stake(&self) -> Stake {
+        Stake::Change
     }
 
     fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {

@@ -15,7 +15,7 @@ use crate::tui::action::Pane;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::command;
 use crate::tui::dialogs::form::{Field, Form, Kind, Purpose};
-use crate::tui::effect::Errand;
+use crate::tui::effect::{Errand, Stake};
 use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
@@ -106,6 +106,10 @@ impl Purpose for Renaming {
             },
         );
         canvas.drawn.extents[Pane::Dialog as usize].len = found.names.len();
+    }
+
+    fn stake(&self) -> Stake {
+        Stake::Change
     }
 
     fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {

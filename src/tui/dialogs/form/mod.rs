@@ -21,7 +21,7 @@ use crate::output::export::{ExportFormat, refuse_foreign_name};
 use crate::output::names_a_folder;
 use crate::tui::action::{Action, Motion};
 use crate::tui::canvas::{Canvas, Extent};
-use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::effect::{Errand, Job, Outcome, Stake};
 use crate::tui::widgets::cursor::Cursor;
 
 pub trait Purpose: Send + Sync {
@@ -35,6 +35,11 @@ pub trait Purpose: Send + Sync {
 
     /// Plans the work, and fails with what the user should change. It runs in the background.
     fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand>;
+
+    /// What would be lost with the job that runs [`Self::prepare`].
+    fn stake(&self) -> Stake {
+        Stake::Answer
+    }
 }
 
 /// `arguments` with a stand-in for the output that is of the same kind. Only the kind changes what would be
@@ -124,7 +129,7 @@ impl Form {
     }
 
     /// The job that plans what the fields ask for. A change to a field cancels it.
-    pub fn submit(&mut self, force: bool) -> Job {
+    pub fn submit(&mut self, force: bool) -> Errand {
         let purpose = self.purpose.clone();
         let arguments = self.full_arguments();
         let job = Job::at_once("plan", move |control| {
@@ -135,7 +140,7 @@ impl Form {
             Ok(Outcome::Planned(purpose.prepare(&arguments, control)?.into()))
         });
         self.planning = Some(job.ticket());
-        job
+        Errand { job, download: 0, stake: self.purpose.stake() }
     }
 
     pub fn is_planned_by(&self, ticket: &Ticket) -> bool {

@@ -25,6 +25,11 @@ pub mod format;
 
 pub mod checkpoint;
 
+pub mod atlas;
+pub mod description;
+
+pub mod check;
+
 pub mod tokens;
 
 pub mod family;

@@ -71,6 +71,7 @@ impl Checkpoint {
             unloadable: Vec::new(),
             side_files: Vec::new(),
             by_name: OnceLock::new(),
+            description: OnceLock::new(),
         }
     }
 

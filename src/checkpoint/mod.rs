@@ -102,6 +102,7 @@ pub struct Checkpoint {
     /// Files that were read but hold no values in use: the index, the configuration, a dump's text.
     side_files: Vec<Arc<Source>>,
     by_name: OnceLock<Vec<usize>>,
+    description: OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
 }
 
 impl Hash for Checkpoint {

@@ -35,14 +35,25 @@ pub(super) fn next_id() -> u64 {
 impl Checkpoint {
     /// A copy of `base` with an identity of its own, for `derivation` to change.
     ///
-    /// The order of names is cached on first use, so the entries must be final before any is looked up.
+    /// The order of names and the description are cached on first use, so the entries must be final by then.
     pub fn derived(base: &Arc<Self>, derivation: impl Derivation) -> Self {
         Self {
             id: next_id(),
             origin: Origin::Derived { base: base.clone(), derivation: Arc::new(derivation) },
             by_name: OnceLock::new(),
+            description: OnceLock::new(),
             ..Self::clone(base)
         }
+    }
+
+    /// Returns its description, which `describe` works out on the first call. The type is that of a later module.
+    pub fn described_by<T: Any + Send + Sync>(&self, describe: fn(&Self) -> T) -> &T {
+        // Worked out outside the cell: a worker that waits in there could steal a task that needs it too.
+        let description = self.description.get().unwrap_or_else(|| {
+            let description = Arc::new(describe(self));
+            self.description.get_or_init(|| description)
+        });
+        description.downcast_ref().expect("only `Description::of` calls this")
     }
 
     /// The path or URL of the files under all views.

@@ -250,6 +250,7 @@ impl Checkpoint {
         }
         self.companions.folder.replaced.extend(files);
         self.companions.late = Arc::default();
+        self.description = OnceLock::new();
         self.problems.retain(|problem| problem.code != Code::BadConfig);
         if !self.is_pipeline() {
             self.read_configs(None);

@@ -34,6 +34,7 @@ impl Editor {
         self.follow_ties(rule, &names);
         self.view.entries = entries;
         self.view.by_name = OnceLock::new();
+        self.view.description = OnceLock::new();
         for problem in &mut self.view.problems {
             if let Some(new) = problem.tensor.as_ref().and_then(|old| names.get(old)) {
                 problem.tensor = Some(new.clone());
@@ -103,6 +104,7 @@ impl Editor {
             }
         }
         self.view.by_name = OnceLock::new();
+        self.view.description = OnceLock::new();
         self.view.problems.retain(|problem| problem.tensor.as_ref().is_none_or(|name| !gone.contains(name)));
         self.view.metadata.0.retain(|(key, value)| {
             let named = key.strip_prefix(gguf::ORIGINAL_SHAPE).or_else(|| tied_to(key, value));

@@ -1,0 +1,3 @@
+//! What other libraries do with each architecture, as data that `scripts/atlas` generates from them.
+
+pub mod transformers;

@@ -42,6 +42,8 @@ pub mod analysis;
 pub mod library;
 pub mod output;
 
+pub mod anatomy;
+
 pub mod engine;
 pub mod signals;
 

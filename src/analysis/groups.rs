@@ -4,10 +4,17 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::compare::{Comparison, Pair, PairedBy, same_shape};
 use super::moments::moments;
+use crate::checkpoint::Checkpoint;
 use crate::control::Control;
+use crate::description::{Axis, Description, Dimensions, Heads, Projection};
 use crate::error::Result;
+use crate::format::Format;
 use crate::tensor::{Span, Tensor};
+
+/// More heads or experts in a layer than any model has. A file could claim billions.
+const MOST_GROUPS: u64 = 1 << 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum By {
@@ -77,14 +84,92 @@ impl Split {
     }
 }
 
+/// The runs of `count` heads in a weight for queries, keys and values; none where the settings do not account for them.
+fn fused_runs(count: u64, dimensions: &Dimensions) -> Vec<(char, u64)> {
+    match dimensions.heads.zip(dimensions.key_value_heads) {
+        Some((heads, shared)) if heads.saturating_add(shared.saturating_mul(2)) == count => {
+            vec![('Q', heads), ('K', shared), ('V', shared)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// How a tensor belongs to heads or experts.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Grouping {
+    Split(Split),
+    /// All of it is a weight of the expert with this number.
+    Expert(u64),
+}
+
+impl Grouping {
+    pub fn of(checkpoint: &Checkpoint, entry: usize) -> Option<Self> {
+        let description = Description::of(checkpoint);
+        let (facts, shape) = (&description.tensors[entry], &checkpoint.entries[entry].shape);
+        let split = |by, axis: usize, count: u64, runs| {
+            let len = shape
+                .get(axis)
+                .filter(|&&len| len > 0 && count <= MOST_GROUPS && len.is_multiple_of(count))?;
+            Some(Self::Split(Split { by, axis, count, size: len / count, runs }))
+        };
+        if let Some(axis) = facts.axis_of(Axis::Experts) {
+            return split(By::Expert, axis, *shape.get(axis)?, Vec::new());
+        }
+        if let Some(number) = facts.expert {
+            return (number < MOST_GROUPS).then_some(Self::Expert(number));
+        }
+        let Heads { axis, count } = facts.heads?;
+        let is_fused = facts.projection == Some(Projection::Qkv);
+        split(
+            By::Head,
+            axis,
+            count,
+            if is_fused { fused_runs(count, &description.dimensions) } else { Vec::new() },
+        )
+    }
+
+    /// That of a side which the comparison takes as it is stored, since a layout step may move the axes.
+    pub fn of_pair(comparison: &Comparison, pair: usize) -> Option<Self> {
+        let pair = &comparison.pairs[pair];
+        let shape = comparison.shape(pair, 0)?;
+        let mut sides =
+            described_sides(comparison, pair).filter(|&(model, entry)| model.entries[entry].shape == shape);
+        sides.find_map(|(model, entry)| Self::of(model, entry))
+    }
+
+    pub fn by(&self) -> By {
+        match self {
+            Self::Split(split) => split.by,
+            Self::Expert(_) => By::Expert,
+        }
+    }
+
+    /// The numbers of its heads or experts.
+    pub fn groups(&self) -> Range<u64> {
+        match *self {
+            Self::Split(Split { count, .. }) => 0..count,
+            Self::Expert(number) => number..number.saturating_add(1),
+        }
+    }
+
+    /// `head 3`, `K head 1` or `expert 17`.
+    pub fn name(&self, group: u64) -> String {
+        match self {
+            Self::Split(split) => split.name(group),
+            Self::Expert(_) => format!("expert {group}"),
+        }
+    }
+}
+
 /// The figures of one head or expert. A NaN or an infinity among its values makes them NaN.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct GroupFigures {
     pub elements: u64,
     pub l2: f64,
     pub max_abs: f64,
-    /// In a comparison, the norm of the difference. The other figures are then of side A.
+    /// In a comparison, the norm of the difference. The figures above are then of side A.
     pub change: f64,
+    pub largest_change: f64,
 }
 
 impl GroupFigures {
@@ -99,8 +184,8 @@ impl GroupFigures {
             })
         };
         let (l2, max_abs) = norms(values)?;
-        let change = difference.map(norms).transpose()?.map_or(0.0, |(l2, _)| l2);
-        Ok(Self { elements: values.len(), l2, max_abs, change })
+        let (change, largest_change) = difference.map(norms).transpose()?.unwrap_or_default();
+        Ok(Self { elements: values.len(), l2, max_abs, change, largest_change })
     }
 
     pub fn merge(self, other: Self) -> Self {
@@ -110,6 +195,7 @@ impl GroupFigures {
             // Unlike `max`, this keeps a NaN.
             max_abs: std::cmp::max_by(self.max_abs, other.max_abs, f64::total_cmp),
             change: self.change.hypot(other.change),
+            largest_change: std::cmp::max_by(self.largest_change, other.largest_change, f64::total_cmp),
         }
     }
 
@@ -123,16 +209,59 @@ impl GroupFigures {
     }
 }
 
-/// The figures of each group of `split`. `difference` has the shape of `values`.
+/// The figures of each group that a tensor has. `difference` has the shape of `values`.
 pub fn by_group(
     values: &Tensor,
     difference: Option<&Tensor>,
-    split: &Split,
+    grouping: &Grouping,
     control: &Control,
 ) -> Result<Vec<GroupFigures>> {
+    let Grouping::Split(split) = grouping else {
+        return Ok(vec![GroupFigures::of(values, difference, control)?]);
+    };
     let of_group = |group| {
         let difference = difference.map(|whole| split.part(whole, group));
         control.attend(|| GroupFigures::of(&split.part(values, group), difference.as_ref(), control))
     };
     (0..split.count).into_par_iter().map(of_group).collect()
+}
+
+/// A compared pair that has heads or experts, laid out so that its grouping fits.
+pub struct PairValues {
+    pub a: Tensor,
+    difference: Tensor,
+    pub grouping: Grouping,
+}
+
+impl PairValues {
+    /// `None` for a pair with no groups, or with no two tensors of one shape.
+    pub fn of(comparison: &Comparison, pair: usize) -> Option<Self> {
+        let grouping = Grouping::of_pair(comparison, pair)?;
+        let [a, b] = [0, 1].map(|side| comparison.tensor(&comparison.pairs[pair], side)?.ok());
+        let (a, b) = a.zip(b).filter(|(a, b)| same_shape(a, b))?;
+        Some(Self { difference: a.minus(&b), a, grouping })
+    }
+
+    pub fn figures(&self, control: &Control) -> Result<Vec<GroupFigures>> {
+        let figures = by_group(&self.a, Some(&self.difference), &self.grouping, control);
+        self.difference.verify().and(figures)
+    }
+}
+
+/// The sides of `pair`, each with its entry, whose description fits the values as they are compared. A conversion
+/// lays out the folder's tensor, and leaves the GGUF's as it is.
+pub fn described_sides<'a>(
+    comparison: &'a Comparison,
+    pair: &'a Pair,
+) -> impl Iterator<Item = (&'a Checkpoint, usize)> {
+    let is_laid_out = pair.transform().is_some();
+    let sides = comparison
+        .sides
+        .iter()
+        .zip(&pair.sides)
+        .filter_map(|(model, side)| Some((&**model, side.as_ref()?.entries[0])));
+    let is_converted = move |model: &Checkpoint| {
+        pair.paired_by == Some(PairedBy::Convention) && model.format == Format::Gguf
+    };
+    sides.filter(move |(model, _)| !is_laid_out || is_converted(model))
 }

@@ -6,6 +6,7 @@ pub mod difference;
 pub mod digests;
 pub mod filters;
 pub mod find;
+pub mod group_map;
 pub mod groups;
 pub mod heatmap;
 pub mod histogram;

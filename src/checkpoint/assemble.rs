@@ -40,6 +40,9 @@ impl Checkpoint {
         if checkpoint.format.is_dump() {
             checkpoint.settle_dump(Expected::default()).about(&place)?;
         }
+        if let Some(config) = demo::config(address) {
+            checkpoint.replace_companions(&[("config.json".into(), Some(config.into()))].into());
+        }
         checkpoint.report_repeated_names();
         if !options.raw {
             packed::combine(&mut checkpoint);

@@ -1,4 +1,4 @@
-//! The built-in pair of models, and a short training run. `assets/README.md` says where they come from.
+//! The built-in models, and a short training run. `assets/README.md` says where they come from.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -6,6 +6,8 @@ use std::path::Path;
 use crate::source::Source;
 
 pub const ADDRESSES: [&str; 2] = ["demo://base.safetensors", "demo://instruct-quantized.gguf"];
+/// Opened along with that pair, to show experts, tokens and filters.
+pub const OTHERS: [&str; 2] = ["demo://mixture.gguf", "demo://resnet.safetensors"];
 pub const RUN: &str = "demo://run";
 
 macro_rules! files {
@@ -17,6 +19,8 @@ macro_rules! files {
 const FILES: &[(&str, &[u8])] = files![
     "base.safetensors",
     "instruct-quantized.gguf",
+    "mixture.gguf",
+    "resnet.safetensors",
     "run/trainer_state.json",
     "run/checkpoint-50.safetensors",
     "run/checkpoint-100.safetensors",
@@ -40,6 +44,11 @@ pub fn source(address: &OsStr) -> Option<Source> {
     // As paths, since joining one may bring in the platform's separator.
     let &(name, bytes) = FILES.iter().find(|(known, _)| Path::new(address) == Path::new(known))?;
     Some(Source::memory(name, bytes))
+}
+
+/// The `config.json` of the built-in model at `address`, if it has one.
+pub(super) fn config(address: &OsStr) -> Option<&'static str> {
+    (address == ADDRESSES[0]).then_some(include_str!("../../assets/demo/base-config.json"))
 }
 
 /// The checkpoints of [`RUN`].

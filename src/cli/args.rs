@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use clap::{Parser, Subcommand, ValueHint};
 
-use super::{cast, check, diff, edit, export, library, linalg, list, meta, series, stats, tokenize};
+use super::{cast, check, diff, edit, export, library, linalg, list, meta, series, stats, summary, tokenize};
 use crate::human;
 use crate::request::reading::Reading;
 
@@ -69,6 +69,8 @@ impl Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
+    /// Show the parts of a model, its parameters and the memory that it takes
+    Summary(summary::Request),
     /// List tensors with their types, shapes and offsets
     Ls(list::Request),
     /// List the models under folders, or in the stores of Hugging Face, Ollama and LM Studio

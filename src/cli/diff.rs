@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::flags::{Style, keep_until_exit};
+use super::groups::GroupFlag;
 use super::table::Table;
 use super::{Finding, console, unless_closed};
 use crate::analysis::compare::metadata::KeyDifference;
@@ -13,8 +14,8 @@ use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::format::Format;
 use crate::human::{self, counted};
-use crate::output::json;
 use crate::output::report::{Report, ReportFile};
+use crate::output::{groups, json};
 use crate::request::compare::Comparing;
 use crate::request::reading::Reading;
 use crate::signals;
@@ -35,6 +36,8 @@ pub struct Request {
     paths: Vec<OsString>,
     #[command(flatten)]
     comparing: Comparing,
+    #[command(flatten)]
+    groups: GroupFlag,
     /// Show every row, and not only the worst
     #[arg(long)]
     all: bool,
@@ -59,15 +62,26 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
         request.output.as_ref().map(|path| ReportFile::new(path, request.force, &comparison)).transpose()?;
     let comparison = search(comparison)?;
     console::with_progress(|control| comparison.run(control))?;
+    let by_group = match request.groups.by {
+        Some(by) => console::with_progress(|control| groups::of_pairs(&comparison, by, control))?,
+        None => Vec::new(),
+    };
+    request.groups.require_any(by_group.iter())?;
     if let Some(file) = file {
         signals::on_termination(|| ())?;
         file.save(&comparison)?;
     }
     let totals = comparison.totals();
     unless_closed(if request.style.json {
-        json::write(out, &Report::of(&comparison, &totals))
+        json::write(out, &Report::of(&comparison, &totals).with_groups(by_group))
     } else {
-        print(&comparison, &totals, request.all, out)
+        let is_shown = |pair: &usize| {
+            request.all || comparison.outcome(*pair).is_some_and(|found| found.status != Status::Equal)
+        };
+        let shown = (0..by_group.len())
+            .filter(is_shown)
+            .map(|pair| (comparison.pairs[pair].name(), &by_group[pair][..]));
+        print(&comparison, &totals, request.all, out).and_then(|()| request.groups.print(shown, out))
     })?;
     Ok(if totals.all_match() { Finding::Fine } else { Finding::Fault })
 }

@@ -9,6 +9,7 @@ mod edit;
 mod export;
 mod failure;
 mod flags;
+mod groups;
 mod library;
 mod linalg;
 mod list;
@@ -16,6 +17,7 @@ mod manual;
 mod meta;
 mod series;
 mod stats;
+mod summary;
 mod table;
 mod tokenize;
 
@@ -95,6 +97,7 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
         Command::Diff(request) => return diff::run(&request, reading, out),
         Command::Ls(request) => list::run(&request, reading, out)?,
         Command::Library(request) => library::run(&request, out)?,
+        Command::Summary(request) => summary::run(&request, reading, out)?,
         Command::Meta(request) => meta::run(request, reading, out)?,
         Command::Stats(request) => stats::run(&request, reading, out)?,
         Command::Export(request) => export::run(&request, reading)?,

@@ -12,6 +12,7 @@ mod destination;
 pub mod edit;
 pub mod export;
 mod file_names;
+pub mod groups;
 pub mod header;
 pub mod image;
 pub mod json;

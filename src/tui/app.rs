@@ -47,6 +47,13 @@ pub enum Question {
     /// Applied as it is typed.
     Search,
     Index,
+    Size,
+}
+
+impl Prompt {
+    pub fn asking(asks: Question) -> Self {
+        Self { asks, input: Input::default(), complaint: None }
+    }
 }
 
 impl App {

@@ -99,6 +99,7 @@ impl Desk {
 
     /// Brings the screen, the inspector and the focus in line with the workspace.
     pub fn sync(&mut self) {
+        self.workspace.model_mut().widen_to_wanted();
         self.screen.sync(&self.workspace);
         if let Some(entry) = self.screen.current_entry() {
             let model = self.workspace.model_mut();
@@ -129,6 +130,10 @@ impl Desk {
     /// Returns work that must finish before the action can.
     pub fn inspect(&mut self, action: Action, extent: Extent) -> Option<Errand> {
         let target = self.screen.target(&self.workspace, self.inspector.side)?;
+        if let Some(sibling) = self.inspector.sibling_for(action, &target, extent) {
+            self.workspace.model_mut().wanted = Some(sibling);
+            return None;
+        }
         self.inspector.apply(action, &target, extent)
     }
 
@@ -137,6 +142,10 @@ impl Desk {
             Some(target) => self.inspector.go_to(&target, index),
             None => Ok(()),
         }
+    }
+
+    pub fn set_size(&mut self, text: &str) -> Result<()> {
+        self.screen.set_size(text)
     }
 
     /// What the pane with the focus is searched for; `None` if it cannot be.

@@ -63,6 +63,7 @@ fn draw_work(app: &App, canvas: &mut Canvas, row: &mut Rect) {
 fn draw_prompt(canvas: &mut Canvas, mut row: Rect, prompt: &Prompt) {
     let (label, hint) = match prompt.asks {
         Question::Search => ("/", ""),
+        Question::Size => ("fit in ", "a size, such as 16GiB or 80G"),
         Question::Index => ("go to ", "an index, such as 12,-1"),
     };
     canvas.line(row.cut_left(label.len() as u16), Span::styled(label, theme::KEY));

@@ -7,6 +7,7 @@ use super::inspector::Target;
 use crate::adapter;
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
+use crate::description::Description;
 use crate::engine::{State, Ticket};
 use crate::error::Error;
 use crate::format::Problem;
@@ -21,6 +22,8 @@ pub struct OpenModel {
     pub current: Option<usize>,
     /// The tensor that the list should go to when it is next shown.
     pub wanted: Option<usize>,
+    /// The part that the list is narrowed to.
+    pub part: Option<Arc<ChosenPart>>,
     /// By entry.
     pub marks: Vec<bool>,
     /// Of the headers, and of the values that were scanned so far.
@@ -30,6 +33,19 @@ pub struct OpenModel {
     scan: Option<Scan>,
     /// Set once a file has changed. No value is shown from then on.
     pub stale: Option<Error>,
+}
+
+#[derive(PartialEq)]
+pub struct ChosenPart {
+    pub name: String,
+    /// In rising order.
+    pub entries: Vec<usize>,
+}
+
+impl ChosenPart {
+    pub fn has(&self, entry: usize) -> bool {
+        self.entries.binary_search(&entry).is_ok()
+    }
 }
 
 struct Scan {
@@ -45,6 +61,7 @@ impl OpenModel {
             adapter_facts: adapter::Summary::of(&checkpoint).map(|summary| summary.facts().join(" · ")),
             current: None,
             wanted: None,
+            part: None,
             marks: vec![false; checkpoint.entries.len()],
             problems: checkpoint.problems.clone(),
             survey: None,
@@ -52,6 +69,11 @@ impl OpenModel {
             stale: None,
             checkpoint,
         }
+    }
+
+    /// Lists the whole model again if the list should go to a tensor outside the chosen part.
+    pub fn widen_to_wanted(&mut self) {
+        self.part.take_if(|part| self.wanted.is_some_and(|entry| !part.has(entry)));
     }
 
     /// In the order of their names.
@@ -172,8 +194,8 @@ impl Drop for OpenModel {
     }
 }
 
-/// With its names sorted, which is too slow for the UI thread.
+/// With its tensors described and sorted, which is too slow for the UI thread.
 pub fn ready(checkpoint: Checkpoint) -> Arc<Checkpoint> {
-    checkpoint.by_name();
+    Description::of(&checkpoint).in_order(&checkpoint);
     checkpoint.into()
 }

@@ -49,8 +49,11 @@ pub fn open(
         let lineup = Lineup { reference: Some(base.clone()), importance, ..lineup(&addresses[1..]) };
         return Ok(Opened { checkpoints: vec![base], series: Some(Series::new(lineup).into()) });
     }
-    let checkpoints: Vec<_> = opened?.into_iter().map(ready).collect();
+    let mut checkpoints: Vec<_> = opened?.into_iter().map(ready).collect();
     let series = if addresses == demo::ADDRESSES {
+        for address in demo::OTHERS {
+            checkpoints.push(ready(reading.open_other(address.as_ref())?));
+        }
         Some(Series::new(lineup(&[demo::RUN.into()])).into())
     } else if checkpoints.len() >= LEAST_IN_SERIES && !is_merge_check(&checkpoints) {
         Some(line_up(&checkpoints, importance))

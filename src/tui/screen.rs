@@ -9,7 +9,9 @@ use super::dialogs::form::Form;
 use super::effect::Errand;
 use super::inspector::{Inspector, Target};
 use super::keymap::Section;
+use super::model::ChosenPart;
 use super::workspace::Workspace;
+use crate::anatomy::Part;
 use crate::error::Result;
 
 /// From this width on, two panes stand side by side.
@@ -78,6 +80,11 @@ pub trait Screen {
         Ok(())
     }
 
+    /// Takes the answer to [`Intent::AskSize`].
+    fn set_size(&mut self, _text: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// Called when the user has finished typing a search, or has cleared it.
     fn search_ended(&mut self, _turn: &mut Turn) {}
 
@@ -107,6 +114,8 @@ pub enum Intent {
     Say(String, Style),
     /// Goes to the current tensor in the list, and to the value at this position in it.
     ShowTensor(Option<u64>),
+    /// Asks for a size of memory in the footer.
+    AskSize,
 }
 
 impl Turn<'_> {
@@ -126,6 +135,15 @@ impl Turn<'_> {
     pub fn show_tensor(&mut self, entry: usize, position: Option<u64>) {
         self.workspace.model_mut().wanted = Some(entry);
         self.intents.push(Intent::ShowTensor(position));
+    }
+
+    /// Goes to the list, and narrows it to the tensors of a part of the current model.
+    pub fn show_part(&mut self, part: &Part) {
+        let mut entries = part.entries.clone();
+        entries.sort_unstable();
+        self.show_tensor(part.entries[0], None);
+        self.workspace.model_mut().part =
+            Some(ChosenPart { name: part.label.clone() + &part.repeats_text(), entries }.into());
     }
 
     /// Scans the current model, unless that is under way or done.

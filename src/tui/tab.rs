@@ -10,10 +10,12 @@ pub enum Tab {
     Bytes,
     Precision,
     Spectrum,
+    /// Its heads or its experts, where it has either.
+    Groups,
 }
 
 impl Tab {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Overview,
         Self::Values,
         Self::Heatmap,
@@ -21,5 +23,6 @@ impl Tab {
         Self::Bytes,
         Self::Precision,
         Self::Spectrum,
+        Self::Groups,
     ];
 }

@@ -3,6 +3,7 @@
 mod support;
 
 mod adapters;
+mod anatomy;
 mod cast;
 mod checking;
 mod colours;
@@ -16,6 +17,7 @@ mod hurrying;
 mod layering;
 mod library;
 mod linalg;
+mod listing;
 mod merging;
 mod messages;
 mod models;

@@ -21,7 +21,9 @@ fn screens_match_their_snapshots() {
         ("values", (80, 24), "Enter ] : 300,-1 Enter v ↑ ←"),
         ("heatmap", (80, 24), "Enter ] ]"),
         ("block_bytes", (80, 24), "} Enter ] ] ] →"),
-        ("map", (100, 34), "} 2"),
+        ("map", (100, 34), "} 2 m"),
+        ("summary", (120, 34), "} } 2"),
+        ("experts", (100, 24), "} } 2 E n"),
         ("metadata", (120, 20), "} 3"),
     ] {
         insta::assert_snapshot!(name, Explorer::open(&ADDRESSES, width, height).press(keys).screen());
@@ -32,7 +34,7 @@ fn screens_match_their_snapshots() {
 fn the_list_filters_sorts_and_folds() {
     let mut explorer = Explorer::open(&ADDRESSES[1..], 140, 40);
     explorer.press("/ dtype:Q5_1 Space !layers.0 Enter").shows("5 of 56").hides("q_proj");
-    explorer.press("Esc s s s").shows("size ▼").shows("model.layers.5.mlp.down_proj.weight");
+    explorer.press("Esc s s s").shows("size ▼").press("f").shows("model.layers.5.mlp.down_proj.weight");
     explorer.press("t").shows("max |x|").press("t").hides("max |x|");
     explorer.press("f * *").shows("▸ model").hides("embed_tokens").shows("bytes by type");
 }

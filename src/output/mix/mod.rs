@@ -10,6 +10,7 @@ mod recipe;
 mod role;
 mod rules;
 mod size;
+mod sizer;
 
 use std::collections::BTreeSet;
 
@@ -19,6 +20,7 @@ pub use as_is::{is_for_llama_cpp, is_kernel, is_special_to_ggml, needs_as_is};
 pub use guide::Guide;
 pub use recipe::Recipe;
 pub use size::{Budget, within};
+pub use sizer::Sizer;
 
 use crate::checkpoint::Checkpoint;
 use crate::codec;

@@ -7,6 +7,7 @@ use super::as_is::needs_as_is;
 use super::recipe::Recipe::{self, *};
 use super::role::WeightRole;
 use crate::checkpoint::Checkpoint;
+use crate::description::Dimensions;
 use crate::dtype::DType;
 use crate::family::block_of;
 use crate::format::{Entry, gguf};
@@ -39,7 +40,7 @@ impl Depth {
     }
 }
 
-struct Rules<'a> {
+pub(super) struct Rules<'a> {
     recipe: Recipe,
     has_matrix: bool,
     architecture: &'a str,
@@ -68,19 +69,7 @@ pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool)
         if needs_as_is(model, entry) {
             continue;
         }
-        let special = match roles[index] {
-            WeightRole::Head => Some(rules.head(entry)),
-            WeightRole::Value => rules.value(values),
-            WeightRole::Key => rules.has_eight_experts().then_some(DType::Q8_0),
-            WeightRole::AttentionOutput => rules.attention_output(),
-            WeightRole::Down => rules.down(rules.depth_of_down(entry, downs)),
-            WeightRole::Embedding
-            | WeightRole::Query
-            | WeightRole::Gate
-            | WeightRole::Up
-            | WeightRole::Other => None,
-        };
-        let dtype = special.unwrap_or(recipe.main_type());
+        let dtype = rules.type_of(roles[index], &entry.shape, values, rules.depth_of_down(entry, downs));
         wanted[index] = Some(if rules.is_always_eight_bits(&entry.name) { DType::Q8_0 } else { dtype });
         values.index += u64::from(roles[index] == WeightRole::Value);
         downs.index += u64::from(roles[index] == WeightRole::Down);
@@ -90,10 +79,22 @@ pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool)
 
 impl<'a> Rules<'a> {
     fn new(model: &'a Checkpoint, recipe: Recipe, has_matrix: bool) -> Self {
-        let architecture = model.metadata.text(gguf::ARCHITECTURE).unwrap_or("");
-        let layers = setting(model, "block_count").unwrap_or(0);
-        let heads = setting(model, "attention.head_count").unwrap_or(0);
-        let value_heads = setting(model, "attention.head_count_kv").unwrap_or(heads);
+        let stated = |key| setting(model, key);
+        let sizes =
+            ["block_count", "attention.head_count", "attention.head_count_kv", "expert_count"].map(stated);
+        Self::of_sizes(model.metadata.text(gguf::ARCHITECTURE).unwrap_or(""), sizes, recipe, has_matrix)
+    }
+
+    /// For a model that is not converted yet, without an importance matrix.
+    pub(super) fn of_dimensions(architecture: &'a str, dimensions: &Dimensions, recipe: Recipe) -> Self {
+        let sizes = [dimensions.layers, dimensions.heads, dimensions.key_value_heads, dimensions.experts];
+        Self::of_sizes(architecture, sizes, recipe, false)
+    }
+
+    fn of_sizes(architecture: &'a str, sizes: [Option<u64>; 4], recipe: Recipe, has_matrix: bool) -> Self {
+        let [layers, heads, value_heads, experts] = sizes;
+        let (layers, heads) = (layers.unwrap_or(0), heads.unwrap_or(0));
+        let value_heads = value_heads.unwrap_or(heads);
         let is_70b = match architecture {
             "llama" => layers == 80 && heads != value_heads,
             "qwen2" | "deci" | "olmo" => layers == 80,
@@ -105,10 +106,32 @@ impl<'a> Rules<'a> {
             has_matrix,
             architecture,
             layers,
-            experts: setting(model, "expert_count").unwrap_or(0),
+            experts: experts.unwrap_or(0),
             shares_values_widely: heads.checked_div(value_heads).is_some_and(|sharing| sharing >= 4),
             is_70b,
         }
+    }
+
+    /// The type of a weight in a model where each layer has one weight of each role.
+    pub(super) fn type_in_layer(&self, role: WeightRole, shape: &[u64], layer: u64) -> DType {
+        let depth = Depth { index: layer, count: self.layers };
+        self.type_of(role, shape, depth, depth)
+    }
+
+    fn type_of(&self, role: WeightRole, shape: &[u64], among_values: Depth, among_downs: Depth) -> DType {
+        let special = match role {
+            WeightRole::Head => Some(self.head(shape)),
+            WeightRole::Value => self.value(among_values),
+            WeightRole::Key => self.has_eight_experts().then_some(DType::Q8_0),
+            WeightRole::AttentionOutput => self.attention_output(),
+            WeightRole::Down => self.down(among_downs),
+            WeightRole::Embedding
+            | WeightRole::Query
+            | WeightRole::Gate
+            | WeightRole::Up
+            | WeightRole::Other => None,
+        };
+        special.unwrap_or(self.recipe.main_type())
     }
 
     fn is_falcon(&self) -> bool {
@@ -125,8 +148,8 @@ impl<'a> Rules<'a> {
         own.flat_map(|(_, parts)| *parts).any(|part| name.contains(part))
     }
 
-    fn head(&self, entry: &Entry) -> DType {
-        if self.recipe == Q8_0 || self.is_falcon() || !self.recipe.main_type().fits_rows(&entry.shape) {
+    fn head(&self, shape: &[u64]) -> DType {
+        if self.recipe == Q8_0 || self.is_falcon() || !self.recipe.main_type().fits_rows(shape) {
             return DType::Q8_0;
         }
         DType::Q6_K

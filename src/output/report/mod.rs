@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::groups::GroupRow;
 use super::sheet::ReportFormat;
 use super::{Destination, json, sheet};
 use crate::analysis::compare::metadata::KeyDifference;
@@ -45,6 +46,11 @@ struct Row {
     paired_by: Option<PairedBy>,
     rounding: Option<bool>,
     weighted_rel_l2: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    by: Vec<GroupRow>,
+    /// Its place among the comparison's pairs.
+    #[serde(skip)]
+    pair: usize,
 }
 
 impl Row {
@@ -74,6 +80,8 @@ impl Row {
             paired_by: pair.paired_by,
             rounding: counts.filter(|found| found.differing > 0).map(|_| outcome.is_rounding),
             weighted_rel_l2: outcome.weighted.map(|weighted| weighted.rel_l2()),
+            by: Vec::new(),
+            pair: index,
         })
     }
 }
@@ -111,6 +119,14 @@ impl<'a> Report<'a> {
                 .filter_map(|pair| Row::of(comparison, pair))
                 .collect(),
         }
+    }
+
+    /// Adds the heads or experts of each pair, which are in the order of the pairs.
+    pub fn with_groups(mut self, mut groups: Vec<Vec<GroupRow>>) -> Self {
+        for row in &mut self.tensors {
+            row.by = groups.get_mut(row.pair).map(std::mem::take).unwrap_or_default();
+        }
+        self
     }
 
     fn csv(self) -> Result<Vec<u8>> {

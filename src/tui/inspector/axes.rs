@@ -3,7 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::analysis::groups::Split;
+use crate::analysis::compare::{Comparison, Pair};
+use crate::analysis::groups::{By, Grouping, Split, described_sides};
+use crate::checkpoint::Checkpoint;
+use crate::description::{Axis, Description, Kind, Place, TensorFacts};
 use crate::format::metadata::Array;
 use crate::{human, shape};
 
@@ -12,15 +15,88 @@ use crate::{human, shape};
 pub struct Axes {
     /// Its heads or its stacked experts.
     pub split: Option<Split>,
-    /// For one of a layer's numbered experts: its number, and how many there are.
-    pub expert: Option<(u64, u64)>,
+    pub siblings: Option<Siblings>,
     /// The axis that has a place for each token.
     pub token_axis: Option<usize>,
     /// What each axis counts, in the plural, where that is known.
     pub nouns: Vec<Option<&'static str>>,
 }
 
+/// The same weight in each of a layer's numbered experts.
+#[derive(Clone)]
+pub struct Siblings {
+    /// The number of each expert, and its entry.
+    pub entries: Vec<(u64, usize)>,
+    /// The place among them of the tensor on show.
+    pub own: usize,
+}
+
+impl Siblings {
+    fn of(checkpoint: &Checkpoint, entry: usize) -> Option<Self> {
+        let all = &Description::of(checkpoint).tensors;
+        let role = |entry: usize| {
+            let place = Place::of(&checkpoint.entries[entry].name);
+            (place.stack, place.role())
+        };
+        let own_role = role(entry);
+        let is_alike = |&other: &usize| {
+            (all[other].layer, all[other].projection) == (all[entry].layer, all[entry].projection)
+                && role(other) == own_role
+        };
+        let mut entries: Vec<(u64, usize)> =
+            (0..all.len()).filter(is_alike).filter_map(|other| Some((all[other].expert?, other))).collect();
+        entries.sort_unstable();
+        Some(Self { own: entries.iter().position(|&(_, other)| other == entry)?, entries })
+    }
+}
+
+/// What `axis` of a tensor of this `rank` counts.
+fn noun(facts: &TensorFacts, axis: usize, rank: usize) -> Option<&'static str> {
+    let has_inputs_first = facts.has_inputs_first && !facts.is_packed_transposed;
+    let sides = if has_inputs_first { ["inputs", "outputs"] } else { ["outputs", "inputs"] };
+    match (facts.axes.get(axis).copied().flatten(), facts.kind) {
+        (Some(Axis::Tokens), _) => Some("tokens"),
+        (Some(Axis::Experts), _) => Some("experts"),
+        (Some(Axis::Positions), _) => Some("positions"),
+        (Some(Axis::Labels), _) => Some("labels"),
+        (Some(Axis::Channels), _) | (None, Kind::Embedding | Kind::Norm) => Some("channels"),
+        (None, Kind::Linear | Kind::Experts) => sides.get((axis + 2).checked_sub(rank)?).copied(),
+        (None, Kind::Convolution | Kind::Bias | Kind::Other) => None,
+    }
+}
+
 impl Axes {
+    pub fn of(checkpoint: &Checkpoint, entry: usize) -> Self {
+        let facts = &Description::of(checkpoint).tensors[entry];
+        let rank = checkpoint.entries[entry].shape.len();
+        let (split, siblings) = match Grouping::of(checkpoint, entry) {
+            Some(Grouping::Split(split)) => (Some(split), None),
+            Some(Grouping::Expert(_)) => (None, Siblings::of(checkpoint, entry)),
+            None => (None, None),
+        };
+        Self {
+            split,
+            siblings,
+            token_axis: (facts.is_by_token() && rank == 2).then_some(0),
+            nouns: (0..rank).map(|axis| noun(facts, axis, rank)).collect(),
+        }
+    }
+
+    /// Those of a side of `pair` that is shown as it is stored, in this `shape`.
+    pub fn of_pair(comparison: &Comparison, pair: &Pair, shape: &[u64]) -> Self {
+        let sides =
+            described_sides(comparison, pair).filter(|&(model, entry)| *model.entries[entry].shape == *shape);
+        sides
+            .map(|(model, entry)| Self::of(model, entry))
+            .min_by_key(|axes| axes.split.is_none())
+            .unwrap_or_default()
+    }
+
+    /// Whether it has heads or experts to rank.
+    pub fn by(&self) -> Option<By> {
+        self.split.as_ref().map(|split| split.by).or(self.siblings.as_ref().map(|_| By::Expert))
+    }
+
     /// The head or expert of the element at `position`.
     pub fn group_at(&self, shape: &[u64], position: u64) -> Option<(&Split, u64)> {
         let split = self.split.as_ref()?;
@@ -29,10 +105,12 @@ impl Axes {
 
     /// Such as `head 3 of 9`. Numbered and stacked experts read the same.
     pub fn place_name(&self, shape: &[u64], position: u64) -> Option<String> {
-        match (self.group_at(shape, position), self.expert) {
+        match (self.group_at(shape, position), &self.siblings) {
             (Some((split, group)), _) if !split.runs.is_empty() => Some(split.name(group)),
             (Some((split, group)), _) => Some(format!("{} of {}", split.name(group), split.count)),
-            (None, Some((number, count))) => Some(format!("expert {number} of {count}")),
+            (None, Some(Siblings { entries, own })) => {
+                Some(format!("expert {} of {}", entries[*own].0, entries.len()))
+            }
             (None, None) => None,
         }
     }

@@ -5,7 +5,7 @@ use crate::tui::keymap::{Section, bind};
 
 #[rustfmt::skip]
 pub static VIEWS: Section = Section { title: "Views of a tensor", bindings: &[
-    bind("]", Action::StepTab(1), "next view", "the next view: values, heatmap (a picture), rows, bytes, precision, spectrum"),
+    bind("]", Action::StepTab(1), "next view", "the next view: values, heatmap (a picture), rows, bytes, precision, spectrum, heads or experts"),
     bind("[", Action::StepTab(-1), "", "the previous view"),
     bind("F", Action::Fetch, "", "download a large remote tensor for this view"),
 ]};
@@ -57,6 +57,7 @@ pub fn of(tab: Tab) -> Option<&'static Section> {
         Tab::Values | Tab::Bytes => Some(&VALUES),
         Tab::Heatmap => Some(&HEATMAP),
         Tab::Rows => Some(&super::rows::KEYS),
+        Tab::Groups => Some(&super::groups::KEYS),
         Tab::Precision | Tab::Spectrum => None,
     }
 }

@@ -3,6 +3,7 @@
 mod axes;
 mod bytes;
 mod grid;
+mod groups;
 mod heatmap;
 mod histogram;
 mod jumps;
@@ -25,10 +26,11 @@ use super::effect::Errand;
 use super::keymap::Section;
 use super::theme;
 use super::widgets::cursor::Cursor;
+use crate::analysis::groups::By;
 use crate::engine::{Subject, SubjectId};
 use crate::error::Result;
 use crate::human;
-use crate::shape::Shape;
+use crate::shape::{self, Shape};
 
 /// A remote tensor up to this size is fetched whole without asking.
 const FREE_DOWNLOAD: u64 = 4 << 20;
@@ -46,6 +48,7 @@ pub struct Inspector {
     grid: grid::Grid,
     heatmap: heatmap::HeatmapView,
     rows: rows::RowsView,
+    groups: groups::GroupsView,
     types: Cursor,
 }
 
@@ -62,13 +65,15 @@ impl Default for Inspector {
             grid: Default::default(),
             heatmap: Default::default(),
             rows: Default::default(),
+            groups: Default::default(),
             types: Cursor::default(),
         }
     }
 }
 
 impl Inspector {
-    /// Forgets the place in the last tensor, unless `target` is that one or its counterpart in another model.
+    /// Forgets the place in the last tensor, unless `target` is that one, or its counterpart in another model
+    /// or expert.
     pub fn follow(&mut self, target: &Target) {
         let before = self.followed.replace(target.id);
         let Some(before) = before.filter(|&before| before != target.id) else {
@@ -78,12 +83,17 @@ impl Inspector {
             (before, target.id),
             (SubjectId::Entry { checkpoint: old, .. }, SubjectId::Entry { checkpoint: new, .. }) if old != new
         );
-        if !is_other_model || self.followed_shape != target.entry.shape {
+        let is_other_expert = target.axes.siblings.as_ref().is_some_and(|siblings| {
+            let id = |entry| SubjectId::Entry { checkpoint: target.checkpoint.id, entry };
+            siblings.entries.iter().any(|&(_, entry)| id(entry) == before)
+        });
+        if !(is_other_model || is_other_expert) || self.followed_shape != target.entry.shape {
             self.at = 0;
             self.grid = Default::default();
             self.histogram.reset();
             self.heatmap.reset();
             self.rows.reset();
+            self.groups.reset();
         }
         self.followed_shape.clone_from(&target.entry.shape);
     }
@@ -114,7 +124,7 @@ impl Inspector {
 
     /// Whether `action` is a command that one of its views defines.
     pub fn owns(action: Action) -> bool {
-        action.as_own::<rows::Command>().is_some()
+        action.as_own::<rows::Command>().is_some() || action.as_own::<groups::Command>().is_some()
     }
 
     /// Whether the cursor is on one value, which is then what a copy takes.
@@ -158,12 +168,32 @@ impl Inspector {
         Ok(())
     }
 
+    /// The entry of another numbered expert, if that is where `action` leads.
+    pub fn sibling_for(&mut self, action: Action, target: &Target, extent: Extent) -> Option<usize> {
+        let siblings = target.axes.siblings.as_ref().filter(|_| target.pair.is_none())?;
+        let place = match (action, self.tab) {
+            (Action::StepSlice(by), _) => siblings.own.saturating_add_signed(by as isize),
+            (Action::Enter, Tab::Groups) => {
+                self.tab = Tab::Values;
+                extent.position? as usize
+            }
+            _ => return None,
+        };
+        Some(siblings.entries.get(place)?.1)
+    }
+
+    /// The views that `target` has.
+    fn tabs(&self, target: &Target) -> Vec<Tab> {
+        let is_offered = |&tab: &Tab| tab != Tab::Groups || tab == self.tab || target.axes.by().is_some();
+        Tab::ALL.into_iter().filter(is_offered).collect()
+    }
+
     /// Returns work that must finish before the action can.
     pub fn apply(&mut self, action: Action, target: &Target, extent: Extent) -> Option<Errand> {
         let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty());
         match (action, self.tab, subject) {
             (Action::ShowTab(tab), ..) => self.tab = tab,
-            (Action::StepTab(by), ..) => self.tab = cycled(&Tab::ALL, self.tab, by),
+            (Action::StepTab(by), ..) => self.tab = cycled(&self.tabs(target), self.tab, by),
             (Action::NextSide, ..) => {
                 self.side = (self.side + 1) % 3;
                 self.rows.reset();
@@ -196,6 +226,12 @@ impl Inspector {
                 self.reveal(target.id, extent.position?);
             }
             (_, Tab::Rows, _) => self.rows.apply(action, target, extent),
+            (Action::Enter, Tab::Groups, Some(subject)) => {
+                let split = target.axes.split.as_ref()?;
+                let stride = shape::strides(subject.tensor.shape())[split.axis];
+                self.reveal(target.id, split.range(extent.position?).start * stride);
+            }
+            (_, Tab::Groups, _) => self.groups.apply(action, target, extent),
             (Action::Enter, Tab::Values, _) => self.tab = Tab::Bytes,
             (Action::Enter | Action::Move(Motion::Down), Tab::Overview, _)
             | (Action::Enter, Tab::Bytes, _) => self.tab = Tab::Values,
@@ -215,12 +251,18 @@ impl Inspector {
     fn tab_name(&self, tab: Tab, target: &Target) -> String {
         match tab {
             Tab::Heatmap if self.heatmap.filters(target).is_some() => "Filters".into(),
+            Tab::Groups if target.axes.by() == Some(By::Expert) => "Experts".into(),
+            Tab::Groups => "Heads".into(),
             _ => format!("{tab:?}"),
         }
     }
 
     pub fn draw(&self, canvas: &mut Canvas, area: Rect, target: &Target) {
-        let tabs = Tab::ALL.map(|tab| (self.tab_name(tab, target), Action::ShowTab(tab), tab == self.tab));
+        let tabs = Vec::from_iter(
+            self.tabs(target)
+                .into_iter()
+                .map(|tab| (self.tab_name(tab, target), Action::ShowTab(tab), tab == self.tab)),
+        );
         let has_room = usize::from(area.width) >= target.name.len() + 60;
         let mut area = canvas.pane(area, Pane::Detail, if has_room { target.name } else { "" }, &tabs);
         area = match self.tab {
@@ -237,7 +279,8 @@ impl Inspector {
         let at = self.at_in(subject);
         let whole: &Subject =
             target.sides().filter(|_| self.tab == Tab::Overview).map_or(subject, |sides| &sides[2]);
-        let download = whole.tensor.remote_bytes();
+        let of_siblings = if self.tab == Tab::Groups { target.remote_bytes_of_groups() } else { 0 };
+        let download = whole.tensor.remote_bytes().max(of_siblings);
         match self.tab {
             Tab::Values => self.grid.draw(canvas, area, target, subject, at),
             Tab::Bytes => bytes::draw(canvas, area, target, subject, at),
@@ -252,6 +295,7 @@ impl Inspector {
             Tab::Overview => overview::draw(canvas, area, target, subject, &self.histogram),
             Tab::Heatmap => self.heatmap.draw(canvas, area, target, subject, at),
             Tab::Rows => self.rows.draw(canvas, area, target, subject),
+            Tab::Groups => self.groups.draw(canvas, area, target, subject),
             Tab::Precision => precision::draw(canvas, area, target, subject, self.types),
             Tab::Spectrum => spectrum::draw(canvas, area, subject),
         }

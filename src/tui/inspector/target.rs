@@ -58,7 +58,7 @@ impl<'a> Target<'a> {
             index,
             entry,
             subject,
-            axes: Axes::default(),
+            axes: Axes::of(checkpoint, index),
             pair: None,
             problems,
             importance: None,
@@ -88,6 +88,10 @@ impl<'a> Target<'a> {
             None => (own, if own == 0 { a? } else { b? }.map(|tensor| subject(own, tensor))),
         };
         let (checkpoint, entry) = (&comparison.sides[own], pair.sides[own].as_ref()?.entries[0]);
+        let axes = subject
+            .as_ref()
+            .map(|shown| Axes::of_pair(comparison, pair, shown.tensor.shape()))
+            .unwrap_or_default();
         Some(Self {
             id: id(0),
             name: pair.name(),
@@ -95,7 +99,7 @@ impl<'a> Target<'a> {
             index: entry,
             entry: &checkpoint.entries[entry],
             subject,
-            axes: Axes::default(),
+            axes,
             pair: Some(Pair { comparison, index, subjects, side, resized }),
             problems: Vec::new(),
             importance: comparison.criteria.importance.as_ref(),
@@ -105,6 +109,17 @@ impl<'a> Target<'a> {
     /// A, B and their difference.
     pub fn sides(&self) -> Option<&[Subject; 3]> {
         self.pair.as_ref()?.subjects.as_ref()
+    }
+
+    /// A, B and their difference, while the difference is on show.
+    pub fn compared_sides(&self) -> Option<&[Subject; 3]> {
+        self.sides().filter(|_| self.pair.as_ref().is_some_and(|pair| pair.side == 2))
+    }
+
+    /// What the view of its heads or experts would download.
+    pub fn remote_bytes_of_groups(&self) -> u64 {
+        let siblings = self.axes.siblings.iter().flat_map(|siblings| &siblings.entries);
+        self.checkpoint.remote_bytes(siblings.map(|&(_, entry)| entry))
     }
 
     /// The question for its tokens, if one of its axes has a place for each.

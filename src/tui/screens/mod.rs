@@ -2,8 +2,8 @@
 
 mod check;
 mod compare;
-mod map;
 mod metadata;
+mod model;
 mod series;
 mod tensors;
 
@@ -16,7 +16,7 @@ use super::screen::Listing;
 /// In the order of their keys, from `1` on.
 pub static ALL: [&Listing; 6] = [
     &tensors::LISTING,
-    &map::LISTING,
+    &model::LISTING,
     &metadata::LISTING,
     &check::LISTING,
     &compare::LISTING,

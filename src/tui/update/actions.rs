@@ -51,10 +51,7 @@ impl App {
             Action::WriteChanges => self.offer_to_write(),
             Action::ChooseImportance => self.open_form(|desk| Some(importance::form(&desk.workspace))),
 
-            Action::GoTo => {
-                self.prompt =
-                    Some(Prompt { asks: Question::Index, input: Default::default(), complaint: None })
-            }
+            Action::GoTo => self.prompt = Some(Prompt::asking(Question::Index)),
             Action::SaveImage => self.open_form(|desk| {
                 let target = desk.target()?;
                 let image = desk.inspector.image(&target, detail)?;
@@ -122,6 +119,7 @@ impl App {
                 Intent::Launch(errand) => self.launch(errand),
                 Intent::Open(form) => self.dialogs.push(Dialog::Form(form)),
                 Intent::Say(message, style) => self.say(message, style),
+                Intent::AskSize => self.prompt = Some(Prompt::asking(Question::Size)),
                 Intent::ShowTensor(position) => self.show_tensor(position),
             }
         }

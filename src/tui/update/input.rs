@@ -40,7 +40,7 @@ impl App {
         } else if let Some(prompt) = self.prompt.take() {
             self.prompt = match prompt.asks {
                 Question::Search => self.on_search_key(prompt, &key, event, drawn),
-                Question::Index => self.on_index_key(prompt, &key, event),
+                Question::Index | Question::Size => self.on_answer_key(prompt, &key, event),
             };
         } else if let Some(binding) = keymap::binding_of(&self.keys(), &key) {
             self.act(binding.action, drawn);
@@ -119,13 +119,15 @@ impl App {
     }
 
     /// Returns the prompt, unless the key ends it.
-    fn on_index_key(&mut self, mut prompt: Prompt, key: &str, event: &Event) -> Option<Prompt> {
+    fn on_answer_key(&mut self, mut prompt: Prompt, key: &str, event: &Event) -> Option<Prompt> {
         match keymap::lookup(&[&keymap::DIALOG], key) {
             Some(Action::Back) => return None,
-            Some(Action::Enter) => match self.desk.as_mut()?.go_to_index(prompt.input.value()) {
-                Ok(()) => return None,
-                Err(cause) => prompt.complaint = Some(cause.to_string()),
-            },
+            Some(Action::Enter) => {
+                let (desk, text) = (self.desk.as_mut()?, prompt.input.value());
+                let taken =
+                    if prompt.asks == Question::Size { desk.set_size(text) } else { desk.go_to_index(text) };
+                prompt.complaint = Some(taken.err()?.to_string());
+            }
             _ => {
                 input::edit(&mut prompt.input, event);
                 prompt.complaint = None;

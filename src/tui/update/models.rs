@@ -76,7 +76,9 @@ impl App {
         // A newcomer starts with the tensors, and finds the demo's comparison and run ready.
         let is_demo = checkpoints.first().is_some_and(|first| first.address() == demo::ADDRESSES[0]);
         match &checkpoints[..] {
-            [a, b] => self.pair_opened([a.clone(), b.clone()], is_demo),
+            [a, b, ..] if is_demo || checkpoints.len() == 2 => {
+                self.pair_opened([a.clone(), b.clone()], is_demo)
+            }
             [base, adapter, merged] if opening::is_merge_check(&checkpoints) => {
                 self.check_merge(base.clone(), adapter.clone(), merged.clone())
             }
@@ -85,7 +87,7 @@ impl App {
         match series {
             Some(series) if is_demo => {
                 self.scan_series(series);
-                let tour = "5 compares the two models, 6 follows a training run, and ? finds any action";
+                let tour = "2 shows the model, } the next one, 5 a comparison, 6 a run; ? finds any action";
                 self.say(tour.into(), theme::ACCENT);
             }
             Some(series) => self.follow(series),

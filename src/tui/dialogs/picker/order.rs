@@ -15,6 +15,8 @@ pub enum Field {
     Parameters,
     Type,
     Size,
+    /// The size again, as a bar.
+    Bar,
     Format,
     Store,
 }
@@ -22,12 +24,12 @@ pub enum Field {
 use Field::*;
 
 impl Field {
-    pub const ALL: [Self; 7] = [Name, Family, Parameters, Type, Size, Format, Store];
+    pub const ALL: [Self; 8] = [Name, Family, Parameters, Type, Size, Bar, Format, Store];
     /// Those that the key steps through, the most asked for first.
     pub const SORTED: [Self; 5] = [Name, Size, Parameters, Family, Type];
 
     pub fn leads_with_largest(self) -> bool {
-        matches!(self, Parameters | Size)
+        matches!(self, Parameters | Size | Bar)
     }
 
     /// What a model shows in this column.
@@ -35,7 +37,7 @@ impl Field {
         match (self, model.headers()) {
             (Name, _) => model.name.clone(),
             (Store, _) => model.store.map_or("", |store| store.label()).into(),
-            (_, None) => String::new(),
+            (Bar, _) | (_, None) => String::new(),
             (Family, Some(headers)) => headers.family(),
             (Parameters, Some(headers)) => headers.parameters.map(human::magnitude).unwrap_or_default(),
             (Type, Some(headers)) => headers.dtype.clone().unwrap_or_default(),
@@ -49,7 +51,7 @@ impl Field {
             Parameters => {
                 (model.headers().and_then(|headers| headers.parameters).unwrap_or(0), String::new())
             }
-            Size => (model.headers().map_or(0, |headers| headers.bytes), String::new()),
+            Size | Bar => (model.headers().map_or(0, |headers| headers.bytes), String::new()),
             // The folder's own models come before those of the stores.
             Name => (model.store.map_or(0, |store| store as u64 + 1), model.name.to_lowercase()),
             Family | Type | Format | Store => {

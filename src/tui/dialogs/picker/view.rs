@@ -18,8 +18,8 @@ use crate::library::{self, Copies, Library};
 use crate::tui::action::Pane;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme;
-use crate::tui::widgets::input;
 use crate::tui::widgets::table::{Column, Table, fitted};
+use crate::tui::widgets::{bars, input};
 
 /// Fills a library. The answer keeps the library alive, so that no later one can have its address.
 struct Scan(Arc<Library>);
@@ -156,6 +156,12 @@ impl Picker {
                 name_cell(&model.name, is_copy, is_broken, width)
             }
             (Field::Family, None) => Line::styled("…", theme::FRAME),
+            (Field::Bar, headers) => {
+                let sizes = items.iter().filter_map(|item| Some(item.model.as_ref()?.headers()?.bytes));
+                let share = headers.map_or(0, |headers| headers.bytes) as f64
+                    / sizes.max().unwrap_or(0).max(1) as f64;
+                Line::styled(bars::slim(share, width), theme::FRAME)
+            }
             (Field::Type, _) => Line::styled(text, theme::ACCENT),
             (Field::Format | Field::Store, _) => Line::styled(text, theme::DIM),
             (Field::Family | Field::Parameters | Field::Size, _) => text.into(),
@@ -191,6 +197,13 @@ fn column(field: Field, items: &[Item], width: u16) -> Column {
         Field::Parameters => Column::number("params", if_any(7), 2),
         Field::Type => Column::text("type", widest("type", 12), 2),
         Field::Size => Column::number("size", if_any(8), 1),
+        Field::Bar => {
+            let names =
+                items.iter().map(|item| item.label.width() + item.detail.len() + 2).max().unwrap_or(0);
+            // What the names and the other columns leave.
+            let spare = usize::from(width).saturating_sub(names.max(24) + 68);
+            Column::text("", if_any(if spare < 6 { 0 } else { spare.min(40) as u16 }), 6)
+        }
         Field::Format => Column::text("format", widest("format", 12), 5),
         Field::Store => Column::text("in", widest("in", 9), 4),
     }

@@ -122,10 +122,12 @@ impl SheetView {
         let extent = Extent { rows: area.height.into(), columns: area.width.into(), ..Extent::default() };
         canvas.report(extent);
         let current = kernels.tile_at(at);
-        let Layout { window, zoom, all_rows } = self.layout(kernels, current, extent);
+        let Layout { mut window, zoom, all_rows } = self.layout(kernels, current, extent);
         let page = (window.rows.end - window.rows.start) as usize;
         let in_lines = |rows: u64| (rows as usize).saturating_mul(extent.rows) / page;
         scrollbar(canvas, area, in_lines(window.rows.start), in_lines(all_rows));
+        // The next row shows as far as there is room.
+        window.rows.end = all_rows.min(window.rows.end + 1);
         let query = Filters { subject: subject.clone(), kernels, window: window.clone() };
         let Some(sheet) = canvas.answer(area, query) else { return };
 

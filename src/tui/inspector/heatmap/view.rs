@@ -120,7 +120,7 @@ impl HeatmapView {
 fn slice_name(target: &Target, subject: &Subject, framing: &Framing, at: u64) -> Option<String> {
     let (rows, columns) = plane(subject);
     let slices = subject.tensor.len() / (rows * columns);
-    let is_one_of_several = slices > 1 || target.axes.expert.is_some();
+    let is_one_of_several = slices > 1 || target.axes.siblings.is_some();
     let plain = || format!("slice {} of {slices}", framing.first_row / rows);
     is_one_of_several.then(|| target.axes.place_name(subject.tensor.shape(), at).unwrap_or_else(plain))
 }

@@ -1,5 +1,6 @@
 //! The commands of the Compare screen, and their keys.
 
+use crate::analysis::groups::By;
 use crate::tui::action::{Action, ScreenCommand};
 use crate::tui::keymap::{Section, bind};
 
@@ -9,6 +10,8 @@ pub enum Aspect {
     Table,
     Unpaired,
     Map,
+    /// The map of the change by head or by expert.
+    Groups(By),
     Metadata,
 }
 
@@ -22,6 +25,7 @@ pub enum Command {
     /// Of the unpaired tensors.
     Side(usize),
     NextMetric,
+    NextMap,
     SaveReport,
 }
 
@@ -36,7 +40,7 @@ pub static COMPARISON: Section = Section { title: "Comparison", bindings: &[
     bind("f", Action::own(&Command::FirstFault), "first to differ", "sort by the file's own order, and go to the first pair that differs"),
     bind("t", Action::own(&Command::Show(Aspect::Table)), "", "the table of pairs"),
     bind("u", Action::own(&Command::Show(Aspect::Unpaired)), "", "added, removed and reshaped tensors, side by side"),
-    bind("m", Action::own(&Command::Show(Aspect::Map)), "", "the map of the difference"),
+    bind("m", Action::own(&Command::NextMap), "", "the map of the difference by role; again, by head and by expert"),
     bind("i", Action::own(&Command::Show(Aspect::Metadata)), "", "the settings, tokenizer and metadata that changed"),
     bind("e", Action::own(&Command::SaveReport), "save report", "save the report as CSV, JSON or Markdown"),
 ]};

@@ -24,6 +24,7 @@ use crate::tui::inspector::Target;
 use crate::tui::keymap::Section;
 use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
 use crate::tui::theme;
+use crate::tui::widgets::group_map::{self, GroupMapView};
 use crate::tui::workspace::Workspace;
 
 pub static LISTING: Listing = Listing {
@@ -72,6 +73,7 @@ impl Screen for CompareScreen {
             None if self.choice.is_empty() => Vec::new(),
             None => vec![&keys::CHOICE],
             Some(Aspect::Map) => vec![&keys::MAP, &keys::COMPARISON],
+            Some(Aspect::Groups(_)) => vec![&group_map::KEYS, &keys::COMPARISON],
             Some(Aspect::Unpaired) => vec![&keys::UNPAIRED, &keys::COMPARISON],
             Some(Aspect::Table | Aspect::Metadata) => vec![&keys::COMPARISON],
         }
@@ -88,6 +90,12 @@ impl Screen for CompareScreen {
         };
         match command {
             Command::Show(aspect) => pairs.show(aspect),
+            Command::NextMap => {
+                pairs.show_next_map();
+                if let Some(errand) = pairs.group_map_mut().and_then(GroupMapView::read) {
+                    turn.launch(errand);
+                }
+            }
             Command::Side(side) => pairs.unpaired.side = side,
             Command::Sort => pairs.sort_by_next(),
             Command::Reverse => pairs.sort_by(pairs.sort.0),

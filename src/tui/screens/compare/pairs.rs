@@ -7,6 +7,8 @@ use super::columns::{Measure, PairField};
 use super::keys::Aspect;
 use super::unpaired::Unpaired;
 use crate::analysis::compare::{Comparison, Outcome, Totals};
+use crate::analysis::group_map::GroupMap;
+use crate::analysis::groups::By;
 use crate::analysis::layers::LayerMap;
 use crate::checkpoint::select::Filter;
 use crate::engine::{State, Ticket};
@@ -14,6 +16,7 @@ use crate::tui::action::Action;
 use crate::tui::canvas::Extent;
 use crate::tui::effect::Landing;
 use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::group_map::GroupMapView;
 use crate::tui::widgets::layer_map::{MapView, Shown};
 
 /// The last bits of a float fill no bar, even where nothing is worse.
@@ -37,6 +40,8 @@ pub struct Pairs {
     pub worst: f64,
     pub unpaired: Unpaired,
     pub map: Option<MapView>,
+    /// Those of heads and of experts, where the models have them. They are made with the map of roles.
+    pub group_maps: Vec<GroupMapView>,
     /// Until the user moves it, the map's cursor too stays on the worst.
     is_map_cursor_placed: bool,
     /// What the map is coloured by.
@@ -61,6 +66,7 @@ impl Pairs {
             worst: 0.0,
             unpaired: Unpaired::default(),
             map: None,
+            group_maps: Vec::new(),
             is_map_cursor_placed: false,
             measure,
             changes: Changes::default(),
@@ -105,6 +111,7 @@ impl Pairs {
             Aspect::Table => self.rows.get(self.cursor.at).copied(),
             Aspect::Unpaired => self.unpaired.current(),
             Aspect::Map => Some(self.map.as_ref()?.current()?.0),
+            Aspect::Groups(_) => Some(self.group_map()?.current()?.0),
             Aspect::Metadata => None,
         }
     }
@@ -121,7 +128,8 @@ impl Pairs {
 
     /// Shows the pair under the map's cursor in the table.
     pub fn open_cell(&mut self) {
-        if let Some(pair) = self.current().filter(|_| self.aspect == Aspect::Map) {
+        if let Some(pair) = self.current().filter(|_| matches!(self.aspect, Aspect::Map | Aspect::Groups(_)))
+        {
             self.go_to(pair);
         }
     }
@@ -156,16 +164,41 @@ impl Pairs {
                     self.is_map_cursor_placed = true;
                 }
             }
+            Aspect::Groups(_) => self.group_map_mut().into_iter().for_each(|map| map.apply(action)),
             Aspect::Metadata => self.changes.scroll.scroll(action, extent.rows, extent.len),
         }
     }
 
     pub fn show(&mut self, aspect: Aspect) {
+        if let Some(map) = self.group_map_mut() {
+            map.stop_reading();
+        }
         self.aspect = aspect;
         if aspect == Aspect::Map && self.map.is_none() {
-            self.map = Some(MapView::new(LayerMap::of(self.comparison.pairs.iter().map(|pair| pair.name()))));
+            let layers = LayerMap::of(self.comparison.pairs.iter().map(|pair| pair.name()));
+            let of_groups =
+                |by| GroupMap::of_comparison(&self.comparison, &layers, by).map(GroupMapView::new);
+            self.group_maps = [By::Head, By::Expert].into_iter().filter_map(of_groups).collect();
+            self.map = Some(MapView::new(layers));
         }
         self.refresh();
+    }
+
+    /// The map of roles, and then those of heads and of experts.
+    pub fn maps(&self) -> impl Iterator<Item = Aspect> + Clone {
+        [Aspect::Map].into_iter().chain(self.group_maps.iter().map(|map| Aspect::Groups(map.by())))
+    }
+
+    pub fn show_next_map(&mut self) {
+        self.show(after(self.maps(), self.aspect));
+    }
+
+    pub fn group_map(&self) -> Option<&GroupMapView> {
+        self.group_maps.iter().find(|map| Aspect::Groups(map.by()) == self.aspect)
+    }
+
+    pub fn group_map_mut(&mut self) -> Option<&mut GroupMapView> {
+        self.group_maps.iter_mut().find(|map| Aspect::Groups(map.by()) == self.aspect)
     }
 
     pub fn next_measure(&mut self) {
@@ -209,6 +242,7 @@ impl Pairs {
                     }
                 }
             }
+            Aspect::Groups(_) => {}
             Aspect::Metadata => self.changes.refresh(&self.comparison),
         }
     }

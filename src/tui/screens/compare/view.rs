@@ -84,13 +84,16 @@ impl Pairs {
         let tabs = [
             ("t Pairs".into(), &Command::Show(Aspect::Table)),
             (format!("u Unpaired {unpaired}"), &Command::Show(Aspect::Unpaired)),
-            ("m Map".into(), &Command::Show(Aspect::Map)),
+            (self.map_tab(), &Command::NextMap),
             (changes, &Command::Show(Aspect::Metadata)),
         ];
-        let tabs = tabs.map(|(label, show)| (label, Action::own(show), *show == Command::Show(self.aspect)));
+        let is_on_map = self.maps().any(|map| map == self.aspect);
+        let current = if is_on_map { Command::NextMap } else { Command::Show(self.aspect) };
+        let tabs = tabs.map(|(label, show)| (label, Action::own(show), *show == current));
         let area = canvas.pane(area, Pane::List, &self.title(), &tabs);
         match self.aspect {
             Aspect::Map => self.draw_map(canvas, area),
+            Aspect::Groups(_) => self.group_map().into_iter().for_each(|map| map.draw(canvas, area)),
             Aspect::Metadata => self.changes.draw(canvas, area),
             Aspect::Unpaired if unpaired == 0 => {
                 canvas.note(area, "Every tensor has a partner of its shape.", theme::DIM);
@@ -103,9 +106,20 @@ impl Pairs {
         }
     }
 
+    /// On a map, the tab also names the others that its key leads to.
+    fn map_tab(&self) -> String {
+        let name = |map: Aspect| if let Aspect::Groups(by) = map { by.noun() } else { "role" };
+        let others: Vec<&str> = self.maps().filter(|&map| map != self.aspect).map(name).collect();
+        if others.is_empty() || others.len() == self.maps().count() {
+            return "m Map".into();
+        }
+        format!("m Map, next by {}", others.join(" or "))
+    }
+
     fn title(&self) -> String {
         match self.aspect {
             Aspect::Map => self.measure.name().into(),
+            Aspect::Groups(by) => format!("Layers by {}", by.noun()),
             Aspect::Table | Aspect::Unpaired if !self.filter.text.is_empty() => {
                 format!("/{}", self.filter.text)
             }
@@ -133,7 +147,7 @@ impl Pairs {
         let room = Rect { height: area.height.saturating_sub(3), ..area };
         map.draw(canvas, room);
         area.cut_top(map.rows_needed(room).min(room.height) + 1);
-        canvas.line(area.cut_top(1), map.legend(canvas));
+        canvas.line(area.cut_top(1), map.legend(canvas, |amount| significant(amount, 3)));
         if let Some((pair, reading, _)) = map.current() {
             let mut detail =
                 format!("  {}", self.comparison.outcome(pair).map_or("…", |outcome| outcome.label()));

@@ -52,7 +52,7 @@ impl TensorField {
         matches!(self, Shape | Size) || self.is_measured()
     }
 
-    /// Sorts entries that are in the order of their names, which ties keep.
+    /// Sorts entries that are in the order of execution, which ties keep.
     pub fn sort(
         self,
         order: &mut [usize],

@@ -8,11 +8,13 @@ use foldhash::HashMap;
 use super::columns::{TensorField, Widths};
 use super::tree::{Folding, Row, Tree};
 use crate::analysis::survey::Survey;
+use crate::anatomy;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::select::Filter;
 use crate::format::Severity;
 use crate::tui::action::{Action, Motion, cycled};
 use crate::tui::canvas::Extent;
+use crate::tui::model::ChosenPart;
 use crate::tui::widgets::cursor::Cursor;
 
 /// Columns by which a label may be wider than the average, and still get room at the cost of other columns.
@@ -40,6 +42,7 @@ pub struct TensorList {
     pub checkpoint: Arc<Checkpoint>,
     pub survey: Option<Arc<Survey>>,
     pub arrangement: Arrangement,
+    pub part: Option<Arc<ChosenPart>>,
     /// The entries that pass the filter.
     pub order: Vec<usize>,
     pub rows: Vec<Row>,
@@ -47,6 +50,8 @@ pub struct TensorList {
     pub widths: Widths,
     /// Of the rows, with its indent.
     pub widest_label: usize,
+    /// The place of each entry in the order of execution.
+    ranks: Vec<usize>,
     /// The worst problem in the headers of each entry that has one.
     troubles: HashMap<usize, Severity>,
 }
@@ -54,11 +59,13 @@ pub struct TensorList {
 impl TensorList {
     pub fn new(checkpoint: Arc<Checkpoint>, arrangement: Arrangement) -> Self {
         let mut list = Self {
+            ranks: anatomy::ranks(&checkpoint),
             troubles: troubles(&checkpoint),
             widths: Widths::of(&checkpoint),
             checkpoint,
             survey: None,
             arrangement,
+            part: None,
             order: Vec::new(),
             rows: Vec::new(),
             widest_label: 0,
@@ -117,8 +124,12 @@ impl TensorList {
     }
 
     pub fn is_tree(&self) -> bool {
-        let Arrangement { is_flat, sort, is_reversed, .. } = self.arrangement;
-        !is_flat && sort == TensorField::Name && !is_reversed
+        !self.arrangement.is_flat && matches!(self.arrangement.sort, TensorField::Name | TensorField::Size)
+    }
+
+    pub fn set_part(&mut self, part: Option<Arc<ChosenPart>>) {
+        self.part = part;
+        self.set_filter(Filter::default());
     }
 
     pub fn set_filter(&mut self, filter: Filter) {
@@ -175,9 +186,12 @@ impl TensorList {
     }
 
     pub fn toggle_tree(&mut self) {
-        self.arrangement.is_flat = self.is_tree();
-        self.arrangement.sort = TensorField::Name;
-        self.arrangement.is_reversed = false;
+        let was_tree = self.is_tree();
+        self.arrangement.is_flat = was_tree;
+        if !was_tree && !self.is_tree() {
+            self.arrangement.sort = TensorField::Name;
+            self.arrangement.is_reversed = false;
+        }
         self.reorder_around_cursor();
     }
 
@@ -214,8 +228,14 @@ impl TensorList {
         let Arrangement { filter, sort, is_reversed, .. } = &self.arrangement;
         // In the order of the file, which is the order of memory.
         let passes: Vec<bool> = self.checkpoint.entries.iter().map(|entry| filter.passes(entry)).collect();
-        self.order = self.checkpoint.by_name().iter().copied().filter(|&entry| passes[entry]).collect();
-        sort.sort(&mut self.order, *is_reversed, &self.checkpoint, self.survey.as_deref());
+        let is_listed =
+            |&entry: &usize| passes[entry] && self.part.as_ref().is_none_or(|part| part.has(entry));
+        self.order = self.checkpoint.by_name().iter().copied().filter(is_listed).collect();
+        // A tree finds its groups among neighbours by name, and sorts each level itself.
+        if !self.is_tree() {
+            self.order.sort_by_key(|&entry| self.ranks[entry]);
+            sort.sort(&mut self.order, *is_reversed, &self.checkpoint, self.survey.as_deref());
+        }
         self.rebuild();
     }
 
@@ -223,7 +243,10 @@ impl TensorList {
         let tree = Tree {
             entries: &self.checkpoint.entries,
             order: &self.order,
+            ranks: &self.ranks,
             folding: &self.arrangement.folding,
+            is_by_size: self.arrangement.sort == TensorField::Size,
+            is_reversed: self.arrangement.is_reversed,
         };
         self.rows = if self.is_tree() {
             tree.rows()

@@ -1,6 +1,7 @@
 //! The tensors of a model, beside the inspector.
 
 pub mod columns;
+mod group;
 mod list;
 mod tree;
 mod view;
@@ -86,6 +87,9 @@ impl Screen for TensorScreen {
             self.list = TensorList::new(model.checkpoint.clone(), self.list.arrangement.clone());
             self.revision = None;
         }
+        if model.part != self.list.part {
+            self.list.set_part(model.part.clone());
+        }
         if let Some(entry) = model.wanted.filter(|&entry| Some(entry) != self.list.current()) {
             self.list.reveal(entry);
         }
@@ -161,10 +165,13 @@ impl Screen for TensorScreen {
     }
 
     fn back(&mut self, turn: &mut Turn) -> bool {
+        let model = turn.workspace.model_mut();
         if self.pinned.is_some() {
             self.pinned = None;
+        } else if model.part.is_some() {
+            model.part = None;
         } else {
-            turn.workspace.model_mut().marks.fill(false);
+            model.marks.fill(false);
         }
         true
     }
@@ -186,7 +193,7 @@ impl Screen for TensorScreen {
         let Some(area) = panes.detail else { return };
         match self.target(scene.workspace, 0) {
             Some(target) => scene.inspector.draw(canvas, area, &target),
-            None => self.list.draw_group(canvas, area),
+            None => self.list.draw_parts(canvas, area),
         }
     }
 }

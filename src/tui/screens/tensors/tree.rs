@@ -1,5 +1,7 @@
-//! Turns names in natural order into the rows of a tree. Folded groups cost one pass and no rows.
+//! Turns names in natural order into the rows of a tree, each level in the order of execution or of size.
+//! Folded groups cost one pass and no rows.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -13,28 +15,6 @@ const DEEPEST: u8 = 12;
 const LEAST_GROUP: usize = 3;
 /// With this few tensors, everything is unfolded.
 const FEW: usize = 30;
-
-/// The outline of a model lies above this depth, and has fewer rows than this.
-const OUTLINE_DEPTH: u8 = 3;
-const OUTLINE_ROWS: usize = 100;
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    Input,
-    Body,
-    Output,
-}
-
-fn stage(label: &str) -> Stage {
-    let mentions = |words: &[&str]| words.iter().any(|word| label.contains(word));
-    if mentions(&["embd", "embed", "wte", "wpe", "shared", "encoder"]) {
-        Stage::Input
-    } else if mentions(&["head", "classifier", "pooler", "final"]) {
-        Stage::Output
-    } else {
-        Stage::Body
-    }
-}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Row {
@@ -59,7 +39,11 @@ pub struct Folding {
 pub struct Tree<'a> {
     pub entries: &'a [Entry],
     pub order: &'a [usize],
+    /// The place of each entry in the order of execution.
+    pub ranks: &'a [usize],
     pub folding: &'a Folding,
+    pub is_by_size: bool,
+    pub is_reversed: bool,
 }
 
 fn is_separator(byte: u8) -> bool {
@@ -90,7 +74,13 @@ impl Tree<'_> {
 
     fn add_children(&self, places: Range<usize>, from: usize, depth: u8, rows: &mut Vec<Row>) {
         let mut children = self.children(places, from, depth);
-        self.order_as_data_flows(&mut children, depth);
+        children.sort_by_cached_key(|child| self.first_rank(child));
+        match (self.is_by_size, self.is_reversed) {
+            (true, true) => children.sort_by_key(|child| Reverse(child.bytes)),
+            (true, false) => children.sort_by_key(|child| child.bytes),
+            (false, true) => children.reverse(),
+            (false, false) => {}
+        }
         let mut has_met_number = false;
         for mut child in children {
             if child.is_open.is_none() {
@@ -123,13 +113,9 @@ impl Tree<'_> {
         children
     }
 
-    /// Puts embeddings before the layers and heads after them, at the top of a model only.
-    fn order_as_data_flows(&self, children: &mut [Row], depth: u8) {
-        let has_groups = children.iter().any(|child| child.is_open.is_some());
-        if depth >= OUTLINE_DEPTH || children.len() >= OUTLINE_ROWS || !has_groups {
-            return;
-        }
-        children.sort_by_cached_key(|child| stage(&self.name(child.places.start)[child.label.clone()]));
+    /// The place in the order of execution of the first tensor of `row` to run.
+    fn first_rank(&self, row: &Row) -> Option<usize> {
+        self.order[row.places.clone()].iter().map(|&entry| self.ranks[entry]).min()
     }
 
     /// The group that starts `places`, with its single-child path joined.

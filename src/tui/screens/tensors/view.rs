@@ -1,4 +1,4 @@
-//! Draws the tensor list, and the summary of a group.
+//! Draws the tensor list.
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -11,9 +11,8 @@ use crate::engine::queries::Surveying;
 use crate::format::Severity;
 use crate::human::{self, counted};
 use crate::tui::action::Pane;
-use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::canvas::Canvas;
 use crate::tui::theme;
-use crate::tui::widgets::bars;
 use crate::tui::widgets::table::Table;
 
 /// What stands before and after the name in a row.
@@ -67,13 +66,19 @@ impl TensorList {
     }
 
     fn title(&self, marks: &[bool]) -> String {
-        let (all, filter) =
-            (human::grouped(self.checkpoint.entries.len() as u64), &self.arrangement.filter.text);
-        let mut title = if filter.is_empty() {
-            format!("Tensors {all}")
+        let (listed, all) = (self.order.len() as u64, self.checkpoint.entries.len() as u64);
+        let filter = &self.arrangement.filter.text;
+        let mut title = if filter.is_empty() && self.part.is_none() {
+            format!("Tensors {}", human::grouped(all))
         } else {
-            format!("Tensors {} of {all} · /{filter}", human::grouped(self.order.len() as u64))
+            format!("Tensors {} of {}", human::grouped(listed), human::grouped(all))
         };
+        if let Some(part) = &self.part {
+            title += &format!(" · {} · Esc lists all", part.name);
+        }
+        if !filter.is_empty() {
+            title += &format!(" · /{filter}");
+        }
         let marked = marks.iter().filter(|&&is_marked| is_marked).count();
         if marked > 0 {
             title += &format!(" · {} marked", human::grouped(marked as u64));
@@ -155,26 +160,5 @@ impl TensorList {
     fn is_renamed(&self, entry: usize) -> bool {
         let Some((edit, base)) = self.checkpoint.edit() else { return false };
         base.entries[edit.origins[entry]].name != self.checkpoint.entries[entry].name
-    }
-
-    /// In place of the inspector, when the cursor is on a group.
-    pub fn draw_group(&self, canvas: &mut Canvas, area: Rect) {
-        let mut area = canvas.pane(area, Pane::Detail, self.current_name().unwrap_or(""), &[]);
-        if self.under_cursor().is_empty() {
-            return;
-        }
-        let entries = || self.under_cursor().iter().map(|&entry| &self.checkpoint.entries[entry]);
-        let parameters = entries().map(|entry| entry.elements()).fold(0, u64::saturating_add);
-        let bytes = entries().map(|entry| entry.bytes).fold(0, u64::saturating_add);
-        let figures = [
-            ("tensors", human::grouped(entries().len() as u64)),
-            ("parameters", human::magnitude(parameters)),
-            ("size", human::bytes(bytes)),
-            ("share of the model", human::percent(bytes, self.checkpoint.tensor_bytes())),
-        ];
-        area =
-            canvas.figures(area, figures.map(|(label, value)| (label, Span::styled(value, theme::STRONG))));
-        area.cut_top(1);
-        bars::breakdown(canvas, area, "bytes by type", &bars::shares_by_type(entries()), bars::category);
     }
 }

@@ -11,7 +11,6 @@ use super::bars::{self, RISING};
 use super::cursor::Cursor;
 use super::scale::Scale;
 use crate::analysis::layers::{LayerMap, Role};
-use crate::human::significant;
 use crate::palette;
 use crate::tui::action::{Action, Motion};
 use crate::tui::canvas::{Canvas, Extent};
@@ -134,13 +133,12 @@ impl MapView {
         }
     }
 
-    /// For amounts.
-    pub fn legend(&self, canvas: &Canvas) -> Vec<Span<'static>> {
+    /// For amounts, which `text` words.
+    pub fn legend(&self, canvas: &Canvas, text: impl Fn(f64) -> String) -> Vec<Span<'static>> {
         let mut legend = Vec::new();
         if let Some(scale) = self.scale {
             let sample = |share| (palette::sequential(share), RISING[bars::eighths(share, 1).max(1)]);
-            legend =
-                bars::ramp(canvas.colors, [significant(scale.low, 3), significant(scale.high, 3)], sample);
+            legend = bars::ramp(canvas.colors, [scale.low, scale.high].map(text), sample);
             legend
                 .push(Span::styled(if scale.is_logarithmic() { " log scale   " } else { "   " }, theme::DIM));
         }

@@ -1,0 +1,54 @@
+//! `--by`, which `stats` and `diff` share: the figures of each head or expert.
+
+use std::io::Write;
+
+use super::table::Table;
+use crate::analysis::groups::By;
+use crate::error::{Result, bail};
+use crate::human::significant;
+use crate::output::groups::GroupRow;
+use crate::request::writing::one_of;
+
+const DIGITS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct GroupFlag {
+    /// Also give the figures of each attention head, or of each expert
+    #[arg(long, value_name = "UNIT", value_parser = one_of(vec![(By::Head, "head", ""), (By::Expert, "expert", "")]))]
+    pub by: Option<By>,
+}
+
+impl GroupFlag {
+    /// Fails if groups were asked for and no tensor has any, since an answer without them would pass for one with.
+    pub fn require_any<'a>(&self, mut rows: impl Iterator<Item = &'a Vec<GroupRow>>) -> Result<()> {
+        match self.by {
+            Some(by) if rows.all(Vec::is_empty) => {
+                bail!(
+                    "no {}s are known in these tensors; `summary` shows what is known of the model",
+                    by.noun()
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// One table for all tensors, so that numbered experts read as stacked ones do.
+    pub fn print<'a>(
+        &self,
+        tensors: impl Iterator<Item = (&'a str, &'a [GroupRow])>,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        let Some(by) = self.by else { return Ok(()) };
+        let mut table = Table::new(&["tensor", by.noun(), ">l2", ">max |x|", ">rel. error"]);
+        for (name, rows) in tensors {
+            for row in rows {
+                let figures = [Some(row.l2), Some(row.max_abs), row.rel_l2];
+                let figures = figures
+                    .map(|figure| figure.map(|figure| significant(figure, DIGITS)).unwrap_or_default());
+                table.add([name.into(), row.name.clone()].into_iter().chain(figures));
+            }
+        }
+        writeln!(out)?;
+        Ok(table.print(out)?)
+    }
+}

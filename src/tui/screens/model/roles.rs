@@ -1,0 +1,244 @@
+//! The whole model at a glance: layers by role, and where the bytes go.
+
+use std::sync::Arc;
+
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use crate::analysis::layers::LayerMap;
+use crate::analysis::survey::Survey;
+use crate::checkpoint::Checkpoint;
+use crate::human::{self, significant};
+use crate::tui::action::Action;
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::model::OpenModel;
+use crate::tui::screen::Turn;
+use crate::tui::screens::tensors::columns::TensorField;
+use crate::tui::theme;
+use crate::tui::widgets::bars::{self, Shares};
+use crate::tui::widgets::layer_map::{MapView, Shown, kind_style};
+use crate::tui::widgets::names;
+use crate::tui::workspace::Workspace;
+
+/// The legend, the tensor under the cursor, and a blank row above them.
+const CAPTION_ROWS: u16 = 3;
+const LEAST_TOTALS_ROWS: u16 = 4;
+/// A larger model is not scanned only because its map was opened.
+const MOST_BYTES_UNASKED: u64 = 32 << 30;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Measure {
+    Type,
+    Bits,
+    Statistic(TensorField, &'static str),
+    Size,
+}
+
+const SPREAD: Measure = Measure::Statistic(TensorField::Std, "std");
+const MEASURES: [Measure; 7] = [
+    Measure::Type,
+    Measure::Bits,
+    Measure::Size,
+    SPREAD,
+    Measure::Statistic(TensorField::Largest, "largest magnitude"),
+    Measure::Statistic(TensorField::Zeros, "share of zeros"),
+    Measure::Statistic(TensorField::NonFinite, "NaN and Inf"),
+];
+
+pub struct RoleMap {
+    checkpoint: Arc<Checkpoint>,
+    view: MapView,
+    measure: Measure,
+    /// Whether the user has chosen the measure, which then stays for other models.
+    is_measure_chosen: bool,
+    by_role: Shares,
+    by_type: Shares,
+    /// For each entry, the bytes of all that share its cell.
+    cell_bytes: Vec<u64>,
+    /// Of the workspace, when the cells were last filled.
+    revision: Option<u64>,
+}
+
+/// The measure that a map opens with. Types say nothing where all matrices of the layers have the same.
+fn first_measure(checkpoint: &Checkpoint, layers: &LayerMap) -> Measure {
+    let in_layers = layers.roles.iter().filter(|role| !layers.stacks[role.stack].layers.is_empty());
+    let type_varies = |role: &crate::analysis::layers::Role| {
+        let mut types = role.cells.values().flatten().map(|&entry| checkpoint.entries[entry].type_name());
+        types.next().is_some_and(|first| types.any(|other| other != first))
+    };
+    if in_layers.clone().any(type_varies) {
+        Measure::Type
+    } else if checkpoint.is_remote() || checkpoint.tensor_bytes() > MOST_BYTES_UNASKED {
+        Measure::Size
+    } else {
+        SPREAD
+    }
+}
+
+impl RoleMap {
+    pub fn new(model: &OpenModel) -> Self {
+        let checkpoint = model.checkpoint.clone();
+        let entries = &checkpoint.entries;
+        let layers = LayerMap::of(entries.iter().map(|entry| &*entry.name));
+        let members = layers
+            .roles
+            .iter()
+            .flat_map(|role| role.cells.values().flatten().map(|&entry| (&*role.name, entries[entry].bytes)));
+        let by_role = bars::shares(members);
+        let by_type = bars::shares_by_type(entries.iter());
+        let mut cell_bytes = vec![0; entries.len()];
+        for cell in layers.roles.iter().flat_map(|role| role.cells.values()) {
+            let bytes = cell.iter().map(|&entry| entries[entry].bytes).fold(0, u64::saturating_add);
+            cell.iter().for_each(|&entry| cell_bytes[entry] = bytes);
+        }
+        let measure = first_measure(&checkpoint, &layers);
+        let mut view = MapView::new(layers);
+        view.kinds = by_type.iter().map(|(name, _)| name.clone()).collect();
+        Self {
+            checkpoint,
+            view,
+            measure,
+            is_measure_chosen: false,
+            by_role,
+            by_type,
+            cell_bytes,
+            revision: None,
+        }
+    }
+
+    /// The same view of another model, at the tensor that it should go to.
+    pub fn for_other(self, model: &OpenModel) -> Self {
+        let mut map = Self::new(model);
+        if self.is_measure_chosen {
+            (map.measure, map.is_measure_chosen) = (self.measure, true);
+        }
+        if let Some(entry) = model.wanted {
+            map.view.go_to(entry);
+        }
+        map
+    }
+
+    pub fn sync(&mut self, workspace: &Workspace) {
+        if self.revision.replace(workspace.revision) != Some(workspace.revision) {
+            self.fill(workspace.model().survey().map(|survey| &**survey));
+        }
+    }
+
+    pub fn measure_name(&self) -> &'static str {
+        match self.measure {
+            Measure::Type => "type",
+            Measure::Bits => "bits a weight",
+            Measure::Size => "bytes",
+            Measure::Statistic(_, name) => name,
+        }
+    }
+
+    pub fn needs_values(&self) -> bool {
+        matches!(self.measure, Measure::Statistic(..))
+    }
+
+    pub fn next_measure(&mut self) {
+        self.measure = crate::tui::action::cycled(&MEASURES, self.measure, 1);
+        self.is_measure_chosen = true;
+        self.revision = None;
+    }
+
+    pub fn current(&self) -> Option<usize> {
+        Some(self.view.current()?.0)
+    }
+
+    pub fn navigate(&mut self, action: Action, turn: &mut Turn) {
+        self.view.apply(action, turn.extent);
+        match self.current() {
+            Some(entry) if action == Action::Enter => turn.show_tensor(entry, None),
+            Some(entry) => turn.workspace.model_mut().wanted = Some(entry),
+            None => {}
+        }
+    }
+
+    fn fill(&mut self, survey: Option<&Survey>) {
+        self.view.fill(|index| {
+            let entry = &self.checkpoint.entries[index];
+            if entry.fault.is_some() {
+                return Shown::Alarm;
+            }
+            match (self.measure, survey.and_then(|survey| survey.get(index))) {
+                (Measure::Type, _) => {
+                    Shown::Kind(self.by_type.iter().position(|kind| kind.0 == entry.type_name()).unwrap_or(0))
+                }
+                (Measure::Bits, _) => Shown::Amount(entry.bits_per_weight()),
+                (Measure::Size, _) => Shown::Amount(self.cell_bytes[index] as f64),
+                (Measure::Statistic(..), None) => Shown::Pending,
+                (Measure::Statistic(field, _), Some(found)) => {
+                    let is_flagged = found.moments.nan > 0 && field != TensorField::NonFinite;
+                    if is_flagged {
+                        Shown::Alarm
+                    } else {
+                        Shown::Amount(field.measure(&found.moments).unwrap_or(0.0))
+                    }
+                }
+            }
+        });
+    }
+
+    fn amount_text(&self, amount: f64, digits: usize) -> String {
+        if self.measure == Measure::Size { human::bytes(amount as u64) } else { significant(amount, digits) }
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, mut area: Rect) {
+        // The totals keep their rows however many roles there are, since the map can scroll.
+        let totals_rows = if area.height >= 28 { area.height / 5 + 1 } else { 0 };
+        let room = Rect { height: area.height.saturating_sub(CAPTION_ROWS + totals_rows), ..area };
+        self.view.draw(canvas, room);
+        area.cut_top(self.view.rows_needed(room) + 1);
+        let legend = match self.measure {
+            Measure::Type => self.legend_of_types(area.width),
+            _ => self.view.legend(canvas, |amount| self.amount_text(amount, 3)),
+        };
+        canvas.line(area.cut_top(1), legend);
+        self.draw_current(canvas, area.cut_top(1));
+        if area.height >= LEAST_TOTALS_ROWS {
+            area.cut_top(1);
+            self.draw_totals(canvas, area);
+        }
+    }
+
+    fn legend_of_types(&self, width: u16) -> Vec<Span<'static>> {
+        let total = self.checkpoint.tensor_bytes();
+        let has_room = self.by_type.iter().map(|(name, _)| name.len() + 13).sum::<usize>() <= width.into();
+        let mut legend = Vec::new();
+        for (kind, (name, bytes)) in self.by_type.iter().enumerate() {
+            legend.push(Span::styled(format!(" {name} "), kind_style(kind)));
+            let share = if has_room { format!(" {}   ", human::percent(*bytes, total)) } else { " ".into() };
+            legend.push(Span::styled(share, theme::DIM));
+        }
+        legend
+    }
+
+    fn draw_current(&self, canvas: &mut Canvas, row: Rect) {
+        let Some((index, reading, count)) = self.view.current() else { return };
+        let entry = &self.checkpoint.entries[index];
+        let mut line = vec![
+            Span::styled(names::fitted(&entry.name, usize::from(row.width) * 3 / 5), theme::STRONG),
+            format!("  {}  {}", entry.type_name(), human::shape(&entry.shape)).into(),
+        ];
+        if let Shown::Amount(amount) = reading {
+            line.push(Span::styled(
+                format!("  {} {}", self.measure_name(), self.amount_text(amount, 4)),
+                theme::ACCENT,
+            ));
+        }
+        if count > 1 {
+            let which = if self.measure == Measure::Size { "all" } else { "the highest of" };
+            line.push(Span::styled(format!("  ({which} {count} here)"), theme::DIM));
+        }
+        canvas.line(row, line);
+    }
+
+    fn draw_totals(&self, canvas: &mut Canvas, mut area: Rect) {
+        let mut left = area.cut_left(area.width / 2);
+        left.cut_right(3);
+        bars::breakdown(canvas, left, "bytes by role", &self.by_role, |_| theme::GREY);
+        bars::breakdown(canvas, area, "bytes by type", &self.by_type, bars::category);
+    }
+}

@@ -1,5 +1,7 @@
 //! `stats`: exact statistics of tensors.
 
+mod near;
+
 use std::io::Write;
 
 use rayon::prelude::*;
@@ -16,12 +18,13 @@ use crate::analysis::rows::{self, Ranking};
 use crate::checkpoint::Checkpoint;
 use crate::codec::{Element, Number};
 use crate::control::Control;
+use crate::description::Description;
 use crate::error::{About, Result, bail};
-use crate::family;
 use crate::human::{self, significant};
 use crate::output::json;
 use crate::request::reading::Reading;
 use crate::tensor::Tensor;
+use near::{NearRow, Token};
 
 /// Significant digits in a table.
 const DIGITS: usize = 5;
@@ -31,7 +34,8 @@ const BAR_WIDTH: usize = 40;
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  tenzr-tui stats model/ -t '*.down_proj.*' --hist 20 --quantiles 0.01,0.5,0.99\n  \
-    tenzr-tui stats model.gguf -t token_embd.weight --rows 20"
+    tenzr-tui stats model.gguf -t token_embd.weight --rows 20\n  \
+    tenzr-tui stats model.gguf -t token_embd.weight --near ' Paris'"
 )]
 pub struct Request {
     #[command(flatten)]
@@ -47,6 +51,9 @@ pub struct Request {
     /// The N weakest and N strongest rows of each matrix by norm, with their tokens for an embedding or head
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     rows: Option<u32>,
+    /// List the rows with the highest cosine to this one, given by its number or its token; --rows says how many
+    #[arg(long, value_name = "ROW", allow_hyphen_values = true)]
+    near: Option<String>,
     #[command(flatten)]
     style: Style,
 }
@@ -86,6 +93,8 @@ struct Measured<'a> {
     weakest_rows: Vec<Row>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     strongest_rows: Vec<Row>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nearest_rows: Option<Vec<NearRow>>,
 }
 
 /// One of a tensor's values. An integer keeps all of its digits.
@@ -109,8 +118,8 @@ impl From<Number> for Exact {
 struct Row {
     index: u64,
     l2: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    token: Option<String>,
+    #[serde(flatten)]
+    token: Option<Token>,
 }
 
 fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<Exact>)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -120,10 +129,20 @@ fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<Exact>)], serializer: S) 
 /// A tensor without values spoils only its own row, and the exit status.
 pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = &*request.model.open(reading)?;
-    let chosen = checkpoint.select(&request.selection.tensors)?.into_iter();
+    // Without a selection, `--near` is about the embedding.
+    let by_default = request.near.is_some() && request.selection.tensors.is_empty();
+    let chosen = match by_default.then(|| Description::of(checkpoint).embedding(checkpoint)).flatten() {
+        Some(embedding) => vec![embedding].into_iter(),
+        None => checkpoint.select(&request.selection.tensors)?.into_iter(),
+    };
     let (readable, spoiled): (Vec<_>, Vec<_>) = chosen.partition(|&index| checkpoint.is_readable(index));
     let measured = console::with_progress(|control| {
-        let extras = [request.hist.is_some(), !request.quantiles.is_empty(), request.rows.is_some()];
+        let extras = [
+            request.hist.is_some(),
+            !request.quantiles.is_empty(),
+            request.rows.is_some() || request.near.is_some(),
+            request.near.is_some(),
+        ];
         let passes = 1 + extras.into_iter().map(u64::from).sum::<u64>();
         let bytes =
             readable.iter().map(|&index| checkpoint.entries[index].bytes).fold(0, u64::saturating_add);
@@ -164,11 +183,13 @@ fn measure<'a>(
     let quantile =
         |(at, (key, _)): (usize, &'a (String, f64))| (&**key, quantiles.get(at).map(|&value| value.into()));
     let [weakest_rows, strongest_rows] = match request.rows {
-        Some(count) if rows::has_rows(tensor) => {
+        Some(count) if rows::has_rows(tensor) && request.near.is_none() => {
             extreme_rows(checkpoint, index, &rows::row_norms(tensor, control)?, count as usize)
         }
         _ => Default::default(),
     };
+    let near = request.near.as_deref().filter(|_| rows::has_rows(tensor));
+    let nearest_rows = near.map(|row| near::find(checkpoint, index, row, request.rows, control));
     Ok(Measured {
         name: &checkpoint.entries[index].name,
         dtype: checkpoint.entries[index].type_name(),
@@ -185,6 +206,7 @@ fn measure<'a>(
         quantiles: request.quantiles.iter().enumerate().map(quantile).collect(),
         weakest_rows,
         strongest_rows,
+        nearest_rows: nearest_rows.transpose()?,
     })
 }
 
@@ -213,11 +235,8 @@ fn distribution(
 
 /// The weakest and the strongest.
 fn extreme_rows(checkpoint: &Checkpoint, entry: usize, norms: &[f64], count: usize) -> [Vec<Row>; 2] {
-    let tokens = family::row_tokens(checkpoint, entry);
-    let row = |index: u64| {
-        let token = tokens.and_then(|tokens| tokens.text(index as usize));
-        Row { index, l2: norms[index as usize], token: token.map(Into::into) }
-    };
+    let tokens = rows::row_vocabulary(checkpoint, entry);
+    let row = |index: u64| Row { index, l2: norms[index as usize], token: Token::of(tokens.as_ref(), index) };
     [Ranking::Weakest, Ranking::Strongest].map(|ranking| {
         rows::ranked(norms, (0..norms.len() as u64).collect(), ranking, count).into_iter().map(row).collect()
     })
@@ -230,6 +249,10 @@ fn print(measured: &[Measured], request: &Request, out: &mut impl Write) -> Resu
         if let Some(histogram) = &tensor.histogram {
             writeln!(out, "\n{name}")?;
             print_histogram(histogram, out)?;
+        }
+        if let Some(rows) = &tensor.nearest_rows {
+            writeln!(out, "\n{name}: nearest rows")?;
+            near::print(rows, out)?;
         }
         for (kind, rows) in [("weakest", &tensor.weakest_rows), ("strongest", &tensor.strongest_rows)] {
             if !rows.is_empty() {
@@ -279,7 +302,8 @@ fn print_rows(listed: &[Row], out: &mut impl Write) -> Result<()> {
     for run in listed.chunk_by(|a, b| rows::is_alike((a.index, a.l2), (b.index, b.l2))) {
         let first = &run[0];
         let last = &run[run.len() - 1];
-        let tokens = rows::run_tokens(run.len() as u64, first.token.as_deref(), last.token.as_deref());
+        let [first_token, last_token] = [first, last].map(|row| row.token.as_ref().map(Token::quoted));
+        let tokens = rows::run_tokens(run.len() as u64, first_token.as_deref(), last_token.as_deref());
         table.add([rows::run_text(&(first.index..last.index + 1)), significant(first.l2, DIGITS), tokens]);
     }
     Ok(table.print(out)?)

@@ -11,16 +11,16 @@ use crate::analysis::heatmap::{Heatmap, Pooling, heatmap};
 use crate::analysis::histogram::{Histogram, body_range, histogram};
 use crate::analysis::moments::{Moments, moments};
 use crate::analysis::quantiles::quantiles;
-use crate::analysis::rows::{Measure, Ranking, RowTable};
+use crate::analysis::rows::{Measure, Ranking, RowTable, row_vocabulary};
 use crate::analysis::spectrum::{Spectrum, spectrum};
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
 use crate::codec::Number;
 use crate::control::Control;
 use crate::error::{Result, bail};
-use crate::family;
 use crate::format::metadata::Array;
 use crate::tensor::{Span, Tensor};
+use crate::tokens::Vocabulary;
 
 /// What `read` makes of the tensor, unless its file changed meanwhile.
 pub fn verified<T>(tensor: &Tensor, control: &Control, read: impl FnOnce(&Tensor) -> Result<T>) -> Result<T> {
@@ -213,7 +213,7 @@ impl Query for Surveying {
     }
 }
 
-/// The tokens of the rows of an entry. A folder's tokenizer is read for them.
+/// The text that each row of an entry stands for. A folder's tokenizer is read for them.
 #[derive(Clone, Hash)]
 pub struct RowTokens(pub Arc<Checkpoint>, pub usize);
 
@@ -221,7 +221,8 @@ impl Query for RowTokens {
     type Answer = Option<Arc<Array>>;
 
     fn answer(&self, _: &Control) -> Result<Self::Answer> {
-        Ok(family::row_tokens(&self.0, self.1).cloned().map(Arc::new))
+        let texts = |tokens: Vocabulary| Array::of_texts((0..tokens.len()).filter_map(|id| tokens.text(id)));
+        Ok(row_vocabulary(&self.0, self.1).map(texts).map(Arc::new))
     }
 }
 
@@ -241,7 +242,7 @@ impl Query for RowFigures {
     fn answer(&self, control: &Control) -> Result<RowTable> {
         let tensors: Vec<&Tensor> = self.subjects.iter().map(|subject| &subject.tensor).collect();
         control.expect(tensors.iter().map(|tensor| tensor.bytes()).sum());
-        let tokens = family::row_tokens(&self.checkpoint, self.entry).cloned();
+        let tokens = row_vocabulary(&self.checkpoint, self.entry).map(Vocabulary::into_owned);
         let table = RowTable::new(&tensors, tokens, control);
         Tensor::verify_all(tensors)?;
         table

@@ -4,6 +4,8 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::error::{Result, bail};
 
+const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
+
 /// The `messages`, and any other variables for the template, such as `tools`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Chat(Map<String, Json>);
@@ -26,6 +28,24 @@ impl Chat {
     pub fn of_turns<'a>(turns: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let messages = turns.into_iter().map(|(role, content)| json!({"role": role, "content": content}));
         Self(Map::from_iter([("messages".into(), messages.collect())]))
+    }
+
+    /// From a text in which a line such as `user: Hello` starts a turn. Whatever comes before the first is the user's.
+    pub fn of_script(script: &str) -> Self {
+        let mut turns: Vec<(&str, String)> = Vec::new();
+        for line in script.split('\n') {
+            let start = line.split_once(':').and_then(|(name, text)| {
+                Some((*ROLES.iter().find(|role| role.eq_ignore_ascii_case(name))?, text))
+            });
+            match (start, turns.last_mut()) {
+                (Some((role, text)), _) => turns.push((role, text.strip_prefix(' ').unwrap_or(text).into())),
+                (None, Some((_, text))) => text.extend(["\n", line]),
+                (None, None) => turns.push(("user", line.into())),
+            }
+        }
+        let awaits_answer = turns.last().is_none_or(|(role, _)| *role != "assistant");
+        let chat = Self::of_turns(turns.iter().map(|(role, text)| (*role, text.as_str())));
+        if awaits_answer { chat } else { chat.finished() }
     }
 
     /// With the template's `variable` set to `value`.

@@ -4,6 +4,7 @@
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
+use super::Vocabulary;
 use super::llama_cpp::table::TABLE;
 use super::llama_cpp::{self, rules};
 use super::pipeline::Pipeline;
@@ -11,7 +12,6 @@ use super::probes::{self, Difficulty};
 use super::scope::Scope;
 use super::tokenizer::{Frame, Loader, Special, Splitter, Tokenizer};
 use super::trial::{Splits, Trial};
-use super::vocabulary::Vocabulary;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{
     FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, key, model,

@@ -15,8 +15,8 @@ mod template;
 mod tokenizer;
 mod transformers;
 mod trial;
-mod vocabulary;
 
+pub use crate::checkpoint::companions::tokenizer::Vocabulary;
 pub use chat::Chat;
 pub use check::{Findings, check, gguf_loading_problems};
 pub use compare::{Comparison, Difference, Example, compare};
@@ -24,4 +24,3 @@ pub use convert::gguf_keys;
 pub use scope::Scope;
 pub use template::{Syntax, Template, highlight};
 pub use tokenizer::{Frame, Special, Splitter, Tokenizer};
-pub use vocabulary::Vocabulary;

@@ -2,9 +2,9 @@
 
 use serde_json::{Value as Json, json};
 
+use super::Vocabulary;
 use super::chat::Chat;
 use super::tokenizer::{Loader, Tokenizer};
-use super::vocabulary::Vocabulary;
 use crate::checkpoint::companions::tokenizer::{SPACE_MARK, TokenKind};
 use crate::format::metadata::Value;
 

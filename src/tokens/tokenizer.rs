@@ -88,7 +88,12 @@ impl<'a> Tokenizer<'a> {
             },
             Loader::LlamaCpp(loaded) => Engine::LlamaCpp(loaded.splitter(scope)?),
         };
-        Ok(Splitter { frame: self.frame.clone(), engine })
+        Ok(Splitter {
+            named_tokens: self.named_tokens.clone(),
+            program: self.program(),
+            frame: self.frame.clone(),
+            engine,
+        })
     }
 
     /// Everything but the vocabulary and the frame that decides how a text is split, under keys for a report.
@@ -110,6 +115,9 @@ impl<'a> Tokenizer<'a> {
 
 /// A tokenizer that is ready to run.
 pub struct Splitter {
+    /// As in [`Tokenizer`].
+    pub named_tokens: BTreeMap<String, String>,
+    pub program: &'static str,
     frame: Frame,
     engine: Engine,
 }

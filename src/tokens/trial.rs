@@ -1,10 +1,10 @@
 //! Runs tokenizers on the same probe texts, and words what comes out differently.
 
+use super::Vocabulary;
 use super::compare::Example;
 use super::probes::{self, Probe};
 use super::scope::Scope;
 use super::tokenizer::{Special, Splitter, Tokenizer};
-use super::vocabulary::Vocabulary;
 use crate::error::Result;
 use crate::human;
 

@@ -123,11 +123,11 @@ fn stats_names_the_weakest_and_strongest_rows() {
     let folder = scratch();
     let model = with_embedding(folder.path(), "m", 2.0);
     let found = &tenzr!("stats", model, "--rows", "2").json(0)["tensors"][0];
-    let row = |index, l2, token| json!({ "index": index, "l2": l2, "token": token });
-    assert_eq!(found["weakest_rows"], json!([row(2, 0.0, "<a>"), row(3, 0.0, "<b>")]));
-    assert_eq!(found["strongest_rows"], json!([row(5, 13.0, "ä¸Ń"), row(1, 10.0, "other")]));
+    let row = |index, l2, token, text| json!({ "index": index, "l2": l2, "token": token, "text": text });
+    assert_eq!(found["weakest_rows"], json!([row(2, 0.0, "<a>", "<a>"), row(3, 0.0, "<b>", "<b>")]));
+    assert_eq!(found["strongest_rows"], json!([row(5, 13.0, "ä¸Ń", "中"), row(1, 10.0, "other", "other")]));
     let table = tenzr!("stats", model, "--rows", "4").out();
-    assert!(table.contains("2–4") && table.contains("<a> … <c>"), "{table}");
+    assert!(table.contains("2–4") && table.contains(r#""<a>" … "<c>""#), "{table}");
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_row_that_spans_several_leaves_has_one_norm() {
 fn the_rows_view_ranks_searches_and_leads_to_the_values() {
     let folder = scratch();
     let mut explorer = Explorer::open(&[with_embedding(folder.path(), "m", 2.0)], 140, 40);
-    explorer.settle().click("Rows").shows("near zero 3 (2–4)").shows("<a> … <c>").shows("中");
+    explorer.settle().click("Rows").shows("near zero 3 (2–4)").shows(r#""<a>" … "<c>""#).shows("中");
     explorer.press("/ THE Enter").shows("2 rows").hides("dog");
     let screen = explorer.screen();
     assert!(screen.find("Ġthe") < screen.find("other"), "a whole token comes first");
@@ -168,5 +168,5 @@ fn the_rows_of_a_pair_are_ranked_by_their_change() {
     let mut explorer = Explorer::open(&models, 160, 40);
     explorer.settle().click("Rows").shows("unchanged 7 (0–6)").shows("25 %");
     let screen = explorer.screen();
-    assert!(screen.find("dog") < screen.find("Ġthe … cat"), "{screen}");
+    assert!(screen.find("dog") < screen.find(r#"" the" … "cat""#), "{screen}");
 }

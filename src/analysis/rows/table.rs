@@ -1,13 +1,12 @@
 //! The figures of every row of a tensor or of a pair, with their tokens, to sort and search.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{Ranking, extend_runs, is_alike, ranked, row_norms};
 use crate::control::Control;
 use crate::error::Result;
-use crate::format::metadata::Array;
 use crate::tensor::Tensor;
+use crate::tokens::Vocabulary;
 
 /// A row with less than this share of the median norm has hardly been trained.
 const NEAR_ZERO: f64 = 0.05;
@@ -28,7 +27,7 @@ pub struct RowTable {
     figures: Vec<Vec<f64>>,
     /// The greatest finite one of each.
     largest: Vec<f64>,
-    pub tokens: Option<Array>,
+    pub tokens: Option<Vocabulary<'static>>,
     /// Of the main measure.
     pub median: f64,
     /// The rows of a tensor that are near zero, or those of a pair that did not change.
@@ -37,7 +36,7 @@ pub struct RowTable {
 
 impl RowTable {
     /// `tensors` is one tensor, or A, B and their difference.
-    pub fn new(tensors: &[&Tensor], tokens: Option<Array>, control: &Control) -> Result<Self> {
+    pub fn new(tensors: &[&Tensor], tokens: Option<Vocabulary<'static>>, control: &Control) -> Result<Self> {
         let mut figures =
             tensors.iter().map(|tensor| row_norms(tensor, control)).collect::<Result<Vec<_>>>()?;
         if let [norms, _, changes] = &figures[..] {
@@ -87,8 +86,9 @@ impl RowTable {
         figures.iter().all(|figure| figure.total_cmp(&figures[0]).is_eq())
     }
 
-    pub fn token(&self, row: u64) -> Option<Cow<'_, str>> {
-        self.tokens.as_ref()?.text(row as usize)
+    /// The text that the row's token stands for, in quotation marks.
+    pub fn token(&self, row: u64) -> Option<String> {
+        self.tokens.as_ref()?.quoted(row as usize)
     }
 
     /// The rows that match `search`, whole tokens first. With no search, alike neighbours are one run.
@@ -117,8 +117,10 @@ impl RowTable {
         let mut whole = Vec::new();
         let mut partial = Vec::new();
         for row in 0..self.rows() {
-            let token = self.token(row).unwrap_or_default();
-            let forms = [token.to_lowercase(), spelled(&token).to_lowercase()];
+            let forms = |tokens: &Vocabulary| {
+                Some([tokens.stored(row as usize)?.to_lowercase(), tokens.text(row as usize)?.to_lowercase()])
+            };
+            let forms = self.tokens.as_ref().and_then(forms).unwrap_or_default();
             if numbers.contains(&row) || forms.iter().any(|form| *form == search || form.trim() == search) {
                 whole.push(row);
             } else if forms.iter().any(|form| form.contains(&search)) {
@@ -133,19 +135,4 @@ impl RowTable {
 fn row_numbers(text: &str) -> Option<Range<u64>> {
     let (first, last) = text.split_once(['-', '–']).unwrap_or((text, text));
     Some(first.trim().parse().ok()?..last.trim().parse::<u64>().ok()?.checked_add(1)?)
-}
-
-/// The text that a token stands for: SentencePiece writes a space as `▁`, and byte-level BPE each byte as a letter.
-pub fn spelled(token: &str) -> String {
-    let bytes: Option<Vec<u8>> = token.chars().map(byte_of).collect();
-    bytes.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| token.replace('▁', " "))
-}
-
-/// A visible Latin-1 letter stands for its own byte. The other bytes, in order, are the letters from U+0100 on.
-fn byte_of(letter: char) -> Option<u8> {
-    let is_visible = |byte: &u8| matches!(byte, b'!'..=b'~' | 0xa1..=0xac | 0xae..=0xff);
-    match u8::try_from(letter) {
-        Ok(byte) => is_visible(&byte).then_some(byte),
-        Err(_) => (0..=u8::MAX).filter(|byte| !is_visible(byte)).nth(letter as usize - 0x100),
-    }
 }

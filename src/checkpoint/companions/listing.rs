@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::tokenizer::{TokenKind, key};
+use super::tokenizer::{TokenKind, Vocabulary, key};
 use super::unreadable;
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::Value;
@@ -96,17 +96,15 @@ impl Checkpoint {
     }
 
     fn token_texts(&self, ids: &Value) -> Option<String> {
-        let keys = self.companions.late.get().map(|late| &late.tokenizer);
-        let tokens = self.metadata.array(key::TOKENS).or_else(|| keys?.array(key::TOKENS))?;
+        let of_folder = self.companions.late.get().map(|late| &late.tokenizer);
+        let vocabulary = Vocabulary::of(&self.metadata).or_else(|| Vocabulary::of(of_folder?))?;
         let ids: Vec<u64> = match ids {
             Value::Json(Json::Array(ids)) => ids.iter().filter_map(Json::as_u64).collect(),
             Value::Array(ids) => ids.iter().filter_map(|id| id.as_u64()).collect(),
             id => vec![id.whole_number()?],
         };
-        let texts = ids.iter().map(|&id| match tokens.text(id as usize) {
-            Some(text) => format!("\"{}\"", human::printable(&text)),
-            None => "no such token".into(),
-        });
+        let texts =
+            ids.iter().map(|&id| vocabulary.quoted(id as usize).unwrap_or_else(|| "no such token".into()));
         (!ids.is_empty()).then(|| human::some_of(texts, MOST_TOKENS_GLOSSED))
     }
 }

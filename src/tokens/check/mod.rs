@@ -9,11 +9,11 @@ mod text;
 
 pub use gguf::gguf_loading_problems;
 
+use super::Vocabulary;
 use super::probes;
 use super::scope::Scope;
 use super::template::Template;
 use super::tokenizer::{Splitter, Tokenizer};
-use super::vocabulary::Vocabulary;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
 use crate::error::Result;

@@ -6,8 +6,8 @@ mod vocabulary;
 
 use serde::Serialize;
 
+use super::Vocabulary;
 use super::tokenizer::Tokenizer;
-use super::vocabulary::Vocabulary;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{Saved, key, model};
 use crate::error::Result;

@@ -7,12 +7,12 @@ use crate::error::Result;
 use crate::format::metadata::Value;
 use crate::format::{Format, Metadata, gguf};
 use crate::human;
+use crate::tokens::Vocabulary;
 use crate::tokens::convert::{self, Reference};
 use crate::tokens::llama_cpp::{self, table::TABLE};
 use crate::tokens::probes::Difficulty;
 use crate::tokens::tokenizer::{Loader, Tokenizer};
 use crate::tokens::trial::{self, Splits, Trial};
-use crate::tokens::vocabulary::Vocabulary;
 
 /// The key of a difference that no single setting explains.
 const SPLITTING: &str = "tokenizer.splitting";

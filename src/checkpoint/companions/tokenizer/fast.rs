@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::vocabulary::{Token, TokenKind, Vocabulary, place};
+use super::token_list::{Token, TokenKind, TokenList, place};
 use super::{byte_of, model};
 use crate::format::json::{self, Text};
 use crate::format::metadata::Array;
@@ -115,9 +115,9 @@ impl Fast {
         })
     }
 
-    pub fn take_vocabulary(&mut self) -> Vocabulary {
+    pub fn take_vocabulary(&mut self) -> TokenList {
         let is_byte_level = self.pre_tokenizers().any(|step| step["type"] == "ByteLevel");
-        let Some(algorithm) = &mut self.model else { return Vocabulary::new(model::OTHER, Vec::new()) };
+        let Some(algorithm) = &mut self.model else { return TokenList::new(model::OTHER, Vec::new()) };
         let mut tokens = mem::take(&mut algorithm.vocab.0);
         let merges =
             algorithm.merges.take().map(|merges| Array::Texts { joined: merges.joined, ends: merges.ends });
@@ -140,7 +140,7 @@ impl Fast {
                 token.kind = TokenKind::Byte;
             }
         }
-        Vocabulary { has_scores, merges, ..Vocabulary::new(model, tokens) }
+        TokenList { has_scores, merges, ..TokenList::new(model, tokens) }
     }
 }
 

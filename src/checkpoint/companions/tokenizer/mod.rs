@@ -7,6 +7,7 @@ mod sentencepiece;
 mod special;
 mod spelling;
 mod template;
+mod token_list;
 mod vocabulary;
 
 use serde_json::Value as Json;
@@ -20,8 +21,9 @@ use fast::Fast;
 pub use fast::{AddedToken, steps};
 pub use saved::Saved;
 pub use spelling::{SPACE_MARK, Spelling, byte_of, readable};
-pub use vocabulary::{FILLER_SCORE, MOST_TOKENS, TokenKind, Training, filler_text, is_filler};
-use vocabulary::{Token, Vocabulary};
+pub use token_list::{FILLER_SCORE, MOST_TOKENS, TokenKind, Training, filler_text, is_filler};
+use token_list::{Token, TokenList};
+pub use vocabulary::Vocabulary;
 
 pub(super) const CONFIG: &str = "tokenizer_config.json";
 pub(super) const FAST: &str = "tokenizer.json";
@@ -131,7 +133,7 @@ pub(super) fn read(
 
 /// The SentencePiece model that `tokenizer.json` was made from, if it is at hand and still has the same tokens.
 /// It has the scores that `tokenizer.json` lacks.
-fn original_pieces(reader: &mut Reader, vocabulary: &Vocabulary, fast: &Fast) -> Result<Option<Vocabulary>> {
+fn original_pieces(reader: &mut Reader, vocabulary: &TokenList, fast: &Fast) -> Result<Option<TokenList>> {
     if !fast.is_read() || vocabulary.model != model::SENTENCEPIECE {
         return Ok(None);
     }
@@ -140,26 +142,26 @@ fn original_pieces(reader: &mut Reader, vocabulary: &Vocabulary, fast: &Fast) ->
     Ok(original.filter(|original| original.is_origin_of(vocabulary, &added)))
 }
 
-fn slow_vocabulary(reader: &mut Reader) -> Result<Option<Vocabulary>> {
+fn slow_vocabulary(reader: &mut Reader) -> Result<Option<TokenList>> {
     if let Some(vocabulary) = read_sentencepiece(reader, SENTENCEPIECE)? {
         return Ok(Some(vocabulary));
     }
     if let Some(vocabulary) = read_sentencepiece(reader, "spiece.model")? {
-        return Ok(Some(Vocabulary { model: model::UNIGRAM, ..vocabulary }));
+        return Ok(Some(TokenList { model: model::UNIGRAM, ..vocabulary }));
     }
     if let Some(merges) = reader.text("merges.txt")? {
         let Some(tokens) = reader.json::<fast::Tokens>("vocab.json")? else { return Ok(None) };
         let merges =
             merges.strip_prefix('#').map_or(&*merges, |rest| rest.split_once('\n').unwrap_or_default().1);
         let merges = Array::of_texts(merges.lines().filter(|line| !line.is_empty()));
-        return Ok(Some(Vocabulary { merges: Some(merges), ..Vocabulary::new(model::BYTE_PAIRS, tokens.0) }));
+        return Ok(Some(TokenList { merges: Some(merges), ..TokenList::new(model::BYTE_PAIRS, tokens.0) }));
     }
     let Some(lines) = reader.text("vocab.txt")? else { return Ok(None) };
     let tokens = lines.lines().take(MOST_TOKENS).map(|line| Some(Token::normal(line)));
-    Ok(Some(Vocabulary::new(model::WORD_PIECES, tokens.collect())))
+    Ok(Some(TokenList::new(model::WORD_PIECES, tokens.collect())))
 }
 
-fn read_sentencepiece(reader: &mut Reader, path: &str) -> Result<Option<Vocabulary>> {
+fn read_sentencepiece(reader: &mut Reader, path: &str) -> Result<Option<TokenList>> {
     let Some(source) = reader.open(path)? else { return Ok(None) };
     let bytes = source.whole()?.into_owned();
     source.verify()?;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use serde_json::{Value as Json, json};
 
-use super::vocabulary::{Training, Vocabulary};
+use super::token_list::{TokenList, Training};
 use super::{AddedToken, FAST, Files, SENTENCEPIECE};
 use crate::checkpoint::{Checkpoint, Options};
 use crate::error::Result;
@@ -34,7 +34,7 @@ pub struct Saved {
 }
 
 impl Saved {
-    pub(super) fn new(vocabulary: &Vocabulary, files: &Files, ids_by_text: Json) -> Self {
+    pub(super) fn new(vocabulary: &TokenList, files: &Files, ids_by_text: Json) -> Self {
         let fast = &files.fast;
         let tokens = || vocabulary.tokens.iter().map(Option::as_ref);
         let scores = tokens().map(|token| token.map_or(0.0, |token| token.score));

@@ -1,7 +1,7 @@
 //! SentencePiece's model file: the few fields of its protocol buffer that make up the vocabulary.
 
 use super::model;
-use super::vocabulary::{Token, TokenKind, Training, Vocabulary, place};
+use super::token_list::{Token, TokenKind, TokenList, Training, place};
 use crate::error::{Result, bail};
 use crate::format::LFS_POINTER;
 
@@ -75,7 +75,7 @@ impl<'a> Message<'a> {
 }
 
 /// `None` for another kind of file under this name, such as tiktoken's.
-pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vocabulary>> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Option<TokenList>> {
     if bytes.is_empty() || bytes.starts_with(LFS_POINTER.as_bytes()) {
         bail!("it is empty or a Git LFS pointer");
     }
@@ -118,7 +118,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vocabulary>> {
         bail!("it is cut short");
     }
     let training = Some(training);
-    Ok(Some(Vocabulary { has_scores: true, training, ..Vocabulary::new(model::SENTENCEPIECE, tokens) }))
+    Ok(Some(TokenList { has_scores: true, training, ..TokenList::new(model::SENTENCEPIECE, tokens) }))
 }
 
 fn algorithm_name(trainer: Message) -> Result<&'static str> {

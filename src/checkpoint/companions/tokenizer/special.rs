@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use serde_json::Value as Json;
 
-use super::vocabulary::{Token, TokenKind, Vocabulary, place};
+use super::token_list::{Token, TokenKind, TokenList, place};
 use super::{Files, key, model};
 use crate::error::{Result, bail, failure};
 use crate::format::Metadata;
@@ -45,7 +45,7 @@ fn added(text: &str, is_special: bool) -> Token {
 }
 
 /// Applies the three lists of added tokens, from the oldest kind to the newest. `by_text` is `added_tokens.json`.
-pub(super) fn add_tokens(vocabulary: &mut Vocabulary, by_text: &Json, files: &Files) -> Result<()> {
+pub(super) fn add_tokens(vocabulary: &mut TokenList, by_text: &Json, files: &Files) -> Result<()> {
     let is_original = vocabulary.training.is_some();
     let pieces = vocabulary.tokens.len();
     for (text, id) in by_text.as_object().into_iter().flatten() {
@@ -70,7 +70,7 @@ pub(super) fn add_tokens(vocabulary: &mut Vocabulary, by_text: &Json, files: &Fi
 }
 
 /// On loading, transformers makes a special token of each that the settings name.
-fn mark_named_tokens(vocabulary: &mut Vocabulary, files: &Files) {
+fn mark_named_tokens(vocabulary: &mut TokenList, files: &Files) {
     let mut named: Vec<&str> = Vec::new();
     for settings in [files.config, &files.special_tokens_map] {
         named.extend(ROLES.iter().filter_map(|(role, _)| content(&settings[format!("{role}_token")])));
@@ -91,7 +91,7 @@ fn mark_named_tokens(vocabulary: &mut Vocabulary, files: &Files) {
 }
 
 /// The ids of the tokens with a role, and whether a text gets the first and the last of them.
-pub(super) fn keys(vocabulary: &Vocabulary, files: &Files) -> Metadata {
+pub(super) fn keys(vocabulary: &TokenList, files: &Files) -> Metadata {
     let mut keys = Metadata::default();
     for (role, key) in ROLES {
         if let Some(id) = id_of_role(role, vocabulary, files).and_then(|id| id.try_into().ok()) {
@@ -129,7 +129,7 @@ pub(super) fn keys(vocabulary: &Vocabulary, files: &Files) -> Metadata {
 }
 
 /// The order of preference is the converter's, with the rest of the vocabulary as a last resort.
-fn id_of_role(role: &str, vocabulary: &Vocabulary, files: &Files) -> Option<usize> {
+fn id_of_role(role: &str, vocabulary: &TokenList, files: &Files) -> Option<usize> {
     let name = format!("{role}_token");
     let text = content(&files.config[&name]);
     if let Some(token) = files.fast.added_tokens.iter().find(|token| Some(&*token.content) == text) {

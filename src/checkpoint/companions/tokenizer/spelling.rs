@@ -22,14 +22,15 @@ pub enum Spelling {
 impl Spelling {
     /// The spelling of the vocabulary that `keys` hold. One with neither kind of mark reads the same in both.
     pub fn of(keys: &Metadata) -> Self {
-        // A few GGUFs merge pairs over SentencePiece's spelling, and those have its byte tokens near the start.
         const NEAR_THE_START: usize = 1024;
-        let has_byte_tokens = || {
+        let has_early = |is_wanted: fn(&[u8]) -> bool| {
             let tokens = keys.array(key::TOKENS).into_iter().flat_map(|tokens| tokens.texts());
-            tokens.take(NEAR_THE_START).any(|token| byte_of(token).is_some())
+            tokens.take(NEAR_THE_START).any(is_wanted)
         };
         match keys.text(key::MODEL) {
-            Some(model::BYTE_PAIRS) if !has_byte_tokens() => Self::ByteLevel,
+            // A few GGUFs merge pairs over SentencePiece's spelling.
+            Some(model::BYTE_PAIRS) if !has_early(|token| byte_of(token).is_some()) => Self::ByteLevel,
+            Some(model::OTHER) if has_early(|token| token.starts_with("Ġ".as_bytes())) => Self::ByteLevel,
             _ => Self::SpaceMarks,
         }
     }

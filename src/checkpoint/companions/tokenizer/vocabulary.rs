@@ -1,157 +1,73 @@
-//! Tokens by their ids, whichever file they came from.
+//! A model's tokens by their ids, for showing them.
 
-use foldhash::HashSet;
-use smallvec::SmallVec;
+use std::borrow::Cow;
 
-use super::key;
-use crate::error::{Result, bail};
+use super::{Spelling, TokenKind, key, readable};
 use crate::format::Metadata;
-use crate::format::metadata::{Array, Value};
-use crate::human;
-
-/// Four times the largest vocabulary in use. An id sizes an allocation, so it needs a limit.
-pub const MOST_TOKENS: usize = 1 << 22;
-
-/// Numbered as in GGUF and SentencePiece.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum TokenKind {
-    Normal = 1,
-    Unknown = 2,
-    Control = 3,
-    UserDefined = 4,
-    Unused = 5,
-    Byte = 6,
-}
-
-impl TokenKind {
-    pub fn from_id(id: u64) -> Option<Self> {
-        let all = [Self::Normal, Self::Unknown, Self::Control, Self::UserDefined, Self::Unused, Self::Byte];
-        all.into_iter().find(|&kind| kind as u64 == id)
-    }
-
-    /// Of token `id`, by the array under [`key::TYPES`].
-    pub fn at(kinds: &Array, id: usize) -> Option<Self> {
-        Self::from_id(kinds.get(id)?.as_u64()?)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Normal => "normal",
-            Self::Unknown => "unknown",
-            Self::Control => "control",
-            Self::UserDefined => "user-defined",
-            Self::Unused => "unused",
-            Self::Byte => "byte",
-        }
-    }
-}
-
-pub const FILLER_SCORE: f32 = -10000.0;
-
-/// What llama.cpp's converter calls a row for which the tokenizer has no token.
-pub fn filler_text(id: usize) -> String {
-    format!("[PAD{id}]")
-}
-
-pub fn is_filler(text: &[u8]) -> bool {
-    let number = text.strip_prefix(b"[PAD").and_then(|rest| rest.strip_suffix(b"]"));
-    number.is_some_and(|digits| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit))
-}
+use crate::format::metadata::Array;
 
 #[derive(Clone)]
-pub(super) struct Token {
-    /// Nearly all are short, so this spares an allocation for each.
-    pub text: SmallVec<[u8; 16]>,
-    pub kind: TokenKind,
-    pub score: f32,
+pub struct Vocabulary<'a> {
+    tokens: Cow<'a, Array>,
+    kinds: Option<Cow<'a, Array>>,
+    spelling: Spelling,
 }
 
-impl Token {
-    pub fn new(text: &str, kind: TokenKind, score: f32) -> Self {
-        Self { text: SmallVec::from_slice(text.as_bytes()), kind, score }
+impl<'a> Vocabulary<'a> {
+    /// The vocabulary under the `tokenizer.` keys of `keys`, if there is one.
+    pub fn of(keys: &'a Metadata) -> Option<Self> {
+        let tokens = Cow::Borrowed(keys.array(key::TOKENS)?);
+        Some(Self { tokens, kinds: keys.array(key::TYPES).map(Cow::Borrowed), spelling: Spelling::of(keys) })
     }
 
-    pub fn normal(text: &str) -> Self {
-        Self::new(text, TokenKind::Normal, 0.0)
+    pub fn into_owned(self) -> Vocabulary<'static> {
+        let owned = |array: Cow<Array>| Cow::Owned(array.into_owned());
+        Vocabulary { tokens: owned(self.tokens), kinds: self.kinds.map(owned), spelling: self.spelling }
     }
 
-    pub fn is(&self, text: &str) -> bool {
-        *self.text == *text.as_bytes()
-    }
-}
-
-/// Puts `token` at `id`, leaving a gap before it if need be.
-pub(super) fn place(tokens: &mut Vec<Option<Token>>, id: usize, token: Token) -> Result<()> {
-    if id >= MOST_TOKENS {
-        bail!("the token id {id} is past the limit of {}", human::grouped(MOST_TOKENS as u64));
-    }
-    if id < tokens.len() {
-        tokens[id] = Some(token);
-    } else {
-        tokens.resize_with(id, || None);
-        tokens.push(Some(token));
-    }
-    Ok(())
-}
-
-/// How a SentencePiece model was made, as far as that changes how it splits a text.
-#[derive(Clone, Default, PartialEq)]
-pub struct Training {
-    pub algorithm: &'static str,
-    /// The name of its normalizer, whose rules `charsmap` holds in compiled form.
-    pub normalizer: String,
-    pub charsmap: Vec<u8>,
-    pub byte_fallback: bool,
-    /// The id and kind of each piece that is not a normal one.
-    pub unusual_pieces: Vec<(usize, TokenKind)>,
-}
-
-pub(super) struct Vocabulary {
-    pub model: &'static str,
-    pub tokens: Vec<Option<Token>>,
-    pub has_scores: bool,
-    pub merges: Option<Array>,
-    /// Only of one from SentencePiece's own file.
-    pub training: Option<Training>,
-}
-
-impl Vocabulary {
-    pub fn new(model: &'static str, tokens: Vec<Option<Token>>) -> Self {
-        Self { model, tokens, has_scores: false, merges: None, training: None }
+    pub fn len(&self) -> usize {
+        self.tokens.len()
     }
 
-    pub fn get(&self, id: usize) -> Option<&Token> {
-        self.tokens.get(id)?.as_ref()
+    pub fn is_empty(&self) -> bool {
+        self.tokens.is_empty()
     }
 
-    pub fn id_of(&self, text: &str) -> Option<usize> {
-        self.tokens.iter().position(|token| token.as_ref().is_some_and(|token| token.is(text)))
+    /// The token as the file spells it, such as `ĠParis`.
+    pub fn stored(&self, id: usize) -> Option<Cow<'_, str>> {
+        self.tokens.text(id)
     }
 
-    /// Whether `copy` has these tokens, apart from those that were `added` to it. A copy may spell bytes out.
-    pub fn is_origin_of(&self, copy: &Self, added: &HashSet<usize>) -> bool {
-        (0..self.tokens.len().max(copy.tokens.len())).all(|id| match (self.get(id), copy.get(id)) {
-            (Some(own), Some(other)) if own.text == other.text || own.kind == TokenKind::Byte => true,
-            _ => added.contains(&id),
-        })
+    pub fn kind(&self, id: usize) -> Option<TokenKind> {
+        TokenKind::at(self.kinds.as_ref()?, id)
     }
 
-    pub fn into_keys(self, keys: &mut Metadata) {
-        let fill = |(id, token): (usize, Option<Token>)| {
-            token.unwrap_or_else(|| Token::new(&filler_text(id), TokenKind::Unused, FILLER_SCORE))
-        };
-        let tokens: Vec<Token> = self.tokens.into_iter().enumerate().map(fill).collect();
-        keys.set(key::TOKENS, Value::Array(Array::of_texts(tokens.iter().map(|token| &token.text))));
-        if self.has_scores {
-            keys.set(key::SCORES, Value::Array(Array::of_f32(tokens.iter().map(|token| token.score))));
-        }
-        keys.set(key::TYPES, Value::Array(Array::of_i32(tokens.iter().map(|token| token.kind as i32))));
-        if let Some(merges) = self.merges {
-            keys.set(key::MERGES, Value::Array(merges));
-        }
-        if let Some(training) = self.training {
-            keys.set(key::PIECE_ALGORITHM, Value::text(training.algorithm));
-            keys.set(key::PIECE_NORMALIZER, Value::text(&training.normalizer));
-        }
+    /// The bytes of text that the token stands for.
+    pub fn bytes(&self, id: usize) -> Option<Vec<u8>> {
+        Some(self.spelling.bytes(&self.stored(id)?, self.kind(id)).into())
+    }
+
+    /// The token as the text that it stands for, such as ` Paris`, escaped for one line of a terminal.
+    pub fn text(&self, id: usize) -> Option<String> {
+        self.bytes(id).map(|bytes| readable(&bytes))
+    }
+
+    /// As [`Self::text`], in quotation marks that make the spaces at its ends visible.
+    pub fn quoted(&self, id: usize) -> Option<String> {
+        self.text(id).map(|text| format!("\"{text}\""))
+    }
+
+    /// The id of the token that is stored as `token`.
+    pub fn id_of_stored(&self, token: &str) -> Option<usize> {
+        self.tokens.texts().position(|stored| stored == token.as_bytes())
+    }
+
+    /// The id of the token that stands for the text `token`, or else of the one that is stored so.
+    pub fn find(&self, token: &str) -> Option<usize> {
+        // SentencePiece has `<0x41>` as well as `A`, and only uses the second.
+        let is_whole = |&id: &usize| self.kind(id) != Some(TokenKind::Byte);
+        let stands_for_it = |id: &usize| self.bytes(*id).is_some_and(|bytes| bytes == token.as_bytes());
+        let found: Vec<usize> = (0..self.len()).filter(stands_for_it).collect();
+        found.iter().copied().find(is_whole).or(found.first().copied()).or_else(|| self.id_of_stored(token))
     }
 }

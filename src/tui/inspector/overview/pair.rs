@@ -8,11 +8,11 @@ use ratatui::text::Span;
 
 use crate::analysis::compare::{Outcome, PairedBy};
 use crate::analysis::moments::moments;
+use crate::analysis::rows::row_vocabulary;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::engine::Query;
 use crate::error::Result;
-use crate::family;
 use crate::human::{self, significant};
 use crate::tensor::{self, Tensor};
 use crate::tui::canvas::{Canvas, Cut};
@@ -94,12 +94,12 @@ impl Query for NewRows {
     type Answer = Vec<NewRow>;
 
     fn answer(&self, control: &Control) -> Result<Vec<NewRow>> {
-        let tokens = family::row_tokens(&self.checkpoint, self.entry);
+        let tokens = row_vocabulary(&self.checkpoint, self.entry);
         let mut rows = Vec::new();
         for row in 0..self.rows.shape()[0].min(NEW_ROWS) {
             let found = moments(&self.rows.sliced(&[tensor::Span::index(row)]), control)?;
-            let token = tokens.and_then(|tokens| tokens.text((self.first + row) as usize));
-            rows.push(NewRow { mean: found.mean, std: found.std, token: token.map(Into::into) });
+            let token = tokens.as_ref().and_then(|tokens| tokens.quoted((self.first + row) as usize));
+            rows.push(NewRow { mean: found.mean, std: found.std, token });
         }
         self.rows.verify()?;
         Ok(rows)

@@ -1,15 +1,22 @@
 //! One value, searched and wrapped off the UI thread: a vocabulary or an embedded tokenizer is megabytes.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
 
 use super::Item;
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::companions::tokenizer::key;
 use crate::control::Control;
 use crate::engine::Query;
 use crate::error::Result;
 use crate::format::metadata::{Array, Value};
 use crate::human;
+use crate::tokens::{self, Syntax, Vocabulary};
+use crate::tui::theme;
 use crate::tui::widgets::search::finder;
 
 pub struct Typesetting {
@@ -22,7 +29,7 @@ pub struct Typesetting {
 pub enum Typeset {
     /// The places of an array's items.
     Items(Vec<usize>),
-    Lines(Vec<String>),
+    Lines(Vec<Line<'static>>),
 }
 
 impl Typeset {
@@ -59,18 +66,22 @@ impl Typesetting {
             return Ok((0..array.len()).collect());
         }
         let (wanted, place) = (finder(&self.search)?, self.search.parse().ok());
+        let tokens = vocabulary(&self.checkpoint, &self.item.0);
         let mut found = Vec::new();
         for (at, item) in array.iter().enumerate() {
             let has_gloss =
                 || self.checkpoint.gloss(&self.item.0, &item).is_some_and(|gloss| wanted.is_match(&gloss));
-            if place == Some(at) || wanted.is_match(&item.to_string()) || has_gloss() {
+            let has_text = || {
+                tokens.as_ref().and_then(|tokens| tokens.text(at)).is_some_and(|text| wanted.is_match(&text))
+            };
+            if place == Some(at) || has_text() || wanted.is_match(&item.to_string()) || has_gloss() {
                 found.push(at);
             }
         }
         Ok(found)
     }
 
-    fn lines(&self, value: &Value) -> Result<Vec<String>> {
+    fn lines(&self, value: &Value) -> Result<Vec<Line<'static>>> {
         let mut text = value.to_string();
         if let Ok(json @ (serde_json::Value::Object(_) | serde_json::Value::Array(_))) =
             serde_json::from_str(&text)
@@ -79,9 +90,47 @@ impl Typesetting {
         }
         let wanted = finder(&self.search)?;
         let mut lines = Vec::new();
-        for line in human::printable_lines(&text).lines().filter(|line| wanted.is_match(line)) {
-            lines.extend(human::wrapped(if line.is_empty() { " " } else { line }, self.width));
+        let text = human::printable_lines(&text).replace('\t', "  ");
+        let is_template = self.item.0.contains("chat_template");
+        let parts = if is_template { tokens::highlight(&text) } else { vec![(0..text.len(), Syntax::Code)] };
+        let mut line_start = 0;
+        for line in text.split_inclusive('\n') {
+            let mut start = line_start;
+            line_start += line.len();
+            if !wanted.is_match(line.trim_end_matches('\n')) {
+                continue;
+            }
+            for row in human::wrapped(line, self.width) {
+                lines.push(highlighted(&text, start..start + row.len(), &parts));
+                start += row.len();
+            }
         }
         Ok(lines)
+    }
+}
+
+/// The vocabulary, if `key` is that of its tokens. A folder's has been read by the time that key is listed.
+pub fn vocabulary<'a>(checkpoint: &'a Checkpoint, key: &str) -> Option<Vocabulary<'a>> {
+    Vocabulary::of((key == key::TOKENS).then(|| checkpoint.tokenizer().ok())??)
+}
+
+/// The `row` of `text`, in the colours of its `parts`.
+fn highlighted(text: &str, row: Range<usize>, parts: &[(Range<usize>, Syntax)]) -> Line<'static> {
+    let first = parts.partition_point(|(part, _)| part.end <= row.start);
+    let within = parts[first..].iter().take_while(|(part, _)| part.start < row.end);
+    let span = |(part, syntax): &(Range<usize>, Syntax)| {
+        Span::styled(text[part.start.max(row.start)..part.end.min(row.end)].to_owned(), style(*syntax))
+    };
+    within.map(span).collect()
+}
+
+fn style(syntax: Syntax) -> Style {
+    match syntax {
+        // Both end up in the prompt.
+        Syntax::Text | Syntax::String => theme::GOOD,
+        Syntax::Comment => theme::DIM,
+        Syntax::Delimiter => theme::SECOND,
+        Syntax::Keyword => theme::KEY,
+        Syntax::Code => theme::PLAIN,
     }
 }

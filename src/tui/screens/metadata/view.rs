@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::value::{Typeset, Typesetting};
+use super::value::{Typeset, Typesetting, vocabulary};
 use super::{Late, MetadataScreen, Place};
 use crate::format::metadata::{Array, Value};
 use crate::human;
@@ -96,7 +96,7 @@ impl MetadataScreen {
         scrollbar(canvas, area, rows.start, typeset.len());
         for row in rows {
             let line = match (&*typeset, item.1.as_array()) {
-                (Typeset::Lines(lines), _) => Line::from(&*lines[row]),
+                (Typeset::Lines(lines), _) => lines[row].clone(),
                 (Typeset::Items(items), Some(array)) => {
                     self.item_line(&item.0, array, items[row], area.width.into())
                 }
@@ -109,6 +109,12 @@ impl MetadataScreen {
     fn item_line(&self, key: &str, array: &Array, place: usize, width: usize) -> Line<'static> {
         let Some(item) = array.get(place) else { return Line::default() };
         let number = format!("{place:>0$}  ", array.len().to_string().len());
+        if let Some(text) = vocabulary(&self.checkpoint, key).and_then(|tokens| tokens.quoted(place)) {
+            let stored = item.preview(width);
+            let stored = if text.trim_matches('"') == stored { String::new() } else { format!("  {stored}") };
+            return vec![Span::styled(number, theme::DIM), text.into(), Span::styled(stored, theme::DIM)]
+                .into();
+        }
         vec![Span::styled(number, theme::DIM), item.preview(width).into(), self.gloss(key, &item)].into()
     }
 }

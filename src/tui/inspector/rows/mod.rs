@@ -1,5 +1,7 @@
 //! The rows of a matrix by norm, or of a pair by how much each changed, with their tokens.
 
+mod nearest;
+
 use std::ops::Range;
 
 use ratatui::layout::Rect;
@@ -18,12 +20,14 @@ use crate::tui::theme;
 use crate::tui::widgets::bars;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table};
+use nearest::token_cell;
 
 #[rustfmt::skip]
 pub static KEYS: Section = Section { title: "Rows", bindings: &[
     bind("/", Action::Search, "find token", "find rows by token, or by number, such as 17 or 100-200"),
     bind("s", Action::own(&Command::NextOrder), "sort", "sort by the next column"),
     bind("S", Action::own(&Command::Reverse), "reverse", "the largest first, or the least"),
+    bind("n", Action::own(&Command::Nearest), "nearest", "list the rows, or tokens, that are nearest to this one by cosine"),
     bind("Enter", Action::Enter, "values", "to the values of the row"),
 ]};
 
@@ -31,6 +35,7 @@ pub static KEYS: Section = Section { title: "Rows", bindings: &[
 pub enum Command {
     NextOrder,
     Reverse,
+    Nearest,
 }
 
 impl ScreenCommand for Command {}
@@ -61,6 +66,8 @@ pub struct RowsView {
     cursor: Cursor,
     /// The field to sort by, and whether its largest comes first. Until one is chosen, the usual one.
     order: Option<(RowField, bool)>,
+    /// The row whose nearest ones are listed in place of all.
+    pub near: Option<u64>,
 }
 
 /// A, B and their difference, while the difference is on show.
@@ -76,6 +83,12 @@ impl RowsView {
     /// The order and the search stay, to follow a token from the embedding to the head.
     pub fn reset(&mut self) {
         self.cursor = Cursor::default();
+        self.near = None;
+    }
+
+    pub fn show_nearest(&mut self, row: u64) {
+        self.set_search("");
+        self.near = Some(row);
     }
 
     pub fn set_search(&mut self, text: &str) {
@@ -96,6 +109,12 @@ impl RowsView {
         let chosen = match (action.as_own(), action) {
             (Some(Command::NextOrder), _) => cycled(sortable, field, 1),
             (Some(Command::Reverse), _) => field,
+            (Some(Command::Nearest), _) => {
+                let row_len =
+                    target.subject.as_ref().map(|subject| shape_as_matrix(subject.tensor.shape()).1);
+                let row = extent.position.and_then(|position| position.checked_div(row_len.ok()?));
+                return row.into_iter().for_each(|row| self.show_nearest(row));
+            }
             (None, Action::SortBy(column)) if column < sortable.len() => sortable[column],
             (None, _) => return self.cursor.apply(action, extent.rows, extent.len),
         };
@@ -114,6 +133,9 @@ impl RowsView {
             entry: target.index,
         };
         let Some(table) = canvas.answer(area, figures) else { return };
+        if let Some(row) = self.near {
+            return nearest::draw(canvas, area, subject, &table, row, self.cursor);
+        }
         let fields = fields(target);
         let (field, is_descending) = self.order(fields);
         let (measure, ranking) = match (field, is_descending) {
@@ -210,14 +232,13 @@ fn cell(table: &RowTable, run: &Range<u64>, field: RowField, barred: Measure, wi
 }
 
 fn tokens(table: &RowTable, run: &Range<u64>, width: usize) -> Line<'static> {
-    let Some(first) = table.token(run.start) else { return Line::styled("no token", theme::DIM) };
-    let len = run.end - run.start;
-    let text = rows::run_tokens(len, Some(&first), table.token(run.end - 1).as_deref());
-    let mut line = Line::from(human::truncate(&human::printable(&text), width).into_owned());
-    // A byte-level vocabulary spells other scripts in Latin letters.
-    let spelled = rows::spelled(&first);
-    if len == 1 && !spelled.is_ascii() && spelled.trim() != first.trim_start_matches('▁') {
-        line.push_span(Span::styled(format!("  {}", spelled.trim()), theme::DIM));
+    let Some(alone) = token_cell(table, run.start, width) else {
+        return Line::styled("no token", theme::DIM);
+    };
+    if run.end - run.start == 1 {
+        return alone;
     }
-    line
+    let [first, last] = [run.start, run.end - 1].map(|row| table.token(row));
+    let text = rows::run_tokens(run.end - run.start, first.as_deref(), last.as_deref());
+    human::truncate(&text, width).into_owned().into()
 }

@@ -1,0 +1,83 @@
+//! The rows that are nearest to one row of a matrix, with their tokens.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::analysis::rows::{RowTable, nearest_rows};
+use crate::analysis::spectrum::shape_as_matrix;
+use crate::control::Control;
+use crate::engine::queries::verified;
+use crate::engine::{Query, Subject};
+use crate::error::Result;
+use crate::human::{self, significant};
+use crate::tui::canvas::{Canvas, Cut};
+use crate::tui::theme;
+use crate::tui::widgets::bars;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::table::{Column, Table};
+
+const LISTED: usize = 200;
+
+/// A row of a tensor, followed by those that are nearest to it, each with its cosine.
+#[derive(Hash)]
+struct NearestRows(Subject, u64);
+
+impl Query for NearestRows {
+    type Answer = Vec<(u64, f64)>;
+
+    fn answer(&self, control: &Control) -> Result<Self::Answer> {
+        let Self(subject, row) = self;
+        let others =
+            verified(&subject.tensor, control, |tensor| nearest_rows(tensor, *row, LISTED, control))?;
+        Ok([(*row, 1.0)].into_iter().chain(others).collect())
+    }
+}
+
+pub fn draw(
+    canvas: &mut Canvas,
+    mut area: Rect,
+    subject: &Subject,
+    table: &RowTable,
+    row: u64,
+    cursor: Cursor,
+) {
+    let name = table.tokens.as_ref().and_then(|tokens| tokens.quoted(row as usize));
+    let heading = vec![
+        Span::styled("nearest to ", theme::DIM),
+        Span::styled(name.map_or(format!("row {row}"), |name| format!("{name}, row {row}")), theme::STRONG),
+        Span::styled("  Esc lists all rows", theme::DIM),
+    ];
+    canvas.line(area.cut_top(1 + u16::from(area.height >= 12)), heading);
+    let Some(nearest) = canvas.answer(area, NearestRows(subject.clone(), row)) else { return };
+    let columns = [
+        Column::number("row", (table.rows().to_string().len() as u16).max(5), 1),
+        Column::number("cosine", 7, 2),
+        Column::number("norm", 9, 4),
+        Column::text(if table.tokens.is_some() { "token" } else { "" }, 14, 0),
+        Column::text("", 10, 3),
+    ];
+    let listing = Table { columns: &columns, len: nearest.len(), cursor: Some(cursor), sorted: None };
+    listing.draw(canvas, area, |line, column, width| {
+        let (row, cosine) = nearest[line];
+        match column {
+            0 => Line::styled(row.to_string(), theme::DIM),
+            1 => format!("{cosine:.4}").into(),
+            2 => significant(table.figures(table.main_measure())[row as usize], 4).into(),
+            3 => token_cell(table, row, width).unwrap_or_default(),
+            _ => Line::styled(bars::slim(cosine.max(0.0), width), theme::ACCENT),
+        }
+    });
+    let (_, row_len) = shape_as_matrix(subject.tensor.shape());
+    canvas.report_position(nearest.get(cursor.at).map(|(row, _)| row * row_len));
+}
+
+/// The text that a row's token stands for, and then its stored spelling if that is another.
+pub fn token_cell(table: &RowTable, row: u64, width: usize) -> Option<Line<'static>> {
+    let tokens = table.tokens.as_ref()?;
+    let (text, stored) = (tokens.text(row as usize)?, tokens.stored(row as usize)?);
+    let mut line = Line::from(human::truncate(&tokens.quoted(row as usize)?, width).into_owned());
+    if text != stored {
+        line.push_span(Span::styled(format!("  {stored}"), theme::DIM));
+    }
+    Some(line)
+}

@@ -7,12 +7,12 @@ use super::change::{Adjustment, Alteration, LowRank, Orientation};
 use super::contents::{self, Changes};
 use super::placing::{self, Placed};
 use super::side_files::{self, Remodelling};
-use super::{dora, is_adapter, product, task, tying};
+use super::{dora, is_adapter, loaded, product, task, tying};
 use crate::checkpoint::{Checkpoint, Derivation};
 use crate::codec::Precision;
+use crate::description::{self, Axis, Description, TensorFacts};
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
-use crate::family;
 use crate::format::{Entry, Storage};
 use crate::tensor::{Span, Tensor};
 use crate::{human, shape};
@@ -46,18 +46,26 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
     if let Some(problem) = adapter.problems.iter().find(|problem| problem.is_error()) {
         bail!("{problem}");
     }
-    let Changes { adjustments: mut changes, experts } = contents::changes(adapter, scale)?;
-    let mut done =
-        Remodelling { task: task::take_head(view, adapter, &mut changes)?, ..Remodelling::default() };
+    let all_changes = contents::changes(adapter, scale)?;
+    let class = loaded::trained_class(base, adapter, &all_changes);
+    let Changes { adjustments: mut changes, experts } = all_changes;
+    // A new head and an untied one change the entries, and the view is then described again.
+    let mut description = Description::as_class(view, class);
+    let mut done = Remodelling::default();
+    if let Some(loading) = description.loading() {
+        done.task = task::take_head(view, base, loading, &mut changes)?;
+    }
     if !done.task.is_empty() {
-        tying::require_unshared(base, &changes)?;
-    } else if let Some(head) = tying::parted_head(base, adapter, &changes)? {
-        tying::untie(view, head);
-        tying::share_tied_weight(view, head, adapter, &mut changes);
-        done.is_untied = true;
+        description = Description::as_class(view, class);
+    }
+    done.is_untied = tying::untie(view, &description, adapter, &mut changes)?;
+    if done.is_untied {
+        description = Description::as_class(view, class);
     }
     let mut by_entry: BTreeMap<usize, Vec<Adjustment>> = BTreeMap::new();
-    for Placed { entry, change } in placing::place(base, &view.entries, adapter, changes, &experts)? {
+    for Placed { entry, change } in
+        placing::place(base, &view.entries, &description, adapter, changes, &experts)?
+    {
         by_entry.entry(entry).or_default().push(change);
     }
     if let Some(doubt) = base.packing_doubts(by_entry.keys().map(|&index| &view.entries[index])) {
@@ -67,13 +75,18 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
         let entry = &mut view.entries[index];
         // A weight that cannot be read stays so, and says why when it is asked for.
         if entry.fault.is_none() {
-            *entry = changed_entry(base, entry, &changes).about(&entry.name)?;
+            *entry = changed_entry(base, entry, &description.tensors[index], &changes).about(&entry.name)?;
         }
     }
-    side_files::update(view, base, adapter, done)
+    side_files::update(view, &description, base, adapter, done)
 }
 
-fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Adjustment]) -> Result<Entry> {
+fn changed_entry(
+    base: &Checkpoint,
+    entry: &Entry,
+    facts: &TensorFacts,
+    changes: &[Adjustment],
+) -> Result<Entry> {
     let may_be_codes = |dtype: DType| base.options().raw && !dtype.is_block() && dtype.bits() <= 8;
     let only_replaces = changes.iter().all(|change| matches!(change.effect, Alteration::Replace(_)));
     if let Some(dtype) = entry.dtype().filter(|_| !only_replaces)
@@ -81,11 +94,11 @@ fn changed_entry(base: &Checkpoint, entry: &Entry, changes: &[Adjustment]) -> Re
     {
         bail!("the base stores it as {dtype}, to which no adapter is applied");
     }
-    let stored = family::plain_tensor(base, entry)?;
+    let stored = description::plain_tensor(base, entry)?;
     let tensor = if changes.iter().any(|change| change.expert.is_some()) {
         changed_experts(&stored, changes)?
     } else {
-        let may_resize = family::is_embedding(&entry.name) || family::is_head(&entry.name);
+        let may_resize = facts.axes[0] == Some(Axis::Tokens);
         changed(stored, changes.iter(), may_resize)?
     };
     Ok(Entry {

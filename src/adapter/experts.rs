@@ -2,12 +2,12 @@
 //! tensor for each expert and role.
 
 use super::change::{Adjustment, Alteration, LowRank, Orientation};
-use super::targets::GATE_AND_UP;
-use crate::checkpoint::Checkpoint;
+use crate::atlas::transformers::Slot;
+use crate::description::TensorFacts;
 use crate::error::{Result, bail};
 use crate::format::Entry;
+use crate::human;
 use crate::tensor::Span;
-use crate::{family, human};
 
 /// In one layer. Each gets changes of its own, and real models have up to a thousand.
 const MOST_EXPERTS: u64 = 1 << 14;
@@ -40,21 +40,24 @@ impl ExpertFactors {
         Ok(Self { target, updates: (0..experts).map(of_expert).collect(), is_old })
     }
 
-    /// For a `base` that has the `stack`.
-    pub fn for_stack(&self, base: &Checkpoint, stack: &Entry) -> Result<Vec<Adjustment>> {
+    /// For a base that has the `stack`, with these `facts`, and loads it into `slot`.
+    pub fn for_stack(
+        &self,
+        stack: &Entry,
+        facts: &TensorFacts,
+        slot: Option<&Slot>,
+    ) -> Result<Vec<Adjustment>> {
         let count = self.updates.len() as u64;
         if stack.shape.len() != 3 || stack.shape[0] != count {
             let experts = human::counted(count, "expert");
             bail!("its factors are for {experts}, and the base has {}", human::shape(&stack.shape));
         }
-        let fits_as_stored = stack.shape[1..] == [self.updates[0].outputs(), self.updates[0].inputs()];
-        let orientation = if family::has_transposed_experts(base) {
-            Orientation::InputsFirst
-        } else {
+        // An older PEFT is right only about a stack that the loaded model itself marks as transposed.
+        if !slot.is_some_and(Slot::has_inputs_first) {
             self.require_recent()?;
-            let is_turned = family::may_transpose_experts_on_load(base) && !fits_as_stored;
-            if is_turned { Orientation::InputsFirst } else { Orientation::AsStored }
-        };
+        }
+        let orientation =
+            if facts.has_inputs_first { Orientation::InputsFirst } else { Orientation::AsStored };
         let change = |(expert, update): (u64, &LowRank)| Adjustment {
             target: self.target.clone(),
             expert: Some(expert),
@@ -63,22 +66,25 @@ impl ExpertFactors {
         Ok((0..).zip(&self.updates).map(change).collect())
     }
 
-    /// For a base that has a tensor for each expert and role.
-    pub fn for_each_expert(&self) -> Result<Vec<Adjustment>> {
+    /// For a base that has a tensor for each expert. `matrices` has their names, for each part of the stack's rows.
+    pub fn for_each_expert(&self, matrices: &[Vec<&str>]) -> Result<Vec<Adjustment>> {
         self.require_recent()?;
-        let (module, stack) = self.target.rsplit_once('.').unwrap_or_default();
-        let roles = if stack == GATE_AND_UP { &["gate_proj", "up_proj"][..] } else { &[stack] };
+        let Some(first) = matrices.first() else { bail!("the base has no place for these experts") };
+        if matrices.iter().any(|names| names.len() != self.updates.len()) {
+            let experts = human::counted(self.updates.len(), "expert");
+            bail!("its factors are for {experts}, and the base has {}", first.len());
+        }
         let outputs = self.updates[0].outputs();
-        if !outputs.is_multiple_of(roles.len() as u64) {
+        if !outputs.is_multiple_of(matrices.len() as u64) {
             bail!("its {outputs} outputs are not those of a gate and an up projection");
         }
-        let rows = outputs / roles.len() as u64;
+        let rows = outputs / matrices.len() as u64;
         let mut changes = Vec::new();
         for (expert, update) in self.updates.iter().enumerate() {
-            for (place, role) in (0..).zip(roles) {
+            for (place, names) in (0..).zip(matrices) {
                 let up = update.up.sliced(&[Span::range(place * rows..(place + 1) * rows)]);
                 changes.push(Adjustment {
-                    target: format!("{module}.{expert}.{role}.weight"),
+                    target: names[expert].into(),
                     expert: None,
                     effect: Alteration::LowRank(LowRank { up, ..update.clone() }),
                 });

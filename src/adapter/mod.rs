@@ -13,6 +13,7 @@ mod dora;
 mod experts;
 mod factors;
 mod layer;
+mod loaded;
 mod naming;
 mod peft;
 mod placing;

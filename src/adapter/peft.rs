@@ -7,6 +7,7 @@ use super::layer::AdaptedLayer;
 use super::naming::{GGUF_ALPHA, PEFT_PREFIX, PartRole};
 use super::targets::Targets;
 use crate::checkpoint::Checkpoint;
+use crate::description::Place;
 use crate::error::{Result, bail, failure};
 use crate::format::{Code, quotable};
 use crate::{family, limits};
@@ -135,8 +136,7 @@ impl PeftConfigs {
             config.require_targeted(name)?;
             let stated = config.ranks.of(name);
             // A head that PEFT ties has the embedding's factors, and a scale by its own settings.
-            let is_tied_head =
-                config.is_on("ensure_weight_tying") && family::may_be_head(&format!("{name}.weight"));
+            let is_tied_head = config.is_on("ensure_weight_tying") && Place::of(name).layer.is_none();
             if stated != rank && !(is_tied_head && stated > 0.0) {
                 bail!("its factors have rank {rank}, but its settings say {stated}");
             }
@@ -199,7 +199,7 @@ impl PeftConfig {
 
     fn require_targeted(&self, layer: &str) -> Result<()> {
         // PEFT then adds the layers that are tied to a target, whatever the settings choose.
-        let may_be_tied = self.is_on("ensure_weight_tying") && !family::is_in_stack(layer);
+        let may_be_tied = self.is_on("ensure_weight_tying") && Place::of(layer).layer.is_none();
         match self.targets.leaving_out(layer.strip_prefix(PEFT_PREFIX).unwrap_or(layer)) {
             Some(key) if !may_be_tied => {
                 bail!("its {key} leaves this layer out, so PEFT would ignore its factors")

@@ -8,9 +8,11 @@ use foldhash::HashMap;
 use super::change::{Adjustment, Alteration, LowRank, Orientation};
 use super::diffusion::{self, Component};
 use super::experts::ExpertFactors;
+use crate::atlas::transformers::{Loader, Step};
 use crate::checkpoint::Checkpoint;
+use crate::description::{Description, Kind, has_gguf_names, unwrapped};
 use crate::error::{About, Result, bail};
-use crate::family::{self, LayoutStep, Translator};
+use crate::family::{LayoutStep, Translator};
 use crate::format::{Entry, Format, gguf, quotable};
 use crate::human;
 use crate::tensor::Tensor;
@@ -26,19 +28,9 @@ struct UniqueKeys<K>(HashMap<K, Option<usize>>);
 
 impl<K: Hash + Eq> UniqueKeys<K> {
     fn new<'a>(entries: &'a [Entry], key: impl Fn(&'a str) -> K) -> Self {
-        Self::with_several(entries, |name| [key(name)])
-    }
-
-    fn with_several<'a, I: IntoIterator<Item = K>>(
-        entries: &'a [Entry],
-        keys: impl Fn(&'a str) -> I,
-    ) -> Self {
         let mut found = HashMap::default();
         for (index, entry) in entries.iter().enumerate() {
-            for key in keys(&entry.name) {
-                let only = found.entry(key).or_insert(Some(index));
-                *only = only.filter(|&earlier| earlier == index);
-            }
+            found.entry(key(&entry.name)).and_modify(|only| *only = None).or_insert(Some(index));
         }
         Self(found)
     }
@@ -56,11 +48,11 @@ struct GgufSource {
 }
 
 struct Places<'a> {
-    base: &'a Checkpoint,
     entries: &'a [Entry],
+    description: &'a Description,
+    loader: Option<Loader<'a>>,
     exact: UniqueKeys<&'a str>,
     unwrapped: OnceCell<UniqueKeys<&'a str>>,
-    as_loaded: OnceCell<UniqueKeys<String>>,
     in_components: OnceCell<UniqueKeys<(Option<Component>, String)>>,
     /// For an adapter of transformers on a GGUF.
     to_gguf: Option<Translator>,
@@ -70,19 +62,22 @@ struct Places<'a> {
     sole_component: OnceCell<Component>,
 }
 
-/// `entries` are the base's, with its head if that was left to its embedding.
+/// `entries` are the base's, with its head if that was left to its embedding. `description` is of those.
 pub(super) fn place(
     base: &Checkpoint,
     entries: &[Entry],
+    description: &Description,
     adapter: &Checkpoint,
     mut changes: Vec<Adjustment>,
     experts: &[ExpertFactors],
 ) -> Result<Vec<Placed>> {
-    let places = Places::new(base, entries, adapter)?;
+    let places = Places::new(base, entries, description, adapter)?;
     for factors in experts {
         let own = match places.by_name(&factors.target) {
-            Some(stack) => factors.for_stack(base, &entries[stack]),
-            None => factors.for_each_expert(),
+            Some(stack) => {
+                factors.for_stack(&entries[stack], &description.tensors[stack], description.slot_of(stack))
+            }
+            None => factors.for_each_expert(&places.numbered_experts(&factors.target)),
         };
         changes.extend(own.about(quotable(&factors.target))?);
     }
@@ -109,7 +104,12 @@ pub(super) fn place(
 }
 
 impl<'a> Places<'a> {
-    fn new(base: &'a Checkpoint, entries: &'a [Entry], adapter: &Checkpoint) -> Result<Self> {
+    fn new(
+        base: &Checkpoint,
+        entries: &'a [Entry],
+        description: &'a Description,
+        adapter: &Checkpoint,
+    ) -> Result<Self> {
         let architectures = [base, adapter].map(|side| side.metadata.text(gguf::ARCHITECTURE));
         if let [Some(own), Some(wanted)] = architectures
             && own != wanted
@@ -117,17 +117,17 @@ impl<'a> Places<'a> {
             bail!("it is for the architecture {}, and the base is {}", quotable(wanted), quotable(own));
         }
         let mut places = Self {
-            base,
             entries,
+            description,
+            loader: description.loading().map(|loading| loading.loader()),
             exact: UniqueKeys::new(entries, |name| name),
             unwrapped: OnceCell::new(),
-            as_loaded: OnceCell::new(),
             in_components: OnceCell::new(),
             to_gguf: None,
             from_gguf: HashMap::default(),
             sole_component: OnceCell::new(),
         };
-        match (family::has_gguf_names(base), adapter.format == Format::Gguf) {
+        match (has_gguf_names(base), adapter.format == Format::Gguf) {
             (true, false) => places.to_gguf = Some(Translator::for_gguf(base)),
             (false, true) => places.from_gguf = gguf_names(base, entries),
             _ => {}
@@ -164,30 +164,51 @@ impl<'a> Places<'a> {
 
     /// PEFT goes by the kind of a layer, whatever `fan_in_fan_out` says. The flag counts where that kind is unknown.
     fn corrected(&self, stated: Orientation, entry: usize) -> Orientation {
+        let facts = &self.description.tensors[entry];
+        let is_known_linear = facts.kind == Kind::Linear && self.description.slot_of(entry).is_some();
         match stated {
             Orientation::InputsFirst | Orientation::AsStored => stated,
-            _ if family::is_conv1d(self.base, &self.entries[entry].name) => Orientation::Either,
-            _ if family::has_only_known_layers(self.base) => Orientation::OutputsFirst,
+            _ if facts.has_inputs_first => Orientation::Either,
+            _ if is_known_linear => Orientation::OutputsFirst,
             _ => stated,
         }
     }
 
-    /// By the name itself, or else by the name without what libraries put before it.
+    /// Returns the entry that the loader makes the tensor `name` of, if it takes that as it is or only transposes it.
+    fn by_loader(&self, name: &str) -> Option<usize> {
+        let (loading, placement) = (self.description.loading()?, self.loader.as_ref()?.place(name));
+        let (&[slot], None) = (&placement.slots[..], placement.fusion) else { return None };
+        let entry = loading.filler_of(slot)?;
+        let steps = loading.placements[entry].fusion.map_or(&[][..], |fusion| fusion.steps);
+        steps.iter().all(|step| matches!(step, Step::Transpose { .. })).then_some(entry)
+    }
+
+    /// For each matrix that the loader joins into the `stack`, such as the gate and the up projection, returns the
+    /// names that it has in the experts, in their order.
+    fn numbered_experts(&self, stack: &str) -> Vec<Vec<&str>> {
+        let slot = self.loader.as_ref().and_then(|loader| loader.slot_for(stack));
+        let (Some(loading), Some(slot)) = (self.description.loading(), slot) else { return Vec::new() };
+        let mut entries = loading.sources[slot].clone();
+        entries.sort_by_key(|&entry| self.description.tensors[entry].expert);
+        let mut matrices = Vec::new();
+        for entry in entries {
+            if let Some(fusion) =
+                loading.placements[entry].fusion.filter(|it| it.steps.contains(&Step::Stack))
+            {
+                matrices.resize(fusion.sources, Vec::new());
+                matrices[fusion.source].push(&*self.entries[entry].name);
+            }
+        }
+        matrices
+    }
+
+    /// By the name itself, by the loader's renames, or else by the name without what libraries put before it.
     fn by_name(&self, name: &str) -> Option<usize> {
-        if let Some(entry) = self.exact.get(&name) {
+        if let Some(entry) = self.exact.get(&name).or_else(|| self.by_loader(name)) {
             return Some(entry);
         }
-        let unwrapped = self.unwrapped.get_or_init(|| UniqueKeys::new(self.entries, family::unwrapped));
-        if let Some(entry) = unwrapped.get(&family::unwrapped(name)) {
-            return Some(entry);
-        }
-        let model_type = self.base.config()["model_type"].as_str().unwrap_or_default();
-        let bare = move |name: &str| family::without_family_prefix(name, model_type).to_owned();
-        let bare_names = |stored| {
-            family::loaded_names(stored).into_iter().chain([stored.into()]).map(move |name| bare(&name))
-        };
-        let as_loaded = self.as_loaded.get_or_init(|| UniqueKeys::with_several(self.entries, bare_names));
-        if let Some(entry) = as_loaded.get(&bare(name)) {
+        let bare_names = self.unwrapped.get_or_init(|| UniqueKeys::new(self.entries, unwrapped));
+        if let Some(entry) = bare_names.get(&unwrapped(name)) {
             return Some(entry);
         }
         let lookup = self.in_components.get_or_init(|| UniqueKeys::new(self.entries, diffusion::key));

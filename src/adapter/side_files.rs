@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value as Json};
 
-use super::tying::find;
+use super::tying::{TIED, set_for_text};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
+use crate::description::{Description, has_gguf_names};
 use crate::error::{Result, bail};
-use crate::family;
 use crate::format::{Format, json};
 
 const CONFIG: &str = "config.json";
@@ -33,11 +33,12 @@ pub(super) struct Remodelling {
 /// Gives `view` the adapter's tokenizer, and settings that agree with what the adapter has done.
 pub(super) fn update(
     view: &mut Checkpoint,
+    description: &Description,
     base: &Checkpoint,
     adapter: &Checkpoint,
     done: Remodelling,
 ) -> Result<()> {
-    let new_tokens = new_token_count(view, base)?;
+    let new_tokens = new_token_count(view, description, base)?;
     // Only a PEFT adapter has a folder of its own. Any other may lie beside the files of an unrelated model.
     let owns_its_folder = !adapter.adapter_config().is_null();
     if (owns_its_folder || new_tokens.is_some()) && has_tokenizer(adapter)? {
@@ -54,10 +55,10 @@ pub(super) fn update(
     let Some(settings) = config.as_object_mut() else { return Ok(()) };
     settings.extend(done.task);
     if done.is_untied {
-        set(&mut config, "tie_word_embeddings", false.into());
+        set_for_text(&mut config, TIED, false.into());
     }
     if let Some(tokens) = new_tokens {
-        set(&mut config, "vocab_size", tokens.into());
+        set_for_text(&mut config, "vocab_size", tokens.into());
     }
     view.replace_companions(&[(CONFIG.into(), Some(json::to_line(&config)))].into());
     Ok(())
@@ -108,31 +109,25 @@ fn take_template(view: &mut Checkpoint, adapter: &Checkpoint) -> Result<()> {
     Ok(())
 }
 
-fn new_token_count(view: &Checkpoint, base: &Checkpoint) -> Result<Option<u64>> {
-    let rows = |checkpoint: &Checkpoint, is_it| find(&checkpoint.entries, is_it)?.shape.first().copied();
-    let embedding = rows(view, family::is_embedding);
-    let head = rows(view, family::is_head);
+fn new_token_count(view: &Checkpoint, description: &Description, base: &Checkpoint) -> Result<Option<u64>> {
+    let rows_of_ends = |checkpoint: &Checkpoint, description: &Description| {
+        let ends = [description.embedding(checkpoint), description.own_head(checkpoint)];
+        ends.map(|entry| checkpoint.entries[entry?].shape.first().copied())
+    };
+    let [embedding, head] = rows_of_ends(view, description);
+    let [old_embedding, old_head] = rows_of_ends(base, Description::of(base));
     let is_resized =
         |now: Option<u64>, before: Option<u64>| now.is_some() && before.is_some() && now != before;
-    let before = rows(base, family::is_embedding);
-    if !is_resized(embedding, before) && !is_resized(head, rows(base, family::is_head).or(before)) {
+    if !is_resized(embedding, old_embedding) && !is_resized(head, old_head.or(old_embedding)) {
         return Ok(None);
     }
     if head.is_some() && head != embedding {
         bail!("it leaves the embedding and the head with different numbers of tokens");
     }
-    if family::has_gguf_names(base) {
+    if has_gguf_names(base) {
         bail!(
             "it changes the number of tokens, which a GGUF's vocabulary cannot follow; apply it to the original model"
         );
     }
     Ok(embedding)
-}
-
-/// A model with more than text has its text's settings one level down.
-fn set(config: &mut Json, key: &str, value: Json) {
-    if config["text_config"].is_object() {
-        config["text_config"][key] = value.clone();
-    }
-    config[key] = value;
 }

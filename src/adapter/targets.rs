@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 /// Stands for every linear layer but the head.
 const ALL_LINEAR: &str = "all-linear";
 
-pub(super) const GATE_AND_UP: &str = "gate_up_proj";
+const GATE_AND_UP: &str = "gate_up_proj";
 /// The tensors in which transformers 5 holds all experts of a layer, in the order in which their module has them.
 const STACKS: &[&str] = &[GATE_AND_UP, "gate_proj", "up_proj", "down_proj"];
 const WRAPPED: &str = ".base_layer";

@@ -1,163 +1,148 @@
-//! An adapter that changes the embedding or the head of a model in which the two are one tensor.
+//! An adapter that changes one of several layers that share a tensor, such as a tied embedding and head.
 //!
-//! In PEFT and in llama.cpp, each of the two layers gets only its own part of the adapter. One tensor cannot
-//! hold both results, so the view gives the head a tensor of its own.
+//! In PEFT and in llama.cpp, each of those layers gets only its own part of the adapter. One tensor cannot hold both
+//! results, so the view gives each layer a tensor of its own.
 
-use foldhash::HashSet;
+use serde_json::Value as Json;
 
 use super::change::{Adjustment, Alteration};
 use super::naming::saved_name;
+use crate::atlas::transformers::{Blueprint, Settings};
 use crate::checkpoint::Checkpoint;
+use crate::description::{Basis, Description, GGUF_EMBEDDING, GGUF_HEAD, Loading, unwrapped};
 use crate::error::{Result, bail};
-use crate::family;
+use crate::family::{self, Translator};
 use crate::format::{Code, Entry, Problem};
 
-const USUAL_HEAD: &str = "lm_head.weight";
+pub(super) const TIED: &str = "tie_word_embeddings";
 /// PEFT heeds `ensure_weight_tying` for an embedding of this name, and of no other.
 const TIED_BY_PEFT: &str = "embed_tokens.weight";
-const NOT_HELD_APART: &str = "it changes one of the layers that share the base's embedding, and how this family \
-    stores them apart is not known; load it with PEFT";
-/// The families whose embedding has another name, and whose head is one tensor that a setting unties.
-const OTHER_HEADS: &[(&str, &str)] = &[
-    ("biogpt", "output_projection.weight"),
-    ("bloom", USUAL_HEAD),
-    ("falcon", USUAL_HEAD),
-    ("falcon_mamba", USUAL_HEAD),
-    ("gpt_neox", "embed_out.weight"),
-    ("idefics3", USUAL_HEAD),
-    ("mamba", USUAL_HEAD),
-    ("mamba2", USUAL_HEAD),
-    ("openai-gpt", USUAL_HEAD),
-    ("opt", USUAL_HEAD),
-    ("smolvlm", USUAL_HEAD),
-    ("whisper", "proj_out.weight"),
-];
+const SHARED: &str = "it changes one of the layers that share the base's embedding";
 
-pub(super) fn find(entries: &[Entry], is_it: fn(&str) -> bool) -> Option<&Entry> {
-    entries.iter().find(|entry| is_it(&entry.name))
-}
-
-/// The name that the head needs, if `changes` part it from the embedding that it is tied to.
-pub(super) fn parted_head(
-    base: &Checkpoint,
-    adapter: &Checkpoint,
-    changes: &[Adjustment],
-) -> Result<Option<&'static str>> {
-    if changes_only_own_head(base, changes) {
-        return Ok(None);
-    }
-    let changes_any = |is_it: fn(&str) -> bool| changes.iter().any(|change| is_it(&change.target));
-    let keeps_tie = adapter.adapter_config()["ensure_weight_tying"] == true
-        && changes_any(|name| name.ends_with(TIED_BY_PEFT));
-    let has_tied_head = family::has_tied_head(base, loaded_class(adapter));
-    let is_shared = has_tied_head || family::halves_share_embedding(base);
-    let parts_them = changes_any(family::may_be_head) || changes_any(family::may_be_embedding) && !keeps_tie;
-    if !parts_them || find(&base.entries, family::may_be_embedding).is_none() {
-        if is_shared && !keeps_tie && changes_token_table(base, changes) {
-            bail!("{NOT_HELD_APART}");
-        }
-        return Ok(None);
-    }
-    if family::has_gguf_names(base) {
-        return parted_in_gguf(base);
-    }
-    if find(&base.entries, family::is_embedding).is_some() {
-        let is_tied = is_shared || family::head_is_tied(base) == Some(true);
-        let changes_either = changes_any(family::is_head) || changes_any(family::is_embedding);
-        return Ok((is_tied && changes_either).then_some(USUAL_HEAD));
-    }
-    if !is_shared {
-        return Ok(None);
-    }
-    match OTHER_HEADS.iter().find(|(model_type, _)| base.config()["model_type"] == *model_type) {
-        Some((_, head)) => Ok(Some(head)),
-        None => bail!("{NOT_HELD_APART}"),
-    }
-}
-
-/// Whether the base has a head that is tied to nothing, and `changes` leave its other tables of tokens alone.
-fn changes_only_own_head(base: &Checkpoint, changes: &[Adjustment]) -> bool {
-    let has_own_head =
-        family::head_is_tied(base) == Some(false) && find(&base.entries, family::may_be_head).is_some();
-    has_own_head
-        && !changes_token_table(base, changes.iter().filter(|change| !family::may_be_head(&change.target)))
-}
-
-fn parted_in_gguf(base: &Checkpoint) -> Result<Option<&'static str>> {
-    if find(&base.entries, family::is_head).is_some() {
-        return Ok(None);
-    }
-    if !family::gguf_may_have_head(base) {
-        bail!("it changes the embedding and the head apart, and llama.cpp may have one tensor for both here");
-    }
-    Ok(Some(family::GGUF_HEAD))
-}
-
-/// A classifier has no head to part from its embedding, but its encoder and decoder may still share that.
-pub(super) fn require_unshared(base: &Checkpoint, changes: &[Adjustment]) -> Result<()> {
-    if family::halves_share_embedding(base) && changes_token_table(base, changes) {
-        bail!("{NOT_HELD_APART}");
-    }
-    Ok(())
-}
-
-/// Whether one of `changes` is for an embedding or a head, known by its name or else by its shape.
-fn changes_token_table<'a>(base: &Checkpoint, changes: impl IntoIterator<Item = &'a Adjustment>) -> bool {
-    let tables: HashSet<&str> = family::token_tables(base).into_iter().map(family::unwrapped).collect();
-    let is_embedding = |change: &Adjustment| family::may_be_embedding(&change.target);
-    changes
-        .into_iter()
-        .any(|change| is_embedding(change) || tables.contains(family::unwrapped(&change.target)))
-}
-
-/// The class that the adapter was trained in, or how its name ends. It need not be the one that saved the base.
-fn loaded_class(adapter: &Checkpoint) -> Option<&str> {
-    let settings = adapter.adapter_config();
-    match settings["task_type"].as_str() {
-        Some("CAUSAL_LM") => Some("ForCausalLM"),
-        Some("FEATURE_EXTRACTION") => Some("Model"),
-        _ => settings["auto_mapping"]["base_model_class"].as_str(),
-    }
-}
-
-/// Gives the `head` an entry, if it has none.
-pub(super) fn untie(view: &mut Checkpoint, head: &str) {
-    if head_in(&view.entries, head).is_none()
-        && let Some(embedding) = embedding_in(&view.entries)
-    {
-        view.entries.push(Entry { name: head.into(), ..embedding.clone() });
-    }
-    let message = "the adapter changes the embedding and the head apart, so they are no longer tied";
-    view.problems.push(Problem::warning(Code::ModelMismatch, message.into()));
-}
-
-fn embedding_in(entries: &[Entry]) -> Option<&Entry> {
-    find(entries, family::is_embedding).or_else(|| find(entries, family::may_be_embedding))
-}
-
-fn head_in<'a>(entries: &'a [Entry], head: &str) -> Option<&'a Entry> {
-    entries.iter().find(|entry| &*entry.name == head || family::is_head(&entry.name))
-}
-
-/// PEFT saves the tied tensor itself under the one layer that it wraps, and loading that sets it for both.
-pub(super) fn share_tied_weight(
-    view: &Checkpoint,
-    head: &str,
+/// Gives `view` an entry for each tied layer, if `changes` part them. Returns whether it did.
+pub(super) fn untie(
+    view: &mut Checkpoint,
+    description: &Description,
     adapter: &Checkpoint,
     changes: &mut Vec<Adjustment>,
-) {
-    let replacement = |is_it: fn(&str) -> bool| {
-        changes.iter().find(|change| matches!(change.effect, Alteration::Replace(_)) && is_it(&change.target))
+) -> Result<bool> {
+    let is_untied = match &description.basis {
+        Basis::Atlas(loading) => untie_known(view, loading, adapter, changes)?,
+        Basis::Gguf => untie_gguf(view, changes)?,
+        Basis::Structure => return require_untied(view, description, changes).map(|()| false),
     };
-    let (saved, other) = match (replacement(family::may_be_embedding), replacement(family::may_be_head)) {
-        (Some(embedding), None) => (embedding, head_in(&view.entries, head)),
-        (None, Some(head)) => (head, embedding_in(&view.entries)),
-        _ => return,
-    };
-    let is_wrapped =
-        |entry: &Entry| entry.name.ends_with(".base_layer.weight") && saved_name(&entry.name) == saved.target;
-    if let Some(other) = other.filter(|_| adapter.entries.iter().any(is_wrapped)) {
-        let shared = Adjustment { target: other.name.to_string(), ..saved.clone() };
-        changes.insert(0, shared);
+    if is_untied {
+        let message = "the adapter changes the embedding and the head apart, so they are no longer tied";
+        view.problems.push(Problem::warning(Code::ModelMismatch, message.into()));
     }
+    Ok(is_untied)
+}
+
+fn untie_known(
+    view: &mut Checkpoint,
+    loading: &Loading,
+    adapter: &Checkpoint,
+    changes: &mut Vec<Adjustment>,
+) -> Result<bool> {
+    let (loader, slots) = (loading.loader(), &loading.blueprint.slots);
+    let slot_of = |change: &Adjustment| loader.place(&change.target).slots.first().copied();
+    let is_tied = |slot: &usize| loading.tied_with(*slot).count() > 1;
+    let changed: Vec<usize> = changes.iter().filter_map(slot_of).filter(is_tied).collect();
+    let keeps_tie = adapter.adapter_config()["ensure_weight_tying"] == true
+        && changed.iter().all(|&slot| slots[slot].name.ends_with(TIED_BY_PEFT));
+    if changed.is_empty() || keeps_tie {
+        return Ok(false);
+    }
+    if !can_be_untied(view.config(), &loading.blueprint) {
+        // transformers leaves apart what a file stores apart, whatever the settings say.
+        let is_stored_apart =
+            |&slot: &usize| slots[slot].tied_to.is_some() && !loading.sources[slot].is_empty();
+        if changed.iter().all(is_stored_apart) {
+            return Ok(false);
+        }
+        bail!("{SHARED}, and no setting of this model holds them apart; load it with PEFT");
+    }
+    for slot in (0..slots.len()).filter(|slot| is_tied(slot) && loading.sources[*slot].is_empty()) {
+        if let Some(shared) = loading.filler_of(slot) {
+            view.entries
+                .push(Entry { name: slots[slot].name.as_str().into(), ..view.entries[shared].clone() });
+        }
+    }
+    // PEFT saves the tied tensor itself under the one layer that it wraps, and loading that sets it for all.
+    let is_replacement = |change: &&Adjustment| matches!(change.effect, Alteration::Replace(_));
+    let replaced: Vec<(usize, &Adjustment)> =
+        changes.iter().filter(is_replacement).filter_map(|change| Some((slot_of(change)?, change))).collect();
+    let mut shared = Vec::new();
+    for &(slot, change) in replaced.iter().filter(|(_, change)| is_of_wrapped_layer(adapter, change)) {
+        let others = loading.tied_with(slot).filter(|other| replaced.iter().all(|(own, _)| own != other));
+        shared.extend(others.map(|other| Adjustment { target: slots[other].name.clone(), ..change.clone() }));
+    }
+    changes.splice(0..0, shared);
+    Ok(true)
+}
+
+fn is_of_wrapped_layer(adapter: &Checkpoint, change: &Adjustment) -> bool {
+    let is_it = |entry: &Entry| {
+        entry.name.ends_with(".base_layer.weight") && saved_name(&entry.name) == change.target
+    };
+    adapter.entries.iter().any(is_it)
+}
+
+/// Returns whether turning the setting off leaves no tensor tied.
+fn can_be_untied(config: &Json, blueprint: &Blueprint) -> bool {
+    let mut config = config.clone();
+    set_for_text(&mut config, TIED, false.into());
+    let class = blueprint.whole().class;
+    let untied =
+        Settings::of(&config).and_then(|settings| Blueprint::of(class, &settings.for_class(class)?).ok());
+    untied.is_some_and(|untied| untied.slots.iter().all(|slot| slot.tied_to.is_none()))
+}
+
+/// A model with more than text has its text's settings one level down.
+pub(super) fn set_for_text(config: &mut Json, key: &str, value: Json) {
+    if config["text_config"].is_object() {
+        config["text_config"][key] = value.clone();
+    }
+    config[key] = value;
+}
+
+/// A GGUF is tied by having no head.
+fn untie_gguf(view: &mut Checkpoint, changes: &[Adjustment]) -> Result<bool> {
+    let named = |name: &str| view.entries.iter().find(|entry| &*entry.name == name);
+    let (Some(embedding), None) = (named(GGUF_EMBEDDING), named(GGUF_HEAD)) else { return Ok(false) };
+    let translator = Translator::for_gguf(view);
+    let is_either = |name: &str| name == GGUF_EMBEDDING || name == GGUF_HEAD;
+    let changes_either = |change: &Adjustment| {
+        is_either(&change.target)
+            || translator.targets(&change.target).iter().any(|target| is_either(&target.name))
+    };
+    if !changes.iter().any(changes_either) {
+        return Ok(false);
+    }
+    if !family::gguf_may_have_head(view) {
+        bail!("it changes the embedding and the head apart, and llama.cpp may have one tensor for both here");
+    }
+    let head = Entry { name: GGUF_HEAD.into(), ..embedding.clone() };
+    view.entries.push(head);
+    Ok(true)
+}
+
+/// Of a model that is not known, only the settings and the lack of a head can show that something is tied.
+fn require_untied(view: &Checkpoint, description: &Description, changes: &[Adjustment]) -> Result<()> {
+    let config = view.config();
+    let may_be_tied = config[TIED]
+        .as_bool()
+        .unwrap_or(config["model_type"].is_string() && description.own_head(view).is_none());
+    let has_row_for_each_token =
+        |entry: &Entry| entry.shape.len() == 2 && config["vocab_size"] == entry.shape[0];
+    let tensors = view.entries.iter().zip(&description.tensors);
+    let mut by_token = tensors.filter(|(entry, facts)| {
+        facts.is_by_token() || facts.layer.is_none() && has_row_for_each_token(entry)
+    });
+    let is_changed =
+        |entry: &Entry| changes.iter().any(|change| unwrapped(&change.target) == unwrapped(&entry.name));
+    if may_be_tied && by_token.any(|(entry, _)| is_changed(entry)) {
+        bail!("{SHARED}, and how this model stores them apart is not known; load it with PEFT");
+    }
+    Ok(())
 }

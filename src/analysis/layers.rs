@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
+use crate::description::Place;
 use crate::{adapter, human};
 
 /// Layers that are numbered together, such as an encoder's. Tensors outside any layer make a stack with no
@@ -27,34 +28,6 @@ pub struct LayerMap {
     pub roles: Vec<Role>,
 }
 
-/// The stack, layer and role in a name. Numbers after the layer's, such as an expert's, become `*`.
-pub fn place(name: &str) -> (&str, Option<u64>, String) {
-    let name = name.strip_suffix(".weight").unwrap_or(name);
-    let mut start = 0;
-    for part in name.split('.') {
-        if let Some(layer) = number(part) {
-            let stack = name[..start].trim_end_matches('.');
-            let rest = name[start + part.len()..].trim_start_matches('.');
-            return (stack, Some(layer), role_of(rest));
-        }
-        start += part.len() + 1;
-    }
-    ("", None, name.into())
-}
-
-fn number(part: &str) -> Option<u64> {
-    // Parsing alone would take `+3` too.
-    if part.bytes().all(|byte| byte.is_ascii_digit()) { part.parse().ok() } else { None }
-}
-
-fn role_of(after_layer: &str) -> String {
-    if after_layer.is_empty() {
-        return "weight".into();
-    }
-    let parts = after_layer.split('.').map(|part| if number(part).is_some() { "*" } else { part });
-    parts.collect::<Vec<_>>().join(".")
-}
-
 /// For each role of one stack, its items with their layers.
 type Members = HashMap<String, Vec<(Option<u64>, usize)>>;
 
@@ -65,7 +38,8 @@ impl LayerMap {
         let mut layered: HashMap<&str, Members> = HashMap::default();
         let mut loose = Members::default();
         for (item, name) in names.iter().enumerate() {
-            let (stack, layer, role) = place(name);
+            let place = Place::of(name);
+            let (stack, layer, role) = (place.stack, place.layer, place.role());
             let members = if layer.is_some() { layered.entry(stack).or_default() } else { &mut loose };
             members.entry(role).or_default().push((layer, item));
         }
@@ -80,6 +54,31 @@ impl LayerMap {
             map.add_stack("", loose);
         }
         map
+    }
+
+    /// Puts the stacks, and the roles in each, in the order of execution. `rank` gives an item's place in that order.
+    pub fn in_order(mut self, rank: impl Fn(usize) -> usize) -> Self {
+        let first_rank = |items: &Vec<usize>| items.iter().map(|&item| rank(item)).min().unwrap_or(0);
+        let mut layer_starts: BTreeMap<(usize, usize), usize> = BTreeMap::new();
+        for role in &self.roles {
+            for (&layer, items) in &role.cells {
+                let start = layer_starts.entry((role.stack, layer)).or_insert(usize::MAX);
+                *start = first_rank(items).min(*start);
+            }
+        }
+        let mut stacks: Vec<(usize, Stack)> = self.stacks.into_iter().enumerate().collect();
+        stacks.sort_by_key(|(old, stack)| (stack.layers.is_empty(), layer_starts.get(&(*old, 0)).copied()));
+        let new_places: HashMap<usize, usize> = stacks.iter().map(|(old, _)| *old).zip(0..).collect();
+        // Layers of two kinds have different roles, so a role goes by its place within its last layer.
+        self.roles.sort_by_cached_key(|role| {
+            let last = role.cells.last_key_value();
+            (
+                new_places[&role.stack],
+                last.map(|(&layer, items)| first_rank(items) - layer_starts[&(role.stack, layer)]),
+            )
+        });
+        self.roles.iter_mut().for_each(|role| role.stack = new_places[&role.stack]);
+        Self { stacks: stacks.into_iter().map(|(_, stack)| stack).collect(), roles: self.roles }
     }
 
     fn add_stack(&mut self, name: &str, members: Members) {

@@ -31,18 +31,20 @@ impl Loading {
             checkpoint.config()["architectures"].as_array().into_iter().flatten().filter_map(Json::as_str);
         // The first Llama files have `LLaMAForCausalLM`.
         let spelled = |class| settings.classes().find(|own| own.eq_ignore_ascii_case(class)).unwrap_or(class);
-        let mut stated = stated.map(spelled).filter_map(|class| Self::as_class(checkpoint, settings, class));
+        let mut stated =
+            stated.map(spelled).filter_map(|class| Self::as_class(&checkpoint.entries, settings, class));
         stated.next().or_else(|| {
-            let all = settings.classes().filter_map(|class| Self::as_class(checkpoint, settings, class));
+            let all =
+                settings.classes().filter_map(|class| Self::as_class(&checkpoint.entries, settings, class));
             let best = all.min_by_key(|loading| loading.as_ref().map_or(usize::MAX, Self::misfits))?;
             Some(best.map(|loading| Self { is_class_stated: false, ..loading }))
         })
     }
 
     /// Returns `None` if `class` does not take a config of this kind.
-    pub fn as_class(checkpoint: &Checkpoint, settings: &Settings, class: &str) -> Option<Result<Self>> {
+    pub fn as_class(entries: &[Entry], settings: &Settings, class: &str) -> Option<Result<Self>> {
         let blueprint = Blueprint::of(class, &settings.for_class(class)?);
-        Some(blueprint.map(|blueprint| Self::with_blueprint(&checkpoint.entries, blueprint)))
+        Some(blueprint.map(|blueprint| Self::with_blueprint(entries, blueprint)))
     }
 
     fn with_blueprint(entries: &[Entry], blueprint: Blueprint) -> Self {
@@ -69,6 +71,11 @@ impl Loading {
 
     pub fn class(&self) -> &'static str {
         self.blueprint.whole().class
+    }
+
+    /// Returns a loader for names from elsewhere, such as an adapter's.
+    pub fn loader(&self) -> Loader<'_> {
+        Loader::new(&self.blueprint, std::iter::empty())
     }
 
     fn misfits(&self) -> usize {

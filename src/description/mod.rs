@@ -67,10 +67,11 @@ pub struct Parameter<'a> {
 impl Description {
     /// The first call for a checkpoint works it out, so a view must have its final entries by then.
     pub fn of(checkpoint: &Checkpoint) -> &Self {
-        checkpoint.described_by(Self::work_out)
+        checkpoint.described_by(|checkpoint| Self::as_class(checkpoint, None))
     }
 
-    fn work_out(checkpoint: &Checkpoint) -> Self {
+    /// Describes `checkpoint` as it is now, and as `class` would load it, or else its own class. Nothing is cached.
+    pub fn as_class(checkpoint: &Checkpoint, class: Option<&str>) -> Self {
         // A GGUF's header is all that counts, whatever lies beside it.
         let is_gguf = checkpoint.format == Format::Gguf;
         let settings = Settings::of(checkpoint.config()).filter(|_| !is_gguf);
@@ -79,9 +80,12 @@ impl Description {
             None if is_gguf => Dimensions::of_gguf(&checkpoint.metadata),
             None => Dimensions::of_config(checkpoint.config()),
         };
-        let (basis, failure) = match settings.as_ref().and_then(|settings| Loading::of(checkpoint, settings))
-        {
-            Some(Ok(loading)) if is_described_by(checkpoint, &loading) => {
+        let loading = settings.as_ref().and_then(|settings| match class {
+            Some(class) => Loading::as_class(&checkpoint.entries, settings, class),
+            None => Loading::of(checkpoint, settings),
+        });
+        let (basis, failure) = match loading {
+            Some(Ok(loading)) if class.is_some() || is_described_by(checkpoint, &loading) => {
                 (Basis::Atlas(loading.into()), None)
             }
             Some(Err(cause)) => (Basis::Structure, Some(cause)),
@@ -195,6 +199,14 @@ impl Description {
         Some(loading.tied_with(head).count() > 1)
     }
 
+    /// Returns whether it needs a head apart from its embedding. A GGUF, like a bare file, is tied by having none.
+    pub fn needs_own_head(&self, checkpoint: &Checkpoint) -> bool {
+        let is_stated_untied =
+            || self.loading().is_none() && checkpoint.config()["tie_word_embeddings"] == false;
+        !matches!(self.basis, Basis::Gguf)
+            && self.is_head_tied().map_or_else(is_stated_untied, |is_tied| !is_tied)
+    }
+
     /// Returns whether transformers keeps `entry` in F32 when it loads the model as `dtype`.
     pub fn stays_f32(&self, entry: usize, dtype: DType) -> bool {
         let (Some(loading), Some(slot)) = (self.loading(), self.slot_of(entry)) else { return false };
@@ -255,6 +267,21 @@ pub fn plain_tensor(checkpoint: &Checkpoint, entry: &Entry) -> Result<Tensor> {
 pub fn is_packed_transposed(checkpoint: &Checkpoint, entry: &Entry) -> bool {
     let is_turned = |&index: &usize| Description::of(checkpoint).tensors[index].is_packed_transposed;
     !entry.parts().is_empty() && checkpoint.named(&entry.name).iter().any(is_turned)
+}
+
+/// Returns whether it is a model that transformers describes, rather than some tensors.
+pub fn is_transformers(checkpoint: &Checkpoint) -> bool {
+    let config = checkpoint.config();
+    // A config that cannot be parsed is a fault of such a model, and must not make it pass for tensors.
+    let is_of_transformers = !config["model_type"].is_null()
+        || !config["architectures"].is_null()
+        || config.is_null() && checkpoint.has_broken_config();
+    let has_layers_and_end = || {
+        checkpoint.entries.len() > 2
+            && Description::of(checkpoint).tensors.iter().any(TensorFacts::is_by_token)
+    };
+    let is_named_so = checkpoint.has_standard_name() || config.is_object() && has_layers_and_end();
+    checkpoint.format != Format::Gguf && is_of_transformers && is_named_so
 }
 
 fn is_encoder(checkpoint: &Checkpoint) -> bool {

@@ -8,7 +8,6 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use super::formula::ARITHMETIC;
 use crate::analysis::difference::GROUP;
 use crate::dtype::{DType, Kind};
-use crate::family;
 use crate::format::{Entry, Resolution, Storage};
 
 /// How many times its typical error a group may have.
@@ -103,11 +102,9 @@ impl Allowance {
         }
     }
 
-    /// With what guidance allows the `entry` on `side`. Without a matrix, only the rows of tokens have any: a
-    /// quantizer may weigh their columns by the model's last norm.
-    pub fn guided(self, side: usize, entry: &Entry, has_matrix: bool) -> Self {
+    /// With what guidance allows the `entry` on `side`, if its quantizer may have been guided.
+    pub fn guided(self, side: usize, entry: &Entry, is_guided: bool, has_matrix: bool) -> Self {
         let Some(dtype) = entry.dtype().filter(|dtype| dtype.is_block()) else { return self };
-        let is_guided = has_matrix || family::is_head(&entry.name) || family::is_embedding(&entry.name);
         let is_coarser = self.guidance.is_none() || Self::of(entry).shared >= self.shared * FRAC_1_SQRT_2;
         if !is_guided || !is_coarser {
             return self;

@@ -1,4 +1,4 @@
-//! Looks for the classic mistakes behind a difference: a skipped transform, an added constant, swapped layers,
+//! Looks for the classic mistakes behind a difference: a skipped transform, permuted heads, an added constant, swapped layers,
 //! or a merge at the wrong strength.
 
 use super::pair::Pair;
@@ -9,6 +9,7 @@ use crate::analysis::difference::{Difference, Tolerance, difference};
 use crate::analysis::moments::moments;
 use crate::control::Control;
 use crate::error::Result;
+use crate::family::LayoutStep;
 use crate::human;
 use crate::tensor::Tensor;
 
@@ -31,6 +32,11 @@ impl Comparison {
                 human::counted(found.non_finite, "place")
             )));
         }
+        if self.rounds_what_must_stay(pair) && found.rel_l2() <= SUSPICIOUS {
+            return Ok(Some(
+                "one side is rounded to 16 bits, and transformers keeps this tensor in F32".into(),
+            ));
+        }
         if let Some(note) = self.merge_strength(pair, [a, b], found, control)? {
             return Ok(Some(note));
         }
@@ -52,6 +58,16 @@ impl Comparison {
         }
         if is_offset {
             return constant_offset(a, b, control);
+        }
+        let heads =
+            [0, 1].into_iter().find_map(|side| self.facts(pair, side)?.heads.filter(|heads| heads.axis == 0));
+        for (own, other) in [(a, b), (b, a)] {
+            if let Some(permuted) =
+                heads.and_then(|heads| LayoutStep::PermuteHeads(heads.count).apply(own).ok())
+                && fits_better(&permuted, other)?
+            {
+                return Ok(Some("the rows are the same, permuted by head: one side interleaves the halves that rope turns".into()));
+            }
         }
         let is_square = a.shape().len() == 2 && same_shape(&a.transposed(), b);
         if is_square && fits_better(&a.transposed(), b)? {

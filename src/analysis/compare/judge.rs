@@ -9,10 +9,13 @@ use super::{Comparison, Status, same_shape};
 use crate::analysis::difference::{Difference, Tolerance, difference, watched_difference};
 use crate::analysis::weighted::{WeightedError, weighted_error};
 use crate::control::Control;
+use crate::description::{self, Description, TensorFacts};
+use crate::dtype::DType;
 use crate::error::Result;
+use crate::format::Entry;
+use crate::human;
 use crate::importance::Lookup;
 use crate::tensor::{Span, Tensor};
-use crate::{family, human};
 
 #[derive(Debug, Clone)]
 pub struct Outcome {
@@ -138,7 +141,7 @@ impl Comparison {
         let more = human::counted(rows.end - rows.start, "more row");
         let mut note = format!("{} has {more}, from {} on", ["A", "B"][longer], rows.start);
         if let Some(side) = &pair.sides[longer]
-            && let Some(tokens) = family::row_tokens(&self.sides[longer], side.entries[0])
+            && let Some(tokens) = description::row_tokens(&self.sides[longer], side.entries[0])
             && rows.start < tokens.len() as u64
         {
             let texts = rows.map_while(|row| tokens.text(row as usize)).map(|text| format!("{text:?}"));
@@ -193,8 +196,35 @@ impl Comparison {
         if self.shows_adapter {
             return Allowance::default();
         }
+        if self.rounds_what_must_stay(pair) {
+            return Allowance::default();
+        }
+        // Without a matrix, only the rows of tokens are guided: a quantizer may weigh them by the model's last norm.
+        let is_guided =
+            |side: usize| self.has_matrix[side] || self.facts(pair, side).is_some_and(|it| it.is_by_token());
         let allowance = Allowance::between([a, b], pair.formula().is_some());
-        allowance.guided(0, a, self.has_matrix[0]).guided(1, b, self.has_matrix[1])
+        allowance.guided(0, a, is_guided(0), self.has_matrix[0]).guided(
+            1,
+            b,
+            is_guided(1),
+            self.has_matrix[1],
+        )
+    }
+
+    pub(super) fn facts(&self, pair: &Pair, side: usize) -> Option<&TensorFacts> {
+        Some(&Description::of(&self.sides[side]).tensors[pair.sides[side].as_ref()?.entries[0]])
+    }
+
+    /// Returns whether one side has in 16 bits a tensor that the other has in F32, and that transformers would keep so.
+    pub(super) fn rounds_what_must_stay(&self, pair: &Pair) -> bool {
+        let dtypes = [0, 1].map(|side| self.entry(pair, side).and_then(Entry::dtype));
+        (0..2).any(|wide| match (&pair.sides[wide], dtypes[wide], dtypes[1 - wide]) {
+            (Some(side), Some(DType::F32), Some(DType::BF16 | DType::F16)) => {
+                // What stays F32 only under F16 is kept from overflow in the arithmetic, and may well be stored so.
+                Description::of(&self.sides[wide]).stays_f32(side.entries[0], DType::BF16)
+            }
+            _ => false,
+        })
     }
 
     /// A formula cannot be expected to give the converter's very last bit.

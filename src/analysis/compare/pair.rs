@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::formula::Formula;
 use super::layout::{Frame, Lines};
 use crate::checkpoint::Checkpoint;
-use crate::error::Result;
+use crate::error::{Result, failure};
 use crate::shape::{self, Shape};
 use crate::tensor::{Span, Tensor};
 use crate::{family, human};
@@ -18,6 +18,7 @@ pub enum PairedBy {
     Name,
     Rename,
     Prefix,
+    Loader,
     Tied,
     Convention,
     Values,
@@ -30,6 +31,7 @@ impl PairedBy {
             Self::Name => "by name",
             Self::Rename => "by a rename rule",
             Self::Prefix => "across a prefix",
+            Self::Loader => "as transformers loads them",
             Self::Tied => "with a tied embedding",
             Self::Convention => "by llama.cpp's conventions",
             Self::Values => "by values",
@@ -47,6 +49,16 @@ impl fmt::Display for PairedBy {
 pub(super) enum Treatment {
     /// What a family's table says that the converter does.
     Converted(family::LayoutStep),
+    /// The entries on a new first axis, as transformers' loader stacks experts. [`Side::lay_out`] does it.
+    Stacked,
+    /// One of several equal parts along an axis. A negative axis counts from the end.
+    Chunk {
+        axis: i64,
+        part: usize,
+        of: usize,
+    },
+    /// With two axes swapped.
+    Swapped([i64; 2]),
     /// An embedding that stands in for an output head.
     Tied,
     /// The part that a capped dump shows.
@@ -62,9 +74,27 @@ pub(super) enum Treatment {
 
 impl Treatment {
     fn apply(&self, tensor: Tensor) -> Result<Tensor> {
+        let rank = tensor.shape().len();
+        let place = |axis: i64| match axis.rem_euclid(rank.max(1) as i64) as usize {
+            place if place < rank => Ok(place),
+            _ => Err(failure!("its shape {} has no axis {axis}", human::shape(tensor.shape()))),
+        };
         Ok(match self {
             Self::Converted(step) => step.apply(&tensor)?,
-            Self::Tied => tensor,
+            Self::Stacked | Self::Tied => tensor,
+            &Self::Chunk { axis, part, of } => {
+                let (axis, part, of) = (place(axis)?, part as u64, of as u64);
+                let length = tensor.shape()[axis];
+                let mut spans: Vec<Span> =
+                    tensor.shape().iter().map(|&whole| Span::range(0..whole)).collect();
+                spans[axis] = Span::range(length * part / of..length * (part + 1) / of);
+                tensor.sliced(&spans)
+            }
+            &Self::Swapped([first, second]) => {
+                let mut order: Vec<usize> = (0..rank).collect();
+                order.swap(place(first)?, place(second)?);
+                tensor.permuted(&order)
+            }
             Self::Corner(corner) => {
                 let (rows, columns) = shape::as_table(tensor.shape());
                 let (down, across) = shape::as_table(corner);
@@ -82,6 +112,9 @@ impl Treatment {
     fn words(&self) -> Option<String> {
         match self {
             Self::Converted(step) => Some(step.to_string()),
+            Self::Stacked => Some("experts stacked".into()),
+            Self::Chunk { part, of, .. } => Some(format!("part {} of {of}", part + 1)),
+            Self::Swapped(_) => Some("transposed".into()),
             Self::Tied => Some("tied embedding".into()),
             Self::Corner(shape) => Some(format!("corner of {}", human::shape(shape))),
             Self::Reshape(shape) => Some(format!("read as {}", human::shape(shape))),
@@ -115,7 +148,10 @@ impl Side {
 
     /// Fails if a step does not suit the shape of the `parts`.
     pub(super) fn lay_out(&self, mut parts: SmallVec<[Tensor; 1]>) -> Result<Tensor> {
-        let is_stacked = matches!(self.steps[..], [Treatment::Converted(family::LayoutStep::Stack(_)), ..]);
+        let is_stacked = matches!(
+            self.steps[..],
+            [Treatment::Stacked | Treatment::Converted(family::LayoutStep::Stack(_)), ..]
+        );
         let mut tensor = if is_stacked { family::stacked(parts.into_vec())? } else { parts.swap_remove(0) };
         for step in &self.steps {
             tensor = step.apply(tensor)?;
@@ -127,11 +163,16 @@ impl Side {
         self.lay_out(self.parts(checkpoint)?)
     }
 
+    /// Whether it is one entry, in the layout that its file has.
+    pub fn is_as_stored(&self) -> bool {
+        self.steps.is_empty()
+    }
+
     /// Whether it is only some lines of its entry.
     pub fn is_part(&self) -> bool {
         self.steps.iter().any(|step| match step {
             Treatment::Lines(arranged) => !arranged.0.is_whole(),
-            Treatment::Part(_) => true,
+            Treatment::Part(_) | Treatment::Chunk { .. } => true,
             _ => false,
         })
     }

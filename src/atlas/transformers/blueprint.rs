@@ -138,6 +138,13 @@ impl Blueprint {
         self.by_name.get(name).copied()
     }
 
+    /// Returns whether `slot` belongs to the head of a task, and not to the base model under it.
+    pub fn is_in_head(&self, slot: usize) -> bool {
+        let base = &self.whole().entry.prefix;
+        let has_base = self.submodels[1..].iter().any(|model| model.name == *base);
+        has_base && within(&self.slots[slot].name, base).is_none()
+    }
+
     /// Returns whether the class can generate, and so keeps a cache.
     pub fn generates(&self) -> bool {
         self.whole().entry.generates

@@ -9,6 +9,7 @@ use super::wishes::Wish;
 use crate::analysis::rounding::Rounding;
 use crate::checkpoint::Checkpoint;
 use crate::codec::Overflow;
+use crate::description::{self, Description};
 use crate::dtype::DType;
 use crate::error::{Error, Remedy, Result, bail, refuse};
 use crate::format::{Entry, Format, gguf};
@@ -50,7 +51,7 @@ impl<'a> Retyper<'a> {
         let tensor = if self.container.is_gguf() {
             self.model.tensor_of(entry)
         } else {
-            family::plain_tensor(self.model, entry)
+            description::plain_tensor(self.model, entry)
         };
         let tensor = tensor.map_err(|cause| match cause {
             Error::Failed(cause) => Error::Refused { cause, remedy: Remedy::LeaveOut },
@@ -98,6 +99,13 @@ impl<'a> Retyper<'a> {
         if own.is_integral() && !wish.is_named {
             return Some("integers stay unless they are named");
         }
+        if own == DType::F32
+            && !wish.is_named
+            && !self.container.is_gguf()
+            && self.must_stay_f32(entry, wish.dtype)
+        {
+            return Some("transformers keeps these in F32, so they stay unless they are named");
+        }
         let is_harmless = wish.dtype == DType::F32 && self.options.scale.is_none();
         if self.container.is_gguf()
             && !is_harmless
@@ -107,6 +115,12 @@ impl<'a> Retyper<'a> {
             return Some("llama.cpp needs these as they are");
         }
         None
+    }
+
+    fn must_stay_f32(&self, entry: &Entry, wanted: DType) -> bool {
+        let is_narrower = wanted.bits() < DType::F32.bits() && !self.model.config().is_null();
+        let stays = |&index: &usize| Description::of(self.model).stays_f32(index, wanted);
+        is_narrower && self.model.named(&entry.name).iter().any(stays)
     }
 
     fn nearest_type(&self, entry: &Entry, tensor: &Tensor, wish: Wish) -> Choice {

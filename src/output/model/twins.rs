@@ -4,32 +4,22 @@ use foldhash::HashSet;
 
 use super::{ModelFormat, NewModel};
 use crate::checkpoint::Checkpoint;
-use crate::{family, human};
+use crate::description::Description;
+use crate::human;
 
 impl NewModel {
     /// Leaves out a head that the loader will tie to the embedding again, as transformers does when it saves.
     /// Every other twin is written in full, which any loader accepts.
     pub(super) fn settle_twins(&mut self, source: &Checkpoint, gets_config: bool) {
-        let is_tied_again = gets_config
-            && self.format == ModelFormat::Safetensors
-            && family::is_transformers(source)
-            && family::head_is_tied(source) != Some(false);
-        let mut pairs = Vec::new();
-        for (entry, twin) in source.entries.iter().zip(source.twins()) {
-            pairs.extend(twin.map(|twin| (&*entry.name, &*source.entries[twin].name)));
+        let twins = source.twins().into_iter().enumerate();
+        let mut pairs: Vec<[usize; 2]> = twins.filter_map(|(entry, twin)| Some([entry, twin?])).collect();
+        if gets_config && self.format == ModelFormat::Safetensors {
+            pairs.retain(|&pair| !self.leave_out_if_tied(source, pair));
         }
-        let is_head = |&(name, twin): &(&str, &str)| family::is_head(name) && family::is_embedding(twin);
-        if let Some(place) = pairs.iter().position(is_head).filter(|_| is_tied_again) {
-            let (head, embedding) = pairs[place];
-            let stored_as =
-                |name: &str| self.pieces.iter().find(|piece| &*piece.name == name).map(|piece| piece.to());
-            if stored_as(head) == stored_as(embedding) {
-                self.pieces.retain(|piece| &*piece.name != head);
-                self.notes
-                    .push(format!("{head} is left out: it is {embedding}, and transformers ties them again"));
-                pairs.remove(place);
-            }
-        }
+        let mut pairs: Vec<(&str, &str)> = pairs
+            .iter()
+            .map(|&[entry, twin]| (&*source.entries[entry].name, &*source.entries[twin].name))
+            .collect();
         if pairs.is_empty() {
             return;
         }
@@ -40,5 +30,25 @@ impl NewModel {
             self.notes
                 .push(format!("these shared their values with another tensor, and now have a copy: {names}"));
         }
+    }
+
+    /// Returns whether it left one of the two out.
+    fn leave_out_if_tied(&mut self, source: &Checkpoint, [entry, twin]: [usize; 2]) -> bool {
+        let facts = &Description::of(source).tensors;
+        let is_copy =
+            |&[copy, original]: &[usize; 2]| facts[copy].copy_of == Some(original) && facts[copy].is_head();
+        let is_known = Description::of(source).loading().is_some();
+        let Some(tied) = [[entry, twin], [twin, entry]].into_iter().find(is_copy).filter(|_| is_known) else {
+            return false;
+        };
+        let [head, embedding] = tied.map(|entry| &*source.entries[entry].name);
+        let stored_as =
+            |name: &str| self.pieces.iter().find(|piece| &*piece.name == name).map(|piece| piece.to());
+        if stored_as(head) != stored_as(embedding) {
+            return false;
+        }
+        self.pieces.retain(|piece| &*piece.name != head);
+        self.notes.push(format!("{head} is left out: it is {embedding}, and transformers ties them again"));
+        true
     }
 }

@@ -5,14 +5,15 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::ties::Ties;
+use super::loaded::Loaded;
 use crate::analysis::compare::pair::{Pair, PairedBy, Side, Treatment};
 use crate::analysis::compare::values;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Rename;
 use crate::control::Control;
+use crate::description::{self, Description, unwrapped};
 use crate::error::Result;
-use crate::family::{self, LayoutStep, unwrapped};
+use crate::family::{self, LayoutStep};
 use crate::format::{Format, quotable};
 use crate::shape;
 
@@ -30,12 +31,12 @@ pub(super) struct Matcher<'a> {
 impl<'a> Matcher<'a> {
     pub fn new(sides: [&'a Checkpoint; 2]) -> Self {
         let is_free = sides.map(|side| vec![true; side.entries.len()]);
-        let original = match sides.map(family::has_gguf_names) {
+        let original = match sides.map(description::has_gguf_names) {
             [false, true] => Some(0),
             [true, false] => Some(1),
             _ => None,
         };
-        let are_of_transformers = sides.into_iter().all(family::is_transformers);
+        let are_of_transformers = sides.into_iter().all(description::is_transformers);
         Self { sides, pairs: Vec::new(), caveats: Vec::new(), is_free, original, are_of_transformers }
     }
 
@@ -84,7 +85,7 @@ impl<'a> Matcher<'a> {
         let other = self.sides[1 - which];
         let is_plain = own.format != Format::Gguf && own.entries[entries[which]].parts().is_empty();
         let is_transposed =
-            is_plain && family::is_packed_transposed(other, &other.entries[entries[1 - which]]);
+            is_plain && description::is_packed_transposed(other, &other.entries[entries[1 - which]]);
         Side::of(own, entries[which])
             .then(is_transposed.then_some(Treatment::Converted(LayoutStep::Transpose)))
     }
@@ -139,48 +140,45 @@ impl<'a> Matcher<'a> {
         self.caveats.extend(mapping.caveats);
     }
 
-    /// A head on one side only is held against the other's embedding, unless that model needs a head.
-    pub fn by_tied_heads(&mut self) {
-        for which in 0..2 {
-            let own = self.sides[which];
-            let other = self.sides[1 - which];
-            let find =
-                |is_wanted: fn(&str) -> bool| other.entries.iter().position(|entry| is_wanted(&entry.name));
-            let head = self.free(which).find(|(_, name)| family::is_head(name));
-            if let Some((head, _)) = head
-                && let (None, Some(embedding)) = (find(family::is_head), find(family::is_embedding))
-                && !self.is_free[1 - which][embedding]
-                && family::head_is_tied(other) != Some(false)
-            {
-                let fitted = family::vocabulary_step(&own.entries[head], other, &other.entries[embedding]);
-                let head = Side::of(own, head).then(fitted.map(Treatment::Converted));
-                self.add(Pair::placing(
-                    which,
-                    head,
-                    Side::of(other, embedding).then(Treatment::Tied),
-                    PairedBy::Tied,
-                ));
+    /// Pairs what transformers loads into one tensor, though the files name it or lay it out otherwise.
+    pub fn by_loader(&mut self) {
+        let [Some(a), Some(b)] = self.sides.map(Loaded::of) else { return };
+        for (which, own, other) in [(0, a, b), (1, b, a)] {
+            if !self.is_free[which].contains(&true) {
+                continue;
+            }
+            // Several pairs may each take a part of one tensor.
+            let was_free = self.is_free.clone();
+            let is_free =
+                |which: usize, side: &Side| side.entries.iter().all(|&entry| was_free[which][entry]);
+            for [own, other] in own.pairs_with(&other) {
+                if is_free(which, &own) && is_free(1 - which, &other) {
+                    self.add(Pair::placing(which, own, other, PairedBy::Loader));
+                }
             }
         }
     }
 
-    /// The same between two transformers models of any family, and for an embedding that two halves share.
-    pub fn by_other_ties(&mut self) {
+    /// Holds a tensor that only one side stores against the one that the other side ties it to.
+    pub fn by_ties(&mut self) {
         for which in 0..2 {
-            let unpaired: Vec<usize> = self.free(which).map(|(entry, _)| entry).collect();
-            if unpaired.is_empty() || !self.are_of_transformers {
-                continue;
-            }
-            let own = self.sides[which];
-            let other = self.sides[1 - which];
-            let ties = Ties::new(own, other);
-            for entry in unpaired {
+            let (own, other) = (self.sides[which], self.sides[1 - which]);
+            for entry in Vec::from_iter(self.free(which).map(|(entry, _)| entry)) {
+                let by_loader = || Loaded::of(other)?.tied_stand_in(&Loaded::of(own)?, entry);
+                let Some(stand_in) = by_loader().or_else(|| embedding_for_head(own, entry, other)) else {
+                    continue;
+                };
                 // One that is free may be this very tensor, under a new name.
-                if let Some(stand_in) = ties.stand_in(&own.entries[entry])
-                    && !self.is_free[1 - which][stand_in]
-                {
-                    let stand_in = Side::of(other, stand_in).then(Treatment::Tied);
-                    self.add(Pair::placing(which, Side::of(own, entry), stand_in, PairedBy::Tied));
+                if !self.is_free[1 - which][stand_in] {
+                    let fitted =
+                        family::vocabulary_step(&own.entries[entry], other, &other.entries[stand_in]);
+                    let own = Side::of(own, entry).then(fitted.map(Treatment::Converted));
+                    self.add(Pair::placing(
+                        which,
+                        own,
+                        Side::of(other, stand_in).then(Treatment::Tied),
+                        PairedBy::Tied,
+                    ));
                 }
             }
         }
@@ -264,8 +262,8 @@ impl<'a> Matcher<'a> {
     }
 
     /// Why an entry needs no partner, if it does not.
-    fn expected(&self, which: usize, entry: usize) -> Option<&'static str> {
-        let entry = &self.sides[which].entries[entry];
+    fn expected(&self, which: usize, index: usize) -> Option<&'static str> {
+        let entry = &self.sides[which].entries[index];
         if self.sides[which].format.is_constant_of_graph(entry)
             && self.sides[0].format != self.sides[1].format
         {
@@ -274,7 +272,8 @@ impl<'a> Matcher<'a> {
         if self.original.is_some() {
             return family::one_sided(&entry.name);
         }
-        let is_ignored = self.are_of_transformers && family::is_rebuilt_buffer(entry);
+        let is_ignored = self.are_of_transformers
+            && Description::of(self.sides[which]).is_stale_buffer(self.sides[which], index);
         is_ignored.then_some("transformers can make this buffer anew")
     }
 
@@ -316,6 +315,14 @@ impl<'a> Matcher<'a> {
             self.pairs.extend(pairs);
         }
     }
+}
+
+/// Returns the embedding of `other`, if `entry` of `own` is a head, and `other` neither has nor needs one.
+fn embedding_for_head(own: &Checkpoint, entry: usize, other: &Checkpoint) -> Option<usize> {
+    let description = Description::of(other);
+    let is_head = Description::of(own).tensors[entry].is_head();
+    let is_tied = || description.own_head(other).is_none() && !description.needs_own_head(other);
+    (is_head && is_tied()).then(|| description.embedding(other))?
 }
 
 /// As the embeddings of a vocabulary before and after it was resized do.

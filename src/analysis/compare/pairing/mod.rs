@@ -1,8 +1,8 @@
 //! Decides which tensor of A belongs with which of B.
 
 mod dump;
+mod loaded;
 mod matcher;
-mod ties;
 
 use std::sync::Arc;
 
@@ -46,8 +46,8 @@ pub(super) fn pair(
     matcher.by_rules(&criteria.renames);
     matcher.by_name();
     matcher.by_convention();
-    matcher.by_tied_heads();
-    matcher.by_other_ties();
+    matcher.by_loader();
+    matcher.by_ties();
     let is_wanted = |entries: &[Vec<usize>; 2]| {
         (0..2).any(|which| entries[which].iter().any(|&entry| choices[which][entry] == Standing::Chosen))
     };

@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::analysis::layers;
 use crate::analysis::series::{Column, Figures, Progress, Table};
 use crate::checkpoint::select::Filter;
+use crate::description::Place;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Measure {
@@ -157,7 +157,10 @@ impl Arrangement {
 
     /// The label of the group of the tensor called `name`, and its own within that.
     pub fn labels(&self, name: &str) -> (String, String) {
-        let (stack, Some(layer), role) = layers::place(name) else { return (name.into(), String::new()) };
+        let place = Place::of(name);
+        let (stack, Some(layer), role) = (place.stack, place.layer, place.role()) else {
+            return (name.into(), String::new());
+        };
         let start = if stack.is_empty() { layer.to_string() } else { format!("{stack}.{layer}") };
         let rest = name.strip_prefix(&start).unwrap_or(name).trim_start_matches('.');
         match self.grouping {

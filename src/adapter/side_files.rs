@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value as Json};
 
-use super::tying::{TIED, set_for_text};
+use super::tying::set_for_text;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
-use crate::description::{Description, has_gguf_names};
+use crate::description::{Description, TIED, has_gguf_names};
 use crate::error::{Result, bail};
 use crate::format::{Format, json};
 

@@ -9,12 +9,11 @@ use super::change::{Adjustment, Alteration};
 use super::naming::saved_name;
 use crate::atlas::transformers::{Blueprint, Settings};
 use crate::checkpoint::Checkpoint;
-use crate::description::{Basis, Description, GGUF_EMBEDDING, GGUF_HEAD, Loading, unwrapped};
+use crate::description::{Basis, Description, GGUF_EMBEDDING, GGUF_HEAD, Loading, TIED, unwrapped};
 use crate::error::{Result, bail};
 use crate::family::{self, Translator};
 use crate::format::{Code, Entry, Problem};
 
-pub(super) const TIED: &str = "tie_word_embeddings";
 /// PEFT heeds `ensure_weight_tying` for an embedding of this name, and of no other.
 const TIED_BY_PEFT: &str = "embed_tokens.weight";
 const SHARED: &str = "it changes one of the layers that share the base's embedding";

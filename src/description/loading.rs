@@ -36,7 +36,9 @@ impl Loading {
         stated.next().or_else(|| {
             let all =
                 settings.classes().filter_map(|class| Self::as_class(&checkpoint.entries, settings, class));
-            let best = all.min_by_key(|loading| loading.as_ref().map_or(usize::MAX, Self::misfits))?;
+            let best = all.min_by_key(|loading| {
+                loading.as_ref().map_or([usize::MAX; 2], |it| it.misfits(&checkpoint.entries))
+            })?;
             Some(best.map(|loading| Self { is_class_stated: false, ..loading }))
         })
     }
@@ -78,8 +80,10 @@ impl Loading {
         Loader::new(&self.blueprint, std::iter::empty())
     }
 
-    fn misfits(&self) -> usize {
-        self.empty_slots().count() + self.homeless_entries().count()
+    /// Returns how many tensors are missing or extra, and then how many the file and the class name differently.
+    fn misfits(&self, entries: &[Entry]) -> [usize; 2] {
+        let respelled = entries.iter().filter(|entry| self.blueprint.slot_named(&entry.name).is_none());
+        [self.empty_slots().count() + self.homeless_entries().count(), respelled.count()]
     }
 
     /// Returns the first slot that `entry` fills.

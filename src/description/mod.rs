@@ -34,6 +34,9 @@ use crate::format::{Entry, Format};
 use crate::shape::Shape;
 use crate::tensor::Tensor;
 
+/// The setting that ties the head, and any other copies, to the embedding.
+pub const TIED: &str = "tie_word_embeddings";
+
 /// Where the facts of a description come from.
 pub enum Basis {
     /// The atlas has its class.
@@ -201,10 +204,11 @@ impl Description {
 
     /// Returns whether it needs a head apart from its embedding. A GGUF, like a bare file, is tied by having none.
     pub fn needs_own_head(&self, checkpoint: &Checkpoint) -> bool {
-        let is_stated_untied =
-            || self.loading().is_none() && checkpoint.config()["tie_word_embeddings"] == false;
-        !matches!(self.basis, Basis::Gguf)
-            && self.is_head_tied().map_or_else(is_stated_untied, |is_tied| !is_tied)
+        let by_settings = || match &self.settings {
+            Some(settings) => settings.get(TIED).truth(),
+            None => checkpoint.config()[TIED].as_bool(),
+        };
+        checkpoint.format != Format::Gguf && self.is_head_tied().or_else(by_settings) == Some(false)
     }
 
     /// Returns whether transformers keeps `entry` in F32 when it loads the model as `dtype`.

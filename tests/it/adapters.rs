@@ -208,18 +208,16 @@ fn a_shared_embedding_under_another_name_is_untied_or_refused() {
         (json!({ "model_type": "opt" }), "model.decoder.embed_tokens", "lm_head.weight"),
         (of("bloom", "BloomForCausalLM"), "transformer.word_embeddings", "lm_head.weight"),
         (of("whisper", "WhisperForConditionalGeneration"), "model.decoder.embed_tokens", "proj_out.weight"),
-        (of("gpt_neox", "GPTNeoXForCausalLM"), "gpt_neox.embed_in", "embed_out.weight"),
+        (of("ctrl", "CTRLLMHeadModel"), "transformer.w", "lm_head.weight"),
+        (of("bert", "BertForMaskedLM"), "bert.embeddings.word_embeddings", "cls.predictions.decoder.weight"),
+        (of("bart", "BartModel"), "shared", "decoder.embed_tokens.weight"),
     ] {
         adapting(config, layer);
         assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", layer).out(), "31.0\n42.0\n");
         assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", head).out(), "1.0\n2.0\n");
     }
-    let unnamed = json!({ "model_type": "ctrl", "architectures": ["CTRLLMHeadModel"], "vocab_size": 2 });
-    for (config, layer) in [
-        (of("bert", "BertForMaskedLM"), "bert.embeddings.word_embeddings"),
-        (of("t5", "T5EncoderModel"), "shared"),
-        (unnamed, "transformer.w"),
-    ] {
+    let unnamed = json!({ "model_type": "novel", "architectures": ["NovelLMHeadModel"], "vocab_size": 2 });
+    for (config, layer) in [(of("t5", "T5EncoderModel"), "shared"), (unnamed, "transformer.w")] {
         adapting(config, layer);
         tenzr!("stats", base, "--lora", adapter).refuses("share the base's embedding");
     }

@@ -216,28 +216,36 @@ fn a_copy_of_a_tied_tensor_is_held_against_the_one_that_the_other_model_keeps() 
             [1, 2].map(|count| model_of(folder.path(), &format!("m{count}"), config, &tensors[..count]));
         tenzr!("diff", short, long)
     };
-    let of = |class: &str| json!({ "model_type": "other", "architectures": [class], "vocab_size": 2 });
-    for (class, kept, copy) in [
-        ("BertForMaskedLM", "bert.embeddings.word_embeddings.weight", "cls.predictions.decoder.weight"),
-        ("BertForMaskedLM", "cls.predictions.bias", "cls.predictions.decoder.bias"),
-        ("BartModel", "shared.weight", "decoder.embed_tokens.weight"),
-        ("CTRLLMHeadModel", "transformer.w.weight", "lm_head.weight"),
-        ("MarianMTModel", "model.shared.weight", "lm_head.weight"),
-        ("SeamlessM4TForTextToText", "shared.weight", "lm_head.weight"),
+    let of =
+        |kind: &str, class: &str| json!({ "model_type": kind, "architectures": [class], "vocab_size": 2 });
+    for (kind, class, kept, copy) in [
+        (
+            "bert",
+            "BertForMaskedLM",
+            "bert.embeddings.word_embeddings.weight",
+            "cls.predictions.decoder.weight",
+        ),
+        ("bert", "BertForMaskedLM", "cls.predictions.bias", "cls.predictions.decoder.bias"),
+        ("bart", "BartModel", "shared.weight", "decoder.embed_tokens.weight"),
+        ("ctrl", "CTRLLMHeadModel", "transformer.w.weight", "lm_head.weight"),
+        ("marian", "MarianMTModel", "model.shared.weight", "lm_head.weight"),
+        ("seamless_m4t", "SeamlessM4TForTextToText", "shared.weight", "lm_head.weight"),
+        ("novel", "NovelForCausalLM", "model.embed_tokens.weight", "lm_head.weight"),
     ] {
-        assert_eq!(row(&compare(&of(class), kept, copy, 2.0).json(0), "b", copy)["paired_by"], "tied");
-        assert_eq!(row(&compare(&of(class), kept, copy, 3.0).json(1), "b", copy)["status"], "different");
+        assert_eq!(row(&compare(&of(kind, class), kept, copy, 2.0).json(0), "b", copy)["paired_by"], "tied");
+        assert_eq!(
+            row(&compare(&of(kind, class), kept, copy, 3.0).json(1), "b", copy)["status"],
+            "different"
+        );
     }
-    let mut untied = of("CTRLLMHeadModel");
+    let mut untied = of("ctrl", "CTRLLMHeadModel");
     untied["tie_word_embeddings"] = false.into();
-    for (model_type, status) in [("bart", 1), ("t5", 0)] {
-        let config = json!({ "model_type": model_type, "vocab_size": 2, "tie_word_embeddings": false });
+    for (mut config, status) in [(of("bart", "BartModel"), 1), (of("t5", "T5Model"), 0)] {
+        config["tie_word_embeddings"] = false.into();
         compare(&config, "shared.weight", "decoder.embed_tokens.weight", 2.0).exits(status);
     }
-    for config in [untied, of("CTRLModel")] {
-        let report = compare(&config, "transformer.w.weight", "lm_head.weight", 2.0).json(1);
-        assert_eq!(row(&report, "b", "lm_head.weight")["status"], "only_b");
-    }
+    let report = compare(&untied, "transformer.w.weight", "lm_head.weight", 2.0).json(1);
+    assert_eq!(row(&report, "b", "lm_head.weight")["status"], "only_b");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 The facts are read from the library's own source. Each constructor is run with the settings left open
 (`interpreter`, `objects`), which gives every tensor's shape and presence as a formula. The formulas are then held to
 models that transformers builds from random configs (`probes`, `validation`), and any that fails is taken back.
+Which settings matter is read from the source too (`usage`), and tested by running small models (`idleness`).
 """
 
 import argparse
@@ -17,6 +18,7 @@ from ..files import ATLAS, CACHE, laid_out
 from .common import PEFT_TASKS, common_entry
 from .configs import config_entry
 from .evaluation import Atlas, Entry
+from .idleness import settings_wrongly_idle
 from .library import Package, load_package, package_names
 from .loader import renames_for
 from .models import model_entry
@@ -93,6 +95,13 @@ def validate(atlas: Atlas, packages: list[Package]) -> Validation:
         validation.hold_settings_to(probe)
     for probe in probes:
         validation.hold_tensors_to(probe)
+    for model in (
+        model
+        for package in packages
+        for model in package.models
+        if model.can_generate() or "MaskedLM" in model.__name__
+    ):
+        validation.count_as_read(model.__name__, settings_wrongly_idle(atlas, model))
     validation.finish()
     return validation
 

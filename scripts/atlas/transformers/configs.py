@@ -90,7 +90,7 @@ def config_entry(config_class: Any) -> dict[str, Any]:
             name.startswith("validate_")
             and defining_class(config_class, name).__module__ == config_class.__module__
         ):
-            reader.or_unknown(lambda: reader.run_method(name))
+            reader.or_unknown(reader.run_method, name)
     entry = {
         "type": config_class.model_type,
         "fields": own_fields(config_class),
@@ -127,7 +127,7 @@ def derived_settings(reader: ConfigReader) -> Iterator[tuple[str, Formula]]:
         if isinstance(found, property) and not hasattr(PreTrainedConfig, name)
     ]
     for name in [*config.attributes, *properties]:
-        formula = as_formula(reader.or_unknown(lambda: reader.attribute(config, name)))
+        formula = as_formula(reader.or_unknown(reader.attribute, config, name))
         is_usual_label_count = name == "num_labels" and formula is usual_label_count()
         is_internal = name.startswith(("_", "<")) or name == "ignore_keys_at_rope_validation"
         if formula != Name(name) and not is_internal and not is_usual_label_count:

@@ -66,7 +66,7 @@ class Evaluator:
             return formula
         try:
             return self.call(formula[0], formula[1:])
-        except Exception:
+        except Exception:  # noqa: BLE001 Whatever Python would raise, the value is unknown.
             return UNKNOWN
 
     def truth(self, formula: Any) -> bool | None:

@@ -88,7 +88,7 @@ def call(operation: str, *arguments: Formula) -> Formula:
     if operation in OPERATIONS and all(map(is_constant, arguments)):
         try:
             return of_constant(OPERATIONS[operation](*map(constant_value, arguments)))
-        except Exception:
+        except Exception:  # noqa: BLE001 Whatever Python would raise, the value is unknown.
             return unknown()
     simpler = SIMPLIFIERS[operation](*arguments) if operation in SIMPLIFIERS else NotImplemented
     if simpler is not NotImplemented:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 from transformers import PreTrainedConfig
 
-from .formula import Formula, call, is_literal, is_unknown, unknown
+from .formula import Formula, call, is_call, is_literal, is_unknown, unknown
 from .machine import Machine
 from .values import Choice, Instance, Items, Tensor, as_formula, is_formula
 
@@ -88,7 +88,9 @@ def dict_of(machine: Machine, first: Any = (), **more: Any) -> Any:
     if isinstance(first, dict):
         return first | more
     pairs = machine.fixed_items(first)
-    return first if pairs is None else dict(pairs) | more
+    if pairs is None:
+        return apply("pairs", first) if is_call(first, "for") else first
+    return dict(pairs) | more
 
 
 def is_instance(machine: Machine, value: Any, wanted: Any) -> Any:
@@ -145,6 +147,9 @@ def logarithm(machine: Machine, value: Any, base: Any = None) -> Any:
     return apply("log", value) if base is None else call("/", apply("log", value), apply("log", base))
 
 
+NAMED_LIKE_THEIR_OPERATION: list[Any] = [int, float, str, abs, round, sum, any, all, sorted]
+NAMED_LIKE_THEIR_OPERATION += [math.ceil, math.floor, math.sqrt, math.log2, math.prod]
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     len: length,
     range: range_of,
@@ -166,10 +171,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     set: lambda machine, items=(): apply("set", items),
     functools.partial: lambda machine, *bound, **named: functools.partial(*bound, **named),
     numpy.prod: strict("prod"),
-} | {
-    function: strict(function.__name__)
-    for function in (int, float, str, abs, round, sum, any, all, sorted)
-    + (math.ceil, math.floor, math.sqrt, math.log2, math.prod)
+    **{function: strict(function.__name__) for function in NAMED_LIKE_THEIR_OPERATION},
 }
 
 

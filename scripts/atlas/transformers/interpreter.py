@@ -8,6 +8,7 @@ import builtins
 import contextlib
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from .formula import Call, Formula, Name, call, is_literal, unknown
@@ -77,10 +78,10 @@ class Interpreter(Machine):
     def run_block(self, statements: list[ast.stmt], frame: Frame) -> Formula:
         """Returns the condition under which the block is left early, by `return` or `continue`."""
         for place, statement in enumerate(statements):
-            left = self.truth(self.or_unknown(lambda: self.run(statement, frame)))
+            left = self.truth(self.or_unknown(self.run, statement, frame))
             if left is not False:
                 rest = statements[place + 1 :]
-                return as_formula(self.either(left, lambda: True, lambda: self.run_block(rest, frame)))
+                return as_formula(self.either(left, lambda: True, partial(self.run_block, rest, frame)))
         return False
 
     def run(self, statement: ast.stmt, frame: Frame) -> Any:
@@ -88,7 +89,7 @@ class Interpreter(Machine):
             case ast.Assign(targets, value):
                 result = self.evaluate(value, frame)
                 for target in targets:
-                    self.or_unknown(lambda: self.assign(target, result, frame))
+                    self.or_unknown(self.assign, target, result, frame)
             case ast.AnnAssign(target, _, value) if value:
                 self.assign(target, self.evaluate(value, frame), frame)
             case ast.AugAssign(target, operator, value):
@@ -119,7 +120,7 @@ class Interpreter(Machine):
                 self.set_variable(name, InnerFunction(statement, frame), frame)
             case ast.Delete(targets):
                 for target in targets:
-                    self.or_unknown(lambda: self.assign(target, None, frame))
+                    self.or_unknown(self.assign, target, None, frame)
             case ast.ImportFrom():
                 self.run_import(statement, frame)
         return False
@@ -175,7 +176,7 @@ class Interpreter(Machine):
                 self.set_variable(name, value, frame)
             case ast.Tuple(parts) | ast.List(parts):
                 for place, part in enumerate(parts):
-                    self.assign(part, self.or_unknown(lambda: self.item(value, place)), frame)
+                    self.assign(part, self.or_unknown(self.item, value, place), frame)
             case ast.Attribute(owner_node, name):
                 owner = self.evaluate(owner_node, frame)
                 changed = self.set_attribute(owner, name, value)
@@ -195,10 +196,10 @@ class Interpreter(Machine):
         if isinstance(operator, ast.Add) and isinstance(old, Items | Instance):
             self.extend(old if isinstance(old, Items) else old.children, value)
         elif not isinstance(old, Tensor):
-            self.assign(target, self.or_unknown(lambda: self.arithmetic(operator, old, value)), frame)
+            self.assign(target, self.or_unknown(self.arithmetic, operator, old, value), frame)
 
     def evaluate(self, node: ast.expr, frame: Frame) -> Any:
-        value = value_on(self.path, self.or_unknown(lambda: self.evaluate_or_fail(node, frame)))
+        value = value_on(self.path, self.or_unknown(self.evaluate_or_fail, node, frame))
         return unknown() if value is UNSET else value
 
     def evaluate_or_fail(self, node: ast.expr, frame: Frame) -> Any:

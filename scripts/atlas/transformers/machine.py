@@ -89,7 +89,7 @@ class Machine:
 
     def for_each_choice(self, value: Any, work: Callable[[Any], Any]) -> Any:
         if not isinstance(value, Choice):
-            return UNSET if value is UNSET else self.or_unknown(lambda: work(value))
+            return UNSET if value is UNSET else self.or_unknown(work, value)
         sides = value.then, value.otherwise
         return self.either(
             value.condition,
@@ -147,11 +147,11 @@ class Machine:
             return nested_class(self.config_class_of(formula.arguments[0]), formula.arguments[1])
         return None
 
-    def or_unknown(self, work: Callable[[], Any]) -> Any:
+    def or_unknown(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """Whatever the reader cannot follow is unknown, which leaves a gap and no false fact."""
         try:
-            return work()
-        except (TypeError, ValueError, LookupError, AttributeError, NotImplementedError, RecursionError):
+            return work(*arguments)
+        except Exception:  # noqa: BLE001
             return unknown()
 
 

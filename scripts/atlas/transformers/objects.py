@@ -221,13 +221,18 @@ class Reader(Interpreter):
         return call_torch(self, callee, [as_formula(arguments)], named)
 
     def call_library(self, callee: Any, given: list[Any], named: dict[str, Any]) -> Any:
-        on_objects = {hasattr: self.has_attribute, getattr: self.attribute_or, setattr: self.set_attribute}
+        on_objects: dict[Any, Any] = {
+            hasattr: self.has_attribute,
+            getattr: self.attribute_or,
+            setattr: self.set_attribute,
+        }
         if callee in on_objects:
             return self.for_each_choice(given[0], lambda owner: on_objects[callee](owner, *given[1:]))
         if callee in FUNCTIONS:
             return FUNCTIONS[callee](self, *given, **named)
         module = getattr(callee, "__module__", None) or ""
-        if getattr(callee, "__name__", "") == "__init__":
+        # A base's constructor is sometimes called by the name of its class, and not through `super()`.
+        if getattr(callee, "__name__", "") in ("__init__", "__post_init__"):
             method = Defined(callee, inspect.unwrap(callee).__globals__[callee.__qualname__.split(".")[0]])
             return self.call_defined(given[0], method, self.new_list(*given[1:]), named)
         if module.startswith("torch"):

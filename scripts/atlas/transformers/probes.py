@@ -69,7 +69,7 @@ def attempt_probe(
     try:
         written = varied_settings(config_class(), rng, change_rate, is_shallow)
         config = config_class.from_dict(copy.deepcopy(written))
-    except Exception:
+    except Exception:  # noqa: BLE001 transformers refuses a config with errors of many kinds.
         return None
     built = {}
     for model in models:

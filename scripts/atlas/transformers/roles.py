@@ -152,9 +152,9 @@ def head_size(length: Formula, owners: list[tuple[str, Instance]]) -> Formula:
     # In latent attention each projection has a size of its own, which stands beside the number of heads.
     if isinstance(length, Call) and length.operation == "*":
         for count, size in (length.arguments, length.arguments[::-1]):
-            if any(re.search(r"_heads?$", word) for word in words_in(count)) and not is_call(count, "*"):
-                if not any(re.search(r"_heads?$", word) for word in words_in(size)) and type(size) is not int:
-                    return size
+            is_count = counts_heads(count) and not is_call(count, "*")
+            if is_count and not counts_heads(size) and type(size) is not int:
+                return size
     modules = [
         module for _, module in reversed(owners) if re.search(BLOCKS["attention"], module.kind.__name__)
     ]
@@ -169,6 +169,10 @@ def head_size(length: Formula, owners: list[tuple[str, Instance]]) -> Formula:
     count = next((count for count in counts if count is not None), None)
     width = owners[-1][1].attributes.get("in_features")
     return None if count is None or width is None else call("//", as_formula(width), count)
+
+
+def counts_heads(formula: Formula) -> bool:
+    return any(word.endswith(("_head", "_heads")) for word in words_in(formula))
 
 
 def first_formula(module: Instance, names: tuple[str, ...]) -> Formula:

@@ -16,7 +16,7 @@ def file_tree(path: str) -> ast.Module:
 def functions_by_line(path: str) -> dict[int, ast.FunctionDef]:
     """Python numbers a function by the line of its first decorator."""
     found = (node for node in ast.walk(file_tree(path)) if isinstance(node, ast.FunctionDef))
-    return {min(part.lineno for part in (node, *node.decorator_list)): node for node in found}
+    return {(node.decorator_list[0] if node.decorator_list else node).lineno: node for node in found}
 
 
 def function_tree(function: Any) -> ast.FunctionDef:

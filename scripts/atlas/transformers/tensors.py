@@ -1,12 +1,13 @@
 """What torch's functions do to shapes, and how its containers hold modules."""
 
+import re
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.modules import utils
 
-from .formula import Formula, Name, call, unknown
+from .formula import Formula, Name, call, is_literal, unknown
 from .functions import apply
 from .machine import Machine
 from .values import Choice, Instance, Items, Keyed, Tensor, as_formula
@@ -21,10 +22,10 @@ TAKING_A_SHAPE = (
     torch.Tensor,
     torch.FloatTensor,
 )
-KEEPING_THE_SHAPE = (
-    "log exp expm1 sqrt clamp float long int to type clone contiguous detach fill_ zero_ normal_ uniform_ log_ tril "
-    "triu zeros_like ones_like empty_like requires_grad_ data"
-).split()
+KEEPING_THE_SHAPE = re.compile(
+    "log_?|exp|expm1|sqrt|clamp|float|long|int|to|type|clone|contiguous|detach|tri[lu]|data"
+    "|(fill|zero|normal|uniform|requires_grad)_|(zeros|ones|empty)_like"
+)
 AXES_OF_TUPLE_MAKER = {utils._single: 1, utils._pair: 2, utils._triple: 3}
 
 
@@ -52,9 +53,15 @@ def call_torch(machine: Machine, function: Any, arguments: list[Any], named: dic
         return Tensor((as_formula(named["steps"] if "steps" in named else arguments[2]),))
     if function is torch.normal and "size" in named:
         return Tensor(shape_of(machine, [named["size"]]))
+    if (
+        function is torch.tensor
+        and (items := machine.fixed_items(arguments[0]))
+        and all(map(is_literal, items))
+    ):
+        return Tensor((len(items),))
     if function is torch.tensor and isinstance(arguments[0], int | float | Name):
         return Tensor(())
-    if function.__name__ in KEEPING_THE_SHAPE and isinstance(arguments[0], Tensor):
+    if KEEPING_THE_SHAPE.fullmatch(function.__name__) and isinstance(arguments[0], Tensor):
         return Tensor(arguments[0].shape)
     return Tensor(None)
 
@@ -84,7 +91,7 @@ def with_weight_norm(machine: Machine, module: Instance, axis: int) -> Instance:
 
 
 def tensor_method(machine: Machine, tensor: Tensor, name: str, arguments: list[Any]) -> Any:
-    if name in KEEPING_THE_SHAPE:
+    if KEEPING_THE_SHAPE.fullmatch(name):
         return Tensor(tensor.shape)
     if name in ("view", "reshape") and -1 not in (shape := shape_of(machine, arguments)):
         return Tensor(shape)

@@ -39,9 +39,9 @@ class Usage:
                 self.reads[place].append(node)
             for name, node in setting_reads:
                 self.setting_reads[name].append(node)
-            if isinstance(tree, ast.ClassDef):
-                methods = (node for node in tree.body if isinstance(node, ast.FunctionDef))
-                self.constructors |= {tree.name: node for node in methods if node.name == "__init__"}
+            for node in tree.body if isinstance(tree, ast.ClassDef) else ():
+                if isinstance(node, ast.FunctionDef) and node.name == "__init__":
+                    self.constructors[getattr(tree, "name", "")] = node
 
     def settings_that_count(self) -> set[str]:
         return {
@@ -97,7 +97,7 @@ class Usage:
             return False
         callee = text_of(parent.func)
         # The padding token's row of an embedding only gets no gradient.
-        if callee.endswith("Embedding"):
+        if callee.endswith(("nn.Embedding", "WordEmbedding")):
             return getattr(node, "arg", None) == "padding_idx" or parent.args[2:3] == [node]
         is_rate = bool(DROPOUT_FUNCTION.search(callee)) and parent.args[:1] != [node]
         return is_rate or bool(DROPOUT_CLASS.search(callee))

@@ -27,6 +27,14 @@ class Validation:
     def retract(self, probe: Probe, what: str) -> None:
         self.retractions.append(f"{probe['config_class']}: {what}")
 
+    def count_as_read(self, class_name: str, settings: list[str] | None) -> None:
+        """`settings` were taken for idle and changed the model's output. None is for a model that was not run."""
+        self.counts["run"] += settings is not None
+        if settings:
+            model = self.atlas.models[class_name]
+            model["reads"] = sorted({*model.get("reads", ()), *settings})
+            self.retractions.append(f"{class_name}: {', '.join(settings)} is not idle")
+
     def finish(self) -> None:
         for model in self.atlas.models.values():
             for node in all_nodes(model["nodes"]):
@@ -37,7 +45,8 @@ class Validation:
         tensors, found, shaped = (self.counts[key] for key in ("tensors", "found", "shaped"))
         return (
             f"Of {tensors:,} tensors in the probes, {found / tensors:.1%} are known to be there and "
-            f"{shaped / tensors:.1%} have a known shape. {len(self.retractions)} facts were taken back."
+            f"{shaped / tensors:.1%} have a known shape. {self.counts['run']} models were run. "
+            f"{len(self.retractions)} facts were taken back."
         )
 
     def hold_settings_to(self, probe: Probe) -> None:

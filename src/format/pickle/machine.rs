@@ -1,5 +1,6 @@
 //! The stack machine. It has no jumps, so its time is linear in the pickle's length.
 
+use super::arena::List;
 use super::literal::{parsed, unescaped_unicode, unquoted};
 use super::memo::Memo;
 use super::opcode::*;
@@ -34,7 +35,9 @@ impl Heap {
             if opcode == STOP {
                 return Ok((machine.pop().about("its pickle")?, position + 1));
             }
-            machine.step(opcode).about(format_args!("its pickle, at byte {position}"))?;
+            if let Err(cause) = machine.step(opcode) {
+                return Err(cause).about(format_args!("its pickle, at byte {position}"));
+            }
         }
     }
 }
@@ -51,23 +54,24 @@ struct Machine<'a> {
 }
 
 impl Machine<'_> {
+    #[inline(always)]
     fn step(&mut self, opcode: u8) -> Result<()> {
         match opcode {
             PROTO => self.check_protocol(),
             FRAME => self.input.skip(8),
             MARK => self.mark(),
             // With nothing above a mark, it is the mark that goes.
-            POP if self.marks.last() == Some(&self.stack.len()) => self.pop_marked().map(drop),
+            POP if self.marks.last() == Some(&self.stack.len()) => self.drop_marked(),
             POP => self.pop().map(drop),
-            POP_MARK => self.pop_marked().map(drop),
+            POP_MARK => self.drop_marked(),
             READONLY_BUFFER => Ok(()),
 
             PUT | BINPUT | LONG_BINPUT | MEMOIZE => self.remember(opcode),
 
-            APPEND => self.pop_last(1).and_then(|items| self.append(items)),
-            APPENDS | ADDITEMS => self.pop_marked().and_then(|items| self.append(items)),
-            SETITEM => self.pop_last(2).and_then(|items| self.insert(&items)),
-            SETITEMS => self.pop_marked().and_then(|items| self.insert(&items)),
+            APPEND => self.height_below(1).and_then(|height| self.append(height)),
+            APPENDS | ADDITEMS => self.pop_mark().and_then(|height| self.append(height)),
+            SETITEM => self.height_below(2).and_then(|height| self.insert(height)),
+            SETITEMS => self.pop_mark().and_then(|height| self.insert(height)),
             BUILD => self.build(),
 
             _ => {
@@ -122,11 +126,19 @@ impl Machine<'_> {
                 self.bytes(length)?
             }
 
-            EMPTY_TUPLE | EMPTY_LIST | EMPTY_SET => Object::Sequence(Vec::new()),
-            TUPLE1 | TUPLE2 | TUPLE3 => Object::Sequence(self.pop_last(usize::from(opcode - TUPLE1) + 1)?),
-            TUPLE | LIST | FROZENSET => Object::Sequence(self.pop_marked()?),
-            EMPTY_DICT => Object::Dictionary(Vec::new()),
-            DICT => Object::Dictionary(paired(&self.pop_marked()?)?.collect()),
+            EMPTY_TUPLE | EMPTY_LIST | EMPTY_SET => Object::Sequence(List::default()),
+            TUPLE1 | TUPLE2 | TUPLE3 => {
+                let height = self.height_below(usize::from(opcode - TUPLE1) + 1)?;
+                self.sequence_from(height)
+            }
+            TUPLE | LIST | FROZENSET => self.marked_sequence()?,
+            EMPTY_DICT => Object::Dictionary(List::default()),
+            DICT => {
+                let height = self.pop_mark()?;
+                let pairs = self.heap.pairs.add(paired(&self.stack[height..])?);
+                self.stack.truncate(height);
+                Object::Dictionary(pairs)
+            }
 
             GLOBAL => self.global_from_lines()?,
             STACK_GLOBAL => self.global_from_stack()?,
@@ -145,6 +157,7 @@ impl Machine<'_> {
     }
 
     /// The count, length or key that follows `opcode`.
+    #[inline]
     fn argument(&mut self, opcode: u8) -> Result<u64> {
         let bytes = match opcode {
             GET | PUT => return parsed(&self.input.line()?),
@@ -178,13 +191,24 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// The values above the last mark, which are all that an instruction may touch.
-    fn reachable(&self) -> &[Value] {
-        &self.stack[self.marks.last().copied().unwrap_or(0)..]
+    /// The height of the last mark. An instruction may touch only the values above it.
+    #[inline]
+    fn floor(&self) -> usize {
+        self.marks.last().copied().unwrap_or(0)
     }
 
+    #[inline]
     fn top(&self) -> Result<Value> {
-        self.reachable().last().copied().ok_or_else(|| failure!("its stack is empty"))
+        self.below(self.stack.len())
+    }
+
+    /// The value just under `height`.
+    #[inline]
+    fn below(&self, height: usize) -> Result<Value> {
+        if height <= self.floor() {
+            bail!("its stack is empty");
+        }
+        Ok(self.stack[height - 1])
     }
 
     fn pop(&mut self) -> Result<Value> {
@@ -193,25 +217,40 @@ impl Machine<'_> {
         Ok(value)
     }
 
-    fn pop_last(&mut self, count: usize) -> Result<Vec<Value>> {
-        if self.reachable().len() < count {
+    /// The height under the last `count` values, which are about to go into a container.
+    fn height_below(&mut self, count: usize) -> Result<usize> {
+        if self.stack.len() - self.floor() < count {
             bail!("its stack has fewer than {count} values");
         }
-        self.pop_from(self.stack.len() - count)
+        self.count_items(self.stack.len() - count)
     }
 
-    fn pop_marked(&mut self) -> Result<Vec<Value>> {
+    /// The height of the last mark. The values above it are about to go into a container.
+    fn pop_mark(&mut self) -> Result<usize> {
         let mark = self.marks.pop().ok_or_else(|| failure!("its stack has no mark"))?;
-        self.pop_from(mark)
+        self.count_items(mark)
     }
 
-    fn pop_from(&mut self, height: usize) -> Result<Vec<Value>> {
+    fn count_items(&mut self, height: usize) -> Result<usize> {
         self.items += self.stack.len() - height;
         let most_items = self.heap.most_objects * limits::PICKLE_ITEMS_PER_OBJECT;
         if self.items > most_items {
             bail!("it has more than the limit of {} items", human::grouped(most_items as u64));
         }
-        Ok(self.stack.drain(height..).collect())
+        Ok(height)
+    }
+
+    fn drop_marked(&mut self) -> Result<()> {
+        self.pop_mark().map(|height| self.stack.truncate(height))
+    }
+
+    /// Takes the values above `height` off the stack.
+    fn sequence_from(&mut self, height: usize) -> Object {
+        Object::Sequence(self.heap.items.add(self.stack.drain(height..)))
+    }
+
+    fn marked_sequence(&mut self) -> Result<Object> {
+        self.pop_mark().map(|height| self.sequence_from(height))
     }
 
     fn remember(&mut self, opcode: u8) -> Result<()> {
@@ -223,30 +262,39 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn append(&mut self, items: Vec<Value>) -> Result<()> {
-        match self.heap.object_mut(self.top()?) {
-            Some(Object::Sequence(list)) => list.extend(items),
-            Some(Object::Call(call)) => call.items.extend(items),
+    /// Moves the values above `height` into the list under them.
+    fn append(&mut self, height: usize) -> Result<()> {
+        let target = self.below(height)?;
+        let Heap { objects, calls, items, .. } = &mut *self.heap;
+        let list = match object_mut(objects, target) {
+            Some(Object::Sequence(list)) => list,
+            Some(Object::Call(call)) => &mut calls[*call as usize].items,
             _ => bail!("it appends to what is no list"),
-        }
+        };
+        items.append(list, self.stack.drain(height..));
         Ok(())
     }
 
-    fn insert(&mut self, items: &[Value]) -> Result<()> {
-        match self.heap.object_mut(self.top()?) {
-            Some(Object::Dictionary(pairs)) => pairs.extend(paired(items)?),
-            Some(Object::Call(call)) => call.pairs.extend(paired(items)?),
+    /// Moves the keys and values above `height` into the dictionary under them.
+    fn insert(&mut self, height: usize) -> Result<()> {
+        let target = self.below(height)?;
+        let Heap { objects, calls, pairs, .. } = &mut *self.heap;
+        let list = match object_mut(objects, target) {
+            Some(Object::Dictionary(list)) => list,
+            Some(Object::Call(call)) => &mut calls[*call as usize].pairs,
             _ => bail!("it sets a key in what is no dictionary"),
-        }
+        };
+        pairs.append(list, paired(&self.stack[height..])?);
+        self.stack.truncate(height);
         Ok(())
     }
 
     fn build(&mut self) -> Result<()> {
         let state = self.pop()?;
-        let Some(Object::Call(call)) = self.heap.object_mut(self.top()?) else {
+        let Some(&Object::Call(call)) = self.heap.object(self.top()?) else {
             bail!("it sets the fields of what is no instance of a class");
         };
-        call.state = state;
+        self.heap.calls[call as usize].state = state;
         Ok(())
     }
 
@@ -287,13 +335,16 @@ impl Machine<'_> {
         let (callee, arguments) = match opcode {
             INST => {
                 let class = self.global_from_lines()?;
-                let arguments = Object::Sequence(self.pop_marked()?);
+                let arguments = self.marked_sequence()?;
                 (self.heap.add(class)?, self.heap.add(arguments)?)
             }
             OBJ => {
-                let marked = self.pop_marked()?;
-                let Some((&class, arguments)) = marked.split_first() else { bail!("its stack is empty") };
-                (class, self.heap.add(Object::Sequence(arguments.into()))?)
+                let height = self.pop_mark()?;
+                if height == self.stack.len() {
+                    bail!("its stack is empty");
+                }
+                let arguments = self.sequence_from(height + 1);
+                (self.pop()?, self.heap.add(arguments)?)
             }
             _ => {
                 // Arguments by keyword only go to `__new__`; the fields come with the state.
@@ -304,8 +355,10 @@ impl Machine<'_> {
                 (self.pop()?, arguments)
             }
         };
-        let call = Call { callee, arguments, state: Value::None, items: Vec::new(), pairs: Vec::new() };
-        Ok(Object::Call(Box::new(call)))
+        let call =
+            Call { callee, arguments, state: Value::None, items: List::default(), pairs: List::default() };
+        self.heap.calls.push(call);
+        Ok(Object::Call(self.heap.calls.len() as u32 - 1))
     }
 }
 
@@ -322,7 +375,12 @@ fn global(module: &str, name: &str) -> Object {
     Object::Global(format!("{module}.{name}").into())
 }
 
-fn paired(items: &[Value]) -> Result<impl Iterator<Item = (Value, Value)>> {
+fn object_mut(objects: &mut [Object], value: Value) -> Option<&mut Object> {
+    let Value::Object(index) = value else { return None };
+    objects.get_mut(index as usize)
+}
+
+fn paired(items: &[Value]) -> Result<impl ExactSizeIterator<Item = (Value, Value)>> {
     let (pairs, []) = items.as_chunks() else { bail!("a key has no value") };
     Ok(pairs.iter().map(|&[key, value]| (key, value)))
 }

@@ -3,6 +3,7 @@
 //! A pickle is a program for a stack machine that imports names and calls them. Here an import yields
 //! only the name, and a call only a record of what was asked. Nothing is run, imported or opened.
 
+mod arena;
 mod literal;
 mod machine;
 mod memo;
@@ -13,6 +14,7 @@ use std::ops::Range;
 
 use crate::error::{Result, bail};
 use crate::{human, limits};
+use arena::{Arena, List};
 
 /// Fields of an instance that are searched. A pickle can share one huge state among any number of instances.
 const MOST_ATTRIBUTES: usize = 32;
@@ -35,11 +37,12 @@ pub enum Object {
     /// An integer that does not fit in 64 bits, as text.
     LargeInteger(Box<str>),
     /// A list, a tuple or a set.
-    Sequence(Vec<Value>),
-    Dictionary(Vec<(Value, Value)>),
+    Sequence(List),
+    Dictionary(List),
     /// A function or class, as `module.name`.
     Global(Box<str>),
-    Call(Box<Call>),
+    /// Which of the heap's calls.
+    Call(u32),
     /// A reference to something outside the pickle, such as a storage of PyTorch.
     Persistent(Value),
 }
@@ -53,14 +56,17 @@ pub struct Call {
     /// Usually a dictionary of its fields.
     pub state: Value,
     /// What was appended to it, as to a list.
-    pub items: Vec<Value>,
+    pub items: List,
     /// What was set in it, as in a dictionary.
-    pub pairs: Vec<(Value, Value)>,
+    pub pairs: List,
 }
 
 /// The objects of one or more pickles from one source.
 pub struct Heap {
     objects: Vec<Object>,
+    calls: Vec<Call>,
+    items: Arena<Value>,
+    pairs: Arena<(Value, Value)>,
     /// Bytes of text among them.
     text_bytes: u64,
     most_objects: usize,
@@ -74,9 +80,17 @@ impl Default for Heap {
 
 impl Heap {
     pub fn with_limit(most_objects: usize) -> Self {
-        Self { objects: Vec::new(), text_bytes: 0, most_objects }
+        Self {
+            objects: Vec::new(),
+            calls: Vec::new(),
+            items: Arena::new(),
+            pairs: Arena::new(),
+            text_bytes: 0,
+            most_objects,
+        }
     }
 
+    #[inline]
     fn add(&mut self, object: Object) -> Result<Value> {
         if self.objects.len() >= self.most_objects {
             bail!("it has more than the limit of {} objects", human::grouped(self.most_objects as u64));
@@ -101,11 +115,6 @@ impl Heap {
         self.objects.get(index as usize)
     }
 
-    fn object_mut(&mut self, value: Value) -> Option<&mut Object> {
-        let Value::Object(index) = value else { return None };
-        self.objects.get_mut(index as usize)
-    }
-
     pub fn text(&self, value: Value) -> Option<&str> {
         let Object::Text(text) = self.object(value)? else { return None };
         Some(text)
@@ -118,12 +127,22 @@ impl Heap {
 
     pub fn sequence(&self, value: Value) -> Option<&[Value]> {
         let Object::Sequence(items) = self.object(value)? else { return None };
-        Some(items)
+        Some(self.items.get(*items))
     }
 
     pub fn call(&self, value: Value) -> Option<&Call> {
         let Object::Call(call) = self.object(value)? else { return None };
-        Some(call)
+        Some(&self.calls[*call as usize])
+    }
+
+    /// What was appended to an instance, as to a list.
+    pub fn items_of(&self, call: &Call) -> &[Value] {
+        self.items.get(call.items)
+    }
+
+    /// What was set in an instance, as in a dictionary.
+    pub fn pairs_of(&self, call: &Call) -> &[(Value, Value)] {
+        self.pairs.get(call.pairs)
     }
 
     /// The name and the arguments of what `value` calls.
@@ -135,8 +154,8 @@ impl Heap {
     /// The pairs of a dictionary, or of an object that was filled like one.
     pub fn pairs(&self, value: Value) -> &[(Value, Value)] {
         match self.object(value) {
-            Some(Object::Dictionary(pairs)) => pairs,
-            Some(Object::Call(call)) => &call.pairs,
+            Some(Object::Dictionary(pairs)) => self.pairs.get(*pairs),
+            Some(Object::Call(call)) => self.pairs_of(&self.calls[*call as usize]),
             _ => &[],
         }
     }

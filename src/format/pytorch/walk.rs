@@ -97,11 +97,14 @@ impl Walk<'_> {
         if let Some(list) = arrays::objects(heap, value) {
             return self.value(list);
         }
-        match heap.object(value) {
-            Some(Object::Sequence(items)) => self.items(items),
-            Some(Object::Dictionary(pairs)) => self.pairs(pairs),
-            Some(Object::Call(call)) => self.instance(call),
-            _ => self.add_plain(metadata::Value::Text("a reference to something outside the file".into())),
+        if let Some(items) = heap.sequence(value) {
+            self.items(items)
+        } else if let Some(call) = heap.call(value) {
+            self.instance(call)
+        } else if let Some(Object::Dictionary(_)) = heap.object(value) {
+            self.pairs(heap.pairs(value))
+        } else {
+            self.add_plain(metadata::Value::Text("a reference to something outside the file".into()))
         }
     }
 
@@ -207,9 +210,9 @@ impl Walk<'_> {
 
     fn added_contents(&mut self, call: &Call) -> Result<()> {
         if !call.items.is_empty() {
-            self.items(&call.items)?;
+            self.items(self.contents.heap.items_of(call))?;
         }
-        self.pairs(&call.pairs)
+        self.pairs(self.contents.heap.pairs_of(call))
     }
 
     fn state(&mut self, call: &Call) -> Result<()> {
@@ -223,7 +226,7 @@ impl Walk<'_> {
             _ => return self.under(STATE_KEY, |walk| walk.value(call.state)),
         };
         // Some dictionaries mirror each of their keys as a field.
-        let keys: HashSet<&str> = call.pairs.iter().filter_map(|&(key, _)| heap.text(key)).collect();
+        let keys: HashSet<&str> = heap.pairs_of(call).iter().filter_map(|&(key, _)| heap.text(key)).collect();
         for fields in groups.map(|group| heap.pairs(group)) {
             self.budget.spend(VISIT * fields.len())?;
             if heap.field(fields, "_parameters").is_some() && heap.field(fields, "_modules").is_some() {

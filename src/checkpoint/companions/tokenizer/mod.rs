@@ -16,7 +16,7 @@ use super::folder::{Folder, Reader};
 use crate::error::Result;
 use crate::format::metadata::{Array, Value};
 use crate::format::{Metadata, json};
-use crate::source::Place;
+use crate::source::{Place, Source};
 use fast::Fast;
 pub use fast::{AddedToken, steps};
 pub use saved::Saved;
@@ -163,9 +163,9 @@ fn slow_vocabulary(reader: &mut Reader) -> Result<Option<TokenList>> {
 
 fn read_sentencepiece(reader: &mut Reader, path: &str) -> Result<Option<TokenList>> {
     let Some(source) = reader.open(path)? else { return Ok(None) };
-    let bytes = source.whole()?.into_owned();
+    let copy = Source::memory(path, source.whole()?.into_owned());
     source.verify()?;
-    Ok(reader.parsed(path, sentencepiece::parse(&bytes)).flatten())
+    Ok(reader.parsed(path, sentencepiece::parse(&copy)).flatten())
 }
 
 /// What is done to text before it is split, and after it is joined.

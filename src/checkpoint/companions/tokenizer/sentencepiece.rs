@@ -4,6 +4,8 @@ use super::model;
 use super::token_list::{Token, TokenKind, TokenList, Training, place};
 use crate::error::{Result, bail};
 use crate::format::LFS_POINTER;
+use crate::format::protobuf::{Field, Message};
+use crate::source::Source;
 
 const MODEL_PIECE: u64 = 1;
 const MODEL_TRAINER: u64 = 2;
@@ -19,77 +21,23 @@ const PIECE_KIND: u64 = 3;
 /// The tag of the first piece, with which every model starts.
 const FIRST_BYTE: u8 = 0x0a;
 
-enum WireValue<'a> {
-    Number(u64),
-    Bytes(&'a [u8]),
-}
-
-struct Message<'a>(&'a [u8]);
-
-impl<'a> Message<'a> {
-    fn take(&mut self, count: u64) -> Result<&'a [u8]> {
-        let Some((taken, rest)) = self.0.split_at_checked(count as usize) else { bail!("it is cut short") };
-        self.0 = rest;
-        Ok(taken)
-    }
-
-    fn varint(&mut self) -> Result<u64> {
-        let mut number = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.take(1)?[0];
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(number);
-            }
-        }
-        bail!("it is not a SentencePiece model")
-    }
-
-    /// The next field, with its number.
-    fn field(&mut self) -> Result<Option<(u64, WireValue<'a>)>> {
-        if self.0.is_empty() {
-            return Ok(None);
-        }
-        let tag = self.varint()?;
-        let field = match tag & 7 {
-            0 => WireValue::Number(self.varint()?),
-            1 => WireValue::Bytes(self.take(8)?),
-            2 => {
-                let length = self.varint()?;
-                WireValue::Bytes(self.take(length)?)
-            }
-            5 => WireValue::Bytes(self.take(4)?),
-            _ => bail!("it is not a SentencePiece model"),
-        };
-        Ok(Some((tag >> 3, field)))
-    }
-
-    fn find(mut self, wanted: u64) -> Result<Option<WireValue<'a>>> {
-        while let Some((number, field)) = self.field()? {
-            if number == wanted {
-                return Ok(Some(field));
-            }
-        }
-        Ok(None)
-    }
-}
-
 /// `None` for another kind of file under this name, such as tiktoken's.
-pub(super) fn parse(bytes: &[u8]) -> Result<Option<TokenList>> {
+pub(super) fn parse(source: &Source) -> Result<Option<TokenList>> {
+    let bytes = source.head(LFS_POINTER.len() as u64)?;
     if bytes.is_empty() || bytes.starts_with(LFS_POINTER.as_bytes()) {
         bail!("it is empty or a Git LFS pointer");
     }
     if bytes[0] != FIRST_BYTE {
         return Ok(None);
     }
-    let mut message = Message(bytes);
+    let mut message = Message::whole(source).reader();
     let mut tokens = Vec::new();
     let mut training = Training { normalizer: "identity".into(), ..Training::default() };
     while let Some(field) = message.field()? {
         match field {
-            (MODEL_PIECE, WireValue::Bytes(bytes)) => {
+            (MODEL_PIECE, Field::Bytes(bytes)) => {
                 let id = tokens.len();
-                let mut token = piece(Message(bytes))?;
+                let mut token = piece(&bytes)?;
                 training.unusual_pieces.extend((token.kind != TokenKind::Normal).then_some((id, token.kind)));
                 // As llama.cpp's converter has it, a piece is user-defined only if it is among the added tokens.
                 if token.kind == TokenKind::UserDefined {
@@ -97,17 +45,17 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<TokenList>> {
                 }
                 place(&mut tokens, id, token)?;
             }
-            (MODEL_TRAINER, WireValue::Bytes(bytes)) => {
-                training.algorithm = algorithm_name(Message(bytes))?;
-                let fallback = Message(bytes).find(TRAINER_BYTE_FALLBACK)?;
-                training.byte_fallback = matches!(fallback, Some(WireValue::Number(1)));
+            (MODEL_TRAINER, Field::Bytes(bytes)) => {
+                training.algorithm = algorithm_name(&bytes)?;
+                let fallback = bytes.find(TRAINER_BYTE_FALLBACK)?;
+                training.byte_fallback = matches!(fallback, Some(Field::Number(1)));
             }
-            (MODEL_NORMALIZER, WireValue::Bytes(bytes)) => {
-                if let Some(WireValue::Bytes(name)) = Message(bytes).find(NORMALIZER_NAME)? {
-                    training.normalizer = String::from_utf8_lossy(name).into();
+            (MODEL_NORMALIZER, Field::Bytes(bytes)) => {
+                if let Some(Field::Bytes(name)) = bytes.find(NORMALIZER_NAME)? {
+                    training.normalizer = name.text()?;
                 }
-                if let Some(WireValue::Bytes(charsmap)) = Message(bytes).find(NORMALIZER_CHARSMAP)? {
-                    training.charsmap = charsmap.into();
+                if let Some(Field::Bytes(charsmap)) = bytes.find(NORMALIZER_CHARSMAP)? {
+                    training.charsmap = charsmap.bytes()?.into();
                 }
             }
             _ => {}
@@ -121,22 +69,25 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<TokenList>> {
     Ok(Some(TokenList { has_scores: true, training, ..TokenList::new(model::SENTENCEPIECE, tokens) }))
 }
 
-fn algorithm_name(trainer: Message) -> Result<&'static str> {
+fn algorithm_name(trainer: &Message) -> Result<&'static str> {
     Ok(match trainer.find(TRAINER_ALGORITHM)? {
-        Some(WireValue::Number(2)) => "bpe",
-        Some(WireValue::Number(3)) => "word",
-        Some(WireValue::Number(4)) => "char",
+        Some(Field::Number(2)) => "bpe",
+        Some(Field::Number(3)) => "word",
+        Some(Field::Number(4)) => "char",
         _ => "unigram",
     })
 }
 
-fn piece(mut message: Message) -> Result<Token> {
+fn piece(piece: &Message) -> Result<Token> {
+    let mut message = piece.reader();
     let mut token = Token::normal("");
     while let Some(field) = message.field()? {
         match field {
-            (PIECE_TEXT, WireValue::Bytes(text)) => token.text = text.into(),
-            (PIECE_SCORE, WireValue::Bytes(&[a, b, c, d])) => token.score = f32::from_le_bytes([a, b, c, d]),
-            (PIECE_KIND, WireValue::Number(kind)) => {
+            (PIECE_TEXT, Field::Bytes(text)) => token.text = text.bytes()?[..].into(),
+            (PIECE_SCORE, Field::Fixed(score)) => {
+                token.score = score.bytes()?.first_chunk().map_or(0.0, |&bytes| f32::from_le_bytes(bytes));
+            }
+            (PIECE_KIND, Field::Number(kind)) => {
                 token.kind = TokenKind::from_id(kind).unwrap_or(TokenKind::Normal);
             }
             _ => {}

@@ -6,6 +6,7 @@
 #![no_main]
 
 #[path = "../tests/it/exercise.rs"]
+#[allow(dead_code)]
 mod exercise;
 
 use std::fs;

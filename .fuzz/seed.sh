@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 samples=../tests/samples
-mkdir -p corpus/open corpus/pickle
+mkdir -p corpus/open corpus/pickle corpus/ranks
 
 for file in $samples/files/{pytorch,npz}-*/*; do
     case $file in
@@ -22,4 +22,12 @@ done
 for folder in $samples/adapters/*/adapter; do
     cat "$folder/adapter_model.safetensors" <(printf @adapter@) "$folder/adapter_config.json" \
         > "corpus/open/adapter-$(basename "$(dirname "$folder")")"
+done
+cp $samples/onnx/*.onnx corpus/open
+cp $samples/onnx/*.onnx $samples/distributed/placements/rank1.pt corpus/pickle
+cp $samples/distributed/dcp/.metadata corpus/pickle/dcp
+choice=0
+for file in $(grep -oE '"(distributed|onnx)/[^"]+"' ../tests/it/exercise.rs | tr -d '"'); do
+    cat <(printf "\\x0$choice") "$samples/$file" > "corpus/ranks/$choice"
+    choice=$((choice + 1))
 done

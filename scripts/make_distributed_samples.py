@@ -97,7 +97,8 @@ def zero(stage: int) -> None:
     engine.step()
     engine.save_checkpoint(OUT / f"zero{stage}")
     if dist.get_rank() == 0:
-        (OUT / f"zero{stage}/zero_to_fp32.py").unlink(missing_ok=True)
+        for script in (OUT / f"zero{stage}").glob("*.py"):
+            script.unlink()
 
 
 def unsharded() -> None:

@@ -28,6 +28,8 @@ pub mod checkpoint;
 pub mod atlas;
 pub mod description;
 
+pub mod optimizer;
+
 pub mod check;
 
 pub mod tokens;

@@ -60,6 +60,10 @@ pub fn models_in(children: &[Child]) -> Vec<&str> {
         names.filter(|name| distributed::checkpoint_of(name).is_some()).collect()
     };
     let mut names = kinds.into_iter().find(|names| !names.is_empty()).unwrap_or_else(remains);
+    // mlx-lm keeps the adapter of each step beside the last one.
+    if names.contains(&"adapters.safetensors") {
+        names.retain(|name| !name.ends_with("_adapters.safetensors"));
+    }
     let mut seen = HashSet::default();
     let mut seen_ranks = HashSet::default();
     names.retain(|&name| match distributed::checkpoint_of(name) {

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Checkpoint, Options};
 use crate::error::Result;
+use crate::format::Entry;
 
 #[derive(Clone)]
 pub enum Origin {
@@ -44,6 +45,11 @@ impl Checkpoint {
             description: OnceLock::new(),
             ..Self::clone(base)
         }
+    }
+
+    /// The same checkpoint with other `entries`, before anything has used it.
+    pub fn with_entries(self, entries: Vec<Entry>) -> Self {
+        Self { entries, by_name: OnceLock::new(), description: OnceLock::new(), ..self }
     }
 
     /// Returns its description, which `describe` works out on the first call. The type is that of a later module.

@@ -15,6 +15,7 @@ const TRAINING_STATE: &[&str] = &[
     "trainer_state",
     "training_args",
     "zero_to_fp",
+    "zero_to_torch",
 ];
 
 impl Format {

@@ -7,8 +7,8 @@ use crate::adapter::{self, Applied};
 use crate::checkpoint::{Checkpoint, Options};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::human;
 use crate::shape::{self, Shape};
+use crate::{human, optimizer};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Reading")]
@@ -44,7 +44,9 @@ impl Reading {
 
     /// Opens each model among `addresses`. The first is the command's first model.
     pub fn open_all(&self, addresses: &[OsString]) -> Result<Vec<Checkpoint>> {
-        let mut all = Checkpoint::open_all(addresses, &self.options())?;
+        let mut all = Vec::from_iter(
+            Checkpoint::open_all(addresses, &self.options())?.into_iter().map(optimizer::named),
+        );
         if !all.is_empty() {
             let first = self.adapted(all.remove(0))?;
             all.insert(0, first);
@@ -54,12 +56,12 @@ impl Reading {
 
     /// Opens a command's first model, to which all of `addresses` must belong.
     pub fn open_first(&self, addresses: &[OsString]) -> Result<Checkpoint> {
-        self.adapted(Checkpoint::open_one(addresses, &self.options())?)
+        self.adapted(optimizer::named(Checkpoint::open_one(addresses, &self.options())?))
     }
 
     /// Opens a model that is not the command's first.
     pub fn open_other(&self, address: &OsStr) -> Result<Checkpoint> {
-        Checkpoint::open(address, &self.options())
+        optimizer::open(address, &self.options())
     }
 
     /// How strongly an adapter applies, whether `--lora` names it or it is the second model of a comparison.

@@ -105,6 +105,6 @@ fn last_whole_step(series: &Series) -> Result<Arc<Checkpoint>> {
 pub fn step(series: &Series, address: OsString, tensor: Option<String>) -> Job {
     let options = series.lineup.options.clone();
     Job::at_once("open the checkpoint", move |_| {
-        Ok(Outcome::Stepped(ready(Checkpoint::open(&address, &options)?), tensor))
+        Ok(Outcome::Stepped(ready(crate::optimizer::open(&address, &options)?), tensor))
     })
 }

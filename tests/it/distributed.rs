@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::exercise::{FILES_OF_SETS, exercise_replacing};
 use crate::support::explorer::Explorer;
 use crate::support::{items, names_in, row, samples, scratch, tenzr};
 
@@ -244,5 +245,26 @@ fn the_bytes_view_says_which_rank_holds_a_value() {
     let mut explorer = Explorer::open(&[sample("dcp")], 140, 40);
     explorer.settle().shows("3 ranks").press("/embed Enter");
     explorer.click("Bytes").settle().shows("rank 0, in __0_0.distcp");
-    explorer.press("Tab ↓ ↓ ↓ ↓ ↓").shows("rank 1, in __1_0.distcp");
+    explorer.press(": 5,0 Enter").shows("rank 1, in __1_0.distcp");
+}
+
+#[test]
+fn no_damage_to_one_file_causes_a_panic() {
+    /// `TENZR_DAMAGES` asks for a longer run.
+    const DAMAGES: usize = 12;
+    let damages = std::env::var("TENZR_DAMAGES").map_or(DAMAGES, |count| count.parse().unwrap());
+    let mut opened = 0;
+    for file in
+        FILES_OF_SETS.map(|file| samples().join(file)).into_iter().chain([samples().join("onnx/types.onnx")])
+    {
+        let sound = fs::read(&file).unwrap();
+        for seed in 1..=damages {
+            // Multiples of two large primes scatter over the first part of the file, where its header is.
+            let mut bytes = sound.clone();
+            let at = seed * 104_729 % sound.len().min(11_000);
+            bytes[at] = if seed % 2 == 0 { bytes[at].wrapping_add(1) } else { (seed * 7919) as u8 };
+            opened += usize::from(exercise_replacing(&file, &bytes));
+        }
+    }
+    assert!(opened > damages);
 }

@@ -18,6 +18,30 @@ use tenzr_tui::request::export::ExportArguments;
 /// A few bytes can describe billions of values, as an expanded or a deflated array does. Those are only listed.
 const MOST_ELEMENTS: u64 = 1 << 18;
 
+/// Sample files that mean something only with the others in their folder.
+pub const FILES_OF_SETS: [&str; 9] = [
+    "distributed/dcp/.metadata",
+    "distributed/dcp/__1_0.distcp",
+    "distributed/safetensors/shard-00002-model-00001-of-00001.safetensors",
+    "distributed/mesh/model_world_size_4_rank_1.pt",
+    "distributed/zero1/global_step1/mp_rank_00_model_states.pt",
+    "distributed/zero1/global_step1/zero_pp_rank_0_mp_rank_00_optim_states.pt",
+    "distributed/zero3/global_step1/zero_pp_rank_0_mp_rank_00_model_states.pt",
+    "distributed/zero3/global_step1/zero_pp_rank_0_mp_rank_00_optim_states.pt",
+    "onnx/export/model.onnx",
+];
+
+/// As [`exercise`], for a copy of the folder of `file` in which that has other `content`.
+pub fn exercise_replacing(file: &Path, content: &[u8]) -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    for sibling in file.parent().unwrap().read_dir().unwrap().flatten().filter(|it| it.path().is_file()) {
+        let bytes =
+            if sibling.path() == file { content.into() } else { std::fs::read(sibling.path()).unwrap() };
+        std::fs::write(folder.path().join(sibling.file_name()), bytes).unwrap();
+    }
+    exercise(folder.path()).is_some()
+}
+
 pub fn open(path: &Path) -> Option<Arc<Checkpoint>> {
     Checkpoint::open(path.as_os_str(), &Default::default()).map(Arc::new).ok()
 }
@@ -49,9 +73,12 @@ fn read_and_write(checkpoint: &Arc<Checkpoint>) -> usize {
     let control = Control::default();
     Survey::new(checkpoint.clone()).run(&control).unwrap();
     let comparison = Comparison::new([checkpoint.clone(), checkpoint.clone()], &Default::default()).unwrap();
-    // Some damage shows only in the values: a deflate stream that is corrupt, or a group index out of range.
+    // Some damage shows only in the values: a corrupt stream or box, a group index out of range, or a replica.
     if let Err(cause) = comparison.run(&control).map_err(|cause| cause.to_string()) {
-        assert!(cause.contains("corrupt") || cause.contains("group index"), "{cause}");
+        assert!(
+            ["corrupt", "group index", "replicas disagree"].iter().any(|it| cause.contains(it)),
+            "{cause}"
+        );
         return 0;
     }
     assert!(comparison.totals().difference.differing == 0 || !checkpoint.problems.is_empty());

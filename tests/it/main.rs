@@ -22,6 +22,7 @@ mod merging;
 mod messages;
 mod models;
 mod onnx;
+mod optimizers;
 mod properties;
 mod quantizing;
 mod released;

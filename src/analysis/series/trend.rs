@@ -84,6 +84,7 @@ impl Table {
     fn departure_of(&self, row: usize, columns: usize) -> Option<Departure> {
         let changes = self.changes_of(row, columns);
         let mut last_steady = changes.first()?.from;
+        let departure = departure_for(&self.rows[row].name);
         for (at, change) in changes.iter().enumerate() {
             let (earlier, later) = (&changes[..at], &changes[at + 1..]);
             let times_its_trend = if earlier.len() >= LEAST_REMEMBERED {
@@ -91,7 +92,7 @@ impl Table {
             } else {
                 change.times_its_neighbours(earlier, later)
             };
-            if times_its_trend > DEPARTURE {
+            if times_its_trend > departure {
                 return Some(Departure { column: change.column, row, times_its_trend, last_steady });
             }
             if times_its_trend <= STEADY || earlier.len() < LEAST_REMEMBERED {
@@ -99,6 +100,17 @@ impl Table {
             }
         }
         None
+    }
+}
+
+/// How many times its trend a change of the tensor `name` must be to have left it. An optimizer's moments follow the
+/// gradients, which vary severalfold in a healthy run, and the second moments follow their squares.
+fn departure_for(name: &str) -> f64 {
+    const OF_GRADIENTS: f64 = 10.0;
+    match name.rsplit('.').next() {
+        Some("exp_avg" | "momentum_buffer") => OF_GRADIENTS,
+        Some("exp_avg_sq" | "max_exp_avg_sq" | "square_avg") => OF_GRADIENTS * OF_GRADIENTS,
+        _ => DEPARTURE,
     }
 }
 

@@ -327,7 +327,8 @@ impl<'a> Zero<'a> {
         len.min(rank * share)..len.min((rank + 1) * share)
     }
 
-    /// Frozen weights and buffers, which have no master and keep their type.
+    /// Frozen weights and buffers, which have no master and keep their type. Before stage 3, the model's file has all
+    /// of them whole.
     fn untrained(&self) -> Result<Vec<Entry>> {
         let Some(first) = self.models.values().next() else { return Ok(Vec::new()) };
         let mut wholes = Vec::new();
@@ -336,9 +337,16 @@ impl<'a> Zero<'a> {
         }
         let listed = first.metadata().array("buffer_names").into_iter().flat_map(Array::texts);
         let buffer_names: HashSet<&[u8]> = listed.collect();
+        let mut accounted_for: HashSet<&str> = self.parameters().map(|parameter| parameter.name).collect();
+        for prefix in ["frozen_param_shapes.", "shared_params."] {
+            accounted_for.extend(under(first.metadata(), prefix).map(|(name, _)| name));
+        }
+        let is_saved_whole = |name: &&str| match self.stage {
+            Stage::OneOrTwo => !accounted_for.contains(name),
+            Stage::Three => buffer_names.contains(name.as_bytes()),
+        };
         for saved in &first.rank.header.entries {
-            let is_buffer = |name: &&str| buffer_names.contains(name.as_bytes());
-            if let Some(name) = saved.name.strip_prefix("module.").filter(is_buffer) {
+            if let Some(name) = saved.name.strip_prefix("module.").filter(is_saved_whole) {
                 let whole = wholes.push_mut(Whole::new(name.into(), saved.shape.clone()));
                 whole.add_replica(&first.rank.file, &Arc::new(saved.clone()));
             }

@@ -78,11 +78,17 @@ impl Checkpoint {
         }
     }
 
-    /// The entries with exactly this name or, if there are none, those that pass it as a filter.
+    /// The entries with exactly this name or alias or, if there are none, those that pass it as a filter.
     pub fn matching(&self, pattern: &str) -> Result<Vec<usize>> {
         let exact = self.named(pattern);
         if !exact.is_empty() {
             return Ok(exact.into());
+        }
+        let has_alias =
+            |&entry: &usize| self.entries[entry].alias.as_ref().is_some_and(|it| ***it == *pattern);
+        let by_alias: Vec<usize> = self.by_name().iter().copied().filter(has_alias).collect();
+        if !by_alias.is_empty() {
+            return Ok(by_alias);
         }
         let filter = Filter::parse(pattern)?;
         if filter.is_empty() {

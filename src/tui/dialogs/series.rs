@@ -8,7 +8,6 @@ use super::command;
 use super::form::{Field, Form, Kind, Purpose};
 use super::save::{Arguments, path_field, saving};
 use crate::analysis::series::{Lineup, Series};
-use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::Result;
 use crate::output::series::SeriesFile;
@@ -59,7 +58,7 @@ impl Purpose for Referring {
         }
         let mut lineup = Lineup { reference: None, ..self.0.clone() };
         if let Some(address) = command::parse::<Reference>(arguments)?.against {
-            let reference = Checkpoint::open(address.as_ref(), &lineup.options)?;
+            let reference = crate::optimizer::open(address.as_ref(), &lineup.options)?;
             reference.require_all_files(&[])?;
             lineup.reference = Some(reference.into());
         }

@@ -23,7 +23,7 @@ fn reopen(old: &Checkpoint, packing: Packing) -> Result<Arc<Checkpoint>> {
         Packing::AsBefore => old.options().raw,
         Packing::TheOtherWay => !old.options().raw,
     };
-    old.reopen(&Options { raw, ..old.options().clone() }).map(ready)
+    old.reopen(&Options { raw, ..old.options().clone() }).map(crate::optimizer::named).map(ready)
 }
 
 fn model_job(old: Arc<Checkpoint>, packing: Packing) -> Job {

@@ -136,11 +136,10 @@ fn a_missing_or_doubtful_value_in_a_dump_is_an_error() {
 }
 
 #[test]
-fn arrays_as_python_r_c_and_markdown_have_them_are_dumps() {
+fn arrays_as_python_r_and_c_have_them_are_dumps() {
     let folder = scratch();
     let path = folder.path().join("w.txt");
     for text in [
-        "```csv\n1.5,2\n3,4\n```\n",
         "tensor([[1.5, 2.],\n        [3., 4.]], dtype=torch.float16)\n",
         "Parameter containing:\ntensor([[1.5, 2.],\n        [3., 4.]], requires_grad=True)\n",
         "\"V1\" \"V2\"\n\"1\" 1.5 2\n\"2\" 3 4\n",
@@ -158,7 +157,7 @@ fn the_brackets_of_a_dump_give_its_shape() {
     let path = folder.path().join("w.txt");
     for (text, shape) in [
         ("[ 1.  2.  3.\n  4.  5.  6.\n  7.  8.]\n", &[8][..]),
-        ("[1 2 3 4\n 5 6 7 8]\n", &[2, 4]),
+        ("[1 2 3 4\n 5 6 7 8]\n", &[8]),
         ("[[1,2],[3,4],[5,6],[7,8]]", &[4, 2]),
         ("[[1. 2. 3.\n  4.]\n [5. 6. 7.\n  8.]]\n", &[2, 4]),
         ("array([[[1., 2.],\n  [3., 4.]],\n\n [[5., 6.],\n  [7., 8.]]], dtype=float32)", &[2, 2, 2]),

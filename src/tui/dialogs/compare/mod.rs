@@ -150,7 +150,7 @@ impl Models {
         if let Some(open) = self.already_open(address).or_else(|| Self::among(&recent(), address)) {
             return Ok(open);
         }
-        let opened = Arc::new(Checkpoint::open(address, self.own.options())?);
+        let opened = Arc::new(crate::optimizer::open(address, self.own.options())?);
         let mut recent = recent();
         // One for B, and one for A's adapter.
         recent.truncate(1);

@@ -59,7 +59,9 @@ impl TensorList {
             TensorField::Name => {
                 let style = if self.rows[row].is_open.is_some() { theme::STRONG } else { theme::PLAIN };
                 let Trimmings { before, after } = trimmings(row);
-                [before, vec![Span::styled(names.of(row), style)], after].concat().into()
+                let mut line = Line::from([before, vec![Span::styled(names.of(row), style)], after].concat());
+                line.extend(self.alias(&self.rows[row], width.saturating_sub(line.width())));
+                line
             }
             field => self.cell(&self.rows[row], field, width),
         });
@@ -122,7 +124,6 @@ impl TensorList {
     }
 
     fn trimmings(&self, row: &Row, marks: &[bool], room: usize) -> Trimmings {
-        const ROOM_FOR_MARKS: usize = 8;
         let members = &self.order[row.places.clone()];
         let mark = match members.iter().filter(|&&entry| marks[entry]).count() {
             0 => "",
@@ -148,13 +149,15 @@ impl TensorList {
         if spoken_for.iter().any(|&entry| self.is_renamed(entry)) {
             after.push(Span::styled(" ✎", theme::WARNING));
         }
-        if let (&[entry], None) = (members, row.is_open)
-            && let Some(alias) = &self.checkpoint.entries[entry].alias
-            && self.label(row).len() + alias.len() + ROOM_FOR_MARKS + 2 * usize::from(row.depth) <= room
-        {
-            after.push(Span::styled(format!("  {alias}"), theme::DIM));
-        }
         Trimmings { before, after }
+    }
+
+    /// The alias of the row's tensor, in the `room` that its name leaves.
+    fn alias(&self, row: &Row, room: usize) -> Option<Span<'static>> {
+        const LEAST_ROOM: usize = 12;
+        let (&[entry], None) = (&self.order[row.places.clone()], row.is_open) else { return None };
+        let alias = self.checkpoint.entries[entry].alias.as_ref().filter(|_| room >= LEAST_ROOM)?;
+        Some(Span::styled(format!("  {}", human::shorten(alias, room - 2)), theme::DIM))
     }
 
     fn is_renamed(&self, entry: usize) -> bool {

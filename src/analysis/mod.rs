@@ -1,5 +1,6 @@
 //! Questions about values. Each is a fold over the chunks of a [`Tensor`](crate::tensor::Tensor).
 
+pub mod behaviour;
 pub mod census;
 pub mod compare;
 pub mod difference;
@@ -14,6 +15,7 @@ pub mod layers;
 pub mod moments;
 pub mod products;
 pub mod quantiles;
+pub mod rank_map;
 pub mod rounding;
 pub mod rows;
 pub mod series;

@@ -19,7 +19,7 @@ use crate::error::{About, Error, Result, bail};
 /// The lock is held while a file is created and throughout a commit, so a signal waits for either.
 static DRAFTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-fn drafts() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+pub(super) fn drafts() -> MutexGuard<'static, BTreeSet<PathBuf>> {
     DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

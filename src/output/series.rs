@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::destination::files_of;
 use super::sheet::ReportFormat;
 use super::{Destination, json, sheet};
+use crate::analysis::behaviour::Behaviour;
 use crate::analysis::series::{Column, Figures, Series, Table, log_paths};
 use crate::error::{Result, bail};
 use crate::human::{self, counted, significant};
@@ -32,6 +33,10 @@ struct StepRow<'a> {
     file_bytes: Option<u64>,
     bits_per_weight: Option<f64>,
     problem: Option<&'a str>,
+    /// Of all its tensors together.
+    change: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    behaviour: Option<&'a Behaviour>,
 }
 
 #[derive(Serialize)]
@@ -116,7 +121,9 @@ impl<'a> StepRow<'a> {
             bytes: column.trouble().is_none().then_some(column.bytes),
             file_bytes: column.trouble().is_none().then_some(column.file_bytes),
             bits_per_weight: column.bits_per_weight(),
-            problem: column.trouble(),
+            problem: column.trouble().or(unmeasured(column)),
+            change: column.overall_change(),
+            behaviour: column.measured(),
         }
     }
 }
@@ -169,6 +176,32 @@ fn unchanged_finding(table: &Table) -> Option<String> {
     let is_whole_group = table.rows.iter().filter(|row| row.name.starts_with(group)).count() == names.len();
     let which = if is_whole_group { format!("all of {group}*") } else { human::some_of(names.iter(), 3) };
     Some(format!("{} never change: {which}", counted(names.len(), "tensor")))
+}
+
+/// Returns why llama.cpp could not measure `column`, if it was asked to.
+pub fn unmeasured(column: &Column) -> Option<&str> {
+    column.behaviour.as_ref()?.as_ref().err().map(String::as_str)
+}
+
+/// A label, and the text of its cell.
+type QualityRow = (&'static str, fn(&Behaviour) -> String);
+
+/// What a table of candidates shows of their measured quality.
+pub const QUALITY_ROWS: [QualityRow; 3] = [
+    ("KL divergence", Behaviour::divergence),
+    ("same top token", Behaviour::same_top_percent),
+    ("perplexity", |measured| significant(measured.perplexity_b, 4)),
+];
+
+/// Says what the measured quality rests on, or that there is none.
+pub fn quality_note(table: &Table) -> String {
+    let Some(measured) = table.columns.iter().find_map(Column::measured) else {
+        return "Quality was not measured".into();
+    };
+    let (tokens, perplexity) = (human::grouped(measured.tokens), significant(measured.perplexity_a, 4));
+    format!(
+        "Quality was measured by llama-perplexity on {tokens} tokens, where the reference has a perplexity of {perplexity}"
+    )
 }
 
 /// A table for people. A heading that starts with `>` is over numbers.
@@ -227,6 +260,13 @@ impl Summary {
                 column.bits_per_weight().map_or("-".into(), |bits| format!("{bits:.2}"))
             }),
         ];
+        if table.columns.iter().any(|column| column.behaviour.is_some()) {
+            for (label, text) in QUALITY_ROWS {
+                rows.push(row(label, &|column| column.measured().map_or("-".into(), text)));
+            }
+        }
+        let overall = if is_weighted { "overall (not weighted)" } else { "overall" };
+        rows.push(row(overall, &|column| figure(column.overall_change())));
         for role in table.roles() {
             let has_weights =
                 table.columns.iter().any(|column| column.weighted_change_of(&role.rows).is_some());
@@ -277,8 +317,7 @@ fn local_inputs(series: &Series) -> Vec<PathBuf> {
     let others =
         lineup.reference.as_deref().into_iter().chain(lineup.importance.iter().map(|matrix| matrix.file()));
     let mut inputs: Vec<PathBuf> = others.flat_map(files_of).collect();
-    let addresses: Vec<_> = series.table().columns.iter().map(|column| column.step.address.clone()).collect();
-    for address in addresses.iter().filter(|address| Path::new(address).exists()) {
+    for address in series.addresses().iter().filter(|address| Path::new(address).exists()) {
         inputs.extend(series.open_step(address).iter().flat_map(files_of));
         inputs.extend(log_paths(Path::new(address)));
     }
@@ -323,7 +362,11 @@ fn write_csv(table: &Table, out: &mut Vec<u8>) -> Result<()> {
 fn markdown(series: &Series, table: &Table) -> String {
     let mut text = String::new();
     if let Some(reference) = &series.lineup.reference {
-        text += &format!("Error by role, against {}.\n\n", sheet::markdown_text(&reference.title));
+        text += &format!(
+            "Error by role, against {}. {}.\n\n",
+            sheet::markdown_text(&reference.title),
+            quality_note(table)
+        );
     }
     for finding in findings(series, table) {
         text += &format!("{}.\n\n", sheet::markdown_text(&finding));

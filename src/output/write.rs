@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::atomic::{Draft, Output, is_taken};
 use super::backlog::{Backlog, Chunk};
 use super::copy;
-use super::destination::{Inputs, Snapshot, files_of, written_meanwhile};
+use super::destination::{Destination, Inputs, Snapshot, files_of, written_meanwhile};
 use super::piece::Piece;
 use super::plan::{Body, OnOverflow, Plan, PlannedFile, Replacing, TensorFile};
 use crate::analysis::rounding::Loss;
@@ -70,6 +70,15 @@ impl Plan {
             return Err(Error::Exists(first.clone()));
         }
         Ok(obsolete)
+    }
+
+    /// Returns the place for one more file that goes with this output. It may replace what the output may.
+    pub fn destination_beside(&self, path: &Path) -> Result<Destination> {
+        let same_place = |own: PathBuf| std::path::absolute(own).ok() == std::path::absolute(path).ok();
+        if self.paths().any(same_place) {
+            bail!("{}: the model itself goes there", path.display());
+        }
+        Destination::sparing(path, self.replacing != Replacing::Nothing, self.inputs())
     }
 
     /// transformers applies an adapter that lies beside a model, so the folder would not compute what was written.

@@ -93,6 +93,9 @@ impl CastArguments {
             scale: self.scale,
             keeps_type: self.keep_type,
             library: self.dialect,
+            costs: None,
+            scans_values: true,
+            other_inputs: Vec::new(),
             target: OutputTarget { site, shard_size: self.shard_size, force: self.force },
         })
     }

@@ -15,7 +15,7 @@ mod values;
 mod verdict;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 
@@ -25,6 +25,7 @@ use self::metadata::KeyDifference;
 pub use self::pair::{Pair, PairedBy, Side};
 use self::pairing::Pairing;
 pub use self::verdict::{Status, Totals, Verdict};
+use super::behaviour::Behaviour;
 use super::difference::Tolerance;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Rename;
@@ -80,6 +81,8 @@ pub struct Comparison {
     settings: OnceLock<(Vec<KeyDifference>, Vec<String>)>,
     outcomes: Vec<OnceLock<Outcome>>,
     filled: AtomicUsize,
+    /// What llama.cpp last measured of B against A.
+    behaviour: Mutex<Option<Behaviour>>,
 }
 
 impl Comparison {
@@ -138,6 +141,7 @@ impl Comparison {
             unsettled,
             settings: OnceLock::new(),
             filled: 0.into(),
+            behaviour: Mutex::default(),
         }
     }
 
@@ -258,6 +262,14 @@ impl Comparison {
             .chain(of_settings.into_iter().flat_map(|(_, caveats)| caveats))
             .map(String::as_str)
             .chain(of_matrix)
+    }
+
+    pub fn behaviour(&self) -> Option<Behaviour> {
+        *self.behaviour.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_behaviour(&self, measured: Behaviour) {
+        *self.behaviour.lock().unwrap_or_else(PoisonError::into_inner) = Some(measured);
     }
 
     pub fn add_caveat(&mut self, caveat: String) {

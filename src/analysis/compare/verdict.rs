@@ -6,6 +6,7 @@ use std::fmt;
 use super::allowance::is_quantized;
 use super::metadata::KeyDifference;
 use super::{Comparison, Outcome, PairedBy};
+use crate::analysis::behaviour::Behaviour;
 use crate::analysis::difference::Difference;
 use crate::human::{self, counted, significant};
 
@@ -100,6 +101,7 @@ pub struct Totals {
     pub paired_by: BTreeMap<PairedBy, u64>,
     /// Over all values that were compared.
     pub difference: Difference,
+    pub behaviour: Option<Behaviour>,
     /// The root mean square of the weighted errors, since the scale of importance differs between tensors.
     pub weighted_rel_l2: Option<f64>,
     /// Pairs that are `different` or `moved` only because rounding or moving was not accepted.
@@ -125,6 +127,7 @@ impl Comparison {
         let settings = if self.criteria.ignores_settings { &[] } else { self.settings() };
         let settings = settings.iter().map(KeyDifference::in_brief).collect();
         let mut totals = Totals { is_partial: self.is_partial, settings, ..Totals::default() };
+        totals.behaviour = self.behaviour();
         let mut prefixes = BTreeSet::new();
         let mut weighted = Vec::new();
         for (index, pair) in self.pairs.iter().enumerate() {
@@ -212,6 +215,11 @@ impl Totals {
             [only] => clauses.push(format!("1 setting differs: {only}")),
             [first, second] => clauses.push(format!("2 settings differ: {first}, {second}")),
             many => clauses.push(format!("{} settings differ", many.len())),
+        }
+        match self.behaviour {
+            Some(measured) => clauses.extend(measured.clauses()),
+            None if self.verdict() == Verdict::Quantized => clauses.push("quality not measured".into()),
+            None => {}
         }
         let counts = self.ranks.values().map(|&(label, count)| format!("{} {label}", human::grouped(count)));
         let tensors = format!(

@@ -26,6 +26,7 @@ pub use table::{Column, Progress, RoleRows, Table};
 pub use trend::{Departure, FirstNonFinite};
 
 use crate::adapter::is_adapter;
+use crate::analysis::behaviour::Behaviour;
 use crate::analysis::compare::{Comparison, Criteria};
 use crate::checkpoint::{Checkpoint, Options};
 use crate::control::Control;
@@ -105,6 +106,20 @@ impl Series {
             return Ok(step);
         };
         Ok(Comparison::new([reference.clone(), step], &Criteria::default())?.sides[1].clone())
+    }
+
+    /// Returns the address of each step.
+    pub fn addresses(&self) -> Vec<OsString> {
+        self.table().columns.iter().map(|column| column.step.address.clone()).collect()
+    }
+
+    /// Takes in what llama.cpp measured of the step at `address`.
+    pub fn set_behaviour(&self, address: &OsStr, measured: Result<Behaviour>) {
+        if let Some(column) =
+            self.table_mut().columns.iter_mut().find(|column| column.step.address == address)
+        {
+            column.behaviour = Some(measured.map_err(|cause| cause.to_string()));
+        }
     }
 
     /// Whether the run has gained a checkpoint, or one that was being written has changed.

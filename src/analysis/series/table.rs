@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::figures::{Drift, Figures};
 use super::steps::Step;
+use crate::analysis::behaviour::Behaviour;
 use crate::analysis::layers;
 use crate::format::{Entry, Storage};
 use crate::human;
@@ -36,6 +37,8 @@ pub struct Column {
     /// Of the files that hold them, with their headers.
     pub file_bytes: u64,
     pub parameters: u64,
+    /// What llama.cpp measured of it against the reference, or why it could not.
+    pub behaviour: Option<Result<Behaviour, String>>,
     /// By row.
     pub(super) figures: Vec<Option<Figures>>,
     /// Its own names for the rows that go by another.
@@ -53,6 +56,7 @@ impl Column {
             bytes: 0,
             file_bytes: 0,
             parameters: 0,
+            behaviour: None,
             figures: Vec::new(),
             own_names: HashMap::default(),
             stamp: None,
@@ -81,6 +85,15 @@ impl Column {
 
     pub fn bits_per_weight(&self) -> Option<f64> {
         (self.parameters > 0).then(|| self.bytes as f64 * 8.0 / self.parameters as f64)
+    }
+
+    pub fn measured(&self) -> Option<&Behaviour> {
+        self.behaviour.as_ref()?.as_ref().ok()
+    }
+
+    /// Returns the relative change of all its tensors taken as one.
+    pub fn overall_change(&self) -> Option<f64> {
+        self.change_of(&Vec::from_iter(0..self.figures.len()))
     }
 
     /// The relative change of `rows` taken as one tensor.

@@ -14,11 +14,11 @@ const MOST_PASSES: u32 = 60;
 /// passes to show itself.
 const FEWEST_PASSES: u32 = 4;
 /// Numbers in the basis and its companions, which are held in memory.
-const LARGEST_BASIS: u64 = 1 << 28;
+pub(super) const LARGEST_BASIS: u64 = 1 << 28;
 /// Their size, in blocks.
 const BLOCKS_HELD: u64 = 14;
 /// A bound on the small eigenproblem, which only values that are not finite could reach.
-const MOST_SWEEPS: usize = 100_000;
+pub(super) const MOST_SWEEPS: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Products {
@@ -213,7 +213,7 @@ fn orthonormal(mut candidates: DMatrix<f64>, least: f64) -> DMatrix<f64> {
 }
 
 /// The same patternless start on every run.
-fn scattered(rows: usize, columns: usize) -> DMatrix<f64> {
+pub(super) fn scattered(rows: usize, columns: usize) -> DMatrix<f64> {
     let mut state = 1u64;
     DMatrix::from_fn(rows, columns, |_, _| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

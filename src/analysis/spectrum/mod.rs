@@ -3,9 +3,13 @@
 //! Squaring costs small values half their digits. So F32 products only find the directions, and the values and
 //! their bounds come from F64 products, which go on for as long as a value needs them.
 
+mod batches;
 mod lanczos;
+mod low_rank;
 
+pub use batches::in_batches;
 use lanczos::{Estimate, Lanczos};
+pub use low_rank::{EnergyByRank, LowRank, Matrix};
 
 use super::moments::moments;
 use crate::control::Control;

@@ -19,6 +19,7 @@ use super::mix::{self, Budget, Guide};
 use super::model::{Container, ModelFormat, NewModel, Site, Surroundings, is_model_folder};
 use super::piece::Piece;
 use super::plan::{OnOverflow, Plan};
+use crate::analysis::moments::moments;
 use crate::checkpoint::Checkpoint;
 use crate::codec::Overflow;
 use crate::control::Control;
@@ -37,7 +38,7 @@ const LABEL_BYTES: u64 = 128;
 /// What a GGUF spends on a key beside its name and its value: two lengths and a type.
 const KEY_BYTES: u64 = 20;
 
-/// The plan of a cast. It reads no values, except for samples when it has to fit a size.
+/// The plan of a cast. It reads no values, unless it has to fit a size.
 pub fn plan(source: &Arc<Checkpoint>, options: &CastOptions, control: &Control) -> Result<Plan> {
     source.require_all_files(&[])?;
     require_all_ranks(source)?;
@@ -63,6 +64,7 @@ pub fn plan(source: &Arc<Checkpoint>, options: &CastOptions, control: &Control) 
     let mut plan = planner.plan(&wishes)?;
     let others = example.iter().chain(matrix.as_ref().map(ImportanceMatrix::file));
     plan.other_inputs.extend(others.flat_map(Checkpoint::inputs).map(Path::to_owned));
+    plan.other_inputs.extend_from_slice(&options.other_inputs);
     Ok(plan)
 }
 
@@ -233,18 +235,30 @@ impl Planner<'_> {
             if !wish.is_some_and(|wish| wish.is_open) {
                 continue;
             }
-            if self.retyper.can_choose_for(entry) {
-                free.push(index);
-            } else {
+            if !self.retyper.can_choose_for(entry) {
                 *wish = None;
+            } else if self.has_non_finite(entry)? {
+                *wish =
+                    Some(Wish { note: Some("no block type holds NaN or infinity"), ..Wish::exact(entry) });
+            } else {
+                free.push(index);
             }
         }
         let budget = self.budget(wishes, &free, file_bytes)?;
-        let choices = mix::within(source, &free, budget, guide, self.control)?;
+        let choices = mix::within(source, &free, budget, guide, self.options.costs.as_deref(), self.control)?;
         for entry in free {
             wishes.by_entry[entry] = choices[entry].map(Wish::from_mix);
         }
         Ok(())
+    }
+
+    /// A remote model is not downloaded twice for this.
+    fn has_non_finite(&self, entry: &Entry) -> Result<bool> {
+        let source = &self.workpiece.model;
+        if !self.options.scans_values || source.is_remote() || entry.fault.is_some() {
+            return Ok(false);
+        }
+        Ok(moments(&source.tensor_of(entry)?, self.control)?.non_finite() > 0)
     }
 
     /// A GGUF's header is as long whatever the types are, so a trial plan tells what all but `free` takes.

@@ -1,12 +1,14 @@
 //! What a cast is asked to do.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::codec::{self, Overflow};
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail};
-use crate::output::mix::Recipe;
+use crate::output::mix::{Costs, Recipe};
 use crate::output::model::{Library, OutputTarget};
 
 #[derive(Debug, Clone, Default)]
@@ -31,6 +33,12 @@ pub struct CastOptions {
     /// Whether values are rounded to the new type but stored in their own.
     pub keeps_type: bool,
     pub library: Option<Library>,
+    /// What an error costs in each part of the model, for a size. Without them, the usual costs apply.
+    pub costs: Option<Arc<Costs>>,
+    /// Whether a size may read every value, to find the tensors that no block type can hold.
+    pub scans_values: bool,
+    /// Files that went into these options, and that the output must not replace.
+    pub other_inputs: Vec<PathBuf>,
     pub target: OutputTarget,
 }
 
@@ -41,6 +49,8 @@ pub enum Aim {
     Like(OsString),
     /// The least damage within this many bytes.
     Size(u64),
+    /// The tensor's own type where ggml has it, and otherwise F32, so that no value changes.
+    Exact,
 }
 
 /// A type for the tensors that a pattern chooses.

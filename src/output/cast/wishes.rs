@@ -3,8 +3,10 @@
 use super::workpiece::Workpiece;
 use super::{Aim, CastOptions, TypeName};
 use crate::checkpoint::Checkpoint;
+use crate::description::Description;
 use crate::dtype::DType;
 use crate::error::{Remedy, Result, bail, refuse};
+use crate::format::Entry;
 use crate::output::mix::{self, Choice, Recipe};
 use crate::output::model::Container;
 
@@ -33,6 +35,12 @@ impl Wish {
             is_singled_out: false,
             is_open: false,
         }
+    }
+
+    /// The type in which ggml computes with the values of `entry` as they are.
+    pub fn exact(entry: &Entry) -> Self {
+        let is_run = |dtype: &DType| dtype.is_block() || matches!(dtype, DType::F16 | DType::BF16);
+        Self::literal(entry.dtype().filter(is_run).unwrap_or(DType::F32))
     }
 
     /// A mix knows what llama.cpp needs, so its word stands.
@@ -68,6 +76,9 @@ impl Wishes {
                 for entry in model.select(&patterns)? {
                     wishes.by_entry[entry] = Some(Wish { is_open: true, ..Wish::literal(DType::F16) });
                 }
+            }
+            (Some(Aim::Exact), _) => {
+                wishes.by_entry = model.entries.iter().map(|entry| Some(Wish::exact(entry))).collect()
             }
             (Some(Aim::Like(_)), Some(example)) => {
                 let choices = mix::like(model, example)?;
@@ -114,7 +125,8 @@ impl Wishes {
         let entries = || chosen.iter().map(|&entry| &model.entries[entry]);
         let wish = Wish {
             is_named: dtype.is_integral()
-                || entries().all(|entry| entry.dtype().is_some_and(DType::is_integral)),
+                || entries().all(|entry| entry.dtype().is_some_and(DType::is_integral))
+                || chosen.iter().all(|&entry| Description::of(model).stays_f32(entry, dtype)),
             is_singled_out: entries().all(|entry| mix::is_special_to_ggml(model, entry)),
             ..Wish::literal(dtype)
         };

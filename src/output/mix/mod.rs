@@ -3,6 +3,7 @@
 //! Each way gives one [`Choice`] for each entry of the checkpoint, or `None` where it stays as it is.
 
 mod as_is;
+mod costs;
 mod damage;
 mod guide;
 mod knapsack;
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 pub use as_is::{is_for_llama_cpp, is_kernel, is_special_to_ggml, needs_as_is};
+pub use costs::{Costs, bands};
 pub use guide::Guide;
 pub use recipe::Recipe;
 pub use size::{Budget, within};

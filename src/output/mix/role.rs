@@ -3,7 +3,7 @@
 use crate::checkpoint::Checkpoint;
 use crate::family::{GGUF_EMBEDDING, GGUF_HEAD};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum WeightRole {
     /// Gives the logits. A tied embedding does that too.
     Head,

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::damage::Probe;
 use super::knapsack::{self, Offer};
-use super::{Choice, Guide};
+use super::{Choice, Costs, Guide};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::dtype::DType::{self, *};
@@ -31,26 +31,33 @@ pub struct Budget {
     pub alignment: u64,
 }
 
-/// Chooses for the entries that `free` lists.
+/// Chooses for the entries that `free` lists. `costs` are those of this very model, if they were measured.
 pub fn within(
     model: &Checkpoint,
     free: &[usize],
     budget: Budget,
     guide: &Guide,
+    costs: Option<&Costs>,
     control: &Control,
 ) -> Result<Vec<Option<Choice>>> {
     let entries: Vec<&Entry> = free.iter().map(|&index| &model.entries[index]).collect();
     require_room(model, &entries, budget)?;
 
     let sample = (ALL_SAMPLES / entries.len().max(1) as u64).min(SAMPLE);
+    let predict = |name: &str, dtype| match model.named(name).first() {
+        Some(&entry) => Probe::new(model, &model.entries[entry], guide)?.damage(dtype, sample, control),
+        None => Ok(0.0),
+    };
+    let corrections = costs.map(|costs| costs.corrections(predict)).transpose()?;
     let offers_for = |entry: &&Entry| {
         let probe = Probe::new(model, entry, guide)?;
+        let correction = corrections.as_ref().map_or(1.0, |all| all.of(&entry.name));
         let mut offers = Vec::new();
         for dtype in candidates(entry) {
             let is_kept = entry.dtype() == Some(dtype);
             let damage =
                 if is_kept { 0.0 } else { probe.damage(dtype, sample, control).about(&entry.name)? };
-            offers.push(Offer { bytes: budget.bytes_of(entry, dtype), damage });
+            offers.push(Offer { bytes: budget.bytes_of(entry, dtype), damage: correction * damage });
         }
         Ok(offers)
     };

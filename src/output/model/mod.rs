@@ -5,6 +5,7 @@ mod container;
 mod in_place;
 mod layout;
 mod metadata;
+mod part;
 mod shards;
 mod side_files;
 mod twins;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 pub use container::{Container, Library};
 pub use layout::stem_of;
 pub use side_files::is_model_folder;
+pub(super) use side_files::side_file_body;
 
 pub use super::model_format::ModelFormat;
 use super::piece::Piece;

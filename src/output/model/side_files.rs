@@ -12,7 +12,7 @@ use crate::human;
 use crate::output::atomic::is_taken;
 use crate::output::old_model::{LOADED_FILES, PACKING_FILES};
 use crate::output::plan::{Body, Plan, PlannedFile};
-use crate::source::{Child, Place};
+use crate::source::{Child, Place, Source};
 
 /// One of these makes a folder a model's own.
 const MARKS: [&str; 4] = ["config.json", "model_index.json", "adapter_config.json", "params.json"];
@@ -74,20 +74,20 @@ pub(super) fn list(
     for (name, replacement) in source.replaced_side_files() {
         files.retain(|file| file.name != Path::new(name));
         let Some(replacement) = replacement else { continue };
-        let body = match replacement.path() {
-            Some(path) => {
-                // An adapter's file is held to the same rule for links as the model's own.
-                let root = path.ancestors().nth(Path::new(name).components().count()).unwrap_or(path);
-                if !stays_inside(root, path) {
-                    bail!("{}: this link leads out of its folder, so it is not copied", path.display());
-                }
-                Body::Copy(Place::Local(path.into()))
-            }
-            None => Body::Bytes(replacement.whole()?.into_owned()),
-        };
-        files.push(PlannedFile { name: name.into(), body });
+        files.push(PlannedFile { name: name.into(), body: side_file_body(name, replacement)? });
     }
     Ok(files)
+}
+
+/// Returns what copies `file`, which another folder has as `name`. It is held to the same rule for links as the
+/// source's own files.
+pub(in crate::output) fn side_file_body(name: &str, file: &Source) -> Result<Body> {
+    let Some(path) = file.path() else { return Ok(Body::Bytes(file.whole()?.into_owned())) };
+    let root = path.ancestors().nth(Path::new(name).components().count()).unwrap_or(path);
+    if !stays_inside(root, path) {
+        bail!("{}: this link leads out of its folder, so it is not copied", path.display());
+    }
+    Ok(Body::Copy(Place::Local(path.into())))
 }
 
 /// Adds only the side files that edits have changed, for a plan that leaves the others where they are.

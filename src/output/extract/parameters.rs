@@ -1,0 +1,147 @@
+//! Pairs the tensors of a base and its fine-tune under the names that PEFT will find in the loaded model.
+
+use std::collections::BTreeMap;
+
+use crate::checkpoint::Checkpoint;
+use crate::description::{Block, Description, Kind, has_gguf_names, plain_tensor};
+use crate::error::{Remedy, Result, bail, refuse};
+use crate::format::Format;
+use crate::human;
+use crate::tensor::Tensor;
+
+/// How PEFT can adapt a tensor.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Layer {
+    Linear,
+    /// GPT-2's linear layer, whose weight has its inputs first.
+    Conv1d,
+    Embedding,
+    /// It has no factors, so the adapter holds it whole.
+    Other,
+    /// transformers rearranges it as it loads, as it stacks experts, so no part of the model has its name.
+    Rearranged,
+}
+
+/// One tensor of the loaded model.
+pub(super) struct Parameter {
+    /// As the loaded model calls it.
+    pub name: String,
+    /// As the fine-tune's file calls it, if that holds it under a name of its own.
+    pub stored_name: String,
+    pub layer: Layer,
+    /// Its entry in the base and in the fine-tune. Tied parameters have the same.
+    pub entries: [usize; 2],
+    pub values: [Tensor; 2],
+    pub is_selected: bool,
+}
+
+impl Parameter {
+    /// Returns the name of the module that holds it, which is empty for the model itself.
+    pub fn module(&self) -> &str {
+        self.name.rsplit_once('.').map_or("", |(module, _)| module)
+    }
+
+    pub fn is_resized(&self) -> bool {
+        self.values[0].shape() != self.values[1].shape()
+    }
+}
+
+/// Where a checkpoint has one parameter.
+struct Home {
+    entry: usize,
+    layer: Layer,
+    /// Whether the entry is that of a parameter that this one is tied to.
+    is_tied: bool,
+}
+
+/// Returns all parameters that both models have, by name. Those that `patterns` choose must be in both.
+pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<Parameter>> {
+    for model in models {
+        let address = model.address().display();
+        if model.format == Format::Gguf || has_gguf_names(model) {
+            bail!(
+                "{address}: a PEFT adapter needs the names and layouts of transformers, which a GGUF does not have"
+            );
+        }
+        model.require_all_files(&[])?;
+    }
+    let [base, tuned] = models;
+    let mut is_selected = vec![false; tuned.entries.len()];
+    tuned.select(patterns)?.into_iter().for_each(|entry| is_selected[entry] = true);
+    if let Some(doubt) = models.iter().find_map(|model| model.packing_doubts(model.entries.iter())) {
+        bail!("{}: the weights are not known: {doubt}", tuned.address().display());
+    }
+    let (mut of_base, mut parameters) = (homes(base), Vec::new());
+    for (name, own) in homes(tuned) {
+        let is_selected = is_selected[own.entry];
+        let stored_name = if own.is_tied { name.clone() } else { tuned.entries[own.entry].name.to_string() };
+        let Some(original) = of_base.remove(&name) else {
+            if is_selected {
+                let [a, b] = models.map(|model| model.address().display());
+                refuse!(
+                    Remedy::LeaveOut,
+                    "{b}: {stored_name}: {a} has no such tensor, and an adapter cannot add one"
+                );
+            }
+            continue;
+        };
+        let entries = [original.entry, own.entry];
+        let [a, b] = [0, 1].map(|side| plain_tensor(models[side], &models[side].entries[entries[side]]));
+        parameters.push(Parameter {
+            name,
+            stored_name,
+            layer: original.layer,
+            entries,
+            values: [a?, b?],
+            is_selected,
+        });
+    }
+    if !of_base.is_empty() && patterns.is_empty() {
+        let (address, names) = (tuned.address().display(), human::some_of(of_base.keys(), 3));
+        refuse!(
+            Remedy::ChooseTensors,
+            "{address}: it lacks {names} of the base, and an adapter cannot take any away"
+        );
+    }
+    parameters.sort_by(|a, b| human::natural_order(&a.name, &b.name));
+    Ok(parameters)
+}
+
+fn homes(model: &Checkpoint) -> BTreeMap<String, Home> {
+    let description = Description::of(model);
+    let loading = description.loading();
+    let mut homes = BTreeMap::new();
+    for (entry, facts) in description.tensors.iter().enumerate() {
+        let stored = &model.entries[entry];
+        let layer_of = |kind: Kind, name: &str| match kind {
+            _ if stored.shape.len() != 2 || !name.ends_with(".weight") => Layer::Other,
+            // Most routers are modules of their own kind, which PEFT cannot wrap.
+            Kind::Linear if facts.block == Some(Block::Router) => Layer::Other,
+            Kind::Linear if facts.has_inputs_first => Layer::Conv1d,
+            Kind::Linear => Layer::Linear,
+            Kind::Embedding => Layer::Embedding,
+            _ => Layer::Other,
+        };
+        let Some((loading, slot)) = loading.and_then(|loading| Some((loading, loading.slot_of(entry)?)))
+        else {
+            let is_loaded = loading.is_none_or(|loading| loading.undescribed(entry).is_some());
+            if is_loaded && !description.is_stale_buffer(model, entry) {
+                let layer = layer_of(facts.kind, &stored.name);
+                homes.insert(stored.name.to_string(), Home { entry, layer, is_tied: false });
+            }
+            continue;
+        };
+        if loading.placements[entry].fusion.is_some() {
+            homes.insert(stored.name.to_string(), Home { entry, layer: Layer::Rearranged, is_tied: false });
+            continue;
+        }
+        for other in loading.tied_with(slot).filter(|&other| loading.filler_of(other) == Some(entry)) {
+            let own = &loading.blueprint.slots[other];
+            homes.insert(
+                own.name.clone(),
+                Home { entry, layer: layer_of(own.kind(), &own.name), is_tied: other != slot },
+            );
+        }
+    }
+    homes
+}

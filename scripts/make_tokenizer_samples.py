@@ -20,7 +20,7 @@ import transformers as tf
 
 OUT = Path(__file__).resolve().parents[1] / "tests/samples/tokenizers"
 LINES = "\n".join(topics[key] for key in sorted(topics))[:60_000].splitlines() + ["2024 12345 it's  (a)\n\n"] * 300
-TEXTS = ["", "Hello world", " it's 12345,  (a)\n\nTHE   end ", "Héllo 中文 🙂 cafe\u0301", "a<s> b</s>\n<tool>c", "the\tstatement"]
+TEXTS = ["", "Hello world", " it's 12345,  (a)\n\nTHE   end ", "Héllo 中文 🙂", "a<s> b</s>\n<tool>c", "the\tstatement", "cafe\u0301"]
 SPECIAL = ["<unk>", "<s>", "</s>"]
 CHATS: dict[str, Any] = dict(
     messages=[dict(role="system", content=" Be <b>brief</b>. "), dict(role="user", content="Où?\nHere")],
@@ -135,7 +135,9 @@ def vocabulary_keys(files: dict[str, tuple[str, bytes]]) -> dict[str, dict[str, 
         "words.gguf": dict(model="bert", tokens=words, token_type=[control] * 5 + [normal] * (len(words) - 5), token_type_count=2,
                            unknown_token_id=1, bos_token_id=2, seperator_token_id=3),
         "unigram.gguf": dict(model="t5", tokens=unigram, scores=scores, token_type=[control, control, unknown] + [normal] * (len(unigram) - 3),
-                             add_space_prefix=True, remove_extra_whitespaces=True),
+                             add_space_prefix=True, remove_extra_whitespaces=True,
+                             # llama-tokenize adds EOS only where it adds BOS.
+                             add_bos_token=True, bos_token_id=0),
     }
 
 
@@ -157,7 +159,9 @@ def gguf_case(program: str, name: str, keys: dict[str, Any], changes: dict[str, 
             command = [program, "-m", f"{folder}/{name}", "--stdin", "--ids", "--no-escape", "--log-disable", *flags]
             return json.loads(subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout)
 
-        return dict(vocabulary=name, changes=changes, ids=[ids(text) for text in TEXTS], plain=ids(TEXTS[4], "--no-bos", "--no-parse-special"))
+        # Releases of llama.cpp differ in whether WordPiece drops a combining accent, which the last text has.
+        texts = TEXTS[:-1] if keys["model"] == "bert" else TEXTS
+        return dict(vocabulary=name, changes=changes, ids=[ids(text) for text in texts], plain=ids(TEXTS[4], "--no-bos", "--no-parse-special"))
 
 
 def main() -> None:

@@ -71,6 +71,9 @@ impl Desk {
 
     /// The keys that apply; earlier sections win.
     pub fn keys(&self) -> Vec<&'static Section> {
+        if self.screen.is_typing() {
+            return self.screen.keys();
+        }
         let is_inside = self.is_in_inspector();
         let inspector = self.target().map(|target| self.inspector.keys(&target)).unwrap_or_default();
         let mut models = vec![&keymap::MODELS];

@@ -1,5 +1,6 @@
 //! What a screen is. Each has its own state and keys, and all are views of one [`Workspace`].
 
+use crossterm::event::Event;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 
@@ -93,6 +94,14 @@ pub trait Screen {
         false
     }
 
+    /// Whether a text is being typed into it. Only its own keys apply then, and the others go to [`Self::take_text`].
+    fn is_typing(&self) -> bool {
+        false
+    }
+
+    /// Takes a paste, or a key while it [`Self::is_typing`].
+    fn take_text(&mut self, _event: &Event, _turn: &mut Turn) {}
+
     /// What a copy takes.
     fn text_under_cursor(&self, workspace: &Workspace, pane: Pane) -> Option<String>;
 }
@@ -114,6 +123,9 @@ pub enum Intent {
     Say(String, Style),
     /// Goes to the current tensor in the list, and to the value at this position in it.
     ShowTensor(Option<u64>),
+    /// Goes to the current tensor in the list, and to the rows that are nearest to this one.
+    ShowNearestRows(u64),
+    Copy(String),
     /// Asks for a size of memory in the footer.
     AskSize,
 }

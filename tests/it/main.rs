@@ -34,6 +34,7 @@ mod selecting;
 mod series;
 #[cfg(unix)]
 mod terminal;
+mod tokens;
 mod training;
 mod types;
 mod unpacking;

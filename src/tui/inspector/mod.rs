@@ -142,9 +142,14 @@ impl Inspector {
         Ok(())
     }
 
-    /// Whether there was a selection to drop.
+    /// Drops the selected block, or else the list of nearest rows. Returns whether there was one.
     pub fn drop_selection(&mut self) -> bool {
-        self.grid.anchor.take().is_some()
+        self.grid.anchor.take().is_some() || self.tab == Tab::Rows && self.rows.near.take().is_some()
+    }
+
+    pub fn show_nearest_rows(&mut self, row: u64) {
+        self.tab = Tab::Rows;
+        self.rows.show_nearest(row);
     }
 
     /// The block that is selected in the grid, as a slice.

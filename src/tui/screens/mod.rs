@@ -6,6 +6,7 @@ mod metadata;
 mod model;
 mod series;
 mod tensors;
+mod tokens;
 
 use std::sync::LazyLock;
 
@@ -14,13 +15,14 @@ use super::keymap::{Section, bind};
 use super::screen::Listing;
 
 /// In the order of their keys, from `1` on.
-pub static ALL: [&Listing; 6] = [
+pub static ALL: [&Listing; 7] = [
     &tensors::LISTING,
     &model::LISTING,
     &metadata::LISTING,
     &check::LISTING,
     &compare::LISTING,
     &series::LISTING,
+    &tokens::LISTING,
 ];
 
 /// The places of the screens that the explorer goes to by itself.

@@ -1,5 +1,7 @@
 //! Hands each action to the part of the explorer that it is for.
 
+use crossterm::event::Event;
+
 use crate::human;
 use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::app::{App, Prompt, Question};
@@ -94,6 +96,13 @@ impl App {
         self.follow_intents(intents);
     }
 
+    /// Hands the screen a paste, or a key that is typed into it.
+    pub(super) fn take_text(&mut self, event: &Event) {
+        let Some(desk) = &mut self.desk else { return };
+        let intents = desk.take_turn(Extent::default(), |screen, turn| screen.take_text(event, turn));
+        self.follow_intents(intents);
+    }
+
     pub(super) fn end_search(&mut self) {
         let Some(desk) = &mut self.desk else { return };
         let intents = desk.take_turn(Extent::default(), |screen, turn| screen.search_ended(turn));
@@ -121,6 +130,8 @@ impl App {
                 Intent::Say(message, style) => self.say(message, style),
                 Intent::AskSize => self.prompt = Some(Prompt::asking(Question::Size)),
                 Intent::ShowTensor(position) => self.show_tensor(position),
+                Intent::ShowNearestRows(row) => self.show_nearest_rows(row),
+                Intent::Copy(text) => self.copy(text),
             }
         }
     }
@@ -132,6 +143,13 @@ impl App {
             desk.inspector.reveal(id, position);
             desk.focus = Pane::Detail;
         }
+    }
+
+    fn show_nearest_rows(&mut self, row: u64) {
+        self.show(screens::TENSORS);
+        let Some(desk) = &mut self.desk else { return };
+        desk.inspector.show_nearest_rows(row);
+        desk.focus = Pane::Detail;
     }
 
     fn arrange_panes(&mut self, action: Action) {

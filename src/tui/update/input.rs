@@ -47,7 +47,9 @@ impl App {
             let has_own_answer = self.message.is_some() || self.prompt.is_some() || !self.effects.is_empty();
             let is_motion = matches!(binding.action, Action::Move(_));
             self.unanswered_key = Some(binding).filter(|_| !has_own_answer && !is_motion);
-        } else if !key.is_empty() {
+        } else if key.is_empty() || self.desk.as_ref().is_some_and(|desk| desk.screen().is_typing()) {
+            self.take_text(event);
+        } else {
             self.say(where_key_applies(&key), theme::WARNING);
         }
     }

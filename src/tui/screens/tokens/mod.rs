@@ -1,0 +1,261 @@
+//! A text or a chat, split into tokens as it is typed, by one model or by two side by side.
+
+mod editor;
+mod splitting;
+mod view;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crossterm::event::Event;
+use ratatui::layout::Rect;
+
+use crate::checkpoint::Checkpoint;
+use crate::description::Description;
+use crate::human;
+use crate::tui::action::{Action, Motion, Pane, ScreenCommand};
+use crate::tui::canvas::Canvas;
+use crate::tui::keymap::{Section, bind};
+use crate::tui::screen::{Intent, Listing, Scene, Scope, Screen, Turn};
+use crate::tui::theme;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::workspace::Workspace;
+use editor::Editor;
+use splitting::{Model, Prompt, Split};
+
+/// What is split until something is typed.
+const EXAMPLE_TEXT: &str = "Hello, world! In 2024, 中文 and naïve code() cost tokens too.";
+const EXAMPLE_CHAT: &str = "system: Answer briefly.\nuser: Where is the Louvre?";
+
+pub static LISTING: Listing = Listing {
+    name: "Tokens",
+    help: "split a text or a chat into tokens",
+    scope: Scope::Model,
+    keys: &[&KEYS, &TYPING_KEYS],
+    make: |_| Box::new(TokensScreen { is_typing: true, ..TokensScreen::default() }),
+};
+
+#[rustfmt::skip]
+static KEYS: Section = Section { title: "Tokens", bindings: &[
+    bind("e Tab", Action::own(&Command::Type), "edit", "type or paste the text"),
+    bind("Enter", Action::Enter, "embedding", "go to the token's row of the embedding, with its nearest tokens"),
+    bind("t Ctrl-T", Action::own(&Command::ToggleChat), "text/chat", "split the text as it is, or lay it out as a chat"),
+    bind("p", Action::own(&Command::TogglePlain), "plain", "add and recognize special tokens, or not"),
+    bind("f", Action::own(&Command::FirstDifference), "", "to the first token in which two models differ"),
+    bind("b", Action::own(&Command::OtherSide), "", "to the other model's tokens"),
+    bind("Y", Action::own(&Command::CopyIds), "", "copy all ids"),
+]};
+
+#[rustfmt::skip]
+static TYPING_KEYS: Section = Section { title: "Typing a prompt", bindings: &[
+    bind("Esc Tab", Action::own(&Command::StopTyping), "to the tokens and the other keys", "stop typing, and go to the tokens"),
+    bind("Ctrl-T", Action::own(&Command::ToggleChat), "text/chat", "split the text as it is, or lay it out as a chat"),
+    bind("Enter", Action::own(&Command::NewLine), "", "start a new line"),
+    bind("Ctrl-U", Action::own(&Command::Clear), "clear", "delete the whole text"),
+]};
+
+#[derive(Clone, Copy)]
+enum Command {
+    Type,
+    StopTyping,
+    /// Stops typing, and goes to the tokens of this side.
+    Browse(usize),
+    OtherSide,
+    NewLine,
+    Clear,
+    ToggleChat,
+    ReadAsChat(bool),
+    TogglePlain,
+    FirstDifference,
+    CopyIds,
+}
+
+impl ScreenCommand for Command {}
+
+#[derive(Default)]
+struct TokensScreen {
+    editor: Editor,
+    is_typing: bool,
+    prompt: Prompt,
+    /// It changes with the prompt and with the models.
+    revision: u64,
+    /// The current model, or the two that stand side by side.
+    models: Vec<Arc<Model>>,
+    /// The place among the shown models of the one whose tokens take the keys.
+    side: usize,
+    cursor: Cursor,
+}
+
+impl Screen for TokensScreen {
+    fn sync(&mut self, workspace: &Workspace) {
+        let wanted = side_by_side(workspace);
+        if !wanted.iter().map(|model| model.id).eq(self.models.iter().map(|model| model.checkpoint.id)) {
+            let known = |id| self.models.iter().find(|model| model.checkpoint.id == id).cloned();
+            let model = |checkpoint: Arc<Checkpoint>| {
+                known(checkpoint.id).unwrap_or_else(|| Model::new(checkpoint).into())
+            };
+            self.models = wanted.into_iter().map(model).collect();
+            self.revise();
+        }
+        self.side = self.side.min(self.shown_models().len().saturating_sub(1));
+    }
+
+    fn keys(&self) -> Vec<&'static Section> {
+        vec![if self.is_typing { &TYPING_KEYS } else { &KEYS }]
+    }
+
+    fn is_typing(&self) -> bool {
+        self.is_typing
+    }
+
+    fn take_text(&mut self, event: &Event, turn: &mut Turn) {
+        match event {
+            Event::Paste(text) => {
+                self.is_typing = true;
+                // Terminals send a line break as a carriage return.
+                if !self.editor.insert(&text.replace("\r\n", "\n").replace('\r', "\n")) {
+                    let limit = human::bytes(editor::MOST_BYTES as u64);
+                    turn.say(
+                        format!("The text was cut at {limit}; `tokenize --file` takes a longer one"),
+                        theme::WARNING,
+                    );
+                }
+            }
+            _ => self.editor.press(event),
+        }
+        self.revise();
+    }
+
+    fn act(&mut self, action: Action, turn: &mut Turn) {
+        let len = self.split().map_or(0, |split| split.tokens.len());
+        match (action.as_own(), action) {
+            (Some(command), _) => self.run(command, turn),
+            (None, Action::Enter) => self.go_to_embedding(turn),
+            (None, Action::Move(Motion::Left)) => {
+                self.cursor.apply(Action::Move(Motion::Up), turn.extent.rows, len)
+            }
+            (None, Action::Move(Motion::Right)) => {
+                self.cursor.apply(Action::Move(Motion::Down), turn.extent.rows, len)
+            }
+            (None, _) => self.cursor.apply(action, turn.extent.rows, len),
+        }
+    }
+
+    fn text_under_cursor(&self, _: &Workspace, _: Pane) -> Option<String> {
+        let split = self.split()?;
+        Some(split.tokens.get(self.place_in(&split))?.stored.clone())
+    }
+
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
+        self.draw_all(canvas, area, scene.is_enlarged);
+    }
+}
+
+impl TokensScreen {
+    fn run(&mut self, command: Command, turn: &mut Turn) {
+        match command {
+            Command::Type => self.is_typing = true,
+            Command::StopTyping => self.stop_typing(self.side),
+            Command::Browse(side) => self.stop_typing(side),
+            Command::OtherSide => self.side = (self.side + 1) % self.shown_models().len().max(1),
+            Command::NewLine => _ = self.editor.insert("\n"),
+            Command::Clear => self.editor = Editor::default(),
+            Command::ToggleChat => self.prompt.is_chat ^= true,
+            Command::ReadAsChat(is_chat) => self.prompt.is_chat = is_chat,
+            Command::TogglePlain => self.prompt.is_plain ^= true,
+            Command::FirstDifference => self.cursor.at = self.difference().unwrap_or(self.cursor.at),
+            Command::CopyIds => {
+                let ids =
+                    self.split().map(|split| split.tokens.iter().map(|token| token.id).collect::<Vec<_>>());
+                turn.intents.extend(ids.map(|ids| Intent::Copy(format!("{ids:?}"))));
+            }
+        }
+        self.revise();
+    }
+
+    /// The cursor stays on the token that it followed.
+    fn stop_typing(&mut self, side: usize) {
+        self.side = side;
+        self.cursor.at = self.split().map_or(0, |split| self.place_in(&split));
+        self.is_typing = false;
+    }
+
+    fn example(&self) -> &'static str {
+        if self.prompt.is_chat { EXAMPLE_CHAT } else { EXAMPLE_TEXT }
+    }
+
+    /// Has the prompt split again.
+    fn revise(&mut self) {
+        // Answers are kept by revision, so no two screens may use the same one.
+        static REVISIONS: AtomicU64 = AtomicU64::new(0);
+        self.revision = REVISIONS.fetch_add(1, Ordering::Relaxed);
+        self.prompt.text =
+            if self.editor.text().is_empty() { self.example() } else { self.editor.text() }.into();
+    }
+
+    /// Of two models, one that has no tokenizer makes way for the other.
+    fn shown_models(&self) -> Vec<&Model> {
+        let all = self.models.iter().map(|model| &**model);
+        let with_tokenizer: Vec<&Model> = all.clone().filter(|model| !model.lacks_tokenizer()).collect();
+        if with_tokenizer.is_empty() { all.take(1).collect() } else { with_tokenizer }
+    }
+
+    /// The tokens that take the keys.
+    fn split(&self) -> Option<Arc<Split>> {
+        self.shown_models().get(self.side)?.split()?.ok()
+    }
+
+    fn both_splits(&self) -> Option<[Arc<Split>; 2]> {
+        let [a, b] = self.shown_models()[..] else { return None };
+        Some([a.split()?.ok()?, b.split()?.ok()?])
+    }
+
+    fn difference(&self) -> Option<usize> {
+        let [a, b] = self.both_splits()?;
+        splitting::first_difference([&a, &b])
+    }
+
+    /// The token that the cursor is on. While the text is typed, that is the one which is about as far in as the caret.
+    fn place_in(&self, split: &Split) -> usize {
+        let typed = self.editor.text().len();
+        let place = match self.is_typing {
+            true => (split.tokens.len() * self.editor.caret()).checked_div(typed).unwrap_or(0),
+            false => self.cursor.at,
+        };
+        place.min(split.tokens.len().saturating_sub(1))
+    }
+
+    fn go_to_embedding(&self, turn: &mut Turn) {
+        let (Some(split), Some(model)) = (self.split(), self.shown_models().get(self.side).copied()) else {
+            return;
+        };
+        let Some(token) = split.tokens.get(self.place_in(&split)) else { return };
+        let checkpoint = &model.checkpoint;
+        let place = turn.workspace.models().iter().position(|open| open.checkpoint.id == checkpoint.id);
+        let (Some(place), Some(entry)) = (place, Description::of(checkpoint).embedding(checkpoint)) else {
+            return turn
+                .say(format!("{} has no embedding that is known as one", checkpoint.title), theme::WARNING);
+        };
+        if checkpoint.entries[entry].shape.first().is_none_or(|&rows| u64::from(token.id) >= rows) {
+            return turn.say(format!("The embedding has no row for token {}", token.id), theme::WARNING);
+        }
+        turn.workspace.go_to(place);
+        turn.workspace.model_mut().wanted = Some(entry);
+        turn.intents.push(Intent::ShowNearestRows(token.id.into()));
+    }
+}
+
+/// The two models that are being compared if the current one is among them, and otherwise it and the next one open.
+fn side_by_side(workspace: &Workspace) -> Vec<Arc<Checkpoint>> {
+    let current = &workspace.model().checkpoint;
+    let is_open =
+        |side: &Arc<Checkpoint>| workspace.models().iter().any(|model| model.checkpoint.id == side.id);
+    if let Some(sides @ [a, b]) = workspace.compared.as_ref().map(|compared| &compared.comparison.sides)
+        && a.id != b.id
+        && sides.iter().all(is_open)
+        && sides.iter().any(|side| side.id == current.id)
+    {
+        return sides.to_vec();
+    }
+    [current].into_iter().chain(workspace.others().next()).cloned().collect()
+}

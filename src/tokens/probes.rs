@@ -85,17 +85,24 @@ pub(super) fn fixed() -> Vec<Probe> {
 pub(super) fn of_tokenizer(tokenizer: &Tokenizer, vocabulary: &Vocabulary, every_token: bool) -> Vec<Probe> {
     let mut probes = Vec::new();
     let mut add = |text: String, difficulty| probes.push(Probe { text, difficulty });
-    let added: Vec<&str> = match &tokenizer.loader {
+    let added: Vec<(usize, &str)> = match &tokenizer.loader {
         Loader::Transformers(loaded) => {
             // A class adds its default tokens even where the model has none, and no conversion keeps those.
             let known = loaded.added.iter().filter(|token| token.id < vocabulary.len());
-            known.map(|token| &*token.content).collect()
+            known.map(|token| (token.id, &*token.content)).collect()
         }
-        Loader::LlamaCpp(loaded) => loaded.special.iter().map(|token| &*token.text).collect(),
+        Loader::LlamaCpp(loaded) => {
+            loaded.special.iter().map(|token| (token.id as usize, &*token.text)).collect()
+        }
     };
-    for &token in added.iter().step_by(added.len().div_ceil(SAMPLED_ADDED).max(1)) {
+    for &(id, token) in added.iter().step_by(added.len().div_ceil(SAMPLED_ADDED).max(1)) {
         let starts_with_space = token.starts_with(|letter: char| letter.is_whitespace() || letter == '▁');
-        add(token.into(), if starts_with_space { Difficulty::Hard } else { Difficulty::Ordinary });
+        // llama.cpp makes some tokens special by their text alone, such as the `</s>` that Qwen has as a word.
+        let is_unmarked = vocabulary.kind(id) == Some(TokenKind::Normal);
+        add(
+            token.into(),
+            if starts_with_space || is_unmarked { Difficulty::Hard } else { Difficulty::Ordinary },
+        );
         add(format!("a{token}b {token} c\n{token}\nd").replace(SPACE_MARK, " "), Difficulty::Hard);
     }
     for (_, rules) in &tokenizer.settings().0 {

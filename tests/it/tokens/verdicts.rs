@@ -242,3 +242,9 @@ fn check_reports_each_fault_of_a_template_in_either_format() {
         Folder::llama().with_template(CHATML).with("generation_config.json", &json!({"eos_token_id": [0]}));
     assert_found(&other_end.path, "generation_config.json stops only at \"<unk>\" (0)");
 }
+
+#[test]
+fn a_word_that_llama_cpp_takes_for_a_special_token_does_not_stop_a_conversion() {
+    let folder = Folder::llama().rule("/model/vocab/<EOT>", json!(401));
+    assert!(caveats(&folder.path, &folder.cast()).contains("<EOT>"));
+}

@@ -16,7 +16,7 @@ use crate::{human, shape};
 
 /// Whether it is an adapter by itself, of any method. A model that was saved with its adapter in it is not.
 pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
-    if checkpoint.format == Format::Gguf && checkpoint.metadata.text(gguf::KIND) == Some(GGUF_KIND) {
+    if checkpoint.format.follows_ggml() && checkpoint.metadata.text(gguf::KIND) == Some(GGUF_KIND) {
         return true;
     }
     let is_peft_file = checkpoint.files.iter().any(|file| file.name.starts_with("adapter_model"));
@@ -143,13 +143,24 @@ fn add_layer(
     adjustments
         .extend(part(PartRole::UpBias)?.map(|bias| change("bias", None, Alteration::Add(bias, scale))));
 
-    let mut down = adapter.tensor(down)?;
+    let (mut up, mut down) = (adapter.tensor(up)?, adapter.tensor(down)?);
+    if layer.is_of_mlx() {
+        if up.shape().len() > 2 {
+            bail!(
+                "it adapts a stack of experts, which is not applied here for mlx-lm; merge it with mlx_lm.fuse"
+            );
+        }
+        (up, down) = (up.transposed(), down.transposed());
+    }
     let mut orientation =
         if configs.has_inputs_first(layer.name) { Orientation::Either } else { Orientation::OutputsFirst };
     if layer.is_gguf_embedding(adapter) {
         down = down.transposed();
     }
-    if layer.is_gguf_embedding(adapter) || layer.part(PartRole::EmbeddingUp).is_some() {
+    if layer.is_gguf_embedding(adapter)
+        || layer.is_mlx_embedding()
+        || layer.part(PartRole::EmbeddingUp).is_some()
+    {
         orientation = Orientation::InputsFirst;
     }
     let mut magnitude = part(PartRole::Magnitude)?;
@@ -158,7 +169,7 @@ fn add_layer(
     if !layer.part(PartRole::Magnitude).is_some_and(is_of_kohya) {
         magnitude = magnitude.map(|lengths| lengths.reshaped(&[lengths.len()]));
     }
-    for (expert, up, down) in by_expert(adapter, adapter.tensor(up)?, down) {
+    for (expert, up, down) in by_expert(adapter, up, down) {
         let (up, down) = as_matrices(&up, &down)?;
         let update = LowRank { up, down, scale, magnitude: magnitude.clone(), orientation };
         adjustments.push(change("weight", expert, Alteration::LowRank(update)));

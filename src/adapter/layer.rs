@@ -2,7 +2,6 @@
 
 use super::naming::PartRole;
 use crate::checkpoint::Checkpoint;
-use crate::format::Format;
 
 /// The entries that adapt one layer.
 pub(super) struct AdaptedLayer<'a> {
@@ -21,22 +20,35 @@ impl AdaptedLayer<'_> {
     }
 
     pub fn down(&self) -> Option<usize> {
-        self.part(PartRole::Down).or(self.part(PartRole::EmbeddingDown))
+        self.part(PartRole::Down).or(self.part(PartRole::EmbeddingDown)).or(self.part(PartRole::MlxDown))
     }
 
     pub fn up(&self) -> Option<usize> {
-        self.part(PartRole::Up).or(self.part(PartRole::EmbeddingUp))
+        self.part(PartRole::Up).or(self.part(PartRole::EmbeddingUp)).or(self.part(PartRole::MlxUp))
     }
 
     /// GGUF has the factor A of its embedding transposed.
     pub fn is_gguf_embedding(&self, adapter: &Checkpoint) -> bool {
-        adapter.format == Format::Gguf && self.name == "token_embd"
+        adapter.format.follows_ggml() && self.name == "token_embd"
+    }
+
+    pub fn is_of_mlx(&self) -> bool {
+        self.part(PartRole::MlxUp).is_some()
+    }
+
+    /// mlx-lm gives the factors of an embedding the same names as those of a linear layer.
+    pub fn is_mlx_embedding(&self) -> bool {
+        self.is_of_mlx()
+            && ["embed_tokens", "embed_in", "embeddings", "wte"].iter().any(|end| self.name.ends_with(end))
     }
 
     /// Its rank, by its shapes alone.
     pub fn rank(&self, adapter: &Checkpoint) -> Option<u64> {
         let up = &adapter.entries[self.up()?].shape;
-        if adapter.format == Format::Gguf { up.last().copied() } else { up.get(1).copied() }
+        if self.is_of_mlx() {
+            return up.first().copied();
+        }
+        if adapter.format.follows_ggml() { up.last().copied() } else { up.get(1).copied() }
     }
 
     /// What is wrong with its set of parts.

@@ -1,4 +1,4 @@
-//! What the name of an adapter's tensor says, in the spellings of PEFT, diffusers, kohya and GGUF.
+//! What the name of an adapter's tensor says, in the spellings of PEFT, diffusers, kohya, mlx-lm and GGUF.
 
 use std::borrow::Cow;
 
@@ -11,6 +11,9 @@ pub(super) enum PartRole {
     /// PEFT's factors of an embedding, whose weight has a row for each input.
     EmbeddingDown,
     EmbeddingUp,
+    /// mlx-lm's factors, which are A and B transposed.
+    MlxDown,
+    MlxUp,
     /// Scaled like the product, and added to the layer's bias.
     UpBias,
     Alpha,
@@ -49,6 +52,9 @@ const ENDINGS: &[(&str, PartRole)] = &[
     (".diff_b", PartRole::BiasDifference),
     (".weight.lora_a", PartRole::Down),
     (".weight.lora_b", PartRole::Up),
+    (".lora_a", PartRole::MlxDown),
+    (".lora_b", PartRole::MlxUp),
+    (".m", PartRole::Magnitude),
     (".lora_mid.weight", PartRole::Foreign("LoCon with a Tucker core")),
 ];
 

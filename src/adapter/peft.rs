@@ -68,7 +68,11 @@ impl PeftConfigs {
             return Self::of_diffusers(text);
         }
         // A kohya file may lie in the folder of the PEFT adapter that it was made from.
-        match adapter.adapter_config().as_object().filter(|_| !has_own_alphas(adapter)) {
+        match adapter
+            .adapter_config()
+            .as_object()
+            .filter(|_| !has_own_alphas(adapter) && mlx_scale(adapter).is_none())
+        {
             Some(settings) => Ok(Self(vec![PeftConfig::new(String::new(), settings.clone())?])),
             None => Ok(Self(Vec::new())),
         }
@@ -114,6 +118,12 @@ impl PeftConfigs {
 
     /// `None` where the adapter gives none, and its products count as they are.
     pub fn alpha(&self, adapter: &Checkpoint, layer: &AdaptedLayer) -> Result<Option<f64>> {
+        if layer.is_of_mlx() {
+            let Some(scale) = mlx_scale(adapter) else {
+                bail!("its scale is not known without the lora_parameters of mlx-lm's adapter_config.json");
+            };
+            return Ok(layer.rank(adapter).map(|rank| scale * rank as f64));
+        }
         if let Some(entry) = layer.part(PartRole::Alpha) {
             let tensor = adapter.tensor(entry)?;
             if tensor.len() != 1 {
@@ -159,6 +169,11 @@ pub(super) fn has_look_around(adapter: &Checkpoint) -> bool {
     let tables = ["rank_pattern", "alpha_pattern"].map(|key| adapter.adapter_config()[key].as_object());
     let mut patterns = tables.into_iter().flatten().flat_map(Map::keys);
     patterns.any(|pattern| LOOK_AROUNDS.iter().any(|start| pattern.contains(start)))
+}
+
+/// What mlx-lm multiplies each product by, if these are its settings.
+fn mlx_scale(adapter: &Checkpoint) -> Option<f64> {
+    adapter.adapter_config()["lora_parameters"]["scale"].as_f64()
 }
 
 fn has_peft_names(adapter: &Checkpoint) -> bool {

@@ -91,8 +91,12 @@ impl Format {
         self.traits().is_dump
     }
 
-    /// Whether it follows llama.cpp's conventions: the settings and the tokenizer are keys in its header, and its
-    /// tensors have ggml's types and names.
+    /// Whether its tensors are as ggml has them: its names, its types, and dimensions counted from the innermost.
+    pub fn follows_ggml(self) -> bool {
+        self.traits().follows_ggml
+    }
+
+    /// Whether the model's settings and its tokenizer are keys in its header.
     pub fn is_self_contained(self) -> bool {
         self.traits().is_self_contained
     }
@@ -131,7 +135,7 @@ impl Format {
         let none = Traits::default();
         match self {
             Self::Safetensors => Traits { has_side_files: true, has_shards: true, ..none },
-            Self::Gguf => Traits { is_self_contained: true, has_shards: true, ..none },
+            Self::Gguf => Traits { follows_ggml: true, is_self_contained: true, has_shards: true, ..none },
             Self::PyTorch => Traits {
                 has_side_files: true,
                 can_share_values: true,
@@ -161,6 +165,7 @@ impl Format {
 #[derive(Default)]
 struct Traits {
     is_dump: bool,
+    follows_ggml: bool,
     is_self_contained: bool,
     has_side_files: bool,
     can_share_values: bool,

@@ -27,8 +27,8 @@ impl Derivation for AsGguf {
 
 /// `peft` under the names and in the layout of `gguf`. `None` unless they are such a pair of adapters.
 pub fn as_gguf(peft: &Arc<Checkpoint>, gguf: &Checkpoint) -> Option<Result<Checkpoint>> {
-    let is_pair = peft.format != Format::Gguf
-        && gguf.format == Format::Gguf
+    let is_pair = !peft.format.follows_ggml()
+        && gguf.format.follows_ggml()
         && [peft, gguf].into_iter().all(contents::is_adapter);
     (is_pair && Translator::for_gguf(gguf).is_known())
         .then(|| view(peft, Arc::new(gguf.clone())).about(peft.address().display()))

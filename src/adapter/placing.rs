@@ -13,7 +13,7 @@ use crate::checkpoint::Checkpoint;
 use crate::description::{Description, Kind, has_gguf_names, unwrapped};
 use crate::error::{About, Result, bail};
 use crate::family::{LayoutStep, Translator};
-use crate::format::{Entry, Format, gguf, quotable};
+use crate::format::{Entry, gguf, quotable};
 use crate::human;
 use crate::tensor::Tensor;
 
@@ -127,7 +127,7 @@ impl<'a> Places<'a> {
             from_gguf: HashMap::default(),
             sole_component: OnceCell::new(),
         };
-        match (has_gguf_names(base), adapter.format == Format::Gguf) {
+        match (has_gguf_names(base), adapter.format.follows_ggml()) {
             (true, false) => places.to_gguf = Some(Translator::for_gguf(base)),
             (false, true) => places.from_gguf = gguf_names(base, entries),
             _ => {}

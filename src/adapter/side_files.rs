@@ -9,7 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
 use crate::description::{Description, TIED, has_gguf_names};
 use crate::error::{Result, bail};
-use crate::format::{Format, json};
+use crate::format::json;
 
 const CONFIG: &str = "config.json";
 /// A folder with one of these has a tokenizer.
@@ -42,7 +42,7 @@ pub(super) fn update(
     // Only a PEFT adapter has a folder of its own. Any other may lie beside the files of an unrelated model.
     let owns_its_folder = !adapter.adapter_config().is_null();
     if (owns_its_folder || new_tokens.is_some()) && has_tokenizer(adapter)? {
-        if base.format == Format::Gguf {
+        if base.format.is_self_contained() {
             take_template(view, adapter)?;
         } else {
             take_tokenizer(view, adapter)?;

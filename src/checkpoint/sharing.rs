@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashMapExt};
 
 use super::Checkpoint;
-use crate::format::{Code, Storage, listed_under, pytorch};
+use crate::format::{Code, Storage, listed_under, pytorch, quotable};
 use crate::human::counted;
 
 impl Checkpoint {
@@ -39,8 +39,16 @@ impl Checkpoint {
         if !self.format.can_share_values() {
             return notes;
         }
-        let state = self.training_state.iter().map(|entry| &*entry.name);
-        notes.extend(listed_under("the training state is left behind", state));
+        let mut state = self.training_state.iter().map(|entry| &*entry.name);
+        if let Some(first) = state.next() {
+            let count = counted(self.training_state.len(), "tensor");
+            notes.push(format!("the training state is left behind: {count}, such as {}", quotable(first)));
+        }
+        if self.ranks() > 0 && self.config().is_null() && !self.is_optimizer_state() {
+            notes.push(
+                "no config.json was found with the ranks' files; transformers needs the model's own".into(),
+            );
+        }
         notes.extend(self.unknown_extent().map(Into::into));
         let keys = || self.metadata.0.iter().map(|(key, _)| &**key);
         let objects = keys().filter(|key| key.ends_with(pytorch::CLASS_KEY)).count();

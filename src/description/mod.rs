@@ -29,8 +29,8 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::format::Entry;
 use crate::format::metadata::Array;
-use crate::format::{Entry, Format};
 use crate::shape::Shape;
 use crate::tensor::Tensor;
 
@@ -76,7 +76,7 @@ impl Description {
     /// Describes `checkpoint` as it is now, and as `class` would load it, or else its own class. Nothing is cached.
     pub fn as_class(checkpoint: &Checkpoint, class: Option<&str>) -> Self {
         // A GGUF's header is all that counts, whatever lies beside it.
-        let is_gguf = checkpoint.format == Format::Gguf;
+        let is_gguf = checkpoint.format.is_self_contained();
         let settings = Settings::of(checkpoint.config()).filter(|_| !is_gguf);
         let dimensions = match &settings {
             Some(settings) => Dimensions::of_settings(settings),
@@ -208,7 +208,7 @@ impl Description {
             Some(settings) => settings.get(TIED).truth(),
             None => checkpoint.config()[TIED].as_bool(),
         };
-        checkpoint.format != Format::Gguf && self.is_head_tied().or_else(by_settings) == Some(false)
+        !checkpoint.format.is_self_contained() && self.is_head_tied().or_else(by_settings) == Some(false)
     }
 
     /// Returns whether transformers keeps `entry` in F32 when it loads the model as `dtype`.
@@ -285,7 +285,7 @@ pub fn is_transformers(checkpoint: &Checkpoint) -> bool {
             && Description::of(checkpoint).tensors.iter().any(TensorFacts::is_by_token)
     };
     let is_named_so = checkpoint.has_standard_name() || config.is_object() && has_layers_and_end();
-    checkpoint.format != Format::Gguf && is_of_transformers && is_named_so
+    !checkpoint.format.is_self_contained() && is_of_transformers && is_named_so
 }
 
 fn is_encoder(checkpoint: &Checkpoint) -> bool {

@@ -10,7 +10,6 @@ use super::atomic::{Draft, Output, is_taken};
 use super::old_model::LOADED_FILES;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Error, Result, bail, failure};
-use crate::format::Format;
 use crate::source::Place;
 
 /// Whether `path` is a folder, or asks for one by ending in a separator.
@@ -30,7 +29,7 @@ pub(super) fn split(path: &Path) -> Result<(&Path, &Path)> {
 pub(super) fn files_of(model: &Checkpoint) -> Vec<PathBuf> {
     let mut files = model.files_read();
     if let Some(Place::Local(folder)) = &model.folder
-        && model.format != Format::Gguf
+        && !model.format.is_self_contained()
         && !model.config().is_null()
     {
         files.extend(LOADED_FILES.map(|name| folder.join(name)));

@@ -9,7 +9,7 @@ use super::transformers;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{AddedToken, key};
 use crate::error::{Result, bail};
-use crate::format::{Format, Metadata};
+use crate::format::Metadata;
 
 /// The tokens that are put before and after every text, such as BOS.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -47,7 +47,7 @@ pub(super) enum Loader<'a> {
 impl<'a> Tokenizer<'a> {
     /// transformers' tokenizer for a folder, and llama.cpp's for a GGUF. This reads side files.
     pub fn of(checkpoint: &'a Checkpoint) -> Result<Self> {
-        if checkpoint.format == Format::Gguf {
+        if checkpoint.format.is_self_contained() {
             return llama_cpp::load(&checkpoint.metadata);
         }
         let late = checkpoint.late()?;

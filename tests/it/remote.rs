@@ -248,3 +248,44 @@ fn a_cancel_ends_a_read_that_gets_no_reply() {
     cancel_scan(&url, |_| has_stalled.try_recv().is_ok());
     assert!(!server.requests().iter().any(is_past_header));
 }
+
+#[test]
+fn a_header_of_unknown_length_is_fetched_in_a_few_rounds_of_several_requests() {
+    const TEXT: usize = 3 << 20;
+    let text = |bytes: &[u8]| [&(bytes.len() as u64).to_le_bytes(), bytes].concat();
+    let mut file = [&b"GGUF\x03\0\0\0"[..], &0u64.to_le_bytes(), &(TEXT as u64 >> 10).to_le_bytes()].concat();
+    for key in 0..TEXT >> 10 {
+        file.extend(
+            [text(format!("key.{key}").as_bytes()), 8u32.to_le_bytes().into(), text(&[b'x'; 1000])].concat(),
+        );
+    }
+    let size = file.len();
+    let server = Server::start(move |request| Reply::ranged(request, &file));
+    assert_eq!(tenzr!("meta", format!("{}/m.gguf", server.url), "key.3071").out().trim().len(), 1000);
+    let longest =
+        server.requests().iter().filter_map(|request| request.range).map(|(first, last)| last - first).max();
+    assert!(server.bytes_sent() == size && server.requests().len() < 10 && longest < Some(512 << 10));
+}
+
+#[test]
+fn a_scan_gets_through_when_the_server_refuses_a_burst() {
+    let (server, url) = serve(|request| match request.number {
+        3..8 if is_past_header(request) => Reply::new(429, "").with("Retry-After: 0"),
+        _ => model(request),
+    });
+    assert_eq!(tenzr!("stats", url).json(0)["tensors"][0]["mean"].as_f64().unwrap().round(), 750_000.0);
+    assert!(server.bytes_sent() < MODEL.len() + 400_000);
+}
+
+#[test]
+fn a_distributed_checkpoint_is_read_in_place_on_a_server() {
+    let folder = crate::support::samples().join("distributed");
+    let whole = folder.join("whole");
+    let server = Server::start(move |request| match fs::read(folder.join(&request.path[1..])) {
+        Ok(file) => Reply::ranged(request, &file),
+        Err(_) => Reply::new(404, ""),
+    });
+    for rank in ["dcp/__1_0.distcp", "mesh/model_world_size_4_rank_1.pt"] {
+        tenzr!("diff", whole, format!("{}/{rank}", server.url), "--tensors-only", "-t", "layers").exits(0);
+    }
+}

@@ -33,6 +33,7 @@ use crate::control::Control;
 use crate::error::{Error, Result, bail};
 use crate::format::Code;
 use crate::importance::ImportanceMatrix;
+use crate::optimizer;
 use crate::source::Place;
 
 /// Steps that are scanned together. The one before them is read again, so each is read 1 + 1/12 times.
@@ -90,7 +91,7 @@ impl Series {
 
     /// The model of one step, if it is whole.
     pub fn open_step(&self, address: &OsStr) -> Result<Checkpoint> {
-        let checkpoint = Checkpoint::open(address, &self.lineup.options)?;
+        let checkpoint = optimizer::open(address, &self.lineup.options)?;
         checkpoint.require_all_files(&[])?;
         checkpoint.confirm_all_headers()?;
         match checkpoint.problems.iter().find(|problem| problem.code == Code::Truncated) {

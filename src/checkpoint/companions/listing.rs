@@ -6,7 +6,7 @@ use super::tokenizer::{TokenKind, Vocabulary, key};
 use super::unreadable;
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::Value;
-use crate::format::{Format, Metadata, Name, Problem, gguf, json};
+use crate::format::{Metadata, Name, Problem, gguf, json};
 use crate::human;
 
 /// How keys that hold an enumeration end, and the names of its values from 0 on.
@@ -65,7 +65,7 @@ impl Checkpoint {
 
     /// The keys of the other side files, which this reads, and what was wrong with them.
     pub fn late_listing(&self) -> (Metadata, Vec<Problem>) {
-        if self.format == Format::Gguf {
+        if self.format.is_self_contained() {
             return Default::default();
         }
         let late = match self.late() {

@@ -15,7 +15,7 @@ use serde_json::Value as Json;
 
 use super::{Checkpoint, packed};
 use crate::error::{About, Error, Result};
-use crate::format::{Code, Format, Metadata, Problem, Severity, json};
+use crate::format::{Code, Metadata, Problem, Severity, json};
 use crate::source::{Place, Source};
 use folder::{Folder, Reader};
 
@@ -89,7 +89,7 @@ impl Checkpoint {
         else {
             return false;
         };
-        self.format != Format::Gguf && (rest.starts_with('.') || rest.starts_with("-0"))
+        !self.format.is_self_contained() && (rest.starts_with('.') || rest.starts_with("-0"))
     }
 
     /// The side files beyond `config.json`. The first call reads them.
@@ -100,7 +100,7 @@ impl Checkpoint {
     /// Reads the side files of two checkpoints side by side. A failure shows when they are asked for.
     pub fn read_late_of_both(both: [&Self; 2]) {
         let [a, b] = both;
-        if both.iter().any(|side| side.format == Format::Gguf || side.companions.late.get().is_some()) {
+        if both.iter().any(|side| side.format.is_self_contained() || side.companions.late.get().is_some()) {
             return;
         }
         let parsed = tokenizer::shared(&a.companions.folder, &b.companions.folder);
@@ -130,7 +130,7 @@ impl Checkpoint {
 
     /// The metadata that has its `tokenizer.` keys: a GGUF's header, or what the side files say.
     pub fn tokenizer(&self) -> Result<&Metadata> {
-        if self.format == Format::Gguf {
+        if self.format.is_self_contained() {
             return Ok(&self.metadata);
         }
         Ok(&self.late()?.tokenizer)

@@ -138,7 +138,7 @@ impl Editor {
     fn set_in_header(&mut self, key: &str, stated: Option<KeyType>, text: &str) -> Result<()> {
         require_not_managed(key)?;
         let old = self.view.metadata.get(key);
-        let is_gguf = self.view.format == Format::Gguf;
+        let is_gguf = self.view.format.is_self_contained();
         let architecture = self.view.metadata.text(gguf::ARCHITECTURE).filter(|_| is_gguf);
         let required = architecture.and_then(|name| gguf::required_type(name, key)).map(KeyType::Scalar);
         let key_type = match (old.map(KeyType::of), stated) {
@@ -164,7 +164,7 @@ impl Editor {
 
     /// The places in side files where `key` is, or would be. None for a key of the header.
     fn homes_of(&self, key: &str) -> Result<Vec<Home>> {
-        if self.view.format == Format::Gguf || self.view.metadata.get(key).is_some() {
+        if self.view.format.is_self_contained() || self.view.metadata.get(key).is_some() {
             return Ok(Vec::new());
         }
         let is_in_model_folder = !self.view.config().is_null();

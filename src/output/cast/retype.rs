@@ -12,7 +12,7 @@ use crate::codec::Overflow;
 use crate::description::{self, Description};
 use crate::dtype::DType;
 use crate::error::{Error, Remedy, Result, bail, refuse};
-use crate::format::{Entry, Format, gguf};
+use crate::format::{Entry, gguf};
 use crate::output::header::RESHAPED_ROW;
 use crate::output::mix::{self, Choice, Guide};
 use crate::output::model::Container;
@@ -133,7 +133,7 @@ impl<'a> Retyper<'a> {
         }
         // ggml's convolutions abort on a kernel of any other type, and on F32 wherever they expect F16.
         let may_be_f32 = wish.dtype == DType::F32 && entry.dtype() != Some(DType::F16);
-        let is_run_by_ggml = self.container.is_gguf() && self.model.format == Format::Gguf;
+        let is_run_by_ggml = self.container.is_gguf() && self.model.format.follows_ggml();
         let is_guarded = is_run_by_ggml && !wish.is_singled_out && !self.options.keeps_type;
         if is_guarded && mix::is_kernel(entry) && wish.dtype != DType::F16 && !may_be_f32 {
             return Choice { dtype: DType::F16, note: Some("ggml needs convolution kernels in F16") };

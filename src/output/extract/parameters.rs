@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use crate::checkpoint::Checkpoint;
 use crate::description::{Block, Description, Kind, has_gguf_names, plain_tensor};
 use crate::error::{Remedy, Result, bail, refuse};
-use crate::format::Format;
 use crate::human;
 use crate::tensor::Tensor;
 
@@ -58,7 +57,7 @@ struct Home {
 pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<Parameter>> {
     for model in models {
         let address = model.address().display();
-        if model.format == Format::Gguf || has_gguf_names(model) {
+        if model.format.follows_ggml() || has_gguf_names(model) {
             bail!(
                 "{address}: a PEFT adapter needs the names and layouts of transformers, which a GGUF does not have"
             );

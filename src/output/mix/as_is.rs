@@ -1,7 +1,7 @@
 //! Which tensors llama.cpp needs in the type that they have.
 
 use crate::checkpoint::Checkpoint;
-use crate::format::{Entry, Format, gguf};
+use crate::format::{Entry, gguf};
 use crate::importance::setting;
 use crate::shape;
 
@@ -51,7 +51,7 @@ pub fn needs_as_is(checkpoint: &Checkpoint, entry: &Entry) -> bool {
     }
     let is_other_parameter =
         name.contains('.') && !MATRIX_ENDINGS.iter().any(|ending| name.ends_with(ending));
-    if is_other_parameter && (checkpoint.format == Format::Gguf || is_for_llama_cpp(checkpoint)) {
+    if is_other_parameter && (checkpoint.format.follows_ggml() || is_for_llama_cpp(checkpoint)) {
         return true;
     }
     let architecture = checkpoint.metadata.text(gguf::ARCHITECTURE).unwrap_or("");

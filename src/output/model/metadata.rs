@@ -81,7 +81,7 @@ impl NewModel {
     }
 
     fn suit_safetensors(&mut self, source: &Checkpoint) {
-        if source.format == Format::Gguf {
+        if source.format.is_self_contained() {
             // These describe the GGUF's storage, not the model.
             self.drop_keys(|key| [gguf::ALIGNMENT, QUANTIZATION_VERSION].contains(&key));
             self.drop_mix_labels();
@@ -92,7 +92,7 @@ impl NewModel {
     }
 
     fn suit_gguf(&mut self, source: &Checkpoint) {
-        if source.format != Format::Gguf {
+        if !source.format.is_self_contained() {
             let note = "this GGUF holds tensors only, with no architecture or vocabulary, so llama.cpp cannot run it";
             self.notes.push(note.into());
         }

@@ -17,7 +17,7 @@ use super::tokenizer::{Splitter, Tokenizer};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
 use crate::error::Result;
-use crate::format::{Code, Format, Metadata, Problem};
+use crate::format::{Code, Metadata, Problem};
 
 /// The result of checking a tokenizer and its chat templates.
 #[derive(Default)]
@@ -53,7 +53,7 @@ pub fn check(checkpoint: &Checkpoint) -> Findings {
             }
         }
     }
-    if checkpoint.format != Format::Gguf
+    if !checkpoint.format.is_self_contained()
         && let Some(saved) = checkpoint.late().ok().and_then(|late| late.saved_tokenizer.as_ref())
     {
         findings.problems.extend(text::of_saved_file(saved));

@@ -11,8 +11,8 @@ use super::tokenizer::Tokenizer;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{Saved, key, model};
 use crate::error::Result;
+use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
-use crate::format::{Format, Metadata};
 use splitting::Runnable;
 
 /// Ids that change what a text becomes, or where an answer ends. That of padding does neither.
@@ -72,7 +72,7 @@ impl<'a> Side<'a> {
     /// `None` if its side files cannot be read, which becomes one of the `caveats`.
     fn read(checkpoint: &'a Checkpoint, caveats: &mut Vec<String>) -> Option<Self> {
         let title = &checkpoint.title;
-        if checkpoint.format != Format::Gguf {
+        if !checkpoint.format.is_self_contained() {
             match checkpoint.late() {
                 Ok(late) => caveats.extend(late.problems.iter().map(|problem| format!("{title}: {problem}"))),
                 Err(cause) => caveats.push(format!("{title}: its tokenizer was not compared: {cause}")),
@@ -82,7 +82,7 @@ impl<'a> Side<'a> {
     }
 
     fn is_gguf(&self) -> bool {
-        self.checkpoint.format == Format::Gguf
+        self.checkpoint.format.is_self_contained()
     }
 
     fn saved(&self) -> Option<&'a Saved> {

@@ -5,7 +5,7 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{key, model};
 use crate::error::Result;
 use crate::format::metadata::Value;
-use crate::format::{Format, Metadata, gguf};
+use crate::format::{Metadata, gguf};
 use crate::human;
 use crate::tokens::Vocabulary;
 use crate::tokens::convert::{self, Reference};
@@ -187,7 +187,7 @@ pub(super) fn compare_as_written(sides: [&Side; 2], out: &mut Comparison) {
 fn written_rules(checkpoint: &Checkpoint) -> Metadata {
     const COMPARED_ELSEWHERE: [&str; 5] = [key::MODEL, key::TOKENS, key::TYPES, key::SCORES, key::MERGES];
     let mut rules = Metadata::default();
-    if checkpoint.format == Format::Gguf {
+    if checkpoint.format.is_self_contained() {
         let is_rule = |key: &str| {
             key.starts_with("tokenizer.ggml.")
                 && !key.ends_with("_token_id")

@@ -11,7 +11,6 @@ use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::engine::{Answer, Query};
 use crate::error::{Remedy, Result, refuse};
-use crate::format::Format;
 use crate::human;
 use crate::output::edit::plan;
 use crate::output::model::{is_model_folder, stem_of};
@@ -33,7 +32,7 @@ struct Writing(Arc<Checkpoint>);
 pub fn form(view: &Arc<Checkpoint>) -> Form {
     let ending = if is_model_folder(view) {
         "/"
-    } else if view.format == Format::Gguf {
+    } else if view.format.is_self_contained() {
         ".gguf"
     } else {
         ".safetensors"

@@ -11,7 +11,6 @@ use super::target::{SIDES, Target};
 use crate::analysis::moments::Moments;
 use crate::engine::Subject;
 use crate::engine::queries::Statistics;
-use crate::format::Format;
 use crate::human::{self, significant};
 use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Cut};
@@ -60,7 +59,7 @@ pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bo
     let figures = [
         Some(("size", human::bytes(entry.bytes))),
         entry.boxes().is_none().then(|| ("offset", format!("{:#x}", entry.offset))),
-        (checkpoint.format == Format::Gguf).then(|| ("ne", human::index(&reversed))),
+        (checkpoint.format.follows_ggml()).then(|| ("ne", human::index(&reversed))),
         (checkpoint.files.len() > 1).then(|| ("in", checkpoint.whereabouts(entry).into())),
     ];
     if !is_cramped {

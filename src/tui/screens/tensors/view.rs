@@ -157,7 +157,11 @@ impl TensorList {
         const LEAST_ROOM: usize = 12;
         let (&[entry], None) = (&self.order[row.places.clone()], row.is_open) else { return None };
         let alias = self.checkpoint.entries[entry].alias.as_ref().filter(|_| room >= LEAST_ROOM)?;
-        Some(Span::styled(format!("  {}", human::shorten(alias, room - 2)), theme::DIM))
+        // A node's name is a path that ends in its operator. The parts just before that tell it from the others.
+        let module = alias.rsplit_once('/').map_or(&***alias, |(module, _)| module);
+        let mut endings = module.match_indices('/').map(|(slash, _)| &module[slash + 1..]);
+        let shown = endings.find(|ending| ending.len() + 2 <= room).unwrap_or(module);
+        Some(Span::styled(format!("  {}", human::shorten(shown, room - 2)), theme::DIM))
     }
 
     fn is_renamed(&self, entry: usize) -> bool {

@@ -236,14 +236,19 @@ impl Checkpoint {
 
     /// Its format, architecture and size, each in a word or two.
     pub fn facts(&self) -> Vec<String> {
-        let parameters = self.parameters();
+        self.facts_with(self.parameters())
+    }
+
+    /// As [`Self::facts`], for a count of `parameters` that knows the model's buffers and ties.
+    pub fn facts_with(&self, parameters: u64) -> Vec<String> {
+        let values = self.parameters();
         let bytes = self.tensor_bytes();
         let mut facts = vec![format!("{} {}", self.format.label(), self.version).trim_end().into()];
         facts.extend(self.architecture().map(|name| human::truncate(name, 24).into()));
         facts.push(format!("{} params", human::magnitude(parameters)));
         facts.push(human::bytes(bytes));
-        if parameters > 0 {
-            facts.push(format!("{:.1} bits/weight", bytes as f64 * 8.0 / parameters as f64));
+        if values > 0 {
+            facts.push(format!("{:.1} bits/weight", bytes as f64 * 8.0 / values as f64));
         }
         facts.extend(self.metadata.number(gguf::FILE_TYPE).and_then(gguf::file_type_name).map(Into::into));
         if self.ranks() > 0 {

@@ -100,6 +100,8 @@ impl<'a> Sorter<'a> {
         let has_stack = modules.iter().any(is_stack);
         let guess = |module: &Module| match self.has_gguf_names {
             true => known(module),
+            // Stages such as `layer1` to `layer4` run in the order of their numbers, wherever each name usually is.
+            false if is_stack(module) && module.word.ends_with(char::is_numeric) => Some(MIDDLE),
             false => self
                 .place_by_shape(module, has_stack)
                 .or_else(|| stage_of(module.word))

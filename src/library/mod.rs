@@ -15,6 +15,7 @@ pub use stores::{Store, stores};
 use crate::adapter;
 use crate::checkpoint::{Checkpoint, Options};
 use crate::control::Control;
+use crate::description::Description;
 use crate::error::{Error, Result};
 use crate::format::{Format, gguf};
 use crate::source::Listings;
@@ -118,7 +119,7 @@ impl Headers {
             format: Some(checkpoint.format),
             architecture: checkpoint.architecture().map(Into::into),
             is_adapter: adapter::is_adapter(checkpoint),
-            parameters: Some(checkpoint.parameters()),
+            parameters: Some(Description::of(checkpoint).parameters(checkpoint)),
             dtype: recipe.or_else(|| main_type(checkpoint)).map(Into::into),
             bytes: checkpoint.file_bytes(),
             problem: first_error.map(ToString::to_string),

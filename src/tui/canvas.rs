@@ -17,6 +17,9 @@ use crate::human;
 use crate::palette::Raster;
 use crate::request::remedy::explained;
 
+/// The glyph of bars that keep their colours under the cursor.
+pub const STACKED_BAR: &str = "▆";
+
 /// How much a pane showed, which its keys need to know.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Extent {
@@ -171,7 +174,14 @@ impl<'a> Canvas<'a> {
 
     /// Shows the cursor on `area`. A click there opens what it is on.
     pub fn cursor(&mut self, area: Rect) {
-        self.tint(area, theme::cursor(self.is_focused()));
+        let style = theme::cursor(self.is_focused());
+        for position in area.positions() {
+            if let Some(cell) = self.buffer.cell_mut(position) {
+                // The colours of a stacked bar carry its meaning.
+                let is_bar = cell.symbol() == STACKED_BAR;
+                cell.set_style(if is_bar { Style { fg: None, ..style } } else { style });
+            }
+        }
         if self.is_focused() {
             self.clickable(area, Action::Enter);
         }

@@ -57,7 +57,7 @@ struct Scan {
 impl OpenModel {
     pub fn new(checkpoint: Arc<Checkpoint>) -> Self {
         Self {
-            facts: checkpoint.facts(),
+            facts: checkpoint.facts_with(Description::of(&checkpoint).parameters(&checkpoint)),
             adapter_facts: adapter::Summary::of(&checkpoint).map(|summary| summary.facts().join(" · ")),
             current: None,
             wanted: None,

@@ -11,7 +11,7 @@ use crate::anatomy::{self, Part, PartKind, Size};
 use crate::human;
 use crate::palette::Rgb;
 use crate::tui::action::{Action, Motion};
-use crate::tui::canvas::{Canvas, Extent};
+use crate::tui::canvas::{Canvas, Extent, STACKED_BAR};
 use crate::tui::theme::{self, Colors};
 
 const WIDEST_BAR: u16 = 40;
@@ -175,7 +175,7 @@ fn bar(part: &Part, measure: fn(Size) -> u64, largest: u64, width: usize, colors
         };
         return Line::from(Span::styled(speck, theme::color(colour(main))));
     }
-    let glyph = if colors == Colors::None { "■" } else { "▆" };
+    let glyph = if colors == Colors::None { "■" } else { STACKED_BAR };
     let mut spans = Vec::new();
     let (mut sum, mut drawn) = (0u64, 0);
     for kind in PartKind::ALL {

@@ -1,6 +1,7 @@
 //! What a model is: its parts, and the memory that it takes.
 
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::anatomy::{Summary, memory};
@@ -13,6 +14,9 @@ use crate::tui::widgets::parts::{self, PartsView};
 const LABEL_WIDTH: u16 = 13;
 const CELL_WIDTH: u16 = 10;
 const FIT_WIDTH: u16 = 22;
+const LEAST_BAR: u16 = 16;
+const WIDEST_BAR: u16 = 60;
+const CACHE: Style = Style::new().fg(theme::color(theme::CATEGORIES[6]));
 /// Sizes of graphics cards and of machines, in GiB.
 const USUAL_SIZES: [u64; 18] = [1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 192, 256, 512, 1024];
 
@@ -82,15 +86,26 @@ impl SummaryView {
             canvas.line(row.cut_left(CELL_WIDTH), Line::styled(heading, theme::DIM).right_aligned());
         }
         row.cut_left(3);
+        let fit_heading = row.cut_left(FIT_WIDTH - 3);
         canvas.line(
-            row,
+            fit_heading,
             vec![
                 Span::styled(summary.fit_heading(), theme::DIM),
                 Span::styled(memory::size_text(self.memory), theme::KEY),
             ],
         );
-        canvas.clickable(row, set_memory);
+        canvas.clickable(fit_heading, set_memory);
 
+        let longest_cache = contexts.last().and_then(|&context| summary.cache_bytes(context)).unwrap_or(0);
+        let largest = summary.size.bytes.saturating_add(longest_cache);
+        if let Some(&longest) = contexts.last().filter(|_| row.width >= LEAST_BAR + 8) {
+            let key = |colour, text: String| [Span::styled("■ ", colour), Span::styled(text, theme::DIM)];
+            let keys = [
+                key(theme::DIM, "weights  ".into()),
+                key(CACHE, format!("cache at {}", memory::context_text(longest))),
+            ];
+            canvas.line(row, keys.concat());
+        }
         for weights in summary.main_weights(types) {
             let mut row = area.cut_top(1);
             canvas
@@ -105,10 +120,31 @@ impl SummaryView {
             row.cut_left(3);
             let fit = summary.fit(weights.bytes, self.memory);
             let style = if fit == memory::Fit::No { theme::WARNING } else { theme::GOOD };
-            canvas.line(row, Span::styled(fit.text(summary.context_length), style));
+            canvas.line(row.cut_left(FIT_WIDTH - 3), Span::styled(fit.text(summary.context_length), style));
+            self.draw_bar(canvas, row, [weights.bytes, longest_cache], largest);
         }
         area.cut_left(2);
         canvas.note(area, &summary.memory_note(), theme::DIM);
+    }
+
+    /// The weights and the cache, with a mark at the size to fit in if that is within the `largest` total.
+    fn draw_bar(&self, canvas: &mut Canvas, row: Rect, [weights, cache]: [u64; 2], largest: u64) {
+        if row.width < LEAST_BAR {
+            return;
+        }
+        let width = f64::from(row.width.min(WIDEST_BAR) - 1);
+        let cells = |bytes: u64| (bytes as f64 / largest.max(1) as f64 * width).round() as usize;
+        let of_cache = cells(weights.saturating_add(cache)) - cells(weights);
+        canvas.line(
+            row,
+            vec![
+                Span::styled("■".repeat(cells(weights)), theme::DIM),
+                Span::styled("■".repeat(of_cache), CACHE),
+            ],
+        );
+        if self.memory < largest {
+            canvas.put(row.x + cells(self.memory) as u16, row.y, '┃', theme::KEY);
+        }
     }
 }
 

@@ -169,13 +169,16 @@ impl GroupMapView {
     }
 
     fn draw_cursor(&self, canvas: &mut Canvas, grid: &Grid) {
-        let place = grid.place_of(self.layer, self.group);
-        if grid.has_numbers() {
-            return canvas.cursor(place);
+        let mut place = grid.place_of(self.layer, self.group);
+        if !grid.has_numbers() {
+            place = Rect { x: place.x + place.width.saturating_sub(1) / 2, width: 1, ..place };
+            canvas.line(place, "◆");
         }
-        let middle = Rect { x: place.x + place.width.saturating_sub(1) / 2, width: 1, height: 1, ..place };
-        canvas.line(middle, "◆");
-        canvas.cursor(middle);
+        canvas.cursor(place);
+        // The usual blue would vanish among the cells.
+        if canvas.colors != Colors::None {
+            canvas.tint(place, theme::STRONG.fg(theme::color(DARK_INK)).bg(theme::color(theme::WHITE)));
+        }
     }
 
     fn draw_ranking(&self, canvas: &mut Canvas, mut area: Rect, ranking: &[(usize, usize, f64)]) {

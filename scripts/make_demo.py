@@ -1,12 +1,14 @@
 """Cuts the built-in demo models out of SmolLM2-135M, its Instruct tuning and ResNet-18.
 
-    make_demo.py BASE/ INSTRUCT/ RESNET/
+    make_demo.py BASE/ INSTRUCT/ RESNET/ TENZR_TUI
 
-Needs torch, safetensors and gguf. Writes into assets/demo.
+Needs torch, safetensors, gguf and a build of tenzr-tui, which converts the tuning. Writes into assets/demo.
 """
 
 import json
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import gguf
@@ -22,7 +24,7 @@ EXPERTS, EXPERTS_USED, EXPERT_WIDTH, MIXTURE_WIDTH = 12, 2, 32, 64
 CONTEXT = 8192
 # Each dimension of the model, and how much of it is kept.
 KEPT = {49152: TOKENS, 576: WIDTH, 1536: MLP_WIDTH}
-TYPES = {"embed_tokens": "Q8_0", "v_proj": "Q8_0", "down_proj": "Q5_1", "k_proj": "Q5_0"}
+TYPES = ["Q4_0", "token_embd=Q8_0", "attn_v=Q8_0", "ffn_down=Q5_1", "attn_k=Q5_0"]
 CREDIT = "Corners of the first layers of {} (Apache-2.0). Not a working model."
 
 
@@ -63,9 +65,16 @@ def finish(writer: gguf.GGUFWriter) -> None:
     writer.close()
 
 
-def write_base(folder: Path) -> None:
-    metadata = {"format": "pt", "description": CREDIT.format("HuggingFaceTB/SmolLM2-135M")}
-    save_file(corners(folder), OUT / "base.safetensors", metadata)
+def small_tokenizer(folder: Path) -> dict:
+    """Its first tokens, and the merges among them."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    model = tokenizer["model"]
+    kept = {token: index for token, index in model["vocab"].items() if index < TOKENS}
+    merges = [merge for merge in model["merges"] if {merge.replace(" ", ""), *merge.split()} <= kept.keys()]
+    return tokenizer | {"model": model | {"vocab": kept, "merges": merges}}
+
+
+def write_side_files(folder: Path, into: Path) -> None:
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -78,17 +87,29 @@ def write_base(folder: Path) -> None:
         "max_position_embeddings": CONTEXT,
         "tie_word_embeddings": True,
     }
-    (OUT / "base-config.json").write_text(json.dumps(config, indent=2) + "\n")
+    into.mkdir(exist_ok=True)
+    (into / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+    (into / "tokenizer.json").write_text(json.dumps(small_tokenizer(folder), ensure_ascii=False) + "\n")
+    (into / "tokenizer_config.json").write_text((folder / "tokenizer_config.json").read_text())
 
 
-def write_quantized(folder: Path) -> None:
-    writer = gguf.GGUFWriter(OUT / "instruct-quantized.gguf", "demo")
-    writer.add_description(CREDIT.format("HuggingFaceTB/SmolLM2-135M-Instruct"))
-    writer.add_license("apache-2.0")
-    writer.add_block_count(LAYERS)
-    for name, tensor in corners(folder).items():
-        add_tensor(writer, name, tensor, TYPES.get(name.split(".")[-2], "Q4_0"))
-    finish(writer)
+def write_base(folder: Path) -> None:
+    metadata = {"format": "pt", "description": CREDIT.format("HuggingFaceTB/SmolLM2-135M")}
+    save_file(corners(folder), OUT / "base.safetensors", metadata)
+    write_side_files(folder, OUT / "base")
+
+
+def write_quantized(folder: Path, program: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        small, converted = Path(scratch) / "instruct", Path(scratch) / "instruct.gguf"
+        write_side_files(folder, small)
+        save_file(corners(folder), small / "model.safetensors", {"format": "pt"})
+        types = [f"--to={rule}" for rule in TYPES]
+        subprocess.run([program, "cast", small, *types, "-o", converted], check=True)
+        credit = CREDIT.format("HuggingFaceTB/SmolLM2-135M-Instruct")
+        keys = [f"--set=general.description={credit}", "--set=general.license=apache-2.0"]
+        output = OUT / "instruct-quantized.gguf"
+        subprocess.run([program, "edit", converted, *keys, "--force", "-o", output], check=True)
 
 
 def add_mixture_keys(writer: gguf.GGUFWriter, folder: Path) -> None:
@@ -107,15 +128,13 @@ def add_mixture_keys(writer: gguf.GGUFWriter, folder: Path) -> None:
     writer.add_expert_count(EXPERTS)
     writer.add_expert_used_count(EXPERTS_USED)
     writer.add_layer_norm_rms_eps(1e-5)
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())["model"]
-    tokens = sorted(tokenizer["vocab"], key=tokenizer["vocab"].get)[:TOKENS]
+    tokenizer = small_tokenizer(folder)["model"]
+    tokens = sorted(tokenizer["vocab"], key=tokenizer["vocab"].get)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types([3 if token.startswith("<") and len(token) > 2 else 1 for token in tokens])
-    writer.add_token_merges(
-        [merge for merge in tokenizer["merges"] if {merge.replace(" ", ""), *merge.split()} <= set(tokens)]
-    )
+    writer.add_token_merges(tokenizer["merges"])
     writer.add_bos_token_id(0)
     writer.add_eos_token_id(0)
 
@@ -149,8 +168,8 @@ def write_resnet(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    base, instruct, resnet = map(Path, sys.argv[1:])
+    base, instruct, resnet, program = map(Path, sys.argv[1:])
     write_base(base)
-    write_quantized(instruct)
+    write_quantized(instruct, program)
     write_mixture(base)
     write_resnet(resnet)

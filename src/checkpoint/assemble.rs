@@ -40,9 +40,7 @@ impl Checkpoint {
         if checkpoint.format.is_dump() {
             checkpoint.settle_dump(Expected::default()).about(&place)?;
         }
-        if let Some(config) = demo::config(address) {
-            checkpoint.replace_companions(&[("config.json".into(), Some(config.into()))].into());
-        }
+        checkpoint.replace_side_files(demo::side_files(address));
         checkpoint.report_repeated_names();
         if !options.raw {
             packed::combine(&mut checkpoint);

@@ -1,5 +1,7 @@
 //! The built-in models, and a short training run. `assets/README.md` says where they come from.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -18,6 +20,9 @@ macro_rules! files {
 
 const FILES: &[(&str, &[u8])] = files![
     "base.safetensors",
+    "base/config.json",
+    "base/tokenizer.json",
+    "base/tokenizer_config.json",
     "instruct-quantized.gguf",
     "mixture.gguf",
     "resnet.safetensors",
@@ -46,9 +51,13 @@ pub fn source(address: &OsStr) -> Option<Source> {
     Some(Source::memory(name, bytes))
 }
 
-/// The `config.json` of the built-in model at `address`, if it has one.
-pub(super) fn config(address: &OsStr) -> Option<&'static str> {
-    (address == ADDRESSES[0]).then_some(include_str!("../../assets/demo/base-config.json"))
+/// The side files of the built-in model at `address`, by their names.
+pub(super) fn side_files(address: &OsStr) -> BTreeMap<String, Option<Arc<Source>>> {
+    if address != ADDRESSES[0] {
+        return BTreeMap::new();
+    }
+    let with_source = |name: &str| Some((name.into(), Some(source(format!("demo://base/{name}").as_ref())?.into())));
+    ["config.json", "tokenizer.json", "tokenizer_config.json"].into_iter().filter_map(with_source).collect()
 }
 
 /// The checkpoints of [`RUN`].

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::compare::{Comparison, Pair, PairedBy, same_shape};
+use super::compare::{Comparison, Pair, same_shape};
 use super::moments::moments;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::description::{Axis, Description, Dimensions, Heads, Projection};
 use crate::error::Result;
-use crate::format::Format;
 use crate::tensor::{Span, Tensor};
 
 /// More heads or experts in a layer than any model has. A file could claim billions.
@@ -128,7 +127,6 @@ impl Grouping {
         )
     }
 
-    /// That of a side which the comparison takes as it is stored, since a layout step may move the axes.
     pub fn of_pair(comparison: &Comparison, pair: usize) -> Option<Self> {
         let pair = &comparison.pairs[pair];
         let shape = comparison.shape(pair, 0)?;
@@ -248,20 +246,14 @@ impl PairValues {
     }
 }
 
-/// The sides of `pair`, each with its entry, whose description fits the values as they are compared. A conversion
-/// lays out the folder's tensor, and leaves the GGUF's as it is.
+/// The models and entries of those sides of `pair` that are compared as they are stored. A layout step may move the
+/// axes, so the description of any other side does not fit.
 pub fn described_sides<'a>(
     comparison: &'a Comparison,
     pair: &'a Pair,
 ) -> impl Iterator<Item = (&'a Checkpoint, usize)> {
-    let is_laid_out = pair.transform().is_some();
-    let sides = comparison
-        .sides
-        .iter()
-        .zip(&pair.sides)
-        .filter_map(|(model, side)| Some((&**model, side.as_ref()?.entries[0])));
-    let is_converted = move |model: &Checkpoint| {
-        pair.paired_by == Some(PairedBy::Convention) && model.format == Format::Gguf
-    };
-    sides.filter(move |(model, _)| !is_laid_out || is_converted(model))
+    let sides = comparison.sides.iter().zip(&pair.sides);
+    sides.filter_map(|(model, side)| {
+        Some((&**model, side.as_ref().filter(|side| side.is_as_stored())?.entries[0]))
+    })
 }

@@ -1,9 +1,9 @@
 //! The built-in models, and a short training run. `assets/README.md` says where they come from.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::source::Source;
 
@@ -56,7 +56,8 @@ pub(super) fn side_files(address: &OsStr) -> BTreeMap<String, Option<Arc<Source>
     if address != ADDRESSES[0] {
         return BTreeMap::new();
     }
-    let with_source = |name: &str| Some((name.into(), Some(source(format!("demo://base/{name}").as_ref())?.into())));
+    let with_source =
+        |name: &str| Some((name.into(), Some(source(format!("demo://base/{name}").as_ref())?.into())));
     ["config.json", "tokenizer.json", "tokenizer_config.json"].into_iter().filter_map(with_source).collect()
 }
 

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::flags::{Paths, Selection, Style};
+use super::groups::GroupFlag;
 use super::table::Table;
 use super::{console, unless_closed};
 use crate::analysis::census::Census;
@@ -21,6 +22,7 @@ use crate::control::Control;
 use crate::description::Description;
 use crate::error::{About, Result, bail};
 use crate::human::{self, significant};
+use crate::output::groups::{self, GroupRow};
 use crate::output::json;
 use crate::request::reading::Reading;
 use crate::tensor::Tensor;
@@ -54,6 +56,8 @@ pub struct Request {
     /// List the rows with the highest cosine to this one, given by its number or its token; --rows says how many
     #[arg(long, value_name = "ROW", allow_hyphen_values = true)]
     near: Option<String>,
+    #[command(flatten)]
+    groups: GroupFlag,
     #[command(flatten)]
     style: Style,
 }
@@ -93,6 +97,8 @@ struct Measured<'a> {
     weakest_rows: Vec<Row>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     strongest_rows: Vec<Row>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    by: Vec<GroupRow>,
     #[serde(skip_serializing_if = "Option::is_none")]
     nearest_rows: Option<Vec<NearRow>>,
 }
@@ -139,6 +145,7 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     let measured = console::with_progress(|control| {
         let extras = [
             request.hist.is_some(),
+            request.groups.by.is_some(),
             !request.quantiles.is_empty(),
             request.rows.is_some() || request.near.is_some(),
             request.near.is_some(),
@@ -157,6 +164,7 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     });
     checkpoint.verify()?;
     let measured = measured?;
+    request.groups.require_any(measured.iter().map(|tensor| &tensor.by))?;
     let unreadable: Vec<&str> = spoiled.iter().map(|&index| &*checkpoint.entries[index].name).collect();
     if request.style.json {
         unless_closed(json::write(out, &Report { tensors: &measured, unreadable: &unreadable }))?;
@@ -206,6 +214,10 @@ fn measure<'a>(
         quantiles: request.quantiles.iter().enumerate().map(quantile).collect(),
         weakest_rows,
         strongest_rows,
+        by: request
+            .groups
+            .by
+            .map_or(Ok(Vec::new()), |by| groups::of_entry(checkpoint, index, by, control))?,
         nearest_rows: nearest_rows.transpose()?,
     })
 }
@@ -244,6 +256,7 @@ fn extreme_rows(checkpoint: &Checkpoint, entry: usize, norms: &[f64], count: usi
 
 fn print(measured: &[Measured], request: &Request, out: &mut impl Write) -> Result<()> {
     print_figures(measured, request, out)?;
+    request.groups.print(measured.iter().map(|tensor| (tensor.name, &tensor.by[..])), out)?;
     for tensor in measured {
         let name = human::printable(tensor.name);
         if let Some(histogram) = &tensor.histogram {

@@ -241,7 +241,11 @@ impl<'a> Canvas<'a> {
         let labels = labels.unwrap_or_else(|| labels_within((1, "")));
         for (label, &(_, action, is_current)) in labels.into_iter().zip(tabs).rev() {
             let area = row.cut_right(label.width() as u16);
+            let has_digit = label.trim_start().starts_with(|first: char| first.is_ascii_digit());
             self.line(area, Span::styled(label, if is_current { theme::CURSOR } else { theme::DIM }));
+            if has_digit && !is_current {
+                self.tint(Rect { x: area.x + 1, width: 1, ..area }.intersection(area), theme::ACCENT);
+            }
             self.clickable(area, action);
         }
     }

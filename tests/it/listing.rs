@@ -53,7 +53,7 @@ fn statistics_come_first_for_the_rows_in_view_and_only_for_what_passes_the_filte
 
 #[test]
 fn a_group_s_pane_breaks_down_its_children() {
-    let mut explorer = Explorer::open(&ADDRESSES[..1], 140, 40);
+    let mut explorer = Explorer::open(&ADDRESSES[..1], 200, 40);
     explorer.click("▾ layers").shows("0–5 × 6").shows("6 heads of 16").shows("of the model");
 }
 

@@ -33,10 +33,10 @@ fn screens_match_their_snapshots() {
 #[test]
 fn the_list_filters_sorts_and_folds() {
     let mut explorer = Explorer::open(&ADDRESSES[1..], 140, 40);
-    explorer.press("/ dtype:Q5_1 Space !layers.0 Enter").shows("5 of 56").hides("q_proj");
-    explorer.press("Esc s s s").shows("size ▼").press("f").shows("model.layers.5.mlp.down_proj.weight");
+    explorer.press("/ dtype:Q5_1 Space !blk.0 Enter").shows("5 of 56").hides("attn_q");
+    explorer.press("Esc s s s").shows("size ▼").press("f").shows("blk.5.ffn_down.weight");
     explorer.press("t").shows("max |x|").press("t").hides("max |x|");
-    explorer.press("f * *").shows("▸ model").hides("embed_tokens").shows("bytes by type");
+    explorer.press("f * * g").shows("▸ blk").shows("bytes by type");
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn jumps_find_the_extremes_and_a_heatmap_cannot_hide_one() {
         .press("m y")
         .shows("[123, 45] = -7.0");
     assert_eq!(explorer.requests, [Request::Copy("-7.0".into())]);
-    explorer.press("]").shows("RMS of each cell").shows("█   ").shows("!");
+    explorer.press("]").shows("RMS of each cell").shows("largest cell 0.96").shows("!");
     explorer.press("p").shows("largest cell 7").shows("!").press("↓ ↑ → ← Enter").shows("[123, 45] = -7.0");
     let image = folder.path().join("w.png");
     explorer.press(&format!("] i Ctrl-U {} Enter", image.display())).shows("Saved");

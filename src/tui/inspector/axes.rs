@@ -165,7 +165,8 @@ impl Meaning {
     /// The token at `index`, in at most `width` columns.
     pub fn token(&self, index: u64, width: usize) -> Option<String> {
         let token = self.tokens.as_ref()?.text(index as usize)?;
-        Some(human::truncate(&human::printable(&token), width).into())
+        // A space at its start tells a word from the end of one.
+        Some(human::truncate(&human::printable(&token).replace(' ', "·"), width).into())
     }
 
     /// About `most` labels for the indices in `shown`: at the starts of heads, or else at round numbers.

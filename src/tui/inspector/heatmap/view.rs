@@ -171,7 +171,7 @@ fn draw_row_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Axis, meaning: &Me
         canvas.put(edge.x, y, '╶', theme::FRAME);
     }
     for cell in (0..area.height).filter(|_| has_heads) {
-        canvas.put(edge.x, edge.y + cell, '┃', band_style(axis, &ticks, cell));
+        canvas.put(edge.x, edge.y + cell, '▌', band_style(axis, &ticks, cell));
     }
 }
 
@@ -187,7 +187,7 @@ fn draw_column_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Axis, meaning: 
         }
     }
     for cell in (0..area.width).filter(|_| has_heads && !area.is_empty()) {
-        canvas.put(area.x + cell, area.y, '━', band_style(axis, &ticks, cell));
+        canvas.put(area.x + cell, area.y, '▂', band_style(axis, &ticks, cell));
     }
 }
 

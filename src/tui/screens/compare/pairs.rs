@@ -10,6 +10,7 @@ use crate::analysis::compare::{Comparison, Outcome, Totals};
 use crate::analysis::group_map::GroupMap;
 use crate::analysis::groups::By;
 use crate::analysis::layers::LayerMap;
+use crate::anatomy;
 use crate::checkpoint::select::Filter;
 use crate::engine::{State, Ticket};
 use crate::tui::action::Action;
@@ -175,7 +176,7 @@ impl Pairs {
         }
         self.aspect = aspect;
         if aspect == Aspect::Map && self.map.is_none() {
-            let layers = LayerMap::of(self.comparison.pairs.iter().map(|pair| pair.name()));
+            let layers = layers_of(&self.comparison);
             let of_groups =
                 |by| GroupMap::of_comparison(&self.comparison, &layers, by).map(GroupMapView::new);
             self.group_maps = [By::Head, By::Expert].into_iter().filter_map(of_groups).collect();
@@ -266,6 +267,16 @@ impl Pairs {
             (0..comparison.pairs.len()).filter_map(|pair| comparison.outcome(pair)).map(Outcome::severity);
         self.worst = errors.filter(|error| error.is_finite()).fold(LEAST_FULL_BAR, f64::max);
     }
+}
+
+/// The pairs by layer and role, in the order in which side A runs them. What only B has comes after.
+fn layers_of(comparison: &Comparison) -> LayerMap {
+    let ranks = comparison.sides.each_ref().map(|side| anatomy::ranks(side));
+    let rank = |pair: usize| match comparison.file_order(pair) {
+        (0, entry) => ranks[0][entry],
+        (_, entry) => ranks[0].len() + ranks[1][entry],
+    };
+    LayerMap::of(comparison.pairs.iter().map(|pair| pair.name())).in_order(rank)
 }
 
 /// The item that follows `current`, or else the first.

@@ -12,9 +12,9 @@ use summary::SummaryView;
 
 use crate::analysis::group_map::GroupMap;
 use crate::analysis::groups::By;
-use crate::analysis::layers::LayerMap;
 use crate::anatomy::Summary;
 use crate::checkpoint::Checkpoint;
+use crate::description::Description;
 use crate::error::Result;
 use crate::request::writing::byte_size;
 use crate::tui::action::{Action, Pane, ScreenCommand, cycled};
@@ -88,7 +88,7 @@ struct ModelScreen {
 
 impl ModelScreen {
     fn new(checkpoint: Arc<Checkpoint>) -> Self {
-        let layers = LayerMap::of(checkpoint.entries.iter().map(|entry| &*entry.name));
+        let layers = roles::layers_of(&checkpoint);
         let maps =
             [By::Head, By::Expert].into_iter().filter_map(|by| GroupMap::of_model(&checkpoint, &layers, by));
         Self {
@@ -183,7 +183,7 @@ impl Screen for ModelScreen {
 
     fn entered(&mut self, turn: &mut Turn) {
         if self.view == View::Roles && self.roles.as_ref().is_some_and(RoleMap::needs_values) {
-            turn.scan();
+            turn.scan_entries(Description::of(&self.checkpoint).in_order(&self.checkpoint).into());
         }
         let is_stale = turn.workspace.model().stale.is_some();
         if let Some(errand) = self.group_map_mut().filter(|_| !is_stale).and_then(GroupMapView::read) {

@@ -7,6 +7,7 @@ use ratatui::text::Span;
 
 use crate::analysis::layers::LayerMap;
 use crate::analysis::survey::Survey;
+use crate::anatomy;
 use crate::checkpoint::Checkpoint;
 use crate::human::{self, significant};
 use crate::tui::action::Action;
@@ -59,14 +60,21 @@ pub struct RoleMap {
     revision: Option<u64>,
 }
 
-/// The measure that a map opens with. Types say nothing where all matrices of the layers have the same.
+/// The layers of a model by role, in the order of execution.
+pub fn layers_of(checkpoint: &Checkpoint) -> LayerMap {
+    let ranks = anatomy::ranks(checkpoint);
+    LayerMap::of(checkpoint.entries.iter().map(|entry| &*entry.name)).in_order(|entry| ranks[entry])
+}
+
+/// The measure that a map opens with. Types say nothing where nearly all matrices of the layers have the same.
 fn first_measure(checkpoint: &Checkpoint, layers: &LayerMap) -> Measure {
+    /// A second type is worth a map from one byte in this many on.
+    const LEAST_SHARE: u64 = 50;
     let in_layers = layers.roles.iter().filter(|role| !layers.stacks[role.stack].layers.is_empty());
-    let type_varies = |role: &crate::analysis::layers::Role| {
-        let mut types = role.cells.values().flatten().map(|&entry| checkpoint.entries[entry].type_name());
-        types.next().is_some_and(|first| types.any(|other| other != first))
-    };
-    if in_layers.clone().any(type_varies) {
+    let entries =
+        in_layers.flat_map(|role| role.cells.values().flatten()).map(|&entry| &checkpoint.entries[entry]);
+    let by_type = bars::shares_by_type(entries.filter(|entry| entry.shape.len() > 1));
+    if matches!(by_type[..], [(_, first), (_, second), ..] if second >= first / LEAST_SHARE) {
         Measure::Type
     } else if checkpoint.is_remote() || checkpoint.tensor_bytes() > MOST_BYTES_UNASKED {
         Measure::Size
@@ -79,7 +87,7 @@ impl RoleMap {
     pub fn new(model: &OpenModel) -> Self {
         let checkpoint = model.checkpoint.clone();
         let entries = &checkpoint.entries;
-        let layers = LayerMap::of(entries.iter().map(|entry| &*entry.name));
+        let layers = layers_of(&checkpoint);
         let members = layers
             .roles
             .iter()

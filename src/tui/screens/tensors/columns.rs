@@ -161,7 +161,9 @@ impl Widths {
         let reserved = if statistics == Statistics::AskedFor { MAIN_STATISTICS } else { 0 };
         let room_for_name =
             |shape: usize| usize::from(width).saturating_sub(dtype + shape + SIZE + 3 * 2 + reserved);
-        let is_tight = room_for_name(self.shape) < widest_name || statistics == Statistics::AskedFor;
+        // A name loses nothing with its ending, so that goes before the spaces of the shapes do.
+        let is_tight =
+            room_for_name(self.shape) + ".weight".len() < widest_name || statistics == Statistics::AskedFor;
         let shape = if is_tight { self.tight_shape.min(20) } else { self.shape };
         let name = widest_name.min(room_for_name(shape).max(LEAST_NAME));
         // Where room is short, the columns with the highest numbers go first.

@@ -95,9 +95,13 @@ impl Summary {
     }
 
     /// At most `most` sizes of its weights: the main ones, where not all have room.
-    pub fn main_weights(&self, most: usize) -> impl Iterator<Item = &Weights> {
-        let has_room = self.weights.len() <= most;
-        self.weights.iter().filter(move |weights| has_room || weights.is_main).take(most)
+    pub fn main_weights(&self, most: usize) -> Vec<&Weights> {
+        let mut shown: Vec<&Weights> = self.weights.iter().collect();
+        while shown.len() > most {
+            // The first is the model as it is stored, and the last main one the usual choice.
+            shown.remove(shown.iter().position(|weights| !weights.is_main).unwrap_or(1).min(shown.len() - 1));
+        }
+        shown
     }
 
     pub fn fit(&self, weights: u64, memory: u64) -> Fit {

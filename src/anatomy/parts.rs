@@ -99,8 +99,9 @@ fn is_wrapper(part: &Part, count: usize) -> bool {
         && part.entries.len() * 10 > count * 9
 }
 
+/// Whether `label` is nothing but the numbers of some layers, such as `3` or `0–2,4`.
 fn is_number_list(label: &str) -> bool {
-    label.starts_with(char::is_numeric)
+    label.chars().all(|c| c.is_ascii_digit() || "–,…".contains(c))
 }
 
 fn number(word: &str) -> Option<u64> {

@@ -115,9 +115,6 @@ impl<'a> Tensors<'a> {
             (Some(Block::Experts), _) => PartKind::Experts,
             (_, Kind::Convolution) => PartKind::Convolution,
             (Some(Block::Mlp), _) => PartKind::FeedForward,
-            (None, _) if matches!(facts.projection, Some(Projection::Up | Projection::Down)) => {
-                PartKind::FeedForward
-            }
             _ if facts.kind == Kind::Embedding || facts.is_head() => PartKind::Embedding,
             _ => PartKind::Other,
         }
@@ -183,8 +180,9 @@ impl<'a> Tensors<'a> {
 
     /// The shape of the module's largest tensor, and what that is tied to.
     fn module_note(&self, entries: &[usize]) -> String {
-        let Some(&main) = entries.iter().max_by_key(|&&entry| self.checkpoint.entries[entry].elements())
-        else {
+        let importance =
+            |entry: usize| (self.facts(entry).is_counted(), self.checkpoint.entries[entry].elements());
+        let Some(&main) = entries.iter().max_by_key(|&&entry| importance(entry)) else {
             return String::new();
         };
         let remark = match self.facts(main) {

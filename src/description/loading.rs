@@ -5,8 +5,9 @@ use serde_json::Value as Json;
 use smallvec::SmallVec;
 
 use super::facts::TensorFacts;
+use super::place::{Place, module_and_leaf};
 use crate::atlas::transformers::{
-    Blueprint, Fusion, Kind, Loader, Placement, Projection, Settings, Slot, Step,
+    Block, Blueprint, Fusion, Kind, Loader, Placement, Projection, Settings, Slot, Step, word,
 };
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
@@ -143,6 +144,13 @@ impl Loading {
             copy_of: holder.filter(|&holder| holder != index && placement.fusion.is_none()),
             ..TensorFacts::default()
         };
+        // Some layers hold the matrices of their MLP themselves, with no module around them to tell by.
+        if let (None, Some(usual)) = (facts.block, word(module_and_leaf(&slot.name).0))
+            && usual.block == Some(Block::Mlp)
+            && Place::of(&slot.name).layer.is_some()
+        {
+            (facts.block, facts.projection) = (usual.block, usual.projection);
+        }
         if let Some(fusion) = placement.fusion {
             unfuse(&mut facts, fusion, slot, entry, placement.slots.len());
         }

@@ -19,7 +19,8 @@ const MIDDLE: f32 = 0.5;
 #[rustfmt::skip]
 const STAGES: &[(&str, f32)] = &[
     ("time", 0.05), ("stem", 0.0), ("in", 0.1), ("input", 0.1), ("down", 0.3), ("mid", 0.5), ("middle", 0.5),
-    ("up", 0.7), ("output", 0.8), ("final", 0.9), ("out", 0.95),
+    ("up", 0.7), ("output", 0.8), ("final", 0.9), ("out", 0.95), ("resnets", 0.4), ("shortcut", 0.9),
+    ("downsample", 0.9), ("downsamplers", 0.9), ("upsamplers", 0.9),
 ];
 
 pub(super) struct Sorter<'a> {

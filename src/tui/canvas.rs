@@ -255,9 +255,9 @@ fn tab_label(label: &str, is_current: bool, letters: usize, gap: &str) -> String
     if is_current {
         return format!(" {label} ");
     }
-    // A key before a name is kept whole, and loses only its space.
+    // The shortest forms spend no room on the space after a key.
     let shown: String = match label.split_once(' ') {
-        Some((key, name)) if key.len() == 1 && letters < usize::MAX => {
+        Some((key, name)) if key.len() == 1 && letters < 5 => {
             key.chars().chain(name.chars()).take(letters).collect()
         }
         _ => label.chars().take(letters).collect(),

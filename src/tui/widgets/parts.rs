@@ -14,7 +14,7 @@ use crate::tui::action::{Action, Motion};
 use crate::tui::canvas::{Canvas, Extent, STACKED_BAR};
 use crate::tui::theme::{self, Colors};
 
-const WIDEST_BAR: u16 = 40;
+const WIDEST_BAR: u16 = 64;
 /// Two bars that are any shorter say less than one.
 const LEAST_BAR: u16 = 10;
 

@@ -86,7 +86,7 @@ impl Picker {
         let all = choices.iter().map(Into::into).collect();
         let all = (choices.len() > 1).then(|| Item::opening("all of them", "side by side", all));
         if Path::new(folder).is_dir() {
-            let label = format!("the {} nearest", choices.len());
+            let label = format!("the {} models at this level", choices.len());
             let mut picker =
                 Self::starting(std::path::absolute(folder).unwrap_or_default(), false, Vec::new());
             picker.contents.extend(all.map(|all| Item { label, ..all }));

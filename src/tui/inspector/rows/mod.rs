@@ -8,6 +8,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::Target;
+use crate::analysis::groups::Split;
 use crate::analysis::rows::{self, Measure, Ranking, RowTable};
 use crate::analysis::spectrum::shape_as_matrix;
 use crate::engine::Subject;
@@ -28,6 +29,8 @@ pub static KEYS: Section = Section { title: "Rows", bindings: &[
     bind("s", Action::own(&Command::NextOrder), "sort", "sort by the next column"),
     bind("S", Action::own(&Command::Reverse), "reverse", "the largest first, or the least"),
     bind("n", Action::own(&Command::Nearest), "nearest", "list the rows, or tokens, that are nearest to this one by cosine"),
+    bind(">", Action::StepSlice(1), "", "list only the rows of the next head or expert"),
+    bind("<", Action::StepSlice(-1), "", "list only those of the previous one"),
     bind("Enter", Action::Enter, "values", "to the values of the row"),
 ]};
 
@@ -70,13 +73,15 @@ pub struct RowsView {
     pub near: Option<u64>,
 }
 
-/// A, B and their difference, while the difference is on show.
-fn compared<'a>(target: &'a Target) -> Option<&'a [Subject; 3]> {
-    target.sides().filter(|_| target.pair.as_ref().is_some_and(|pair| pair.side == 2))
+/// The heads or experts that the rows belong to, and how many rows each has.
+fn row_groups<'a>(target: &'a Target) -> Option<(&'a Split, u64)> {
+    let split = target.axes.split.as_ref().filter(|split| split.axis == 0)?;
+    let (rows, _) = shape_as_matrix(target.subject.as_ref().ok()?.tensor.shape());
+    Some((split, rows / split.count)).filter(|&(_, each)| each > 0)
 }
 
 fn fields(target: &Target) -> &'static [RowField] {
-    if compared(target).is_some() { &OF_PAIR } else { &OF_TENSOR }
+    if target.compared_sides().is_some() { &OF_PAIR } else { &OF_TENSOR }
 }
 
 impl RowsView {
@@ -115,6 +120,7 @@ impl RowsView {
                 let row = extent.position.and_then(|position| position.checked_div(row_len.ok()?));
                 return row.into_iter().for_each(|row| self.show_nearest(row));
             }
+            (None, Action::StepSlice(by)) => return self.step_group(by, target),
             (None, Action::SortBy(column)) if column < sortable.len() => sortable[column],
             (None, _) => return self.cursor.apply(action, extent.rows, extent.len),
         };
@@ -123,12 +129,23 @@ impl RowsView {
         self.reset();
     }
 
+    /// Searches for the rows of the head or expert after, or before, the one whose rows are listed.
+    fn step_group(&mut self, by: i64, target: &Target) {
+        let Some((split, each)) = row_groups(target) else { return };
+        let search_for = |group: u64| format!("{}-{}", group * each, (group + 1) * each - 1);
+        let next = match (0..split.count).find(|&group| search_for(group) == self.search) {
+            Some(listed) => listed.saturating_add_signed(by).min(split.count - 1),
+            None => 0,
+        };
+        self.set_search(&search_for(next));
+    }
+
     pub fn draw(&self, canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subject) {
         if !rows::has_rows(&subject.tensor) {
             return canvas.note(area, "Rows need a matrix, and this is a vector.", theme::DIM);
         }
         let figures = RowFigures {
-            subjects: compared(target).map_or_else(|| vec![subject.clone()], |sides| sides.to_vec()),
+            subjects: target.compared_sides().map_or_else(|| vec![subject.clone()], |sides| sides.to_vec()),
             checkpoint: target.checkpoint.clone(),
             entry: target.index,
         };
@@ -155,11 +172,20 @@ impl RowsView {
             draw_matches(canvas, area.cut_top(1), &self.search, &table, lines.len());
         }
 
-        let columns: Vec<Column> = fields.iter().map(|&field| column(field, &table, &lines)).collect();
+        let groups = row_groups(target);
+        // Rows that have no tokens show their head or expert in that column.
+        let column_of = |&field: &RowField| match (field, groups) {
+            (RowField::Token, Some((split, _))) => Column::text(split.by.noun(), 10, 1),
+            _ => column(field, &table, &lines),
+        };
+        let columns: Vec<Column> = fields.iter().map(column_of).collect();
         let sorted = fields.iter().position(|&other| other == field).map(|at| (at, is_descending));
         let listing = Table { columns: &columns, len: lines.len(), cursor: Some(self.cursor), sorted };
-        listing.draw(canvas, area, |line, column, width| {
-            cell(&table, &lines[line], fields[column], measure, width)
+        listing.draw(canvas, area, |line, column, width| match (fields[column], groups) {
+            (RowField::Token, Some((split, each))) => {
+                Line::styled(split.name(lines[line].start / each), theme::GOOD)
+            }
+            (field, _) => cell(&table, &lines[line], field, measure, width),
         });
         let (_, row_len) = shape_as_matrix(subject.tensor.shape());
         canvas.report_position(lines.get(self.cursor.at).map(|run| run.start * row_len));

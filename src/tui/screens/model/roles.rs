@@ -9,6 +9,7 @@ use crate::analysis::layers::LayerMap;
 use crate::analysis::survey::Survey;
 use crate::anatomy;
 use crate::checkpoint::Checkpoint;
+use crate::description::Description;
 use crate::human::{self, significant};
 use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Cut};
@@ -60,10 +61,17 @@ pub struct RoleMap {
     revision: Option<u64>,
 }
 
-/// The layers of a model by role, in the order of execution.
+/// The layers of a model by role, in the order of execution. Buffers such as running means would crowd out the
+/// weights, so they are left out.
 pub fn layers_of(checkpoint: &Checkpoint) -> LayerMap {
     let ranks = anatomy::ranks(checkpoint);
-    LayerMap::of(checkpoint.entries.iter().map(|entry| &*entry.name)).in_order(|entry| ranks[entry])
+    let mut layers =
+        LayerMap::of(checkpoint.entries.iter().map(|entry| &*entry.name)).in_order(|entry| ranks[entry]);
+    let facts = &Description::of(checkpoint).tensors;
+    if facts.iter().any(|facts| !facts.is_no_parameter) {
+        layers.roles.retain(|role| role.cells.values().flatten().any(|&entry| !facts[entry].is_no_parameter));
+    }
+    layers
 }
 
 /// The measure that a map opens with. Types say nothing where nearly all matrices of the layers have the same.

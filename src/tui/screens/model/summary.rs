@@ -51,19 +51,20 @@ impl SummaryView {
         area.cut_top(is_roomy.into());
         let types = match area.height {
             0..12 => 0,
-            12..24 => 3,
+            12..22 => 2,
+            22..28 => 3,
             _ => summary.weights.len(),
         };
         let types = types.min(summary.weights.len()) as u16;
-        // A blank row, the headings, the types and a note.
-        let memory_rows = if types == 0 { 0 } else { types + 3 };
+        // The headings, the types and a note, after a blank row if there is room.
+        let memory_rows = if types == 0 { 0 } else { types + 2 + u16::from(is_roomy) };
         let room = area.height.saturating_sub(memory_rows + 1 + u16::from(is_roomy));
         self.parts.draw(canvas, Rect { height: room, ..area }, &summary.parts, true);
         area.cut_top(self.parts.height(&summary.parts, room) + u16::from(is_roomy));
         let mut legend = area.cut_top(1);
         legend.cut_left(2);
         canvas.line(legend, parts::legend(&summary.parts, legend.width));
-        area.cut_top(1);
+        area.cut_top((area.height > types + 2).into());
         if types > 0 {
             self.draw_memory(canvas, area, summary, types.into(), set_memory);
         }

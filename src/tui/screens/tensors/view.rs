@@ -103,7 +103,7 @@ impl TensorList {
             (_, None) => {
                 return field.cell(&self.checkpoint, entry, self.widths.is_tight(width), width).into();
             }
-            (TensorField::Shape, _) if count.len() <= width => count,
+            (TensorField::Shape, _) if count.len() <= width && !self.widths.is_tight(width) => count,
             (TensorField::Shape, _) => format!("({})", human::grouped(row.places.len() as u64)),
             (TensorField::Size, _) => human::bytes(row.bytes),
             _ => String::new(),

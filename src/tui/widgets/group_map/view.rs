@@ -13,8 +13,8 @@ use crate::palette::{self, Raster, Rgb};
 use crate::tui::action::Action;
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::theme::{self, Colors};
-use crate::tui::widgets::bars;
 use crate::tui::widgets::scale::Scale;
+use crate::tui::widgets::{bars, names};
 
 const LABEL_WIDTH: u16 = 6;
 const RANKING_WIDTH: u16 = 27;
@@ -78,9 +78,10 @@ impl GroupMapView {
         area.cut_top(is_roomy.into());
         let caption_rows = 2 + u16::from(is_roomy);
         let mut room = Rect { height: area.height.saturating_sub(caption_rows), ..area };
-        // The ranking gives way where it would make cells share a character.
-        let cells_need = amounts.columns().min(1000) as u16 + LABEL_WIDTH + RANKING_WIDTH;
-        let has_ranking = room.width >= cells_need.max(72);
+        // The ranking gives way where it would make more cells share a character.
+        let bands_in =
+            |width: u16| Spread::new(amounts.columns(), width.saturating_sub(LABEL_WIDTH).into(), 1).bands;
+        let has_ranking = room.width >= 72 && bands_in(room.width - RANKING_WIDTH) == bands_in(room.width);
         let ranking_width = if has_ranking { RANKING_WIDTH } else { 0 };
         let heading = room.cut_top(1);
         let labels = room.cut_left(LABEL_WIDTH);
@@ -114,7 +115,7 @@ impl GroupMapView {
                 + u16::from(is_roomy),
         );
         canvas.line(area.cut_top(1), self.legend(canvas.colors, &grid));
-        canvas.line(area, self.status(&amounts, &ranking));
+        canvas.line(area, self.status(&amounts, &ranking, area.width));
     }
 
     /// Which weights are on show, among their neighbours, and by what measure.
@@ -240,7 +241,7 @@ impl GroupMapView {
         legend
     }
 
-    fn status(&self, amounts: &Amounts, ranking: &[(usize, usize, f64)]) -> Vec<Span<'static>> {
+    fn status(&self, amounts: &Amounts, ranking: &[(usize, usize, f64)], width: u16) -> Vec<Span<'static>> {
         let set = &self.map.sets[self.weights];
         let place = format!("layer {}, {}", set.layers[self.layer], set.name_of(self.group));
         let mut line = vec![Span::styled(place, theme::ACCENT)];
@@ -253,7 +254,11 @@ impl GroupMapView {
             ));
         }
         if let Some(Some(cell)) = amounts.cells[self.layer].get(self.group) {
-            line.push(Span::styled(format!("  {}", self.map.name_of(cell.item)), theme::DIM));
+            let room = usize::from(width).saturating_sub(line.iter().map(Span::width).sum::<usize>() + 2);
+            line.push(Span::styled(
+                format!("  {}", names::fitted(self.map.name_of(cell.item), room)),
+                theme::DIM,
+            ));
         }
         line
     }

@@ -46,6 +46,8 @@ pub mod output;
 
 pub mod anatomy;
 
+pub mod llama_cpp;
+
 pub mod engine;
 pub mod signals;
 

@@ -1,9 +1,16 @@
 //! Ends the process tidily when it is told to end.
 
 use crate::error::Result;
+use crate::llama_cpp::stop_children;
 use crate::output::abandon_drafts;
 
-/// On SIGINT, SIGTERM, SIGHUP or SIGQUIT: deletes unfinished files, calls `last_words`, and dies of the signal.
+/// Ends the programs that this process has started and deletes its unfinished files, as it is about to end.
+pub fn clean_up() {
+    stop_children();
+    abandon_drafts();
+}
+
+/// On SIGINT, SIGTERM, SIGHUP or SIGQUIT: cleans up, calls `last_words`, and dies of the signal.
 #[cfg(unix)]
 pub fn on_termination(last_words: impl FnOnce() + Send + 'static) -> Result<()> {
     use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
@@ -14,7 +21,7 @@ pub fn on_termination(last_words: impl FnOnce() + Send + 'static) -> Result<()> 
     let mut signals = signal_hook::iterator::Signals::new(wanted)?;
     std::thread::Builder::new().spawn(move || {
         if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
-            abandon_drafts();
+            clean_up();
             last_words();
             _ = signal_hook::low_level::emulate_default_handler(signal);
         }
@@ -44,7 +51,7 @@ pub fn on_termination(last_words: impl FnOnce() + Send + 'static) -> Result<()> 
         while !interrupted.load(Ordering::Relaxed) {
             std::thread::sleep(std::time::Duration::from_millis(200));
         }
-        abandon_drafts();
+        clean_up();
         last_words();
         std::process::exit(130);
     })?;

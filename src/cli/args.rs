@@ -5,7 +5,9 @@ use std::io::{self, Write};
 
 use clap::{Parser, Subcommand, ValueHint};
 
-use super::{cast, check, diff, edit, export, library, linalg, list, meta, series, stats, summary, tokenize};
+use super::{
+    cast, check, diff, edit, export, extract, library, linalg, list, meta, series, stats, summary, tokenize,
+};
 use crate::human;
 use crate::request::reading::Reading;
 
@@ -93,6 +95,8 @@ pub enum Command {
     Edit(edit::Request),
     /// Split a text or a chat into tokens, as transformers or llama.cpp does
     Tokenize(tokenize::Request),
+    /// Save the change from a base to its fine-tune as a PEFT adapter
+    Extract(extract::Request),
     /// Multiply a matrix by vectors, as a reference for a kernel
     Matvec(linalg::MatvecRequest),
     /// Give the leading singular values of a matrix or of a difference

@@ -11,7 +11,7 @@ use crate::analysis::rounding::Loss;
 use crate::error::Result;
 use crate::human::{self, printable, significant};
 use crate::output::{Piece, Plan, Written, cast, json};
-use crate::request::cast::CastArguments;
+use crate::request::calibrate::CalibratedCast;
 use crate::request::reading::Reading;
 use crate::request::remedy;
 use crate::signals;
@@ -23,12 +23,13 @@ const ROWS: usize = 10;
 #[command(after_help = "Examples:\n  tenzr-tui cast model/ --to BF16 -o half/\n  \
     tenzr-tui cast model/ --to Q4_K_M -o model.gguf\n  \
     tenzr-tui cast model.gguf --size 4.2G --imatrix imatrix.gguf -o small.gguf\n  \
+    tenzr-tui cast model/ --size 4.2G --calibrate text.txt -o best.gguf\n  \
     tenzr-tui cast model.gguf --to Q4_K_S --to '*.ffn_down.*=Q6_K' --dry-run")]
 pub struct Request {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
-    arguments: CastArguments,
+    arguments: CalibratedCast,
     #[command(flatten)]
     style: Style,
 }
@@ -90,22 +91,29 @@ pub fn run(
     reading: &Reading,
     out: &mut impl Write,
 ) -> Result<()> {
-    let options = arguments.options()?;
+    let (options, is_dry_run) = (arguments.cast.options()?, arguments.cast.dry_run);
     let source = model.open(reading)?;
     signals::on_termination(|| ())?;
-    let plan = match console::with_progress(|control| cast::plan(&source, &options, &control.quiet())) {
-        Err(error) if arguments.dry_run => return failure::print_refusal(error, style.json, out),
-        planned => planned?,
-    };
+    let plan =
+        match console::with_progress(|control| match arguments.calibration(&source, &control.quiet())? {
+            Some(calibration) => {
+                console::say("note", calibration.disk_note());
+                calibration.run(control)
+            }
+            None => cast::plan(&source, &options, &control.quiet()),
+        }) {
+            Err(error) if is_dry_run => return failure::print_refusal(error, style.json, out),
+            planned => planned?,
+        };
     let Written { losses, notes } =
         console::with_progress(
             |control| {
-                if arguments.dry_run { plan.measure(control) } else { plan.write(control) }
+                if is_dry_run { plan.measure(control) } else { plan.write(control) }
             },
         )?;
     let mut tensors: Vec<TensorCost> = plan.pieces.iter().zip(&losses).map(TensorCost::of).collect();
     tensors.sort_by(|a, b| human::natural_order(a.name, b.name));
-    let in_the_way = if arguments.dry_run { plan.check_destination().err() } else { None };
+    let in_the_way = if is_dry_run { plan.check_destination().err() } else { None };
     let refusal = in_the_way.or(plan.refusal(&losses)).as_ref().map(remedy::explained_for_command);
     if style.json {
         let files = plan.paths().map(|path| path.display().to_string()).collect();
@@ -115,12 +123,12 @@ pub fn run(
     } else {
         let action = match refusal {
             Some(cause) => format!("Would stop: {}.\nOtherwise", printable(&cause)),
-            None if arguments.dry_run => "Would write".into(),
+            None if is_dry_run => "Would write".into(),
             None => "Wrote".into(),
         };
         print_summary(&action, &plan, source.file_bytes(), &losses, out)?;
         tensors.sort_by(|a, b| a.loss.worst_first(b.loss));
-        if !arguments.dry_run {
+        if !is_dry_run {
             tensors.retain(|row| row.max_abs > 0.0 || row.overflow > 0);
             tensors.truncate(ROWS);
         }

@@ -13,7 +13,7 @@ use super::flags::{Paths, Style};
 use super::table::Table;
 use crate::analysis::compare::{Comparison, Criteria, same_shape};
 use crate::analysis::products::times;
-use crate::analysis::spectrum::{self, MOST_VALUES, Spectrum};
+use crate::analysis::spectrum::{self, MOST_VALUES, Matrix, Spectrum};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::dtype::DType;
@@ -145,6 +145,9 @@ struct Row {
     name: String,
     #[serde(flatten)]
     spectrum: Spectrum,
+    /// The least rank that keeps 90 % of the energy. It is found for a difference, if it is among the known ranks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rank_for_90: Option<usize>,
 }
 
 pub fn spectrum(request: &SpectrumRequest, reading: &Reading, out: &mut impl Write) -> Result<()> {
@@ -157,17 +160,24 @@ pub fn spectrum(request: &SpectrumRequest, reading: &Reading, out: &mut impl Wri
             control.advance(1);
             tensor.verify()?;
             let spectrum = spectrum.about(name).about(&checkpoint.title)?;
-            Ok(Row { name: name.clone(), spectrum })
+            let change = if request.minus.is_some() { Matrix::of(tensor, control)? } else { None };
+            let energy = change.map(|matrix| matrix.energy_by_rank(control)).transpose()?;
+            Ok(Row {
+                name: name.clone(),
+                spectrum,
+                rank_for_90: energy.and_then(|energy| energy.rank_for(0.9)),
+            })
         };
         matrices.iter().map(row).collect::<Result<Vec<_>>>()
     })?;
     if request.style.json {
         return json::write(out, &serde_json::json!({ "tensors": rows }));
     }
-    let mut table = Table::new(&["name", ">stable rank", "accuracy", "singular values"]);
-    for Row { name, spectrum } in rows {
+    let mut table = Table::new(&["name", ">rank for 90 %", ">stable rank", "accuracy", "singular values"]);
+    for Row { name, spectrum, rank_for_90 } in rows {
+        let rank = rank_for_90.map(|rank| rank.to_string()).unwrap_or_default();
         let values = human::joined(spectrum.singular_values.iter().map(|&value| significant(value, 5)), "  ");
-        table.add([name, significant(spectrum.stable_rank, 4), spectrum.accuracy(), values]);
+        table.add([name, rank, significant(spectrum.stable_rank, 4), spectrum.accuracy(), values]);
     }
     Ok(table.print(out)?)
 }

@@ -7,6 +7,7 @@ mod console;
 mod diff;
 mod edit;
 mod export;
+mod extract;
 mod failure;
 mod flags;
 mod groups;
@@ -103,6 +104,7 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
         Command::Export(request) => export::run(&request, reading)?,
         Command::Cast(request) => cast::run(&request, reading, out)?,
         Command::Edit(request) => edit::run(&request, reading, out)?,
+        Command::Extract(request) => extract::run(&request, reading, out)?,
         Command::Series(request) => series::run(&request, reading, out)?,
         Command::Tokenize(request) => tokenize::run(&request, reading, out)?,
         Command::Matvec(request) => linalg::matvec(&request, reading)?,

@@ -8,17 +8,20 @@ use std::sync::Arc;
 use super::flags::Style;
 use super::table::Table;
 use super::{console, unless_closed};
-use crate::analysis::series::{Lineup, Series};
+use crate::analysis::series::{Column, Lineup, Series};
+use crate::control::Control;
 use crate::error::{Result, bail};
 use crate::importance::ImportanceMatrix;
+use crate::llama_cpp::Measurement;
 use crate::output::json;
-use crate::output::series::{Report, SeriesFile, Summary, findings};
+use crate::output::series::{Report, SeriesFile, Summary, findings, quality_note, unmeasured};
+use crate::request::measure::Measuring;
 use crate::request::reading::Reading;
 use crate::{human, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui series run/\n  \
-    tenzr-tui series model-*.gguf --against original/ -o card.md")]
+    tenzr-tui series model-*.gguf --against original/ --measure text.txt -o card.md")]
 pub struct Request {
     /// A run's folder, or several models
     #[arg(required = true, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
@@ -29,6 +32,8 @@ pub struct Request {
     /// Also weigh the errors by this importance matrix
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     imatrix: Option<OsString>,
+    #[command(flatten)]
+    measuring: Measuring,
     /// Also save it, as .md, .csv or .json
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -46,13 +51,20 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
         Some(path) => Some(SeriesFile::new(path, request.force, &series)?),
         None => None,
     };
+    let text = request.measuring.text(request.output.as_deref())?;
+    let measurement =
+        text.map(|text| Measurement::of_series(&series, &text, &Control::default())).transpose()?;
     console::with_progress(|control| series.update(control))?;
-    let troubles: Vec<String> =
-        series.table().columns.iter().filter_map(|column| column.trouble()).map(Into::into).collect();
-    let is_any_read = troubles.len() < series.table().columns.len();
+    signals::on_termination(|| ())?;
+    if let Some(measurement) = measurement {
+        console::say("note", measurement.disk_note());
+        console::with_progress(|control| measurement.fill_series(&series, control))?;
+    }
+    let trouble = |column: &Column| column.trouble().or(unmeasured(column)).map(String::from);
+    let troubles: Vec<String> = series.table().columns.iter().filter_map(trouble).collect();
+    let is_any_read = series.table().columns.iter().any(|column| column.trouble().is_none());
     if is_any_read {
         if let Some(file) = file {
-            signals::on_termination(|| ())?;
             file.save(&series)?;
         }
         unless_closed(print(&series, request.style, out))?;
@@ -60,7 +72,7 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     match &troubles[..] {
         [] => Ok(()),
         [only] => bail!("{only}"),
-        [first, ..] => bail!("{first} ({} cannot be read)", human::counted(troubles.len(), "checkpoint")),
+        [first, ..] => bail!("{first} ({} failed)", human::counted(troubles.len(), "checkpoint")),
     }
 }
 
@@ -92,5 +104,9 @@ fn print(series: &Series, style: Style, out: &mut impl Write) -> Result<()> {
     for row in rows {
         printed.add(row);
     }
-    Ok(printed.print(out)?)
+    printed.print(out)?;
+    if series.lineup.reference.is_some() {
+        writeln!(out, "{}.", quality_note(&table))?;
+    }
+    Ok(())
 }

@@ -12,7 +12,6 @@ use ratatui::backend::CrosstermBackend;
 use super::session::{Event, Picture, Request, Session};
 use super::terminal;
 use crate::error::Result;
-use crate::output::abandon_drafts;
 use crate::signals;
 
 /// How long a frame waits for its previews, so that quick ones never flicker.
@@ -32,7 +31,7 @@ pub fn run(mut session: Session) -> Result<()> {
         terminal::leave();
     })?;
     let outcome = serve(&mut session);
-    abandon_drafts();
+    signals::clean_up();
     terminal::leave();
     // The system frees a large model faster than its destructors would.
     std::mem::forget(session);

@@ -101,7 +101,10 @@ fn the_files_of_a_folder_import_each_other_one_way() {
 #[test]
 fn nothing_below_the_requests_knows_clap_or_names_a_flag() {
     let trace = Regex::new(r#"\bclap\b|["` ]--[a-z]{2}"#).unwrap();
-    for module in modules().iter().take_while(|module| *module != "request") {
+    // The flags in `llama_cpp` are those of the programs that it runs.
+    for module in
+        modules().iter().take_while(|module| *module != "request").filter(|module| *module != "llama_cpp")
+    {
         for (path, code) in code_of(module) {
             // Advice may name the flags of llama.cpp's tools and of Megatron.
             let is_of_other_tool = |line: &str| line.contains("llama-") || line.contains("--ckpt-");

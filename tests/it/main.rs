@@ -12,12 +12,15 @@ mod distributed;
 mod editing;
 mod exercise;
 mod export;
+mod extracting;
 mod files;
 mod hurrying;
 mod layering;
 mod library;
 mod linalg;
 mod listing;
+#[cfg(unix)]
+mod measuring;
 mod merging;
 mod messages;
 mod models;

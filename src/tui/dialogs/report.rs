@@ -24,16 +24,21 @@ pub fn form(comparison: &Arc<Comparison>) -> Form {
     Form::new("Save the report".into(), Reporting(comparison.clone()), path_field("comparison.csv"), 3)
 }
 
+/// Returns the command that makes `comparison`, if one does.
+pub(super) fn diff_command(comparison: &Comparison) -> Option<Vec<String>> {
+    if comparison.is_chosen_by_hand || comparison.given().iter().any(|side| side.edit().is_some()) {
+        return None;
+    }
+    let [a, b] = comparison.given();
+    let mut words = command::start("diff", a);
+    words.push(command::operand(&b.address().to_string_lossy()));
+    words.extend(compare::flags_of(&comparison.criteria));
+    Some(words)
+}
+
 impl Purpose for Reporting {
     fn command(&self) -> Option<Vec<String>> {
-        if self.0.is_chosen_by_hand || self.0.given().iter().any(|side| side.edit().is_some()) {
-            return None;
-        }
-        let [a, b] = self.0.given();
-        let mut words = command::start("diff", a);
-        words.push(command::operand(&b.address().to_string_lossy()));
-        words.extend(compare::flags_of(&self.0.criteria));
-        Some(words)
+        diff_command(&self.0)
     }
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {

@@ -76,11 +76,7 @@ pub fn save_form(series: &Arc<Series>) -> Form {
 
 impl Purpose for Saving {
     fn command(&self) -> Option<Vec<String>> {
-        let mut words = command_start(&self.0.lineup);
-        if let Some(reference) = &self.0.lineup.reference {
-            words.push(format!("--against={}", reference.address().display()));
-        }
-        Some(words)
+        Some(series_command(&self.0))
     }
 
     fn preview(&self, canvas: &mut Canvas, area: Rect, _: Vec<String>, _: Cursor) {
@@ -93,4 +89,13 @@ impl Purpose for Saving {
         let (file, series) = (SeriesFile::new(&output, force, &self.0)?, self.0.clone());
         Ok(saving(&output, 0, move |_| file.save(&series)))
     }
+}
+
+/// Returns the command that makes `series`.
+pub(super) fn series_command(series: &Series) -> Vec<String> {
+    let mut words = command_start(&series.lineup);
+    if let Some(reference) = &series.lineup.reference {
+        words.push(format!("--against={}", reference.address().display()));
+    }
+    words
 }

@@ -128,7 +128,11 @@ impl App {
             Outcome::Importance(matrix) => self.use_importance(matrix),
             Outcome::Found(id, position) => self.show_found(id, position),
             Outcome::Copy(text) => self.copy(text),
-            Outcome::Said(message, notes) => self.report(message, &notes),
+            Outcome::Said(message, notes) => {
+                // It may have added to a comparison or a series.
+                self.desk.iter_mut().for_each(|desk| desk.workspace.revision += 1);
+                self.report(message, &notes)
+            }
         }
     }
 

@@ -13,8 +13,9 @@ use super::form::{Field, Form, Marks, Purpose};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::{Remedy, Result, refuse};
-use crate::output::cast;
-use crate::request::cast::CastArguments;
+use crate::llama_cpp::Calibration;
+use crate::output::cast::{self, Aim, CastOptions};
+use crate::request::calibrate::CalibratedCast;
 use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Errand, Job, Outcome};
 use crate::tui::widgets::cursor::Cursor;
@@ -61,12 +62,24 @@ impl Purpose for Casting {
         if !arguments.iter().any(|word| word == "-o") {
             refuse!(Remedy::NameOutput, "the new model has no name");
         }
-        let options = command::parse::<CastArguments>(arguments)?.options()?;
-        let plan = cast::plan(&self.checkpoint, &options, control)?;
+        let arguments = command::parse::<CalibratedCast>(arguments)?;
+        let options = arguments.cast.options()?;
+        let plan =
+            cast::plan(&self.checkpoint, &CastOptions { scans_values: false, ..options.clone() }, control)?;
         plan.check_destination()?;
+        let calibration = arguments.calibration(&self.checkpoint, control)?;
         let label = format!("cast → {}", options.target.site.path().unwrap_or("".as_ref()).display());
-        let download = plan.remote_bytes();
+        let download = calibration.as_ref().map_or(plan.remote_bytes(), Calibration::remote_bytes);
+        let source = self.checkpoint.clone();
         let job = Job::queued(label, move |control| {
+            // What reads the whole model to choose the types belongs in the job, where it can be cancelled.
+            let plan = match calibration {
+                Some(calibration) => calibration.run(control)?,
+                None if matches!(options.aim, Some(Aim::Size(_))) => {
+                    cast::plan(&source, &options, &control.quiet())?
+                }
+                None => plan,
+            };
             let written = plan.write(control)?;
             let line = format!("Wrote {}, {}", plan.describe_files(), plan.describe_cost(&written.losses));
             Ok(Outcome::Said(line, written.notes))

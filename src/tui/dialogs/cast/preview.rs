@@ -16,9 +16,10 @@ use crate::engine::Query;
 use crate::error::Result;
 use crate::format::Format;
 use crate::human::{self, significant};
+use crate::llama_cpp::Calibration;
 use crate::output::cast::{self, Aim, CastOptions, Estimate, Sample};
 use crate::output::{Plan, mix};
-use crate::request::cast::CastArguments;
+use crate::request::calibrate::CalibratedCast;
 use crate::request::remedy::explained;
 use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::dialogs::command;
@@ -148,8 +149,12 @@ impl Query for Planning {
         let Self(checkpoint, marks, arguments) = self;
         let mut arguments = marks.spelled_out(arguments);
         arguments.push("--dry-run".into());
-        let options = command::parse::<CastArguments>(&arguments)?.options()?;
-        let plan = cast::plan(checkpoint, &options, control)?;
+        let arguments = command::parse::<CalibratedCast>(&arguments)?;
+        let options = CastOptions { scans_values: false, ..arguments.cast.options()? };
+        let calibration = arguments.calibration(checkpoint, control)?;
+        let mut plan = cast::plan(checkpoint, &options, control)?;
+        let note = |planned: Calibration| format!("shown as without calibration; {}", planned.disk_note());
+        plan.notes.extend(calibration.map(note));
         control.check()?;
         let mut sizes = format!("{} → {}", human::bytes(checkpoint.file_bytes()), human::bytes(plan.bytes()));
         if matches!(options.aim, Some(Aim::Size(_))) {

@@ -27,6 +27,9 @@ pub enum Command {
     NextMetric,
     NextMap,
     SaveReport,
+    MeasureQuality,
+    ShowRanks,
+    Extract,
 }
 
 impl ScreenCommand for Command {}
@@ -42,6 +45,9 @@ pub static COMPARISON: Section = Section { title: "Comparison", bindings: &[
     bind("u", Action::own(&Command::Show(Aspect::Unpaired)), "", "added, removed and reshaped tensors, side by side"),
     bind("m", Action::own(&Command::NextMap), "", "the map of the difference by role; again, by head and by expert"),
     bind("i", Action::own(&Command::Show(Aspect::Metadata)), "", "the settings, tokenizer and metadata that changed"),
+    bind("K", Action::own(&Command::ShowRanks), "", "the map of the energy that a low rank keeps of each change"),
+    bind("Q", Action::own(&Command::MeasureQuality), "quality", "have llama.cpp measure the quality of B against A on a text"),
+    bind("E", Action::own(&Command::Extract), "", "extract the change from A to B as a PEFT adapter"),
     bind("e", Action::own(&Command::SaveReport), "save report", "save the report as CSV, JSON or Markdown"),
 ]};
 
@@ -54,6 +60,13 @@ pub static UNPAIRED: Section = Section { title: "Unpaired tensors", bindings: &[
 #[rustfmt::skip]
 pub static MAP: Section = Section { title: "Map of a difference", bindings: &[
     bind("v", Action::own(&Command::NextMetric), "colour by", "colour by the next measure"),
+    bind("Enter", Action::Enter, "open", "open the pair"),
+]};
+
+#[rustfmt::skip]
+pub static RANKS: Section = Section { title: "Map of ranks", bindings: &[
+    bind("v", Action::own(&Command::NextMetric), "rank", "colour by the next rank"),
+    bind("E", Action::own(&Command::Extract), "extract", "extract the change as a PEFT adapter of this rank"),
     bind("Enter", Action::Enter, "open", "open the pair"),
 ]};
 

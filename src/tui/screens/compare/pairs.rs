@@ -140,7 +140,7 @@ impl Pairs {
         self.go_to(pair);
     }
 
-    fn go_to(&mut self, pair: usize) {
+    pub fn go_to(&mut self, pair: usize) {
         self.filter = Filter::default();
         self.hides_matches = false;
         self.show(Aspect::Table);

@@ -13,6 +13,8 @@ pub enum Command {
     OpenStep,
     Against,
     Save,
+    MeasureQuality,
+    ToggleQuality,
 }
 
 impl ScreenCommand for Command {}
@@ -25,6 +27,8 @@ pub static KEYS: Section = Section { title: "Series", bindings: &[
     bind("*", Action::own(&Command::FoldAll), "", "unfold or fold all groups"),
     bind("s", Action::own(&Command::Sort), "sort", "the highest in this column first, or the groups again"),
     bind("e", Action::own(&Command::Save), "save", "save the series as Markdown, CSV or JSON"),
+    bind("Q", Action::own(&Command::MeasureQuality), "quality", "have llama.cpp measure each model's quality on a text"),
+    bind("P", Action::own(&Command::ToggleQuality), "", "plot the measured quality against size, or show the tensors again"),
     bind("a", Action::own(&Command::Against), "against", "measure from a reference model, or from the checkpoint before"),
     bind("t", Action::own(&Command::OpenStep), "tensor", "open this checkpoint in the tensor list"),
     bind("n", Action::own(&Command::GoToTrouble), "", "to where the run first went wrong"),

@@ -3,6 +3,7 @@
 mod detail;
 mod grid;
 mod keys;
+mod quality;
 mod state;
 mod view;
 
@@ -24,6 +25,7 @@ use crate::error::Result;
 use crate::tui::action::{Action, Pane};
 use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs;
+use crate::tui::dialogs::measure::{self, Measured};
 use crate::tui::effect::{Errand, Job, Landing, Outcome};
 use crate::tui::keymap::Section;
 use crate::tui::model::ready;
@@ -58,6 +60,12 @@ impl Screen for SeriesScreen {
         if let Some(sheet) = self.sheet.as_mut().filter(|_| self.revision != Some(workspace.revision)) {
             self.revision = Some(workspace.revision);
             sheet.refresh();
+        }
+        // The plot comes up by itself with the first result.
+        if let Some(sheet) =
+            self.sheet.as_mut().filter(|sheet| sheet.measured_count() > 0 && !sheet.was_measured)
+        {
+            (sheet.shows_quality, sheet.was_measured) = (true, true);
         }
     }
 
@@ -99,9 +107,24 @@ impl Screen for SeriesScreen {
                 turn.open(dialogs::series::save_form(&sheet.series))
             }
             Some(Command::Save) => turn.say("A series can be saved once all of it is read", theme::WARNING),
+            Some(Command::MeasureQuality) => match &sheet.series.lineup.reference {
+                Some(reference) => {
+                    turn.open(measure::form(Measured::Series(sheet.series.clone()), reference))
+                }
+                None => turn.say("Quality is measured against a reference; a chooses one", theme::WARNING),
+            },
+            Some(Command::ToggleQuality) if sheet.measured_count() == 0 => {
+                turn.say("No quality has been measured yet; Q does that", theme::WARNING)
+            }
+            Some(Command::ToggleQuality) => sheet.shows_quality ^= true,
             None if action == Action::Enter => compare_step(sheet, turn),
+            None if sheet.shows_quality => sheet.navigate_models(action),
             None => sheet.navigate(action, turn.extent),
         }
+    }
+
+    fn back(&mut self, _: &mut Turn) -> bool {
+        self.sheet.as_mut().is_some_and(|sheet| std::mem::take(&mut sheet.shows_quality))
     }
 
     fn search(&self, _: Pane) -> Option<&str> {
@@ -125,6 +148,9 @@ impl Screen for SeriesScreen {
         let Some(sheet) = &self.sheet else {
             return draw_invitation(scene.workspace, self.run_around.as_deref(), canvas, area);
         };
+        if sheet.shows_quality {
+            return sheet.draw_quality(canvas, area);
+        }
         let mut panes = scene.panes(sheet.draw_findings(canvas, area), 63);
         // A low pane under the grid has no room for the curves, and needs less for its figures.
         if let (Some(list), Some(detail)) = (&mut panes.list, &mut panes.detail)

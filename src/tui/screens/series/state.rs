@@ -24,6 +24,9 @@ pub struct Sheet {
     pub column: usize,
     /// Until then, the cursor goes to where the run went wrong as soon as that is known.
     pub has_moved: bool,
+    /// Whether the plot of quality takes the place of the tensors.
+    pub shows_quality: bool,
+    pub was_measured: bool,
 }
 
 impl Sheet {
@@ -45,6 +48,8 @@ impl Sheet {
             cursor: Cursor::default(),
             column,
             has_moved: false,
+            shows_quality: false,
+            was_measured: false,
         }
     }
 

@@ -60,9 +60,14 @@ impl Sheet {
     }
 
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
+        let is_measured = self.measured_count() > 0;
         let table = self.series.table();
         let tab = (format!("v {}", self.layout.measure.label()), Action::own(&Command::NextMeasure), true);
-        let mut area = canvas.pane(area, Pane::List, &self.title(&table), &[tab]);
+        let mut tabs = vec![tab];
+        if is_measured {
+            tabs.push(("P Quality".into(), Action::own(&Command::ToggleQuality), false));
+        }
+        let mut area = canvas.pane(area, Pane::List, &self.title(&table), &tabs);
         let frame = self.frame(&table, area.width);
         if area.height > 8 {
             canvas.line(area.cut_bottom(1), self.legend(canvas.colors));
@@ -73,7 +78,7 @@ impl Sheet {
         }
         self.draw_headings(&table, &frame, canvas, area.cut_top(1));
         if self.series.lineup.reference.is_some() && frame.cell_width >= NUMBERED {
-            draw_sizes(&table, &frame, canvas, area.cut_top(2));
+            area = draw_totals(&table, &frame, canvas, area);
         }
         self.draw_lines(&frame, canvas, area);
     }
@@ -246,23 +251,30 @@ impl Sheet {
     }
 }
 
-fn draw_sizes(table: &Table, frame: &Frame, canvas: &mut Canvas, mut area: Rect) {
-    type Figure = fn(&Column, f64) -> String;
-    let figures: [(&str, Figure); 2] = [
-        ("size", |column, _| human::bytes(column.bytes)),
-        ("bits per weight", |_, bits| format!("{bits:.2}")),
+/// Draws the rows that are about each model as a whole, and returns the rest of `area`.
+fn draw_totals(table: &Table, frame: &Frame, canvas: &mut Canvas, mut area: Rect) -> Rect {
+    type Figure = fn(&Column) -> Option<String>;
+    // A label, what stands there while no model has the figure, and the figure.
+    let figures: [(&str, &str, Figure); 4] = [
+        ("size", "", |column| (column.file_bytes > 0).then(|| human::bytes(column.file_bytes))),
+        ("bits per weight", "", |column| Some(format!("{:.2}", column.bits_per_weight()?))),
+        ("KL divergence", "not measured; press Q", |column| Some(significant(column.measured()?.kl, 3))),
+        ("overall error", "", |column| Some(significant(column.overall_change()?, 3))),
     ];
-    for (label, figure) in figures {
+    for (label, absent, figure) in figures {
         let mut row = area.cut_top(1);
         canvas.line(row.cut_left(frame.label_width), Span::styled(label, theme::DIM));
+        if table.is_complete() && table.columns.iter().all(|column| figure(column).is_none()) {
+            canvas.line(row, Span::styled(absent, theme::DIM));
+        }
         for column in &table.columns[frame.columns.clone()] {
-            let text = column.bits_per_weight().map(|bits| figure(column, bits)).unwrap_or_default();
-            canvas.line(
-                filled_part(row.cut_left(frame.cell_width)),
-                Line::styled(text, theme::ACCENT).right_aligned(),
-            );
+            let place = filled_part(row.cut_left(frame.cell_width));
+            if let Some(text) = figure(column) {
+                canvas.line(place, Line::styled(text, theme::ACCENT).right_aligned());
+            }
         }
     }
+    area
 }
 
 /// What a column of the series is. Quantizations of a model are no steps.

@@ -1,0 +1,247 @@
+//! Prepares a cast on a text: makes the importance matrix, and for a size measures what an error costs in each part.
+//!
+//! For the trials the model is written once as a split GGUF with a file for each band of weights, and once more
+//! quantized. A trial then only exchanges some files, however large the model is.
+
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::perplexity::{self, Runner};
+use super::program::Program;
+use super::runnable::{Runnable, gguf_options};
+use super::text::{Chunks, Text};
+use crate::checkpoint::Checkpoint;
+use crate::control::Control;
+use crate::dtype::DType;
+use crate::error::{About, Result, bail};
+use crate::format::imatrix;
+use crate::importance::ImportanceMatrix;
+use crate::output::cast::{self, Aim, CastOptions, TypeName};
+use crate::output::mix::{Costs, bands};
+use crate::output::{Destination, Plan, Scratch};
+
+const NAME: &str = "llama-imatrix";
+const MATRIX: &str = "imatrix.gguf";
+
+/// In the middle of the types that a size chooses from, and coarse enough to show above llama.cpp's own noise.
+const TRIAL_TYPE: DType = DType::Q4_K;
+const MOST_TRIALS: usize = 24;
+/// A trial reads one chunk for this many of the matrix, and at most [`MOST_TRIAL_CHUNKS`].
+const MATRIX_CHUNKS_PER_TRIAL_CHUNK: u64 = 10;
+const MOST_TRIAL_CHUNKS: u64 = 4;
+/// All trials together read at most this many times the chunks of the matrix. With loading, that takes under five
+/// times as long. On a fast GPU loading is most of the time, so the clock can end them earlier.
+const TRIAL_CHUNKS_PER_MATRIX_CHUNK: u64 = 3;
+const TRIAL_TIME_PER_MATRIX_TIME: u32 = 4;
+
+/// A calibration that is ready to run. Planning one starts no program and writes nothing.
+pub struct Calibration {
+    source: Arc<Checkpoint>,
+    options: CastOptions,
+    model: Runnable,
+    chunks: Chunks,
+    imatrix: Program,
+    /// Only a cast to a size has trials.
+    perplexity: Option<Program>,
+    /// Where the matrix is kept.
+    kept: Option<(PathBuf, Destination)>,
+}
+
+impl Calibration {
+    /// Fails now for whatever would stop the cast afterwards and does not depend on the matrix.
+    pub fn plan(
+        source: &Arc<Checkpoint>,
+        options: &CastOptions,
+        text: &Text,
+        kept: Option<&Path>,
+        control: &Control,
+    ) -> Result<Self> {
+        let imatrix = Program::find(NAME)?;
+        let has_size = matches!(options.aim, Some(Aim::Size(_)));
+        let perplexity = has_size.then(|| Program::find(perplexity::NAME)).transpose()?;
+        let mut options = options.clone();
+        options.other_inputs.push(text.path().into());
+        let uncalibrated =
+            cast::plan(source, &CastOptions { scans_values: false, ..options.clone() }, control)?;
+        if !uncalibrated.is_quantized() && !has_size {
+            bail!(
+                "{}: an importance matrix guides block types such as Q4_K, and this cast makes none",
+                source.address().display()
+            );
+        }
+        uncalibrated.check_destination()?;
+        let kept = kept
+            .map(|path| Ok::<_, crate::error::Error>((path.into(), uncalibrated.destination_beside(path)?)))
+            .transpose()?;
+        let model = Runnable::of(source, &options, control)?;
+        let chunks = text.chunks([model.model()].into_iter());
+        let calibration = Self { source: source.clone(), options, model, chunks, imatrix, perplexity, kept };
+        let [models, logits] = calibration.temporary_bytes();
+        Scratch::require_room(models.saturating_add(logits))?;
+        Ok(calibration)
+    }
+
+    /// Returns the bytes of the temporary models, and of the logits.
+    fn temporary_bytes(&self) -> [u64; 2] {
+        if self.perplexity.is_none() {
+            return [self.model.temporary_bytes(), 0];
+        }
+        // Rows that do not fit the trial's type get one of at most 5.5 bits.
+        let quantized = DType::Q5_0.bytes_for(self.model.model().parameters());
+        [
+            self.model.plan.bytes().saturating_add(quantized),
+            self.trial_chunks(self.chunks.expected).logit_bytes(),
+        ]
+    }
+
+    pub fn disk_note(&self) -> String {
+        let [models, logits] = self.temporary_bytes();
+        super::disk_note(models, logits)
+    }
+
+    /// A remote model is read for the matrix and for the cast, and twice more for the trials.
+    pub fn remote_bytes(&self) -> u64 {
+        self.model.plan.remote_bytes().saturating_mul(if self.perplexity.is_some() { 4 } else { 2 })
+    }
+
+    fn trial_chunks(&self, matrix_chunks: u64) -> Chunks {
+        self.chunks.first((matrix_chunks / MATRIX_CHUNKS_PER_TRIAL_CHUNK).clamp(1, MOST_TRIAL_CHUNKS))
+    }
+
+    /// Runs llama.cpp, and returns the plan of the cast.
+    pub fn run(mut self, control: &Control) -> Result<Plan> {
+        let scratch = Scratch::new()?;
+        let matrix = scratch.path().join(MATRIX);
+        let trial_runs = if self.perplexity.is_some() { TRIAL_CHUNKS_PER_MATRIX_CHUNK } else { 0 };
+        control.expect(self.bytes_of(&self.chunks).saturating_mul(1 + trial_runs));
+        let address = self.source.address().display().to_string();
+        let matrix_time = self.make_matrix(&matrix, scratch.path(), control).about(&address)?;
+        self.options.importance = Some(matrix.clone().into());
+        let mut notes = Vec::new();
+        if let Some((path, destination)) = self.kept.take() {
+            destination.write(|output| output.append(&fs::read(&matrix)?))?;
+            notes.push(format!("the importance matrix is kept as {}", path.display()));
+            self.options.importance = Some(path.into());
+        }
+        if let Some(program) = &self.perplexity {
+            let costs = self.measure_costs(program, &matrix, matrix_time, scratch.path(), control);
+            self.options.costs = Some(Arc::new(costs.about(&address)?));
+        }
+        let mut plan = cast::plan(&self.source, &self.options, &control.quiet())?;
+        plan.notes.append(&mut notes);
+        Ok(plan)
+    }
+
+    /// The progress that one run on `chunks` stands for.
+    fn bytes_of(&self, chunks: &Chunks) -> u64 {
+        self.model.plan.bytes().saturating_mul(chunks.expected)
+    }
+
+    /// Returns how long llama.cpp took.
+    fn make_matrix(&self, matrix: &Path, scratch: &Path, control: &Control) -> Result<Duration> {
+        let (chunks, bytes_of_a_run) = (&self.chunks, self.bytes_of(&self.chunks));
+        let runner = Runner { program: &self.imatrix, chunks, scratch, bytes_of_a_run, control };
+        self.model.with_file(scratch, control, |model| {
+            let started = Instant::now();
+            // The head is where a matrix matters most, and llama-imatrix leaves it out unless it is asked.
+            let printed = runner.run(model, &["-o".into(), matrix.into(), "--process-output".into()])?;
+            if !matrix.is_file() {
+                bail!("{NAME} wrote no matrix: {}", super::program::complaint(&printed));
+            }
+            Ok(started.elapsed())
+        })
+    }
+
+    fn measure_costs(
+        &self,
+        program: &Program,
+        matrix: &Path,
+        matrix_time: Duration,
+        scratch: &Path,
+        control: &Control,
+    ) -> Result<Costs> {
+        let started = Instant::now();
+        let recorded = ImportanceMatrix::open(matrix.as_os_str())?.file().metadata.number(imatrix::CHUNKS);
+        let matrix_chunks = recorded.unwrap_or(self.chunks.expected);
+        let chunks = &self.trial_chunks(matrix_chunks);
+        let most_trials =
+            MOST_TRIALS.min((TRIAL_CHUNKS_PER_MATRIX_CHUNK * matrix_chunks / chunks.expected) as usize);
+
+        let aim = Aim::Named(TypeName { dtype: TRIAL_TYPE, recipe: None });
+        let options = CastOptions { is_pure: true, may_requantize: true, ..gguf_options(aim, &self.options) };
+        let quantized = cast::plan(&self.source, &options, &control.quiet())?;
+        let bands = bands(&quantized);
+        let files = Parts { scratch, count: 1 + bands.len() };
+        let part_of: HashMap<&str, usize> = (1..)
+            .zip(&bands)
+            .flat_map(|(part, band)| band.weights.iter().map(move |(name, _)| (&**name, part)))
+            .collect();
+        files.write([&self.model.plan, &quantized], &part_of, control)?;
+
+        let runner = Runner { program, chunks, scratch, bytes_of_a_run: self.bytes_of(chunks), control };
+        runner.save_reference(&files.in_use(0))?;
+        let run = |range: Range<usize>| {
+            files.exchange(range.clone())?;
+            let found = runner.compare(&files.in_use(0))?;
+            files.exchange(range)?;
+            Ok(found.kl)
+        };
+        let has_time = || started.elapsed() < matrix_time * TRIAL_TIME_PER_MATRIX_TIME;
+        Costs::measure(&bands, run, |trials| trials + 2 <= most_trials && has_time())
+    }
+}
+
+/// The files of the split model. The first has its keys and what no trial changes, and each further one a band.
+struct Parts<'a> {
+    scratch: &'a Path,
+    count: usize,
+}
+
+impl Parts<'_> {
+    /// The name that llama.cpp loads.
+    fn in_use(&self, part: usize) -> PathBuf {
+        self.scratch.join(format!("trial-{:05}-of-{:05}.gguf", part + 1, self.count))
+    }
+
+    /// The name of its other version.
+    fn spare(&self, part: usize) -> PathBuf {
+        self.in_use(part).with_extension("spare")
+    }
+
+    fn write(
+        &self,
+        [exact, quantized]: [&Plan; 2],
+        part_of: &HashMap<&str, usize>,
+        control: &Control,
+    ) -> Result<()> {
+        for part in 0..self.count {
+            let write = |plan: &Plan, path: PathBuf| {
+                let plan = plan.part(&path, part, self.count, |piece| {
+                    *part_of.get(&*piece.name).unwrap_or(&0) == part
+                })?;
+                plan.write(control).map(drop)
+            };
+            write(exact, self.in_use(part))?;
+            if part > 0 {
+                write(quantized, self.spare(part))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the other version of each of these bands in use.
+    fn exchange(&self, bands: Range<usize>) -> Result<()> {
+        let aside = self.scratch.join("aside");
+        for part in bands.map(|band| band + 1) {
+            fs::rename(self.in_use(part), &aside)?;
+            fs::rename(self.spare(part), self.in_use(part))?;
+            fs::rename(&aside, self.spare(part))?;
+        }
+        Ok(())
+    }
+}

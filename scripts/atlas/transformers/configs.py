@@ -38,6 +38,12 @@ class ConfigReader(Reader):
         self.config = Instance(config_class, ())
         for field in dataclasses.fields(config_class):
             self.config.attributes[config_class.attribute_map.get(field.name, field.name)] = Name(field.name)
+        # A default without a type is no field, and a key of the file still replaces it.
+        for name, default in inspect.getmembers_static(
+            config_class, lambda value: isinstance(value, int | float)
+        ):
+            if not hasattr(PreTrainedConfig, name):
+                self.config.attributes.setdefault(name, default)
 
     def run_method(self, name: str, **named: Any) -> Any:
         method: Method = self.attribute(self.config, name)

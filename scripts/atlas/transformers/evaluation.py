@@ -48,6 +48,8 @@ class Expansion:
     # Prefixes under which any tensor may stand.
     opaque: list[str] = field(default_factory=list)
     refusals: list[tuple[Entry, Any]] = field(default_factory=list)
+    # A pattern for the start of the name of each tensor that is tied to another.
+    tied: list[str] = field(default_factory=list)
 
 
 class Evaluator:
@@ -204,4 +206,7 @@ def expand_model(
     evaluator = Evaluator(atlas, entry, config, entry.get("arguments", {}) | arguments)
     out.models.append((prefix, entry, config))
     out.refusals += evaluator.refusals()
+    if evaluator.truth(["get", "config", "'tie_word_embeddings'", False]) is not False:
+        ties = (tie for tie in entry.get("ties", ()) if evaluator.truth(tie.get("when", True)) is not False)
+        out.tied += [joined(prefix, tie["tie"]) for tie in ties]
     evaluator.expand(entry["nodes"], prefix, True, out)

@@ -169,7 +169,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     bool: lambda machine, value: call("not", call("not", machine.truth(value))),
     pow: lambda machine, base, exponent: apply("**", base, exponent),
     set: lambda machine, items=(): apply("set", items),
-    functools.partial: lambda machine, *bound, **named: functools.partial(*bound, **named),
+    functools.partial: lambda machine, function, *bound, **named: functools.partial(
+        function, *bound, **named
+    ),
     numpy.prod: strict("prod"),
     **{function: strict(function.__name__) for function in NAMED_LIKE_THEIR_OPERATION},
 }

@@ -1,12 +1,14 @@
 """What `from_pretrained` does with the names of a file: renames, fusions, ties, and what it overlooks."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from transformers import core_model_loading as loading
 from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
-from .formula import constant_value, is_constant
+from .formula import Call, Formula, all_of, call, constant_value, is_constant
 from .values import Instance, as_formula
+from .writing import Quoted
 
 
 def loader_facts(model: Instance) -> dict[str, Any]:
@@ -14,7 +16,7 @@ def loader_facts(model: Instance) -> dict[str, Any]:
     facts = {
         "prefix": class_fact(model, "base_model_prefix"),
         "renames": renames_for(kind.__name__),
-        "ties": [list(pair) for pair in (class_fact(model, "_tied_weights_keys") or {}).items()],
+        "ties": list(ties_in(as_formula(model.attributes.get("_tied_weights_keys")), [])),
         "generates": kind.can_generate(),
         "may_be_missing": sorted(class_fact(model, "_keys_to_ignore_on_load_missing") or ()),
         "may_be_extra": sorted(class_fact(model, "_keys_to_ignore_on_load_unexpected") or ()),
@@ -22,6 +24,17 @@ def loader_facts(model: Instance) -> dict[str, Any]:
         "f32": sorted(class_fact(model, "_keep_in_fp32_modules_strict") or ()),
     }
     return {key: value for key, value in facts.items() if value}
+
+
+def ties_in(ties: Formula, conditions: list[Formula]) -> Iterator[dict[str, Any]]:
+    """Each tensor that `tie_word_embeddings` ties, with the one that it is tied to."""
+    if isinstance(ties, Call) and ties.operation == "if":
+        condition, then, otherwise = ties.arguments
+        yield from ties_in(then, [*conditions, condition])
+        yield from ties_in(otherwise, [*conditions, call("not", condition)])
+    elif is_constant(ties):
+        for target, source in (constant_value(ties) or {}).items():
+            yield {"tie": target, "to": source} | ({"when": Quoted(all_of(conditions))} if conditions else {})
 
 
 def class_fact(model: Instance, name: str) -> Any:

@@ -60,6 +60,9 @@ class Reader(Interpreter):
     def construct(self, kind: Any, arguments: Items, named: dict[str, Any]) -> Instance:
         instance = Instance(kind, self.path)
         self.constructed.add(kind)
+        # A constructor may replace the class's ties under some settings only.
+        if isinstance(ties := getattr(kind, "_tied_weights_keys", None), dict | None):
+            instance.attributes["_tied_weights_keys"] = ties or {}
         earlier_refusals = len(self.refusals)
         is_inner_model = len(self.constructed) > 1 and issubclass(kind, PreTrainedModel)
         self.call_method(instance, self.attribute(instance, "__init__").function, arguments, named)

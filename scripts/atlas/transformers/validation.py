@@ -82,6 +82,7 @@ class Validation:
                     self.retract(probe, f"{class_name} refuses {rule}")
             for expected in expansion.tensors:
                 self.hold_tensor_to(expected, built, probe, class_name)
+            self.hold_ties_to(expansion, built, probe, class_name)
             self.admit_others(expansion, built, probe, class_name)
 
     def hold_tensor_to(self, expected: Expected, built: Built, probe: Probe, class_name: str) -> None:
@@ -101,6 +102,15 @@ class Validation:
                 node["shape"] = agreeing_part(node["shape"], expected.shape, real)
             elif expected.shape is not None and all(length is not UNKNOWN for length in expected.shape):
                 self.counts["shaped"] += 1
+
+    def hold_ties_to(self, expansion: Expansion, built: Built, probe: Probe, class_name: str) -> None:
+        """A file may lack a tied tensor, so one whose tie was not foreseen can no longer be called for."""
+        for expected in expansion.tensors:
+            if expected.name not in built["ties"] or expected.node.get("when") == "?":
+                continue
+            if not any(re.match(pattern.replace(".^", "."), expected.name) for pattern in expansion.tied):
+                expected.node["when"] = "?"
+                self.retract(probe, f"{class_name} ties {expected.name}")
 
     def admit_others(self, expansion: Expansion, built: Built, probe: Probe, class_name: str) -> None:
         """Makes an opaque node of each module with a tensor that was not foreseen."""

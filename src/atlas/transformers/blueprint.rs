@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::entries::{Axis, Block, Item, Kind, ModelEntry, Node, Projection};
+use super::entries::{Axis, Block, Item, Kind, ModelEntry, Node, Projection, Tie};
 use super::evaluate::{Budget, Scope};
 use super::formula::Formula;
 use super::pattern::Pattern;
@@ -71,6 +71,8 @@ pub struct Submodel {
     pub class: &'static str,
     pub settings: Settings,
     pub(super) entry: &'static ModelEntry,
+    /// Those that hold under its own settings.
+    ties: Vec<&'static Tie>,
 }
 
 #[derive(Default)]
@@ -208,7 +210,9 @@ impl Blueprint {
         let defaults = entry.arguments.iter().map(|(name, default)| (&**name, default.clone()));
         defaults.chain(arguments).for_each(|(name, value)| scope.set(name, value));
         self.objections.extend(scope.refusals(&entry.refused).iter().map(refusal_in_words));
-        self.submodels.push(Submodel { name: site.name.clone(), class, settings, entry });
+        let is_tied = settings.values.get("tie_word_embeddings").is_some_and(|it| it.truth() != Some(false));
+        let ties = entry.ties.iter().filter(|tie| is_tied && scope.holds(&tie.when) != Some(false)).collect();
+        self.submodels.push(Submodel { name: site.name.clone(), class, settings, entry, ties });
         self.add_nodes(&entry.nodes, &mut scope, &Site { depth: site.depth + 1, ..site.clone() });
     }
 
@@ -302,13 +306,10 @@ impl Blueprint {
         Some(())
     }
 
-    /// Each model ties its own tensors if its own settings say so.
     fn tie(&mut self) {
         let mut pairs = Vec::new();
         for model in &self.submodels {
-            let is_tied =
-                model.settings.values.get("tie_word_embeddings").is_some_and(|it| it.truth() != Some(false));
-            for (targets, sources) in model.entry.ties.iter().filter(|_| is_tied) {
+            for Tie { targets, sources, .. } in &model.ties {
                 let sources = self.slots_matching(&model.name, sources);
                 pairs.extend(
                     self.slots_matching(&model.name, targets).into_iter().zip(sources.into_iter().cycle()),

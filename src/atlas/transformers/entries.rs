@@ -92,8 +92,7 @@ pub(super) struct ModelEntry {
     pub generates: bool,
     /// Those of its config apply if it has none.
     pub renames: Option<Vec<Rename>>,
-    /// For each tensor that `tie_word_embeddings` ties, the tensor that it is tied to.
-    pub ties: Vec<(Pattern, Pattern)>,
+    pub ties: Vec<Tie>,
     pub may_be_missing: Vec<Pattern>,
     pub may_be_extra: Vec<Pattern>,
     /// Tensors that stay F32 whatever type is asked for, and those that do so only under F16.
@@ -106,6 +105,16 @@ pub(super) struct ModelEntry {
     pub unforeseen: BTreeSet<String>,
     /// In the order of execution.
     pub nodes: Vec<Node>,
+}
+
+/// Tensors that `tie_word_embeddings` ties to others.
+#[derive(Deserialize)]
+pub(super) struct Tie {
+    #[serde(rename = "tie")]
+    pub targets: Pattern,
+    #[serde(rename = "to")]
+    pub sources: Pattern,
+    pub when: Option<Formula>,
 }
 
 /// A tensor if it has a `shape`, a list if it has `items`, and else another model, which may be unknown.

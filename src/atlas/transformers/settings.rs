@@ -104,7 +104,11 @@ impl Settings {
     pub fn for_class(&self, class: &str) -> Option<Self> {
         let (_, wanted) = config_entry(&model_entry(class)?.1.config)?;
         let mut candidates = [self.clone()].into_iter().chain(self.values.values().filter_map(Self::nested));
-        candidates.find(|settings| std::ptr::eq(settings.entry, wanted))
+        // Some types have no class of their own, and are built by that of a type like them.
+        let is_borrowed = self.entry.models.is_empty() || self.entry.auto.values().any(|own| own == class);
+        candidates
+            .find(|settings| std::ptr::eq(settings.entry, wanted))
+            .or_else(|| is_borrowed.then(|| self.clone()))
     }
 
     /// Returns why transformers would refuse `file`, which these settings were made of.

@@ -81,7 +81,7 @@ mod tests {
             let renames = match (config_entry(key), model_entry(key)) {
                 (Some((_, config)), _) => &config.renames,
                 (_, Some((_, model))) => {
-                    let ties = model.ties.iter().flat_map(|(target, source)| [target, source]);
+                    let ties = model.ties.iter().flat_map(|tie| [&tie.targets, &tie.sources]);
                     let lists = [&model.may_be_missing, &model.may_be_extra, &model.f32, &model.f32_in_f16];
                     for pattern in ties.chain(lists.into_iter().flatten()) {
                         assert!(pattern.regex().is_some(), "{key}: {pattern:?}");

@@ -120,8 +120,7 @@ impl Conversion<'_> {
         let has_rows = |&place: &usize| splits[0][place].iter().all(|&id| (id as usize) < self.rows);
         Ok(trial.differing(splits).into_iter().find(has_rows).map(|place| {
             let example = trial.example(place, splits, [self.vocabulary; 2]);
-            let words = format!("{} becomes {} there, and not {}", example.input, example.b, example.a);
-            (trial.probes[place].difficulty, words)
+            (trial.probes[place].difficulty, example.across_programs())
         }))
     }
 

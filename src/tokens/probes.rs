@@ -49,6 +49,7 @@ const ORDINARY: &[&str] = &[
 const HARD: &[&str] = &[
     " leading space",
     "trailing space ",
+    "x =  1",
     "two  spaces,   three and    four",
     "def f(x):\n    if x:\n        return  1\n\t\treturn 22 \n",
     " ",

@@ -25,7 +25,9 @@ def layout(table: dict[str, Any]) -> str:
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m scripts.atlas tokenizers", description=__doc__)
     parser.add_argument("llama_cpp", type=Path, help="the source tree of llama.cpp")
-    parser.add_argument("--check", action="store_true", help="write nothing, and fail if a table is out of date")
+    parser.add_argument(
+        "--check", action="store_true", help="write nothing, and fail if a table is out of date"
+    )
     options = parser.parse_args(arguments)
 
     # Importing transformers takes seconds, which `--help` should not.

@@ -20,8 +20,8 @@ def without_comments(source: str) -> str:
 
 
 def between(source: str, start: str, end: str) -> str:
-    rest = source[source.index(start):]
-    return rest[:rest.index(end)]
+    rest = source[source.index(start) :]
+    return rest[: rest.index(end)]
 
 
 def strings(source: str, after: str = "") -> list[str]:
@@ -56,7 +56,7 @@ def splitters(source: str, unicode_source: str) -> dict[str, Any]:
         patterns = [portable(pattern, kimi_pattern) for pattern in strings(case)]
         for name in re.findall(rf"case {TYPE}", case) or ["DEFAULT"]:
             if name not in with_own_code:
-                found[name] = dict(patterns=patterns, byte_level="byte_encode = false" not in case)
+                found[name] = {"patterns": patterns, "byte_level": "byte_encode = false" not in case}
     return found
 
 
@@ -65,18 +65,22 @@ def names(source: str) -> dict[str, Any]:
     chain = between(source, "if (tokenizer_pre.empty())", "unknown pre-tokenizer type")
     found = {}
     for branch in chain.split("else if"):
-        flags = [flag for flag in ("ignore_merges", "add_bos", "escape_whitespaces") if f"{flag} = true" in branch]
+        flags = [
+            flag for flag in ("ignore_merges", "add_bos", "escape_whitespaces") if f"{flag} = true" in branch
+        ]
         for name in strings(branch, after="tokenizer_pre == "):
-            found[name] = dict(splitter=re.findall(TYPE, branch)[0]) | dict.fromkeys(flags, True)
+            found[name] = {"splitter": re.findall(TYPE, branch)[0]} | dict.fromkeys(flags, True)
     return dict(sorted(found.items()))
 
 
 def models(source: str) -> dict[str, Any]:
     """For each value of `tokenizer.ggml.model`, the ids that llama.cpp takes where a file gives none."""
     chain = between(source, 'if (tokenizer_model == "llama"', "unknown tokenizer:")
-    found = {}
+    found: dict[str, Any] = {}
     for branch in re.split(r"else if (?=\(tokenizer_model)", chain):
-        ids = {role: int(number) for role, number in re.findall(r"special_(bos|eos|unk|sep)_id += (\d+)", branch)}
+        ids = {
+            role: int(number) for role, number in re.findall(r"special_(bos|eos|unk|sep)_id += (\d+)", branch)
+        }
         found |= dict.fromkeys(strings(branch, after="tokenizer_model == "), ids)
     return found
 
@@ -89,20 +93,20 @@ def tokens_by_text(source: str) -> dict[str, list[str]]:
         return list(dict.fromkeys(strings(unconditional, after=r"t\.first == ")))
 
     ends = texts("special_eog_ids.clear()", "special_eog_ids.insert(t.second)")
-    return dict(
-        ends_of_generation=ends,
-        control=list(dict.fromkeys(ends + texts("if (special_eot_id ==", "n_unused"))),
-        user_defined=texts("special_eog_ids.insert(t.second)", "attr = LLAMA_TOKEN_ATTR_USER_DEFINED"),
-    )
+    return {
+        "ends_of_generation": ends,
+        "control": list(dict.fromkeys(ends + texts("if (special_eot_id ==", "n_unused"))),
+        "user_defined": texts("special_eog_ids.insert(t.second)", "attr = LLAMA_TOKEN_ATTR_USER_DEFINED"),
+    }
 
 
 def converter(tree: Path) -> dict[str, Any]:
     """The text by whose ids the converter recognizes a tokenizer, and the name for each hash of those ids."""
     source = between((tree / "conversion/base.py").read_text(), "def get_vocab_base_pre", "return res")
-    return dict(
-        check_text=ast.literal_eval(re.findall(r"chktxt = (.*)", source)[0]),
-        names_by_hash=dict(re.findall(r'chkhsh == "(\w+)":\s+(?:#.*\s+)*res = "(.*)"', source)),
-    )
+    return {
+        "check_text": ast.literal_eval(re.findall(r"chktxt = (.*)", source)[0]),
+        "names_by_hash": dict(re.findall(r'chkhsh == "(\w+)":\s+(?:#.*\s+)*res = "(.*)"', source)),
+    }
 
 
 def architectures_without_space(tree: Path) -> list[str]:

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use similar::{ChangeTag, TextDiff};
 
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::companions::tokenizer::{Spelling, key, readable};
 use crate::family::SettingDifference;
 use crate::format::metadata::{Array, Value};
 use crate::human;
@@ -114,7 +115,7 @@ impl KeyDifference {
     /// Line by line for text, and item by item for arrays.
     fn changed_values(&self, most_items: usize) -> Vec<Row> {
         if let (Some(Value::Array(a)), Some(Value::Array(b))) = (&self.a, &self.b) {
-            return changed_items([a, b], most_items);
+            return changed_items([a, b], most_items, self.key == key::TOKENS);
         }
         let text = |side: &Option<Value>| match side {
             Some(array @ Value::Array(_)) => format!("{} {}\n", array.type_name(), array.preview(PREVIEW)),
@@ -140,7 +141,7 @@ impl KeyDifference {
     }
 }
 
-fn changed_items([a, b]: [&Array; 2], most: usize) -> Vec<Row> {
+fn changed_items([a, b]: [&Array; 2], most: usize, are_tokens: bool) -> Vec<Row> {
     let changed: Vec<usize> = (0..a.len().max(b.len())).filter(|&at| a.get(at) != b.get(at)).collect();
     let mut summary = format!("{} changed", human::counted(changed.len(), "item"));
     if a.len() != b.len() {
@@ -150,8 +151,16 @@ fn changed_items([a, b]: [&Array; 2], most: usize) -> Vec<Row> {
     if changed.len() > most {
         summary += &format!("; the first {} are shown", human::grouped(most as u64));
     }
+    let sides = [a, b].map(|side| (side, are_tokens.then(|| Spelling::guess(side))));
     let row = |&at: &usize| {
-        Row::Apart([a, b].map(|side| Some(format!("[{at}] {}", side.get(at)?.preview(PREVIEW)))))
+        Row::Apart(sides.map(|(side, spelling)| {
+            let stored = side.get(at)?.preview(PREVIEW);
+            let text = spelling.map(|spelling| readable(&spelling.bytes(&stored, None)));
+            Some(match text.filter(|text| *text != stored) {
+                Some(text) => format!("[{at}] \"{text}\"  {stored}"),
+                None => format!("[{at}] {stored}"),
+            })
+        }))
     };
     std::iter::once(Row::Both(summary)).chain(changed.iter().take(most).map(row)).collect()
 }

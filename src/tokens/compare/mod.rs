@@ -36,8 +36,14 @@ pub struct Example {
 }
 
 impl Example {
-    pub(super) fn in_a_sentence(&self) -> String {
-        format!("{} becomes {} and {}", self.input, self.a, self.b)
+    /// The same with `a` and `b` exchanged.
+    pub(super) fn swapped(self) -> Self {
+        Self { input: self.input, a: self.b, b: self.a }
+    }
+
+    /// In words, where `a` is transformers' result and `b` is llama.cpp's.
+    pub(super) fn across_programs(&self) -> String {
+        format!("{} becomes {} in transformers, and {} in llama.cpp", self.input, self.a, self.b)
     }
 }
 

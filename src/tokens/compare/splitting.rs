@@ -44,7 +44,7 @@ pub(super) fn compare_frames([a, b]: [&Runnable; 2], out: &mut Comparison) {
         if flag_key == key::ADD_BOS && a.side.is_gguf() != b.side.is_gguf() && (is_forced(a) || is_forced(b))
         {
             out.caveats
-                .push(format!("llama.cpp adds BOS whatever the file says: {}", example.in_a_sentence()));
+                .push(format!("llama.cpp adds BOS whatever the file says: {}", example.across_programs()));
         } else {
             let [a, b] = is_added.map(|is_added| Some(Value::flag(is_added)));
             out.differences.push(Difference { key: flag_key.into(), a, b, example: Some(example) });
@@ -127,7 +127,7 @@ pub(super) fn compare_across(sides: [&Runnable; 2], out: &mut Comparison) -> Res
         None => (!is_hard).then_some(first),
     };
     let Some(place) = fault else {
-        let example = example(first).in_a_sentence();
+        let example = if is_swapped { example(first).swapped() } else { example(first) }.across_programs();
         out.caveats.push(format!("llama.cpp splits some texts otherwise than transformers: {example}"));
         return Ok(());
     };

@@ -38,7 +38,11 @@ pub(super) fn load<'a>(saved: &'a Saved, model_config: &Json, config: &Json) -> 
     if let Some(version) = saved.rules["version"].as_str().filter(|&version| version != "1.0") {
         bail!("its tokenizer.json is of version {}, and transformers reads only 1.0", quotable(version));
     }
-    if config["fix_mistral_regex"] == true {
+    // transformers patches the rules only of a model that an earlier release saved.
+    let release = model_config["transformers_version"]
+        .as_str()
+        .and_then(|it| it.split('.').next()?.parse::<u32>().ok());
+    if config["fix_mistral_regex"] == true && release.is_none_or(|release| release < 5) {
         bail!("what transformers does when `fix_mistral_regex` is set is not known");
     }
     let class = Class::of(model_config, config)?;

@@ -248,3 +248,11 @@ fn a_word_that_llama_cpp_takes_for_a_special_token_does_not_stop_a_conversion() 
     let folder = Folder::llama().rule("/model/vocab/<EOT>", json!(401));
     assert!(caveats(&folder.path, &folder.cast()).contains("<EOT>"));
 }
+
+#[test]
+fn a_changed_token_is_shown_as_its_text() {
+    let [a, b] =
+        ["Ġcat", "ä¸Ń"].map(|token| Folder::llama().rule(&format!("/model/vocab/{token}"), json!(401)));
+    let printed = tenzr!("diff", a.path, b.path).exits(1).out;
+    assert!(printed.contains("[401] \" cat\"  Ġcat") && printed.contains("[401] \"中\"  ä¸Ń"), "{printed}");
+}

@@ -5,10 +5,14 @@ use std::fmt::Write;
 
 use super::{TokenKind, key, model};
 use crate::format::Metadata;
+use crate::format::metadata::Array;
 use crate::human;
 
 /// SentencePiece's mark for a space.
 pub const SPACE_MARK: &str = "▁";
+
+/// The tokens that tell a spelling are among this many at the start of a vocabulary.
+const NEAR_THE_START: usize = 1024;
 
 /// The way in which a vocabulary writes its tokens.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,17 +26,20 @@ pub enum Spelling {
 impl Spelling {
     /// The spelling of the vocabulary that `keys` hold. One with neither kind of mark reads the same in both.
     pub fn of(keys: &Metadata) -> Self {
-        const NEAR_THE_START: usize = 1024;
-        let has_early = |is_wanted: fn(&[u8]) -> bool| {
-            let tokens = keys.array(key::TOKENS).into_iter().flat_map(|tokens| tokens.texts());
-            tokens.take(NEAR_THE_START).any(is_wanted)
-        };
+        let Some(tokens) = keys.array(key::TOKENS) else { return Self::SpaceMarks };
         match keys.text(key::MODEL) {
             // A few GGUFs merge pairs over SentencePiece's spelling.
-            Some(model::BYTE_PAIRS) if !has_early(|token| byte_of(token).is_some()) => Self::ByteLevel,
-            Some(model::OTHER) if has_early(|token| token.starts_with("Ġ".as_bytes())) => Self::ByteLevel,
+            Some(model::BYTE_PAIRS) if !has_byte_tokens(tokens) => Self::ByteLevel,
+            Some(model::OTHER) => Self::guess(tokens),
             _ => Self::SpaceMarks,
         }
+    }
+
+    /// The likely spelling of `tokens`, where nothing else is known of them.
+    pub fn guess(tokens: &Array) -> Self {
+        let marks_with_letter =
+            tokens.texts().take(NEAR_THE_START).any(|token| token.starts_with("Ġ".as_bytes()));
+        if marks_with_letter && !has_byte_tokens(tokens) { Self::ByteLevel } else { Self::SpaceMarks }
     }
 
     /// Whether every character of `token` is one that byte-level BPE has for a byte.
@@ -74,6 +81,10 @@ impl Spelling {
         self.append_bytes(token, &mut bytes);
         bytes.into()
     }
+}
+
+fn has_byte_tokens(tokens: &Array) -> bool {
+    tokens.texts().take(NEAR_THE_START).any(|token| byte_of(token).is_some())
 }
 
 /// The byte of a token such as `<0x0A>`.

@@ -23,6 +23,7 @@ mod listing;
 mod measuring;
 mod merging;
 mod messages;
+mod mlx_adapters;
 mod models;
 mod onnx;
 mod optimizers;

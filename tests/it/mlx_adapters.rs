@@ -12,7 +12,8 @@ fn base_and_adapter(folder: &Path, magnitude: Option<&[f32]>) -> (PathBuf, PathB
     let (base, adapter) = (folder.join("base.safetensors"), folder.join("adapters"));
     save(&base, &[("q.weight", &[2, 2], &[1.0, 0.0, 0.0, 0.0]), ("embed_tokens.weight", &[3, 2], &[0.0; 6])]);
     fs::create_dir(&adapter).unwrap();
-    let mut parts: Vec<(&str, &[usize], &[f32])> = vec![("q.lora_a", &[2, 1], &[1.0, 2.0]), ("q.lora_b", &[1, 2], &[1.0, 0.5])];
+    let mut parts: Vec<(&str, &[usize], &[f32])> =
+        vec![("q.lora_a", &[2, 1], &[1.0, 2.0]), ("q.lora_b", &[1, 2], &[1.0, 0.5])];
     match magnitude {
         Some(lengths) => parts.push(("q.m", &[2], lengths)),
         None => {
@@ -44,7 +45,10 @@ fn it_adds_the_scaled_product_as_mlx_fuses_it() {
 fn dora_gives_each_row_its_length() {
     let folder = scratch();
     let (base, adapter) = base_and_adapter(folder.path(), Some(&[10.0, 0.0]));
-    assert_eq!(tenzr!("export", base, "--lora", adapter, "-t", "q.weight").array().values, [6.0, 8.0, 0.0, 0.0]);
+    assert_eq!(
+        tenzr!("export", base, "--lora", adapter, "-t", "q.weight").array().values,
+        [6.0, 8.0, 0.0, 0.0]
+    );
 }
 
 #[test]

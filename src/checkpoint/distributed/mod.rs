@@ -152,7 +152,8 @@ impl Checkpoint {
                     continue;
                 }
             };
-            boxes += header.entries.len() as u64;
+            let placed = header.placements.iter().filter_map(|(_, placement)| placement.boxes.as_ref().ok());
+            boxes += placed.map(|own| own.len()).sum::<usize>().max(header.entries.len()) as u64;
             if boxes > limits::BOXES {
                 bail!("it has more than the limit of {} boxes", human::grouped(limits::BOXES));
             }

@@ -40,6 +40,8 @@ pub enum Remedy {
     Slice,
     Saturate,
     KeepNames,
+    /// Write a GGUF that does not compute quite what its source does.
+    Approximate,
     Requantize,
     Pure,
     NameOutput,

@@ -1,3 +1,4 @@
 //! What other libraries do with each architecture, as data that `scripts/atlas` generates from them.
 
+pub mod converter;
 pub mod transformers;

@@ -18,11 +18,11 @@ pub struct Findings {
     pub unchecked: Vec<String>,
 }
 
-pub(super) fn mismatch(message: String) -> Problem {
+pub fn mismatch(message: String) -> Problem {
     Problem::error(Code::ModelMismatch, message)
 }
 
-pub(super) fn unloadable(message: String) -> Problem {
+pub fn unloadable(message: String) -> Problem {
     Problem::warning(Code::Unloadable, message)
 }
 
@@ -39,7 +39,7 @@ pub fn summary(problems: &[Problem]) -> Option<String> {
 
 /// Makes one error of all `faults` that concern one role, such as the `up_proj` of each layer. A fault is the name of
 /// a tensor with what is wrong with it.
-pub(super) fn by_role(faults: Vec<(String, String)>) -> Vec<Problem> {
+pub fn by_role(faults: Vec<(String, String)>) -> Vec<Problem> {
     let mut groups: Vec<(String, Vec<String>)> = Vec::new();
     let mut group_of = HashMap::default();
     for (name, fault) in faults {

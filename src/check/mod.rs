@@ -11,13 +11,13 @@ mod structure;
 mod tensors;
 mod vocabulary;
 
-pub use findings::{Findings, layer_problems, summary};
+pub use findings::{Findings, by_role, layer_problems, mismatch, summary, unloadable};
 pub use projector::projector_problem;
+pub use tensors::check as check_tensors;
 
 use crate::checkpoint::{Checkpoint, packing_settings};
 use crate::description::Description;
 use crate::format::{Code, quotable};
-use findings::mismatch;
 
 /// Holds the tensors and the vocabulary of a checkpoint that is no GGUF to its `config.json`. This reads side files.
 pub fn against_config(checkpoint: &Checkpoint) -> Findings {
@@ -34,7 +34,7 @@ pub fn against_config(checkpoint: &Checkpoint) -> Findings {
     let description = Description::of(checkpoint);
     findings.problems.extend(description.failure.iter().map(|cause| mismatch(cause.to_string())));
     match description.loading() {
-        Some(loading) => tensors::check(checkpoint, description, loading, &mut findings),
+        Some(loading) => check_tensors(checkpoint, description, loading, &mut findings),
         None => {
             findings.problems.extend(structure::problems(checkpoint, description));
             let architecture = checkpoint.architecture().map_or("its architecture".into(), quotable);

@@ -24,12 +24,7 @@ struct Inspection<'a> {
     unexpected: Vec<(usize, &'a str)>,
 }
 
-pub(super) fn check(
-    checkpoint: &Checkpoint,
-    description: &Description,
-    loading: &Loading,
-    findings: &mut Findings,
-) {
+pub fn check(checkpoint: &Checkpoint, description: &Description, loading: &Loading, findings: &mut Findings) {
     let is_unexpected = |&(entry, name): &(usize, &str)| {
         !checkpoint.entries[entry].serves_packing && !loading.blueprint.overlooks(name)
     };

@@ -114,10 +114,14 @@ fn search(mut comparison: Comparison) -> Result<Comparison> {
 }
 
 fn print(comparison: &Comparison, totals: &Totals, all: bool, out: &mut impl Write) -> Result<()> {
-    writeln!(out, "{}. {}", totals.verdict().headline(), human::printable(&totals.summary()))?;
+    writeln!(out, "{}. {}", totals.headline(), human::printable(&totals.summary()))?;
+    if totals.omits_settings() {
+        writeln!(out, "{}", human::printable(&totals.scope()))?;
+    }
     for caveat in comparison.caveats() {
         writeln!(out, "Note: {}", human::printable(caveat))?;
     }
+    print_transforms(comparison, all, out)?;
     print_pairs(comparison, all, out)?;
     for hint in hints(comparison, totals) {
         writeln!(out, "{}", human::printable(&hint))?;
@@ -133,6 +137,22 @@ fn print(comparison: &Comparison, totals: &Totals, all: bool, out: &mut impl Wri
     if !one_sided.is_empty() {
         let keys = human::some_of(one_sided.iter().map(|change| human::printable(&change.key)), 3);
         writeln!(out, "\nMetadata on one side only: {keys}")?;
+    }
+    Ok(())
+}
+
+/// Values cannot tell a mistake that every layer shares from a convention, so the reader has to see each.
+fn print_transforms(comparison: &Comparison, all: bool, out: &mut impl Write) -> Result<()> {
+    let transforms = comparison.transforms();
+    let shown = if all { transforms.len() } else { transforms.len().min(ROWS) };
+    if shown > 0 {
+        writeln!(out, "Transforms of the pairs that were found by their values:")?;
+    }
+    for (transform, count) in &transforms[..shown] {
+        writeln!(out, "{:>8}  {}", human::grouped(*count as u64), human::printable(transform))?;
+    }
+    if shown < transforms.len() {
+        writeln!(out, "… and {} more; --all shows them", human::grouped((transforms.len() - shown) as u64))?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::checkpoint::{Checkpoint, Origin};
 use crate::control::Control;
 use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::{Code, Problem};
-use crate::{family, human};
+use crate::{check, family, human};
 
 /// The plan that writes `view`, which is a checkpoint with edits.
 pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) -> Result<Plan> {
@@ -72,7 +72,7 @@ fn new_mismatches(view: &Checkpoint, base: &Checkpoint) -> Option<String> {
     }
     let known: HashSet<String> = family::problems(base).iter().map(Problem::to_string).collect();
     found.retain(|problem| !known.contains(&problem.to_string()));
-    Some(format!("after this edit the model may not load: {}", family::summary(&found)?))
+    Some(format!("after this edit the model may not load: {}", check::summary(&found)?))
 }
 
 /// The source's own, or safetensors for a format that is only read.

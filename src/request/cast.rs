@@ -54,6 +54,9 @@ pub struct CastArguments {
     /// Write a transformers model's tensors to GGUF as they are, which llama.cpp cannot run
     #[arg(long)]
     keep_names: bool,
+    /// Write a GGUF even if llama.cpp ignores one of the model's settings, such as a sliding window
+    #[arg(long, conflicts_with = "keep_names")]
+    approximate: bool,
     /// What becomes of a value that is too large [default: the cast stops]
     #[arg(long, ignore_case = true, value_parser = overflow())]
     overflow: Option<Overflow>,
@@ -89,6 +92,7 @@ impl CastArguments {
             importance: self.imatrix.clone(),
             may_requantize: self.requantize,
             keeps_names: self.keep_names,
+            may_approximate: self.approximate,
             overflow: self.overflow,
             scale: self.scale,
             keeps_type: self.keep_type,

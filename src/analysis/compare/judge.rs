@@ -164,7 +164,7 @@ impl Comparison {
             && !is_refused
             && found.differing > 0
             // The last bit of a formula is no rounding that anyone chose.
-            && (found.exceeds_tolerance || pair.formula().is_none())
+            && (found.exceeds_tolerance || !pair.is_computed())
             && found.non_finite == 0
             && finding.is_none();
         let is_close = !found.exceeds_tolerance || is_rounding && self.criteria.accepts_rounding;
@@ -202,7 +202,7 @@ impl Comparison {
         // Without a matrix, only the rows of tokens are guided: a quantizer may weigh them by the model's last norm.
         let is_guided =
             |side: usize| self.has_matrix[side] || self.facts(pair, side).is_some_and(|it| it.is_by_token());
-        let allowance = Allowance::between([a, b], pair.formula().is_some());
+        let allowance = Allowance::between([a, b], pair.is_computed());
         allowance.guided(0, a, is_guided(0), self.has_matrix[0]).guided(
             1,
             b,
@@ -230,13 +230,9 @@ impl Comparison {
     /// A formula cannot be expected to give the converter's very last bit.
     fn tolerance(&self, pair: &Pair) -> Tolerance {
         let Tolerance { atol, rtol } = self.criteria.tolerance;
-        match pair.formula() {
-            Some(formula) => Tolerance {
-                atol: atol + formula.offset().abs() * f64::from(f32::EPSILON),
-                rtol: rtol + ARITHMETIC,
-            },
-            None => Tolerance { atol, rtol },
-        }
+        let offset = pair.formula().map_or(0.0, |formula| formula.offset().abs());
+        let arithmetic = if pair.is_computed() { ARITHMETIC } else { 0.0 };
+        Tolerance { atol: atol + offset * f64::from(f32::EPSILON), rtol: rtol + arithmetic }
     }
 }
 

@@ -14,6 +14,8 @@ mod pattern;
 mod values;
 mod verdict;
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -77,12 +79,20 @@ pub struct Comparison {
     is_partial: bool,
     caveats: Vec<String>,
     unsettled: Option<[Vec<usize>; 2]>,
-    /// The settings that differ, and what could not be told of others.
-    settings: OnceLock<(Vec<KeyDifference>, Vec<String>)>,
+    settings: OnceLock<SettingsOutcome>,
     outcomes: Vec<OnceLock<Outcome>>,
     filled: AtomicUsize,
     /// What llama.cpp last measured of B against A.
     behaviour: Mutex<Option<Behaviour>>,
+}
+
+#[derive(Default)]
+struct SettingsOutcome {
+    differences: Vec<KeyDifference>,
+    /// How many were compared, and the names of those that were not.
+    compared: usize,
+    uncompared: Vec<String>,
+    caveats: Vec<String>,
 }
 
 impl Comparison {
@@ -231,18 +241,38 @@ impl Comparison {
         let is_plain_values =
             |side: &Arc<Checkpoint>| side.format == Format::PyTorch && side.entries.is_empty();
         if self.sides.iter().all(is_plain_values) {
-            self.settings.get_or_init(|| (self.metadata.clone(), Vec::new()));
+            self.settings
+                .get_or_init(|| SettingsOutcome { differences: self.metadata.clone(), ..Default::default() });
         } else if !self.is_chosen_by_hand && !self.shows_adapter {
             let found = family::compare_settings(&self.sides[0], &self.sides[1]);
-            self.settings.get_or_init(|| {
-                (found.differences.into_iter().map(KeyDifference::from).collect(), found.caveats)
+            self.settings.get_or_init(|| SettingsOutcome {
+                differences: found.differences.into_iter().map(KeyDifference::from).collect(),
+                compared: found.compared,
+                uncompared: found.uncompared,
+                caveats: found.caveats,
             });
         }
     }
 
     /// The settings that differ, once [`Self::run`] has read them.
     pub fn settings(&self) -> &[KeyDifference] {
-        self.settings.get().map_or(&[], |(changes, _)| changes)
+        self.settings.get().map_or(&[], |settings| &settings.differences)
+    }
+
+    /// The names of the settings that could not be compared.
+    pub fn uncompared_settings(&self) -> &[String] {
+        self.settings.get().map_or(&[], |settings| &settings.uncompared)
+    }
+
+    /// Each way in which pairs that were found by their values are laid out, with how many are, the commonest first.
+    pub fn transforms(&self) -> Vec<(String, usize)> {
+        let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+        for pair in self.pairs.iter().filter(|pair| pair.paired_by == Some(PairedBy::Values)) {
+            *counts.entry(pair.transform().unwrap_or_else(|| "unchanged".into())).or_default() += 1;
+        }
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|(_, count)| Reverse(*count));
+        counts
     }
 
     /// The metadata that differs, but for what [`Self::settings`] has said already.
@@ -259,7 +289,7 @@ impl Comparison {
         let of_settings = self.settings.get().filter(|_| !self.criteria.ignores_settings);
         self.caveats
             .iter()
-            .chain(of_settings.into_iter().flat_map(|(_, caveats)| caveats))
+            .chain(of_settings.into_iter().flat_map(|settings| &settings.caveats))
             .map(String::as_str)
             .chain(of_matrix)
     }

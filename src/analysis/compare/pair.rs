@@ -47,7 +47,7 @@ impl fmt::Display for PairedBy {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Treatment {
-    /// What a family's table says that the converter does.
+    /// What the atlas says that the converter does.
     Converted(family::LayoutStep),
     /// The entries on a new first axis, as transformers' loader stacks experts. [`Side::lay_out`] does it.
     Stacked,
@@ -147,16 +147,22 @@ impl Side {
     }
 
     /// Fails if a step does not suit the shape of the `parts`.
-    pub(super) fn lay_out(&self, mut parts: SmallVec<[Tensor; 1]>) -> Result<Tensor> {
-        let is_stacked = matches!(
-            self.steps[..],
-            [Treatment::Stacked | Treatment::Converted(family::LayoutStep::Stack(_)), ..]
-        );
-        let mut tensor = if is_stacked { family::stacked(parts.into_vec())? } else { parts.swap_remove(0) };
-        for step in &self.steps {
+    pub(super) fn lay_out(&self, parts: SmallVec<[Tensor; 1]>) -> Result<Tensor> {
+        let mut tensor = match self.steps[..] {
+            [Treatment::Stacked, ..] => family::stacked(parts.into_vec())?,
+            _ => family::lay_out(&parts, self.converter_steps())?,
+        };
+        for step in &self.steps[self.converter_steps().count()..] {
             tensor = step.apply(tensor)?;
         }
         Ok(tensor)
+    }
+
+    /// The converter's steps, which come before any other.
+    fn converter_steps(&self) -> impl Iterator<Item = family::LayoutStep> {
+        self.steps
+            .iter()
+            .map_while(|step| if let Treatment::Converted(step) = step { Some(*step) } else { None })
     }
 
     pub(super) fn tensor(&self, checkpoint: &Checkpoint) -> Result<Tensor> {
@@ -246,8 +252,19 @@ impl Pair {
         if let Some(found) = &self.found {
             return found.words.clone();
         }
-        let words = human::joined(self.steps().filter_map(Treatment::words), ", ");
-        (!words.is_empty()).then_some(words)
+        let mut words: Vec<String> = Vec::new();
+        for word in self.steps().filter_map(Treatment::words) {
+            if !words.contains(&word) {
+                words.push(word);
+            }
+        }
+        (!words.is_empty()).then(|| words.join(", "))
+    }
+
+    /// Whether one side goes through arithmetic whose last bit two libraries may round differently.
+    pub(super) fn is_computed(&self) -> bool {
+        let is_inexact = |side: &Side| side.converter_steps().any(|step| step.is_inexact());
+        self.formula().is_some() || self.sides.iter().flatten().any(is_inexact)
     }
 
     pub(super) fn formula(&self) -> Option<Formula> {

@@ -12,6 +12,8 @@ use crate::human::{self, counted, significant};
 
 /// With less than this share of a side's values compared, there is no telling how the models relate.
 const ENOUGH: f64 = 0.5;
+/// The most settings that are named as not compared. A report in JSON has all.
+const NAMED_SETTINGS: usize = 12;
 
 /// In the order that a reader should see them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -77,7 +79,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn headline(self) -> &'static str {
+    fn headline(self) -> &'static str {
         match self {
             Self::NotVerified => "Not verified",
             Self::Different => "Different",
@@ -90,6 +92,17 @@ impl Verdict {
         }
     }
 
+    /// The headline where the verdict covers the tensors, and not all that the models compute with them.
+    fn headline_of_weights(self) -> &'static str {
+        match self {
+            Self::Quantized => "The same weights, quantized",
+            Self::Rounded => "The same weights, up to rounding",
+            Self::Close => "The weights are close",
+            Self::Equal => "The weights are equal",
+            other => other.headline(),
+        }
+    }
+
     pub fn is_same_model(self) -> bool {
         !matches!(self, Self::NotVerified | Self::Different | Self::Incomplete)
     }
@@ -99,6 +112,8 @@ impl Verdict {
 pub struct Totals {
     pub counts: BTreeMap<Status, u64>,
     pub paired_by: BTreeMap<PairedBy, u64>,
+    /// As [`Comparison::transforms`] gives them.
+    pub transforms: Vec<(String, usize)>,
     /// Over all values that were compared.
     pub difference: Difference,
     pub behaviour: Option<Behaviour>,
@@ -116,6 +131,10 @@ pub struct Totals {
     left_out: [u64; 2],
     /// The settings that differ, each in a few words.
     settings: Vec<String>,
+    compared_settings: usize,
+    uncompared_settings: Vec<String>,
+    /// Whether there are settings, and they were to be left out of the verdict.
+    ignores_settings: bool,
     is_partial: bool,
     /// Those that paired names differ by, each with its side.
     prefixes: BTreeSet<(String, usize)>,
@@ -128,6 +147,12 @@ impl Comparison {
         let settings = settings.iter().map(KeyDifference::in_brief).collect();
         let mut totals = Totals { is_partial: self.is_partial, settings, ..Totals::default() };
         totals.behaviour = self.behaviour();
+        if let Some(found) = self.settings.get() {
+            totals.ignores_settings = self.criteria.ignores_settings && found.compared > 0;
+            totals.compared_settings = found.compared;
+            totals.uncompared_settings = found.uncompared.clone();
+        }
+        totals.transforms = self.transforms();
         let mut prefixes = BTreeSet::new();
         let mut weighted = Vec::new();
         for (index, pair) in self.pairs.iter().enumerate() {
@@ -200,6 +225,50 @@ impl Totals {
         } else {
             Verdict::Equal
         }
+    }
+
+    /// The verdict in words. It speaks of the models only if all their settings were compared, and if the place of
+    /// every tensor was known beforehand.
+    pub fn headline(&self) -> &'static str {
+        let is_of_weights = self.ignores_settings
+            || !self.uncompared_settings.is_empty()
+            || self.paired_by.contains_key(&PairedBy::Values);
+        if is_of_weights { self.verdict().headline_of_weights() } else { self.verdict().headline() }
+    }
+
+    /// What was compared and what was not, such as `Compared 75 tensors and 31 settings. Not compared: hidden_act.`
+    pub fn scope(&self) -> String {
+        let count = |status: Status| self.counts.get(&status).copied().unwrap_or(0);
+        let pairs = self.paired_by.values().sum::<u64>().saturating_sub(count(Status::Unreadable));
+        let mut text = format!("Compared {}", counted(pairs, "tensor"));
+        if self.compared_settings > 0 && !self.ignores_settings {
+            text += &format!(" and {}", counted(self.compared_settings as u64, "setting"));
+        }
+        let mut omitted = Vec::new();
+        if self.ignores_settings {
+            omitted.push("the settings and the tokenizer".into());
+        } else if !self.uncompared_settings.is_empty() {
+            let noun = if self.uncompared_settings.len() == 1 { "setting" } else { "settings" };
+            let names = self.uncompared_settings.iter().map(|name| human::truncate(name, 60));
+            omitted.push(format!("the {noun} {}", human::some_of(names, NAMED_SETTINGS)));
+        }
+        let tensors = [
+            (count(Status::Expected), "that only one side should have"),
+            (count(Status::OnlyA) + count(Status::OnlyB), "without a partner"),
+            (count(Status::Unreadable), "that cannot be read"),
+        ];
+        let present = tensors.into_iter().filter(|(count, _)| *count > 0);
+        omitted.extend(present.map(|(count, kind)| format!("{} {kind}", counted(count, "tensor"))));
+        match &omitted[..] {
+            [] if self.compared_settings == 0 => text + ", and no settings.",
+            [] => text + ".",
+            _ => format!("{text}. Not compared: {}.", omitted.join("; ")),
+        }
+    }
+
+    /// Whether [`Self::scope`] says anything that [`Self::clauses`] do not.
+    pub fn omits_settings(&self) -> bool {
+        self.ignores_settings || !self.uncompared_settings.is_empty()
     }
 
     /// What the verdict rests on, the most telling first. A narrow screen breaks lines between these.

@@ -5,20 +5,19 @@
 mod adapters;
 mod inert;
 
+use std::collections::BTreeMap;
+
 use serde_json::Value as Json;
 
 pub use adapters::start_changes_base;
 
-use super::check;
-use super::config::{Config, TIED};
-use super::convert::architecture_keys;
-use super::names::is_head;
-use super::rope_scaling::{self, RopeScaling};
-use super::settings::{Settings, key};
+use super::findings::against_settings;
+use super::llama_cpp::{PairedSettings, settings_across_formats, settings_of_ggufs};
 use crate::checkpoint::Checkpoint;
-use crate::format::metadata::{Array, Value};
-use crate::format::{Code, Format, Problem, gguf, json, quotable};
-use crate::{human, tokens};
+use crate::description::{COMMON_SETTINGS, Description};
+use crate::format::metadata::Value;
+use crate::format::{Code, Format, Problem, json, quotable};
+use crate::{check, human, tokens};
 
 const ARCHITECTURE: &str = "architecture";
 const LONGEST_KEY: usize = 200;
@@ -27,17 +26,10 @@ const LONGEST_KEY: usize = 200;
 const TOLERANCE: f64 = 1e-6;
 const FACTOR_TOLERANCE: f64 = 1e-3;
 
-/// What the converter copies unchanged in every architecture that has it.
-#[rustfmt::skip]
-const CERTAIN: &[&str] = &[
-    key::LAYERS, key::WIDTH, key::HEADS, key::RMS_EPSILON, key::EPSILON, key::EXPERTS, key::EXPERTS_USED,
-    key::ROPE_BASE,
-];
-
 /// A key that usually follows from another, and makes no row of its own when it only repeats that one's.
 const ECHOES: &[(&str, &str)] = &[
-    (key::VALUE_LENGTH, key::KEY_LENGTH),
-    (key::ROPE_LENGTH, key::KEY_LENGTH),
+    ("attention.value_length", "attention.key_length"),
+    ("rope.dimension_count", "attention.key_length"),
     ("generation_config.eos_token_id", "eos_token_id"),
     ("generation_config.eos_token_id", "tokenizer.ggml.eos_token_id"),
     ("eos_token_id", "tokenizer.ggml.eos_token_id"),
@@ -63,6 +55,8 @@ pub struct SettingsComparison {
     pub differences: Vec<SettingDifference>,
     /// How many settings both sides have.
     pub compared: usize,
+    /// The names of the settings that could not be compared.
+    pub uncompared: Vec<String>,
     /// What could not be compared.
     pub caveats: Vec<String>,
 }
@@ -81,6 +75,16 @@ impl SettingsComparison {
         if let [Some(a), Some(b)] = sides {
             self.record(key, sides, is_same(a, b, TOLERANCE));
         }
+    }
+
+    fn add_paired(&mut self, paired: PairedSettings) {
+        for (key, [a, b]) in &paired.rows {
+            let tolerance =
+                if a.as_ref().and_then(Value::as_array).is_some() { FACTOR_TOLERANCE } else { TOLERANCE };
+            let agree = a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| is_same(a, b, tolerance));
+            self.record(key, [a.as_ref(), b.as_ref()], agree);
+        }
+        self.uncompared.extend(paired.uncompared);
     }
 
     fn drop_echoes(&mut self) {
@@ -105,22 +109,7 @@ impl SettingDifference {
     }
 }
 
-/// What one side says about itself.
-enum Side<'a> {
-    Gguf(&'a Checkpoint),
-    Transformers(&'a Checkpoint, Config<'a>),
-    Silent,
-}
-
-impl<'a> Side<'a> {
-    fn of(checkpoint: &'a Checkpoint) -> Self {
-        match Config::of(checkpoint) {
-            Some(config) => Self::Transformers(checkpoint, config),
-            None if checkpoint.format == Format::Gguf => Self::Gguf(checkpoint),
-            None => Self::Silent,
-        }
-    }
-}
+type Settings = BTreeMap<String, Value>;
 
 /// This reads both tokenizers.
 pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
@@ -130,30 +119,22 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
         let broken = checkpoint.problems.iter().filter(|problem| problem.code == Code::BadConfig);
         comparison.caveats.extend(broken.map(|problem| format!("{}: {problem}", checkpoint.title)));
     }
-    let sides = [a, b].map(Side::of);
-    let [left, right] = match &sides {
-        [Side::Gguf(a), Side::Gguf(b)] => [a, b].map(|side| of_gguf(side)),
-        [Side::Transformers(a, x), Side::Transformers(b, y)] => [of_folder(a, x), of_folder(b, y)],
-        [Side::Transformers(_, config), Side::Gguf(gguf)]
-        | [Side::Gguf(gguf), Side::Transformers(_, config)] => {
-            let mut both = across_formats(config, gguf, &mut comparison.caveats);
-            if a.format == Format::Gguf {
-                both.reverse();
+    let has_config = |side: &Checkpoint| side.config().is_object();
+    match [a, b].map(|side| side.format == Format::Gguf) {
+        [true, true] => comparison.add_paired(settings_of_ggufs([a, b])),
+        [false, true] => comparison.add_paired(settings_across_formats(a, b)),
+        [true, false] => comparison.add_paired(settings_across_formats(b, a).swapped()),
+        [false, false] if has_config(a) && has_config(b) => {
+            let [left, right] = [a, b].map(of_folder);
+            for (key, value) in &left {
+                comparison.compare(key, [Some(value), right.get(key)]);
             }
-            both
+            comparison.caveats.extend(one_sided_caveat(a, &left, &right));
+            comparison.caveats.extend(one_sided_caveat(b, &right, &left));
+            compare_tying([a, b], &mut comparison);
         }
-        _ => Default::default(),
-    };
-    for (key, value) in &left.0 {
-        let Some(other) = right.get(key) else { continue };
-        let tolerance = if value.as_array().is_some() { FACTOR_TOLERANCE } else { TOLERANCE };
-        comparison.record(key, [Some(value), Some(other)], is_same(value, other, tolerance));
+        [false, false] => {}
     }
-    if (a.format == Format::Gguf) == (b.format == Format::Gguf) {
-        comparison.caveats.extend(one_sided_caveat(a, &left, &right));
-        comparison.caveats.extend(one_sided_caveat(b, &right, &left));
-    }
-    compare_tying(&sides, &mut comparison);
     adapters::compare([a, b], &mut comparison);
     let of_tokens = tokens::compare([a, b], comparison.compared > 0);
     comparison.compared += of_tokens.compared;
@@ -168,7 +149,7 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
 
 /// Two models with the same values and settings do not behave alike if only one of them loads.
 fn loading_caveat(a: &Checkpoint, b: &Checkpoint) -> Option<String> {
-    let first_error = |side| check::against_settings(side).into_iter().find(Problem::is_error);
+    let first_error = |side| against_settings(side).problems.into_iter().find(Problem::is_error);
     match rayon::join(|| first_error(a), || first_error(b)) {
         (Some(problem), None) => Some(format!("{} may not load: {}", a.title, check::summary(&[problem])?)),
         (None, Some(problem)) => Some(format!("{} may not load: {}", b.title, check::summary(&[problem])?)),
@@ -179,41 +160,41 @@ fn loading_caveat(a: &Checkpoint, b: &Checkpoint) -> Option<String> {
 /// For the settings in `own` that `other` leaves to a default which is not known here.
 fn one_sided_caveat(checkpoint: &Checkpoint, own: &Settings, other: &Settings) -> Option<String> {
     let is_alone = |(key, value): &(&String, &Value)| {
-        other.get(key).is_none() && **value != Value::Json(Json::Null) && !key.ends_with("_token_id")
+        !other.contains_key(*key) && **value != Value::Json(Json::Null) && !key.ends_with("_token_id")
     };
-    let keys = human::some_of(own.0.iter().filter(is_alone).map(|(key, _)| quotable(key)), 4);
+    let keys = human::some_of(own.iter().filter(is_alone).map(|(key, _)| quotable(key)), 4);
     let title = &checkpoint.title;
-    (!other.0.is_empty() && !keys.is_empty()).then(|| {
+    (!other.is_empty() && !keys.is_empty()).then(|| {
         format!("not compared, since only {title} has them and their defaults are not known: {keys}")
     })
 }
 
 /// Tying shows in the tensors, unless neither side has a head. An untied one then gets a random head.
-fn compare_tying(sides: &[Side; 2], comparison: &mut SettingsComparison) {
-    let [a, b] = sides.each_ref().map(|side| {
-        let Side::Transformers(checkpoint, config) = side else { return None };
-        let lacks_head =
-            config.predicts_tokens() && !checkpoint.entries.iter().any(|entry| is_head(&entry.name));
-        config.is_tied().filter(|_| lacks_head).map(Value::flag)
+fn compare_tying(sides: [&Checkpoint; 2], comparison: &mut SettingsComparison) {
+    let [a, b] = sides.map(|side| {
+        let description = Description::of(side);
+        description.is_head_tied().filter(|_| description.own_head(side).is_none()).map(Value::flag)
     });
-    comparison.compare(TIED, [a.as_ref(), b.as_ref()]);
+    comparison.compare("tie_word_embeddings", [a.as_ref(), b.as_ref()]);
 }
 
-fn of_gguf(checkpoint: &Checkpoint) -> Settings {
-    let mut settings = Settings::of_gguf(&checkpoint.metadata);
-    // The tokens and the embedding each show a difference in size.
-    settings.remove(key::TOKENS);
-    // A file that only holds tensors names an architecture too, but nothing runs it.
-    if !settings.0.is_empty() {
-        settings.imply(ARCHITECTURE, checkpoint.metadata.get(gguf::ARCHITECTURE).cloned());
+fn of_folder(checkpoint: &Checkpoint) -> Settings {
+    let resolved = Description::of(checkpoint).settings.as_ref().map(|settings| settings.to_json());
+    let mut config =
+        resolved.as_ref().unwrap_or(checkpoint.config()).as_object().cloned().unwrap_or_default();
+    if let Some(Json::Object(text)) = config.remove("text_config") {
+        config.extend(text);
     }
-    settings
-}
-
-fn of_folder(checkpoint: &Checkpoint, config: &Config) -> Settings {
-    let mut settings = Settings::default();
-    for (key, value) in Settings::of_config(config).0 {
-        add_flattened(&mut settings, key, value);
+    config.entry("is_causal").or_insert(true.into());
+    let mut settings = Settings::new();
+    for (key, value) in config {
+        add_flattened(&mut settings, key, Value::from_json(value));
+    }
+    for names in COMMON_SETTINGS {
+        if let Some(value) = names.config.iter().find_map(|name| settings.remove(*name)) {
+            let real = value.as_f64().filter(|_| value.whole_number().is_none());
+            settings.insert(names.gguf.into(), real.map_or(value, |real| Value::f32(real as f32)));
+        }
     }
     // It has no tensors, so it is no stage of its pipeline.
     if checkpoint.is_pipeline()
@@ -221,17 +202,14 @@ fn of_folder(checkpoint: &Checkpoint, config: &Config) -> Settings {
     {
         add_flattened(&mut settings, "scheduler".into(), Value::Json(scheduler));
     }
-    settings.imply(ARCHITECTURE, config.model_type().map(Value::text));
-    for name in ["bos_token_id", "eos_token_id"] {
-        match config.get(name) {
-            Json::Null => settings.remove(name),
-            ids => settings.set(name, Value::Json(ids.clone())),
-        }
-    }
+    settings.extend(
+        checkpoint.config()["model_type"].as_str().map(|own| (ARCHITECTURE.into(), Value::text(own))),
+    );
+    settings.retain(|key, value| !key.ends_with("_token_id") || *value != Value::Json(Json::Null));
     if let Ok(late) = checkpoint.late()
         && let Some(ends) = late.generation_config.get("eos_token_id").filter(|ends| !ends.is_null())
     {
-        settings.set("generation_config.eos_token_id", Value::Json(ends.clone()));
+        settings.insert("generation_config.eos_token_id".into(), Value::Json(ends.clone()));
     }
     settings
 }
@@ -249,85 +227,8 @@ fn add_flattened(settings: &mut Settings, key: String, value: Value) {
                 add_flattened(settings, format!("{key}.{name}"), Value::from_json(value));
             }
         }
-        value => settings.set(&key, value),
+        value => _ = settings.insert(key, value),
     }
-}
-
-/// The settings that a right conversion of `config` has, and those that `gguf` has.
-fn across_formats(config: &Config, gguf: &Checkpoint, caveats: &mut Vec<String>) -> [Settings; 2] {
-    let mut found = of_gguf(gguf);
-    let settings = Settings::of_config(config);
-    if found.get(key::LAYERS).is_none() {
-        return Default::default();
-    }
-    let Some(family) = config.family else {
-        caveats.push(format!(
-            "the settings of the family `{}` are not known, so only those that all families share were compared",
-            config.model_type().unwrap_or("unnamed")
-        ));
-        return [certain(&settings, &found), found];
-    };
-    let mut expected = Settings(architecture_keys(family, &settings).into_iter().collect());
-    match RopeScaling::of(family, &settings) {
-        Ok(scaling) => {
-            expected.0.extend(scaling.keys);
-            expected.add_implied(Some(family));
-            add_factors(&scaling.tensors, gguf, [&mut expected, &mut found]);
-        }
-        Err(cause) => caveats.push(format!("the rope scaling was not compared: {cause}")),
-    }
-    expected.set_text(ARCHITECTURE, family.architecture);
-    // With no windowed layer, the converter leaves the window out.
-    if expected.count(key::WINDOW_PATTERN) == Some(1) {
-        expected.remove(key::WINDOW);
-        expected.remove(key::WINDOW_PATTERN);
-    }
-    [expected, found]
-}
-
-/// Some scalings are settings in a configuration and tensors in a GGUF. No tensor is a factor of 1 throughout.
-fn add_factors(wanted: &[(&str, Vec<f32>)], gguf: &Checkpoint, [expected, found]: [&mut Settings; 2]) {
-    const MOST_FACTORS: u64 = 1 << 16;
-    for name in rope_scaling::TENSORS {
-        let stored =
-            gguf.entries.iter().find(|entry| &*entry.name == name && entry.elements() <= MOST_FACTORS);
-        let stored =
-            stored.and_then(|entry| gguf.tensor_of(entry).ok()?.values(0, entry.elements() as usize).ok());
-        let wanted = wanted.iter().find(|(own, _)| *own == name).map(|(_, factors)| factors.clone());
-        let Some(count) = wanted.as_ref().or(stored.as_ref()).map(Vec::len) else { continue };
-        for (side, factors) in [(&mut *expected, wanted), (&mut *found, stored)] {
-            let factors = Array::of_f32(factors.unwrap_or_else(|| vec![1.0; count]));
-            side.set(name.trim_end_matches(".weight"), Value::Array(factors));
-        }
-    }
-}
-
-/// The part of `settings` that a GGUF of any architecture must repeat.
-fn certain(settings: &Settings, found: &Settings) -> Settings {
-    let mut certain = Settings::default();
-    // The converter writes 0, or a list, for what an architecture has none of, or has in only some layers.
-    for key in CERTAIN.iter().filter(|key| found.real(key).is_some_and(|number| number != 0.0)) {
-        certain.imply(key, settings.get(key).filter(|value| value.as_f64().is_some()).cloned());
-    }
-    // A GGUF counts draft layers, and each pass of a model that goes through its layers several times.
-    let counts = settings.count(key::LAYERS).zip(found.count(key::LAYERS));
-    let is_looped = counts.is_some_and(|(own, counted)| counted > own && counted.is_multiple_of(own));
-    if is_looped || found.get(key::DRAFT_LAYERS).is_some() {
-        certain.remove(key::LAYERS);
-    }
-    // Dynamic scaling may be folded into the base.
-    if settings.text(key::SCALING) == Some("dynamic") {
-        certain.remove(key::ROPE_BASE);
-    }
-    // Configurations have several names for the epsilon, whichever norm it belongs to.
-    if let Some(epsilon) = settings.epsilon() {
-        let is_alone = found.get(key::RMS_EPSILON).is_some() != found.get(key::EPSILON).is_some();
-        if is_alone {
-            certain.imply(key::RMS_EPSILON, Some(epsilon.clone()));
-            certain.imply(key::EPSILON, Some(epsilon.clone()));
-        }
-    }
-    certain
 }
 
 /// Numbers are compared by value, whatever their types, to a relative `tolerance`.

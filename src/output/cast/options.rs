@@ -27,6 +27,8 @@ pub struct CastOptions {
     pub may_requantize: bool,
     /// Whether a transformers model goes into a GGUF as it is, rather than as llama.cpp needs it.
     pub keeps_names: bool,
+    /// Whether a GGUF may lose a setting that llama.cpp ignores.
+    pub may_approximate: bool,
     /// Without one, an overflow stops the cast.
     pub overflow: Option<Overflow>,
     pub scale: Option<f64>,

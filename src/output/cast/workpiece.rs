@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::CastOptions;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Remedy, Result, refuse};
-use crate::family::{self, Converted};
+use crate::family::{self, Converted, Fidelity};
 use crate::format::Entry;
 use crate::output::model::Container;
 
@@ -22,7 +22,8 @@ impl Workpiece {
             return Ok(Self { model: source.clone(), notes: Vec::new(), original: None });
         }
         require_no_doubt(source, source.entries.iter())?;
-        let Converted { checkpoint, notes } = family::for_llama_cpp(source)?;
+        let fidelity = if options.may_approximate { Fidelity::Approximate } else { Fidelity::Exact };
+        let Converted { checkpoint, notes } = family::for_llama_cpp(source, fidelity)?;
         Ok(Self { model: Arc::new(checkpoint), notes, original: Some(source.clone()) })
     }
 

@@ -14,9 +14,15 @@ pub(super) fn write(out: &mut impl Write, comparison: &Comparison, totals: &Tota
     // Titles and not paths, since a card is published and its maker's folders are not.
     let [a, b] = comparison.sides.each_ref().map(|side| markdown_text(&side.title));
     writeln!(out, "### {b} (B) against {a} (A)\n")?;
-    writeln!(out, "**{}.**\n", totals.verdict().headline())?;
+    writeln!(out, "**{}.**\n", totals.headline())?;
     for clause in totals.clauses() {
         writeln!(out, "- {}", markdown_text(&clause))?;
+    }
+    if totals.omits_settings() {
+        writeln!(out, "- {}", markdown_text(&totals.scope()))?;
+    }
+    for (transform, count) in comparison.transforms() {
+        writeln!(out, "- Found by their values, {count}: {}", markdown_text(&transform))?;
     }
     for caveat in comparison.caveats() {
         writeln!(out, "- Note: {}", markdown_text(&without_folders(caveat, comparison)))?;

@@ -21,6 +21,9 @@ pub struct Report<'a> {
     total: serde_json::Value,
     caveats: Vec<&'a str>,
     settings: &'a [KeyDifference],
+    uncompared_settings: &'a [String],
+    /// Of the pairs that were found by their values.
+    transforms: Vec<serde_json::Value>,
     metadata: &'a [KeyDifference],
     tensors: Vec<Row>,
 }
@@ -112,6 +115,10 @@ impl<'a> Report<'a> {
             total,
             caveats: comparison.caveats().collect(),
             settings: comparison.settings(),
+            uncompared_settings: comparison.uncompared_settings(),
+            transforms: (comparison.transforms().into_iter())
+                .map(|(transform, count)| serde_json::json!({ "transform": transform, "count": count }))
+                .collect(),
             metadata: &comparison.metadata,
             tensors: comparison
                 .worst_first()

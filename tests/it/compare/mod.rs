@@ -14,9 +14,10 @@ use crate::support::{Case, SIMD_LEVELS, assert_near, items, row, save, scratch, 
 fn each_family_matches_its_conversion_and_one_changed_value_is_found() {
     for case in Case::all("convert") {
         let [good, bad] = ["good.gguf", "bad.gguf"].map(|name| case.folder.join(name));
+        // One of these has a `query_pre_attn_scalar` that llama.cpp ignores, which is a difference of its own.
         for report in [
-            tenzr!("diff", case.path, good, "--atol", "1e-6").json(0),
-            tenzr!("diff", good, case.path, "--atol", "1e-6").json(0),
+            tenzr!("diff", case.path, good, "--atol", "1e-6", "--tensors-only").json(0),
+            tenzr!("diff", good, case.path, "--atol", "1e-6", "--tensors-only").json(0),
         ] {
             for tensor in items(&tenzr!("ls", good).json(0)["tensors"]) {
                 let is_compared = |row: &serde_json::Value| {

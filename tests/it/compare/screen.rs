@@ -34,7 +34,8 @@ fn the_verdict_is_never_cut_within_a_figure() {
         let mut explorer = Explorer::open(&[folder.join("rows.gguf"), folder.join("plain.gguf")], width, 24);
         explorer.settle().shows("The same model, quantized");
         let screen = explorer.screen();
-        let verdict = screen.lines().skip(1).take_while(|line| !line.starts_with('╭')).collect::<String>();
+        let verdict =
+            screen.lines().skip(1).take_while(|line| !line.starts_with(" Compared")).collect::<String>();
         assert!(verdict.contains(" within rounding;") && verdict.ends_with(" overall"), "{screen}");
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::models::{Array, LAYERS, Model, Random, WIDTH, mismatches, original, ported, write};
-use crate::support::{items, row, samples, scratch, tenzr};
+use crate::support::{items, row, scratch, tenzr};
 
 #[track_caller]
 fn by_values(a: &Model, b: &Model, status: i32) -> Value {
@@ -23,19 +23,6 @@ fn with_fault(spoil: impl Fn(&Model, &mut Model)) -> Value {
 fn swap(model: &mut Model, a: &str, b: &str) {
     let first = model.insert(a.into(), model[b].clone()).unwrap();
     model.insert(b.into(), first);
-}
-
-#[test]
-fn the_converter_is_followed_through_architectures_without_a_table() {
-    for name in ["bloom", "deepseek3", "falcon-h1", "gpt-oss"] {
-        let folder = samples().join("comparing").join(name);
-        let (hf, gguf) = (folder.join("hf"), folder.join("converted.gguf"));
-        for report in [tenzr!("diff", hf, gguf, "--by-values"), tenzr!("diff", gguf, hf, "--by-values")] {
-            let report = report.json(0);
-            assert!(items(&report["tensors"]).iter().all(|row| row["paired_by"] == "values"), "{name}");
-            assert_eq!(report["total"]["verdict"], "moved", "{name}");
-        }
-    }
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn a_setting_makes_the_models_differ_unless_only_tensors_count() {
     let [setting] = items(&report["settings"]) else { panic!("{}", report["settings"]) };
     assert_eq!((setting["a"].as_f64(), setting["b"].as_f64()), (Some(1e4), Some(5e5)));
     assert!(tenzr!("diff", a, b).exits(1).out.starts_with("Different. 1 setting differs"));
-    assert!(tenzr!("diff", a, b, "--tensors-only").out().starts_with("Equal"));
+    assert!(tenzr!("diff", a, b, "--tensors-only").out().starts_with("The weights are equal"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Settings, vocabularies and conversion. The GGUFs of `samples/models` are those of llama.cpp's converter.
 
+mod conversions;
 mod loading;
 
 use std::fs;
@@ -223,25 +224,14 @@ fn what_llama_cpp_reads_as_f32_is_f32_under_an_adapter_too() {
 }
 
 #[test]
-fn what_llama_cpp_would_run_differently_is_refused() {
+fn what_llama_cpp_could_not_load_is_refused() {
     let rope = |parameters: Value| json!({"rope_parameters": parameters});
     let cases = [
         ("llama", json!({"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"]}), "Olmo2ForCausalLM"),
         ("llama", json!({"architectures": ["LlamaForSequenceClassification"]}), "does not predict"),
-        ("llama", json!({"hidden_act": "relu"}), "hidden_act"),
-        ("llama", rope(json!({"rope_type": "dynamic", "factor": 2})), "dynamic"),
-        ("qwen2", rope(json!({"rope_type": "yarn", "factor": 2, "mscale": 0.7})), "mscale"),
-        ("qwen2", rope(json!({"rope_type": "yarn", "factor": 2, "beta_fast": 8})), "beta_fast"),
-        (
-            "qwen2",
-            json!({"use_sliding_window": true, "sliding_window": 8, "max_window_layers": 1}),
-            "sliding",
-        ),
         ("phi3", rope(json!({"rope_type": "longrope", "long_factor": [1]})), "long_factor"),
-        ("gemma2", json!({"layer_types": ["full_attention", "sliding_attention"]}), "layer_types"),
-        ("gpt2", json!({"scale_attn_by_inverse_layer_idx": true}), "inverse_layer"),
-        ("qwen3", json!({"num_attention_heads": 0}), "q_proj"),
-        ("qwen3", json!({"num_hidden_layers": u64::MAX}), "no tensors for layer 2"),
+        ("qwen3", json!({"num_attention_heads": 0}), "head_count"),
+        ("qwen3", json!({"num_hidden_layers": u64::MAX}), "block_count"),
         ("qwen3", json!({"rms_norm_eps": "small"}), "small"),
     ];
     for (name, settings, saying) in cases {
@@ -321,7 +311,7 @@ fn a_folder_is_held_to_its_configuration() {
     assert_mismatch(&llama().with(json!({"eos_token_id": [2, 16]})).folder, "eos_token_id is 16");
     assert_mismatch(&llama().with(json!({"attention_bias": true})).folder, "q_proj.bias");
     assert_mismatch(&llama().renamed(|name| Some(format!("_orig_mod.{name}"))).folder, "_orig_mod");
-    assert_mismatch(&Model::named("mixtral").without("experts.2").folder, "experts.*.w1");
+    assert_mismatch(&Model::named("mixtral").without("experts.2").folder, "expert 2 is missing");
     let unresized =
         llama().edited("tokenizer.json", |tokenizer| tokenizer["added_tokens"][2]["id"] = 16.into());
     assert_mismatch(&unresized.folder, "<tool_call>");

@@ -25,19 +25,29 @@ pub(super) struct Matcher<'a> {
     is_free: [Vec<bool>; 2],
     /// The side that a GGUF on the other may have been converted from.
     original: Option<usize>,
+    /// What the converter does with that side, apart from the links, which have become pairs.
+    mapping: family::Mapping,
     are_of_transformers: bool,
 }
 
 impl<'a> Matcher<'a> {
     pub fn new(sides: [&'a Checkpoint; 2]) -> Self {
         let is_free = sides.map(|side| vec![true; side.entries.len()]);
-        let original = match sides.map(description::has_gguf_names) {
+        let original = match sides.map(family::is_converted) {
             [false, true] => Some(0),
             [true, false] => Some(1),
             _ => None,
         };
         let are_of_transformers = sides.into_iter().all(description::is_transformers);
-        Self { sides, pairs: Vec::new(), caveats: Vec::new(), is_free, original, are_of_transformers }
+        Self {
+            sides,
+            pairs: Vec::new(),
+            caveats: Vec::new(),
+            is_free,
+            original,
+            mapping: family::Mapping::default(),
+            are_of_transformers,
+        }
     }
 
     /// The unpaired entries of one side, with their names.
@@ -120,12 +130,12 @@ impl<'a> Matcher<'a> {
         let Some(original) = self.original else { return };
         let source = self.sides[original];
         let converted = self.sides[1 - original];
-        let mapping = family::mapping(source, converted);
+        self.mapping = family::mapping(source, converted);
         let targets: HashMap<&str, usize> =
             self.free(1 - original).map(|(entry, name)| (name, entry)).collect();
         // Two links may each take half of one tensor.
         let was_free = self.is_free[original].clone();
-        for family::Link { name, sources, target, steps, .. } in mapping.links {
+        for family::Link { name, sources, target, steps, .. } in std::mem::take(&mut self.mapping.links) {
             if let Some(&target) = targets.get(&*target)
                 && sources.iter().all(|&entry| was_free[entry])
             {
@@ -137,7 +147,28 @@ impl<'a> Matcher<'a> {
                 self.add(Pair::placing(original, own, Side::of(converted, target), PairedBy::Convention));
             }
         }
-        self.caveats.extend(mapping.caveats);
+        self.caveats.append(&mut self.mapping.caveats);
+        for (entry, target) in std::mem::take(&mut self.mapping.partly_lost) {
+            let note =
+                format!("the converter makes {} of a part of it, and that is missing", quotable(&target));
+            self.add(Pair { note: Some(note), ..Pair::alone(original, Side::of(source, entry)) });
+        }
+    }
+
+    /// Lists by itself each entry that the converter is known to put elsewhere, or nowhere. No search may pair it.
+    pub fn by_known_absences(&mut self) {
+        let Some(original) = self.original else { return };
+        let mut settled: Vec<(usize, usize)> =
+            self.mapping.placed.iter().map(|&entry| (original, entry)).collect();
+        for (which, expected) in [original, 1 - original].into_iter().zip(&self.mapping.expected) {
+            settled.extend(expected.keys().map(|&entry| (which, entry)));
+        }
+        for (which, entry) in settled {
+            if self.is_free[which][entry] {
+                let expected = self.expected(which, entry);
+                self.add(Pair { expected, ..Pair::alone(which, Side::of(self.sides[which], entry)) });
+            }
+        }
     }
 
     /// Pairs what transformers loads into one tensor, though the files name it or lay it out otherwise.
@@ -224,7 +255,12 @@ impl<'a> Matcher<'a> {
         }
         if findings.pairs.iter().any(|pair| pair.paired_by.is_some()) {
             self.caveats
-                .push("values show where each tensor went; no table says that it belongs there".into());
+                .push("values show where each tensor went; nothing says that it belongs there".into());
+        } else if findings.was_given_up {
+            self.caveats.push(
+                "a sample of the unpaired tensors had no values in common, so the rest was not searched"
+                    .into(),
+            );
         }
         for pair in findings.pairs {
             self.add(pair);
@@ -269,8 +305,8 @@ impl<'a> Matcher<'a> {
         {
             return Some("it is a constant of the graph, and no weight");
         }
-        if self.original.is_some() {
-            return family::one_sided(&entry.name);
+        if let Some(original) = self.original {
+            return self.mapping.expected[usize::from(which != original)].get(&index).copied();
         }
         let is_ignored = self.are_of_transformers
             && Description::of(self.sides[which]).is_stale_buffer(self.sides[which], index);

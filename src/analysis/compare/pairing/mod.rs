@@ -48,6 +48,7 @@ pub(super) fn pair(
     matcher.by_convention();
     matcher.by_loader();
     matcher.by_ties();
+    matcher.by_known_absences();
     let is_wanted = |entries: &[Vec<usize>; 2]| {
         (0..2).any(|which| entries[which].iter().any(|&entry| choices[which][entry] == Standing::Chosen))
     };

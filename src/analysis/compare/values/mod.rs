@@ -11,6 +11,7 @@ mod parts;
 mod pool;
 mod probes;
 mod roles;
+mod sample;
 mod siblings;
 mod sketch;
 mod words;
@@ -24,8 +25,8 @@ use super::SUSPICIOUS;
 use super::pair::{Found, Pair, PairedBy, Side, Treatment};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
+use crate::description::Description;
 use crate::error::Result;
-use crate::family;
 use crate::tensor::Tensor;
 
 /// Lines of each tensor that are looked for: a few at first, and more of what is then left.
@@ -40,6 +41,8 @@ pub(super) struct Findings {
     pub pairs: Vec<Pair>,
     /// The namesakes that these do not replace, by their place in the list, with what was found of them.
     pub restored: Vec<(usize, Option<String>)>,
+    /// Whether a sample had nothing in common, so that the rest was not searched.
+    pub was_given_up: bool,
 }
 
 /// Searches among the entries that are `open`. Those of `namesakes` share a name but not a layout, and are only
@@ -50,6 +53,10 @@ pub(super) fn search(
     namesakes: &[[usize; 2]],
     control: &Control,
 ) -> Result<Findings> {
+    if !sample::may_be_related(sides, open, control)? {
+        let restored = (0..namesakes.len()).map(|place| (place, None)).collect();
+        return Ok(Findings { pairs: Vec::new(), restored, was_given_up: true });
+    }
     let pool = Pool::new(sides, open, control);
     let mut links = find_links(&pool)?;
     words::uncross(&pool, &mut links);
@@ -67,7 +74,7 @@ pub(super) fn search(
             }
         }
     }
-    Ok(Findings { pairs, restored })
+    Ok(Findings { pairs, restored, was_given_up: false })
 }
 
 /// Whether a sample of two tensors of one shape differs by more than any training or rounding makes it.
@@ -141,10 +148,9 @@ fn add_copies(pool: &Pool, ledger: &mut Ledger, sides: [&Checkpoint; 2]) -> Resu
     const MOST_COPIES: usize = 4;
     for side in 0..2 {
         let all = |side: usize| 0..pool.members[side].len();
-        let needs_own_head = family::head_is_tied(sides[1 - side]) == Some(false);
+        let needs_own_head = Description::of(sides[1 - side]).needs_own_head(sides[1 - side]);
         let may_be_copy = |ledger: &Ledger, at: usize| {
-            ledger.is_untouched(side, at)
-                && !(needs_own_head && family::is_head(&pool.members[side][at].entry.name))
+            ledger.is_untouched(side, at) && !(needs_own_head && pool.members[side][at].facts.is_head())
         };
         for guess in [Guess::Plain, Guess::Transposed] {
             for _ in 0..MOST_COPIES {

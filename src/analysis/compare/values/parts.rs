@@ -6,16 +6,12 @@ use super::fit::Strength;
 use super::order;
 use super::pool::{Ledger, Link, Pool};
 use super::probes::Lead;
-use super::sketch::{self, Index, Sketch, sample};
+use super::sketch::{self, Index, Sketch};
 use crate::analysis::compare::layout::{Axis, Layout, Lines, Picks};
 use crate::error::{About, Result};
 
 /// A few lines that are only roughly alike turn up in any two trained matrices.
 const FEWEST_LOOSE_LINES: u64 = 8;
-/// The most ranges of lines that may each have a factor of their own.
-const PIECES: usize = 8;
-/// The least change of factor that starts a new range. Quantization moves a line's by a few percent.
-const JUMP: f64 = 0.08;
 
 /// Follows `leads`, and claims what they lead to.
 pub(super) fn follow(pool: &Pool, ledger: &mut Ledger, leads: &[Lead]) -> Result<()> {
@@ -123,46 +119,5 @@ fn line_by_line(pool: &Pool, lead: &Lead, index: &Index) -> Result<Vec<Link>> {
     if count < FEWEST_LOOSE_LINES || !is_most {
         return Ok(Vec::new());
     }
-    match scaled_in_pieces(pool, lead.members, &layout)? {
-        Some(pieces) => Ok(pieces),
-        None => Ok(Vec::from_iter(link.filter(|link| link.strength == Strength::Loose))),
-    }
-}
-
-/// A fused tensor may have a factor for each of its parts. Gives a link for each, if that explains them all.
-fn scaled_in_pieces(pool: &Pool, members: [usize; 2], layout: &Layout) -> Result<Option<Vec<Link>>> {
-    let ends = pool.ends(members);
-    let part = |places: std::ops::Range<u64>| {
-        Layout(layout.0.each_ref().map(|Lines { axis, picks }| Lines {
-            axis: *axis,
-            picks: Picks::of(places.clone().map(|place| picks.at(place) as u32).collect()),
-        }))
-    };
-    let count = layout.0[0].picks.count();
-    let mut starts = Vec::new();
-    let mut current = 0.0;
-    for place in 0..count {
-        let line = part(place..place + 1);
-        let size = |side: usize| -> Result<f64> {
-            let values = sample(&line.0[side].view(&ends[side].tensor), 2, 32)?;
-            Ok(values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt())
-        };
-        let factor = size(1)? / size(0)?;
-        if starts.is_empty() || (factor / current).ln().abs() > JUMP {
-            current = factor;
-            starts.push(place);
-        }
-        if starts.len() > PIECES {
-            return Ok(None);
-        }
-    }
-    starts.push(count);
-    let mut links = Vec::new();
-    for (piece, bounds) in (1..).zip(starts.windows(2)) {
-        match pool.link(members, part(bounds[0]..bounds[1]))? {
-            Some(link) if link.strength == Strength::Certain => links.push(Link { piece, ..link }),
-            _ => return Ok(None),
-        }
-    }
-    Ok(Some(links))
+    Ok(Vec::from_iter(link.filter(|link| link.strength == Strength::Loose)))
 }

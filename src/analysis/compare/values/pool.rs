@@ -10,6 +10,7 @@ use crate::analysis::compare::formula::Equation;
 use crate::analysis::compare::layout::{Axis, Frame, Layout, Lines, Picks};
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
+use crate::description::{Description, TensorFacts};
 use crate::error::{About, Result};
 use crate::format::Entry;
 use crate::tensor::Tensor;
@@ -19,6 +20,7 @@ pub(super) struct Member<'a> {
     pub index: usize,
     pub entry: &'a Entry,
     pub tensor: Tensor,
+    pub facts: &'a TensorFacts,
     pub role: NameRole,
     /// Whether the same role in another layer was paired without a look at its values.
     pub has_named_sibling: bool,
@@ -44,6 +46,7 @@ impl<'a> Pool<'a> {
                     index,
                     entry: &checkpoint.entries[index],
                     tensor: checkpoint.tensor(index).ok().filter(|tensor| !tensor.is_empty())?,
+                    facts: &Description::of(checkpoint).tensors[index],
                     role: roles[index],
                     has_named_sibling: named.contains(&kind(index)),
                 })
@@ -102,8 +105,6 @@ pub(super) struct Link {
     pub equation: Option<Equation>,
     pub strength: Strength,
     pub residual: f64,
-    /// Counted from 1, where two tensors are linked piece by piece, each with a factor of its own.
-    pub piece: usize,
     /// Where the values really are, when the link was made to follow its siblings instead.
     pub note: Option<String>,
     /// It is a fault even if the values agree, and the note says why.
@@ -112,7 +113,7 @@ pub(super) struct Link {
 
 impl Link {
     fn new(members: [usize; 2], layout: Layout, Fit { equation, strength, residual }: Fit) -> Self {
-        Self { members, layout, equation, strength, residual, piece: 0, note: None, is_refused: false }
+        Self { members, layout, equation, strength, residual, note: None, is_refused: false }
     }
 
     pub fn refuse(&mut self, reason: impl Into<String>) {

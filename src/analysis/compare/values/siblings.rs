@@ -70,7 +70,7 @@ fn keep_stacks_in_order(pool: &Pool, links: &mut [Link]) {
             // A number that is a word of its own counts; the 1 and 3 of `w1` and `w3` are names.
             let counters =
                 numbers(&part.entry.name).filter(|(before, ..)| !before.ends_with(char::is_alphabetic));
-            if !link.layout.0[stacked].is_whole() && link.piece == 0 {
+            if !link.layout.0[stacked].is_whole() {
                 for (before, _, after) in counters {
                     let key = (link.members[stacked], before, after, link.layout.0[stacked].elements());
                     stacks.entry(key).or_default().push(at);
@@ -109,7 +109,7 @@ fn groups(pool: &Pool, mut links: Vec<Link>) -> Vec<Group> {
         });
         let place = match roles {
             [None, None] => groups.len(),
-            _ => *places.entry((roles, link.piece)).or_insert(groups.len()),
+            _ => *places.entry(roles).or_insert(groups.len()),
         };
         if place == groups.len() {
             groups.push(Group { roles, links: Vec::new() });
@@ -217,8 +217,6 @@ impl Group {
                 let has_witness = is_rule && votes >= 2;
                 if !has_witness && !link.layout.0.iter().all(|lines| lines.picks.is_regular()) {
                     link.refuse("the same lines, but in no regular order");
-                } else if !has_witness && link.piece > 0 {
-                    link.refuse("only a part of the tensor is scaled so, and no other layer is");
                 }
             }
         }

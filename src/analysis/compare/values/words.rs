@@ -4,9 +4,8 @@
 
 use foldhash::HashMap;
 
-use super::pool::{Link, Pool};
+use super::pool::{Link, Member, Pool};
 use crate::analysis::compare::out_of_place;
-use crate::family;
 
 /// The spellings of each part that a name may say it is.
 const PARTS: [&[&str]; 6] =
@@ -14,17 +13,17 @@ const PARTS: [&[&str]; 6] =
 const EMBEDDING: usize = PARTS.len();
 const HEAD: usize = PARTS.len() + 1;
 
-/// The part that `name` says it is, if it says exactly one, and the rest of its words.
-fn part(name: &str) -> Option<(usize, Vec<&str>)> {
-    if family::is_embedding(name) {
+/// The part that its name says it is, if it says exactly one, and the rest of its words.
+fn part<'a>(member: &Member<'a>) -> Option<(usize, Vec<&'a str>)> {
+    if member.facts.is_embedding() {
         return Some((EMBEDDING, Vec::new()));
     }
-    if family::is_head(name) {
+    if member.facts.is_head() {
         return Some((HEAD, Vec::new()));
     }
     let mut said = Vec::new();
     let mut rest = Vec::new();
-    for word in name.split(|c: char| !c.is_alphanumeric()) {
+    for word in member.entry.name.split(|c: char| !c.is_alphanumeric()) {
         match PARTS.iter().position(|spellings| spellings.iter().any(|own| own.eq_ignore_ascii_case(word))) {
             Some(part) => said.push(part),
             None => rest.push(word),
@@ -37,7 +36,7 @@ fn part(name: &str) -> Option<(usize, Vec<&str>)> {
 pub(super) fn uncross(pool: &Pool, links: &mut [Link]) {
     let mut crossed: HashMap<Vec<&str>, Vec<(usize, [usize; 2])>> = HashMap::default();
     for (at, link) in links.iter().enumerate() {
-        if let [Some((from, rest)), Some((to, _))] = pool.ends(link.members).map(|end| part(&end.entry.name))
+        if let [Some((from, rest)), Some((to, _))] = pool.ends(link.members).map(part)
             && from != to
         {
             crossed.entry(rest).or_default().push((at, [from, to]));

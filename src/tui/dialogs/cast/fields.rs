@@ -23,6 +23,7 @@ const MATRIX: &str = "Imatrix";
 const REQUANTIZE: &str = "Requantize";
 const MIX: &str = "Mix";
 const LIKE: &str = "Like";
+const APPROXIMATE: &str = "Approximate";
 const NAMES: &str = "Names";
 
 /// The values of the Output field are how a name for each ends.
@@ -38,6 +39,8 @@ pub struct ModelFacts {
     usual_output: &'static str,
     usual_type: DType,
     is_transformers: bool,
+    /// Whether its GGUF would lack a setting that changes what it computes.
+    loses_settings: bool,
     has_recipes: bool,
     is_quantized: bool,
 }
@@ -65,6 +68,7 @@ impl ModelFacts {
             usual_output,
             usual_type,
             is_transformers,
+            loses_settings: is_transformers && family::loses_settings(checkpoint),
             has_recipes: is_transformers || mix::is_for_llama_cpp(checkpoint),
             is_quantized: checkpoint.entries.iter().filter_map(Entry::dtype).any(DType::is_block),
         }
@@ -93,6 +97,7 @@ impl ModelFacts {
                 "none; or an importance matrix, for less damage",
             ),
             Field::choice(REQUANTIZE, "", &[("refuse", ""), ("allow", "--requantize")], ""),
+            Field::choice(APPROXIMATE, "", &[("refuse", ""), ("allow", "--approximate")], ""),
             Field::new("Shard size", "--shard-size", Kind::Text, "", "any; or the largest file, such as 5G"),
             Field::new("Except", "--to", Kind::Words, "", "none; or other types, such as *.ffn_down.*=Q6_K"),
             Field::choice(MIX, "", &[("llama-quantize's recipe", ""), ("one type throughout", "--pure")], ""),
@@ -108,7 +113,7 @@ impl ModelFacts {
             ),
         ];
         // Marks narrow the cast, which must not go unseen.
-        let place = if marks.is_empty() { 7 } else { 2 };
+        let place = if marks.is_empty() { 8 } else { 2 };
         fields.insert(place, marks.field("all; or patterns, and the rest is copied"));
         fields
     }
@@ -207,6 +212,8 @@ impl ModelFacts {
         fields.named(REQUANTIZE).is_hidden = !makes_blocks || !self.is_quantized;
         fields.named(MIX).is_hidden = !self.has_recipes || name.is_none_or(|name| name.recipe.is_none());
         fields.named(NAMES).is_hidden = !is_gguf || !self.is_transformers;
+        let is_converted = is_gguf && fields.named(NAMES).value().is_empty();
+        fields.named(APPROXIMATE).is_hidden = !is_converted || !self.loses_settings;
     }
 }
 

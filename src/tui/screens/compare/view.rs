@@ -44,7 +44,7 @@ impl Pairs {
         let verdict = self.totals.verdict();
         match self.ticket.state() {
             State::Done if self.is_finished() => {
-                (verdict.headline(), if verdict.is_same_model() { theme::GOOD } else { theme::WARNING })
+                (self.totals.headline(), if verdict.is_same_model() { theme::GOOD } else { theme::WARNING })
             }
             State::Waiting | State::Running | State::Done if self.comparison.can_search() => {
                 ("Pairing by values…", theme::ACCENT)
@@ -54,7 +54,15 @@ impl Pairs {
         }
     }
 
-    /// The verdict and the caveats. Returns the rest of `area`.
+    /// How the pairs that were found by their values are laid out, if there are any.
+    fn transforms_line(&self) -> Option<String> {
+        let transforms = &self.totals.transforms;
+        let counted = transforms.iter().map(|(transform, count)| format!("{count} × {transform}"));
+        let ways = human::counted(transforms.len() as u64, "transform");
+        (!transforms.is_empty()).then(|| format!("{ways}: {}", human::joined(counted, "; ")))
+    }
+
+    /// The verdict, what it covers, and the caveats. Returns the rest of `area`.
     pub fn draw_verdict(&self, canvas: &mut Canvas, mut area: Rect) -> Rect {
         let (headline, style) = self.headline();
         let mut headline = Some(Span::styled(format!("{headline}  "), style.patch(theme::STRONG)));
@@ -63,6 +71,17 @@ impl Pairs {
         let summary = if has_results { self.totals.summary() } else { String::new() };
         for line in broken(&human::printable(&summary), indent, usize::from(area.width).saturating_sub(2)) {
             canvas.line(area.cut_top(1), vec![" ".into(), headline.take().unwrap_or_default(), line.into()]);
+        }
+        if self.is_finished() && !self.comparison.is_chosen_by_hand {
+            let style = if self.totals.omits_settings() { theme::WARNING } else { theme::DIM };
+            let width = usize::from(area.width).saturating_sub(2);
+            for line in broken(&human::printable(&self.totals.scope()), 0, width) {
+                canvas.line(area.cut_top(1), Span::styled(format!(" {line}"), style));
+            }
+            if let Some(line) = self.transforms_line() {
+                let line = format!(" {}", human::truncate(&human::printable(&line), width));
+                canvas.line(area.cut_top(1), Span::styled(line, theme::DIM));
+            }
         }
         for caveat in self.comparison.caveats().take(2) {
             let text = format!(" ! {caveat}");

@@ -215,7 +215,7 @@ impl Builder<'_> {
         }
         let mut groups: Vec<(Option<PartKind>, Vec<Part>)> = Vec::new();
         for (part, kind) in parts.into_iter().zip(kinds) {
-            match groups.iter_mut().find(|group| kind.is_some() && group.0 == kind) {
+            match kind.and_then(|_| groups.iter_mut().find(|group| group.0 == kind)) {
                 Some(group) => group.1.push(part),
                 None => groups.push((kind, vec![part])),
             }

@@ -1,5 +1,6 @@
 //! What a model keeps for each token as it generates, worked out from the shapes of its layers.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde_json::json;
@@ -10,7 +11,6 @@ use super::place::Place;
 use crate::atlas::transformers::{Block, Kind, Projection, Settings};
 use crate::checkpoint::Checkpoint;
 use crate::format::{Entry, Metadata, gguf};
-use crate::human;
 
 const BYTES_OF_KEY_OR_VALUE: u64 = 2;
 /// Runtimes keep a recurrent state in F32.
@@ -57,16 +57,16 @@ pub(super) fn of_layers(
                 .push((entry, facts));
         }
     }
-    let embedding = checkpoint.entries[embedding].name.as_bytes();
-    let kinship = |stack: &str| human::common_start(stack.as_bytes(), embedding);
-    let (_, layers) = stacks.iter().max_by_key(|(stack, layers)| (kinship(stack), layers.len()))?;
+    let embedding = checkpoint.entries[embedding].name.split('.');
+    let kinship = |stack: &str| stack.split('.').zip(embedding.clone()).take_while(|(a, b)| a == b).count();
+    let nearness = |stack: &str| (kinship(stack), Reverse(stack.matches('.').count()));
+    let (_, layers) = stacks.iter().max_by_key(|(stack, layers)| (nearness(stack), layers.len()))?;
     // The keys and values of an encoder grow with its input, which is no part of the context.
-    if stacks
-        .values()
-        .flat_map(BTreeMap::values)
-        .flatten()
-        .any(|(_, facts)| facts.block == Some(Block::CrossAttention))
-    {
+    let attends_across = |layers: &BTreeMap<u64, Layer>| {
+        layers.values().flatten().any(|(_, facts)| facts.block == Some(Block::CrossAttention))
+    };
+    let is_as_near = |stack: &str| stacks.keys().all(|other| kinship(other) <= kinship(stack));
+    if stacks.len() > 1 && stacks.iter().any(|(stack, layers)| is_as_near(stack) && attends_across(layers)) {
         return None;
     }
     // A GGUF counts its draft layers among the others.
@@ -78,7 +78,7 @@ pub(super) fn of_layers(
         .map_or(u64::MAX, |all| all.saturating_sub(without_cache));
     let of_layer = |(&number, layer): (&u64, &Layer)| {
         let state_bytes = state_values(layer, dimensions)?.checked_mul(BYTES_OF_STATE)?;
-        let bytes_per_token = values_per_token(layer)?.checked_mul(BYTES_OF_KEY_OR_VALUE)?;
+        let bytes_per_token = values_per_token(layer, dimensions)?.checked_mul(BYTES_OF_KEY_OR_VALUE)?;
         Some(LayerCache { bytes_per_token, window: window_of(number), state_bytes })
     };
     layers.range(..with_cache).map(of_layer).collect()
@@ -94,7 +94,7 @@ fn sides((entry, facts): (&Entry, &TensorFacts)) -> Option<(u64, u64)> {
     })
 }
 
-fn values_per_token(layer: &Layer) -> Option<u64> {
+fn values_per_token(layer: &Layer, dimensions: &Dimensions) -> Option<u64> {
     let matrices = |wanted: Projection| {
         let is_wanted =
             move |facts: &TensorFacts| facts.kind == Kind::Linear && facts.projection == Some(wanted);
@@ -104,21 +104,37 @@ fn values_per_token(layer: &Layer) -> Option<u64> {
             .filter_map(|&own| sides(own))
     };
     let outputs = |wanted| matrices(wanted).map(|(outputs, _)| outputs).max();
-    let Some((_, attended)) = matrices(Projection::Output).next() else {
-        let has_mixer = layer.iter().any(|(_, facts)| facts.block == Some(Block::Mixer));
-        return has_mixer.then_some(0);
-    };
     let keys_and_values = || {
         outputs(Projection::Key).map(|keys| keys.saturating_add(outputs(Projection::Value).unwrap_or(keys)))
     };
+    let Some((_, attended)) = matrices(Projection::Output).next() else {
+        if layer.iter().any(|(_, facts)| facts.block == Some(Block::Mixer)) {
+            return Some(0);
+        }
+        return keys_and_values().or(outputs(Projection::Kv)).or_else(|| by_settings(layer, dimensions));
+    };
+    if let Some(latent) = outputs(Projection::KvLatent) {
+        // Keys that are made from the layer's input come from no latent, so this is some other design.
+        let is_expanded =
+            matrices(Projection::Kv).all(|(_, inputs)| inputs <= latent && Some(inputs) != dimensions.width);
+        return is_expanded.then_some(latent);
+    }
     let fused = || outputs(Projection::Qkv)?.checked_sub(attended);
     // A layer with queries alone uses the cache of an earlier one.
     let shared = || outputs(Projection::Query).map(|_| 0);
-    outputs(Projection::KvLatent)
-        .or_else(keys_and_values)
+    keys_and_values()
         .or(outputs(Projection::Kv))
         .or_else(fused)
         .or_else(shared)
+        .or_else(|| by_settings(layer, dimensions))
+}
+
+/// Returns the keys and values that the settings call for, if two matrices of the layer's attention have that size.
+fn by_settings(layer: &Layer, dimensions: &Dimensions) -> Option<u64> {
+    let each = dimensions.key_value_heads?.checked_mul(dimensions.head_size?)?;
+    let attention = layer.iter().filter(|(_, facts)| facts.block == Some(Block::Attention));
+    let fitting = attention.filter_map(|&own| sides(own)).filter(|&(outputs, _)| outputs == each);
+    each.checked_mul(2).filter(|_| fitting.count() >= 2)
 }
 
 /// A recurrent layer keeps the last inputs of its convolution, and a state for each channel that it gives out.

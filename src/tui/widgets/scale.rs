@@ -54,3 +54,14 @@ impl Scale {
         share.clamp(0.0, 1.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Scale;
+
+    #[test]
+    fn bars_of_near_amounts_are_nearly_as_long() {
+        let scale = Scale::of([0.115, 0.117].into_iter()).unwrap().starting_at_zero();
+        assert!((scale.bar_share(0.115) / scale.bar_share(0.117) - 0.115 / 0.117).abs() < 1e-12);
+    }
+}

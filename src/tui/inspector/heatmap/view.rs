@@ -42,7 +42,9 @@ impl Areas {
         let legend = area.cut_bottom(is_roomy.into());
         let titles = area.cut_top(is_roomy.into());
         let token_width = if down.tokens.is_some() { TOKEN_WIDTH + 1 } else { 0 };
-        let left = area.cut_left((down.len.to_string().len() + token_width + 1) as u16);
+        let widest_head =
+            down.split.as_ref().map_or(0, |split| split.short_name(0).len() + split.count.ilog10() as usize);
+        let left = area.cut_left((down.len.to_string().len().max(widest_head) + token_width + 1) as u16);
         area.cut_right(PROFILE_WIDTH + 1);
         let column_ruler = area.cut_top(1 + u16::from(is_roomy && across.split.is_some()));
         let (mut picture, profile_rows) = if down.len == 1 {

@@ -1,13 +1,19 @@
 //! What a model is: its parts, parameters and memory, as a command and on the Model screen.
 
+mod groups;
+
 use std::fs;
 use std::path::PathBuf;
 
+use proptest::prelude::*;
+use ratatui::layout::Rect;
 use safetensors::SafeTensors;
 use serde_json::Value;
+use tenzr_tui::checkpoint::demo;
 
+use crate::properties::seeded;
 use crate::support::explorer::Explorer;
-use crate::support::{items, samples, save, scratch, tenzr};
+use crate::support::{items, samples, save, save_sparse, scratch, tenzr};
 
 fn model(path: &str) -> PathBuf {
     samples().join("models").join(path)
@@ -120,4 +126,40 @@ fn the_map_of_roles_opens_on_types_only_where_they_differ() {
         .shows("bytes by role");
     let quantized = samples().join("quantizing/Q4_K_M.gguf");
     Explorer::open(&[quantized], 140, 40).press("2 m").shows("Layers by role · type");
+}
+
+#[test]
+fn a_long_name_of_a_type_is_shortened_to_a_word_of_it() {
+    let folder = scratch();
+    let path = folder.path().join("m.safetensors");
+    let mut header = serde_json::Map::new();
+    for layer in 0..30 {
+        let (dtype, start) = (if layer % 2 == 0 { "F8_E4M3" } else { "U8" }, layer * 4);
+        let tensor = serde_json::json!({"dtype": dtype, "shape": [2, 2], "data_offsets": [start, start + 4]});
+        header.insert(format!("layers.{layer}.up.weight"), tensor);
+    }
+    save_sparse(&path, &header.into(), 120);
+    Explorer::open(&[path], 120, 24).press("2 m").shows("F8 U8 F8 U8");
+}
+
+proptest! {
+    #![proptest_config(seeded(12))]
+
+    #[test]
+    fn no_keys_or_sizes_panic_on_parts_heads_experts_or_filters(
+        steps in proptest::collection::vec((any::<proptest::sample::Index>(), 0..16u8, 1..150u16, 1..45u16), 150),
+    ) {
+        let keys: Vec<&str> = "1 2 2 5 } } ] ] [ > < + - p v m n N H s z Tab Enter Esc ↓ ↓ ↑ → ← PgDn G".split(' ').collect();
+        let mut explorer = Explorer::open(&demo::ADDRESSES, 120, 30);
+        for (key, kind, width, height) in steps {
+            match (kind, *key.get(&keys)) {
+                (0, _) => explorer.area = Rect::new(0, 0, width, height),
+                // In the list, it would open a dialog and take the keys that follow as text.
+                (_, "N") => _ = explorer.hurry("2 E N"),
+                (_, key) => _ = explorer.hurry(key),
+            }
+            let screen = explorer.settle().screen();
+            prop_assert!(!screen.contains("a bug in"), "{screen}");
+        }
+    }
 }

@@ -244,7 +244,7 @@ def table() -> Rules:
             classes[cls.__name__] = describe(cls)
     return {
         "made_from": f"transformers {transformers.__version__}",
-        "model_types": model_types,
+        "model_types": dict(sorted(model_types.items())),
         "distrusted_model_types": sorted(auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS),
         "aliases": aliases,
         "classes": dict(sorted(classes.items())),

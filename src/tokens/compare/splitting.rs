@@ -43,6 +43,7 @@ pub(super) fn compare_frames([a, b]: [&Runnable; 2], out: &mut Comparison) {
             |side: &Runnable| matches!(&side.tokenizer.loader, Loader::LlamaCpp(it) if it.forces_bos());
         if flag_key == key::ADD_BOS && a.side.is_gguf() != b.side.is_gguf() && (is_forced(a) || is_forced(b))
         {
+            let example = if a.side.is_gguf() { example.swapped() } else { example };
             out.caveats
                 .push(format!("llama.cpp adds BOS whatever the file says: {}", example.across_programs()));
         } else {

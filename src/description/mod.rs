@@ -26,11 +26,10 @@ pub use structure::unwrapped;
 pub use crate::atlas::transformers::{Axis, Block, Kind, Projection};
 use crate::atlas::transformers::{Settings, Slot};
 use crate::checkpoint::Checkpoint;
-use crate::checkpoint::companions::tokenizer::key;
+use crate::checkpoint::companions::tokenizer::Vocabulary;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::Entry;
-use crate::format::metadata::Array;
 use crate::shape::Shape;
 use crate::tensor::Tensor;
 
@@ -250,13 +249,13 @@ impl Description {
     }
 }
 
-/// Returns the text of each row's token, if `entry` is an embedding or a head. This may read the tokenizer.
-pub fn row_tokens(checkpoint: &Checkpoint, entry: usize) -> Option<&Array> {
+/// Returns the token of each row, if `entry` is an embedding or a head. This may read the tokenizer.
+pub fn row_tokens(checkpoint: &Checkpoint, entry: usize) -> Option<Vocabulary<'_>> {
     let &[rows, _] = &checkpoint.entries[entry].shape[..] else { return None };
     if !Description::of(checkpoint).tensors[entry].is_by_token() {
         return None;
     }
-    let tokens = checkpoint.tokenizer().ok()?.array(key::TOKENS)?;
+    let tokens = Vocabulary::of(checkpoint.tokenizer().ok()?)?;
     // Rows are often padded, and a few tokens may have none. Much more or fewer, and they are something else.
     (rows / 2..=rows.saturating_mul(2)).contains(&(tokens.len() as u64)).then_some(tokens)
 }

@@ -11,12 +11,13 @@ use crate::analysis::heatmap::{Heatmap, Pooling, heatmap};
 use crate::analysis::histogram::{Histogram, body_range, histogram};
 use crate::analysis::moments::{Moments, moments};
 use crate::analysis::quantiles::quantiles;
-use crate::analysis::rows::{Measure, Ranking, RowTable, row_vocabulary};
+use crate::analysis::rows::{Measure, Ranking, RowTable};
 use crate::analysis::spectrum::{Spectrum, spectrum};
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
 use crate::codec::Number;
 use crate::control::Control;
+use crate::description::row_tokens;
 use crate::error::{Result, bail};
 use crate::format::metadata::Array;
 use crate::tensor::{Span, Tensor};
@@ -222,7 +223,7 @@ impl Query for RowTokens {
 
     fn answer(&self, _: &Control) -> Result<Self::Answer> {
         let texts = |tokens: Vocabulary| Array::of_texts((0..tokens.len()).filter_map(|id| tokens.text(id)));
-        Ok(row_vocabulary(&self.0, self.1).map(texts).map(Arc::new))
+        Ok(row_tokens(&self.0, self.1).map(texts).map(Arc::new))
     }
 }
 
@@ -242,7 +243,7 @@ impl Query for RowFigures {
     fn answer(&self, control: &Control) -> Result<RowTable> {
         let tensors: Vec<&Tensor> = self.subjects.iter().map(|subject| &subject.tensor).collect();
         control.expect(tensors.iter().map(|tensor| tensor.bytes()).sum());
-        let tokens = row_vocabulary(&self.checkpoint, self.entry).map(Vocabulary::into_owned);
+        let tokens = row_tokens(&self.checkpoint, self.entry).map(Vocabulary::into_owned);
         let table = RowTable::new(&tensors, tokens, control);
         Tensor::verify_all(tensors)?;
         table

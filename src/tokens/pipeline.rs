@@ -13,7 +13,7 @@ use tokenizers::{DecodeOptions, EncodeOptions};
 
 use super::scope::{Scope, TokenFilter};
 use crate::checkpoint::companions::tokenizer::{AddedToken, SPACE_MARK, Spelling, steps};
-use crate::error::{Result, bail, failure};
+use crate::error::{About, Result, bail, failure};
 use crate::{human, limits};
 
 /// A token of the vocabulary that the model splits words into.
@@ -118,7 +118,8 @@ impl Pipeline {
         };
         let pieces: Vec<Piece> = pieces.filter(is_needed).collect();
         let file = file_text(rules, &pieces, merges, added)?;
-        let tokenizer = guarded(|| tokenizers::from_json(&file))?;
+        let tokenizer =
+            guarded(|| tokenizers::from_json(&file)).about("the tokenizers library refuses it")?;
 
         let mut ids: Vec<u32> = pieces.iter().map(|piece| piece.id).collect();
         let added_ids: HashMap<&str, usize> = added.iter().map(|token| (&*token.content, token.id)).collect();

@@ -10,6 +10,7 @@ use crate::adapter::is_adapter;
 use crate::analysis::series::{self, Lineup, Series};
 use crate::checkpoint::{Checkpoint, demo};
 use crate::error::{Error, Result, failure};
+use crate::format::{Code, Problem};
 use crate::importance::ImportanceMatrix;
 use crate::library;
 use crate::request::reading::Reading;
@@ -35,7 +36,8 @@ pub fn open(
         let series = Series::new(lineup(addresses));
         return Ok(Opened { checkpoints: vec![last_whole_step(&series)?], series: Some(series.into()) });
     }
-    let opened = reading.open_all(addresses);
+    let opened =
+        reading.open_all(addresses).or_else(|cause| with_lone_tokenizers(addresses, reading).ok_or(cause));
     if let ([folder], Err(Error::Failed(_))) = (addresses, &opened)
         && library::has_only_deep_models(folder.as_ref())
     {
@@ -61,6 +63,24 @@ pub fn open(
         None
     };
     Ok(Opened { checkpoints, series })
+}
+
+/// What is at `addresses`, if each is a model or a folder that holds only a tokenizer.
+fn with_lone_tokenizers(addresses: &[OsString], reading: &Reading) -> Option<Vec<Checkpoint>> {
+    let open = |address: &OsString| match reading.open_other(address) {
+        Err(Error::Failed(cause)) => {
+            // Beside a `config.json`, missing weights are the news.
+            let mut tokenizer =
+                Checkpoint::open_tokenizer(address).ok()?.filter(|it| it.config().is_null())?;
+            tokenizer
+                .problems
+                .push(Problem::warning(Code::MissingShard, format!("only a tokenizer is open: {cause}")));
+            Some(tokenizer)
+        }
+        opened => opened.ok(),
+    };
+    let all: Vec<Checkpoint> = addresses.iter().map(open).collect::<Option<_>>()?;
+    all.iter().any(|checkpoint| checkpoint.files.is_empty()).then_some(all)
 }
 
 /// The error that leads to the library of `folder`.

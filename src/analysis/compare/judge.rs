@@ -144,7 +144,7 @@ impl Comparison {
             && let Some(tokens) = description::row_tokens(&self.sides[longer], side.entries[0])
             && rows.start < tokens.len() as u64
         {
-            let texts = rows.map_while(|row| tokens.text(row as usize)).map(|text| format!("{text:?}"));
+            let texts = rows.map_while(|row| tokens.quoted(row as usize));
             note += &format!(" ({})", human::some_of(texts, TOKENS));
         }
         note + &format!("; the shared rows are {}", shared.label())

@@ -12,24 +12,15 @@ pub use table::{Measure, RowTable};
 
 use super::as_real;
 use super::spectrum::shape_as_matrix;
-use crate::checkpoint::Checkpoint;
 use crate::codec::Element;
 use crate::control::Control;
-use crate::description;
 use crate::error::{Result, bail};
 use crate::human;
 use crate::simd::{Real, unit_near, vectorized};
 use crate::tensor::{LEAF, Tensor};
-use crate::tokens::Vocabulary;
 
 /// The norms are held in memory.
 const MOST_ROWS: u64 = 1 << 24;
-
-/// The token of each row, if `entry` is an embedding or a head. This may read the tokenizer.
-pub fn row_vocabulary(checkpoint: &Checkpoint, entry: usize) -> Option<Vocabulary<'_>> {
-    description::row_tokens(checkpoint, entry)?;
-    Vocabulary::of(checkpoint.tokenizer().ok()?)
-}
 
 pub fn has_rows(tensor: &Tensor) -> bool {
     tensor.shape().len() > 1 && !tensor.is_empty()

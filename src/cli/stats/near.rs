@@ -4,10 +4,11 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use crate::analysis::rows::{nearest_rows, row_vocabulary};
+use crate::analysis::rows::nearest_rows;
 use crate::checkpoint::Checkpoint;
 use crate::cli::table::Table;
 use crate::control::Control;
+use crate::description::row_tokens;
 use crate::error::{Result, bail};
 use crate::tokens::Vocabulary;
 
@@ -49,7 +50,7 @@ pub fn find(
     count: Option<u32>,
     control: &Control,
 ) -> Result<Vec<NearRow>> {
-    let tokens = row_vocabulary(checkpoint, entry);
+    let tokens = row_tokens(checkpoint, entry);
     let row = match (row.parse(), &tokens) {
         (Ok(number), _) => number,
         (Err(_), None) => {

@@ -129,7 +129,8 @@ fn named_tokens(settings: &Map<String, Json>, class: &Class, saved: &Saved) -> V
     let in_list = settings.get(LISTS[0]).and_then(Json::as_object);
     let is_own = |role: &str| !ROLES.contains(&role) && !LISTS.contains(&role);
     let own = settings.iter().chain(in_list.into_iter().flatten()).filter(|(role, _)| is_own(role));
-    let all = usual.chain(own.map(|(role, token)| (role.as_str(), token)));
+    let of_class = defaults.iter().filter(|(role, _)| is_own(role) && !settings.contains_key(*role));
+    let all = usual.chain(own.chain(of_class).map(|(role, token)| (role.as_str(), token)));
     all.filter_map(|(role, token)| Some((role.into(), special_token(token, role, class)?))).collect()
 }
 

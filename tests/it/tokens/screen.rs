@@ -67,3 +67,12 @@ fn metadata_highlights_a_template_and_reads_tokens_as_text() {
     assert_eq!(std::collections::HashSet::from(colours).len(), 4);
     explorer.press("z Esc Esc / ggml.tokens Enter Tab / the Enter").shows("\" the\"  Ġthe");
 }
+
+#[test]
+fn folders_with_only_a_tokenizer_open_on_every_screen() {
+    let [a, b] = ["GPT2Tokenizer", "RobertaTokenizer"]
+        .map(|class| Folder::new("bytes.json", "tokenizer.json", &json!({"tokenizer_class": class})));
+    let mut explorer = Explorer::open(&[&a.path, &b.path], 140, 30);
+    explorer.press("1 Enter Tab c Esc e Esc 2 3 4 5 6 7 a").shows("B has \"<s>\"");
+    explorer.press("Esc Enter").shows("has no embedding");
+}

@@ -8,9 +8,9 @@ use ratatui::text::Span;
 
 use crate::analysis::compare::{Outcome, PairedBy};
 use crate::analysis::moments::moments;
-use crate::analysis::rows::row_vocabulary;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
+use crate::description::row_tokens;
 use crate::engine::Query;
 use crate::error::Result;
 use crate::human::{self, significant};
@@ -94,7 +94,7 @@ impl Query for NewRows {
     type Answer = Vec<NewRow>;
 
     fn answer(&self, control: &Control) -> Result<Vec<NewRow>> {
-        let tokens = row_vocabulary(&self.checkpoint, self.entry);
+        let tokens = row_tokens(&self.checkpoint, self.entry);
         let mut rows = Vec::new();
         for row in 0..self.rows.shape()[0].min(NEW_ROWS) {
             let found = moments(&self.rows.sliced(&[tensor::Span::index(row)]), control)?;

@@ -19,7 +19,7 @@ use crate::analysis::rows::{self, Ranking};
 use crate::checkpoint::Checkpoint;
 use crate::codec::{Element, Number};
 use crate::control::Control;
-use crate::description::Description;
+use crate::description::{Description, row_tokens};
 use crate::error::{About, Result, bail};
 use crate::human::{self, significant};
 use crate::output::groups::{self, GroupRow};
@@ -247,7 +247,7 @@ fn distribution(
 
 /// The weakest and the strongest.
 fn extreme_rows(checkpoint: &Checkpoint, entry: usize, norms: &[f64], count: usize) -> [Vec<Row>; 2] {
-    let tokens = rows::row_vocabulary(checkpoint, entry);
+    let tokens = row_tokens(checkpoint, entry);
     let row = |index: u64| Row { index, l2: norms[index as usize], token: Token::of(tokens.as_ref(), index) };
     [Ranking::Weakest, Ranking::Strongest].map(|ranking| {
         rows::ranked(norms, (0..norms.len() as u64).collect(), ranking, count).into_iter().map(row).collect()

@@ -1,4 +1,4 @@
-"""Writes conversions of architectures that have no table here, and blocks from ggml's own quantizers.
+"""Writes conversions of architectures with unusual layouts, and blocks from ggml's own quantizers.
 
 Usage: make_comparing_samples.py LLAMA_CPP_SOURCE LIBGGML_BASE. Needs torch and transformers.
 Writes into tests/samples/comparing.

@@ -74,6 +74,10 @@ impl Formula {
         self.0.is_empty()
     }
 
+    pub fn is_valid(self) -> bool {
+        ENVIRONMENT.compile_expression(self.0).is_ok()
+    }
+
     /// Null for a setting that is absent, and `None` if the formula cannot be worked out from these settings.
     pub fn value(self, scope: &Scope) -> Option<Json> {
         let value = ENVIRONMENT.compile_expression(self.0).ok()?.eval(scope.0.clone()).ok()?;

@@ -92,7 +92,8 @@ fn convert(source: &Arc<Checkpoint>, fidelity: Fidelity) -> Result<Converted> {
     }
     keys.imply(key::POOLING, folder.pooling()?.map(Value::u32));
     let differences = differences_from_transformers(&folder, conversion, &keys)?;
-    let factors = Rope::of(&folder).tensors(conversion, &keys.clone().with_defaults(&architecture))?;
+    let factors =
+        Rope::of(&folder.settings).tensors(conversion, &keys.clone().with_defaults(&architecture))?;
 
     let mut notes = Vec::new();
     let mut view = Checkpoint::derived(source, ForLlamaCpp(fidelity));

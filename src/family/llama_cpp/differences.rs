@@ -117,7 +117,7 @@ fn by_conversion(folder: &Folder, conversion: &Conversion, gguf: &Checkpoint, fo
         }
     }
     if conversion.architecture != PROJECTOR {
-        match Rope::of(folder).tensors(conversion, &expected) {
+        match Rope::of(&folder.settings).tensors(conversion, &expected) {
             Ok(wanted) => add_rope_factors(&wanted, gguf, &mut paired),
             Err(_) => paired.uncompared.push("rope_parameters".into()),
         }

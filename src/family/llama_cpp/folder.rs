@@ -38,7 +38,8 @@ impl<'a> Folder<'a> {
         let resolved = Settings::of(file);
         let mut settings = Map::new();
         let whole = resolved.as_ref().map_or_else(|| file.clone(), Settings::to_json);
-        for level in [&whole, &whole[TEXT]] {
+        // The file's own value stands in for one that transformers derives in a way that is not known.
+        for level in [file, &whole, &file[TEXT], &whole[TEXT]] {
             settings.extend(level.as_object().cloned().unwrap_or_default());
         }
         if resolved.is_none() && settings.contains_key("rope_theta") {
@@ -110,7 +111,7 @@ impl<'a> Folder<'a> {
         let (mut keys, unknown) = Keys::of_settings(conversion, &self.settings);
         // The converter writes this one while it computes the factors, where no probe sees it.
         if conversion.scalings_in_tensors.contains(&"longrope") && !conversion.cast_types.is_empty() {
-            let factor = Rope::of(self).attention_factor();
+            let factor = Rope::of(&self.settings).attention_factor();
             keys.imply(key::ATTENTION_FACTOR, factor.map(|factor| Value::f32(factor as f32)));
         }
         (keys, unknown)

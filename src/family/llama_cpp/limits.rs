@@ -1,42 +1,12 @@
 //! The settings of a model that its GGUF does not hold, since llama.cpp has them built in.
 
-use std::fmt;
-
 use foldhash::HashSet;
-use serde_json::Value as Json;
 
+use super::deviation::Deviation;
 use super::folder::Folder;
 use super::keys::Keys;
 use super::rope::Rope;
 use crate::atlas::converter::{Conversion, PROJECTOR, Scope};
-use crate::format::json;
-use crate::human;
-
-/// A setting that llama.cpp is known to ignore, at a value where that changes what the model computes.
-pub(super) struct Deviation {
-    pub setting: &'static str,
-    pub own: Json,
-    pub built_in: Json,
-    /// Whether llama.cpp cannot even load the model.
-    pub is_fatal: bool,
-}
-
-impl Deviation {
-    pub fn new(setting: &'static str, own: Json, built_in: Json) -> Self {
-        Self { setting, own, built_in, is_fatal: false }
-    }
-}
-
-impl fmt::Display for Deviation {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let shown = |value: &Json| human::truncate(&json::to_line(value), 80).into_owned();
-        write!(f, "its `{}` is {}, and llama.cpp runs this family ", self.setting, shown(&self.own))?;
-        match &self.built_in {
-            Json::Null => write!(f, "without one"),
-            built_in => write!(f, "only with {}", shown(built_in)),
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Dropped {
@@ -65,7 +35,7 @@ pub(super) fn dropped(folder: &Folder, conversion: &Conversion, keys: &Keys) -> 
         }
     }
     let is_projector = conversion.architecture == PROJECTOR;
-    let rope = Rope::of(folder);
+    let rope = Rope::of(&folder.settings);
     if !conversion.cast_types.is_empty() {
         dropped.deviations.extend(rope.lost_kind(conversion, keys).into_iter().chain(rope.unusual_yarn()));
     } else if !is_projector && rope.lost_kind(conversion, keys).is_some() {

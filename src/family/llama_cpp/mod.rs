@@ -6,6 +6,7 @@
 mod card;
 mod check;
 mod convert;
+mod deviation;
 mod differences;
 mod folder;
 mod header;

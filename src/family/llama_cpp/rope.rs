@@ -2,11 +2,10 @@
 
 use std::f64::consts::TAU;
 
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
-use super::folder::Folder;
+use super::deviation::Deviation;
 use super::keys::{Keys, key};
-use super::limits::Deviation;
 use crate::atlas::converter::Conversion;
 use crate::error::{Result, bail, failure};
 
@@ -19,20 +18,20 @@ const MOST_FREQUENCIES: u64 = 1 << 16;
 
 /// The rope of the layers that see the whole context.
 pub(super) struct Rope<'a> {
-    folder: &'a Folder<'a>,
+    settings: &'a Map<String, Json>,
     parameters: &'a Json,
     kind: &'a str,
 }
 
 impl<'a> Rope<'a> {
-    pub fn of(folder: &'a Folder) -> Self {
-        let whole = folder.get("rope_parameters");
+    pub fn of(settings: &'a Map<String, Json>) -> Self {
+        let whole = settings.get("rope_parameters").unwrap_or(&Json::Null);
         let parameters = whole.get("full_attention").unwrap_or(whole);
         let kind = match parameters["rope_type"].as_str() {
             Some("su") => "longrope",
             kind => kind.unwrap_or("default"),
         };
-        Self { folder, parameters, kind }
+        Self { settings, parameters, kind }
     }
 
     fn number(&self, name: &str) -> Option<f64> {
@@ -40,7 +39,8 @@ impl<'a> Rope<'a> {
     }
 
     fn positive(&self, name: &str) -> Result<f64> {
-        let number = self.number(name).or(self.folder.get(name).as_f64()).filter(|&number| number > 0.0);
+        let number =
+            self.number(name).or_else(|| self.settings.get(name)?.as_f64()).filter(|&number| number > 0.0);
         number.ok_or_else(|| failure!("its rope scaling needs a positive `{name}`"))
     }
 

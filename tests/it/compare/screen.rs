@@ -36,7 +36,11 @@ fn the_verdict_is_never_cut_within_a_figure() {
         let screen = explorer.screen();
         let verdict =
             screen.lines().skip(1).take_while(|line| !line.starts_with(" Compared")).collect::<String>();
-        assert!(verdict.contains(" within rounding;") && verdict.ends_with(" overall"), "{screen}");
+        assert!(
+            verdict.contains(" within rounding;")
+                && [" overall", "; …"].iter().any(|end| verdict.ends_with(end)),
+            "{screen}"
+        );
     }
 }
 

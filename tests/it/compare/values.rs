@@ -268,3 +268,14 @@ fn names_that_only_count_tensors_say_nothing_of_layers() {
         arrays.into_iter().enumerate().map(|(at, array)| (format!("arr_{at}"), array)).collect();
     by_values(&source, &numbered, 0);
 }
+
+#[test]
+fn among_very_many_tensors_a_sample_decides_whether_to_search() {
+    let many = |seed: u64, prefix: &str| -> Model {
+        let mut random = Random(seed);
+        (0..4200).map(|number| (format!("{prefix}{number}"), random.array(&[4, 16]))).collect()
+    };
+    let report = by_values(&many(1, "a"), &many(2, "b"), 1);
+    assert!(items(&report["caveats"])[0].as_str().unwrap().contains("a sample"), "{}", report["caveats"]);
+    assert_eq!(by_values(&many(1, "a"), &many(1, "b"), 0)["total"]["paired_by"]["values"], 4200);
+}

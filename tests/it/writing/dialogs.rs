@@ -85,3 +85,18 @@ fn the_preview_says_whether_it_sampled_or_measured() {
         .shows("64.0 GiB → 32.0 GiB")
         .shows("Estimate from samples");
 }
+
+#[test]
+fn approximating_is_offered_only_for_a_model_that_no_gguf_computes() {
+    let top = scratch();
+    let folder = qwen_in(top.path());
+    let keys = format!("c ↓ Ctrl-U {}/out/ ↓ ←", top.path().display());
+    assert!(!Explorer::open(&[&folder], 100, 30).press(&keys).screen().contains("Approximate"));
+
+    let mut config = json_in(&folder.join("config.json"));
+    config["hidden_act"] = "relu".into();
+    std::fs::write(folder.join("config.json"), config.to_string()).unwrap();
+    let mut explorer = Explorer::open(&[&folder], 100, 30);
+    explorer.press(&keys).shows("hidden_act").shows("Allow Approximate");
+    explorer.press("↓ ↓ ↓ →").shows("--approximate").press("Enter").shows("Wrote");
+}

@@ -1,5 +1,7 @@
 //! A folder against its GGUF, by the atlas. Every GGUF of the samples is one that llama.cpp's converter wrote.
 
+mod atlas;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -75,7 +75,7 @@ impl Container {
             return Ok(vec![Piece::new(entry, checkpoint.tensor_of(entry)?, rounding)]);
         }
         // Every format but GGUF holds packed weights as PyTorch names them.
-        let parts_mean_something = self.is_gguf() == (stored_format(checkpoint) == Format::Gguf);
+        let parts_mean_something = self.is_gguf() == stored_format(checkpoint).follows_ggml();
         if entry.parts().is_empty() || entry.fault.is_some() || !parts_mean_something {
             return Ok(vec![self.place(entry, checkpoint.tensor_of(entry)?)?]);
         }

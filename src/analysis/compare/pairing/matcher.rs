@@ -14,7 +14,7 @@ use crate::control::Control;
 use crate::description::{self, Description, unwrapped};
 use crate::error::Result;
 use crate::family::{self, LayoutStep};
-use crate::format::{Format, quotable};
+use crate::format::quotable;
 use crate::shape;
 
 /// The pairs so far, and the entries that are still without a partner.
@@ -93,7 +93,7 @@ impl<'a> Matcher<'a> {
     fn facing(&self, which: usize, entries: [usize; 2]) -> Side {
         let own = self.sides[which];
         let other = self.sides[1 - which];
-        let is_plain = own.format != Format::Gguf && own.entries[entries[which]].parts().is_empty();
+        let is_plain = !own.format.follows_ggml() && own.entries[entries[which]].parts().is_empty();
         let is_transposed =
             is_plain && description::is_packed_transposed(other, &other.entries[entries[1 - which]]);
         Side::of(own, entries[which])

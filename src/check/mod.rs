@@ -22,9 +22,13 @@ use crate::format::{Code, quotable};
 /// Holds the tensors and the vocabulary of a checkpoint that is no GGUF to its `config.json`. This reads side files.
 pub fn against_config(checkpoint: &Checkpoint) -> Findings {
     let mut findings = Findings::default();
-    // An array or an adapter is no model, and the loss of a whole file is an error of its own.
-    let is_adapter = !checkpoint.adapter_config().is_null() && !checkpoint.has_standard_name();
-    if checkpoint.is_dump() || is_adapter || checkpoint.require_all_files(&[]).is_err() {
+    if !checkpoint.adapter_config().is_null() && !checkpoint.has_standard_name() {
+        findings.problems.extend(structure::wrapped_adapter_names(checkpoint));
+        findings.unchecked.push("whether the adapter fits its base".into());
+        return findings;
+    }
+    // An array is no model, and the loss of a whole file is an error of its own.
+    if checkpoint.is_dump() || checkpoint.require_all_files(&[]).is_err() {
         return findings;
     }
     if let Some(cause) = why_not_held_to_config(checkpoint) {

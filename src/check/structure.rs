@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::findings::{by_role, layer_problems, mismatch};
 use crate::checkpoint::Checkpoint;
 use crate::description::{Description, Kind, Place};
-use crate::format::{Problem, Severity};
+use crate::format::{Problem, Severity, quotable};
 
 /// What compiling, sharding and recomputing put anywhere in a name.
 const WRAPPER_PARTS: &[&str] = &["_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."];
 /// What data parallelism and PEFT put before every name.
-const WRAPPER_STARTS: &[&str] = &["module.", "base_model.model."];
+const WRAPPER_STARTS: &[&str] = &["module.", PEFT_PREFIX];
+const PEFT_PREFIX: &str = "base_model.model.";
 /// With fewer layers or experts, one that is unlike the others may well be meant so.
 const FEWEST_SIBLINGS: usize = 4;
 
@@ -56,6 +57,18 @@ fn wrapped_names(checkpoint: &Checkpoint) -> Option<Problem> {
     checkpoint.entries.iter().find_map(|entry| {
         let part = WRAPPER_PARTS.iter().find(|part| entry.name.contains(**part))?;
         Some(mismatch(format!("its name has `{part}`, which transformers does not expect")).of(&entry.name))
+    })
+}
+
+/// PEFT looks for an adapter's tensors under its own prefix, and passes over any others in silence.
+pub(super) fn wrapped_adapter_names(adapter: &Checkpoint) -> Option<Problem> {
+    adapter.entries.iter().find_map(|entry| {
+        let before_prefix =
+            entry.name.split_once(PEFT_PREFIX).map(|(before, _)| before).filter(|it| !it.is_empty());
+        let part = before_prefix.or(WRAPPER_PARTS.iter().copied().find(|part| entry.name.contains(part)))?;
+        Some(
+            mismatch(format!("its name has `{}`, so PEFT would not load it", quotable(part))).of(&entry.name),
+        )
     })
 }
 

@@ -12,9 +12,10 @@ use super::flags::Style;
 use super::table::Table;
 use super::{Finding, console, unless_closed};
 use crate::analysis::survey::{Survey, summary};
-use crate::checkpoint::all_models;
+use crate::check;
+use crate::checkpoint::{Checkpoint, all_models};
 use crate::error::{Error, Result};
-use crate::format::{Code, Problem};
+use crate::format::{Code, Format, Problem};
 use crate::human;
 use crate::output::json;
 use crate::request::reading::Reading;
@@ -25,6 +26,9 @@ pub struct Request {
     /// Files, folders, hf://OWNER/REPO or URLs; every model and variant in a folder is checked
     #[arg(required = true, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
     paths: Vec<OsString>,
+    /// Also fail on warnings, and on anything that could not be checked
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     style: Style,
 }
@@ -35,6 +39,7 @@ struct Checked {
     path: String,
     scanned: usize,
     verdict: String,
+    unchecked: Vec<String>,
     #[serde(skip)]
     title: String,
     #[serde(skip)]
@@ -57,14 +62,15 @@ struct Placed<'a> {
 
 /// A path that cannot be checked spoils only itself, and the exit status.
 pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
-    let mut checker = Checker { reading, checked: Vec::new(), covered: HashSet::default() };
+    let mut checker =
+        Checker { reading, checked: Vec::new(), covered: HashSet::default(), ggufs: Vec::new() };
     let mut failures = Vec::new();
     for path in &request.paths {
         if let Err(failure) = checker.check_path(path) {
             failures.push(failure);
         }
     }
-    let checked = checker.checked;
+    let checked = checker.finish();
     if !checked.is_empty() {
         unless_closed(if request.style.json { print_json(&checked, out) } else { print(&checked, out) })?;
     }
@@ -74,8 +80,10 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
         }
         return Err(last);
     }
-    let has_error = checked.iter().flat_map(|model| &model.problems).any(Problem::is_error);
-    Ok(if has_error { Finding::Fault } else { Finding::Fine })
+    let has_error = |model: &Checked| model.problems.iter().any(Problem::is_error);
+    let has_doubt = |model: &Checked| !model.problems.is_empty() || !model.unchecked.is_empty();
+    let fails = checked.iter().any(|model| has_error(model) || request.strict && has_doubt(model));
+    Ok(if fails { Finding::Fault } else { Finding::Fine })
 }
 
 struct Checker<'a> {
@@ -83,9 +91,24 @@ struct Checker<'a> {
     checked: Vec<Checked>,
     /// The files of those models, so that a glob of shards checks their model once.
     covered: HashSet<PathBuf>,
+    /// Each GGUF with its place among the checked, since a projector is held to the models that come with it.
+    ggufs: Vec<(usize, Arc<Checkpoint>)>,
 }
 
 impl Checker<'_> {
+    fn finish(mut self) -> Vec<Checked> {
+        for (place, projector) in &self.ggufs {
+            let models = self.ggufs.iter().map(|(_, other)| &**other);
+            if let Some(problem) = check::projector_problem(projector, models) {
+                let model = &mut self.checked[*place];
+                let counted = summary(&model.problems);
+                model.problems.push(problem);
+                model.verdict = model.verdict.replacen(&counted, &summary(&model.problems), 1);
+            }
+        }
+        self.checked
+    }
+
     fn check_path(&mut self, path: &OsStr) -> Result<()> {
         if self.covered.contains(Path::new(path)) {
             return Ok(());
@@ -121,9 +144,13 @@ impl Checker<'_> {
             path: shown(address),
             scanned: survey.filled(),
             verdict: survey.verdict(),
+            unchecked: survey.unchecked().to_vec(),
             title: survey.checkpoint.title.clone(),
             problems: survey.problems().into_iter().cloned().collect(),
         });
+        if survey.checkpoint.format == Format::Gguf {
+            self.ggufs.push((self.checked.len() - 1, survey.checkpoint));
+        }
         Ok(())
     }
 }
@@ -134,6 +161,7 @@ impl Checked {
             path: shown(address),
             scanned: 0,
             verdict: "1 error; it could not be read".into(),
+            unchecked: Vec::new(),
             title: shown(address),
             problems: vec![Problem::error(Code::Unloadable, cause.to_string())],
         }
@@ -168,7 +196,9 @@ fn print(models: &[Checked], out: &mut impl Write) -> Result<()> {
         }
     }
     let found = summary(models.iter().flat_map(|model| &model.problems));
-    Ok(writeln!(out, "{}: {found}", human::counted(models.len(), "model"))?)
+    let partly = models.iter().filter(|model| !model.unchecked.is_empty()).count();
+    let gaps = if partly > 0 { format!("; {partly} not checked in full") } else { String::new() };
+    Ok(writeln!(out, "{}: {found}{gaps}", human::counted(models.len(), "model"))?)
 }
 
 fn print_model(name: &str, model: &Checked, out: &mut impl Write) -> Result<()> {
@@ -178,5 +208,9 @@ fn print_model(name: &str, model: &Checked, out: &mut impl Write) -> Result<()> 
         let tensor = problem.tensor.clone().unwrap_or_default();
         table.add([problem.severity.to_string(), problem.code.to_string(), tensor, problem.message.clone()]);
     }
-    Ok(table.print(out)?)
+    table.print(out)?;
+    if !model.unchecked.is_empty() {
+        writeln!(out, "not checked: {}", human::printable(&model.unchecked.join("; ")))?;
+    }
+    Ok(())
 }

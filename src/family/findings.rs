@@ -3,19 +3,21 @@
 use super::llama_cpp::check_gguf;
 use crate::check::{self, Findings};
 use crate::checkpoint::{Checkpoint, companions};
-use crate::format::{Format, Problem};
+use crate::format::Format;
 use crate::tokens;
 
-/// The `model-mismatch` problems, and the `bad-config` and `unloadable` ones that opening does not find. This reads side files.
-pub fn problems(checkpoint: &Checkpoint) -> Vec<Problem> {
-    let mut problems = Vec::new();
+/// Returns the problems that opening does not find, and what could not be checked. This reads side files.
+pub fn findings(checkpoint: &Checkpoint) -> Findings {
+    let mut findings = against_settings(checkpoint);
     if checkpoint.format != Format::Gguf {
-        problems =
+        let of_files =
             checkpoint.side_file_problems().unwrap_or_else(|cause| vec![companions::unreadable(&cause)]);
+        findings.problems.splice(0..0, of_files);
     }
-    problems.extend(against_settings(checkpoint).problems);
-    problems.extend(tokens::check(checkpoint).problems);
-    problems
+    let of_tokens = tokens::check(checkpoint);
+    findings.problems.extend(of_tokens.problems);
+    findings.unchecked.extend(of_tokens.unchecked);
+    findings
 }
 
 /// Holds the tensors and the vocabulary to a GGUF's keys, or to a folder's config.

@@ -5,7 +5,7 @@ mod findings;
 mod llama_cpp;
 
 pub use differences::{SettingDifference, SettingsComparison, compare_settings, start_changes_base};
-pub use findings::{against_settings, problems};
+pub use findings::{against_settings, findings};
 pub use llama_cpp::*;
 
 pub use crate::description::{GGUF_EMBEDDING, GGUF_HEAD, has_gguf_names, is_transformers, unwrapped};

@@ -65,12 +65,12 @@ fn require_nothing_lost(plan: &Plan) -> Result<()> {
 
 /// A note if the changes set the tensors against the model's own settings.
 fn new_mismatches(view: &Checkpoint, base: &Checkpoint) -> Option<String> {
-    let mut found = family::problems(view);
+    let mut found = family::findings(view).problems;
     found.retain(Problem::is_error);
     if found.is_empty() {
         return None;
     }
-    let known: HashSet<String> = family::problems(base).iter().map(Problem::to_string).collect();
+    let known: HashSet<String> = family::findings(base).problems.iter().map(Problem::to_string).collect();
     found.retain(|problem| !known.contains(&problem.to_string()));
     Some(format!("after this edit the model may not load: {}", check::summary(&found)?))
 }

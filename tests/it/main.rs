@@ -4,6 +4,7 @@ mod support;
 
 mod adapters;
 mod anatomy;
+mod architectures;
 mod cast;
 mod checking;
 mod colours;

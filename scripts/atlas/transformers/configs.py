@@ -19,6 +19,7 @@ from .writing import Quoted, written_entry
 
 # In the formulas of a config, this is the dict of the keys that no field takes.
 KWARGS = Name("$kwargs")
+ORIGINAL_CONTEXT = "original_max_position_embeddings"
 JSON_KINDS = {
     type(None): "none",
     bool: "bool",
@@ -64,7 +65,14 @@ class ConfigReader(Reader):
         if (own_kind := self.config.kind.default_rope_type) != "default":
             is_default = call("==", call("get", rope, "rope_type"), "default")
             rope = call("if", is_default, call("with", rope, "rope_type", own_kind), rope)
-        self.set_attribute(self.config, "rope_parameters", rope)
+        # A rope that stretches the context records the one that it was trained on.
+        settings = self.config.attributes
+        stated = call("get", rope, ORIGINAL_CONTEXT, as_formula(settings.get("max_position_embeddings")))
+        stretches = apply("in", call("get", rope, "rope_type", None), ["llama3", "yarn", "longrope"])
+        with_context = apply("with", rope, ORIGINAL_CONTEXT, settings.get(ORIGINAL_CONTEXT, stated))
+        self.set_attribute(
+            self.config, "rope_parameters", call("if", call("and", rope, stretches), with_context, rope)
+        )
 
     def finish_like_any_config(self, named: dict[str, Any]) -> None:
         """What `PreTrainedConfig.__post_init__` does to the settings that matter here."""

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::digests::Digests;
 use super::moments::Moments;
+use crate::check::Findings;
 use crate::checkpoint::Checkpoint;
 use crate::control::Control;
 use crate::error::{About, Error, Result};
@@ -30,7 +31,7 @@ pub struct Surveyed {
 pub struct Survey {
     pub checkpoint: Arc<Checkpoint>,
     /// What a loader would object to. It needs no values, so it is known first.
-    of_structure: OnceLock<Vec<Problem>>,
+    of_structure: OnceLock<Findings>,
     results: Vec<OnceLock<Surveyed>>,
     filled: AtomicUsize,
     /// What takes more than one tensor's values to see.
@@ -54,7 +55,8 @@ impl Survey {
         let digests = Digests::of(checkpoint)?;
         control.expect(digests.bytes());
 
-        let of_structure = [family::problems(checkpoint), checkpoint.unloadable()].concat();
+        let mut of_structure = family::findings(checkpoint);
+        of_structure.problems.extend(checkpoint.unloadable());
         self.of_structure.get_or_init(|| of_structure);
         self.scan_entries(&Vec::from_iter(0..checkpoint.entries.len()), control)?;
         let mut of_whole = digests.mismatches(control)?;
@@ -130,10 +132,16 @@ impl Survey {
         format!("{}{unfinished}; {part}{} checked", summary(self.problems()), counted(all, "tensor"))
     }
 
+    /// Returns what could not be checked, each in words that can follow "not checked:".
+    pub fn unchecked(&self) -> &[String] {
+        self.of_structure.get().map_or(&[], |found| &found.unchecked)
+    }
+
     /// The problems that are known by now, errors first.
     pub fn problems(&self) -> Vec<&Problem> {
         let mut problems: Vec<&Problem> = self.checkpoint.problems.iter().collect();
-        problems.extend(self.of_structure.get().into_iter().chain(self.of_whole.get()).flatten());
+        problems.extend(self.of_structure.get().into_iter().flat_map(|found| &found.problems));
+        problems.extend(self.of_whole.get().into_iter().flatten());
         for &entry in self.checkpoint.by_name() {
             if let Some(found) = self.get(entry) {
                 problems.extend(&found.problems);

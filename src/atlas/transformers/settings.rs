@@ -164,7 +164,7 @@ impl Settings {
 /// `settings` are those that the condition of a refusal reads.
 pub(super) fn refusal_in_words(settings: &Dict) -> String {
     let parts = settings.iter().map(|(name, value)| format!("`{name}` is {}", shown(value)));
-    format!("it raises an error where {}", human::joined(parts, " and "))
+    format!("it does not accept that {}", human::joined(parts, " and "))
 }
 
 fn shown(value: &Value) -> String {

@@ -1,11 +1,9 @@
 //! The settings in which two models differ, as far as those change what they compute.
 //!
-//! Each side is brought under GGUF's names, and a key is compared where both sides have it.
+//! A setting has one name in every format, which is GGUF's where GGUF has it.
 
 mod adapters;
-mod inert;
-
-use std::collections::BTreeMap;
+mod configs;
 
 use serde_json::Value as Json;
 
@@ -14,13 +12,9 @@ pub use adapters::start_changes_base;
 use super::findings::against_settings;
 use super::llama_cpp::{PairedSettings, settings_across_formats, settings_of_ggufs};
 use crate::checkpoint::Checkpoint;
-use crate::description::{COMMON_SETTINGS, Description};
 use crate::format::metadata::Value;
-use crate::format::{Code, Format, Problem, json, quotable};
-use crate::{check, human, tokens};
-
-const ARCHITECTURE: &str = "architecture";
-const LONGEST_KEY: usize = 200;
+use crate::format::{Code, Format, Problem};
+use crate::{check, tokens};
 
 /// A GGUF holds real numbers as F32. Its lists of factors were also computed in F32, so they are less exact.
 const TOLERANCE: f64 = 1e-6;
@@ -109,8 +103,6 @@ impl SettingDifference {
     }
 }
 
-type Settings = BTreeMap<String, Value>;
-
 /// This reads both tokenizers.
 pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
     Checkpoint::read_late_of_both([a, b]);
@@ -124,15 +116,7 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
         [true, true] => comparison.add_paired(settings_of_ggufs([a, b])),
         [false, true] => comparison.add_paired(settings_across_formats(a, b)),
         [true, false] => comparison.add_paired(settings_across_formats(b, a).swapped()),
-        [false, false] if has_config(a) && has_config(b) => {
-            let [left, right] = [a, b].map(of_folder);
-            for (key, value) in &left {
-                comparison.compare(key, [Some(value), right.get(key)]);
-            }
-            comparison.caveats.extend(one_sided_caveat(a, &left, &right));
-            comparison.caveats.extend(one_sided_caveat(b, &right, &left));
-            compare_tying([a, b], &mut comparison);
-        }
+        [false, false] if has_config(a) && has_config(b) => comparison.add_paired(configs::pair([a, b])),
         [false, false] => {}
     }
     adapters::compare([a, b], &mut comparison);
@@ -142,93 +126,24 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
     comparison.caveats.extend(of_tokens.caveats);
     comparison.drop_echoes();
     if comparison.compared > 0 && comparison.differences.is_empty() {
-        comparison.caveats.extend(loading_caveat(a, b));
+        compare_loading([a, b], &mut comparison);
     }
     comparison
 }
 
 /// Two models with the same values and settings do not behave alike if only one of them loads.
-fn loading_caveat(a: &Checkpoint, b: &Checkpoint) -> Option<String> {
+fn compare_loading(sides: [&Checkpoint; 2], comparison: &mut SettingsComparison) {
     let first_error = |side| against_settings(side).problems.into_iter().find(Problem::is_error);
-    match rayon::join(|| first_error(a), || first_error(b)) {
-        (Some(problem), None) => Some(format!("{} may not load: {}", a.title, check::summary(&[problem])?)),
-        (None, Some(problem)) => Some(format!("{} may not load: {}", b.title, check::summary(&[problem])?)),
-        _ => None,
-    }
-}
-
-/// For the settings in `own` that `other` leaves to a default which is not known here.
-fn one_sided_caveat(checkpoint: &Checkpoint, own: &Settings, other: &Settings) -> Option<String> {
-    let is_alone = |(key, value): &(&String, &Value)| {
-        !other.contains_key(*key) && **value != Value::Json(Json::Null) && !key.ends_with("_token_id")
+    let errors: [_; 2] = rayon::join(|| first_error(sides[0]), || first_error(sides[1])).into();
+    let (broken, problem) = match &errors {
+        [Some(problem), None] => (sides[0], problem),
+        [None, Some(problem)] => (sides[1], problem),
+        _ => return,
     };
-    let keys = human::some_of(own.iter().filter(is_alone).map(|(key, _)| quotable(key)), 4);
-    let title = &checkpoint.title;
-    (!other.is_empty() && !keys.is_empty()).then(|| {
-        format!("not compared, since only {title} has them and their defaults are not known: {keys}")
-    })
-}
-
-/// Tying shows in the tensors, unless neither side has a head. An untied one then gets a random head.
-fn compare_tying(sides: [&Checkpoint; 2], comparison: &mut SettingsComparison) {
-    let [a, b] = sides.map(|side| {
-        let description = Description::of(side);
-        description.is_head_tied().filter(|_| description.own_head(side).is_none()).map(Value::flag)
-    });
-    comparison.compare("tie_word_embeddings", [a.as_ref(), b.as_ref()]);
-}
-
-fn of_folder(checkpoint: &Checkpoint) -> Settings {
-    let resolved = Description::of(checkpoint).settings.as_ref().map(|settings| settings.to_json());
-    let mut config =
-        resolved.as_ref().unwrap_or(checkpoint.config()).as_object().cloned().unwrap_or_default();
-    if let Some(Json::Object(text)) = config.remove("text_config") {
-        config.extend(text);
-    }
-    config.entry("is_causal").or_insert(true.into());
-    let mut settings = Settings::new();
-    for (key, value) in config {
-        add_flattened(&mut settings, key, Value::from_json(value));
-    }
-    for names in COMMON_SETTINGS {
-        if let Some(value) = names.config.iter().find_map(|name| settings.remove(*name)) {
-            let real = value.as_f64().filter(|_| value.whole_number().is_none());
-            settings.insert(names.gguf.into(), real.map_or(value, |real| Value::f32(real as f32)));
-        }
-    }
-    // It has no tensors, so it is no stage of its pipeline.
-    if checkpoint.is_pipeline()
-        && let Ok(scheduler @ Json::Object(_)) = checkpoint.side_json("scheduler/scheduler_config.json")
-    {
-        add_flattened(&mut settings, "scheduler".into(), Value::Json(scheduler));
-    }
-    settings.extend(
-        checkpoint.config()["model_type"].as_str().map(|own| (ARCHITECTURE.into(), Value::text(own))),
-    );
-    settings.retain(|key, value| !key.ends_with("_token_id") || *value != Value::Json(Json::Null));
-    if let Ok(late) = checkpoint.late()
-        && let Some(ends) = late.generation_config.get("eos_token_id").filter(|ends| !ends.is_null())
-    {
-        settings.insert("generation_config.eos_token_id".into(), Value::Json(ends.clone()));
-    }
-    settings
-}
-
-/// An object becomes one key for each of its settings that is not inert.
-fn add_flattened(settings: &mut Settings, key: String, value: Value) {
-    if inert::is_inert(key.rsplit('.').next().unwrap_or_default()) {
-        return;
-    }
-    // Each inner key repeats this one, so a long one would multiply the size of the file.
-    let is_short = key.len() <= LONGEST_KEY;
-    match value {
-        Value::Json(Json::Object(inner)) if is_short && !json::is_float(&inner) => {
-            for (name, value) in inner {
-                add_flattened(settings, format!("{key}.{name}"), Value::from_json(value));
-            }
-        }
-        value => _ = settings.insert(key, value),
-    }
+    let cause = check::summary(std::slice::from_ref(problem)).unwrap_or_default();
+    comparison.caveats.push(format!("{} may not load: {cause}", broken.title));
+    let [a, b] = errors.map(|error| Value::flag(error.is_none()));
+    comparison.record("loads", [Some(&a), Some(&b)], false);
 }
 
 /// Numbers are compared by value, whatever their types, to a relative `tolerance`.

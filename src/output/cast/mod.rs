@@ -286,7 +286,7 @@ fn require_all_ranks(source: &Checkpoint) -> Result<()> {
         return Ok(());
     }
     let is_misfit = |problem: &Problem| problem.code == Code::ModelMismatch && problem.is_error();
-    match crate::family::problems(source).into_iter().find(is_misfit) {
+    match crate::family::findings(source).problems.into_iter().find(is_misfit) {
         Some(problem) => {
             bail!("{}: the files of its last ranks seem to be missing: {problem}", source.address().display())
         }

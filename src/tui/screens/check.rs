@@ -13,7 +13,7 @@ use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table};
 use crate::tui::workspace::Workspace;
-use crate::{human, shape};
+use crate::{check, human, shape};
 
 pub static LISTING: Listing = Listing {
     name: "Check",
@@ -69,7 +69,16 @@ impl Screen for CheckScreen {
     fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
         let model = scene.workspace.model();
         let mut area = canvas.pane(area, Pane::List, "Check", &[]);
-        canvas.line(area.cut_top(2), headline(model));
+        canvas.line(area.cut_top(1), headline(model));
+        let others = scene.workspace.others().map(|other| &**other);
+        let misfit =
+            check::projector_problem(&model.checkpoint, others).map(|problem| format!("! {problem}"));
+        let unchecked = model.survey().into_iter().flat_map(|survey| survey.unchecked());
+        for remark in misfit.into_iter().chain(unchecked.map(|gap| format!("Not checked: {gap}"))) {
+            let lines = human::wrapped(&remark, area.width.into()).count().min(3);
+            canvas.paragraph(area.cut_top(lines as u16), &remark, theme::WARNING);
+        }
+        area.cut_top(1);
         let Some(current) = model.problems.get(self.cursor.at) else { return };
         let mut detail = area.cut_bottom((area.height / 3).min(6));
         detail.cut_top(1);

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{Model, assert_mismatch, differences, patched, problems, with_key};
-use crate::support::{items, scratch, tenzr};
+use crate::support::{scratch, tenzr};
 
 /// The converter's GGUF of `model` after an edit with these `arguments`.
 fn edited(model: &Model, arguments: &[&str]) -> PathBuf {
@@ -66,7 +66,7 @@ fn types_on_which_ggml_aborts_are_found_and_not_written_unasked() {
     let asked = tenzr!("cast", model.converted, "--to", "*norm*=F16", "-o", model.out()).out();
     assert!(asked.contains("llama.cpp aborts"), "{asked}");
     assert_mismatch(&model.out(), "not F32");
-    let caveats = tenzr!("diff", model.converted, model.out(), "--rounding").json(0)["caveats"].to_string();
+    let caveats = tenzr!("diff", model.converted, model.out(), "--rounding").json(1)["caveats"].to_string();
     assert!(caveats.contains("out.gguf may not load"), "{caveats}");
 
     let alike = model.scratch.path().join("alike.gguf");
@@ -87,7 +87,7 @@ fn a_folder_needs_names_and_settings_that_transformers_accepts() {
     );
     for (settings, saying) in [
         (json!({ "model_type": null }), "model_type"),
-        (json!({ "hidden_act": "swiglu" }), "name of an activation"),
+        (json!({ "hidden_act": "swiglu" }), r#"does not accept that `hidden_act` is "swiglu""#),
         (json!({ "rms_norm_eps": "1e-5" }), "must be a number"),
         (json!({ "max_position_embeddings": 64.0 }), "must be a whole number"),
         (json!({ "rope_parameters": { "rope_type": "ntk", "factor": 2.0 } }), "no kind of rope scaling"),
@@ -137,9 +137,8 @@ fn settings_that_one_side_leaves_unsaid_are_compared_or_named() {
     assert_eq!(differences(&tied.folder, &untied.folder), ["tie_word_embeddings"]);
 
     let unknown = || Model::named("llama").with(json!({ "model_type": "new" }));
-    let report =
-        tenzr!("diff", unknown().folder, unknown().with(json!({ "rms_norm_eps": null })).folder).json(0);
-    assert!(items(&report["caveats"])[0].as_str().unwrap().ends_with("attention.layer_norm_rms_epsilon"));
+    let said = tenzr!("diff", unknown().folder, unknown().with(json!({ "rms_norm_eps": null })).folder).out();
+    assert!(said.starts_with("The weights are equal") && said.contains("layer_norm_rms_epsilon"), "{said}");
 }
 
 #[test]

@@ -281,13 +281,13 @@ fn a_scaling_that_a_gguf_lost_is_a_difference() {
 fn two_folders_differ_only_in_what_changes_the_model() {
     let unknown = json!({"model_type": "novel", "architectures": ["NovelForCausalLM"], "residual_scale": 1});
     let model = || Model::named("llama").with(unknown.clone());
-    let inert =
-        json!({"use_cache": false, "transformers_version": "1", "attention_dropout": 0.5, "_name": "b"});
+    let inert = json!({"use_cache": false, "transformers_version": "1", "_name": "b"});
     assert_eq!(differences(&model().folder, &model().with(inert).folder), [""; 0]);
-    let changed = model().with(json!({"residual_scale": 0.5, "rms_norm_eps": 1e-3}));
+    let changed =
+        model().with(json!({"residual_scale": 0.5, "rms_norm_eps": 1e-3, "attention_dropout": 0.5}));
     assert_eq!(
         differences(&model().folder, &changed.folder),
-        ["attention.layer_norm_rms_epsilon", "residual_scale"]
+        ["attention.layer_norm_rms_epsilon", "attention_dropout", "residual_scale"]
     );
 
     let (plain, saved_on_windows) = (Model::named("llama"), Model::named("llama"));

@@ -238,7 +238,7 @@ fn what_llama_cpp_could_not_load_is_refused() {
         Model::named(name).with(settings).is_refused(saying);
     }
     Model::named("mixtral").without("experts.1.w2").is_refused("expert 1 is missing");
-    Model::named("qwen2").with(json!({"qkv_bias": false})).is_refused("_proj.bias");
+    Model::named("qwen2moe").with(json!({"qkv_bias": false})).is_refused("_proj.bias");
     let extra = |name: &str| Some(name.replace("lm_head", "medusa"));
     Model::named("llama")
         .with(json!({"tie_word_embeddings": true}))

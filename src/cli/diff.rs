@@ -11,12 +11,15 @@ use super::{Finding, console, unless_closed};
 use crate::analysis::compare::metadata::KeyDifference;
 use crate::analysis::compare::{Comparison, Criteria, Outcome, PairedBy, Status, Totals};
 use crate::checkpoint::Checkpoint;
+use crate::control::Control;
 use crate::error::{Result, bail};
 use crate::format::Format;
 use crate::human::{self, counted};
+use crate::llama_cpp::Measurement;
 use crate::output::report::{Report, ReportFile};
 use crate::output::{groups, json};
 use crate::request::compare::Comparing;
+use crate::request::measure::Measuring;
 use crate::request::reading::Reading;
 use crate::signals;
 
@@ -28,6 +31,7 @@ const HARMLESS_ROWS: usize = 10;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui diff original/ model-Q4_K_M.gguf --rounding\n  \
     tenzr-tui diff original/ port.safetensors --by-values\n  \
+    tenzr-tui diff original/ model-Q4_K_M.gguf --rounding --measure text.txt\n  \
     tenzr-tui diff base/ merged/ --lora adapter/ --rounding\n  \
     tenzr-tui diff model.safetensors kernel-output.txt -t w --rtol 1e-3")]
 pub struct Request {
@@ -38,6 +42,8 @@ pub struct Request {
     comparing: Comparing,
     #[command(flatten)]
     groups: GroupFlag,
+    #[command(flatten)]
+    measuring: Measuring,
     /// Show every row, and not only the worst
     #[arg(long)]
     all: bool,
@@ -60,6 +66,9 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     let comparison = Comparison::new(sides.map(keep_until_exit), &criteria)?;
     let file =
         request.output.as_ref().map(|path| ReportFile::new(path, request.force, &comparison)).transpose()?;
+    let text = request.measuring.text(request.output.as_deref())?;
+    let measurement =
+        text.map(|text| Measurement::of_comparison(&comparison, &text, &Control::default())).transpose()?;
     let comparison = search(comparison)?;
     console::with_progress(|control| comparison.run(control))?;
     let by_group = match request.groups.by {
@@ -67,8 +76,14 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
         None => Vec::new(),
     };
     request.groups.require_any(by_group.iter())?;
-    if let Some(file) = file {
+    if file.is_some() || measurement.is_some() {
         signals::on_termination(|| ())?;
+    }
+    if let Some(measurement) = measurement {
+        console::say("note", measurement.disk_note());
+        console::with_progress(|control| measurement.fill_comparison(&comparison, control))?;
+    }
+    if let Some(file) = file {
         file.save(&comparison)?;
     }
     let totals = comparison.totals();

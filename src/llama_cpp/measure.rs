@@ -39,10 +39,9 @@ impl Measurement {
         control: &Control,
     ) -> Result<Self> {
         let program = Program::find(perplexity::NAME)?;
-        let conversion = CastOptions::default();
-        let reference = Runnable::of(reference, &conversion, control)?;
+        let reference = exactly(reference, control)?;
         let runnable = |model: Result<Arc<Checkpoint>>| {
-            let candidate = Runnable::of(&model?, &conversion, control)?;
+            let candidate = exactly(&model?, control)?;
             let model = candidate.model();
             require_same_tokens(reference.model(), model).about(model.address().display())?;
             Ok(candidate)
@@ -71,7 +70,8 @@ impl Measurement {
         let Some(reference) = &series.lineup.reference else {
             bail!("quality is measured against a reference model, and this series has none");
         };
-        let steps = series.addresses();
+        let mut steps = series.addresses();
+        steps.retain(|address| !series.is_reference(address));
         let planned = Self::plan(
             reference,
             steps.iter().map(|address| series.open_as_measured(address)),
@@ -144,6 +144,15 @@ impl Measurement {
     pub fn fill_series(&self, series: &Series, control: &Control) -> Result<()> {
         self.run(control, |place, result| series.set_behaviour(&self.steps[place], result))
     }
+}
+
+/// Returns `model` as llama.cpp runs it, if that computes what the model does.
+fn exactly(model: &Arc<Checkpoint>, control: &Control) -> Result<Runnable> {
+    Runnable::of(model, &CastOptions::default(), control).map_err(|error| match error {
+        // The advice is for a cast, and would give the figures of another model here.
+        Error::Refused { cause, .. } => Error::Failed(format!("{cause}; so llama.cpp cannot measure it")),
+        other => other,
+    })
 }
 
 /// llama-perplexity feeds the reference's tokens to any model, and gives figures even if they mean other texts there.

@@ -80,7 +80,6 @@ fn qwen() -> [PathBuf; 2] {
 }
 
 #[test]
-#[ignore]
 fn a_diff_gains_the_figures_that_llama_perplexity_printed() {
     let (llama, [folder, gguf]) = (StandIn::new(AS_RECORDED), qwen());
     let wanted = json!({
@@ -120,7 +119,6 @@ fn a_series_runs_its_reference_once_and_a_misfit_spoils_only_itself() {
 }
 
 #[test]
-#[ignore]
 fn each_failure_is_named_and_gives_no_figure() {
     let [folder, gguf] = qwen();
     for (script, saying) in [
@@ -143,7 +141,6 @@ fn each_failure_is_named_and_gives_no_figure() {
 
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore]
 fn the_child_ends_with_us_and_its_files_go() {
     use rustix::process::{Pid, Signal, kill_process};
 

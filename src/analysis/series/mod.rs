@@ -28,7 +28,7 @@ pub use trend::{Departure, FirstNonFinite};
 use crate::adapter::is_adapter;
 use crate::analysis::behaviour::Behaviour;
 use crate::analysis::compare::{Comparison, Criteria};
-use crate::checkpoint::{Checkpoint, Options};
+use crate::checkpoint::{Checkpoint, Options, Origin};
 use crate::control::Control;
 use crate::error::{Error, Result, bail};
 use crate::format::Code;
@@ -112,6 +112,16 @@ impl Series {
     /// Returns the address of each step.
     pub fn addresses(&self) -> Vec<OsString> {
         self.table().columns.iter().map(|column| column.step.address.clone()).collect()
+    }
+
+    /// Returns whether the step at `address` is the reference itself, as the explorer lines it up.
+    pub fn is_reference(&self, address: &OsStr) -> bool {
+        let is_as_opened = |reference: &&Checkpoint| matches!(reference.origin, Origin::Opened { .. });
+        self.lineup
+            .reference
+            .as_deref()
+            .filter(is_as_opened)
+            .is_some_and(|reference| reference.address() == address)
     }
 
     /// Takes in what llama.cpp measured of the step at `address`.

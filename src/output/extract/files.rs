@@ -46,12 +46,15 @@ struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
-    fn of(all: &'a [Parameter], changed: &[(&'a Parameter, &Change)]) -> Self {
+    fn of(all: &'a [Parameter], changed: &[(&'a Parameter, &Change)], rank: u64) -> Self {
         let mut contents = Self::default();
         for (own, change) in changed {
             if let Some(factors) = &change.factors {
                 contents.add_factors(own, factors);
             }
+        }
+        if changed.iter().any(|(own, _)| own.layer == Layer::Expert) {
+            contents.complete_experts(all, rank);
         }
         for (own, _) in changed.iter().filter(|(_, change)| change.factors.is_none()) {
             contents.add_whole(own, all);
@@ -76,6 +79,20 @@ impl<'a> Contents<'a> {
         self.tensors.extend(names.map(|name| format!("{module}.{name}")).into_iter().zip([a, b]));
         self.targets.insert(module);
         self.has_conv1d |= own.layer == Layer::Conv1d;
+    }
+
+    /// PEFT knows experts only by the last word of their names, and stacks their factors only if all are there.
+    fn complete_experts(&mut self, all: &'a [Parameter], rank: u64) {
+        for own in all.iter().filter(|own| own.layer == Layer::Expert) {
+            let (module, shape) = (own.module(), own.values[0].shape());
+            if !self.targets.remove(module) {
+                for (factor, shape) in [("A", [rank, shape[1]]), ("B", [shape[0], rank])] {
+                    self.tensors
+                        .push((format!("{module}.lora_{factor}.weight"), Tensor::constant(&shape, 0.0)));
+                }
+            }
+            self.targets.extend(module.rsplit('.').next());
+        }
     }
 
     fn add_whole(&mut self, own: &'a Parameter, all: &'a [Parameter]) {
@@ -130,7 +147,7 @@ impl Extraction {
             plan.old_models
                 .push(OldModel { is_whole_model: true, ..OldModel::named(STEM, ModelFormat::Safetensors) });
         }
-        let contents = Contents::of(&self.parameters, changed);
+        let contents = Contents::of(&self.parameters, changed, self.options.rank as u64);
         if contents.targets.is_empty() && !changed.is_empty() {
             bail!(
                 "{}: no chosen matrix has changed, and PEFT loads no adapter without factors",
@@ -210,14 +227,24 @@ impl Extraction {
                 "call resize_token_embeddings({rows}) on the base before PEFT loads this adapter"
             ));
         }
+        let factored: Vec<_> = changed
+            .iter()
+            .filter(|(_, change)| change.factors.is_some())
+            .map(|(own, _)| own.entries[0])
+            .collect();
+        if BTreeSet::from_iter(&factored).len() < factored.len() {
+            notes.push("the embedding and the head are tied, and each has the factors. PEFT runs that rightly, but its merge_and_unload adds both to the one tensor; merge it with a cast".into());
+        }
         if Description::of(base).loading().is_none() {
             notes.push(
                 "the base's class is not known, so its layers were told by their names and shapes".into(),
             );
         }
         let differences = family::compare_settings(base, tuned).differences;
-        let keys =
-            differences.iter().map(|difference| &difference.key).filter(|key| !key.starts_with("tokenizer"));
+        let keys = differences
+            .iter()
+            .map(|difference| &difference.key)
+            .filter(|key| !key.starts_with("tokenizer") && *key != "vocab_size");
         let keys = human::some_of(keys, 4);
         if !keys.is_empty() {
             notes.push(format!("these settings differ too, and an adapter cannot hold them: {keys}"));

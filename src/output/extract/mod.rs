@@ -195,7 +195,8 @@ impl Extraction {
 
 impl Parameter {
     fn has_factors(&self) -> bool {
-        matches!(self.layer, Layer::Linear | Layer::Conv1d | Layer::Embedding) && !self.is_resized()
+        matches!(self.layer, Layer::Linear | Layer::Conv1d | Layer::Embedding | Layer::Expert)
+            && !self.is_resized()
     }
 
     fn full_rank(&self) -> usize {

@@ -15,9 +15,11 @@ pub(super) enum Layer {
     /// GPT-2's linear layer, whose weight has its inputs first.
     Conv1d,
     Embedding,
+    /// One expert's matrix. transformers stacks those of a layer as it loads, and PEFT does the same to their factors.
+    Expert,
     /// It has no factors, so the adapter holds it whole.
     Other,
-    /// transformers rearranges it as it loads, as it stacks experts, so no part of the model has its name.
+    /// transformers rearranges it as it loads, so no part of the model has its name.
     Rearranged,
 }
 
@@ -116,6 +118,10 @@ fn homes(model: &Checkpoint) -> BTreeMap<String, Home> {
             _ if stored.shape.len() != 2 || !name.ends_with(".weight") => Layer::Other,
             // Most routers are modules of their own kind, which PEFT cannot wrap.
             Kind::Linear if facts.block == Some(Block::Router) => Layer::Other,
+            // The kernels of Mamba read this weight themselves, so PEFT refuses to wrap it.
+            Kind::Linear if facts.block == Some(Block::Mixer) && name.ends_with(".out_proj.weight") => {
+                Layer::Other
+            }
             Kind::Linear if facts.has_inputs_first => Layer::Conv1d,
             Kind::Linear => Layer::Linear,
             Kind::Embedding => Layer::Embedding,
@@ -131,7 +137,9 @@ fn homes(model: &Checkpoint) -> BTreeMap<String, Home> {
             continue;
         };
         if loading.placements[entry].fusion.is_some() {
-            homes.insert(stored.name.to_string(), Home { entry, layer: Layer::Rearranged, is_tied: false });
+            let is_expert = facts.expert.is_some() && layer_of(facts.kind, &stored.name) == Layer::Linear;
+            let layer = if is_expert { Layer::Expert } else { Layer::Rearranged };
+            homes.insert(stored.name.to_string(), Home { entry, layer, is_tied: false });
             continue;
         }
         for other in loading.tied_with(slot).filter(|&other| loading.filler_of(other) == Some(entry)) {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::groups::GroupRow;
 use super::sheet::ReportFormat;
 use super::{Destination, json, sheet};
+use crate::analysis::behaviour::Behaviour;
 use crate::analysis::compare::metadata::KeyDifference;
 use crate::analysis::compare::{Comparison, PairedBy, Status, Totals};
 use crate::analysis::difference::Difference;
@@ -19,6 +20,8 @@ use crate::error::{Result, bail};
 #[derive(Serialize)]
 pub struct Report<'a> {
     total: serde_json::Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    behaviour: Option<Behaviour>,
     caveats: Vec<&'a str>,
     settings: &'a [KeyDifference],
     uncompared_settings: &'a [String],
@@ -113,6 +116,7 @@ impl<'a> Report<'a> {
         });
         Self {
             total,
+            behaviour: totals.behaviour,
             caveats: comparison.caveats().collect(),
             settings: comparison.settings(),
             uncompared_settings: comparison.uncompared_settings(),

@@ -11,6 +11,7 @@ use crate::output::cast::TypeName;
 use crate::output::mix::{self, Recipe};
 use crate::output::model::{ModelFormat, is_model_folder, stem_of};
 use crate::tui::dialogs::form::{Field, Fields, Kind, Marks};
+use crate::tui::dialogs::measure::text_field;
 use crate::tui::dialogs::{importance, paths};
 use crate::tui::workspace::Workspace;
 use crate::{codec, family};
@@ -20,6 +21,9 @@ const PATH: &str = "Save as";
 const OUTPUT: &str = "Output";
 const SIZE: &str = "Fit in";
 const MATRIX: &str = "Imatrix";
+const CALIBRATE: &str = "Calibrate";
+const KEEP_MATRIX: &str = "Keep matrix";
+const CHUNKS: &str = "Chunks";
 const REQUANTIZE: &str = "Requantize";
 const MIX: &str = "Mix";
 const LIKE: &str = "Like";
@@ -96,6 +100,20 @@ impl ModelFacts {
                 &matrix.unwrap_or_default(),
                 "none; or an importance matrix, for less damage",
             ),
+            text_field(
+                CALIBRATE,
+                "--calibrate",
+                &model.checkpoint,
+                "no; or a text, from which llama.cpp makes the matrix",
+            ),
+            Field::new(CHUNKS, "--chunks", Kind::Text, "", "at most 64, of 512 tokens each"),
+            Field::new(
+                KEEP_MATRIX,
+                "--keep-imatrix",
+                Kind::Path(Vec::new()),
+                "",
+                "no; or a file, such as imatrix.gguf",
+            ),
             Field::choice(REQUANTIZE, "", &[("refuse", ""), ("allow", "--requantize")], ""),
             Field::choice(APPROXIMATE, "", &[("refuse", ""), ("allow", "--approximate")], ""),
             Field::new("Shard size", "--shard-size", Kind::Text, "", "any; or the largest file, such as 5G"),
@@ -113,7 +131,7 @@ impl ModelFacts {
             ),
         ];
         // Marks narrow the cast, which must not go unseen.
-        let place = if marks.is_empty() { 8 } else { 2 };
+        let place = if marks.is_empty() { 11 } else { 2 };
         fields.insert(place, marks.field("all; or patterns, and the rest is copied"));
         fields
     }
@@ -208,7 +226,12 @@ impl ModelFacts {
         let is_gguf = needs_gguf(fields) || fields.named(OUTPUT).value() == GGUF;
         fields.named(TYPE).overruled_by =
             name.is_none().then_some("chosen for each tensor; ← → for one type");
-        fields.named(MATRIX).is_hidden = !is_gguf || !self.has_recipes;
+        let can_calibrate = makes_blocks && self.has_recipes;
+        let calibrates = can_calibrate && !fields.named(CALIBRATE).value().is_empty();
+        fields.named(MATRIX).is_hidden = !is_gguf || !self.has_recipes || calibrates;
+        fields.named(CALIBRATE).is_hidden = !can_calibrate;
+        fields.named(CHUNKS).is_hidden = !calibrates;
+        fields.named(KEEP_MATRIX).is_hidden = !calibrates;
         fields.named(REQUANTIZE).is_hidden = !makes_blocks || !self.is_quantized;
         fields.named(MIX).is_hidden = !self.has_recipes || name.is_none_or(|name| name.recipe.is_none());
         fields.named(NAMES).is_hidden = !is_gguf || !self.is_transformers;

@@ -213,7 +213,12 @@ impl Screen for CompareScreen {
         let Some(pairs) = &self.pairs else { return self.choice.draw(scene.workspace, canvas, area) };
         let area = pairs.draw_verdict(canvas, area);
         if let Some(ranks) = self.shown_ranks() {
-            let area = canvas.pane(area, Pane::List, &format!("energy kept at rank {}", ranks.rank), &[]);
+            let area = canvas.pane(
+                area,
+                Pane::List,
+                &format!("energy kept at rank {}", ranks.rank),
+                &pairs.tabs(Command::ShowRanks),
+            );
             return ranks.draw(&pairs.comparison, canvas, area);
         }
         let Some(target) = self.target(scene.workspace, scene.inspector.side) else {

@@ -18,7 +18,7 @@ use crate::tui::widgets::names;
 use crate::tui::widgets::table::{Column, Table};
 
 /// The most rows of the verdict.
-const VERDICT_ROWS: usize = 3;
+const VERDICT_ROWS: usize = 4;
 
 /// `summary` in lines of `width`, of which the first has `indent` less. Lines break only after a comma or a
 /// semicolon, so that no figure is cut or parted from its noun.
@@ -93,9 +93,13 @@ impl Pairs {
         area
     }
 
-    pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
-        let counts = self.totals.counts.iter();
-        let unpaired: u64 = counts.filter(|(status, _)| is_unpaired(**status)).map(|(_, count)| count).sum();
+    fn unpaired_count(&self) -> u64 {
+        self.totals.counts.iter().filter(|(status, _)| is_unpaired(**status)).map(|(_, count)| count).sum()
+    }
+
+    /// Returns the views of a comparison, with the one that `current` shows marked.
+    pub fn tabs(&self, current: Command) -> [(String, Action, bool); 5] {
+        let unpaired = self.unpaired_count();
         let changes = match self.comparison.settings().len() {
             0 => "i Metadata".into(),
             settings => format!("i Settings {settings}"),
@@ -104,12 +108,17 @@ impl Pairs {
             ("t Pairs".into(), &Command::Show(Aspect::Table)),
             (format!("u Unpaired {unpaired}"), &Command::Show(Aspect::Unpaired)),
             (self.map_tab(), &Command::NextMap),
+            ("K Rank".into(), &Command::ShowRanks),
             (changes, &Command::Show(Aspect::Metadata)),
         ];
+        tabs.map(|(label, show)| (label, Action::own(show), *show == current))
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
+        let unpaired = self.unpaired_count();
         let is_on_map = self.maps().any(|map| map == self.aspect);
         let current = if is_on_map { Command::NextMap } else { Command::Show(self.aspect) };
-        let tabs = tabs.map(|(label, show)| (label, Action::own(show), *show == current));
-        let area = canvas.pane(area, Pane::List, &self.title(), &tabs);
+        let area = canvas.pane(area, Pane::List, &self.title(), &self.tabs(current));
         match self.aspect {
             Aspect::Map => self.draw_map(canvas, area),
             Aspect::Groups(_) => self.group_map().into_iter().for_each(|map| map.draw(canvas, area)),

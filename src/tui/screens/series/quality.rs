@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 use super::keys::Command;
 use super::state::Sheet;
 use super::view::headings;
-use crate::analysis::series::Column;
+use crate::analysis::series::{Column, Series};
 use crate::human::{self, significant};
 use crate::output::series::{QUALITY_ROWS, quality_note};
 use crate::tui::action::{Action, Motion, Pane};
@@ -61,7 +61,7 @@ impl Sheet {
         Table { columns: &COLUMNS, len: models.len(), cursor: Some(cursor), sorted: None }.draw(
             canvas,
             place,
-            |row, column, width| cell(&models[row], column, width),
+            |row, column, width| cell(&self.series, &models[row], column, width),
         );
         area = match models.get(self.column).and_then(|model| model.behaviour.as_ref()) {
             Some(Err(cause)) => canvas.paragraph(area, cause, theme::WARNING),
@@ -72,7 +72,7 @@ impl Sheet {
     }
 }
 
-fn cell(model: &Column, column: usize, width: usize) -> Line<'static> {
+fn cell(series: &Series, model: &Column, column: usize, width: usize) -> Line<'static> {
     match (column, &model.behaviour) {
         (0, _) => fitted(&model.step.name, width).into(),
         (1, _) => human::bytes(model.file_bytes).into(),
@@ -80,6 +80,7 @@ fn cell(model: &Column, column: usize, width: usize) -> Line<'static> {
         (3, _) => model.overall_change().map(|error| significant(error, 3)).unwrap_or_default().into(),
         (_, Some(Ok(measured))) => Line::styled(QUALITY_ROWS[column - 4].1(measured), theme::STRONG),
         (4, Some(Err(_))) => Line::styled("failed", theme::WARNING),
+        (4, None) if series.is_reference(&model.step.address) => Line::styled("reference", theme::DIM),
         (4, None) => Line::styled("…", theme::DIM),
         _ => Line::default(),
     }

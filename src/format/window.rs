@@ -8,6 +8,7 @@ use crate::{human, limits};
 
 /// Bytes that are asked of the source at a time.
 const STEP: u64 = 64 << 10;
+const MOST_ANTICIPATED: u64 = 8 << 20;
 
 pub(super) struct Window<'a> {
     source: &'a Source,
@@ -17,16 +18,23 @@ pub(super) struct Window<'a> {
     position: u64,
     /// Where the header passes its limit. Bytes that are skipped do not count.
     limit: u64,
+    /// Where what is being read is likely to end.
+    likely_end: u64,
 }
 
 impl<'a> Window<'a> {
     pub fn new(source: &'a Source, position: u64) -> Self {
         let limit = position.saturating_add(limits::HEADER_BYTES);
-        Self { source, bytes: Cow::default(), start: position, position, limit }
+        Self { source, bytes: Cow::default(), start: position, position, limit, likely_end: 0 }
     }
 
     pub fn position(&self) -> u64 {
         self.position
+    }
+
+    /// Says that about `bytes` are to be read next, which saves a server the small requests that lead up to that.
+    pub fn anticipate(&mut self, bytes: u64) {
+        self.likely_end = self.position + bytes.min(MOST_ANTICIPATED);
     }
 
     /// Fails unless `count` more things of at least `each` bytes could follow.
@@ -64,7 +72,7 @@ impl<'a> Window<'a> {
     #[cold]
     fn fetch(&mut self, count: u64) -> Result<()> {
         self.expect(count, 1)?;
-        let end = (self.position + count).next_multiple_of(STEP).min(self.source.size());
+        let end = (self.position + count).max(self.likely_end).next_multiple_of(STEP).min(self.source.size());
         self.bytes = self.source.bytes(self.position..end, OPEN_ENDED)?;
         self.start = self.position;
         Ok(())

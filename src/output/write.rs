@@ -35,7 +35,12 @@ impl Plan {
     /// What each piece would lose.
     pub fn measure(&self, control: &Control) -> Result<Written> {
         control.expect(self.input_bytes());
-        let losses = self.pieces.par_iter().map(|piece| piece.measure(control)).collect::<Result<Vec<_>>>();
+        let losses = self
+            .pieces
+            .par_iter()
+            .with_max_len(1)
+            .map(|piece| piece.measure(control))
+            .collect::<Result<Vec<_>>>();
         self.source.verify()?;
         let losses = losses.about(self.source.address().display())?;
         Ok(Written { notes: self.notes_with(&losses), losses })

@@ -227,7 +227,7 @@ impl Comparison {
         };
         let ((), judged) = rayon::join(
             || self.compare_settings(),
-            || self.pairs.par_iter().zip(&self.outcomes).try_for_each(judge),
+            || self.pairs.par_iter().zip(&self.outcomes).with_max_len(1).try_for_each(judge),
         );
         judged?;
         for side in &self.sides {

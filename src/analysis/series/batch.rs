@@ -78,7 +78,10 @@ impl Series {
             before = Some(step);
         }
         let tracks: Vec<(usize, Track)> = tracks.into_iter().collect();
-        tracks.par_iter().try_for_each(|(row, track)| self.scan_track(*row, track, control))?;
+        tracks
+            .par_iter()
+            .with_max_len(1)
+            .try_for_each(|(row, track)| self.scan_track(*row, track, control))?;
         self.conclude(batch);
         Ok(())
     }

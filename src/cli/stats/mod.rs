@@ -160,7 +160,8 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
             measure(checkpoint, index, &tensor, request, control)
                 .or_else(|cause| Err(cause).about(checkpoint.describe(index)))
         };
-        readable.par_iter().map(measure_one).collect::<Result<Vec<_>>>()
+        // One at a time, so that no thread is left with a row of tensors to download while the others are idle.
+        readable.par_iter().with_max_len(1).map(measure_one).collect::<Result<Vec<_>>>()
     });
     checkpoint.verify()?;
     let measured = measured?;

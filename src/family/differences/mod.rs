@@ -13,7 +13,7 @@ use super::findings::against_settings;
 use super::llama_cpp::{PairedSettings, settings_across_formats, settings_of_ggufs};
 use crate::checkpoint::Checkpoint;
 use crate::format::metadata::Value;
-use crate::format::{Code, Format, Problem};
+use crate::format::{Code, Problem};
 use crate::{check, tokens};
 
 /// A GGUF holds real numbers as F32. Its lists of factors were also computed in F32, so they are less exact.
@@ -112,7 +112,7 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
         comparison.caveats.extend(broken.map(|problem| format!("{}: {problem}", checkpoint.title)));
     }
     let has_config = |side: &Checkpoint| side.config().is_object();
-    match [a, b].map(|side| side.format == Format::Gguf) {
+    match [a, b].map(|side| side.format.is_self_contained()) {
         [true, true] => comparison.add_paired(settings_of_ggufs([a, b])),
         [false, true] => comparison.add_paired(settings_across_formats(a, b)),
         [true, false] => comparison.add_paired(settings_across_formats(b, a).swapped()),

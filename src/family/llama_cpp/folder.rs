@@ -8,7 +8,6 @@ use crate::atlas::converter::{Conversion, PROJECTOR, conversions};
 use crate::atlas::transformers::{Blueprint, Settings};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
-use crate::format::Format;
 use crate::format::metadata::Value;
 
 const TEXT: &str = "text_config";
@@ -32,7 +31,7 @@ impl<'a> Folder<'a> {
     /// `None` without a config, and for a GGUF, whose header is all that counts.
     pub fn of(checkpoint: &'a Checkpoint) -> Option<Self> {
         let file = checkpoint.config();
-        if checkpoint.format == Format::Gguf || !file.is_object() {
+        if checkpoint.format.is_self_contained() || !file.is_object() {
             return None;
         }
         let resolved = Settings::of(file);

@@ -66,7 +66,10 @@ impl<'a> Cursor<'a> {
     }
 
     fn texts(&mut self, count: u64) -> Result<Array> {
+        /// A token with its length.
+        const USUAL_BYTES: u64 = 16;
         self.window.expect(count, self.length_bytes)?;
+        self.window.anticipate(count * USUAL_BYTES);
         let mut joined = Vec::new();
         let mut ends = Vec::new();
         for _ in 0..count {

@@ -19,6 +19,6 @@ pub(super) use hub::{Located, Repo, extended, locate_on_hub};
 /// Threads for work on a remote model. They mostly wait, each for a request of its own, so their number is set by the
 /// link and not by the cores.
 pub fn remote_threads() -> usize {
-    const LEAST: usize = 32;
+    const LEAST: usize = 48;
     std::thread::available_parallelism().map_or(LEAST, |cores| LEAST.max(cores.into()))
 }

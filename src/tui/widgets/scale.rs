@@ -24,6 +24,18 @@ impl Scale {
         })
     }
 
+    /// Reaches past the middle nine tenths of the amounts by their own span, at most. A few outliers would
+    /// otherwise leave all the rest one colour.
+    pub fn of_bulk(amounts: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut usable: Vec<f64> = amounts.filter(|amount| amount.is_finite() && *amount > 0.0).collect();
+        usable.sort_by(f64::total_cmp);
+        let (least, greatest) = (*usable.first()?, *usable.last()?);
+        let tail = usable.len() / 20;
+        let (low, high) = (usable[tail], usable[usable.len() - 1 - tail]);
+        let span = (high / low).max(1.0 + LEAST_REACH);
+        Self::of([least.max(low / span), greatest.min(high * span)].into_iter())
+    }
+
     /// A run that explodes would leave every other step at the bottom of the scale.
     pub fn spanning_at_most(self, ratio: f64) -> Self {
         Self { high: self.high.min(self.low * ratio), ..self }
@@ -58,6 +70,14 @@ impl Scale {
 #[cfg(test)]
 mod tests {
     use super::Scale;
+
+    #[test]
+    fn one_outlier_does_not_flatten_the_bulk() {
+        let amounts = (0..100).map(|step| 1.0 + f64::from(step) / 100.0).chain([1e-9]);
+        let scale = Scale::of_bulk(amounts).unwrap();
+        assert_eq!(scale.share(1e-9), 0.0);
+        assert!(scale.share(1.9) - scale.share(1.1) > 0.5);
+    }
 
     #[test]
     fn bars_of_near_amounts_are_nearly_as_long() {

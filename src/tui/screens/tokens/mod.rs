@@ -24,7 +24,7 @@ use editor::Editor;
 use splitting::{Model, Prompt, Split};
 
 /// What is split until something is typed.
-const EXAMPLE_TEXT: &str = "Hello, world! In 2024, 中文 and naïve code() cost tokens too.";
+const EXAMPLE_TEXT: &str = "Hello, world! In 2024, naïve code() and Ελληνικά cost tokens too.";
 const EXAMPLE_CHAT: &str = "system: Answer briefly.\nuser: Where is the Louvre?";
 
 pub static LISTING: Listing = Listing {

@@ -115,7 +115,8 @@ impl TokensScreen {
     }
 
     fn draw_split(&self, canvas: &mut Canvas, mut area: Rect, split: &Split) {
-        canvas.line(area.cut_top(1), self.counts(split));
+        let width = area.width.into();
+        canvas.line(area.cut_top(1), self.counts(split, width));
         let is_tall = area.height > 14;
         area.cut_top(is_tall.into());
         let at = self.place_in(split);
@@ -133,14 +134,20 @@ impl TokensScreen {
         self.draw_table(canvas, beside.unwrap_or(area), split, at);
     }
 
-    fn counts(&self, split: &Split) -> Line<'static> {
-        let mut facts =
-            vec![human::counted(split.characters, "character"), format!("as {} splits it", split.program)];
-        facts.extend(self.prompt.is_plain.then(|| "no special tokens".into()));
-        Line::from(vec![
-            Span::styled(human::counted(split.tokens.len(), "token"), theme::STRONG),
-            Span::styled(format!(" · {}", facts.join(" · ")), theme::DIM),
-        ])
+    /// The number of tokens, and as many other facts as fit in `width`.
+    fn counts(&self, split: &Split, width: usize) -> Line<'static> {
+        let facts = [
+            self.prompt.is_plain.then(|| "no special tokens".into()),
+            Some(human::counted(split.characters, "character")),
+            Some(format!("as {} splits it", split.program)),
+        ];
+        let mut line = Line::from(Span::styled(human::counted(split.tokens.len(), "token"), theme::STRONG));
+        for fact in facts.into_iter().flatten().map(|fact: String| format!(" · {fact}")) {
+            if line.width() + fact.width() <= width {
+                line.push_span(Span::styled(fact, theme::DIM));
+            }
+        }
+        line
     }
 
     fn draw_running_text(

@@ -64,6 +64,7 @@ impl Spread {
 struct Grid<'a> {
     amounts: &'a Amounts,
     scale: Option<Scale>,
+    median: f64,
     area: Rect,
     down: Spread,
     across: Spread,
@@ -74,7 +75,10 @@ impl GroupMapView {
         let amounts = self.amounts();
         let ranking = amounts.ranking();
         self.draw_choices(canvas, area.cut_top(1));
-        let is_roomy = area.height > 20;
+        // Blank rows give way where they would make layers share a pixel.
+        let layers_in =
+            |spare: u16| Spread::new(amounts.cells.len(), 2 * usize::from(area.height - spare), 1).bands;
+        let is_roomy = area.height > 20 && layers_in(5) == layers_in(3);
         area.cut_top(is_roomy.into());
         let caption_rows = 2 + u16::from(is_roomy);
         let mut room = Rect { height: area.height.saturating_sub(caption_rows), ..area };
@@ -96,8 +100,9 @@ impl GroupMapView {
         let across = Spread::new(amounts.columns(), room.width.into(), WIDEST_CELL);
         let picture =
             Rect { width: across.pixels() as u16, height: down.pixels().div_ceil(2) as u16, ..room };
-        let scale = Scale::of(ranking.iter().map(|&(_, _, amount)| amount));
-        let grid = Grid { amounts: &amounts, scale, area: picture, down, across };
+        let scale = Scale::of_bulk(ranking.iter().map(|&(_, _, amount)| amount));
+        let median = ranking.get(ranking.len() / 2).map_or(0.0, |middle| middle.2.abs());
+        let grid = Grid { amounts: &amounts, scale, median, area: picture, down, across };
         grid.paint(canvas);
         self.draw_rulers(canvas, &grid, heading, labels);
         self.draw_cursor(canvas, &grid);
@@ -211,17 +216,24 @@ impl GroupMapView {
     fn legend(&self, colors: Colors, grid: &Grid) -> Vec<Span<'static>> {
         let mut legend = Vec::new();
         let mut notes = Vec::new();
+        let amounts = || grid.amounts.amounts.iter().flatten();
         if let Some(scale) = grid.scale {
             let sample = |share| (palette::sequential(share), bars::shade(0.25 + 0.75 * share));
-            legend = bars::ramp(colors, [significant(scale.low, 3), significant(scale.high, 3)], sample);
+            let end = |amount, sign, is_passed| {
+                format!("{}{}", if is_passed { sign } else { "" }, significant(amount, 3))
+            };
+            let ends = [
+                end(scale.low, "≤", amounts().flatten().any(|&amount| amount > 0.0 && amount < scale.low)),
+                end(scale.high, "≥", amounts().flatten().any(|&amount| amount > scale.high)),
+            ];
+            legend = bars::ramp(colors, ends, sample);
             notes.extend(scale.is_logarithmic().then(|| "log scale".into()));
         }
         let in_cell = grid.down.members(0).len() * grid.across.members(0).len();
-        notes.extend((in_cell > 1).then(|| format!("a cell shows the highest of {in_cell}")));
+        notes.extend((in_cell > 1).then(|| format!("a cell shows the most unusual of {in_cell}")));
         for note in notes {
             legend.push(Span::styled(format!("   {note}"), theme::DIM));
         }
-        let amounts = || grid.amounts.amounts.iter().flatten();
         let kinds = [
             (ZERO, "zero", amounts().any(|amount| *amount == Some(0.0))),
             (palette::NON_FINITE, "NaN or Inf", amounts().flatten().any(|amount| !amount.is_finite())),
@@ -288,17 +300,19 @@ impl Grid<'_> {
         }
     }
 
-    /// The colour of the highest amount in some layers and groups; none where the model has no such cell.
+    /// The colour of the amount that is farthest from the median, among some layers and groups, so that neither
+    /// a dead nor a damaged one is hidden. None where the model has no such cell.
     fn pooled_colour(&self, layers: Range<usize>, groups: Range<usize>) -> Option<Rgb> {
         let places = || layers.clone().flat_map(|layer| groups.clone().map(move |group| (layer, group)));
-        let highest = places()
+        let distance = |amount: &f64| (amount - self.median).abs();
+        let farthest = places()
             .filter_map(|(layer, group)| self.amounts.get(layer, group))
             .map(f64::abs)
-            .max_by(f64::total_cmp);
+            .max_by(|a, b| distance(a).total_cmp(&distance(b)));
         let exists = || {
             places().any(|(layer, group)| self.amounts.cells[layer].get(group).is_some_and(Option::is_some))
         };
-        highest.map(|amount| self.colour(amount)).or_else(|| exists().then_some(UNREAD))
+        farthest.map(|amount| self.colour(amount)).or_else(|| exists().then_some(UNREAD))
     }
 
     fn paint(&self, canvas: &mut Canvas) {

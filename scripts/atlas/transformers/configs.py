@@ -60,6 +60,17 @@ class ConfigReader(Reader):
             return self.standardize_rope()
         return super().call_defined(instance, method, arguments, named)
 
+    def set_on_instance(self, instance: Any, name: Any, value: Any) -> None:
+        # A setting that is made under some condition only is null otherwise.
+        if (
+            self.path
+            and instance is self.config
+            and isinstance(name, str)
+            and not hasattr(instance.kind, name)
+        ):
+            instance.attributes.setdefault(instance.kind.attribute_map.get(name, name), None)
+        super().set_on_instance(instance, name, value)
+
     def standardize_rope(self) -> None:
         rope = apply("rope", self.attribute(self.config, "rope_parameters"))
         if (own_kind := self.config.kind.default_rope_type) != "default":
@@ -83,6 +94,8 @@ class ConfigReader(Reader):
         label_count = call("if", apply("==", labels, None), stated, apply("len", labels))
         if "rope_parameters" in config.attributes:
             extras = as_formula(self.run_method("convert_rope_params_to_dict", **{"**": extras}))
+            # The model does so once more, after a class has respelled its own kinds of rope.
+            self.standardize_rope()
         # Every other key is set as an attribute, also over one that was derived.
         fields = {field.name for field in dataclasses.fields(config.kind)}
         spellings = {
@@ -128,7 +141,9 @@ def common_config_entry() -> dict[str, Any]:
 def refusals(reader: Reader) -> list[Quoted]:
     """Keeps the conditions that depend on settings, and only on those that the atlas has."""
     certain = (
-        rule for rule in reader.refusals if not any(name.startswith(("?", "_")) for name in names_in(rule))
+        rule
+        for rule in reader.refusals
+        if not any(name.startswith(("?", "_", "#")) for name in names_in(rule))
     )
     return [Quoted(rule) for rule in dict.fromkeys(certain) if not is_constant(rule)]
 

@@ -51,8 +51,7 @@ class Machine:
             self.path = outer
 
     def refuse_if(self, condition: Formula) -> None:
-        if not any(isinstance(step, Loop) for step in self.path):
-            self.refusals.append(all_of([condition_of(self.path), condition]))
+        self.refusals.append(all_of([condition_of(self.path), condition]))
 
     def truth(self, value: Any) -> Formula:
         """True or False where that is certain here, and else the condition."""

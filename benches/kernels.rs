@@ -15,7 +15,7 @@ use tenzr_tui::analysis::quantiles::quantiles;
 use tenzr_tui::analysis::rounding::Rounding;
 use tenzr_tui::analysis::rows::row_norms;
 use tenzr_tui::codec::{self, Overflow};
-use tenzr_tui::control::Control;
+use tenzr_tui::compute::control::Control;
 use tenzr_tui::dtype::DType;
 use tenzr_tui::source::Source;
 use tenzr_tui::tensor::{Stored, Tensor};

@@ -5,14 +5,11 @@
 
 pub mod error;
 
-pub mod control;
-pub mod human;
+pub mod compute;
+pub mod display;
 pub mod limits;
-pub mod palette;
-pub mod prefetch;
+
 pub mod shape;
-pub mod simd;
-pub mod spares;
 
 pub mod dtype;
 
@@ -28,13 +25,13 @@ pub mod checkpoint;
 pub mod atlas;
 pub mod description;
 
-pub mod optimizer;
-
 pub mod check;
 
 pub mod tokens;
 
-pub mod family;
+pub mod conversion;
+
+pub mod assessment;
 
 pub mod adapter;
 pub mod importance;
@@ -49,7 +46,6 @@ pub mod anatomy;
 pub mod llama_cpp;
 
 pub mod engine;
-pub mod signals;
 
 pub mod request;
 

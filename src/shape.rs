@@ -2,8 +2,9 @@
 
 use smallvec::SmallVec;
 
+use crate::display::human;
 use crate::error::{Result, bail, failure};
-use crate::{human, limits};
+use crate::limits;
 
 pub type Shape = SmallVec<[u64; 4]>;
 

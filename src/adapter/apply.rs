@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::change::{Adjustment, Alteration, LowRank, Orientation};
-use super::contents::{self, Changes};
-use super::placing::{self, Placed};
-use super::side_files::{self, Remodelling};
+use super::change::{Adjustment, ChangeKind, LoraFactors, Orientation};
+use super::contents::{self, AdapterChanges};
+use super::placing::{self, PlacedChange};
+use super::side_files::{self, StructureChanges};
 use super::{dora, is_adapter, loaded, product, task, tying};
 use crate::checkpoint::{Checkpoint, Derivation};
 use crate::codec::Precision;
 use crate::description::{self, Axis, Description, TensorFacts};
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
 use crate::format::{Entry, Storage};
+use crate::shape;
 use crate::tensor::{Span, Tensor};
-use crate::{human, shape};
 
 /// The derivation that [`apply`] makes.
 pub struct Applied {
@@ -48,10 +49,10 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
     }
     let all_changes = contents::changes(adapter, scale)?;
     let class = loaded::trained_class(base, adapter, &all_changes);
-    let Changes { adjustments: mut changes, experts } = all_changes;
+    let AdapterChanges { adjustments: mut changes, experts } = all_changes;
     // A new head and an untied one change the entries, and the view is then described again.
     let mut description = Description::as_class(view, class);
-    let mut done = Remodelling::default();
+    let mut done = StructureChanges::default();
     if let Some(loading) = description.loading() {
         done.task = task::take_head(view, base, loading, &mut changes)?;
     }
@@ -63,7 +64,7 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
         description = Description::as_class(view, class);
     }
     let mut by_entry: BTreeMap<usize, Vec<Adjustment>> = BTreeMap::new();
-    for Placed { entry, change } in
+    for PlacedChange { entry, change } in
         placing::place(base, &view.entries, &description, adapter, changes, &experts)?
     {
         by_entry.entry(entry).or_default().push(change);
@@ -88,7 +89,7 @@ fn changed_entry(
     changes: &[Adjustment],
 ) -> Result<Entry> {
     let may_be_codes = |dtype: DType| base.options().raw && !dtype.is_block() && dtype.bits() <= 8;
-    let only_replaces = changes.iter().all(|change| matches!(change.effect, Alteration::Replace(_)));
+    let only_replaces = changes.iter().all(|change| matches!(change.effect, ChangeKind::Replace(_)));
     if let Some(dtype) = entry.dtype().filter(|_| !only_replaces)
         && (dtype.is_integral() || Precision::of(dtype) != Precision::Single || may_be_codes(dtype))
     {
@@ -153,21 +154,21 @@ fn changed<'a>(
             )
         };
         tensor = match &change.effect {
-            Alteration::Replace(new) if new.shape() == tensor.shape() => new.clone(),
-            Alteration::Replace(new) if may_resize && new.shape().get(1..) == tensor.shape().get(1..) => {
+            ChangeKind::Replace(new) if new.shape() == tensor.shape() => new.clone(),
+            ChangeKind::Replace(new) if may_resize && new.shape().get(1..) == tensor.shape().get(1..) => {
                 new.clone()
             }
-            Alteration::Add(addend, scale) if addend.shape() == tensor.shape() => {
+            ChangeKind::Add(addend, scale) if addend.shape() == tensor.shape() => {
                 product::plus_scaled(&tensor, addend, *scale)
             }
-            Alteration::Replace(own) | Alteration::Add(own, _) => bail!("{}", misfit(own)),
-            Alteration::LowRank(update) => with_low_rank(&tensor, update)?,
+            ChangeKind::Replace(own) | ChangeKind::Add(own, _) => bail!("{}", misfit(own)),
+            ChangeKind::LowRank(update) => with_low_rank(&tensor, update)?,
         };
     }
     Ok(tensor)
 }
 
-fn with_low_rank(weight: &Tensor, update: &LowRank) -> Result<Tensor> {
+fn with_low_rank(weight: &Tensor, update: &LoraFactors) -> Result<Tensor> {
     let outputs = update.outputs();
     let inputs = update.inputs();
     let fits = match weight.shape() {

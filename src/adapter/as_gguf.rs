@@ -8,8 +8,8 @@ use super::layer::AdaptedLayer;
 use super::naming::{self, GGUF_ALPHA, GGUF_METHOD, PartRole};
 use super::peft::PeftConfigs;
 use crate::checkpoint::{Checkpoint, Derivation};
+use crate::conversion::{self, GgufTarget, LayoutStep, Translator};
 use crate::error::{About, Result};
-use crate::family::{self, LayoutStep, Target, Translator};
 use crate::format::metadata::Value;
 use crate::format::{Entry, Format, Storage, gguf};
 use crate::tensor::Tensor;
@@ -35,7 +35,7 @@ pub fn as_gguf(peft: &Arc<Checkpoint>, gguf: &Checkpoint) -> Option<Result<Check
 }
 
 /// One tensor of the PEFT adapter, on its way to the GGUF.
-struct Outgoing {
+struct AdapterTensor {
     entry: usize,
     expert: Option<u64>,
     tensor: Tensor,
@@ -65,7 +65,7 @@ fn view(peft: &Arc<Checkpoint>, gguf: Arc<Checkpoint>) -> Result<Checkpoint> {
             group.truncate(1);
         }
         let tensor = if is_stacked {
-            family::stacked(group.iter().map(|piece| piece.tensor.clone()).collect()).about(&name)?
+            conversion::stacked(group.iter().map(|piece| piece.tensor.clone()).collect()).about(&name)?
         } else {
             group[0].tensor.clone()
         };
@@ -98,11 +98,11 @@ fn pieces(
     gguf: &Checkpoint,
     layers: &[AdaptedLayer],
     whole: &[usize],
-) -> Result<BTreeMap<String, Vec<Outgoing>>> {
+) -> Result<BTreeMap<String, Vec<AdapterTensor>>> {
     let translator = Translator::for_gguf(gguf);
     let only_target =
-        |name: &str| <[Target; 1]>::try_from(translator.targets(name)).ok().map(|[target]| target);
-    let mut pieces: BTreeMap<String, Vec<Outgoing>> = BTreeMap::new();
+        |name: &str| <[GgufTarget; 1]>::try_from(translator.targets(name)).ok().map(|[target]| target);
+    let mut pieces: BTreeMap<String, Vec<AdapterTensor>> = BTreeMap::new();
     for layer in layers {
         let Some(target) = only_target(&format!("{}.weight", layer.name)) else { continue };
         for &(role, entry) in &layer.parts {
@@ -116,17 +116,18 @@ fn pieces(
             let permutes = matches!(target.step, Err(_) | Ok(Some(LayoutStep::PermuteHeads(_))));
             let is_permuted =
                 role == PartRole::Up && permutes && tensor.shape().len() == 2 && !tensor.is_empty();
-            let piece = Outgoing { entry, expert: target.expert, tensor, is_permuted };
+            let piece = AdapterTensor { entry, expert: target.expert, tensor, is_permuted };
             pieces.entry(format!("{}.{ending}", target.name)).or_default().push(piece);
         }
     }
     for &entry in whole {
         let target = only_target(&naming::saved_name(&peft.entries[entry].name));
-        if let (Some(Target { name, expert, step: Ok(step), .. }), Ok(tensor)) = (target, peft.tensor(entry))
+        if let (Some(GgufTarget { name, expert, step: Ok(step), .. }), Ok(tensor)) =
+            (target, peft.tensor(entry))
             && !gguf.named(&name).is_empty()
         {
             let tensor = step.map_or(Ok(tensor.clone()), |step| step.apply(&tensor))?;
-            pieces.entry(name).or_default().push(Outgoing { entry, expert, tensor, is_permuted: false });
+            pieces.entry(name).or_default().push(AdapterTensor { entry, expert, tensor, is_permuted: false });
         }
     }
     Ok(pieces)
@@ -134,7 +135,7 @@ fn pieces(
 
 /// Neither file records the size of a head. But the converter makes a head's middle row its second, so that row
 /// tells. One size must serve every layer, which leaves a layer that was permuted wrongly different.
-fn head_size(pieces: &BTreeMap<String, Vec<Outgoing>>, gguf: &Checkpoint) -> Result<Option<u64>> {
+fn head_size(pieces: &BTreeMap<String, Vec<AdapterTensor>>, gguf: &Checkpoint) -> Result<Option<u64>> {
     let mut distances: BTreeMap<u64, f64> = BTreeMap::new();
     // Queries come after keys in this order, and have more heads to tell by.
     let permuted = pieces.iter().rev().filter(|(_, group)| group[0].is_permuted);

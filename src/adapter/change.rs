@@ -4,7 +4,7 @@ use crate::tensor::Tensor;
 
 /// `scale · up · down`, for a weight of outputs × inputs.
 #[derive(Clone)]
-pub(super) struct LowRank {
+pub(super) struct LoraFactors {
     /// Outputs × rank.
     pub up: Tensor,
     /// Rank × inputs, where a convolution's inputs include its kernel.
@@ -14,7 +14,7 @@ pub(super) struct LowRank {
     pub orientation: Orientation,
 }
 
-impl LowRank {
+impl LoraFactors {
     pub fn outputs(&self) -> u64 {
         self.up.shape()[0]
     }
@@ -36,8 +36,8 @@ pub(super) enum Orientation {
 }
 
 #[derive(Clone)]
-pub(super) enum Alteration {
-    LowRank(LowRank),
+pub(super) enum ChangeKind {
+    LowRank(LoraFactors),
     Add(Tensor, f64),
     Replace(Tensor),
 }
@@ -48,5 +48,5 @@ pub(super) struct Adjustment {
     pub target: String,
     /// Its place in a stack of experts.
     pub expert: Option<u64>,
-    pub effect: Alteration,
+    pub effect: ChangeKind,
 }

@@ -5,10 +5,10 @@ use super::layer::AdaptedLayer;
 use super::naming::PartRole;
 use super::peft::{PeftConfigs, has_look_around};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::counted;
 use crate::error::Result;
 use crate::format::{Code, Problem, listed_under};
-use crate::human::counted;
 use crate::tensor::{LEAF, Tensor};
 
 /// None for a checkpoint that is no adapter.

@@ -2,17 +2,18 @@
 
 use foldhash::HashMap;
 
-use super::change::{Adjustment, Alteration, LowRank, Orientation};
+use super::change::{Adjustment, ChangeKind, LoraFactors, Orientation};
 use super::experts::ExpertFactors;
 use super::layer::AdaptedLayer;
 use super::naming::{self, GGUF_KIND, GGUF_METHOD, PartRole};
 use super::peft::PeftConfigs;
 use super::targets::is_stack;
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::error::{About, Result, bail};
 use crate::format::{Format, gguf, quotable};
+use crate::shape;
 use crate::tensor::{Span, Tensor};
-use crate::{human, shape};
 
 /// Whether it is an adapter by itself, of any method. A model that was saved with its adapter in it is not.
 pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
@@ -57,7 +58,7 @@ pub(super) fn layers(adapter: &Checkpoint) -> (Vec<AdaptedLayer<'_>>, Vec<usize>
 
 /// All that an adapter does.
 #[derive(Default)]
-pub(super) struct Changes {
+pub(super) struct AdapterChanges {
     /// The tensors that it replaces come first.
     pub adjustments: Vec<Adjustment>,
     /// What these come to depends on how the base holds its experts.
@@ -65,11 +66,11 @@ pub(super) struct Changes {
 }
 
 /// What `adapter` does at `strength`.
-pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Changes> {
+pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<AdapterChanges> {
     refuse_other_gguf_methods(adapter)?;
     let configs = PeftConfigs::of(adapter)?;
     let (layers, whole) = layers(adapter);
-    let mut changes = Changes::default();
+    let mut changes = AdapterChanges::default();
     for index in whole {
         let name = &adapter.entries[index].name;
         if naming::without_wrapper(name).is_some_and(|plain| !adapter.named(&plain).is_empty()) {
@@ -79,7 +80,7 @@ pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<Changes> {
         changes.adjustments.push(Adjustment {
             target,
             expert: None,
-            effect: Alteration::Replace(adapter.tensor(index)?),
+            effect: ChangeKind::Replace(adapter.tensor(index)?),
         });
     }
     for layer in &layers {
@@ -102,7 +103,7 @@ fn refuse_other_gguf_methods(adapter: &Checkpoint) -> Result<()> {
 }
 
 fn add_layer(
-    Changes { adjustments, experts }: &mut Changes,
+    AdapterChanges { adjustments, experts }: &mut AdapterChanges,
     adapter: &Checkpoint,
     layer: &AdaptedLayer,
     configs: &PeftConfigs,
@@ -116,7 +117,7 @@ fn add_layer(
         |leaf: &str, expert, effect| Adjustment { target: format!("{}.{leaf}", layer.name), expert, effect };
     for (role, leaf) in [(PartRole::WeightDifference, "weight"), (PartRole::BiasDifference, "bias")] {
         adjustments
-            .extend(part(role)?.map(|difference| change(leaf, None, Alteration::Add(difference, strength))));
+            .extend(part(role)?.map(|difference| change(leaf, None, ChangeKind::Add(difference, strength))));
     }
     let (Some(down), Some(up), Some(rank @ 1..)) = (layer.down(), layer.up(), layer.rank(adapter)) else {
         if layer.up().is_some() {
@@ -127,12 +128,12 @@ fn add_layer(
     if let Some((parameter, rank)) = configs.parameter(layer.name) {
         let scale = strength * configs.scale(adapter, &layer.renamed(&parameter), rank)?;
         let (up, down) = as_matrices(&adapter.tensor(up)?, &adapter.tensor(down)?)?;
-        let all = LowRank { up, down, scale, magnitude: None, orientation: Orientation::AsStored };
+        let all = LoraFactors { up, down, scale, magnitude: None, orientation: Orientation::AsStored };
         if all.up.shape()[1] == rank && !is_stack(&parameter) {
             adjustments.push(Adjustment {
                 target: parameter,
                 expert: None,
-                effect: Alteration::LowRank(all),
+                effect: ChangeKind::LowRank(all),
             });
         } else {
             experts.push(ExpertFactors::new(parameter, &all, rank, configs.has_old_experts(layer.name))?);
@@ -141,7 +142,7 @@ fn add_layer(
     }
     let scale = strength * configs.scale(adapter, layer, rank)?;
     adjustments
-        .extend(part(PartRole::UpBias)?.map(|bias| change("bias", None, Alteration::Add(bias, scale))));
+        .extend(part(PartRole::UpBias)?.map(|bias| change("bias", None, ChangeKind::Add(bias, scale))));
 
     let (mut up, mut down) = (adapter.tensor(up)?, adapter.tensor(down)?);
     if layer.is_of_mlx() {
@@ -171,8 +172,8 @@ fn add_layer(
     }
     for (expert, up, down) in by_expert(adapter, up, down) {
         let (up, down) = as_matrices(&up, &down)?;
-        let update = LowRank { up, down, scale, magnitude: magnitude.clone(), orientation };
-        adjustments.push(change("weight", expert, Alteration::LowRank(update)));
+        let update = LoraFactors { up, down, scale, magnitude: magnitude.clone(), orientation };
+        adjustments.push(change("weight", expert, ChangeKind::LowRank(update)));
     }
     Ok(())
 }

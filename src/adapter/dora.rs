@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::human;
 use crate::tensor::{Compute, Tensor, by_rows};
 
 /// `weight` with its rows, or else its columns, scaled to the lengths in `magnitude`.

@@ -1,12 +1,12 @@
 //! PEFT's factors for a tensor that holds all experts of a layer. A file has such a stack too, or else a
 //! tensor for each expert and role.
 
-use super::change::{Adjustment, Alteration, LowRank, Orientation};
+use super::change::{Adjustment, ChangeKind, LoraFactors, Orientation};
 use crate::atlas::transformers::Slot;
 use crate::description::TensorFacts;
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::Entry;
-use crate::human;
 use crate::tensor::Span;
 
 /// In one layer. Each gets changes of its own, and real models have up to a thousand.
@@ -16,14 +16,14 @@ pub(super) struct ExpertFactors {
     /// As the loaded model calls the stack.
     pub target: String,
     /// In the order of the experts. There is at least one.
-    updates: Vec<LowRank>,
+    updates: Vec<LoraFactors>,
     /// Whether a PEFT before 0.19 saved them, which took every stack to have its inputs first.
     is_old: bool,
 }
 
 impl ExpertFactors {
     /// `all` holds factors of `rank` for each expert.
-    pub fn new(target: String, all: &LowRank, rank: u64, is_old: bool) -> Result<Self> {
+    pub fn new(target: String, all: &LoraFactors, rank: u64, is_old: bool) -> Result<Self> {
         let (outputs, ranks, inputs) = (all.outputs(), all.up.shape()[1], all.inputs());
         if !ranks.is_multiple_of(rank) || ranks / rank > MOST_EXPERTS {
             bail!("its factor B of {} is not for experts at rank {rank}", human::shape(all.up.shape()));
@@ -32,7 +32,7 @@ impl ExpertFactors {
         // The experts take turns in the columns of B, and follow each other in the rows of A.
         let ups = all.up.reshaped(&[outputs, rank, experts]);
         let downs = all.down.reshaped(&[experts, rank, inputs]);
-        let of_expert = |expert| LowRank {
+        let of_expert = |expert| LoraFactors {
             up: ups.sliced(&[Span::range(0..outputs), Span::range(0..rank), Span::index(expert)]),
             down: downs.sliced(&[Span::index(expert)]),
             ..all.clone()
@@ -58,10 +58,10 @@ impl ExpertFactors {
         }
         let orientation =
             if facts.has_inputs_first { Orientation::InputsFirst } else { Orientation::AsStored };
-        let change = |(expert, update): (u64, &LowRank)| Adjustment {
+        let change = |(expert, update): (u64, &LoraFactors)| Adjustment {
             target: self.target.clone(),
             expert: Some(expert),
-            effect: Alteration::LowRank(LowRank { orientation, ..update.clone() }),
+            effect: ChangeKind::LowRank(LoraFactors { orientation, ..update.clone() }),
         };
         Ok((0..).zip(&self.updates).map(change).collect())
     }
@@ -86,7 +86,7 @@ impl ExpertFactors {
                 changes.push(Adjustment {
                     target: names[expert].into(),
                     expert: None,
-                    effect: Alteration::LowRank(LowRank { up, ..update.clone() }),
+                    effect: ChangeKind::LowRank(LoraFactors { up, ..update.clone() }),
                 });
             }
         }

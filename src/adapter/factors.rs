@@ -8,9 +8,9 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
+use crate::compute::prefetch::Lookahead;
+use crate::compute::simd::{Word, vectorized};
 use crate::error::Result;
-use crate::prefetch::Lookahead;
-use crate::simd::{Word, vectorized};
 use crate::tensor::Tensor;
 
 /// Columns that lie together: two of the widest vectors.
@@ -21,12 +21,12 @@ pub(super) const BAND: usize = 6;
 /// One row of a strip. It starts on a line of the cache, so that no vector straddles two.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct Line([f32; STRIP]);
+struct StripRow([f32; STRIP]);
 
 /// A matrix of rank × columns, strip after strip. Zeros fill the last strip.
 pub(super) struct RightFactor {
     rank: usize,
-    strips: Vec<Line>,
+    strips: Vec<StripRow>,
 }
 
 /// Some rows and columns of a product. They are whole bands and strips, so there may be more than were asked for.
@@ -34,19 +34,19 @@ pub(super) struct RightFactor {
 pub(super) struct Patch {
     pub rows: Range<u64>,
     strips: Range<usize>,
-    products: Vec<Line>,
+    products: Vec<StripRow>,
 }
 
 impl RightFactor {
     pub fn read(right: &Tensor) -> Result<Self> {
         let rank = right.shape()[0] as usize;
         let columns = right.shape()[1] as usize;
-        let mut strips = vec![Line::default(); rank * columns.div_ceil(STRIP)];
+        let mut strips = vec![StripRow::default(); rank * columns.div_ceil(STRIP)];
         let mut row = vec![0.0; columns.next_multiple_of(STRIP)];
         for depth in 0..rank {
             right.read((depth * columns) as u64, &mut row[..columns])?;
             for (strip, values) in row.as_chunks().0.iter().enumerate() {
-                strips[strip * rank + depth] = Line(*values);
+                strips[strip * rank + depth] = StripRow(*values);
             }
         }
         Ok(Self { rank, strips })
@@ -66,7 +66,7 @@ impl RightFactor {
         patch.rows = rows;
         patch.strips = columns.start / STRIP..columns.end.div_ceil(STRIP);
         let width = patch.strips.len();
-        patch.products.resize(bands.len() / self.rank * BAND * width, Line::default());
+        patch.products.resize(bands.len() / self.rank * BAND * width, StripRow::default());
         let strips = &self.strips[patch.strips.start * self.rank..patch.strips.end * self.rank];
         vectorized!(simd => for (across, strip) in strips.chunks_exact(self.rank).enumerate() {
             for (down, band) in bands.chunks_exact(self.rank).enumerate() {
@@ -95,7 +95,7 @@ impl Patch {
     /// The products from this place on, which it must hold.
     pub fn starting_at(&self, row: u64, column: usize) -> &[f32] {
         let first = (row - self.rows.start) as usize * self.strips.len();
-        &bytemuck::cast_slice::<Line, f32>(&self.products[first..])[column - self.strips.start * STRIP..]
+        &bytemuck::cast_slice::<StripRow, f32>(&self.products[first..])[column - self.strips.start * STRIP..]
     }
 }
 
@@ -104,8 +104,8 @@ impl Patch {
 fn band_times_strip<S: Simd>(
     simd: S,
     band: &[[f32; BAND]],
-    strip: &[Line],
-    products: &mut [Line],
+    strip: &[StripRow],
+    products: &mut [StripRow],
     pitch: usize,
     lookahead: &mut Lookahead,
 ) {

@@ -1,6 +1,6 @@
 //! The base as PEFT has it when it applies an adapter. The adapter's names are those of that model.
 
-use super::contents::Changes;
+use super::contents::AdapterChanges;
 use crate::checkpoint::Checkpoint;
 use crate::description::{Description, Loading};
 
@@ -9,7 +9,7 @@ use crate::description::{Description, Loading};
 pub(super) fn trained_class(
     base: &Checkpoint,
     adapter: &Checkpoint,
-    changes: &Changes,
+    changes: &AdapterChanges,
 ) -> Option<&'static str> {
     let description = Description::of(base);
     let (settings, own) = (description.settings.as_ref()?, description.loading()?);

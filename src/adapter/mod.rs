@@ -29,4 +29,4 @@ pub use as_gguf::as_gguf;
 pub use check::problems;
 pub use contents::is_adapter;
 pub use naming::tree_name;
-pub use summary::Summary;
+pub use summary::AdapterSummary;

@@ -10,7 +10,7 @@ use crate::checkpoint::Checkpoint;
 use crate::description::Place;
 use crate::error::{Result, bail, failure};
 use crate::format::{Code, quotable};
-use crate::{family, limits};
+use crate::{assessment, limits};
 
 /// diffusers keeps PEFT's settings here as JSON, with the name of a component before each key.
 const DIFFUSERS_KEY: &str = "lora_adapter_metadata";
@@ -231,7 +231,7 @@ impl PeftConfig {
             bail!("it sets {key}, which is not applied here; merge it with PEFT");
         }
         if let Some(Value::String(start)) = self.settings.get("init_lora_weights")
-            && family::start_changes_base(start)
+            && assessment::start_changes_base(start)
         {
             bail!(
                 "its init_lora_weights is {}, with which PEFT changes the base as it loads the adapter. Merge it \

@@ -5,20 +5,20 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::change::{Adjustment, Alteration, LowRank, Orientation};
+use super::change::{Adjustment, ChangeKind, LoraFactors, Orientation};
 use super::diffusion::{self, Component};
 use super::experts::ExpertFactors;
-use crate::atlas::transformers::{Loader, Step};
+use crate::atlas::transformers::{Loader, LoaderStep};
 use crate::checkpoint::Checkpoint;
-use crate::description::{Description, Kind, has_gguf_names, unwrapped};
+use crate::conversion::{LayoutStep, Translator};
+use crate::description::{Description, LayerKind, has_gguf_names, unwrapped};
+use crate::display::human;
 use crate::error::{About, Result, bail};
-use crate::family::{LayoutStep, Translator};
 use crate::format::{Entry, gguf, quotable};
-use crate::human;
 use crate::tensor::Tensor;
 
 /// A change, with the entry that it is for.
-pub(super) struct Placed {
+pub(super) struct PlacedChange {
     pub entry: usize,
     pub change: Adjustment,
 }
@@ -70,7 +70,7 @@ pub(super) fn place(
     adapter: &Checkpoint,
     mut changes: Vec<Adjustment>,
     experts: &[ExpertFactors],
-) -> Result<Vec<Placed>> {
+) -> Result<Vec<PlacedChange>> {
     let places = Places::new(base, entries, description, adapter)?;
     for factors in experts {
         let own = match places.by_name(&factors.target) {
@@ -135,7 +135,7 @@ impl<'a> Places<'a> {
         Ok(places)
     }
 
-    fn find(&self, change: &Adjustment) -> Result<Vec<Placed>> {
+    fn find(&self, change: &Adjustment) -> Result<Vec<PlacedChange>> {
         if let Some(converted) = self.from_gguf.get(&change.target) {
             return converted
                 .iter()
@@ -145,16 +145,16 @@ impl<'a> Places<'a> {
         }
         if let Some(entry) = self.by_name(&change.target) {
             let mut change = change.clone();
-            if let Alteration::LowRank(update) = &mut change.effect {
+            if let ChangeKind::LowRank(update) = &mut change.effect {
                 update.orientation = self.corrected(update.orientation, entry);
             }
-            return Ok(vec![Placed { entry, change }]);
+            return Ok(vec![PlacedChange { entry, change }]);
         }
         let mut placed = Vec::new();
         for target in self.to_gguf.iter().flat_map(|translator| translator.targets(&change.target)) {
             let Some(entry) = self.exact.get(&&*target.name) else { continue };
             let effect = converted(&change.effect, target.step?)?;
-            placed.push(Placed {
+            placed.push(PlacedChange {
                 entry,
                 change: Adjustment { target: change.target.clone(), expert: target.expert, effect },
             });
@@ -165,7 +165,7 @@ impl<'a> Places<'a> {
     /// PEFT goes by the kind of a layer, whatever `fan_in_fan_out` says. The flag counts where that kind is unknown.
     fn corrected(&self, stated: Orientation, entry: usize) -> Orientation {
         let facts = &self.description.tensors[entry];
-        let is_known_linear = facts.kind == Kind::Linear && self.description.slot_of(entry).is_some();
+        let is_known_linear = facts.kind == LayerKind::Linear && self.description.slot_of(entry).is_some();
         match stated {
             Orientation::InputsFirst | Orientation::AsStored => stated,
             _ if facts.has_inputs_first => Orientation::Either,
@@ -180,7 +180,7 @@ impl<'a> Places<'a> {
         let (&[slot], None) = (&placement.slots[..], placement.fusion) else { return None };
         let entry = loading.filler_of(slot)?;
         let steps = loading.placements[entry].fusion.map_or(&[][..], |fusion| fusion.steps);
-        steps.iter().all(|step| matches!(step, Step::Transpose { .. })).then_some(entry)
+        steps.iter().all(|step| matches!(step, LoaderStep::Transpose { .. })).then_some(entry)
     }
 
     /// For each matrix that the loader joins into the `stack`, such as the gate and the up projection, returns the
@@ -193,7 +193,7 @@ impl<'a> Places<'a> {
         let mut matrices = Vec::new();
         for entry in entries {
             if let Some(fusion) =
-                loading.placements[entry].fusion.filter(|it| it.steps.contains(&Step::Stack))
+                loading.placements[entry].fusion.filter(|it| it.steps.contains(&LoaderStep::Stack))
             {
                 matrices.resize(fusion.sources, Vec::new());
                 matrices[fusion.source].push(&*self.entries[entry].name);
@@ -239,41 +239,43 @@ fn gguf_names(base: &Checkpoint, entries: &[Entry]) -> HashMap<String, Vec<GgufS
 }
 
 /// An effect on a tensor of transformers, for the tensor that `step` makes of that.
-fn converted(effect: &Alteration, step: Option<LayoutStep>) -> Result<Alteration> {
+fn converted(effect: &ChangeKind, step: Option<LayoutStep>) -> Result<ChangeKind> {
     let stepped = |tensor: &Tensor| step.map_or(Ok(tensor.clone()), |step| step.apply(tensor));
     Ok(match (effect, step) {
-        (Alteration::Replace(tensor), _) => Alteration::Replace(stepped(tensor)?),
-        (Alteration::Add(..), Some(LayoutStep::AddOne)) => effect.clone(),
-        (Alteration::Add(tensor, scale), _) => Alteration::Add(stepped(tensor)?, *scale),
+        (ChangeKind::Replace(tensor), _) => ChangeKind::Replace(stepped(tensor)?),
+        (ChangeKind::Add(..), Some(LayoutStep::AddOne)) => effect.clone(),
+        (ChangeKind::Add(tensor, scale), _) => ChangeKind::Add(stepped(tensor)?, *scale),
         // A GGUF has the outputs of every layer first.
-        (Alteration::LowRank(update), None | Some(LayoutStep::Transpose)) => {
+        (ChangeKind::LowRank(update), None | Some(LayoutStep::Transpose)) => {
             let orientation = match update.orientation {
                 Orientation::InputsFirst => Orientation::InputsFirst,
                 Orientation::AsStored if step.is_some() => Orientation::InputsFirst,
                 _ => Orientation::OutputsFirst,
             };
-            Alteration::LowRank(LowRank { orientation, ..update.clone() })
+            ChangeKind::LowRank(LoraFactors { orientation, ..update.clone() })
         }
-        (Alteration::LowRank(update), Some(LayoutStep::PermuteHeads(_))) => Alteration::LowRank(LowRank {
-            orientation: Orientation::OutputsFirst,
-            up: stepped(&update.up)?,
-            magnitude: update.magnitude.as_ref().map(stepped).transpose()?,
-            ..update.clone()
-        }),
-        (Alteration::LowRank(_), Some(step)) => bail!("a low-rank change cannot follow the step `{step}`"),
+        (ChangeKind::LowRank(update), Some(LayoutStep::PermuteHeads(_))) => {
+            ChangeKind::LowRank(LoraFactors {
+                orientation: Orientation::OutputsFirst,
+                up: stepped(&update.up)?,
+                magnitude: update.magnitude.as_ref().map(stepped).transpose()?,
+                ..update.clone()
+            })
+        }
+        (ChangeKind::LowRank(_), Some(step)) => bail!("a low-rank change cannot follow the step `{step}`"),
     })
 }
 
 /// A change to a tensor of a GGUF, for the tensor of transformers that it was made from.
-fn undone(origin: &GgufSource, change: &Adjustment) -> Result<Placed> {
+fn undone(origin: &GgufSource, change: &Adjustment) -> Result<PlacedChange> {
     let mut effect = change.effect.clone();
     match (&mut effect, origin.step.clone()?) {
         (_, None) => {}
-        (Alteration::Replace(tensor), Some(LayoutStep::AddOne)) => *tensor = tensor.plus(-1.0),
-        (Alteration::LowRank(update), Some(LayoutStep::Transpose)) => {
+        (ChangeKind::Replace(tensor), Some(LayoutStep::AddOne)) => *tensor = tensor.plus(-1.0),
+        (ChangeKind::LowRank(update), Some(LayoutStep::Transpose)) => {
             update.orientation = Orientation::InputsFirst
         }
-        (Alteration::LowRank(LowRank { up, .. }), Some(LayoutStep::PermuteHeads(heads)))
+        (ChangeKind::LowRank(LoraFactors { up, .. }), Some(LayoutStep::PermuteHeads(heads)))
             if up.shape()[0].is_multiple_of(heads.saturating_mul(2)) =>
         {
             let pairs = up.reshaped(&[heads, up.shape()[0] / heads / 2, 2, up.shape()[1]]);
@@ -281,7 +283,7 @@ fn undone(origin: &GgufSource, change: &Adjustment) -> Result<Placed> {
         }
         (_, Some(step)) => bail!("{}: the step `{step}` cannot be undone for it", change.target),
     }
-    Ok(Placed {
+    Ok(PlacedChange {
         entry: origin.entry,
         change: Adjustment { target: change.target.clone(), expert: None, effect },
     })

@@ -7,12 +7,13 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::factors::{BAND, Patch, RightFactor, STRIP};
+use crate::compute::prefetch::Lookahead;
+use crate::compute::simd::{Bf16Word, F32Word, Word, vectorized};
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::prefetch::Lookahead;
-use crate::simd::{Bf16Word, F32Word, Word, vectorized};
-use crate::tensor::{Compute, Excerpt, Tensor, Words, by_rows};
-use crate::{human, limits};
+use crate::limits;
+use crate::tensor::{Compute, Excerpt, RawValues, Tensor, by_rows};
 
 /// Elements of a panel, which then stays in the second-level cache.
 const PANEL: u64 = 16 << 10;
@@ -58,15 +59,15 @@ struct Sum {
 }
 
 /// What one thread keeps of one [`Sum`].
-struct Scratch {
+struct ThreadBuffers {
     id: u64,
     right: RightFactor,
     /// The latest last.
-    panels: Vec<Panel>,
+    panels: Vec<ProductPanel>,
 }
 
 #[derive(Default)]
-struct Panel {
+struct ProductPanel {
     products: Patch,
     /// The weights of the same rows, if they are better copied than read from the map.
     weights: Option<Excerpt>,
@@ -74,7 +75,7 @@ struct Panel {
 
 thread_local! {
     /// The latest last.
-    static SCRATCH: RefCell<Vec<Scratch>> = const { RefCell::new(Vec::new()) };
+    static SCRATCH: RefCell<Vec<ThreadBuffers>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Compute for Sum {
@@ -99,38 +100,40 @@ impl Compute for Sum {
 }
 
 impl Sum {
-    fn take_scratch(&self) -> Result<Scratch> {
+    fn take_scratch(&self) -> Result<ThreadBuffers> {
         let kept =
             SCRATCH.with_borrow_mut(|kept| Some(kept.remove(kept.iter().position(|own| own.id == self.id)?)));
         match kept {
             Some(scratch) => Ok(scratch),
-            None => Ok(Scratch { id: self.id, right: RightFactor::read(&self.right)?, panels: Vec::new() }),
+            None => {
+                Ok(ThreadBuffers { id: self.id, right: RightFactor::read(&self.right)?, panels: Vec::new() })
+            }
         }
     }
 
     fn read_in_row(
         &self,
-        scratch: &mut Scratch,
+        scratch: &mut ThreadBuffers,
         row: u64,
         column: u64,
         values: &mut [f32],
         is_scan: bool,
     ) -> Result<()> {
-        let holds_row = |panel: &&Panel| panel.products.rows.contains(&row);
+        let holds_row = |panel: &&ProductPanel| panel.products.rows.contains(&row);
         if is_scan && !scratch.panels.iter().any(|panel| holds_row(&panel)) {
             self.add_panel(scratch, row)?;
         }
         if let Some(panel) = scratch.panels.iter().find(holds_row) {
             return self.read_from(panel, row, column, values);
         }
-        let mut own = Panel::default();
+        let mut own = ProductPanel::default();
         let columns = column as usize..column as usize + values.len();
         scratch.right.multiply(&self.left, row..row + 1, columns, Lookahead::idle(), &mut own.products)?;
         self.read_from(&own, row, column, values)
     }
 
     /// Fills `out` with the weights from this place on, each plus its scaled product.
-    fn read_from(&self, panel: &Panel, row: u64, column: u64, out: &mut [f32]) -> Result<()> {
+    fn read_from(&self, panel: &ProductPanel, row: u64, column: u64, out: &mut [f32]) -> Result<()> {
         let start = row * self.columns + column;
         let elements = start..start + out.len() as u64;
         let products = panel.products.starting_at(row, column as usize);
@@ -139,8 +142,12 @@ impl Sum {
             None => self.weight.words(&elements)?,
         };
         match words {
-            Some(Words::Bf16(bytes)) => sum_into::<Bf16Word>(out, bytes.as_chunks().0, products, self.scale),
-            Some(Words::F32(bytes)) => sum_into::<F32Word>(out, bytes.as_chunks().0, products, self.scale),
+            Some(RawValues::Bf16(bytes)) => {
+                sum_into::<Bf16Word>(out, bytes.as_chunks().0, products, self.scale)
+            }
+            Some(RawValues::F32(bytes)) => {
+                sum_into::<F32Word>(out, bytes.as_chunks().0, products, self.scale)
+            }
             None => {
                 let is_read = panel.weights.as_ref().is_some_and(|excerpt| excerpt.read(start, out));
                 if !is_read {
@@ -152,7 +159,7 @@ impl Sum {
         Ok(())
     }
 
-    fn add_panel(&self, scratch: &mut Scratch, row: u64) -> Result<()> {
+    fn add_panel(&self, scratch: &mut ThreadBuffers, row: u64) -> Result<()> {
         let widest = self.columns.max(self.rank);
         let wanted = (PANEL / widest).max(FEWEST_ROWS).min(LARGEST_PANEL / widest).max(1);
         let height = wanted.next_multiple_of(BAND as u64);
@@ -168,7 +175,7 @@ impl Sum {
             None => self.weight.lookahead(elements.start).undelayed(),
         };
         scratch.right.multiply(&self.left, rows, 0..self.columns as usize, ahead, &mut products)?;
-        scratch.panels.push(Panel { products, weights });
+        scratch.panels.push(ProductPanel { products, weights });
         Ok(())
     }
 }

@@ -24,7 +24,7 @@ const MORE_TEMPLATES: &str = "additional_chat_templates";
 
 /// What the adapter has done to the model, beyond its values.
 #[derive(Default)]
-pub(super) struct Remodelling {
+pub(super) struct StructureChanges {
     pub is_untied: bool,
     /// The settings that describe a head for another task.
     pub task: Map<String, Json>,
@@ -36,7 +36,7 @@ pub(super) fn update(
     description: &Description,
     base: &Checkpoint,
     adapter: &Checkpoint,
-    done: Remodelling,
+    done: StructureChanges,
 ) -> Result<()> {
     let new_tokens = new_token_count(view, description, base)?;
     // Only a PEFT adapter has a folder of its own. Any other may lie beside the files of an unrelated model.

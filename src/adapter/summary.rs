@@ -7,15 +7,15 @@ use super::layer::AdaptedLayer;
 use super::naming::{GGUF_METHOD, PartRole, tree_name};
 use super::peft::PeftConfigs;
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::format::quotable;
-use crate::human;
 
 /// Each alpha that is a tensor costs a request to a server.
 const REMOTE_ALPHAS: usize = 1;
 const TARGETS_SHOWN: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, serde::Serialize)]
-pub struct Summary {
+pub struct AdapterSummary {
     /// Such as `LoRA`, `rsLoRA`, `DoRA` or `IA3`.
     pub kind: String,
     /// Each value that some layer has, in order.
@@ -28,7 +28,7 @@ pub struct Summary {
     pub saved: usize,
 }
 
-impl Summary {
+impl AdapterSummary {
     /// `None` if it is no adapter. This reads the alphas that are stored as tensors.
     pub fn of(adapter: &Checkpoint) -> Option<Self> {
         if !contents::is_adapter(adapter) {

@@ -12,17 +12,17 @@ const STACKS: &[&str] = &[GATE_AND_UP, "gate_proj", "up_proj", "down_proj"];
 const WRAPPED: &str = ".base_layer";
 
 pub(super) struct Targets {
-    chosen: Names,
-    excluded: Names,
+    chosen: ModuleNames,
+    excluded: ModuleNames,
     /// Tensors that are adapted by themselves, as they are no layer's weight.
-    parameters: Names,
+    parameters: ModuleNames,
     /// With none, all.
     depths: Vec<u64>,
     /// What the name of a stack of layers may be. With none, the first number after two words is the depth.
     stacks: Vec<String>,
 }
 
-enum Names {
+enum ModuleNames {
     /// Absent, or a pattern that only Python understands.
     Unknown,
     /// Whole names, or their last parts.
@@ -35,9 +35,9 @@ impl Targets {
         let setting = |key: &str| settings.get(key).unwrap_or(&Value::Null);
         let texts = |key: &str| one_or_many(setting(key)).iter().filter_map(Value::as_str).map(String::from);
         Self {
-            chosen: Names::new(setting("target_modules")),
-            excluded: Names::new(setting("exclude_modules")),
-            parameters: Names::new(setting("target_parameters")),
+            chosen: ModuleNames::new(setting("target_modules")),
+            excluded: ModuleNames::new(setting("exclude_modules")),
+            parameters: ModuleNames::new(setting("target_parameters")),
             depths: one_or_many(setting("layers_to_transform")).iter().filter_map(Value::as_u64).collect(),
             stacks: texts("layers_pattern").collect(),
         }
@@ -65,7 +65,7 @@ impl Targets {
             return Some("target_modules");
         }
         // A pattern, or the layer's whole name, chooses it at any depth.
-        let is_by_ending = matches!(&self.chosen, Names::Endings(endings) if !endings.contains(layer));
+        let is_by_ending = matches!(&self.chosen, ModuleNames::Endings(endings) if !endings.contains(layer));
         let is_at_other_depth = self.depth_of(layer).is_some_and(|depth| !self.depths.contains(&depth));
         (is_by_ending && !self.depths.is_empty() && is_at_other_depth).then_some("layers_to_transform")
     }
@@ -82,7 +82,7 @@ impl Targets {
     }
 }
 
-impl Names {
+impl ModuleNames {
     fn new(setting: &Value) -> Self {
         match setting {
             Value::String(pattern) if pattern != ALL_LINEAR => {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value as Json, json};
 
-use super::change::{Adjustment, Alteration};
+use super::change::{Adjustment, ChangeKind};
 use crate::checkpoint::Checkpoint;
 use crate::description::{Axis, Description, Loading};
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::{Entry, Storage};
-use crate::human;
 use crate::tensor::Tensor;
 
 /// Each is listed in the configuration.
@@ -28,7 +28,7 @@ pub(super) fn take_head(
     let slot_in_head = |change: &Adjustment| {
         let slot = *loader.place(&change.target).slots.first()?;
         let is_in_head = loading.blueprint.is_in_head(slot) && slots[slot].axis(0) != Some(Axis::Tokens);
-        (is_in_head && matches!(change.effect, Alteration::Replace(_))).then_some(slot)
+        (is_in_head && matches!(change.effect, ChangeKind::Replace(_))).then_some(slot)
     };
     let head: Vec<(usize, &Tensor)> =
         changes.iter().filter_map(|it| Some((slot_in_head(it)?, replacement(it)?))).collect();
@@ -69,7 +69,7 @@ pub(super) fn take_head(
 }
 
 fn replacement(change: &Adjustment) -> Option<&Tensor> {
-    if let Alteration::Replace(tensor) = &change.effect { Some(tensor) } else { None }
+    if let ChangeKind::Replace(tensor) = &change.effect { Some(tensor) } else { None }
 }
 
 fn is_in_own_head(base: &Checkpoint, entry: usize) -> bool {

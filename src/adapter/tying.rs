@@ -5,13 +5,13 @@
 
 use serde_json::Value as Json;
 
-use super::change::{Adjustment, Alteration};
+use super::change::{Adjustment, ChangeKind};
 use super::naming::saved_name;
 use crate::atlas::transformers::{Blueprint, Settings};
 use crate::checkpoint::Checkpoint;
+use crate::conversion::{self, Translator};
 use crate::description::{Basis, Description, GGUF_EMBEDDING, GGUF_HEAD, Loading, TIED, unwrapped};
 use crate::error::{Result, bail};
-use crate::family::{self, Translator};
 use crate::format::{Code, Entry, Problem};
 
 /// PEFT heeds `ensure_weight_tying` for an embedding of this name, and of no other.
@@ -68,7 +68,7 @@ fn untie_known(
         }
     }
     // PEFT saves the tied tensor itself under the one layer that it wraps, and loading that sets it for all.
-    let is_replacement = |change: &&Adjustment| matches!(change.effect, Alteration::Replace(_));
+    let is_replacement = |change: &&Adjustment| matches!(change.effect, ChangeKind::Replace(_));
     let replaced: Vec<(usize, &Adjustment)> =
         changes.iter().filter(is_replacement).filter_map(|change| Some((slot_of(change)?, change))).collect();
     let mut shared = Vec::new();
@@ -118,7 +118,7 @@ fn untie_gguf(view: &mut Checkpoint, changes: &[Adjustment]) -> Result<bool> {
     if !changes.iter().any(changes_either) {
         return Ok(false);
     }
-    if !family::gguf_may_have_head(view) {
+    if !conversion::gguf_may_have_head(view) {
         bail!("it changes the embedding and the head apart, and llama.cpp may have one tensor for both here");
     }
     let head = Entry { name: GGUF_HEAD.into(), ..embedding.clone() };

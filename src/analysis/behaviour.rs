@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::human::significant;
+use crate::display::human::significant;
 
 /// The predictions of a model B, held against those of a reference A.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]

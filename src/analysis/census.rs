@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::histogram::Histogram;
 use super::quantiles::rank_of;
 use crate::codec::{Element, Encoding, Number};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::tensor::{Stored, Tensor, fold};

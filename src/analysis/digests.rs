@@ -9,11 +9,11 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::dtype::DType;
 use crate::error::{About, Result};
 use crate::format::{Code, Format, Problem, safetensors};
-use crate::source::{Place, Source};
+use crate::source::{Locator, Source};
 use crate::tensor::Stored;
 
 /// Keys of a safetensors file whose value is the SHA-256 of all that follows its header.
@@ -24,14 +24,14 @@ const SHA1_DIGITS: usize = 40;
 const STEP: u64 = 4 << 20;
 
 /// The hashes that a model claims to have.
-pub struct Digests(Vec<Claim>);
+pub struct Digests(Vec<ExpectedDigest>);
 
-struct Claim {
+struct ExpectedDigest {
     source: Arc<Source>,
-    kind: Kind,
+    kind: DigestKind,
 }
 
-enum Kind {
+enum DigestKind {
     /// The cache names a large file by its SHA-256.
     LargeBlob(String),
     /// And a small one by its id in Git.
@@ -46,7 +46,7 @@ impl Digests {
         let mut claims = Vec::new();
         for path in checkpoint.inputs() {
             if let Some(kind) = blob_name(path).and_then(blob_kind) {
-                claims.push(Claim { source: Place::Local(path.into()).open()?.into(), kind });
+                claims.push(ExpectedDigest { source: Locator::Local(path.into()).open()?.into(), kind });
             }
         }
         let is_hash_key = |key: &str| DATA_HASH_KEYS.iter().any(|known| key.ends_with(known));
@@ -56,7 +56,7 @@ impl Digests {
             // The model's metadata is that of all files together, so each file is asked for its own.
             for file in &checkpoint.files {
                 if let Some(kind) = data_hashes(&file.source) {
-                    claims.push(Claim { source: file.source.clone(), kind });
+                    claims.push(ExpectedDigest { source: file.source.clone(), kind });
                 }
             }
         }
@@ -69,22 +69,23 @@ impl Digests {
     }
 
     pub fn mismatches(&self, control: &Control) -> Result<Vec<Problem>> {
-        let check = |claim: &Claim| control.attend(|| claim.mismatches(control)).about(&claim.source);
+        let check =
+            |claim: &ExpectedDigest| control.attend(|| claim.mismatches(control)).about(&claim.source);
         Ok(self.0.par_iter().map(check).collect::<Result<Vec<_>>>()?.concat())
     }
 }
 
-impl Claim {
+impl ExpectedDigest {
     fn mismatches(&self, control: &Control) -> Result<Vec<Problem>> {
         let file = self.source.to_string();
         let file = file.rsplit(['/', '\\']).next().unwrap_or_default();
         let (recorded, found) = match &self.kind {
-            Kind::LargeBlob(name) => (name, self.hash(Sha256::new(), 0, control)?),
-            Kind::GitBlob(name) => (
+            DigestKind::LargeBlob(name) => (name, self.hash(Sha256::new(), 0, control)?),
+            DigestKind::GitBlob(name) => (
                 name,
                 self.hash(Sha1::new_with_prefix(format!("blob {}\0", self.source.size())), 0, control)?,
             ),
-            Kind::Data(start, hashes) => {
+            DigestKind::Data(start, hashes) => {
                 let found = self.hash(Sha256::new(), *start, control)?;
                 let problem = |(key, _): &(&str, String)| {
                     let cause = "it is damaged, or a tool changed it and kept the key";
@@ -140,20 +141,20 @@ fn blob_name(path: &Path) -> Option<String> {
     None
 }
 
-fn blob_kind(name: String) -> Option<Kind> {
+fn blob_kind(name: String) -> Option<DigestKind> {
     match hexadecimal(&name)? {
-        hash if hash.len() == SHA256_DIGITS => Some(Kind::LargeBlob(hash)),
-        hash if hash.len() == SHA1_DIGITS => Some(Kind::GitBlob(hash)),
+        hash if hash.len() == SHA256_DIGITS => Some(DigestKind::LargeBlob(hash)),
+        hash if hash.len() == SHA1_DIGITS => Some(DigestKind::GitBlob(hash)),
         _ => None,
     }
 }
 
-fn data_hashes(source: &Source) -> Option<Kind> {
+fn data_hashes(source: &Source) -> Option<DigestKind> {
     let metadata = safetensors::read(source).ok()?.metadata;
     let recorded =
         |key| Some((key, hexadecimal(metadata.text(key)?).filter(|hash| hash.len() == SHA256_DIGITS)?));
     let hashes: Vec<_> = DATA_HASH_KEYS.into_iter().filter_map(recorded).collect();
-    (!hashes.is_empty()).then_some(Kind::Data(safetensors::data_start(source).ok()?, hashes))
+    (!hashes.is_empty()).then_some(DigestKind::Data(safetensors::data_start(source).ok()?, hashes))
 }
 
 fn hexadecimal(text: &str) -> Option<String> {

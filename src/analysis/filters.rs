@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::palette::{self, Raster, Rgb};
 use crate::error::Result;
-use crate::palette::{self, Raster, Rgb};
 use crate::shape;
 use crate::tensor::Tensor;
 
@@ -39,13 +39,13 @@ pub enum TileKind {
 
 /// The tiles in some rows and columns of a sheet that is `across` tiles wide.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Window {
+pub struct TileWindow {
     pub across: u64,
     pub rows: Range<u64>,
     pub columns: Range<u64>,
 }
 
-pub struct Tile {
+pub struct FilterTile {
     /// Its number among all tiles.
     pub index: u64,
     /// Row-major, and for colours one plane after another.
@@ -54,10 +54,10 @@ pub struct Tile {
     pub largest: f64,
 }
 
-pub struct Sheet {
+pub struct FilterSheet {
     kernels: Kernels,
-    window: Window,
-    pub tiles: Vec<Tile>,
+    window: TileWindow,
+    pub tiles: Vec<FilterTile>,
     pub largest: f64,
 }
 
@@ -110,17 +110,17 @@ impl Kernels {
         position / self.filter_len() * self.tiles_per_filter + position / self.area() % self.tiles_per_filter
     }
 
-    fn read(self, tensor: &Tensor, index: u64) -> Result<Tile> {
+    fn read(self, tensor: &Tensor, index: u64) -> Result<FilterTile> {
         let mut values = Vec::new();
         for plane in 0..self.planes() {
             let start = self.start_of(index) + plane * self.tiles_per_filter * self.area();
             values.extend(tensor.values::<f64>(start, self.area() as usize)?);
         }
         let magnitudes = values.iter().map(|value| value.abs()).filter(|value| value.is_finite());
-        Ok(Tile { index, largest: magnitudes.fold(0.0, f64::max), values })
+        Ok(FilterTile { index, largest: magnitudes.fold(0.0, f64::max), values })
     }
 
-    fn colour(self, tile: &Tile, y: u64, x: u64, limit: f64) -> Rgb {
+    fn colour(self, tile: &FilterTile, y: u64, x: u64, limit: f64) -> Rgb {
         let value = |at: u64| tile.values[at as usize];
         match self.kind {
             TileKind::Taps => palette::of_value(value(x * self.height + y), limit),
@@ -133,9 +133,9 @@ impl Kernels {
     }
 }
 
-impl Sheet {
+impl FilterSheet {
     /// Reads only the tiles in `window`.
-    pub fn read(tensor: &Tensor, kernels: Kernels, window: Window, control: &Control) -> Result<Self> {
+    pub fn read(tensor: &Tensor, kernels: Kernels, window: TileWindow, control: &Control) -> Result<Self> {
         let mut tiles = Vec::new();
         for row in window.rows.clone() {
             control.check()?;
@@ -155,7 +155,7 @@ impl Sheet {
 
     /// The picture of the sheet. Each tile has the full range of colours, unless they share one scale.
     pub fn paint(&self, zoom: usize, gap: usize, shares_scale: bool) -> Raster {
-        let Window { across, rows, columns } = &self.window;
+        let TileWindow { across, rows, columns } = &self.window;
         let (pitch_x, pitch_y) = Self::pitch(self.kernels, zoom, gap);
         let length = |tiles: &Range<u64>, pitch: usize| {
             ((tiles.end - tiles.start) as usize * pitch).saturating_sub(gap)

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::as_real;
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::vectorized;
 use crate::error::Result;
-use crate::simd::vectorized;
 use crate::tensor::{LEAF, RUN, Tensor, fold};
 
 /// The first position in `range` whose value passes `test`.

@@ -5,24 +5,25 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 use super::compare::Comparison;
-use super::groups::{By, GroupFigures, Grouping, PairValues, Split, by_group};
+use super::groups::{AxisSplit, GroupBy, GroupFigures, Grouping, PairValues, by_group};
 use super::layers::{LayerMap, Role};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::error::{About, Result};
 use crate::format::Entry;
-use crate::{human, shape};
+use crate::shape;
 
 /// It can be read while it is being filled.
 pub struct GroupMap {
-    pub by: By,
+    pub by: GroupBy,
     /// Never empty.
     pub sets: Vec<WeightSet>,
-    source: Source,
-    members: Vec<Member>,
+    source: MapSource,
+    members: Vec<GroupMember>,
 }
 
-enum Source {
+enum MapSource {
     Model(Arc<Checkpoint>),
     Comparison(Arc<Comparison>),
 }
@@ -35,11 +36,11 @@ pub struct WeightSet {
     /// For each of those layers, places in the list of members.
     members: Vec<Vec<usize>>,
     /// What its heads or experts are named after.
-    naming: Split,
+    naming: AxisSplit,
 }
 
 /// A tensor or a pair that has heads or experts, or that belongs to one expert.
-struct Member {
+struct GroupMember {
     item: usize,
     layer: u64,
     grouping: Grouping,
@@ -50,7 +51,7 @@ struct Member {
 
 /// One head or expert of one layer.
 #[derive(Clone, Copy)]
-pub struct Cell {
+pub struct GroupCell {
     /// The entry or pair that holds it; the first, where there are several.
     pub item: usize,
     /// Where it starts in that tensor.
@@ -71,26 +72,26 @@ impl WeightSet {
 
 impl GroupMap {
     /// `None` if the model has no heads or experts that are known. No value is read.
-    pub fn of_model(checkpoint: &Arc<Checkpoint>, layers: &LayerMap, by: By) -> Option<Self> {
+    pub fn of_model(checkpoint: &Arc<Checkpoint>, layers: &LayerMap, by: GroupBy) -> Option<Self> {
         let grouping = |entry: usize| {
             let grouping = Grouping::of(checkpoint, entry).filter(|_| checkpoint.is_readable(entry))?;
             Some((grouping, checkpoint.entries[entry].shape.clone()))
         };
-        Self::new(Source::Model(checkpoint.clone()), layers, by, grouping)
+        Self::new(MapSource::Model(checkpoint.clone()), layers, by, grouping)
     }
 
-    pub fn of_comparison(comparison: &Arc<Comparison>, layers: &LayerMap, by: By) -> Option<Self> {
+    pub fn of_comparison(comparison: &Arc<Comparison>, layers: &LayerMap, by: GroupBy) -> Option<Self> {
         let grouping = |pair: usize| {
             let values = PairValues::of(comparison, pair)?;
             Some((values.grouping, values.a.shape().into()))
         };
-        Self::new(Source::Comparison(comparison.clone()), layers, by, grouping)
+        Self::new(MapSource::Comparison(comparison.clone()), layers, by, grouping)
     }
 
     fn new(
-        source: Source,
+        source: MapSource,
         layers: &LayerMap,
-        by: By,
+        by: GroupBy,
         grouping: impl Fn(usize) -> Option<(Grouping, shape::Shape)>,
     ) -> Option<Self> {
         let mut map = Self { by, sets: Vec::new(), source, members: Vec::new() };
@@ -107,7 +108,7 @@ impl GroupMap {
         let stack_names = human::without_shared_ends(&stacks.iter().map(|stack| stack.0).collect::<Vec<_>>());
         for (stack_name, (_, roles)) in stack_names.iter().zip(&stacks) {
             let prefix = if stacks.len() > 1 { format!("{stack_name} ") } else { String::new() };
-            if by == By::Expert && roles.len() > 1 {
+            if by == GroupBy::Expert && roles.len() > 1 {
                 map.add_set(format!("{prefix}all"), roles.iter().flat_map(|role| role.1.clone()).collect());
             }
             let names =
@@ -135,12 +136,18 @@ impl GroupMap {
                 let (stride, least_rank) = match &grouping {
                     Grouping::Split(split) => (
                         split.size * shape::strides(&shape)[split.axis],
-                        2 + usize::from(split.by == By::Expert),
+                        2 + usize::from(split.by == GroupBy::Expert),
                     ),
                     Grouping::Expert(_) => (0, 2),
                 };
                 if grouping.by() == self.by && shape.len() >= least_rank {
-                    self.members.push(Member { item, layer, grouping, stride, figures: OnceLock::new() });
+                    self.members.push(GroupMember {
+                        item,
+                        layer,
+                        grouping,
+                        stride,
+                        figures: OnceLock::new(),
+                    });
                 }
             }
         }
@@ -152,25 +159,27 @@ impl GroupMap {
         let by_layer = members.chunk_by(|&a, &b| self.members[a].layer == self.members[b].layer);
         let naming = match &self.members[members[0]].grouping {
             Grouping::Split(split) => split.clone(),
-            Grouping::Expert(_) => Split { by: By::Expert, axis: 0, count: 0, size: 1, runs: Vec::new() },
+            Grouping::Expert(_) => {
+                AxisSplit { by: GroupBy::Expert, axis: 0, count: 0, size: 1, runs: Vec::new() }
+            }
         };
         let layers = by_layer.clone().map(|members| self.members[members[0]].layer).collect();
         self.sets.push(WeightSet { name, layers, members: by_layer.map(Into::into).collect(), naming });
     }
 
     pub fn is_comparison(&self) -> bool {
-        matches!(self.source, Source::Comparison(_))
+        matches!(self.source, MapSource::Comparison(_))
     }
 
     pub fn name_of(&self, item: usize) -> &str {
         match &self.source {
-            Source::Model(checkpoint) => &checkpoint.entries[item].name,
-            Source::Comparison(comparison) => comparison.pairs[item].name(),
+            MapSource::Model(checkpoint) => &checkpoint.entries[item].name,
+            MapSource::Comparison(comparison) => comparison.pairs[item].name(),
         }
     }
 
     /// The members that are not read yet, so that the first set fills first, and layer by layer.
-    fn unread(&self) -> Vec<&Member> {
+    fn unread(&self) -> Vec<&GroupMember> {
         let mut is_listed = vec![false; self.members.len()];
         let in_order = self.sets.iter().flat_map(|set| set.members.iter().flatten());
         let once_each = in_order.filter(|&&member| !std::mem::replace(&mut is_listed[member], true));
@@ -187,11 +196,11 @@ impl GroupMap {
             entries.map(|entry| entry.bytes).fold(0, u64::saturating_add)
         };
         match &self.source {
-            Source::Model(model) if is_counted(model) => {
+            MapSource::Model(model) if is_counted(model) => {
                 total(&mut unread.iter().map(|member| &model.entries[member.item]))
             }
-            Source::Model(_) => 0,
-            Source::Comparison(comparison) => {
+            MapSource::Model(_) => 0,
+            MapSource::Comparison(comparison) => {
                 let of_side = |side: usize| {
                     let sides =
                         unread.iter().filter_map(|member| comparison.pairs[member.item].sides[side].as_ref());
@@ -224,30 +233,33 @@ impl GroupMap {
         })
     }
 
-    fn read(&self, member: &Member, control: &Control) -> Result<Vec<GroupFigures>> {
+    fn read(&self, member: &GroupMember, control: &Control) -> Result<Vec<GroupFigures>> {
         match &self.source {
-            Source::Model(checkpoint) => {
+            MapSource::Model(checkpoint) => {
                 let tensor = checkpoint.tensor(member.item)?;
                 let figures = by_group(&tensor, None, &member.grouping, control);
                 tensor.verify().and(figures)
             }
-            Source::Comparison(comparison) => PairValues::of(comparison, member.item)
+            MapSource::Comparison(comparison) => PairValues::of(comparison, member.item)
                 .map_or(Ok(Vec::new()), |values| values.figures(control)),
         }
     }
 
     /// The cells of a set, by layer and then by head or expert.
-    pub fn cells(&self, set: usize) -> Vec<Vec<Option<Cell>>> {
+    pub fn cells(&self, set: usize) -> Vec<Vec<Option<GroupCell>>> {
         let of_layer = |members: &Vec<usize>| {
-            let mut cells: Vec<Option<Cell>> = Vec::new();
+            let mut cells: Vec<Option<GroupCell>> = Vec::new();
             for member in members.iter().map(|&member| &self.members[member]) {
                 let groups = member.grouping.groups();
                 cells.resize(cells.len().max(groups.end as usize), None);
                 for (place, group) in groups.enumerate() {
                     let own = member.figures.get().and_then(|figures| figures.get(place).copied());
-                    let first = Cell { item: member.item, position: group * member.stride, figures: own };
-                    let merged =
-                        |cell: Cell| Cell { figures: cell.figures.zip(own).map(|(a, b)| a.merge(b)), ..cell };
+                    let first =
+                        GroupCell { item: member.item, position: group * member.stride, figures: own };
+                    let merged = |cell: GroupCell| GroupCell {
+                        figures: cell.figures.zip(own).map(|(a, b)| a.merge(b)),
+                        ..cell
+                    };
                     cells[group as usize] = Some(cells[group as usize].map_or(first, merged));
                 }
             }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::compare::{Comparison, Pair, same_shape};
 use super::moments::moments;
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::{Axis, Description, Dimensions, Heads, Projection};
 use crate::error::Result;
 use crate::tensor::{Span, Tensor};
@@ -16,12 +16,12 @@ use crate::tensor::{Span, Tensor};
 const MOST_GROUPS: u64 = 1 << 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum By {
+pub enum GroupBy {
     Head,
     Expert,
 }
 
-impl By {
+impl GroupBy {
     pub fn noun(self) -> &'static str {
         match self {
             Self::Head => "head",
@@ -32,8 +32,8 @@ impl By {
 
 /// How one axis of a tensor divides into heads or experts, all of one size.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Split {
-    pub by: By,
+pub struct AxisSplit {
+    pub by: GroupBy,
     pub axis: usize,
     pub count: u64,
     /// How many indices of the axis each has.
@@ -42,7 +42,7 @@ pub struct Split {
     pub runs: Vec<(char, u64)>,
 }
 
-impl Split {
+impl AxisSplit {
     pub fn range(&self, group: u64) -> Range<u64> {
         group * self.size..(group + 1) * self.size
     }
@@ -96,7 +96,7 @@ fn fused_runs(count: u64, dimensions: &Dimensions) -> Vec<(char, u64)> {
 /// How a tensor belongs to heads or experts.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Grouping {
-    Split(Split),
+    Split(AxisSplit),
     /// All of it is a weight of the expert with this number.
     Expert(u64),
 }
@@ -109,10 +109,10 @@ impl Grouping {
             let len = shape
                 .get(axis)
                 .filter(|&&len| len > 0 && count <= MOST_GROUPS && len.is_multiple_of(count))?;
-            Some(Self::Split(Split { by, axis, count, size: len / count, runs }))
+            Some(Self::Split(AxisSplit { by, axis, count, size: len / count, runs }))
         };
         if let Some(axis) = facts.axis_of(Axis::Experts) {
-            return split(By::Expert, axis, *shape.get(axis)?, Vec::new());
+            return split(GroupBy::Expert, axis, *shape.get(axis)?, Vec::new());
         }
         if let Some(number) = facts.expert {
             return (number < MOST_GROUPS).then_some(Self::Expert(number));
@@ -120,7 +120,7 @@ impl Grouping {
         let Heads { axis, count } = facts.heads?;
         let is_fused = facts.projection == Some(Projection::Qkv);
         split(
-            By::Head,
+            GroupBy::Head,
             axis,
             count,
             if is_fused { fused_runs(count, &description.dimensions) } else { Vec::new() },
@@ -135,17 +135,17 @@ impl Grouping {
         sides.find_map(|(model, entry)| Self::of(model, entry))
     }
 
-    pub fn by(&self) -> By {
+    pub fn by(&self) -> GroupBy {
         match self {
             Self::Split(split) => split.by,
-            Self::Expert(_) => By::Expert,
+            Self::Expert(_) => GroupBy::Expert,
         }
     }
 
     /// The numbers of its heads or experts.
     pub fn groups(&self) -> Range<u64> {
         match *self {
-            Self::Split(Split { count, .. }) => 0..count,
+            Self::Split(AxisSplit { count, .. }) => 0..count,
             Self::Expert(number) => number..number.saturating_add(1),
         }
     }

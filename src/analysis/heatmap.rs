@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::as_real;
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::vectorized;
+use crate::display::palette::{self, Rgb};
 use crate::error::Result;
-use crate::palette::{self, Rgb};
-use crate::simd::vectorized;
 use crate::tensor::{LEAF, RUN, Run, Tensor, fold};
 
 /// How a cell sums up its elements. In each, one NaN or infinity decides the cell.
@@ -172,13 +172,13 @@ impl ColourScale {
 const EXTREME_CELLS: usize = 500;
 
 /// The cells of consecutive bands of rows, from the one numbered `first`, combined but not yet finished.
-struct Strip {
+struct CellStrip {
     first: usize,
     cells: Vec<f64>,
 }
 
 #[derive(Clone, Copy)]
-struct Grid {
+struct PoolingGrid {
     rows: Bands,
     columns: Bands,
     pooling: Pooling,
@@ -194,25 +194,25 @@ pub fn heatmap(
 ) -> Result<Heatmap> {
     let rows = Bands::new(matrix.shape()[0], height);
     let columns = Bands::new(matrix.shape()[1], width);
-    let grid = Grid { rows, columns, pooling };
+    let grid = PoolingGrid { rows, columns, pooling };
     let leaf = |range| grid.strip(matrix, range, control);
     let whole = fold(0..rows.len, (LEAF / columns.len).max(16), control, &leaf, &|a, b| grid.join(a, b))?;
     Ok(grid.finish(whole.cells))
 }
 
-impl Grid {
-    fn strip(self, matrix: &Tensor, range: Range<u64>, control: &Control) -> Result<Strip> {
+impl PoolingGrid {
+    fn strip(self, matrix: &Tensor, range: Range<u64>, control: &Control) -> Result<CellStrip> {
         let first = self.rows.containing(range.start);
         let last = self.rows.containing(range.end - 1);
         let mut cells = vec![0.0; (last + 1 - first) * self.columns.count];
         for (band, cells) in (first..).zip(cells.chunks_mut(self.columns.count)) {
             as_real!(matrix, pool_rows(self, matrix, self.rows.within(band, &range), cells, control))?;
         }
-        Ok(Strip { first, cells })
+        Ok(CellStrip { first, cells })
     }
 
     /// The two may share a band.
-    fn join(self, mut early: Strip, late: Strip) -> Strip {
+    fn join(self, mut early: CellStrip, late: CellStrip) -> CellStrip {
         let shared = &mut early.cells[(late.first - early.first) * self.columns.count..];
         let (again, new) = late.cells.split_at(shared.len());
         for (cell, &other) in shared.iter_mut().zip(again) {
@@ -255,7 +255,7 @@ fn typical_and_largest(cells: &[f64]) -> ((f64, f64), f64) {
 
 /// Combines `rows` down each column, which vectorizes, and only then across each band of columns.
 fn pool_rows<F: Element>(
-    Grid { columns, pooling, .. }: Grid,
+    PoolingGrid { columns, pooling, .. }: PoolingGrid,
     matrix: &Tensor,
     rows: Range<u64>,
     cells: &mut [f64],

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
+use crate::adapter;
 use crate::description::Place;
-use crate::{adapter, human};
+use crate::display::human;
 
 /// Layers that are numbered together, such as an encoder's. Tensors outside any layer make a stack with no
 /// layers.

@@ -6,10 +6,10 @@ use fearless_simd::prelude::*;
 use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut, RealField};
 
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::vectorized;
 use crate::error::Result;
 use crate::shape;
-use crate::simd::vectorized;
 use crate::tensor::{LEAF, RUN, Tensor, fold};
 
 /// From this many vectors on, a blocked matrix product beats a dot product for each. It is also the least size

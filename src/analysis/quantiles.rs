@@ -11,10 +11,10 @@ use fearless_simd::prelude::*;
 use super::as_real;
 use super::histogram::add_counts;
 use crate::codec::{Element, Number, Precision};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::{Lanes, Real, vectorized};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::simd::{Lanes, Real, vectorized};
 use crate::tensor::{LEAF, Run, Tensor};
 
 /// A window is cut into at most 2 to this power cells.
@@ -31,8 +31,10 @@ pub fn quantiles(tensor: &Tensor, finite: u64, shares: &[f64], control: &Control
     let tensor = tensor.unordered();
     let order = Order::of(&tensor);
     let mut sample = order.sample(&tensor)?;
-    let mut searches: Vec<Search> =
-        shares.iter().map(|&share| Search::new(rank_of(share, finite), finite, &mut sample, order)).collect();
+    let mut searches: Vec<QuantileSearch> = shares
+        .iter()
+        .map(|&share| QuantileSearch::new(rank_of(share, finite), finite, &mut sample, order))
+        .collect();
     for batch in searches.chunks_mut(BATCH) {
         settle(batch, &tensor, finite == tensor.len(), control)?;
     }
@@ -109,14 +111,14 @@ fn float_of(key: u64) -> f64 {
     f64::from_bits(if key & SIGN == 0 { !key } else { key ^ SIGN })
 }
 
-struct Search {
+struct QuantileSearch {
     rank: u64,
     /// Where the key of that rank is thought to be. Once it is found, only that key.
     window: RangeInclusive<u64>,
     is_found: bool,
 }
 
-impl Search {
+impl QuantileSearch {
     fn new(rank: u64, finite: u64, sample: &mut [u64], order: Order) -> Self {
         /// Standard errors on each side. Neighbours in a sample are alike, so it varies more than its size says.
         const MARGIN: f64 = 3.5;
@@ -155,10 +157,15 @@ impl Search {
     }
 }
 
-fn settle(searches: &mut [Search], tensor: &Tensor, is_all_finite: bool, control: &Control) -> Result<()> {
+fn settle(
+    searches: &mut [QuantileSearch],
+    tensor: &Tensor,
+    is_all_finite: bool,
+    control: &Control,
+) -> Result<()> {
     let order = Order::of(tensor);
     for _ in 0..=MOST_PASSES {
-        let open: Vec<&mut Search> = searches.iter_mut().filter(|search| !search.is_found).collect();
+        let open: Vec<&mut QuantileSearch> = searches.iter_mut().filter(|search| !search.is_found).collect();
         if open.is_empty() {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::compare::{Comparison, same_shape};
 use super::spectrum::{EnergyByRank, Matrix, in_batches, shape_as_matrix};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{Error, Result};
 use crate::tensor::Tensor;
 
@@ -12,7 +12,7 @@ use crate::tensor::Tensor;
 pub const RANKS: [usize; 5] = [4, 8, 16, 32, 64];
 
 /// What is known of the change in one matrix.
-pub enum Change {
+pub enum MatrixChange {
     None,
     Found { energy: EnergyByRank, norm: f64 },
     Unreadable(Error),
@@ -23,7 +23,7 @@ pub struct RankMap {
     comparison: Arc<Comparison>,
     /// Each pair of matrices, with its difference.
     matrices: Vec<(usize, Tensor)>,
-    changes: Vec<OnceLock<Change>>,
+    changes: Vec<OnceLock<MatrixChange>>,
 }
 
 impl RankMap {
@@ -53,7 +53,7 @@ impl RankMap {
         self.matrices[matrix].0
     }
 
-    pub fn change(&self, matrix: usize) -> Option<&Change> {
+    pub fn change(&self, matrix: usize) -> Option<&MatrixChange> {
         self.changes[matrix].get()
     }
 
@@ -61,7 +61,7 @@ impl RankMap {
     pub fn overall(&self, rank: usize) -> Option<f64> {
         let (mut kept, mut all) = (0.0, 0.0);
         for change in self.changes.iter().filter_map(OnceLock::get) {
-            if let Change::Found { energy, norm } = change {
+            if let MatrixChange::Found { energy, norm } = change {
                 kept += energy.at(rank) * norm * norm;
                 all += norm * norm;
             }
@@ -72,8 +72,8 @@ impl RankMap {
     pub fn run(&self, control: &Control) -> Result<()> {
         let slots: Vec<_> = self.matrices.iter().map(|(_, tensor)| tensor).zip(&self.changes).collect();
         control.expect(slots.iter().map(|(tensor, _)| tensor.bytes()).fold(0, u64::saturating_add));
-        let fill = |&(tensor, slot): &(&Tensor, &OnceLock<Change>)| {
-            let change = change_in(tensor, control).unwrap_or_else(Change::Unreadable);
+        let fill = |&(tensor, slot): &(&Tensor, &OnceLock<MatrixChange>)| {
+            let change = change_in(tensor, control).unwrap_or_else(MatrixChange::Unreadable);
             control.check()?;
             slot.get_or_init(|| change);
             control.advance(tensor.bytes());
@@ -84,9 +84,9 @@ impl RankMap {
     }
 }
 
-fn change_in(difference: &Tensor, control: &Control) -> Result<Change> {
-    let Some(matrix) = Matrix::of(difference, control)? else { return Ok(Change::None) };
-    Ok(Change::Found {
+fn change_in(difference: &Tensor, control: &Control) -> Result<MatrixChange> {
+    let Some(matrix) = Matrix::of(difference, control)? else { return Ok(MatrixChange::None) };
+    Ok(MatrixChange::Found {
         energy: matrix.approximate(RANKS[RANKS.len() - 1], control)?.energy,
         norm: matrix.norm,
     })

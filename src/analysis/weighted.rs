@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::as_real;
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::vectorized;
 use crate::error::Result;
 use crate::importance::Importance;
-use crate::simd::vectorized;
 use crate::tensor::{LEAF, Run, Tensor};
 
 /// Sums over the pairs in which both values are finite, with each term times its importance.

@@ -2,7 +2,7 @@
 
 use crate::checkpoint::Checkpoint;
 use crate::description::LayerCache;
-use crate::human;
+use crate::display::human;
 use crate::output::mix::{Recipe, Sizer};
 
 /// The lengths of context that are shown, as far as the model reaches.
@@ -61,7 +61,7 @@ pub(super) fn cache_text(layers: &[LayerCache]) -> String {
 
 /// Whether a model fits in some memory.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Fit {
+pub enum MemoryFit {
     No,
     /// Its weights do, and it has no cache or none that is known.
     Weights,
@@ -69,7 +69,7 @@ pub enum Fit {
     Tokens(u64),
 }
 
-impl Fit {
+impl MemoryFit {
     /// `cache` gives the bytes for a length of context, and must not shrink as that grows.
     pub(super) fn of(weights: u64, memory: u64, cache: impl Fn(u64) -> Option<u64>) -> Self {
         let fits = |context: u64| weights.saturating_add(cache(context).unwrap_or(0)) <= memory;

@@ -7,14 +7,14 @@ mod tensors;
 pub use parts::{Part, outline, unfolded};
 pub use tensors::{PartKind, Size, ranks};
 
-use memory::{Fit, Weights};
+use memory::{MemoryFit, Weights};
 use tensors::Tensors;
 
 use crate::checkpoint::Checkpoint;
 use crate::description::{Description, LayerCache};
-use crate::human;
+use crate::display::human;
 
-pub struct Summary {
+pub struct ModelSummary {
     pub name: String,
     pub architecture: Option<String>,
     /// Parameters as transformers counts them: a tied weight once, and no buffer.
@@ -35,7 +35,7 @@ pub fn parts_of_group(checkpoint: &Checkpoint, entries: &[usize], shared: usize)
     parts::parts_of(&Tensors::of(checkpoint), entries, shared)
 }
 
-impl Summary {
+impl ModelSummary {
     pub fn of(checkpoint: &Checkpoint) -> Self {
         let description = Description::of(checkpoint);
         let cache = description.cache(checkpoint);
@@ -104,8 +104,8 @@ impl Summary {
         shown
     }
 
-    pub fn fit(&self, weights: u64, memory: u64) -> Fit {
-        Fit::of(weights, memory, |context| self.cache_bytes(context).filter(|_| self.has_cache()))
+    pub fn fit(&self, weights: u64, memory: u64) -> MemoryFit {
+        MemoryFit::of(weights, memory, |context| self.cache_bytes(context).filter(|_| self.has_cache()))
     }
 
     /// The words before a size of memory, above what fits in it.

@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
 use super::tensors::{PartKind, Size, Tensors};
-use crate::{adapter, human};
+use crate::adapter;
+use crate::display::human;
 
 /// What lies deeper in a name is one part.
 const DEEPEST: usize = 16;
@@ -56,7 +57,7 @@ impl Part {
 
 /// A tensor, and the rest of its name below the part at hand.
 #[derive(Clone, Copy)]
-struct Member<'a> {
+struct PartMember<'a> {
     entry: usize,
     rest: &'a str,
 }
@@ -64,7 +65,7 @@ struct Member<'a> {
 /// Members whose names go on with the same word.
 struct Branch<'a> {
     word: &'a str,
-    members: Vec<Member<'a>>,
+    members: Vec<PartMember<'a>>,
 }
 
 struct Builder<'a> {
@@ -79,7 +80,7 @@ pub(super) fn parts_of(tensors: &Tensors, entries: &[usize], skipped: usize) -> 
     let members = entries
         .iter()
         .zip(&names)
-        .map(|(&entry, name)| Member { entry, rest: name.get(skipped..).unwrap_or("") });
+        .map(|(&entry, name)| PartMember { entry, rest: name.get(skipped..).unwrap_or("") });
     let prefix = names.first().and_then(|name| name.get(..skipped.saturating_sub(1))).unwrap_or("");
     let mut parts = Builder { tensors, made: 0 }.parts(members.collect(), prefix, 0);
     while let Some(place) = parts.iter().position(|part| is_wrapper(part, entries.len())) {
@@ -113,7 +114,7 @@ fn joined(start: &str, word: &str) -> String {
 }
 
 /// In the order in which their words first come.
-fn branches<'a>(members: &[Member<'a>]) -> Vec<Branch<'a>> {
+fn branches<'a>(members: &[PartMember<'a>]) -> Vec<Branch<'a>> {
     let mut branches: Vec<Branch> = Vec::new();
     let mut places: HashMap<&str, usize> = HashMap::default();
     for member in members {
@@ -122,13 +123,13 @@ fn branches<'a>(members: &[Member<'a>]) -> Vec<Branch<'a>> {
         if place == branches.len() {
             branches.push(Branch { word, members: Vec::new() });
         }
-        branches[place].members.push(Member { rest, ..*member });
+        branches[place].members.push(PartMember { rest, ..*member });
     }
     branches
 }
 
 /// Whether `members` are the tensors of one module, such as a weight and its bias.
-fn is_module(members: &[Member]) -> bool {
+fn is_module(members: &[PartMember]) -> bool {
     let are_last_words = members.iter().all(|member| !member.rest.contains(['.', '/']));
     members.iter().all(|member| member.rest.is_empty())
         || are_last_words && members.iter().any(|member| member.rest == "weight")
@@ -136,7 +137,7 @@ fn is_module(members: &[Member]) -> bool {
 
 impl Builder<'_> {
     /// The parts right below the part called `name`.
-    fn parts(&mut self, members: Vec<Member>, name: &str, depth: usize) -> Vec<Part> {
+    fn parts(&mut self, members: Vec<PartMember>, name: &str, depth: usize) -> Vec<Part> {
         let mut parts = Vec::new();
         for (numbers, Branch { word, members }) in self.with_repeats_merged(branches(&members)) {
             let part = match numbers.len() {
@@ -151,7 +152,7 @@ impl Builder<'_> {
     /// One part, or its own parts under longer labels where it would only be a word before them.
     fn part(
         &mut self,
-        members: Vec<Member>,
+        members: Vec<PartMember>,
         name: String,
         label: String,
         repeats: u64,
@@ -268,7 +269,7 @@ impl Builder<'_> {
 
     /// The same for branches with the same names below them, in any order.
     fn signature(&self, branch: &Branch, with_shapes: bool) -> u64 {
-        let of_member = |member: &Member| {
+        let of_member = |member: &PartMember| {
             FixedState::default()
                 .hash_one((member.rest, with_shapes.then(|| self.tensors.shape(member.entry))))
         };

@@ -1,8 +1,8 @@
 //! What the summary needs to know of each tensor, from the model's description.
 
 use crate::checkpoint::Checkpoint;
-use crate::description::{Axis, Block, Description, Kind, Projection, TensorFacts};
-use crate::human;
+use crate::description::{Axis, Description, LayerKind, Projection, Sublayer, TensorFacts};
+use crate::display::human;
 
 /// What a weight is for, as far as colours and subtotals tell weights apart.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -110,12 +110,12 @@ impl<'a> Tensors<'a> {
     pub fn kind(&self, entry: usize) -> PartKind {
         let facts = self.facts(entry);
         match (facts.block, facts.kind) {
-            (Some(Block::Attention | Block::CrossAttention), _) => PartKind::Attention,
-            (Some(Block::Mixer), _) => PartKind::Recurrent,
-            (Some(Block::Experts), _) => PartKind::Experts,
-            (_, Kind::Convolution) => PartKind::Convolution,
-            (Some(Block::Mlp), _) => PartKind::FeedForward,
-            _ if facts.kind == Kind::Embedding || facts.is_head() => PartKind::Embedding,
+            (Some(Sublayer::Attention | Sublayer::CrossAttention), _) => PartKind::Attention,
+            (Some(Sublayer::Mixer), _) => PartKind::Recurrent,
+            (Some(Sublayer::Experts), _) => PartKind::Experts,
+            (_, LayerKind::Convolution) => PartKind::Convolution,
+            (Some(Sublayer::Mlp), _) => PartKind::FeedForward,
+            _ if facts.kind == LayerKind::Embedding || facts.is_head() => PartKind::Embedding,
             _ => PartKind::Other,
         }
     }
@@ -147,7 +147,7 @@ impl<'a> Tensors<'a> {
     fn is_routed(&self, entry: usize) -> bool {
         let facts = self.facts(entry);
         facts.expert.is_some()
-            || facts.block == Some(Block::Experts) && facts.axis_of(Axis::Experts).is_some()
+            || facts.block == Some(Sublayer::Experts) && facts.axis_of(Axis::Experts).is_some()
     }
 
     /// A few words on the shape of the part that `entries` make up.

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use crate::description::Place;
+use crate::display::human;
 use crate::format::{Code, Problem};
-use crate::human;
 
 /// Leads from the fault of one tensor to the names of the others that have it.
 const LIKEWISE: &str = ". Likewise ";

@@ -4,8 +4,8 @@
 use super::findings::unloadable;
 use crate::checkpoint::{Checkpoint, packing_settings};
 use crate::description::{Description, Loading};
+use crate::display::human;
 use crate::format::{Entry, Problem};
-use crate::human;
 
 pub(super) fn problems(checkpoint: &Checkpoint, description: &Description) -> Vec<Problem> {
     let mut messages: Vec<String> =

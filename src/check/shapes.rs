@@ -1,9 +1,9 @@
 //! The shape that a tensor of a file must have for the loader to make its slot of it.
 
-use crate::atlas::transformers::{Lengths, Step};
+use crate::atlas::transformers::{Lengths, LoaderStep};
 use crate::description::Loading;
+use crate::display::human;
 use crate::format::Entry;
-use crate::human;
 
 /// Undoes the loader's steps on the shape of the slot. Returns `None` if that shape or a step is not known.
 pub(super) fn wanted_shape(loading: &Loading, index: usize, entry: &Entry) -> Option<Lengths> {
@@ -15,26 +15,26 @@ pub(super) fn wanted_shape(loading: &Loading, index: usize, entry: &Entry) -> Op
         .collect::<Option<_>>()?;
     let mut wanted = Lengths::clone(shapes.first()?);
     let Some(fusion) = placement.fusion else { return Some(wanted) };
-    let is_stacked = fusion.steps.contains(&Step::Stack);
+    let is_stacked = fusion.steps.contains(&LoaderStep::Stack);
     for step in fusion.steps.iter().rev() {
         let rank = wanted.len() as i64;
         let place = |axis: i64| (-rank..rank).contains(&axis).then(|| axis.rem_euclid(rank) as usize);
         match *step {
-            Step::Stack => _ = wanted.remove(place(0)?),
+            LoaderStep::Stack => _ = wanted.remove(place(0)?),
             // The gate and the up projection of an expert are halves. Other parts may be of any size.
-            Step::Concatenate { axis } => {
+            LoaderStep::Concatenate { axis } => {
                 let length = &mut wanted[place(axis)?];
                 *length = length.filter(|_| is_stacked).map(|whole| whole / fusion.sources as u64);
             }
-            Step::Chunk { axis } => {
+            LoaderStep::Chunk { axis } => {
                 let axis = place(axis)?;
                 wanted[axis] =
                     shapes.iter().try_fold(0u64, |sum, shape| sum.checked_add((*shape.get(axis)?)?));
             }
-            Step::Transpose { if_needed: true, .. } if fits(&entry.shape, &wanted) => {}
-            Step::Transpose { axes: [first, second], .. } => wanted.swap(place(first)?, place(second)?),
-            Step::Permute => {}
-            Step::Other => return None,
+            LoaderStep::Transpose { if_needed: true, .. } if fits(&entry.shape, &wanted) => {}
+            LoaderStep::Transpose { axes: [first, second], .. } => wanted.swap(place(first)?, place(second)?),
+            LoaderStep::Permute => {}
+            LoaderStep::Other => return None,
         }
     }
     Some(wanted)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::findings::{by_role, layer_problems, mismatch};
 use crate::checkpoint::Checkpoint;
-use crate::description::{Description, Kind, Place};
+use crate::description::{Description, LayerKind, Place};
 use crate::format::{Problem, Severity, quotable};
 
 /// What compiling, sharding and recomputing put anywhere in a name.
@@ -161,7 +161,8 @@ fn embedding_problems(checkpoint: &Checkpoint, description: &Description) -> Vec
             .push(mismatch(format!("it has {rows} rows, but `vocab_size` is {tokens}")).of(&embedding.name));
     }
     // Some embeddings are narrower than the model, so it takes a norm to agree.
-    let norm_agrees = outside().any(|(entry, facts)| facts.kind == Kind::Norm && entry.elements() == columns);
+    let norm_agrees =
+        outside().any(|(entry, facts)| facts.kind == LayerKind::Norm && entry.elements() == columns);
     if let Some(width) = config["hidden_size"].as_u64().filter(|&width| width != columns && norm_agrees) {
         problems.push(
             mismatch(format!("it has {columns} columns, but the settings give a width of {width}"))

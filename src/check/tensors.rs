@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::findings::{Findings, by_role, layer_problems, mismatch, unloadable};
 use super::shapes;
-use crate::atlas::transformers::{Slot, Step};
+use crate::atlas::transformers::{LoaderStep, Slot};
 use crate::checkpoint::{Checkpoint, packing_settings};
-use crate::description::{Axis, Description, Kind, Loading, Place};
+use crate::description::{Axis, Description, LayerKind, Loading, Place};
+use crate::display::human;
 use crate::format::{Problem, listed_under, quotable};
-use crate::human;
 use crate::shape::Shape;
 
 struct Inspection<'a> {
@@ -158,7 +158,7 @@ impl Inspection<'_> {
                 }
                 _ => own.name.clone(),
             };
-            let is_untied_head = own.kind() == Kind::Linear && own.axis(0) == Some(Axis::Tokens);
+            let is_untied_head = own.kind() == LayerKind::Linear && own.axis(0) == Some(Axis::Tokens);
             let cause = if is_untied_head {
                 "the configuration says that the head is not tied"
             } else {
@@ -180,8 +180,8 @@ impl Inspection<'_> {
             if let (true, [.., rows, columns]) = (facts.is_packed_transposed, &mut shape[..]) {
                 std::mem::swap(rows, columns);
             }
-            let fault =
-                shapes::fault(&shape, &wanted).filter(|_| !(is_of_mlx && facts.kind == Kind::Convolution));
+            let fault = shapes::fault(&shape, &wanted)
+                .filter(|_| !(is_of_mlx && facts.kind == LayerKind::Convolution));
             faults.extend(
                 fault.or_else(|| self.second_name(index)).map(|fault| (entry.name.to_string(), fault)),
             );
@@ -204,7 +204,7 @@ impl Inspection<'_> {
             else {
                 continue;
             };
-            if fusion.steps.contains(&Step::Other) {
+            if fusion.steps.contains(&LoaderStep::Other) {
                 continue;
             }
             for source in 0..fusion.sources {
@@ -218,7 +218,7 @@ impl Inspection<'_> {
                         fusion.sources
                     );
                     faults.push((slot.name.clone(), fault));
-                } else if fusion.steps.contains(&Step::Stack) {
+                } else if fusion.steps.contains(&LoaderStep::Stack) {
                     faults.extend(self.expert_fault(slot, &own));
                 }
             }

@@ -6,8 +6,8 @@ use super::findings::mismatch;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{TokenKind, key};
 use crate::description::Description;
+use crate::display::human;
 use crate::format::{Metadata, Problem};
-use crate::human;
 
 /// Some tokenizers have it even for the models that take no images.
 const SPARE_TOKEN: &str = "<image_soft_token>";

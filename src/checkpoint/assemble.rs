@@ -6,17 +6,18 @@ use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
-use super::distributed::{self, Layout, megatron};
+use super::distributed::{self, RankLayout, megatron};
 use super::edit::interrupted;
 use super::locate::{FileSet, locate};
-use super::parts::{self, Part};
+use super::parts::{self, ModelFile};
 use super::{Checkpoint, File, Options, Origin, completeness, demo, imatrix, origin, packed};
+use crate::display::human;
 use crate::error::{About, Result, bail, failure};
 use crate::format::index::Index;
 use crate::format::text::Expected;
 use crate::format::{Code, Format, Header, Problem, quotable};
-use crate::source::Place;
-use crate::{human, limits};
+use crate::limits;
+use crate::source::Locator;
 
 impl Checkpoint {
     /// Opens the model at a path or URL. Only headers are read.
@@ -81,7 +82,7 @@ impl Checkpoint {
         let is_raw = self.options().raw;
         match set.distributed {
             // A `.distcp` file means nothing by itself.
-            Some(layout) if layout == Layout::Dcp || is_from_folder || !is_raw => {
+            Some(layout) if layout == RankLayout::Dcp || is_from_folder || !is_raw => {
                 return self.add_distributed(&set, layout);
             }
             Some(_) => set.files.retain(|(_, source)| source.is_some()),
@@ -127,7 +128,7 @@ impl Checkpoint {
     }
 
     /// That of the first file that could be read.
-    fn common_format(&self, parts: &[Result<Part>]) -> Result<Format> {
+    fn common_format(&self, parts: &[Result<ModelFile>]) -> Result<Format> {
         if let Some(part) = parts.iter().flatten().next() {
             return Ok(part.format);
         }
@@ -146,7 +147,7 @@ impl Checkpoint {
     fn add_parts(
         &mut self,
         set: &FileSet,
-        parts: Vec<Result<Part>>,
+        parts: Vec<Result<ModelFile>>,
         format: Format,
         is_collection: bool,
     ) -> Result<()> {
@@ -181,7 +182,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    fn add_part(&mut self, name: String, Part { source, mut header, format }: Part) -> Result<()> {
+    fn add_part(&mut self, name: String, ModelFile { source, mut header, format }: ModelFile) -> Result<()> {
         if (self.entries.len() + header.entries.len()) as u64 > limits::TENSORS {
             let limit = human::grouped(limits::TENSORS);
             bail!("{}: it has more than the limit of {limit} tensors", self.address().display());
@@ -236,19 +237,19 @@ impl Checkpoint {
 }
 
 /// Where `address` leads, the files there, and any doubt that they are the ones that were asked for.
-fn find(address: &OsStr) -> Result<(Place, Vec<FileSet>, Option<String>)> {
+fn find(address: &OsStr) -> Result<(Locator, Vec<FileSet>, Option<String>)> {
     if let Some(source) = demo::source(address) {
-        let place = Place::Local(address.into());
+        let place = Locator::Local(address.into());
         let set = FileSet::new(place.parent(), Vec::new()).including(&place.name(), source.into());
         return Ok((place, vec![set], None));
     }
-    let (place, doubt) = Place::resolve(address)?;
+    let (place, doubt) = Locator::resolve(address)?;
     let sets = locate(&place)?;
     Ok((place, sets, doubt))
 }
 
 /// The files of all ranks, if one of `parts` turns out to be a rank's share of a model.
-fn as_share_of_ranks(set: &FileSet, parts: &[Result<Part>]) -> Result<Option<FileSet>> {
+fn as_share_of_ranks(set: &FileSet, parts: &[Result<ModelFile>]) -> Result<Option<FileSet>> {
     for ((name, _), part) in set.files.iter().zip(parts) {
         let Ok(part) = part else { continue };
         megatron::refuse_file(&set.folder, name, &part.header.metadata).about(&part.source)?;
@@ -260,7 +261,7 @@ fn as_share_of_ranks(set: &FileSet, parts: &[Result<Part>]) -> Result<Option<Fil
 }
 
 /// Forgets the supposed shards of the file that was named, if that turns out to need none.
-fn keep_only_a_whole_model(set: &mut FileSet, parts: &mut Vec<Result<Part>>) {
+fn keep_only_a_whole_model(set: &mut FileSet, parts: &mut Vec<Result<ModelFile>>) {
     let Some(named) = set.files.iter().position(|(_, source)| source.is_some()) else { return };
     if set.index.is_none() && parts[named].as_ref().is_ok_and(|part| part.stands_alone(&set.files[named].0)) {
         *parts = vec![parts.swap_remove(named)];
@@ -268,7 +269,7 @@ fn keep_only_a_whole_model(set: &mut FileSet, parts: &mut Vec<Result<Part>>) {
     }
 }
 
-fn in_format(part: Part, format: Format) -> Result<Part> {
+fn in_format(part: ModelFile, format: Format) -> Result<ModelFile> {
     if part.format != format {
         bail!("{}: it is {}, unlike the other shards", part.source, part.format.label());
     }
@@ -276,7 +277,7 @@ fn in_format(part: Part, format: Format) -> Result<Part> {
 }
 
 /// An npy file has no name for its array, so the index gives it one.
-fn name_arrays_by_index(set: &FileSet, index: &Index, parts: &mut [Result<Part>]) {
+fn name_arrays_by_index(set: &FileSet, index: &Index, parts: &mut [Result<ModelFile>]) {
     let mut names: HashMap<&str, &str> = HashMap::default();
     for (name, file) in &index.weight_map {
         let first = names.entry(file).or_insert(name);

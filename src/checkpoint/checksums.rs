@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::counted;
 use crate::error::{About, Result};
 use crate::format::{self, BoxContent, Code, Entry, Problem, TensorBox, listed_under};
-use crate::human::counted;
 use crate::source::Source;
 
 impl Checkpoint {

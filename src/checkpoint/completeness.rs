@@ -3,10 +3,10 @@
 use foldhash::HashSet;
 
 use super::Checkpoint;
+use crate::display::human::{self, counted};
 use crate::error::Error;
 use crate::format::index::Index;
 use crate::format::{Code, Entry, Problem, gguf, listed_under, quotable};
-use crate::human::{self, counted};
 
 /// `lost` is the number of tensors that an index places in the file.
 pub(super) fn missing_file(name: &str, cause: &Error, lost: Option<usize>) -> Problem {

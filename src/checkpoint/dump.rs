@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Checkpoint, File};
-use crate::codec::{self, Element, Encoding, Misfits, Number, Overflow, Precision};
-use crate::control::Control;
+use crate::codec::{self, Element, Encoding, Number, Overflow, Precision, Unrepresentable};
+use crate::compute::control::Control;
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
 use crate::format::text::{self, Expected};
@@ -122,7 +122,7 @@ impl Rounded {
         Encoding { dtype: self.dtype, big_endian: false, spread: self.dtype.is_sub_byte() }
     }
 
-    fn encode(&self, values: &[Number]) -> (Vec<u8>, Misfits) {
+    fn encode(&self, values: &[Number]) -> (Vec<u8>, Unrepresentable) {
         let encoding = self.encoding();
         let mut bytes = vec![0; encoding.bytes_for(values.len() as u64) as usize];
         let misfits = codec::encode(encoding, values, Overflow::Saturate, &mut bytes);
@@ -132,7 +132,7 @@ impl Rounded {
     fn holds(&self, values: &[Number]) -> bool {
         let loses_fraction =
             self.dtype.is_integral() && values.iter().any(|value| value.to_f64().fract() != 0.0);
-        !loses_fraction && self.encode(values).1 == Misfits::default()
+        !loses_fraction && self.encode(values).1 == Unrepresentable::default()
     }
 
     fn read_as<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::{Checkpoint, File};
+use crate::display::human;
 use crate::error::{Error, Result};
 use crate::format::onnx::ExternalData;
 use crate::format::{Code, Problem, listed_under, quotable};
-use crate::human;
-use crate::source::Place;
+use crate::source::Locator;
 
 impl Checkpoint {
     /// `model` is the name of the model's file in `folder`, and `first_entry` the position of its first entry.
     pub(super) fn add_external_data(
         &mut self,
-        folder: &Place,
+        folder: &Locator,
         model: &str,
         first_entry: usize,
         external: Vec<ExternalData>,

@@ -6,10 +6,10 @@ use foldhash::HashSet;
 
 use super::folder::{file_names, files_of, indexes_of, is_usual_pytorch_name, subfolders};
 use super::locate::{self, FileSet};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::Result;
 use crate::format::{Content, Format, is_optimizer_state, sniff};
-use crate::source::{Child, Place};
+use crate::source::{Child, Locator};
 
 /// Deep enough for a variant of a stage in a snapshot in the hub's cache. It also ends a loop of links.
 const DEEPEST: usize = 4;
@@ -19,7 +19,7 @@ const FORMATS: [Format; 5] =
 
 /// An address for each model at `address`, and for each optimizer's state. A file, or a folder with nothing to add to its one model, gives itself.
 pub fn all_models(address: &OsStr) -> Result<Vec<OsString>> {
-    let (place, _) = Place::resolve(address)?;
+    let (place, _) = Locator::resolve(address)?;
     let mut inventory = Inventory::default();
     if place.is_folder() {
         inventory.add_folder(&place, 0)?;
@@ -39,7 +39,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    fn add_folder(&mut self, folder: &Place, depth: usize) -> Result<()> {
+    fn add_folder(&mut self, folder: &Locator, depth: usize) -> Result<()> {
         Control::current().check()?;
         let children = folder.children().unwrap_or_default();
         self.models_in_folder(folder, &children)?;
@@ -57,7 +57,7 @@ impl Inventory {
     }
 
     /// The addresses of the models among `children` of `folder`, but for parts of a model that was found before.
-    pub fn models_in_folder(&mut self, folder: &Place, children: &[Child]) -> Result<&[OsString]> {
+    pub fn models_in_folder(&mut self, folder: &Locator, children: &[Child]) -> Result<&[OsString]> {
         let known = self.models.len();
         // A pipeline counts as one model.
         let is_pipeline = !locate::pipeline_stages(folder, children).is_empty();
@@ -69,7 +69,7 @@ impl Inventory {
     }
 
     /// Adds the model of each of the files `names`, unless it is part of one that was found before.
-    fn add_files<'a>(&mut self, folder: &Place, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    fn add_files<'a>(&mut self, folder: &Locator, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
         for name in names {
             let file = folder.join(name)?;
             if !self.covered.contains(&file.to_string()) {
@@ -80,9 +80,9 @@ impl Inventory {
         Ok(())
     }
 
-    fn add(&mut self, place: &Place, sets: &[FileSet]) {
+    fn add(&mut self, place: &Locator, sets: &[FileSet]) {
         self.models.push(match place {
-            Place::Local(path) => path.into(),
+            Locator::Local(path) => path.into(),
             remote => remote.to_string().into(),
         });
         for set in sets {
@@ -94,7 +94,7 @@ impl Inventory {
 }
 
 /// Indexes come first, so that their shards are known when those come up.
-fn candidates<'a>(folder: &Place, children: &'a [Child]) -> Vec<&'a str> {
+fn candidates<'a>(folder: &Locator, children: &'a [Child]) -> Vec<&'a str> {
     let indexes = FORMATS.into_iter().flat_map(|format| indexes_of(children, format));
     let files = FORMATS.into_iter().flat_map(|format| files_of(children, format));
     let may_be_model = |name: &&str| !is_pipe(folder, name) && !is_foreign_binary(folder, name);
@@ -104,12 +104,12 @@ fn candidates<'a>(folder: &Place, children: &'a [Child]) -> Vec<&'a str> {
 }
 
 /// Whether it is a pipe or a device, which reading could wait on for ever.
-fn is_pipe(folder: &Place, name: &str) -> bool {
-    matches!(folder, Place::Local(path) if path.join(name).metadata().is_ok_and(|found| !found.is_file()))
+fn is_pipe(folder: &Locator, name: &str) -> bool {
+    matches!(folder, Locator::Local(path) if path.join(name).metadata().is_ok_and(|found| !found.is_file()))
 }
 
 /// Whether this is a `.bin` of some other program.
-fn is_foreign_binary(folder: &Place, name: &str) -> bool {
+fn is_foreign_binary(folder: &Locator, name: &str) -> bool {
     if !name.to_lowercase().ends_with(".bin") || is_usual_pytorch_name(name) {
         return false;
     }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::distributed::{self, Layout, megatron};
+use super::distributed::{self, RankLayout, megatron};
 use super::folder::{file_names, files_of, indexes_of, is_pipeline, models_in, subfolders};
 use super::parts;
 use super::shards::ShardSet;
+use crate::display::human;
 use crate::error::{About, Error, Result, bail};
 use crate::format::index::Index;
 use crate::format::{Code, Content, Format, Problem, is_training_state, sniff, unsupported};
-use crate::human;
-use crate::source::{Child, Place, Source};
+use crate::source::{Child, Locator, Source};
 
 /// What is tried in a folder that cannot be listed, in the order of transformers.
 const USUAL_NAMES: [&str; 5] = [
@@ -25,19 +25,19 @@ const USUAL_NAMES: [&str; 5] = [
 
 /// The files of one model, or of one stage of a diffusers pipeline.
 pub(super) struct FileSet {
-    pub folder: Place,
+    pub folder: Locator,
     /// The subfolder of a pipeline stage.
     pub stage: Option<String>,
     /// Each with its source, if that is open already.
     pub files: Vec<(String, Option<Arc<Source>>)>,
     pub index: Option<(Arc<Source>, Index)>,
     /// How ranks saved the files, if they did.
-    pub distributed: Option<Layout>,
+    pub distributed: Option<RankLayout>,
     pub problems: Vec<Problem>,
 }
 
 impl FileSet {
-    pub fn new(folder: Place, names: Vec<String>) -> Self {
+    pub fn new(folder: Locator, names: Vec<String>) -> Self {
         let files = names.into_iter().map(|name| (name, None)).collect();
         Self { folder, stage: None, files, index: None, distributed: None, problems: Vec::new() }
     }
@@ -51,11 +51,11 @@ impl FileSet {
     }
 }
 
-pub(super) fn locate(place: &Place) -> Result<Vec<FileSet>> {
+pub(super) fn locate(place: &Locator) -> Result<Vec<FileSet>> {
     if place.is_folder() { from_folder(place, 0) } else { Ok(vec![from_file(place)?]) }
 }
 
-fn from_folder(folder: &Place, depth: usize) -> Result<Vec<FileSet>> {
+fn from_folder(folder: &Locator, depth: usize) -> Result<Vec<FileSet>> {
     let Some(children) = folder.children() else { return Ok(vec![from_unlisted_folder(folder)?]) };
     let stages = pipeline_stages(folder, &children);
     if !stages.is_empty() {
@@ -89,7 +89,7 @@ fn from_folder(folder: &Place, depth: usize) -> Result<Vec<FileSet>> {
 }
 
 /// The one model that the files `names` make up, if they are those of its ranks.
-fn as_ranks(folder: &Place, names: &[&str]) -> Option<FileSet> {
+fn as_ranks(folder: &Locator, names: &[&str]) -> Option<FileSet> {
     let first = names.iter().find(|name| may_be_of_a_rank(name))?;
     let set = from_file(&folder.join(first).ok()?).ok().filter(|set| set.distributed.is_some())?;
     let members: HashSet<&str> = set.files.iter().map(|(name, _)| &**name).collect();
@@ -102,7 +102,7 @@ fn may_be_of_a_rank(name: &str) -> bool {
 }
 
 /// The model of the file `name`, unless that is an index beside the single file that it stands in for.
-fn as_transformers_loads(folder: &Place, children: &[Child], name: &str) -> Result<FileSet> {
+fn as_transformers_loads(folder: &Locator, children: &[Child], name: &str) -> Result<FileSet> {
     let model = from_file(&folder.join(name)?)?;
     let single = name.strip_suffix(".index.json").filter(|single| USUAL_NAMES.contains(single));
     let is_passed_over = |single: &&str| {
@@ -115,7 +115,7 @@ fn as_transformers_loads(folder: &Place, children: &[Child], name: &str) -> Resu
     Ok(model)
 }
 
-fn from_unlisted_folder(folder: &Place) -> Result<FileSet> {
+fn from_unlisted_folder(folder: &Locator) -> Result<FileSet> {
     for name in USUAL_NAMES {
         match from_file(&folder.join(name)?) {
             Err(Error::NotFound(_)) => {}
@@ -125,7 +125,7 @@ fn from_unlisted_folder(folder: &Place) -> Result<FileSet> {
     bail!("{folder}: this folder cannot be listed; name the model's file")
 }
 
-fn choices(folder: &Place, names: &[&str]) -> Error {
+fn choices(folder: &Locator, names: &[&str]) -> Error {
     Error::Several {
         folder: folder.to_string(),
         choices: names.iter().filter_map(|name| Some(folder.join(name).ok()?.to_string())).collect(),
@@ -133,7 +133,7 @@ fn choices(folder: &Place, names: &[&str]) -> Error {
 }
 
 /// Each stage of a diffusers pipeline with its file; none if the folder is no pipeline.
-pub(super) fn pipeline_stages<'a>(folder: &Place, children: &'a [Child]) -> Vec<(&'a str, String)> {
+pub(super) fn pipeline_stages<'a>(folder: &Locator, children: &'a [Child]) -> Vec<(&'a str, String)> {
     if is_pipeline(children) {
         return without_exports(models_below(folder, children));
     }
@@ -154,12 +154,12 @@ fn without_exports(mut stages: Vec<(&str, String)>) -> Vec<(&str, String)> {
     stages
 }
 
-fn from_stage(folder: &Place, stage: &str, file: &str) -> Result<FileSet> {
+fn from_stage(folder: &Locator, stage: &str, file: &str) -> Result<FileSet> {
     Ok(FileSet { stage: Some(stage.into()), ..from_file(&folder.join(stage)?.join(file)?)? })
 }
 
 /// Each subfolder with a model, and that model's file. Of variants such as `.fp16`, the plain one is taken.
-fn models_below<'a>(folder: &Place, children: &'a [Child]) -> Vec<(&'a str, String)> {
+fn models_below<'a>(folder: &Locator, children: &'a [Child]) -> Vec<(&'a str, String)> {
     let plainest = |name: &'a str| {
         let inside = folder.join(name).ok()?.children()?;
         Some((name, models_in(&inside).into_iter().min_by_key(|file| file.len())?.into()))
@@ -167,7 +167,7 @@ fn models_below<'a>(folder: &Place, children: &'a [Child]) -> Vec<(&'a str, Stri
     subfolders(children).filter_map(plainest).collect()
 }
 
-pub(super) fn from_file(place: &Place) -> Result<FileSet> {
+pub(super) fn from_file(place: &Locator) -> Result<FileSet> {
     let folder = place.parent();
     let name = place.name();
     refuse_byte_split(&name).about(place)?;
@@ -215,7 +215,7 @@ fn refuse_byte_split(name: &str) -> Result<()> {
 }
 
 /// The model of the index in `folder` that names the file `name`.
-fn from_index_that_lists(folder: &Place, children: Option<&[Child]>, name: &str) -> Option<FileSet> {
+fn from_index_that_lists(folder: &Locator, children: Option<&[Child]>, name: &str) -> Option<FileSet> {
     let format = Format::of_file_name(name)?;
     let indexes: Vec<&str> = match children {
         Some(children) => indexes_of(children, format).collect(),
@@ -228,7 +228,7 @@ fn from_index_that_lists(folder: &Place, children: Option<&[Child]>, name: &str)
     indexes.into_iter().filter_map(read).find(|model| model.files.iter().any(|(file, _)| file == name))
 }
 
-fn from_index(folder: Place, source: Arc<Source>) -> Result<FileSet> {
+fn from_index(folder: Locator, source: Arc<Source>) -> Result<FileSet> {
     let index = Index::read(&source)?;
     let names = index.files()?;
     let format = names.first().and_then(|name| Format::of_file_name(name)).unwrap_or(Format::Safetensors);
@@ -251,7 +251,7 @@ fn from_index(folder: Place, source: Arc<Source>) -> Result<FileSet> {
 }
 
 /// The one model that `files` make up, in place of an index that names none of them.
-fn without_index(folder: &Place, files: &[&str]) -> Option<FileSet> {
+fn without_index(folder: &Locator, files: &[&str]) -> Option<FileSet> {
     let children: Vec<Child> =
         files.iter().map(|&name| Child { name: name.into(), is_folder: false }).collect();
     let [only] = models_in(&children)[..] else { return None };

@@ -36,12 +36,12 @@ pub use origin::{Derivation, Origin};
 pub use packed::{COMFY_KEY, SETTINGS_KEYS, is_marker, packing_settings};
 pub use shards::shard_stem;
 
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{About, Error, Remedy, Result, bail, refuse};
 use crate::format::{Code, Entry, Format, Metadata, Problem, UnreadHeaders, gguf};
-use crate::human;
 use crate::shape::Shape;
-use crate::source::{Place, Source};
+use crate::source::{Locator, Source};
 use crate::tensor::Tensor;
 
 /// How to read what is opened.
@@ -81,7 +81,7 @@ pub struct Checkpoint {
     pub format: Format,
     pub version: String,
     /// The folder that holds the model, or all stages of a pipeline. The built-in models have none.
-    pub folder: Option<Place>,
+    pub folder: Option<Locator>,
     /// The subfolders of a pipeline. Their tensors are named `STAGE.NAME`, and their files `STAGE/NAME`.
     pub stages: Vec<String>,
     pub files: Vec<File>,

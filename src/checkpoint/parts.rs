@@ -5,25 +5,25 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::dump::tensor_name;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{About, Error, Result, bail, failure};
 use crate::format::text::{self, Expected};
 use crate::format::{
     Content, Format, Header, gguf, imatrix, npy, npz, onnx, pytorch, safetensors, sniff, unsupported,
 };
-use crate::source::{Place, Source};
+use crate::source::{Locator, Source};
 
 /// Requests in flight while the headers of a remote model are fetched.
 const REMOTE_READERS: usize = 16;
 
 /// One file of a model.
-pub(super) struct Part {
+pub(super) struct ModelFile {
     pub source: Arc<Source>,
     pub format: Format,
     pub header: Header,
 }
 
-impl Part {
+impl ModelFile {
     /// Whether it is a whole model although it may be named like a shard, as a merged GGUF can be.
     pub fn stands_alone(&self, name: &str) -> bool {
         match self.format {
@@ -37,7 +37,10 @@ impl Part {
 }
 
 /// One outcome for each of the `files` of `folder`, in their order. Some may be open already.
-pub(super) fn read_all(folder: &Place, files: &[(String, Option<Arc<Source>>)]) -> Result<Vec<Result<Part>>> {
+pub(super) fn read_all(
+    folder: &Locator,
+    files: &[(String, Option<Arc<Source>>)],
+) -> Result<Vec<Result<ModelFile>>> {
     for_each_file(folder, files, |(name, source)| {
         let source = match source {
             Some(source) => source.clone(),
@@ -49,7 +52,7 @@ pub(super) fn read_all(folder: &Place, files: &[(String, Option<Arc<Source>>)]) 
 
 /// Does `work` for each of the `files` of `folder`, in parallel.
 pub(super) fn for_each_file<F: Sync, T: Send>(
-    folder: &Place,
+    folder: &Locator,
     files: &[F],
     work: impl Fn(&F) -> Result<T> + Sync,
 ) -> Result<Vec<Result<T>>> {
@@ -58,7 +61,7 @@ pub(super) fn for_each_file<F: Sync, T: Send>(
     let in_parallel = || files.par_iter().with_max_len(1).map(for_one).collect();
     let outcomes = match (folder, files) {
         (_, [only]) => vec![for_one(only)],
-        (Place::Local(_), _) => in_parallel(),
+        (Locator::Local(_), _) => in_parallel(),
         _ => {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(REMOTE_READERS).build();
             pool.map_err(|cause| failure!("{cause}"))?.install(in_parallel)
@@ -70,14 +73,14 @@ pub(super) fn for_each_file<F: Sync, T: Send>(
 }
 
 /// A file that cannot be read, and is named as another framework names its files, is said to be that.
-pub(super) fn read(name: &str, source: Arc<Source>) -> Result<Part> {
+pub(super) fn read(name: &str, source: Arc<Source>) -> Result<ModelFile> {
     match (read_by_content(name, source), unsupported::by_name(name)) {
         (Err(Error::Failed(_)), Some(what)) => bail!("by its name this is {what}"),
         (outcome, _) => outcome,
     }
 }
 
-fn read_by_content(name: &str, source: Arc<Source>) -> Result<Part> {
+fn read_by_content(name: &str, source: Arc<Source>) -> Result<ModelFile> {
     let Content::Tensors(format) = sniff(&source)? else { bail!("this is JSON, not a file of tensors") };
     let header = match format {
         Format::Safetensors => safetensors::read(&source)?,
@@ -92,7 +95,7 @@ fn read_by_content(name: &str, source: Arc<Source>) -> Result<Part> {
             Header::default()
         }
     };
-    Ok(Part { source, format, header })
+    Ok(ModelFile { source, format, header })
 }
 
 /// A model's name on a file of words is a failed download, not a dump.

@@ -3,8 +3,8 @@
 use foldhash::{HashMap, HashMapExt};
 
 use super::Checkpoint;
+use crate::display::human::counted;
 use crate::format::{Code, Storage, listed_under, pytorch, quotable};
-use crate::human::counted;
 
 impl Checkpoint {
     /// For each entry, the earlier one that is the very same view of the same stored values, as tied weights are.

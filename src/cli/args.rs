@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand, ValueHint};
 use super::{
     cast, check, diff, edit, export, extract, library, linalg, list, meta, series, stats, summary, tokenize,
 };
-use crate::human;
+use crate::display::human;
 use crate::request::reading::Reading;
 
 const EXAMPLES: &str = "\
@@ -72,31 +72,31 @@ impl Cli {
 #[command(defer = true)]
 pub enum Command {
     /// Show the parts of a model, its parameters and the memory that it takes
-    Summary(summary::Request),
+    Summary(summary::SummaryCommand),
     /// List tensors with their types, shapes and offsets
-    Ls(list::Request),
+    Ls(list::ListCommand),
     /// List the models under folders, or in the stores of Hugging Face, Ollama and LM Studio
-    Library(library::Request),
+    Library(library::LibraryCommand),
     /// Show metadata, or the raw value of one key
-    Meta(meta::Request),
+    Meta(meta::MetaCommand),
     /// Give statistics, histograms, quantiles and row norms over every value
-    Stats(stats::Request),
+    Stats(stats::StatsCommand),
     /// Find damage, NaN, outliers, and whatever would keep a model from loading
-    Check(check::Request),
+    Check(check::CheckCommand),
     /// Compare two checkpoints, or a tensor with a dump, across formats
-    Diff(diff::Request),
+    Diff(diff::DiffCommand),
     /// Follow every tensor through a training run, or hold several models against one
-    Series(series::Request),
+    Series(series::SeriesCommand),
     /// Write tensors as text, npy, safetensors or GGUF
-    Export(export::Request),
+    Export(export::ExportCommand),
     /// Write a model in other types, or show what that would cost
-    Cast(cast::Request),
+    Cast(cast::CastCommand),
     /// Change names and metadata, and no value
-    Edit(edit::Request),
+    Edit(edit::EditCommand),
     /// Split a text or a chat into tokens, as transformers or llama.cpp does
-    Tokenize(tokenize::Request),
+    Tokenize(tokenize::TokenizeCommand),
     /// Save the change from a base to its fine-tune as a PEFT adapter
-    Extract(extract::Request),
+    Extract(extract::ExtractCommand),
     /// Multiply a matrix by vectors, as a reference for a kernel
     Matvec(linalg::MatvecRequest),
     /// Give the leading singular values of a matrix or of a difference

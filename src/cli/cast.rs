@@ -5,16 +5,16 @@ use std::io::Write;
 use serde::Serialize;
 
 use super::flags::{Paths, Style};
-use super::table::Table;
+use super::table::PrintedTable;
 use super::{console, failure};
 use crate::analysis::rounding::Loss;
+use crate::display::human::{self, printable, significant};
+use crate::engine::signals;
 use crate::error::Result;
-use crate::human::{self, printable, significant};
 use crate::output::{Piece, Plan, Written, cast, json};
 use crate::request::calibrate::CalibratedCast;
 use crate::request::reading::Reading;
 use crate::request::remedy;
-use crate::signals;
 
 /// Rows that are shown after a model was written.
 const ROWS: usize = 10;
@@ -25,7 +25,7 @@ const ROWS: usize = 10;
     tenzr-tui cast model.gguf --size 4.2G --imatrix imatrix.gguf -o small.gguf\n  \
     tenzr-tui cast model/ --size 4.2G --calibrate text.txt -o best.gguf\n  \
     tenzr-tui cast model.gguf --to Q4_K_S --to '*.ffn_down.*=Q6_K' --dry-run")]
-pub struct Request {
+pub struct CastCommand {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct CastReport<'a> {
     bytes: u64,
     bits_per_weight: f64,
     files: Vec<String>,
@@ -87,7 +87,7 @@ impl<'a> TensorCost<'a> {
 }
 
 pub fn run(
-    Request { model, arguments, style }: &Request,
+    CastCommand { model, arguments, style }: &CastCommand,
     reading: &Reading,
     out: &mut impl Write,
 ) -> Result<()> {
@@ -119,7 +119,10 @@ pub fn run(
         let files = plan.paths().map(|path| path.display().to_string()).collect();
         let bytes = plan.bytes();
         let bits_per_weight = plan.bits_per_weight();
-        json::write(&mut *out, &Report { bytes, bits_per_weight, files, refusal, notes: &notes, tensors })?;
+        json::write(
+            &mut *out,
+            &CastReport { bytes, bits_per_weight, files, refusal, notes: &notes, tensors },
+        )?;
     } else {
         let action = match refusal {
             Some(cause) => format!("Would stop: {}.\nOtherwise", printable(&cause)),
@@ -169,7 +172,7 @@ fn print_table(rows: &[TensorCost], out: &mut impl Write) -> Result<()> {
         headings.push(">weighted");
     }
     headings.extend([">rel. error", ">rmse", ">max error", ">overflow", ">underflow"]);
-    let mut table = Table::new(&headings);
+    let mut table = PrintedTable::new(&headings);
     for row in rows {
         let mut cells = vec![row.name.into(), row.from.into(), row.to.into(), human::bytes(row.bytes)];
         if is_weighted {

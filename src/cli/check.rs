@@ -9,20 +9,20 @@ use foldhash::HashSet;
 use serde::Serialize;
 
 use super::flags::Style;
-use super::table::Table;
+use super::table::PrintedTable;
 use super::{Finding, console, unless_closed};
 use crate::analysis::survey::{Survey, summary};
 use crate::check;
 use crate::checkpoint::{Checkpoint, all_models};
+use crate::display::human;
 use crate::error::{Error, Result};
 use crate::format::{Code, Format, Problem};
-use crate::human;
 use crate::output::json;
 use crate::request::reading::Reading;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui check download/ && echo whole\n  tenzr-tui check *.gguf")]
-pub struct Request {
+pub struct CheckCommand {
     /// Files, folders, hf://OWNER/REPO or URLs; every model and variant in a folder is checked
     #[arg(required = true, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
     paths: Vec<OsString>,
@@ -47,21 +47,21 @@ struct Checked {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct CheckReport<'a> {
     scanned: usize,
-    problems: Vec<Placed<'a>>,
+    problems: Vec<ModelProblem<'a>>,
     models: &'a [Checked],
 }
 
 #[derive(Serialize)]
-struct Placed<'a> {
+struct ModelProblem<'a> {
     model: &'a str,
     #[serde(flatten)]
     problem: &'a Problem,
 }
 
 /// A path that cannot be checked spoils only itself, and the exit status.
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
+pub fn run(request: &CheckCommand, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
     let mut checker =
         Checker { reading, checked: Vec::new(), covered: HashSet::default(), ggufs: Vec::new() };
     let mut failures = Vec::new();
@@ -172,7 +172,7 @@ impl Checked {
 fn shown(address: &OsStr) -> String {
     let text = address.to_string_lossy();
     match url::Url::parse(&text) {
-        Ok(url) if url.scheme().starts_with("http") => crate::source::Place::Web(url).to_string(),
+        Ok(url) if url.scheme().starts_with("http") => crate::source::Locator::Web(url).to_string(),
         _ => text.into(),
     }
 }
@@ -180,9 +180,12 @@ fn shown(address: &OsStr) -> String {
 fn print_json(models: &[Checked], out: &mut impl Write) -> Result<()> {
     let mut problems = Vec::new();
     for model in models {
-        problems.extend(model.problems.iter().map(|problem| Placed { model: &model.path, problem }));
+        problems.extend(model.problems.iter().map(|problem| ModelProblem { model: &model.path, problem }));
     }
-    json::write(out, &Report { scanned: models.iter().map(|model| model.scanned).sum(), problems, models })
+    json::write(
+        out,
+        &CheckReport { scanned: models.iter().map(|model| model.scanned).sum(), problems, models },
+    )
 }
 
 fn print(models: &[Checked], out: &mut impl Write) -> Result<()> {
@@ -203,7 +206,7 @@ fn print(models: &[Checked], out: &mut impl Write) -> Result<()> {
 
 fn print_model(name: &str, model: &Checked, out: &mut impl Write) -> Result<()> {
     writeln!(out, "{}: {}", human::printable(name), model.verdict)?;
-    let mut table = Table::new(&["severity", "code", "tensor", "message"]);
+    let mut table = PrintedTable::new(&["severity", "code", "tensor", "message"]);
     for problem in &model.problems {
         let tensor = problem.tensor.clone().unwrap_or_default();
         table.add([problem.severity.to_string(), problem.code.to_string(), tensor, problem.message.clone()]);

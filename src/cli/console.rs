@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::format::Problem;
-use crate::human;
 
 pub fn say(kind: impl Display, message: impl Display) {
     // With standard error gone there is nobody left to tell.

@@ -6,22 +6,22 @@ use std::path::PathBuf;
 
 use super::flags::{Style, keep_until_exit};
 use super::groups::GroupFlag;
-use super::table::Table;
+use super::table::PrintedTable;
 use super::{Finding, console, unless_closed};
 use crate::analysis::compare::metadata::KeyDifference;
-use crate::analysis::compare::{Comparison, Criteria, Outcome, PairedBy, Status, Totals};
+use crate::analysis::compare::{Comparison, Criteria, Judgement, PairedBy, Status, Totals};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::{self, counted};
+use crate::engine::signals;
 use crate::error::{Result, bail};
 use crate::format::Format;
-use crate::human::{self, counted};
 use crate::llama_cpp::Measurement;
-use crate::output::report::{Report, ReportFile};
+use crate::output::report::{DiffReport, ReportFile};
 use crate::output::{groups, json};
 use crate::request::compare::Comparing;
 use crate::request::measure::Measuring;
 use crate::request::reading::Reading;
-use crate::signals;
 
 /// Rows of one status that are shown without `--all`.
 const ROWS: usize = 25;
@@ -34,7 +34,7 @@ const HARMLESS_ROWS: usize = 10;
     tenzr-tui diff original/ model-Q4_K_M.gguf --rounding --measure text.txt\n  \
     tenzr-tui diff base/ merged/ --lora adapter/ --rounding\n  \
     tenzr-tui diff model.safetensors kernel-output.txt -t w --rtol 1e-3")]
-pub struct Request {
+pub struct DiffCommand {
     /// The reference and the one to judge: files, folders, dumps or URLs
     #[arg(required = true, num_args = 2.., value_names = ["A", "B"], value_hint = clap::ValueHint::AnyPath)]
     paths: Vec<OsString>,
@@ -57,7 +57,7 @@ pub struct Request {
     style: Style,
 }
 
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
+pub fn run(request: &DiffCommand, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
     let sides = open(&request.paths, reading)?;
     for side in &sides {
         console::say_problems(&side.problems);
@@ -88,7 +88,7 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     }
     let totals = comparison.totals();
     unless_closed(if request.style.json {
-        json::write(out, &Report::of(&comparison, &totals).with_groups(by_group))
+        json::write(out, &DiffReport::of(&comparison, &totals).with_groups(by_group))
     } else {
         let is_shown = |pair: &usize| {
             request.all || comparison.outcome(*pair).is_some_and(|found| found.status != Status::Equal)
@@ -174,7 +174,7 @@ fn print_transforms(comparison: &Comparison, all: bool, out: &mut impl Write) ->
 
 fn print_pairs(comparison: &Comparison, all: bool, out: &mut impl Write) -> Result<()> {
     #[rustfmt::skip]
-    let mut table = Table::new(&[
+    let mut table = PrintedTable::new(&[
         "tensor", "paired with", "status", "A", "B", ">rel. error", ">weighted", ">max error", ">cosine",
         ">differing", "note",
     ]);
@@ -200,7 +200,7 @@ fn print_pairs(comparison: &Comparison, all: bool, out: &mut impl Write) -> Resu
     Ok(())
 }
 
-fn cells(comparison: &Comparison, index: usize, outcome: &Outcome) -> [String; 11] {
+fn cells(comparison: &Comparison, index: usize, outcome: &Judgement) -> [String; 11] {
     let pair = &comparison.pairs[index];
     let [type_a, type_b] =
         [0, 1].map(|side| comparison.entry(pair, side).map_or("-", |entry| entry.type_name()));

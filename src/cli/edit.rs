@@ -8,14 +8,14 @@ use serde::Serialize;
 use super::console;
 use super::flags::{Paths, Style};
 use crate::checkpoint::edit::{self, KeyChange};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::{self, counted, printable};
+use crate::engine::signals;
 use crate::error::{Result, bail};
-use crate::human::{self, counted, printable};
 use crate::output::{self, Plan, json};
 use crate::request::edit::EditArguments;
 use crate::request::reading::Reading;
 use crate::request::remedy::explained_for_command;
-use crate::signals;
 
 /// Renamed and dropped tensors that are listed once the edit is written. A dry run lists them all.
 const LISTED: usize = 5;
@@ -25,7 +25,7 @@ const LISTED: usize = 5;
     tenzr-tui edit model.gguf --set-file tokenizer.chat_template=fixed.jinja --in-place\n  \
     tenzr-tui edit model/ --set config.rope_theta=500000 --in-place\n  \
     tenzr-tui edit model/ --rename '^_orig_mod\\.=' --drop 'ema.*' -o clean/")]
-pub struct Request {
+pub struct EditCommand {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct EditReport<'a> {
     bytes: u64,
     files: Vec<String>,
     /// Why the edit would stop.
@@ -53,7 +53,7 @@ struct Renamed<'a> {
 }
 
 pub fn run(
-    Request { model, arguments, style }: &Request,
+    EditCommand { model, arguments, style }: &EditCommand,
     reading: &Reading,
     out: &mut impl Write,
 ) -> Result<()> {
@@ -80,7 +80,7 @@ pub fn run(
     };
     let unchanged = edit::Edit::default();
     let edit = view.edit().map_or(&unchanged, |(edit, _)| edit);
-    let report = Report {
+    let report = EditReport {
         bytes: plan.as_ref().map_or(0, Plan::bytes),
         refusal,
         files: plan.iter().flat_map(Plan::paths).map(|path| path.display().to_string()).collect(),
@@ -108,7 +108,7 @@ pub fn run(
     Ok(())
 }
 
-fn print_changes(report: &Report, most: usize, out: &mut impl Write) -> Result<()> {
+fn print_changes(report: &EditReport, most: usize, out: &mut impl Write) -> Result<()> {
     let shown = |value: &Option<String>| {
         value.as_deref().map_or("(none)".into(), |text| human::truncate(text, 40).to_string())
     };

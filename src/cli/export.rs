@@ -4,25 +4,25 @@ use std::io::{self, IsTerminal};
 
 use super::console;
 use super::flags::Paths;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::engine::signals;
 use crate::error::Result;
 use crate::output::export::Export;
 use crate::request::export::ExportArguments;
 use crate::request::reading::Reading;
-use crate::signals;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui export model.gguf -t output_norm.weight\n  \
     tenzr-tui export model.gguf -t token_embd.weight --slice 0:8,-4: --format matrix\n  \
     tenzr-tui export model/ -t '*.layers.0.*' --format npy -o layer0/")]
-pub struct Request {
+pub struct ExportCommand {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
     arguments: ExportArguments,
 }
 
-pub fn run(Request { model, arguments }: &Request, reading: &Reading) -> Result<()> {
+pub fn run(ExportCommand { model, arguments }: &ExportCommand, reading: &Reading) -> Result<()> {
     let options = arguments.options();
     let export = Export::plan(&model.open(reading)?, &options, &Control::default())?;
     signals::on_termination(|| ())?;

@@ -6,15 +6,15 @@ use std::io::Write;
 use serde::Serialize;
 
 use super::flags::{Style, keep_until_exit};
-use super::table::Table;
+use super::table::PrintedTable;
 use super::{console, failure};
+use crate::display::human::{self, printable};
+use crate::engine::signals;
 use crate::error::Result;
-use crate::human::{self, printable};
-use crate::output::extract::{Extracted, Extraction, Kept};
+use crate::output::extract::{Extracted, Extraction, KeptEnergy};
 use crate::output::json;
 use crate::request::extract::ExtractArguments;
 use crate::request::reading::Reading;
-use crate::signals;
 
 /// Rows that are shown after an adapter was written.
 const ROWS: usize = 10;
@@ -22,7 +22,7 @@ const ROWS: usize = 10;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui extract base/ tuned/ --rank 32 -o adapter/\n  \
     tenzr-tui extract base/ tuned/ --rank 8 -t self_attn --dry-run")]
-pub struct Request {
+pub struct ExtractCommand {
     /// The model that the adapter is for
     #[arg(value_hint = clap::ValueHint::AnyPath)]
     base: OsString,
@@ -36,16 +36,16 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct ExtractReport<'a> {
     bytes: u64,
     energy: f64,
     unchanged: usize,
     files: Vec<String>,
     notes: &'a [String],
-    tensors: &'a [Kept],
+    tensors: &'a [KeptEnergy],
 }
 
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+pub fn run(request: &ExtractCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let is_dry_run = request.arguments.dry_run;
     let models =
         [reading.open_first(std::slice::from_ref(&request.base))?, reading.open_other(&request.tuned)?];
@@ -66,7 +66,7 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     if request.style.json {
         let Extracted { plan, tensors, energy, unchanged } = &extracted;
         let files = plan.paths().map(|path| path.display().to_string()).collect();
-        let report = Report {
+        let report = ExtractReport {
             bytes: plan.bytes(),
             energy: *energy,
             unchanged: *unchanged,
@@ -86,9 +86,9 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
 fn print(extracted: &Extracted, is_dry_run: bool, out: &mut impl Write) -> Result<()> {
     let action = if is_dry_run { "Would write" } else { "Wrote" };
     writeln!(out, "{action} {}. It {}", printable(&extracted.plan.describe_files()), extracted.summary())?;
-    let mut rows: Vec<&Kept> = extracted.tensors.iter().collect();
+    let mut rows: Vec<&KeptEnergy> = extracted.tensors.iter().collect();
     rows.sort_by(|a, b| a.energy.total_cmp(&b.energy));
-    let mut table = Table::new(&["tensor, least kept first", ">rank", ">energy kept"]);
+    let mut table = PrintedTable::new(&["tensor, least kept first", ">rank", ">energy kept"]);
     for kept in rows.into_iter().take(if is_dry_run { usize::MAX } else { ROWS }) {
         let rank = kept.rank.map_or("whole".into(), |rank| human::grouped(rank as u64));
         table.add([kept.name.clone(), rank, format!("{:.1} %", 100.0 * kept.energy)]);

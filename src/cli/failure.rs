@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::console;
+use crate::display::human::printable;
 use crate::error::Error;
-use crate::human::printable;
 use crate::output::json;
 use crate::request::remedy;
 

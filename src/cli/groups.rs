@@ -2,10 +2,10 @@
 
 use std::io::Write;
 
-use super::table::Table;
-use crate::analysis::groups::By;
+use super::table::PrintedTable;
+use crate::analysis::groups::GroupBy;
+use crate::display::human::significant;
 use crate::error::{Result, bail};
-use crate::human::significant;
 use crate::output::groups::GroupRow;
 use crate::request::writing::one_of;
 
@@ -14,8 +14,8 @@ const DIGITS: usize = 5;
 #[derive(clap::Args)]
 pub struct GroupFlag {
     /// Also give the figures of each attention head, or of each expert
-    #[arg(long, value_name = "UNIT", value_parser = one_of(vec![(By::Head, "head", ""), (By::Expert, "expert", "")]))]
-    pub by: Option<By>,
+    #[arg(long, value_name = "UNIT", value_parser = one_of(vec![(GroupBy::Head, "head", ""), (GroupBy::Expert, "expert", "")]))]
+    pub by: Option<GroupBy>,
 }
 
 impl GroupFlag {
@@ -39,7 +39,7 @@ impl GroupFlag {
         out: &mut impl Write,
     ) -> Result<()> {
         let Some(by) = self.by else { return Ok(()) };
-        let mut table = Table::new(&["tensor", by.noun(), ">l2", ">max |x|", ">rel. error"]);
+        let mut table = PrintedTable::new(&["tensor", by.noun(), ">l2", ">max |x|", ">rel. error"]);
         for (name, rows) in tensors {
             for row in rows {
                 let figures = [Some(row.l2), Some(row.max_abs), row.rel_l2];

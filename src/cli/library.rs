@@ -9,18 +9,18 @@ use serde::Serialize;
 
 use super::console;
 use super::flags::Style;
-use super::table::Table;
+use super::table::PrintedTable;
+use crate::display::human;
 use crate::error::{Error, Result, bail};
 use crate::format::Format;
-use crate::human;
-use crate::library::{self, Copies, Headers, Library, Model, Root, Store};
+use crate::library::{self, Copies, Headers, Library, LibraryEntry, Root, Store};
 use crate::output::json;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  tenzr-tui library\n  tenzr-tui library ~/models /mnt/checkpoints --duplicates"
 )]
-pub struct Request {
+pub struct LibraryCommand {
     /// Folders to search [default: the Hugging Face cache, Ollama's store and LM Studio's]
     #[arg(value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     folders: Vec<PathBuf>,
@@ -32,7 +32,7 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct LibraryReport<'a> {
     models: Vec<ModelRow<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     duplicate_bytes: Option<u64>,
@@ -54,7 +54,7 @@ struct ModelRow<'a> {
     same_as: Option<Vec<Cow<'a, str>>>,
 }
 
-pub fn run(request: &Request, out: &mut impl Write) -> Result<()> {
+pub fn run(request: &LibraryCommand, out: &mut impl Write) -> Result<()> {
     let library = Library::new(roots(&request.folders)?);
     console::with_progress(|control| library.scan(control))?;
     let mut models = library.models();
@@ -64,7 +64,7 @@ pub fn run(request: &Request, out: &mut impl Write) -> Result<()> {
     if request.style.json {
         let rows = with_headers(&models).map(|(model, headers)| row(model, headers, copies.as_ref()));
         let duplicate_bytes = copies.as_ref().map(|copies| copies.spare_bytes);
-        return json::write(out, &Report { models: rows.collect(), duplicate_bytes });
+        return json::write(out, &LibraryReport { models: rows.collect(), duplicate_bytes });
     }
     // Names below different folders may be alike.
     print(&models, copies.as_ref(), request.folders.len() > 1, out)
@@ -85,11 +85,11 @@ fn roots(folders: &[PathBuf]) -> Result<Vec<Root>> {
     Ok(folders.iter().map(Root::of_folder).collect())
 }
 
-fn with_headers(models: &[Arc<Model>]) -> impl Iterator<Item = (&Model, &Headers)> {
+fn with_headers(models: &[Arc<LibraryEntry>]) -> impl Iterator<Item = (&LibraryEntry, &Headers)> {
     models.iter().filter_map(|model| Some((&**model, model.headers()?)))
 }
 
-fn row<'a>(model: &'a Model, headers: &'a Headers, copies: Option<&'a Copies>) -> ModelRow<'a> {
+fn row<'a>(model: &'a LibraryEntry, headers: &'a Headers, copies: Option<&'a Copies>) -> ModelRow<'a> {
     ModelRow {
         path: model.path.to_string_lossy(),
         name: &model.name,
@@ -106,13 +106,13 @@ fn row<'a>(model: &'a Model, headers: &'a Headers, copies: Option<&'a Copies>) -
 }
 
 fn print(
-    models: &[Arc<Model>],
+    models: &[Arc<LibraryEntry>],
     copies: Option<&Copies>,
     with_paths: bool,
     out: &mut impl Write,
 ) -> Result<()> {
     #[rustfmt::skip]
-    let mut table = Table::new(&[
+    let mut table = PrintedTable::new(&[
         "model", "in", "family", ">parameters", "type", "format", ">size", "path", "same as", "problem",
     ]);
     for (model, headers) in with_headers(models) {

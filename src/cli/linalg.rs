@@ -10,22 +10,23 @@ use serde::Serialize;
 
 use super::console;
 use super::flags::{Paths, Style};
-use super::table::Table;
+use super::table::PrintedTable;
 use crate::analysis::compare::{Comparison, Criteria, same_shape};
 use crate::analysis::products::times;
 use crate::analysis::spectrum::{self, MOST_VALUES, Matrix, Spectrum};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::{self, significant};
 use crate::dtype::DType;
+use crate::engine::signals;
 use crate::error::{About, Result, bail, failure};
 use crate::format::Format;
-use crate::human::{self, significant};
-use crate::output::array::{Array, ArrayLayout};
+use crate::output::array::{ArrayLayout, ArrayOutput};
 use crate::output::export::{self, ExportFormat};
 use crate::output::{Destination, json};
 use crate::request::reading::Reading;
+use crate::shape;
 use crate::tensor::{Slice, Tensor};
-use crate::{shape, signals};
 
 /// Numbers in the input, and in the result, which are both held in memory.
 const MOST_NUMBERS: u64 = 1 << 30;
@@ -82,7 +83,7 @@ pub fn matvec(request: &MatvecRequest, reading: &Reading) -> Result<()> {
     model.verify()?;
     input.verify()?;
     let shape: &[u64] = if is_single { &[rows] } else { &[batch, rows] };
-    let array = Array::new(Tensor::of_values(shape, products?.transpose().as_slice()), layout, None)?;
+    let array = ArrayOutput::new(Tensor::of_values(shape, products?.transpose().as_slice()), layout, None)?;
     let control = Control::default();
     let Some(destination) = destination else { return export::print(&array, &control) };
     signals::on_termination(|| ())?;
@@ -141,7 +142,7 @@ pub struct SpectrumRequest {
 }
 
 #[derive(Serialize)]
-struct Row {
+struct SpectrumRow {
     name: String,
     #[serde(flatten)]
     spectrum: Spectrum,
@@ -162,7 +163,7 @@ pub fn spectrum(request: &SpectrumRequest, reading: &Reading, out: &mut impl Wri
             let spectrum = spectrum.about(name).about(&checkpoint.title)?;
             let change = if request.minus.is_some() { Matrix::of(tensor, control)? } else { None };
             let energy = change.map(|matrix| matrix.energy_by_rank(control)).transpose()?;
-            Ok(Row {
+            Ok(SpectrumRow {
                 name: name.clone(),
                 spectrum,
                 rank_for_90: energy.and_then(|energy| energy.rank_for(0.9)),
@@ -173,8 +174,9 @@ pub fn spectrum(request: &SpectrumRequest, reading: &Reading, out: &mut impl Wri
     if request.style.json {
         return json::write(out, &serde_json::json!({ "tensors": rows }));
     }
-    let mut table = Table::new(&["name", ">rank for 90 %", ">stable rank", "accuracy", "singular values"]);
-    for Row { name, spectrum, rank_for_90 } in rows {
+    let mut table =
+        PrintedTable::new(&["name", ">rank for 90 %", ">stable rank", "accuracy", "singular values"]);
+    for SpectrumRow { name, spectrum, rank_for_90 } in rows {
         let rank = rank_for_90.map(|rank| rank.to_string()).unwrap_or_default();
         let values = human::joined(spectrum.singular_values.iter().map(|&value| significant(value, 5)), "  ");
         table.add([name, rank, significant(spectrum.stable_rank, 4), spectrum.accuracy(), values]);

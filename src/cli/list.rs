@@ -6,18 +6,18 @@ use serde::Serialize;
 
 use super::console;
 use super::flags::{Paths, Selection, Style};
-use super::table::Table;
-use crate::adapter::Summary;
+use super::table::PrintedTable;
+use crate::adapter::AdapterSummary;
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::error::Result;
 use crate::format::{Code, Entry, Format, Problem};
-use crate::human;
 use crate::output;
 use crate::request::reading::Reading;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tenzr-tui ls model.gguf -t 'blk.0.*'")]
-pub struct Request {
+pub struct ListCommand {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
@@ -26,7 +26,7 @@ pub struct Request {
     style: Style,
 }
 
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+pub fn run(request: &ListCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = request.model.open_quietly(reading)?;
     if request.style.json {
         json(&checkpoint, &request.selection.tensors, out)
@@ -36,20 +36,20 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
 }
 
 #[derive(Serialize)]
-struct Listing<'a> {
+struct ListReport<'a> {
     format: Format,
     version: &'a str,
     architecture: Option<&'a str>,
     parameters: u64,
     bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    adapter: Option<Summary>,
+    adapter: Option<AdapterSummary>,
     problems: &'a [Problem],
-    tensors: Vec<Row<'a>>,
+    tensors: Vec<ListRow<'a>>,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct ListRow<'a> {
     name: &'a str,
     dtype: &'a str,
     shape: &'a [u64],
@@ -74,7 +74,7 @@ fn problem_of(entry: &Entry) -> Option<Code> {
 fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> Result<()> {
     let row = |index: usize| {
         let entry: &Entry = &checkpoint.entries[index];
-        Row {
+        ListRow {
             name: &entry.name,
             dtype: entry.type_name(),
             shape: &entry.shape,
@@ -88,13 +88,13 @@ fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> R
             parts: entry.parts().iter().map(|part| &*part.name).collect(),
         }
     };
-    let listing = Listing {
+    let listing = ListReport {
         format: checkpoint.format,
         version: &checkpoint.version,
         architecture: checkpoint.architecture(),
         parameters: checkpoint.parameters(),
         bytes: checkpoint.tensor_bytes(),
-        adapter: Summary::of(checkpoint),
+        adapter: AdapterSummary::of(checkpoint),
         problems: &checkpoint.problems,
         tensors: checkpoint.select(patterns)?.into_iter().map(row).collect(),
     };
@@ -103,7 +103,8 @@ fn json(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> R
 
 pub fn table(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write) -> Result<()> {
     let alias = checkpoint.format.alias_label().to_lowercase();
-    let mut table = Table::new(&["name", "dtype", ">shape", ">size", ">offset", "file", &alias, "problem"]);
+    let mut table =
+        PrintedTable::new(&["name", "dtype", ">shape", ">size", ">offset", "file", &alias, "problem"]);
     for index in checkpoint.select(patterns)? {
         let entry = &checkpoint.entries[index];
         let file = if checkpoint.files.len() > 1 { checkpoint.whereabouts(entry) } else { "".into() };
@@ -121,7 +122,7 @@ pub fn table(checkpoint: &Checkpoint, patterns: &[String], out: &mut impl Write)
     let tensors = human::counted(checkpoint.entries.len(), "tensor");
     let facts = checkpoint.facts().join(" · ");
     writeln!(out, "{}", human::printable(&format!("{}: {tensors} · {facts}", checkpoint.title)))?;
-    if let Some(summary) = Summary::of(checkpoint) {
+    if let Some(summary) = AdapterSummary::of(checkpoint) {
         writeln!(out, "{}", human::printable(&summary.facts().join(" · ")))?;
     }
     table.print(out)?;

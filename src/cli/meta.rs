@@ -7,19 +7,19 @@ use std::path::Path;
 
 use super::console;
 use super::flags::{Paths, Style};
-use super::table::Table;
+use super::table::PrintedTable;
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::metadata::Value;
 use crate::format::{Format, Metadata};
-use crate::human;
 use crate::output::json;
 use crate::request::reading::Reading;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tenzr-tui meta model.gguf tokenizer.chat_template")]
 #[command(override_usage = "tenzr-tui meta [OPTIONS] <PATH>... [KEY]")]
-pub struct Request {
+pub struct MetaCommand {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
@@ -37,7 +37,11 @@ fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
     arguments.pop_if(|last| has_path && !is_shard(last)).map(|key| key.to_string_lossy().into())
 }
 
-pub fn run(Request { mut model, style }: Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+pub fn run(
+    MetaCommand { mut model, style }: MetaCommand,
+    reading: &Reading,
+    out: &mut impl Write,
+) -> Result<()> {
     let key = take_key(&mut model.paths);
     let checkpoint = model.open(reading)?;
     let is_table = key.is_none() && !style.json;
@@ -77,7 +81,7 @@ fn print_all(checkpoint: &Checkpoint, all: &Metadata, style: Style, out: &mut im
     if style.json {
         return json::write(out, all);
     }
-    let mut table = Table::new(&["key", "type", "value"]);
+    let mut table = PrintedTable::new(&["key", "type", "value"]);
     for (key, value) in all.distinct() {
         let mut shown = value.preview(PREVIEW_WIDTH);
         if let Some(gloss) = checkpoint.gloss(key, value) {

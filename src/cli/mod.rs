@@ -33,8 +33,8 @@ use args::{Cli, Command};
 use failure::Stdout;
 
 use crate::checkpoint::demo;
+use crate::display::human;
 use crate::error::{Error, Result, bail};
-use crate::human;
 use crate::request::reading::Reading;
 
 /// The outcome of a command that did its job.

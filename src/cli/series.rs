@@ -6,23 +6,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::flags::Style;
-use super::table::Table;
+use super::table::PrintedTable;
 use super::{console, unless_closed};
-use crate::analysis::series::{Column, Lineup, Series};
-use crate::control::Control;
+use crate::analysis::series::{Series, SeriesInputs, StepColumn};
+use crate::compute::control::Control;
+use crate::display::human;
+use crate::engine::signals;
 use crate::error::{Result, bail};
 use crate::importance::ImportanceMatrix;
 use crate::llama_cpp::Measurement;
 use crate::output::json;
-use crate::output::series::{Report, SeriesFile, Summary, findings, quality_note, unmeasured};
+use crate::output::series::{SeriesFile, SeriesReport, SummaryTable, findings, quality_note, unmeasured};
 use crate::request::measure::Measuring;
 use crate::request::reading::Reading;
-use crate::{human, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui series run/\n  \
     tenzr-tui series model-*.gguf --against original/ --measure text.txt -o card.md")]
-pub struct Request {
+pub struct SeriesCommand {
     /// A run's folder, or several models
     #[arg(required = true, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
     paths: Vec<OsString>,
@@ -45,8 +46,8 @@ pub struct Request {
 }
 
 /// A step that cannot be read spoils only its own figures, and the exit status.
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
-    let series = Series::new(lineup(request, reading)?);
+pub fn run(request: &SeriesCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
+    let series = Series::new(inputs(request, reading)?);
     let file = match &request.output {
         Some(path) => Some(SeriesFile::new(path, request.force, &series)?),
         None => None,
@@ -60,7 +61,7 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
         console::say("note", measurement.disk_note());
         console::with_progress(|control| measurement.fill_series(&series, control))?;
     }
-    let trouble = |column: &Column| column.trouble().or(unmeasured(column)).map(String::from);
+    let trouble = |column: &StepColumn| column.trouble().or(unmeasured(column)).map(String::from);
     let troubles: Vec<String> = series.table().columns.iter().filter_map(trouble).collect();
     let is_any_read = series.table().columns.iter().any(|column| column.trouble().is_none());
     if is_any_read {
@@ -76,36 +77,37 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     }
 }
 
-fn lineup(request: &Request, reading: &Reading) -> Result<Lineup> {
+fn inputs(request: &SeriesCommand, reading: &Reading) -> Result<SeriesInputs> {
     reading.require_fit_for_series(request.against.is_some())?;
-    let mut lineup = Lineup { paths: request.paths.clone(), options: reading.options(), ..Lineup::default() };
+    let mut inputs =
+        SeriesInputs { paths: request.paths.clone(), options: reading.options(), ..SeriesInputs::default() };
     if let Some(address) = &request.against {
         let reference = reading.open_first(std::slice::from_ref(address))?;
         console::say_problems(&reference.problems);
         reference.require_all_files(&[])?;
-        lineup.reference = Some(Arc::new(reference));
+        inputs.reference = Some(Arc::new(reference));
     }
     if let Some(address) = &request.imatrix {
-        lineup.importance = Some(Arc::new(ImportanceMatrix::open(address)?));
+        inputs.importance = Some(Arc::new(ImportanceMatrix::open(address)?));
     }
-    Ok(lineup)
+    Ok(inputs)
 }
 
 fn print(series: &Series, style: Style, out: &mut impl Write) -> Result<()> {
     let table = series.table();
     if style.json {
-        return json::write(out, &Report::of(series, &table));
+        return json::write(out, &SeriesReport::of(series, &table));
     }
     for finding in findings(series, &table) {
         writeln!(out, "{}", human::printable(&finding))?;
     }
-    let Summary { headings, rows } = Summary::of(series, &table);
-    let mut printed = Table::new(&headings.iter().map(|heading| &**heading).collect::<Vec<_>>());
+    let SummaryTable { headings, rows } = SummaryTable::of(series, &table);
+    let mut printed = PrintedTable::new(&headings.iter().map(|heading| &**heading).collect::<Vec<_>>());
     for row in rows {
         printed.add(row);
     }
     printed.print(out)?;
-    if series.lineup.reference.is_some() {
+    if series.inputs.reference.is_some() {
         writeln!(out, "{}.", quality_note(&table))?;
     }
     Ok(())

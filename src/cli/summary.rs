@@ -5,11 +5,11 @@ use std::io::Write;
 use serde::Serialize;
 
 use super::flags::{Paths, Style};
-use super::table::Table;
-use crate::anatomy::memory::{self, Fit};
-use crate::anatomy::{self, Part, Summary};
+use super::table::PrintedTable;
+use crate::anatomy::memory::{self, MemoryFit};
+use crate::anatomy::{self, ModelSummary, Part};
+use crate::display::human;
 use crate::error::{Result, bail};
-use crate::human;
 use crate::output::json;
 use crate::request::reading::Reading;
 use crate::request::writing::byte_size;
@@ -21,7 +21,7 @@ const BAR_WIDTH: usize = 24;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui summary hf://Qwen/Qwen3-30B-A3B --fit 24GiB\n  \
     tenzr-tui summary model.gguf --context 32k --json")]
-pub struct Request {
+pub struct SummaryCommand {
     #[command(flatten)]
     model: Paths,
     /// The length of context to give the memory for, such as 4096 or 32k [default: the model's own]
@@ -52,24 +52,24 @@ fn token_count(text: &str) -> Result<u64> {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct SummaryReport<'a> {
     name: &'a str,
     architecture: Option<&'a str>,
     parameters: u64,
     active_parameters: Option<u64>,
-    parts: Vec<PartRow<'a>>,
+    parts: Vec<PartJson<'a>>,
     memory: Memory<'a>,
 }
 
 #[derive(Serialize)]
-struct PartRow<'a> {
+struct PartJson<'a> {
     name: &'a str,
     label: &'a str,
     repeats: u64,
     parameters: u64,
     bytes: u64,
     note: &'a str,
-    parts: Vec<PartRow<'a>>,
+    parts: Vec<PartJson<'a>>,
 }
 
 #[derive(Serialize)]
@@ -91,11 +91,11 @@ struct RecipeRow<'a> {
     longest_context: Option<Option<u64>>,
 }
 
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+pub fn run(request: &SummaryCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = request.model.open(reading)?;
     // The totals of some shards would pass for those of the model.
     checkpoint.require_all_files(&[])?;
-    let summary = Summary::of(&checkpoint);
+    let summary = ModelSummary::of(&checkpoint);
     if request.style.json {
         return json::write(out, &report(&summary, request));
     }
@@ -105,8 +105,8 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     print_memory(&summary, request, out)
 }
 
-fn part_row(part: &Part) -> PartRow<'_> {
-    PartRow {
+fn part_row(part: &Part) -> PartJson<'_> {
+    PartJson {
         name: &part.name,
         label: &part.label,
         repeats: part.repeats,
@@ -117,12 +117,12 @@ fn part_row(part: &Part) -> PartRow<'_> {
     }
 }
 
-fn report<'a>(summary: &'a Summary, request: &Request) -> Report<'a> {
+fn report<'a>(summary: &'a ModelSummary, request: &SummaryCommand) -> SummaryReport<'a> {
     let longest_context = |weights: u64| {
         request.fit.map(|memory| match summary.fit(weights, memory) {
-            Fit::No => Some(0),
-            Fit::Weights => None,
-            Fit::Tokens(tokens) => Some(tokens),
+            MemoryFit::No => Some(0),
+            MemoryFit::Weights => None,
+            MemoryFit::Tokens(tokens) => Some(tokens),
         })
     };
     let recipe = |weights: &'a memory::Weights| RecipeRow {
@@ -131,7 +131,7 @@ fn report<'a>(summary: &'a Summary, request: &Request) -> Report<'a> {
         longest_context: longest_context(weights.bytes),
     };
     let context = request.context.or(summary.context_length);
-    Report {
+    SummaryReport {
         name: &summary.name,
         architecture: summary.architecture.as_deref(),
         parameters: summary.size.parameters,
@@ -150,7 +150,7 @@ fn report<'a>(summary: &'a Summary, request: &Request) -> Report<'a> {
 fn print_parts(parts: &[Part], most_lines: usize, out: &mut impl Write) -> Result<()> {
     let open: foldhash::HashSet<usize> = anatomy::outline(parts, most_lines).into_iter().collect();
     let largest = parts.iter().map(|part| part.size().bytes).max().unwrap_or(0).max(1);
-    let mut table = Table::new(&["part", "", ">parameters", ">size", ""]);
+    let mut table = PrintedTable::new(&["part", "", ">parameters", ">size", ""]);
     for (part, depth) in anatomy::unfolded(parts, |part| open.contains(&part.id)) {
         let size = part.size();
         table.add([
@@ -164,7 +164,7 @@ fn print_parts(parts: &[Part], most_lines: usize, out: &mut impl Write) -> Resul
     Ok(table.print(out)?)
 }
 
-fn print_memory(summary: &Summary, request: &Request, out: &mut impl Write) -> Result<()> {
+fn print_memory(summary: &ModelSummary, request: &SummaryCommand, out: &mut impl Write) -> Result<()> {
     let contexts = match request.context {
         Some(context) => Vec::from_iter(summary.cache_bytes(context).map(|_| context)),
         None => summary.usual_contexts(usize::MAX),
@@ -172,7 +172,7 @@ fn print_memory(summary: &Summary, request: &Request, out: &mut impl Write) -> R
     let mut headings = vec!["memory".to_owned(), ">weights".into()];
     headings.extend(contexts.iter().map(|&context| format!(">at {}", memory::context_text(context))));
     headings.extend(request.fit.map(|memory| summary.fit_heading() + &memory::size_text(memory)));
-    let mut table = Table::new(&headings.iter().map(String::as_str).collect::<Vec<_>>());
+    let mut table = PrintedTable::new(&headings.iter().map(String::as_str).collect::<Vec<_>>());
     for weights in &summary.weights {
         let with_cache =
             |&context: &u64| weights.bytes.saturating_add(summary.cache_bytes(context).unwrap_or(0));

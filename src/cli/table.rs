@@ -5,36 +5,36 @@ use std::ops::Range;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::human;
+use crate::display::human;
 
 /// One absurd name should not push every other row off the screen.
 const WIDEST_PADDING: usize = 100;
 
-pub struct Table {
-    columns: Vec<Column>,
+pub struct PrintedTable {
+    columns: Vec<PrintedColumn>,
     /// Row after row, the headings first.
-    cells: Vec<Cell>,
+    cells: Vec<PrintedCell>,
     /// That of all cells. A model may have a few hundred thousand rows.
     text: String,
 }
 
-struct Column {
+struct PrintedColumn {
     is_numeric: bool,
     /// Of what stands under its heading.
     widest: usize,
 }
 
-struct Cell {
+struct PrintedCell {
     text: Range<usize>,
     width: usize,
 }
 
-impl Table {
+impl PrintedTable {
     /// A heading that starts with `>` is aligned right.
     pub fn new(headings: &[&str]) -> Self {
         let mut table = Self { columns: Vec::new(), cells: Vec::new(), text: String::new() };
         for heading in headings {
-            table.columns.push(Column { is_numeric: heading.starts_with('>'), widest: 0 });
+            table.columns.push(PrintedColumn { is_numeric: heading.starts_with('>'), widest: 0 });
             table.add_cell(heading.trim_start_matches('>'));
         }
         table
@@ -56,7 +56,7 @@ impl Table {
         let start = self.text.len();
         let width = shown.width();
         self.text.push_str(&shown);
-        self.cells.push(Cell { text: start..self.text.len(), width });
+        self.cells.push(PrintedCell { text: start..self.text.len(), width });
         width
     }
 

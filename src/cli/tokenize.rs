@@ -9,19 +9,20 @@ use clap::ValueHint;
 use serde::Serialize;
 
 use super::flags::{Style, keep_until_exit};
-use super::table::Table;
+use super::table::PrintedTable;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::TokenKind;
+use crate::display::human;
 use crate::error::{About, Result, bail, failure};
 use crate::request::reading::Reading;
-use crate::tokens::{Chat, Scope, Special, Template, Tokenizer, Vocabulary};
-use crate::{format, human, limits, output};
+use crate::tokens::{Chat, Special, Template, TextScope, Tokenizer, Vocabulary};
+use crate::{format, limits, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tenzr-tui tokenize model.gguf --text 'Hello, world'\n  \
     tenzr-tui tokenize model/ --messages chat.json --json")]
 #[command(group = clap::ArgGroup::new("input").required(true))]
-pub struct Request {
+pub struct TokenizeCommand {
     /// A GGUF, or a folder with a tokenizer
     #[arg(value_name = "PATH", value_hint = ValueHint::AnyPath)]
     path: OsString,
@@ -43,14 +44,14 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct TokenizeReport<'a> {
     ids: &'a [u32],
     /// As the vocabulary stores them.
     tokens: Vec<Option<Cow<'a, str>>>,
     text: &'a str,
 }
 
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+pub fn run(request: &TokenizeCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = keep_until_exit(match Checkpoint::open_tokenizer(&request.path)? {
         Some(side_files) => side_files,
         None => reading.open_other(&request.path)?,
@@ -72,12 +73,12 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
         (None, None) => (request.text.clone().unwrap_or_default(), Special::AddAndRead),
     };
     let special = if request.plain { Special::Ignore } else { special };
-    let splitter = tokenizer.splitter(Scope::Only(&[&text])).about("its tokenizer").about(&name)?;
+    let splitter = tokenizer.splitter(TextScope::Only(&[&text])).about("its tokenizer").about(&name)?;
     let ids = splitter.split(&text, special).about("its tokenizer").about(&name)?;
     let vocabulary = Vocabulary::of(keys).ok_or_else(|| failure!("{name}: it has no tokenizer"))?;
     if request.style.json {
         let tokens = ids.iter().map(|&id| vocabulary.stored(id as usize)).collect();
-        return output::json::write(out, &Report { ids: &ids, tokens, text: &text });
+        return output::json::write(out, &TokenizeReport { ids: &ids, tokens, text: &text });
     }
     if request.messages.is_some() {
         writeln!(out, "{}\n", human::printable_lines(text.strip_suffix('\n').unwrap_or(&text)))?;
@@ -104,7 +105,7 @@ fn read_chat(path: &Path) -> Result<Chat> {
 }
 
 fn print_tokens(ids: &[u32], vocabulary: &Vocabulary, out: &mut impl Write) -> Result<()> {
-    let mut table = Table::new(&[">id", "token", "stored as", "type"]);
+    let mut table = PrintedTable::new(&[">id", "token", "stored as", "type"]);
     for id in ids.iter().map(|&id| id as usize) {
         let kind = vocabulary.kind(id).filter(|&kind| kind != TokenKind::Normal).map_or("", TokenKind::name);
         let stored = vocabulary.stored(id).unwrap_or_default();

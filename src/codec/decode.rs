@@ -1,8 +1,8 @@
 //! Decodes the types that have no blocks, and routes the others.
 
 use super::{Element, Encoding, Number, PIECE, blocks, fields, narrow};
+use crate::compute::simd::{Bf16Word, Word, vectorized};
 use crate::dtype::{DType, Kind};
-use crate::simd::{Bf16Word, Word, vectorized};
 
 /// Applies `value` to each `N`-byte word.
 #[inline(always)]

@@ -2,8 +2,8 @@
 
 use super::narrow::{self, E8M0_LARGEST, E8M0_NAN};
 use super::{Element, Encoding, Number, PIECE, fields, quantize};
+use crate::compute::simd::vectorized;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
-use crate::simd::vectorized;
 
 /// A float below this rounds within I64, which is the faster way. One above it is whole already.
 const WITHIN_I64: f64 = 1e18;
@@ -19,13 +19,13 @@ pub enum Overflow {
 
 /// Values that the target type has no place for.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Misfits {
+pub struct Unrepresentable {
     pub overflow: u64,
     /// NaN, in a type without one.
     pub nan: u64,
 }
 
-impl std::ops::AddAssign for Misfits {
+impl std::ops::AddAssign for Unrepresentable {
     fn add_assign(&mut self, other: Self) {
         self.overflow += other.overflow;
         self.nan += other.nan;
@@ -49,7 +49,7 @@ pub fn largest(dtype: DType) -> f64 {
 }
 
 /// Encodes whole blocks of `values` into `out`, little-endian. What `out` held does not matter.
-pub fn encode<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &mut [u8]) -> Misfits {
+pub fn encode<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &mut [u8]) -> Unrepresentable {
     encode_weighted(to, values, None, overflow, out)
 }
 
@@ -61,7 +61,7 @@ pub fn encode_weighted<T: Element>(
     importance: Option<&[f32]>,
     overflow: Overflow,
     out: &mut [u8],
-) -> Misfits {
+) -> Unrepresentable {
     let dtype = to.dtype;
     if dtype.is_sub_byte() && !to.spread {
         return packed_fields(to, values, overflow, out);
@@ -82,8 +82,13 @@ pub fn encode_weighted<T: Element>(
 }
 
 /// Encodes one value to a byte, and then packs those.
-fn packed_fields<T: Element>(to: Encoding, values: &[T], overflow: Overflow, out: &mut [u8]) -> Misfits {
-    let mut misfits = Misfits::default();
+fn packed_fields<T: Element>(
+    to: Encoding,
+    values: &[T],
+    overflow: Overflow,
+    out: &mut [u8],
+) -> Unrepresentable {
+    let mut misfits = Unrepresentable::default();
     let mut codes = [0; PIECE];
     for (values, out) in values.chunks(PIECE).zip(out.chunks_mut(to.bytes_for(PIECE as u64) as usize)) {
         let codes = &mut codes[..values.len()];
@@ -100,8 +105,8 @@ fn through_singles<T: Element>(
     importance: Option<&[f32]>,
     overflow: Overflow,
     out: &mut [u8],
-) -> Misfits {
-    let mut misfits = Misfits::default();
+) -> Unrepresentable {
+    let mut misfits = Unrepresentable::default();
     let mut singles = [0.0; PIECE];
     let pieces = values.chunks(PIECE).zip(out.chunks_mut(to.bytes_for(PIECE as u64) as usize));
     for (index, (values, out)) in pieces.enumerate() {
@@ -131,7 +136,7 @@ fn narrows<const BYTES: usize>(
     values: &[f32],
     overflow: Overflow,
     out: &mut [u8],
-) -> Misfits {
+) -> Unrepresentable {
     let top = format.max_code();
     let sign = format.sign_bit();
     let has_infinity = format.specials == Specials::Ieee;
@@ -153,15 +158,18 @@ fn narrows<const BYTES: usize>(
         let code = magnitude | if negative { sign } else { 0 };
         slot.copy_from_slice(&code.to_le_bytes()[..BYTES]);
     }
-    Misfits { overflow: overflows.into(), nan: if format.nan_code().is_some() { 0 } else { nans.into() } }
+    Unrepresentable {
+        overflow: overflows.into(),
+        nan: if format.nan_code().is_some() { 0 } else { nans.into() },
+    }
 }
 
 /// E8M0 has no sign and no zero, so anything below its smallest value is out of range too.
-fn powers_of_two(values: &[f32], out: &mut [u8]) -> Misfits {
+fn powers_of_two(values: &[f32], out: &mut [u8]) -> Unrepresentable {
     const MANTISSA_BITS: u32 = f64::MANTISSA_DIGITS - 1;
     /// E8M0 has the bias of F32.
     const EXTRA_BIAS: i64 = (f64::MAX_EXP - f32::MAX_EXP) as i64;
-    let mut misfits = Misfits::default();
+    let mut misfits = Unrepresentable::default();
     for (slot, &x) in out.iter_mut().zip(values) {
         // Half of the mantissa's range carries into the exponent, which rounds it.
         let exponent = (f64::from(x).abs().to_bits() + (1 << (MANTISSA_BITS - 1))) >> MANTISSA_BITS;
@@ -173,8 +181,8 @@ fn powers_of_two(values: &[f32], out: &mut [u8]) -> Misfits {
     misfits
 }
 
-fn natives<T: Element>(dtype: DType, values: &[T], overflow: Overflow, out: &mut [u8]) -> Misfits {
-    let mut misfits = Misfits::default();
+fn natives<T: Element>(dtype: DType, values: &[T], overflow: Overflow, out: &mut [u8]) -> Unrepresentable {
+    let mut misfits = Unrepresentable::default();
     let mut single = |value: T| {
         let nearest = f32::from_number(value.to_number());
         let overflowed = nearest.is_infinite() & value.to_f64().is_finite();
@@ -195,10 +203,10 @@ fn natives<T: Element>(dtype: DType, values: &[T], overflow: Overflow, out: &mut
     misfits
 }
 
-fn integers<T: Element>(dtype: DType, values: &[T], out: &mut [u8]) -> Misfits {
+fn integers<T: Element>(dtype: DType, values: &[T], out: &mut [u8]) -> Unrepresentable {
     let (least, most) = dtype.integer_range().unwrap_or_default();
     let mask = u64::MAX >> (64 - dtype.bits());
-    let mut misfits = Misfits::default();
+    let mut misfits = Unrepresentable::default();
     let mut code = |value: T| {
         misfits.nan += u64::from(value.to_f64().is_nan());
         let nearest =

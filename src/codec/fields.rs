@@ -1,7 +1,7 @@
 //! Walks stored bytes: as whole words, or as fields of 1 to 8 bits in a stream filled from the least
 //! significant bit.
 
-use crate::simd::vectorized;
+use crate::compute::simd::vectorized;
 
 /// Changes the byte order of each word of `width` bytes.
 pub(super) fn reverse_words(bytes: &mut [u8], width: usize) {

@@ -10,7 +10,7 @@ mod ordinary;
 mod quantize;
 
 pub use element::{Digits, Element, Number, Precision};
-pub use encode::{Misfits, Overflow, can_encode, encode, encode_weighted, largest};
+pub use encode::{Overflow, Unrepresentable, can_encode, encode, encode_weighted, largest};
 pub use ordinary::round_ordinary;
 
 use crate::dtype::DType;

@@ -1,7 +1,7 @@
 //! Floats narrower than F32. The code has no branches, so that loops over it vectorize.
 
+use crate::compute::simd::vectorized;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
-use crate::simd::vectorized;
 
 pub(super) const E8M0_LARGEST: u8 = 254;
 pub(super) const E8M0_NAN: u8 = 255;
@@ -85,7 +85,7 @@ pub(super) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
         _ => panic!("F16 is a narrow float"),
     };
     #[cfg(target_arch = "x86_64")]
-    let (bytes, out) = match crate::simd::LEVEL.as_avx2() {
+    let (bytes, out) = match crate::compute::simd::LEVEL.as_avx2() {
         Some(avx2) => {
             f16c::decode(avx2, bytes, out);
             let done = out.len() / 8 * 8;

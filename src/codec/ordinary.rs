@@ -2,8 +2,8 @@
 
 use fearless_simd::prelude::*;
 
+use crate::compute::simd::vectorized;
 use crate::dtype::DType;
-use crate::simd::vectorized;
 
 /// The most values that a kernel takes at a time.
 const GROUP: usize = 32;
@@ -21,7 +21,7 @@ pub fn round_ordinary(dtype: DType, values: &[f32], out: &mut [u8], rounded: &mu
     }
     #[cfg(target_arch = "x86_64")]
     if dtype == DType::F16
-        && let Some(avx2) = crate::simd::LEVEL.as_avx2()
+        && let Some(avx2) = crate::compute::simd::LEVEL.as_avx2()
     {
         return f16c::to_f16(avx2, values, out, rounded);
     }

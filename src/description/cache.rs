@@ -8,7 +8,7 @@ use serde_json::json;
 use super::dimensions::Dimensions;
 use super::facts::TensorFacts;
 use super::place::Place;
-use crate::atlas::transformers::{Block, Kind, Projection, Settings};
+use crate::atlas::transformers::{LayerKind, Projection, Settings, Sublayer};
 use crate::checkpoint::Checkpoint;
 use crate::format::{Entry, Metadata, gguf};
 
@@ -34,7 +34,7 @@ impl LayerCache {
     }
 }
 
-type Layer<'a> = Vec<(&'a Entry, &'a TensorFacts)>;
+type LayerTensors<'a> = Vec<(&'a Entry, &'a TensorFacts)>;
 
 /// Returns the cache of each layer of the stack that follows `embedding`, or `None` if some layer's is not known.
 pub(super) fn of_layers(
@@ -44,9 +44,9 @@ pub(super) fn of_layers(
     dimensions: &Dimensions,
     window_of: impl Fn(u64) -> Option<u64>,
 ) -> Option<Vec<LayerCache>> {
-    let mut stacks: BTreeMap<&str, BTreeMap<u64, Layer>> = BTreeMap::new();
+    let mut stacks: BTreeMap<&str, BTreeMap<u64, LayerTensors>> = BTreeMap::new();
     for (entry, facts) in checkpoint.entries.iter().zip(facts).filter(|(_, facts)| !facts.is_no_parameter) {
-        if let (Some(Block::Attention | Block::CrossAttention | Block::Mixer), Some(layer)) =
+        if let (Some(Sublayer::Attention | Sublayer::CrossAttention | Sublayer::Mixer), Some(layer)) =
             (facts.block, facts.layer)
         {
             stacks
@@ -62,8 +62,8 @@ pub(super) fn of_layers(
     let nearness = |stack: &str| (kinship(stack), Reverse(stack.matches('.').count()));
     let (_, layers) = stacks.iter().max_by_key(|(stack, layers)| (nearness(stack), layers.len()))?;
     // The keys and values of an encoder grow with its input, which is no part of the context.
-    let attends_across = |layers: &BTreeMap<u64, Layer>| {
-        layers.values().flatten().any(|(_, facts)| facts.block == Some(Block::CrossAttention))
+    let attends_across = |layers: &BTreeMap<u64, LayerTensors>| {
+        layers.values().flatten().any(|(_, facts)| facts.block == Some(Sublayer::CrossAttention))
     };
     let is_as_near = |stack: &str| stacks.keys().all(|other| kinship(other) <= kinship(stack));
     if stacks.len() > 1 && stacks.iter().any(|(stack, layers)| is_as_near(stack) && attends_across(layers)) {
@@ -76,7 +76,7 @@ pub(super) fn of_layers(
         .layers
         .filter(|_| without_cache > 0)
         .map_or(u64::MAX, |all| all.saturating_sub(without_cache));
-    let of_layer = |(&number, layer): (&u64, &Layer)| {
+    let of_layer = |(&number, layer): (&u64, &LayerTensors)| {
         let state_bytes = state_values(layer, dimensions)?.checked_mul(BYTES_OF_STATE)?;
         let bytes_per_token = values_per_token(layer, dimensions)?.checked_mul(BYTES_OF_KEY_OR_VALUE)?;
         Some(LayerCache { bytes_per_token, window: window_of(number), state_bytes })
@@ -94,13 +94,13 @@ fn sides((entry, facts): (&Entry, &TensorFacts)) -> Option<(u64, u64)> {
     })
 }
 
-fn values_per_token(layer: &Layer, dimensions: &Dimensions) -> Option<u64> {
+fn values_per_token(layer: &LayerTensors, dimensions: &Dimensions) -> Option<u64> {
     let matrices = |wanted: Projection| {
         let is_wanted =
-            move |facts: &TensorFacts| facts.kind == Kind::Linear && facts.projection == Some(wanted);
+            move |facts: &TensorFacts| facts.kind == LayerKind::Linear && facts.projection == Some(wanted);
         layer
             .iter()
-            .filter(move |(_, facts)| is_wanted(facts) && facts.block == Some(Block::Attention))
+            .filter(move |(_, facts)| is_wanted(facts) && facts.block == Some(Sublayer::Attention))
             .filter_map(|&own| sides(own))
     };
     let outputs = |wanted| matrices(wanted).map(|(outputs, _)| outputs).max();
@@ -108,7 +108,7 @@ fn values_per_token(layer: &Layer, dimensions: &Dimensions) -> Option<u64> {
         outputs(Projection::Key).map(|keys| keys.saturating_add(outputs(Projection::Value).unwrap_or(keys)))
     };
     let Some((_, attended)) = matrices(Projection::Output).next() else {
-        if layer.iter().any(|(_, facts)| facts.block == Some(Block::Mixer)) {
+        if layer.iter().any(|(_, facts)| facts.block == Some(Sublayer::Mixer)) {
             return Some(0);
         }
         return keys_and_values().or(outputs(Projection::Kv)).or_else(|| by_settings(layer, dimensions));
@@ -130,24 +130,25 @@ fn values_per_token(layer: &Layer, dimensions: &Dimensions) -> Option<u64> {
 }
 
 /// Returns the keys and values that the settings call for, if two matrices of the layer's attention have that size.
-fn by_settings(layer: &Layer, dimensions: &Dimensions) -> Option<u64> {
+fn by_settings(layer: &LayerTensors, dimensions: &Dimensions) -> Option<u64> {
     let each = dimensions.key_value_heads?.checked_mul(dimensions.head_size?)?;
-    let attention = layer.iter().filter(|(_, facts)| facts.block == Some(Block::Attention));
+    let attention = layer.iter().filter(|(_, facts)| facts.block == Some(Sublayer::Attention));
     let fitting = attention.filter_map(|&own| sides(own)).filter(|&(outputs, _)| outputs == each);
     each.checked_mul(2).filter(|_| fitting.count() >= 2)
 }
 
 /// A recurrent layer keeps the last inputs of its convolution, and a state for each channel that it gives out.
-fn state_values(layer: &Layer, dimensions: &Dimensions) -> Option<u64> {
-    let mixer = || layer.iter().filter(|(_, facts)| facts.block == Some(Block::Mixer));
+fn state_values(layer: &LayerTensors, dimensions: &Dimensions) -> Option<u64> {
+    let mixer = || layer.iter().filter(|(_, facts)| facts.block == Some(Sublayer::Mixer));
     if mixer().next().is_none() {
         return Some(0);
     }
-    let (convolution, _) = mixer().find(|(_, facts)| facts.kind == Kind::Convolution)?;
+    let (convolution, _) = mixer().find(|(_, facts)| facts.kind == LayerKind::Convolution)?;
     let last_inputs = convolution.shape.first()?.checked_mul(convolution.shape.last()?.checked_sub(1)?)?;
     let Some(state_size) = dimensions.state_size else { return Some(last_inputs) };
-    let output = mixer()
-        .find(|(entry, facts)| facts.kind == Kind::Linear && Place::of(&entry.name).rest.contains("out"))?;
+    let output = mixer().find(|(entry, facts)| {
+        facts.kind == LayerKind::Linear && Place::of(&entry.name).rest.contains("out")
+    })?;
     sides(*output)?.1.checked_mul(state_size)?.checked_add(last_inputs)
 }
 

@@ -27,34 +27,35 @@ pub struct Dimensions {
 }
 
 /// A setting under its key in a GGUF, without the architecture, and under its names in configs.
-pub struct Names {
+pub struct SettingNames {
     pub gguf: &'static str,
     pub config: &'static [&'static str],
 }
 
-const fn names(gguf: &'static str, config: &'static [&'static str]) -> Names {
-    Names { gguf, config }
+const fn names(gguf: &'static str, config: &'static [&'static str]) -> SettingNames {
+    SettingNames { gguf, config }
 }
 
-const LAYERS: Names = names("block_count", &["num_hidden_layers", "n_layer", "num_layers"]);
-const WIDTH: Names = names("embedding_length", &["hidden_size", "n_embd", "d_model"]);
-const HEADS: Names = names("attention.head_count", &["num_attention_heads", "n_head"]);
-const KEY_VALUE_HEADS: Names = names("attention.head_count_kv", &["num_key_value_heads"]);
-const HEAD_SIZE: Names = names("attention.key_length", &["head_dim"]);
-const EXPERTS: Names = names("expert_count", &["num_local_experts", "num_experts", "n_routed_experts"]);
-const EXPERTS_USED: Names = names(
+const LAYERS: SettingNames = names("block_count", &["num_hidden_layers", "n_layer", "num_layers"]);
+const WIDTH: SettingNames = names("embedding_length", &["hidden_size", "n_embd", "d_model"]);
+const HEADS: SettingNames = names("attention.head_count", &["num_attention_heads", "n_head"]);
+const KEY_VALUE_HEADS: SettingNames = names("attention.head_count_kv", &["num_key_value_heads"]);
+const HEAD_SIZE: SettingNames = names("attention.key_length", &["head_dim"]);
+const EXPERTS: SettingNames =
+    names("expert_count", &["num_local_experts", "num_experts", "n_routed_experts"]);
+const EXPERTS_USED: SettingNames = names(
     "expert_used_count",
     &["num_experts_per_tok", "top_k_experts", "num_selected_experts", "moe_topk", "moe_top_k", "moe_k"],
 );
-const CONTEXT: Names = names("context_length", &["max_position_embeddings", "n_positions"]);
-const STATE_SIZE: Names =
+const CONTEXT: SettingNames = names("context_length", &["max_position_embeddings", "n_positions"]);
+const STATE_SIZE: SettingNames =
     names("ssm.state_size", &["state_size", "mamba_d_state", "ssm_state_size", "linear_key_head_dim"]);
-const SHARING_CACHE: Names = names("attention.shared_kv_layers", &["num_kv_shared_layers"]);
-const DRAFT_LAYERS: Names =
+const SHARING_CACHE: SettingNames = names("attention.shared_kv_layers", &["num_kv_shared_layers"]);
+const DRAFT_LAYERS: SettingNames =
     names("nextn_predict_layers", &["num_nextn_predict_layers", "mtp_num_hidden_layers"]);
 
 /// The settings that a comparison reports under one name, whatever the formats of its sides.
-pub const COMMON_SETTINGS: &[Names] = &[
+pub const COMMON_SETTINGS: &[SettingNames] = &[
     LAYERS,
     WIDTH,
     HEADS,
@@ -105,8 +106,8 @@ impl Dimensions {
         })
     }
 
-    fn read(stated: impl Fn(&Names) -> Option<u64>) -> Self {
-        let count = |setting: Names| stated(&setting).filter(|&count| count > 0);
+    fn read(stated: impl Fn(&SettingNames) -> Option<u64>) -> Self {
+        let count = |setting: SettingNames| stated(&setting).filter(|&count| count > 0);
         let (width, heads) = (count(WIDTH), count(HEADS));
         Self {
             layers: count(LAYERS),

@@ -1,6 +1,6 @@
 //! What is known of one tensor.
 
-use crate::atlas::transformers::{Axis, Block, Kind, Projection};
+use crate::atlas::transformers::{Axis, LayerKind, Projection, Sublayer};
 
 /// An axis that runs through attention heads, one after another. In a fused weight those of the queries come first,
 /// then those of the keys and the values.
@@ -12,8 +12,8 @@ pub struct Heads {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct TensorFacts {
-    pub kind: Kind,
-    pub block: Option<Block>,
+    pub kind: LayerKind,
+    pub block: Option<Sublayer>,
     pub projection: Option<Projection>,
     pub layer: Option<u64>,
     /// The expert that it belongs to. A stack of all experts has an axis of [`Axis::Experts`] instead.
@@ -40,16 +40,16 @@ impl TensorFacts {
 
     /// Returns whether it is a matrix with a row for each token: an embedding or a head.
     pub fn is_by_token(&self) -> bool {
-        self.axes[0] == Some(Axis::Tokens) && matches!(self.kind, Kind::Embedding | Kind::Linear)
+        self.axes[0] == Some(Axis::Tokens) && matches!(self.kind, LayerKind::Embedding | LayerKind::Linear)
     }
 
     pub fn is_embedding(&self) -> bool {
-        self.is_by_token() && self.kind == Kind::Embedding
+        self.is_by_token() && self.kind == LayerKind::Embedding
     }
 
     /// Returns whether it gives the logits of the tokens.
     pub fn is_head(&self) -> bool {
-        self.is_by_token() && self.kind == Kind::Linear
+        self.is_by_token() && self.kind == LayerKind::Linear
     }
 
     /// Returns whether it adds to the number of parameters, as transformers counts them.
@@ -67,8 +67,8 @@ impl TensorFacts {
     pub(super) fn usual_head_axis(&self) -> Option<usize> {
         use Projection::{Key, Kv, Output, Qkv, Query, Value};
         match (self.kind, self.projection?) {
-            (Kind::Linear | Kind::Bias, Query | Key | Value | Qkv | Kv) => Some(0),
-            (Kind::Linear, Output) => Some(1),
+            (LayerKind::Linear | LayerKind::Bias, Query | Key | Value | Qkv | Kv) => Some(0),
+            (LayerKind::Linear, Output) => Some(1),
             _ => None,
         }
     }

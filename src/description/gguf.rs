@@ -3,7 +3,7 @@
 use super::dimensions::Dimensions;
 use super::facts::TensorFacts;
 use super::place::module_and_leaf;
-use crate::atlas::transformers::{Axis, Block, Kind, Projection};
+use crate::atlas::transformers::{Axis, LayerKind, Projection, Sublayer};
 use crate::checkpoint::Checkpoint;
 use crate::format::Entry;
 
@@ -12,8 +12,8 @@ pub const GGUF_HEAD: &str = "output.weight";
 
 /// How the standard names start, in the order of execution. A name takes the longest start that fits.
 #[rustfmt::skip]
-const NAMES: &[(&str, Option<Block>, Option<Projection>)] = {
-    use Block::{Attention, CrossAttention, Experts, Mixer, Mlp, Router};
+const NAMES: &[(&str, Option<Sublayer>, Option<Projection>)] = {
+    use Sublayer::{Attention, CrossAttention, Experts, Mixer, Mlp, Router};
     use Projection::*;
     &[
         ("token_embd", None, None),
@@ -97,15 +97,19 @@ pub(super) fn facts_of(entry: &Entry, dimensions: &Dimensions) -> TensorFacts {
     // Some tensors, such as `ssm_a`, have no ending.
     let module = if module == "blk" || module.is_empty() { leaf } else { module };
     let (_, block, projection) = row_of(module).map_or(("", None, None), |row| NAMES[row]);
-    let is_of_experts = block == Some(Block::Experts);
+    let is_of_experts = block == Some(Sublayer::Experts);
     let kind = match (&entry.shape[..], leaf) {
-        _ if module.ends_with("norm") || module.starts_with("ln") || module.ends_with("_ln") => Kind::Norm,
-        (_, "bias") => Kind::Bias,
-        _ if module.contains("conv1d") || module == "conv" || module == "patch_embd" => Kind::Convolution,
-        ([_, _], _) if module.ends_with("_embd") || module == "token_types" => Kind::Embedding,
-        ([_, _], "weight") => Kind::Linear,
-        ([_, _, _], _) if is_of_experts => Kind::Experts,
-        _ => Kind::Other,
+        _ if module.ends_with("norm") || module.starts_with("ln") || module.ends_with("_ln") => {
+            LayerKind::Norm
+        }
+        (_, "bias") => LayerKind::Bias,
+        _ if module.contains("conv1d") || module == "conv" || module == "patch_embd" => {
+            LayerKind::Convolution
+        }
+        ([_, _], _) if module.ends_with("_embd") || module == "token_types" => LayerKind::Embedding,
+        ([_, _], "weight") => LayerKind::Linear,
+        ([_, _, _], _) if is_of_experts => LayerKind::Experts,
+        _ => LayerKind::Other,
     };
     let first_axis = match module {
         "token_embd" | "per_layer_token_embd" => Some(Axis::Tokens),
@@ -117,7 +121,7 @@ pub(super) fn facts_of(entry: &Entry, dimensions: &Dimensions) -> TensorFacts {
     let mut facts = TensorFacts {
         kind,
         block,
-        projection: projection.filter(|_| kind != Kind::Norm),
+        projection: projection.filter(|_| kind != LayerKind::Norm),
         axes: [first_axis, None, None],
         is_no_parameter: module.starts_with("rope_"),
         ..TensorFacts::default()

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::facts::TensorFacts;
 use super::place::{Place, module_and_leaf};
 use crate::atlas::transformers::{
-    Block, Blueprint, Fusion, Kind, Loader, Placement, Projection, Settings, Slot, Step, word,
+    Blueprint, Fusion, LayerKind, Loader, LoaderStep, Placement, Projection, Settings, Slot, Sublayer, word,
 };
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
@@ -146,7 +146,7 @@ impl Loading {
         };
         // Some layers hold the matrices of their MLP themselves, with no module around them to tell by.
         if let (None, Some(usual)) = (facts.block, word(module_and_leaf(&slot.name).0))
-            && usual.block == Some(Block::Mlp)
+            && usual.block == Some(Sublayer::Mlp)
             && Place::of(&slot.name).layer.is_some()
         {
             (facts.block, facts.projection) = (usual.block, usual.projection);
@@ -168,10 +168,10 @@ fn unfuse(facts: &mut TensorFacts, fusion: Fusion, slot: &Slot, entry: &Entry, s
     use Projection::{Gate, GateUp, Key, Qkv, Query, Up, Value};
     for step in fusion.steps {
         match *step {
-            Step::Stack if facts.kind == Kind::Experts => {
-                (facts.kind, facts.axes) = (Kind::Linear, [None; 3])
+            LoaderStep::Stack if facts.kind == LayerKind::Experts => {
+                (facts.kind, facts.axes) = (LayerKind::Linear, [None; 3])
             }
-            Step::Transpose { if_needed, .. } => {
+            LoaderStep::Transpose { if_needed, .. } => {
                 let fits =
                     |shape: &[Option<u64>]| shape.iter().copied().eq(entry.shape.iter().copied().map(Some));
                 facts.has_inputs_first ^= !(if_needed && slot.shape.as_deref().is_some_and(fits));

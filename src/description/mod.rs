@@ -9,6 +9,7 @@ mod dimensions;
 mod facts;
 mod gguf;
 mod loading;
+pub mod optimizer;
 mod order;
 mod place;
 mod structure;
@@ -23,7 +24,7 @@ pub use loading::Loading;
 pub use place::Place;
 pub use structure::unwrapped;
 
-pub use crate::atlas::transformers::{Axis, Block, Kind, Projection};
+pub use crate::atlas::transformers::{Axis, LayerKind, Projection, Sublayer};
 use crate::atlas::transformers::{Settings, Slot};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::Vocabulary;
@@ -63,7 +64,7 @@ pub struct Parameter<'a> {
     /// As the loaded model calls it.
     pub name: &'a str,
     pub shape: Option<Shape>,
-    pub kind: Kind,
+    pub kind: LayerKind,
 }
 
 impl Description {
@@ -196,7 +197,7 @@ impl Description {
     /// Returns whether the loader ties the head to the embedding. `None` where it has no head, or that is not known.
     pub fn is_head_tied(&self) -> Option<bool> {
         let loading = self.loading()?;
-        let is_head = |slot: &Slot| slot.kind() == Kind::Linear && slot.axis(0) == Some(Axis::Tokens);
+        let is_head = |slot: &Slot| slot.kind() == LayerKind::Linear && slot.axis(0) == Some(Axis::Tokens);
         let head = loading.blueprint.slots.iter().position(is_head)?;
         Some(loading.tied_with(head).count() > 1)
     }

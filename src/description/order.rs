@@ -6,10 +6,10 @@ use super::facts::TensorFacts;
 use super::gguf;
 use super::loading::Loading;
 use super::place::number;
-use crate::atlas::transformers::{Kind, word};
+use crate::atlas::transformers::{LayerKind, word};
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::format::Entry;
-use crate::human;
 
 /// Names that nest deeper stay in their natural order from there on.
 const DEEPEST: usize = 24;
@@ -119,9 +119,11 @@ impl<'a> Sorter<'a> {
         let is_usually_early =
             word(module.word).and_then(|usual| usual.place).is_some_and(|place| place < 0.3);
         match (self.facts[weight].kind, &self.entries[weight].shape[..]) {
-            (Kind::Convolution, [_, ..=4, _, _]) if is_beside_stack => Some(0.0),
-            (Kind::Embedding, _) if is_beside_stack => Some(0.0),
-            (Kind::Linear, _) if is_beside_stack && !is_usually_early && stage_of(module.word).is_none() => {
+            (LayerKind::Convolution, [_, ..=4, _, _]) if is_beside_stack => Some(0.0),
+            (LayerKind::Embedding, _) if is_beside_stack => Some(0.0),
+            (LayerKind::Linear, _)
+                if is_beside_stack && !is_usually_early && stage_of(module.word).is_none() =>
+            {
                 Some(1.0)
             }
             _ => None,

@@ -4,7 +4,7 @@
 use super::dimensions::Dimensions;
 use super::facts::TensorFacts;
 use super::place::module_and_leaf;
-use crate::atlas::transformers::{Axis, Block, Kind, Projection, common, word};
+use crate::atlas::transformers::{Axis, LayerKind, Projection, Sublayer, common, word};
 use crate::format::Entry;
 
 /// What torch's and PEFT's wrappers put before every name, and what a model of several parts puts before its main one.
@@ -25,27 +25,29 @@ pub(super) fn facts_of(entry: &Entry, dimensions: &Dimensions) -> TensorFacts {
     let usual = word(module);
     let is_of_experts = entry.name.contains(".experts.");
     let kind = match (entry.shape.len(), leaf) {
-        (_, "bias") if usual.is_some_and(|usual| usual.kind == Kind::Norm) => Kind::Norm,
-        (1, "bias") => Kind::Bias,
-        (1, "weight" | "running_mean" | "running_var") => Kind::Norm,
-        (2, "weight") if usual.is_some_and(|usual| usual.kind == Kind::Embedding) => Kind::Embedding,
-        (2, "weight") => Kind::Linear,
-        (3, _) if is_of_experts => Kind::Experts,
-        (3..=5, "weight") => Kind::Convolution,
-        _ => Kind::Other,
+        (_, "bias") if usual.is_some_and(|usual| usual.kind == LayerKind::Norm) => LayerKind::Norm,
+        (1, "bias") => LayerKind::Bias,
+        (1, "weight" | "running_mean" | "running_var") => LayerKind::Norm,
+        (2, "weight") if usual.is_some_and(|usual| usual.kind == LayerKind::Embedding) => {
+            LayerKind::Embedding
+        }
+        (2, "weight") => LayerKind::Linear,
+        (3, _) if is_of_experts => LayerKind::Experts,
+        (3..=5, "weight") => LayerKind::Convolution,
+        _ => LayerKind::Other,
     };
     let is_by_token = usual.is_some_and(|usual| usual.by_token) && entry.shape.len() == 2;
     let axes = match kind {
-        Kind::Convolution => [Some(Axis::Channels), Some(Axis::Channels), None],
-        Kind::Experts => [Some(Axis::Experts), None, None],
+        LayerKind::Convolution => [Some(Axis::Channels), Some(Axis::Channels), None],
+        LayerKind::Experts => [Some(Axis::Experts), None, None],
         _ => [is_by_token.then_some(Axis::Tokens), None, None],
     };
     let mut facts = TensorFacts {
         kind,
-        block: if is_of_experts { Some(Block::Experts) } else { usual.and_then(|usual| usual.block) },
+        block: if is_of_experts { Some(Sublayer::Experts) } else { usual.and_then(|usual| usual.block) },
         projection: usual
             .and_then(|usual| usual.projection)
-            .filter(|_| matches!(kind, Kind::Linear | Kind::Bias)),
+            .filter(|_| matches!(kind, LayerKind::Linear | LayerKind::Bias)),
         axes,
         is_no_parameter: word(leaf).is_some_and(|usual| usual.buffer) && leaf != "bias"
             || is_stale_buffer(entry),

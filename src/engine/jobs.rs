@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use super::{contained, locked};
-use crate::control::{Control, Wait};
+use crate::compute::control::{Control, Wait};
 use crate::error::{Error, Result, failure};
 use crate::source;
 
@@ -17,7 +17,7 @@ const AT_ONCE_THREADS: usize = 2;
 const NICENESS: i32 = 10;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub enum State {
+pub enum JobState {
     #[default]
     Waiting,
     Running,
@@ -28,14 +28,14 @@ pub enum State {
 
 /// A job as others see it.
 #[derive(Clone)]
-pub struct Ticket(Arc<Shared>);
+pub struct Ticket(Arc<SharedJob>);
 
 #[derive(Default)]
-struct Shared {
+struct SharedJob {
     label: String,
     is_queued: bool,
     control: Control,
-    state: Mutex<State>,
+    state: Mutex<JobState>,
     started: OnceLock<Instant>,
 }
 
@@ -48,19 +48,19 @@ impl Ticket {
         self.0.is_queued
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> JobState {
         locked(&self.0.state).clone()
     }
 
     pub fn is_over(&self) -> bool {
-        !matches!(self.state(), State::Waiting | State::Running)
+        !matches!(self.state(), JobState::Waiting | JobState::Running)
     }
 
     pub fn cancel(&self) {
         self.0.control.cancel();
         let mut state = locked(&self.0.state);
-        if *state == State::Waiting {
-            *state = State::Cancelled;
+        if *state == JobState::Waiting {
+            *state = JobState::Cancelled;
         }
     }
 
@@ -110,7 +110,7 @@ impl<T> Job<T> {
     }
 
     fn new(label: String, is_queued: bool, work: Work<T>) -> Self {
-        Self { ticket: Ticket(Arc::new(Shared { label, is_queued, ..Shared::default() })), work }
+        Self { ticket: Ticket(Arc::new(SharedJob { label, is_queued, ..SharedJob::default() })), work }
     }
 
     pub fn ticket(&self) -> Ticket {
@@ -119,9 +119,9 @@ impl<T> Job<T> {
 
     /// One that was cancelled while it waited does no work.
     fn run(self) -> Result<T> {
-        let Shared { control, state, started, is_queued, .. } = &*self.ticket.0;
+        let SharedJob { control, state, started, is_queued, .. } = &*self.ticket.0;
         control.check()?;
-        *locked(state) = State::Running;
+        *locked(state) = JobState::Running;
         started.get_or_init(Instant::now);
         let result = contained(control, self.work)?;
         // A file that was committed stays so, but an answer that was superseded must not arrive.
@@ -147,9 +147,9 @@ impl<T: Send + 'static> Jobs<T> {
     pub(super) fn new(notify: impl Fn(Ticket, Result<T>) + Send + Sync + 'static) -> Self {
         let finish = move |ticket: Ticket, outcome: Result<T>| {
             *locked(&ticket.0.state) = match &outcome {
-                Ok(_) => State::Done,
-                Err(Error::Cancelled) => State::Cancelled,
-                Err(cause) => State::Failed(cause.to_string()),
+                Ok(_) => JobState::Done,
+                Err(Error::Cancelled) => JobState::Cancelled,
+                Err(cause) => JobState::Failed(cause.to_string()),
             };
             notify(ticket, outcome);
         };

@@ -7,16 +7,17 @@
 mod jobs;
 mod previews;
 pub mod queries;
+pub mod signals;
 mod subject;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use jobs::{Job, Jobs, State, Ticket};
-pub use previews::{Answer, Previews, Query, Want};
+pub use jobs::{Job, JobState, Jobs, Ticket};
+pub use previews::{Answer, AskedQuery, Previews, Query};
 pub use subject::{Subject, SubjectId};
 
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{Result, bail};
 
 pub enum Event<T> {

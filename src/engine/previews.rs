@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use foldhash::HashMap;
 
 use super::{contained, locked};
-use crate::control::{Control, Wait};
+use crate::compute::control::{Control, Wait};
 use crate::error::{Error, Result};
 
 /// Answers that are kept, besides those on the screen.
@@ -36,12 +36,12 @@ pub enum Answer<T> {
 
 /// The bytes that a query hashes, whole, so that two queries cannot collide.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
+struct QueryKey {
     kind: TypeId,
     bytes: Vec<u8>,
 }
 
-impl Hasher for Key {
+impl Hasher for QueryKey {
     fn write(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
@@ -54,13 +54,13 @@ impl Hasher for Key {
 type Erased = Result<Arc<dyn Any + Send + Sync>>;
 
 /// A query that was asked while a frame was drawn.
-pub struct Want {
-    key: Key,
+pub struct AskedQuery {
+    key: QueryKey,
     is_kept: bool,
     work: Box<dyn FnOnce(&Control) -> Erased + Send>,
 }
 
-enum Slot {
+enum PreviewState {
     /// Queued or running.
     Asked(Arc<Control>),
     Answered {
@@ -70,32 +70,34 @@ enum Slot {
 }
 
 struct Task {
-    want: Want,
+    want: AskedQuery,
     control: Arc<Control>,
 }
 
 #[derive(Default)]
-struct Board {
-    slots: HashMap<Key, Slot>,
-    oldest_first: VecDeque<Key>,
+struct PreviewQueue {
+    slots: HashMap<QueryKey, PreviewState>,
+    oldest_first: VecDeque<QueryKey>,
     queue: Vec<Task>,
     /// The kind of each query that a worker is on.
     running: Vec<(TypeId, Arc<Control>)>,
     is_closed: bool,
 }
 
-impl Board {
+impl PreviewQueue {
     /// Cancels the work that is not among `wants`, and forgets the answers that are not worth keeping.
-    fn drop_unwanted(&mut self, wants: &[Want]) {
-        let is_wanted = |key: &Key| wants.iter().any(|want| want.key == *key);
+    fn drop_unwanted(&mut self, wants: &[AskedQuery]) {
+        let is_wanted = |key: &QueryKey| wants.iter().any(|want| want.key == *key);
         for (key, slot) in &self.slots {
-            if let Slot::Asked(control) = slot
+            if let PreviewState::Asked(control) = slot
                 && !is_wanted(key)
             {
                 control.cancel();
             }
         }
-        self.slots.retain(|key, slot| matches!(slot, Slot::Answered { is_kept: true, .. }) || is_wanted(key));
+        self.slots.retain(|key, slot| {
+            matches!(slot, PreviewState::Answered { is_kept: true, .. }) || is_wanted(key)
+        });
         self.queue.retain(|task| is_wanted(&task.want.key));
         while self.oldest_first.len() > KEPT + wants.len()
             && let Some(oldest) = self.oldest_first.pop_front()
@@ -120,22 +122,22 @@ impl Board {
         Some(task)
     }
 
-    fn record(&mut self, key: Key, answer: Erased, is_kept: bool) {
+    fn record(&mut self, key: QueryKey, answer: Erased, is_kept: bool) {
         let is_kept = is_kept && answer.is_ok();
         if is_kept {
             self.oldest_first.push_back(key.clone());
         }
-        self.slots.insert(key, Slot::Answered { answer, is_kept });
+        self.slots.insert(key, PreviewState::Answered { answer, is_kept });
     }
 }
 
-struct Shared {
-    board: Mutex<Board>,
+struct SharedPreviews {
+    board: Mutex<PreviewQueue>,
     changed: Condvar,
     notify: Box<dyn Fn() + Send + Sync>,
 }
 
-impl Shared {
+impl SharedPreviews {
     /// Waits for a task. `None` once the previews are dropped.
     fn next_task(&self) -> Option<Task> {
         let mut board = locked(&self.board);
@@ -162,11 +164,11 @@ impl Shared {
     }
 }
 
-pub struct Previews(Arc<Shared>);
+pub struct Previews(Arc<SharedPreviews>);
 
 impl Previews {
     pub(super) fn new(notify: impl Fn() + Send + Sync + 'static) -> Result<Self> {
-        let previews = Self(Arc::new(Shared {
+        let previews = Self(Arc::new(SharedPreviews {
             board: Mutex::default(),
             changed: Condvar::new(),
             notify: Box::new(notify),
@@ -179,34 +181,34 @@ impl Previews {
     }
 
     /// What is known now. Nothing starts until `wants` is handed to [`Self::pursue`].
-    pub fn ask<Q: Query>(&self, query: Q, wants: &mut Vec<Want>) -> Answer<Q::Answer> {
-        let mut key = Key { kind: TypeId::of::<Q>(), bytes: Vec::new() };
+    pub fn ask<Q: Query>(&self, query: Q, wants: &mut Vec<AskedQuery>) -> Answer<Q::Answer> {
+        let mut key = QueryKey { kind: TypeId::of::<Q>(), bytes: Vec::new() };
         query.hash(&mut key);
         let answer = match locked(&self.0.board).slots.get(&key) {
             None => Answer::Pending(None),
-            Some(Slot::Asked(control)) => match control.wait() {
+            Some(PreviewState::Asked(control)) => match control.wait() {
                 Some(wait) => Answer::HeldUp(wait),
                 None => Answer::Pending(control.share()),
             },
-            Some(Slot::Answered { answer: Err(cause), .. }) => Answer::Failed(cause.clone()),
-            Some(Slot::Answered { answer: Ok(answer), .. }) => {
+            Some(PreviewState::Answered { answer: Err(cause), .. }) => Answer::Failed(cause.clone()),
+            Some(PreviewState::Answered { answer: Ok(answer), .. }) => {
                 answer.clone().downcast().map_or(Answer::Pending(None), Answer::Ready)
             }
         };
         let work = Box::new(move |control: &Control| Ok(Arc::new(query.answer(control)?) as _));
-        wants.push(Want { key, is_kept: Q::IS_KEPT, work });
+        wants.push(AskedQuery { key, is_kept: Q::IS_KEPT, work });
         answer
     }
 
     /// Queues the wants that are new, and cancels all other work. Failures are forgotten once they are off
     /// the screen.
-    pub fn pursue(&self, wants: Vec<Want>) {
+    pub fn pursue(&self, wants: Vec<AskedQuery>) {
         let mut board = locked(&self.0.board);
         board.drop_unwanted(&wants);
         for want in wants {
             if !board.slots.contains_key(&want.key) {
                 let control = Arc::<Control>::default();
-                board.slots.insert(want.key.clone(), Slot::Asked(control.clone()));
+                board.slots.insert(want.key.clone(), PreviewState::Asked(control.clone()));
                 board.queue.push(Task { want, control });
                 self.0.changed.notify_one();
             }

@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use super::{Query, Subject, SubjectId};
 use crate::analysis::census::Census;
-use crate::analysis::filters::{Kernels, Sheet, Window};
+use crate::analysis::filters::{FilterSheet, Kernels, TileWindow};
 use crate::analysis::heatmap::{Heatmap, Pooling, heatmap};
 use crate::analysis::histogram::{Histogram, body_range, histogram};
 use crate::analysis::moments::{Moments, moments};
 use crate::analysis::quantiles::quantiles;
-use crate::analysis::rows::{Measure, Ranking, RowTable};
+use crate::analysis::rows::{Ranking, RowMeasure, RowTable};
 use crate::analysis::spectrum::{Spectrum, spectrum};
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
 use crate::codec::Number;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::row_tokens;
 use crate::error::{Result, bail};
 use crate::format::metadata::Array;
@@ -32,21 +32,21 @@ pub fn verified<T>(tensor: &Tensor, control: &Control, read: impl FnOnce(&Tensor
 }
 
 #[derive(Hash)]
-pub struct Statistics(pub Subject);
+pub struct StatisticsQuery(pub Subject);
 
-pub struct Summary {
+pub struct TensorSummary {
     pub moments: Moments,
     /// The range without the far tails.
     pub body: (f64, f64),
 }
 
-impl Query for Statistics {
-    type Answer = Summary;
+impl Query for StatisticsQuery {
+    type Answer = TensorSummary;
 
-    fn answer(&self, control: &Control) -> Result<Summary> {
+    fn answer(&self, control: &Control) -> Result<TensorSummary> {
         verified(&self.0.tensor, control, |tensor| {
             let moments = moments(tensor, control)?;
-            Ok(Summary { body: body_range(tensor, &moments)?, moments })
+            Ok(TensorSummary { body: body_range(tensor, &moments)?, moments })
         })
     }
 }
@@ -103,9 +103,9 @@ impl Query for Percentiles {
 
 /// A few stretches of positions.
 #[derive(Hash)]
-pub struct Values(pub Subject, pub Vec<Range<u64>>);
+pub struct ValuesQuery(pub Subject, pub Vec<Range<u64>>);
 
-impl Query for Values {
+impl Query for ValuesQuery {
     type Answer = Vec<Vec<Number>>;
 
     fn answer(&self, control: &Control) -> Result<Self::Answer> {
@@ -139,14 +139,14 @@ impl Query for Bytes {
 
 /// A block of a tensor that is read as rows of `width`.
 #[derive(Clone, Hash)]
-pub struct Block {
+pub struct MatrixBlock {
     pub subject: Subject,
     pub width: u64,
     pub rows: Range<u64>,
     pub columns: Range<u64>,
 }
 
-impl Block {
+impl MatrixBlock {
     pub fn tensor(&self) -> Tensor {
         let whole = self.subject.tensor.reshaped(&[self.subject.tensor.len() / self.width, self.width]);
         whole.sliced(&[Span::range(self.rows.clone()), Span::range(self.columns.clone())])
@@ -160,14 +160,14 @@ impl Block {
 }
 
 #[derive(Clone, Hash)]
-pub struct Picture {
-    pub block: Block,
+pub struct HeatmapQuery {
+    pub block: MatrixBlock,
     pub height: usize,
     pub width: usize,
     pub pooling: Pooling,
 }
 
-impl Query for Picture {
+impl Query for HeatmapQuery {
     type Answer = Heatmap;
 
     fn answer(&self, control: &Control) -> Result<Heatmap> {
@@ -182,16 +182,16 @@ impl Query for Picture {
 pub struct Filters {
     pub subject: Subject,
     pub kernels: Kernels,
-    pub window: Window,
+    pub window: TileWindow,
 }
 
 impl Query for Filters {
-    type Answer = Sheet;
+    type Answer = FilterSheet;
 
-    fn answer(&self, control: &Control) -> Result<Sheet> {
+    fn answer(&self, control: &Control) -> Result<FilterSheet> {
         let quiet = control.quiet();
         verified(&self.subject.tensor, &quiet, |tensor| {
-            Sheet::read(tensor, self.kernels, self.window.clone(), &quiet)
+            FilterSheet::read(tensor, self.kernels, self.window.clone(), &quiet)
         })
     }
 }
@@ -254,7 +254,7 @@ impl Query for RowFigures {
 pub struct RowLines {
     pub id: SubjectId,
     pub table: Arc<RowTable>,
-    pub measure: Measure,
+    pub measure: RowMeasure,
     pub ranking: Ranking,
     pub search: String,
 }

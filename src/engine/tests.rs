@@ -2,7 +2,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::*;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::Error;
 
 fn engine() -> (Engine<u32>, Receiver<Event<u32>>) {
@@ -10,7 +10,7 @@ fn engine() -> (Engine<u32>, Receiver<Event<u32>>) {
     (Engine::new(move |event| _ = sender.send(event)).unwrap(), events)
 }
 
-fn finished(events: &Receiver<Event<u32>>) -> (State, Result<u32>) {
+fn finished(events: &Receiver<Event<u32>>) -> (JobState, Result<u32>) {
     match events.recv().unwrap() {
         Event::Finished(ticket, outcome) => (ticket.state(), outcome),
         Event::Answered => panic!("no preview was asked for"),
@@ -29,8 +29,8 @@ fn a_panic_fails_its_job_and_the_next_one_runs() {
     let (engine, events) = engine();
     engine.jobs.submit(Job::queued("bad", |_| rayon::join(|| Ok(1), || panic!("boom")).0));
     engine.jobs.submit(Job::queued("good", |_| Ok(7)));
-    assert!(matches!(finished(&events).0, State::Failed(cause) if cause.contains("boom")));
-    assert_eq!(finished(&events), (State::Done, Ok(7)));
+    assert!(matches!(finished(&events).0, JobState::Failed(cause) if cause.contains("boom")));
+    assert_eq!(finished(&events), (JobState::Done, Ok(7)));
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn running_and_waiting_jobs_can_be_cancelled() {
         ticket.cancel();
     }
     for _ in tickets {
-        assert_eq!(finished(&events), (State::Cancelled, Err(Error::Cancelled)));
+        assert_eq!(finished(&events), (JobState::Cancelled, Err(Error::Cancelled)));
     }
 }
 

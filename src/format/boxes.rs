@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::tiling::{Flaw, Region, Tiling, tile};
+use super::tiling::{Region, Tiling, TilingError, tile};
 use super::{Code, Entry, Problem, UnreadHeaders, pytorch};
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
-use crate::human;
 use crate::shape::{self, Shape};
 use crate::source::Source;
 use crate::tensor::{Replica, Span, Stored, Tensor};
@@ -175,23 +175,23 @@ impl Boxes {
     }
 }
 
-fn problem_of(flaw: &Flaw, boxes: &[TensorBox], space: &[u64]) -> Problem {
+fn problem_of(flaw: &TilingError, boxes: &[TensorBox], space: &[u64]) -> Problem {
     let described = |at: usize| format!("{} of rank {}", as_slice(&boxes[at].region), boxes[at].file.rank);
     match flaw {
-        Flaw::Outside(at) => {
+        TilingError::Outside(at) => {
             let message =
                 format!("the box {} lies outside its shape, {}", described(*at), human::shape(space));
             Problem::error(Code::SizeMismatch, message)
         }
-        Flaw::Gap { region, beside } => {
+        TilingError::Gap { region, beside } => {
             let beside = beside.map_or(String::new(), |at| format!(", next to the box {}", described(at)));
             Problem::error(Code::Gap, format!("no rank here holds {}{beside}", as_slice(region)))
         }
-        Flaw::Overlap(a, b) => Problem::error(
+        TilingError::Overlap(a, b) => Problem::error(
             Code::Overlap,
             format!("the boxes {} and {} overlap", described(*a), described(*b)),
         ),
-        Flaw::Interlocked => {
+        TilingError::Interlocked => {
             let ranks = human::some_of(boxes.iter().map(|it| it.file.rank), 8);
             Problem::error(
                 Code::Placement,

@@ -7,10 +7,11 @@ use super::gguf;
 use super::metadata::{Array, Value};
 use super::window::Window;
 use super::{Entry, Header, Name, Storage};
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
+use crate::limits;
 use crate::source::Source;
-use crate::{human, limits};
 
 /// The value of [`gguf::KIND`].
 pub const KIND: &str = "imatrix";

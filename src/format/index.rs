@@ -3,9 +3,10 @@
 use foldhash::HashMap;
 use serde::Deserialize;
 
+use crate::display::human;
 use crate::error::{Result, bail, failure};
+use crate::limits;
 use crate::source::Source;
-use crate::{human, limits};
 
 #[derive(Deserialize)]
 pub struct Index {

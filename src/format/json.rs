@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::LFS_POINTER;
+use crate::display::human;
 use crate::error::{Result, bail};
-use crate::human;
 use crate::source::Source;
 
 /// In a file of settings. The largest real ones list tens of thousands of labels or added tokens.
@@ -28,7 +28,7 @@ static WRAPPED_FLOAT: LazyLock<Regex> =
 
 /// A string that is borrowed from the file, unless it has escapes.
 #[derive(Deserialize)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub struct JsonString<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A JSON side file, such as an index or `config.json`.
 pub fn read<T: DeserializeOwned>(source: &Source) -> Result<T> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Code, Entry, Header, Problem};
-use crate::human::{self, counted};
+use crate::display::human::{self, counted};
 
 /// `data` runs from the first data byte to the end of the file; `padding` is the gap that may follow a tensor.
 pub(super) fn check(header: &mut Header, data: Range<u64>, padding: u64) {

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use super::entry::escaped_text;
 use super::{Name, json};
 use crate::codec::Number;
-use crate::human;
+use crate::display::human;
 
 /// The fixed-size value types, numbered as in GGUF.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -37,7 +37,7 @@ pub use sniff::{Content, sniff};
 pub use tiling::Region;
 pub use zip::{UnreadHeaders, damaged_members};
 
-use crate::human;
+use crate::display::human;
 
 /// How the file starts that Git leaves in place of a large one which it has not fetched.
 pub const LFS_POINTER: &str = "version https://git-lfs";
@@ -191,7 +191,7 @@ pub struct Header {
     /// The key under which a PyTorch file has a model's state dictionary, such as `model`.
     pub wrapper: Option<&'static str>,
     /// For each entry that is a DTensor, its position and where it belongs in the whole.
-    pub placements: Vec<(usize, pytorch::Placement)>,
+    pub placements: Vec<(usize, pytorch::ShardPlacement)>,
     /// The entries of an ONNX model whose values are in other files.
     pub external: Vec<onnx::ExternalData>,
 }

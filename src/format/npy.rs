@@ -2,10 +2,11 @@
 
 use super::{Code, Entry, Header, Name, Storage, layout};
 use crate::codec::Encoding;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
+use crate::shape;
 use crate::source::Source;
-use crate::{human, shape};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// The magic, the version and the longest form of the header's length.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::zip::{Archive, Member};
+use super::zip::{Archive, ZipMember};
 use super::{Code, Entry, Header, Problem, layout, npy};
+use crate::display::human;
 use crate::error::{About, Result};
-use crate::human;
 use crate::source::Source;
 
 pub fn read(source: &Arc<Source>) -> Result<Header> {
@@ -37,7 +37,7 @@ pub fn read(source: &Arc<Source>) -> Result<Header> {
     Ok(header)
 }
 
-fn array(archive: &Archive, member: &Member, name: &str, problems: &mut Vec<Problem>) -> Result<Entry> {
+fn array(archive: &Archive, member: &ZipMember, name: &str, problems: &mut Vec<Problem>) -> Result<Entry> {
     let mut entry = npy::entry(name.into(), |count| archive.head(member, count))?;
     let extent = archive.extent(member)?;
     let room = extent.bytes.saturating_sub(entry.offset);

@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use super::entry::escaped_text;
 use super::window::Window;
+use crate::display::human;
 use crate::error::{Result, bail};
+use crate::limits;
 use crate::source::Source;
-use crate::{human, limits};
 
-pub enum Field<'a> {
+pub enum WireValue<'a> {
     /// A varint.
     Number(u64),
     /// A number of 4 or 8 bytes, such as a float.
@@ -45,8 +46,8 @@ impl<'a> Message<'a> {
         Ok(escaped_text(&self.bytes()?))
     }
 
-    pub fn reader(&self) -> Reader<'a> {
-        Reader {
+    pub fn reader(&self) -> FieldReader<'a> {
+        FieldReader {
             source: self.source,
             window: Window::new(self.source, self.range.start),
             end: self.range.end,
@@ -54,7 +55,7 @@ impl<'a> Message<'a> {
     }
 
     /// The first field with the number `wanted`.
-    pub fn find(&self, wanted: u64) -> Result<Option<Field<'a>>> {
+    pub fn find(&self, wanted: u64) -> Result<Option<WireValue<'a>>> {
         let mut reader = self.reader();
         while let Some((number, field)) = reader.field()? {
             if number == wanted {
@@ -65,24 +66,24 @@ impl<'a> Message<'a> {
     }
 }
 
-pub struct Reader<'a> {
+pub struct FieldReader<'a> {
     source: &'a Source,
     window: Window<'a>,
     end: u64,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FieldReader<'a> {
     /// The next field, with its number.
-    pub fn field(&mut self) -> Result<Option<(u64, Field<'a>)>> {
+    pub fn field(&mut self) -> Result<Option<(u64, WireValue<'a>)>> {
         let Some(tag) = self.packed_number()? else { return Ok(None) };
         let field = match tag & 7 {
-            0 => Field::Number(self.varint()?),
-            1 => Field::Fixed(self.take(8)?),
+            0 => WireValue::Number(self.varint()?),
+            1 => WireValue::Fixed(self.take(8)?),
             2 => {
                 let length = self.varint()?;
-                Field::Bytes(self.take(length)?)
+                WireValue::Bytes(self.take(length)?)
             }
-            5 => Field::Fixed(self.take(4)?),
+            5 => WireValue::Fixed(self.take(4)?),
             _ => bail!("it is corrupt: no field starts at byte {}", self.window.position() - 1),
         };
         Ok(Some((tag >> 3, field)))

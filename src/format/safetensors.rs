@@ -7,16 +7,17 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::json::Text;
+use super::json::JsonString;
 use super::metadata::Value;
 use super::window::Window;
 use super::{Code, Entry, Header, Metadata, Problem, Storage, layout, listed_under};
 use crate::codec::Encoding;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
+use crate::limits;
 use crate::shape::{self, Shape};
 use crate::source::Source;
-use crate::{human, limits};
 
 pub const METADATA_KEY: &str = "__metadata__";
 /// The reference library refuses a longer header.
@@ -164,10 +165,10 @@ impl<'de> Visitor<'de> for Records<'_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
         let mut json_allowance = limits::METADATA_JSON_BYTES;
         let mut metadata_count = 0;
-        while let Some(Text(name)) = map.next_key()? {
+        while let Some(JsonString(name)) = map.next_key()? {
             if &*name == METADATA_KEY {
                 metadata_count += 1;
-                map.next_value_seed(Keys {
+                map.next_value_seed(MetadataSeed {
                     metadata: &mut self.header.metadata,
                     json_allowance: &mut json_allowance,
                 })?;
@@ -218,13 +219,13 @@ impl Records<'_> {
 }
 
 /// Reads the value of `__metadata__`, which may be null.
-struct Keys<'a> {
+struct MetadataSeed<'a> {
     metadata: &'a mut Metadata,
     /// Parsed JSON can take a hundred times the bytes of its text, so only this many more are parsed.
     json_allowance: &'a mut usize,
 }
 
-impl<'de> DeserializeSeed<'de> for Keys<'_> {
+impl<'de> DeserializeSeed<'de> for MetadataSeed<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -232,7 +233,7 @@ impl<'de> DeserializeSeed<'de> for Keys<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Keys<'_> {
+impl<'de> Visitor<'de> for MetadataSeed<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -62,7 +62,7 @@ pub(super) enum Tiling {
 }
 
 /// Why boxes do not make a tensor. A box is given by its position in the list.
-pub(super) enum Flaw {
+pub(super) enum TilingError {
     Outside(usize),
     /// No box holds the region. `beside` is next to it, if there is any box at all.
     Gap {
@@ -75,13 +75,13 @@ pub(super) enum Flaw {
 }
 
 /// Puts `boxes`, of which none is empty, in the order that the result refers to.
-pub(super) fn tile<B: AsRef<Region>>(shape: &[u64], boxes: &mut [B]) -> Result<Tiling, Flaw> {
+pub(super) fn tile<B: AsRef<Region>>(shape: &[u64], boxes: &mut [B]) -> Result<Tiling, TilingError> {
     if let Some(outside) = boxes.iter().position(|it| !it.as_ref().lies_within(shape)) {
-        return Err(Flaw::Outside(outside));
+        return Err(TilingError::Outside(outside));
     }
     let region = Region::whole(shape);
     if boxes.is_empty() && !region.is_empty() {
-        return Err(Flaw::Gap { region, beside: None });
+        return Err(TilingError::Gap { region, beside: None });
     }
     fill(&region, boxes, 0..boxes.len(), 0)
 }
@@ -92,12 +92,12 @@ fn fill<B: AsRef<Region>>(
     boxes: &mut [B],
     members: Range<usize>,
     depth: usize,
-) -> Result<Tiling, Flaw> {
+) -> Result<Tiling, TilingError> {
     if boxes[members.clone()].iter().all(|it| it.as_ref() == region) {
         return Ok(Tiling::Filled(members));
     }
     if depth == limits::NESTED_CUTS {
-        return Err(Flaw::Interlocked);
+        return Err(TilingError::Interlocked);
     }
     for axis in 0..region.shape.len() {
         boxes[members.clone()].sort_by_key(|it| it.as_ref().start[axis]);
@@ -107,11 +107,11 @@ fn fill<B: AsRef<Region>>(
             return Ok(Tiling::Cut { axis, parts: groups.into_iter().map(part).collect::<Result<_, _>>()? });
         }
     }
-    Err(overlap_among(boxes, members).unwrap_or(Flaw::Interlocked))
+    Err(overlap_among(boxes, members).unwrap_or(TilingError::Interlocked))
 }
 
 /// The indices that some boxes cover on one axis, and their positions in the list.
-type Group = (Range<u64>, Range<usize>);
+type AxisInterval = (Range<u64>, Range<usize>);
 
 /// Splits `members`, which are in order along `axis`, wherever no box reaches across.
 fn groups_along<B: AsRef<Region>>(
@@ -119,9 +119,9 @@ fn groups_along<B: AsRef<Region>>(
     region: &Region,
     boxes: &[B],
     members: Range<usize>,
-) -> Result<Vec<Group>, Flaw> {
-    let gap = |range, beside| Flaw::Gap { region: region.narrowed(axis, range), beside: Some(beside) };
-    let mut groups: Vec<Group> = Vec::new();
+) -> Result<Vec<AxisInterval>, TilingError> {
+    let gap = |range, beside| TilingError::Gap { region: region.narrowed(axis, range), beside: Some(beside) };
+    let mut groups: Vec<AxisInterval> = Vec::new();
     let mut covered = region.start[axis];
     for member in members.clone() {
         let own = boxes[member].as_ref().along(axis);
@@ -144,12 +144,12 @@ fn groups_along<B: AsRef<Region>>(
     Ok(groups)
 }
 
-fn overlap_among<B: AsRef<Region>>(boxes: &[B], members: Range<usize>) -> Option<Flaw> {
+fn overlap_among<B: AsRef<Region>>(boxes: &[B], members: Range<usize>) -> Option<TilingError> {
     for a in members.clone().take(OVERLAP_SEARCH) {
         let own = boxes[a].as_ref();
         let collides = |&b: &usize| boxes[b].as_ref() != own && boxes[b].as_ref().overlaps(own);
         if let Some(b) = members.clone().find(collides) {
-            return Some(Flaw::Overlap(a, b));
+            return Some(TilingError::Overlap(a, b));
         }
     }
     None

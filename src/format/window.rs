@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
+use crate::display::human;
 use crate::error::{Result, bail};
+use crate::limits;
 use crate::source::{OPEN_ENDED, Source};
-use crate::{human, limits};
 
 /// Bytes that are asked of the source at a time.
 const STEP: u64 = 64 << 10;

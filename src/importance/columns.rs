@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::compute::simd::vectorized;
 use crate::shape;
-use crate::simd::vectorized;
 
 /// Cheap to clone.
 #[derive(Debug, Clone, PartialEq)]
@@ -50,9 +50,9 @@ impl Importance {
     }
 
     /// Looks at a few columns of each expert.
-    pub fn tempered(&self) -> Tempered {
+    pub fn tempered(&self) -> NormalizedImportance {
         let typical = self.means.chunks(self.columns as usize).map(typical).collect();
-        Tempered { importance: self.clone(), typical }
+        NormalizedImportance { importance: self.clone(), typical }
     }
 
     /// `weigher` gives, for an expert, the function from a mean square to its importance.
@@ -80,13 +80,13 @@ impl Importance {
 }
 
 /// The same proportions, made safe to quantize by: near 1, and never so small that a value is given up.
-pub struct Tempered {
+pub struct NormalizedImportance {
     importance: Importance,
     /// For each expert, the mean square that counts as 1.
     typical: Vec<f32>,
 }
 
-impl Tempered {
+impl NormalizedImportance {
     /// As [`Importance::fill`].
     pub fn fill(&self, start: u64, out: &mut [f32]) {
         /// Other text may wake a column that the calibration text left quiet.

@@ -2,7 +2,7 @@
 
 use super::{Importance, ImportanceMatrix};
 use crate::checkpoint::Checkpoint;
-use crate::family::{LayoutStep, Translator};
+use crate::conversion::{LayoutStep, Translator};
 
 pub struct Lookup<'a> {
     matrix: &'a ImportanceMatrix,

@@ -13,15 +13,17 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-pub use columns::{Importance, Tempered};
+pub use columns::{Importance, NormalizedImportance};
 pub use lookup::Lookup;
 
 use crate::checkpoint::{Checkpoint, Options};
+use crate::conversion::block_of;
+use crate::description::{GGUF_EMBEDDING, GGUF_HEAD};
+use crate::display::human;
 use crate::error::{About, Result, bail};
-use crate::family::{GGUF_EMBEDDING, GGUF_HEAD, block_of};
 use crate::format::metadata::Value;
 use crate::format::{Entry, gguf, imatrix};
-use crate::{human, shape};
+use crate::shape;
 
 /// Starts the keys under which a quantized model names its importance matrix.
 pub const RECORD_PREFIX: &str = "quantize.imatrix.";

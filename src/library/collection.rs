@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use super::find::has_model;
 use crate::analysis::series;
 use crate::checkpoint::{Checkpoint, Options, models_in};
-use crate::source::{Child, Place};
+use crate::source::{Child, Locator};
 
 /// A folder with one of these is a model, whatever else lies in it.
 const SETTINGS_FILES: [&str; 3] = ["config.json", "adapter_config.json", "model_index.json"];
 
 fn children_of(folder: &Path) -> Vec<Child> {
-    Place::Local(folder.into()).children().unwrap_or_default()
+    Locator::Local(folder.into()).children().unwrap_or_default()
 }
 
 fn subfolders(folder: &Path, children: &[Child]) -> Vec<PathBuf> {

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::Model;
-use crate::control::Control;
+use super::LibraryEntry;
+use crate::compute::control::Control;
 use crate::dtype::DType;
 use crate::error::{About, Result};
-use crate::source::Place;
+use crate::source::Locator;
 use crate::tensor::Stored;
 
 const SAMPLES: u64 = 8;
@@ -29,7 +29,7 @@ pub struct Copies {
 }
 
 impl Copies {
-    pub fn of(&self, model: &Model) -> &[PathBuf] {
+    pub fn of(&self, model: &LibraryEntry) -> &[PathBuf] {
         self.same_as.get(&model.path).map_or(&[], |others| others)
     }
 
@@ -38,7 +38,7 @@ impl Copies {
         self.same_as.len()
     }
 
-    fn add(&mut self, alike: &[&Model]) {
+    fn add(&mut self, alike: &[&LibraryEntry]) {
         for (place, model) in alike.iter().enumerate() {
             let others = alike.iter().filter(|other| other.path != model.path);
             self.same_as.insert(model.path.clone(), others.map(|other| other.path.clone()).collect());
@@ -51,7 +51,7 @@ impl Copies {
 }
 
 /// The copies among `models`, whose headers must have been read.
-pub fn copies(models: &[Arc<Model>], control: &Control) -> Result<Copies> {
+pub fn copies(models: &[Arc<LibraryEntry>], control: &Control) -> Result<Copies> {
     let readable = models.iter().map(|model| &**model).filter(|model| !files(model).is_empty());
     let same_size = groups(readable.map(|model| (model.headers().map(|headers| headers.bytes), model)));
     let sampled = same_size.concat().into_par_iter().map(|model| {
@@ -70,13 +70,13 @@ pub fn copies(models: &[Arc<Model>], control: &Control) -> Result<Copies> {
     Ok(copies)
 }
 
-fn files(model: &Model) -> &[PathBuf] {
+fn files(model: &LibraryEntry) -> &[PathBuf] {
     model.headers().map_or(&[], |headers| &headers.files)
 }
 
 /// The models that share their key with another, by key.
-fn groups<'a, K: Ord>(keyed: impl Iterator<Item = (K, &'a Model)>) -> Vec<Vec<&'a Model>> {
-    let mut groups = BTreeMap::<K, Vec<&Model>>::new();
+fn groups<'a, K: Ord>(keyed: impl Iterator<Item = (K, &'a LibraryEntry)>) -> Vec<Vec<&'a LibraryEntry>> {
+    let mut groups = BTreeMap::<K, Vec<&LibraryEntry>>::new();
     for (key, model) in keyed {
         groups.entry(key).or_default().push(model);
     }
@@ -84,7 +84,7 @@ fn groups<'a, K: Ord>(keyed: impl Iterator<Item = (K, &'a Model)>) -> Vec<Vec<&'
 }
 
 fn whole_file(path: &Path) -> Result<Stored> {
-    let source = Place::Local(path.into()).open()?;
+    let source = Locator::Local(path.into()).open()?;
     Ok(Stored { bytes: source.size(), source: source.into(), offset: 0, encoding: DType::U8.into() })
 }
 
@@ -100,8 +100,8 @@ fn sample(path: &Path) -> Result<(u64, u64)> {
 }
 
 /// Divides `suspects` into sets of models that are the same.
-fn equal_sets<'a>(suspects: &[&'a Model], control: &Control) -> Result<Vec<Vec<&'a Model>>> {
-    let mut sets: Vec<Vec<&Model>> = Vec::new();
+fn equal_sets<'a>(suspects: &[&'a LibraryEntry], control: &Control) -> Result<Vec<Vec<&'a LibraryEntry>>> {
+    let mut sets: Vec<Vec<&LibraryEntry>> = Vec::new();
     'suspects: for &model in suspects {
         for set in &mut sets {
             if are_linked(set[0], model) || have_same_bytes(set[0], model, control)? {
@@ -114,11 +114,11 @@ fn equal_sets<'a>(suspects: &[&'a Model], control: &Control) -> Result<Vec<Vec<&
     Ok(sets)
 }
 
-fn are_linked(a: &Model, b: &Model) -> bool {
+fn are_linked(a: &LibraryEntry, b: &LibraryEntry) -> bool {
     files(a).iter().zip(files(b)).all(|(a, b)| same_file::is_same_file(a, b).unwrap_or(false))
 }
 
-fn have_same_bytes(a: &Model, b: &Model, control: &Control) -> Result<bool> {
+fn have_same_bytes(a: &LibraryEntry, b: &LibraryEntry, control: &Control) -> Result<bool> {
     for (a, b) in files(a).iter().zip(files(b)) {
         let (a, b) = (whole_file(a)?, whole_file(b)?);
         if a.bytes != b.bytes {

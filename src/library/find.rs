@@ -6,17 +6,21 @@ use std::sync::OnceLock;
 
 use foldhash::HashSet;
 
-use super::{Model, Root, stores};
+use super::{LibraryEntry, Root, stores};
 use crate::checkpoint::{Inventory, models_in};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::Result;
-use crate::source::{Child, Place};
+use crate::source::{Child, Locator};
 
 /// How many levels of folders below a root are searched.
 const DEEPEST: usize = 8;
 
 /// Hands `found` each model under `roots`. A folder that several links lead to is searched once.
-pub(super) fn each_model(roots: &[Root], control: &Control, found: &mut dyn FnMut(Model)) -> Result<()> {
+pub(super) fn each_model(
+    roots: &[Root],
+    control: &Control,
+    found: &mut dyn FnMut(LibraryEntry),
+) -> Result<()> {
     let mut inventory = Inventory::default();
     let mut seen = HashSet::default();
     let mut waiting: VecDeque<(&Root, PathBuf, usize)> =
@@ -26,11 +30,11 @@ pub(super) fn each_model(roots: &[Root], control: &Control, found: &mut dyn FnMu
         if !folder.canonicalize().is_ok_and(|real| seen.insert(real)) {
             continue;
         }
-        let place = Place::Local(folder.clone());
+        let place = Locator::Local(folder.clone());
         let children = place.children().unwrap_or_default();
         let mut add = |path: PathBuf, name: Option<String>| {
             let name = name.or_else(|| stores::hub_name(&path)).unwrap_or_else(|| name_below(root, &path));
-            found(Model { path, name, store: root.store, headers: OnceLock::new() });
+            found(LibraryEntry { path, name, store: root.store, headers: OnceLock::new() });
         };
         let own_model = file_that_the_folder_opens(&children).map(|name| folder.join(name));
         for address in inventory.models_in_folder(&place, &children)? {
@@ -67,6 +71,6 @@ fn file_that_the_folder_opens(children: &[Child]) -> Option<&str> {
 fn name_below(root: &Root, path: &Path) -> String {
     match path.strip_prefix(&root.folder) {
         Ok(rest) if !rest.as_os_str().is_empty() => rest.to_string_lossy().into(),
-        _ => Place::Local(path.into()).name(),
+        _ => Locator::Local(path.into()).name(),
     }
 }

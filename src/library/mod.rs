@@ -14,7 +14,7 @@ pub use stores::{Store, stores};
 
 use crate::adapter;
 use crate::checkpoint::{Checkpoint, Options};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::Description;
 use crate::error::{Error, Result};
 use crate::format::{Format, gguf};
@@ -30,10 +30,10 @@ pub struct Root {
 /// A list of models that can be read while [`Self::scan`] fills it.
 pub struct Library {
     pub roots: Vec<Root>,
-    models: Mutex<Vec<Arc<Model>>>,
+    models: Mutex<Vec<Arc<LibraryEntry>>>,
 }
 
-pub struct Model {
+pub struct LibraryEntry {
     /// What to open: a file, an index or a folder.
     pub path: PathBuf,
     /// The name that its store knows it by, or else its path below the root.
@@ -69,7 +69,7 @@ impl Library {
     }
 
     /// The models found so far, those nearest to a root first.
-    pub fn models(&self) -> Vec<Arc<Model>> {
+    pub fn models(&self) -> Vec<Arc<LibraryEntry>> {
         self.locked().clone()
     }
 
@@ -78,7 +78,7 @@ impl Library {
         self.locked().clear();
         let listings = &Listings::default();
         rayon::in_place_scope(|scope| {
-            let mut add = |model: Model| {
+            let mut add = |model: LibraryEntry| {
                 let model = Arc::new(model);
                 self.locked().push(model.clone());
                 scope.spawn(move |_| {
@@ -92,12 +92,12 @@ impl Library {
         control.check()
     }
 
-    fn locked(&self) -> MutexGuard<'_, Vec<Arc<Model>>> {
+    fn locked(&self) -> MutexGuard<'_, Vec<Arc<LibraryEntry>>> {
         self.models.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Model {
+impl LibraryEntry {
     /// `None` until the scan has read them.
     pub fn headers(&self) -> Option<&Headers> {
         self.headers.get()
@@ -141,7 +141,7 @@ impl Headers {
     /// The architecture, and whether it is an adapter: `llama`, `llama adapter`, `adapter`.
     pub fn family(&self) -> String {
         let words = self.architecture.as_deref().into_iter().chain(self.is_adapter.then_some("adapter"));
-        crate::human::joined(words, " ")
+        crate::display::human::joined(words, " ")
     }
 }
 

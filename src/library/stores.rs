@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::Root;
+use crate::display::human;
 use crate::format::{Content, Format, json, sniff};
-use crate::human;
-use crate::source::{Child, Place, hub_cache};
+use crate::source::{Child, Locator, hub_cache};
 
 /// A manifest is at `manifests/HOST/NAMESPACE/MODEL/TAG`.
 const MANIFEST_DEPTH: usize = 4;
@@ -71,11 +71,11 @@ pub(super) fn hub_name(path: &Path) -> Option<String> {
 
 #[derive(Deserialize)]
 struct Manifest {
-    layers: Vec<Layer>,
+    layers: Vec<ManifestLayer>,
 }
 
 #[derive(Deserialize)]
-struct Layer {
+struct ManifestLayer {
     #[serde(rename = "mediaType")]
     media_type: String,
     digest: String,
@@ -88,7 +88,7 @@ pub(super) fn ollama_models(folder: &Path, children: &[Child]) -> Vec<(PathBuf, 
     }
     let mut names = names_of_blobs(&folder.join("manifests"));
     let mut models = Vec::new();
-    for blob in Place::Local(folder.join("blobs")).children().unwrap_or_default() {
+    for blob in Locator::Local(folder.join("blobs")).children().unwrap_or_default() {
         let path = folder.join("blobs").join(&blob.name);
         // A download in progress has a suffix after its digest.
         let is_whole = blob.name.strip_prefix("sha256-").is_some_and(|digest| !digest.contains('-'));
@@ -106,7 +106,7 @@ pub(super) fn ollama_models(folder: &Path, children: &[Child]) -> Vec<(PathBuf, 
 }
 
 fn is_gguf(path: &Path) -> bool {
-    let content = || sniff(&Place::Local(path.into()).open()?);
+    let content = || sniff(&Locator::Local(path.into()).open()?);
     path.is_file() && matches!(content(), Ok(Content::Tensors(Format::Gguf)))
 }
 
@@ -114,7 +114,7 @@ fn is_gguf(path: &Path) -> bool {
 fn names_of_blobs(manifests: &Path) -> BTreeMap<String, Vec<String>> {
     let mut names = BTreeMap::<String, Vec<String>>::new();
     for relative in files_at_depth(manifests, MANIFEST_DEPTH) {
-        let manifest = Place::Local(manifests.join(&relative)).open().and_then(|file| json::read(&file));
+        let manifest = Locator::Local(manifests.join(&relative)).open().and_then(|file| json::read(&file));
         let (Ok(Manifest { layers }), Some((model, tag))) = (manifest, relative.rsplit_once('/')) else {
             continue;
         };
@@ -142,7 +142,7 @@ fn names_of_blobs(manifests: &Path) -> BTreeMap<String, Vec<String>> {
 /// The paths, relative to `folder`, of the regular files that are exactly `depth` levels below it.
 fn files_at_depth(folder: &Path, depth: usize) -> Vec<String> {
     let mut paths = Vec::new();
-    for child in Place::Local(folder.into()).children().unwrap_or_default() {
+    for child in Locator::Local(folder.into()).children().unwrap_or_default() {
         let path = folder.join(&child.name);
         if depth > 1 && child.is_folder {
             let below = files_at_depth(&path, depth - 1);

@@ -13,15 +13,15 @@ use foldhash::HashMap;
 
 use super::perplexity::{self, Runner};
 use super::program::Program;
-use super::runnable::{Runnable, gguf_options};
-use super::text::{Chunks, Text};
+use super::runnable::{RunnableModel, gguf_options};
+use super::text::{Chunks, EvaluationText};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
 use crate::format::imatrix;
 use crate::importance::ImportanceMatrix;
-use crate::output::cast::{self, Aim, CastOptions, TypeName};
+use crate::output::cast::{self, CastGoal, CastOptions, TypeName};
 use crate::output::mix::{Costs, bands};
 use crate::output::{Destination, Plan, Scratch};
 
@@ -43,7 +43,7 @@ const TRIAL_TIME_PER_MATRIX_TIME: u32 = 4;
 pub struct Calibration {
     source: Arc<Checkpoint>,
     options: CastOptions,
-    model: Runnable,
+    model: RunnableModel,
     chunks: Chunks,
     imatrix: Program,
     /// Only a cast to a size has trials.
@@ -57,12 +57,12 @@ impl Calibration {
     pub fn plan(
         source: &Arc<Checkpoint>,
         options: &CastOptions,
-        text: &Text,
+        text: &EvaluationText,
         kept: Option<&Path>,
         control: &Control,
     ) -> Result<Self> {
         let imatrix = Program::find(NAME)?;
-        let has_size = matches!(options.aim, Some(Aim::Size(_)));
+        let has_size = matches!(options.goal, Some(CastGoal::Size(_)));
         let perplexity = has_size.then(|| Program::find(perplexity::NAME)).transpose()?;
         let mut options = options.clone();
         options.other_inputs.push(text.path().into());
@@ -78,7 +78,7 @@ impl Calibration {
         let kept = kept
             .map(|path| Ok::<_, crate::error::Error>((path.into(), uncalibrated.destination_beside(path)?)))
             .transpose()?;
-        let model = Runnable::of(source, &options, control)?;
+        let model = RunnableModel::of(source, &options, control)?;
         let chunks = text.chunks([model.model()].into_iter());
         let calibration = Self { source: source.clone(), options, model, chunks, imatrix, perplexity, kept };
         let [models, logits] = calibration.temporary_bytes();
@@ -172,11 +172,12 @@ impl Calibration {
         let most_trials =
             MOST_TRIALS.min((TRIAL_CHUNKS_PER_MATRIX_CHUNK * matrix_chunks / chunks.expected) as usize);
 
-        let aim = Aim::Named(TypeName { dtype: TRIAL_TYPE, recipe: None });
-        let options = CastOptions { is_pure: true, may_requantize: true, ..gguf_options(aim, &self.options) };
+        let goal = CastGoal::Named(TypeName { dtype: TRIAL_TYPE, recipe: None });
+        let options =
+            CastOptions { is_pure: true, may_requantize: true, ..gguf_options(goal, &self.options) };
         let quantized = cast::plan(&self.source, &options, &control.quiet())?;
         let bands = bands(&quantized);
-        let files = Parts { scratch, count: 1 + bands.len() };
+        let files = SplitFiles { scratch, count: 1 + bands.len() };
         let part_of: HashMap<&str, usize> = (1..)
             .zip(&bands)
             .flat_map(|(part, band)| band.weights.iter().map(move |(name, _)| (&**name, part)))
@@ -197,12 +198,12 @@ impl Calibration {
 }
 
 /// The files of the split model. The first has its keys and what no trial changes, and each further one a band.
-struct Parts<'a> {
+struct SplitFiles<'a> {
     scratch: &'a Path,
     count: usize,
 }
 
-impl Parts<'_> {
+impl SplitFiles<'_> {
     /// The name that llama.cpp loads.
     fn in_use(&self, part: usize) -> PathBuf {
         self.scratch.join(format!("trial-{:05}-of-{:05}.gguf", part + 1, self.count))

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use super::perplexity::{self, Runner};
 use super::program::Program;
-use super::runnable::Runnable;
-use super::text::{Chunks, Text};
+use super::runnable::RunnableModel;
+use super::text::{Chunks, EvaluationText};
 use crate::analysis::behaviour::Behaviour;
 use crate::analysis::compare::Comparison;
 use crate::analysis::series::Series;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::error::{About, Error, Result, bail};
 use crate::format::quotable;
-use crate::human;
 use crate::output::Scratch;
 use crate::output::cast::CastOptions;
 
@@ -23,9 +23,9 @@ use crate::output::cast::CastOptions;
 pub struct Measurement {
     program: Program,
     chunks: Chunks,
-    reference: Runnable,
+    reference: RunnableModel,
     /// Each model, or why it cannot be measured.
-    candidates: Vec<Result<Runnable>>,
+    candidates: Vec<Result<RunnableModel>>,
     /// Their addresses, if they are the steps of a series.
     steps: Vec<OsString>,
 }
@@ -35,7 +35,7 @@ impl Measurement {
     fn plan(
         reference: &Arc<Checkpoint>,
         candidates: impl IntoIterator<Item = Result<Arc<Checkpoint>>>,
-        text: &Text,
+        text: &EvaluationText,
         control: &Control,
     ) -> Result<Self> {
         let program = Program::find(perplexity::NAME)?;
@@ -46,12 +46,12 @@ impl Measurement {
             require_same_tokens(reference.model(), model).about(model.address().display())?;
             Ok(candidate)
         };
-        let candidates: Vec<Result<Runnable>> = candidates.into_iter().map(runnable).collect();
+        let candidates: Vec<Result<RunnableModel>> = candidates.into_iter().map(runnable).collect();
         if let Some(Err(cause)) = candidates.first().filter(|_| candidates.iter().all(Result::is_err)) {
             return Err(cause.clone());
         }
-        let chunks =
-            text.chunks([&reference].into_iter().chain(candidates.iter().flatten()).map(Runnable::model));
+        let chunks = text
+            .chunks([&reference].into_iter().chain(candidates.iter().flatten()).map(RunnableModel::model));
         let measurement = Self { program, chunks, reference, candidates, steps: Vec::new() };
         Scratch::require_room(
             measurement.largest_temporary().saturating_add(measurement.chunks.logit_bytes()),
@@ -60,14 +60,14 @@ impl Measurement {
     }
 
     /// Plans to measure side B of `comparison` against side A.
-    pub fn of_comparison(comparison: &Comparison, text: &Text, control: &Control) -> Result<Self> {
+    pub fn of_comparison(comparison: &Comparison, text: &EvaluationText, control: &Control) -> Result<Self> {
         let [a, b] = &comparison.sides;
         Self::plan(a, [Ok(b.clone())], text, control)
     }
 
     /// Plans to measure each step of `series` against its reference.
-    pub fn of_series(series: &Series, text: &Text, control: &Control) -> Result<Self> {
-        let Some(reference) = &series.lineup.reference else {
+    pub fn of_series(series: &Series, text: &EvaluationText, control: &Control) -> Result<Self> {
+        let Some(reference) = &series.inputs.reference else {
             bail!("quality is measured against a reference model, and this series has none");
         };
         let mut steps = series.addresses();
@@ -81,13 +81,13 @@ impl Measurement {
         Ok(Self { steps, ..planned })
     }
 
-    fn models(&self) -> impl Iterator<Item = &Runnable> {
+    fn models(&self) -> impl Iterator<Item = &RunnableModel> {
         [&self.reference].into_iter().chain(self.candidates.iter().flatten())
     }
 
     /// Temporary models are written one at a time.
     fn largest_temporary(&self) -> u64 {
-        self.models().map(Runnable::temporary_bytes).max().unwrap_or(0)
+        self.models().map(RunnableModel::temporary_bytes).max().unwrap_or(0)
     }
 
     pub fn disk_note(&self) -> String {
@@ -117,7 +117,7 @@ impl Measurement {
         let scratch = scratch.path();
         let runner =
             Runner { program: &self.program, chunks: &self.chunks, scratch, bytes_of_a_run, control };
-        let name = |model: &Runnable| model.model().address().display().to_string();
+        let name = |model: &RunnableModel| model.model().address().display().to_string();
         let reference = &self.reference;
         reference.with_file(scratch, control, |path| runner.save_reference(path).about(name(reference)))?;
         for (place, candidate) in self.candidates.iter().enumerate() {
@@ -147,8 +147,8 @@ impl Measurement {
 }
 
 /// Returns `model` as llama.cpp runs it, if that computes what the model does.
-fn exactly(model: &Arc<Checkpoint>, control: &Control) -> Result<Runnable> {
-    Runnable::of(model, &CastOptions::default(), control).map_err(|error| match error {
+fn exactly(model: &Arc<Checkpoint>, control: &Control) -> Result<RunnableModel> {
+    RunnableModel::of(model, &CastOptions::default(), control).map_err(|error| match error {
         // The advice is for a cast, and would give the figures of another model here.
         Error::Refused { cause, .. } => Error::Failed(format!("{cause}; so llama.cpp cannot measure it")),
         other => other,

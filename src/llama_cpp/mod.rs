@@ -13,9 +13,9 @@ mod text;
 pub use calibrate::Calibration;
 pub use measure::Measurement;
 pub use program::stop_children;
-pub use text::Text;
+pub use text::EvaluationText;
 
-use crate::human;
+use crate::display::human;
 use crate::output::Scratch;
 
 /// Says how much temporary disk a job needs for its models and for the reference's logits.

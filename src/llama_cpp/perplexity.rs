@@ -6,7 +6,7 @@ use std::path::Path;
 use super::program::{Program, complaint};
 use super::text::{Chunks, chunks_done};
 use crate::analysis::behaviour::Behaviour;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{Result, bail};
 
 pub(super) const NAME: &str = "llama-perplexity";

@@ -10,9 +10,9 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use regex::Regex;
 
-use crate::control::{Control, POLL};
+use crate::compute::control::{Control, POLL};
+use crate::display::human;
 use crate::error::{About, Result, bail};
-use crate::human;
 
 /// Names the folder of llama.cpp's programs.
 const FOLDER_VARIABLE: &str = "TENZR_LLAMA_CPP";

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use crate::adapter::is_adapter;
 use crate::checkpoint::companions::tokenizer::key;
 use crate::checkpoint::{Checkpoint, Origin};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{Result, bail};
 use crate::format::Format;
 use crate::output::Plan;
-use crate::output::cast::{self, Aim, CastOptions};
+use crate::output::cast::{self, CastGoal, CastOptions};
 use crate::output::mix::is_for_llama_cpp;
-use crate::output::model::{OutputTarget, Site};
+use crate::output::model::{ModelDestination, OutputTarget};
 
 const TEMPORARY_NAME: &str = "model.gguf";
 
-pub(super) struct Runnable {
+pub(super) struct RunnableModel {
     /// Writes it as a GGUF that changes no value.
     pub plan: Plan,
     /// Its first file, if llama.cpp can read that as it is.
@@ -24,10 +24,11 @@ pub(super) struct Runnable {
 }
 
 /// Options for a GGUF that is only planned here. Its pieces are written with [`Plan::part`].
-pub(super) fn gguf_options(aim: Aim, like: &CastOptions) -> CastOptions {
-    let target = OutputTarget { site: Site::File(TEMPORARY_NAME.into()), ..OutputTarget::default() };
+pub(super) fn gguf_options(goal: CastGoal, like: &CastOptions) -> CastOptions {
+    let target =
+        OutputTarget { site: ModelDestination::File(TEMPORARY_NAME.into()), ..OutputTarget::default() };
     CastOptions {
-        aim: Some(aim),
+        goal: Some(goal),
         target,
         rules: Vec::new(),
         tensors: Vec::new(),
@@ -37,14 +38,14 @@ pub(super) fn gguf_options(aim: Aim, like: &CastOptions) -> CastOptions {
     }
 }
 
-impl Runnable {
+impl RunnableModel {
     /// `conversion` says how a model of transformers is converted.
     pub fn of(model: &Arc<Checkpoint>, conversion: &CastOptions, control: &Control) -> Result<Self> {
         let address = model.address().display();
         if is_adapter(model) {
             bail!("{address}: an adapter cannot be run without its base");
         }
-        let plan = cast::plan(model, &gguf_options(Aim::Exact, conversion), control)?;
+        let plan = cast::plan(model, &gguf_options(CastGoal::Exact, conversion), control)?;
         if !is_for_llama_cpp(plan.source()) || plan.source().metadata.array(key::TOKENS).is_none() {
             bail!(
                 "{address}: llama.cpp cannot run it, since it is no language model with settings and a tokenizer"

@@ -11,7 +11,7 @@ use crate::checkpoint::companions::tokenizer::key;
 use crate::error::{About, Result, bail};
 use crate::format::metadata::Array;
 use crate::importance::setting;
-use crate::source::Place;
+use crate::source::Locator;
 
 /// A longer text is cut off here unless more is asked for. The logits of a chunk take up to 130 MB.
 const MOST_CHUNKS: u64 = 64;
@@ -21,16 +21,16 @@ const CONTEXT: u64 = 512;
 const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(Debug, Clone)]
-pub struct Text {
+pub struct EvaluationText {
     /// Absolute, since the programs run in another folder.
     path: PathBuf,
     bytes: u64,
     most_chunks: u64,
 }
 
-impl Text {
+impl EvaluationText {
     pub fn open(path: &Path, most_chunks: Option<u64>) -> Result<Self> {
-        let source = Place::Local(path.into()).open()?;
+        let source = Locator::Local(path.into()).open()?;
         if source.head(1024).about(path.display())?.contains(&0) {
             bail!("{}: this is not UTF-8 text", path.display());
         }

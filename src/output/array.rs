@@ -7,12 +7,13 @@ use rayon::prelude::*;
 use super::short_floats::{ShortFloats, is_short};
 use crate::analysis::find;
 use crate::codec::{self, Digits, Element, Number, Overflow, Precision};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::npy;
+use crate::shape;
 use crate::tensor::{Span, Tensor};
-use crate::{human, shape};
 
 /// Values that one thread formats at a time.
 const CHUNK: u64 = 1 << 13;
@@ -45,7 +46,7 @@ pub enum ValueType {
     Int8,
 }
 
-pub struct Array {
+pub struct ArrayOutput {
     tensor: Tensor,
     /// The type that values are written as.
     dtype: DType,
@@ -69,7 +70,7 @@ fn written_type(tensor: &Tensor, value_type: Option<ValueType>) -> Result<DType>
     })
 }
 
-impl Array {
+impl ArrayOutput {
     pub fn new(mut tensor: Tensor, layout: ArrayLayout, value_type: Option<ValueType>) -> Result<Self> {
         let dtype = written_type(&tensor, value_type)?;
         let (separator, preamble) = match (layout, tensor.shape()) {

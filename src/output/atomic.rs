@@ -151,7 +151,11 @@ impl Draft {
     }
 
     /// Makes the folder in which the files that are `leaving` wait, and returns the renames that take them there.
-    fn make_room_for_old_files(&self, leaving: &[&PathBuf], added: &[&PathBuf]) -> io::Result<Vec<Rename>> {
+    fn make_room_for_old_files(
+        &self,
+        leaving: &[&PathBuf],
+        added: &[&PathBuf],
+    ) -> io::Result<Vec<PendingRename>> {
         let old = self.anchor.join(OLD_FILES);
         let name_of = |path: &PathBuf| path.strip_prefix(&self.anchor).unwrap_or(path).to_owned();
         // What is left of an earlier write holds no file by now.
@@ -163,13 +167,13 @@ impl Draft {
         for &from in leaving {
             let to = old.join(name_of(from));
             fs::create_dir_all(to.parent().unwrap_or(&old))?;
-            steps.push(Rename { from: from.clone(), to });
+            steps.push(PendingRename { from: from.clone(), to });
         }
         Ok(steps)
     }
 
     /// Takes all of the `steps`, or tries to take back those that it took.
-    fn rename_all(&self, steps: &[Rename]) -> Result<()> {
+    fn rename_all(&self, steps: &[PendingRename]) -> Result<()> {
         for (done, step) in steps.iter().enumerate() {
             let Err(cause) = fs::rename(&step.from, &step.to) else { continue };
             let path = if step.from.starts_with(&self.hidden) { &step.to } else { &step.from };
@@ -221,13 +225,13 @@ impl Drop for Draft {
     }
 }
 
-struct Rename {
+struct PendingRename {
     from: PathBuf,
     to: PathBuf,
 }
 
 /// The fewest renames that merge `mirror` into `folder`: a new subfolder moves as a whole.
-fn list_arrivals(mirror: &Path, folder: &Path, arrivals: &mut Vec<Rename>) -> io::Result<()> {
+fn list_arrivals(mirror: &Path, folder: &Path, arrivals: &mut Vec<PendingRename>) -> io::Result<()> {
     for child in fs::read_dir(mirror)? {
         let child = child?;
         let from = child.path();
@@ -235,13 +239,13 @@ fn list_arrivals(mirror: &Path, folder: &Path, arrivals: &mut Vec<Rename>) -> io
         if child.file_type()?.is_dir() && to.is_dir() {
             list_arrivals(&from, &to, arrivals)?;
         } else {
-            arrivals.push(Rename { from, to });
+            arrivals.push(PendingRename { from, to });
         }
     }
     Ok(())
 }
 
-fn undo(done: &[Rename]) -> io::Result<()> {
+fn undo(done: &[PendingRename]) -> io::Result<()> {
     for step in done.iter().rev() {
         fs::rename(&step.to, &step.from)?;
     }

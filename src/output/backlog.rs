@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::compute::spares::BorrowedBuffer;
 use crate::error::Result;
-use crate::spares::Loan;
 
 /// With this much left behind, the file is the bottleneck, and nothing is gained by leaving more.
 const MOST_BYTES: usize = 8 << 20;
@@ -18,7 +18,7 @@ const LONG_COPY: usize = 256 << 10;
 /// Bytes for the file.
 pub(super) enum Chunk<'a> {
     Copied(Cow<'a, [u8]>),
-    Made(Loan<'a>),
+    Made(BorrowedBuffer<'a>),
 }
 
 impl Chunk<'_> {
@@ -41,11 +41,11 @@ impl Chunk<'_> {
 /// Once every call of [`Self::store`] has returned without an error, everything is written.
 pub(super) struct Backlog<'a, W> {
     write_at: W,
-    state: Mutex<State<'a>>,
+    state: Mutex<BacklogState<'a>>,
 }
 
 #[derive(Default)]
-struct State<'a> {
+struct BacklogState<'a> {
     /// Each with its offset, oldest first.
     chunks: VecDeque<(u64, Chunk<'a>)>,
     bytes: usize,
@@ -90,7 +90,7 @@ impl<'a, W: Fn(u64, &[u8]) -> Result<()>> Backlog<'a, W> {
         None
     }
 
-    fn lock(&self) -> MutexGuard<'_, State<'a>> {
+    fn lock(&self) -> MutexGuard<'_, BacklogState<'a>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -101,8 +101,8 @@ mod tests {
     use std::thread;
 
     use super::*;
+    use crate::compute::spares::Spares;
     use crate::error::bail;
-    use crate::spares::Spares;
 
     #[test]
     fn every_chunk_is_written_once() {

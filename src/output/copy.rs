@@ -8,14 +8,14 @@ use std::path::Path;
 use super::atomic::Output;
 use super::piece::Piece;
 use super::plan::TensorFile;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{About, Result};
 
 /// Bytes between two looks at whether the work is cancelled.
 const CHUNK: u64 = 32 << 20;
 
 /// Bytes of a local file, and where they go.
-pub(super) struct Stretch<'a> {
+pub(super) struct CopyRange<'a> {
     path: &'a Path,
     bytes: Range<u64>,
     to: u64,
@@ -23,12 +23,12 @@ pub(super) struct Stretch<'a> {
 
 /// The stretches that make up `file`, if all of its `pieces` are plain copies. Neighbours are joined, along with
 /// the padding between them.
-pub(super) fn stretches<'a>(file: &TensorFile, pieces: &'a [Piece]) -> Option<Vec<Stretch<'a>>> {
-    let mut stretches: Vec<Stretch> = Vec::new();
+pub(super) fn stretches<'a>(file: &TensorFile, pieces: &'a [Piece]) -> Option<Vec<CopyRange<'a>>> {
+    let mut stretches: Vec<CopyRange> = Vec::new();
     for (piece, &to) in pieces.iter().zip(&file.offsets) {
         let stored = piece.copied().filter(|stored| !stored.encoding.big_endian)?;
         let next =
-            Stretch { path: stored.source.path()?, bytes: stored.offset..stored.offset + stored.bytes, to };
+            CopyRange { path: stored.source.path()?, bytes: stored.offset..stored.offset + stored.bytes, to };
         if next.bytes.is_empty() {
             continue;
         }
@@ -44,7 +44,7 @@ pub(super) fn stretches<'a>(file: &TensorFile, pieces: &'a [Piece]) -> Option<Ve
 
 pub(super) fn fill(
     file: &TensorFile,
-    stretches: &[Stretch],
+    stretches: &[CopyRange],
     output: &Output,
     control: &Control,
 ) -> Result<()> {
@@ -52,7 +52,7 @@ pub(super) fn fill(
     for from_one_file in stretches.chunk_by(|a, b| a.path == b.path) {
         let path = from_one_file[0].path;
         let source = File::open(path).about(path.display())?;
-        for Stretch { bytes, to, .. } in from_one_file {
+        for CopyRange { bytes, to, .. } in from_one_file {
             for start in bytes.clone().step_by(CHUNK as usize) {
                 control.check()?;
                 let end = bytes.end.min(start + CHUNK);

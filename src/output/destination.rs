@@ -10,7 +10,7 @@ use super::atomic::{Draft, Output, is_taken};
 use super::old_model::LOADED_FILES;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Error, Result, bail, failure};
-use crate::source::Place;
+use crate::source::Locator;
 
 /// Whether `path` is a folder, or asks for one by ending in a separator.
 pub fn names_a_folder(path: &Path) -> bool {
@@ -28,7 +28,7 @@ pub(super) fn split(path: &Path) -> Result<(&Path, &Path)> {
 /// The local files that `model` has read, and the settings and tokenizer that it reads when they are needed.
 pub(super) fn files_of(model: &Checkpoint) -> Vec<PathBuf> {
     let mut files = model.files_read();
-    if let Some(Place::Local(folder)) = &model.folder
+    if let Some(Locator::Local(folder)) = &model.folder
         && !model.format.is_self_contained()
         && !model.config().is_null()
     {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::export::refuse_foreign_name;
-use super::model::{Container, ModelFormat, NewModel, OutputTarget, Site};
+use super::model::{Container, ModelDestination, ModelFormat, NewModel, OutputTarget};
 use super::plan::Plan;
 use crate::checkpoint::{Checkpoint, Origin};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::{Code, Problem};
-use crate::{check, family, human};
+use crate::{assessment, check};
 
 /// The plan that writes `view`, which is a checkpoint with edits.
 pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) -> Result<Plan> {
@@ -28,7 +29,7 @@ pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) ->
     let keys_of_side_files =
         view.edit().into_iter().flat_map(|(edit, _)| &edit.keys).filter(|key| key.file.is_some());
     let lost = human::some_of(keys_of_side_files.map(|change| &change.key), 3);
-    if matches!(target.site, Site::File(_)) && !lost.is_empty() {
+    if matches!(target.site, ModelDestination::File(_)) && !lost.is_empty() {
         refuse!(
             Remedy::WriteFolder,
             "{address}: one file has no place for what is kept beside the weights: {lost}"
@@ -43,7 +44,7 @@ pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) ->
     let surroundings = target.site.surroundings();
     let mut plan = NewModel::new(view, format, pieces, surroundings)?.lay_out(view, target)?;
     plan.is_a_copy = true;
-    if target.site == Site::InPlace {
+    if target.site == ModelDestination::InPlace {
         require_nothing_lost(&plan)?;
     }
     plan.notes.extend(new_mismatches(view, base));
@@ -65,20 +66,20 @@ fn require_nothing_lost(plan: &Plan) -> Result<()> {
 
 /// A note if the changes set the tensors against the model's own settings.
 fn new_mismatches(view: &Checkpoint, base: &Checkpoint) -> Option<String> {
-    let mut found = family::findings(view).problems;
+    let mut found = assessment::findings(view).problems;
     found.retain(Problem::is_error);
     if found.is_empty() {
         return None;
     }
-    let known: HashSet<String> = family::findings(base).problems.iter().map(Problem::to_string).collect();
+    let known: HashSet<String> = assessment::findings(base).problems.iter().map(Problem::to_string).collect();
     found.retain(|problem| !known.contains(&problem.to_string()));
     Some(format!("after this edit the model may not load: {}", check::summary(&found)?))
 }
 
 /// The source's own, or safetensors for a format that is only read.
-fn output_format(view: &Checkpoint, site: &Site) -> Result<ModelFormat> {
+fn output_format(view: &Checkpoint, site: &ModelDestination) -> Result<ModelFormat> {
     let own = ModelFormat::of(view.format);
-    if own.is_none() && *site == Site::InPlace {
+    if own.is_none() && *site == ModelDestination::InPlace {
         let address = view.address().display();
         let format = view.format.label();
         refuse!(
@@ -87,7 +88,7 @@ fn output_format(view: &Checkpoint, site: &Site) -> Result<ModelFormat> {
         );
     }
     let format = own.unwrap_or(ModelFormat::Safetensors);
-    if let Site::File(path) = site {
+    if let ModelDestination::File(path) = site {
         refuse_foreign_name(path)?;
         if ModelFormat::of_path(path).is_some_and(|asked| asked != format) {
             bail!(

@@ -4,16 +4,16 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::array::{Array, ArrayLayout, ValueType};
+use super::array::{ArrayLayout, ArrayOutput, ValueType};
 use super::destination::{names_a_folder, split};
 use super::file_names::FileNames;
-use super::model::{Container, Library, ModelFormat, NewModel, Surroundings};
+use super::model::{Container, ModelFormat, NewModel, OutputKind, ReadingLibrary};
 use super::piece::Piece;
 use super::plan::{Body, Plan, Replacing};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::error::{About, Remedy, Result, bail, refuse};
-use crate::human;
 use crate::tensor::{Slice, Tensor};
 
 /// The most rows and columns of a matrix on standard output, where it is read by eye.
@@ -33,7 +33,7 @@ pub struct ExportOptions {
     /// Of a matrix; 0 for all.
     pub most_rows: Option<u64>,
     pub most_columns: Option<u64>,
-    pub library: Option<Library>,
+    pub library: Option<ReadingLibrary>,
     pub force: bool,
 }
 
@@ -130,7 +130,7 @@ impl Export {
             (None, _) => ExportFormat::Flat,
         };
         let plan = Plan::new(source, folder.unwrap_or(Path::new("")), Replacing::if_forced(options.force));
-        let mut planner = Planner { plan, options, format, is_printed: output.is_none(), control };
+        let mut planner = ExportPlanner { plan, options, format, is_printed: output.is_none(), control };
         if let Some(doubt) = source.packing_doubts(entries.iter().map(|&entry| &source.entries[entry])) {
             planner.plan.notes.push(doubt.to_string());
         }
@@ -139,9 +139,9 @@ impl Export {
             Some(file) => {
                 let (folder, name) = split(file)?;
                 planner.plan.folder = folder.into();
-                planner.add_file(name, &entries, Surroundings::Alone)?;
+                planner.add_file(name, &entries, OutputKind::Alone)?;
             }
-            None => planner.add_file(Path::new("-"), &entries, Surroundings::Alone)?,
+            None => planner.add_file(Path::new("-"), &entries, OutputKind::Alone)?,
         }
         Ok(Self { plan: planner.plan, tensors: entries.len(), is_printed: output.is_none() })
     }
@@ -178,7 +178,7 @@ impl Export {
 }
 
 /// Writes `array` to standard output.
-pub fn print(array: &Array, control: &Control) -> Result<()> {
+pub fn print(array: &ArrayOutput, control: &Control) -> Result<()> {
     if array.is_binary() && io::stdout().is_terminal() {
         refuse!(Remedy::NameOutput, "npy is binary, so it is not printed on a terminal");
     }
@@ -186,7 +186,7 @@ pub fn print(array: &Array, control: &Control) -> Result<()> {
     Ok(io::stdout().flush()?)
 }
 
-struct Planner<'a> {
+struct ExportPlanner<'a> {
     plan: Plan,
     options: &'a ExportOptions,
     format: ExportFormat,
@@ -194,9 +194,9 @@ struct Planner<'a> {
     control: &'a Control,
 }
 
-impl Planner<'_> {
+impl ExportPlanner<'_> {
     fn add_a_file_each(&mut self, entries: &[usize]) -> Result<()> {
-        let surroundings = if entries.len() > 1 { Surroundings::OneOfMany } else { Surroundings::Alone };
+        let surroundings = if entries.len() > 1 { OutputKind::OneOfMany } else { OutputKind::Alone };
         let mut names = FileNames::default();
         for &entry in entries {
             self.control.check()?;
@@ -206,7 +206,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_file(&mut self, name: &Path, entries: &[usize], surroundings: Surroundings) -> Result<()> {
+    fn add_file(&mut self, name: &Path, entries: &[usize], surroundings: OutputKind) -> Result<()> {
         let cap = |asked: Option<u64>| asked.unwrap_or(if self.is_printed { PRINTED_SIDE } else { 0 });
         match self.format.layout(cap(self.options.most_rows), cap(self.options.most_columns)) {
             Some(layout) => self.add_array(name, entries, layout),
@@ -226,7 +226,7 @@ impl Planner<'_> {
         let tensor = self.sliced(entry)?;
         let whole = human::shape(tensor.shape());
         let len = tensor.len();
-        let array = Array::new(tensor, layout, self.options.value_type).about(&subject)?;
+        let array = ArrayOutput::new(tensor, layout, self.options.value_type).about(&subject)?;
         if array.tensor().len() < len {
             let shown = human::shape(array.tensor().shape());
             let name = &self.plan.source.entries[entry].name;
@@ -238,7 +238,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_model(&mut self, name: &Path, entries: &[usize], surroundings: Surroundings) -> Result<()> {
+    fn add_model(&mut self, name: &Path, entries: &[usize], surroundings: OutputKind) -> Result<()> {
         if self.options.value_type.is_some() {
             bail!("a type for the values applies to text and npy. A cast changes the types in a model");
         }

@@ -4,9 +4,9 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::analysis::compare::Comparison;
-use crate::analysis::groups::{By, GroupFigures, Grouping, PairValues, by_group};
+use crate::analysis::groups::{GroupBy, GroupFigures, Grouping, PairValues, by_group};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{About, Result};
 
 /// One head or expert. In a comparison, `l2` and `max_abs` are those of the difference.
@@ -33,7 +33,12 @@ fn rows(grouping: &Grouping, figures: Vec<GroupFigures>, is_pair: bool) -> Vec<G
 }
 
 /// A row for each head or expert of an entry; none if it has none.
-pub fn of_entry(checkpoint: &Checkpoint, entry: usize, by: By, control: &Control) -> Result<Vec<GroupRow>> {
+pub fn of_entry(
+    checkpoint: &Checkpoint,
+    entry: usize,
+    by: GroupBy,
+    control: &Control,
+) -> Result<Vec<GroupRow>> {
     let Some(grouping) = Grouping::of(checkpoint, entry).filter(|grouping| grouping.by() == by) else {
         return Ok(Vec::new());
     };
@@ -41,7 +46,7 @@ pub fn of_entry(checkpoint: &Checkpoint, entry: usize, by: By, control: &Control
 }
 
 /// The rows of each pair of `comparison`, in the order of its pairs.
-pub fn of_pairs(comparison: &Comparison, by: By, control: &Control) -> Result<Vec<Vec<GroupRow>>> {
+pub fn of_pairs(comparison: &Comparison, by: GroupBy, control: &Control) -> Result<Vec<Vec<GroupRow>>> {
     let of_pair =
         |pair: usize| match PairValues::of(comparison, pair).filter(|values| values.grouping.by() == by) {
             Some(values) => {

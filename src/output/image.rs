@@ -4,9 +4,9 @@ use std::io;
 
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 
+use crate::display::human;
+use crate::display::palette::{self, Raster, Rgb};
 use crate::error::Result;
-use crate::human;
-use crate::palette::{self, Raster, Rgb};
 
 const FONT: (FontWeight, RasterHeight) = (FontWeight::Regular, RasterHeight::Size20);
 const LETTER_WIDTH: usize = get_raster_width(FONT.0, FONT.1);

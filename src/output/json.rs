@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::ser::Formatter;
 
+use crate::display::human::is_unprintable;
 use crate::error::Result;
-use crate::human::is_unprintable;
 
 /// JSON lets DEL, the C1 controls and direction marks through as they are.
 struct Escaping;

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::model_format::ModelFormat;
 use crate::format::index::Index;
-use crate::source::Place;
+use crate::source::Locator;
 
 /// What loaders read without being asked.
 pub(super) const LOADED_FILES: [&str; 16] = [
@@ -53,7 +53,7 @@ impl OldModel {
     /// Its files under `root`. Variants, adapters and whatever else is there are not among them.
     pub fn files_in(&self, root: &Path) -> Vec<PathBuf> {
         let folder = root.join(&self.subfolder);
-        let children = Place::Local(folder.clone()).children().unwrap_or_default();
+        let children = Locator::Local(folder.clone()).children().unwrap_or_default();
         let present: Vec<String> =
             children.into_iter().filter(|child| !child.is_folder).map(|child| child.name).collect();
         let Ok(is_weights) = Regex::new(&self.weights_pattern()) else { return Vec::new() };
@@ -63,7 +63,7 @@ impl OldModel {
             return Vec::new();
         }
         // An index may name its shards in any way.
-        let index = Place::Local(folder.join(format!("{}.safetensors.index.json", self.stem)));
+        let index = Locator::Local(folder.join(format!("{}.safetensors.index.json", self.stem)));
         if self.format == ModelFormat::Safetensors
             && let Ok(listed) = index.open().and_then(|source| Index::read(&source)?.files())
         {

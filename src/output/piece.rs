@@ -8,12 +8,12 @@ use super::backlog::Chunk;
 use super::header::TypeTag;
 use crate::analysis::rounding::{Loss, Rounding};
 use crate::codec::Encoding;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::are_within;
+use crate::compute::spares::Spares;
 use crate::error::{About, Result};
 use crate::format::{Entry, Name};
 use crate::shape::Shape;
-use crate::simd::are_within;
-use crate::spares::Spares;
 use crate::tensor::{Stored, Tensor, fold};
 
 /// Bytes that one thread copies at a time.

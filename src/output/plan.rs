@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::array::Array;
+use super::array::ArrayOutput;
 use super::header::{self, Record};
 use super::model_format::ModelFormat;
 use super::old_model::OldModel;
 use super::piece::Piece;
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::error::Remedy;
 use crate::format::{Metadata, safetensors};
-use crate::human;
-use crate::source::Place;
+use crate::source::Locator;
 
 pub struct Plan {
     /// The tensors of all its model files, in the order of the files.
@@ -70,9 +70,9 @@ pub(super) struct PlannedFile {
 pub(super) enum Body {
     Tensors(TensorFile),
     /// With how a message names it.
-    Array(Box<Array>, String),
+    Array(Box<ArrayOutput>, String),
     Bytes(Vec<u8>),
-    Copy(Place),
+    Copy(Locator),
 }
 
 /// A safetensors or GGUF file, laid out so that all cores can fill it at once.
@@ -175,7 +175,7 @@ impl Plan {
     }
 
     /// Each with how a message names it.
-    pub(super) fn arrays(&self) -> impl Iterator<Item = (&Array, &str)> {
+    pub(super) fn arrays(&self) -> impl Iterator<Item = (&ArrayOutput, &str)> {
         self.files.iter().filter_map(|file| match &file.body {
             Body::Array(array, subject) => Some((&**array, subject.as_str())),
             Body::Tensors(_) | Body::Bytes(_) | Body::Copy(_) => None,

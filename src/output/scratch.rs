@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::atomic::drafts;
+use crate::display::human;
 use crate::error::{About, Result, bail};
-use crate::human;
 
 const PREFIX: &str = "tenzr-scratch-";
 /// Locked for as long as its folder is in use.

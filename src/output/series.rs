@@ -9,12 +9,12 @@ use super::destination::files_of;
 use super::sheet::ReportFormat;
 use super::{Destination, json, sheet};
 use crate::analysis::behaviour::Behaviour;
-use crate::analysis::series::{Column, Figures, Series, Table, log_paths};
+use crate::analysis::series::{Series, SeriesTable, StepColumn, StepFigures, log_paths};
+use crate::display::human::{self, counted, significant};
 use crate::error::{Result, bail};
-use crate::human::{self, counted, significant};
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct SeriesReport<'a> {
     steps: Vec<StepRow<'a>>,
     first_non_finite: Option<&'a str>,
     first_departure: Option<DepartureRow<'a>>,
@@ -66,16 +66,17 @@ struct TensorRow<'a> {
     weighted_rel_l2: Option<Vec<Option<f64>>>,
 }
 
-fn change(figures: &Figures) -> Option<f64> {
+fn change(figures: &StepFigures) -> Option<f64> {
     Some(figures.change?.rel_l2())
 }
 
-impl<'a> Report<'a> {
+impl<'a> SeriesReport<'a> {
     /// `table` is that of `series`.
-    pub fn of(series: &Series, table: &'a Table) -> Self {
-        let is_weighted = series.lineup.importance.is_some();
-        let by_step =
-            |figure: &dyn Fn(&Column) -> Option<f64>| table.columns.iter().map(figure).collect::<Vec<_>>();
+    pub fn of(series: &Series, table: &'a SeriesTable) -> Self {
+        let is_weighted = series.inputs.importance.is_some();
+        let by_step = |figure: &dyn Fn(&StepColumn) -> Option<f64>| {
+            table.columns.iter().map(figure).collect::<Vec<_>>()
+        };
         let tensor = |row: usize| TensorRow {
             name: &table.rows[row].name,
             l2: by_step(&|column| column.at(row)?.l2),
@@ -86,7 +87,7 @@ impl<'a> Report<'a> {
         };
         let mut roles = Vec::new();
         let mut first_departure = None;
-        if series.lineup.reference.is_some() {
+        if series.inputs.reference.is_some() {
             roles.extend(table.roles().into_iter().map(|role| RoleRow {
                 change: by_step(&|column| column.change_of(&role.rows)),
                 weighted_rel_l2:
@@ -113,7 +114,7 @@ impl<'a> Report<'a> {
 }
 
 impl<'a> StepRow<'a> {
-    fn of(column: &'a Column) -> Self {
+    fn of(column: &'a StepColumn) -> Self {
         Self {
             name: &column.step.name,
             step: column.step.number,
@@ -132,7 +133,7 @@ impl<'a> StepRow<'a> {
 pub const NON_FINITE_FINDING: &str = "First NaN or infinity";
 
 /// What went wrong first, and what never moved, a sentence each.
-pub fn findings(series: &Series, table: &Table) -> Vec<String> {
+pub fn findings(series: &Series, table: &SeriesTable) -> Vec<String> {
     let when = |column: usize| match &table.columns[column].step {
         step if let Some(number) = step.number => format!("at step {}", human::grouped(number)),
         step => format!("in {}", step.name),
@@ -145,7 +146,7 @@ pub fn findings(series: &Series, table: &Table) -> Vec<String> {
         };
         findings.push(format!("{NON_FINITE_FINDING} {}, in {place}", when(found.column)));
     }
-    if let Some(found) = table.first_departure().filter(|_| series.lineup.reference.is_none()) {
+    if let Some(found) = table.first_departure().filter(|_| series.inputs.reference.is_none()) {
         findings.push(format!(
             "First to leave its trend: {}, {} ({}× its usual change); last steady {}",
             table.rows[found.row].name,
@@ -154,14 +155,14 @@ pub fn findings(series: &Series, table: &Table) -> Vec<String> {
             when(found.last_steady)
         ));
     }
-    if series.lineup.reference.is_none() && table.is_complete() {
+    if series.inputs.reference.is_none() && table.is_complete() {
         findings.extend(unchanged_finding(table));
     }
     findings
 }
 
 /// Names the tensors that never moved: as a group if they are one, such as a frozen layer or every norm.
-fn unchanged_finding(table: &Table) -> Option<String> {
+fn unchanged_finding(table: &SeriesTable) -> Option<String> {
     let unchanged = table.unchanged();
     let names: Vec<&str> = unchanged.iter().map(|&row| &*table.rows[row].name).collect();
     let (first, last) = (*names.first()?, *names.last()?);
@@ -179,7 +180,7 @@ fn unchanged_finding(table: &Table) -> Option<String> {
 }
 
 /// Returns why llama.cpp could not measure `column`, if it was asked to.
-pub fn unmeasured(column: &Column) -> Option<&str> {
+pub fn unmeasured(column: &StepColumn) -> Option<&str> {
     column.behaviour.as_ref()?.as_ref().err().map(String::as_str)
 }
 
@@ -194,8 +195,8 @@ pub const QUALITY_ROWS: [QualityRow; 3] = [
 ];
 
 /// Says what the measured quality rests on, or that there is none.
-pub fn quality_note(table: &Table) -> String {
-    let Some(measured) = table.columns.iter().find_map(Column::measured) else {
+pub fn quality_note(table: &SeriesTable) -> String {
+    let Some(measured) = table.columns.iter().find_map(StepColumn::measured) else {
         return "Quality was not measured".into();
     };
     let (tokens, perplexity) = (human::grouped(measured.tokens), significant(measured.perplexity_a, 4));
@@ -205,7 +206,7 @@ pub fn quality_note(table: &Table) -> String {
 }
 
 /// A table for people. A heading that starts with `>` is over numbers.
-pub struct Summary {
+pub struct SummaryTable {
     pub headings: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
@@ -214,12 +215,12 @@ fn figure(value: Option<f64>) -> String {
     value.map_or("-".into(), |value| significant(value, 3))
 }
 
-impl Summary {
-    pub fn of(series: &Series, table: &Table) -> Self {
-        if series.lineup.reference.is_some() { Self::by_role(series, table) } else { Self::by_step(table) }
+impl SummaryTable {
+    pub fn of(series: &Series, table: &SeriesTable) -> Self {
+        if series.inputs.reference.is_some() { Self::by_role(series, table) } else { Self::by_step(table) }
     }
 
-    fn by_step(table: &Table) -> Self {
+    fn by_step(table: &SeriesTable) -> Self {
         let headings =
             ["checkpoint", ">step", ">loss", ">change", ">largest value", ">NaN/Inf", "changed most"];
         let all: Vec<usize> = table.weights().collect();
@@ -245,15 +246,15 @@ impl Summary {
         Self { headings: headings.map(Into::into).into(), rows }
     }
 
-    fn by_role(series: &Series, table: &Table) -> Self {
-        let row = |label: &str, cell: &dyn Fn(&Column) -> String| {
+    fn by_role(series: &Series, table: &SeriesTable) -> Self {
+        let row = |label: &str, cell: &dyn Fn(&StepColumn) -> String| {
             let cells = table
                 .columns
                 .iter()
                 .map(|column| if column.trouble().is_some() { "-".into() } else { cell(column) });
             [label.into()].into_iter().chain(cells).collect::<Vec<String>>()
         };
-        let is_weighted = series.lineup.importance.is_some();
+        let is_weighted = series.inputs.importance.is_some();
         let mut rows = vec![
             row("size", &|column| human::bytes(column.file_bytes)),
             row("bits per weight", &|column| {
@@ -303,7 +304,7 @@ impl SeriesFile {
         let mut bytes = Vec::new();
         let table = series.table();
         match self.format {
-            ReportFormat::Json => json::write(&mut bytes, &Report::of(series, &table))?,
+            ReportFormat::Json => json::write(&mut bytes, &SeriesReport::of(series, &table))?,
             ReportFormat::Csv => write_csv(&table, &mut bytes)?,
             ReportFormat::Markdown => bytes = markdown(series, &table).into(),
         }
@@ -313,9 +314,9 @@ impl SeriesFile {
 
 /// The files that a series is read from.
 fn local_inputs(series: &Series) -> Vec<PathBuf> {
-    let lineup = &series.lineup;
+    let inputs = &series.inputs;
     let others =
-        lineup.reference.as_deref().into_iter().chain(lineup.importance.iter().map(|matrix| matrix.file()));
+        inputs.reference.as_deref().into_iter().chain(inputs.importance.iter().map(|matrix| matrix.file()));
     let mut inputs: Vec<PathBuf> = others.flat_map(files_of).collect();
     for address in series.addresses().iter().filter(|address| Path::new(address).exists()) {
         inputs.extend(series.open_step(address).iter().flat_map(files_of));
@@ -325,7 +326,7 @@ fn local_inputs(series: &Series) -> Vec<PathBuf> {
 }
 
 /// A line for each tensor at each step.
-fn write_csv(table: &Table, out: &mut Vec<u8>) -> Result<()> {
+fn write_csv(table: &SeriesTable, out: &mut Vec<u8>) -> Result<()> {
     #[derive(Serialize)]
     struct Line {
         tensor: String,
@@ -359,9 +360,9 @@ fn write_csv(table: &Table, out: &mut Vec<u8>) -> Result<()> {
     Ok(writer.flush()?)
 }
 
-fn markdown(series: &Series, table: &Table) -> String {
+fn markdown(series: &Series, table: &SeriesTable) -> String {
     let mut text = String::new();
-    if let Some(reference) = &series.lineup.reference {
+    if let Some(reference) = &series.inputs.reference {
         text += &format!(
             "Error by role, against {}. {}.\n\n",
             sheet::markdown_text(&reference.title),
@@ -371,6 +372,6 @@ fn markdown(series: &Series, table: &Table) -> String {
     for finding in findings(series, table) {
         text += &format!("{}.\n\n", sheet::markdown_text(&finding));
     }
-    let Summary { headings, rows } = Summary::of(series, table);
+    let SummaryTable { headings, rows } = SummaryTable::of(series, table);
     text + &sheet::markdown_table(&headings, &rows)
 }

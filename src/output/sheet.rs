@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::human;
+use crate::display::human;
 
 /// What a comparison or a series can be saved as.
 #[derive(Clone, Copy)]

@@ -14,9 +14,9 @@ const FIRST_EXPONENT: u32 = 127 - 24;
 const EXPONENTS: u32 = 32;
 
 /// Text, and its length in the last byte; 0 until it is known.
-type Entry = [u8; 16];
+type CachedText = [u8; 16];
 
-pub struct ShortFloats(Vec<Entry>);
+pub struct ShortFloats(Vec<CachedText>);
 
 pub fn is_short(value: f32) -> bool {
     value.to_bits().trailing_zeros() >= UNUSED_BITS
@@ -45,7 +45,7 @@ impl ShortFloats {
     }
 }
 
-fn learn(value: f32, entry: Option<&mut Entry>, text: &mut Vec<u8>) {
+fn learn(value: f32, entry: Option<&mut CachedText>, text: &mut Vec<u8>) {
     let mut digits = Digits::default();
     let found = Number::Single(value).text(&mut digits).as_bytes();
     text.extend_from_slice(found);

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::piece::Piece;
 use super::plan::{Body, OnOverflow, Plan};
 use crate::analysis::rounding::Loss;
+use crate::display::human::{self, counted};
 use crate::error::{Error, failure};
-use crate::human::{self, counted};
 use crate::shape;
 
 /// Tensors that a refusal and a note name. The others are counted.

@@ -13,12 +13,12 @@ use super::destination::{Destination, Inputs, Snapshot, files_of, written_meanwh
 use super::piece::Piece;
 use super::plan::{Body, OnOverflow, Plan, PlannedFile, Replacing, TensorFile};
 use crate::analysis::rounding::Loss;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::spares::Spares;
+use crate::display::human;
 use crate::error::{About, Error, Remedy, Result, bail, refuse};
 use crate::format::is_weights_name;
-use crate::human;
-use crate::source::Place;
-use crate::spares::Spares;
+use crate::source::Locator;
 
 /// Bytes of a side file that are copied at a time.
 const SIDE_FILE_CHUNK: u64 = 4 << 20;
@@ -116,7 +116,7 @@ impl Plan {
 
     fn inputs(&self) -> impl Iterator<Item = PathBuf> {
         let copied = self.files.iter().filter_map(|file| match &file.body {
-            Body::Copy(Place::Local(path)) => Some(path.clone()),
+            Body::Copy(Locator::Local(path)) => Some(path.clone()),
             _ => None,
         });
         files_of(&self.source).into_iter().chain(copied).chain(self.other_inputs.iter().cloned())
@@ -222,7 +222,7 @@ impl Writer<'_> {
         Ok(loss)
     }
 
-    fn copy(&self, place: &Place, output: &Output) -> Result<()> {
+    fn copy(&self, place: &Locator, output: &Output) -> Result<()> {
         let source = place.open()?;
         let size = source.size();
         for start in (0..size).step_by(SIDE_FILE_CHUNK as usize) {

@@ -8,9 +8,9 @@ use clap::ValueHint;
 use super::cast::CastArguments;
 use super::measure::chunk_count;
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::Result;
-use crate::llama_cpp::{Calibration, Text};
+use crate::llama_cpp::{Calibration, EvaluationText};
 
 // All the arguments of a cast, with those that calibrate it.
 #[derive(Debug, Clone, clap::Parser)]
@@ -33,7 +33,7 @@ impl CalibratedCast {
     /// Returns the calibration that must run before the cast of `source`, if one was asked for.
     pub fn calibration(&self, source: &Arc<Checkpoint>, control: &Control) -> Result<Option<Calibration>> {
         let Some(path) = &self.calibrate else { return Ok(None) };
-        let text = Text::open(path, self.chunks)?;
+        let text = EvaluationText::open(path, self.chunks)?;
         let kept = self.keep_imatrix.as_deref().filter(|_| !self.cast.dry_run);
         Calibration::plan(source, &self.cast.options()?, &text, kept, control).map(Some)
     }

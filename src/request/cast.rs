@@ -11,8 +11,8 @@ use super::reading::finite;
 use super::writing::{byte_size, library, one_of};
 use crate::codec::Overflow;
 use crate::error::{Error, Result, bail};
-use crate::output::cast::{Aim, CastOptions, Rule, TypeName};
-use crate::output::model::{Library, OutputTarget, Site};
+use crate::output::cast::{CastGoal, CastOptions, TypeName, TypeRule};
+use crate::output::model::{ModelDestination, OutputTarget, ReadingLibrary};
 
 #[derive(Debug, Clone, clap::Parser)]
 #[command(group(ArgGroup::new("types").required(true).multiple(true).args(["to", "like", "size"])))]
@@ -20,7 +20,7 @@ pub struct CastArguments {
     /// The new type, or a recipe such as Q4_K_M. PATTERN=TYPE gives some tensors another, and may be repeated;
     /// the last match wins
     #[arg(long, value_name = "[PATTERN=]TYPE")]
-    to: Vec<To>,
+    to: Vec<TypeArgument>,
     /// Give each tensor the type that it has in this model
     #[arg(long, value_name = "OTHER", conflicts_with = "size", value_hint = ValueHint::AnyPath)]
     like: Option<OsString>,
@@ -68,24 +68,24 @@ pub struct CastArguments {
     keep_type: bool,
     /// The library that must be able to read a safetensors file
     #[arg(long, ignore_case = true, value_parser = library())]
-    dialect: Option<Library>,
+    dialect: Option<ReadingLibrary>,
 }
 
 impl CastArguments {
     pub fn options(&self) -> Result<CastOptions> {
-        let general = self.to.iter().rfind(|to| to.pattern.is_none()).map(|to| Aim::Named(to.name));
-        let mix = self.like.clone().map(Aim::Like).or(self.size.map(Aim::Size));
+        let general = self.to.iter().rfind(|to| to.pattern.is_none()).map(|to| CastGoal::Named(to.name));
+        let mix = self.like.clone().map(CastGoal::Like).or(self.size.map(CastGoal::Size));
         if general.is_some() && mix.is_some() {
             bail!("--like and --size choose the types, so --to can only make exceptions: --to PATTERN=TYPE");
         }
-        let aim = general.or(mix);
-        if aim.is_none() && !self.tensors.is_empty() {
+        let goal = general.or(mix);
+        if goal.is_none() && !self.tensors.is_empty() {
             bail!("-t needs a type to give its tensors: add --to TYPE");
         }
-        let rule = |to: &To| Some(Rule { pattern: to.pattern.clone()?, dtype: to.name.dtype });
-        let site = self.output.as_deref().map(Site::at).unwrap_or_default();
+        let rule = |to: &TypeArgument| Some(TypeRule { pattern: to.pattern.clone()?, dtype: to.name.dtype });
+        let site = self.output.as_deref().map(ModelDestination::at).unwrap_or_default();
         Ok(CastOptions {
-            aim,
+            goal,
             rules: self.to.iter().filter_map(rule).collect(),
             tensors: self.tensors.clone(),
             is_pure: self.pure,
@@ -106,12 +106,12 @@ impl CastArguments {
 }
 
 #[derive(Debug, Clone)]
-struct To {
+struct TypeArgument {
     pattern: Option<String>,
     name: TypeName,
 }
 
-impl FromStr for To {
+impl FromStr for TypeArgument {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {

@@ -7,14 +7,14 @@ use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 use super::writing::byte_size;
 use crate::checkpoint::edit::Change;
 use crate::error::{Result, failure};
-use crate::output::model::{OutputTarget, Site};
+use crate::output::model::{ModelDestination, OutputTarget};
 
 // Where an edit goes.
 #[derive(Debug, Clone, clap::Parser)]
 #[command(group(ArgGroup::new("site").required(true).multiple(true).args(["output", "in_place", "dry_run"])))]
 pub struct EditArguments {
     #[command(flatten)]
-    pub changes: Changes,
+    pub changes: OrderedChanges,
     /// A new file, or a folder/ that also gets the config and the tokenizer
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -35,9 +35,9 @@ pub struct EditArguments {
 impl EditArguments {
     pub fn target(&self) -> OutputTarget {
         let site = if self.in_place {
-            Site::InPlace
+            ModelDestination::InPlace
         } else {
-            self.output.as_deref().map(Site::at).unwrap_or_default()
+            self.output.as_deref().map(ModelDestination::at).unwrap_or_default()
         };
         OutputTarget { site, shard_size: self.shard_size, force: self.force }
     }
@@ -45,7 +45,7 @@ impl EditArguments {
 
 /// clap's derive would sort them by flag, and a rename before a drop is not the same as one after it.
 #[derive(Debug, Clone, Default)]
-pub struct Changes(pub Vec<Change>);
+pub struct OrderedChanges(pub Vec<Change>);
 
 struct Flag {
     name: &'static str,
@@ -109,7 +109,7 @@ pub fn words(changes: &[Change]) -> Vec<String> {
     words
 }
 
-impl Args for Changes {
+impl Args for OrderedChanges {
     fn augment_args(command: Command) -> Command {
         command.args(FLAGS.iter().map(|flag| {
             let argument = Arg::new(flag.name).long(flag.name).value_name(flag.value_name).help(flag.help);
@@ -122,7 +122,7 @@ impl Args for Changes {
     }
 }
 
-impl FromArgMatches for Changes {
+impl FromArgMatches for OrderedChanges {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut placed = Vec::new();
         for flag in &FLAGS {

@@ -7,7 +7,7 @@ use clap::builder::TypedValueParser;
 use super::writing::{library, one_of};
 use crate::output::array::ValueType;
 use crate::output::export::{ExportFormat, ExportOptions};
-use crate::output::model::Library;
+use crate::output::model::ReadingLibrary;
 use crate::tensor::Slice;
 
 #[derive(Debug, Clone, clap::Parser)]
@@ -35,7 +35,7 @@ pub struct ExportArguments {
     max_cols: Option<u64>,
     /// The library that must be able to read a safetensors file
     #[arg(long, ignore_case = true, value_parser = library())]
-    dialect: Option<Library>,
+    dialect: Option<ReadingLibrary>,
     /// Replace OUT if it exists
     #[arg(long)]
     force: bool,

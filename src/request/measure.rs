@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Result, bail};
-use crate::llama_cpp::Text;
+use crate::llama_cpp::EvaluationText;
 
 #[derive(Debug, Clone, Default, clap::Parser)]
 pub struct Measuring {
@@ -17,13 +17,13 @@ pub struct Measuring {
 
 impl Measuring {
     /// Opens the text, if one was named. It is an input, so it cannot also be the `report`.
-    pub fn text(&self, report: Option<&Path>) -> Result<Option<Text>> {
+    pub fn text(&self, report: Option<&Path>) -> Result<Option<EvaluationText>> {
         if let Some((text, report)) = self.measure.as_ref().zip(report)
             && same_file::is_same_file(text, report).unwrap_or(false)
         {
             bail!("{}: is an input, so it cannot be the output", report.display());
         }
-        self.measure.as_deref().map(|path| Text::open(path, self.chunks)).transpose()
+        self.measure.as_deref().map(|path| EvaluationText::open(path, self.chunks)).transpose()
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use crate::adapter::{self, Applied};
 use crate::checkpoint::{Checkpoint, Options};
+use crate::description::optimizer;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::shape::{self, Shape};
-use crate::{human, optimizer};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Reading")]

@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::error::{Result, bail};
-use crate::output::model::Library;
+use crate::output::model::ReadingLibrary;
 
 /// A parser for one of `choices`, each with its name and help, so that the lower layers need not know clap.
 pub fn one_of<T: Copy + Send + Sync + 'static>(
@@ -18,10 +18,14 @@ pub fn one_of<T: Copy + Send + Sync + 'static>(
     })
 }
 
-pub fn library() -> impl TypedValueParser<Value = Library> {
+pub fn library() -> impl TypedValueParser<Value = ReadingLibrary> {
     one_of(vec![
-        (Library::Safetensors, "standard", "The safetensors library"),
-        (Library::Tenzr, "tenzr", "The Tenzr library: its extra types, and sub-byte values one a byte"),
+        (ReadingLibrary::Safetensors, "standard", "The safetensors library"),
+        (
+            ReadingLibrary::Tenzr,
+            "tenzr",
+            "The Tenzr library: its extra types, and sub-byte values one a byte",
+        ),
     ])
 }
 

@@ -9,16 +9,16 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 /// A node of a list that only grows, which lets the handler walk it without a lock.
 #[derive(Default)]
-struct Slot {
+struct GuardedRange {
     /// Odd while the range is being changed, and never the same for two ranges.
     version: AtomicUsize,
     start: AtomicUsize,
     len: AtomicUsize,
     faulted: AtomicBool,
-    next: OnceLock<&'static Slot>,
+    next: OnceLock<&'static GuardedRange>,
 }
 
-impl Slot {
+impl GuardedRange {
     /// Only the slot's one owner calls this.
     fn set(&self, start: usize, len: usize) {
         self.version.fetch_add(1, SeqCst);
@@ -38,16 +38,16 @@ impl Slot {
     }
 }
 
-static FIRST: OnceLock<&'static Slot> = OnceLock::new();
+static FIRST: OnceLock<&'static GuardedRange> = OnceLock::new();
 
 struct Registry {
-    tail: &'static OnceLock<&'static Slot>,
-    free: Vec<&'static Slot>,
+    tail: &'static OnceLock<&'static GuardedRange>,
+    free: Vec<&'static GuardedRange>,
 }
 
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry { tail: &FIRST, free: Vec::new() });
 
-pub(super) struct Guard(&'static Slot);
+pub(super) struct Guard(&'static GuardedRange);
 
 impl Guard {
     pub(super) fn new(mapping: &[u8]) -> Self {
@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_slot_never_pairs_one_start_with_another_length() {
-        let slot = Slot::default();
+        let slot = GuardedRange::default();
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
                 for both in 0..200_000 {

@@ -13,7 +13,7 @@ use flate2::{Crc, Decompress, FlushDecompress};
 use memmap2::Mmap;
 
 use super::Source;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{About, Error, Result, failure};
 
 /// Bytes that are inflated at a time, which is as long as another reader has to wait.
@@ -96,12 +96,12 @@ impl Inflater {
 
 pub(super) struct Inflated {
     pub member: Deflated,
-    store: OnceLock<Store>,
+    store: OnceLock<InflatedStorage>,
     /// Held while the store is made. That may fail, and be tried again.
     making: Mutex<()>,
 }
 
-enum Store {
+enum InflatedStorage {
     Memory(Vec<u8>),
     Spilled(Box<Spill>),
 }
@@ -122,13 +122,13 @@ impl Inflated {
     /// `range` must lie within the member.
     pub fn bytes(&self, range: Range<u64>) -> Result<&[u8]> {
         let all: &[u8] = match self.store()? {
-            Store::Memory(bytes) => bytes,
-            Store::Spilled(spill) => spill.filled_to(&self.member, range.end)?,
+            InflatedStorage::Memory(bytes) => bytes,
+            InflatedStorage::Spilled(spill) => spill.filled_to(&self.member, range.end)?,
         };
         Ok(&all[range.start as usize..range.end as usize])
     }
 
-    fn store(&self) -> Result<&Store> {
+    fn store(&self) -> Result<&InflatedStorage> {
         if let Some(store) = self.store.get() {
             return Ok(store);
         }
@@ -140,23 +140,23 @@ impl Inflated {
         Ok(self.store.get_or_init(|| store))
     }
 
-    fn make_store(&self) -> Result<Store> {
+    fn make_store(&self) -> Result<InflatedStorage> {
         let size = self.member.size;
         let reserve = |held: u64| (size <= ALWAYS_HELD || held + size <= MOST_HELD).then_some(held + size);
         if HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_err() {
-            return Ok(Store::Spilled(Box::new(Spill::new(size).about(TEMPORARY)?)));
+            return Ok(InflatedStorage::Spilled(Box::new(Spill::new(size).about(TEMPORARY)?)));
         }
         let bytes = Inflater::new().next(&self.member, size);
         if bytes.is_err() {
             HELD.fetch_sub(size, Ordering::Relaxed);
         }
-        bytes.map(Store::Memory)
+        bytes.map(InflatedStorage::Memory)
     }
 }
 
 impl Drop for Inflated {
     fn drop(&mut self) {
-        if let Some(Store::Memory(bytes)) = self.store.get() {
+        if let Some(InflatedStorage::Memory(bytes)) = self.store.get() {
             HELD.fetch_sub(bytes.len() as u64, Ordering::Relaxed);
         }
     }

@@ -23,19 +23,19 @@ pub(super) struct Mapped {
     map: Mmap,
     file: Option<File>,
     path: PathBuf,
-    stamp: Stamp,
+    stamp: FileStamp,
     is_cheap_to_fault: OnceLock<bool>,
 }
 
 #[derive(PartialEq)]
-struct Stamp {
+struct FileStamp {
     size: u64,
     modified: Option<SystemTime>,
     #[cfg(unix)]
     inode: u64,
 }
 
-impl From<Metadata> for Stamp {
+impl From<Metadata> for FileStamp {
     fn from(metadata: Metadata) -> Self {
         Self {
             size: metadata.len(),

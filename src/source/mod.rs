@@ -17,12 +17,13 @@ use std::sync::Arc;
 
 pub use inflated::Deflated;
 pub use listings::{Child, Listings};
-pub use place::Place;
+pub use place::Locator;
 pub use remote::{OPEN_ENDED, bytes_fetched, hub_cache, is_any_remote_open, remote_threads};
 pub use sign_flip::SignFlip;
 
+use crate::display::human;
 use crate::error::{Error, Result, bail};
-use crate::{human, limits};
+use crate::limits;
 
 pub struct Source {
     name: String,

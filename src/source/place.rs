@@ -14,18 +14,19 @@ use super::listings::{Child, Listings};
 use super::mapped::Mapped;
 use super::remote::{self, Located, RemoteFile, Repo};
 use super::{Backing, Source};
+use crate::display::human;
 use crate::error::{About, Error, Result, bail, failure};
-use crate::{human, limits};
+use crate::limits;
 
 #[derive(Clone)]
-pub enum Place {
+pub enum Locator {
     Local(PathBuf),
     /// A repository, and the path within it.
     Hub(Arc<Repo>, Vec<String>),
     Web(Url),
 }
 
-impl Place {
+impl Locator {
     /// Understands a path, `hf://…` or a URL. A hub address costs one request.
     ///
     /// The text beside it is a warning, when a cached copy stands in for what the hub has now.
@@ -188,7 +189,7 @@ fn open_local(path: &Path) -> Result<Backing> {
     Ok(Backing::Memory(bytes.into()))
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Locator {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Local(path) if path.as_os_str().is_empty() => f.write_str("."),

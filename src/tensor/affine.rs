@@ -5,10 +5,11 @@ use std::sync::{Arc, OnceLock};
 use smallvec::SmallVec;
 
 use super::{Tensor, View, by_rows};
+use crate::compute::simd::vectorized;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::simd::vectorized;
-use crate::{human, shape};
+use crate::shape;
 
 pub struct Affine {
     pub codes: Tensor,

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Tensor, View, through_singles};
 use crate::codec::{Element, Number, Precision};
+use crate::compute::simd::vectorized;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::simd::vectorized;
 
 /// `value * factor + addend`.
 pub(super) struct Linear {

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Stored, Tensor, View, by_rows};
 use crate::codec::fields;
+use crate::compute::simd::vectorized;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::shape;
-use crate::simd::vectorized;
 
 /// Where the codes of one row are.
 #[derive(Clone, Copy)]
@@ -29,10 +29,10 @@ pub enum Packing {
 /// A read of fewer words is no scan, so their column is not kept.
 const FEWEST_KEPT: usize = 256;
 
-/// The id of a [`Fields`] and a column of it, with that column's words.
+/// The id of a [`PackedFields`] and a column of it, with that column's words.
 type KeptColumn = ((u64, u64), Vec<[u8; 4]>);
 
-pub struct Fields {
+pub struct PackedFields {
     pub stored: Stored,
     pub bits: u32,
     pub packing: Packing,
@@ -55,7 +55,7 @@ impl Tensor {
         let table =
             table.map(|table| table.into_iter().chain(std::iter::repeat(f32::NAN)).take(256).collect());
         static MADE: AtomicU64 = AtomicU64::new(1);
-        let fields = Fields {
+        let fields = PackedFields {
             id: MADE.fetch_add(1, Ordering::Relaxed),
             stored,
             bits,
@@ -67,7 +67,7 @@ impl Tensor {
     }
 }
 
-impl Fields {
+impl PackedFields {
     pub(super) fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
         let mut codes = Vec::new();
         by_rows(start, self.row_len, out, |row, column, out| {

@@ -6,9 +6,9 @@ use std::ops::{Deref, DerefMut, Range};
 
 use super::{Scanner, Tensor};
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::prefetch::Lookahead;
 use crate::error::Result;
-use crate::prefetch::Lookahead;
 
 /// Values decoded at a time: so few that they stay in the first-level cache, and that the processor's
 /// prefetcher keeps running while they are reduced. Four times as many make a diff twice as slow.

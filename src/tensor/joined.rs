@@ -11,10 +11,10 @@ use crate::shape;
 /// Rows of `width` elements. Each part has a piece of every row.
 pub(super) struct Joined {
     width: u64,
-    pub parts: Vec<Part>,
+    pub parts: Vec<ColumnPart>,
 }
 
-pub(super) struct Part {
+pub(super) struct ColumnPart {
     first_column: u64,
     width: u64,
     pub tensor: Tensor,
@@ -38,7 +38,7 @@ impl Tensor {
         let mut joined = Joined { width: 0, parts: Vec::with_capacity(parts.len()) };
         for tensor in parts {
             let width = tensor.len / rows;
-            joined.parts.push(Part { first_column: joined.width, width, tensor });
+            joined.parts.push(ColumnPart { first_column: joined.width, width, tensor });
             joined.width += width;
         }
         Self::new(shape, dtype, bytes, View::Joined(Arc::new(joined)))

@@ -27,12 +27,12 @@ pub use affine::Affine;
 use arithmetic::Linear;
 pub use computed::Compute;
 use deferred::Deferred;
-pub use fields::{Fields, Packing};
+pub use fields::{PackedFields, Packing};
 pub use fold::{LEAF, RUN, Run, fold, stretches};
 use joined::Joined;
 pub use replicated::Replica;
 use scanner::Copied;
-pub use scanner::{Excerpt, Scanner, Words};
+pub use scanner::{Excerpt, RawValues, Scanner};
 pub use slice::{Slice, Span};
 pub use stored::Stored;
 use strided::Strided;
@@ -66,7 +66,7 @@ enum View {
     Constant(f32),
     Linear(Arc<Linear>),
     Difference(Arc<[Tensor; 2]>),
-    Fields(Arc<Fields>),
+    Fields(Arc<PackedFields>),
     Affine(Arc<Affine>),
     Computed(Arc<dyn Compute>),
 }

@@ -13,10 +13,10 @@ use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
 use super::RUN;
-use super::walk::{Axis, Walk};
+use super::walk::{StridedAxis, Walk};
 use crate::codec::Element;
+use crate::compute::simd::vectorized;
 use crate::error::Result;
-use crate::simd::vectorized;
 
 /// What stays in the second-level cache.
 const USUAL_BYTES: u64 = 256 << 10;
@@ -36,7 +36,7 @@ thread_local! {
 }
 
 /// A view seen as matrices whose columns, not their rows, lie in order in the base.
-pub(super) struct Crossing {
+pub(super) struct TransposedView {
     /// Different for each view.
     id: u64,
     rows: u64,
@@ -51,12 +51,12 @@ struct Panel<T> {
     /// How many of those have been read without it.
     missed: u64,
     is_filled: bool,
-    /// Row after row, [`Crossing::pitch`] apart.
+    /// Row after row, [`TransposedView::pitch`] apart.
     values: Vec<T>,
 }
 
-impl Crossing {
-    pub fn of(axes: &[Axis]) -> Option<Self> {
+impl TransposedView {
+    pub fn of(axes: &[StridedAxis]) -> Option<Self> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let down = axes.iter().rposition(|axis| axis.stride == 1)?;
         let rows = axes[down].len;

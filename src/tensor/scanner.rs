@@ -15,14 +15,14 @@ const BULK: u64 = 256 << 10;
 const LEAST_BULK: u64 = 16 << 10;
 
 /// Values as a file has them, in a type that a kernel loads without decoding.
-pub enum Words<'a> {
-    /// Of [`Bf16Word`](crate::simd::Bf16Word)s.
+pub enum RawValues<'a> {
+    /// Of [`Bf16Word`](crate::compute::simd::Bf16Word)s.
     Bf16(Cow<'a, [u8]>),
-    /// Of [`F32Word`](crate::simd::F32Word)s.
+    /// Of [`F32Word`](crate::compute::simd::F32Word)s.
     F32(Cow<'a, [u8]>),
 }
 
-impl<'a> Words<'a> {
+impl<'a> RawValues<'a> {
     fn exist_for(dtype: DType) -> bool {
         matches!(dtype, DType::BF16 | DType::F32) && cfg!(target_endian = "little")
     }
@@ -42,9 +42,9 @@ pub struct Excerpt {
 
 impl Excerpt {
     /// `None` unless it holds all of `elements`, in such a type.
-    pub fn words(&self, elements: &Range<u64>) -> Option<Words<'_>> {
-        let bytes = self.bytes_of(elements).filter(|_| Words::exist_for(self.dtype))?;
-        Some(Words::of(self.dtype, bytes.into()))
+    pub fn words(&self, elements: &Range<u64>) -> Option<RawValues<'_>> {
+        let bytes = self.bytes_of(elements).filter(|_| RawValues::exist_for(self.dtype))?;
+        Some(RawValues::of(self.dtype, bytes.into()))
     }
 
     /// Fills `out` with the elements from position `start` on, and returns whether it holds them.
@@ -75,8 +75,8 @@ impl Copied {
 
 impl Tensor {
     /// The bytes of `elements`, if they lie in order in a file, in such a type.
-    pub fn words(&self, elements: &Range<u64>) -> Result<Option<Words<'_>>> {
-        if !Words::exist_for(self.dtype) {
+    pub fn words(&self, elements: &Range<u64>) -> Result<Option<RawValues<'_>>> {
+        if !RawValues::exist_for(self.dtype) {
             return Ok(None);
         }
         if let View::Copied(copied) = &self.view {
@@ -84,7 +84,7 @@ impl Tensor {
         }
         match self.stored_range(elements)? {
             Some((stored, own)) if stored.encoding.dtype == self.dtype => {
-                Ok(Some(Words::of(self.dtype, stored.blocks_to_read(own)?)))
+                Ok(Some(RawValues::of(self.dtype, stored.blocks_to_read(own)?)))
             }
             _ => Ok(None),
         }

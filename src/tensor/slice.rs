@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use super::Tensor;
+use crate::display::human;
 use crate::error::{Error, Result, bail};
-use crate::human;
 
 /// What is taken of one axis.
 #[derive(Debug, Clone, Copy, PartialEq)]

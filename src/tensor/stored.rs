@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::codec::{Element, Encoding};
+use crate::compute::prefetch::{prefetch, prefetch_after};
 use crate::dtype::MAX_BLOCK_LEN;
 use crate::error::Result;
-use crate::prefetch::{prefetch, prefetch_after};
 use crate::source::Source;
 
 /// More values at once than any view shows in a row.

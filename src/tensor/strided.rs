@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::panel::Crossing;
-use super::walk::{Axes, Axis, Walk};
+use super::panel::TransposedView;
+use super::walk::{StridedAxes, StridedAxis, Walk};
 use super::{Span, Tensor, View};
 use crate::codec::Element;
 use crate::error::Result;
@@ -12,7 +12,7 @@ use crate::shape::{self, Shape};
 
 pub(super) struct Strided {
     pub walk: Walk,
-    crossing: Option<Crossing>,
+    crossing: Option<TransposedView>,
 }
 
 impl Strided {
@@ -28,7 +28,7 @@ impl Tensor {
     /// Axis `i` of the result is axis `order[i]` of `self`.
     pub fn permuted(&self, order: &[usize]) -> Self {
         let (base, offset, axes) = self.walk();
-        let reordered: Axes = order.iter().map(|&axis| axes[axis]).collect();
+        let reordered: StridedAxes = order.iter().map(|&axis| axes[axis]).collect();
         base.strided(offset, &reordered)
     }
 
@@ -50,11 +50,11 @@ impl Tensor {
     pub fn sliced(&self, spans: &[Span]) -> Self {
         let (base, mut offset, axes) = self.walk();
         let whole = self.shape[spans.len()..].iter().map(|&len| Span::range(0..len));
-        let mut kept = Axes::new();
+        let mut kept = StridedAxes::new();
         for (span, axis) in spans.iter().copied().chain(whole).zip(axes) {
             offset += span.start * axis.stride;
             if let Some(len) = span.len {
-                kept.push(Axis { len, stride: axis.stride * span.step });
+                kept.push(StridedAxis { len, stride: axis.stride * span.step });
             }
         }
         base.strided(offset, &kept)
@@ -63,7 +63,7 @@ impl Tensor {
     /// The same values in the order that is quickest to read, for a question that no order changes.
     pub fn unordered(&self) -> Self {
         let View::Strided(strided) = &self.view else { return self.clone() };
-        let axes: Axes =
+        let axes: StridedAxes =
             storage_order(&strided.walk.axes).into_iter().map(|axis| strided.walk.axes[axis]).collect();
         strided.walk.base.strided(strided.walk.offset, &axes)
     }
@@ -101,7 +101,7 @@ impl Tensor {
 
     /// What it is a view of, where it starts there, and an axis for each of its dimensions. Going to the base
     /// keeps a view of a view one view, so that transposing twice costs nothing.
-    fn walk(&self) -> (&Self, u64, Axes) {
+    fn walk(&self) -> (&Self, u64, StridedAxes) {
         if let View::Strided(strided) = &self.view
             && let Some(axes) = strided.walk.axes_for(&self.shape)
         {
@@ -110,11 +110,11 @@ impl Tensor {
         (self, 0, axes_of(&self.shape, &shape::strides(&self.shape)))
     }
 
-    fn strided(&self, offset: u64, axes: &[Axis]) -> Self {
+    fn strided(&self, offset: u64, axes: &[StridedAxis]) -> Self {
         let shape: Shape = axes.iter().map(|axis| axis.len).collect();
         let len = shape::len(&shape);
         let axes = merged(axes);
-        if matches!(axes[..], [Axis { stride: 1, .. }]) && len > 0 {
+        if matches!(axes[..], [StridedAxis { stride: 1, .. }]) && len > 0 {
             if len == self.len {
                 return self.reshaped(&shape);
             }
@@ -122,35 +122,35 @@ impl Tensor {
                 return Self::stored(&shape, part);
             }
         }
-        let crossing = Crossing::of(&axes);
+        let crossing = TransposedView::of(&axes);
         let strided = Strided { walk: Walk { base: self.clone(), offset, axes }, crossing };
         Self::new(&shape, self.dtype, self.bytes_of(len), View::Strided(Arc::new(strided)))
     }
 }
 
-fn axes_of(shape: &[u64], strides: &[u64]) -> Axes {
-    shape.iter().zip(strides).map(|(&len, &stride)| Axis { len, stride }).collect()
+fn axes_of(shape: &[u64], strides: &[u64]) -> StridedAxes {
+    shape.iter().zip(strides).map(|(&len, &stride)| StridedAxis { len, stride }).collect()
 }
 
 /// Fewer, longer axes mean longer reads.
-fn merged(axes: &[Axis]) -> Axes {
-    let mut merged = Axes::new();
+fn merged(axes: &[StridedAxis]) -> StridedAxes {
+    let mut merged = StridedAxes::new();
     for &axis in axes.iter().filter(|axis| axis.len != 1) {
         match merged.last_mut() {
             Some(outer) if axis.len.checked_mul(axis.stride) == Some(outer.stride) => {
-                *outer = Axis { len: outer.len * axis.len, stride: axis.stride };
+                *outer = StridedAxis { len: outer.len * axis.len, stride: axis.stride };
             }
             _ => merged.push(axis),
         }
     }
     if merged.is_empty() {
-        merged.push(Axis { len: 1, stride: 1 });
+        merged.push(StridedAxis { len: 1, stride: 1 });
     }
     merged
 }
 
 /// The axes from the longest stride to the shortest. One that only repeats goes first.
-fn storage_order(axes: &[Axis]) -> Vec<usize> {
+fn storage_order(axes: &[StridedAxis]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..axes.len()).collect();
     order.sort_by_key(|&axis| (axes[axis].stride != 0, Reverse(axes[axis].stride)));
     order

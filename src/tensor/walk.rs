@@ -7,19 +7,19 @@ use crate::codec::Element;
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
-pub(super) struct Axis {
+pub(super) struct StridedAxis {
     pub len: u64,
     pub stride: u64,
 }
 
 /// Outermost first.
-pub(super) type Axes = SmallVec<[Axis; 4]>;
+pub(super) type StridedAxes = SmallVec<[StridedAxis; 4]>;
 
 pub(super) struct Walk {
     pub base: Tensor,
     pub offset: u64,
     /// At least one. Neighbours that walk the base as one axis are merged.
-    pub axes: Axes,
+    pub axes: StridedAxes,
 }
 
 impl Walk {
@@ -30,7 +30,7 @@ impl Walk {
         })
     }
 
-    pub fn innermost(&self) -> Axis {
+    pub fn innermost(&self) -> StridedAxis {
         self.axes[self.axes.len() - 1]
     }
 
@@ -45,10 +45,10 @@ impl Walk {
     }
 
     /// Its axes cut to the lengths in `shape`, unless a dimension straddles two of them.
-    pub fn axes_for(&self, shape: &[u64]) -> Option<Axes> {
+    pub fn axes_for(&self, shape: &[u64]) -> Option<StridedAxes> {
         let mut merged = self.axes.iter().rev();
         let mut rest = *merged.next()?;
-        let mut axes = Axes::new();
+        let mut axes = StridedAxes::new();
         for &len in shape.iter().rev() {
             if rest.len == 1 && len > 1 {
                 rest = *merged.next()?;
@@ -56,8 +56,8 @@ impl Walk {
             if len == 0 || !rest.len.is_multiple_of(len) {
                 return None;
             }
-            axes.push(Axis { len, stride: rest.stride });
-            rest = Axis { len: rest.len / len, stride: rest.stride * len };
+            axes.push(StridedAxis { len, stride: rest.stride });
+            rest = StridedAxis { len: rest.len / len, stride: rest.stride * len };
         }
         axes.reverse();
         Some(axes)

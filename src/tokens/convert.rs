@@ -9,17 +9,17 @@ use super::llama_cpp::table::TABLE;
 use super::llama_cpp::{self, rules};
 use super::pipeline::Pipeline;
 use super::probes::{self, Difficulty};
-use super::scope::Scope;
-use super::tokenizer::{Frame, Loader, Special, Splitter, Tokenizer};
-use super::trial::{Splits, Trial};
+use super::scope::TextScope;
+use super::tokenizer::{BosAndEos, LoadedTokenizer, Special, Splitter, Tokenizer};
+use super::trial::{ProbeSet, Splits};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{
     FILLER_SCORE, MOST_TOKENS, TokenKind, filler_text, key, model,
 };
+use crate::display::human;
 use crate::error::{About, Result, bail};
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
-use crate::human;
 
 /// The keys of a folder's tokenizer that are not copied as they are.
 #[rustfmt::skip]
@@ -29,15 +29,15 @@ const REWORKED: &[&str] = &[
 ];
 
 /// What transformers makes of the probes of a trial.
-pub(super) struct Reference {
+pub(super) struct ExpectedIds {
     splitter: Splitter,
     pub splits: Splits,
     /// The pre-tokenizer that llama.cpp's converter names for this tokenizer, if it recognizes it.
     pub converters_name: Option<&'static str>,
 }
 
-impl Reference {
-    pub fn new(tokenizer: &Tokenizer, trial: &Trial) -> Result<Self> {
+impl ExpectedIds {
+    pub fn new(tokenizer: &Tokenizer, trial: &ProbeSet) -> Result<Self> {
         let splitter = trial.splitter(tokenizer, &TABLE.check_text)?;
         // The converter hashes the list as Python prints it, which is how Rust does.
         let ids = format!("{:?}", splitter.split(&TABLE.check_text, Special::AddAndRead)?);
@@ -70,7 +70,7 @@ pub fn gguf_keys(
     // transformers makes of a lone SentencePiece model something else than SentencePiece does. llama.cpp is closer
     // to the original, so it is not held to more than the merges.
     let required = if is_sentencepiece_file { Difficulty::Simple } else { Difficulty::Ordinary };
-    if let Loader::Transformers(loaded) = &tokenizer.loader
+    if let LoadedTokenizer::Transformers(loaded) = &tokenizer.loader
         && !is_sentencepiece_file
         && let Some(step) = loaded.rules.step_that_changes_text()
     {
@@ -79,7 +79,7 @@ pub fn gguf_keys(
             human::truncate(&step.to_string(), 200)
         );
     }
-    let conversion = Conversion { tokenizer: &tokenizer, vocabulary: &vocabulary, rows, required };
+    let conversion = KeySearch { tokenizer: &tokenizer, vocabulary: &vocabulary, rows, required };
     if own.text(key::MODEL) == Some(model::BYTE_PAIRS) {
         conversion.choose_pre_tokenizer(&mut keys)?;
     } else {
@@ -103,7 +103,7 @@ pub fn gguf_keys(
 }
 
 /// The search for keys under which llama.cpp does what a folder's tokenizer does.
-struct Conversion<'a> {
+struct KeySearch<'a> {
     tokenizer: &'a Tokenizer<'a>,
     vocabulary: &'a Vocabulary<'a>,
     rows: usize,
@@ -111,11 +111,11 @@ struct Conversion<'a> {
     required: Difficulty,
 }
 
-impl Conversion<'_> {
+impl KeySearch<'_> {
     /// The easiest probe that llama.cpp would split otherwise under `keys`, in words.
     fn easiest_difference(&self, keys: &Metadata) -> Result<Option<(Difficulty, String)>> {
         let converted = llama_cpp::load(keys)?;
-        let trial = Trial::new(&[(self.tokenizer, self.vocabulary), (&converted, self.vocabulary)]);
+        let trial = ProbeSet::new(&[(self.tokenizer, self.vocabulary), (&converted, self.vocabulary)]);
         let splits = [&trial.run(self.tokenizer).about("its tokenizer")?, &trial.run(&converted)?];
         let has_rows = |&place: &usize| splits[0][place].iter().all(|&id| (id as usize) < self.rows);
         Ok(trial.differing(splits).into_iter().find(has_rows).map(|place| {
@@ -150,8 +150,8 @@ impl Conversion<'_> {
 
     /// Takes the converter's name if it has one, and otherwise a name that splits words in the same places.
     fn choose_pre_tokenizer(&self, keys: &mut Metadata) -> Result<()> {
-        let trial = Trial { probes: probes::fixed() };
-        let reference = Reference::new(self.tokenizer, &trial).about("its tokenizer")?;
+        let trial = ProbeSet { probes: probes::fixed() };
+        let reference = ExpectedIds::new(self.tokenizer, &trial).about("its tokenizer")?;
         let is_usable = |name: &&str| TABLE.names.get(*name).is_some_and(|pre| pre.word_rules().is_some());
         let converters = reference.converters_name.filter(is_usable);
         let alike = |up_to| self.names_that_split_alike(&reference, &trial, up_to);
@@ -163,8 +163,8 @@ impl Conversion<'_> {
     /// mean the same, only the first is given.
     fn names_that_split_alike(
         &self,
-        reference: &Reference,
-        trial: &Trial,
+        reference: &ExpectedIds,
+        trial: &ProbeSet,
         up_to: Difficulty,
     ) -> impl Iterator<Item = &'static str> {
         let word_ends = move |pipeline: &Pipeline| {
@@ -189,7 +189,7 @@ impl Conversion<'_> {
                 no_pieces,
                 std::iter::empty(),
                 &[],
-                Scope::AnyText,
+                TextScope::AnyText,
             );
             pipeline.is_ok_and(|pipeline| word_ends(&pipeline) == wanted)
         })
@@ -220,7 +220,7 @@ fn vocabulary_keys(own: &Metadata, rows: usize, notes: &mut Vec<String>) -> Resu
 }
 
 /// Says which tokens every text gets. Both flags are always written, since llama.cpp's defaults vary.
-fn add_frame(frame: &Frame, keys: &mut Metadata) -> Result<()> {
+fn add_frame(frame: &BosAndEos, keys: &mut Metadata) -> Result<()> {
     for (ids, flag_key, id_key) in
         [(&frame.before, key::ADD_BOS, key::BOS), (&frame.after, key::ADD_EOS, key::EOS)]
     {

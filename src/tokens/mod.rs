@@ -18,9 +18,9 @@ mod trial;
 
 pub use crate::checkpoint::companions::tokenizer::Vocabulary;
 pub use chat::Chat;
-pub use check::{Findings, check, gguf_loading_problems};
-pub use compare::{Comparison, Difference, Example, compare};
+pub use check::{TokenizerFindings, check, gguf_loading_problems};
+pub use compare::{Example, TokenizerComparison, TokenizerDifference, compare};
 pub use convert::gguf_keys;
-pub use scope::Scope;
+pub use scope::TextScope;
 pub use template::{Syntax, Template, highlight};
-pub use tokenizer::{Frame, Special, Splitter, Tokenizer};
+pub use tokenizer::{BosAndEos, Special, Splitter, Tokenizer};

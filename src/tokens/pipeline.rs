@@ -11,13 +11,14 @@ use tokenizers::normalizers::NFC;
 use tokenizers::pipeline::{Normalize, PreTokenize};
 use tokenizers::{DecodeOptions, EncodeOptions};
 
-use super::scope::{Scope, TokenFilter};
+use super::scope::{TextScope, TokenFilter};
 use crate::checkpoint::companions::tokenizer::{AddedToken, SPACE_MARK, Spelling, steps};
+use crate::display::human;
 use crate::error::{About, Result, bail, failure};
-use crate::{human, limits};
+use crate::limits;
 
 /// A token of the vocabulary that the model splits words into.
-pub(super) struct Piece<'a> {
+pub(super) struct Subword<'a> {
     pub id: u32,
     pub text: Cow<'a, str>,
     pub score: f32,
@@ -25,9 +26,9 @@ pub(super) struct Piece<'a> {
 
 /// The `normalizer`, `pre_tokenizer`, `decoder` and `model` of a `tokenizer.json`, without the model's lists.
 #[derive(Clone, PartialEq)]
-pub(super) struct Rules(pub Json);
+pub(super) struct PipelineRules(pub Json);
 
-impl Rules {
+impl PipelineRules {
     pub fn normalizers(&self) -> Vec<&Json> {
         steps(&self.0["normalizer"], "normalizers")
     }
@@ -60,8 +61,8 @@ impl Rules {
     }
 
     /// The filter for `scope`, unless these rules can make tokens that a text does not hold.
-    fn filter(&self, scope: Scope) -> Option<TokenFilter> {
-        let Scope::Only(texts) = scope else { return None };
+    fn filter(&self, scope: TextScope) -> Option<TokenFilter> {
+        let TextScope::Only(texts) = scope else { return None };
         let changes_bytes =
             self.is_byte_level() && self.normalizers().iter().any(|step| step["type"] != "NFC");
         if !self.merges_plain_text() || changes_bytes {
@@ -104,19 +105,19 @@ pub(super) struct Pipeline {
 impl Pipeline {
     /// A merge that names a token which is not among the `pieces` is left out.
     pub fn new<'a>(
-        rules: &Rules,
-        pieces: impl Iterator<Item = Piece<'a>>,
+        rules: &PipelineRules,
+        pieces: impl Iterator<Item = Subword<'a>>,
         merges: impl Iterator<Item = (&'a str, &'a str)>,
         added: &[AddedToken],
-        scope: Scope,
+        scope: TextScope,
     ) -> Result<Self> {
         rules.require_bounded()?;
         let mut filter = rules.filter(scope);
         let unknown = rules.0["model"]["unk_token"].as_str();
-        let is_needed = |piece: &Piece| {
+        let is_needed = |piece: &Subword| {
             filter.as_mut().is_none_or(|filter| filter.may_need(&piece.text)) || Some(&*piece.text) == unknown
         };
-        let pieces: Vec<Piece> = pieces.filter(is_needed).collect();
+        let pieces: Vec<Subword> = pieces.filter(is_needed).collect();
         let file = file_text(rules, &pieces, merges, added)?;
         let tokenizer =
             guarded(|| tokenizers::from_json(&file)).about("the tokenizers library refuses it")?;
@@ -176,8 +177,8 @@ fn guarded<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
 
 /// The whole `tokenizer.json`, in which each of the `pieces` has its position as its id.
 fn file_text<'a>(
-    rules: &Rules,
-    pieces: &[Piece],
+    rules: &PipelineRules,
+    pieces: &[Subword],
     merges: impl Iterator<Item = (&'a str, &'a str)>,
     added: &[AddedToken],
 ) -> Result<String> {
@@ -206,7 +207,7 @@ fn file_text<'a>(
     };
     let merges = merges.filter(is_usable).collect();
     let vocab = Vocab { pieces, has_scores: options["type"] == "Unigram" };
-    let file = File { rules: &file, model: Model { options: &options, vocab, merges } };
+    let file = TokenizerFile { rules: &file, model: SubwordModel { options: &options, vocab, merges } };
     serde_json::to_string(&file).map_err(|cause| failure!("{cause}"))
 }
 
@@ -224,14 +225,14 @@ fn avoid_wrong_digit_groups(pre_tokenizer: &mut Json) {
 }
 
 #[derive(serde::Serialize)]
-struct File<'a> {
+struct TokenizerFile<'a> {
     #[serde(flatten)]
     rules: &'a Json,
-    model: Model<'a>,
+    model: SubwordModel<'a>,
 }
 
 #[derive(serde::Serialize)]
-struct Model<'a> {
+struct SubwordModel<'a> {
     #[serde(flatten)]
     options: &'a Json,
     vocab: Vocab<'a>,
@@ -239,7 +240,7 @@ struct Model<'a> {
 }
 
 struct Vocab<'a> {
-    pieces: &'a [Piece<'a>],
+    pieces: &'a [Subword<'a>],
     has_scores: bool,
 }
 

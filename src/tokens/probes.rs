@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::Vocabulary;
 use super::chat::Chat;
-use super::tokenizer::{Loader, Tokenizer};
+use super::tokenizer::{LoadedTokenizer, Tokenizer};
 use crate::checkpoint::companions::tokenizer::{SPACE_MARK, TokenKind};
 use crate::format::metadata::Value;
 
@@ -87,12 +87,12 @@ pub(super) fn of_tokenizer(tokenizer: &Tokenizer, vocabulary: &Vocabulary, every
     let mut probes = Vec::new();
     let mut add = |text: String, difficulty| probes.push(Probe { text, difficulty });
     let added: Vec<(usize, &str)> = match &tokenizer.loader {
-        Loader::Transformers(loaded) => {
+        LoadedTokenizer::Transformers(loaded) => {
             // A class adds its default tokens even where the model has none, and no conversion keeps those.
             let known = loaded.added.iter().filter(|token| token.id < vocabulary.len());
             known.map(|token| (token.id, &*token.content)).collect()
         }
-        Loader::LlamaCpp(loaded) => {
+        LoadedTokenizer::LlamaCpp(loaded) => {
             loaded.special.iter().map(|token| (token.id as usize, &*token.text)).collect()
         }
     };

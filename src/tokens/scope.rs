@@ -7,7 +7,7 @@ use crate::checkpoint::companions::tokenizer::{SPACE_MARK, Spelling, byte_of};
 
 /// The texts that a [`super::Splitter`] is built for.
 #[derive(Clone, Copy)]
-pub enum Scope<'a> {
+pub enum TextScope<'a> {
     AnyText,
     /// It may give wrong ids for a text that is not a part of one of these.
     Only(&'a [&'a str]),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::llama_cpp;
 use super::pipeline::Pipeline;
-use super::scope::Scope;
+use super::scope::TextScope;
 use super::transformers;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{AddedToken, key};
@@ -13,7 +13,7 @@ use crate::format::Metadata;
 
 /// The tokens that are put before and after every text, such as BOS.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Frame {
+pub struct BosAndEos {
     pub before: Vec<u32>,
     pub after: Vec<u32>,
 }
@@ -33,15 +33,15 @@ pub enum Special {
 
 /// The rules of a tokenizer. Working them out is quick, unlike building a [`Splitter`] from them.
 pub struct Tokenizer<'a> {
-    pub frame: Frame,
+    pub frame: BosAndEos,
     /// The variables that a chat template gets for special tokens, such as `bos_token`.
     pub named_tokens: BTreeMap<String, String>,
-    pub(super) loader: Loader<'a>,
+    pub(super) loader: LoadedTokenizer<'a>,
 }
 
-pub(super) enum Loader<'a> {
-    Transformers(transformers::Loaded<'a>),
-    LlamaCpp(llama_cpp::Loaded<'a>),
+pub(super) enum LoadedTokenizer<'a> {
+    Transformers(transformers::FolderTokenizer<'a>),
+    LlamaCpp(llama_cpp::GgufTokenizer<'a>),
 }
 
 impl<'a> Tokenizer<'a> {
@@ -69,24 +69,24 @@ impl<'a> Tokenizer<'a> {
     /// The name of the program whose ids this gives.
     pub fn program(&self) -> &'static str {
         match self.loader {
-            Loader::Transformers(_) => "transformers",
-            Loader::LlamaCpp(_) => "llama.cpp",
+            LoadedTokenizer::Transformers(_) => "transformers",
+            LoadedTokenizer::LlamaCpp(_) => "llama.cpp",
         }
     }
 
     /// The token that transformers adds with this text, with its flags. A GGUF has none of those.
     pub fn added_token(&self, text: &str) -> Option<&AddedToken> {
-        let Loader::Transformers(loaded) = &self.loader else { return None };
+        let LoadedTokenizer::Transformers(loaded) = &self.loader else { return None };
         loaded.added.iter().find(|token| token.content == text)
     }
 
-    pub fn splitter(&self, scope: Scope) -> Result<Splitter> {
+    pub fn splitter(&self, scope: TextScope) -> Result<Splitter> {
         let engine = match &self.loader {
-            Loader::Transformers(loaded) => Engine::Transformers {
+            LoadedTokenizer::Transformers(loaded) => Backend::Transformers {
                 pipeline: loaded.pipeline(scope)?,
                 reads_special: loaded.reads_special,
             },
-            Loader::LlamaCpp(loaded) => Engine::LlamaCpp(loaded.splitter(scope)?),
+            LoadedTokenizer::LlamaCpp(loaded) => Backend::LlamaCpp(loaded.splitter(scope)?),
         };
         Ok(Splitter {
             named_tokens: self.named_tokens.clone(),
@@ -99,16 +99,16 @@ impl<'a> Tokenizer<'a> {
     /// Everything but the vocabulary and the frame that decides how a text is split, under keys for a report.
     pub(super) fn settings(&self) -> Metadata {
         match &self.loader {
-            Loader::Transformers(loaded) => loaded.settings(),
-            Loader::LlamaCpp(loaded) => loaded.settings(),
+            LoadedTokenizer::Transformers(loaded) => loaded.settings(),
+            LoadedTokenizer::LlamaCpp(loaded) => loaded.settings(),
         }
     }
 
     /// Whether a word that is a token is taken whole, whatever the merges would make of it.
     pub(super) fn ignores_merges(&self) -> bool {
         match &self.loader {
-            Loader::Transformers(loaded) => loaded.rules.0["model"]["ignore_merges"] == true,
-            Loader::LlamaCpp(loaded) => loaded.ignores_merges(),
+            LoadedTokenizer::Transformers(loaded) => loaded.rules.0["model"]["ignore_merges"] == true,
+            LoadedTokenizer::LlamaCpp(loaded) => loaded.ignores_merges(),
         }
     }
 }
@@ -118,29 +118,29 @@ pub struct Splitter {
     /// As in [`Tokenizer`].
     pub named_tokens: BTreeMap<String, String>,
     pub program: &'static str,
-    frame: Frame,
-    engine: Engine,
+    frame: BosAndEos,
+    engine: Backend,
 }
 
-enum Engine {
+enum Backend {
     Transformers { pipeline: Pipeline, reads_special: bool },
-    LlamaCpp(llama_cpp::Splitter),
+    LlamaCpp(llama_cpp::GgufSplitter),
 }
 
 impl Splitter {
     pub fn split(&self, text: &str, special: Special) -> Result<Vec<u32>> {
         let reads = special != Special::Ignore;
         let ids = match &self.engine {
-            Engine::Transformers { pipeline, reads_special } => {
+            Backend::Transformers { pipeline, reads_special } => {
                 pipeline.split(text, reads && *reads_special)?
             }
-            Engine::LlamaCpp(splitter) => splitter.split(text, reads)?,
+            Backend::LlamaCpp(splitter) => splitter.split(text, reads)?,
         };
-        let Frame { before, after } = &self.frame;
+        let BosAndEos { before, after } = &self.frame;
         Ok(match (special, &self.engine) {
             (Special::AddAndRead, _) => [before, &ids[..], after].concat(),
             // llama.cpp takes BOS and EOS off a chat, and then adds its own. transformers adds nothing.
-            (Special::InChat, Engine::LlamaCpp(_)) => {
+            (Special::InChat, Backend::LlamaCpp(_)) => {
                 let inner = ids.strip_prefix(&before[..]).unwrap_or(&ids);
                 [before, inner.strip_suffix(&after[..]).unwrap_or(inner), after].concat()
             }
@@ -151,8 +151,8 @@ impl Splitter {
     /// The library's tokenizer that does the whole job, if this is transformers' one.
     pub(super) fn pipeline(&self) -> Option<&Pipeline> {
         match &self.engine {
-            Engine::Transformers { pipeline, .. } => Some(pipeline),
-            Engine::LlamaCpp(_) => None,
+            Backend::Transformers { pipeline, .. } => Some(pipeline),
+            Backend::LlamaCpp(_) => None,
         }
     }
 }

@@ -3,19 +3,19 @@
 use super::Vocabulary;
 use super::compare::Example;
 use super::probes::{self, Probe};
-use super::scope::Scope;
+use super::scope::TextScope;
 use super::tokenizer::{Special, Splitter, Tokenizer};
+use crate::display::human;
 use crate::error::Result;
-use crate::human;
 
-/// The ids of each probe of a [`Trial`], in order.
+/// The ids of each probe of a [`ProbeSet`], in order.
 pub(super) type Splits = Vec<Vec<u32>>;
 
-pub(super) struct Trial {
+pub(super) struct ProbeSet {
     pub probes: Vec<Probe>,
 }
 
-impl Trial {
+impl ProbeSet {
     /// The fixed probes, and those made from each of `sides`.
     pub fn new(sides: &[(&Tokenizer, &Vocabulary)]) -> Self {
         // Taking words whole matters only for the few tokens that merging does not reach, so all are tried.
@@ -33,7 +33,7 @@ impl Trial {
     /// A splitter for the probes and for the `other` text.
     pub fn splitter(&self, tokenizer: &Tokenizer, other: &str) -> Result<Splitter> {
         let texts: Vec<&str> = self.probes.iter().map(|probe| &*probe.text).chain([other]).collect();
-        tokenizer.splitter(Scope::Only(&texts))
+        tokenizer.splitter(TextScope::Only(&texts))
     }
 
     pub fn split(&self, splitter: &Splitter) -> Result<Splits> {

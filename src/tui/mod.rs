@@ -2,47 +2,26 @@
 //!
 //! Each module uses only those listed before it.
 
-mod tab;
+pub mod events;
 
-pub mod action;
-pub mod keymap;
-pub mod theme;
-
-mod canvas;
-mod effect;
+pub mod drawing;
 
 mod widgets;
 
 mod inspector;
 
-mod model;
-
 mod workspace;
-
-mod comparing;
-mod opening;
-mod staging;
 
 mod dialogs;
 
-mod screen;
-
-mod screens;
-
-pub mod catalogue;
-mod desk;
+pub mod screens;
 
 mod app;
 
-mod footer;
-mod header;
 mod update;
 mod view;
 
-pub mod session;
-mod terminal;
-
-mod runtime;
+pub mod runtime;
 
 use std::ffi::{OsStr, OsString};
 
@@ -54,5 +33,10 @@ use crate::request::reading::Reading;
 /// touched.
 pub fn explore(addresses: &[OsString], reading: &Reading, importance: Option<&OsStr>) -> Result<()> {
     let importance = importance.map(ImportanceMatrix::open).transpose()?;
-    runtime::run(session::Session::open(addresses, reading, importance, theme::Colors::of_environment())?)
+    runtime::run(runtime::session::Session::open(
+        addresses,
+        reading,
+        importance,
+        drawing::theme::Colors::of_environment(),
+    )?)
 }

@@ -2,7 +2,7 @@
 
 use ratatui::style::{Color, Modifier};
 use tenzr_tui::checkpoint::demo::ADDRESSES;
-use tenzr_tui::tui::theme::{self, Colors};
+use tenzr_tui::tui::drawing::theme::{self, Colors};
 
 use crate::support::explorer::Explorer;
 use crate::support::{save, scratch};

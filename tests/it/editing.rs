@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use safetensors::SafeTensors;
-use tenzr_tui::tui::session::Request;
+use tenzr_tui::tui::runtime::session::TerminalRequest;
 
 use crate::support::explorer::Explorer;
 use crate::support::{Case, save, scratch, tenzr};
@@ -50,7 +50,7 @@ fn renames_and_drops_are_staged_undone_and_written_by_one_job() {
     assert_eq!(contents(&out), wanted);
     assert_eq!(fs::read(&path).unwrap(), before);
 
-    let [Request::Copy(line)] = &explorer.requests[..] else { panic!("no command was copied") };
+    let [TerminalRequest::Copy(line)] = &explorer.requests[..] else { panic!("no command was copied") };
     fs::remove_file(&out).unwrap();
     let mut command = tenzr!();
     command.0.args(&shlex::split(line).unwrap()[1..]);
@@ -73,7 +73,7 @@ fn pending_changes_are_not_lost_without_a_yes() {
     explorer.press("X q").shows("Quit, and discard").press("n w").shows("Close it, and").press("n");
     assert_eq!(explorer.requests, []);
     explorer.press("W → Enter").shows("Wrote").hides("pending").hides("reload").press("q");
-    assert_eq!(explorer.requests, [Request::Quit]);
+    assert_eq!(explorer.requests, [TerminalRequest::Quit]);
     assert_eq!(contents(&path).len(), 3);
 }
 

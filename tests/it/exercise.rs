@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use clap::Parser;
-use tenzr_tui::adapter::{self, Summary};
+use tenzr_tui::adapter::{self, AdapterSummary};
 use tenzr_tui::analysis::compare::Comparison;
 use tenzr_tui::analysis::survey::Survey;
 use tenzr_tui::checkpoint::Checkpoint;
-use tenzr_tui::control::Control;
+use tenzr_tui::compute::control::Control;
 use tenzr_tui::output::cast;
 use tenzr_tui::output::export::Export;
 use tenzr_tui::request::cast::CastArguments;
@@ -64,7 +64,7 @@ pub fn exercise_adapter(base: &Path, path: &Path) -> Option<usize> {
 fn read_and_write(checkpoint: &Arc<Checkpoint>) -> usize {
     serde_json::to_string(&checkpoint.metadata).unwrap();
     checkpoint.facts();
-    Summary::of(checkpoint);
+    AdapterSummary::of(checkpoint);
     let elements =
         checkpoint.entries.iter().map(|entry| entry.elements().max(1)).fold(0, u64::saturating_add);
     if elements > MOST_ELEMENTS {

@@ -10,7 +10,7 @@ use tenzr_tui::analysis::rounding::{Guidance, Rounding};
 use tenzr_tui::analysis::weighted::weighted_error;
 use tenzr_tui::checkpoint::{Checkpoint, Options};
 use tenzr_tui::codec::{self, Element, Overflow};
-use tenzr_tui::control::Control;
+use tenzr_tui::compute::control::Control;
 use tenzr_tui::dtype::DType;
 use tenzr_tui::format::{self, Metadata, Name, gguf};
 use tenzr_tui::importance::{Importance, ImportanceMatrix};

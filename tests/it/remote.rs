@@ -7,7 +7,7 @@ use std::sync::{LazyLock, mpsc};
 
 use tenzr_tui::analysis::moments::moments;
 use tenzr_tui::checkpoint::{Checkpoint, Options};
-use tenzr_tui::control::Control;
+use tenzr_tui::compute::control::Control;
 use tenzr_tui::error::Error;
 
 use crate::support::explorer::Explorer;

@@ -6,8 +6,8 @@ use crossterm::event::{MouseButton, MouseEventKind};
 use proptest::prelude::*;
 use ratatui::layout::Rect;
 use tenzr_tui::checkpoint::demo::ADDRESSES;
-use tenzr_tui::tui::catalogue::chapters;
-use tenzr_tui::tui::session::Request;
+use tenzr_tui::tui::runtime::session::TerminalRequest;
+use tenzr_tui::tui::screens::catalogue::chapters;
 
 use crate::properties::seeded;
 use crate::support::explorer::Explorer;
@@ -77,7 +77,7 @@ fn jumps_find_the_extremes_and_a_heatmap_cannot_hide_one() {
         .shows("[600, 299] = nan")
         .press("m y")
         .shows("[123, 45] = -7.0");
-    assert_eq!(explorer.requests, [Request::Copy("-7.0".into())]);
+    assert_eq!(explorer.requests, [TerminalRequest::Copy("-7.0".into())]);
     explorer.press("]").shows("RMS of each cell").shows("largest cell 0.96").shows("!");
     explorer.press("p").shows("largest cell 7").shows("!").press("↓ ↑ → ← Enter").shows("[123, 45] = -7.0");
     let image = folder.path().join("w.png");
@@ -100,7 +100,7 @@ fn a_selected_block_is_exported_and_a_file_is_replaced_only_after_a_yes() {
     explorer.press("Enter y").shows("Exported");
     assert_eq!(fs::read_to_string(&out).unwrap(), "2.0,3.0\n5.0,6.0\n");
 
-    let [Request::Copy(line)] = &explorer.requests[..] else { panic!("no command was copied") };
+    let [TerminalRequest::Copy(line)] = &explorer.requests[..] else { panic!("no command was copied") };
     fs::remove_file(&out).unwrap();
     let mut command = tenzr!();
     command.0.args(&shlex::split(line).unwrap()[1..]);

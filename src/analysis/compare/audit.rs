@@ -6,9 +6,10 @@ use std::sync::{Mutex, PoisonError};
 
 use super::allowance::{Allowance, GuidedSide, MARGIN, MOST, PEAK};
 use crate::analysis::difference::{GROUP, Watcher};
-use crate::simd::vectorized;
+use crate::compute::simd::vectorized;
+use crate::display::human;
+use crate::shape;
 use crate::tensor::Tensor;
-use crate::{human, shape};
 
 /// The margin with an importance matrix, which gives up some accuracy where that does no harm.
 const GUIDED_MARGIN: f64 = 2.5;

@@ -7,10 +7,10 @@ use super::{Comparison, SUSPICIOUS, out_of_place, same_shape};
 use crate::adapter::Applied;
 use crate::analysis::difference::{Difference, Tolerance, difference};
 use crate::analysis::moments::moments;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::conversion::LayoutStep;
+use crate::display::human;
 use crate::error::Result;
-use crate::family::LayoutStep;
-use crate::human;
 use crate::tensor::Tensor;
 
 /// Among more pairs, looking through the other layers for each fault would take quadratic time.

@@ -1,13 +1,13 @@
 //! The figures of a pair as text, for every table and screen that shows them.
 
-use super::Outcome;
-use crate::human::{self, significant};
+use super::Judgement;
+use crate::display::human::{self, significant};
 
 /// Stands for a figure that cannot be had.
 const NONE: &str = "–";
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Figures {
+pub struct ErrorFigures {
     pub relative: String,
     /// Empty without an importance matrix.
     pub weighted: String,
@@ -17,13 +17,13 @@ pub struct Figures {
     pub differing: String,
 }
 
-impl Outcome {
+impl Judgement {
     /// All empty where no values were compared.
-    pub fn figures(&self) -> Figures {
-        let Some(found) = self.difference else { return Figures::default() };
+    pub fn figures(&self) -> ErrorFigures {
+        let Some(found) = self.difference else { return ErrorFigures::default() };
         let short = |value: f64| if found.has_figures() { significant(value, 3) } else { NONE.into() };
         let has_cosine = found.has_figures() && !found.cosine().is_nan();
-        Figures {
+        ErrorFigures {
             relative: if found.non_finite > 0 { "NaN or Inf".into() } else { short(found.rel_l2()) },
             weighted: self.weighted.map(|weighted| short(weighted.rel_l2())).unwrap_or_default(),
             largest: short(found.max_abs),

@@ -11,7 +11,7 @@ use crate::tensor::{Compute, Tensor};
 pub(super) const ARITHMETIC: f64 = 8.0 * f32::EPSILON as f64;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Formula {
+pub(super) enum ValueTransform {
     Linear {
         factor: f32,
         offset: f32,
@@ -20,7 +20,7 @@ pub(super) enum Formula {
     MinusExp,
 }
 
-impl Formula {
+impl ValueTransform {
     pub fn of(self, value: f32) -> f32 {
         match self {
             Self::Linear { factor, offset } => value * factor + offset,
@@ -36,7 +36,7 @@ impl Formula {
     }
 
     pub fn view(self, tensor: &Tensor) -> Tensor {
-        Tensor::computed(tensor.shape(), DType::F32, tensor.bytes(), Applied(self, tensor.clone()))
+        Tensor::computed(tensor.shape(), DType::F32, tensor.bytes(), TransformedTensor(self, tensor.clone()))
     }
 }
 
@@ -44,13 +44,13 @@ impl Formula {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Equation {
     pub from: usize,
-    pub formula: Formula,
+    pub formula: ValueTransform,
 }
 
 impl fmt::Display for Equation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (from, to) = if self.from == 0 { ('A', 'B') } else { ('B', 'A') };
-        let Formula::Linear { factor, offset } = self.formula else {
+        let ValueTransform::Linear { factor, offset } = self.formula else {
             return write!(f, "{to} = -exp({from})");
         };
         let text = |value: f32| Number::Single(value).to_string().trim_end_matches(".0").to_owned();
@@ -65,9 +65,9 @@ impl fmt::Display for Equation {
     }
 }
 
-struct Applied(Formula, Tensor);
+struct TransformedTensor(ValueTransform, Tensor);
 
-impl Compute for Applied {
+impl Compute for TransformedTensor {
     fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
         self.1.read(start, out)?;
         for value in out {

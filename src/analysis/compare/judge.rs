@@ -8,17 +8,17 @@ use super::pairing::differ_in_rows_alone;
 use super::{Comparison, Status, same_shape};
 use crate::analysis::difference::{Difference, Tolerance, difference, watched_difference};
 use crate::analysis::weighted::{WeightedError, weighted_error};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::{self, Description, TensorFacts};
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::format::Entry;
-use crate::human;
 use crate::importance::Lookup;
 use crate::tensor::{Span, Tensor};
 
 #[derive(Debug, Clone)]
-pub struct Outcome {
+pub struct Judgement {
     pub status: Status,
     pub difference: Option<Difference>,
     /// Whether values differ, and storing one side in the other's type explains all of it.
@@ -29,7 +29,7 @@ pub struct Outcome {
     pub note: Option<String>,
 }
 
-impl Outcome {
+impl Judgement {
     fn unmeasured(status: Status, note: Option<String>) -> Self {
         Self { status, difference: None, is_rounding: false, weighted: None, note }
     }
@@ -90,19 +90,19 @@ impl Resized {
 
 impl Comparison {
     /// With a lookup for each side, if there is an importance matrix.
-    pub(super) fn judge(&self, pair: &Pair, lookups: &[Lookup], control: &Control) -> Result<Outcome> {
+    pub(super) fn judge(&self, pair: &Pair, lookups: &[Lookup], control: &Control) -> Result<Judgement> {
         let [a, b] = match self.laid_out(pair) {
             Ok(tensors) => tensors,
-            Err((status, note)) => return Ok(Outcome::unmeasured(status, note)),
+            Err((status, note)) => return Ok(Judgement::unmeasured(status, note)),
         };
         if same_shape(&a, &b) {
             let outcome = self.judge_values(pair, [&a, &b], control)?;
-            return Ok(Outcome { weighted: weigh(pair, lookups, [&a, &b], &control.quiet())?, ..outcome });
+            return Ok(Judgement { weighted: weigh(pair, lookups, [&a, &b], &control.quiet())?, ..outcome });
         }
         if let Some(resized) = Resized::of([&a, &b]) {
             let outcome = self.judge_values(pair, resized.shared.each_ref(), control)?;
             let note = self.describe_resizing(pair, &resized, &outcome);
-            return Ok(Outcome { status: Status::Shape, note: Some(note), ..outcome });
+            return Ok(Judgement { status: Status::Shape, note: Some(note), ..outcome });
         }
         let describe = |side: &Tensor| {
             format!("{} ({})", human::shape(side.shape()), human::counted(side.len(), "value"))
@@ -114,7 +114,7 @@ impl Comparison {
         if let Some(found) = &pair.note {
             note += &format!("; {found}");
         }
-        Ok(Outcome::unmeasured(Status::Shape, Some(note)))
+        Ok(Judgement::unmeasured(Status::Shape, Some(note)))
     }
 
     /// Both sides, or the status and note of a pair that has nothing to compare.
@@ -134,7 +134,7 @@ impl Comparison {
         Ok([a?, b?])
     }
 
-    fn describe_resizing(&self, pair: &Pair, resized: &Resized, shared: &Outcome) -> String {
+    fn describe_resizing(&self, pair: &Pair, resized: &Resized, shared: &Judgement) -> String {
         const TOKENS: usize = 4;
         let rows = resized.extra_rows();
         let longer = resized.longer;
@@ -150,7 +150,7 @@ impl Comparison {
         note + &format!("; the shared rows are {}", shared.label())
     }
 
-    fn judge_values(&self, pair: &Pair, sides: [&Tensor; 2], control: &Control) -> Result<Outcome> {
+    fn judge_values(&self, pair: &Pair, sides: [&Tensor; 2], control: &Control) -> Result<Judgement> {
         let allowance = self.allowance(pair);
         let audit = Audit::new(allowance, sides[0]);
         let found = if allowance.is_none() {
@@ -178,7 +178,7 @@ impl Comparison {
             Status::Equal
         };
         let mut outcome =
-            Outcome { status, difference: Some(found), is_rounding, weighted: None, note: None };
+            Judgement { status, difference: Some(found), is_rounding, weighted: None, note: None };
         if outcome.is_fault() {
             outcome.note = match &pair.note {
                 Some(note) => Some(note.clone()),

@@ -13,14 +13,14 @@ use crate::tensor::{Compute, Span, Tensor};
 /// A tensor read as `outer × len × inner`. Its lines hold `len` values, and are numbered in row-major order
 /// of the other two.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Axis {
+pub(super) struct LineAxis {
     /// First, so that rows sort before columns.
     pub inner: u64,
     pub outer: u64,
     pub len: u64,
 }
 
-impl Axis {
+impl LineAxis {
     pub fn along(shape: &[u64], dimension: usize) -> Self {
         Self {
             outer: shape::len(&shape[..dimension]),
@@ -44,12 +44,12 @@ impl Axis {
 
 /// Numbers of lines, in an order.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Picks {
+pub(super) enum LineNumbers {
     Even { start: u64, step: u64, count: u64 },
     Listed(Arc<[u32]>),
 }
 
-impl Picks {
+impl LineNumbers {
     pub fn range(start: u64, count: u64) -> Self {
         Self::Even { start, step: 1, count }
     }
@@ -91,18 +91,18 @@ impl Picks {
 /// Some lines of one tensor.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Lines {
-    pub axis: Axis,
-    pub picks: Picks,
+    pub axis: LineAxis,
+    pub picks: LineNumbers,
 }
 
 impl Lines {
-    pub fn all(axis: Axis) -> Self {
-        Self { axis, picks: Picks::range(0, axis.count()) }
+    pub fn all(axis: LineAxis) -> Self {
+        Self { axis, picks: LineNumbers::range(0, axis.count()) }
     }
 
     /// A whole tensor of `len` values as one line.
     pub fn flat(len: u64) -> Self {
-        Self::all(Axis::rows(1, len))
+        Self::all(LineAxis::rows(1, len))
     }
 
     /// Whether it has every line, in any order.
@@ -112,7 +112,7 @@ impl Lines {
 
     /// Whether it has every line in its own place.
     pub fn is_all(&self) -> bool {
-        self.picks == Picks::range(0, self.axis.count())
+        self.picks == LineNumbers::range(0, self.axis.count())
     }
 
     pub fn elements(&self) -> u64 {
@@ -148,7 +148,7 @@ impl Lines {
     /// The picked lines of `tensor` in groups of `abreast`, each group as the columns of a matrix. With 1,
     /// they are rows.
     pub fn view_abreast(&self, tensor: &Tensor, abreast: u64) -> Tensor {
-        let Axis { outer, len, inner } = self.axis;
+        let LineAxis { outer, len, inner } = self.axis;
         let count = self.picks.count();
         let whole = tensor.reshaped(&[outer, len, inner]);
         let rows = match self.as_slice() {
@@ -169,8 +169,8 @@ impl Lines {
 
     /// The picks as spans of the outer and the inner axis, where they are that simple.
     fn as_slice(&self) -> Option<[Span; 2]> {
-        let Picks::Even { start, step, count } = self.picks else { return None };
-        let Axis { outer, inner, .. } = self.axis;
+        let LineNumbers::Even { start, step, count } = self.picks else { return None };
+        let LineAxis { outer, inner, .. } = self.axis;
         let stepping = Span::stepping(start..start + (count - 1) * step + 1, step);
         if inner == 1 {
             Some([stepping, Span::range(0..1)])
@@ -211,27 +211,27 @@ impl Layout {
             return Self::plain(a.elements());
         }
         if a.axis.is_rows() && !b.axis.is_rows() {
-            let Axis { outer, len, inner } = b.axis;
-            let columns = Axis { outer, len: inner, inner: len };
-            return Self([Lines::all(columns), Lines::all(Axis::rows(outer * len, inner))]);
+            let LineAxis { outer, len, inner } = b.axis;
+            let columns = LineAxis { outer, len: inner, inner: len };
+            return Self([Lines::all(columns), Lines::all(LineAxis::rows(outer * len, inner))]);
         }
         self
     }
 
     /// How to lay both sides out so that `anchor` is read in the order of its storage.
-    pub fn frame(&self, anchor: usize, whole: &[u64]) -> Frame {
-        Frame { abreast: self.0[anchor].abreast(), shape: self.0[anchor].shape_in(whole) }
+    pub fn frame(&self, anchor: usize, whole: &[u64]) -> CommonLayout {
+        CommonLayout { abreast: self.0[anchor].abreast(), shape: self.0[anchor].shape_in(whole) }
     }
 }
 
 /// The arrangement that both sides of a pair are given.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Frame {
+pub(super) struct CommonLayout {
     abreast: u64,
     shape: Shape,
 }
 
-impl Frame {
+impl CommonLayout {
     pub fn view(&self, lines: &Lines, tensor: &Tensor) -> Tensor {
         lines.view_abreast(tensor, self.abreast).reshaped(&self.shape)
     }
@@ -246,7 +246,7 @@ impl Frame {
 struct PickedRows {
     rows: Tensor,
     len: u64,
-    picks: Picks,
+    picks: LineNumbers,
 }
 
 impl PickedRows {
@@ -287,13 +287,13 @@ mod tests {
         let shape = [4, 3, 6];
         let values: Vec<f32> = (0..72).map(|at| at as f32).collect();
         let tensor = Tensor::of_values(&shape, &values);
-        for axis in (0..3).map(|dimension| Axis::along(&shape, dimension)) {
+        for axis in (0..3).map(|dimension| LineAxis::along(&shape, dimension)) {
             let choices = [
-                Picks::range(0, axis.count()),
-                Picks::range(6, 6),
-                Picks::range(1, 4),
-                Picks::Even { start: 1, step: 2, count: axis.count() / 2 },
-                Picks::of(vec![7, 0, 3, 11]),
+                LineNumbers::range(0, axis.count()),
+                LineNumbers::range(6, 6),
+                LineNumbers::range(1, 4),
+                LineNumbers::Even { start: 1, step: 2, count: axis.count() / 2 },
+                LineNumbers::of(vec![7, 0, 3, 11]),
             ];
             for picks in choices {
                 let lines = Lines { axis, picks };

@@ -7,11 +7,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use similar::{ChangeTag, TextDiff};
 
+use crate::assessment::SettingDifference;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{Spelling, key, readable};
-use crate::family::SettingDifference;
+use crate::display::human;
 use crate::format::metadata::{Array, Value};
-use crate::human;
 use crate::tokens::Example;
 
 /// The most columns of one item of an array.
@@ -74,7 +74,7 @@ impl From<SettingDifference> for KeyDifference {
 
 /// One row of a change, with what each side has there.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Row {
+pub enum ChangeRow {
     /// Unchanged text, or a remark.
     Both(String),
     Apart([Option<String>; 2]),
@@ -104,16 +104,19 @@ impl KeyDifference {
     }
 
     /// The change side by side, and then its example. Of an array, `most_items` changed items are shown.
-    pub fn rows(&self, most_items: usize) -> Vec<Row> {
+    pub fn rows(&self, most_items: usize) -> Vec<ChangeRow> {
         let mut rows = self.changed_values(most_items);
         if let Some(Example { input, a, b }) = self.example.clone() {
-            rows.extend([Row::Both(format!("For example, {input} becomes")), Row::Apart([Some(a), Some(b)])]);
+            rows.extend([
+                ChangeRow::Both(format!("For example, {input} becomes")),
+                ChangeRow::Apart([Some(a), Some(b)]),
+            ]);
         }
         rows
     }
 
     /// Line by line for text, and item by item for arrays.
-    fn changed_values(&self, most_items: usize) -> Vec<Row> {
+    fn changed_values(&self, most_items: usize) -> Vec<ChangeRow> {
         if let (Some(Value::Array(a)), Some(Value::Array(b))) = (&self.a, &self.b) {
             return changed_items([a, b], most_items, self.key == key::TOKENS);
         }
@@ -130,8 +133,8 @@ impl KeyDifference {
         let mut lines = Vec::new();
         for row in self.rows(most_items) {
             match row {
-                Row::Both(text) => lines.push((' ', text)),
-                Row::Apart([a, b]) => {
+                ChangeRow::Both(text) => lines.push((' ', text)),
+                ChangeRow::Apart([a, b]) => {
                     lines.extend(a.map(|text| ('-', text)));
                     lines.extend(b.map(|text| ('+', text)));
                 }
@@ -141,7 +144,7 @@ impl KeyDifference {
     }
 }
 
-fn changed_items([a, b]: [&Array; 2], most: usize, are_tokens: bool) -> Vec<Row> {
+fn changed_items([a, b]: [&Array; 2], most: usize, are_tokens: bool) -> Vec<ChangeRow> {
     let changed: Vec<usize> = (0..a.len().max(b.len())).filter(|&at| a.get(at) != b.get(at)).collect();
     let mut summary = format!("{} changed", human::counted(changed.len(), "item"));
     if a.len() != b.len() {
@@ -153,7 +156,7 @@ fn changed_items([a, b]: [&Array; 2], most: usize, are_tokens: bool) -> Vec<Row>
     }
     let sides = [a, b].map(|side| (side, are_tokens.then(|| Spelling::guess(side))));
     let row = |&at: &usize| {
-        Row::Apart(sides.map(|(side, spelling)| {
+        ChangeRow::Apart(sides.map(|(side, spelling)| {
             let stored = side.get(at)?.preview(PREVIEW);
             let text = spelling.map(|spelling| readable(&spelling.bytes(&stored, None)));
             Some(match text.filter(|text| *text != stored) {
@@ -162,29 +165,29 @@ fn changed_items([a, b]: [&Array; 2], most: usize, are_tokens: bool) -> Vec<Row>
             })
         }))
     };
-    std::iter::once(Row::Both(summary)).chain(changed.iter().take(most).map(row)).collect()
+    std::iter::once(ChangeRow::Both(summary)).chain(changed.iter().take(most).map(row)).collect()
 }
 
-fn changed_lines(a: &str, b: &str) -> Vec<Row> {
+fn changed_lines(a: &str, b: &str) -> Vec<ChangeRow> {
     const CONTEXT: usize = 2;
     let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(a, b);
     let shown = |line: &str| human::printable(line.trim_end_matches('\n')).into_owned();
     let mut rows = Vec::new();
     for group in diff.grouped_ops(CONTEXT) {
         if !rows.is_empty() {
-            rows.push(Row::Both("…".into()));
+            rows.push(ChangeRow::Both("…".into()));
         }
         for operation in group {
             let mut sides = [Vec::new(), Vec::new()];
             for change in diff.iter_changes(&operation) {
                 match change.tag() {
-                    ChangeTag::Equal => rows.push(Row::Both(shown(change.value()))),
+                    ChangeTag::Equal => rows.push(ChangeRow::Both(shown(change.value()))),
                     ChangeTag::Delete => sides[0].push(shown(change.value())),
                     ChangeTag::Insert => sides[1].push(shown(change.value())),
                 }
             }
             for at in 0..sides[0].len().max(sides[1].len()) {
-                rows.push(Row::Apart(match [sides[0].get(at), sides[1].get(at)] {
+                rows.push(ChangeRow::Apart(match [sides[0].get(at), sides[1].get(at)] {
                     [Some(a), Some(b)] => around_change([a, b]).map(Some),
                     one_side => one_side.map(Option::<&String>::cloned),
                 }));

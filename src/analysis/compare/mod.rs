@@ -21,8 +21,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 
-pub use self::figures::Figures;
-pub use self::judge::{Outcome, Resized};
+pub use self::figures::ErrorFigures;
+pub use self::judge::{Judgement, Resized};
 use self::metadata::KeyDifference;
 pub use self::pair::{Pair, PairedBy, Side};
 use self::pairing::Pairing;
@@ -31,13 +31,13 @@ use super::behaviour::Behaviour;
 use super::difference::Tolerance;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Rename;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{About, Result};
 use crate::format::{Entry, Format};
 use crate::importance::{ImportanceMatrix, Lookup, RECORD_PREFIX};
 use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
-use crate::{adapter, family};
+use crate::{adapter, assessment, description};
 
 /// A relative error that no rounding explains, so the layout is worth doubting.
 const SUSPICIOUS: f64 = 0.3;
@@ -80,7 +80,7 @@ pub struct Comparison {
     caveats: Vec<String>,
     unsettled: Option<[Vec<usize>; 2]>,
     settings: OnceLock<SettingsOutcome>,
-    outcomes: Vec<OnceLock<Outcome>>,
+    outcomes: Vec<OnceLock<Judgement>>,
     filled: AtomicUsize,
     /// What llama.cpp last measured of B against A.
     behaviour: Mutex<Option<Behaviour>>,
@@ -106,7 +106,7 @@ impl Comparison {
         let (mut sides, shows_adapter) = with_adapters(&given, criteria.adapter_scale.unwrap_or(1.0))?;
         if let Some(matrix) = &criteria.importance {
             // It can only be held to llama.cpp's names.
-            if let Some(side) = sides.iter().rev().find(|side| family::has_gguf_names(side)) {
+            if let Some(side) = sides.iter().rev().find(|side| description::has_gguf_names(side)) {
                 matrix.require_fit(side)?;
             }
         }
@@ -219,7 +219,7 @@ impl Comparison {
             .iter()
             .flat_map(|matrix| self.sides.each_ref().map(|side| matrix.lookup(side)))
             .collect();
-        let judge = |(pair, slot): (&Pair, &OnceLock<Outcome>)| -> Result<()> {
+        let judge = |(pair, slot): (&Pair, &OnceLock<Judgement>)| -> Result<()> {
             let outcome = self.judge(pair, &lookups, control).about(pair.name())?;
             slot.get_or_init(|| outcome);
             self.filled.fetch_add(1, Ordering::Relaxed);
@@ -244,7 +244,7 @@ impl Comparison {
             self.settings
                 .get_or_init(|| SettingsOutcome { differences: self.metadata.clone(), ..Default::default() });
         } else if !self.is_chosen_by_hand && !self.shows_adapter {
-            let found = family::compare_settings(&self.sides[0], &self.sides[1]);
+            let found = assessment::compare_settings(&self.sides[0], &self.sides[1]);
             self.settings.get_or_init(|| SettingsOutcome {
                 differences: found.differences.into_iter().map(KeyDifference::from).collect(),
                 compared: found.compared,
@@ -306,7 +306,7 @@ impl Comparison {
         self.caveats.push(caveat);
     }
 
-    pub fn outcome(&self, pair: usize) -> Option<&Outcome> {
+    pub fn outcome(&self, pair: usize) -> Option<&Judgement> {
         self.outcomes[pair].get()
     }
 
@@ -345,7 +345,11 @@ impl Comparison {
         // Taken before the sort, since outcomes keep arriving.
         let key = |pair: usize| {
             let outcome = self.outcome(pair);
-            ((outcome.is_none(), outcome.map(Outcome::rank)), outcome.map_or(0.0, Outcome::severity), pair)
+            (
+                (outcome.is_none(), outcome.map(Judgement::rank)),
+                outcome.map_or(0.0, Judgement::severity),
+                pair,
+            )
         };
         let mut keys: Vec<_> = (0..self.pairs.len()).map(key).collect();
         keys.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
@@ -361,7 +365,7 @@ impl Comparison {
 
     /// The first pair, in the files' own order, that is known to differ.
     pub fn first_different(&self) -> Option<usize> {
-        let differs = |outcome: &Outcome| outcome.is_fault() && outcome.status != Status::Unreadable;
+        let differs = |outcome: &Judgement| outcome.is_fault() && outcome.status != Status::Unreadable;
         let faults = (0..self.pairs.len()).filter(|&pair| self.outcome(pair).is_some_and(differs));
         faults.min_by_key(|&pair| self.file_order(pair))
     }

@@ -4,13 +4,14 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::formula::Formula;
-use super::layout::{Frame, Lines};
+use super::formula::ValueTransform;
+use super::layout::{CommonLayout, Lines};
 use crate::checkpoint::Checkpoint;
+use crate::conversion;
+use crate::display::human;
 use crate::error::{Result, failure};
 use crate::shape::{self, Shape};
 use crate::tensor::{Span, Tensor};
-use crate::{family, human};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,9 +47,9 @@ impl fmt::Display for PairedBy {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Treatment {
+pub(super) enum SideTransform {
     /// What the atlas says that the converter does.
-    Converted(family::LayoutStep),
+    Converted(conversion::LayoutStep),
     /// The entries on a new first axis, as transformers' loader stacks experts. [`Side::lay_out`] does it.
     Stacked,
     /// One of several equal parts along an axis. A negative axis counts from the end.
@@ -66,13 +67,13 @@ pub(super) enum Treatment {
     /// Text keeps at most two dimensions.
     Reshape(Shape),
     /// Lines that were found by their values, arranged as the other side's are.
-    Lines(Box<(Lines, Frame)>),
-    Formula(Formula),
+    Lines(Box<(Lines, CommonLayout)>),
+    Formula(ValueTransform),
     /// Lines that were not found.
     Part(Lines),
 }
 
-impl Treatment {
+impl SideTransform {
     fn apply(&self, tensor: Tensor) -> Result<Tensor> {
         let rank = tensor.shape().len();
         let place = |axis: i64| match axis.rem_euclid(rank.max(1) as i64) as usize {
@@ -128,7 +129,7 @@ pub struct Side {
     /// With `*` for the number of a stacked expert.
     pub name: String,
     pub entries: SmallVec<[usize; 1]>,
-    pub(super) steps: Vec<Treatment>,
+    pub(super) steps: Vec<SideTransform>,
 }
 
 impl Side {
@@ -136,7 +137,7 @@ impl Side {
         Self { name: checkpoint.entries[entry].name.to_string(), entries: [entry].into(), steps: Vec::new() }
     }
 
-    pub(super) fn then(mut self, step: impl Into<Option<Treatment>>) -> Self {
+    pub(super) fn then(mut self, step: impl Into<Option<SideTransform>>) -> Self {
         self.steps.extend(step.into());
         self
     }
@@ -149,8 +150,8 @@ impl Side {
     /// Fails if a step does not suit the shape of the `parts`.
     pub(super) fn lay_out(&self, parts: SmallVec<[Tensor; 1]>) -> Result<Tensor> {
         let mut tensor = match self.steps[..] {
-            [Treatment::Stacked, ..] => family::stacked(parts.into_vec())?,
-            _ => family::lay_out(&parts, self.converter_steps())?,
+            [SideTransform::Stacked, ..] => conversion::stacked(parts.into_vec())?,
+            _ => conversion::lay_out(&parts, self.converter_steps())?,
         };
         for step in &self.steps[self.converter_steps().count()..] {
             tensor = step.apply(tensor)?;
@@ -159,10 +160,10 @@ impl Side {
     }
 
     /// The converter's steps, which come before any other.
-    fn converter_steps(&self) -> impl Iterator<Item = family::LayoutStep> {
+    fn converter_steps(&self) -> impl Iterator<Item = conversion::LayoutStep> {
         self.steps
             .iter()
-            .map_while(|step| if let Treatment::Converted(step) = step { Some(*step) } else { None })
+            .map_while(|step| if let SideTransform::Converted(step) = step { Some(*step) } else { None })
     }
 
     pub(super) fn tensor(&self, checkpoint: &Checkpoint) -> Result<Tensor> {
@@ -177,8 +178,8 @@ impl Side {
     /// Whether it is only some lines of its entry.
     pub fn is_part(&self) -> bool {
         self.steps.iter().any(|step| match step {
-            Treatment::Lines(arranged) => !arranged.0.is_whole(),
-            Treatment::Part(_) | Treatment::Chunk { .. } => true,
+            SideTransform::Lines(arranged) => !arranged.0.is_whole(),
+            SideTransform::Part(_) | SideTransform::Chunk { .. } => true,
             _ => false,
         })
     }
@@ -186,7 +187,7 @@ impl Side {
 
 /// What the search by values has to say of a pair.
 #[derive(Debug, Clone)]
-pub(super) struct Found {
+pub(super) struct ValueMatch {
     pub words: Option<String>,
     /// It is a fault even if the values agree.
     pub is_refused: bool,
@@ -202,7 +203,7 @@ pub struct Pair {
     pub expected: Option<&'static str>,
     /// What the pairing noticed, to be said if the sides turn out to differ.
     pub(super) note: Option<String>,
-    pub(super) found: Option<Found>,
+    pub(super) found: Option<ValueMatch>,
 }
 
 impl Pair {
@@ -230,7 +231,7 @@ impl Pair {
     /// A's name, or B's where A has none, only stands in for it, or is fused from several of B's.
     pub fn name(&self) -> &str {
         match &self.sides {
-            [Some(a), Some(b)] if a.steps.contains(&Treatment::Tied) || a.is_part() && !b.is_part() => {
+            [Some(a), Some(b)] if a.steps.contains(&SideTransform::Tied) || a.is_part() && !b.is_part() => {
                 &b.name
             }
             [Some(side), _] | [_, Some(side)] => &side.name,
@@ -243,7 +244,7 @@ impl Pair {
         self.sides.iter().flatten().map(|side| &*side.name).find(|&name| name != self.name())
     }
 
-    fn steps(&self) -> impl Iterator<Item = &Treatment> {
+    fn steps(&self) -> impl Iterator<Item = &SideTransform> {
         self.sides.iter().flatten().flat_map(|side| &side.steps)
     }
 
@@ -253,7 +254,7 @@ impl Pair {
             return found.words.clone();
         }
         let mut words: Vec<String> = Vec::new();
-        for word in self.steps().filter_map(Treatment::words) {
+        for word in self.steps().filter_map(SideTransform::words) {
             if !words.contains(&word) {
                 words.push(word);
             }
@@ -267,15 +268,15 @@ impl Pair {
         self.formula().is_some() || self.sides.iter().flatten().any(is_inexact)
     }
 
-    pub(super) fn formula(&self) -> Option<Formula> {
+    pub(super) fn formula(&self) -> Option<ValueTransform> {
         self.steps()
-            .find_map(|step| if let Treatment::Formula(formula) = step { Some(*formula) } else { None })
+            .find_map(|step| if let SideTransform::Formula(formula) = step { Some(*formula) } else { None })
     }
 
     /// The step that a faulty converter might skip, and the pair without it.
     pub(super) fn without_transform(&self) -> Option<(String, Self)> {
         let is_skippable =
-            |step: &Treatment| matches!(step, Treatment::Converted(step) if step.is_easily_skipped());
+            |step: &SideTransform| matches!(step, SideTransform::Converted(step) if step.is_easily_skipped());
         let mut plain = self.clone();
         let steps = plain
             .sides

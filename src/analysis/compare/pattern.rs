@@ -1,7 +1,7 @@
 //! The pattern in a list of line numbers, and a layout in words from which a port can be written.
 
-use super::layout::{Axis, Layout, Lines, Picks};
-use crate::human;
+use super::layout::{Layout, LineAxis, LineNumbers, Lines};
+use crate::display::human;
 use crate::shape;
 
 /// The most ranges that are spelled out.
@@ -117,7 +117,7 @@ fn by_head(loops: &[Loop]) -> Option<String> {
     }
 }
 
-impl Picks {
+impl LineNumbers {
     /// Whether a program would put lines in this order on purpose.
     pub fn is_regular(&self) -> bool {
         let Self::Listed(lines) = self else { return true };
@@ -143,14 +143,14 @@ impl Picks {
 }
 
 /// What the lines of `axis` are called in a tensor of `shape`.
-fn noun(axis: Axis, shape: &[u64]) -> String {
+fn noun(axis: LineAxis, shape: &[u64]) -> String {
     if axis.len == 1 || axis.count() == 1 {
         return "values".into();
     }
     if axis.is_rows() {
         return "rows".into();
     }
-    match (0..shape.len()).rev().find(|&dimension| Axis::along(shape, dimension) == axis) {
+    match (0..shape.len()).rev().find(|&dimension| LineAxis::along(shape, dimension) == axis) {
         Some(dimension) if dimension + 2 < shape.len() => format!("lines along axis {dimension}"),
         _ => "columns".into(),
     }
@@ -171,7 +171,7 @@ impl Lines {
 
     /// Which matrix of a stack these lines are, if they are exactly one.
     fn matrix_in(&self, shape: &[u64]) -> Option<u64> {
-        let (&[matrices, _, _], &Picks::Even { start, step: 1, count }) = (shape, &self.picks) else {
+        let (&[matrices, _, _], &LineNumbers::Even { start, step: 1, count }) = (shape, &self.picks) else {
             return None;
         };
         let is_within_matrices = self.axis.outer.is_multiple_of(matrices);
@@ -207,7 +207,7 @@ mod tests {
 
     #[test]
     fn orders_are_put_in_words() {
-        let words = |lines: &[u32]| Picks::of(lines.to_vec()).words();
+        let words = |lines: &[u32]| LineNumbers::of(lines.to_vec()).words();
         assert_eq!(words(&[1, 3, 5]), "1:6:2");
         assert_eq!(
             words(&[0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11]),
@@ -222,7 +222,7 @@ mod tests {
 
     #[test]
     fn two_rows_that_changed_places_are_no_pattern() {
-        assert!(!Picks::of(vec![0, 1, 5, 3, 4, 2, 6, 7]).is_regular());
-        assert!(Picks::of(vec![5, 6, 7, 0, 1, 2, 3, 4]).is_regular());
+        assert!(!LineNumbers::of(vec![0, 1, 5, 3, 4, 2, 6, 7]).is_regular());
+        assert!(LineNumbers::of(vec![5, 6, 7, 0, 1, 2, 3, 4]).is_regular());
     }
 }

@@ -5,10 +5,10 @@ use std::fmt;
 
 use super::allowance::is_quantized;
 use super::metadata::KeyDifference;
-use super::{Comparison, Outcome, PairedBy};
+use super::{Comparison, Judgement, PairedBy};
 use crate::analysis::behaviour::Behaviour;
 use crate::analysis::difference::Difference;
-use crate::human::{self, counted, significant};
+use crate::display::human::{self, counted, significant};
 
 /// With less than this share of a side's values compared, there is no telling how the models relate.
 const ENOUGH: f64 = 0.5;
@@ -57,7 +57,7 @@ impl fmt::Display for Status {
     }
 }
 
-impl Outcome {
+impl Judgement {
     /// Faults come first, then what only rounding changed, then the rest. Each rank has one label.
     pub fn rank(&self) -> (bool, Status, bool) {
         let is_rounded = self.is_within_rounding();
@@ -185,7 +185,7 @@ impl Comparison {
 }
 
 impl Totals {
-    fn add(&mut self, outcome: &Outcome) {
+    fn add(&mut self, outcome: &Judgement) {
         *self.counts.entry(outcome.status).or_default() += 1;
         self.ranks.entry(outcome.rank()).or_insert((outcome.label(), 0)).1 += 1;
         self.difference = self.difference.merge(outcome.difference.unwrap_or_default());

@@ -5,15 +5,15 @@ mod quick;
 use std::borrow::Cow;
 use std::ops::Range;
 
-use quick::Quick;
+use quick::QuickSums;
 
 use super::as_exact;
 use crate::codec::{Element, Number};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::prefetch::Lookahead;
+use crate::compute::simd::{Bf16Word, F32Word, Real, unit_near, vectorized};
 use crate::error::Result;
-use crate::prefetch::Lookahead;
-use crate::simd::{Bf16Word, F32Word, Real, unit_near, vectorized};
-use crate::tensor::{LEAF, Run, Scanner, Tensor, Words, stretches};
+use crate::tensor::{LEAF, RawValues, Run, Scanner, Tensor, stretches};
 
 /// Values are close when `|a - b| <= atol + rtol * |a|`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -244,12 +244,12 @@ impl Difference {
         if a.dtype() != b.dtype() {
             return Ok(None);
         }
-        let mut quick = Quick::<f32>::new(lookaheads, limit);
+        let mut quick = QuickSums::<f32>::new(lookaheads, limit);
         match (a.words(stretch)?, b.words(stretch)?) {
-            (Some(Words::Bf16(a)), Some(Words::Bf16(b))) => {
+            (Some(RawValues::Bf16(a)), Some(RawValues::Bf16(b))) => {
                 vectorized!(simd => quick.add::<Bf16Word, _>(simd, a.as_chunks().0, b.as_chunks().0));
             }
-            (Some(Words::F32(a)), Some(Words::F32(b))) => {
+            (Some(RawValues::F32(a)), Some(RawValues::F32(b))) => {
                 vectorized!(simd => quick.add::<F32Word, _>(simd, a.as_chunks().0, b.as_chunks().0));
             }
             _ => return Ok(None),
@@ -284,7 +284,7 @@ impl Difference {
         if !is_same_type {
             return Ok(None);
         }
-        let mut quick = Quick::new(lookaheads, limit);
+        let mut quick = QuickSums::new(lookaheads, limit);
         pairs(&mut |a, b| {
             if let (Some(a), Some(b)) = (reals(a), reals(b)) {
                 vectorized!(simd => quick.add(simd, a, b));

@@ -5,14 +5,14 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::{Difference, GROUP, Sums, Suspects};
-use crate::prefetch::Lookahead;
-use crate::simd::{Lanes, Real, Register, Word, padded};
+use crate::compute::prefetch::Lookahead;
+use crate::compute::simd::{Lanes, Real, Register, Word, padded};
 
 /// Sums of squares in this range have neither overflowed F32 nor lost terms to underflow.
 const SOUND_SUMS: Range<f64> = 1e-24..1e37;
 
 /// The sums, kept by lane from run to run.
-pub(super) struct Quick<F> {
+pub(super) struct QuickSums<F> {
     /// In the order of [`LaneSums::joined`].
     sums: [Register<F>; 5],
     largest: Register<F>,
@@ -24,7 +24,7 @@ pub(super) struct Quick<F> {
     lookaheads: [Lookahead; 2],
 }
 
-impl<F: Real> Quick<F> {
+impl<F: Real> QuickSums<F> {
     pub fn new(lookaheads: [Lookahead; 2], limit: Option<f32>) -> Self {
         Self {
             sums: [Register::splat(0.0); 5],

@@ -11,9 +11,9 @@ use paired::Paired;
 use super::as_real;
 use super::moments::Moments;
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::vectorized;
 use crate::error::Result;
-use crate::simd::vectorized;
 use crate::tensor::{LEAF, Tensor};
 
 /// Values whose slots are worked out together.

@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 
 use super::BATCH;
-use crate::simd::vectorized;
+use crate::compute::simd::vectorized;
 
 /// From here to twice as much, an F32 has 8 bits for the slot and [`FRACTION_BITS`] below them.
 const ORIGIN: f64 = 256.0;

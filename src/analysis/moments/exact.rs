@@ -2,7 +2,7 @@
 
 use super::{Moments, scanned};
 use crate::codec::{Element, Number};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::Result;
 use crate::tensor::{LEAF, Tensor};
 

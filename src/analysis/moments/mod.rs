@@ -6,15 +6,15 @@ mod sums;
 use std::ops::Range;
 
 pub use exact::extremes;
-use sums::Sums;
+use sums::MomentSums;
 
 use super::as_real;
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::prefetch::Lookahead;
+use crate::compute::simd::{Bf16Word, F32Word, Real, unit_near};
 use crate::error::Result;
-use crate::prefetch::Lookahead;
-use crate::simd::{Bf16Word, F32Word, Real, unit_near};
-use crate::tensor::{LEAF, Scanner, Tensor, Words, stretches};
+use crate::tensor::{LEAF, RawValues, Scanner, Tensor, stretches};
 
 /// `min` to `std` describe the finite values, and mean nothing when there are none.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -123,8 +123,8 @@ impl Moments {
         let Some(words) = tensor.words(range)? else { return Ok(None) };
         Self::centred::<f32>(before.hint(), tensor.lookahead(range.start), |sums| {
             match &words {
-                Words::Bf16(bytes) => sums.add::<Bf16Word>(bytes.as_chunks().0),
-                Words::F32(bytes) => sums.add::<F32Word>(bytes.as_chunks().0),
+                RawValues::Bf16(bytes) => sums.add::<Bf16Word>(bytes.as_chunks().0),
+                RawValues::F32(bytes) => sums.add::<F32Word>(bytes.as_chunks().0),
             }
             Ok(())
         })
@@ -139,13 +139,13 @@ impl Moments {
     fn centred<F: Real>(
         hint: f64,
         lookahead: Lookahead,
-        mut add_all: impl FnMut(&mut Sums<F>) -> Result<()>,
+        mut add_all: impl FnMut(&mut MomentSums<F>) -> Result<()>,
     ) -> Result<Option<Self>> {
         const MOST_PASSES: usize = 3;
         let mut pivot = F::nearest(hint);
         let mut passes = 0;
         loop {
-            let mut sums = Sums::around(pivot, lookahead);
+            let mut sums = MomentSums::around(pivot, lookahead);
             add_all(&mut sums)?;
             passes += 1;
             let Some(found) = sums.finish() else { return Ok(None) };
@@ -179,7 +179,7 @@ impl Moments {
         for value in &mut values {
             *value /= unit;
         }
-        let add_all = |sums: &mut Sums<f64>| {
+        let add_all = |sums: &mut MomentSums<f64>| {
             sums.add::<f64>(&values);
             Ok(())
         };

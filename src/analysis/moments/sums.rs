@@ -3,8 +3,8 @@
 use fearless_simd::prelude::*;
 
 use super::Moments;
-use crate::prefetch::Lookahead;
-use crate::simd::{Lanes, Real, Register, Word, vectorized};
+use crate::compute::prefetch::Lookahead;
+use crate::compute::simd::{Lanes, Real, Register, Word, vectorized};
 
 /// Independent chains of additions, to hide their latency.
 const CHAINS: usize = 4;
@@ -12,7 +12,7 @@ const CHAINS: usize = 4;
 const DEPTH: usize = 16;
 
 /// Kept by lane from run to run: summing across lanes costs as much as a run does.
-pub(super) struct Sums<F> {
+pub(super) struct MomentSums<F> {
     /// Of the distances from the pivot. They cancel, so F32 would leave their sum few digits.
     distances: Register<f64>,
     squares: Register<F>,
@@ -27,7 +27,7 @@ pub(super) struct Sums<F> {
     lookahead: Lookahead,
 }
 
-impl<F: Real> Sums<F> {
+impl<F: Real> MomentSums<F> {
     pub fn around(pivot: F, lookahead: Lookahead) -> Self {
         Self {
             distances: Register::splat(0.0),

@@ -1,9 +1,9 @@
 //! What a block type is told about which values matter.
 
 use crate::codec::Element;
+use crate::compute::simd::vectorized;
 use crate::dtype::DType;
-use crate::importance::{Importance, Tempered};
-use crate::simd::vectorized;
+use crate::importance::{Importance, NormalizedImportance};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Guidance {
@@ -24,7 +24,7 @@ impl Guidance {
     }
 
     /// What the quantizer of `dtype` needs of it.
-    pub(super) fn steering(&self, dtype: DType) -> Option<Steering> {
+    pub(super) fn steering(&self, dtype: DType) -> Option<ImportanceWeights> {
         if !dtype.is_block() {
             return None;
         }
@@ -32,19 +32,23 @@ impl Guidance {
             Self::None => None,
             // The K types measure no better for it, and Q8_0 has too little to gain for the time of a search.
             Self::Magnitude if dtype.name().ends_with("_K") || dtype == DType::Q8_0 => None,
-            Self::Magnitude => Some(Steering { columns: None, by_magnitude: true }),
-            Self::Inferred(guess) => Some(Steering { columns: Some(guess.tempered()), by_magnitude: true }),
-            Self::Measured(known) => Some(Steering { columns: Some(known.tempered()), by_magnitude: false }),
+            Self::Magnitude => Some(ImportanceWeights { columns: None, by_magnitude: true }),
+            Self::Inferred(guess) => {
+                Some(ImportanceWeights { columns: Some(guess.tempered()), by_magnitude: true })
+            }
+            Self::Measured(known) => {
+                Some(ImportanceWeights { columns: Some(known.tempered()), by_magnitude: false })
+            }
         }
     }
 }
 
-pub(super) struct Steering {
-    columns: Option<Tempered>,
+pub(super) struct ImportanceWeights {
+    columns: Option<NormalizedImportance>,
     by_magnitude: bool,
 }
 
-impl Steering {
+impl ImportanceWeights {
     /// Fills `out` with how much each of `values`, from position `start` on, counts.
     pub fn fill<T: Element>(&self, start: u64, values: &[T], out: &mut [f32]) {
         match &self.columns {

@@ -4,7 +4,7 @@ use super::Loss;
 use crate::analysis::find;
 use crate::analysis::moments::Moments;
 use crate::codec::{self, Overflow};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::dtype::{DType, Kind};
 use crate::error::Result;
 use crate::tensor::Tensor;

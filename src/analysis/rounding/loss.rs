@@ -5,15 +5,15 @@ use std::fmt;
 
 use crate::analysis::difference::Difference;
 use crate::analysis::weighted::WeightedError;
-use crate::codec::Misfits;
-use crate::human::{counted, significant};
+use crate::codec::Unrepresentable;
+use crate::display::human::{counted, significant};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Loss {
     pub error: Difference,
     /// Where an importance matrix covers the tensor.
     pub weighted: Option<WeightedError>,
-    pub misfits: Misfits,
+    pub misfits: Unrepresentable,
     /// Values that were not zero and became zero. In a block type, where that is ordinary rounding,
     /// only those of a block that became all zero.
     pub underflow: u64,

@@ -14,14 +14,14 @@ pub use loss::Loss;
 use super::as_exact;
 use super::difference::Difference;
 use super::weighted::WeightedError;
-use crate::codec::{self, Element, Encoding, Misfits, Overflow, Precision};
-use crate::control::Control;
+use crate::codec::{self, Element, Encoding, Overflow, Precision, Unrepresentable};
+use crate::compute::control::Control;
+use crate::compute::simd::vectorized;
+use crate::compute::spares::{BorrowedBuffer, Spares};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::simd::vectorized;
-use crate::spares::{Loan, Spares};
 use crate::tensor::{LEAF, Run, Scanner, Tensor, stretches};
-use guidance::Steering;
+use guidance::ImportanceWeights;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rounding {
@@ -47,9 +47,9 @@ impl Rounding {
         tensor: &Tensor,
         control: &Control,
         spares: &'a Spares,
-        store: impl Fn(u64, Loan<'a>) -> Result<()> + Sync,
+        store: impl Fn(u64, BorrowedBuffer<'a>) -> Result<()> + Sync,
     ) -> Result<Loss> {
-        let pass = Pass::new(self, tensor);
+        let pass = PreparedRounding::new(self, tensor);
         let leaf = |range: Range<u64>| {
             let offset = self.stored_as().bytes_for(range.start);
             let (bytes, loss) = pass.round(range, spares)?;
@@ -65,7 +65,7 @@ impl Rounding {
 
     /// The loss of about `most` values, in rows from all over `tensor`. Its counts are of those alone.
     pub fn estimate(&self, tensor: &Tensor, most: u64, control: &Control) -> Result<Loss> {
-        let pass = Pass::new(self, tensor);
+        let pass = PreparedRounding::new(self, tensor);
         let block_len = self.to.block().0.max(self.stored_as().block().0);
         let spares = Spares::default();
         let mut loss = Loss::default();
@@ -78,28 +78,32 @@ impl Rounding {
 }
 
 /// A rounding, made ready for one tensor.
-struct Pass<'a> {
+struct PreparedRounding<'a> {
     rounding: &'a Rounding,
     tensor: &'a Tensor,
-    steering: Option<Steering>,
+    steering: Option<ImportanceWeights>,
 }
 
 /// Room for one run.
 #[derive(Default)]
-struct Buffers<T: Element> {
+struct RunBuffers<T: Element> {
     importance: Run<f32>,
     /// The bytes of a type that the values only pass through, and the values that come out of it.
     passing: Vec<u8>,
     passed: Run<T>,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> PreparedRounding<'a> {
     fn new(rounding: &'a Rounding, tensor: &'a Tensor) -> Self {
         Self { rounding, tensor, steering: rounding.guidance.steering(rounding.to.dtype) }
     }
 
-    fn round<'s>(&self, range: Range<u64>, spares: &'s Spares) -> Result<(Loan<'s>, Loss)> {
-        fn round_as<T: Element>(pass: &Pass, range: Range<u64>, bytes: &mut [u8]) -> Result<Loss> {
+    fn round<'s>(&self, range: Range<u64>, spares: &'s Spares) -> Result<(BorrowedBuffer<'s>, Loss)> {
+        fn round_as<T: Element>(
+            pass: &PreparedRounding,
+            range: Range<u64>,
+            bytes: &mut [u8],
+        ) -> Result<Loss> {
             pass.round_as::<T>(range, bytes)
         }
         // An inexact result of a wide type must be measured in a type that tells it from the original.
@@ -115,7 +119,7 @@ impl<'a> Pass<'a> {
     fn round_as<T: Element>(&self, range: Range<u64>, bytes: &mut [u8]) -> Result<Loss> {
         let offset = |position: u64| self.rounding.stored_as().bytes_for(position - range.start) as usize;
         let mut rounded = Run::<T>::default();
-        let mut buffers = Buffers::default();
+        let mut buffers = RunBuffers::default();
         let mut total = Loss::default();
         let mut scanner = Scanner::new(self.tensor, range.end);
         for stretch in stretches(range.clone()) {
@@ -150,10 +154,10 @@ impl<'a> Pass<'a> {
         &self,
         start: u64,
         run: &[T],
-        buffers: &mut Buffers<T>,
+        buffers: &mut RunBuffers<T>,
         rounded: &mut [T],
         out: &mut [u8],
-    ) -> Outcome {
+    ) -> RunResult {
         let Rounding { to, overflow, kept_as, .. } = *self.rounding;
         let mut importance = None;
         if let Some(steering) = &self.steering {
@@ -191,8 +195,8 @@ impl<'a> Pass<'a> {
     }
 }
 
-struct Outcome {
-    misfits: Misfits,
+struct RunResult {
+    misfits: Unrepresentable,
     /// Whether it is known that all values are finite, and that none has vanished.
     is_ordinary: bool,
 }
@@ -205,15 +209,15 @@ fn round_run<T: Element>(
     overflow: Overflow,
     out: &mut [u8],
     rounded: &mut [T],
-) -> Outcome {
+) -> RunResult {
     if let (Some(run), Some(rounded)) = (T::singles(run), T::as_singles(rounded))
         && codec::round_ordinary(to.dtype, run, out, rounded)
     {
-        return Outcome { misfits: Misfits::default(), is_ordinary: true };
+        return RunResult { misfits: Unrepresentable::default(), is_ordinary: true };
     }
     let misfits = codec::encode_weighted(to, run, importance, overflow, out);
     T::decode(to, out, rounded);
-    Outcome { misfits, is_ordinary: false }
+    RunResult { misfits, is_ordinary: false }
 }
 
 /// Whether none is zero, infinite or NaN, as holds for nearly every run of weights.

@@ -8,15 +8,15 @@ mod table;
 use std::ops::Range;
 
 pub use nearest::nearest_rows;
-pub use table::{Measure, RowTable};
+pub use table::{RowMeasure, RowTable};
 
 use super::as_real;
 use super::spectrum::shape_as_matrix;
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::{Real, unit_near, vectorized};
+use crate::display::human;
 use crate::error::{Result, bail};
-use crate::human;
-use crate::simd::{Real, unit_near, vectorized};
 use crate::tensor::{LEAF, Tensor};
 
 /// The norms are held in memory.
@@ -27,7 +27,7 @@ pub fn has_rows(tensor: &Tensor) -> bool {
 }
 
 /// The norms of consecutive rows, from the one numbered `first`. The outer two may be of part of a row.
-struct Strip {
+struct NormStrip {
     first: u64,
     norms: Vec<f64>,
 }
@@ -39,11 +39,11 @@ pub fn row_norms(tensor: &Tensor, control: &Control) -> Result<Vec<f64>> {
         bail!("its {} are past the limit of {}", human::counted(rows, "row"), human::grouped(MOST_ROWS));
     }
     let leaf = |range| as_real!(tensor, strip(tensor, range, width));
-    Ok(tensor.fold(LEAF, control, leaf, Strip::merge)?.norms)
+    Ok(tensor.fold(LEAF, control, leaf, NormStrip::merge)?.norms)
 }
 
-fn strip<F: Element>(tensor: &Tensor, range: Range<u64>, width: u64) -> Result<Strip> {
-    let mut strip = Strip { first: range.start / width, norms: Vec::new() };
+fn strip<F: Element>(tensor: &Tensor, range: Range<u64>, width: u64) -> Result<NormStrip> {
+    let mut strip = NormStrip { first: range.start / width, norms: Vec::new() };
     tensor.scan(range, |start, run: &[F]| {
         let (head, rest) = run.split_at((width - start % width).min(run.len() as u64) as usize);
         vectorized!(_ => {
@@ -57,7 +57,7 @@ fn strip<F: Element>(tensor: &Tensor, range: Range<u64>, width: u64) -> Result<S
     Ok(strip)
 }
 
-impl Strip {
+impl NormStrip {
     /// `row` is its last one, or the one after.
     fn add(&mut self, row: u64, norm: f64) {
         match self.norms.get_mut((row - self.first) as usize) {

@@ -5,9 +5,9 @@ use nalgebra::DMatrix;
 use super::{Ranking, ranked, row_norms};
 use crate::analysis::products::times;
 use crate::analysis::spectrum::shape_as_matrix;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::error::{Result, bail};
-use crate::human;
 use crate::tensor::Tensor;
 
 /// The `most` other rows with the highest cosine to `row`, each with that cosine. This reads the tensor twice.

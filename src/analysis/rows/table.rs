@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Ranking, extend_runs, is_alike, ranked, row_norms};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::tokens::Vocabulary;
@@ -12,7 +12,7 @@ use crate::tokens::Vocabulary;
 const NEAR_ZERO: f64 = 0.05;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Measure {
+pub enum RowMeasure {
     /// Of the tensor, or of side A.
     Norm,
     OtherNorm,
@@ -23,7 +23,7 @@ pub enum Measure {
 }
 
 pub struct RowTable {
-    /// In the order of [`Measure`]. A lone tensor has only the first.
+    /// In the order of [`RowMeasure`]. A lone tensor has only the first.
     figures: Vec<Vec<f64>>,
     /// The greatest finite one of each.
     largest: Vec<f64>,
@@ -54,7 +54,7 @@ impl RowTable {
         let mut sorted = table.figures(main).to_vec();
         let middle = sorted.len() / 2;
         table.median = *sorted.select_nth_unstable_by(middle, f64::total_cmp).1;
-        let is_weak = |norm: f64| main == Measure::Norm && norm < NEAR_ZERO * table.median;
+        let is_weak = |norm: f64| main == RowMeasure::Norm && norm < NEAR_ZERO * table.median;
         let mut idle = Vec::new();
         for (row, &figure) in (0..).zip(table.figures(main)) {
             if figure == 0.0 || is_weak(figure) {
@@ -68,20 +68,20 @@ impl RowTable {
         self.figures[0].len() as u64
     }
 
-    pub fn main_measure(&self) -> Measure {
-        if self.figures.len() == 1 { Measure::Norm } else { Measure::Change }
+    pub fn main_measure(&self) -> RowMeasure {
+        if self.figures.len() == 1 { RowMeasure::Norm } else { RowMeasure::Change }
     }
 
-    pub fn figures(&self, measure: Measure) -> &[f64] {
+    pub fn figures(&self, measure: RowMeasure) -> &[f64] {
         &self.figures[measure as usize]
     }
 
-    pub fn largest(&self, measure: Measure) -> f64 {
+    pub fn largest(&self, measure: RowMeasure) -> f64 {
         self.largest[measure as usize]
     }
 
     /// Whether one figure stands for all rows of `run`.
-    pub fn is_same_along(&self, measure: Measure, run: &Range<u64>) -> bool {
+    pub fn is_same_along(&self, measure: RowMeasure, run: &Range<u64>) -> bool {
         let figures = &self.figures(measure)[run.start as usize..run.end as usize];
         figures.iter().all(|figure| figure.total_cmp(&figures[0]).is_eq())
     }
@@ -92,7 +92,7 @@ impl RowTable {
     }
 
     /// The rows that match `search`, whole tokens first. With no search, alike neighbours are one run.
-    pub fn lines(&self, measure: Measure, ranking: Ranking, search: &str) -> Vec<Range<u64>> {
+    pub fn lines(&self, measure: RowMeasure, ranking: Ranking, search: &str) -> Vec<Range<u64>> {
         let figures = self.figures(measure);
         let rank = |rows| ranked(figures, rows, ranking, usize::MAX);
         if search.is_empty() {

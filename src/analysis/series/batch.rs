@@ -7,13 +7,13 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Series;
-use super::figures::{self, BaseIs, Link};
-use super::table::{Progress, Table};
+use super::figures::{self, BaseIs, TensorAtStep};
+use super::table::{Progress, SeriesTable};
 use crate::analysis::compare::{Comparison, Criteria, same_shape};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::description;
 use crate::error::{About, Error, Result};
-use crate::family;
 use crate::importance::Lookup;
 use crate::tensor::Tensor;
 
@@ -47,7 +47,7 @@ struct Base {
 #[derive(Default)]
 struct Track {
     columns: Vec<usize>,
-    links: Vec<Link>,
+    links: Vec<TensorAtStep>,
     /// Of the last link, to tell whether the next one's base is at hand.
     last: Option<Sides>,
 }
@@ -88,7 +88,7 @@ impl Series {
 
     /// What the step that follows `before` is held against.
     fn base_after<'a>(&'a self, before: Option<&'a OpenStep>) -> Option<&'a Arc<Checkpoint>> {
-        self.lineup.reference.as_ref().or(before.map(|before| &before.checkpoint))
+        self.inputs.reference.as_ref().or(before.map(|before| &before.checkpoint))
     }
 
     fn pair(
@@ -98,7 +98,7 @@ impl Series {
         control: &Control,
     ) -> Result<Vec<PairedTensor>> {
         control.check()?;
-        if let Some(matrix) = self.lineup.importance.as_ref().filter(|_| family::has_gguf_names(own)) {
+        if let Some(matrix) = self.inputs.importance.as_ref().filter(|_| description::has_gguf_names(own)) {
             matrix.require_fit(own)?;
         }
         let Some(base) = base else {
@@ -150,13 +150,13 @@ impl Series {
         let own = &step.checkpoint;
         let base = self.base_after(before);
         let lookups = self
-            .lineup
+            .inputs
             .importance
             .as_ref()
             .zip(base)
             .map(|(matrix, base)| [matrix.lookup(own), matrix.lookup(base)]);
         let mut table = self.table_mut();
-        let rows = rows_of(&mut table, before.filter(|_| self.lineup.reference.is_none()), &pairs);
+        let rows = rows_of(&mut table, before.filter(|_| self.inputs.reference.is_none()), &pairs);
         let renamed = rows.iter().zip(&pairs).filter(|&(&row, pair)| *table.rows[row].name != pair.name);
         let own_names = renamed.map(|(&row, pair)| (row, pair.name.clone())).collect();
         let column = &mut table.columns[step.column];
@@ -210,7 +210,7 @@ impl Series {
                 column.spoil(cause.to_string());
             }
             let is_spoiled = column.trouble().is_some();
-            if follows_a_spoiled_one && self.lineup.reference.is_none() && !is_spoiled {
+            if follows_a_spoiled_one && self.inputs.reference.is_none() && !is_spoiled {
                 // Its changes were measured from values that cannot be trusted, so it waits for another turn.
                 column.figures.clear();
             } else if !is_spoiled {
@@ -222,10 +222,10 @@ impl Series {
 }
 
 /// After a read has failed: each link by itself, so that the failure falls on the step that it belongs to.
-fn measure_each(links: &[Link], control: &Control) -> Vec<Result<figures::Figures>> {
+fn measure_each(links: &[TensorAtStep], control: &Control) -> Vec<Result<figures::StepFigures>> {
     let quiet = control.quiet();
-    let measure = |link: &Link, base: Option<Tensor>| {
-        let alone = Link {
+    let measure = |link: &TensorAtStep, base: Option<Tensor>| {
+        let alone = TensorAtStep {
             own: link.own.clone(),
             base,
             base_is: BaseIs::Unread,
@@ -240,7 +240,7 @@ fn measure_each(links: &[Link], control: &Control) -> Vec<Result<figures::Figure
 }
 
 /// The row of each pair: that of its base, unless another pair of this step has taken it.
-fn rows_of(table: &mut Table, before: Option<&OpenStep>, pairs: &[PairedTensor]) -> Vec<usize> {
+fn rows_of(table: &mut SeriesTable, before: Option<&OpenStep>, pairs: &[PairedTensor]) -> Vec<usize> {
     let names_before = before.iter().flat_map(|before| &table.columns[before.column].own_names);
     let renamed_before: HashMap<String, usize> =
         names_before.map(|(&row, name)| (name.clone(), row)).collect();
@@ -261,18 +261,18 @@ fn rows_of(table: &mut Table, before: Option<&OpenStep>, pairs: &[PairedTensor])
 
 impl PairedTensor {
     /// `lookups` are an importance matrix's for its own model and for the base.
-    fn link(&self, lookups: Option<&[Lookup; 2]>) -> Link {
+    fn link(&self, lookups: Option<&[Lookup; 2]>) -> TensorAtStep {
         let importance = lookups.zip(self.base.as_ref()).and_then(|([own, other], base)| {
             let shape = base.tensor.shape();
             own.of(&self.name, shape).or_else(|| other.of(&base.name, shape))
         });
         let base = self.base.as_ref().map(|base| base.tensor.clone());
-        Link { own: self.tensor.clone(), base, base_is: BaseIs::Unread, importance }
+        TensorAtStep { own: self.tensor.clone(), base, base_is: BaseIs::Unread, importance }
     }
 }
 
 impl Track {
-    fn push(&mut self, column: usize, mut link: Link, sides: Sides) {
+    fn push(&mut self, column: usize, mut link: TensorAtStep, sides: Sides) {
         let is_as_long = self.links.last().is_some_and(|last| last.own.len() == link.own.len());
         if let Some(last) = self.last.as_ref().filter(|_| is_as_long && sides.base.is_some()) {
             if sides.base == Some(last.own) && sides.transform.is_none() && last.transform.is_none() {

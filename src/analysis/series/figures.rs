@@ -8,18 +8,18 @@ use crate::analysis::difference::{Tolerance, difference};
 use crate::analysis::moments::moments;
 use crate::analysis::weighted::weighted_error;
 use crate::codec::Precision;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::prefetch::Lookahead;
+use crate::compute::simd::{Lanes, Real, Register, padded, vectorized};
 use crate::error::Result;
 use crate::importance::Importance;
-use crate::prefetch::Lookahead;
-use crate::simd::{Lanes, Real, Register, padded, vectorized};
 use crate::tensor::{Scanner, Tensor, fold, stretches};
 
 /// Values of the step before that are held at a time: few enough to stay in the second-level cache.
 const HELD: u64 = 1 << 16;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Figures {
+pub struct StepFigures {
     /// Over the finite values; `None` if there are none.
     pub l2: Option<f64>,
     pub max_abs: Option<f64>,
@@ -53,7 +53,7 @@ impl Drift {
 }
 
 /// A tensor at one step: a link of the chain that it makes through the run.
-pub(super) struct Link {
+pub(super) struct TensorAtStep {
     pub own: Tensor,
     /// What it is held against, with as many elements.
     pub base: Option<Tensor>,
@@ -70,10 +70,11 @@ pub(super) enum BaseIs {
 }
 
 /// The figures of each of `links`, which must have one length. A failed read spoils them all.
-pub(super) fn measure(links: &[Link], control: &Control) -> Result<Vec<Figures>> {
+pub(super) fn measure(links: &[TensorAtStep], control: &Control) -> Result<Vec<StepFigures>> {
     let len = links.first().map_or(0, |link| link.own.len());
-    let merge =
-        |early: Vec<Sums>, late: Vec<Sums>| early.into_iter().zip(late).map(|(a, b)| a.merge(b)).collect();
+    let merge = |early: Vec<SquareSums>, late: Vec<SquareSums>| {
+        early.into_iter().zip(late).map(|(a, b)| a.merge(b)).collect()
+    };
     let all_sums = fold(0..len, HELD, control, &|range| sums_of(links, range, control), &merge)?;
     let mut all = Vec::new();
     for (link, sums) in links.iter().zip(all_sums) {
@@ -88,7 +89,7 @@ pub(super) fn measure(links: &[Link], control: &Control) -> Result<Vec<Figures>>
 }
 
 /// Takes one range of positions through all steps, so that each step is read once and not twice.
-fn sums_of(links: &[Link], range: Range<u64>, control: &Control) -> Result<Vec<Sums>> {
+fn sums_of(links: &[TensorAtStep], range: Range<u64>, control: &Control) -> Result<Vec<SquareSums>> {
     let mut held = vec![0.0; (range.end - range.start) as usize];
     let mut all = Vec::with_capacity(links.len());
     for (at, link) in links.iter().enumerate() {
@@ -96,11 +97,11 @@ fn sums_of(links: &[Link], range: Range<u64>, control: &Control) -> Result<Vec<S
             Scanner::new(base, range.end).at(&range).read(range.start, &mut held)?;
         }
         let is_next_base = links.get(at + 1).is_some_and(|next| next.base_is == BaseIs::LastOwn);
-        let mut sums = Sums::default();
+        let mut sums = SquareSums::default();
         let mut scanner = Scanner::new(&link.own, range.end);
         for stretch in stretches(range.clone()) {
             let own = scanner.at(&stretch);
-            let mut lanes = LaneSums::new(own.lookahead(stretch.start));
+            let mut lanes = StepLaneSums::new(own.lookahead(stretch.start));
             own.runs(stretch, |start, run: &[f32]| {
                 let base = &mut held[(start - range.start) as usize..][..run.len()];
                 vectorized!(simd => lanes.add(simd, base, run, is_next_base));
@@ -115,7 +116,7 @@ fn sums_of(links: &[Link], range: Range<u64>, control: &Control) -> Result<Vec<S
 }
 
 /// For the values that sums in F32 cannot hold: those of wide types, and those of a run that has diverged.
-fn carefully(link: &Link, control: &Control) -> Result<Figures> {
+fn carefully(link: &TensorAtStep, control: &Control) -> Result<StepFigures> {
     let own = moments(&link.own, control)?;
     let if_any = |figure| (own.finite > 0).then_some(figure);
     let mut change = None;
@@ -125,7 +126,7 @@ fn carefully(link: &Link, control: &Control) -> Result<Figures> {
         let distance = if before.l2() > 0.0 { rel_l2 * before.l2() } else { own.l2() };
         change = (before.finite > 0).then_some(Drift { distance, base: before.l2() });
     }
-    Ok(Figures {
+    Ok(StepFigures {
         l2: if_any(own.l2()),
         max_abs: if_any(own.largest_magnitude()),
         non_finite: own.non_finite(),
@@ -136,14 +137,14 @@ fn carefully(link: &Link, control: &Control) -> Result<Figures> {
 
 /// Sums of squares, and the largest magnitude.
 #[derive(Clone, Copy, Default)]
-struct Sums {
+struct SquareSums {
     own: f64,
     base: f64,
     distance: f64,
     largest: f64,
 }
 
-impl Sums {
+impl SquareSums {
     fn merge(self, other: Self) -> Self {
         Self {
             own: self.own + other.own,
@@ -153,7 +154,7 @@ impl Sums {
         }
     }
 
-    fn hold_for(self, link: &Link) -> bool {
+    fn hold_for(self, link: &TensorAtStep) -> bool {
         let is_narrow =
             link.base.iter().chain([&link.own]).all(|tensor| tensor.precision() == Precision::Single);
         let is_safe = |magnitude: f64| magnitude == 0.0 || f32::SAFE.contains(&magnitude);
@@ -161,9 +162,9 @@ impl Sums {
         is_narrow && !link.own.is_empty() && self.own.is_finite() && is_safe(self.largest) && holds_base
     }
 
-    fn figures(self, link: &Link) -> Figures {
+    fn figures(self, link: &TensorAtStep) -> StepFigures {
         let change = Drift { distance: self.distance.sqrt(), base: self.base.sqrt() };
-        Figures {
+        StepFigures {
             l2: Some(self.own.sqrt()),
             max_abs: Some(self.largest),
             non_finite: 0,
@@ -173,8 +174,8 @@ impl Sums {
     }
 }
 
-/// [`Sums`] kept by lane.
-struct LaneSums {
+/// [`SquareSums`] kept by lane.
+struct StepLaneSums {
     own: Register<f32>,
     base: Register<f32>,
     distance: Register<f32>,
@@ -182,7 +183,7 @@ struct LaneSums {
     lookahead: Lookahead,
 }
 
-impl LaneSums {
+impl StepLaneSums {
     fn new(lookahead: Lookahead) -> Self {
         let zero = Register::splat(0.0);
         Self { own: zero, base: zero, distance: zero, largest: zero, lookahead }
@@ -223,8 +224,8 @@ impl LaneSums {
         self.lookahead = lookahead;
     }
 
-    fn total(&self) -> Sums {
-        Sums {
+    fn total(&self) -> SquareSums {
+        SquareSums {
             own: self.own.total(),
             base: self.base.total(),
             distance: self.distance.total(),

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::checkpoint::demo;
 use crate::format::json;
-use crate::source::Place;
+use crate::source::Locator;
 
 const FILE_NAME: &str = "trainer_state.json";
 
@@ -17,11 +17,11 @@ const FILE_NAME: &str = "trainer_state.json";
 struct Log {
     global_step: u64,
     #[serde(default)]
-    log_history: Vec<Record>,
+    log_history: Vec<LogRecord>,
 }
 
 #[derive(Deserialize)]
-struct Record {
+struct LogRecord {
     step: Option<u64>,
     /// Absent from a record of an evaluation.
     loss: Option<Value>,
@@ -31,14 +31,14 @@ impl Log {
     /// A run is whole without its log, so one that cannot be read is passed over.
     fn read(folder: &Path) -> Option<Self> {
         let path = folder.join(FILE_NAME);
-        let source = demo::source(path.as_os_str()).or_else(|| Place::Local(path).open().ok())?;
+        let source = demo::source(path.as_os_str()).or_else(|| Locator::Local(path).open().ok())?;
         json::read(&source).ok()
     }
 
     /// The last loss that was logged up to `step`. One that is no finite number comes back as NaN.
     fn loss_at(&self, step: u64) -> Option<f64> {
         let is_earlier =
-            |record: &&Record| record.loss.is_some() && record.step.is_some_and(|own| own <= step);
+            |record: &&LogRecord| record.loss.is_some() && record.step.is_some_and(|own| own <= step);
         let loss = self.log_history.iter().rfind(is_earlier)?.loss.as_ref()?;
         Some(loss.as_f64().unwrap_or(f64::NAN))
     }

@@ -19,22 +19,22 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use rayon::prelude::*;
 
 use batch::OpenStep;
-pub use figures::Figures;
+pub use figures::StepFigures;
 pub use log::log_paths;
 pub use steps::{Step, addresses, is_run};
-pub use table::{Column, Progress, RoleRows, Table};
-pub use trend::{Departure, FirstNonFinite};
+pub use table::{Progress, RoleRows, SeriesTable, StepColumn};
+pub use trend::{FirstNonFinite, Spike};
 
 use crate::adapter::is_adapter;
 use crate::analysis::behaviour::Behaviour;
 use crate::analysis::compare::{Comparison, Criteria};
 use crate::checkpoint::{Checkpoint, Options, Origin};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::description::optimizer;
 use crate::error::{Error, Result, bail};
 use crate::format::Code;
 use crate::importance::ImportanceMatrix;
-use crate::optimizer;
-use crate::source::Place;
+use crate::source::Locator;
 
 /// Steps that are scanned together. The one before them is read again, so each is read 1 + 1/12 times.
 const BATCH_STEPS: usize = 12;
@@ -43,7 +43,7 @@ const BATCH_TENSORS: usize = 200_000;
 
 /// What a series is of.
 #[derive(Clone, Default)]
-pub struct Lineup {
+pub struct SeriesInputs {
     /// A run's folder, or several models.
     pub paths: Vec<OsString>,
     pub options: Options,
@@ -56,8 +56,8 @@ pub struct Lineup {
 pub struct Series {
     /// Different for each one.
     pub id: u64,
-    pub lineup: Lineup,
-    table: RwLock<Table>,
+    pub inputs: SeriesInputs,
+    table: RwLock<SeriesTable>,
 }
 
 impl Hash for Series {
@@ -68,30 +68,30 @@ impl Hash for Series {
 
 impl Series {
     /// Finds the steps; [`Self::update`] reads their values.
-    pub fn new(lineup: Lineup) -> Self {
+    pub fn new(inputs: SeriesInputs) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        let series = Self { id: MADE.fetch_add(1, Ordering::Relaxed), lineup, table: RwLock::default() };
+        let series = Self { id: MADE.fetch_add(1, Ordering::Relaxed), inputs, table: RwLock::default() };
         series.list_steps();
         series
     }
 
-    pub fn table(&self) -> RwLockReadGuard<'_, Table> {
+    pub fn table(&self) -> RwLockReadGuard<'_, SeriesTable> {
         self.table.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn table_mut(&self) -> RwLockWriteGuard<'_, Table> {
+    fn table_mut(&self) -> RwLockWriteGuard<'_, SeriesTable> {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The name of the run's folder, or nothing for several models.
     pub fn title(&self) -> Option<String> {
-        let [folder] = &self.lineup.paths[..] else { return None };
-        Some(Place::Local(folder.into()).name())
+        let [folder] = &self.inputs.paths[..] else { return None };
+        Some(Locator::Local(folder.into()).name())
     }
 
     /// The model of one step, if it is whole.
     pub fn open_step(&self, address: &OsStr) -> Result<Checkpoint> {
-        let checkpoint = optimizer::open(address, &self.lineup.options)?;
+        let checkpoint = optimizer::open(address, &self.inputs.options)?;
         checkpoint.require_all_files(&[])?;
         checkpoint.confirm_all_headers()?;
         match checkpoint.problems.iter().find(|problem| problem.code == Code::Truncated) {
@@ -103,7 +103,7 @@ impl Series {
     /// As [`Self::open_step`], but an adapter comes applied to the reference.
     pub fn open_as_measured(&self, address: &OsStr) -> Result<Arc<Checkpoint>> {
         let step = Arc::new(self.open_step(address)?);
-        let Some(reference) = self.lineup.reference.as_ref().filter(|_| is_adapter(&step)) else {
+        let Some(reference) = self.inputs.reference.as_ref().filter(|_| is_adapter(&step)) else {
             return Ok(step);
         };
         Ok(Comparison::new([reference.clone(), step], &Criteria::default())?.sides[1].clone())
@@ -117,7 +117,7 @@ impl Series {
     /// Returns whether the step at `address` is the reference itself, as the explorer lines it up.
     pub fn is_reference(&self, address: &OsStr) -> bool {
         let is_as_opened = |reference: &&Checkpoint| matches!(reference.origin, Origin::Opened { .. });
-        self.lineup
+        self.inputs
             .reference
             .as_deref()
             .filter(is_as_opened)
@@ -138,7 +138,7 @@ impl Series {
         let table = self.table();
         let is_known =
             |address: &OsString| table.columns.iter().any(|column| column.step.address == *address);
-        !steps::addresses(&self.lineup.paths).iter().all(is_known) || !rewritten(&table).is_empty()
+        !steps::addresses(&self.inputs.paths).iter().all(is_known) || !rewritten(&table).is_empty()
     }
 
     /// Takes in the news, and scans every step that waits. Only one call may run at a time.
@@ -156,7 +156,7 @@ impl Series {
             let before = self.open_one_before(first);
             self.scan_batch(&batch, before.as_ref(), control)?;
         }
-        if let Some(reference) = &self.lineup.reference {
+        if let Some(reference) = &self.inputs.reference {
             reference.verify()?;
         }
         Ok(())
@@ -168,12 +168,12 @@ impl Series {
 
     /// Adds the steps that are new. One that is gone keeps its figures, or leaves if it never had any.
     fn list_steps(&self) {
-        let found = steps::find(&self.lineup.paths);
+        let found = steps::find(&self.inputs.paths);
         let mut table = self.table_mut();
         for column in rewritten(&table) {
             self.wait_again(&mut table, column);
         }
-        let is_listed = |column: &Column| found.iter().any(|step| step.address == column.step.address);
+        let is_listed = |column: &StepColumn| found.iter().any(|step| step.address == column.step.address);
         table.columns.retain(|column| column.progress == Progress::Scanned || is_listed(column));
         let mut place = 0;
         for step in found {
@@ -184,9 +184,9 @@ impl Series {
                 }
                 None => {
                     let is_earlier =
-                        |column: &&Column| column.step.number.is_some_and(|own| Some(own) < step.number);
+                        |column: &&StepColumn| column.step.number.is_some_and(|own| Some(own) < step.number);
                     place += table.columns[place..].iter().take_while(is_earlier).count();
-                    table.columns.insert(place, Column::waiting(step));
+                    table.columns.insert(place, StepColumn::waiting(step));
                     self.wait_again(&mut table, place);
                     place += 1;
                 }
@@ -195,12 +195,12 @@ impl Series {
     }
 
     /// Has `column` scanned anew, and the next one too if its changes are measured from there.
-    fn wait_again(&self, table: &mut Table, column: usize) {
-        let count = if self.lineup.reference.is_some() { 1 } else { 2 };
+    fn wait_again(&self, table: &mut SeriesTable, column: usize) {
+        let count = if self.inputs.reference.is_some() { 1 } else { 2 };
         for column in table.columns[column..].iter_mut().take(count) {
             let is_gone = column.stamp.is_some() && stamp(&column.step.address).is_none();
             if !is_gone {
-                *column = Column::waiting(column.step.clone());
+                *column = StepColumn::waiting(column.step.clone());
             }
         }
     }
@@ -249,7 +249,7 @@ impl Series {
 
     /// The nearest scanned step before `column` that is still there, unless a reference takes its place.
     fn open_one_before(&self, column: usize) -> Option<OpenStep> {
-        if self.lineup.reference.is_some() {
+        if self.inputs.reference.is_some() {
             return None;
         }
         (0..column).rev().find_map(|column| {
@@ -271,7 +271,7 @@ impl Series {
 }
 
 /// The columns whose files are not as they were read, among those that may still be being written.
-fn rewritten(table: &Table) -> Vec<usize> {
+fn rewritten(table: &SeriesTable) -> Vec<usize> {
     let is_rewritten = |&at: &usize| {
         let column = &table.columns[at];
         let is_watched = column.trouble().is_some()

@@ -10,7 +10,7 @@ use regex::Regex;
 use super::log::{Logs, recorded_step};
 use crate::checkpoint::{demo, distributed_checkpoint_of, models_in};
 use crate::format::Format;
-use crate::source::Place;
+use crate::source::Locator;
 
 /// How trainers write a step, and failing that an epoch, in a name.
 static NUMBERED: LazyLock<[Regex; 2]> = LazyLock::new(|| {
@@ -89,7 +89,7 @@ fn run_of(address: &Path) -> PathBuf {
 pub fn addresses(paths: &[OsString]) -> Vec<OsString> {
     let [folder] = paths else { return distinct_models(paths) };
     let mut saved = saved_in(folder);
-    let children = Place::Local(folder.into()).children().unwrap_or_default();
+    let children = Locator::Local(folder.into()).children().unwrap_or_default();
     let within = |name: &str| Path::new(folder).join(name).into_os_string();
     let loose: Vec<OsString> =
         models_in(&children).into_iter().map(within).filter(|model| !saved.contains(model)).collect();
@@ -109,7 +109,7 @@ fn saved_in(folder: &OsStr) -> Vec<OsString> {
         return demo::run_addresses();
     }
     let mut candidates = Vec::new();
-    for child in Place::Local(folder.into()).children().unwrap_or_default() {
+    for child in Locator::Local(folder.into()).children().unwrap_or_default() {
         let name = child.name.to_lowercase();
         let has_extension = Format::of_file_name(&name).is_some_and(|format| !format.is_dump());
         let is_aside = name.starts_with('.') || NOT_WEIGHTS.iter().any(|word| name.contains(word));

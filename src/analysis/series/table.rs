@@ -4,19 +4,19 @@ use std::ffi::OsString;
 
 use foldhash::HashMap;
 
-use super::figures::{Drift, Figures};
+use super::figures::{Drift, StepFigures};
 use super::steps::Step;
 use crate::analysis::behaviour::Behaviour;
 use crate::analysis::layers;
+use crate::display::human;
 use crate::format::{Entry, Storage};
-use crate::human;
 
 #[derive(Default)]
-pub struct Table {
+pub struct SeriesTable {
     /// Each tensor as it was first seen, in that order. These describe it and hold no values.
     pub rows: Vec<Entry>,
     by_name: HashMap<Box<str>, usize>,
-    pub columns: Vec<Column>,
+    pub columns: Vec<StepColumn>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -27,7 +27,7 @@ pub enum Progress {
     Spoiled(String),
 }
 
-pub struct Column {
+pub struct StepColumn {
     pub step: Step,
     pub progress: Progress,
     /// The address of the step or the reference that its changes are measured from.
@@ -40,14 +40,14 @@ pub struct Column {
     /// What llama.cpp measured of it against the reference, or why it could not.
     pub behaviour: Option<Result<Behaviour, String>>,
     /// By row.
-    pub(super) figures: Vec<Option<Figures>>,
+    pub(super) figures: Vec<Option<StepFigures>>,
     /// Its own names for the rows that go by another.
     pub(super) own_names: HashMap<usize, String>,
     /// How its files looked before they were read.
     pub(super) stamp: Option<u64>,
 }
 
-impl Column {
+impl StepColumn {
     pub(super) fn waiting(step: Step) -> Self {
         Self {
             step,
@@ -63,11 +63,11 @@ impl Column {
         }
     }
 
-    pub fn at(&self, row: usize) -> Option<&Figures> {
+    pub fn at(&self, row: usize) -> Option<&StepFigures> {
         self.figures.get(row)?.as_ref()
     }
 
-    pub(super) fn set(&mut self, row: usize, figures: Figures) {
+    pub(super) fn set(&mut self, row: usize, figures: StepFigures) {
         if self.figures.len() <= row {
             self.figures.resize(row + 1, None);
         }
@@ -115,7 +115,7 @@ pub struct RoleRows {
     pub rows: Vec<usize>,
 }
 
-impl Table {
+impl SeriesTable {
     /// The row of the tensor called `name`, which is added if it is new.
     pub(super) fn row_for(&mut self, name: &str, like: &Entry) -> usize {
         if let Some(&row) = self.by_name.get(name) {

@@ -1,7 +1,7 @@
 //! When a run went wrong, and where.
 
 use super::figures::Drift;
-use super::table::Table;
+use super::table::SeriesTable;
 
 /// Earlier changes that make up a tensor's trend.
 const REMEMBERED: usize = 8;
@@ -22,7 +22,7 @@ pub struct FirstNonFinite {
 
 /// The tensor whose change first left its own trend.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Departure {
+pub struct Spike {
     pub column: usize,
     pub row: usize,
     pub times_its_trend: f64,
@@ -30,7 +30,7 @@ pub struct Departure {
     pub last_steady: usize,
 }
 
-impl Table {
+impl SeriesTable {
     pub fn first_non_finite(&self) -> Option<FirstNonFinite> {
         for (column, found) in self.columns.iter().enumerate() {
             let mut rows =
@@ -43,7 +43,7 @@ impl Table {
     }
 
     /// Of several that left at one step, the one that went furthest. Steps after the first NaN say nothing.
-    pub fn first_departure(&self) -> Option<Departure> {
+    pub fn first_departure(&self) -> Option<Spike> {
         let last = self.first_non_finite().map_or(self.columns.len(), |found| found.column + 1);
         let departures = self.weights().filter_map(|row| self.departure_of(row, last));
         departures
@@ -63,7 +63,7 @@ impl Table {
     }
 
     /// The changes of `row` in the first `columns` steps.
-    fn changes_of(&self, row: usize, columns: usize) -> Vec<Change> {
+    fn changes_of(&self, row: usize, columns: usize) -> Vec<StepChange> {
         let mut changes = Vec::new();
         let mut last: Option<(usize, Option<u64>)> = None;
         for (column, found) in self.columns[..columns].iter().enumerate() {
@@ -75,13 +75,13 @@ impl Table {
             };
             // A tensor that is frozen, or starts from zero, has no trend yet.
             if let Some(drift) = figures.change.filter(|drift| drift.rel_l2().is_normal()) {
-                changes.push(Change { from, column, drift, steps });
+                changes.push(StepChange { from, column, drift, steps });
             }
         }
         changes
     }
 
-    fn departure_of(&self, row: usize, columns: usize) -> Option<Departure> {
+    fn departure_of(&self, row: usize, columns: usize) -> Option<Spike> {
         let changes = self.changes_of(row, columns);
         let mut last_steady = changes.first()?.from;
         let departure = departure_for(&self.rows[row].name);
@@ -93,7 +93,7 @@ impl Table {
                 change.times_its_neighbours(earlier, later)
             };
             if times_its_trend > departure {
-                return Some(Departure { column: change.column, row, times_its_trend, last_steady });
+                return Some(Spike { column: change.column, row, times_its_trend, last_steady });
             }
             if times_its_trend <= STEADY || earlier.len() < LEAST_REMEMBERED {
                 last_steady = change.column;
@@ -115,7 +115,7 @@ fn departure_for(name: &str) -> f64 {
 }
 
 /// How far a tensor moved between two columns.
-struct Change {
+struct StepChange {
     from: usize,
     column: usize,
     drift: Drift,
@@ -123,7 +123,7 @@ struct Change {
     steps: f64,
 }
 
-impl Change {
+impl StepChange {
     /// What to multiply it by, to hold it against a change that took `steps`.
     fn stretch_to(&self, steps: f64) -> f64 {
         (steps / self.steps).max(1.0)
@@ -142,7 +142,7 @@ impl Change {
 }
 
 /// The median of the last relative changes, each stretched to `steps` if it took fewer.
-fn trend(earlier: &[Change], steps: f64) -> f64 {
+fn trend(earlier: &[StepChange], steps: f64) -> f64 {
     let last = earlier.iter().rev().take(REMEMBERED);
     let mut changes: Vec<f64> = last.map(|change| change.drift.rel_l2() * change.stretch_to(steps)).collect();
     changes.sort_by(f64::total_cmp);

@@ -5,7 +5,7 @@ use nalgebra::{DMatrix, DVector};
 
 use super::TOLERANCE;
 use crate::analysis::products::gram_times;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{Result, bail};
 use crate::tensor::Tensor;
 
@@ -37,13 +37,13 @@ impl Products {
 }
 
 /// An eigenvalue of `WᵀW` lies within `residual + noise` of `square`.
-pub(super) struct Estimate {
+pub(super) struct RitzValue {
     square: f64,
     residual: f64,
     noise: f64,
 }
 
-impl Estimate {
+impl RitzValue {
     pub fn value(&self) -> f64 {
         self.square.sqrt()
     }
@@ -77,7 +77,7 @@ pub(super) struct Lanczos<'a> {
 
 /// The best that a basis holds.
 struct Approximation {
-    estimates: Vec<Estimate>,
+    estimates: Vec<RitzValue>,
     vectors: DMatrix<f64>,
     residuals: DMatrix<f64>,
 }
@@ -93,11 +93,11 @@ impl<'a> Lanczos<'a> {
     }
 
     /// The leading estimates, and the passes taken.
-    pub fn run(mut self, control: &Control) -> Result<(Vec<Estimate>, u32)> {
+    pub fn run(mut self, control: &Control) -> Result<(Vec<RitzValue>, u32)> {
         let start = scattered(self.matrix.shape()[1] as usize, self.block);
         let rough = self.iterate(Products::Single, start, FEWEST_PASSES, control)?;
         // The directions of values that were lost in the noise are no better than a fresh start.
-        let fewest = if rough.estimates.iter().all(Estimate::is_converged) { 1 } else { FEWEST_PASSES };
+        let fewest = if rough.estimates.iter().all(RitzValue::is_converged) { 1 } else { FEWEST_PASSES };
         let fine = self.iterate(Products::Double, rough.vectors, fewest, control)?;
         Ok((fine.estimates, self.passes))
     }
@@ -109,7 +109,7 @@ impl<'a> Lanczos<'a> {
         fewest_passes: u32,
         control: &Control,
     ) -> Result<Approximation> {
-        let mut basis = Basis::empty(start.nrows());
+        let mut basis = KrylovBasis::empty(start.nrows());
         let mut fresh = basis.complement(start);
         let mut passes = 0;
         loop {
@@ -122,7 +122,7 @@ impl<'a> Lanczos<'a> {
             };
             basis.extend(&fresh, &images);
             let best = basis.best(self.top, self.block, products.noise())?;
-            let is_done = passes >= fewest_passes && best.estimates.iter().all(Estimate::is_final);
+            let is_done = passes >= fewest_passes && best.estimates.iter().all(RitzValue::is_final);
             if is_done || passes == MOST_PASSES {
                 return Ok(best);
             }
@@ -135,12 +135,12 @@ impl<'a> Lanczos<'a> {
 }
 
 /// Orthonormal vectors, and `WᵀW` times each.
-struct Basis {
+struct KrylovBasis {
     vectors: DMatrix<f64>,
     images: DMatrix<f64>,
 }
 
-impl Basis {
+impl KrylovBasis {
     fn empty(len: usize) -> Self {
         Self { vectors: DMatrix::zeros(len, 0), images: DMatrix::zeros(len, 0) }
     }
@@ -170,7 +170,7 @@ impl Basis {
         for (at, &square) in squares.iter().enumerate() {
             let mut residual = residuals.column_mut(at);
             residual.axpy(-square, &vectors.column(at), 1.0);
-            estimates.push(Estimate { square, residual: residual.norm(), noise: noise * squares[0] });
+            estimates.push(RitzValue { square, residual: residual.norm(), noise: noise * squares[0] });
         }
         estimates.truncate(top);
         if order.len() > 4 * block {

@@ -10,7 +10,7 @@ use super::lanczos::{LARGEST_BASIS, MOST_SWEEPS, scattered};
 use super::{WIDEST, as_matrix};
 use crate::analysis::moments::moments;
 use crate::analysis::products::{gram_times, times};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::shape;

@@ -8,16 +8,16 @@ mod lanczos;
 mod low_rank;
 
 pub use batches::in_batches;
-use lanczos::{Estimate, Lanczos};
+use lanczos::{Lanczos, RitzValue};
 pub use low_rank::{EnergyByRank, LowRank, Matrix};
 
 use super::moments::moments;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::unit_near;
+use crate::display::human::significant;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::human::significant;
 use crate::shape;
-use crate::simd::unit_near;
 use crate::tensor::Tensor;
 
 pub const MOST_VALUES: usize = 512;
@@ -101,10 +101,10 @@ pub fn spectrum(tensor: &Tensor, top: usize, control: &Control) -> Result<Spectr
 
     let (estimates, passes) = Lanczos::new(&matrix, top)?.run(control)?;
     let in_units =
-        |figure: fn(&Estimate) -> f64| estimates.iter().map(|found| figure(found) * unit).collect();
+        |figure: fn(&RitzValue) -> f64| estimates.iter().map(|found| figure(found) * unit).collect();
     let mut found = Spectrum {
-        singular_values: in_units(Estimate::value),
-        error_bounds: in_units(Estimate::bound),
+        singular_values: in_units(RitzValue::value),
+        error_bounds: in_units(RitzValue::bound),
         converged: false,
         passes,
         frobenius: stats.l2(),

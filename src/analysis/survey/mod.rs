@@ -13,11 +13,11 @@ use super::digests::Digests;
 use super::moments::Moments;
 use crate::check::Findings;
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::counted;
 use crate::error::{About, Error, Result};
 use crate::format::{Code, Entry, Problem};
-use crate::human::counted;
-use crate::{adapter, family};
+use crate::{adapter, assessment};
 
 /// Moments are zero for a token that has not come up, and squares of gradients differ by many orders of magnitude.
 const USUAL_IN_OPTIMIZERS: &[Code] = &[Code::AllZero, Code::ZeroRows, Code::Outlier, Code::Empty];
@@ -55,7 +55,7 @@ impl Survey {
         let digests = Digests::of(checkpoint)?;
         control.expect(digests.bytes());
 
-        let mut of_structure = family::findings(checkpoint);
+        let mut of_structure = assessment::findings(checkpoint);
         of_structure.problems.extend(checkpoint.unloadable());
         self.of_structure.get_or_init(|| of_structure);
         self.scan_entries(&Vec::from_iter(0..checkpoint.entries.len()), control)?;

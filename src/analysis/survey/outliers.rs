@@ -6,10 +6,10 @@
 use super::place::{count_and_place, located};
 use crate::analysis::find;
 use crate::analysis::moments::Moments;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::significant;
 use crate::error::Result;
 use crate::format::{Code, Problem};
-use crate::human::significant;
 use crate::shape;
 use crate::tensor::Tensor;
 

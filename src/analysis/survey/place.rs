@@ -1,7 +1,7 @@
 //! Says where in a tensor a problem lies.
 
+use crate::display::human::{self, counted};
 use crate::format::Problem;
-use crate::human::{self, counted};
 use crate::shape;
 use crate::tensor::Tensor;
 

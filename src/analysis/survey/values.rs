@@ -10,12 +10,12 @@ use crate::analysis::spectrum::shape_as_matrix;
 use crate::analysis::{as_real, find};
 use crate::checkpoint::is_marker;
 use crate::codec::Element;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::compute::simd::Real;
+use crate::display::human::{self, counted};
 use crate::error::Result;
 use crate::format::{Code, Problem};
-use crate::human::{self, counted};
 use crate::shape;
-use crate::simd::Real;
 use crate::tensor::{LEAF, Scanner, Tensor, stretches};
 
 /// Zero rows, and runs of them, that are listed; the rest are counted.

@@ -3,13 +3,13 @@
 use foldhash::{HashMap, HashSet};
 use serde_json::Value as Json;
 
-use super::formula::Formula;
+use super::formula::KeyFormula;
 use super::text;
 
 #[derive(Default)]
 pub struct Architecture {
     /// A list of lengths, with null for one that is not known. It names the GGUF's keys with `_` in place of `.`.
-    pub shapes: HashMap<&'static str, Formula>,
+    pub shapes: HashMap<&'static str, KeyFormula>,
     /// The tensors that every model has, in every layer.
     pub always: Vec<&'static str>,
     /// Groups of tensors of which a layer has all or none.
@@ -33,7 +33,7 @@ impl Architecture {
         let mut own = Self::default();
         for line in text::architecture_lines(name) {
             match line {
-                ["shape", tensor, formula, ..] => _ = own.shapes.insert(tensor, Formula(formula)),
+                ["shape", tensor, formula, ..] => _ = own.shapes.insert(tensor, KeyFormula(formula)),
                 ["always", tensors, ..] => own.always.extend(tensors.split(' ')),
                 ["together", tensors, ..] => own.together.push(tensors.split(' ').collect()),
                 ["optional", tensors, ..] => own.optional.extend(tensors.split(' ')),

@@ -1,7 +1,7 @@
 //! What the converter does with the models of one `model_type`.
 
-use super::formula::Formula;
-use super::text::{self, Line};
+use super::formula::KeyFormula;
+use super::text::{self, FactLine};
 
 #[derive(Default)]
 pub struct Conversion {
@@ -9,8 +9,8 @@ pub struct Conversion {
     pub architecture: String,
     /// Words that may come before the names of its tensors, beyond those that any model may have.
     pub wrappers: Vec<&'static str>,
-    pub keys: Vec<Key>,
-    pub rules: Vec<Rule>,
+    pub keys: Vec<GgufKey>,
+    pub rules: Vec<TensorRule>,
     /// How the names start, or after `*` how they end, of the tensors that go into no tensor of the GGUF.
     pub left_out: Vec<(&'static str, Omission)>,
     /// The kinds of rope scaling that the GGUF holds as tensors.
@@ -22,16 +22,16 @@ pub struct Conversion {
     pub cast_types: Vec<&'static str>,
 }
 
-pub struct Key {
+pub struct GgufKey {
     /// Without the architecture that it starts with.
     pub name: &'static str,
-    pub kind: KeyType,
+    pub kind: GgufKeyType,
     /// Null where the converter leaves the key out.
-    pub formula: Formula,
+    pub formula: KeyFormula,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum KeyType {
+pub enum GgufKeyType {
     Count,
     Real,
     /// A flag, a text or a list, whose value shows its type.
@@ -39,13 +39,13 @@ pub enum KeyType {
 }
 
 /// How one tensor of the GGUF is made. In its names `#` is the number of a layer, and `*` that of an expert.
-pub struct Rule {
+pub struct TensorRule {
     pub target: &'static str,
     pub sources: Vec<&'static str>,
     /// A list of layout steps. It may read `shape`, and with several sources `shapes`.
-    pub steps: Formula,
+    pub steps: KeyFormula,
     /// The GGUF's number for the source's `layer`, unless they are the same.
-    pub layer: Option<Formula>,
+    pub layer: Option<KeyFormula>,
     /// Whether llama.cpp reads it only as F32, though it is a matrix.
     pub is_f32: bool,
     /// Whether the converter makes it only when it is given an option.
@@ -71,8 +71,8 @@ pub enum Omission {
 pub struct Limit {
     pub setting: &'static str,
     /// What the setting amounts to in transformers, and in llama.cpp.
-    pub own: Formula,
-    pub built_in: Formula,
+    pub own: KeyFormula,
+    pub built_in: KeyFormula,
     /// Whether llama.cpp cannot even load a model in which the two differ.
     pub is_fatal: bool,
 }
@@ -82,7 +82,8 @@ impl Conversion {
     pub fn of(model_types: &[&str], architecture: &str) -> Option<Self> {
         let lines_of =
             |model_type: &str, architecture: &str| text::lines(&format!("model {model_type} {architecture}"));
-        let mut lines: Vec<Line> = model_types.iter().flat_map(|own| lines_of(own, architecture)).collect();
+        let mut lines: Vec<FactLine> =
+            model_types.iter().flat_map(|own| lines_of(own, architecture)).collect();
         if lines.is_empty() {
             return None;
         }
@@ -90,7 +91,7 @@ impl Conversion {
         for (whole, other) in
             super::conversions().filter(|&(own, other)| own == model_types[0] && other != architecture)
         {
-            let is_tower = |line: &Line| line[0] == "left_out" && line[2] == "part";
+            let is_tower = |line: &FactLine| line[0] == "left_out" && line[2] == "part";
             let are_of_text = ![architecture, other].contains(&super::PROJECTOR);
             lines.extend(lines_of(whole, other).into_iter().filter(|line| are_of_text && is_tower(line)));
         }
@@ -114,7 +115,7 @@ impl Conversion {
         Self { architecture: architecture.into(), ..Self::of_lines("", Vec::new()) }
     }
 
-    fn of_lines(architecture: &str, lines: Vec<Line>) -> Self {
+    fn of_lines(architecture: &str, lines: Vec<FactLine>) -> Self {
         let mut conversion = Self { architecture: architecture.into(), ..Self::default() };
         for line in lines.into_iter().chain(text::architecture_lines(architecture)) {
             conversion.add(line);
@@ -122,15 +123,19 @@ impl Conversion {
         conversion
     }
 
-    fn add(&mut self, line: Line) {
+    fn add(&mut self, line: FactLine) {
         match line {
             ["wrapper", word, ..] => self.wrappers.push(word),
             ["key", name, kind, formula, _] => {
                 self.keys.retain(|key| key.name != name);
-                self.keys.push(Key { name, kind: KeyType::named(kind), formula: Formula(formula) });
+                self.keys.push(GgufKey {
+                    name,
+                    kind: GgufKeyType::named(kind),
+                    formula: KeyFormula(formula),
+                });
             }
             ["tensor", target, sources, steps, notes] => {
-                let rule = Rule::new(target, sources, steps, notes);
+                let rule = TensorRule::new(target, sources, steps, notes);
                 self.rules.retain(|old| old.target != target || old.sources != rule.sources);
                 self.rules.push(rule);
             }
@@ -140,8 +145,8 @@ impl Conversion {
             ["computed", scaling, ..] => self.scalings_in_tensors.push(scaling),
             ["limit", setting, own, built_in, effect] => self.limits.push(Limit {
                 setting,
-                own: Formula(own),
-                built_in: Formula(built_in),
+                own: KeyFormula(own),
+                built_in: KeyFormula(built_in),
                 is_fatal: effect == "fatal",
             }),
             ["covered", settings, ..] => self.covered.extend(settings.split(' ')),
@@ -151,7 +156,7 @@ impl Conversion {
     }
 }
 
-impl KeyType {
+impl GgufKeyType {
     fn named(name: &str) -> Self {
         match name {
             "uint32" => Self::Count,
@@ -161,14 +166,14 @@ impl KeyType {
     }
 }
 
-impl Rule {
+impl TensorRule {
     fn new(target: &'static str, sources: &'static str, steps: &'static str, notes: &'static str) -> Self {
         let mut notes = notes.split(", ");
         Self {
             target,
             sources: sources.split(' ').collect(),
-            steps: Formula(steps),
-            layer: notes.clone().find_map(|note| note.strip_prefix("at ")).map(Formula),
+            steps: KeyFormula(steps),
+            layer: notes.clone().find_map(|note| note.strip_prefix("at ")).map(KeyFormula),
             is_f32: notes.clone().any(|note| note == "f32"),
             is_on_request: notes.any(|note| note == "on request"),
         }

@@ -49,9 +49,9 @@ fn period(layer_types: Vec<Value>, usual: usize) -> Option<usize> {
 
 /// The values that a formula may name.
 #[derive(Clone)]
-pub struct Scope(Value);
+pub struct KeyScope(Value);
 
-impl Scope {
+impl KeyScope {
     pub fn new(values: &Map<String, Json>) -> Self {
         // A setting that is named like a function would hide it.
         let is_function = |name: &str| ENVIRONMENT.globals().any(|(function, _)| function == name);
@@ -67,9 +67,9 @@ impl Scope {
 
 /// Empty where no formula was found.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Formula(pub(super) &'static str);
+pub struct KeyFormula(pub(super) &'static str);
 
-impl Formula {
+impl KeyFormula {
     pub fn is_empty(self) -> bool {
         self.0.is_empty()
     }
@@ -79,7 +79,7 @@ impl Formula {
     }
 
     /// Null for a setting that is absent, and `None` if the formula cannot be worked out from these settings.
-    pub fn value(self, scope: &Scope) -> Option<Json> {
+    pub fn value(self, scope: &KeyScope) -> Option<Json> {
         let value = ENVIRONMENT.compile_expression(self.0).ok()?.eval(scope.0.clone()).ok()?;
         if value.len().is_some_and(|length| length > LONGEST_LIST) {
             return None;

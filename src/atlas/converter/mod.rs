@@ -8,8 +8,8 @@ mod formula;
 mod text;
 
 pub use architecture::Architecture;
-pub use conversion::{Conversion, Key, KeyType, Limit, Omission, Rule};
-pub use formula::{Formula, Scope};
+pub use conversion::{Conversion, GgufKey, GgufKeyType, Limit, Omission, TensorRule};
+pub use formula::{KeyFormula, KeyScope};
 
 /// The GGUF architecture of an mmproj file, which holds a vision or audio tower.
 pub const PROJECTOR: &str = "clip";

@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::entries::{Axis, Block, Item, Kind, ModelEntry, Node, Projection, Tie};
-use super::evaluate::{Budget, Scope};
+use super::entries::{Axis, LayerKind, ListItem, ModelEntry, Node, Projection, Sublayer, Tie};
+use super::evaluate::{EntryScope, WorkBudget};
 use super::formula::Formula;
-use super::pattern::Pattern;
+use super::pattern::NamePattern;
 use super::settings::{Settings, refusal_in_words};
 use super::store::{common, model_entry};
 use super::value::Value;
@@ -38,11 +38,11 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> LayerKind {
         self.node.kind
     }
 
-    pub fn block(&self) -> Option<Block> {
+    pub fn block(&self) -> Option<Sublayer> {
         self.node.block
     }
 
@@ -92,14 +92,14 @@ pub struct Blueprint {
 
 /// Where in the model a node is being built.
 #[derive(Clone, Default)]
-struct Site {
+struct BuildPosition {
     name: String,
     is_uncertain: bool,
     order_of_definition: SmallVec<[u32; 8]>,
     depth: usize,
 }
 
-impl Site {
+impl BuildPosition {
     fn child(&self, name: &str, place: u32) -> Self {
         let mut order_of_definition = self.order_of_definition.clone();
         order_of_definition.push(place);
@@ -122,8 +122,8 @@ impl Blueprint {
     pub fn of(class: &str, settings: &Settings) -> Result<Self> {
         let Some(entry) = model_entry(class) else { bail!("transformers has no class {class}") };
         let mut blueprint = Self::default();
-        let budget = Budget::new();
-        blueprint.add_model(entry, settings.clone(), Vec::new(), &Site::default(), &budget);
+        let budget = WorkBudget::new();
+        blueprint.add_model(entry, settings.clone(), Vec::new(), &BuildPosition::default(), &budget);
         if budget.is_spent() {
             bail!("its settings call for more layers or tensors than any model has");
         }
@@ -181,7 +181,7 @@ impl Blueprint {
         self.is_f32_in_bf16(slot) || self.any_lists(&slot.name, |model| &model.f32_in_f16)
     }
 
-    fn any_lists(&self, name: &str, patterns: fn(&'static ModelEntry) -> &'static Vec<Pattern>) -> bool {
+    fn any_lists(&self, name: &str, patterns: fn(&'static ModelEntry) -> &'static Vec<NamePattern>) -> bool {
         self.submodels.iter().flat_map(|model| patterns(model.entry)).any(|pattern| pattern.is_in(name))
     }
 
@@ -203,20 +203,20 @@ impl Blueprint {
         (class, entry): (&'static str, &'static ModelEntry),
         settings: Settings,
         arguments: Vec<(&'static str, Value)>,
-        site: &Site,
-        budget: &Budget,
+        site: &BuildPosition,
+        budget: &WorkBudget,
     ) {
-        let mut scope = Scope::new(settings.values.clone(), &entry.definitions, budget);
+        let mut scope = EntryScope::new(settings.values.clone(), &entry.definitions, budget);
         let defaults = entry.arguments.iter().map(|(name, default)| (&**name, default.clone()));
         defaults.chain(arguments).for_each(|(name, value)| scope.set(name, value));
         self.objections.extend(scope.refusals(&entry.refused).iter().map(refusal_in_words));
         let is_tied = settings.values.get("tie_word_embeddings").is_some_and(|it| it.truth() != Some(false));
         let ties = entry.ties.iter().filter(|tie| is_tied && scope.holds(&tie.when) != Some(false)).collect();
         self.submodels.push(Submodel { name: site.name.clone(), class, settings, entry, ties });
-        self.add_nodes(&entry.nodes, &mut scope, &Site { depth: site.depth + 1, ..site.clone() });
+        self.add_nodes(&entry.nodes, &mut scope, &BuildPosition { depth: site.depth + 1, ..site.clone() });
     }
 
-    fn add_nodes(&mut self, nodes: &'static [Node], scope: &mut Scope, parent: &Site) {
+    fn add_nodes(&mut self, nodes: &'static [Node], scope: &mut EntryScope, parent: &BuildPosition) {
         for (place, node) in (0..).zip(nodes) {
             let is_there = scope.holds(&node.when);
             if is_there == Some(false) || scope.budget.is_spent() {
@@ -239,8 +239,8 @@ impl Blueprint {
         &mut self,
         node: &'static Node,
         shape: &'static Option<Vec<Formula>>,
-        scope: &mut Scope,
-        site: &Site,
+        scope: &mut EntryScope,
+        site: &BuildPosition,
     ) -> Option<()> {
         scope.budget.spend(STEPS_PER_SLOT)?;
         let heads =
@@ -257,7 +257,12 @@ impl Blueprint {
         Some(())
     }
 
-    fn add_list(&mut self, items: &'static [Item], scope: &mut Scope, site: &Site) -> Option<()> {
+    fn add_list(
+        &mut self,
+        items: &'static [ListItem],
+        scope: &mut EntryScope,
+        site: &BuildPosition,
+    ) -> Option<()> {
         let mut count = 0;
         self.add_items(items, scope, site, &mut count)?;
         if !site.is_uncertain {
@@ -269,9 +274,9 @@ impl Blueprint {
     /// Returns `None` once the number of the next module is not known.
     fn add_items(
         &mut self,
-        items: &'static [Item],
-        scope: &mut Scope,
-        list: &Site,
+        items: &'static [ListItem],
+        scope: &mut EntryScope,
+        list: &BuildPosition,
         number: &mut u32,
     ) -> Option<()> {
         for item in items {
@@ -294,7 +299,12 @@ impl Blueprint {
         Some(())
     }
 
-    fn add_inner_model(&mut self, node: &'static Node, scope: &mut Scope, site: &Site) -> Option<()> {
+    fn add_inner_model(
+        &mut self,
+        node: &'static Node,
+        scope: &mut EntryScope,
+        site: &BuildPosition,
+    ) -> Option<()> {
         static OWN_CONFIG: std::sync::LazyLock<Formula> =
             std::sync::LazyLock::new(|| Formula::Name("config".into()));
         let settings = Settings::nested(&scope.value(node.config.as_ref().unwrap_or(&OWN_CONFIG)))?;
@@ -335,7 +345,7 @@ impl Blueprint {
     }
 
     /// `pattern` is a whole name, or matches the start of several. Those pair up in the order of their names.
-    fn slots_matching(&self, model: &str, pattern: &Pattern) -> Vec<usize> {
+    fn slots_matching(&self, model: &str, pattern: &NamePattern) -> Vec<usize> {
         if let Some(slot) = self.slot_named(&dotted(model, pattern.as_str())) {
             return vec![slot];
         }
@@ -348,7 +358,7 @@ impl Blueprint {
 }
 
 /// A formula whose value is a list stands for as many axes.
-fn lengths(formulas: &'static [Formula], scope: &mut Scope) -> Lengths {
+fn lengths(formulas: &'static [Formula], scope: &mut EntryScope) -> Lengths {
     let mut lengths = Lengths::new();
     for formula in formulas {
         match scope.value(formula) {

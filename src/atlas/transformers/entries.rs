@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer};
 
 use super::formula::Formula;
-use super::pattern::Pattern;
+use super::pattern::NamePattern;
 use super::value::Value;
 
 /// One file: the classes of one folder of `transformers.models`.
@@ -35,11 +35,11 @@ pub struct Common {
     /// For each `task_type` of a PEFT adapter, the Auto class that loads its base.
     pub(super) peft_tasks: BTreeMap<String, String>,
     /// The renames that apply to every model, after its own.
-    pub(super) renames: Vec<Rename>,
+    pub(super) renames: Vec<LoaderRename>,
     /// Tensors that inference never reads.
-    pub(super) unused_tensors: Vec<Pattern>,
+    pub(super) unused_tensors: Vec<NamePattern>,
     /// Masks and tables that older versions saved, and that a model now makes for itself.
-    pub stale_buffers: Vec<Pattern>,
+    pub stale_buffers: Vec<NamePattern>,
     pub(super) redirects: Vec<Redirect>,
 }
 
@@ -75,7 +75,7 @@ pub(super) struct ConfigEntry {
     pub models: Vec<String>,
     /// The model class that each Auto class chooses.
     pub auto: BTreeMap<String, String>,
-    pub renames: Option<Vec<Rename>>,
+    pub renames: Option<Vec<LoaderRename>>,
 }
 
 #[derive(Deserialize, Default)]
@@ -91,13 +91,13 @@ pub(super) struct ModelEntry {
     pub prefix: String,
     pub generates: bool,
     /// Those of its config apply if it has none.
-    pub renames: Option<Vec<Rename>>,
+    pub renames: Option<Vec<LoaderRename>>,
     pub ties: Vec<Tie>,
-    pub may_be_missing: Vec<Pattern>,
-    pub may_be_extra: Vec<Pattern>,
+    pub may_be_missing: Vec<NamePattern>,
+    pub may_be_extra: Vec<NamePattern>,
     /// Tensors that stay F32 whatever type is asked for, and those that do so only under F16.
-    pub f32: Vec<Pattern>,
-    pub f32_in_f16: Vec<Pattern>,
+    pub f32: Vec<NamePattern>,
+    pub f32_in_f16: Vec<NamePattern>,
     /// The settings that can change what it computes.
     pub reads: BTreeSet<String>,
     pub refused: Vec<Formula>,
@@ -111,9 +111,9 @@ pub(super) struct ModelEntry {
 #[derive(Deserialize)]
 pub(super) struct Tie {
     #[serde(rename = "tie")]
-    pub targets: Pattern,
+    pub targets: NamePattern,
     #[serde(rename = "to")]
-    pub sources: Pattern,
+    pub sources: NamePattern,
     pub when: Option<Formula>,
 }
 
@@ -129,8 +129,8 @@ pub(super) struct Node {
     /// The inner `None` is a shape that is not known.
     #[serde(deserialize_with = "present")]
     pub shape: Option<Option<Vec<Formula>>>,
-    pub kind: Kind,
-    pub block: Option<Block>,
+    pub kind: LayerKind,
+    pub block: Option<Sublayer>,
     pub projection: Option<Projection>,
     pub axes: Vec<Option<Axis>>,
     pub heads: Option<HeadAxis>,
@@ -138,7 +138,7 @@ pub(super) struct Node {
     pub buffer: bool,
     pub f32: bool,
 
-    pub items: Option<Vec<Item>>,
+    pub items: Option<Vec<ListItem>>,
 
     pub model: Option<String>,
     pub auto: Option<String>,
@@ -159,7 +159,7 @@ pub(super) struct HeadAxis {
 /// In a list: one module with its `nodes`, or a loop with a `count` that repeats its own `items`.
 #[derive(Deserialize, Default)]
 #[serde(default)]
-pub(super) struct Item {
+pub(super) struct ListItem {
     pub when: Option<Formula>,
     /// The module's name, if it has one instead of a number.
     pub key: Option<Formula>,
@@ -169,16 +169,16 @@ pub(super) struct Item {
     pub index: Box<str>,
     /// For each variable that a round hands to the next: its name, its first value and its next.
     pub carried: Vec<Formula>,
-    pub items: Vec<Item>,
+    pub items: Vec<ListItem>,
 }
 
 /// A rule by which the loader changes the names of a file. One with `steps` also changes the tensors.
 #[derive(Deserialize)]
-pub(super) struct Rename {
-    pub from: Vec<Pattern>,
+pub(super) struct LoaderRename {
+    pub from: Vec<NamePattern>,
     pub to: Vec<String>,
     #[serde(default)]
-    pub steps: Vec<Step>,
+    pub steps: Vec<LoaderStep>,
     /// Whether each pattern has a replacement of its own, and all apply only to a file that has the first.
     #[serde(default)]
     pub group: bool,
@@ -187,7 +187,7 @@ pub(super) struct Rename {
 /// What the loader does to the tensors of a file to make a tensor of the model. A negative axis counts from the end.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
-pub enum Step {
+pub enum LoaderStep {
     /// Joins numbered tensors along a new first axis.
     Stack,
     Concatenate {
@@ -209,7 +209,7 @@ pub enum Step {
 /// The kind of layer that a tensor belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum LayerKind {
     Linear,
     /// The matrices of all experts, stacked along the first axis.
     Experts,
@@ -224,7 +224,7 @@ pub enum Kind {
 /// The part of a layer that a tensor belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Block {
+pub enum Sublayer {
     Attention,
     /// Attention to the states of an encoder.
     CrossAttention,
@@ -270,11 +270,11 @@ pub enum Axis {
 /// What a word in a tensor's name usually means, across all architectures.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Word {
+pub struct WordMeaning {
     /// Where a module of this name runs among its siblings: 0 is first, and 1 is last.
     pub place: Option<f32>,
-    pub kind: Kind,
-    pub block: Option<Block>,
+    pub kind: LayerKind,
+    pub block: Option<Sublayer>,
     pub projection: Option<Projection>,
     /// Whether its weight has a row for each token.
     pub by_token: bool,

@@ -18,9 +18,9 @@ const DEEPEST_CONFIG: usize = 8;
 const MOST_STEPS: u64 = 1 << 23;
 
 /// Bounds the work that the numbers in a config can ask for. Once it is spent, every formula is unknown.
-pub(super) struct Budget(Cell<u64>);
+pub(super) struct WorkBudget(Cell<u64>);
 
-impl Budget {
+impl WorkBudget {
     pub fn new() -> Self {
         Self(MOST_STEPS.into())
     }
@@ -36,17 +36,17 @@ impl Budget {
 }
 
 /// What the names in the formulas of one entry stand for.
-pub(super) struct Scope<'a> {
+pub(super) struct EntryScope<'a> {
     config: Arc<Dict>,
     definitions: &'static Definitions,
     /// The arguments, the variables of the loops, and the definitions that have been worked out.
     variables: Vec<(&'static str, Value)>,
-    pub budget: &'a Budget,
+    pub budget: &'a WorkBudget,
     depth: usize,
 }
 
-impl<'a> Scope<'a> {
-    pub fn new(config: Arc<Dict>, definitions: &'static Definitions, budget: &'a Budget) -> Self {
+impl<'a> EntryScope<'a> {
+    pub fn new(config: Arc<Dict>, definitions: &'static Definitions, budget: &'a WorkBudget) -> Self {
         Self { config, definitions, variables: Vec::new(), budget, depth: 0 }
     }
 
@@ -113,7 +113,7 @@ impl<'a> Scope<'a> {
             ("config", [class, written]) if self.depth < DEEPEST_CONFIG => {
                 let (class, entry) = config_entry(self.value(class).as_text()?)?;
                 let written = self.value(written);
-                let mut scope = Scope::of_file(entry, written.as_dict()?, self.budget);
+                let mut scope = EntryScope::of_file(entry, written.as_dict()?, self.budget);
                 scope.depth = self.depth + 1;
                 Some(Value::Dict(scope.resolve(class, entry)))
             }
@@ -187,7 +187,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The scope of a config's own formulas. A name there is a field, as the file or else its default gives it.
-    pub fn of_file(entry: &'static ConfigEntry, written: &Dict, budget: &'a Budget) -> Self {
+    pub fn of_file(entry: &'static ConfigEntry, written: &Dict, budget: &'a WorkBudget) -> Self {
         let fields = common().config.fields.iter().chain(&entry.fields);
         let mut given: Dict =
             fields.map(|(name, (default, _))| (name.as_str().into(), default.clone())).collect();

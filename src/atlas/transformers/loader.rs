@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::blueprint::{Blueprint, Submodel, dotted, within};
-use super::entries::{Rename, Step};
+use super::entries::{LoaderRename, LoaderStep};
 use super::store::common;
 
 /// What becomes of one tensor of a file.
@@ -20,15 +20,15 @@ pub struct Placement {
 /// How the loader makes slots of tensors that are laid out otherwise, such as one tensor for each expert.
 #[derive(Clone, Copy)]
 pub struct Fusion {
-    pub steps: &'static [Step],
+    pub steps: &'static [LoaderStep],
     /// Which of the fusion's sources this tensor is: 0 for a gate and 1 for an up projection, for example.
     pub source: usize,
     pub sources: usize,
 }
 
 /// A rename that applies only inside one submodel.
-struct Rule {
-    rename: &'static Rename,
+struct ScopedRename {
+    rename: &'static LoaderRename,
     /// The starts of the names that it applies to. The first that fits is left as it is.
     scopes: SmallVec<[String; 2]>,
 }
@@ -37,7 +37,7 @@ pub struct Loader<'a> {
     blueprint: &'a Blueprint,
     /// Those of the model's own classes. The common ones follow them.
     own_rules: usize,
-    rules: Vec<Rule>,
+    rules: Vec<ScopedRename>,
 }
 
 impl<'a> Loader<'a> {
@@ -52,17 +52,20 @@ impl<'a> Loader<'a> {
             };
             let renames = renames_of(model).filter(|&renames| !is_covered(renames));
             let scopes = scopes_of(model, &blueprint.whole().entry.prefix);
-            rules.extend(renames.into_iter().flatten().map(|rename| Rule { rename, scopes: scopes.clone() }));
+            rules.extend(
+                renames.into_iter().flatten().map(|rename| ScopedRename { rename, scopes: scopes.clone() }),
+            );
         }
-        let has_first =
-            |rule: &Rule| names.clone().any(|name| rule.apply(name).is_some_and(|(_, source)| source == 0));
+        let has_first = |rule: &ScopedRename| {
+            names.clone().any(|name| rule.apply(name).is_some_and(|(_, source)| source == 0))
+        };
         rules.retain(|rule| !rule.rename.group || has_first(rule));
         let own_rules = rules.len();
         rules.extend(
             common()
                 .renames
                 .iter()
-                .map(|rename| Rule { rename, scopes: [String::new()].into_iter().collect() }),
+                .map(|rename| ScopedRename { rename, scopes: [String::new()].into_iter().collect() }),
         );
         Self { blueprint, own_rules, rules }
     }
@@ -91,7 +94,7 @@ impl<'a> Loader<'a> {
         self.blueprint.spellings(name).find_map(|spelling| self.blueprint.slot_named(&spelling))
     }
 
-    fn fused(&self, first: usize, rename: &'static Rename, source: usize) -> Placement {
+    fn fused(&self, first: usize, rename: &'static LoaderRename, source: usize) -> Placement {
         let name = &self.blueprint.slots[first].name;
         let others = rename.to[1..].iter().map(|target| name.replace(&rename.to[0], target));
         Placement {
@@ -115,7 +118,7 @@ impl Blueprint {
     }
 }
 
-fn renames_of(model: &Submodel) -> Option<&'static Vec<Rename>> {
+fn renames_of(model: &Submodel) -> Option<&'static Vec<LoaderRename>> {
     model.entry.renames.as_ref().or(model.settings.entry.renames.as_ref())
 }
 
@@ -129,7 +132,10 @@ fn scopes_of(model: &Submodel, base_prefix: &str) -> SmallVec<[String; 2]> {
 }
 
 /// Applies every plain rename in turn, and then the first fusion that fits, which it returns with its source.
-fn renamed<'n>(name: &'n str, rules: &[Rule]) -> (Cow<'n, str>, Option<(&'static Rename, usize)>) {
+fn renamed<'n>(
+    name: &'n str,
+    rules: &[ScopedRename],
+) -> (Cow<'n, str>, Option<(&'static LoaderRename, usize)>) {
     let mut name = Cow::from(name);
     for rule in rules.iter().filter(|rule| rule.rename.steps.is_empty()) {
         if let Some((new, _)) = rule.apply(&name) {
@@ -144,7 +150,7 @@ fn renamed<'n>(name: &'n str, rules: &[Rule]) -> (Cow<'n, str>, Option<(&'static
     (name, None)
 }
 
-impl Rule {
+impl ScopedRename {
     /// Returns the new name, and which of the rule's patterns matched.
     fn apply(&self, name: &str) -> Option<(String, usize)> {
         let (scope, rest) =

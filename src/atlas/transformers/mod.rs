@@ -16,7 +16,7 @@ mod store;
 mod value;
 
 pub use blueprint::{Blueprint, Lengths, Slot, Submodel};
-pub use entries::{Axis, Block, Common, Kind, Projection, Step, Word};
+pub use entries::{Axis, Common, LayerKind, LoaderStep, Projection, Sublayer, WordMeaning};
 pub use loader::{Fusion, Loader, Placement};
 pub use settings::Settings;
 pub use store::{common, has_class, word};

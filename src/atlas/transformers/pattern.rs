@@ -6,24 +6,24 @@ use fancy_regex::Regex;
 
 #[derive(Debug, serde::Deserialize)]
 #[serde(from = "String")]
-pub struct Pattern {
+pub struct NamePattern {
     text: String,
     compiled: OnceLock<Option<Regex>>,
 }
 
 /// Where a pattern matched a name.
-pub(super) struct Found<'a> {
+pub(super) struct NameMatch<'a> {
     pub start: usize,
     pub text: &'a str,
 }
 
-impl From<String> for Pattern {
+impl From<String> for NamePattern {
     fn from(text: String) -> Self {
         Self { text, compiled: OnceLock::new() }
     }
 }
 
-impl Pattern {
+impl NamePattern {
     pub(super) fn as_str(&self) -> &str {
         &self.text
     }
@@ -34,9 +34,9 @@ impl Pattern {
         self.compiled.get_or_init(|| Regex::new(&in_ascii()).ok()).as_ref()
     }
 
-    pub(super) fn find<'a>(&self, name: &'a str) -> Option<Found<'a>> {
+    pub(super) fn find<'a>(&self, name: &'a str) -> Option<NameMatch<'a>> {
         let found = self.regex()?.find(name).ok()??;
-        Some(Found { start: found.start(), text: found.as_str() })
+        Some(NameMatch { start: found.start(), text: found.as_str() })
     }
 
     /// Returns what the pattern's group of this `number` holds in `name`.

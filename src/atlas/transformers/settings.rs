@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::entries::ConfigEntry;
-use super::evaluate::{Budget, Scope};
+use super::evaluate::{EntryScope, WorkBudget};
 use super::store::{common, config_entry, model_entry};
 use super::value::{CONFIG_CLASS, Dict, Value};
-use crate::human;
+use crate::display::human;
 
 /// The names under which a config holds that of the model which writes its text.
 const TEXT_CONFIGS: [&str; 2] = ["text_config", "decoder"];
@@ -32,8 +32,8 @@ impl Settings {
     /// Resolves `file` as a config of this `model_type` or class, whatever the file itself says.
     pub fn of_type(model_type: &str, file: &Json) -> Option<Self> {
         let (class, entry) = config_entry(model_type)?;
-        let budget = Budget::new();
-        let values = Scope::of_file(entry, Value::from(file).as_dict()?, &budget).resolve(class, entry);
+        let budget = WorkBudget::new();
+        let values = EntryScope::of_file(entry, Value::from(file).as_dict()?, &budget).resolve(class, entry);
         Some(Self { values, entry })
     }
 
@@ -116,11 +116,12 @@ impl Settings {
         let written = Value::from(file);
         let Some(written) = written.as_dict() else { return Vec::new() };
         let mut objections = self.wrong_kinds(written);
-        let budget = Budget::new();
+        let budget = WorkBudget::new();
         let of_any = &common().config;
-        let mut refusals = Scope::of_file(self.entry, written, &budget).refusals(&self.entry.refused);
-        refusals
-            .extend(Scope::new(self.values.clone(), &of_any.definitions, &budget).refusals(&of_any.refused));
+        let mut refusals = EntryScope::of_file(self.entry, written, &budget).refusals(&self.entry.refused);
+        refusals.extend(
+            EntryScope::new(self.values.clone(), &of_any.definitions, &budget).refusals(&of_any.refused),
+        );
         objections.extend(refusals.iter().map(refusal_in_words));
         objections.extend(self.rope_objection());
         for (name, value) in self.iter().filter(|(name, _)| file[name].is_object()) {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use memchr::memmem;
 use serde::de::DeserializeOwned;
 
-use super::entries::{Common, ConfigEntry, ModelEntry, Package, Word};
+use super::entries::{Common, ConfigEntry, ModelEntry, Package, WordMeaning};
 
 static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/transformers.deflate"));
 /// A line for each file: its name, and where it starts in [`PACKED`].
@@ -48,8 +48,8 @@ pub fn common() -> &'static Common {
 }
 
 /// Returns what `name` usually means as one part of a tensor's name, such as `q_proj`.
-pub fn word(name: &str) -> Option<&'static Word> {
-    static WORDS: LazyLock<HashMap<String, Word>> = LazyLock::new(|| read_file("_vocabulary"));
+pub fn word(name: &str) -> Option<&'static WordMeaning> {
+    static WORDS: LazyLock<HashMap<String, WordMeaning>> = LazyLock::new(|| read_file("_vocabulary"));
     WORDS.get(name)
 }
 

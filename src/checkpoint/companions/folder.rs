@@ -8,11 +8,11 @@ use serde_json::{Map, Value as Json};
 
 use crate::error::{About, Error, Result};
 use crate::format::{Code, Problem, json};
-use crate::source::{Place, Source};
+use crate::source::{Locator, Source};
 
 #[derive(Clone, Default)]
 pub(super) struct Folder {
-    pub place: Option<Place>,
+    pub place: Option<Locator>,
     /// By their paths in the folder. `None` is a deleted file.
     pub replaced: BTreeMap<String, Option<Arc<Source>>>,
     /// Each file as it was first read, by this model or any view of it, so that a later change to it is noticed.
@@ -35,9 +35,9 @@ impl Folder {
         let Some(folder) = &self.place else { return Ok(None) };
         let place = folder.join(path)?;
         let is_there = match &place {
-            Place::Local(path) => path.is_file() || path.is_symlink(),
-            Place::Hub(..) => names_in(&place.parent()).contains(&place.name()),
-            Place::Web(_) => true,
+            Locator::Local(path) => path.is_file() || path.is_symlink(),
+            Locator::Hub(..) => names_in(&place.parent()).contains(&place.name()),
+            Locator::Web(_) => true,
         };
         if !is_there {
             return Ok(None);
@@ -45,7 +45,7 @@ impl Folder {
         match place.open() {
             Ok(source) => Ok(Some(self.opened().entry(path.into()).or_insert(source.into()).clone())),
             // A server that lists nothing may answer a request for an absent file with any error.
-            Err(cause) if matches!(place, Place::Web(_)) && cause != Error::Cancelled => Ok(None),
+            Err(cause) if matches!(place, Locator::Web(_)) && cause != Error::Cancelled => Ok(None),
             Err(cause) => Err(cause),
         }
     }
@@ -69,20 +69,20 @@ impl Folder {
     }
 }
 
-fn names_in(folder: &Place) -> BTreeSet<String> {
+fn names_in(folder: &Locator) -> BTreeSet<String> {
     let children = folder.children().unwrap_or_default();
     children.into_iter().filter(|child| !child.is_folder).map(|child| child.name).collect()
 }
 
 /// Reads side files. One that cannot be parsed becomes a problem and counts as absent; one that cannot be
 /// fetched is an error, since another try may succeed.
-pub(super) struct Reader<'a> {
+pub(super) struct SideFileReader<'a> {
     pub folder: &'a Folder,
     pub problems: Vec<Problem>,
     pub sources: Vec<Arc<Source>>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SideFileReader<'a> {
     pub fn new(folder: &'a Folder) -> Self {
         Self { folder, problems: Vec::new(), sources: Vec::new() }
     }

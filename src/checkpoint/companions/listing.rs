@@ -5,9 +5,9 @@ use serde_json::{Map, Value as Json};
 use super::tokenizer::{TokenKind, Vocabulary, key};
 use super::unreadable;
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::format::metadata::Value;
 use crate::format::{Metadata, Name, Problem, gguf, json};
-use crate::human;
 
 /// How keys that hold an enumeration end, and the names of its values from 0 on.
 const ENUMERATIONS: &[(&str, &[&str])] = &[

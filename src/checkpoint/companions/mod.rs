@@ -16,8 +16,8 @@ use serde_json::Value as Json;
 use super::{Checkpoint, packed};
 use crate::error::{About, Error, Result};
 use crate::format::{Code, Metadata, Problem, Severity, json};
-use crate::source::{Place, Source};
-use folder::{Folder, Reader};
+use crate::source::{Locator, Source};
+use folder::{Folder, SideFileReader};
 
 const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
@@ -27,17 +27,17 @@ pub struct Companions {
     folder: Folder,
     config: Json,
     adapter_config: Json,
-    late: Arc<OnceLock<Late>>,
+    late: Arc<OnceLock<LazyCompanions>>,
 }
 
 /// What is read only when it is needed.
 #[derive(Default)]
-pub struct Late {
+pub struct LazyCompanions {
     pub generation_config: Json,
     pub tokenizer_config: Json,
     /// The vocabulary, special tokens and chat template, under GGUF's keys.
     pub tokenizer: Metadata,
-    pub saved_tokenizer: Option<tokenizer::Saved>,
+    pub saved_tokenizer: Option<tokenizer::SavedVocabulary>,
     /// Of the files that could not be parsed.
     pub problems: Vec<Problem>,
 }
@@ -93,7 +93,7 @@ impl Checkpoint {
     }
 
     /// The side files beyond `config.json`. The first call reads them.
-    pub fn late(&self) -> Result<&Late> {
+    pub fn late(&self) -> Result<&LazyCompanions> {
         self.late_with(None)
     }
 
@@ -108,17 +108,17 @@ impl Checkpoint {
         _ = rayon::join(|| a.late_with(parsed), || b.late_with(copy));
     }
 
-    fn late_with(&self, parsed: Option<tokenizer::Parsed>) -> Result<&Late> {
+    fn late_with(&self, parsed: Option<tokenizer::ParsedTokenizer>) -> Result<&LazyCompanions> {
         let companions = &self.companions;
         if let Some(late) = companions.late.get() {
             return Ok(late);
         }
-        let mut reader = Reader::new(&companions.folder);
+        let mut reader = SideFileReader::new(&companions.folder);
         let generation_config = reader.settings(GENERATION_CONFIG)?;
         let tokenizer_config = reader.settings(tokenizer::CONFIG)?;
         let (tokenizer, saved_tokenizer) =
             tokenizer::read(&mut reader, parsed, &companions.config, &tokenizer_config)?;
-        let late = Late {
+        let late = LazyCompanions {
             generation_config,
             tokenizer_config,
             tokenizer,
@@ -138,7 +138,7 @@ impl Checkpoint {
 
     /// The side files that cannot be parsed or loaded, beyond those that opening reports.
     pub fn side_file_problems(&self) -> Result<Vec<Problem>> {
-        let mut reader = Reader::new(&self.companions.folder);
+        let mut reader = SideFileReader::new(&self.companions.folder);
         reader.problems.clone_from(&self.late()?.problems);
         for path in self.other_json_files() {
             let is_reported = |problem: &Problem| problem.message.starts_with(&path);
@@ -185,7 +185,7 @@ impl Checkpoint {
         if !self.is_pipeline() {
             return paths;
         }
-        let children = folder.place.as_ref().and_then(Place::children).unwrap_or_default();
+        let children = folder.place.as_ref().and_then(Locator::children).unwrap_or_default();
         for child in children.iter().filter(|child| child.is_folder && !child.name.starts_with('.')) {
             let names = folder.names(&child.name).into_iter().filter(|name| name.ends_with(".json"));
             paths.extend(names.map(|name| format!("{}/{name}", child.name)));
@@ -212,7 +212,7 @@ impl Checkpoint {
 
     /// The text of the side file at `path` in its folder, if there is one.
     pub fn side_file_text(&self, path: &str) -> Result<Option<String>> {
-        Reader::new(&self.companions.folder).text(path)
+        SideFileReader::new(&self.companions.folder).text(path)
     }
 
     /// The side file at `path` in its folder, if there is one.
@@ -261,7 +261,7 @@ impl Checkpoint {
     }
 
     /// `folder` holds the tensors of the model, or of that `stage` of a pipeline.
-    pub(super) fn read_companions(&mut self, folder: &Place, stage: Option<&str>) {
+    pub(super) fn read_companions(&mut self, folder: &Locator, stage: Option<&str>) {
         self.companions.folder.place = Some(if stage.is_some() { folder.parent() } else { folder.clone() });
         self.read_configs(stage);
     }
@@ -276,10 +276,10 @@ impl Checkpoint {
     fn try_read_configs(&mut self, stage: Option<&str>) -> Result<()> {
         let path = |name| stage.map_or(String::from(name), |stage| format!("{stage}/{name}"));
         let folder = &self.companions.folder;
-        let mut reader = Reader::new(folder);
+        let mut reader = SideFileReader::new(folder);
         let mut config = reader.settings(&path(CONFIG))?;
         // Each guess at a server that lists nothing costs a request.
-        let is_unlisted = matches!(folder.place, Some(Place::Web(_)));
+        let is_unlisted = matches!(folder.place, Some(Locator::Web(_)));
         if config["quantization_config"].is_null() && !is_unlisted {
             let gptq = reader.settings(&path("quantize_config.json"))?;
             if !gptq.is_null() {
@@ -290,7 +290,7 @@ impl Checkpoint {
         if stage.is_none() && !self.has_standard_name() && (is_named_adapter || !is_unlisted) {
             self.companions.adapter_config = reader.settings("adapter_config.json")?;
         }
-        let Reader { problems, sources, .. } = reader;
+        let SideFileReader { problems, sources, .. } = reader;
         self.problems.extend(self.weighed(problems));
         self.side_files.extend(sources);
         self.take_packing_from_header(&mut config);

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Joined;
+use super::JoinedRanks;
 use super::names::{DCP_METADATA, RankName, is_dcp_metadata};
 use super::whole::{Whole, Wholes};
 use crate::checkpoint::locate::FileSet;
 use crate::checkpoint::{Checkpoint, completeness, parts};
+use crate::display::human;
 use crate::error::{About, Error, Result};
 use crate::format::pytorch::{self, dcp};
 use crate::format::{BoxContent, Code, Metadata, Problem, RankFile, Region};
-use crate::human;
 use crate::source::Source;
 
 /// Objects other than tensors that are read as metadata. Some trainers save ten for each parameter.
@@ -20,12 +20,12 @@ const MOST_OBJECTS: usize = 200;
 const LARGEST_OBJECT: u64 = 64 << 10;
 
 /// The ranks' files by name. `None` for one that cannot be opened.
-type Files = HashMap<String, Option<Arc<RankFile>>>;
+type RankFiles = HashMap<String, Option<Arc<RankFile>>>;
 
-pub(super) fn join(checkpoint: &mut Checkpoint, set: &FileSet) -> Result<Joined> {
-    let mut joined = Joined { version: "DCP", ..Joined::default() };
+pub(super) fn join(checkpoint: &mut Checkpoint, set: &FileSet) -> Result<JoinedRanks> {
+    let mut joined = JoinedRanks { version: "DCP", ..JoinedRanks::default() };
     let mut wholes = Wholes::default();
-    let mut files = Files::default();
+    let mut files = RankFiles::default();
     for name in metadata_files(set) {
         let source = match set.folder.join(name)?.open() {
             Ok(source) => Arc::new(source),
@@ -58,7 +58,7 @@ pub(super) fn join(checkpoint: &mut Checkpoint, set: &FileSet) -> Result<Joined>
         joined.wrapper = joined.wrapper.or(listing.wrapper);
         checkpoint.add_problems_of_file(name, listing.imports.into_iter().collect());
     }
-    Ok(Joined { entries: wholes.finish(), ..joined })
+    Ok(JoinedRanks { entries: wholes.finish(), ..joined })
 }
 
 /// The one for all ranks, or else that of each rank.
@@ -73,7 +73,7 @@ fn open_files<'a>(
     checkpoint: &mut Checkpoint,
     set: &FileSet,
     names: impl Iterator<Item = &'a String>,
-    files: &mut Files,
+    files: &mut RankFiles,
 ) -> Result<()> {
     let mut names: Vec<&String> = names.filter(|name| !files.contains_key(*name)).collect();
     names.sort_by(|a, b| human::natural_order(a, b));
@@ -110,7 +110,7 @@ fn add_box(
     whole.add(region, file, BoxContent::Archive(location.bytes));
 }
 
-fn cut_files(listing: &dcp::Listing, files: &[Option<&Arc<RankFile>>]) -> Vec<Problem> {
+fn cut_files(listing: &dcp::DcpMetadata, files: &[Option<&Arc<RankFile>>]) -> Vec<Problem> {
     let of_tensors = listing.tensors.iter().flat_map(|it| &it.boxes).filter_map(|(_, place)| place.as_ref());
     let mut needed = vec![0; files.len()];
     for location in of_tensors.chain(listing.objects.iter().map(|(_, location)| location)) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::whole::Wholes;
-use super::{Joined, Rank};
+use super::{JoinedRanks, Rank};
 use crate::format::{Code, Header};
 
 /// How many ranks share the tensors of this file. `None` if it needs no other.
@@ -14,8 +14,8 @@ pub(super) fn ranks_needed(header: &Header) -> Option<u64> {
     shares.map(|(_, placement)| placement.mesh_size).max()
 }
 
-pub(super) fn join(ranks: Vec<Rank>) -> Joined {
-    let mut joined = Joined { version: "DTensors", ..Joined::default() };
+pub(super) fn join(ranks: Vec<Rank>) -> JoinedRanks {
+    let mut joined = JoinedRanks { version: "DTensors", ..JoinedRanks::default() };
     let mut wholes = Wholes::default();
     for Rank { file, header, .. } in ranks {
         if joined.wrapper.is_none() {
@@ -41,5 +41,5 @@ pub(super) fn join(ranks: Vec<Rank>) -> Joined {
             }
         }
     }
-    Joined { entries: wholes.finish(), ..joined }
+    JoinedRanks { entries: wholes.finish(), ..joined }
 }

@@ -3,7 +3,7 @@
 use super::names::ZeroName;
 use crate::error::{Error, Remedy, Result, bail};
 use crate::format::Metadata;
-use crate::source::{Child, Place};
+use crate::source::{Child, Locator};
 
 const RANK_FOLDER: &str = "mp_rank_";
 const SIZES: [&str; 2] = ["args.tensor_model_parallel_size", "args.pipeline_model_parallel_size"];
@@ -18,7 +18,7 @@ fn is_rank_folder(child: &&Child) -> bool {
     child.is_folder && child.name.starts_with(RANK_FOLDER)
 }
 
-pub fn refuse_folder(folder: &Place, children: &[Child]) -> Result<()> {
+pub fn refuse_folder(folder: &Locator, children: &[Child]) -> Result<()> {
     if children.iter().filter(is_rank_folder).count() > 1 {
         bail!("{folder}: this is {MEGATRON}");
     }
@@ -26,7 +26,7 @@ pub fn refuse_folder(folder: &Place, children: &[Child]) -> Result<()> {
 }
 
 /// For the file `name` in `folder`, which has these plain values.
-pub fn refuse_file(folder: &Place, name: &str, metadata: &Metadata) -> Result<()> {
+pub fn refuse_file(folder: &Locator, name: &str, metadata: &Metadata) -> Result<()> {
     if name.ends_with("model_states.pt") {
         return refuse_deepspeed(folder);
     }
@@ -43,7 +43,7 @@ pub fn refuse_file(folder: &Place, name: &str, metadata: &Metadata) -> Result<()
 }
 
 /// For the folder of a DeepSpeed checkpoint.
-pub fn refuse_deepspeed(folder: &Place) -> Result<()> {
+pub fn refuse_deepspeed(folder: &Locator) -> Result<()> {
     let is_of_one_layer = |name: &str| name.ends_with("model_states.pt") && name.starts_with("layer_");
     let is_of_other_rank = |name: &str| ZeroName::of(name).is_some_and(|it| it.model_rank > 0);
     if folder

@@ -14,19 +14,20 @@ mod zero;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-pub(super) use names::Layout;
+pub(super) use names::RankLayout;
 use names::{Numbered, RankName};
 
 use super::locate::FileSet;
-use super::parts::{self, Part};
+use super::parts::{self, ModelFile};
 use super::{Checkpoint, File, completeness};
+use crate::display::human;
 use crate::error::{About, Result, bail};
 use crate::format::{
     Boxes, Code, Entry, Format, Header, Metadata, Problem, RankFile, UnreadHeaders, is_optimizer_state,
     is_training_state,
 };
-use crate::source::{Place, Source};
-use crate::{human, limits};
+use crate::limits;
+use crate::source::{Locator, Source};
 
 /// The file of one rank, and what it holds.
 struct Rank {
@@ -37,7 +38,7 @@ struct Rank {
 
 /// What the files of a layout come to.
 #[derive(Default)]
-struct Joined {
+struct JoinedRanks {
     /// Names the layout, such as `ZeRO 3`.
     version: &'static str,
     /// Under the names that they were saved with.
@@ -51,19 +52,19 @@ struct Joined {
 }
 
 /// The same for the names of all files of one distributed checkpoint, and `None` for any other name.
-pub fn checkpoint_of(name: &str) -> Option<(Layout, &str)> {
+pub fn checkpoint_of(name: &str) -> Option<(RankLayout, &str)> {
     RankName::of(name).map(|name| name.checkpoint())
 }
 
 /// The files of the distributed checkpoint that `name` belongs to by its name, if it does.
-pub(super) fn files_by_name(folder: &Place, name: &str) -> Result<Option<FileSet>> {
+pub(super) fn files_by_name(folder: &Locator, name: &str) -> Result<Option<FileSet>> {
     let Some(own @ (layout, _)) = checkpoint_of(name) else { return Ok(None) };
     let children = folder.children();
     let listed = children.iter().flatten().map(|child| &*child.name);
     let mut present: Vec<String> =
         listed.filter(|it| checkpoint_of(it) == Some(own)).map(Into::into).collect();
     if children.is_none() {
-        if layout == Layout::Safetensors {
+        if layout == RankLayout::Safetensors {
             bail!("this is one rank's part of a model, and its folder cannot be listed to find the others");
         }
         present.push(name.into());
@@ -77,12 +78,12 @@ pub(super) fn files_by_name(folder: &Place, name: &str) -> Result<Option<FileSet
 }
 
 /// The files of all ranks, if `part`, which is the file `name`, turns out to hold only its share of some tensor.
-pub(super) fn files_by_content(folder: &Place, name: &str, part: &Part) -> Option<FileSet> {
+pub(super) fn files_by_content(folder: &Locator, name: &str, part: &ModelFile) -> Option<FileSet> {
     let (layout, names) = if let Some(ranks) = dtensors::ranks_needed(&part.header) {
         let children = folder.children().unwrap_or_default();
-        (Layout::DTensors, Numbered::siblings(name, ranks, children.iter().map(|child| &*child.name)))
+        (RankLayout::DTensors, Numbered::siblings(name, ranks, children.iter().map(|child| &*child.name)))
     } else if safetensors::is_later_share(&part.header) {
-        (Layout::Safetensors, vec![name.into()])
+        (RankLayout::Safetensors, vec![name.into()])
     } else {
         return None;
     };
@@ -91,7 +92,7 @@ pub(super) fn files_by_content(folder: &Place, name: &str, part: &Part) -> Optio
 }
 
 impl Checkpoint {
-    pub(super) fn add_distributed(&mut self, set: &FileSet, layout: Layout) -> Result<()> {
+    pub(super) fn add_distributed(&mut self, set: &FileSet, layout: RankLayout) -> Result<()> {
         self.format = Format::Distributed;
         if set.files.iter().any(|(name, _)| *name == self.title) {
             self.title = set.folder.name();
@@ -119,20 +120,20 @@ impl Checkpoint {
         Ok(())
     }
 
-    fn join(&mut self, set: &FileSet, layout: Layout) -> Result<Joined> {
+    fn join(&mut self, set: &FileSet, layout: RankLayout) -> Result<JoinedRanks> {
         let is_raw = self.options().raw;
         match layout {
-            Layout::Dcp => dcp::join(self, set),
-            Layout::Safetensors | Layout::DTensors if is_raw => Ok(as_saved(self.read_ranks(set)?)),
-            Layout::Safetensors => Ok(safetensors::join(self.read_ranks(set)?)),
-            Layout::DTensors => Ok(dtensors::join(self.read_ranks(set)?)),
-            Layout::Zero if is_raw => {
+            RankLayout::Dcp => dcp::join(self, set),
+            RankLayout::Safetensors | RankLayout::DTensors if is_raw => Ok(as_saved(self.read_ranks(set)?)),
+            RankLayout::Safetensors => Ok(safetensors::join(self.read_ranks(set)?)),
+            RankLayout::DTensors => Ok(dtensors::join(self.read_ranks(set)?)),
+            RankLayout::Zero if is_raw => {
                 let ranks = self.read_ranks(set)?;
                 // The moments are saved as flat buffers, in which nobody could find a parameter.
                 let training_state = zero::join(&ranks).map(|it| it.training_state).unwrap_or_default();
-                Ok(Joined { training_state, ..as_saved(ranks) })
+                Ok(JoinedRanks { training_state, ..as_saved(ranks) })
             }
-            Layout::Zero => {
+            RankLayout::Zero => {
                 megatron::refuse_deepspeed(&set.folder)?;
                 zero::join(&self.read_ranks(set)?)
             }
@@ -145,7 +146,7 @@ impl Checkpoint {
         let mut boxes = 0;
         for ((name, _), part) in set.files.iter().zip(parts::read_all(&set.folder, &set.files)?) {
             let rank = RankName::of(name).map(|it| it.rank).or_else(|| Numbered::rank_in(name)).unwrap_or(0);
-            let Part { source, mut header, .. } = match part {
+            let ModelFile { source, mut header, .. } = match part {
                 Ok(part) => part,
                 Err(cause) => {
                     self.problems.push(completeness::missing_rank(rank, name, &cause));
@@ -246,8 +247,8 @@ impl Checkpoint {
 }
 
 /// The tensors and values of each file by themselves, after the file's name.
-fn as_saved(ranks: Vec<Rank>) -> Joined {
-    let mut joined = Joined { version: "as saved", ..Joined::default() };
+fn as_saved(ranks: Vec<Rank>) -> JoinedRanks {
+    let mut joined = JoinedRanks { version: "as saved", ..JoinedRanks::default() };
     for Rank { name, file, header } in ranks {
         let stem = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
         for entry in header.entries {
@@ -264,13 +265,13 @@ fn as_saved(ranks: Vec<Rank>) -> Joined {
 }
 
 /// The folder with the model's `config.json` and tokenizer, for ranks that saved into `folder`.
-fn home_of(folder: &Place, layout: Layout) -> Place {
+fn home_of(folder: &Locator, layout: RankLayout) -> Locator {
     let has_config =
-        |place: &Place| place.children().is_some_and(|all| all.iter().any(|it| it.name == "config.json"));
+        |place: &Locator| place.children().is_some_and(|all| all.iter().any(|it| it.name == "config.json"));
     // verl keeps them in a subfolder. DeepSpeed and accelerate make a subfolder for the ranks.
-    let is_subfolder = layout == Layout::Zero || folder.name().starts_with("pytorch_model_fsdp");
+    let is_subfolder = layout == RankLayout::Zero || folder.name().starts_with("pytorch_model_fsdp");
     let above = match folder {
-        Place::Local(path) if path.file_name().is_none() => Place::Local(path.join("..")),
+        Locator::Local(path) if path.file_name().is_none() => Locator::Local(path.join("..")),
         _ => folder.parent(),
     };
     let candidates = [Some(folder.clone()), folder.join("huggingface").ok(), is_subfolder.then_some(above)];

@@ -11,7 +11,7 @@ pub(super) const ZERO_MODEL: &str = "mp_rank_00_model_states.pt";
 
 /// A way in which ranks save a model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Layout {
+pub enum RankLayout {
     /// `torch.distributed.checkpoint`: `.distcp` files and their `.metadata`.
     Dcp,
     /// The same library's safetensors files, with `DCP_SHARDING_INFO`.
@@ -24,7 +24,7 @@ pub enum Layout {
 /// What a file's name says about the checkpoint that it is a part of.
 #[derive(Debug, Clone, Copy)]
 pub struct RankName<'a> {
-    pub layout: Layout,
+    pub layout: RankLayout,
     /// Tells apart the checkpoints of one layout in a folder, such as a model and its optimizer.
     stem: &'a str,
     pub rank: u32,
@@ -34,24 +34,24 @@ impl<'a> RankName<'a> {
     pub fn of(name: &'a str) -> Option<Self> {
         let named = |layout, stem, rank| Some(Self { layout, stem, rank });
         if name.ends_with(".distcp") {
-            return named(Layout::Dcp, "", numbers_in(name, "__#_#.distcp").map_or(0, |[rank, _]| rank));
+            return named(RankLayout::Dcp, "", numbers_in(name, "__#_#.distcp").map_or(0, |[rank, _]| rank));
         }
         if is_dcp_metadata(name) {
-            return named(Layout::Dcp, "", 0);
+            return named(RankLayout::Dcp, "", 0);
         }
         if let Some([shard, ..]) = safetensors_numbers(name) {
-            return named(Layout::Safetensors, "", shard.saturating_sub(1));
+            return named(RankLayout::Safetensors, "", shard.saturating_sub(1));
         }
         if let Some(file) = ZeroName::of(name) {
-            return named(Layout::Zero, "", file.rank);
+            return named(RankLayout::Zero, "", file.rank);
         }
         let (stem, _, rank) = with_world_size(name)?;
         // Each rank has random generators of its own, which verl saves under such a name.
-        if stem.starts_with("extra_state") { None } else { named(Layout::DTensors, stem, rank) }
+        if stem.starts_with("extra_state") { None } else { named(RankLayout::DTensors, stem, rank) }
     }
 
     /// The same for all files of one checkpoint.
-    pub fn checkpoint(&self) -> (Layout, &'a str) {
+    pub fn checkpoint(&self) -> (RankLayout, &'a str) {
         (self.layout, self.stem)
     }
 }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::names::{safetensors_name, safetensors_numbers};
 use super::whole::Wholes;
-use super::{Joined, Rank};
+use super::{JoinedRanks, Rank};
 use crate::checkpoint::completeness;
 use crate::error::Error;
 use crate::format::{Code, Header, Problem, Region, json};
@@ -35,8 +35,8 @@ pub(super) fn is_later_share(header: &Header) -> bool {
     sharding_of(header).values().any(|sharding| sharding.saved_offsets.iter().any(|&start| start > 0))
 }
 
-pub(super) fn join(ranks: Vec<Rank>) -> Joined {
-    let mut joined = Joined { version: VERSION, ..Joined::default() };
+pub(super) fn join(ranks: Vec<Rank>) -> JoinedRanks {
+    let mut joined = JoinedRanks { version: VERSION, ..JoinedRanks::default() };
     let present: BTreeSet<[u32; 3]> =
         ranks.iter().filter_map(|rank| safetensors_numbers(&rank.name)).collect();
     let mut is_any_split = false;
@@ -61,7 +61,7 @@ pub(super) fn join(ranks: Vec<Rank>) -> Joined {
             joined.metadata.0.retain(|(key, _)| !key.starts_with("DCP_"));
         }
     }
-    Joined { entries: wholes.finish(), problems: missing_files(&present, is_any_split), ..joined }
+    JoinedRanks { entries: wholes.finish(), problems: missing_files(&present, is_any_split), ..joined }
 }
 
 /// The smallest shape that holds both `shape` and `region`, if there is one within the limits.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use crate::display::human;
 use crate::dtype::DType;
 use crate::format::{BoxContent, Boxes, Code, Entry, Name, Problem, RankFile, Region, Storage, TensorBox};
-use crate::human;
 use crate::shape::{self, Shape};
 
 /// A tensor whose boxes are being collected.

@@ -11,12 +11,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::names::{ZERO_MODEL, ZeroFile, ZeroName};
 use super::whole::Whole;
-use super::{Joined, Rank};
+use super::{JoinedRanks, Rank};
+use crate::display::human;
 use crate::error::{Result, bail, failure};
 use crate::format::metadata::{Array, Value};
 use crate::format::{Code, Entry, Metadata, Problem, Region, quotable};
+use crate::limits;
 use crate::shape::{self, Shape};
-use crate::{human, limits};
 
 const MOMENTS: [&str; 2] = ["exp_avg", "exp_avg_sq"];
 /// The plain values of the model's file that are kept.
@@ -41,14 +42,14 @@ impl Stage {
     }
 }
 
-struct Parameter<'a> {
+struct ZeroParameter<'a> {
     name: &'a str,
     shape: Shape,
     /// Unused elements after it in its group.
     padding: u64,
 }
 
-impl Parameter<'_> {
+impl ZeroParameter<'_> {
     fn len(&self) -> u64 {
         shape::len(&self.shape)
     }
@@ -61,12 +62,12 @@ impl Parameter<'_> {
 }
 
 /// The file of one rank, with its tensors by name.
-struct Saved<'a> {
+struct SavedRank<'a> {
     rank: &'a Rank,
     tensors: HashMap<&'a str, &'a Entry>,
 }
 
-impl<'a> Saved<'a> {
+impl<'a> SavedRank<'a> {
     /// The files of one kind, by rank.
     fn all(ranks: &'a [Rank], kind: ZeroFile) -> BTreeMap<u64, Self> {
         let of_kind =
@@ -93,12 +94,12 @@ impl<'a> Saved<'a> {
 
 /// Flat buffers that lie end to end, each with the position where it starts.
 #[derive(Default)]
-struct Buffers<'a> {
+struct FlatBuffers<'a> {
     placed: Vec<(u64, &'a Rank, Arc<Entry>)>,
     len: u64,
 }
 
-impl<'a> Buffers<'a> {
+impl<'a> FlatBuffers<'a> {
     fn push(&mut self, rank: &'a Rank, buffer: Arc<Entry>) {
         let start = self.len;
         self.len = start.saturating_add(buffer.elements());
@@ -123,15 +124,15 @@ impl<'a> Buffers<'a> {
 struct Zero<'a> {
     stage: Stage,
     world_size: u64,
-    models: BTreeMap<u64, Saved<'a>>,
-    optimizers: BTreeMap<u64, Saved<'a>>,
+    models: BTreeMap<u64, SavedRank<'a>>,
+    optimizers: BTreeMap<u64, SavedRank<'a>>,
     /// The trained parameters, by the number of their group.
-    groups: BTreeMap<usize, Vec<Parameter<'a>>>,
+    groups: BTreeMap<usize, Vec<ZeroParameter<'a>>>,
 }
 
-pub(super) fn join(ranks: &[Rank]) -> Result<Joined> {
-    let models = Saved::all(ranks, ZeroFile::ModelStates);
-    let optimizers = Saved::all(ranks, ZeroFile::OptimizerStates);
+pub(super) fn join(ranks: &[Rank]) -> Result<JoinedRanks> {
+    let models = SavedRank::all(ranks, ZeroFile::ModelStates);
+    let optimizers = SavedRank::all(ranks, ZeroFile::OptimizerStates);
     let (Some(model), Some(optimizer)) = (models.values().next(), optimizers.values().next()) else {
         let lost = if models.is_empty() {
             format!("no file with the names and shapes, such as {ZERO_MODEL}, can be read")
@@ -139,7 +140,7 @@ pub(super) fn join(ranks: &[Rank]) -> Result<Joined> {
             "none of the ranks' *_optim_states.pt files, which hold the weights, can be read".into()
         };
         let problems = vec![Problem::error(Code::MissingShard, lost)];
-        return Ok(Joined { version: "ZeRO", problems, ..Joined::default() });
+        return Ok(JoinedRanks { version: "ZeRO", problems, ..JoinedRanks::default() });
     };
     let has_buffers = |stage: &Stage| optimizer.tensors.contains_key(&*stage.buffer_name(0, None));
     let Some(stage) = [Stage::OneOrTwo, Stage::Three].into_iter().find(has_buffers) else {
@@ -159,7 +160,7 @@ pub(super) fn join(ranks: &[Rank]) -> Result<Joined> {
     entries.extend(zero.untrained()?);
     add_tied(&mut entries, settings);
     let is_kept = |key: &str| SETTINGS.iter().any(|start| key.starts_with(start));
-    Ok(Joined {
+    Ok(JoinedRanks {
         version: if stage == Stage::Three { "ZeRO 3" } else { "ZeRO 1/2" },
         entries,
         wrapper: Some(String::new()),
@@ -193,14 +194,14 @@ fn world_size(optimizer: &Metadata) -> Result<u64> {
     }
 }
 
-fn parameter<'a>(name: &'a str, shape: &Value) -> Result<Parameter<'a>> {
+fn parameter<'a>(name: &'a str, shape: &Value) -> Result<ZeroParameter<'a>> {
     let shape = numbers(shape).filter(|shape| shape::checked_len(shape).is_ok());
     let shape = shape.ok_or_else(|| failure!("{}: its shape is not valid", quotable(name)))?;
-    Ok(Parameter { name, shape: shape.into(), padding: 0 })
+    Ok(ZeroParameter { name, shape: shape.into(), padding: 0 })
 }
 
-fn groups<'a>(model: &'a Metadata, optimizer: &Metadata) -> Result<BTreeMap<usize, Vec<Parameter<'a>>>> {
-    let mut groups: BTreeMap<usize, Vec<Parameter>> = BTreeMap::new();
+fn groups<'a>(model: &'a Metadata, optimizer: &Metadata) -> Result<BTreeMap<usize, Vec<ZeroParameter<'a>>>> {
+    let mut groups: BTreeMap<usize, Vec<ZeroParameter>> = BTreeMap::new();
     for (key, shape) in under(model, "param_shapes.") {
         let numbered = key.split_once('.').and_then(|(group, name)| Some((group.parse().ok()?, name)));
         let Some((group, name)) = numbered else { bail!("its param_shapes are in a form that is not known") };
@@ -230,7 +231,7 @@ fn add_tied(entries: &mut Vec<Entry>, model: &Metadata) {
 }
 
 impl<'a> Zero<'a> {
-    fn parameters(&self) -> impl Iterator<Item = &Parameter<'a>> {
+    fn parameters(&self) -> impl Iterator<Item = &ZeroParameter<'a>> {
         self.groups.values().flatten()
     }
 
@@ -252,7 +253,7 @@ impl<'a> Zero<'a> {
     }
 
     fn missing_ranks(&self) -> Vec<Problem> {
-        let missing = |files: &BTreeMap<u64, Saved>, ending: &str| {
+        let missing = |files: &BTreeMap<u64, SavedRank>, ending: &str| {
             let ranks = human::some_of((0..self.world_size).filter(|rank| !files.contains_key(rank)), 8);
             let message =
                 format!("of its {} ranks, there is no *_{ending}.pt of rank {ranks}", self.world_size);
@@ -280,7 +281,7 @@ impl<'a> Zero<'a> {
         for (&number, group) in &self.groups {
             let len: u64 = group.iter().map(|parameter| parameter.len() + parameter.padding).sum();
             let share = len.next_multiple_of(2 * self.world_size) / self.world_size;
-            let mut buffers = Buffers::default();
+            let mut buffers = FlatBuffers::default();
             for (&rank, saved) in &self.optimizers {
                 // The padding at the end of a group is saved with the moments, and not with the weights.
                 let allowed = len.saturating_sub(rank * share).min(share)..=share;
@@ -303,7 +304,7 @@ impl<'a> Zero<'a> {
     /// Stage 3.
     fn gather_runs(&self, moment: Option<&str>, wholes: &mut [Whole]) -> Result<()> {
         for (&rank, saved) in &self.optimizers {
-            let mut buffers = Buffers::default();
+            let mut buffers = FlatBuffers::default();
             for buffer in (0..).map_while(|number| saved.flat(&self.stage.buffer_name(number, moment))) {
                 buffers.push(saved.rank, buffer);
             }
@@ -321,7 +322,7 @@ impl<'a> Zero<'a> {
     }
 
     /// The elements of `parameter` that `rank` holds in stage 3.
-    fn run_of(&self, rank: u64, parameter: &Parameter) -> Range<u64> {
+    fn run_of(&self, rank: u64, parameter: &ZeroParameter) -> Range<u64> {
         let len = parameter.len();
         let share = len.div_ceil(self.world_size);
         len.min(rank * share)..len.min((rank + 1) * share)
@@ -354,7 +355,7 @@ impl<'a> Zero<'a> {
         Ok(wholes.into_iter().map(Whole::finish).collect())
     }
 
-    fn frozen(&self, parameter: &Parameter) -> Whole {
+    fn frozen(&self, parameter: &ZeroParameter) -> Whole {
         let key = format!("frozen_param_fragments.{}", parameter.name);
         let mut whole = parameter.whole(parameter.name.into());
         whole.is_flat = self.stage == Stage::Three;
@@ -365,7 +366,7 @@ impl<'a> Zero<'a> {
                 Some(all) if !whole.is_flat => whole.add_replica(&saved.rank.file, &all),
                 Some(run) => {
                     let own = self.run_of(rank, parameter);
-                    let mut buffers = Buffers::default();
+                    let mut buffers = FlatBuffers::default();
                     buffers.push(saved.rank, run);
                     buffers.give(0..own.end - own.start, &mut whole, own.start);
                 }

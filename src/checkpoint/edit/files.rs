@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde::de::IgnoredAny;
 
-use super::Editor;
+use super::EditInProgress;
 use crate::checkpoint::Checkpoint;
 use crate::error::{About, Result};
 use crate::format::json;
-use crate::source::Place;
+use crate::source::Locator;
 
 impl Checkpoint {
     /// The text of the side file `name`, if there is one, for a change that must keep all the rest of it.
@@ -17,7 +17,7 @@ impl Checkpoint {
     }
 }
 
-impl Editor {
+impl EditInProgress {
     /// The side file `name`, with the changes so far.
     pub(super) fn side_text(&self, name: &str) -> Result<Option<String>> {
         if let Some(text) = self.edit.files.get(name) {
@@ -32,7 +32,7 @@ impl Editor {
 
     /// A value from a file, which becomes an input. It is the same whether the file was saved on Windows or not.
     pub(super) fn read_value(&mut self, path: &Path) -> Result<String> {
-        let source = Place::Local(path.into()).open()?;
+        let source = Locator::Local(path.into()).open()?;
         let text = json::exact_text(&source).about(path.display())?;
         self.view.side_files.push(source.into());
         Ok(text.replace("\r\n", "\n"))

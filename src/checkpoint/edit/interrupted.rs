@@ -3,7 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Component, Path, PathBuf};
 
-use crate::human;
+use crate::display::human;
 
 /// The file that a write holds locked while it renames files in a folder.
 pub const LOCK_FILE: &str = ".tenzr-lock";

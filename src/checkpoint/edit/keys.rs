@@ -1,11 +1,11 @@
 //! Sets and unsets keys: those of the header, and those that are listed from a folder's side files.
 
 use super::values::{self, KeyType, TYPE_NAMES};
-use super::{Editor, KeyChange, json_text};
+use super::{EditInProgress, KeyChange, json_text};
+use crate::display::human;
 use crate::error::{About, Result, bail};
 use crate::format::metadata::Value;
 use crate::format::{Format, gguf};
-use crate::human;
 
 /// Columns of a value that a report of the change shows.
 const SHOWN: usize = 200;
@@ -35,7 +35,7 @@ pub fn is_sound_alignment(bytes: u64) -> bool {
 }
 
 /// Where a key of a side file lives.
-struct Home {
+struct KeyLocation {
     file: String,
     /// Of the file; `None` if it does not exist.
     text: Option<String>,
@@ -43,7 +43,7 @@ struct Home {
     path: Vec<String>,
 }
 
-impl Home {
+impl KeyLocation {
     fn value(&self) -> Option<&str> {
         let text = self.text.as_deref()?;
         if self.path.is_empty() { Some(text) } else { json_text::get(text, &self.path) }
@@ -65,7 +65,7 @@ impl Home {
     }
 }
 
-impl Editor {
+impl EditInProgress {
     pub(super) fn set(&mut self, typed_key: &str, text: &str) -> Result<()> {
         let (key, stated) = self.split_type(typed_key)?;
         if key.is_empty() || key.ends_with('.') {
@@ -118,7 +118,7 @@ impl Editor {
         Ok(())
     }
 
-    fn record(&mut self, key: &str, old: Option<String>, home: Home) {
+    fn record(&mut self, key: &str, old: Option<String>, home: KeyLocation) {
         let file = Some(home.file.clone());
         self.edit.keys.push(KeyChange { key: key.into(), old, new: home.shown(), file });
         self.edit.files.insert(home.file, home.text);
@@ -163,7 +163,7 @@ impl Editor {
     }
 
     /// The places in side files where `key` is, or would be. None for a key of the header.
-    fn homes_of(&self, key: &str) -> Result<Vec<Home>> {
+    fn homes_of(&self, key: &str) -> Result<Vec<KeyLocation>> {
         if self.view.format.is_self_contained() || self.view.metadata.get(key).is_some() {
             return Ok(Vec::new());
         }
@@ -186,7 +186,7 @@ impl Editor {
             return Ok(Vec::new());
         }
         if rest == ROPE_BASE {
-            let at = |place: &&str| Home {
+            let at = |place: &&str| KeyLocation {
                 file: file.clone(),
                 text: text.clone(),
                 path: place.split('.').map(Into::into).collect(),
@@ -196,7 +196,7 @@ impl Editor {
             }
         }
         let path = json_path(text.as_deref().unwrap_or(""), rest);
-        Ok(vec![Home { file, text, path }])
+        Ok(vec![KeyLocation { file, text, path }])
     }
 
     /// The side file that is listed under `stem`, and what is left of `rest` once it has named any stage.
@@ -212,13 +212,19 @@ impl Editor {
     }
 
     /// Every copy of the template, since loaders differ in which they read. A new one gets the modern home.
-    fn template_homes(&self, is_in_model_folder: bool) -> Result<Vec<Home>> {
-        let own_file =
-            Home { file: TEMPLATE_FILE.into(), text: self.side_text(TEMPLATE_FILE)?, path: Vec::new() };
+    fn template_homes(&self, is_in_model_folder: bool) -> Result<Vec<KeyLocation>> {
+        let own_file = KeyLocation {
+            file: TEMPLATE_FILE.into(),
+            text: self.side_text(TEMPLATE_FILE)?,
+            path: Vec::new(),
+        };
         let mut homes = Vec::new();
         for file in TEMPLATE_JSON_FILES {
-            let mut home =
-                Home { file: file.into(), text: self.side_text(file)?, path: vec!["chat_template".into()] };
+            let mut home = KeyLocation {
+                file: file.into(),
+                text: self.side_text(file)?,
+                path: vec!["chat_template".into()],
+            };
             if let Some(list) = home.value().filter(|value| value.starts_with('[')) {
                 let position = default_template(list)?;
                 home.path.extend([position, "template".into()]);

@@ -17,8 +17,8 @@ pub use keys::is_sound_alignment;
 pub use rename::Rename;
 
 use super::{Checkpoint, Derivation, Origin};
+use crate::display::human;
 use crate::error::{About, Result};
-use crate::human;
 
 /// One step of an edit. Each sees the names and keys that the steps before it left.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -109,12 +109,12 @@ pub fn apply(base: &Arc<Checkpoint>, changes: &[Change]) -> Result<Checkpoint> {
     }
     let edit =
         Edit { changes: changes.into(), origins: (0..base.entries.len()).collect(), ..Edit::default() };
-    let mut editor = Editor { view: Checkpoint::derived(base, Edit::default()), edit };
+    let mut editor = EditInProgress { view: Checkpoint::derived(base, Edit::default()), edit };
     let are_drops = |a: &Change, b: &Change| matches!((a, b), (Change::Drop(_), Change::Drop(_)));
     for step in changes.chunk_by(are_drops) {
         editor.take(step)?;
     }
-    let Editor { mut view, edit } = editor;
+    let EditInProgress { mut view, edit } = editor;
     if !edit.files.is_empty() {
         view.replace_companions(&edit.files);
     }
@@ -123,12 +123,12 @@ pub fn apply(base: &Arc<Checkpoint>, changes: &[Change]) -> Result<Checkpoint> {
 }
 
 /// A view while its changes are being made.
-struct Editor {
+struct EditInProgress {
     view: Checkpoint,
     edit: Edit,
 }
 
-impl Editor {
+impl EditInProgress {
     /// `step` is one change, or several drops.
     fn take(&mut self, step: &[Change]) -> Result<()> {
         let address = self.view.address().display().to_string();

@@ -4,18 +4,18 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Editor, Rename, json_text};
+use super::{EditInProgress, Rename, json_text};
 use crate::checkpoint::{COMFY_KEY, SETTINGS_KEYS};
 use crate::error::{Result, bail};
 use crate::format::metadata::Value;
 use crate::format::{Entry, Name, Packed, Storage, gguf};
 
 /// New names by old ones.
-type Names = HashMap<String, String>;
+type NewNames = HashMap<String, String>;
 
-impl Editor {
+impl EditInProgress {
     pub(super) fn rename(&mut self, rule: &Rename) -> Result<()> {
-        let mut names = Names::default();
+        let mut names = NewNames::default();
         let mut entries = self.view.entries.clone();
         for entry in &mut entries {
             let new = rule.apply(&entry.name).into_owned();
@@ -49,7 +49,7 @@ impl Editor {
     }
 
     /// safetensors' `save_model` records a tied tensor that it left out as `its name: the name of its twin`.
-    fn follow_ties(&mut self, rule: &Rename, names: &Names) {
+    fn follow_ties(&mut self, rule: &Rename, names: &NewNames) {
         for (key, value) in &mut self.view.metadata.0 {
             if let Some(new) = tied_to(key, value).and_then(|twin| names.get(twin)) {
                 *value = Value::Text(new.as_bytes().into());
@@ -59,7 +59,7 @@ impl Editor {
     }
 
     /// Settings of packed weights name layers: to give one its own bits, or to say that it is not packed.
-    fn follow_layers(&mut self, names: &Names) -> Result<()> {
+    fn follow_layers(&mut self, names: &NewNames) -> Result<()> {
         let layers: HashMap<&str, &str> =
             names.iter().filter_map(|(old, new)| layer_of(old).zip(layer_of(new))).collect();
         let new_name = |old: &str| layers.get(old).copied().or_else(|| names.get(old).map(String::as_str));
@@ -137,7 +137,7 @@ fn tied_to<'a>(key: &str, value: &'a Value) -> Option<&'a str> {
     value.as_str().filter(|twin| layer_of(twin).is_some() && layer_of(key).is_some())
 }
 
-fn rename_entry(entry: &mut Entry, new: String, names: &mut Names) -> Result<()> {
+fn rename_entry(entry: &mut Entry, new: String, names: &mut NewNames) -> Result<()> {
     if let Storage::Packed(packed) = &entry.storage {
         let parts = renamed_parts(entry, &new, names)?;
         entry.storage = Storage::Packed(Arc::new(Packed { parts, ..Packed::clone(packed) }));
@@ -154,7 +154,7 @@ fn weight_served_by(entry: &Entry) -> Option<(String, &str)> {
 }
 
 /// Has what serves a renamed weight follow it, where the rule itself has passed that over.
-fn rename_servants(entries: &mut [Entry], names: &mut Names) {
+fn rename_servants(entries: &mut [Entry], names: &mut NewNames) {
     let renamed: HashSet<String> = names.values().cloned().collect();
     for entry in entries.iter_mut().filter(|entry| !renamed.contains(&*entry.name)) {
         let Some((weight, ending)) = weight_served_by(entry) else { continue };
@@ -175,7 +175,7 @@ fn drop_servants(entries: &[Entry], is_dropped: &mut [bool]) {
 }
 
 /// A scheme is known by how its parts' names end, so only the start that they share can change.
-fn renamed_parts(weight: &Entry, new: &str, names: &mut Names) -> Result<Vec<Entry>> {
+fn renamed_parts(weight: &Entry, new: &str, names: &mut NewNames) -> Result<Vec<Entry>> {
     let mut shared = weight.name.strip_suffix("weight").unwrap_or(&weight.name);
     while !weight.parts().iter().all(|part| part.name.starts_with(shared)) {
         shared = &shared[..shared.floor_char_boundary(shared.len() - 1)];

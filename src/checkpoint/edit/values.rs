@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::json_text;
+use crate::display::human;
 use crate::error::{Result, bail, failure};
 use crate::format::metadata::{Array, Scalar, Value};
-use crate::human;
 
 const SCALARS: [(&str, Scalar); 11] = [
     ("u8", Scalar::U8),

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::layer::{Layer, Weight, stored};
+use super::layer::{PackedLayer, Weight, stored};
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
 use crate::format::{Granularity, Scheme};
@@ -17,7 +17,7 @@ struct QuantState {
     nested_offset: Option<f32>,
 }
 
-pub(super) fn four_bit(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn four_bit(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let codes = layer.codes;
     let state_of = |kind| format!("{codes}.quant_state.bitsandbytes__{kind}");
     let (kind, scheme) =
@@ -41,7 +41,7 @@ pub(super) fn four_bit(layer: &mut Layer) -> Result<Option<Weight>> {
 }
 
 /// They may be codes in turn, with a table and scales of their own.
-fn scales(layer: &mut Layer, state: &QuantState) -> Result<Tensor> {
+fn scales(layer: &mut PackedLayer, state: &QuantState) -> Result<Tensor> {
     let scales = layer.part(layer.anchor)?;
     let Some(outer) = layer.optional(&format!("{}.nested_absmax", layer.codes))? else {
         if scales.dtype() == DType::U8 {
@@ -60,14 +60,14 @@ fn scales(layer: &mut Layer, state: &QuantState) -> Result<Tensor> {
     Affine { biases, ..Affine::new(codes, outer, (1, width)) }.tensor()
 }
 
-fn table(layer: &mut Layer, suffix: &str, entries: usize) -> Result<Option<Vec<f32>>> {
+fn table(layer: &mut PackedLayer, suffix: &str, entries: usize) -> Result<Option<Vec<f32>>> {
     match layer.part(suffix)? {
         table if table.len() == entries as u64 => table.values(0, entries).map(Some),
         table => bail!("one of its tables has {} entries, not {entries}", table.len()),
     }
 }
 
-pub(super) fn eight_bit(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn eight_bit(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     if layer.dtype(".weight") != Some(DType::I8) {
         return Ok(None);
     }

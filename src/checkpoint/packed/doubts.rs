@@ -7,12 +7,12 @@ use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::layer::is_beside_the_weight;
-use super::model::Shared;
+use super::model::PackedModel;
 use super::{Decoded, method, packing_settings};
 use crate::checkpoint::Checkpoint;
+use crate::display::human::counted;
 use crate::dtype::DType;
 use crate::format::{Code, Entry, Problem, quotable};
-use crate::human::counted;
 
 /// The keys under which a GGUF names the weights that llama.cpp rotates the inputs of.
 const ROTATED_IN_GGUF: [&str; 2] = ["prism.hadamard.weight_names", "prism.hadamard.inverse_weight_names"];
@@ -21,7 +21,7 @@ const ROTATED_IN_GGUF: [&str; 2] = ["prism.hadamard.weight_names", "prism.hadama
 const FOREIGN_CODES: &[(&str, &str)] = &[("._data", "optimum-quanto"), (".W_q", "HQQ")];
 
 /// A layer that is not decoded.
-pub(super) struct Doubt {
+pub(super) struct UndecodedLayer {
     /// The entry that gave it away.
     pub anchor: usize,
     pub entries: Vec<usize>,
@@ -34,7 +34,11 @@ fn is_small_float(dtype: DType) -> bool {
 }
 
 /// Tensors that no scheme took, and that the settings or their neighbours give away as codes.
-pub(super) fn unclaimed_codes(model: &Shared, decoded: &[Decoded], doubts: &[Doubt]) -> Vec<Doubt> {
+pub(super) fn unclaimed_codes(
+    model: &PackedModel,
+    decoded: &[Decoded],
+    doubts: &[UndecodedLayer],
+) -> Vec<UndecodedLayer> {
     let checkpoint = model.checkpoint;
     let claimed: HashSet<usize> = decoded
         .iter()
@@ -51,7 +55,7 @@ pub(super) fn unclaimed_codes(model: &Shared, decoded: &[Decoded], doubts: &[Dou
         let stage = model.stage_of(index);
         let settings = by_stage.entry(stage).or_insert_with(|| Implications::of(checkpoint, stage));
         if let Some(cause) = why_codes(model, entry, settings) {
-            found.push(Doubt { anchor: index, entries: vec![index], cause });
+            found.push(UndecodedLayer { anchor: index, entries: vec![index], cause });
         }
     }
     found
@@ -75,7 +79,7 @@ impl Implications {
     }
 }
 
-fn why_codes(model: &Shared, entry: &Entry, settings: &Implications) -> Option<String> {
+fn why_codes(model: &PackedModel, entry: &Entry, settings: &Implications) -> Option<String> {
     if settings.rotate {
         return settings.refusal.clone();
     }
@@ -115,7 +119,7 @@ fn why_codes(model: &Shared, entry: &Entry, settings: &Implications) -> Option<S
     Some(format!("the meaning of its {} is not known", quotable(&stray[layer.len() + 1..])))
 }
 
-pub(super) fn rotated_in_gguf(checkpoint: &Checkpoint) -> Vec<Doubt> {
+pub(super) fn rotated_in_gguf(checkpoint: &Checkpoint) -> Vec<UndecodedLayer> {
     let lists = ROTATED_IN_GGUF.iter().filter_map(|key| checkpoint.metadata.array(key));
     let names: HashSet<&[u8]> = lists.flat_map(|list| list.texts()).collect();
     if names.is_empty() {
@@ -125,15 +129,15 @@ pub(super) fn rotated_in_gguf(checkpoint: &Checkpoint) -> Vec<Doubt> {
     for (index, entry) in checkpoint.entries.iter().enumerate() {
         if names.contains(entry.name.as_written()) {
             let cause = "it is stored rotated, so it only works with the same rotation at run time".into();
-            doubts.push(Doubt { anchor: index, entries: vec![index], cause });
+            doubts.push(UndecodedLayer { anchor: index, entries: vec![index], cause });
         }
     }
     doubts
 }
 
 /// Makes one problem of each cause, and has the entries of its layers carry that.
-pub(super) fn record(checkpoint: &mut Checkpoint, doubts: Vec<Doubt>) {
-    let mut by_cause: BTreeMap<&str, Vec<&Doubt>> = BTreeMap::new();
+pub(super) fn record(checkpoint: &mut Checkpoint, doubts: Vec<UndecodedLayer>) {
+    let mut by_cause: BTreeMap<&str, Vec<&UndecodedLayer>> = BTreeMap::new();
     for doubt in &doubts {
         by_cause.entry(&doubt.cause).or_default().push(doubt);
     }

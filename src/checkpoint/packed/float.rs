@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::groups::{group_index, require_symmetry};
-use super::layer::{Layer, Weight, matrix, reinterpreted, row_bytes, stored, with_columns};
+use super::layer::{PackedLayer, Weight, matrix, reinterpreted, row_bytes, stored, with_columns};
 use super::method;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::format::{Format, Granularity, Scheme};
-use crate::human;
 use crate::shape::{self, Shape};
 use crate::tensor::{Affine, Packing, Span, Tensor};
 
@@ -27,7 +27,7 @@ fn is_narrow(dtype: DType) -> bool {
 }
 
 /// `X.scale`, which llama.cpp multiplies a weight of any type by, and which elsewhere may be anything.
-pub(super) fn beside_a_scale(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn beside_a_scale(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let checkpoint = layer.model.checkpoint;
     let (Some(weight), Some(scale)) = (layer.entry(".weight"), layer.entry(".scale")) else {
         return Ok(None);
@@ -53,7 +53,7 @@ pub(super) fn beside_a_scale(layer: &mut Layer) -> Result<Option<Weight>> {
 }
 
 /// FBGEMM has each expert as inputs × outputs, and a scale for each output whichever way its shape has them.
-pub(super) fn fbgemm_experts(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn fbgemm_experts(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let is_fbgemm = method::name(layer.config()) == "fbgemm_fp8";
     let Some(stack) = layer.entry("").filter(|stack| stack.dtype().is_some_and(is_narrow)) else {
         return Ok(None);
@@ -73,7 +73,7 @@ pub(super) fn fbgemm_experts(layer: &mut Layer) -> Result<Option<Weight>> {
 }
 
 /// Codes of at most 8 bits, and their scales.
-pub(super) fn scaled(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn scaled(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let Some(dtype) = layer.dtype(layer.codes).filter(|&dtype| is_narrow(dtype)) else { return Ok(None) };
     let codes = layer.part(layer.codes)?;
     let scales = layer.part(layer.anchor)?;
@@ -113,7 +113,7 @@ pub(super) fn scaled(layer: &mut Layer) -> Result<Option<Weight>> {
 }
 
 /// One scale for a tensor, a row or a block of any size.
-fn in_blocks(layer: &mut Layer, codes: Tensor, scales: Tensor) -> Result<Option<Weight>> {
+fn in_blocks(layer: &mut PackedLayer, codes: Tensor, scales: Tensor) -> Result<Option<Weight>> {
     if scales.dtype().is_integral() {
         bail!("its scales are {}, not floats", scales.dtype());
     }
@@ -145,7 +145,7 @@ fn in_groups(codes: Tensor, scales: Tensor, width: u64) -> Result<Tensor> {
 }
 
 /// The rows and columns that one scale covers.
-fn block_of(layer: &Layer, weight: &[u64], scales: &[u64]) -> Result<((u64, u64), Granularity)> {
+fn block_of(layer: &PackedLayer, weight: &[u64], scales: &[u64]) -> Result<((u64, u64), Granularity)> {
     let (all_rows, columns) = shape::as_table(weight);
     let rows = weight.iter().rev().nth(1).copied().unwrap_or(1);
     let count = shape::len(scales);
@@ -170,7 +170,7 @@ fn block_of(layer: &Layer, weight: &[u64], scales: &[u64]) -> Result<((u64, u64)
     }
 }
 
-fn stated_blocks<'a>(layer: &Layer<'a>) -> impl Iterator<Item = (u64, u64)> + use<'a> {
+fn stated_blocks<'a>(layer: &PackedLayer<'a>) -> impl Iterator<Item = (u64, u64)> + use<'a> {
     let pair = |value: &Value| Some((value[0].as_u64()?.max(1), value[1].as_u64()?.max(1)));
     let blocks = layer.group_settings("block_structure").chain([&layer.config()["weight_block_size"]]);
     let groups = layer.group_settings("group_size").filter_map(|size| Some((1, size.as_u64()?.max(1))));
@@ -193,7 +193,7 @@ pub(super) fn microscaled(codes: &Tensor, dtype: DType, scales: &Tensor) -> Resu
     in_groups(reinterpreted(codes, dtype)?, exponents(scales)?, MX_GROUP)
 }
 
-pub(super) fn gpt_oss(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn gpt_oss(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     if layer.dtype("_blocks") != Some(DType::U8) {
         return Ok(None);
     }

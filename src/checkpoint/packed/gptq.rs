@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::groups::group_width;
 use super::integer::word_matrix;
-use super::layer::{Layer, Weight, matrix, stored};
+use super::layer::{PackedLayer, Weight, matrix, stored};
 use super::method;
 use crate::error::{Result, bail};
 use crate::format::{Scheme, quotable};
@@ -49,7 +49,7 @@ fn label(settings: &Value) -> Result<Option<Label>> {
 }
 
 /// The stored tensors of a layer, and the sizes that they agree on.
-struct Parts {
+struct GptqTensors {
     codes: Tensor,
     zeros: Tensor,
     bits: u64,
@@ -57,7 +57,7 @@ struct Parts {
     outputs: u64,
 }
 
-pub(super) fn gptq_or_awq(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn gptq_or_awq(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let codes = layer.part(".qweight")?;
     let scales = layer.part(".scales")?;
     let zeros = layer.part(".qzeros")?;
@@ -73,7 +73,7 @@ pub(super) fn gptq_or_awq(layer: &mut Layer) -> Result<Option<Weight>> {
         bail!("it has {bits} bits, and the settings say {}", settings["bits"]);
     }
 
-    let parts = Parts { codes, zeros, bits, groups, outputs };
+    let parts = GptqTensors { codes, zeros, bits, groups, outputs };
     let is_gptq = code_columns == outputs && [2, 3, 4, 8].contains(&bits);
     let is_awq = code_columns == zero_columns && bits == 4;
     let (scheme, (codes, zeros)) = match label(settings)? {
@@ -106,8 +106,8 @@ fn has_exceptions(settings: &Value) -> bool {
 }
 
 /// The codes and the zeros, each with a row for each output.
-fn gptq(layer: &Layer, parts: &Parts, label: Label) -> Result<(Tensor, Tensor)> {
-    let &Parts { bits, groups, outputs, .. } = parts;
+fn gptq(layer: &PackedLayer, parts: &GptqTensors, label: Label) -> Result<(Tensor, Tensor)> {
+    let &GptqTensors { bits, groups, outputs, .. } = parts;
     let inputs = parts.codes.shape()[0] * 32 / bits;
     let codes = Tensor::unpacked(
         &[outputs, inputs],
@@ -163,7 +163,7 @@ fn check_borrowing(zeros: &Tensor, settings: &Value) -> Result<()> {
     })
 }
 
-fn awq(parts: &Parts) -> Result<(Tensor, Tensor)> {
+fn awq(parts: &GptqTensors) -> Result<(Tensor, Tensor)> {
     let unpacked = |words: &Tensor| -> Result<Tensor> {
         let (rows, columns) = matrix(words, "words")?;
         Ok(Tensor::unpacked(&[parts.outputs, rows], stored(words)?, 4, Packing::NibbleColumns(columns), None))

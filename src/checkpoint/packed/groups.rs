@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::layer::Layer;
+use super::layer::PackedLayer;
 use crate::error::{Result, bail};
 use crate::tensor::Tensor;
 
@@ -21,7 +21,7 @@ pub(super) fn group_width<'a>(
 }
 
 /// The group of each column, if the columns were reordered.
-pub(super) fn group_index(layer: &mut Layer) -> Result<Option<Tensor>> {
+pub(super) fn group_index(layer: &mut PackedLayer) -> Result<Option<Tensor>> {
     let index = layer.optional(".weight_g_idx")?;
     let is_needed =
         layer.group_settings("actorder").filter(|&order| order == "group" || order == true).count();
@@ -32,7 +32,7 @@ pub(super) fn group_index(layer: &mut Layer) -> Result<Option<Tensor>> {
 }
 
 /// For a layer with no zero points.
-pub(super) fn require_symmetry(layer: &Layer) -> Result<()> {
+pub(super) fn require_symmetry(layer: &PackedLayer) -> Result<()> {
     let mut flags = layer.group_settings("symmetric").peekable();
     if flags.peek().is_some() && flags.all(|flag| flag == false) {
         bail!("its weight_zero_point is missing");

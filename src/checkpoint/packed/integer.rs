@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::float::{microscaled, nvfp4};
 use super::groups::{group_index, group_width, require_symmetry};
-use super::layer::{Layer, Weight, matrix, stored};
+use super::layer::{PackedLayer, Weight, matrix, stored};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::format::Scheme;
@@ -18,7 +18,7 @@ pub(super) fn word_matrix(tensor: &Tensor, what: &str) -> Result<(u64, u64)> {
     matrix(tensor, what)
 }
 
-pub(super) fn compressed_tensors(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn compressed_tensors(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let packed = layer.part(".weight_packed")?;
     let scales = layer.part(".weight_scale")?;
     if packed.dtype() != DType::U8 {
@@ -41,7 +41,7 @@ struct Spacing {
     are_whole: bool,
 }
 
-fn pack_quantized(layer: &mut Layer, packed: &Tensor, scales: Tensor) -> Result<Option<Weight>> {
+fn pack_quantized(layer: &mut PackedLayer, packed: &Tensor, scales: Tensor) -> Result<Option<Weight>> {
     let (rows, words) = word_matrix(packed, "codes")?;
     let columns = stated_columns(layer, rows, words)?;
     let spacing = spacing(layer, columns, words)?;
@@ -70,7 +70,7 @@ fn pack_quantized(layer: &mut Layer, packed: &Tensor, scales: Tensor) -> Result<
     layer.weight(Scheme::Int { bits }, affine.tensor()?)
 }
 
-fn stated_columns(layer: &mut Layer, rows: u64, words: u64) -> Result<u64> {
+fn stated_columns(layer: &mut PackedLayer, rows: u64, words: u64) -> Result<u64> {
     let stated = layer.part(".weight_shape")?;
     match stated.values::<f64>(0, stated.len().min(3) as usize)?[..] {
         [own, columns] if own == rows as f64 && (1.0..=32.0 * words as f64).contains(&columns) => {
@@ -80,7 +80,7 @@ fn stated_columns(layer: &mut Layer, rows: u64, words: u64) -> Result<u64> {
     }
 }
 
-fn spacing(layer: &Layer, columns: u64, words: u64) -> Result<Spacing> {
+fn spacing(layer: &PackedLayer, columns: u64, words: u64) -> Result<Spacing> {
     let fits_crossing = |bits: u64| (columns * bits).div_ceil(32) == words;
     let fits_whole = |bits: u64| columns.div_ceil(32 / bits) == words;
     let stated: Vec<u64> = layer.group_settings("num_bits").filter_map(Value::as_u64).collect();
@@ -92,7 +92,7 @@ fn spacing(layer: &Layer, columns: u64, words: u64) -> Result<Spacing> {
 }
 
 fn zero_points(
-    layer: &mut Layer,
+    layer: &mut PackedLayer,
     scales: &Tensor,
     rows: u64,
     Spacing { bits, are_whole }: Spacing,

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::model::Shared;
-use super::{Decoded, Decoder, method};
+use super::model::PackedModel;
+use super::{Decoded, SchemeDecoder, method};
 use crate::codec::Encoding;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
 use crate::format::{Entry, Scheme, quotable};
-use crate::human;
 use crate::shape::{self, Shape};
 use crate::tensor::{Stored, Tensor};
 
@@ -46,8 +46,8 @@ pub(super) struct Weight {
     pub tensor: Tensor,
 }
 
-pub(super) struct Layer<'a> {
-    pub model: &'a Shared<'a>,
+pub(super) struct PackedLayer<'a> {
+    pub model: &'a PackedModel<'a>,
     pub name: &'a str,
     stage: &'a str,
     /// The suffix that gave the layer away.
@@ -61,8 +61,13 @@ pub(super) struct Layer<'a> {
     parts: Vec<usize>,
 }
 
-impl<'a> Layer<'a> {
-    pub fn new(model: &'a Shared<'a>, anchor: usize, decoder: &Decoder, is_thorough: bool) -> Self {
+impl<'a> PackedLayer<'a> {
+    pub fn new(
+        model: &'a PackedModel<'a>,
+        anchor: usize,
+        decoder: &SchemeDecoder,
+        is_thorough: bool,
+    ) -> Self {
         let anchor_name: &str = &model.checkpoint.entries[anchor].name;
         let name = &anchor_name[..anchor_name.len() - decoder.anchor.len()];
         let mut found = model.under(&format!("{name}."));

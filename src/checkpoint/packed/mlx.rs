@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::float::{microscaled, nvfp4};
-use super::layer::{Layer, Weight, row_bytes, stored, with_columns};
+use super::layer::{PackedLayer, Weight, row_bytes, stored, with_columns};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::format::Scheme;
@@ -35,12 +35,12 @@ const OTHER_TOWERS: &[&str] = &["vis", "audio", "mtp", "project", "encoder", "co
 const MOST_SETTINGS: usize = 1024;
 
 #[derive(Clone, Copy)]
-struct Grouping {
+struct MlxGroups {
     bits: u64,
     width: u64,
 }
 
-pub(super) fn decode(layer: &mut Layer) -> Result<Option<Weight>> {
+pub(super) fn decode(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     if layer.dtype(".weight") != Some(DType::U32) {
         return Ok(None);
     }
@@ -48,7 +48,7 @@ pub(super) fn decode(layer: &mut Layer) -> Result<Option<Weight>> {
     let scales = layer.part(".scales")?;
     let bytes = row_bytes(&packed)?;
     let groups = shape::as_table(scales.shape()).1;
-    let Grouping { bits, width } = grouping(layer, bytes, groups)?;
+    let MlxGroups { bits, width } = grouping(layer, bytes, groups)?;
     match (scales.dtype(), bits, width) {
         (DType::U8, 4, 16) => {
             let global = match layer.optional(".global_scale")? {
@@ -73,7 +73,7 @@ pub(super) fn decode(layer: &mut Layer) -> Result<Option<Weight>> {
 }
 
 /// For rows of `bytes` in `groups`.
-fn grouping(layer: &Layer, bytes: u64, groups: u64) -> Result<Grouping> {
+fn grouping(layer: &PackedLayer, bytes: u64, groups: u64) -> Result<MlxGroups> {
     let own = &layer.config()[layer.name];
     let settings = if own.is_object() { own } else { layer.config() };
     let (Some(bits @ 1..=8), Some(width)) = (settings["bits"].as_u64(), settings["group_size"].as_u64())
@@ -84,12 +84,12 @@ fn grouping(layer: &Layer, bytes: u64, groups: u64) -> Result<Grouping> {
     // The model's settings may be wrong for a layer that they do not name, and then its dimensions tell.
     let inputs = if own.is_object() { Vec::new() } else { possible_inputs(layer) };
     if columns.is_some_and(|columns| inputs.is_empty() || inputs.contains(&columns)) {
-        return Ok(Grouping { bits, width });
+        return Ok(MlxGroups { bits, width });
     }
     let fitting = |&columns: &u64| {
         let bits = BITS.into_iter().find(|bits| bits.checked_mul(columns) == Some(8 * bytes))?;
         let width = GROUP_SIZES.into_iter().find(|width| width * groups == columns)?;
-        Some(Grouping { bits, width })
+        Some(MlxGroups { bits, width })
     };
     match inputs.iter().filter_map(fitting).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
@@ -98,7 +98,7 @@ fn grouping(layer: &Layer, bytes: u64, groups: u64) -> Result<Grouping> {
 }
 
 /// How many inputs the model's dimensions allow the layer; none where they do not say.
-fn possible_inputs(layer: &Layer) -> Vec<u64> {
+fn possible_inputs(layer: &PackedLayer) -> Vec<u64> {
     let whole = layer.model.checkpoint.config();
     let config = if whole["text_config"].is_object() { &whole["text_config"] } else { whole };
     let (module, last) = layer.name.rsplit_once('.').unwrap_or(("", layer.name));

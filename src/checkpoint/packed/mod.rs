@@ -15,35 +15,35 @@ mod method;
 mod mlx;
 mod model;
 
-use layer::{Layer, Weight};
-use model::Shared;
+use layer::{PackedLayer, Weight};
+use model::PackedModel;
 use rayon::prelude::*;
 
 use super::Checkpoint;
 use crate::error::Result;
 use crate::format::{Entry, Storage};
-use doubts::Doubt;
+use doubts::UndecodedLayer;
 
 /// Recognizes and decodes the schemes that name their tensors in one way.
-struct Decoder {
+struct SchemeDecoder {
     /// What the name of one of its tensors ends with. The layer is the name without it.
     anchor: &'static str,
     /// What follows the layer in the name of the weight. Fused experts have nothing there.
     weight: &'static str,
     /// `Ok(None)` means that the name only looked like a packed weight's.
-    decode: fn(&mut Layer) -> Result<Option<Weight>>,
+    decode: fn(&mut PackedLayer) -> Result<Option<Weight>>,
 }
 
 const fn decoder(
     anchor: &'static str,
     weight: &'static str,
-    decode: fn(&mut Layer) -> Result<Option<Weight>>,
-) -> Decoder {
-    Decoder { anchor, weight, decode }
+    decode: fn(&mut PackedLayer) -> Result<Option<Weight>>,
+) -> SchemeDecoder {
+    SchemeDecoder { anchor, weight, decode }
 }
 
 /// The first anchor that a name ends with decides.
-const SCHEMES: &[Decoder] = &[
+const SCHEMES: &[SchemeDecoder] = &[
     decoder(".qweight", ".weight", gptq::gptq_or_awq),
     decoder(".weight_packed", ".weight", integer::compressed_tensors),
     decoder("_blocks", "", float::gpt_oss),
@@ -96,7 +96,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
     if checkpoint.is_dump() {
         return;
     }
-    let model = Shared::new(checkpoint);
+    let model = PackedModel::new(checkpoint);
     let (decoded, mut doubts) = decode_all(&model);
     doubts.extend(doubts::unclaimed_codes(&model, &decoded, &doubts));
     doubts.extend(doubts::rotated_in_gguf(checkpoint));
@@ -111,7 +111,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
     }
 }
 
-fn decode_all(model: &Shared) -> (Vec<Decoded>, Vec<Doubt>) {
+fn decode_all(model: &PackedModel) -> (Vec<Decoded>, Vec<UndecodedLayer>) {
     let mut anchors = Vec::new();
     for (index, entry) in model.checkpoint.entries.iter().enumerate() {
         if let Some(decoder) = SCHEMES.iter().find(|decoder| entry.name.ends_with(decoder.anchor)) {
@@ -143,17 +143,21 @@ fn decode_all(model: &Shared) -> (Vec<Decoded>, Vec<Doubt>) {
 }
 
 fn decode_layer(
-    model: &Shared,
+    model: &PackedModel,
     anchor: usize,
-    decoder: &'static Decoder,
+    decoder: &'static SchemeDecoder,
     is_thorough: bool,
-) -> Option<Result<Decoded, Doubt>> {
-    let mut layer = Layer::new(model, anchor, decoder, is_thorough);
+) -> Option<Result<Decoded, UndecodedLayer>> {
+    let mut layer = PackedLayer::new(model, anchor, decoder, is_thorough);
     let outcome = (decoder.decode)(&mut layer).transpose()?;
     // An unknown method explains any other failure, so it is told first.
     let outcome =
         model.check_method(model.stage_of(anchor)).and(outcome).and_then(|weight| layer.account(weight));
-    Some(outcome.map_err(|cause| Doubt { anchor, entries: layer.members(), cause: cause.to_string() }))
+    Some(outcome.map_err(|cause| UndecodedLayer {
+        anchor,
+        entries: layer.members(),
+        cause: cause.to_string(),
+    }))
 }
 
 fn join_parts(checkpoint: &mut Checkpoint, decoded: Vec<Decoded>) {

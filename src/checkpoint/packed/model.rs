@@ -17,7 +17,7 @@ const MOST_MEMBERS: usize = 64;
 /// Each layer is held against all ways in which compressed-tensors' groups store weights. A model has a few.
 const MOST_GROUP_KINDS: usize = 256;
 
-pub(super) struct Shared<'a> {
+pub(super) struct PackedModel<'a> {
     pub checkpoint: &'a Checkpoint,
     /// The entries, by the bytes of their names. Most models are not packed, and never need them.
     sorted: OnceLock<Vec<usize>>,
@@ -35,7 +35,7 @@ pub(super) struct ComfyList<'a> {
     pub layers: HashMap<String, &'a RawValue>,
 }
 
-impl<'a> Shared<'a> {
+impl<'a> PackedModel<'a> {
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
         let comfy = checkpoint.metadata.text(COMFY_KEY).map(serde_json::from_str);
         let method_of = |stage| {

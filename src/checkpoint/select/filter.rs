@@ -29,7 +29,7 @@ struct Term {
 enum Test {
     Name(Regex),
     /// Any of these.
-    Type(Vec<TypeName>),
+    Type(Vec<TypeMatch>),
     Number {
         of: fn(&Entry) -> u64,
         order: Ordering,
@@ -39,21 +39,21 @@ enum Test {
 }
 
 #[derive(Clone)]
-enum TypeName {
+enum TypeMatch {
     Whole(DType),
     Start(String),
 }
 
 /// Where a glob has to match.
 #[derive(Clone, Copy, PartialEq)]
-enum Reach {
+enum GlobAnchor {
     WholeName,
     Anywhere,
 }
 
 impl Filter {
     pub fn parse(text: &str) -> Result<Self> {
-        Self::with_reach(text, Reach::WholeName)
+        Self::with_reach(text, GlobAnchor::WholeName)
     }
 
     /// For text that is still being typed: globs that match no whole name yet are looked for inside names.
@@ -62,10 +62,10 @@ impl Filter {
         if !text.contains(GLOB_MARKS) || entries.any(|entry| strict.passes(entry)) {
             return Ok(strict);
         }
-        Self::with_reach(text, Reach::Anywhere)
+        Self::with_reach(text, GlobAnchor::Anywhere)
     }
 
-    fn with_reach(text: &str, reach: Reach) -> Result<Self> {
+    fn with_reach(text: &str, reach: GlobAnchor) -> Result<Self> {
         let mut terms = Vec::new();
         for word in text.split_whitespace() {
             let negated = word.strip_prefix(['!', '-']);
@@ -93,14 +93,16 @@ impl Filter {
 
 impl Test {
     /// `None` for a term that is not finished, such as `size>`.
-    fn parse(term: &str, reach: Reach) -> Result<Option<Self>> {
+    fn parse(term: &str, reach: GlobAnchor) -> Result<Option<Self>> {
         if term.is_empty() {
             return Ok(None);
         }
         let (field, rest) = term.split_at(term.find(RELATIONS).unwrap_or(0));
         let value = rest.trim_start_matches(RELATIONS);
         let (of, step): (fn(&Entry) -> u64, f64) = match &*field.to_lowercase() {
-            "dtype" | "type" => return Ok(Some(Self::Type(value.split(',').map(TypeName::parse).collect()))),
+            "dtype" | "type" => {
+                return Ok(Some(Self::Type(value.split(',').map(TypeMatch::parse).collect())));
+            }
             "size" => (|entry| entry.bytes, 1024.0),
             "params" => (Entry::elements, 1000.0),
             "rank" => (|entry| entry.shape.len() as u64, 1000.0),
@@ -134,10 +136,10 @@ impl Test {
 }
 
 /// A glob, or else a word to look for. Either ignores case.
-fn name_pattern(term: &str, reach: Reach) -> Result<Regex> {
+fn name_pattern(term: &str, reach: GlobAnchor) -> Result<Regex> {
     let glob = GlobBuilder::new(term).backslash_escape(true).build();
     let source = match glob {
-        Ok(glob) if term.contains(GLOB_MARKS) && reach == Reach::WholeName => glob.regex().to_owned(),
+        Ok(glob) if term.contains(GLOB_MARKS) && reach == GlobAnchor::WholeName => glob.regex().to_owned(),
         Ok(glob) if term.contains(GLOB_MARKS) => {
             let anchored = glob.regex();
             anchored.strip_suffix('$').unwrap_or(anchored).replacen('^', "", 1)
@@ -149,7 +151,7 @@ fn name_pattern(term: &str, reach: Reach) -> Result<Regex> {
     pattern.map_err(|_| failure!("the pattern is too long to search for"))
 }
 
-impl TypeName {
+impl TypeMatch {
     fn parse(text: &str) -> Self {
         match text.parse() {
             // `f` alone would be F32, and is more likely the start of any float's name.

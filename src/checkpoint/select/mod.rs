@@ -5,12 +5,12 @@ mod filter;
 pub use filter::Filter;
 
 use super::Checkpoint;
+use crate::display::human;
 use crate::error::{Error, Remedy, Result, bail, failure, refuse};
-use crate::human;
 
 /// What a list of patterns makes of one tensor. Of a compared pair, the greater one holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum PatternMatch {
     PassedOver,
     Chosen,
     TakenAway,
@@ -19,18 +19,23 @@ pub enum Standing {
 /// What `patterns` make of each entry of each of `models`. A pattern needs a match in only one of them.
 ///
 /// Patterns add up, and those that start with `!` take away. With none that adds, all is chosen to begin with.
-pub fn choices<const N: usize>(models: [&Checkpoint; N], patterns: &[String]) -> Result<[Vec<Standing>; N]> {
+pub fn choices<const N: usize>(
+    models: [&Checkpoint; N],
+    patterns: &[String],
+) -> Result<[Vec<PatternMatch>; N]> {
     let is_name = |text: &str| models.iter().any(|model| !model.named(text).is_empty());
     let (mut adding, mut taking) = (Vec::new(), Vec::new());
     for pattern in patterns {
         // In a pattern of several terms, `!` belongs to the first term alone.
         let is_one_term = |rest: &str| is_name(rest) || !rest.contains(char::is_whitespace);
         match pattern.strip_prefix('!') {
-            Some(rest) if !is_name(pattern) && is_one_term(rest) => taking.push((rest, Standing::TakenAway)),
-            _ => adding.push((pattern.as_str(), Standing::Chosen)),
+            Some(rest) if !is_name(pattern) && is_one_term(rest) => {
+                taking.push((rest, PatternMatch::TakenAway))
+            }
+            _ => adding.push((pattern.as_str(), PatternMatch::Chosen)),
         }
     }
-    let start = if adding.is_empty() { Standing::Chosen } else { Standing::PassedOver };
+    let start = if adding.is_empty() { PatternMatch::Chosen } else { PatternMatch::PassedOver };
     let mut choices = models.map(|model| vec![start; model.entries.len()]);
     for (pattern, choice) in adding.into_iter().chain(taking) {
         let mut has_matched = false;
@@ -43,11 +48,11 @@ pub fn choices<const N: usize>(models: [&Checkpoint; N], patterns: &[String]) ->
                 has_matched = true;
             }
         }
-        if !has_matched && choice == Standing::Chosen {
+        if !has_matched && choice == PatternMatch::Chosen {
             return Err(models[0].no_match(pattern));
         }
     }
-    if !patterns.is_empty() && !choices.iter().flatten().any(|&choice| choice == Standing::Chosen) {
+    if !patterns.is_empty() && !choices.iter().flatten().any(|&choice| choice == PatternMatch::Chosen) {
         bail!("{}: no tensor is left by `{}`", models[0].address().display(), patterns.join(" "));
     }
     Ok(choices)
@@ -57,7 +62,7 @@ impl Checkpoint {
     /// The entries that `patterns` choose, in natural order; all of them for no pattern.
     pub fn select(&self, patterns: &[String]) -> Result<Vec<usize>> {
         let [choices] = choices([self], patterns)?;
-        Ok(self.by_name().iter().copied().filter(|&entry| choices[entry] == Standing::Chosen).collect())
+        Ok(self.by_name().iter().copied().filter(|&entry| choices[entry] == PatternMatch::Chosen).collect())
     }
 
     /// The one entry that `patterns` choose.

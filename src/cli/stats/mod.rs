@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::flags::{Paths, Selection, Style};
 use super::groups::GroupFlag;
-use super::table::Table;
+use super::table::PrintedTable;
 use super::{console, unless_closed};
 use crate::analysis::census::Census;
 use crate::analysis::histogram::{Histogram, full_range, histogram};
@@ -18,15 +18,15 @@ use crate::analysis::quantiles::quantiles;
 use crate::analysis::rows::{self, Ranking};
 use crate::checkpoint::Checkpoint;
 use crate::codec::{Element, Number};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::{Description, row_tokens};
+use crate::display::human::{self, significant};
 use crate::error::{About, Result, bail};
-use crate::human::{self, significant};
 use crate::output::groups::{self, GroupRow};
 use crate::output::json;
 use crate::request::reading::Reading;
 use crate::tensor::Tensor;
-use near::{NearRow, Token};
+use near::{NearRow, RowToken};
 
 /// Significant digits in a table.
 const DIGITS: usize = 5;
@@ -39,7 +39,7 @@ const BAR_WIDTH: usize = 40;
     tenzr-tui stats model.gguf -t token_embd.weight --rows 20\n  \
     tenzr-tui stats model.gguf -t token_embd.weight --near ' Paris'"
 )]
-pub struct Request {
+pub struct StatsCommand {
     #[command(flatten)]
     model: Paths,
     #[command(flatten)]
@@ -71,13 +71,13 @@ fn share(text: &str) -> Result<(String, f64)> {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
-    tensors: &'a [Measured<'a>],
+struct StatsReport<'a> {
+    tensors: &'a [TensorStats<'a>],
     unreadable: &'a [&'a str],
 }
 
 #[derive(Serialize)]
-struct Measured<'a> {
+struct TensorStats<'a> {
     name: &'a str,
     dtype: &'a str,
     elements: u64,
@@ -94,9 +94,9 @@ struct Measured<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
     quantiles: Vec<(&'a str, Option<Exact>)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    weakest_rows: Vec<Row>,
+    weakest_rows: Vec<RowNorm>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    strongest_rows: Vec<Row>,
+    strongest_rows: Vec<RowNorm>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     by: Vec<GroupRow>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -121,11 +121,11 @@ impl From<Number> for Exact {
 }
 
 #[derive(Serialize)]
-struct Row {
+struct RowNorm {
     index: u64,
     l2: f64,
     #[serde(flatten)]
-    token: Option<Token>,
+    token: Option<RowToken>,
 }
 
 fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<Exact>)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -133,7 +133,7 @@ fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<Exact>)], serializer: S) 
 }
 
 /// A tensor without values spoils only its own row, and the exit status.
-pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result<()> {
+pub fn run(request: &StatsCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = &*request.model.open(reading)?;
     // Without a selection, `--near` is about the embedding.
     let by_default = request.near.is_some() && request.selection.tensors.is_empty();
@@ -168,7 +168,7 @@ pub fn run(request: &Request, reading: &Reading, out: &mut impl Write) -> Result
     request.groups.require_any(measured.iter().map(|tensor| &tensor.by))?;
     let unreadable: Vec<&str> = spoiled.iter().map(|&index| &*checkpoint.entries[index].name).collect();
     if request.style.json {
-        unless_closed(json::write(out, &Report { tensors: &measured, unreadable: &unreadable }))?;
+        unless_closed(json::write(out, &StatsReport { tensors: &measured, unreadable: &unreadable }))?;
     } else {
         unless_closed(print(&measured, request, out))?;
     }
@@ -182,9 +182,9 @@ fn measure<'a>(
     checkpoint: &'a Checkpoint,
     index: usize,
     tensor: &Tensor,
-    request: &'a Request,
+    request: &'a StatsCommand,
     control: &Control,
-) -> Result<Measured<'a>> {
+) -> Result<TensorStats<'a>> {
     let found = moments(tensor, control)?;
     let if_any = |value| (found.finite > 0).then_some(value);
     let extremes = if found.finite > 0 { Some(extremes(tensor, &found, control)?) } else { None };
@@ -199,7 +199,7 @@ fn measure<'a>(
     };
     let near = request.near.as_deref().filter(|_| rows::has_rows(tensor));
     let nearest_rows = near.map(|row| near::find(checkpoint, index, row, request.rows, control));
-    Ok(Measured {
+    Ok(TensorStats {
         name: &checkpoint.entries[index].name,
         dtype: checkpoint.entries[index].type_name(),
         elements: tensor.len(),
@@ -227,7 +227,7 @@ fn measure<'a>(
 fn distribution(
     tensor: &Tensor,
     found: &Moments,
-    request: &Request,
+    request: &StatsCommand,
     control: &Control,
 ) -> Result<(Option<Histogram>, Vec<Number>)> {
     let bins = request.hist.map(|bins| bins as usize);
@@ -247,15 +247,19 @@ fn distribution(
 }
 
 /// The weakest and the strongest.
-fn extreme_rows(checkpoint: &Checkpoint, entry: usize, norms: &[f64], count: usize) -> [Vec<Row>; 2] {
+fn extreme_rows(checkpoint: &Checkpoint, entry: usize, norms: &[f64], count: usize) -> [Vec<RowNorm>; 2] {
     let tokens = row_tokens(checkpoint, entry);
-    let row = |index: u64| Row { index, l2: norms[index as usize], token: Token::of(tokens.as_ref(), index) };
+    let row = |index: u64| RowNorm {
+        index,
+        l2: norms[index as usize],
+        token: RowToken::of(tokens.as_ref(), index),
+    };
     [Ranking::Weakest, Ranking::Strongest].map(|ranking| {
         rows::ranked(norms, (0..norms.len() as u64).collect(), ranking, count).into_iter().map(row).collect()
     })
 }
 
-fn print(measured: &[Measured], request: &Request, out: &mut impl Write) -> Result<()> {
+fn print(measured: &[TensorStats], request: &StatsCommand, out: &mut impl Write) -> Result<()> {
     print_figures(measured, request, out)?;
     request.groups.print(measured.iter().map(|tensor| (tensor.name, &tensor.by[..])), out)?;
     for tensor in measured {
@@ -278,12 +282,12 @@ fn print(measured: &[Measured], request: &Request, out: &mut impl Write) -> Resu
     Ok(())
 }
 
-fn print_figures(measured: &[Measured], request: &Request, out: &mut impl Write) -> Result<()> {
+fn print_figures(measured: &[TensorStats], request: &StatsCommand, out: &mut impl Write) -> Result<()> {
     let shares: Vec<String> = request.quantiles.iter().map(|(key, _)| format!(">q {key}")).collect();
     let mut headings =
         vec!["name", "dtype", ">values", ">min", ">max", ">mean", ">std", ">l2", ">zeros", ">nan", ">inf"];
     headings.extend(shares.iter().map(String::as_str));
-    let mut table = Table::new(&headings);
+    let mut table = PrintedTable::new(&headings);
     let figure = |value: Option<Exact>| match value {
         Some(Exact::Integer(value)) => value.to_string(),
         Some(Exact::Float(value)) => significant(value, DIGITS),
@@ -302,7 +306,7 @@ fn print_figures(measured: &[Measured], request: &Request, out: &mut impl Write)
 
 fn print_histogram(Histogram { edges, counts, .. }: &Histogram, out: &mut impl Write) -> Result<()> {
     let tallest = counts.iter().copied().max().unwrap_or(0).max(1);
-    let mut table = Table::new(&[">from", ">to", ">count", ""]);
+    let mut table = PrintedTable::new(&[">from", ">to", ">count", ""]);
     for (edges, &count) in edges.windows(2).zip(counts) {
         let bar = human::bar(count as f64 / tallest as f64, BAR_WIDTH);
         table.add([significant(edges[0], DIGITS), significant(edges[1], DIGITS), human::grouped(count), bar]);
@@ -311,12 +315,12 @@ fn print_histogram(Histogram { edges, counts, .. }: &Histogram, out: &mut impl W
 }
 
 /// Rows that follow each other with the same norm, as padding does, share a line.
-fn print_rows(listed: &[Row], out: &mut impl Write) -> Result<()> {
-    let mut table = Table::new(&[">row", ">l2", "token"]);
+fn print_rows(listed: &[RowNorm], out: &mut impl Write) -> Result<()> {
+    let mut table = PrintedTable::new(&[">row", ">l2", "token"]);
     for run in listed.chunk_by(|a, b| rows::is_alike((a.index, a.l2), (b.index, b.l2))) {
         let first = &run[0];
         let last = &run[run.len() - 1];
-        let [first_token, last_token] = [first, last].map(|row| row.token.as_ref().map(Token::quoted));
+        let [first_token, last_token] = [first, last].map(|row| row.token.as_ref().map(RowToken::quoted));
         let tokens = rows::run_tokens(run.len() as u64, first_token.as_deref(), last_token.as_deref());
         table.add([rows::run_text(&(first.index..last.index + 1)), significant(first.l2, DIGITS), tokens]);
     }

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::analysis::rows::nearest_rows;
 use crate::checkpoint::Checkpoint;
-use crate::cli::table::Table;
-use crate::control::Control;
+use crate::cli::table::PrintedTable;
+use crate::compute::control::Control;
 use crate::description::row_tokens;
 use crate::error::{Result, bail};
 use crate::tokens::Vocabulary;
@@ -17,14 +17,14 @@ const USUAL_COUNT: u32 = 10;
 
 /// The token of a row.
 #[derive(Serialize)]
-pub struct Token {
+pub struct RowToken {
     /// As the vocabulary stores it, such as `ĠParis`.
     token: String,
     /// What it stands for, such as ` Paris`.
     text: String,
 }
 
-impl Token {
+impl RowToken {
     pub fn of(tokens: Option<&Vocabulary>, row: u64) -> Option<Self> {
         Some(Self { token: tokens?.stored(row as usize)?.into(), text: tokens?.text(row as usize)? })
     }
@@ -38,7 +38,7 @@ impl Token {
 pub struct NearRow {
     index: u64,
     #[serde(flatten)]
-    token: Option<Token>,
+    token: Option<RowToken>,
     cosine: f64,
 }
 
@@ -65,12 +65,12 @@ pub fn find(
         nearest_rows(&checkpoint.tensor(entry)?, row, count.unwrap_or(USUAL_COUNT) as usize, control)?;
     Ok(nearest
         .into_iter()
-        .map(|(index, cosine)| NearRow { index, token: Token::of(tokens.as_ref(), index), cosine })
+        .map(|(index, cosine)| NearRow { index, token: RowToken::of(tokens.as_ref(), index), cosine })
         .collect())
 }
 
 pub fn print(rows: &[NearRow], out: &mut impl Write) -> Result<()> {
-    let mut table = Table::new(&[">row", ">cosine", "token", "stored as"]);
+    let mut table = PrintedTable::new(&[">row", ">cosine", "token", "stored as"]);
     for NearRow { index, token, cosine } in rows {
         let [text, stored] =
             token.as_ref().map(|token| [token.quoted(), token.token.clone()]).unwrap_or_default();

@@ -12,8 +12,8 @@ use fearless_simd::{Level, f32x16, u8x16, u8x32};
 use half::f16;
 
 use super::fields::reverse_words;
+use crate::compute::simd::vectorized;
 use crate::dtype::{DType, MAX_BLOCK_LEN};
-use crate::simd::vectorized;
 pub(super) use levels::IQ4_LEVELS;
 
 /// Value `i` of a block is `codes[i] * scales[i / group] + offsets[i / group]`.

@@ -2,7 +2,7 @@
 #![allow(non_camel_case_types)]
 
 use super::search::Fit;
-use super::tile::{Grid, Levels, Scales, sweep};
+use super::tile::{LevelRange, Levels, Scales, sweep};
 use super::{Quantizer, interleave, put_half};
 use crate::dtype::DType;
 
@@ -13,7 +13,7 @@ pub struct Q2_K;
 
 impl Quantizer for Q2_K {
     const DTYPE: DType = DType::Q2_K;
-    const GRID: Grid = Grid {
+    const GRID: LevelRange = LevelRange {
         levels: Levels::Offset(3.0),
         group: 16,
         scales: Scales::Steps { least: 0.0, most: 15.0 },
@@ -36,7 +36,7 @@ pub struct Q3_K;
 
 impl Quantizer for Q3_K {
     const DTYPE: DType = DType::Q3_K;
-    const GRID: Grid = Grid {
+    const GRID: LevelRange = LevelRange {
         levels: Levels::Centred(4.0),
         group: 16,
         scales: SIGNED_SIX_BITS,
@@ -58,7 +58,7 @@ pub struct Q4_K;
 
 impl Quantizer for Q4_K {
     const DTYPE: DType = DType::Q4_K;
-    const GRID: Grid = Grid {
+    const GRID: LevelRange = LevelRange {
         levels: Levels::Offset(15.0),
         group: 32,
         scales: UNSIGNED_SIX_BITS,
@@ -77,7 +77,7 @@ pub struct Q5_K;
 
 impl Quantizer for Q5_K {
     const DTYPE: DType = DType::Q5_K;
-    const GRID: Grid = Grid {
+    const GRID: LevelRange = LevelRange {
         levels: Levels::Offset(31.0),
         group: 32,
         scales: UNSIGNED_SIX_BITS,
@@ -97,7 +97,7 @@ pub struct Q6_K;
 
 impl Quantizer for Q6_K {
     const DTYPE: DType = DType::Q6_K;
-    const GRID: Grid = Grid {
+    const GRID: LevelRange = LevelRange {
         levels: Levels::Centred(32.0),
         group: 16,
         scales: Scales::Steps { least: -128.0, most: 127.0 },

@@ -3,7 +3,7 @@
 
 use super::k_quants::SIGNED_SIX_BITS;
 use super::search::Fit;
-use super::tile::{Grid, Levels, Scales};
+use super::tile::{LevelRange, Levels, Scales};
 use super::{Quantizer, interleave, put_half};
 use crate::dtype::DType;
 
@@ -17,7 +17,8 @@ pub struct IQ4_NL;
 
 impl Quantizer for IQ4_NL {
     const DTYPE: DType = DType::IQ4_NL;
-    const GRID: Grid = Grid { levels: Levels::Uneven, group: 32, scales: Scales::Halves, reaches: REACHES };
+    const GRID: LevelRange =
+        LevelRange { levels: Levels::Uneven, group: 32, scales: Scales::Halves, reaches: REACHES };
     const LIMIT: f32 = 113.0;
 
     #[inline(always)]
@@ -31,7 +32,8 @@ pub struct IQ4_XS;
 
 impl Quantizer for IQ4_XS {
     const DTYPE: DType = DType::IQ4_XS;
-    const GRID: Grid = Grid { levels: Levels::Uneven, group: 32, scales: SIGNED_SIX_BITS, reaches: REACHES };
+    const GRID: LevelRange =
+        LevelRange { levels: Levels::Uneven, group: 32, scales: SIGNED_SIX_BITS, reaches: REACHES };
     const LIMIT: f32 = 113.0 * 31.0;
 
     #[inline(always)]

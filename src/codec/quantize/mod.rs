@@ -11,17 +11,17 @@ mod tile;
 
 use half::f16;
 
-use super::Misfits;
+use super::Unrepresentable;
+use crate::compute::simd::{are_within, vectorized};
 use crate::dtype::DType;
-use crate::simd::{are_within, vectorized};
 use search::Fit;
-use tile::{Grid, TILE};
+use tile::{LevelRange, TILE};
 
 const F16_MAX: f32 = f16::MAX.to_f32_const();
 
 trait Quantizer {
     const DTYPE: DType;
-    const GRID: Grid;
+    const GRID: LevelRange;
     /// The largest magnitude that it holds, in units of its F16 scale.
     const LIMIT: f32;
 
@@ -59,19 +59,24 @@ pub(super) fn limit(dtype: DType) -> Option<f32> {
     for_quantizer!(dtype, limit_of())
 }
 
-pub(super) fn encode(dtype: DType, values: &[f32], importance: Option<&[f32]>, out: &mut [u8]) -> Misfits {
+pub(super) fn encode(
+    dtype: DType,
+    values: &[f32],
+    importance: Option<&[f32]>,
+    out: &mut [u8],
+) -> Unrepresentable {
     fn quantize_as<Q: Quantizer>(values: &[f32], importance: Option<&[f32]>, out: &mut [u8]) {
         Q::quantize(values, importance, out);
     }
     let limit = limit(dtype).unwrap_or(0.0);
     if are_within(values, limit) {
         for_quantizer!(dtype, quantize_as(values, importance, out));
-        return Misfits::default();
+        return Unrepresentable::default();
     }
     let clamped: Vec<f32> =
         values.iter().map(|x| if x.is_nan() { 0.0 } else { x.clamp(-limit, limit) }).collect();
     for_quantizer!(dtype, quantize_as(&clamped, importance, out));
-    Misfits {
+    Unrepresentable {
         overflow: values.iter().filter(|x| x.abs() > limit).count() as u64,
         nan: values.iter().filter(|x| x.is_nan()).count() as u64,
     }

@@ -9,8 +9,10 @@ use fearless_simd::{f32x16, u32x16};
 use half::f16;
 
 use super::F16_MAX;
-use super::tile::{self, Grid, Levels, Line, PerGroup, Placement, Scales, Sums, TILE, Tile, as_bytes};
-use crate::simd::vectorized;
+use super::tile::{
+    self, InverseLine, LevelRange, Levels, Line, PerGroup, Scales, TILE, Tile, WeightedSums, as_bytes,
+};
+use crate::compute::simd::vectorized;
 
 const MOST_TRIALS: usize = 16;
 
@@ -30,7 +32,7 @@ pub(super) struct Fit {
 /// One way to round each group, and a line through its levels.
 #[derive(Clone, Copy)]
 struct Trial<S: Simd> {
-    sums: Sums<S>,
+    sums: WeightedSums<S>,
     line: Line<S>,
     /// The weighted squared error, less a constant of the group.
     error: PerGroup<S>,
@@ -40,7 +42,7 @@ impl<S: Simd> Trial<S> {
     /// Loses to any other.
     #[inline(always)]
     fn none(zero: PerGroup<S>) -> Self {
-        let sums = Sums { levels: zero, squared_levels: zero, products: zero };
+        let sums = WeightedSums { levels: zero, squared_levels: zero, products: zero };
         Self { sums, line: Line { scale: zero, offset: zero }, error: zero + f32::INFINITY }
     }
 
@@ -57,7 +59,12 @@ impl<S: Simd> Trial<S> {
 }
 
 /// Fits `values`, which are whole groups, and hands `store` the fit of each tile in turn.
-pub(super) fn fit(grid: &Grid, values: &[f32], importance: Option<&[f32]>, store: &mut dyn FnMut(&Fit)) {
+pub(super) fn fit(
+    grid: &LevelRange,
+    values: &[f32],
+    importance: Option<&[f32]>,
+    store: &mut dyn FnMut(&Fit),
+) {
     // Compiled for each kind of levels, so that no loop has a branch inside.
     match grid.levels {
         Levels::Offset(_) => fit_as::<true, false>(grid, values, importance, store),
@@ -67,7 +74,7 @@ pub(super) fn fit(grid: &Grid, values: &[f32], importance: Option<&[f32]>, store
 }
 
 fn fit_as<const HAS_OFFSETS: bool, const IS_UNEVEN: bool>(
-    grid: &Grid,
+    grid: &LevelRange,
     values: &[f32],
     importance: Option<&[f32]>,
     store: &mut dyn FnMut(&Fit),
@@ -141,19 +148,19 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
 
     /// With an offset, the `reach` levels that a group spans lie about the middle of all levels.
     #[inline(always)]
-    fn placement(&self, factor: PerGroup<S>, reach: f32, number: usize) -> Placement<S> {
+    fn placement(&self, factor: PerGroup<S>, reach: f32, number: usize) -> InverseLine<S> {
         /// Trials take turns at these shifts, in levels, so that offsets are explored along with scales.
         const SHIFTS: [f32; 3] = [0.0, 0.3, -0.3];
         if !HAS_OFFSETS {
-            return Placement { factor, addend: self.tile.zero };
+            return InverseLine { factor, addend: self.tile.zero };
         }
         let first_level = (self.tile.grid.levels.range().1 - reach) / 2.0 + SHIFTS[number % SHIFTS.len()];
-        Placement { factor, addend: -self.origin * factor + first_level }
+        InverseLine { factor, addend: -self.origin * factor + first_level }
     }
 
     /// The least-squares line through the levels behind `sums`.
     #[inline(always)]
-    fn regress(&self, sums: &Sums<S>, reach: f32) -> Line<S> {
+    fn regress(&self, sums: &WeightedSums<S>, reach: f32) -> Line<S> {
         /// Below this share of their squares, the spread of the levels is rounding noise.
         const LEAST_SPREAD: f32 = 1e-6;
         let through_zero = sums.products / sums.squared_levels.max(f32::MIN_POSITIVE);
@@ -172,13 +179,13 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
     }
 
     #[inline(always)]
-    fn ideal_offset(&self, sums: &Sums<S>, scale: PerGroup<S>) -> PerGroup<S> {
+    fn ideal_offset(&self, sums: &WeightedSums<S>, scale: PerGroup<S>) -> PerGroup<S> {
         scale * sums.levels * self.per_mass - self.mean
     }
 
     /// Of `line` through the levels behind `sums`.
     #[inline(always)]
-    fn error(&self, sums: &Sums<S>, Line { scale, offset }: Line<S>) -> PerGroup<S> {
+    fn error(&self, sums: &WeightedSums<S>, Line { scale, offset }: Line<S>) -> PerGroup<S> {
         let error = scale * (scale * sums.squared_levels - sums.products * 2.0);
         if !HAS_OFFSETS {
             return error;

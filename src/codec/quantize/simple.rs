@@ -8,10 +8,10 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16, u8x32};
 
 use super::search::Fit;
-use super::tile::{Grid, Levels, Scales, as_bytes, sweep};
+use super::tile::{LevelRange, Levels, Scales, as_bytes, sweep};
 use super::{Quantizer, interleave, put_half, search_and_pack};
+use crate::compute::simd::vectorized;
 use crate::dtype::DType;
-use crate::simd::vectorized;
 
 /// A block before it is laid out. Value `i` is `scale * codes[i] + minimum`, and codes are signed.
 struct Quantized {
@@ -21,7 +21,7 @@ struct Quantized {
 }
 
 /// What tells these five types apart.
-trait Simple {
+trait SimpleType {
     const DTYPE: DType;
     const LEVELS: Levels;
     const REACHES: &[f32];
@@ -29,9 +29,10 @@ trait Simple {
     fn lay_out(block: &Quantized, out: &mut [u8]);
 }
 
-impl<T: Simple> Quantizer for T {
+impl<T: SimpleType> Quantizer for T {
     const DTYPE: DType = T::DTYPE;
-    const GRID: Grid = Grid { levels: T::LEVELS, group: 32, scales: Scales::Halves, reaches: T::REACHES };
+    const GRID: LevelRange =
+        LevelRange { levels: T::LEVELS, group: 32, scales: Scales::Halves, reaches: T::REACHES };
     // With an offset, the minimum itself must fit in F16.
     const LIMIT: f32 = (-T::LEVELS.range().0).max(1.0);
 
@@ -63,7 +64,7 @@ impl<T: Simple> Quantizer for T {
 
 pub struct Q4_0;
 
-impl Simple for Q4_0 {
+impl SimpleType for Q4_0 {
     const DTYPE: DType = DType::Q4_0;
     const LEVELS: Levels = Levels::Centred(8.0);
     const REACHES: &[f32] = &sweep::<12>(-6.0, -11.5);
@@ -77,7 +78,7 @@ impl Simple for Q4_0 {
 
 pub struct Q4_1;
 
-impl Simple for Q4_1 {
+impl SimpleType for Q4_1 {
     const DTYPE: DType = DType::Q4_1;
     const LEVELS: Levels = Levels::Offset(15.0);
     const REACHES: &[f32] = &sweep::<15>(13.5, 16.5);
@@ -92,7 +93,7 @@ impl Simple for Q4_1 {
 
 pub struct Q5_0;
 
-impl Simple for Q5_0 {
+impl SimpleType for Q5_0 {
     const DTYPE: DType = DType::Q5_0;
     const LEVELS: Levels = Levels::Centred(16.0);
     const REACHES: &[f32] = &sweep::<12>(-12.25, -20.5);
@@ -106,7 +107,7 @@ impl Simple for Q5_0 {
 
 pub struct Q5_1;
 
-impl Simple for Q5_1 {
+impl SimpleType for Q5_1 {
     const DTYPE: DType = DType::Q5_1;
     const LEVELS: Levels = Levels::Offset(31.0);
     const REACHES: &[f32] = &sweep::<15>(28.2, 32.2);
@@ -121,7 +122,7 @@ impl Simple for Q5_1 {
 
 pub struct Q8_0;
 
-impl Simple for Q8_0 {
+impl SimpleType for Q8_0 {
     const DTYPE: DType = DType::Q8_0;
     // The kernels that multiply by Q8_0 negate its codes, so -128 is not used.
     const LEVELS: Levels = Levels::Symmetric(127.0);

@@ -16,7 +16,7 @@ const ANCHOR: f32 = (3 << 22) as f32;
 pub(super) type PerGroup<S> = f32x16<S>;
 
 /// The integers that a type can store. A value is `scale * level - offset`.
-pub(super) struct Grid {
+pub(super) struct LevelRange {
     pub levels: Levels,
     /// The values that share a scale: 16 or 32.
     pub group: usize,
@@ -80,16 +80,16 @@ pub(super) struct Line<S: Simd> {
 
 /// The reverse of a [`Line`]: `value * factor + addend` is a value's position among the levels.
 #[derive(Clone, Copy)]
-pub(super) struct Placement<S: Simd> {
+pub(super) struct InverseLine<S: Simd> {
     pub factor: PerGroup<S>,
     pub addend: PerGroup<S>,
 }
 
 impl<S: Simd> Line<S> {
     #[inline(always)]
-    pub fn placement(self) -> Placement<S> {
+    pub fn placement(self) -> InverseLine<S> {
         let factor = safe_reciprocal(self.scale);
-        Placement { factor, addend: self.offset * factor }
+        InverseLine { factor, addend: self.offset * factor }
     }
 }
 
@@ -102,7 +102,7 @@ pub(super) fn safe_reciprocal<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
 
 /// Sums over each group, with each term times its importance.
 #[derive(Clone, Copy)]
-pub(super) struct Sums<S: Simd> {
+pub(super) struct WeightedSums<S: Simd> {
     pub levels: PerGroup<S>,
     pub squared_levels: PerGroup<S>,
     /// Of level times value.
@@ -117,7 +117,7 @@ pub(super) struct Columns([[f32; 16]; 16]);
 pub(super) const EVEN: Columns = Columns([[1.0; 16]; 16]);
 
 pub(super) struct Tile<'a, S: Simd> {
-    pub grid: &'a Grid,
+    pub grid: &'a LevelRange,
     pub zero: PerGroup<S>,
     lowest: f32x16<S>,
     highest: f32x16<S>,
@@ -127,7 +127,7 @@ pub(super) struct Tile<'a, S: Simd> {
 
 impl<'a, S: Simd> Tile<'a, S> {
     #[inline(always)]
-    pub fn new(simd: S, grid: &'a Grid, values: &'a Columns, importance: &'a Columns) -> Self {
+    pub fn new(simd: S, grid: &'a LevelRange, values: &'a Columns, importance: &'a Columns) -> Self {
         let (lowest, highest) = grid.levels.range();
         let [zero, lowest, highest] =
             [f32x16::splat(simd, 0.0), f32x16::splat(simd, lowest), f32x16::splat(simd, highest)];
@@ -160,7 +160,7 @@ impl<'a, S: Simd> Tile<'a, S> {
 
     /// With each value at its nearest level. The plain sum of levels serves offsets alone, and is zero without.
     #[inline(always)]
-    pub fn sums(&self, placement: Placement<S>, has_offsets: bool, is_uneven: bool) -> Sums<S> {
+    pub fn sums(&self, placement: InverseLine<S>, has_offsets: bool, is_uneven: bool) -> WeightedSums<S> {
         let [mut levels, mut squared_levels, mut products] = [self.zero; 3];
         for (values, importance) in self.values.iter().zip(self.importance) {
             let value = self.load(values);
@@ -178,7 +178,7 @@ impl<'a, S: Simd> Tile<'a, S> {
             squared_levels = weighted.mul_add(level, squared_levels);
             products = weighted.mul_add(value, products);
         }
-        Sums {
+        WeightedSums {
             levels: self.by_group(levels),
             squared_levels: self.by_group(squared_levels),
             products: self.by_group(products),
@@ -188,7 +188,7 @@ impl<'a, S: Simd> Tile<'a, S> {
     /// The code of each of the tile's `values`, in their own order: its nearest level, or the place of an
     /// uneven one.
     #[inline(always)]
-    pub fn codes(&self, values: &[f32], placement: Placement<S>, is_uneven: bool) -> [u8; TILE] {
+    pub fn codes(&self, values: &[f32], placement: InverseLine<S>, is_uneven: bool) -> [u8; TILE] {
         let mut codes = [0; TILE];
         let runs = codes.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0);
         for (lane, (codes, values)) in runs.enumerate() {

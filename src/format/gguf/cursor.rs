@@ -1,13 +1,14 @@
 //! Reads the numbers, strings and values of a GGUF header, never trusting a length.
 
 use super::{ARRAY_ID, TEXT_ID};
+use crate::display::human;
 use crate::error::{Result, bail, failure};
 use crate::format::metadata::{Array, Scalar, Value};
 use crate::format::window::Window;
+use crate::limits;
 use crate::source::Source;
-use crate::{human, limits};
 
-pub(super) struct Cursor<'a> {
+pub(super) struct HeaderCursor<'a> {
     pub window: Window<'a>,
     pub big_endian: bool,
     /// Bytes of a length or a dimension: 4 in version 1, then 8.
@@ -16,7 +17,7 @@ pub(super) struct Cursor<'a> {
     inner_arrays: u64,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> HeaderCursor<'a> {
     pub fn new(source: &'a Source, position: u64) -> Self {
         Self { window: Window::new(source, position), big_endian: false, length_bytes: 8, inner_arrays: 0 }
     }

@@ -2,15 +2,16 @@
 
 use foldhash::HashMap;
 
-use super::cursor::Cursor;
+use super::cursor::HeaderCursor;
 use super::sizes::{self, Declared};
 use super::{ALIGNMENT, DEFAULT_ALIGNMENT, ORIGINAL_SHAPE, stock};
+use crate::display::human;
 use crate::error::{About, Result, bail};
 use crate::format::metadata::Value;
 use crate::format::{Code, Header, Name, Problem, layout};
+use crate::limits;
 use crate::shape::{self, Shape};
 use crate::source::Source;
-use crate::{human, limits};
 
 const MAGIC_BYTES: u64 = 4;
 /// The fewest bytes in which a key and a tensor can be recorded.
@@ -18,7 +19,7 @@ const SHORTEST_KEY: u64 = 9;
 const SHORTEST_RECORD: u64 = 20;
 
 pub fn read(source: &Source) -> Result<Header> {
-    let mut cursor = Cursor::new(source, MAGIC_BYTES);
+    let mut cursor = HeaderCursor::new(source, MAGIC_BYTES);
     let mut header = Header::default();
     read_version(&mut cursor, &mut header)?;
     let tensors = cursor.length()?;
@@ -43,7 +44,7 @@ pub fn read(source: &Source) -> Result<Header> {
 }
 
 /// The version also gives away the byte order, and decides how wide lengths are.
-fn read_version(cursor: &mut Cursor, header: &mut Header) -> Result<()> {
+fn read_version(cursor: &mut HeaderCursor, header: &mut Header) -> Result<()> {
     let mut version = cursor.u32()?;
     if version & 0xffff == 0 {
         cursor.big_endian = true;
@@ -64,7 +65,7 @@ fn read_version(cursor: &mut Cursor, header: &mut Header) -> Result<()> {
     Ok(())
 }
 
-fn check_count(cursor: &Cursor, count: u64, noun: &str, least_bytes: u64, limit: u64) -> Result<()> {
+fn check_count(cursor: &HeaderCursor, count: u64, noun: &str, least_bytes: u64, limit: u64) -> Result<()> {
     let counted = human::counted(count, noun);
     cursor.window.expect(count, least_bytes).about(format_args!("it claims {counted}"))?;
     if count > limit {
@@ -73,7 +74,7 @@ fn check_count(cursor: &Cursor, count: u64, noun: &str, least_bytes: u64, limit:
     Ok(())
 }
 
-fn record(cursor: &mut Cursor) -> Result<Declared> {
+fn record(cursor: &mut HeaderCursor) -> Result<Declared> {
     let name = Name::from_bytes(cursor.text()?);
     let mut fields = || -> Result<_> {
         let rank = cursor.u32()?;

@@ -24,14 +24,14 @@ pub(super) struct Declared {
 
 /// The bytes between a tensor's start and whatever comes next.
 #[derive(Clone, Copy)]
-struct Room {
+struct AvailableBytes {
     bytes: u64,
     alignment: u64,
     /// Bounded by the end of the file, which may be cut or have a tail, rather than by a tensor.
     is_last: bool,
 }
 
-impl Room {
+impl AvailableBytes {
     fn fits(self, bytes: u64) -> bool {
         self.bytes.checked_sub(bytes).is_some_and(|spare| spare < self.alignment)
     }
@@ -57,7 +57,7 @@ pub(super) fn resolve(
     let room_at = |offset: u64| {
         let next = starts.get(starts.partition_point(|&start| start <= offset));
         let end = next.copied().unwrap_or(data.end.saturating_sub(data.start));
-        Room { bytes: end.saturating_sub(offset), alignment, is_last: next.is_none() }
+        AvailableBytes { bytes: end.saturating_sub(offset), alignment, is_last: next.is_none() }
     };
 
     let mut evidence: HashMap<u32, Evidence> = HashMap::default();
@@ -84,7 +84,7 @@ struct Interpretation {
 }
 
 impl Evidence {
-    fn add(&mut self, tensor: &Declared, room: Room) {
+    fn add(&mut self, tensor: &Declared, room: AvailableBytes) {
         let elements = shape::len(&tensor.shape);
         if DType::from_ggml_id(tensor.type_id).is_some_and(|dtype| room.fits(dtype.bytes_for(elements))) {
             self.mainline_fits = true;
@@ -93,7 +93,7 @@ impl Evidence {
         }
     }
 
-    fn interpret(&self, id: u32, elements: u64, room: Room, big_endian: bool) -> Interpretation {
+    fn interpret(&self, id: u32, elements: u64, room: AvailableBytes, big_endian: bool) -> Interpretation {
         let mainline = DType::from_ggml_id(id);
         let undecoded = |name: &str, bytes, fault| Interpretation {
             storage: Storage::Unknown { name: name.into(), ggml_id: Some(id) },
@@ -126,7 +126,7 @@ fn mainline_fault(
     encoding: Encoding,
     id: u32,
     elements: u64,
-    room: Room,
+    room: AvailableBytes,
     seen: &Evidence,
 ) -> Option<(Code, String)> {
     let dtype = encoding.dtype;

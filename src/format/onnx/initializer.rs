@@ -1,14 +1,15 @@
 //! One `TensorProto`, whose values may be raw bytes, a list of numbers, or a range of another file.
 
 use crate::codec::Encoding;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{About, Result, bail};
 use crate::format::metadata::Array;
-use crate::format::protobuf::{Field, Message};
+use crate::format::protobuf::{Message, WireValue};
 use crate::format::{Code, Entry, Name, Storage, quotable};
+use crate::limits;
 use crate::shape::{self, Shape};
 use crate::source::Source;
-use crate::{human, limits};
 
 const DIMS: u64 = 1;
 const DATA_TYPE: u64 = 2;
@@ -59,7 +60,7 @@ fn dtype_of(data_type: u64) -> Option<DType> {
     })
 }
 
-pub(super) enum Values {
+pub(super) enum InlineValues {
     /// With the path of the file that holds them, if that is another.
     Numbers(Box<Entry>, Option<String>),
     /// Strings are no tensor here, and become metadata. With their bytes.
@@ -98,22 +99,22 @@ impl<'a> Initializer<'a> {
         let mut fields = message.reader();
         while let Some(field) = fields.field()? {
             match field {
-                (DIMS, Field::Number(len)) => own.add_dimension(len)?,
-                (DIMS, Field::Bytes(list)) => {
+                (DIMS, WireValue::Number(len)) => own.add_dimension(len)?,
+                (DIMS, WireValue::Bytes(list)) => {
                     let mut list = list.reader();
                     while let Some(len) = list.packed_number()? {
                         own.add_dimension(len)?;
                     }
                 }
-                (DATA_TYPE, Field::Number(data_type)) => own.data_type = data_type,
-                (NAME, Field::Bytes(name)) => own.name = name.text()?,
-                (RAW_DATA | FLOAT_DATA | DOUBLE_DATA, Field::Bytes(bytes) | Field::Fixed(bytes)) => {
+                (DATA_TYPE, WireValue::Number(data_type)) => own.data_type = data_type,
+                (NAME, WireValue::Bytes(name)) => own.name = name.text()?,
+                (RAW_DATA | FLOAT_DATA | DOUBLE_DATA, WireValue::Bytes(bytes) | WireValue::Fixed(bytes)) => {
                     own.in_place = Some(bytes);
                     own.value_fields += 1;
                 }
                 (INT32_DATA | INT64_DATA | UINT64_DATA, _) => own.value_fields += 1,
-                (EXTERNAL_DATA, Field::Bytes(pair)) => own.add_external_key(&pair)?,
-                (DATA_LOCATION, Field::Number(place)) => own.is_external = place == 1,
+                (EXTERNAL_DATA, WireValue::Bytes(pair)) => own.add_external_key(&pair)?,
+                (DATA_LOCATION, WireValue::Number(place)) => own.is_external = place == 1,
                 _ => {}
             }
         }
@@ -146,7 +147,7 @@ impl<'a> Initializer<'a> {
     }
 
     /// Values that are not stored as plain bytes are decoded, into at most `room` bytes.
-    pub fn values(self, room: u64) -> Result<Values> {
+    pub fn values(self, room: u64) -> Result<InlineValues> {
         if self.data_type == STRING {
             return self.texts(room);
         }
@@ -157,7 +158,7 @@ impl<'a> Initializer<'a> {
                 Code::UnknownType,
                 format!("its type {} is not one that this version knows", self.data_type),
             );
-            return Ok(Values::Numbers(entry.into(), None));
+            return Ok(InlineValues::Numbers(entry.into(), None));
         };
         let mut encoding = Encoding::from(dtype);
         let needed = dtype.bytes_for(entry.elements());
@@ -187,7 +188,7 @@ impl<'a> Initializer<'a> {
                 format!("{dtype} of shape {shape} takes {needed} bytes, but it has {found}"),
             );
         }
-        Ok(Values::Numbers(entry.into(), self.is_external.then_some(self.location)))
+        Ok(InlineValues::Numbers(entry.into(), self.is_external.then_some(self.location)))
     }
 
     /// The bytes of all its fields of values, with `width` for each varint.
@@ -206,13 +207,13 @@ impl<'a> Initializer<'a> {
         let mut fields = self.message.reader();
         while let Some(field) = fields.field()? {
             match field {
-                (RAW_DATA | FLOAT_DATA | DOUBLE_DATA, Field::Bytes(bytes) | Field::Fixed(bytes)) => {
+                (RAW_DATA | FLOAT_DATA | DOUBLE_DATA, WireValue::Bytes(bytes) | WireValue::Fixed(bytes)) => {
                     add(&bytes.bytes()?)?
                 }
-                (INT32_DATA | INT64_DATA | UINT64_DATA, Field::Number(number)) => {
+                (INT32_DATA | INT64_DATA | UINT64_DATA, WireValue::Number(number)) => {
                     add(&number.to_le_bytes()[..width])?
                 }
-                (INT32_DATA | INT64_DATA | UINT64_DATA, Field::Bytes(list)) => {
+                (INT32_DATA | INT64_DATA | UINT64_DATA, WireValue::Bytes(list)) => {
                     let mut list = list.reader();
                     while let Some(number) = list.packed_number()? {
                         add(&number.to_le_bytes()[..width])?;
@@ -224,7 +225,7 @@ impl<'a> Initializer<'a> {
         Ok(decoded)
     }
 
-    fn texts(self, room: u64) -> Result<Values> {
+    fn texts(self, room: u64) -> Result<InlineValues> {
         if self.message.size() > room.min(limits::HEADER_BYTES) {
             bail!(
                 "{}: its strings are past the limit of {}",
@@ -236,11 +237,11 @@ impl<'a> Initializer<'a> {
         let mut ends = Vec::new();
         let mut fields = self.message.reader();
         while let Some(field) = fields.field()? {
-            if let (STRING_DATA, Field::Bytes(text)) = field {
+            if let (STRING_DATA, WireValue::Bytes(text)) = field {
                 joined.extend_from_slice(&text.bytes()?);
                 ends.push(joined.len() as u32);
             }
         }
-        Ok(Values::Texts(self.name.into(), Array::Texts { joined, ends }, self.message.size()))
+        Ok(InlineValues::Texts(self.name.into(), Array::Texts { joined, ends }, self.message.size()))
     }
 }

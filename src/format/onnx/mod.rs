@@ -5,12 +5,13 @@ mod initializer;
 use foldhash::HashMap;
 
 use super::metadata::Value;
-use super::protobuf::{Field, Message};
+use super::protobuf::{Message, WireValue};
 use super::{Entry, Header, Name};
+use crate::display::human;
 use crate::error::{Result, bail};
+use crate::limits;
 use crate::source::Source;
-use crate::{human, limits};
-use initializer::{Initializer, Values};
+use initializer::{Initializer, InlineValues};
 
 const MODEL_IR_VERSION: u64 = 1;
 const MODEL_GRAPH: u64 = 7;
@@ -60,22 +61,22 @@ pub fn read(source: &Source) -> Result<Header> {
     let mut fields = Message::whole(source).reader();
     while let Some((number, field)) = fields.field()? {
         match (number, field) {
-            (MODEL_IR_VERSION, Field::Number(version)) => graphs.header.version = format!("IR {version}"),
-            (MODEL_GRAPH, Field::Bytes(graph)) => {
+            (MODEL_IR_VERSION, WireValue::Number(version)) => graphs.header.version = format!("IR {version}"),
+            (MODEL_GRAPH, WireValue::Bytes(graph)) => {
                 has_graph = true;
                 graphs.add_graph(&graph, "", 0)?;
             }
-            (MODEL_OPSET, Field::Bytes(opset)) => {
+            (MODEL_OPSET, WireValue::Bytes(opset)) => {
                 let domain = text_field(&opset, 1)?;
                 let key = format!("opset.{}", if domain.is_empty() { "ai.onnx" } else { &domain });
-                if let Some(Field::Number(version)) = opset.find(2)? {
+                if let Some(WireValue::Number(version)) = opset.find(2)? {
                     graphs.add_key(key.into(), Value::count(version))?;
                 }
             }
-            (MODEL_PROPERTY, Field::Bytes(pair)) => {
+            (MODEL_PROPERTY, WireValue::Bytes(pair)) => {
                 graphs.add_key(text_field(&pair, 1)?.into(), Value::text(&text_field(&pair, 2)?))?;
             }
-            (_, Field::Bytes(text)) => {
+            (_, WireValue::Bytes(text)) => {
                 if let Some(&(_, key)) = MODEL_TEXTS.iter().find(|(known, _)| *known == number) {
                     graphs.add_key(key.into(), Value::text(&text.text()?))?;
                 }
@@ -92,7 +93,7 @@ pub fn read(source: &Source) -> Result<Header> {
 /// Empty if the message has no such field.
 fn text_field(message: &Message, number: u64) -> Result<String> {
     match message.find(number)? {
-        Some(Field::Bytes(text)) => text.text(),
+        Some(WireValue::Bytes(text)) => text.text(),
         _ => Ok(String::new()),
     }
 }
@@ -117,9 +118,11 @@ impl Graphs {
         let mut fields = graph.reader();
         while let Some(field) = fields.field()? {
             match field {
-                (GRAPH_NODE, Field::Bytes(node)) => self.add_node(&node, depth)?,
-                (GRAPH_INITIALIZER, Field::Bytes(tensor)) => self.add(Initializer::read(&tensor)?, scope)?,
-                (GRAPH_SPARSE_INITIALIZER, Field::Bytes(sparse)) => self.add_sparse(&sparse, scope)?,
+                (GRAPH_NODE, WireValue::Bytes(node)) => self.add_node(&node, depth)?,
+                (GRAPH_INITIALIZER, WireValue::Bytes(tensor)) => {
+                    self.add(Initializer::read(&tensor)?, scope)?
+                }
+                (GRAPH_SPARSE_INITIALIZER, WireValue::Bytes(sparse)) => self.add_sparse(&sparse, scope)?,
                 _ => {}
             }
         }
@@ -131,11 +134,13 @@ impl Graphs {
         let mut fields = node.reader();
         while let Some(field) = fields.field()? {
             match field {
-                (NODE_INPUT, Field::Bytes(input)) => {
+                (NODE_INPUT, WireValue::Bytes(input)) => {
                     self.hold(input.size() + label.len() as u64)?;
                     self.users.entry(input.text()?).or_insert_with(|| label.as_str().into());
                 }
-                (NODE_ATTRIBUTE, Field::Bytes(attribute)) => self.add_subgraphs(&attribute, &label, depth)?,
+                (NODE_ATTRIBUTE, WireValue::Bytes(attribute)) => {
+                    self.add_subgraphs(&attribute, &label, depth)?
+                }
                 _ => {}
             }
         }
@@ -146,7 +151,7 @@ impl Graphs {
         let name = text_field(attribute, 1)?;
         let mut fields = attribute.reader();
         while let Some(field) = fields.field()? {
-            if let (ATTRIBUTE_GRAPH | ATTRIBUTE_GRAPHS, Field::Bytes(graph)) = field {
+            if let (ATTRIBUTE_GRAPH | ATTRIBUTE_GRAPHS, WireValue::Bytes(graph)) = field {
                 self.add_graph(&graph, &format!("{node}.{}", super::quotable(&name)), depth + 1)?;
             }
         }
@@ -155,7 +160,7 @@ impl Graphs {
 
     /// A sparse initializer is listed as it is stored: `NAME.values` and `NAME.indices`.
     fn add_sparse(&mut self, sparse: &Message, scope: &str) -> Result<()> {
-        let (Some(Field::Bytes(values)), Some(Field::Bytes(indices))) =
+        let (Some(WireValue::Bytes(values)), Some(WireValue::Bytes(indices))) =
             (sparse.find(SPARSE_VALUES)?, sparse.find(SPARSE_INDICES)?)
         else {
             bail!("a sparse initializer lacks its values or its indices");
@@ -174,11 +179,11 @@ impl Graphs {
         }
         self.hold((initializer.name.len() + scope.len()) as u64)?;
         match initializer.values(limits::ONNX_DECODED_BYTES - self.held_bytes)? {
-            Values::Texts(name, texts, bytes) => {
+            InlineValues::Texts(name, texts, bytes) => {
                 self.hold(bytes)?;
                 self.add_key(name, Value::Array(texts))
             }
-            Values::Numbers(entry, location) => {
+            InlineValues::Numbers(entry, location) => {
                 self.hold(entry.within.as_ref().map_or(0, |decoded| decoded.size()))?;
                 let position = self.header.entries.len();
                 self.header

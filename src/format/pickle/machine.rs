@@ -5,11 +5,12 @@ use super::literal::{parsed, unescaped_unicode, unquoted};
 use super::memo::Memo;
 use super::opcode::*;
 use super::{Call, Heap, Object, Value};
+use crate::display::human;
 use crate::error::{About, Result, bail, failure};
 use crate::format::entry::escaped_text;
 use crate::format::window::Window;
+use crate::limits;
 use crate::source::Source;
-use crate::{human, limits};
 
 const NEWEST_PROTOCOL: u64 = 5;
 /// Python 2 has one type for text and for bytes. A string longer than this is taken for bytes.

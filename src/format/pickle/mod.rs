@@ -12,8 +12,9 @@ mod opcode;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use crate::display::human;
 use crate::error::{Result, bail};
-use crate::{human, limits};
+use crate::limits;
 use arena::{Arena, List};
 
 /// Fields of an instance that are searched. A pickle can share one huge state among any number of instances.

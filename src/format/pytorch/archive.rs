@@ -6,11 +6,11 @@ use foldhash::HashSet;
 
 use super::storage::{self, Storages};
 use super::{Contents, walk};
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::pickle::Heap;
-use crate::format::zip::{Archive, Member, UnreadHeaders};
+use crate::format::zip::{Archive, UnreadHeaders, ZipMember};
 use crate::format::{Code, Header, Name, Problem, layout};
-use crate::human;
 use crate::source::Source;
 
 const PICKLE: &str = "data.pkl";
@@ -21,7 +21,7 @@ fn inner_name(name: &str) -> &str {
     name.split_once('/').map_or("", |(_, inner)| inner)
 }
 
-fn find<'a>(archive: &'a Archive, name: &str) -> Option<&'a Member> {
+fn find<'a>(archive: &'a Archive, name: &str) -> Option<&'a ZipMember> {
     archive.members.iter().find(|member| inner_name(&member.name) == name)
 }
 

@@ -1,17 +1,18 @@
 //! Bounds what a pickle may unfold into. A few bytes can refer to one object under any number of names.
 
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::pickle::Heap;
-use crate::{human, limits};
+use crate::limits;
 
 /// Roughly the memory that one more tensor or key takes, besides its text.
 pub(super) const RECORD: usize = 128;
 /// The charge for looking at a value, which bounds the time.
 pub(super) const VISIT: usize = 8;
 
-pub(super) struct Budget(u64);
+pub(super) struct TextBudget(u64);
 
-impl Budget {
+impl TextBudget {
     /// Each text of the pickle may be used once for free.
     pub fn new(heap: &Heap) -> Self {
         Self(limits::PICKLE_UNFOLDED + heap.text_bytes())

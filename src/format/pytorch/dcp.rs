@@ -7,16 +7,17 @@ use foldhash::HashMap;
 use super::rebuilt::{numbers, shape_of};
 use super::types::TorchType;
 use super::{WRAPPERS, imports};
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail, failure};
 use crate::format::pickle::{Heap, Value};
 use crate::format::{Problem, Region, quotable};
+use crate::limits;
 use crate::shape::Shape;
 use crate::source::Source;
-use crate::{human, limits};
 
 #[derive(Default)]
-pub struct Listing {
+pub struct DcpMetadata {
     /// The names of the files that hold the boxes.
     pub files: Vec<String>,
     pub tensors: Vec<ListedTensor>,
@@ -39,14 +40,14 @@ pub struct ListedTensor {
 /// Where the `torch.save` archive of a box lies.
 #[derive(Clone)]
 pub struct Location {
-    /// Which of [`Listing::files`].
+    /// Which of [`DcpMetadata::files`].
     pub file: usize,
     pub bytes: Range<u64>,
     /// Whether it was compressed or encrypted on its way there.
     pub is_transformed: bool,
 }
 
-pub fn read(source: &Source) -> Result<Listing> {
+pub fn read(source: &Source) -> Result<DcpMetadata> {
     let mut heap = Heap::with_limit(limits::DCP_OBJECTS);
     let (root, _) = heap.read(source, 0)?;
     let heap = &heap;
@@ -54,23 +55,23 @@ pub fn read(source: &Source) -> Result<Listing> {
     let (Some(items), Some(locations)) = (table("state_dict_metadata"), table("storage_data")) else {
         bail!("it is a pickle, but not the metadata of a distributed checkpoint");
     };
-    let mut reader = Reader { heap, listing: Listing::default(), text_bytes: 0, boxes: 0 };
+    let mut reader = DcpReader { heap, listing: DcpMetadata::default(), text_bytes: 0, boxes: 0 };
     reader.add_tensors(items)?;
     reader.add_locations(locations)?;
     let wrapper =
         table("planner_data").filter(|paths| !paths.is_empty()).map(|paths| wrapper_in(heap, paths));
-    Ok(Listing { wrapper, imports: imports::problem(heap), ..reader.listing })
+    Ok(DcpMetadata { wrapper, imports: imports::problem(heap), ..reader.listing })
 }
 
-struct Reader<'a> {
+struct DcpReader<'a> {
     heap: &'a Heap,
-    listing: Listing,
+    listing: DcpMetadata,
     /// A pickle can refer to one name or one list of boxes any number of times, so both are counted.
     text_bytes: u64,
     boxes: u64,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> DcpReader<'a> {
     fn name(&mut self, value: Option<Value>) -> Result<&'a str> {
         let name =
             value.and_then(|value| self.heap.text(value)).ok_or_else(|| failure!("a name is not text"))?;

@@ -5,11 +5,12 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::rebuilt::{numbers, shape_of};
+use crate::display::human;
 use crate::error::{Result, bail, failure};
 use crate::format::Region;
 use crate::format::pickle::{Heap, Value};
+use crate::limits;
 use crate::shape::{self, Shape};
-use crate::{human, limits};
 
 /// The classes that a DTensor is made of, in `torch.distributed`. They only hold data.
 const CLASSES: &[&str] = &[
@@ -27,7 +28,7 @@ const CLASSES: &[&str] = &[
 ];
 
 /// Where the tensor that one rank saved belongs in the whole.
-pub struct Placement {
+pub struct ShardPlacement {
     pub whole: Shape,
     /// The ranks of its mesh, or 0 if that is not known.
     pub mesh_size: u64,
@@ -66,7 +67,7 @@ impl DTensor {
     }
 
     /// `local_shape` is that of the tensor which the rank saved.
-    pub fn placement(self, heap: &Heap, local_shape: &[u64]) -> Placement {
+    pub fn placement(self, heap: &Heap, local_shape: &[u64]) -> ShardPlacement {
         let mesh = heap.attribute(self.spec, "mesh").and_then(|mesh| Mesh::of(heap, mesh));
         let mesh_size = mesh.as_ref().map_or(0, |mesh| shape::len(&mesh.shape));
         let boxes = match &mesh {
@@ -76,7 +77,7 @@ impl DTensor {
                 self.held_indices(heap, shape, coordinate).and_then(|held| boxes_of(&held, local_shape))
             }
         };
-        Placement { whole: self.whole, mesh_size, boxes }
+        ShardPlacement { whole: self.whole, mesh_size, boxes }
     }
 
     /// For each axis of the whole. Each dimension of the mesh splits what those before it have left.

@@ -2,9 +2,9 @@
 
 use super::types::TorchType;
 use super::{arrays, dtensor, plain, tensors};
+use crate::display::human;
 use crate::format::pickle::Heap;
 use crate::format::{Code, Problem};
-use crate::human;
 
 /// Enough for every class of a pickled model, so that one more cannot hide among them.
 const NAMES_SHOWN: usize = 50;

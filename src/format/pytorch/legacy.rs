@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use super::storage::{self, Storages};
 use super::{Contents, walk};
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::pickle::{Heap, Object, Value};
-use crate::format::zip::Extent;
+use crate::format::zip::MemberData;
 use crate::format::{Code, Header, Name, Problem, layout};
-use crate::human;
 use crate::source::Source;
 
 const MAGIC: &str = "119547037146038801333356";
@@ -79,7 +79,7 @@ fn place_storages<'a>(
                 reference.key
             );
         }
-        storages.extents.insert(reference.key, Extent { within: None, start, bytes: reference.bytes() });
+        storages.extents.insert(reference.key, MemberData { within: None, start, bytes: reference.bytes() });
         position = (start + reference.bytes()).min(u64::MAX / 2);
     }
     Ok((storages, position))

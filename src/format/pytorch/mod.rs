@@ -18,7 +18,7 @@ mod walk;
 
 use std::sync::Arc;
 
-pub use dtensor::Placement;
+pub use dtensor::ShardPlacement;
 pub(super) use legacy::is_pickle;
 pub use walk::CLASS_KEY;
 

@@ -1,15 +1,15 @@
 //! Python's plain values as metadata: numbers, text, flat lists, and calls such as `torch.device("cpu")`.
 
 use super::arrays::{self, Data};
-use super::budget::{Budget, VISIT};
+use super::budget::{TextBudget, VISIT};
 use super::{Contents, tensors};
 use crate::codec::Number;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::format::entry::escaped_text;
 use crate::format::metadata::{self, Array, Scalar};
 use crate::format::pickle::{Call, Heap, Object, Value};
-use crate::human;
 
 /// Classes that are no more than what is put in them.
 pub(super) const CONTAINERS: &[&str] = &[
@@ -53,7 +53,7 @@ fn text(text: impl Into<String>) -> metadata::Value {
 pub(super) fn single(
     contents: &Contents,
     value: Value,
-    budget: &mut Budget,
+    budget: &mut TextBudget,
 ) -> Result<Option<metadata::Value>> {
     budget.spend(VISIT)?;
     let scalar = metadata::Value::Scalar;
@@ -76,7 +76,7 @@ pub(super) fn single(
     })
 }
 
-fn bytes(contents: &Contents, data: &Data, budget: &mut Budget) -> Result<metadata::Value> {
+fn bytes(contents: &Contents, data: &Data, budget: &mut TextBudget) -> Result<metadata::Value> {
     budget.spend(data.text_bytes())?;
     let length = data.len();
     let short = if length <= LONGEST_BYTES { data.read(contents) } else { None };
@@ -101,7 +101,7 @@ fn numpy_scalar(dtype: DType, number: Number) -> metadata::Value {
 pub(super) fn list(
     contents: &Contents,
     items: &[Value],
-    budget: &mut Budget,
+    budget: &mut TextBudget,
 ) -> Result<Option<metadata::Value>> {
     let mut array = None;
     for &item in items {
@@ -128,7 +128,11 @@ pub(super) fn list(
 }
 
 /// `items` as text with commas between, if none of them has parts.
-pub(super) fn spelled(contents: &Contents, items: &[Value], budget: &mut Budget) -> Result<Option<String>> {
+pub(super) fn spelled(
+    contents: &Contents,
+    items: &[Value],
+    budget: &mut TextBudget,
+) -> Result<Option<String>> {
     let mut spelled = String::new();
     for (at, &item) in items.iter().enumerate() {
         if tensors::is_tensor(contents.heap, item) {

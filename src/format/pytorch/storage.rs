@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::types::TorchType;
 use crate::format::pickle::{Heap, Object, Value};
-use crate::format::zip::Extent;
+use crate::format::zip::MemberData;
 use crate::limits;
 
 /// A key is a serial number or an address.
@@ -13,14 +13,14 @@ const LONGEST_KEY: usize = 100;
 /// Where the storages of a file lie.
 #[derive(Default)]
 pub(super) struct Storages<'a> {
-    pub extents: HashMap<&'a str, Extent>,
+    pub extents: HashMap<&'a str, MemberData>,
     pub big_endian: bool,
     /// Whether a storage may be missing because the file ends before it.
     pub is_cut: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Reference<'a> {
+pub(super) struct StorageReference<'a> {
     pub key: &'a str,
     pub element: TorchType,
     /// In elements.
@@ -29,7 +29,7 @@ pub(super) struct Reference<'a> {
     pub skipped: u64,
 }
 
-impl<'a> Reference<'a> {
+impl<'a> StorageReference<'a> {
     /// From `("storage", class, key, device, length[, part])`. The device makes no difference to the bytes.
     pub fn of(heap: &'a Heap, value: Value) -> Option<Self> {
         let &Object::Persistent(id) = heap.object(value)? else { return None };
@@ -73,10 +73,10 @@ impl<'a> Reference<'a> {
 }
 
 /// The first reference to each storage.
-pub(super) fn references(heap: &Heap) -> HashMap<&str, Reference<'_>> {
+pub(super) fn references(heap: &Heap) -> HashMap<&str, StorageReference<'_>> {
     let mut found = HashMap::default();
     for index in 0..heap.objects().len() as u32 {
-        if let Some(reference) = Reference::of(heap, Value::Object(index)) {
+        if let Some(reference) = StorageReference::of(heap, Value::Object(index)) {
             found.entry(reference.key).or_insert(reference);
         }
     }

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use super::budget::Budget;
+use super::budget::TextBudget;
 use super::rebuilt::{Rebuilt, numbers, shape_of};
-use super::storage::Reference;
+use super::storage::StorageReference;
 use super::types::TorchType;
 use super::{Contents, arrays};
 use crate::codec::Encoding;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::format::pickle::{Heap, Value};
 use crate::format::{Code, Entry, Name, Problem, Storage};
+use crate::limits;
 use crate::shape::{self, Shape};
 use crate::source::{SignFlip, Source};
-use crate::{human, limits};
 
 /// A parameter of a subclass, saved from another device, is three calls deep.
 const DEEPEST_WRAPPING: usize = 8;
@@ -78,12 +79,17 @@ impl Rebuild {
 pub(super) fn is_tensor(heap: &Heap, value: Value) -> bool {
     match heap.called(value) {
         Some((function, _)) => Rebuild::named(function).is_some() || arrays::is_array(heap, value),
-        None => Reference::of(heap, value).is_some(),
+        None => StorageReference::of(heap, value).is_some(),
     }
 }
 
 /// The entry for a value that [`is_tensor`].
-pub(super) fn find(contents: &Contents, name: Name, value: Value, budget: &mut Budget) -> Result<Rebuilt> {
+pub(super) fn find(
+    contents: &Contents,
+    name: Name,
+    value: Value,
+    budget: &mut TextBudget,
+) -> Result<Rebuilt> {
     let heap = contents.heap;
     let view = match unwrapped(heap, value) {
         Some(Unwrapped::Array(array)) => {
@@ -122,13 +128,13 @@ pub(super) fn find(contents: &Contents, name: Name, value: Value, budget: &mut B
 
 enum Unwrapped<'a> {
     Call(Rebuild, &'a [Value]),
-    Storage(Reference<'a>),
+    Storage(StorageReference<'a>),
     Array(Value),
 }
 
 /// The innermost of the calls that make a tensor.
 fn unwrapped(heap: &Heap, value: Value) -> Option<Unwrapped<'_>> {
-    if let Some(storage) = Reference::of(heap, value) {
+    if let Some(storage) = StorageReference::of(heap, value) {
         return Some(Unwrapped::Storage(storage));
     }
     let mut value = value;
@@ -158,7 +164,7 @@ fn shape_within(heap: &Heap, value: Value) -> Option<Shape> {
 
 /// A dense tensor. Its offset and strides count elements of its own type.
 struct DenseView<'a> {
-    storage: Reference<'a>,
+    storage: StorageReference<'a>,
     element: TorchType,
     offset: u64,
     shape: Shape,
@@ -168,7 +174,7 @@ struct DenseView<'a> {
 }
 
 impl<'a> DenseView<'a> {
-    fn of_storage(storage: Reference<'a>) -> Self {
+    fn of_storage(storage: StorageReference<'a>) -> Self {
         Self {
             storage,
             element: storage.element,
@@ -182,7 +188,7 @@ impl<'a> DenseView<'a> {
 
     fn of_call(heap: &'a Heap, rebuild: Rebuild, arguments: &[Value]) -> Option<Self> {
         let &[storage, offset, shape, strides, ref rest @ ..] = arguments else { return None };
-        let storage = Reference::of(heap, storage)?;
+        let storage = StorageReference::of(heap, storage)?;
         let (element, flags) = match rebuild {
             Rebuild::DenseWithType => (TorchType::of_dtype(heap.global(*rest.get(2)?)?)?, rest.get(3)),
             _ => (storage.element, rest.get(2)),

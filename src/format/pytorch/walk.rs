@@ -3,13 +3,14 @@
 
 use foldhash::HashSet;
 
-use super::budget::{Budget, RECORD, VISIT};
+use super::budget::{RECORD, TextBudget, VISIT};
 use super::dtensor::DTensor;
 use super::{Contents, WRAPPERS, arrays, plain, tensors};
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::pickle::{Call, Object, Value};
 use crate::format::{Header, Name, metadata};
-use crate::{human, limits};
+use crate::limits;
 
 /// The last part of the metadata key that names an object's class.
 pub const CLASS_KEY: &str = "__class__";
@@ -21,7 +22,7 @@ const COMPILED: &str = "torch._dynamo.eval_frame.OptimizedModule";
 const TRACED: &str = "torch.fx.graph_module.reduce_graph_module";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Visit {
+enum VisitState {
     /// It may be walked, again if it has been before: a shared object appears under each of its names.
     Free,
     /// The walk is inside it.
@@ -30,29 +31,29 @@ enum Visit {
     Cyclic,
 }
 
-struct Walk<'a> {
+struct PickleWalk<'a> {
     contents: &'a Contents<'a>,
     bare_name: &'a Name,
     header: Header,
     /// Of the value at hand.
     name: String,
     depth: usize,
-    visits: Vec<Visit>,
+    visits: Vec<VisitState>,
     /// How often the walk has turned back from a cycle.
     cycles: usize,
-    budget: Budget,
+    budget: TextBudget,
 }
 
 pub(super) fn flatten(contents: &Contents, bare_name: &Name) -> Result<Header> {
-    let mut walk = Walk {
+    let mut walk = PickleWalk {
         contents,
         bare_name,
         header: Header { is_bare: tensors::is_tensor(contents.heap, contents.root), ..Header::default() },
         name: String::new(),
         depth: 0,
-        visits: vec![Visit::Free; contents.heap.objects().len()],
+        visits: vec![VisitState::Free; contents.heap.objects().len()],
         cycles: 0,
-        budget: Budget::new(contents.heap),
+        budget: TextBudget::new(contents.heap),
     };
     walk.value(contents.root)?;
     Ok(Header { wrapper: wrapper_of(contents), ..walk.header })
@@ -66,7 +67,7 @@ fn wrapper_of(contents: &Contents) -> Option<&'static str> {
     WRAPPERS.into_iter().find(holds_dictionary)
 }
 
-impl Walk<'_> {
+impl PickleWalk<'_> {
     fn value(&mut self, value: Value) -> Result<()> {
         if tensors::is_tensor(self.contents.heap, value) {
             return self.add_tensor(value);
@@ -76,7 +77,7 @@ impl Walk<'_> {
         }
         let Value::Object(index) = value else { return Ok(()) };
         let index = index as usize;
-        if self.visits[index] != Visit::Free {
+        if self.visits[index] != VisitState::Free {
             self.cycles += 1;
             return Ok(());
         }
@@ -84,11 +85,11 @@ impl Walk<'_> {
             bail!("its objects nest deeper than the limit of {}", limits::PICKLE_DEPTH);
         }
         let cycles_before = self.cycles;
-        self.visits[index] = Visit::Open;
+        self.visits[index] = VisitState::Open;
         self.depth += 1;
         self.container(value)?;
         self.depth -= 1;
-        self.visits[index] = if self.cycles == cycles_before { Visit::Free } else { Visit::Cyclic };
+        self.visits[index] = if self.cycles == cycles_before { VisitState::Free } else { VisitState::Cyclic };
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::cell::{is_number, is_value};
-use super::{Line, content};
+use super::{TextLine, content};
 
 /// Lines of text that may come before the numbers.
 const MOST_TITLES: usize = 50;
@@ -147,7 +147,7 @@ pub(super) fn without_cut_line(head: &str) -> &str {
 
 /// The ways to read `lines`, likeliest first, and what to say if nothing chooses between the first two.
 pub(super) fn readings<'a>(
-    lines: impl Iterator<Item = Line<'a>> + Clone,
+    lines: impl Iterator<Item = TextLine<'a>> + Clone,
 ) -> (Vec<Dialect>, Option<&'static str>) {
     let lines = lines.map(|(_, line)| line);
     let titles = count_titles(lines.clone());

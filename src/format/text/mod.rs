@@ -11,11 +11,12 @@ use parse::Parser;
 use pieces::Pieces;
 use printed::Rows;
 
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
+use crate::limits;
 use crate::shape::{self, Shape};
 use crate::source::Source;
-use crate::{human, limits};
 
 /// What is known of a dump from outside it.
 #[derive(Default, Clone, Copy)]
@@ -36,9 +37,9 @@ pub struct Dump {
 }
 
 /// A line that is neither blank nor a comment, and its number.
-type Line<'a> = (usize, &'a str);
+type TextLine<'a> = (usize, &'a str);
 
-fn content(text: &str) -> impl Iterator<Item = Line<'_>> + Clone {
+fn content(text: &str) -> impl Iterator<Item = TextLine<'_>> + Clone {
     (1..).zip(text.lines().map(|line| line.trim_matches(' '))).filter(|(_, line)| is_content(line))
 }
 

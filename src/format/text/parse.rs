@@ -4,12 +4,12 @@ use rayon::prelude::*;
 
 use super::cell::{self, Refusal};
 use super::dialect::Dialect;
-use super::pieces::{Piece, Pieces};
+use super::pieces::{Pieces, TextPiece};
 use super::{Dump, is_content};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::human;
 use crate::shape::Shape;
 use crate::source::Source;
 
@@ -28,7 +28,7 @@ pub(super) struct Parser {
 
 /// What came of one piece.
 #[derive(Default)]
-struct Parsed {
+struct ParsedPiece {
     bytes: Vec<u8>,
     /// The number of each line, and how many values it has here.
     lines: Vec<(usize, usize)>,
@@ -91,7 +91,7 @@ impl Parser {
         Ok(table)
     }
 
-    fn next_batch(&self, pieces: &mut Pieces) -> Result<Vec<Piece>> {
+    fn next_batch(&self, pieces: &mut Pieces) -> Result<Vec<TextPiece>> {
         let mut batch = Vec::new();
         while batch.len() < PIECES_A_THREAD * rayon::current_num_threads() {
             let Some(piece) = pieces.next(self.dialect.plain_separators())? else { break };
@@ -100,8 +100,9 @@ impl Parser {
         Ok(batch)
     }
 
-    fn parse_piece(&self, piece: &Piece) -> Parsed {
-        let mut parsed = Parsed { bytes: Vec::with_capacity(piece.text.len() / 2), ..Parsed::default() };
+    fn parse_piece(&self, piece: &TextPiece) -> ParsedPiece {
+        let mut parsed =
+            ParsedPiece { bytes: Vec::with_capacity(piece.text.len() / 2), ..ParsedPiece::default() };
         let mut rest = &*piece.text;
         let mut number = piece.line;
         while !rest.is_empty() && parsed.stop.is_none() {
@@ -126,7 +127,7 @@ impl Parser {
     }
 
     /// Returns how many values it added.
-    fn parse_line(&self, line: &str, parsed: &mut Parsed) -> usize {
+    fn parse_line(&self, line: &str, parsed: &mut ParsedPiece) -> usize {
         let Self { dialect, dtype, keeps_integers, .. } = *self;
         let row = dialect.row(line);
         for (count, &text) in row.iter().enumerate() {
@@ -174,7 +175,7 @@ fn skip_spaces(mut text: &[u8]) -> &[u8] {
 }
 
 impl Gathered {
-    fn gather(&mut self, pieces: Vec<Parsed>, label_columns: usize) -> Result<()> {
+    fn gather(&mut self, pieces: Vec<ParsedPiece>, label_columns: usize) -> Result<()> {
         for piece in pieces {
             for (number, count) in piece.lines {
                 if self.open.is_some_and(|(open, _)| open != number) {

@@ -11,7 +11,7 @@ use crate::source::Source;
 const PIECE_BYTES: usize = 96 << 10;
 
 /// Whole lines, or a part of a very long one. Every line ends in `\n`.
-pub(super) struct Piece {
+pub(super) struct TextPiece {
     pub text: String,
     /// The number of its first line, from 1.
     pub line: usize,
@@ -25,7 +25,7 @@ pub(super) struct Pieces<'a> {
     /// Whether the last of them was a carriage return, which a line feed may complete.
     is_after_return: bool,
     /// What is decoded and not yet handed out.
-    pending: Piece,
+    pending: TextPiece,
 }
 
 impl<'a> Pieces<'a> {
@@ -37,7 +37,7 @@ impl<'a> Pieces<'a> {
             offset: 0,
             decoder,
             is_after_return: false,
-            pending: Piece { text: String::new(), line: 1 },
+            pending: TextPiece { text: String::new(), line: 1 },
         }
     }
 
@@ -53,7 +53,7 @@ impl<'a> Pieces<'a> {
     }
 
     /// `separators` are where a line may be cut, between two numbers, if it is longer than a piece.
-    pub fn next(&mut self, separators: Option<[u8; 2]>) -> Result<Option<Piece>> {
+    pub fn next(&mut self, separators: Option<[u8; 2]>) -> Result<Option<TextPiece>> {
         while !self.is_at_end() {
             self.decode_more()?;
             let text = self.pending.text.as_bytes();
@@ -69,10 +69,10 @@ impl<'a> Pieces<'a> {
         self.offset == self.source.size()
     }
 
-    fn take(&mut self, len: usize) -> Piece {
+    fn take(&mut self, len: usize) -> TextPiece {
         let text = self.pending.text.split_off(len);
         let line = self.pending.line + memchr::memchr_iter(b'\n', self.pending.text.as_bytes()).count();
-        std::mem::replace(&mut self.pending, Piece { text, line })
+        std::mem::replace(&mut self.pending, TextPiece { text, line })
     }
 
     /// At least doubles what is pending, so that looking through it again and again takes linear time.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use flate2::Crc;
 use rayon::prelude::*;
 
-use super::{Archive, MEMBER_SIGNATURE, Member, STORED};
-use crate::control::Control;
+use super::{Archive, MEMBER_SIGNATURE, STORED, ZipMember};
+use crate::compute::control::Control;
 use crate::error::Result;
 use crate::source::Source;
 use crate::tensor::fold;
@@ -24,7 +24,7 @@ pub fn damaged_members(source: &Arc<Source>, control: &Control) -> Result<Vec<Ra
     let archive = Archive::open_sparing(source, |_| true)?;
     // PyTorch can be told to write zeros in place of checksums.
     let members = archive.members.par_iter().filter(|member| member.method == STORED && member.checksum != 0);
-    let damage = |member: &Member| {
+    let damage = |member: &ZipMember| {
         let outcome = checksum(source, member.data.clone(), control);
         outcome.map(|found| (found != member.checksum).then(|| member.data.clone())).transpose()
     };

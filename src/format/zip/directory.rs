@@ -4,11 +4,12 @@ use std::io;
 
 use rawzip::{ReaderAt, ZipArchiveEntryWayfinder, ZipLocator};
 
-use super::{DESCRIPTOR_LENGTHS, LOCAL_HEADER, Member, STORED};
+use super::{DESCRIPTOR_LENGTHS, LOCAL_HEADER, STORED, ZipMember};
+use crate::display::human;
 use crate::error::{Error, Result, bail, failure};
 use crate::format::entry::escaped_text;
+use crate::limits;
 use crate::source::Source;
-use crate::{human, limits};
 
 /// The record that ends an archive, and the longest comment that may follow it.
 const LONGEST_TAIL: u64 = 22 + u16::MAX as u64;
@@ -30,7 +31,7 @@ impl ReaderAt for ZipSource<'_> {
 
 /// A member whose own header, which tells where its data starts, is yet to be read.
 struct Listed {
-    member: Member,
+    member: ZipMember,
     header: u64,
     stored_bytes: u64,
     has_descriptor: bool,
@@ -49,7 +50,7 @@ pub(super) fn check_count(members: usize) -> Result<()> {
 }
 
 /// `None` if the archive has no directory. See [`Archive::open_sparing`](super::Archive::open_sparing).
-pub(super) fn read(source: &Source, may_wait: fn(&str) -> bool) -> Result<Option<Vec<Member>>> {
+pub(super) fn read(source: &Source, may_wait: fn(&str) -> bool) -> Result<Option<Vec<ZipMember>>> {
     // Fetched first, so that a server's failure is not taken for a missing directory.
     source.bytes(source.size().saturating_sub(LONGEST_TAIL)..source.size(), 0)?;
     let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
@@ -65,7 +66,7 @@ pub(super) fn read(source: &Source, may_wait: fn(&str) -> bool) -> Result<Option
     let mut records = archive.entries(&mut buffer);
     while let Some(record) = records.next_entry().map_err(corrupt)? {
         check_count(listed.len())?;
-        let member = Member {
+        let member = ZipMember {
             name: escaped_text(record.file_path().as_bytes()),
             method: record.compression_method().as_u16(),
             is_encrypted: record.flags().is_encrypted(),
@@ -99,7 +100,7 @@ pub(super) fn read(source: &Source, may_wait: fn(&str) -> bool) -> Result<Option
         if start.saturating_add(item.stored_bytes) > end {
             bail!("its member {} runs into what follows it, so the archive is corrupt", item.member.name);
         }
-        members.push(Member { data: start..start + item.stored_bytes, unread_header, ..item.member });
+        members.push(ZipMember { data: start..start + item.stored_bytes, unread_header, ..item.member });
     }
     Ok(Some(members))
 }

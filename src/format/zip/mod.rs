@@ -28,7 +28,7 @@ const DEFLATED: u16 = 8;
 /// No deflate stream grows by more than this.
 const LARGEST_RATIO: u64 = 1032;
 
-pub(super) struct Member {
+pub(super) struct ZipMember {
     pub name: String,
     method: u16,
     is_encrypted: bool,
@@ -43,7 +43,7 @@ pub(super) struct Member {
 
 /// Where the contents of a member can be read.
 #[derive(Clone)]
-pub(super) struct Extent {
+pub(super) struct MemberData {
     /// What holds them, if the file itself does not.
     pub within: Option<Arc<Source>>,
     pub start: u64,
@@ -53,7 +53,7 @@ pub(super) struct Extent {
 pub(super) struct Archive {
     pub source: Arc<Source>,
     /// In the order of the file.
-    pub members: Vec<Member>,
+    pub members: Vec<ZipMember>,
     /// Whether the directory at its end is missing. Its members are then found by [`Self::salvage`].
     pub is_cut: bool,
     /// Where the next member to salvage starts.
@@ -103,19 +103,19 @@ impl Archive {
         Ok(())
     }
 
-    pub fn extent(&self, member: &Member) -> Result<Extent> {
+    pub fn extent(&self, member: &ZipMember) -> Result<MemberData> {
         let Some(deflated) = self.deflated(member)? else {
-            return Ok(Extent { within: None, start: member.data.start, bytes: member.size });
+            return Ok(MemberData { within: None, start: member.data.start, bytes: member.size });
         };
         // Part of a stream cannot be held against its checksum, so all of it counts as missing.
         if member.data.end > self.source.size() {
-            return Ok(Extent { within: None, start: self.source.size(), bytes: member.size });
+            return Ok(MemberData { within: None, start: self.source.size(), bytes: member.size });
         }
-        Ok(Extent { within: Some(Source::inflated(deflated).into()), start: 0, bytes: member.size })
+        Ok(MemberData { within: Some(Source::inflated(deflated).into()), start: 0, bytes: member.size })
     }
 
     /// Up to `count` bytes from the start of a member.
-    pub fn head(&self, member: &Member, count: u64) -> Result<Vec<u8>> {
+    pub fn head(&self, member: &ZipMember, count: u64) -> Result<Vec<u8>> {
         let end = member.data.end.min(self.source.size());
         match self.deflated(member)? {
             Some(deflated) => Deflated { stream: member.data.start..end, ..deflated }.head(count),
@@ -124,8 +124,8 @@ impl Archive {
     }
 
     /// `None` for a member that is stored as it is.
-    fn deflated(&self, member: &Member) -> Result<Option<Deflated>> {
-        let Member { name, data, size, checksum, .. } = member;
+    fn deflated(&self, member: &ZipMember) -> Result<Option<Deflated>> {
+        let ZipMember { name, data, size, checksum, .. } = member;
         let stored_bytes = data.end - data.start;
         if member.is_encrypted {
             bail!("its member {name} is encrypted");

@@ -1,6 +1,6 @@
 //! Finds the members of an archive that has lost its directory, from the header before each.
 
-use super::{DESCRIPTOR_LENGTHS, LOCAL_HEADER, MEMBER_SIGNATURE, Member, STORED};
+use super::{DESCRIPTOR_LENGTHS, LOCAL_HEADER, MEMBER_SIGNATURE, STORED, ZipMember};
 use crate::error::Result;
 use crate::format::entry::escaped_text;
 use crate::format::window::little_endian;
@@ -58,7 +58,7 @@ pub(super) fn member_at(
     source: &Source,
     position: u64,
     size_of: impl Fn(&str) -> Option<u64>,
-) -> Result<Option<(Member, u64)>> {
+) -> Result<Option<(ZipMember, u64)>> {
     let header = up_to(source, position, LOCAL_HEADER)?;
     let name_length = field_of(&header, field::NAME_LENGTH);
     let Some(start) = data_start(&header, position).filter(|&start| start <= source.size()) else {
@@ -69,7 +69,7 @@ pub(super) fn member_at(
     let flags = field_of(&header, field::FLAGS);
     let (size, stored_bytes) = wide_sizes(extra_fields)
         .unwrap_or((field_of(&header, field::SIZE), field_of(&header, field::STORED_BYTES)));
-    let mut member = Member {
+    let mut member = ZipMember {
         name: escaped_text(name),
         method: field_of(&header, field::METHOD) as u16,
         is_encrypted: flags & ENCRYPTED_FLAG != 0,
@@ -91,7 +91,7 @@ pub(super) fn member_at(
     Ok(Some((member, next)))
 }
 
-impl Member {
+impl ZipMember {
     fn leave_open(&mut self) {
         self.data.end = self.data.start + ENDLESS;
         self.size = ENDLESS;
@@ -111,7 +111,7 @@ fn wide_sizes(mut fields: &[u8]) -> Option<(u64, u64)> {
 }
 
 /// Takes a member's sizes from the descriptor that follows it, and returns where that ends.
-fn settle_by_descriptor(source: &Source, member: &mut Member, known_size: Option<u64>) -> Result<u64> {
+fn settle_by_descriptor(source: &Source, member: &mut ZipMember, known_size: Option<u64>) -> Result<u64> {
     let start = member.data.start;
     let mut position = start.saturating_add(known_size.unwrap_or(0));
     while position < source.size() {
@@ -130,7 +130,7 @@ fn settle_by_descriptor(source: &Source, member: &mut Member, known_size: Option
 }
 
 /// The length of the descriptor at `end`, unless the signature there is only a part of the data.
-fn read_descriptor(source: &Source, member: &mut Member, end: u64) -> Result<Option<u64>> {
+fn read_descriptor(source: &Source, member: &mut ZipMember, end: u64) -> Result<Option<u64>> {
     let bytes = up_to(source, end, DESCRIPTOR_LENGTHS[1] + 2)?;
     for length in DESCRIPTOR_LENGTHS {
         let width = (length as usize - 8) / 2;

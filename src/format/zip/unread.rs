@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{LOCAL_HEADER, Member, salvage};
+use super::{LOCAL_HEADER, ZipMember, salvage};
 use crate::error::{Result, bail};
 use crate::source::Source;
 
@@ -16,8 +16,8 @@ pub struct UnreadHeaders {
 }
 
 impl UnreadHeaders {
-    pub(in crate::format) fn of(members: &[Member]) -> Self {
-        let place = |member: &Member| Some((member.unread_header?, member.data.clone()));
+    pub(in crate::format) fn of(members: &[ZipMember]) -> Self {
+        let place = |member: &ZipMember| Some((member.unread_header?, member.data.clone()));
         Self { places: members.iter().filter_map(place).collect() }
     }
 

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::analysis::rounding::Loss;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{About, Result};
 use crate::output::piece::Piece;
 use crate::output::plan::Plan;

@@ -1,10 +1,10 @@
 //! Cast: a new model in which some tensors have other types.
 
 mod estimate;
+mod input;
 mod options;
 mod retype;
-mod wishes;
-mod workpiece;
+mod type_requests;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,26 +12,26 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 pub use estimate::{Estimate, Sample};
-pub use options::{Aim, CastOptions, Rule, TypeName};
+pub use options::{CastGoal, CastOptions, TypeName, TypeRule};
 
 use super::export::{ExportFormat, refuse_foreign_name};
-use super::mix::{self, Budget, Guide};
-use super::model::{Container, ModelFormat, NewModel, Site, Surroundings, is_model_folder};
+use super::mix::{self, Guide, SizeBudget};
+use super::model::{Container, ModelDestination, ModelFormat, NewModel, OutputKind, is_model_folder};
 use super::piece::Piece;
 use super::plan::{OnOverflow, Plan};
 use crate::analysis::moments::moments;
 use crate::checkpoint::Checkpoint;
 use crate::codec::Overflow;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::metadata::Value;
 use crate::format::{Code, Entry, Format, Problem, gguf};
-use crate::human;
 use crate::importance::ImportanceMatrix;
+use input::CastInput;
 use retype::Retyper;
-use wishes::{Wish, Wishes};
-use workpiece::Workpiece;
+use type_requests::{TypeRequest, TypeRequests};
 
 /// More than the keys take that only a quantized file has: its file type and its quantization version.
 const LABEL_BYTES: u64 = 128;
@@ -42,26 +42,26 @@ const KEY_BYTES: u64 = 20;
 pub fn plan(source: &Arc<Checkpoint>, options: &CastOptions, control: &Control) -> Result<Plan> {
     source.require_all_files(&[])?;
     require_all_ranks(source)?;
-    let example = match &options.aim {
-        Some(Aim::Like(address)) => Some(Checkpoint::open(address, &Default::default())?),
+    let example = match &options.goal {
+        Some(CastGoal::Like(address)) => Some(Checkpoint::open(address, &Default::default())?),
         _ => None,
     };
     let container = Container::new(output_format(source, example.as_ref(), options)?, options.library)?;
     require_usable(container, options)?;
-    let workpiece = Workpiece::new(source, container, options)?;
+    let input = CastInput::new(source, container, options)?;
     control.check()?;
     let matrix = options.importance.as_deref().map(ImportanceMatrix::open).transpose()?;
     if let Some(matrix) = &matrix {
-        matrix.require_fit(&workpiece.model)?;
+        matrix.require_fit(&input.model)?;
     }
-    let mut wishes = Wishes::new(&workpiece, container, example.as_ref(), options)?;
-    let guide = Guide::new(&workpiece.model, matrix.as_ref())?;
-    let retyper = Retyper::new(&workpiece.model, container, options, &guide);
-    let planner = Planner { workpiece: &workpiece, retyper, matrix: matrix.as_ref(), options, control };
-    if let Some(Aim::Size(bytes)) = options.aim {
-        planner.fit(&mut wishes, bytes, &guide)?;
+    let mut requests = TypeRequests::new(&input, container, example.as_ref(), options)?;
+    let guide = Guide::new(&input.model, matrix.as_ref())?;
+    let retyper = Retyper::new(&input.model, container, options, &guide);
+    let planner = CastPlanner { input: &input, retyper, matrix: matrix.as_ref(), options, control };
+    if let Some(CastGoal::Size(bytes)) = options.goal {
+        planner.fit(&mut requests, bytes, &guide)?;
     }
-    let mut plan = planner.plan(&wishes)?;
+    let mut plan = planner.plan(&requests)?;
     let others = example.iter().chain(matrix.as_ref().map(ImportanceMatrix::file));
     plan.other_inputs.extend(others.flat_map(Checkpoint::inputs).map(Path::to_owned));
     plan.other_inputs.extend_from_slice(&options.other_inputs);
@@ -73,7 +73,7 @@ fn output_format(
     example: Option<&Checkpoint>,
     options: &CastOptions,
 ) -> Result<ModelFormat> {
-    if let Site::File(path) = &options.target.site {
+    if let ModelDestination::File(path) = &options.target.site {
         refuse_foreign_name(path)?;
         if let Some(format) = ModelFormat::of_path(path) {
             return Ok(format);
@@ -82,7 +82,7 @@ fn output_format(
             bail!("{}: cast writes .safetensors or .gguf; export writes the rest", path.display());
         }
     }
-    let needs_gguf = matches!(options.aim, Some(Aim::Size(_)))
+    let needs_gguf = matches!(options.goal, Some(CastGoal::Size(_)))
         || example.is_some_and(|model| model.format == Format::Gguf);
     if needs_gguf {
         return Ok(ModelFormat::Gguf);
@@ -97,7 +97,7 @@ fn natural_format(source: &Checkpoint, mut types: impl Iterator<Item = DType> + 
 }
 
 fn require_usable(container: Container, options: &CastOptions) -> Result<()> {
-    if matches!(options.aim, Some(Aim::Size(_))) && (!container.is_gguf() || options.keeps_type) {
+    if matches!(options.goal, Some(CastGoal::Size(_))) && (!container.is_gguf() || options.keeps_type) {
         bail!("a size is met with block types, which only a .gguf file stores");
     }
     for dtype in options.named_types() {
@@ -118,27 +118,27 @@ fn require_usable(container: Container, options: &CastOptions) -> Result<()> {
     Ok(())
 }
 
-struct Planner<'a> {
-    workpiece: &'a Workpiece,
+struct CastPlanner<'a> {
+    input: &'a CastInput,
     retyper: Retyper<'a>,
     matrix: Option<&'a ImportanceMatrix>,
     options: &'a CastOptions,
     control: &'a Control,
 }
 
-impl Planner<'_> {
-    fn plan(&self, wishes: &Wishes) -> Result<Plan> {
-        let source = &self.workpiece.model;
+impl CastPlanner<'_> {
+    fn plan(&self, requests: &TypeRequests) -> Result<Plan> {
+        let source = &self.input.model;
         let target = &self.options.target;
-        let mut notes = self.workpiece.notes.clone();
-        let pieces = self.pieces(wishes, &mut notes)?;
+        let mut notes = self.input.notes.clone();
+        let pieces = self.pieces(requests, &mut notes)?;
         let surroundings = target.site.surroundings();
         let mut model = NewModel::new(source, self.retyper.container.format, pieces, surroundings)?;
         model.is_cast = true;
         if model.format == ModelFormat::Gguf {
-            self.label(&mut model, wishes);
+            self.label(&mut model, requests);
         } else if model.unpacks(source)
-            && surroundings == Surroundings::Alone
+            && surroundings == OutputKind::Alone
             && !source.config()["quantization_config"].is_null()
         {
             notes.push(
@@ -160,20 +160,20 @@ impl Planner<'_> {
         Ok(plan)
     }
 
-    fn pieces(&self, wishes: &Wishes, notes: &mut Vec<String>) -> Result<Vec<Piece>> {
-        let source = &self.workpiece.model;
+    fn pieces(&self, requests: &TypeRequests, notes: &mut Vec<String>) -> Result<Vec<Piece>> {
+        let source = &self.input.model;
         let container = self.retyper.container;
-        let unpacks_all = self.settle_packing(wishes)?;
+        let unpacks_all = self.settle_packing(requests)?;
         let mut pieces = Vec::with_capacity(source.entries.len());
         let mut left_out = Vec::new();
-        for (entry, wish) in source.entries.iter().zip(&wishes.by_entry) {
+        for (entry, request) in source.entries.iter().zip(&requests.by_entry) {
             self.control.check()?;
             if entry.serves_packing && unpacks_all {
                 continue;
             }
             let is_lost = || entry.fault.is_some() && container.keep_unknown(source, entry).is_none();
-            match wish.filter(|_| !entry.serves_packing) {
-                Some(wish) => pieces.extend(self.retyper.retype(entry, wish)?),
+            match request.filter(|_| !entry.serves_packing) {
+                Some(request) => pieces.extend(self.retyper.retype(entry, request)?),
                 None if !self.options.tensors.is_empty() && is_lost() => left_out.push(&entry.name),
                 None => pieces.extend(container.keep(source, entry)?),
             }
@@ -186,16 +186,17 @@ impl Planner<'_> {
 
     /// Refuses what would turn codes into weights, or belie the settings. Returns whether every packed weight
     /// becomes a plain one.
-    fn settle_packing(&self, wishes: &Wishes) -> Result<bool> {
-        let source = &self.workpiece.model;
-        let entries = || source.entries.iter().zip(&wishes.by_entry);
-        workpiece::require_no_doubt(source, entries().filter_map(|(entry, wish)| wish.and(Some(entry))))?;
+    fn settle_packing(&self, requests: &TypeRequests) -> Result<bool> {
+        let source = &self.input.model;
+        let entries = || source.entries.iter().zip(&requests.by_entry);
+        input::require_no_doubt(source, entries().filter_map(|(entry, request)| request.and(Some(entry))))?;
         let packed = || entries().filter(|(entry, _)| !entry.parts().is_empty() || entry.replaces_packed);
-        let is_unpacked = |(entry, wish): &(&Entry, &Option<Wish>)| wish.is_some() || entry.replaces_packed;
+        let is_unpacked =
+            |(entry, request): &(&Entry, &Option<TypeRequest>)| request.is_some() || entry.replaces_packed;
         let Some((unpacked, _)) = packed().find(is_unpacked) else { return Ok(false) };
         let Some((kept, _)) = packed().find(|weight| !is_unpacked(weight)) else {
             // The settings go, so nothing may be left that needs them.
-            workpiece::require_no_doubt(source, source.entries.iter())?;
+            input::require_no_doubt(source, source.entries.iter())?;
             return Ok(true);
         };
         let gets_config = self.options.target.site.has_side_files() && !self.retyper.container.is_gguf();
@@ -212,11 +213,11 @@ impl Planner<'_> {
     }
 
     /// Gives a GGUF the name of its mix, if that has one, and the record of its importance matrix.
-    fn label(&self, model: &mut NewModel, wishes: &Wishes) {
-        let source = &self.workpiece.model;
+    fn label(&self, model: &mut NewModel, requests: &TypeRequests) {
+        let source = &self.input.model;
         if model.pieces.iter().any(Piece::is_retyped) || source.metadata.get(gguf::FILE_TYPE).is_none() {
             let types = model.pieces.iter().map(|piece| (&*piece.name, piece.encoding().dtype));
-            if let Some(file_type) = mix::file_type(source, types, wishes.recipe) {
+            if let Some(file_type) = mix::file_type(source, types, requests.recipe) {
                 model.metadata.set(gguf::FILE_TYPE, Value::u32(file_type));
             }
         }
@@ -228,33 +229,35 @@ impl Planner<'_> {
     }
 
     /// Has the solver choose for the tensors that are open to it, within what the rest of the output leaves.
-    fn fit(&self, wishes: &mut Wishes, file_bytes: u64, guide: &Guide) -> Result<()> {
-        let source = &self.workpiece.model;
+    fn fit(&self, requests: &mut TypeRequests, file_bytes: u64, guide: &Guide) -> Result<()> {
+        let source = &self.input.model;
         let mut free = Vec::new();
-        for (index, (entry, wish)) in source.entries.iter().zip(&mut wishes.by_entry).enumerate() {
-            if !wish.is_some_and(|wish| wish.is_open) {
+        for (index, (entry, request)) in source.entries.iter().zip(&mut requests.by_entry).enumerate() {
+            if !request.is_some_and(|request| request.is_open) {
                 continue;
             }
             if !self.retyper.can_choose_for(entry) {
-                *wish = None;
+                *request = None;
             } else if self.has_non_finite(entry)? {
-                *wish =
-                    Some(Wish { note: Some("no block type holds NaN or infinity"), ..Wish::exact(entry) });
+                *request = Some(TypeRequest {
+                    note: Some("no block type holds NaN or infinity"),
+                    ..TypeRequest::exact(entry)
+                });
             } else {
                 free.push(index);
             }
         }
-        let budget = self.budget(wishes, &free, file_bytes)?;
+        let budget = self.budget(requests, &free, file_bytes)?;
         let choices = mix::within(source, &free, budget, guide, self.options.costs.as_deref(), self.control)?;
         for entry in free {
-            wishes.by_entry[entry] = choices[entry].map(Wish::from_mix);
+            requests.by_entry[entry] = choices[entry].map(TypeRequest::from_mix);
         }
         Ok(())
     }
 
     /// A remote model is not downloaded twice for this.
     fn has_non_finite(&self, entry: &Entry) -> Result<bool> {
-        let source = &self.workpiece.model;
+        let source = &self.input.model;
         if !self.options.scans_values || source.is_remote() || entry.fault.is_some() {
             return Ok(false);
         }
@@ -262,11 +265,10 @@ impl Planner<'_> {
     }
 
     /// A GGUF's header is as long whatever the types are, so a trial plan tells what all but `free` takes.
-    fn budget(&self, wishes: &Wishes, free: &[usize], file_bytes: u64) -> Result<Budget> {
-        let trial = self.plan(wishes)?;
+    fn budget(&self, requests: &TypeRequests, free: &[usize], file_bytes: u64) -> Result<SizeBudget> {
+        let trial = self.plan(requests)?;
         let alignment = trial.alignment;
-        let names: HashSet<&str> =
-            free.iter().map(|&entry| &*self.workpiece.model.entries[entry].name).collect();
+        let names: HashSet<&str> = free.iter().map(|&entry| &*self.input.model.entries[entry].name).collect();
         let mut taken = trial.bytes();
         for piece in trial.pieces.iter().filter(|piece| names.contains(&*piece.name)) {
             taken = taken.saturating_sub(piece.bytes().next_multiple_of(alignment));
@@ -276,7 +278,7 @@ impl Planner<'_> {
         for (key, value) in self.matrix.map(ImportanceMatrix::record).unwrap_or_default() {
             taken += KEY_BYTES + (key.len() + value.to_string().len()) as u64;
         }
-        Ok(Budget { file_bytes, taken, alignment })
+        Ok(SizeBudget { file_bytes, taken, alignment })
     }
 }
 
@@ -286,7 +288,7 @@ fn require_all_ranks(source: &Checkpoint) -> Result<()> {
         return Ok(());
     }
     let is_misfit = |problem: &Problem| problem.code == Code::ModelMismatch && problem.is_error();
-    match crate::family::findings(source).problems.into_iter().find(is_misfit) {
+    match crate::assessment::findings(source).problems.into_iter().find(is_misfit) {
         Some(problem) => {
             bail!("{}: the files of its last ranks seem to be missing: {problem}", source.address().display())
         }

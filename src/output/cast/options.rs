@@ -9,14 +9,14 @@ use crate::codec::{self, Overflow};
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail};
 use crate::output::mix::{Costs, Recipe};
-use crate::output::model::{Library, OutputTarget};
+use crate::output::model::{OutputTarget, ReadingLibrary};
 
 #[derive(Debug, Clone, Default)]
 pub struct CastOptions {
     /// How the tensors get their types, where no rule says otherwise.
-    pub aim: Option<Aim>,
+    pub goal: Option<CastGoal>,
     /// The last that matches wins.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<TypeRule>,
     /// The aim holds for these alone, and the others are copied.
     pub tensors: Vec<String>,
     /// Whether a recipe's name means just its main type.
@@ -34,7 +34,7 @@ pub struct CastOptions {
     pub scale: Option<f64>,
     /// Whether values are rounded to the new type but stored in their own.
     pub keeps_type: bool,
-    pub library: Option<Library>,
+    pub library: Option<ReadingLibrary>,
     /// What an error costs in each part of the model, for a size. Without them, the usual costs apply.
     pub costs: Option<Arc<Costs>>,
     /// Whether a size may read every value, to find the tensors that no block type can hold.
@@ -45,7 +45,7 @@ pub struct CastOptions {
 }
 
 #[derive(Debug, Clone)]
-pub enum Aim {
+pub enum CastGoal {
     Named(TypeName),
     /// The types of the model at this address.
     Like(OsString),
@@ -57,7 +57,7 @@ pub enum Aim {
 
 /// A type for the tensors that a pattern chooses.
 #[derive(Debug, Clone)]
-pub struct Rule {
+pub struct TypeRule {
     pub pattern: String,
     pub dtype: DType,
 }
@@ -90,7 +90,7 @@ impl FromStr for TypeName {
 impl CastOptions {
     /// The types that are asked for by name.
     pub(super) fn named_types(&self) -> impl Iterator<Item = DType> + Clone {
-        let general = if let Some(Aim::Named(name)) = &self.aim { Some(name.dtype) } else { None };
+        let general = if let Some(CastGoal::Named(name)) = &self.goal { Some(name.dtype) } else { None };
         general.into_iter().chain(self.rules.iter().map(|rule| rule.dtype))
     }
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::CastOptions;
-use super::wishes::Wish;
+use super::type_requests::TypeRequest;
 use crate::analysis::rounding::Rounding;
 use crate::checkpoint::Checkpoint;
 use crate::codec::Overflow;
+use crate::conversion;
 use crate::description::{self, Description};
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Error, Remedy, Result, bail, refuse};
 use crate::format::{Entry, gguf};
@@ -18,7 +20,6 @@ use crate::output::mix::{self, Choice, Guide};
 use crate::output::model::Container;
 use crate::output::piece::{Filling, Piece};
 use crate::tensor::Tensor;
-use crate::{family, human};
 
 pub struct Retyper<'a> {
     pub container: Container,
@@ -46,7 +47,7 @@ impl<'a> Retyper<'a> {
     }
 
     /// One piece, unless it is a packed weight that stays packed.
-    pub fn retype(&self, entry: &Entry, wish: Wish) -> Result<Vec<Piece>> {
+    pub fn retype(&self, entry: &Entry, request: TypeRequest) -> Result<Vec<Piece>> {
         // ggml, like the packers, wants the outputs first.
         let tensor = if self.container.is_gguf() {
             self.model.tensor_of(entry)
@@ -57,23 +58,23 @@ impl<'a> Retyper<'a> {
             Error::Failed(cause) => Error::Refused { cause, remedy: Remedy::LeaveOut },
             other => other,
         })?;
-        if tensor.dtype() == DType::C64 && wish.is_named && wish.dtype != DType::C64 {
-            bail!("{}: {} would drop its imaginary parts", entry.name, wish.dtype);
+        if tensor.dtype() == DType::C64 && request.is_named && request.dtype != DType::C64 {
+            bail!("{}: {} would drop its imaginary parts", entry.name, request.dtype);
         }
-        let choice = self.nearest_type(entry, &tensor, wish);
+        let choice = self.nearest_type(entry, &tensor, request);
         let is_there = entry.dtype() == Some(choice.dtype) && self.options.scale.is_none();
         if is_there {
             let piece = self.container.place(entry, tensor)?;
             return Ok(vec![Piece { note: piece.note.or(choice.note), ..piece }]);
         }
-        if let Some(reason) = self.reason_to_stay(entry, tensor.dtype(), wish) {
+        if let Some(reason) = self.reason_to_stay(entry, tensor.dtype(), request) {
             let mut kept = self.container.keep(self.model, entry)?;
             for piece in &mut kept {
                 piece.note.get_or_insert(reason);
             }
             return Ok(kept);
         }
-        let rounding = self.rounding(entry, &tensor, choice.dtype, wish)?;
+        let rounding = self.rounding(entry, &tensor, choice.dtype, request)?;
         let note = self.ggml_objection(entry, rounding.stored_as().dtype)?.or(choice.note);
         let tensor = self.options.scale.map_or(tensor.clone(), |scale| tensor.times(scale));
         Ok(vec![Piece { note, ..Piece::new(entry, tensor, Filling::Round(Arc::new(rounding))) }])
@@ -88,28 +89,28 @@ impl<'a> Retyper<'a> {
             let address = self.model.address().display();
             bail!("{address}: {}: llama.cpp cannot run F64; write F32, or a .safetensors file", entry.name);
         }
-        let is_unusable = family::runs_in_f32(&entry.name) && dtype != DType::F32;
+        let is_unusable = conversion::runs_in_f32(&entry.name) && dtype != DType::F32;
         Ok(is_unusable.then_some("llama.cpp aborts on a norm or bias that is not F32"))
     }
 
-    fn reason_to_stay(&self, entry: &Entry, own: DType, wish: Wish) -> Option<&'static str> {
+    fn reason_to_stay(&self, entry: &Entry, own: DType, request: TypeRequest) -> Option<&'static str> {
         if own == DType::C64 {
             return Some("complex values stay as they are");
         }
-        if own.is_integral() && !wish.is_named {
+        if own.is_integral() && !request.is_named {
             return Some("integers stay unless they are named");
         }
         if own == DType::F32
-            && !wish.is_named
+            && !request.is_named
             && !self.container.is_gguf()
-            && self.must_stay_f32(entry, wish.dtype)
+            && self.must_stay_f32(entry, request.dtype)
         {
             return Some("transformers keeps these in F32, so they stay unless they are named");
         }
-        let is_harmless = wish.dtype == DType::F32 && self.options.scale.is_none();
+        let is_harmless = request.dtype == DType::F32 && self.options.scale.is_none();
         if self.container.is_gguf()
             && !is_harmless
-            && !wish.is_singled_out
+            && !request.is_singled_out
             && mix::needs_as_is(self.model, entry)
         {
             return Some("llama.cpp needs these as they are");
@@ -123,26 +124,32 @@ impl<'a> Retyper<'a> {
         is_narrower && self.model.named(&entry.name).iter().any(stays)
     }
 
-    fn nearest_type(&self, entry: &Entry, tensor: &Tensor, wish: Wish) -> Choice {
+    fn nearest_type(&self, entry: &Entry, tensor: &Tensor, request: TypeRequest) -> Choice {
         let is_reshaped = self.container.is_gguf()
             && self.reshaped.contains(&*entry.name)
             && tensor.len().is_multiple_of(RESHAPED_ROW);
-        let is_kept_exactly = entry.dtype() == Some(wish.dtype);
-        if is_kept_exactly || (is_reshaped && wish.dtype.is_block()) {
-            return Choice { dtype: wish.dtype, note: wish.note };
+        let is_kept_exactly = entry.dtype() == Some(request.dtype);
+        if is_kept_exactly || (is_reshaped && request.dtype.is_block()) {
+            return Choice { dtype: request.dtype, note: request.note };
         }
         // ggml's convolutions abort on a kernel of any other type, and on F32 wherever they expect F16.
-        let may_be_f32 = wish.dtype == DType::F32 && entry.dtype() != Some(DType::F16);
+        let may_be_f32 = request.dtype == DType::F32 && entry.dtype() != Some(DType::F16);
         let is_run_by_ggml = self.container.is_gguf() && self.model.format.follows_ggml();
-        let is_guarded = is_run_by_ggml && !wish.is_singled_out && !self.options.keeps_type;
-        if is_guarded && mix::is_kernel(entry) && wish.dtype != DType::F16 && !may_be_f32 {
+        let is_guarded = is_run_by_ggml && !request.is_singled_out && !self.options.keeps_type;
+        if is_guarded && mix::is_kernel(entry) && request.dtype != DType::F16 && !may_be_f32 {
             return Choice { dtype: DType::F16, note: Some("ggml needs convolution kernels in F16") };
         }
-        let choice = mix::fitting(wish.dtype, tensor.shape());
-        Choice { note: choice.note.or(wish.note), ..choice }
+        let choice = mix::fitting(request.dtype, tensor.shape());
+        Choice { note: choice.note.or(request.note), ..choice }
     }
 
-    fn rounding(&self, entry: &Entry, tensor: &Tensor, dtype: DType, wish: Wish) -> Result<Rounding> {
+    fn rounding(
+        &self,
+        entry: &Entry,
+        tensor: &Tensor,
+        dtype: DType,
+        request: TypeRequest,
+    ) -> Result<Rounding> {
         let own = tensor.dtype();
         let address = self.model.address().display();
         let kept_as = self.options.keeps_type.then(|| {
@@ -164,7 +171,7 @@ impl<'a> Retyper<'a> {
         };
         let overflow = self.options.overflow.unwrap_or(Overflow::Saturate);
         let rounding =
-            Rounding { to, overflow, kept_as, guidance: self.guide.guidance(entry, wish.is_literal) };
+            Rounding { to, overflow, kept_as, guidance: self.guide.guidance(entry, request.is_literal) };
         if !tensor.len().is_multiple_of(rounding.stored_as().block().0 as u64) {
             refuse!(
                 Remedy::LeaveOut,

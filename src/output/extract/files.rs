@@ -6,10 +6,12 @@ use std::path::Path;
 use nalgebra::DMatrix;
 use serde_json::json;
 
-use super::parameters::{Layer, Parameter};
-use super::{Change, Extraction};
+use super::parameters::{AdaptableLayer, LoadedParameter};
+use super::{ExtractedChange, Extraction};
 use crate::analysis::spectrum::LowRank;
+use crate::assessment;
 use crate::description::Description;
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::metadata::Value;
 use crate::format::{Entry, Metadata, Storage};
@@ -20,7 +22,6 @@ use crate::output::old_model::{LOADED_FILES, OldModel};
 use crate::output::piece::Piece;
 use crate::output::plan::{Body, Plan, Replacing};
 use crate::tensor::Tensor;
-use crate::{family, human};
 
 const PREFIX: &str = "base_model.model.";
 /// The files that a loader reads, and that belong to no tokenizer.
@@ -35,7 +36,7 @@ const STEM: &str = "adapter_model";
 
 /// The tensors of an adapter, and what its settings must say of them.
 #[derive(Default)]
-struct Contents<'a> {
+struct AdapterContents<'a> {
     tensors: Vec<(String, Tensor)>,
     /// The modules that have factors.
     targets: BTreeSet<&'a str>,
@@ -45,15 +46,19 @@ struct Contents<'a> {
     has_conv1d: bool,
 }
 
-impl<'a> Contents<'a> {
-    fn of(all: &'a [Parameter], changed: &[(&'a Parameter, &Change)], rank: u64) -> Self {
+impl<'a> AdapterContents<'a> {
+    fn of(
+        all: &'a [LoadedParameter],
+        changed: &[(&'a LoadedParameter, &ExtractedChange)],
+        rank: u64,
+    ) -> Self {
         let mut contents = Self::default();
         for (own, change) in changed {
             if let Some(factors) = &change.factors {
                 contents.add_factors(own, factors);
             }
         }
-        if changed.iter().any(|(own, _)| own.layer == Layer::Expert) {
+        if changed.iter().any(|(own, _)| own.layer == AdaptableLayer::Expert) {
             contents.complete_experts(all, rank);
         }
         for (own, _) in changed.iter().filter(|(_, change)| change.factors.is_none()) {
@@ -62,13 +67,15 @@ impl<'a> Contents<'a> {
         contents
     }
 
-    fn add_factors(&mut self, own: &'a Parameter, LowRank { left, right, .. }: &LowRank) {
+    fn add_factors(&mut self, own: &'a LoadedParameter, LowRank { left, right, .. }: &LowRank) {
         // A is rank × inputs, and B is outputs × rank.
         let (names, a, b) = match own.layer {
-            Layer::Embedding => {
+            AdaptableLayer::Embedding => {
                 (["lora_embedding_A", "lora_embedding_B"], transposed(left), transposed(right))
             }
-            Layer::Conv1d => (["lora_A.weight", "lora_B.weight"], transposed(left), transposed(right)),
+            AdaptableLayer::Conv1d => {
+                (["lora_A.weight", "lora_B.weight"], transposed(left), transposed(right))
+            }
             _ => (
                 ["lora_A.weight", "lora_B.weight"],
                 transposed(&right.transpose()),
@@ -78,12 +85,12 @@ impl<'a> Contents<'a> {
         let module = own.module();
         self.tensors.extend(names.map(|name| format!("{module}.{name}")).into_iter().zip([a, b]));
         self.targets.insert(module);
-        self.has_conv1d |= own.layer == Layer::Conv1d;
+        self.has_conv1d |= own.layer == AdaptableLayer::Conv1d;
     }
 
     /// PEFT knows experts only by the last word of their names, and stacks their factors only if all are there.
-    fn complete_experts(&mut self, all: &'a [Parameter], rank: u64) {
-        for own in all.iter().filter(|own| own.layer == Layer::Expert) {
+    fn complete_experts(&mut self, all: &'a [LoadedParameter], rank: u64) {
+        for own in all.iter().filter(|own| own.layer == AdaptableLayer::Expert) {
             let (module, shape) = (own.module(), own.values[0].shape());
             if !self.targets.remove(module) {
                 for (factor, shape) in [("A", [rank, shape[1]]), ("B", [shape[0], rank])] {
@@ -95,7 +102,7 @@ impl<'a> Contents<'a> {
         }
     }
 
-    fn add_whole(&mut self, own: &'a Parameter, all: &'a [Parameter]) {
+    fn add_whole(&mut self, own: &'a LoadedParameter, all: &'a [LoadedParameter]) {
         let module = own.module();
         if self.saved.contains(module) {
             return;
@@ -108,7 +115,7 @@ impl<'a> Contents<'a> {
         }
         // PEFT copies each module whose name ends so, with all that is inside it. Where that would take more than this
         // one's own tensors, the tensor goes under its plain name, and PEFT loads it into the base.
-        let takes_more = |other: &Parameter| {
+        let takes_more = |other: &LoadedParameter| {
             let is_inside = other.module().strip_prefix(module).is_some_and(|rest| rest.starts_with('.'));
             is_inside || other.module() != module && other.module().ends_with(module)
         };
@@ -130,7 +137,7 @@ fn transposed(matrix: &DMatrix<f32>) -> Tensor {
 }
 
 impl Extraction {
-    pub(super) fn lay_out(&self, changed: &[(&Parameter, &Change)]) -> Result<Plan> {
+    pub(super) fn lay_out(&self, changed: &[(&LoadedParameter, &ExtractedChange)]) -> Result<Plan> {
         let [base, tuned] = &self.models;
         let folder = self.options.folder.as_deref();
         if let Some(folder) = folder.filter(|folder| is_taken(&folder.join("config.json"))) {
@@ -147,7 +154,7 @@ impl Extraction {
             plan.old_models
                 .push(OldModel { is_whole_model: true, ..OldModel::named(STEM, ModelFormat::Safetensors) });
         }
-        let contents = Contents::of(&self.parameters, changed, self.options.rank as u64);
+        let contents = AdapterContents::of(&self.parameters, changed, self.options.rank as u64);
         if contents.targets.is_empty() && !changed.is_empty() {
             bail!(
                 "{}: no chosen matrix has changed, and PEFT loads no adapter without factors",
@@ -180,7 +187,7 @@ impl Extraction {
         Ok(plan)
     }
 
-    fn settings(&self, contents: &Contents) -> serde_json::Value {
+    fn settings(&self, contents: &AdapterContents) -> serde_json::Value {
         let base = &self.models[0];
         let class = Description::of(base).loading().map_or("", |loading| loading.class());
         let is_causal = class.ends_with("ForCausalLM") || class.ends_with("LMHeadModel");
@@ -218,7 +225,7 @@ impl Extraction {
         Ok(())
     }
 
-    fn notes(&self, changed: &[(&Parameter, &Change)]) -> Vec<String> {
+    fn notes(&self, changed: &[(&LoadedParameter, &ExtractedChange)]) -> Vec<String> {
         let [base, tuned] = &self.models;
         let mut notes = Vec::new();
         if let Some((resized, _)) = changed.iter().find(|(own, _)| own.is_resized()) {
@@ -240,7 +247,7 @@ impl Extraction {
                 "the base's class is not known, so its layers were told by their names and shapes".into(),
             );
         }
-        let differences = family::compare_settings(base, tuned).differences;
+        let differences = assessment::compare_settings(base, tuned).differences;
         let keys = differences
             .iter()
             .map(|difference| &difference.key)

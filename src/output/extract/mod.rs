@@ -16,11 +16,11 @@ use crate::analysis::difference::{Tolerance, difference};
 use crate::analysis::moments::moments;
 use crate::analysis::spectrum::{LowRank, Matrix, in_batches};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::Description;
+use crate::display::human::{self, counted};
 use crate::error::{About, Remedy, Result, bail, refuse};
-use crate::human::{self, counted};
-use parameters::{Layer, Parameter};
+use parameters::{AdaptableLayer, LoadedParameter};
 
 #[derive(Debug, Clone)]
 pub struct ExtractOptions {
@@ -35,12 +35,12 @@ pub struct ExtractOptions {
 /// An extraction that is ready to run. Planning one reads no values.
 pub struct Extraction {
     models: [Arc<Checkpoint>; 2],
-    parameters: Vec<Parameter>,
+    parameters: Vec<LoadedParameter>,
     options: ExtractOptions,
 }
 
 /// What the adapter holds for one parameter that changed.
-struct Change {
+struct ExtractedChange {
     /// `None` where it holds the whole tensor.
     factors: Option<LowRank>,
     /// The squared norm of the change. A resized tensor has none.
@@ -49,7 +49,7 @@ struct Change {
 
 /// What the adapter keeps of one tensor's change.
 #[derive(Serialize)]
-pub struct Kept {
+pub struct KeptEnergy {
     pub name: String,
     /// `None` for a tensor that is saved whole.
     pub rank: Option<usize>,
@@ -59,7 +59,7 @@ pub struct Kept {
 
 pub struct Extracted {
     pub plan: Plan,
-    pub tensors: Vec<Kept>,
+    pub tensors: Vec<KeptEnergy>,
     /// The share that is kept of all changes together.
     pub energy: f64,
     /// How many of the chosen tensors are the same in both models.
@@ -99,7 +99,7 @@ impl Extraction {
                 );
             }
         }
-        let highest = parameters.iter().filter(|own| own.has_factors()).map(Parameter::full_rank).max();
+        let highest = parameters.iter().filter(|own| own.has_factors()).map(LoadedParameter::full_rank).max();
         let options = ExtractOptions { rank: options.rank.min(highest.unwrap_or(1)), ..options.clone() };
         Ok(Self { models, parameters, options })
     }
@@ -111,7 +111,7 @@ impl Extraction {
 
     /// Returns the size of the adapter if every chosen tensor turns out to have changed.
     pub fn most_bytes(&self) -> u64 {
-        let bytes = |own: &Parameter| match own.values[1].shape() {
+        let bytes = |own: &LoadedParameter| match own.values[1].shape() {
             &[rows, columns] if own.has_factors() => 4 * (rows + columns) * self.options.rank as u64,
             _ => own.values[1].dtype().bytes_for(own.values[1].len()),
         };
@@ -125,34 +125,34 @@ impl Extraction {
             .fold(0, u64::saturating_add)
     }
 
-    fn selected(&self) -> impl Iterator<Item = &Parameter> {
+    fn selected(&self) -> impl Iterator<Item = &LoadedParameter> {
         self.parameters.iter().filter(|own| own.is_selected)
     }
 
     /// Finds the factors, one tensor at a time. The result's plan writes them.
     pub fn run(&self, control: &Control) -> Result<Extracted> {
         // Tied parameters have one change, which is found once.
-        let mut distinct: Vec<&Parameter> = self.selected().collect();
+        let mut distinct: Vec<&LoadedParameter> = self.selected().collect();
         distinct.sort_by_key(|own| own.entries);
         distinct.dedup_by_key(|own| own.entries);
         control.expect(distinct.iter().map(|own| own.values[1].bytes()).fold(0, u64::saturating_add));
         let address = self.models[1].address().display();
-        let change = |own: &&Parameter| {
+        let change = |own: &&LoadedParameter| {
             let change = self.change_of(own, control).about(&own.stored_name).about(&address);
             control.advance(own.values[1].bytes());
             change
         };
         let found = in_batches(&distinct, |own| own.values[1].len(), change);
         self.models.iter().try_for_each(|model| model.verify())?;
-        let found: HashMap<[usize; 2], Option<Change>> =
+        let found: HashMap<[usize; 2], Option<ExtractedChange>> =
             distinct.iter().map(|own| own.entries).zip(found?).collect();
 
-        let changed: Vec<(&Parameter, &Change)> =
+        let changed: Vec<(&LoadedParameter, &ExtractedChange)> =
             self.selected().filter_map(|own| Some((own, found[&own.entries].as_ref()?))).collect();
         if changed.is_empty() {
             bail!("{address}: no tensor differs from the base's, so there is nothing to extract");
         }
-        let kept = |&(own, change): &(&Parameter, &Change)| Kept {
+        let kept = |&(own, change): &(&LoadedParameter, &ExtractedChange)| KeptEnergy {
             name: own.stored_name.clone(),
             rank: change.factors.as_ref().map(|_| self.options.rank.min(own.full_rank())),
             energy: change.share_kept(),
@@ -169,34 +169,39 @@ impl Extraction {
     }
 
     /// Returns `None` if the parameter has not changed.
-    fn change_of(&self, own: &Parameter, control: &Control) -> Result<Option<Change>> {
+    fn change_of(&self, own: &LoadedParameter, control: &Control) -> Result<Option<ExtractedChange>> {
         let [before, after] = &own.values;
         if own.is_resized() {
-            return Ok(Some(Change { factors: None, energy: 0.0 }));
+            return Ok(Some(ExtractedChange { factors: None, energy: 0.0 }));
         }
         if own.has_factors() {
             let Some(matrix) = Matrix::of(&after.minus(before), control)? else { return Ok(None) };
             let factors = Some(matrix.approximate(self.options.rank, control)?);
-            return Ok(Some(Change { factors, energy: matrix.norm.powi(2) }));
+            return Ok(Some(ExtractedChange { factors, energy: matrix.norm.powi(2) }));
         }
         if difference(before, after, Tolerance::default(), &control.quiet())?.differing == 0 {
             return Ok(None);
         }
-        if own.layer == Layer::Rearranged {
+        if own.layer == AdaptableLayer::Rearranged {
             refuse!(
                 Remedy::LeaveOut,
                 "it has changed, and transformers joins or reorders it as it loads, so PEFT has no place for it"
             );
         }
         let energy = moments(&after.minus(before), &control.quiet())?.l2().powi(2);
-        Ok(Some(Change { factors: None, energy }))
+        Ok(Some(ExtractedChange { factors: None, energy }))
     }
 }
 
-impl Parameter {
+impl LoadedParameter {
     fn has_factors(&self) -> bool {
-        matches!(self.layer, Layer::Linear | Layer::Conv1d | Layer::Embedding | Layer::Expert)
-            && !self.is_resized()
+        matches!(
+            self.layer,
+            AdaptableLayer::Linear
+                | AdaptableLayer::Conv1d
+                | AdaptableLayer::Embedding
+                | AdaptableLayer::Expert
+        ) && !self.is_resized()
     }
 
     fn full_rank(&self) -> usize {
@@ -204,7 +209,7 @@ impl Parameter {
     }
 }
 
-impl Change {
+impl ExtractedChange {
     fn share_kept(&self) -> f64 {
         self.factors.as_ref().map_or(1.0, |factors| factors.energy.at(usize::MAX))
     }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::checkpoint::Checkpoint;
-use crate::description::{Block, Description, Kind, has_gguf_names, plain_tensor};
+use crate::description::{Description, LayerKind, Sublayer, has_gguf_names, plain_tensor};
+use crate::display::human;
 use crate::error::{Remedy, Result, bail, refuse};
-use crate::human;
 use crate::tensor::Tensor;
 
 /// How PEFT can adapt a tensor.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Layer {
+pub(super) enum AdaptableLayer {
     Linear,
     /// GPT-2's linear layer, whose weight has its inputs first.
     Conv1d,
@@ -24,19 +24,19 @@ pub(super) enum Layer {
 }
 
 /// One tensor of the loaded model.
-pub(super) struct Parameter {
+pub(super) struct LoadedParameter {
     /// As the loaded model calls it.
     pub name: String,
     /// As the fine-tune's file calls it, if that holds it under a name of its own.
     pub stored_name: String,
-    pub layer: Layer,
+    pub layer: AdaptableLayer,
     /// Its entry in the base and in the fine-tune. Tied parameters have the same.
     pub entries: [usize; 2],
     pub values: [Tensor; 2],
     pub is_selected: bool,
 }
 
-impl Parameter {
+impl LoadedParameter {
     /// Returns the name of the module that holds it, which is empty for the model itself.
     pub fn module(&self) -> &str {
         self.name.rsplit_once('.').map_or("", |(module, _)| module)
@@ -48,15 +48,15 @@ impl Parameter {
 }
 
 /// Where a checkpoint has one parameter.
-struct Home {
+struct ParameterLocation {
     entry: usize,
-    layer: Layer,
+    layer: AdaptableLayer,
     /// Whether the entry is that of a parameter that this one is tied to.
     is_tied: bool,
 }
 
 /// Returns all parameters that both models have, by name. Those that `patterns` choose must be in both.
-pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<Parameter>> {
+pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<LoadedParameter>> {
     for model in models {
         let address = model.address().display();
         if model.format.follows_ggml() || has_gguf_names(model) {
@@ -88,7 +88,7 @@ pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<
         };
         let entries = [original.entry, own.entry];
         let [a, b] = [0, 1].map(|side| plain_tensor(models[side], &models[side].entries[entries[side]]));
-        parameters.push(Parameter {
+        parameters.push(LoadedParameter {
             name,
             stored_name,
             layer: original.layer,
@@ -108,45 +108,48 @@ pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<
     Ok(parameters)
 }
 
-fn homes(model: &Checkpoint) -> BTreeMap<String, Home> {
+fn homes(model: &Checkpoint) -> BTreeMap<String, ParameterLocation> {
     let description = Description::of(model);
     let loading = description.loading();
     let mut homes = BTreeMap::new();
     for (entry, facts) in description.tensors.iter().enumerate() {
         let stored = &model.entries[entry];
-        let layer_of = |kind: Kind, name: &str| match kind {
-            _ if stored.shape.len() != 2 || !name.ends_with(".weight") => Layer::Other,
+        let layer_of = |kind: LayerKind, name: &str| match kind {
+            _ if stored.shape.len() != 2 || !name.ends_with(".weight") => AdaptableLayer::Other,
             // Most routers are modules of their own kind, which PEFT cannot wrap.
-            Kind::Linear if facts.block == Some(Block::Router) => Layer::Other,
+            LayerKind::Linear if facts.block == Some(Sublayer::Router) => AdaptableLayer::Other,
             // The kernels of Mamba read this weight themselves, so PEFT refuses to wrap it.
-            Kind::Linear if facts.block == Some(Block::Mixer) && name.ends_with(".out_proj.weight") => {
-                Layer::Other
+            LayerKind::Linear
+                if facts.block == Some(Sublayer::Mixer) && name.ends_with(".out_proj.weight") =>
+            {
+                AdaptableLayer::Other
             }
-            Kind::Linear if facts.has_inputs_first => Layer::Conv1d,
-            Kind::Linear => Layer::Linear,
-            Kind::Embedding => Layer::Embedding,
-            _ => Layer::Other,
+            LayerKind::Linear if facts.has_inputs_first => AdaptableLayer::Conv1d,
+            LayerKind::Linear => AdaptableLayer::Linear,
+            LayerKind::Embedding => AdaptableLayer::Embedding,
+            _ => AdaptableLayer::Other,
         };
         let Some((loading, slot)) = loading.and_then(|loading| Some((loading, loading.slot_of(entry)?)))
         else {
             let is_loaded = loading.is_none_or(|loading| loading.undescribed(entry).is_some());
             if is_loaded && !description.is_stale_buffer(model, entry) {
                 let layer = layer_of(facts.kind, &stored.name);
-                homes.insert(stored.name.to_string(), Home { entry, layer, is_tied: false });
+                homes.insert(stored.name.to_string(), ParameterLocation { entry, layer, is_tied: false });
             }
             continue;
         };
         if loading.placements[entry].fusion.is_some() {
-            let is_expert = facts.expert.is_some() && layer_of(facts.kind, &stored.name) == Layer::Linear;
-            let layer = if is_expert { Layer::Expert } else { Layer::Rearranged };
-            homes.insert(stored.name.to_string(), Home { entry, layer, is_tied: false });
+            let is_expert =
+                facts.expert.is_some() && layer_of(facts.kind, &stored.name) == AdaptableLayer::Linear;
+            let layer = if is_expert { AdaptableLayer::Expert } else { AdaptableLayer::Rearranged };
+            homes.insert(stored.name.to_string(), ParameterLocation { entry, layer, is_tied: false });
             continue;
         }
         for other in loading.tied_with(slot).filter(|&other| loading.filler_of(other) == Some(entry)) {
             let own = &loading.blueprint.slots[other];
             homes.insert(
                 own.name.clone(),
-                Home { entry, layer: layer_of(own.kind(), &own.name), is_tied: other != slot },
+                ParameterLocation { entry, layer: layer_of(own.kind(), &own.name), is_tied: other != slot },
             );
         }
     }

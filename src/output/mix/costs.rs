@@ -34,14 +34,14 @@ pub struct Band {
 
 /// The result of one trial.
 #[derive(Debug)]
-struct Trial {
+struct CostTrial {
     weights: Vec<(String, DType)>,
     divergence: f64,
 }
 
 /// Trials that cover each weight once.
 #[derive(Debug, Default)]
-pub struct Costs(Vec<Trial>);
+pub struct Costs(Vec<CostTrial>);
 
 /// Returns the bands of the weights that `trial` quantizes, by role and then by depth.
 pub fn bands(trial: &Plan) -> Vec<Band> {
@@ -91,7 +91,7 @@ impl Costs {
                 trials += 1;
             }
         }
-        let trial = |(range, divergence): (Range<usize>, f64)| Trial {
+        let trial = |(range, divergence): (Range<usize>, f64)| CostTrial {
             weights: bands[range].iter().flat_map(|band| band.weights.clone()).collect(),
             divergence: divergence.max(LEAST_DIVERGENCE),
         };

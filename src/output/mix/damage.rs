@@ -8,10 +8,11 @@ use super::Guide;
 use super::role::WeightRole;
 use crate::analysis::rounding::{Guidance, Loss, Rounding};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::conversion::block_of;
+use crate::description::GGUF_EMBEDDING;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::family::{GGUF_EMBEDDING, block_of};
 use crate::format::Entry;
 use crate::importance::layers_in_use;
 use crate::shape;
@@ -36,7 +37,7 @@ fn cost_of(role: WeightRole) -> f64 {
 }
 
 /// Tries types on some rows of one tensor.
-pub(super) struct Probe {
+pub(super) struct RowSample {
     tensor: Tensor,
     guidance: Guidance,
     /// Of squared relative error.
@@ -45,7 +46,7 @@ pub(super) struct Probe {
     gives_logits: bool,
 }
 
-impl Probe {
+impl RowSample {
     pub fn new(model: &Checkpoint, entry: &Entry, guide: &Guide) -> Result<Self> {
         let role = WeightRole::of(model, &entry.name);
         let guidance = match guide.guidance(entry, false) {

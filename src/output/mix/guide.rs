@@ -7,8 +7,8 @@
 use super::role::WeightRole;
 use crate::analysis::rounding::Guidance;
 use crate::checkpoint::Checkpoint;
+use crate::description::{GGUF_EMBEDDING, GGUF_HEAD};
 use crate::error::Result;
-use crate::family::{GGUF_EMBEDDING, GGUF_HEAD};
 use crate::format::Entry;
 use crate::importance::{Importance, ImportanceMatrix, layers_in_use};
 

@@ -6,7 +6,7 @@
 
 /// One way to store a tensor.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Offer {
+pub(super) struct StorageOption {
     pub bytes: u64,
     pub damage: f64,
 }
@@ -23,7 +23,7 @@ struct Upgrade {
 }
 
 /// The index of an offer for each tensor, or `None` if the smallest do not fit. Each tensor needs an offer.
-pub(super) fn solve(offers: &[Vec<Offer>], budget: u64) -> Option<Vec<usize>> {
+pub(super) fn solve(offers: &[Vec<StorageOption>], budget: u64) -> Option<Vec<usize>> {
     let ladders: Vec<Vec<usize>> = offers.iter().map(|offers| ladder(offers)).collect();
     let mut by_size: Vec<usize> = (0..offers.len()).collect();
     by_size.sort_by_key(|&tensor| std::cmp::Reverse(offers[tensor][ladders[tensor][0]].bytes));
@@ -54,11 +54,11 @@ pub(super) fn solve(offers: &[Vec<Offer>], budget: u64) -> Option<Vec<usize>> {
 
 /// Buys upgrades in order while they fit. Returns the picks, and what they add up to.
 fn spend(
-    offers: &[Vec<Offer>],
+    offers: &[Vec<StorageOption>],
     upgrades: &[Upgrade],
     mut picks: Vec<usize>,
     budget: u64,
-) -> Option<(Vec<usize>, Offer)> {
+) -> Option<(Vec<usize>, StorageOption)> {
     let mut left = budget;
     for (offers, &pick) in offers.iter().zip(&picks) {
         left = left.checked_sub(offers[pick].bytes)?;
@@ -71,11 +71,11 @@ fn spend(
         }
     }
     let damage = offers.iter().zip(&picks).map(|(offers, &pick)| offers[pick].damage).sum();
-    Some((picks, Offer { bytes: budget - left, damage }))
+    Some((picks, StorageOption { bytes: budget - left, damage }))
 }
 
 /// The offers worth buying, from the smallest up, such that each step is worth less than the one before.
-fn ladder(offers: &[Offer]) -> Vec<usize> {
+fn ladder(offers: &[StorageOption]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..offers.len()).collect();
     order.sort_by(|&a, &b| {
         offers[a].bytes.cmp(&offers[b].bytes).then(offers[a].damage.total_cmp(&offers[b].damage))
@@ -95,7 +95,7 @@ fn ladder(offers: &[Offer]) -> Vec<usize> {
     ladder
 }
 
-fn worth(from: Offer, to: Offer) -> f64 {
+fn worth(from: StorageOption, to: StorageOption) -> f64 {
     (from.damage - to.damage) / (to.bytes - from.bytes) as f64
 }
 
@@ -104,13 +104,13 @@ mod tests {
     use super::*;
 
     /// Each bit more quarters the damage, as it does in a quantizer.
-    fn offers(values: u64, sensitivity: f64) -> Vec<Offer> {
+    fn offers(values: u64, sensitivity: f64) -> Vec<StorageOption> {
         [2, 3, 4, 6, 8]
-            .map(|bits| Offer { bytes: values * bits, damage: sensitivity / 4f64.powi(bits as i32) })
+            .map(|bits| StorageOption { bytes: values * bits, damage: sensitivity / 4f64.powi(bits as i32) })
             .into()
     }
 
-    fn least_damage(offers: &[Vec<Offer>], budget: u64) -> f64 {
+    fn least_damage(offers: &[Vec<StorageOption>], budget: u64) -> f64 {
         let Some((first, rest)) = offers.split_first() else { return 0.0 };
         let affordable = first.iter().filter(|offer| offer.bytes <= budget);
         affordable

@@ -21,14 +21,14 @@ pub use as_is::{is_for_llama_cpp, is_kernel, is_special_to_ggml, needs_as_is};
 pub use costs::{Costs, bands};
 pub use guide::Guide;
 pub use recipe::Recipe;
-pub use size::{Budget, within};
+pub use size::{SizeBudget, within};
 pub use sizer::Sizer;
 
 use crate::checkpoint::Checkpoint;
 use crate::codec;
+use crate::conversion;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
-use crate::family;
 use crate::format::gguf;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -74,7 +74,7 @@ pub fn like(model: &Checkpoint, other: &Checkpoint) -> Result<Vec<Option<Choice>
             continue;
         };
         let twin = &other.entries[index];
-        if is_for_llama_cpp(model) && family::runs_in_f32(&entry.name) {
+        if is_for_llama_cpp(model) && conversion::runs_in_f32(&entry.name) {
             choices.push(Some(Choice { dtype: DType::F32, note: None }));
             continue;
         }

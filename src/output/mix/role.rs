@@ -1,7 +1,7 @@
 //! What a weight does in its model, by llama.cpp's name for it.
 
 use crate::checkpoint::Checkpoint;
-use crate::family::{GGUF_EMBEDDING, GGUF_HEAD};
+use crate::description::{GGUF_EMBEDDING, GGUF_HEAD};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum WeightRole {

@@ -7,9 +7,9 @@ use super::as_is::needs_as_is;
 use super::recipe::Recipe::{self, *};
 use super::role::WeightRole;
 use crate::checkpoint::Checkpoint;
+use crate::conversion::block_of;
 use crate::description::Dimensions;
 use crate::dtype::DType;
-use crate::family::block_of;
 use crate::format::{Entry, gguf};
 use crate::importance::setting;
 
@@ -40,7 +40,7 @@ impl Depth {
     }
 }
 
-pub(super) struct Rules<'a> {
+pub(super) struct RecipeRules<'a> {
     recipe: Recipe,
     has_matrix: bool,
     architecture: &'a str,
@@ -54,7 +54,7 @@ pub(super) struct Rules<'a> {
 
 /// For each entry; `None` for those that are not quantized.
 pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool) -> Vec<Option<DType>> {
-    let rules = Rules::new(model, recipe, has_matrix);
+    let rules = RecipeRules::new(model, recipe, has_matrix);
     let roles: Vec<WeightRole> =
         model.entries.iter().map(|entry| WeightRole::of(model, &entry.name)).collect();
     let mut order: Vec<usize> = (0..roles.len()).collect();
@@ -77,7 +77,7 @@ pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool)
     wanted
 }
 
-impl<'a> Rules<'a> {
+impl<'a> RecipeRules<'a> {
     fn new(model: &'a Checkpoint, recipe: Recipe, has_matrix: bool) -> Self {
         let stated = |key| setting(model, key);
         let sizes =

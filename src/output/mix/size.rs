@@ -5,15 +5,15 @@
 
 use rayon::prelude::*;
 
-use super::damage::Probe;
-use super::knapsack::{self, Offer};
+use super::damage::RowSample;
+use super::knapsack::{self, StorageOption};
 use super::{Choice, Costs, Guide};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::dtype::DType::{self, *};
 use crate::error::{About, Result, bail};
 use crate::format::Entry;
-use crate::human;
 
 /// Q4_0 is left out, because IQ4_NL does better in the same bytes.
 const TYPES: [DType; 12] = [Q2_K, Q3_K, IQ4_XS, IQ4_NL, Q4_K, Q4_1, Q5_0, Q5_K, Q5_1, Q6_K, Q8_0, F16];
@@ -23,7 +23,7 @@ const SAMPLE: u64 = 1 << 15;
 const ALL_SAMPLES: u64 = 1 << 23;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Budget {
+pub struct SizeBudget {
     pub file_bytes: u64,
     /// By the header, and by the tensors whose types are settled.
     pub taken: u64,
@@ -35,7 +35,7 @@ pub struct Budget {
 pub fn within(
     model: &Checkpoint,
     free: &[usize],
-    budget: Budget,
+    budget: SizeBudget,
     guide: &Guide,
     costs: Option<&Costs>,
     control: &Control,
@@ -45,19 +45,19 @@ pub fn within(
 
     let sample = (ALL_SAMPLES / entries.len().max(1) as u64).min(SAMPLE);
     let predict = |name: &str, dtype| match model.named(name).first() {
-        Some(&entry) => Probe::new(model, &model.entries[entry], guide)?.damage(dtype, sample, control),
+        Some(&entry) => RowSample::new(model, &model.entries[entry], guide)?.damage(dtype, sample, control),
         None => Ok(0.0),
     };
     let corrections = costs.map(|costs| costs.corrections(predict)).transpose()?;
     let offers_for = |entry: &&Entry| {
-        let probe = Probe::new(model, entry, guide)?;
+        let probe = RowSample::new(model, entry, guide)?;
         let correction = corrections.as_ref().map_or(1.0, |all| all.of(&entry.name));
         let mut offers = Vec::new();
         for dtype in candidates(entry) {
             let is_kept = entry.dtype() == Some(dtype);
             let damage =
                 if is_kept { 0.0 } else { probe.damage(dtype, sample, control).about(&entry.name)? };
-            offers.push(Offer { bytes: budget.bytes_of(entry, dtype), damage: correction * damage });
+            offers.push(StorageOption { bytes: budget.bytes_of(entry, dtype), damage: correction * damage });
         }
         Ok(offers)
     };
@@ -73,13 +73,13 @@ pub fn within(
     Ok(choices)
 }
 
-impl Budget {
+impl SizeBudget {
     fn bytes_of(self, entry: &Entry, dtype: DType) -> u64 {
         dtype.bytes_for(entry.elements()).next_multiple_of(self.alignment)
     }
 }
 
-fn require_room(model: &Checkpoint, entries: &[&Entry], budget: Budget) -> Result<()> {
+fn require_room(model: &Checkpoint, entries: &[&Entry], budget: SizeBudget) -> Result<()> {
     let mut least = budget.taken;
     for entry in entries {
         let smallest = candidates(entry).map(|dtype| budget.bytes_of(entry, dtype)).min();

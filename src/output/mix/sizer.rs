@@ -3,10 +3,10 @@
 
 use super::as_is::is_for_llama_cpp;
 use super::role::WeightRole;
-use super::rules::Rules;
+use super::rules::RecipeRules;
 use super::{Choice, Recipe, by_recipe, fitting};
 use crate::checkpoint::Checkpoint;
-use crate::description::{Block, Description, Kind, Projection, TensorFacts};
+use crate::description::{Description, LayerKind, Projection, Sublayer, TensorFacts};
 use crate::dtype::DType;
 use crate::format::Entry;
 
@@ -41,7 +41,7 @@ impl<'a> Sizer<'a> {
             return self
                 .total(|index, entry| choices[index].map_or(entry.bytes, |choice| bytes(entry, choice)));
         }
-        let rules = Rules::of_dimensions(
+        let rules = RecipeRules::of_dimensions(
             self.model.architecture().unwrap_or(""),
             &self.description.dimensions,
             recipe,
@@ -59,10 +59,10 @@ impl<'a> Sizer<'a> {
         own.map(|(index, entry)| bytes_of(index, entry)).fold(0, u64::saturating_add)
     }
 
-    fn type_after_conversion(&self, index: usize, rules: &Rules) -> DType {
+    fn type_after_conversion(&self, index: usize, rules: &RecipeRules) -> DType {
         let (entry, facts) = (&self.model.entries[index], &self.description.tensors[index]);
-        let is_position_table = facts.kind == Kind::Embedding && !facts.is_by_token();
-        let stays_wide = facts.block == Some(Block::Router) || is_position_table;
+        let is_position_table = facts.kind == LayerKind::Embedding && !facts.is_by_token();
+        let stays_wide = facts.block == Some(Sublayer::Router) || is_position_table;
         match (&entry.shape[..], entry.dtype()) {
             (_, Some(own)) if own.is_integral() || facts.is_no_parameter => own,
             (&[.., rows, columns], _) if !stays_wide => {

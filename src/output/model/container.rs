@@ -14,7 +14,7 @@ use crate::tensor::{Stored, Tensor};
 
 /// The library that must be able to read a safetensors file.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Library {
+pub enum ReadingLibrary {
     Safetensors,
     /// It has types of its own, and stores sub-byte values one a byte.
     Tenzr,
@@ -24,11 +24,11 @@ pub enum Library {
 pub struct Container {
     pub format: ModelFormat,
     /// Without one, a tensor that is copied stays as its file has it.
-    library: Option<Library>,
+    library: Option<ReadingLibrary>,
 }
 
 impl Container {
-    pub fn new(format: ModelFormat, library: Option<Library>) -> Result<Self> {
+    pub fn new(format: ModelFormat, library: Option<ReadingLibrary>) -> Result<Self> {
         if format == ModelFormat::Gguf && library.is_some() {
             bail!("a dialect applies to safetensors, not to GGUF");
         }
@@ -48,18 +48,23 @@ impl Container {
             return None;
         }
         let dtype = match (self.library, dtype) {
-            (Some(Library::Tenzr), DType::F8_E8M0) => DType::F8_E8M0FNU,
-            (Some(Library::Safetensors), DType::F8_E8M0FNU) => DType::F8_E8M0,
-            (Some(Library::Tenzr), DType::C64) => return None,
-            (Some(Library::Safetensors), _) if dtype.is_tenzr_only() => return None,
+            (Some(ReadingLibrary::Tenzr), DType::F8_E8M0) => DType::F8_E8M0FNU,
+            (Some(ReadingLibrary::Safetensors), DType::F8_E8M0FNU) => DType::F8_E8M0,
+            (Some(ReadingLibrary::Tenzr), DType::C64) => return None,
+            (Some(ReadingLibrary::Safetensors), _) if dtype.is_tenzr_only() => return None,
             _ => dtype,
         };
-        let spread = dtype.is_sub_byte() && (dtype.is_tenzr_only() || self.library == Some(Library::Tenzr));
+        let spread =
+            dtype.is_sub_byte() && (dtype.is_tenzr_only() || self.library == Some(ReadingLibrary::Tenzr));
         Some(Encoding { spread, ..dtype.into() })
     }
 
     pub fn label(self) -> &'static str {
-        if self.library == Some(Library::Tenzr) { "the Tenzr dialect" } else { self.format.as_read().label() }
+        if self.library == Some(ReadingLibrary::Tenzr) {
+            "the Tenzr dialect"
+        } else {
+            self.format.as_read().label()
+        }
     }
 
     /// `entry` with its values unchanged. A packed weight stays packed where its parts mean something, and

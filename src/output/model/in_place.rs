@@ -15,7 +15,7 @@ use crate::format::metadata::{Scalar, Value};
 use crate::format::{Header, Metadata, gguf, json, safetensors};
 use crate::output::piece::Piece;
 use crate::output::plan::{Body, Plan, Replacing};
-use crate::source::Place;
+use crate::source::Locator;
 
 /// Keys that say how a file itself is to be read, so that every shard needs them.
 const KEYS_OF_EVERY_FILE: [&str; 2] = ["format", gguf::ALIGNMENT];
@@ -84,7 +84,7 @@ fn by_key(metadata: &Metadata) -> HashMap<&str, &Value> {
 impl NewModel {
     pub(super) fn lay_out_in_place(mut self, view: &Arc<Checkpoint>) -> Result<Plan> {
         let folder = match &view.folder {
-            Some(Place::Local(folder)) if Path::new(view.address()).exists() => folder,
+            Some(Locator::Local(folder)) if Path::new(view.address()).exists() => folder,
             _ => {
                 let address = view.address().display();
                 refuse!(Remedy::NameOutput, "{address}: only a local file or folder can be changed in place")
@@ -169,7 +169,7 @@ fn index_path(model: &Checkpoint, folder: &Path) -> Option<PathBuf> {
 /// The text of the index at `path`, with the tensors that the index `wanted` lists. `None` if it lists them already.
 fn edited_index(path: &Path, wanted: &str) -> Result<Option<String>> {
     const MAP: &str = "weight_map";
-    let mut text = json::exact_text(&Place::Local(path.into()).open()?)?;
+    let mut text = json::exact_text(&Locator::Local(path.into()).open()?)?;
     let [old, new] = [json::parse::<Json>(&text)?, json::parse(wanted)?];
     if old[MAP] == new[MAP] {
         return Ok(None);

@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::container::stored_format;
 use super::side_files::{self, is_model_folder};
-use super::{ModelFormat, NewModel, OutputTarget, Site, config, shards};
+use super::{ModelDestination, ModelFormat, NewModel, OutputTarget, config, shards};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 use crate::format::{Format, gguf};
@@ -22,7 +22,7 @@ use crate::output::plan::{Body, Plan, Replacing};
 const LOADED_STEMS: [&str; 3] = ["diffusion_pytorch_model", "adapter_model", "consolidated"];
 
 /// The files that hold one model, or one stage of a pipeline.
-struct FileSet {
+struct OutputFileSet {
     subfolder: PathBuf,
     shards: Vec<Vec<Piece>>,
     /// Of each shard.
@@ -30,7 +30,7 @@ struct FileSet {
     index: Option<String>,
 }
 
-impl FileSet {
+impl OutputFileSet {
     fn one_file(name: &Path, pieces: Vec<Piece>) -> Self {
         Self { subfolder: PathBuf::new(), shards: vec![pieces], names: vec![name.into()], index: None }
     }
@@ -45,13 +45,13 @@ impl NewModel {
         let mut plan = Plan::new(source, Path::new(""), Replacing::if_forced(target.force));
         let mut side_files = Vec::new();
         let sets = match &target.site {
-            Site::Nowhere => {
+            ModelDestination::Nowhere => {
                 plan.is_sited = false;
                 let name = format!("model.{}", self.format.extension());
                 vec![self.one_set(Path::new(&name), target, &mut plan)?]
             }
-            Site::File(path) => vec![self.one_set(path, target, &mut plan)?],
-            Site::Folder(folder) => {
+            ModelDestination::File(path) => vec![self.one_set(path, target, &mut plan)?],
+            ModelDestination::Folder(folder) => {
                 plan.folder = folder.clone();
                 if self.format == ModelFormat::Safetensors && is_model_folder(source) {
                     side_files = side_files::list(source, self.unpacks(source), &mut self.notes)?;
@@ -62,7 +62,7 @@ impl NewModel {
                 }
                 self.sets_in_folder(source, target, &mut plan)?
             }
-            Site::InPlace => return self.lay_out_in_place(source),
+            ModelDestination::InPlace => return self.lay_out_in_place(source),
         };
         self.add_sets(sets, &mut plan);
         plan.files.append(&mut side_files);
@@ -70,12 +70,12 @@ impl NewModel {
         Ok(plan)
     }
 
-    fn one_set(&mut self, path: &Path, target: &OutputTarget, plan: &mut Plan) -> Result<FileSet> {
+    fn one_set(&mut self, path: &Path, target: &OutputTarget, plan: &mut Plan) -> Result<OutputFileSet> {
         let (folder, name) = split(path)?;
         plan.folder = folder.into();
         let pieces = std::mem::take(&mut self.pieces);
         let Some(most_bytes) = target.shard_size else {
-            return Ok(FileSet::one_file(name, pieces));
+            return Ok(OutputFileSet::one_file(name, pieces));
         };
         let stem = if ModelFormat::of_path(name).is_some() { name.file_stem() } else { name.file_name() };
         let stem = &stem.unwrap_or_default().to_string_lossy();
@@ -93,7 +93,7 @@ impl NewModel {
         source: &Checkpoint,
         target: &OutputTarget,
         plan: &mut Plan,
-    ) -> Result<Vec<FileSet>> {
+    ) -> Result<Vec<OutputFileSet>> {
         let is_whole_model = self.format == ModelFormat::Safetensors && is_model_folder(source);
         let follows_source = self.format == ModelFormat::Safetensors || stored_format(source) == Format::Gguf;
         let mut sets = Vec::new();
@@ -167,22 +167,22 @@ impl NewModel {
         stem_of(name)
     }
 
-    fn named_set(&self, subfolder: &str, stem: &str, shards: Vec<Vec<Piece>>) -> FileSet {
+    fn named_set(&self, subfolder: &str, stem: &str, shards: Vec<Vec<Piece>>) -> OutputFileSet {
         let names = shards::file_names(stem, self.format.extension(), shards.len());
         let has_index = self.format == ModelFormat::Safetensors && shards.len() > 1;
         let index = has_index.then(|| format!("{stem}.safetensors.index.json"));
-        FileSet { subfolder: subfolder.into(), shards, names, index }
+        OutputFileSet { subfolder: subfolder.into(), shards, names, index }
     }
 
-    fn add_sets(&mut self, mut sets: Vec<FileSet>, plan: &mut Plan) {
+    fn add_sets(&mut self, mut sets: Vec<OutputFileSet>, plan: &mut Plan) {
         let only_file = match &mut sets[..] {
-            [FileSet { shards, .. }] if shards.len() == 1 => shards.first_mut(),
+            [OutputFileSet { shards, .. }] if shards.len() == 1 => shards.first_mut(),
             _ => None,
         };
         let is_in_order = self.settle_hashes(&plan.source, only_file);
-        for FileSet { subfolder, shards, names, index } in sets {
+        for OutputFileSet { subfolder, shards, names, index } in sets {
             let index = index.map(|name| (name, shards::index(&shards, &names)));
-            let split = shards::Split { parts: shards.len(), tensors: shards.iter().map(Vec::len).sum() };
+            let split = shards::SplitInfo { parts: shards.len(), tensors: shards.iter().map(Vec::len).sum() };
             for (number, (mut pieces, name)) in shards.into_iter().zip(names).enumerate() {
                 if self.format == ModelFormat::Safetensors && !is_in_order {
                     sort_widest_first(&mut pieces);
@@ -204,7 +204,7 @@ impl NewModel {
 
     /// Adds it to `plan` as the one file `name`, and returns its notes.
     pub(in crate::output) fn add_to(mut self, plan: &mut Plan, name: &Path) -> Vec<String> {
-        let set = FileSet::one_file(name, std::mem::take(&mut self.pieces));
+        let set = OutputFileSet::one_file(name, std::mem::take(&mut self.pieces));
         self.add_sets(vec![set], plan);
         self.notes
     }

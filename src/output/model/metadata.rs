@@ -2,14 +2,15 @@
 
 use foldhash::HashMap;
 
-use super::{ModelFormat, NewModel, Surroundings};
+use super::{ModelFormat, NewModel, OutputKind};
 use crate::analysis::digests::DATA_HASH_KEYS;
 use crate::checkpoint::edit::is_sound_alignment;
 use crate::checkpoint::{COMFY_KEY, Checkpoint, SETTINGS_KEYS, packing_settings};
+use crate::display::human;
 use crate::format::metadata::Value;
 use crate::format::{Format, Metadata, Name, gguf, safetensors};
+use crate::importance;
 use crate::output::piece::Piece;
-use crate::{human, importance};
 
 const QUANTIZATION_VERSION: &str = "general.quantization_version";
 /// The layout of ggml's block types since 2023.
@@ -23,10 +24,10 @@ const FRAMEWORKS: [&str; 5] = ["pt", "tf", "flax", "mlx", "np"];
 const POSITIONAL_HASH: &str = "sshs_legacy_hash";
 
 impl NewModel {
-    pub(super) fn carry_metadata_over(&mut self, source: &Checkpoint, surroundings: Surroundings) {
+    pub(super) fn carry_metadata_over(&mut self, source: &Checkpoint, surroundings: OutputKind) {
         let has_place = |(key, value): &&(Name, Value)| match value.as_array() {
             Some(_) if key.starts_with(gguf::ORIGINAL_SHAPE) => true,
-            Some(_) => self.format == ModelFormat::Gguf && surroundings != Surroundings::OneOfMany,
+            Some(_) => self.format == ModelFormat::Gguf && surroundings != OutputKind::OneOfMany,
             None => self.format != ModelFormat::Gguf || !key.is_empty(),
         };
         let (kept, left_out): (Vec<_>, Vec<_>) = source.metadata.distinct().partition(has_place);
@@ -50,10 +51,10 @@ impl NewModel {
 
     /// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would
     /// now be false.
-    fn describe_packing(&mut self, source: &Checkpoint, surroundings: Surroundings) {
+    fn describe_packing(&mut self, source: &Checkpoint, surroundings: OutputKind) {
         if self.unpacks(source) {
             self.drop_keys(|key| key == COMFY_KEY || SETTINGS_KEYS.contains(&key));
-        } else if surroundings != Surroundings::InFolder
+        } else if surroundings != OutputKind::InFolder
             && (source.has_packed || source.options().raw)
             && let Some((key, settings)) = packing_settings(source, "")
         {

@@ -12,7 +12,7 @@ mod twins;
 
 use std::path::{Path, PathBuf};
 
-pub use container::{Container, Library};
+pub use container::{Container, ReadingLibrary};
 pub use layout::stem_of;
 pub use side_files::is_model_folder;
 pub(super) use side_files::side_file_body;
@@ -20,14 +20,14 @@ pub(super) use side_files::side_file_body;
 pub use super::model_format::ModelFormat;
 use super::piece::Piece;
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::format::{Metadata, gguf, safetensors};
-use crate::human;
 
 /// Where a model goes.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub enum Site {
+pub enum ModelDestination {
     /// The plan is only measured.
     #[default]
     Nowhere,
@@ -38,7 +38,7 @@ pub enum Site {
     InPlace,
 }
 
-impl Site {
+impl ModelDestination {
     pub fn at(path: &Path) -> Self {
         if super::names_a_folder(path) { Self::Folder(path.into()) } else { Self::File(path.into()) }
     }
@@ -55,14 +55,14 @@ impl Site {
         matches!(self, Self::Folder(_) | Self::InPlace)
     }
 
-    pub(super) fn surroundings(&self) -> Surroundings {
-        if self.has_side_files() { Surroundings::InFolder } else { Surroundings::Alone }
+    pub(super) fn surroundings(&self) -> OutputKind {
+        if self.has_side_files() { OutputKind::InFolder } else { OutputKind::Alone }
     }
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct OutputTarget {
-    pub site: Site,
+    pub site: ModelDestination,
     /// The most bytes in one file, unless a single tensor has more.
     pub shard_size: Option<u64>,
     /// Whether an older output may be replaced.
@@ -71,7 +71,7 @@ pub struct OutputTarget {
 
 /// What a file is to its source, which decides the metadata that it takes along.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Surroundings {
+pub(super) enum OutputKind {
     Alone,
     /// Beside a `config.json`, which holds the settings of packed weights.
     InFolder,
@@ -94,15 +94,15 @@ impl NewModel {
         source: &Checkpoint,
         format: ModelFormat,
         pieces: Vec<Piece>,
-        surroundings: Surroundings,
+        surroundings: OutputKind,
     ) -> Result<Self> {
         require_sound_names(source, format, &pieces)?;
         let notes = portability_notes(format, &pieces);
         let mut model = Self { format, pieces, metadata: Metadata::default(), notes, is_cast: false };
         model.carry_metadata_over(source, surroundings);
-        if surroundings != Surroundings::OneOfMany {
+        if surroundings != OutputKind::OneOfMany {
             model.notes.extend(source.left_behind());
-            model.settle_twins(source, surroundings == Surroundings::InFolder);
+            model.settle_twins(source, surroundings == OutputKind::InFolder);
         }
         Ok(model)
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::ModelFormat;
-use super::shards::Split;
+use super::shards::SplitInfo;
 use crate::error::Result;
 use crate::format::{Metadata, gguf};
 use crate::output::destination::split;
@@ -24,7 +24,7 @@ impl Plan {
         let pieces: Vec<Piece> = self.pieces.iter().filter(|piece| is_in(piece)).cloned().collect();
         let keys = self.source.metadata.distinct().filter(|(key, _)| !gguf::is_split_key(key));
         let whole = Metadata(keys.cloned().collect());
-        let metadata = Split { parts, tensors: self.pieces.len() }.metadata(&whole, number, &pieces);
+        let metadata = SplitInfo { parts, tensors: self.pieces.len() }.metadata(&whole, number, &pieces);
         let mut plan = Self::new(&self.source, folder, Replacing::Nothing);
         plan.add_tensors(name, ModelFormat::Gguf, &metadata, pieces);
         // Nothing here is worth waiting for the disk.

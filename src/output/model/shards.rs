@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::ModelFormat;
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::metadata::{Scalar, Value};
 use crate::format::{Metadata, gguf};
 use crate::output::header;
 use crate::output::piece::Piece;
-use crate::{human, limits, shape};
+use crate::{limits, shape};
 
 /// More than a header spends on one tensor, apart from its name and its dimensions.
 const RECORD_BYTES: u64 = 100;
@@ -94,12 +95,12 @@ pub fn file_names(stem: &str, extension: &str, count: usize) -> Vec<PathBuf> {
 }
 
 /// What every part of a split GGUF says about the whole.
-pub struct Split {
+pub struct SplitInfo {
     pub parts: usize,
     pub tensors: usize,
 }
 
-impl Split {
+impl SplitInfo {
     /// The metadata of part `number`, which holds `pieces`. Only the first has the model's.
     pub fn metadata(&self, whole: &Metadata, number: usize, pieces: &[Piece]) -> Metadata {
         let names: foldhash::HashSet<&str> = pieces.iter().map(|piece| &*piece.name).collect();

@@ -6,13 +6,13 @@
 use std::path::Path;
 
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::{is_training_state, is_weights_name, json};
-use crate::human;
 use crate::output::atomic::is_taken;
 use crate::output::old_model::{LOADED_FILES, PACKING_FILES};
 use crate::output::plan::{Body, Plan, PlannedFile};
-use crate::source::{Child, Place, Source};
+use crate::source::{Child, Locator, Source};
 
 /// One of these makes a folder a model's own.
 const MARKS: [&str; 4] = ["config.json", "model_index.json", "adapter_config.json", "params.json"];
@@ -87,7 +87,7 @@ pub(in crate::output) fn side_file_body(name: &str, file: &Source) -> Result<Bod
     if !stays_inside(root, path) {
         bail!("{}: this link leads out of its folder, so it is not copied", path.display());
     }
-    Ok(Body::Copy(Place::Local(path.into())))
+    Ok(Body::Copy(Locator::Local(path.into())))
 }
 
 /// Adds only the side files that edits have changed, for a plan that leaves the others where they are.
@@ -102,7 +102,7 @@ pub(super) fn add_replaced(source: &Checkpoint, plan: &mut Plan) -> Result<()> {
 }
 
 /// What is in `folder` and not hidden. On a server that lists nothing, the usual names are tried.
-fn children_of(folder: &Place) -> Vec<Child> {
+fn children_of(folder: &Locator) -> Vec<Child> {
     let Some(mut children) = folder.children() else {
         let is_there = |name: &&&str| folder.join(name).and_then(|place| place.open()).is_ok();
         let found = LOADED_FILES.iter().chain(&PACKING_FILES).filter(is_there);
@@ -113,7 +113,7 @@ fn children_of(folder: &Place) -> Vec<Child> {
 }
 
 /// The subfolders that a sentence-transformers model is made of, such as `1_Pooling`.
-fn sentence_modules(root: &Place) -> Vec<String> {
+fn sentence_modules(root: &Locator) -> Vec<String> {
     #[derive(serde::Deserialize)]
     struct Module {
         path: String,
@@ -128,7 +128,7 @@ fn sentence_modules(root: &Place) -> Vec<String> {
 
 struct Lister<'a> {
     source: &'a Checkpoint,
-    root: &'a Place,
+    root: &'a Locator,
     is_unpacked: bool,
     taken: Vec<PlannedFile>,
     left: Vec<String>,
@@ -182,8 +182,8 @@ impl Lister<'_> {
         Ok(())
     }
 
-    fn stays_with_the_model(&self, place: &Place) -> bool {
-        let (Place::Local(root), Place::Local(path)) = (self.root, place) else { return true };
+    fn stays_with_the_model(&self, place: &Locator) -> bool {
+        let (Locator::Local(root), Locator::Local(path)) = (self.root, place) else { return true };
         stays_inside(root, path)
     }
 }

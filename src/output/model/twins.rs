@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::{ModelFormat, NewModel};
 use crate::checkpoint::Checkpoint;
 use crate::description::Description;
-use crate::human;
+use crate::display::human;
 
 impl NewModel {
     /// Leaves out a head that the loader will tie to the embedding again, as transformers does when it saves.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{MAIN_SEPARATOR, Path};
 
-use crate::analysis::compare::metadata::{KeyDifference, Row};
+use crate::analysis::compare::metadata::{ChangeRow, KeyDifference};
 use crate::analysis::compare::{Comparison, Totals};
 use crate::analysis::difference::Difference;
-use crate::human::{self, significant};
+use crate::display::human::{self, significant};
 use crate::output::sheet::{markdown_table, markdown_text};
 
 pub(super) fn write(out: &mut impl Write, comparison: &Comparison, totals: &Totals) -> io::Result<()> {
@@ -50,8 +50,8 @@ fn write_settings(out: &mut impl Write, settings: &[KeyDifference]) -> io::Resul
     const WIDTH: usize = 100;
     let row = |change: &KeyDifference| {
         let first = change.rows(1).into_iter().find_map(|row| match row {
-            Row::Apart(sides) => Some(sides),
-            Row::Both(_) => None,
+            ChangeRow::Apart(sides) => Some(sides),
+            ChangeRow::Both(_) => None,
         });
         let [a, b] =
             first.unwrap_or_default().map(|text| human::truncate(&text.unwrap_or_default(), WIDTH).into());

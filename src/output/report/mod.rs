@@ -18,7 +18,7 @@ use crate::checkpoint::Checkpoint;
 use crate::error::{Result, bail};
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct DiffReport<'a> {
     total: serde_json::Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     behaviour: Option<Behaviour>,
@@ -28,12 +28,12 @@ pub struct Report<'a> {
     /// Of the pairs that were found by their values.
     transforms: Vec<serde_json::Value>,
     metadata: &'a [KeyDifference],
-    tensors: Vec<Row>,
+    tensors: Vec<DiffRow>,
 }
 
 /// Columns that a release has had keep their places in the CSV, so new ones go last.
 #[derive(Serialize)]
-struct Row {
+struct DiffRow {
     a: Option<String>,
     b: Option<String>,
     status: Status,
@@ -59,7 +59,7 @@ struct Row {
     pair: usize,
 }
 
-impl Row {
+impl DiffRow {
     fn of(comparison: &Comparison, index: usize) -> Option<Self> {
         let pair = &comparison.pairs[index];
         let outcome = comparison.outcome(index)?;
@@ -92,7 +92,7 @@ impl Row {
     }
 }
 
-impl<'a> Report<'a> {
+impl<'a> DiffReport<'a> {
     /// Worst first.
     pub fn of(comparison: &'a Comparison, totals: &Totals) -> Self {
         let all = &totals.difference;
@@ -127,7 +127,7 @@ impl<'a> Report<'a> {
             tensors: comparison
                 .worst_first()
                 .into_iter()
-                .filter_map(|pair| Row::of(comparison, pair))
+                .filter_map(|pair| DiffRow::of(comparison, pair))
                 .collect(),
         }
     }
@@ -173,8 +173,8 @@ impl ReportFile {
         let totals = comparison.totals();
         let mut bytes = Vec::new();
         match self.format {
-            ReportFormat::Json => json::write(&mut bytes, &Report::of(comparison, &totals))?,
-            ReportFormat::Csv => bytes = Report::of(comparison, &totals).csv()?,
+            ReportFormat::Json => json::write(&mut bytes, &DiffReport::of(comparison, &totals))?,
+            ReportFormat::Csv => bytes = DiffReport::of(comparison, &totals).csv()?,
             ReportFormat::Markdown => markdown::write(&mut bytes, comparison, &totals)?,
         }
         self.destination.write(|output| output.append(&bytes))

@@ -9,7 +9,7 @@ use std::thread;
 use foldhash::HashMap;
 
 use super::throttle::NO_REPLY;
-use crate::control::{Control, POLL};
+use crate::compute::control::{Control, POLL};
 use crate::error::Result;
 
 pub(super) const PAGE: u64 = 64 << 10;

@@ -15,8 +15,8 @@ use url::Url;
 
 use super::proxy::proxy_for;
 use super::throttle::{NO_REPLY, Throttle};
-use super::token::Token;
-use crate::control::{Control, POLL};
+use super::token::AccessToken;
+use crate::compute::control::{Control, POLL};
 use crate::error::{Error, Result, bail, failure};
 
 const ATTEMPTS: u32 = 5;
@@ -105,7 +105,7 @@ fn seconds_until_quota(header: &str) -> Option<u64> {
 
 pub(super) struct Request<'a> {
     pub url: &'a Url,
-    pub token: Option<&'a Token>,
+    pub token: Option<&'a AccessToken>,
     /// The first byte wanted, for a range request.
     pub from: Option<u64>,
     pub limit: u64,
@@ -178,7 +178,7 @@ impl Request<'_> {
         Err(failure!("the server redirects in a loop").into())
     }
 
-    fn get(&self, url: Url, token: Option<&Token>) -> Result<Reply, Fault> {
+    fn get(&self, url: Url, token: Option<&AccessToken>) -> Result<Reply, Fault> {
         let proxy = proxy_for(&url)?;
         let route = match &proxy {
             Some(proxy) => format!(" through the proxy {}:{}", proxy.host(), proxy.port()),

@@ -7,7 +7,7 @@ use std::{env, fs};
 use regex::{Captures, Regex};
 use url::Url;
 
-use super::token::Token;
+use super::token::AccessToken;
 use crate::error::{Result, failure};
 
 pub(super) const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
@@ -67,7 +67,7 @@ pub(super) fn withholds_token() -> bool {
     switch(&[NO_TOKEN]).is_some()
 }
 
-pub(super) fn token(endpoint: &Url) -> Option<Token> {
+pub(super) fn token(endpoint: &Url) -> Option<AccessToken> {
     if withholds_token() {
         return None;
     }
@@ -76,5 +76,5 @@ pub(super) fn token(endpoint: &Url) -> Option<Token> {
         None => fs::read_to_string(path(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home().join("token"))).ok()?,
     };
     let secret = text.trim().replace(['\r', '\n'], "");
-    (!secret.is_empty()).then(|| Token { origin: endpoint.origin(), secret })
+    (!secret.is_empty()).then(|| AccessToken { origin: endpoint.origin(), secret })
 }

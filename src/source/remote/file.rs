@@ -10,7 +10,7 @@ use url::Url;
 use super::cache::{PAGE, Pages};
 use super::client::{Reply, Request};
 use super::environment;
-use super::token::Token;
+use super::token::AccessToken;
 use crate::error::{Error, Result, bail, failure};
 
 static OPEN: AtomicUsize = AtomicUsize::new(0);
@@ -23,7 +23,7 @@ pub fn is_any_remote_open() -> bool {
 pub struct RemoteFile {
     name: String,
     url: Url,
-    token: Option<Token>,
+    token: Option<AccessToken>,
     /// Where `url` last led, which saves a redirect on each request.
     shortcut: Mutex<Url>,
     size: u64,
@@ -32,7 +32,7 @@ pub struct RemoteFile {
 }
 
 impl RemoteFile {
-    pub fn open(url: Url, token: Option<Token>, name: &str) -> Result<Self> {
+    pub fn open(url: Url, token: Option<AccessToken>, name: &str) -> Result<Self> {
         let reply = Request { url: &url, token: token.as_ref(), from: Some(0), limit: PAGE }.send()?;
         let size = match reply.status {
             StatusCode::RANGE_NOT_SATISFIABLE => 0,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use url::{Origin, Url};
 
-use crate::control::{Control, POLL};
+use crate::compute::control::{Control, POLL};
 use crate::error::Result;
 
 /// The cause of a wait for bytes.
@@ -19,36 +19,36 @@ pub(super) const NO_REPLY: &str = "the server's reply has not come";
 const MOST_UNDER_WAY: f64 = 64.0;
 
 pub(super) struct Throttle {
-    state: Mutex<State>,
+    state: Mutex<ThrottleState>,
     freed: Condvar,
 }
 
-struct State {
+struct ThrottleState {
     under_way: u32,
     allowed: f64,
     quiet_until: Instant,
 }
 
 /// The right to have one request under way.
-pub(super) struct Slot(Arc<Throttle>);
+pub(super) struct Permit(Arc<Throttle>);
 
 impl Throttle {
     /// That of the server of `url`.
     pub fn of(url: &Url) -> Arc<Self> {
         static ALL: LazyLock<Mutex<HashMap<Origin, Arc<Throttle>>>> = LazyLock::new(Mutex::default);
         let new = || {
-            let state = State { under_way: 0, allowed: MOST_UNDER_WAY, quiet_until: Instant::now() };
+            let state = ThrottleState { under_way: 0, allowed: MOST_UNDER_WAY, quiet_until: Instant::now() };
             Arc::new(Self { state: state.into(), freed: Condvar::new() })
         };
         ALL.lock().unwrap_or_else(PoisonError::into_inner).entry(url.origin()).or_insert_with(new).clone()
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ThrottleState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits until the server may be sent another request, or the work is cancelled.
-    pub fn admit(self: &Arc<Self>) -> Result<Slot> {
+    pub fn admit(self: &Arc<Self>) -> Result<Permit> {
         let control = Control::current();
         loop {
             let slot = control.wait_for(NO_REPLY, || self.take_slot())?;
@@ -61,15 +61,15 @@ impl Throttle {
         }
     }
 
-    fn take_slot(self: &Arc<Self>) -> Option<Slot> {
-        let is_full = |state: &mut State| f64::from(state.under_way + 1) > state.allowed;
+    fn take_slot(self: &Arc<Self>) -> Option<Permit> {
+        let is_full = |state: &mut ThrottleState| f64::from(state.under_way + 1) > state.allowed;
         let waited = self.freed.wait_timeout_while(self.state(), POLL, is_full);
         let (mut state, outcome) = waited.unwrap_or_else(PoisonError::into_inner);
         if outcome.timed_out() {
             return None;
         }
         state.under_way += 1;
-        Some(Slot(self.clone()))
+        Some(Permit(self.clone()))
     }
 
     pub fn accepted(&self) {
@@ -85,7 +85,7 @@ impl Throttle {
     }
 }
 
-impl Drop for Slot {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.state().under_way -= 1;
         self.0.freed.notify_all();

@@ -4,7 +4,7 @@ use url::Origin;
 
 /// A secret, and the one origin that may see it.
 #[derive(Clone)]
-pub struct Token {
+pub struct AccessToken {
     pub(super) origin: Origin,
     pub(super) secret: String,
 }

@@ -2,15 +2,15 @@
 
 use serde_json::Value as Json;
 
-use super::Subject;
+use super::CheckedTokenizer;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::TokenKind;
+use crate::display::human;
 use crate::error::Result;
 use crate::format::{Code, Problem};
-use crate::human;
 use crate::tokens::probes;
 use crate::tokens::template::Template;
-use crate::tokens::tokenizer::{Loader, Special, Tokenizer};
+use crate::tokens::tokenizer::{LoadedTokenizer, Special, Tokenizer};
 
 /// A question and its answer as `template` lays them out. This fails if it cannot lay out even a question.
 pub(super) fn laid_out(template: Template, tokenizer: &Tokenizer) -> Result<String> {
@@ -21,7 +21,7 @@ pub(super) fn laid_out(template: Template, tokenizer: &Tokenizer) -> Result<Stri
 }
 
 /// Reports a text or a chat that would start with BOS twice.
-pub(super) fn second_bos(subject: &Subject) -> Result<Option<Problem>> {
+pub(super) fn second_bos(subject: &CheckedTokenizer) -> Result<Option<Problem>> {
     let of_chat = subject.splitter.split(&subject.chat, Special::Read)?;
     let added = &subject.tokenizer.frame.before;
     let bos = subject.tokenizer.named_tokens.get("bos_token");
@@ -45,7 +45,7 @@ pub(super) fn second_bos(subject: &Subject) -> Result<Option<Problem>> {
 }
 
 /// Reports an answer that ends in a token at which generation does not stop.
-pub(super) fn endless_turn(subject: &Subject, checkpoint: &Checkpoint) -> Result<Option<Problem>> {
+pub(super) fn endless_turn(subject: &CheckedTokenizer, checkpoint: &Checkpoint) -> Result<Option<Problem>> {
     let Some((_, after_answer)) = subject.chat.rsplit_once(probes::ANSWER) else { return Ok(None) };
     let is_special = |&id: &u32| {
         matches!(subject.vocabulary.kind(id as usize), Some(TokenKind::Control | TokenKind::UserDefined))
@@ -65,7 +65,7 @@ pub(super) fn endless_turn(subject: &Subject, checkpoint: &Checkpoint) -> Result
 /// The ids at which generation stops, and who says so.
 fn stopping_ids(tokenizer: &Tokenizer, checkpoint: &Checkpoint) -> Result<(&'static str, Vec<u32>)> {
     const KEY: &str = "eos_token_id";
-    if let Loader::LlamaCpp(loaded) = &tokenizer.loader {
+    if let LoadedTokenizer::LlamaCpp(loaded) = &tokenizer.loader {
         return Ok(("llama.cpp", loaded.ends.clone()));
     }
     let (generation, config) = (&checkpoint.late()?.generation_config, checkpoint.config());

@@ -11,7 +11,7 @@ pub use gguf::gguf_loading_problems;
 
 use super::Vocabulary;
 use super::probes;
-use super::scope::Scope;
+use super::scope::TextScope;
 use super::template::Template;
 use super::tokenizer::{Splitter, Tokenizer};
 use crate::checkpoint::Checkpoint;
@@ -21,14 +21,14 @@ use crate::format::{Code, Metadata, Problem};
 
 /// The result of checking a tokenizer and its chat templates.
 #[derive(Default)]
-pub struct Findings {
+pub struct TokenizerFindings {
     pub problems: Vec<Problem>,
     /// What could not be checked, each with the reason.
     pub unchecked: Vec<String>,
 }
 
 /// A tokenizer that is ready for the probe texts, its special tokens and the probe chat.
-struct Subject<'a> {
+struct CheckedTokenizer<'a> {
     tokenizer: &'a Tokenizer<'a>,
     vocabulary: &'a Vocabulary<'a>,
     splitter: Splitter,
@@ -37,8 +37,8 @@ struct Subject<'a> {
 }
 
 /// Checks the tokenizer and the chat templates of `checkpoint`, if it has any. This reads side files.
-pub fn check(checkpoint: &Checkpoint) -> Findings {
-    let mut findings = Findings::default();
+pub fn check(checkpoint: &Checkpoint) -> TokenizerFindings {
+    let mut findings = TokenizerFindings::default();
     // A side file that cannot be read is reported as that.
     let Ok(keys) = checkpoint.tokenizer() else { return findings };
     let mut runnable_template = None;
@@ -80,8 +80,8 @@ fn by_running(checkpoint: &Checkpoint, keys: &Metadata, template: Option<Templat
     };
     let (probes, special) = (probes::fixed(), text::special_texts(tokenizer));
     let texts = probes.iter().map(|probe| &*probe.text).chain(special.iter().copied()).chain([&*chat]);
-    let splitter = tokenizer.splitter(Scope::Only(&texts.collect::<Vec<_>>()))?;
-    let subject = Subject { tokenizer, vocabulary, splitter, chat };
+    let splitter = tokenizer.splitter(TextScope::Only(&texts.collect::<Vec<_>>()))?;
+    let subject = CheckedTokenizer { tokenizer, vocabulary, splitter, chat };
     problems.extend(text::lost_text(&subject, &probes)?);
     problems.extend(text::split_special_token(&subject)?);
     problems.extend(chat::second_bos(&subject)?);

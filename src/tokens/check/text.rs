@@ -2,13 +2,13 @@
 
 use foldhash::HashSet;
 
-use super::Subject;
-use crate::checkpoint::companions::tokenizer::{Saved, Spelling, byte_of};
+use super::CheckedTokenizer;
+use crate::checkpoint::companions::tokenizer::{SavedVocabulary, Spelling, byte_of};
 use crate::error::Result;
 use crate::format::{Code, Problem};
 use crate::tokens::pipeline::merge_pairs;
 use crate::tokens::probes::{Difficulty, Probe};
-use crate::tokens::tokenizer::{Loader, Special, Tokenizer};
+use crate::tokens::tokenizer::{LoadedTokenizer, Special, Tokenizer};
 use crate::tokens::trial::quoted;
 
 fn warning(message: String) -> Problem {
@@ -16,7 +16,7 @@ fn warning(message: String) -> Problem {
 }
 
 /// The faults of `tokenizer.json` itself.
-pub(super) fn of_saved_file(saved: &Saved) -> Vec<Problem> {
+pub(super) fn of_saved_file(saved: &SavedVocabulary) -> Vec<Problem> {
     let mut problems = Vec::new();
     if let Some(length) = saved.rules["truncation"]["max_length"].as_u64() {
         let message = format!(
@@ -37,7 +37,7 @@ pub(super) fn of_saved_file(saved: &Saved) -> Vec<Problem> {
     problems
 }
 
-fn merge_without_token(saved: &Saved) -> Option<String> {
+fn merge_without_token(saved: &SavedVocabulary) -> Option<String> {
     let merges = saved.merges.as_ref()?;
     let tokens: HashSet<&[u8]> = saved.tokens.texts().collect();
     let prefix = saved.rules["model"]["continuing_subword_prefix"].as_str().unwrap_or_default();
@@ -55,10 +55,10 @@ fn merge_without_token(saved: &Saved) -> Option<String> {
 }
 
 /// Reports a text that does not come back from its tokens, if the tokenizer is of a kind that loses nothing.
-pub(super) fn lost_text(subject: &Subject, probes: &[Probe]) -> Result<Option<Problem>> {
+pub(super) fn lost_text(subject: &CheckedTokenizer, probes: &[Probe]) -> Result<Option<Problem>> {
     let is_lossless = match &subject.tokenizer.loader {
-        Loader::Transformers(loaded) => loaded.rules.merges_plain_text(),
-        Loader::LlamaCpp(loaded) => loaded.is_lossless(),
+        LoadedTokenizer::Transformers(loaded) => loaded.rules.merges_plain_text(),
+        LoadedTokenizer::LlamaCpp(loaded) => loaded.is_lossless(),
     };
     if !is_lossless || !has_all_bytes(subject) {
         return Ok(None);
@@ -76,8 +76,8 @@ pub(super) fn lost_text(subject: &Subject, probes: &[Probe]) -> Result<Option<Pr
         // Many tokenizers put a space before the text.
         if decoded.trim_start() != text {
             let by = match &subject.tokenizer.loader {
-                Loader::Transformers(loaded) => loaded.class,
-                Loader::LlamaCpp(_) => "llama.cpp",
+                LoadedTokenizer::Transformers(loaded) => loaded.class,
+                LoadedTokenizer::LlamaCpp(_) => "llama.cpp",
             };
             let message = format!(
                 "{} does not survive a round trip: {by} gives back {}",
@@ -91,7 +91,7 @@ pub(super) fn lost_text(subject: &Subject, probes: &[Probe]) -> Result<Option<Pr
 }
 
 /// Whether the vocabulary has a token for nearly every byte. Some leave out those that no text has.
-fn has_all_bytes(subject: &Subject) -> bool {
+fn has_all_bytes(subject: &CheckedTokenizer) -> bool {
     const NEARLY_ALL: usize = 230;
     let tokens = (0..subject.vocabulary.len()).filter_map(|id| subject.vocabulary.stored(id));
     let is_letter = |token: &str| token.chars().nth(1).is_none() && Spelling::is_byte_level(token);
@@ -109,10 +109,10 @@ fn has_all_bytes(subject: &Subject) -> bool {
 /// The texts of the tokens that must never be split: those with a role, and those marked as special.
 pub(super) fn special_texts<'a>(tokenizer: &'a Tokenizer) -> Vec<&'a str> {
     let marked: Vec<&str> = match &tokenizer.loader {
-        Loader::Transformers(loaded) => {
+        LoadedTokenizer::Transformers(loaded) => {
             loaded.added.iter().filter(|it| it.special).map(|it| &*it.content).collect()
         }
-        Loader::LlamaCpp(loaded) => {
+        LoadedTokenizer::LlamaCpp(loaded) => {
             loaded.special.iter().filter(|it| it.is_control).map(|it| &*it.text).collect()
         }
     };
@@ -126,8 +126,8 @@ pub(super) fn special_texts<'a>(tokenizer: &'a Tokenizer) -> Vec<&'a str> {
 }
 
 /// Reports a special token that comes out in pieces, alone or where the template puts it.
-pub(super) fn split_special_token(subject: &Subject) -> Result<Option<Problem>> {
-    let Subject { splitter, vocabulary, chat, .. } = subject;
+pub(super) fn split_special_token(subject: &CheckedTokenizer) -> Result<Option<Problem>> {
+    let CheckedTokenizer { splitter, vocabulary, chat, .. } = subject;
     let report = |token: &str, place: &str| {
         Ok(Some(warning(format!("the special token {} is split {place}", quoted(token)))))
     };

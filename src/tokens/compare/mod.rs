@@ -9,18 +9,18 @@ use serde::Serialize;
 use super::Vocabulary;
 use super::tokenizer::Tokenizer;
 use crate::checkpoint::Checkpoint;
-use crate::checkpoint::companions::tokenizer::{Saved, key, model};
+use crate::checkpoint::companions::tokenizer::{SavedVocabulary, key, model};
 use crate::error::Result;
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
-use splitting::Runnable;
+use splitting::RunnableTokenizer;
 
 /// Ids that change what a text becomes, or where an answer ends. That of padding does neither.
 const IDS: &[&str] = &[key::BOS, key::EOS, key::EOT, "tokenizer.ggml.eom_token_id", key::UNKNOWN, key::SEP];
 
 /// A part of the tokenizer, or a template, in which two models behave differently.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Difference {
+pub struct TokenizerDifference {
     pub key: String,
     pub a: Option<Value>,
     pub b: Option<Value>,
@@ -48,33 +48,33 @@ impl Example {
 }
 
 #[derive(Debug, Default)]
-pub struct Comparison {
-    pub differences: Vec<Difference>,
+pub struct TokenizerComparison {
+    pub differences: Vec<TokenizerDifference>,
     /// How many parts both sides have.
     pub compared: usize,
     /// What could not be compared, and what differs through no fault of the files.
     pub caveats: Vec<String>,
 }
 
-impl Comparison {
+impl TokenizerComparison {
     fn record(&mut self, key: &str, sides: [Option<&Value>; 2], is_same: bool) {
         self.compared += 1;
         if !is_same {
             let [a, b] = sides.map(Option::<&Value>::cloned);
-            self.differences.push(Difference { key: key.into(), a, b, example: None });
+            self.differences.push(TokenizerDifference { key: key.into(), a, b, example: None });
         }
     }
 }
 
 /// One of the two models.
-struct Side<'a> {
+struct ComparedTokenizer<'a> {
     checkpoint: &'a Checkpoint,
     /// Its vocabulary and templates, under GGUF's keys.
     keys: &'a Metadata,
     tokenizer: Result<Tokenizer<'a>>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> ComparedTokenizer<'a> {
     /// `None` if its side files cannot be read, which becomes one of the `caveats`.
     fn read(checkpoint: &'a Checkpoint, caveats: &mut Vec<String>) -> Option<Self> {
         let title = &checkpoint.title;
@@ -91,7 +91,7 @@ impl<'a> Side<'a> {
         self.checkpoint.format.is_self_contained()
     }
 
-    fn saved(&self) -> Option<&'a Saved> {
+    fn saved(&self) -> Option<&'a SavedVocabulary> {
         (!self.is_gguf()).then(|| self.checkpoint.late().ok()?.saved_tokenizer.as_ref())?
     }
 
@@ -114,8 +114,8 @@ impl<'a> Side<'a> {
         self.merges().is_some()
     }
 
-    fn runnable(&'a self) -> Option<Runnable<'a>> {
-        Some(Runnable {
+    fn runnable(&'a self) -> Option<RunnableTokenizer<'a>> {
+        Some(RunnableTokenizer {
             side: self,
             tokenizer: self.tokenizer.as_ref().ok()?,
             vocabulary: Vocabulary::of(self.keys)?,
@@ -126,9 +126,11 @@ impl<'a> Side<'a> {
 /// Compares the tokenizers and chat templates of two models. This reads their side files.
 ///
 /// If the two are `whole_models`, as opposed to bare tensors, a tokenizer on only one side gets a caveat.
-pub fn compare(checkpoints: [&Checkpoint; 2], whole_models: bool) -> Comparison {
-    let mut out = Comparison::default();
-    let [Some(a), Some(b)] = checkpoints.map(|side| Side::read(side, &mut out.caveats)) else { return out };
+pub fn compare(checkpoints: [&Checkpoint; 2], whole_models: bool) -> TokenizerComparison {
+    let mut out = TokenizerComparison::default();
+    let [Some(a), Some(b)] = checkpoints.map(|side| ComparedTokenizer::read(side, &mut out.caveats)) else {
+        return out;
+    };
     let has_tokens = checkpoints.map(Tokenizer::is_in);
     if has_tokens == [true; 2] {
         compare_tokenizers([&a, &b], &mut out);
@@ -140,7 +142,7 @@ pub fn compare(checkpoints: [&Checkpoint; 2], whole_models: bool) -> Comparison 
     out
 }
 
-fn compare_tokenizers(sides: [&Side; 2], out: &mut Comparison) {
+fn compare_tokenizers(sides: [&ComparedTokenizer; 2], out: &mut TokenizerComparison) {
     vocabulary::compare(sides, out);
     let has_same_vocabulary = out.differences.is_empty();
     for key in IDS {
@@ -150,7 +152,7 @@ fn compare_tokenizers(sides: [&Side; 2], out: &mut Comparison) {
     }
     compare_length_limits(sides, out);
     let is_across = sides[0].is_gguf() != sides[1].is_gguf();
-    let outcome = match sides.map(Side::runnable) {
+    let outcome = match sides.map(ComparedTokenizer::runnable) {
         [Some(a), Some(b)] => {
             splitting::compare_frames([&a, &b], out);
             if !has_same_vocabulary {
@@ -176,8 +178,8 @@ fn compare_tokenizers(sides: [&Side; 2], out: &mut Comparison) {
 }
 
 /// The `tokenizers` library cuts and pads every text as `tokenizer.json` says, though transformers does not.
-fn compare_length_limits(sides: [&Side; 2], out: &mut Comparison) {
-    let [Some(a), Some(b)] = sides.map(Side::saved) else { return };
+fn compare_length_limits(sides: [&ComparedTokenizer; 2], out: &mut TokenizerComparison) {
+    let [Some(a), Some(b)] = sides.map(ComparedTokenizer::saved) else { return };
     for setting in ["truncation", "padding"] {
         let [a, b] = [a, b].map(|saved| Value::Json(saved.rules[setting].clone()));
         out.record(&format!("tokenizer.{setting}"), [Some(&a), Some(&b)], a == b);

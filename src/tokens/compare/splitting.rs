@@ -1,32 +1,32 @@
 //! Compares two tokenizers by running them.
 
-use super::{Comparison, Difference, Example, Side};
+use super::{ComparedTokenizer, Example, TokenizerComparison, TokenizerDifference};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{key, model};
+use crate::display::human;
 use crate::error::Result;
 use crate::format::metadata::Value;
 use crate::format::{Metadata, gguf};
-use crate::human;
 use crate::tokens::Vocabulary;
-use crate::tokens::convert::{self, Reference};
+use crate::tokens::convert::{self, ExpectedIds};
 use crate::tokens::llama_cpp::{self, table::TABLE};
 use crate::tokens::probes::Difficulty;
-use crate::tokens::tokenizer::{Loader, Tokenizer};
-use crate::tokens::trial::{self, Splits, Trial};
+use crate::tokens::tokenizer::{LoadedTokenizer, Tokenizer};
+use crate::tokens::trial::{self, ProbeSet, Splits};
 
 /// The key of a difference that no single setting explains.
 const SPLITTING: &str = "tokenizer.splitting";
 const DECODER: &str = "tokenizer.decoder";
 
 /// A tokenizer that can be run.
-pub(super) struct Runnable<'a> {
-    pub side: &'a Side<'a>,
+pub(super) struct RunnableTokenizer<'a> {
+    pub side: &'a ComparedTokenizer<'a>,
     pub tokenizer: &'a Tokenizer<'a>,
     pub vocabulary: Vocabulary<'a>,
 }
 
 /// Compares the tokens that are put around every text.
-pub(super) fn compare_frames([a, b]: [&Runnable; 2], out: &mut Comparison) {
+pub(super) fn compare_frames([a, b]: [&RunnableTokenizer; 2], out: &mut TokenizerComparison) {
     let [x, y] = [a, b].map(|side| &side.tokenizer.frame);
     let ends =
         [(key::ADD_BOS, key::BOS, [&x.before, &y.before]), (key::ADD_EOS, key::EOS, [&x.after, &y.after])];
@@ -39,8 +39,7 @@ pub(super) fn compare_frames([a, b]: [&Runnable; 2], out: &mut Comparison) {
         }
         let whole = [x, y].map(|frame| [&frame.before[..], &frame.after].concat());
         let example = trial::example("", [&whole[0], &whole[1]], [&a.vocabulary, &b.vocabulary]);
-        let is_forced =
-            |side: &Runnable| matches!(&side.tokenizer.loader, Loader::LlamaCpp(it) if it.forces_bos());
+        let is_forced = |side: &RunnableTokenizer| matches!(&side.tokenizer.loader, LoadedTokenizer::LlamaCpp(it) if it.forces_bos());
         if flag_key == key::ADD_BOS && a.side.is_gguf() != b.side.is_gguf() && (is_forced(a) || is_forced(b))
         {
             let example = if a.side.is_gguf() { example.swapped() } else { example };
@@ -48,20 +47,20 @@ pub(super) fn compare_frames([a, b]: [&Runnable; 2], out: &mut Comparison) {
                 .push(format!("llama.cpp adds BOS whatever the file says: {}", example.across_programs()));
         } else {
             let [a, b] = is_added.map(|is_added| Some(Value::flag(is_added)));
-            out.differences.push(Difference { key: flag_key.into(), a, b, example: Some(example) });
+            out.differences.push(TokenizerDifference { key: flag_key.into(), a, b, example: Some(example) });
         }
     }
 }
 
 /// A probe that comes out differently, to illustrate a difference between the vocabularies.
-pub(super) fn first_example([a, b]: [&Runnable; 2]) -> Option<Example> {
-    let trial = Trial::new(&[(a.tokenizer, &a.vocabulary), (b.tokenizer, &b.vocabulary)]);
+pub(super) fn first_example([a, b]: [&RunnableTokenizer; 2]) -> Option<Example> {
+    let trial = ProbeSet::new(&[(a.tokenizer, &a.vocabulary), (b.tokenizer, &b.vocabulary)]);
     let splits = [&trial.run(a.tokenizer).ok()?, &trial.run(b.tokenizer).ok()?];
     Some(trial.example(*trial.differing(splits).first()?, splits, [&a.vocabulary, &b.vocabulary]))
 }
 
 /// Compares two tokenizers of one format that have the same vocabulary.
-pub(super) fn compare_alike([a, b]: [&Runnable; 2], out: &mut Comparison) -> Result<()> {
+pub(super) fn compare_alike([a, b]: [&RunnableTokenizer; 2], out: &mut TokenizerComparison) -> Result<()> {
     out.compared += 1;
     let settings = [a, b].map(|side| side.tokenizer.settings());
     let cause = first_change(&settings);
@@ -71,7 +70,7 @@ pub(super) fn compare_alike([a, b]: [&Runnable; 2], out: &mut Comparison) -> Res
     {
         return Ok(());
     }
-    let trial = Trial::new(&[(a.tokenizer, &a.vocabulary), (b.tokenizer, &b.vocabulary)]);
+    let trial = ProbeSet::new(&[(a.tokenizer, &a.vocabulary), (b.tokenizer, &b.vocabulary)]);
     let splitters = [trial.splitter(a.tokenizer, "")?, trial.splitter(b.tokenizer, "")?];
     let splits = [&trial.split(&splitters[0])?, &trial.split(&splitters[1])?];
     if let Some(&place) = trial.differing(splits).first() {
@@ -85,12 +84,12 @@ pub(super) fn compare_alike([a, b]: [&Runnable; 2], out: &mut Comparison) -> Res
                 let [a, b] = texts.map(|text| format!("{} once it is decoded", trial::quoted(&text)));
                 let example = Some(Example { input: trial::quoted(&probe.text), a, b });
                 let [a, b] = settings.each_ref().map(|settings| settings.get(DECODER).cloned());
-                out.differences.push(Difference { key: DECODER.into(), a, b, example });
+                out.differences.push(TokenizerDifference { key: DECODER.into(), a, b, example });
                 return Ok(());
             }
         }
     }
-    if let Some(Difference { key, .. }) = cause {
+    if let Some(TokenizerDifference { key, .. }) = cause {
         let count = human::counted(trial.probes.len(), "probe text");
         out.caveats.push(format!("{key} differs, but all {count} are split alike"));
     }
@@ -101,12 +100,12 @@ pub(super) fn compare_alike([a, b]: [&Runnable; 2], out: &mut Comparison) -> Res
 ///
 /// llama.cpp cannot do everything that transformers does. So a text that comes out differently is the file's
 /// fault only if a right conversion would split it in yet another way than this file does.
-pub(super) fn compare_across(sides: [&Runnable; 2], out: &mut Comparison) -> Result<()> {
+pub(super) fn compare_across(sides: [&RunnableTokenizer; 2], out: &mut TokenizerComparison) -> Result<()> {
     out.compared += 1;
     let is_swapped = sides[0].side.is_gguf();
     let (folder, gguf) = if is_swapped { (sides[1], sides[0]) } else { (sides[0], sides[1]) };
-    let trial = Trial::new(&[(folder.tokenizer, &folder.vocabulary), (gguf.tokenizer, &gguf.vocabulary)]);
-    let reference = Reference::new(folder.tokenizer, &trial)?;
+    let trial = ProbeSet::new(&[(folder.tokenizer, &folder.vocabulary), (gguf.tokenizer, &gguf.vocabulary)]);
+    let reference = ExpectedIds::new(folder.tokenizer, &trial)?;
     let found = trial.run(gguf.tokenizer)?;
     let splits = if is_swapped { [&found, &reference.splits] } else { [&reference.splits, &found] };
     let mut differing = trial.differing(splits);
@@ -121,7 +120,7 @@ pub(super) fn compare_across(sides: [&Runnable; 2], out: &mut Comparison) -> Res
     let is_as_converted = is_hard
         && keys.text(key::MODEL) == Some(model::BYTE_PAIRS)
         && reference.converters_name == Some(llama_cpp::pre_name(keys))
-        && !matches!(&gguf.tokenizer.loader, Loader::LlamaCpp(it) if it.special.iter().any(|token| token.rstrip));
+        && !matches!(&gguf.tokenizer.loader, LoadedTokenizer::LlamaCpp(it) if it.special.iter().any(|token| token.rstrip));
     let right = if is_as_converted { None } else { right_conversion(folder, gguf, &trial) };
     let fault = match &right {
         Some((_, right)) => differing.iter().copied().find(|&place| found[place] != right[place]),
@@ -144,7 +143,11 @@ pub(super) fn compare_across(sides: [&Runnable; 2], out: &mut Comparison) -> Res
 }
 
 /// The settings of the GGUF that `cast` would make of `folder` in place of `gguf`, and how it splits the probes.
-fn right_conversion(folder: &Runnable, gguf: &Runnable, trial: &Trial) -> Option<(Metadata, Splits)> {
+fn right_conversion(
+    folder: &RunnableTokenizer,
+    gguf: &RunnableTokenizer,
+    trial: &ProbeSet,
+) -> Option<(Metadata, Splits)> {
     let architecture = gguf.side.keys.text(gguf::ARCHITECTURE).unwrap_or_default();
     let rows = gguf.vocabulary.len();
     let mut keys = convert::gguf_keys(folder.side.checkpoint, architecture, rows, &mut Vec::new()).ok()?;
@@ -157,7 +160,7 @@ fn right_conversion(folder: &Runnable, gguf: &Runnable, trial: &Trial) -> Option
 }
 
 /// The first setting that differs. Two names for the same pre-tokenizer do not.
-fn first_change([a, b]: &[Metadata; 2]) -> Option<Difference> {
+fn first_change([a, b]: &[Metadata; 2]) -> Option<TokenizerDifference> {
     let meaning = |name: &Value| {
         let pre = TABLE.names.get(name.as_str()?)?;
         Some((pre.word_rules(), pre.ignore_merges, pre.escape_whitespaces))
@@ -166,16 +169,21 @@ fn first_change([a, b]: &[Metadata; 2]) -> Option<Difference> {
         Some(other) if &**key == key::PRE => meaning(value) != meaning(other),
         other => other != Some(value),
     })?;
-    Some(Difference { key: key.to_string(), a: Some(value.clone()), b: b.get(key).cloned(), example: None })
+    Some(TokenizerDifference {
+        key: key.to_string(),
+        a: Some(value.clone()),
+        b: b.get(key).cloned(),
+        example: None,
+    })
 }
 
-fn blamed(cause: Option<Difference>, example: Example) -> Difference {
-    let unexplained = Difference { key: SPLITTING.into(), a: None, b: None, example: None };
-    Difference { example: Some(example), ..cause.unwrap_or(unexplained) }
+fn blamed(cause: Option<TokenizerDifference>, example: Example) -> TokenizerDifference {
+    let unexplained = TokenizerDifference { key: SPLITTING.into(), a: None, b: None, example: None };
+    TokenizerDifference { example: Some(example), ..cause.unwrap_or(unexplained) }
 }
 
 /// Compares the rules of two tokenizers of one format as they are written, since one of them cannot be run.
-pub(super) fn compare_as_written(sides: [&Side; 2], out: &mut Comparison) {
+pub(super) fn compare_as_written(sides: [&ComparedTokenizer; 2], out: &mut TokenizerComparison) {
     let [a, b] = sides.map(|side| written_rules(side.checkpoint));
     for (key, value) in &a.0 {
         out.record(key, [Some(value), b.get(key)], b.get(key) == Some(value));

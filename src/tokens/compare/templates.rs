@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Comparison, Difference, Example, Side};
+use super::{ComparedTokenizer, Example, TokenizerComparison, TokenizerDifference};
 use crate::checkpoint::companions::tokenizer::key;
+use crate::display::human;
 use crate::error::Result;
 use crate::format::metadata::Value;
-use crate::human;
 use crate::tokens::chat::Chat;
 use crate::tokens::probes;
 use crate::tokens::template::Template;
@@ -15,9 +15,9 @@ use crate::tokens::template::Template;
 const MOST_SWITCHES: usize = 16;
 
 /// With `have_tokenizers`, a model that has no template differs from one that has.
-pub(super) fn compare(sides: [&Side; 2], have_tokenizers: bool, out: &mut Comparison) {
+pub(super) fn compare(sides: [&ComparedTokenizer; 2], have_tokenizers: bool, out: &mut TokenizerComparison) {
     // A bare `tokenizer.json` does not say that the model has no template.
-    let would_have_one = |side: &Side| {
+    let would_have_one = |side: &ComparedTokenizer| {
         side.is_gguf() || side.checkpoint.late().is_ok_and(|late| late.tokenizer_config.is_object())
     };
     let absence_counts = have_tokenizers && sides.into_iter().all(would_have_one);
@@ -29,12 +29,12 @@ pub(super) fn compare(sides: [&Side; 2], have_tokenizers: bool, out: &mut Compar
             [Some(x), Some(y)] if x != y => {
                 out.compared += 1;
                 match first_difference([x, y], sides, key) {
-                    Outcome::Alike(chats) => {
+                    ChatOutcome::Alike(chats) => {
                         let chats = human::counted(chats, "probe chat");
                         out.caveats.push(format!("{key} is written differently, but lays out {chats} alike"));
                     }
-                    Outcome::Different(example) => {
-                        out.differences.push(Difference { key: key.into(), a, b, example })
+                    ChatOutcome::Different(example) => {
+                        out.differences.push(TokenizerDifference { key: key.into(), a, b, example })
                     }
                 }
             }
@@ -44,14 +44,14 @@ pub(super) fn compare(sides: [&Side; 2], have_tokenizers: bool, out: &mut Compar
     }
 }
 
-enum Outcome {
+enum ChatOutcome {
     /// On this many chats.
     Alike(usize),
     /// Without an example if neither can be run.
     Different(Option<Example>),
 }
 
-fn first_difference(templates: [Template; 2], sides: [&Side; 2], key: &str) -> Outcome {
+fn first_difference(templates: [Template; 2], sides: [&ComparedTokenizer; 2], key: &str) -> ChatOutcome {
     // A difference in the special tokens themselves has a row of its own, so both get the same ones.
     let named = sides.iter().find_map(|side| side.tokenizer.as_ref().ok()).map(|it| it.named_tokens.clone());
     let named = named.unwrap_or_default();
@@ -61,12 +61,12 @@ fn first_difference(templates: [Template; 2], sides: [&Side; 2], key: &str) -> O
         match templates.map(|template| template.render(&chat, &named)) {
             [Ok(a), Ok(b)] if a == b => laid_out += 1,
             // Most templates refuse some kind of chat, but one that fails on the simplest would only waste time.
-            [Err(_), Err(_)] if laid_out == 0 => return Outcome::Different(None),
+            [Err(_), Err(_)] if laid_out == 0 => return ChatOutcome::Different(None),
             [Err(_), Err(_)] => {}
-            texts => return Outcome::Different(Some(example(input, texts))),
+            texts => return ChatOutcome::Different(Some(example(input, texts))),
         }
     }
-    Outcome::Alike(laid_out)
+    ChatOutcome::Alike(laid_out)
 }
 
 /// The usual probe chats, and one for each value of each switch that either template reads.

@@ -1,24 +1,24 @@
 //! The differences between two vocabularies. Each fault makes one row: a changed token is not also a changed
 //! kind or score.
 
-use super::{Comparison, Side};
+use super::{ComparedTokenizer, TokenizerComparison};
 use crate::checkpoint::companions::tokenizer::{TokenKind, is_filler, key, model};
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
 
 /// What the kind of a token means for splitting a text.
 #[derive(PartialEq)]
-enum Found {
+enum TokenUse {
     ByMerging,
     Whole,
     WholeOnRequest,
 }
 
-fn found(kinds: &Array, id: usize) -> Found {
+fn found(kinds: &Array, id: usize) -> TokenUse {
     match TokenKind::at(kinds, id) {
-        Some(TokenKind::Control | TokenKind::Unknown) => Found::WholeOnRequest,
-        Some(TokenKind::UserDefined) => Found::Whole,
-        _ => Found::ByMerging,
+        Some(TokenKind::Control | TokenKind::Unknown) => TokenUse::WholeOnRequest,
+        Some(TokenKind::UserDefined) => TokenUse::Whole,
+        _ => TokenUse::ByMerging,
     }
 }
 
@@ -34,8 +34,8 @@ fn unpadded(texts: &[&[u8]]) -> Value {
     Value::Array(Array::of_texts(&texts[..count]))
 }
 
-pub(super) fn compare(sides: [&Side; 2], out: &mut Comparison) {
-    let is_gguf = sides.map(Side::is_gguf);
+pub(super) fn compare(sides: [&ComparedTokenizer; 2], out: &mut TokenizerComparison) {
+    let is_gguf = sides.map(ComparedTokenizer::is_gguf);
     let kinds = sides.map(|side| side.keys.text(key::MODEL));
     let is_copied =
         kinds[0] == kinds[1] && matches!(kinds[0], Some(model::BYTE_PAIRS | model::SENTENCEPIECE));
@@ -44,7 +44,7 @@ pub(super) fn compare(sides: [&Side; 2], out: &mut Comparison) {
         is_gguf,
         is_alike: is_gguf[0] == is_gguf[1] || is_copied,
     };
-    match sides.map(Side::merges) {
+    match sides.map(ComparedTokenizer::merges) {
         [Some(a), Some(b)] if a == b => out.compared += 1,
         // SentencePiece goes by scores, so only byte pairs cannot do without merges.
         [None, _] | [_, None] if !both.are_both(model::BYTE_PAIRS) => {}
@@ -82,7 +82,7 @@ impl<'a> Vocabularies<'a> {
         self.is_gguf[0] != self.is_gguf[1]
     }
 
-    fn compare_tokens(&self, out: &mut Comparison) {
+    fn compare_tokens(&self, out: &mut TokenizerComparison) {
         let kinds = self.values(key::MODEL);
         if self.is_alike {
             out.record(key::MODEL, kinds, kinds[0] == kinds[1]);
@@ -122,19 +122,19 @@ impl<'a> Vocabularies<'a> {
     fn is_idle_tail(&self, side: usize, texts: &[&[u8]], first: usize) -> bool {
         // A conversion leaves out the added tokens for which the embedding has no row.
         let kinds = self.sides[side].array(key::TYPES).filter(|_| self.is_across() && !self.is_gguf[side]);
-        let is_added = |id| kinds.is_some_and(|kinds| found(kinds, id) != Found::ByMerging);
+        let is_added = |id| kinds.is_some_and(|kinds| found(kinds, id) != TokenUse::ByMerging);
         !self.is_alike || (first..texts.len()).all(|id| is_filler(texts[id]) || is_added(id))
     }
 
     /// Of the tokens with the `shared` ids. Only the score of a token that is found by merging decides anything.
-    fn compare_kinds_and_scores(&self, shared: &[usize], out: &mut Comparison) {
+    fn compare_kinds_and_scores(&self, shared: &[usize], out: &mut TokenizerComparison) {
         let Some([a, b]) = self.arrays(key::TYPES) else { return };
         let is_same = shared.iter().all(|&id| found(a, id) == found(b, id));
         out.record(key::TYPES, self.values(key::TYPES), is_same);
         if let Some([x, y]) = self.arrays(key::SCORES)
             && !self.are_both(model::BYTE_PAIRS)
         {
-            let is_merged = |id| found(a, id) == Found::ByMerging && found(b, id) == Found::ByMerging;
+            let is_merged = |id| found(a, id) == TokenUse::ByMerging && found(b, id) == TokenUse::ByMerging;
             let is_same = shared.iter().all(|&id| !is_merged(id) || x.get(id) == y.get(id));
             out.record(key::SCORES, self.values(key::SCORES), is_same);
         }

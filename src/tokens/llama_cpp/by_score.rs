@@ -9,7 +9,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use crate::error::{Result, bail};
-use crate::tokens::pipeline::Piece;
+use crate::tokens::pipeline::Subword;
 
 pub(super) struct ByScore {
     /// The id and score of each token.
@@ -18,29 +18,29 @@ pub(super) struct ByScore {
 
 /// Two neighbours that together are a token, by their offsets in the text.
 #[derive(PartialEq)]
-struct Pair {
+struct Bigram {
     score: f32,
     span: Range<usize>,
     middle: usize,
 }
 
-impl Eq for Pair {}
+impl Eq for Bigram {}
 
-impl Ord for Pair {
+impl Ord for Bigram {
     /// Of equal scores, the leftmost is the greatest.
     fn cmp(&self, other: &Self) -> Ordering {
         self.score.total_cmp(&other.score).then(other.span.start.cmp(&self.span.start))
     }
 }
 
-impl PartialOrd for Pair {
+impl PartialOrd for Bigram {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
 impl ByScore {
-    pub fn new<'a>(pieces: impl Iterator<Item = Piece<'a>>) -> Self {
+    pub fn new<'a>(pieces: impl Iterator<Item = Subword<'a>>) -> Self {
         // Adding 0 turns −0 into 0, which must rank the same.
         Self { tokens: pieces.map(|piece| (piece.text.into(), (piece.id, piece.score + 0.0))).collect() }
     }
@@ -70,7 +70,7 @@ impl ByScore {
         let mut previous = vec![None; text.len() + 1];
         let pair = |start: usize, middle: usize, end: usize| {
             let &(_, score) = self.tokens.get(&text[start..end])?;
-            Some(Pair { score, span: start..end, middle })
+            Some(Bigram { score, span: start..end, middle })
         };
         let mut queue = BinaryHeap::new();
         for (start, letter) in text.char_indices() {
@@ -78,7 +78,7 @@ impl ByScore {
             previous[ends[start]] = Some(start);
             queue.extend(previous[start].and_then(|before| pair(before, start, ends[start])));
         }
-        while let Some(Pair { span: Range { start, end }, middle, .. }) = queue.pop() {
+        while let Some(Bigram { span: Range { start, end }, middle, .. }) = queue.pop() {
             let is_stale = ends[start] != middle || ends[middle] != end;
             if is_stale {
                 continue;

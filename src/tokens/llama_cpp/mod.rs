@@ -11,9 +11,9 @@ use std::iter;
 use foldhash::HashMap;
 use serde_json::json;
 
-use super::pipeline::{Piece, Pipeline, Rules, merge_pairs};
-use super::scope::{Scope, TokenFilter};
-use super::tokenizer::{Frame, Loader, Tokenizer};
+use super::pipeline::{Pipeline, PipelineRules, Subword, merge_pairs};
+use super::scope::{TextScope, TokenFilter};
+use super::tokenizer::{BosAndEos, LoadedTokenizer, Tokenizer};
 use crate::checkpoint::companions::tokenizer::{SPACE_MARK, Spelling, TokenKind, key, model};
 use crate::error::{Result, bail, failure};
 use crate::format::metadata::{Array, Value};
@@ -34,7 +34,7 @@ enum Algorithm {
     Unigram,
 }
 
-pub(super) struct Loaded<'a> {
+pub(super) struct GgufTokenizer<'a> {
     keys: &'a Metadata,
     tokens: &'a Array,
     algorithm: Algorithm,
@@ -70,14 +70,15 @@ pub(super) fn load(keys: &Metadata) -> Result<Tokenizer<'_>> {
         Some(id) => Ok(vec![id]),
         None => Err(failure!("every text gets {role}, and it has no such token, on which llama.cpp aborts")),
     };
-    let frame = Frame { before: added(adds_first, bos, "BOS")?, after: added(adds_last, last, "EOS")? };
+    let frame = BosAndEos { before: added(adds_first, bos, "BOS")?, after: added(adds_last, last, "EOS")? };
 
     let text = |id: Option<u32>| id.and_then(|id| tokens.text(id as usize)).unwrap_or_default().into_owned();
     let named_tokens = [("bos_token".into(), text(bos)), ("eos_token".into(), text(eos))].into();
     let special = special::special_tokens(keys, tokens);
     let ends = special::end_ids(keys, &special, eos);
-    let loaded = Loaded { keys, tokens, algorithm, unknown: id(key::UNKNOWN, defaults.unk), special, ends };
-    Ok(Tokenizer { frame, named_tokens, loader: Loader::LlamaCpp(loaded) })
+    let loaded =
+        GgufTokenizer { keys, tokens, algorithm, unknown: id(key::UNKNOWN, defaults.unk), special, ends };
+    Ok(Tokenizer { frame, named_tokens, loader: LoadedTokenizer::LlamaCpp(loaded) })
 }
 
 fn algorithm(keys: &Metadata, kind: &str) -> Result<Algorithm> {
@@ -105,7 +106,7 @@ pub(super) fn pre_name(keys: &Metadata) -> &str {
     keys.text(key::PRE).filter(|name| !name.is_empty()).unwrap_or("default")
 }
 
-impl<'a> Loaded<'a> {
+impl<'a> GgufTokenizer<'a> {
     pub fn ignores_merges(&self) -> bool {
         matches!(self.algorithm, Algorithm::BytePairs(pre, _) if pre.ignore_merges)
     }
@@ -149,7 +150,7 @@ impl<'a> Loaded<'a> {
         settings
     }
 
-    fn rules(&self) -> Rules {
+    fn rules(&self) -> PipelineRules {
         match self.algorithm {
             Algorithm::BytePairs(pre, words) => rules::byte_pairs(words, pre.ignore_merges),
             Algorithm::WordPieces => {
@@ -161,13 +162,13 @@ impl<'a> Loaded<'a> {
     }
 
     /// The tokens that a word can be split into, spelled for the library.
-    fn pieces(&self) -> impl Iterator<Item = Piece<'a>> {
+    fn pieces(&self) -> impl Iterator<Item = Subword<'a>> {
         let numbers =
             |key| self.keys.array(key).into_iter().flat_map(Array::numbers).chain(iter::repeat(0.0));
         let all = self.tokens.texts().zip(numbers(key::SCORES)).zip(numbers(key::TYPES)).zip(0..);
         all.filter_map(|(((text, score), kind), id)| {
             let text = str::from_utf8(text).ok().filter(|text| !text.is_empty())?;
-            let mut piece = Piece { id, text: Cow::Borrowed(text), score: score as f32 };
+            let mut piece = Subword { id, text: Cow::Borrowed(text), score: score as f32 };
             match (self.algorithm, TokenKind::from_id(kind as u64)) {
                 (Algorithm::WordPieces, _) => piece.text = word_piece(text).into(),
                 (Algorithm::Unigram, Some(TokenKind::UserDefined)) => piece.score = 0.0,
@@ -186,16 +187,18 @@ impl<'a> Loaded<'a> {
         })
     }
 
-    pub fn splitter(&self, scope: Scope) -> Result<Splitter> {
+    pub fn splitter(&self, scope: TextScope) -> Result<GgufSplitter> {
         let words = match (self.algorithm, scope) {
-            (Algorithm::ByScore, Scope::AnyText) => Words::ByScore(ByScore::new(self.pieces())),
-            (Algorithm::ByScore, Scope::Only(texts)) => {
+            (Algorithm::ByScore, TextScope::AnyText) => WordSplitter::ByScore(ByScore::new(self.pieces())),
+            (Algorithm::ByScore, TextScope::Only(texts)) => {
                 let mut filter = TokenFilter::new(texts.iter().copied(), Spelling::SpaceMarks);
-                Words::ByScore(ByScore::new(self.pieces().filter(|piece| filter.may_need(&piece.text))))
+                WordSplitter::ByScore(ByScore::new(
+                    self.pieces().filter(|piece| filter.may_need(&piece.text)),
+                ))
             }
             _ => {
                 let merges = merge_pairs(self.keys.array(key::MERGES).into_iter().flat_map(Array::texts));
-                Words::Library(Pipeline::new(&self.rules(), self.pieces(), merges, &[], scope)?)
+                WordSplitter::Library(Pipeline::new(&self.rules(), self.pieces(), merges, &[], scope)?)
             }
         };
         let mut line_breaks = HashMap::default();
@@ -204,7 +207,7 @@ impl<'a> Loaded<'a> {
                 self.tokens.texts().zip(0..).filter(|(text, _)| text.iter().all(|&byte| byte == b'\n'));
             line_breaks.extend(runs.map(|(text, id)| (text.len(), id)));
         }
-        Ok(Splitter { special: self.special.clone(), spaces: self.spaces(), line_breaks, words })
+        Ok(GgufSplitter { special: self.special.clone(), spaces: self.spaces(), line_breaks, words })
     }
 }
 
@@ -225,20 +228,20 @@ enum Spaces {
     MarkedBeforeFirst,
 }
 
-enum Words {
+enum WordSplitter {
     ByScore(ByScore),
     Library(Pipeline),
 }
 
-pub(super) struct Splitter {
+pub(super) struct GgufSplitter {
     special: Vec<SpecialToken>,
     spaces: Spaces,
     /// The tokens that take a run of line breaks whole, by its length.
     line_breaks: HashMap<usize, u32>,
-    words: Words,
+    words: WordSplitter,
 }
 
-impl Splitter {
+impl GgufSplitter {
     /// The ids of `text`, with no token added around it.
     pub fn split(&self, text: &str, reads_control: bool) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
@@ -265,11 +268,11 @@ impl Splitter {
 
     fn split_fragment(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
         match &self.words {
-            Words::ByScore(model) => ids.extend(model.split(text)?),
-            Words::Library(pipeline) if self.line_breaks.is_empty() => {
+            WordSplitter::ByScore(model) => ids.extend(model.split(text)?),
+            WordSplitter::Library(pipeline) if self.line_breaks.is_empty() => {
                 ids.extend(pipeline.split(text, false)?)
             }
-            Words::Library(pipeline) => {
+            WordSplitter::Library(pipeline) => {
                 for run in text.as_bytes().chunk_by(|a, b| (*a == b'\n') == (*b == b'\n')) {
                     match self.line_breaks.get(&run.len()).filter(|_| run[0] == b'\n') {
                         Some(&id) => ids.push(id),

@@ -7,7 +7,7 @@ use super::table::WordRules;
 use crate::checkpoint::companions::tokenizer::{SPACE_MARK, key};
 use crate::format::Metadata;
 use crate::format::metadata::Array;
-use crate::tokens::pipeline::Rules;
+use crate::tokens::pipeline::PipelineRules;
 
 /// WordPiece's mark for a piece that continues a word.
 pub(super) const CONTINUES: &str = "##";
@@ -16,18 +16,18 @@ fn replace(pattern: &str, content: &str) -> Json {
     json!({"type": "Replace", "pattern": {"Regex": pattern}, "content": content})
 }
 
-pub fn byte_pairs(words: &WordRules, ignore_merges: bool) -> Rules {
+pub fn byte_pairs(words: &WordRules, ignore_merges: bool) -> PipelineRules {
     let split = |pattern| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"});
     let to_bytes = words.byte_level.then(|| json!({"type": "ByteLevel", "use_regex": false}));
     let steps: Vec<Json> = words.patterns.iter().map(split).chain(to_bytes).collect();
-    Rules(json!({
+    PipelineRules(json!({
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
         "model": {"type": "BPE", "ignore_merges": ignore_merges, "byte_fallback": !words.byte_level},
     }))
 }
 
 /// `unknown` is spelled as in the vocabulary that the library gets.
-pub(super) fn word_pieces(keys: &Metadata, unknown: &str) -> Rules {
+pub(super) fn word_pieces(keys: &Metadata, unknown: &str) -> PipelineRules {
     let lowercase = keys.flag("tokenizer.ggml.normalizer.lowercase").unwrap_or(true);
     let strip_accents = keys.flag("tokenizer.ggml.normalizer.strip_accents").unwrap_or(lowercase);
     let bert = json!({
@@ -37,7 +37,7 @@ pub(super) fn word_pieces(keys: &Metadata, unknown: &str) -> Rules {
     // BERT strips only the marks that take no space, and llama.cpp all of them.
     let normalizers: Vec<Json> =
         [bert].into_iter().chain(strip_accents.then(|| replace(r"\p{M}", ""))).collect();
-    Rules(json!({
+    PipelineRules(json!({
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "model": {
@@ -47,7 +47,7 @@ pub(super) fn word_pieces(keys: &Metadata, unknown: &str) -> Rules {
     }))
 }
 
-pub(super) fn unigram(keys: &Metadata, unknown: Option<u32>) -> Rules {
+pub(super) fn unigram(keys: &Metadata, unknown: Option<u32>) -> PipelineRules {
     let mut normalizers = Vec::new();
     if keys.flag(key::NFC) == Some(true) {
         normalizers.push(json!({"type": "NFC"}));
@@ -64,7 +64,7 @@ pub(super) fn unigram(keys: &Metadata, unknown: Option<u32>) -> Rules {
         normalizers.push(json!({"type": "Prepend", "prepend": SPACE_MARK}));
     }
     normalizers.push(replace(" ", SPACE_MARK));
-    Rules(json!({
+    PipelineRules(json!({
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "model": {"type": "Unigram", "unk_id": unknown},
     }))

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-pub struct Table {
+pub struct PreTokenizerTable {
     /// By the values of `tokenizer.ggml.model`.
     pub models: BTreeMap<String, DefaultIds>,
     /// By the values of `tokenizer.ggml.pre`.
@@ -65,7 +65,7 @@ impl PreTokenizer {
     }
 }
 
-pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
+pub static TABLE: LazyLock<PreTokenizerTable> = LazyLock::new(|| {
     let text = include_str!("../../../assets/atlas/tokenizers-llama-cpp.json");
     serde_json::from_str(text).expect("the generated table is valid")
 });

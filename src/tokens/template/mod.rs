@@ -19,9 +19,10 @@ pub use syntax::{Syntax, highlight};
 
 use super::chat::Chat;
 use crate::checkpoint::companions::tokenizer::key;
+use crate::display::human;
 use crate::error::{Error, Result, bail, failure};
 use crate::format::{Metadata, quotable};
-use crate::{human, limits};
+use crate::limits;
 
 /// Parsing, printing and dropping a value all recurse. Only what is used of this is ever allocated.
 const STACK_BYTES: usize = 256 << 20;

@@ -30,22 +30,22 @@ pub(super) struct Tag {
 
 /// All of `source` in order, as ranges of bytes. A template that cannot be parsed is covered too.
 pub fn highlight(source: &str) -> Vec<(Range<usize>, Syntax)> {
-    Scanner::run(source).parts
+    Lexer::run(source).parts
 }
 
 pub(super) fn tags(source: &str) -> Vec<Tag> {
-    Scanner::run(source).tags
+    Lexer::run(source).tags
 }
 
 #[derive(Default)]
-struct Scanner<'a> {
+struct Lexer<'a> {
     source: &'a str,
     at: usize,
     parts: Vec<(Range<usize>, Syntax)>,
     tags: Vec<Tag>,
 }
 
-impl<'a> Scanner<'a> {
+impl<'a> Lexer<'a> {
     fn run(source: &'a str) -> Self {
         let mut scanner = Self { source, ..Self::default() };
         let mut is_raw = false;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::class::Class;
-use crate::checkpoint::companions::tokenizer::{AddedToken, Saved, TokenKind};
+use crate::checkpoint::companions::tokenizer::{AddedToken, SavedVocabulary, TokenKind};
 
 /// The roles that every tokenizer has, in the order in which transformers gives ids to their tokens.
 const ROLES: [&str; 7] =
@@ -24,7 +24,7 @@ pub(super) struct Added {
 
 impl Added {
     /// With `keeps_file`, the class starts from `tokenizer.json` and so from its added tokens.
-    pub fn of(saved: &Saved, config: &Json, class: &Class, keeps_file: bool) -> Self {
+    pub fn of(saved: &SavedVocabulary, config: &Json, class: &Class, keeps_file: bool) -> Self {
         let settings = special_settings(saved, config);
         let named = named_tokens(&settings, class, saved);
         let mut extra: Vec<AddedToken> = match &saved.training {
@@ -34,7 +34,7 @@ impl Added {
         let listed = LISTS.iter().find_map(|list| settings.get(*list)?.as_array());
         extra.extend(listed.into_iter().flatten().filter_map(|token| special_token(token, "", class)));
 
-        let mut tokens = Tokens::default();
+        let mut tokens = AddedTokens::default();
         if keeps_file {
             saved.added_tokens.iter().for_each(|token| tokens.set(token.clone()));
         }
@@ -64,12 +64,12 @@ impl Added {
 
 /// Added tokens in the order in which they were first added.
 #[derive(Default)]
-struct Tokens {
+struct AddedTokens {
     list: Vec<AddedToken>,
     places: HashMap<String, usize>,
 }
 
-impl Tokens {
+impl AddedTokens {
     fn set(&mut self, mut token: AddedToken) {
         if token.content.is_empty() {
             return;
@@ -85,7 +85,7 @@ impl Tokens {
     }
 
     /// A token of the vocabulary keeps its id. The others get the next free ones, whatever a file says.
-    fn numbered(mut self, saved: &Saved) -> Vec<AddedToken> {
+    fn numbered(mut self, saved: &SavedVocabulary) -> Vec<AddedToken> {
         let places: HashMap<&[u8], usize> =
             self.places.iter().map(|(text, &at)| (text.as_bytes(), at)).collect();
         let mut ids = vec![None; self.list.len()];
@@ -105,7 +105,7 @@ impl Tokens {
 }
 
 /// `tokenizer_config.json`, which `special_tokens_map.json` overrules only in folders of the old kind.
-fn special_settings(saved: &Saved, config: &Json) -> Map<String, Json> {
+fn special_settings(saved: &SavedVocabulary, config: &Json) -> Map<String, Json> {
     let old_map = saved.special_tokens_map.as_object().filter(|_| config.get(BY_ID).is_none());
     let both = config.as_object().into_iter().chain(old_map).flatten();
     let is_about_tokens = |key: &str| key.ends_with("_token") || LISTS.contains(&key);
@@ -121,7 +121,11 @@ fn special_token(token: &Json, role: &str, class: &Class) -> Option<AddedToken> 
 }
 
 /// The token of each role that has one. A model may have roles of its own, such as `image_token`.
-fn named_tokens(settings: &Map<String, Json>, class: &Class, saved: &Saved) -> Vec<(String, AddedToken)> {
+fn named_tokens(
+    settings: &Map<String, Json>,
+    class: &Class,
+    saved: &SavedVocabulary,
+) -> Vec<(String, AddedToken)> {
     let of_pieces =
         saved.training.as_ref().filter(|_| class.tokens.is_empty()).map(|_| sentencepiece_roles(saved));
     let defaults = of_pieces.as_ref().unwrap_or(&class.tokens);
@@ -135,14 +139,14 @@ fn named_tokens(settings: &Map<String, Json>, class: &Class, saved: &Saved) -> V
 }
 
 /// SentencePiece's own names for the roles, as far as the model has such pieces.
-fn sentencepiece_roles(saved: &Saved) -> Map<String, Json> {
+fn sentencepiece_roles(saved: &SavedVocabulary) -> Map<String, Json> {
     let usual = [("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")].into_iter();
     let present = usual.filter(|(_, piece)| saved.tokens.texts().any(|text| text == piece.as_bytes()));
     present.map(|(role, piece)| (role.into(), piece.into())).collect()
 }
 
 /// The control and user-defined pieces of a SentencePiece model.
-fn whole_pieces(saved: &Saved) -> Vec<AddedToken> {
+fn whole_pieces(saved: &SavedVocabulary) -> Vec<AddedToken> {
     let pieces = saved.training.iter().flat_map(|training| &training.unusual_pieces);
     let token = |&(id, kind): &(usize, TokenKind)| {
         let content = saved.tokens.text(id)?.into();
@@ -157,7 +161,7 @@ fn whole_pieces(saved: &Saved) -> Vec<AddedToken> {
 
 /// The added tokens that the files list with ids. `tokenizer_config.json` has the last word if it has such a list.
 fn numbered_tokens(
-    saved: &Saved,
+    saved: &SavedVocabulary,
     config: &Json,
     is_special: impl Fn(&str) -> bool,
 ) -> BTreeMap<usize, AddedToken> {

@@ -17,7 +17,7 @@ const GENERAL: &str = "TokenizersBackend";
 const HAS_CHARSMAP: &str = "has_charsmap";
 
 #[derive(Deserialize)]
-struct Table<'a> {
+struct ClassTable<'a> {
     /// The class that each `model_type` has by default.
     #[serde(borrow)]
     model_types: HashMap<&'a str, &'a str>,
@@ -28,7 +28,7 @@ struct Table<'a> {
     classes: HashMap<&'a str, &'a RawValue>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
+static TABLE: LazyLock<ClassTable> = LazyLock::new(|| {
     let text = include_str!("../../../assets/atlas/tokenizers-transformers.json");
     serde_json::from_str(text).expect("the generated table is valid")
 });

@@ -9,11 +9,11 @@ use base64::Engine;
 use foldhash::HashSet;
 use serde_json::{Map, Value as Json, json};
 
-use super::pipeline::{Piece, Pipeline, Rules, canonical, merge_pairs};
-use super::scope::Scope;
-use super::tokenizer::{Frame, Loader, Tokenizer};
+use super::pipeline::{Pipeline, PipelineRules, Subword, canonical, merge_pairs};
+use super::scope::TextScope;
+use super::tokenizer::{BosAndEos, LoadedTokenizer, Tokenizer};
 use crate::checkpoint::companions::tokenizer::{
-    AddedToken, SPACE_MARK, Saved, TokenKind, Training, key, steps,
+    AddedToken, SPACE_MARK, SavedVocabulary, TokenKind, Training, key, steps,
 };
 use crate::error::{Result, bail, failure};
 use crate::format::metadata::Value;
@@ -24,17 +24,21 @@ use class::Class;
 const STAGES: [&str; 4] = ["normalizer", "pre_tokenizer", "decoder", "model"];
 const CHARSMAP: &str = "precompiled_charsmap";
 
-pub(super) struct Loaded<'a> {
-    pub saved: &'a Saved,
+pub(super) struct FolderTokenizer<'a> {
+    pub saved: &'a SavedVocabulary,
     pub class: &'static str,
-    pub rules: Rules,
+    pub rules: PipelineRules,
     pub added: Vec<AddedToken>,
     /// False if `split_special_tokens` is set.
     pub reads_special: bool,
 }
 
 /// `model_config` is `config.json`, and `config` is `tokenizer_config.json`.
-pub(super) fn load<'a>(saved: &'a Saved, model_config: &Json, config: &Json) -> Result<Tokenizer<'a>> {
+pub(super) fn load<'a>(
+    saved: &'a SavedVocabulary,
+    model_config: &Json,
+    config: &Json,
+) -> Result<Tokenizer<'a>> {
     if let Some(version) = saved.rules["version"].as_str().filter(|&version| version != "1.0") {
         bail!("its tokenizer.json is of version {}, and transformers reads only 1.0", quotable(version));
     }
@@ -63,12 +67,18 @@ pub(super) fn load<'a>(saved: &'a Saved, model_config: &Json, config: &Json) -> 
     };
     let frame = frame(&of_class, saved, config, &added)?;
     let reads_special = config["split_special_tokens"] != true;
-    let loaded = Loaded { saved, class: class.name, rules: Rules(rules), added: added.tokens, reads_special };
-    Ok(Tokenizer { frame, named_tokens: added.named, loader: Loader::Transformers(loaded) })
+    let loaded = FolderTokenizer {
+        saved,
+        class: class.name,
+        rules: PipelineRules(rules),
+        added: added.tokens,
+        reads_special,
+    };
+    Ok(Tokenizer { frame, named_tokens: added.named, loader: LoadedTokenizer::Transformers(loaded) })
 }
 
 /// SentencePiece's compiled normalizer, in base 64.
-fn charsmap(saved: &Saved) -> Option<String> {
+fn charsmap(saved: &SavedVocabulary) -> Option<String> {
     match &saved.training {
         Some(training) => {
             (!training.charsmap.is_empty()).then(|| tokenizers::BASE64.encode(&training.charsmap))
@@ -83,7 +93,7 @@ fn charsmap(saved: &Saved) -> Option<String> {
 /// The rules of a class, with this folder's unknown token and compiled normalizer filled in.
 fn class_rules(
     of_class: &Map<String, Json>,
-    saved: &Saved,
+    saved: &SavedVocabulary,
     added: &Added,
     charsmap: Option<String>,
     class: &str,
@@ -116,7 +126,7 @@ fn fill_charsmap(normalizer: &mut Json, charsmap: &Json) {
 }
 
 /// The rules that transformers makes of a SentencePiece model where no class brings any.
-fn sentencepiece_rules(saved: &Saved, training: &Training, charsmap: Option<String>) -> Json {
+fn sentencepiece_rules(saved: &SavedVocabulary, training: &Training, charsmap: Option<String>) -> Json {
     let replace = |from, to| json!({"type": "Replace", "pattern": {"String": from}, "content": to});
     let compiled = charsmap.map(|charsmap| json!({"type": "Precompiled", CHARSMAP: charsmap}));
     let normalizers: Vec<Json> = compiled.into_iter().chain([replace(" ", SPACE_MARK)]).collect();
@@ -138,7 +148,12 @@ fn sentencepiece_rules(saved: &Saved, training: &Training, charsmap: Option<Stri
     })
 }
 
-fn frame(of_class: &Map<String, Json>, saved: &Saved, config: &Json, added: &Added) -> Result<Frame> {
+fn frame(
+    of_class: &Map<String, Json>,
+    saved: &SavedVocabulary,
+    config: &Json,
+    added: &Added,
+) -> Result<BosAndEos> {
     if !of_class["frame"].is_null() {
         return class_frame(&of_class["frame"], saved, added);
     }
@@ -154,11 +169,11 @@ fn frame(of_class: &Map<String, Json>, saved: &Saved, config: &Json, added: &Add
         added.named.get(role).filter(|_| is_added == Some(true)).and_then(|text| added.id_of(text))
     };
     let (before, after) = (ids(settings[0], "bos_token"), ids(settings[1], "eos_token"));
-    Ok(Frame { before: before.into_iter().collect(), after: after.into_iter().collect() })
+    Ok(BosAndEos { before: before.into_iter().collect(), after: after.into_iter().collect() })
 }
 
 /// `frame` is two lists of tokens, each given by its `role`, its `text` or its `id`.
-fn class_frame(frame: &Json, saved: &Saved, added: &Added) -> Result<Frame> {
+fn class_frame(frame: &Json, saved: &SavedVocabulary, added: &Added) -> Result<BosAndEos> {
     let id = |token: &Json| {
         let in_role = token["role"].as_str().and_then(|role| added.named.get(role));
         let by_text = in_role.map(String::as_str).or(token["text"].as_str()).and_then(|text| {
@@ -169,10 +184,10 @@ fn class_frame(frame: &Json, saved: &Saved, added: &Added) -> Result<Frame> {
         id.ok_or_else(|| failure!("its class puts a token around every text that it lacks: {token}"))
     };
     let ids = |tokens: &Json| tokens.as_array().into_iter().flatten().map(id).collect::<Result<_>>();
-    Ok(Frame { before: ids(&frame[0])?, after: ids(&frame[1])? })
+    Ok(BosAndEos { before: ids(&frame[0])?, after: ids(&frame[1])? })
 }
 
-fn post_processor_frame(post_processor: &Json) -> Result<Frame> {
+fn post_processor_frame(post_processor: &Json) -> Result<BosAndEos> {
     let file = canonical(json!({"post_processor": post_processor, "model": {}}))?;
     let parts = file["post_processor"]["single"].as_array().map_or(&[][..], Vec::as_slice);
     let text_at = parts.iter().position(|part| part.get("seq").is_some()).unwrap_or(parts.len());
@@ -180,16 +195,16 @@ fn post_processor_frame(post_processor: &Json) -> Result<Frame> {
         let ids = parts.iter().filter_map(|part| part["ids"].as_array()).flatten();
         ids.filter_map(|id| id.as_u64()?.try_into().ok()).collect()
     };
-    Ok(Frame { before: ids(&parts[..text_at]), after: ids(&parts[text_at..]) })
+    Ok(BosAndEos { before: ids(&parts[..text_at]), after: ids(&parts[text_at..]) })
 }
 
-impl Loaded<'_> {
-    pub fn pipeline(&self, scope: Scope) -> Result<Pipeline> {
+impl FolderTokenizer<'_> {
+    pub fn pipeline(&self, scope: TextScope) -> Result<Pipeline> {
         let saved = self.saved;
         let pieces = || {
             saved.tokens.texts().enumerate().filter_map(|(id, text)| {
                 let text = str::from_utf8(text).ok().filter(|text| !text.is_empty())?;
-                Some(Piece {
+                Some(Subword {
                     id: id as u32,
                     text: text.into(),
                     score: saved.scores.get(id).copied().unwrap_or(0.0),
@@ -239,7 +254,7 @@ impl Loaded<'_> {
 }
 
 /// The merges that transformers gives a vocabulary without any: every split of every token, by the token's id.
-fn merges_by_id(saved: &Saved) -> Vec<(&str, &str)> {
+fn merges_by_id(saved: &SavedVocabulary) -> Vec<(&str, &str)> {
     let tokens = || saved.tokens.texts().filter_map(|text| str::from_utf8(text).ok());
     let known: HashSet<&str> = tokens().collect();
     let is_token = |text: &str| !text.is_empty() && known.contains(text);

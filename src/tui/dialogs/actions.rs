@@ -4,23 +4,23 @@ use crossterm::event::Event;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::human;
-use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::keymap::{Binding, Section};
-use crate::tui::theme;
+use crate::display::human;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Pane};
+use crate::tui::events::keymap::{Binding, Section};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::input::{self, Input};
 use crate::tui::widgets::table::{Column, Table};
 
-pub struct Chapter {
+pub struct KeySection {
     pub section: &'static Section,
     /// The actions that lead to where its keys apply; `None` if there is no such way.
     pub way: Option<Vec<Action>>,
 }
 
 pub struct ActionList {
-    chapters: Vec<Chapter>,
+    chapters: Vec<KeySection>,
     input: Input,
     /// The bindings that match, each with its chapter.
     rows: Vec<(usize, &'static Binding)>,
@@ -29,9 +29,9 @@ pub struct ActionList {
 
 impl ActionList {
     /// The sections that are `live` where the list was asked for come first, and need no way to them.
-    pub fn new(mut chapters: Vec<Chapter>, live: &[&'static Section]) -> Self {
+    pub fn new(mut chapters: Vec<KeySection>, live: &[&'static Section]) -> Self {
         let rank =
-            |chapter: &Chapter| live.iter().position(|&section| std::ptr::eq(section, chapter.section));
+            |chapter: &KeySection| live.iter().position(|&section| std::ptr::eq(section, chapter.section));
         chapters.sort_by_key(|chapter| rank(chapter).unwrap_or(usize::MAX));
         for chapter in chapters.iter_mut().filter(|chapter| rank(chapter).is_some()) {
             chapter.way = Some(Vec::new());
@@ -68,7 +68,7 @@ impl ActionList {
         self.cursor = Cursor::default();
     }
 
-    pub fn apply(&mut self, action: Action, extent: Extent) {
+    pub fn apply(&mut self, action: Action, extent: PaneSize) {
         self.cursor.apply(action, extent.rows, self.rows.len());
     }
 

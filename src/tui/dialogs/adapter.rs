@@ -6,21 +6,21 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 
 use super::command;
-use super::form::{Field, Form, Kind, Purpose};
+use super::form::{Field, FieldKind, Form, Purpose};
 use crate::adapter::{self, is_adapter};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{Result, bail};
 use crate::request::reading::Reading;
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::model::ready;
-use crate::tui::theme;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
+use crate::tui::workspace::model::ready;
 
 #[derive(clap::Parser)]
-struct Arguments {
+struct AdapterArguments {
     partner: Option<OsString>,
     #[command(flatten)]
     reading: Reading,
@@ -44,8 +44,8 @@ pub fn form(workspace: &Workspace) -> Form {
         )
     };
     let fields = vec![
-        Field::new(label, "", Kind::Path(offered), &first, hint),
-        Field::new("Strength", "--lora-scale", Kind::Text, "", "1"),
+        Field::new(label, "", FieldKind::Path(offered), &first, hint),
+        Field::new("Strength", "--lora-scale", FieldKind::Text, "", "1"),
     ];
     Form::new(title, Applying(own.clone()), fields, 0)
 }
@@ -61,12 +61,15 @@ impl Purpose for Applying {
         canvas.note(area, text, theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
-        let Arguments { partner, reading } = command::parse(arguments)?;
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
+        let AdapterArguments { partner, reading } = command::parse(arguments)?;
         let Some(partner) = partner else { bail!("Name the other model.") };
         let partner = Arc::new(reading.open_other(&partner)?);
         let (base, adapter) = if is_adapter(&self.0) { (&partner, &self.0) } else { (&self.0, &partner) };
         let adapted = ready(adapter::apply(base, adapter, reading.adapter_scale())?);
-        Ok(Errand::reading(Job::at_once("apply the adapter", move |_| Ok(Outcome::Adapted(adapted))), 0))
+        Ok(JobRequest::reading(
+            Job::at_once("apply the adapter", move |_| Ok(JobOutcome::Adapted(adapted))),
+            0,
+        ))
     }
 }

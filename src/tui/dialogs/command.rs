@@ -1,8 +1,8 @@
 //! Dialogs speak in command-line arguments, so the command that they show is the one that runs.
 
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::error::{Result, failure};
-use crate::human;
 use crate::request::reading;
 
 pub fn parse<T: clap::Parser>(arguments: &[String]) -> Result<T> {

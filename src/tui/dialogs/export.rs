@@ -7,18 +7,18 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use super::command;
-use super::form::{Field, Form, Kind, Marks, Purpose, with_output_of_its_kind};
+use super::form::{Field, FieldKind, Form, Marks, Purpose, with_output_of_its_kind};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::Query;
 use crate::error::{Remedy, Result, refuse};
-use crate::human;
 use crate::output::FileNames;
 use crate::output::export::{Export, ExportFormat};
 use crate::request::export::ExportArguments;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 
 const FORMAT: usize = 0;
@@ -43,9 +43,15 @@ pub fn form(checkpoint: &Arc<Checkpoint>, entries: &[usize], slice: &str) -> For
     let marks = Marks::of(checkpoint, entries);
     let fields = vec![
         Field::choice("Format", "--format", &formats, "flat"),
-        Field::new("Save as", "-o", Kind::Path(Vec::new()), "", "a file, or a folder/ for one file a tensor"),
+        Field::new(
+            "Save as",
+            "-o",
+            FieldKind::Path(Vec::new()),
+            "",
+            "a file, or a folder/ for one file a tensor",
+        ),
         marks.field("all; or patterns"),
-        Field::new("Slice", "--slice", Kind::Text, slice, "whole; or as NumPy has it, such as 3:9,-4:"),
+        Field::new("Slice", "--slice", FieldKind::Text, slice, "whole; or as NumPy has it, such as 3:9,-4:"),
         Field::choice(
             "Values",
             "--as",
@@ -105,7 +111,7 @@ impl Purpose for Exporting {
         }
     }
 
-    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<JobRequest> {
         let options = command::parse::<ExportArguments>(arguments)?.options();
         let Some(path) = options.output.as_ref().filter(|path| *path != Path::new("-")) else {
             refuse!(Remedy::NameOutput, "the export has no name");
@@ -117,9 +123,9 @@ impl Purpose for Exporting {
         let job = Job::queued(format!("export → {path}"), move |control| {
             export.run(control)?;
             let tensors = human::counted(export.tensors, "tensor");
-            Ok(Outcome::Said(format!("Exported {tensors} to {path}"), Vec::new()))
+            Ok(JobOutcome::Said(format!("Exported {tensors} to {path}"), Vec::new()))
         });
-        Ok(Errand::writing(job, download))
+        Ok(JobRequest::writing(job, download))
     }
 }
 

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 
 use super::command;
-use super::form::{Field, Form, Kind, Purpose};
+use super::form::{Field, FieldKind, Form, Purpose};
 use crate::analysis::rank_map::{RANKS, RankMap};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::Query;
 use crate::error::{Remedy, Result, refuse};
-use crate::human;
 use crate::output::extract::Extraction;
 use crate::output::model::stem_of;
 use crate::request::extract::ExtractArguments;
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 
 const PREVIEW_ROWS: u16 = 6;
@@ -31,9 +31,9 @@ struct Extracting {
 pub fn form(models: &[Arc<Checkpoint>; 2], rank: usize, ranks: Option<Arc<RankMap>>) -> Form {
     let folder = format!("{}-lora/", stem_of(&models[1].model_name()));
     let fields = vec![
-        Field::new("Rank", "--rank", Kind::Text, &rank.to_string(), "such as 32"),
-        Field::new("Save as", "-o", Kind::Path(Vec::new()), &folder, "a folder/"),
-        Field::new("Tensors", "-t", Kind::Words, "", "all; or patterns, such as self_attn"),
+        Field::new("Rank", "--rank", FieldKind::Text, &rank.to_string(), "such as 32"),
+        Field::new("Save as", "-o", FieldKind::Path(Vec::new()), &folder, "a folder/"),
+        Field::new("Tensors", "-t", FieldKind::Words, "", "all; or patterns, such as self_attn"),
     ];
     let title = format!("Save {} as an adapter of {}", models[1].title, models[0].title);
     Form::new(title, Extracting { models: models.clone(), ranks }, fields, PREVIEW_ROWS)
@@ -71,7 +71,7 @@ impl Purpose for Extracting {
         canvas.note(area, &text, theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
         if !arguments.iter().any(|word| word == "-o") {
             refuse!(Remedy::NameOutput, "the adapter has no name");
         }
@@ -81,12 +81,12 @@ impl Purpose for Extracting {
         let job = Job::queued("extract an adapter", move |control| {
             let extracted = extraction.run(control)?;
             let notes = extracted.plan.write(control)?.notes;
-            Ok(Outcome::Said(
+            Ok(JobOutcome::Said(
                 format!("Wrote {}. It {}", extracted.plan.describe_files(), extracted.summary()),
                 notes,
             ))
         });
-        Ok(Errand::writing(job, download))
+        Ok(JobRequest::writing(job, download))
     }
 }
 

@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use ratatui::layout::Rect;
 
-use super::form::{Field, Form, Kind, Purpose};
+use super::form::{Field, FieldKind, Form, Purpose};
 use super::paths;
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::description;
 use crate::error::Result;
-use crate::family;
 use crate::importance::ImportanceMatrix;
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
 
-struct Choosing(Arc<Checkpoint>);
+struct ImportanceQuery(Arc<Checkpoint>);
 
 /// The importance matrices that lie beside `checkpoint`.
 pub fn nearby(checkpoint: &Checkpoint) -> Vec<String> {
@@ -31,11 +31,11 @@ pub fn form(workspace: &Workspace) -> Form {
         Some(matrix) => matrix.file().address().to_string_lossy().into(),
         None => offered.first().cloned().unwrap_or_default(),
     };
-    let field = Field::new("Imatrix", "", Kind::Path(offered), &first, "none");
-    Form::new("Use an importance matrix".into(), Choosing(checkpoint.clone()), vec![field], 0)
+    let field = Field::new("Imatrix", "", FieldKind::Path(offered), &first, "none");
+    Form::new("Use an importance matrix".into(), ImportanceQuery(checkpoint.clone()), vec![field], 0)
 }
 
-impl Purpose for Choosing {
+impl Purpose for ImportanceQuery {
     fn command(&self) -> Option<Vec<String>> {
         None
     }
@@ -46,14 +46,15 @@ impl Purpose for Choosing {
         canvas.note(area, text, theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
         let matrix = arguments.first().map(|address| ImportanceMatrix::open(address.as_ref())).transpose()?;
         // A transformers model is held to the matrix once it has llama.cpp's names, in a cast or a comparison.
-        if let Some(matrix) = matrix.as_ref().filter(|_| family::has_gguf_names(&self.0)) {
+        if let Some(matrix) = matrix.as_ref().filter(|_| description::has_gguf_names(&self.0)) {
             matrix.require_fit(&self.0)?;
         }
-        let job =
-            Job::at_once("use the importance matrix", move |_| Ok(Outcome::Importance(matrix.map(Arc::new))));
-        Ok(Errand::reading(job, 0))
+        let job = Job::at_once("use the importance matrix", move |_| {
+            Ok(JobOutcome::Importance(matrix.map(Arc::new)))
+        });
+        Ok(JobRequest::reading(job, 0))
     }
 }

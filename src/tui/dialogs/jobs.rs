@@ -3,11 +3,11 @@
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use crate::engine::{State, Ticket};
-use crate::human;
-use crate::tui::action::Pane;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::display::human;
+use crate::engine::{JobState, Ticket};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Pane;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
 
@@ -16,12 +16,12 @@ pub fn status(ticket: &Ticket, width: usize) -> Span<'static> {
         return Span::styled(human::truncate(&wait.to_string(), width).into_owned(), theme::WARNING);
     }
     match (ticket.state(), ticket.progress()) {
-        (State::Running, Some((share, rate))) => Span::styled(progress(share, rate), theme::ACCENT),
-        (State::Running, None) => Span::styled("working…", theme::ACCENT),
-        (State::Waiting, _) => Span::styled("waiting", theme::DIM),
-        (State::Done, _) => Span::styled("done", theme::GOOD),
-        (State::Cancelled, _) => Span::styled("cancelled", theme::WARNING),
-        (State::Failed(_), _) => Span::styled("failed", theme::BAD),
+        (JobState::Running, Some((share, rate))) => Span::styled(progress(share, rate), theme::ACCENT),
+        (JobState::Running, None) => Span::styled("working…", theme::ACCENT),
+        (JobState::Waiting, _) => Span::styled("waiting", theme::DIM),
+        (JobState::Done, _) => Span::styled("done", theme::GOOD),
+        (JobState::Cancelled, _) => Span::styled("cancelled", theme::WARNING),
+        (JobState::Failed(_), _) => Span::styled("failed", theme::BAD),
     }
 }
 
@@ -36,7 +36,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, jobs: &[Ticket], cursor: Cursor) {
     let mut area = canvas.pane(area, Pane::Dialog, "Jobs · x cancels", &[]);
     match jobs.get(cursor.at).map(Ticket::state) {
         None => return canvas.note(area, "No job has run yet.", theme::DIM),
-        Some(State::Failed(cause)) => canvas.note(area.cut_bottom(4), &cause, theme::BAD),
+        Some(JobState::Failed(cause)) => canvas.note(area.cut_bottom(4), &cause, theme::BAD),
         Some(_) => {}
     }
     let table = Table {

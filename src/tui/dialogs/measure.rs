@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use ratatui::layout::Rect;
 
-use super::form::{Field, Form, Kind, Purpose};
+use super::form::{Field, FieldKind, Form, Purpose};
 use super::{command, paths};
 use crate::analysis::compare::Comparison;
 use crate::analysis::series::Series;
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::counted;
 use crate::engine::Query;
 use crate::error::{Result, bail};
-use crate::human::counted;
 use crate::llama_cpp::Measurement;
 use crate::output::series::unmeasured;
 use crate::request::measure::Measuring;
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 
 const PREVIEW_ROWS: u16 = 6;
@@ -28,12 +28,12 @@ const ABOUT: &str = "llama-perplexity runs the reference and then each model on 
 
 /// What is measured.
 #[derive(Clone)]
-pub enum Measured {
+pub enum MeasureTarget {
     Comparison(Arc<Comparison>),
     Series(Arc<Series>),
 }
 
-impl Hash for Measured {
+impl Hash for MeasureTarget {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Self::Comparison(comparison) => (0, comparison.id).hash(state),
@@ -50,18 +50,18 @@ pub(super) fn text_field(
     hint: &'static str,
 ) -> Field {
     let nearby = paths::beside(model.address(), |name| name.ends_with(".txt") || name.ends_with(".raw"));
-    Field::new(label, flag, Kind::Path(nearby), "", hint)
+    Field::new(label, flag, FieldKind::Path(nearby), "", hint)
 }
 
-pub fn form(measured: Measured, reference: &Checkpoint) -> Form {
+pub fn form(measured: MeasureTarget, reference: &Checkpoint) -> Form {
     let fields = vec![
         text_field("Text", "--measure", reference, "a file of plain text; Tab completes"),
-        Field::new("Chunks", "--chunks", Kind::Text, "", "at most 64, of 512 tokens each"),
+        Field::new("Chunks", "--chunks", FieldKind::Text, "", "at most 64, of 512 tokens each"),
     ];
     Form::new(format!("Measure quality against {}", reference.title), measured, fields, PREVIEW_ROWS)
 }
 
-impl Measured {
+impl MeasureTarget {
     fn plan(&self, arguments: &[String], control: &Control) -> Result<Measurement> {
         let Some(text) = command::parse::<Measuring>(arguments)?.text(None)? else { bail!("Name the text.") };
         match self {
@@ -70,18 +70,18 @@ impl Measured {
         }
     }
 
-    fn run(&self, measurement: &Measurement, control: &Control) -> Result<Outcome> {
+    fn run(&self, measurement: &Measurement, control: &Control) -> Result<JobOutcome> {
         match self {
             Self::Comparison(comparison) => {
                 measurement.fill_comparison(comparison, control)?;
-                Ok(Outcome::Said("Measured the quality".into(), Vec::new()))
+                Ok(JobOutcome::Said("Measured the quality".into(), Vec::new()))
             }
             Self::Series(series) => {
                 measurement.fill_series(series, control)?;
                 let table = series.table();
                 let count = table.columns.iter().filter(|column| column.measured().is_some()).count();
                 let failures = table.columns.iter().filter_map(unmeasured).map(Into::into).collect();
-                Ok(Outcome::Said(
+                Ok(JobOutcome::Said(
                     format!("Measured {}; e saves the model card", counted(count, "model")),
                     failures,
                 ))
@@ -90,7 +90,7 @@ impl Measured {
     }
 }
 
-impl Purpose for Measured {
+impl Purpose for MeasureTarget {
     fn command(&self) -> Option<Vec<String>> {
         match self {
             Self::Comparison(comparison) => super::report::diff_command(comparison),
@@ -102,17 +102,17 @@ impl Purpose for Measured {
         if !arguments.iter().any(|word| word == "--measure") {
             return canvas.note(area, ABOUT, theme::DIM);
         }
-        let Some(outline) = canvas.answer(area, Planning(self.clone(), arguments)) else { return };
+        let Some(outline) = canvas.answer(area, MeasurePlanQuery(self.clone(), arguments)) else { return };
         area = canvas.paragraph(area, &outline.work, theme::PLAIN);
         for obstacle in &outline.obstacles {
             area = canvas.paragraph(area, obstacle, theme::WARNING);
         }
     }
 
-    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<JobRequest> {
         let (measured, measurement) = (self.clone(), self.plan(arguments, control)?);
         let download = measurement.remote_bytes();
-        Ok(Errand::writing(
+        Ok(JobRequest::writing(
             Job::queued("measure quality", move |control| measured.run(&measurement, control)),
             download,
         ))
@@ -120,22 +120,22 @@ impl Purpose for Measured {
 }
 
 #[derive(Hash)]
-struct Planning(Measured, Vec<String>);
+struct MeasurePlanQuery(MeasureTarget, Vec<String>);
 
-struct Outline {
+struct MeasureOutline {
     /// The runs, and the disk that they need.
     work: String,
     obstacles: Vec<String>,
 }
 
-impl Query for Planning {
-    type Answer = Outline;
+impl Query for MeasurePlanQuery {
+    type Answer = MeasureOutline;
     // It depends on the text's file and on the room that is free.
     const IS_KEPT: bool = false;
 
-    fn answer(&self, control: &Control) -> Result<Outline> {
+    fn answer(&self, control: &Control) -> Result<MeasureOutline> {
         let measurement = self.0.plan(&self.1, control)?;
-        Ok(Outline {
+        Ok(MeasureOutline {
             work: format!("{}; {}.", measurement.describe(), measurement.disk_note()),
             obstacles: measurement.obstacles().map(|cause| format!("Left out: {cause}.")).collect(),
         })

@@ -22,13 +22,13 @@ use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::action::Pane;
-use super::canvas::{Canvas, Cut};
-use super::effect::Errand;
-use super::theme;
+use super::drawing::canvas::{Canvas, Cut};
+use super::drawing::theme;
+use super::events::action::Pane;
+use super::events::effect::JobRequest;
 use super::widgets::cursor::Cursor;
+use crate::display::human;
 use crate::engine::Ticket;
-use crate::human;
 
 pub enum Dialog {
     Actions(actions::ActionList),
@@ -44,7 +44,7 @@ pub enum Confirmed {
     Quit,
     /// Closes a model that has pending changes.
     Close,
-    Download(Errand),
+    Download(JobRequest),
     /// Submits the form below, with `--force`.
     Replace,
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, is_separator};
 
-use crate::source::Place;
+use crate::source::Locator;
 
 /// With a leading `~` replaced, as a shell would.
 pub fn expanded(text: &str) -> String {
@@ -22,7 +22,7 @@ pub fn split(text: &str) -> (&str, &str) {
 /// The files beside the model at `address` whose names `is_wanted` accepts, in lower case.
 pub fn beside(address: &OsStr, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
     let folder = Path::new(address).parent().unwrap_or(Path::new(""));
-    let children = Place::Local(folder.into()).children().unwrap_or_default();
+    let children = Locator::Local(folder.into()).children().unwrap_or_default();
     let wanted = children.iter().filter(|child| !child.is_folder && is_wanted(&child.name.to_lowercase()));
     wanted.map(|child| folder.join(&child.name).display().to_string()).collect()
 }
@@ -30,7 +30,7 @@ pub fn beside(address: &OsStr, is_wanted: impl Fn(&str) -> bool) -> Vec<String> 
 /// The local paths that start with `text`. A folder ends in `/`.
 pub fn completions(text: &str) -> Vec<String> {
     let (folder, start) = split(text);
-    let place = Place::Local(expanded(if folder.is_empty() { "." } else { folder }).into());
+    let place = Locator::Local(expanded(if folder.is_empty() { "." } else { folder }).into());
     let mut paths = Vec::new();
     for child in place.children().unwrap_or_default() {
         let is_hidden = start.is_empty() && child.name.starts_with('.');

@@ -6,16 +6,16 @@ use ratatui::layout::Rect;
 
 use super::command;
 use super::form::{Form, Purpose};
-use super::save::{Arguments, path_field, saving};
+use super::save::{SaveArguments, path_field, saving};
 use crate::analysis::compare::Comparison;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::error::Result;
-use crate::human;
 use crate::output::report::ReportFile;
 use crate::request::compare;
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::Errand;
-use crate::tui::theme;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::JobRequest;
 use crate::tui::widgets::cursor::Cursor;
 
 struct Reporting(Arc<Comparison>);
@@ -50,8 +50,8 @@ impl Purpose for Reporting {
         canvas.note(area, &text, theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
-        let Arguments { output, force } = command::parse(arguments)?;
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
+        let SaveArguments { output, force } = command::parse(arguments)?;
         let (file, comparison) = (ReportFile::new(&output, force, &self.0)?, self.0.clone());
         Ok(saving(&output, 0, move |_| file.save(&comparison)))
     }

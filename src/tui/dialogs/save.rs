@@ -6,21 +6,21 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 
 use super::command;
-use super::form::{Field, Form, Kind, Purpose};
+use super::form::{Field, FieldKind, Form, Purpose};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::error::Result;
 use crate::format::metadata::Value;
-use crate::human;
 use crate::output::{Destination, FileNames};
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::inspector::ImageRequest;
-use crate::tui::theme;
 use crate::tui::widgets::cursor::Cursor;
 
 #[derive(clap::Parser)]
-pub struct Arguments {
+pub struct SaveArguments {
     #[arg(short, value_name = "FILE")]
     pub output: PathBuf,
     #[arg(long)]
@@ -28,19 +28,19 @@ pub struct Arguments {
 }
 
 pub fn path_field(name: &str) -> Vec<Field> {
-    vec![Field::new("Save as", "-o", Kind::Path(Vec::new()), name, "a file")]
+    vec![Field::new("Save as", "-o", FieldKind::Path(Vec::new()), name, "a file")]
 }
 
 pub fn saving(
     path: &Path,
     download: u64,
     save: impl FnOnce(&Control) -> Result<()> + Send + 'static,
-) -> Errand {
+) -> JobRequest {
     let path = path.display().to_string();
     let job = Job::queued(format!("save → {path}"), move |control| {
-        save(control).map(|()| Outcome::Said(format!("Saved {path}"), Vec::new()))
+        save(control).map(|()| JobOutcome::Said(format!("Saved {path}"), Vec::new()))
     });
-    Errand::writing(job, download)
+    JobRequest::writing(job, download)
 }
 
 struct Painting {
@@ -62,8 +62,8 @@ impl Purpose for Painting {
         canvas.note(area, &self.image.summary(), theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
-        let Arguments { output, force } = command::parse(arguments)?;
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
+        let SaveArguments { output, force } = command::parse(arguments)?;
         let destination =
             Destination::new(&output, force, &self.inputs.iter().map(|input| &**input).collect::<Vec<_>>())?;
         let image = self.image.clone();
@@ -101,8 +101,8 @@ impl Purpose for KeepingValue {
         canvas.note(area, &format!("{size}. Once you have changed the file, L loads it back."), theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
-        let Arguments { output, force } = command::parse(arguments)?;
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
+        let SaveArguments { output, force } = command::parse(arguments)?;
         let (destination, bytes) =
             (Destination::new(&output, force, &[&self.checkpoint])?, self.bytes.clone());
         Ok(saving(&output, 0, move |_| destination.write(|file| file.append(&bytes))))

@@ -5,41 +5,41 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 
 use super::command;
-use super::form::{Field, Form, Kind, Purpose};
-use super::save::{Arguments, path_field, saving};
-use crate::analysis::series::{Lineup, Series};
-use crate::control::Control;
+use super::form::{Field, FieldKind, Form, Purpose};
+use super::save::{SaveArguments, path_field, saving};
+use crate::analysis::series::{Series, SeriesInputs};
+use crate::compute::control::Control;
 use crate::error::Result;
 use crate::output::series::SeriesFile;
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
 
 /// `tenzr-tui series` with the paths of `lineup`, and its importance matrix.
-fn command_start(lineup: &Lineup) -> Vec<String> {
+fn command_start(inputs: &SeriesInputs) -> Vec<String> {
     let mut words = vec![env!("CARGO_PKG_NAME").into(), "series".into()];
-    words.extend(lineup.paths.iter().map(|path| command::operand(&path.to_string_lossy())));
-    if let Some(matrix) = &lineup.importance {
+    words.extend(inputs.paths.iter().map(|path| command::operand(&path.to_string_lossy())));
+    if let Some(matrix) = &inputs.importance {
         words.push(format!("--imatrix={}", matrix.file().address().display()));
     }
     words
 }
 
-struct Referring(Lineup);
+struct ReferenceQuery(SeriesInputs);
 
 /// It offers the step in `column`, or to do without the reference that is in use.
 pub fn reference_form(series: &Series, column: usize, workspace: &Workspace) -> Form {
     let steps: Vec<String> =
         series.table().columns.iter().map(|found| found.step.address.to_string_lossy().into()).collect();
-    let first = steps.get(column).filter(|_| series.lineup.reference.is_none()).cloned().unwrap_or_default();
-    let field = Field::new("Against", "--against", Kind::Path(steps), &first, "the one before");
-    let lineup = Lineup { importance: workspace.importance.clone(), ..series.lineup.clone() };
-    Form::new("Measure from".into(), Referring(lineup), vec![field], 2)
+    let first = steps.get(column).filter(|_| series.inputs.reference.is_none()).cloned().unwrap_or_default();
+    let field = Field::new("Against", "--against", FieldKind::Path(steps), &first, "the one before");
+    let inputs = SeriesInputs { importance: workspace.importance.clone(), ..series.inputs.clone() };
+    Form::new("Measure from".into(), ReferenceQuery(inputs), vec![field], 2)
 }
 
-impl Purpose for Referring {
+impl Purpose for ReferenceQuery {
     fn command(&self) -> Option<Vec<String>> {
         Some(command_start(&self.0))
     }
@@ -50,21 +50,21 @@ impl Purpose for Referring {
         canvas.note(area, text, theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
         #[derive(clap::Parser)]
         struct Reference {
             #[arg(long)]
             against: Option<String>,
         }
-        let mut lineup = Lineup { reference: None, ..self.0.clone() };
+        let mut inputs = SeriesInputs { reference: None, ..self.0.clone() };
         if let Some(address) = command::parse::<Reference>(arguments)?.against {
-            let reference = crate::optimizer::open(address.as_ref(), &lineup.options)?;
+            let reference = crate::description::optimizer::open(address.as_ref(), &inputs.options)?;
             reference.require_all_files(&[])?;
-            lineup.reference = Some(reference.into());
+            inputs.reference = Some(reference.into());
         }
         let job =
-            Job::at_once("line up the models", move |_| Ok(Outcome::LinedUp(Series::new(lineup).into())));
-        Ok(Errand::reading(job, 0))
+            Job::at_once("line up the models", move |_| Ok(JobOutcome::LinedUp(Series::new(inputs).into())));
+        Ok(JobRequest::reading(job, 0))
     }
 }
 
@@ -84,8 +84,8 @@ impl Purpose for Saving {
         canvas.note(area, text, theme::DIM);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
-        let Arguments { output, force } = command::parse(arguments)?;
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
+        let SaveArguments { output, force } = command::parse(arguments)?;
         let (file, series) = (SeriesFile::new(&output, force, &self.0)?, self.0.clone());
         Ok(saving(&output, 0, move |_| file.save(&series)))
     }
@@ -93,8 +93,8 @@ impl Purpose for Saving {
 
 /// Returns the command that makes `series`.
 pub(super) fn series_command(series: &Series) -> Vec<String> {
-    let mut words = command_start(&series.lineup);
-    if let Some(reference) = &series.lineup.reference {
+    let mut words = command_start(&series.inputs);
+    if let Some(reference) = &series.inputs.reference {
         words.push(format!("--against={}", reference.address().display()));
     }
     words

@@ -4,18 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::analysis::compare::{Comparison, Pair};
-use crate::analysis::groups::{By, Grouping, Split, described_sides};
+use crate::analysis::groups::{AxisSplit, GroupBy, Grouping, described_sides};
 use crate::checkpoint::Checkpoint;
-use crate::description::{Axis, Description, Kind, Place, TensorFacts};
+use crate::description::{Axis, Description, LayerKind, Place, TensorFacts};
+use crate::display::human;
 use crate::format::metadata::Array;
-use crate::{human, shape};
+use crate::shape;
 
 /// What the description of its model says of a tensor's axes.
 #[derive(Clone, Default)]
-pub struct Axes {
+pub struct AxisLabels {
     /// Its heads or its stacked experts.
-    pub split: Option<Split>,
-    pub siblings: Option<Siblings>,
+    pub split: Option<AxisSplit>,
+    pub siblings: Option<SiblingExperts>,
     /// The axis that has a place for each token.
     pub token_axis: Option<usize>,
     /// What each axis counts, in the plural, where that is known.
@@ -24,14 +25,14 @@ pub struct Axes {
 
 /// The same weight in each of a layer's numbered experts.
 #[derive(Clone)]
-pub struct Siblings {
+pub struct SiblingExperts {
     /// The number of each expert, and its entry.
     pub entries: Vec<(u64, usize)>,
     /// The place among them of the tensor on show.
     pub own: usize,
 }
 
-impl Siblings {
+impl SiblingExperts {
     fn of(checkpoint: &Checkpoint, entry: usize) -> Option<Self> {
         let all = &Description::of(checkpoint).tensors;
         let role = |entry: usize| {
@@ -59,19 +60,19 @@ fn noun(facts: &TensorFacts, axis: usize, rank: usize) -> Option<&'static str> {
         (Some(Axis::Experts), _) => Some("experts"),
         (Some(Axis::Positions), _) => Some("positions"),
         (Some(Axis::Labels), _) => Some("labels"),
-        (Some(Axis::Channels), _) | (None, Kind::Embedding | Kind::Norm) => Some("channels"),
-        (None, Kind::Linear | Kind::Experts) => sides.get((axis + 2).checked_sub(rank)?).copied(),
-        (None, Kind::Convolution | Kind::Bias | Kind::Other) => None,
+        (Some(Axis::Channels), _) | (None, LayerKind::Embedding | LayerKind::Norm) => Some("channels"),
+        (None, LayerKind::Linear | LayerKind::Experts) => sides.get((axis + 2).checked_sub(rank)?).copied(),
+        (None, LayerKind::Convolution | LayerKind::Bias | LayerKind::Other) => None,
     }
 }
 
-impl Axes {
+impl AxisLabels {
     pub fn of(checkpoint: &Checkpoint, entry: usize) -> Self {
         let facts = &Description::of(checkpoint).tensors[entry];
         let rank = checkpoint.entries[entry].shape.len();
         let (split, siblings) = match Grouping::of(checkpoint, entry) {
             Some(Grouping::Split(split)) => (Some(split), None),
-            Some(Grouping::Expert(_)) => (None, Siblings::of(checkpoint, entry)),
+            Some(Grouping::Expert(_)) => (None, SiblingExperts::of(checkpoint, entry)),
             None => (None, None),
         };
         Self {
@@ -93,12 +94,12 @@ impl Axes {
     }
 
     /// Whether it has heads or experts to rank.
-    pub fn by(&self) -> Option<By> {
-        self.split.as_ref().map(|split| split.by).or(self.siblings.as_ref().map(|_| By::Expert))
+    pub fn by(&self) -> Option<GroupBy> {
+        self.split.as_ref().map(|split| split.by).or(self.siblings.as_ref().map(|_| GroupBy::Expert))
     }
 
     /// The head or expert of the element at `position`.
-    pub fn group_at(&self, shape: &[u64], position: u64) -> Option<(&Split, u64)> {
+    pub fn group_at(&self, shape: &[u64], position: u64) -> Option<(&AxisSplit, u64)> {
         let split = self.split.as_ref()?;
         Some((split, shape::unravel(shape, position)[split.axis] / split.size))
     }
@@ -108,7 +109,7 @@ impl Axes {
         match (self.group_at(shape, position), &self.siblings) {
             (Some((split, group)), _) if !split.runs.is_empty() => Some(split.name(group)),
             (Some((split, group)), _) => Some(format!("{} of {}", split.name(group), split.count)),
-            (None, Some(Siblings { entries, own })) => {
+            (None, Some(SiblingExperts { entries, own })) => {
                 Some(format!("expert {} of {}", entries[*own].0, entries.len()))
             }
             (None, None) => None,
@@ -131,8 +132,8 @@ impl Axes {
     }
 
     /// The meaning of `axis`, which has `len` places; of several axes taken as one if it is `None`.
-    pub fn meaning(&self, axis: Option<usize>, len: u64, tokens: Option<&Arc<Array>>) -> Meaning {
-        Meaning {
+    pub fn meaning(&self, axis: Option<usize>, len: u64, tokens: Option<&Arc<Array>>) -> AxisKind {
+        AxisKind {
             len,
             noun: axis.and_then(|axis| *self.nouns.get(axis)?),
             split: self.split.clone().filter(|split| Some(split.axis) == axis),
@@ -143,14 +144,14 @@ impl Axes {
 
 /// What runs along one side of a picture or a grid.
 #[derive(Clone, Default)]
-pub struct Meaning {
+pub struct AxisKind {
     pub len: u64,
     pub noun: Option<&'static str>,
-    pub split: Option<Split>,
+    pub split: Option<AxisSplit>,
     pub tokens: Option<Arc<Array>>,
 }
 
-impl Meaning {
+impl AxisKind {
     /// Such as `9 heads of 64` or `576 inputs`. `plain` is the noun for an axis of no known meaning.
     pub fn title(&self, plain: &str) -> String {
         match &self.split {
@@ -186,7 +187,7 @@ impl Meaning {
     }
 
     /// Its heads, if `shown` spans more than one. Within a head, the indices say more.
-    pub fn heads_in(&self, shown: &Range<u64>) -> Option<&Split> {
+    pub fn heads_in(&self, shown: &Range<u64>) -> Option<&AxisSplit> {
         self.split.as_ref().filter(|split| shown.end - shown.start > split.size)
     }
 }

@@ -7,20 +7,20 @@ use ratatui::text::Span;
 use super::grid::exact;
 use super::target::Target;
 use crate::codec::{Number, blocks};
+use crate::display::human::{self, significant};
 use crate::dtype::{DType, Kind};
 use crate::engine::Subject;
 use crate::engine::queries::Bytes;
-use crate::human::{self, significant};
 use crate::tensor::Stored;
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::bars::category;
 
 /// Bytes that are shown around a plain value.
 const CONTEXT: u64 = 96;
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subject, at: u64) {
-    canvas.report(Extent { rows: 16, columns: 10, ..Extent::default() });
+    canvas.report(PaneSize { rows: 16, columns: 10, ..PaneSize::default() });
     let line = exact(canvas, target, subject, at);
     canvas.line(area.cut_top(2), line);
     let Some((stored, position)) = subject.tensor.locate(at) else {

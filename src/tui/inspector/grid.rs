@@ -7,25 +7,26 @@ use ratatui::layout::Rect;
 use ratatui::style::{Modifier, Style};
 use ratatui::text::{Line, Span};
 
-use super::axes::{Axes, Meaning};
-use super::sheet::{Sheet, cell_text, cell_width, in_other_slice};
+use super::axes::{AxisKind, AxisLabels};
+use super::sheet::{MatrixShape, cell_text, cell_width, in_other_slice};
 use super::target::{SIDES, Target};
-use crate::analysis::groups::Split;
+use crate::analysis::groups::AxisSplit;
 use crate::codec::{Element, Number};
-use crate::engine::queries::Values;
+use crate::display::{human, palette};
+use crate::engine::queries::ValuesQuery;
 use crate::engine::{Answer, Subject};
 use crate::format::metadata::Array;
-use crate::tui::action::{Action, Motion, Tab};
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::theme;
+use crate::shape;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Motion, Tab};
 use crate::tui::widgets::cursor::{moved, window};
 use crate::tui::widgets::table::scrollbar;
-use crate::{human, palette, shape};
 
 const TOKEN_WIDTH: u16 = 14;
 
 #[derive(Default)]
-pub struct Grid {
+pub struct ValuesView {
     /// The first row and column in view; `None` to centre the cursor.
     origin: Option<(u64, u64)>,
     /// The corner of the selected block that the cursor started from.
@@ -61,9 +62,9 @@ struct DrawnCell {
 
 /// A sheet, and how much of it fits.
 struct FittedSheet<'a> {
-    sheet: Sheet<'a>,
-    down: Meaning,
-    across: Meaning,
+    sheet: MatrixShape<'a>,
+    down: AxisKind,
+    across: AxisKind,
     label_width: u16,
     /// For the token, head or expert of each row.
     name_width: u16,
@@ -72,21 +73,21 @@ struct FittedSheet<'a> {
 }
 
 impl<'a> FittedSheet<'a> {
-    fn new(subject: &'a Subject, axes: &Axes, tokens: Option<&Arc<Array>>, width: u16) -> Self {
+    fn new(subject: &'a Subject, axes: &AxisLabels, tokens: Option<&Arc<Array>>, width: u16) -> Self {
         let shape = subject.tensor.shape();
         let cell_width = cell_width(subject.tensor.dtype());
-        let tallest = Sheet::new(shape, 1);
+        let tallest = MatrixShape::new(shape, 1);
         let label_width = tallest.row_label(tallest.rows - 1).len() as u16;
         let meaning = |axis: usize| axes.meaning(Some(axis), shape.get(axis).copied().unwrap_or(1), tokens);
         let down = meaning(0);
-        let across = if tallest.is_wrapped() { Meaning::default() } else { meaning(shape.len() - 1) };
+        let across = if tallest.is_wrapped() { AxisKind::default() } else { meaning(shape.len() - 1) };
         let name_width = match &down.split {
             Some(split) => split.short_name(split.count - 1).len() as u16 + 1,
             None if axes.token_axis == Some(0) && !tallest.is_wrapped() && tokens.is_some() => TOKEN_WIDTH,
             None => 0,
         };
         let fit = (width.saturating_sub(label_width + name_width) / cell_width).max(1);
-        let sheet = Sheet::new(shape, fit.into());
+        let sheet = MatrixShape::new(shape, fit.into());
         Self { sheet, down, across, label_width, name_width, cell_width, columns_in_view: fit.into() }
     }
 
@@ -139,14 +140,14 @@ impl<'a> FittedSheet<'a> {
         }
     }
 
-    fn query(&self, subject: &Subject, visible: &Visible) -> Values {
+    fn query(&self, subject: &Subject, visible: &Visible) -> ValuesQuery {
         let runs = visible.rows.clone().map(|row| self.sheet.positions(row, &visible.columns));
-        Values(subject.clone(), runs.collect())
+        ValuesQuery(subject.clone(), runs.collect())
     }
 }
 
 /// The head or expert at `index`. Neighbours differ in colour, which marks where one ends.
-fn group_label(split: &Split, index: u64, after: &str) -> Span<'static> {
+fn group_label(split: &AxisSplit, index: u64, after: &str) -> Span<'static> {
     let group = index / split.size;
     Span::styled(
         split.short_name(group) + after,
@@ -171,7 +172,7 @@ fn tint(value: f64, largest: f64) -> Style {
 }
 
 pub fn corner_height(subject: &Subject, width: u16) -> u16 {
-    FittedSheet::new(subject, &Axes::default(), None, width).sheet.rows.min(16) as u16 + 1
+    FittedSheet::new(subject, &AxisLabels::default(), None, width).sheet.rows.min(16) as u16 + 1
 }
 
 /// The first rows and columns, with no cursor.
@@ -192,12 +193,12 @@ pub fn corner(canvas: &mut Canvas, area: Rect, target: &Target, subject: &Subjec
     canvas.clickable(area, Action::ShowTab(Tab::Values));
 }
 
-impl Grid {
+impl ValuesView {
     pub fn centre(&mut self) {
         self.origin = None;
     }
 
-    fn visible(&self, sheet: &Sheet, at: u64, height: u64, width: u64) -> Visible {
+    fn visible(&self, sheet: &MatrixShape, at: u64, height: u64, width: u64) -> Visible {
         let row = at / sheet.columns;
         let column = at % sheet.columns;
         let centred = (row.saturating_sub(height / 2), column.saturating_sub(width / 2));
@@ -209,8 +210,8 @@ impl Grid {
     }
 
     /// Returns the new position of the cursor.
-    pub fn apply(&mut self, action: Action, shape: &[u64], at: u64, extent: Extent) -> u64 {
-        let sheet = Sheet::new(shape, extent.columns);
+    pub fn apply(&mut self, action: Action, shape: &[u64], at: u64, extent: PaneSize) -> u64 {
+        let sheet = MatrixShape::new(shape, extent.columns);
         let at = at.min(sheet.len - 1);
         let visible = self.visible(&sheet, at, extent.rows as u64, extent.columns as u64);
         self.origin = Some((visible.rows.start, visible.columns.start));
@@ -242,10 +243,10 @@ impl Grid {
         }
         let fitted = FittedSheet::new(subject, &target.axes, target.tokens(canvas).as_ref(), area.width);
         let height = area.height.saturating_sub(1);
-        canvas.report(Extent {
+        canvas.report(PaneSize {
             rows: height.into(),
             columns: fitted.columns_in_view as usize,
-            ..Extent::default()
+            ..PaneSize::default()
         });
         let visible = self.visible(&fitted.sheet, at, height.into(), fitted.columns_in_view);
         // Scaled down, so that the bar's arithmetic cannot overflow.
@@ -327,7 +328,7 @@ pub fn exact(canvas: &mut Canvas, target: &Target, subject: &Subject, at: u64) -
 
 fn exact_value(canvas: &mut Canvas, subject: &Subject, at: u64) -> Span<'static> {
     let run = at..at + 1;
-    match canvas.ask(Values(subject.clone(), vec![run])) {
+    match canvas.ask(ValuesQuery(subject.clone(), vec![run])) {
         Answer::Ready(values) => Span::styled(values[0][0].to_string(), theme::STRONG),
         _ => "…".into(),
     }

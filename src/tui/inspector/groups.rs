@@ -6,38 +6,38 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::axes::Siblings;
+use super::axes::SiblingExperts;
 use super::target::Target;
-use crate::analysis::groups::{By, GroupFigures, Grouping, Split, by_group};
+use crate::analysis::groups::{AxisSplit, GroupBy, GroupFigures, Grouping, by_group};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::{self, significant};
 use crate::engine::{Query, Subject};
 use crate::error::Result;
-use crate::human::{self, significant};
 use crate::tensor::Tensor;
-use crate::tui::action::{Action, ScreenCommand, cycled};
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::keymap::{Section, bind};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, ScreenCommand, cycled};
+use crate::tui::events::keymap::{Section, bind};
 use crate::tui::widgets::bars;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table};
 
 #[rustfmt::skip]
 pub static KEYS: Section = Section { title: "Heads or experts of a tensor", bindings: &[
-    bind("p", Action::own(&Command::NextOrder), "rank by", "rank the heads or experts by the next column"),
+    bind("p", Action::own(&GroupsAction::NextOrder), "rank by", "rank the heads or experts by the next column"),
     bind("Enter", Action::Enter, "values", "to the values of this head or expert"),
 ]};
 
 #[derive(Clone, Copy)]
-pub enum Command {
+pub enum GroupsAction {
     NextOrder,
 }
 
-impl ScreenCommand for Command {}
+impl ScreenCommand for GroupsAction {}
 
 #[derive(Clone, Copy, PartialEq)]
-enum Field {
+enum GroupColumn {
     Name,
     Change,
     Rms,
@@ -45,7 +45,7 @@ enum Field {
     Bar,
 }
 
-impl Field {
+impl GroupColumn {
     fn amount(self, figures: GroupFigures) -> f64 {
         match self {
             Self::Change => figures.rel_l2(),
@@ -57,7 +57,7 @@ impl Field {
 
 /// The figures of each group of a tensor, or of side A with its difference from B.
 #[derive(Hash)]
-struct OfSplit(Subject, Option<Subject>, Split);
+struct OfSplit(Subject, Option<Subject>, AxisSplit);
 
 impl Query for OfSplit {
     type Answer = Vec<GroupFigures>;
@@ -77,7 +77,7 @@ impl Query for OfSplit {
 }
 
 /// The figures of each of a layer's numbered experts.
-struct OfSiblings(Arc<Checkpoint>, Siblings);
+struct OfSiblings(Arc<Checkpoint>, SiblingExperts);
 
 impl Hash for OfSiblings {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -102,13 +102,19 @@ impl Query for OfSiblings {
 pub struct GroupsView {
     cursor: Cursor,
     /// Until one is chosen, the first figure.
-    order: Option<Field>,
+    order: Option<GroupColumn>,
 }
 
-fn fields(target: &Target) -> &'static [Field] {
+fn fields(target: &Target) -> &'static [GroupColumn] {
     match target.compared_sides() {
-        Some(_) => &[Field::Name, Field::Change, Field::Rms, Field::Largest, Field::Bar],
-        None => &[Field::Name, Field::Rms, Field::Largest, Field::Bar],
+        Some(_) => &[
+            GroupColumn::Name,
+            GroupColumn::Change,
+            GroupColumn::Rms,
+            GroupColumn::Largest,
+            GroupColumn::Bar,
+        ],
+        None => &[GroupColumn::Name, GroupColumn::Rms, GroupColumn::Largest, GroupColumn::Bar],
     }
 }
 
@@ -117,15 +123,15 @@ impl GroupsView {
         self.cursor = Cursor::default();
     }
 
-    fn order(&self, fields: &[Field]) -> Field {
+    fn order(&self, fields: &[GroupColumn]) -> GroupColumn {
         self.order.filter(|field| fields.contains(field)).unwrap_or(fields[1])
     }
 
-    pub fn apply(&mut self, action: Action, target: &Target, extent: Extent) {
+    pub fn apply(&mut self, action: Action, target: &Target, extent: PaneSize) {
         let fields = fields(target);
         let sortable = &fields[..fields.len() - 1];
         self.order = match (action.as_own(), action) {
-            (Some(Command::NextOrder), _) => Some(cycled(sortable, self.order(fields), 1)),
+            (Some(GroupsAction::NextOrder), _) => Some(cycled(sortable, self.order(fields), 1)),
             (None, Action::SortBy(column)) => sortable.get(column).copied(),
             (None, _) => return self.cursor.apply(action, extent.rows, extent.len),
         };
@@ -141,9 +147,10 @@ impl GroupsView {
             (Some(split), _, None) => {
                 (canvas.answer(area, OfSplit(subject.clone(), None, split.clone())), split.by)
             }
-            (None, Some(siblings), _) if target.pair.is_none() => {
-                (canvas.answer(area, OfSiblings(target.checkpoint.clone(), siblings.clone())), By::Expert)
-            }
+            (None, Some(siblings), _) if target.pair.is_none() => (
+                canvas.answer(area, OfSiblings(target.checkpoint.clone(), siblings.clone())),
+                GroupBy::Expert,
+            ),
             (None, ..) => {
                 return canvas.note(area, "No heads or experts are known in this tensor.", theme::DIM);
             }
@@ -151,14 +158,14 @@ impl GroupsView {
         let Some(figures) = figures else { return };
         let fields = fields(target);
         let order = self.order(fields);
-        let measure = if order == Field::Name { fields[1] } else { order };
+        let measure = if order == GroupColumn::Name { fields[1] } else { order };
         let amount = |group: usize| measure.amount(figures[group]);
         let mut ranked: Vec<usize> = (0..figures.len()).collect();
         ranked.sort_by(|&a, &b| amount(b).total_cmp(&amount(a)));
         let Some(&middle) = ranked.get(ranked.len() / 2) else { return };
         let largest =
             ranked.iter().map(|&group| amount(group)).find(|amount| amount.is_finite()).unwrap_or(1.0);
-        if order == Field::Name {
+        if order == GroupColumn::Name {
             ranked.sort_unstable();
         }
         if area.height >= 8 {
@@ -172,13 +179,16 @@ impl GroupsView {
         }
 
         let columns: Vec<Column> = fields.iter().map(|&field| column(field, by)).collect();
-        let sorted = fields.iter().position(|&field| field == order).map(|at| (at, order != Field::Name));
+        let sorted =
+            fields.iter().position(|&field| field == order).map(|at| (at, order != GroupColumn::Name));
         let table = Table { columns: &columns, len: ranked.len(), cursor: Some(self.cursor), sorted };
         table.draw(canvas, area, |row, column, width| {
             let group = ranked[row];
             match (fields[column], fields[column].amount(figures[group])) {
-                (Field::Name, _) => name_cell(target, group),
-                (Field::Bar, _) => Line::styled(bars::slim(amount(group) / largest, width), theme::ACCENT),
+                (GroupColumn::Name, _) => name_cell(target, group),
+                (GroupColumn::Bar, _) => {
+                    Line::styled(bars::slim(amount(group) / largest, width), theme::ACCENT)
+                }
                 (_, amount) if amount.is_finite() => significant(amount, 4).into(),
                 (_, amount) => Line::styled(significant(amount, 4), theme::BAD),
             }
@@ -187,13 +197,13 @@ impl GroupsView {
     }
 }
 
-fn column(field: Field, by: By) -> Column {
+fn column(field: GroupColumn, by: GroupBy) -> Column {
     match field {
-        Field::Name => Column::text(by.noun(), 11, 1),
-        Field::Change => Column::number("change", 9, 2),
-        Field::Rms => Column::number("RMS", 9, 3),
-        Field::Largest => Column::number("max |x|", 9, 4),
-        Field::Bar => Column::text("", 8, 0),
+        GroupColumn::Name => Column::text(by.noun(), 11, 1),
+        GroupColumn::Change => Column::number("change", 9, 2),
+        GroupColumn::Rms => Column::number("RMS", 9, 3),
+        GroupColumn::Largest => Column::number("max |x|", 9, 4),
+        GroupColumn::Bar => Column::text("", 8, 0),
     }
 }
 

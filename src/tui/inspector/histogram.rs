@@ -8,12 +8,12 @@ use ratatui::text::{Line, Span};
 use crate::analysis::census::Census;
 use crate::analysis::histogram::{Histogram, full_range};
 use crate::codec::{Element, Number};
-use crate::engine::queries::{Codes, Counts, Percentiles, Statistics, Summary};
+use crate::display::human::{self, significant};
+use crate::engine::queries::{Codes, Counts, Percentiles, StatisticsQuery, TensorSummary};
 use crate::engine::{Answer, Subject};
-use crate::human::{self, significant};
-use crate::tui::action::{Action, Motion};
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme::{self, Colors};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme::{self, Colors};
+use crate::tui::events::action::{Action, Motion};
 use crate::tui::widgets::bars::{self, RISING};
 
 /// Columns for the labels of counts.
@@ -48,9 +48,10 @@ impl HistogramView {
         }
     }
 
-    fn range(&self, summaries: &[Arc<Summary>]) -> Option<(f64, f64)> {
-        let own =
-            |summary: &Arc<Summary>| if self.is_full { full_range(&summary.moments) } else { summary.body };
+    fn range(&self, summaries: &[Arc<TensorSummary>]) -> Option<(f64, f64)> {
+        let own = |summary: &Arc<TensorSummary>| {
+            if self.is_full { full_range(&summary.moments) } else { summary.body }
+        };
         let ranges = summaries.iter().filter(|summary| summary.moments.finite > 0).map(own);
         let (low, high) = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
         if self.zoom == 0 && self.pan == 0.0 {
@@ -68,7 +69,8 @@ impl HistogramView {
         if area.height < 3 || area.width < MARGIN + 8 {
             return;
         }
-        let Some(summaries) = all_of(subjects, |&subject| canvas.answer(area, Statistics(subject.clone())))
+        let Some(summaries) =
+            all_of(subjects, |&subject| canvas.answer(area, StatisticsQuery(subject.clone())))
         else {
             return;
         };

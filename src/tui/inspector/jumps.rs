@@ -3,14 +3,15 @@
 use crate::analysis::find;
 use crate::analysis::moments::moments;
 use crate::codec::Number;
-use crate::control::Control;
-use crate::engine::queries::{Block, verified};
+use crate::compute::control::Control;
+use crate::display::human;
+use crate::engine::queries::{MatrixBlock, verified};
 use crate::engine::{Subject, SubjectId};
 use crate::error::{Result, bail, failure};
+use crate::shape;
 use crate::tensor::Tensor;
-use crate::tui::action::Landmark;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::{human, shape};
+use crate::tui::events::action::Landmark;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 
 /// The position of an index such as `12,-1`. Dimensions that are left out are 0.
 pub fn position_of(shape: &[u64], text: &str) -> Result<u64> {
@@ -37,38 +38,40 @@ fn index_along(dim: u64, text: &str) -> Result<u64> {
     index.filter(|&index| index < dim).ok_or_else(|| failure!("{typed} is outside a dimension of {dim}"))
 }
 
-pub fn find(id: SubjectId, subject: &Subject, landmark: Landmark, from: u64) -> Errand {
+pub fn find(id: SubjectId, subject: &Subject, landmark: Landmark, from: u64) -> JobRequest {
     let tensor = subject.tensor.clone();
     let download = tensor.remote_bytes();
     let job = Job::at_once("search", move |control| {
         let found = verified(&tensor, control, |tensor| locate(tensor, landmark, from, control))?;
         Ok(match (found, landmark) {
-            (Some(position), _) => Outcome::Found(id, position),
-            (None, Landmark::NextNonFinite) => Outcome::Said("It has no NaN or infinity".into(), Vec::new()),
-            (None, _) => Outcome::Said("It has no finite value".into(), Vec::new()),
+            (Some(position), _) => JobOutcome::Found(id, position),
+            (None, Landmark::NextNonFinite) => {
+                JobOutcome::Said("It has no NaN or infinity".into(), Vec::new())
+            }
+            (None, _) => JobOutcome::Said("It has no finite value".into(), Vec::new()),
         })
     });
-    Errand::reading(job, download)
+    JobRequest::reading(job, download)
 }
 
 /// The element that decides the colour of a heatmap's cell.
-pub fn find_peak(id: SubjectId, block: Block) -> Errand {
+pub fn find_peak(id: SubjectId, block: MatrixBlock) -> JobRequest {
     let job = Job::at_once("search", move |control| {
         let found =
             verified(&block.tensor(), control, |cell| locate(cell, Landmark::LargestDifference, 0, control))?;
-        Ok(Outcome::Found(id, block.place(found.unwrap_or(0))))
+        Ok(JobOutcome::Found(id, block.place(found.unwrap_or(0))))
     });
-    Errand::reading(job, 0)
+    JobRequest::reading(job, 0)
 }
 
-pub fn copy_value(subject: &Subject, at: u64) -> Errand {
+pub fn copy_value(subject: &Subject, at: u64) -> JobRequest {
     let tensor = subject.tensor.clone();
     let job = Job::at_once("copy", move |control| {
         let values =
             verified(&tensor, control, |tensor| tensor.values::<Number>(at.min(tensor.len() - 1), 1))?;
-        Ok(Outcome::Copy(values[0].to_string()))
+        Ok(JobOutcome::Copy(values[0].to_string()))
     });
-    Errand::reading(job, 0)
+    JobRequest::reading(job, 0)
 }
 
 fn locate(tensor: &Tensor, landmark: Landmark, from: u64, control: &Control) -> Result<Option<u64>> {

@@ -1,7 +1,7 @@
 //! The keys of the inspector's views.
 
-use crate::tui::action::{Action, Landmark, Tab};
-use crate::tui::keymap::{Section, bind};
+use crate::tui::events::action::{Action, Landmark, Tab};
+use crate::tui::events::keymap::{Section, bind};
 
 #[rustfmt::skip]
 pub static VIEWS: Section = Section { title: "Views of a tensor", bindings: &[

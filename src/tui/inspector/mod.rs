@@ -20,16 +20,16 @@ use ratatui::layout::Rect;
 pub use heatmap::ImageRequest;
 pub use target::Target;
 
-use super::action::{Action, Landmark, Motion, Pane, Tab, cycled};
-use super::canvas::{Canvas, Extent};
-use super::effect::Errand;
-use super::keymap::Section;
-use super::theme;
+use super::drawing::canvas::{Canvas, PaneSize};
+use super::drawing::theme;
+use super::events::action::{Action, Landmark, Motion, Pane, Tab, cycled};
+use super::events::effect::JobRequest;
+use super::events::keymap::Section;
 use super::widgets::cursor::Cursor;
-use crate::analysis::groups::By;
+use crate::analysis::groups::GroupBy;
+use crate::display::human;
 use crate::engine::{Subject, SubjectId};
 use crate::error::Result;
-use crate::human;
 use crate::shape::{self, Shape};
 
 /// A remote tensor up to this size is fetched whole without asking.
@@ -45,7 +45,7 @@ pub struct Inspector {
     followed_shape: Shape,
     fetched: Vec<SubjectId>,
     histogram: histogram::HistogramView,
-    grid: grid::Grid,
+    grid: grid::ValuesView,
     heatmap: heatmap::HeatmapView,
     rows: rows::RowsView,
     groups: groups::GroupsView,
@@ -124,7 +124,7 @@ impl Inspector {
 
     /// Whether `action` is a command that one of its views defines.
     pub fn owns(action: Action) -> bool {
-        action.as_own::<rows::Command>().is_some() || action.as_own::<groups::Command>().is_some()
+        action.as_own::<rows::RowsAction>().is_some() || action.as_own::<groups::GroupsAction>().is_some()
     }
 
     /// Whether the cursor is on one value, which is then what a copy takes.
@@ -162,7 +162,7 @@ impl Inspector {
         self.at.min(subject.tensor.len() - 1)
     }
 
-    pub fn image(&self, target: &Target, extent: Extent) -> Option<ImageRequest> {
+    pub fn image(&self, target: &Target, extent: PaneSize) -> Option<ImageRequest> {
         let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty())?;
         Some(self.heatmap.image(target, subject, self.at_in(subject), extent))
     }
@@ -174,7 +174,7 @@ impl Inspector {
     }
 
     /// The entry of another numbered expert, if that is where `action` leads.
-    pub fn sibling_for(&mut self, action: Action, target: &Target, extent: Extent) -> Option<usize> {
+    pub fn sibling_for(&mut self, action: Action, target: &Target, extent: PaneSize) -> Option<usize> {
         let siblings = target.axes.siblings.as_ref().filter(|_| target.pair.is_none())?;
         let place = match (action, self.tab) {
             (Action::StepSlice(by), _) => siblings.own.saturating_add_signed(by as isize),
@@ -194,7 +194,7 @@ impl Inspector {
     }
 
     /// Returns work that must finish before the action can.
-    pub fn apply(&mut self, action: Action, target: &Target, extent: Extent) -> Option<Errand> {
+    pub fn apply(&mut self, action: Action, target: &Target, extent: PaneSize) -> Option<JobRequest> {
         let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty());
         match (action, self.tab, subject) {
             (Action::ShowTab(tab), ..) => self.tab = tab,
@@ -256,7 +256,7 @@ impl Inspector {
     fn tab_name(&self, tab: Tab, target: &Target) -> String {
         match tab {
             Tab::Heatmap if self.heatmap.filters(target).is_some() => "Filters".into(),
-            Tab::Groups if target.axes.by() == Some(By::Expert) => "Experts".into(),
+            Tab::Groups if target.axes.by() == Some(GroupBy::Expert) => "Experts".into(),
             Tab::Groups => "Heads".into(),
             _ => format!("{tab:?}"),
         }

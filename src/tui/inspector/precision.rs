@@ -11,16 +11,16 @@ use super::Target;
 use crate::analysis::moments::moments;
 use crate::analysis::rounding::{Guidance, Headroom, Loss, Rounding, headroom};
 use crate::codec;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::{self, significant};
 use crate::dtype::{DType, Kind};
 use crate::engine::queries::verified;
 use crate::engine::{Answer, Query, Subject};
 use crate::error::Result;
-use crate::human::{self, significant};
 use crate::importance::Importance;
 use crate::tensor::Tensor;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table};
 
@@ -83,7 +83,7 @@ impl Query for CostQuery {
 
 /// The parts of the table, in their order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Group {
+enum TableSection {
     Usual,
     OtherBlocks,
     OtherFloats,
@@ -91,14 +91,14 @@ enum Group {
     Unfit,
 }
 
-struct Row {
+struct PrecisionRow {
     dtype: DType,
-    group: Group,
+    group: TableSection,
     cost: Option<Arc<Cost>>,
 }
 
 #[derive(Clone, Copy)]
-enum Figure {
+enum PrecisionColumn {
     Type,
     Bits,
     Size,
@@ -111,17 +111,17 @@ enum Figure {
     Rescues,
 }
 
-const COLUMNS: [(Figure, Column); 10] = [
-    (Figure::Type, Column::text("type", 14, 0)),
-    (Figure::Bits, Column::number("bits", 4, 3)),
-    (Figure::Size, Column::number("size", 8, 5)),
-    (Figure::Weighted, Column::number("weighted ▲", 10, 1)),
-    (Figure::Relative, Column::number("rel. err", 8, 2)),
-    (Figure::SignalToNoise, Column::number("SNR dB", 6, 7)),
-    (Figure::Overflow, Column::number("over", 6, 4)),
-    (Figure::Underflow, Column::number("under", 7, 6)),
-    (Figure::Scale, Column::number("scale", 6, 8)),
-    (Figure::Rescues, Column::number("rescues", 7, 9)),
+const COLUMNS: [(PrecisionColumn, Column); 10] = [
+    (PrecisionColumn::Type, Column::text("type", 14, 0)),
+    (PrecisionColumn::Bits, Column::number("bits", 4, 3)),
+    (PrecisionColumn::Size, Column::number("size", 8, 5)),
+    (PrecisionColumn::Weighted, Column::number("weighted ▲", 10, 1)),
+    (PrecisionColumn::Relative, Column::number("rel. err", 8, 2)),
+    (PrecisionColumn::SignalToNoise, Column::number("SNR dB", 6, 7)),
+    (PrecisionColumn::Overflow, Column::number("over", 6, 4)),
+    (PrecisionColumn::Underflow, Column::number("under", 7, 6)),
+    (PrecisionColumn::Scale, Column::number("scale", 6, 8)),
+    (PrecisionColumn::Rescues, Column::number("rescues", 7, 9)),
 ];
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subject, cursor: Cursor) {
@@ -136,7 +136,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subj
     }
     if importance.is_some() {
         // Rows that are still being measured wait at the end of their group.
-        let error = |row: &Row| {
+        let error = |row: &PrecisionRow| {
             row.cost.as_ref().and_then(|cost| cost.loss.weighted_rel_l2()).unwrap_or(f64::INFINITY)
         };
         rows.sort_by(|a, b| a.group.cmp(&b.group).then(error(a).total_cmp(&error(b))));
@@ -146,25 +146,29 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subj
         canvas.note(note.cut_bottom(1), &weighting(target, importance.is_some()), theme::DIM);
         canvas.note(note, &rows.get(cursor.at).map(detail).unwrap_or_default(), theme::PLAIN);
     }
-    let is_shown =
-        |(figure, _): &(Figure, Column)| importance.is_some() || !matches!(figure, Figure::Weighted);
-    let (figures, columns): (Vec<Figure>, Vec<Column>) = COLUMNS.into_iter().filter(is_shown).unzip();
+    let is_shown = |(figure, _): &(PrecisionColumn, Column)| {
+        importance.is_some() || !matches!(figure, PrecisionColumn::Weighted)
+    };
+    let (figures, columns): (Vec<PrecisionColumn>, Vec<Column>) =
+        COLUMNS.into_iter().filter(is_shown).unzip();
     let table = Table { columns: &columns, len: rows.len(), cursor: Some(cursor), sorted: None };
     table.draw(canvas, area, |row, column, _| Line::from(cell(&rows[row], figures[column], tensor)));
 }
 
-fn rows(tensor: &Tensor) -> Vec<Row> {
+fn rows(tensor: &Tensor) -> Vec<PrecisionRow> {
     let has_short_rows = !DType::Q4_K.fits_rows(tensor.shape());
     let mut rows = Vec::new();
     for &dtype in DType::ALL.iter().filter(|&&dtype| codec::can_encode(dtype)) {
         let group = match dtype.kind() {
-            _ if !dtype.fits_rows(tensor.shape()) => Group::Unfit,
-            _ if USUAL.contains(&dtype) || has_short_rows && SHORT_BLOCKS.contains(&dtype) => Group::Usual,
-            Kind::Block => Group::OtherBlocks,
-            Kind::Native | Kind::Narrow(_) => Group::OtherFloats,
+            _ if !dtype.fits_rows(tensor.shape()) => TableSection::Unfit,
+            _ if USUAL.contains(&dtype) || has_short_rows && SHORT_BLOCKS.contains(&dtype) => {
+                TableSection::Usual
+            }
+            Kind::Block => TableSection::OtherBlocks,
+            Kind::Native | Kind::Narrow(_) => TableSection::OtherFloats,
             Kind::Bool | Kind::Signed | Kind::Unsigned | Kind::PowerOfTwo | Kind::Complex => continue,
         };
-        rows.push(Row { dtype, group, cost: None });
+        rows.push(PrecisionRow { dtype, group, cost: None });
     }
     rows.sort_by(|a, b| {
         a.group.cmp(&b.group).then(b.dtype.bits_per_weight().total_cmp(&a.dtype.bits_per_weight()))
@@ -175,12 +179,12 @@ fn rows(tensor: &Tensor) -> Vec<Row> {
 /// Fills in the costs that are known, and asks for the next few.
 fn measure(
     canvas: &mut Canvas,
-    rows: &mut [Row],
+    rows: &mut [PrecisionRow],
     subject: &Subject,
     importance: &Option<(u64, Importance)>,
 ) -> Result<()> {
     let mut pending = 0;
-    for row in rows.iter_mut().filter(|row| row.group != Group::Unfit) {
+    for row in rows.iter_mut().filter(|row| row.group != TableSection::Unfit) {
         match canvas.ask(CostQuery {
             subject: subject.clone(),
             dtype: row.dtype,
@@ -206,9 +210,9 @@ fn weighting(target: &Target, is_covered: bool) -> String {
     }
 }
 
-fn detail(row: &Row) -> String {
+fn detail(row: &PrecisionRow) -> String {
     let dtype = row.dtype;
-    if row.group == Group::Unfit {
+    if row.group == TableSection::Unfit {
         return format!("{dtype} needs rows that are a multiple of {}.", dtype.block_len());
     }
     let Some(Cost { loss, headroom }) = row.cost.as_deref() else { return String::new() };
@@ -226,24 +230,28 @@ fn detail(row: &Row) -> String {
     }
 }
 
-fn cell(row: &Row, figure: Figure, tensor: &Tensor) -> Span<'static> {
+fn cell(row: &PrecisionRow, figure: PrecisionColumn, tensor: &Tensor) -> Span<'static> {
     let dtype = row.dtype;
-    let style = if row.group == Group::Usual { theme::PLAIN } else { theme::DIM };
+    let style = if row.group == TableSection::Usual { theme::PLAIN } else { theme::DIM };
     match (figure, row.cost.as_deref()) {
-        (Figure::Type, _) => {
+        (PrecisionColumn::Type, _) => {
             Span::styled(dtype.name(), if dtype == tensor.dtype() { theme::KEY } else { style })
         }
-        (Figure::Bits, _) => Span::styled(significant(dtype.bits_per_weight(), 3), style),
-        (Figure::Size, _) => Span::styled(human::bytes(dtype.bytes_for(tensor.len())), style),
-        (Figure::Weighted | Figure::Relative, None) => {
-            Span::styled(if row.group == Group::Unfit { "no fit" } else { "…" }, theme::DIM)
+        (PrecisionColumn::Bits, _) => Span::styled(significant(dtype.bits_per_weight(), 3), style),
+        (PrecisionColumn::Size, _) => Span::styled(human::bytes(dtype.bytes_for(tensor.len())), style),
+        (PrecisionColumn::Weighted | PrecisionColumn::Relative, None) => {
+            Span::styled(if row.group == TableSection::Unfit { "no fit" } else { "…" }, theme::DIM)
         }
         (_, None) => Span::default(),
         (_, Some(cost)) => measured_cell(cost, figure, style).unwrap_or_default(),
     }
 }
 
-fn measured_cell(Cost { loss, headroom }: &Cost, figure: Figure, style: Style) -> Option<Span<'static>> {
+fn measured_cell(
+    Cost { loss, headroom }: &Cost,
+    figure: PrecisionColumn,
+    style: Style,
+) -> Option<Span<'static>> {
     let error = |error: f64| {
         if loss.error.differing == 0 {
             Span::styled("exact", theme::GOOD)
@@ -255,16 +263,16 @@ fn measured_cell(Cost { loss, headroom }: &Cost, figure: Figure, style: Style) -
         Span::styled(human::magnitude(count).replace(' ', ""), if count > 0 { style } else { theme::DIM })
     };
     Some(match figure {
-        Figure::Type | Figure::Bits | Figure::Size => return None,
-        Figure::Weighted => error(loss.weighted_rel_l2()?),
-        Figure::Relative => error(loss.error.rel_l2()),
-        Figure::SignalToNoise => {
+        PrecisionColumn::Type | PrecisionColumn::Bits | PrecisionColumn::Size => return None,
+        PrecisionColumn::Weighted => error(loss.weighted_rel_l2()?),
+        PrecisionColumn::Relative => error(loss.error.rel_l2()),
+        PrecisionColumn::SignalToNoise => {
             let decibels = Some(loss.signal_to_noise()).filter(|decibels| decibels.is_finite())?;
             Span::styled(format!("{decibels:.1}"), style)
         }
-        Figure::Overflow => count(loss.misfits.overflow + loss.misfits.nan, theme::BAD),
-        Figure::Underflow => count(loss.underflow, theme::WARNING),
-        Figure::Scale => Span::styled(format!("2^{}", headroom.as_ref()?.exponent), style),
-        Figure::Rescues => count(headroom.as_ref()?.rescued, theme::GOOD),
+        PrecisionColumn::Overflow => count(loss.misfits.overflow + loss.misfits.nan, theme::BAD),
+        PrecisionColumn::Underflow => count(loss.underflow, theme::WARNING),
+        PrecisionColumn::Scale => Span::styled(format!("2^{}", headroom.as_ref()?.exponent), style),
+        PrecisionColumn::Rescues => count(headroom.as_ref()?.rescued, theme::GOOD),
     })
 }

@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use crate::codec::{Element, Number};
+use crate::display::human::{self, significant};
 use crate::dtype::DType;
-use crate::human::{self, significant};
 use crate::shape;
 
 /// A vector wraps at one of these, so that its row labels are round numbers.
 const ROUND_WIDTHS: [u64; 5] = [20, 10, 5, 4, 2];
 
 /// The last dimension runs across, and all others down. A vector is wrapped.
-pub struct Sheet<'a> {
+pub struct MatrixShape<'a> {
     pub rows: u64,
     pub columns: u64,
     pub len: u64,
@@ -19,7 +19,7 @@ pub struct Sheet<'a> {
     leading: &'a [u64],
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> MatrixShape<'a> {
     /// `fit` is the number of cells that a row has room for.
     pub fn new(shape: &'a [u64], fit: usize) -> Self {
         // A 1×1 convolution is a matrix.

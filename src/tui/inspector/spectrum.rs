@@ -4,13 +4,13 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::analysis::spectrum::{EnergyByRank, Matrix, as_matrix};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::significant;
 use crate::engine::queries::{Singular, verified};
 use crate::engine::{Answer, Query, Subject};
 use crate::error::Result;
-use crate::human::significant;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::bars;
 use crate::tui::widgets::table::{Column, Table};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::axes::Axes;
+use super::axes::AxisLabels;
 use crate::analysis::compare::{Comparison, Resized, same_shape};
 use crate::analysis::filters::Kernels;
 use crate::checkpoint::Checkpoint;
@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::format::metadata::Array;
 use crate::format::{Entry, Problem};
 use crate::importance::ImportanceMatrix;
-use crate::tui::canvas::Canvas;
+use crate::tui::drawing::canvas::Canvas;
 
 pub const SIDES: [&str; 3] = ["A", "B", "A−B"];
 
@@ -26,13 +26,13 @@ pub struct Target<'a> {
     pub entry: &'a Entry,
     /// The values that are on show, or why there are none.
     pub subject: Result<Subject>,
-    pub axes: Axes,
-    pub pair: Option<Pair<'a>>,
+    pub axes: AxisLabels,
+    pub pair: Option<InspectedPair<'a>>,
     pub problems: Vec<&'a Problem>,
     pub importance: Option<&'a Arc<ImportanceMatrix>>,
 }
 
-pub struct Pair<'a> {
+pub struct InspectedPair<'a> {
     pub comparison: &'a Comparison,
     /// Among the comparison's pairs.
     pub index: usize,
@@ -58,7 +58,7 @@ impl<'a> Target<'a> {
             index,
             entry,
             subject,
-            axes: Axes::of(checkpoint, index),
+            axes: AxisLabels::of(checkpoint, index),
             pair: None,
             problems,
             importance: None,
@@ -90,7 +90,7 @@ impl<'a> Target<'a> {
         let (checkpoint, entry) = (&comparison.sides[own], pair.sides[own].as_ref()?.entries[0]);
         let axes = subject
             .as_ref()
-            .map(|shown| Axes::of_pair(comparison, pair, shown.tensor.shape()))
+            .map(|shown| AxisLabels::of_pair(comparison, pair, shown.tensor.shape()))
             .unwrap_or_default();
         Some(Self {
             id: id(0),
@@ -100,7 +100,7 @@ impl<'a> Target<'a> {
             entry: &checkpoint.entries[entry],
             subject,
             axes,
-            pair: Some(Pair { comparison, index, subjects, side, resized }),
+            pair: Some(InspectedPair { comparison, index, subjects, side, resized }),
             problems: Vec::new(),
             importance: comparison.criteria.importance.as_ref(),
         })

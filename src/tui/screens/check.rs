@@ -3,22 +3,23 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
+use super::screen::{Screen, ScreenInfo, ScreenScope, UpdateContext, ViewContext};
+use crate::display::human;
 use crate::format::Problem;
-use crate::tui::action::{Action, Pane, ScreenCommand};
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::keymap::{Section, bind};
-use crate::tui::model::OpenModel;
-use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Pane, ScreenCommand};
+use crate::tui::events::keymap::{Section, bind};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table};
 use crate::tui::workspace::Workspace;
-use crate::{check, human, shape};
+use crate::tui::workspace::model::OpenModel;
+use crate::{check, shape};
 
-pub static LISTING: Listing = Listing {
+pub static LISTING: ScreenInfo = ScreenInfo {
     name: "Check",
     help: "check for damage, NaN, outliers and what would not load",
-    scope: Scope::Model,
+    scope: ScreenScope::Model,
     keys: &[&KEYS],
     make: |_| Box::new(CheckScreen::default()),
 };
@@ -26,15 +27,15 @@ pub static LISTING: Listing = Listing {
 #[rustfmt::skip]
 static KEYS: Section = Section { title: "Check", bindings: &[
     bind("Enter", Action::Enter, "go there", "go to the tensor, and to the first bad value"),
-    bind("t", Action::own(&Command::Scan), "", "scan all values, after a scan was cancelled"),
+    bind("t", Action::own(&CheckAction::Scan), "", "scan all values, after a scan was cancelled"),
 ]};
 
 #[derive(Clone, Copy)]
-enum Command {
+enum CheckAction {
     Scan,
 }
 
-impl ScreenCommand for Command {}
+impl ScreenCommand for CheckAction {}
 
 #[derive(Default)]
 struct CheckScreen {
@@ -50,15 +51,15 @@ impl Screen for CheckScreen {
         vec![&KEYS]
     }
 
-    fn entered(&mut self, turn: &mut Turn) {
-        turn.scan();
+    fn entered(&mut self, context: &mut UpdateContext) {
+        context.scan();
     }
 
-    fn act(&mut self, action: Action, turn: &mut Turn) {
+    fn act(&mut self, action: Action, context: &mut UpdateContext) {
         match action.as_own() {
-            Some(Command::Scan) => turn.scan(),
-            None if action == Action::Enter => self.go_to_problem(turn),
-            None => self.cursor.apply(action, turn.extent.rows, turn.workspace.model().problems.len()),
+            Some(CheckAction::Scan) => context.scan(),
+            None if action == Action::Enter => self.go_to_problem(context),
+            None => self.cursor.apply(action, context.extent.rows, context.workspace.model().problems.len()),
         }
     }
 
@@ -66,11 +67,11 @@ impl Screen for CheckScreen {
         workspace.model().problems.get(self.cursor.at).map(ToString::to_string)
     }
 
-    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
-        let model = scene.workspace.model();
+    fn draw(&self, context: &ViewContext, canvas: &mut Canvas, area: Rect) {
+        let model = context.workspace.model();
         let mut area = canvas.pane(area, Pane::List, "Check", &[]);
         canvas.line(area.cut_top(1), headline(model));
-        let others = scene.workspace.others().map(|other| &**other);
+        let others = context.workspace.others().map(|other| &**other);
         let misfit =
             check::projector_problem(&model.checkpoint, others).map(|problem| format!("! {problem}"));
         let unchecked = model.survey().into_iter().flat_map(|survey| survey.unchecked());
@@ -88,8 +89,8 @@ impl Screen for CheckScreen {
 }
 
 impl CheckScreen {
-    fn go_to_problem(&self, turn: &mut Turn) {
-        let model = turn.workspace.model();
+    fn go_to_problem(&self, context: &mut UpdateContext) {
+        let model = context.workspace.model();
         let Some(Problem { tensor: Some(name), index, .. }) = model.problems.get(self.cursor.at) else {
             return;
         };
@@ -97,7 +98,7 @@ impl CheckScreen {
         let strides = shape::strides(&model.checkpoint.entries[entry].shape);
         let position =
             index.as_ref().map(|index| index.iter().zip(strides).map(|(at, stride)| at * stride).sum());
-        turn.show_tensor(entry, position);
+        context.show_tensor(entry, position);
     }
 
     fn draw_table(&self, problems: &[Problem], canvas: &mut Canvas, area: Rect) {

@@ -1,21 +1,23 @@
 //! The screens. Adding one takes its own file or folder, and a row in [`ALL`].
 
+pub mod catalogue;
 mod check;
 mod compare;
 mod metadata;
 mod model;
+pub mod screen;
 mod series;
 mod tensors;
 mod tokens;
 
 use std::sync::LazyLock;
 
-use super::action::Action;
-use super::keymap::{Section, bind};
-use super::screen::Listing;
+use super::events::action::Action;
+use super::events::keymap::{Section, bind};
+use screen::ScreenInfo;
 
 /// In the order of their keys, from `1` on.
-pub static ALL: [&Listing; 7] = [
+pub static ALL: [&ScreenInfo; 7] = [
     &tensors::LISTING,
     &model::LISTING,
     &metadata::LISTING,

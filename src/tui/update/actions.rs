@@ -2,16 +2,16 @@
 
 use crossterm::event::Event;
 
-use crate::human;
-use crate::tui::action::{Action, Motion, Pane};
+use crate::display::human;
 use crate::tui::app::{App, Prompt, Question};
-use crate::tui::canvas::{Drawn, Extent};
 use crate::tui::dialogs::actions::ActionList;
 use crate::tui::dialogs::{Dialog, adapter, cast, compare, importance, save};
-use crate::tui::effect::Effect;
+use crate::tui::drawing::canvas::{Drawn, PaneSize};
+use crate::tui::events::action::{Action, Motion, Pane};
+use crate::tui::events::effect::Effect;
 use crate::tui::inspector::Inspector;
-use crate::tui::screen::Intent;
-use crate::tui::{catalogue, screens};
+use crate::tui::screens::screen::Intent;
+use crate::tui::screens::{self, catalogue};
 
 impl App {
     pub(super) fn act(&mut self, action: Action, drawn: &Drawn) {
@@ -46,18 +46,18 @@ impl App {
             Action::Cast | Action::Merge if let Some(adapted) = self.adapted_on_show() => {
                 self.offer_to_merge(adapted)
             }
-            Action::Cast => self.open_form(|desk| Some(cast::form(&desk.workspace))),
-            Action::Merge => self.open_form(|desk| Some(adapter::form(&desk.workspace))),
-            Action::Compare => self.open_form(|desk| Some(compare::form(&desk.workspace))),
+            Action::Cast => self.open_form(|ui| Some(cast::form(&ui.workspace))),
+            Action::Merge => self.open_form(|ui| Some(adapter::form(&ui.workspace))),
+            Action::Compare => self.open_form(|ui| Some(compare::form(&ui.workspace))),
             Action::Undo => self.undo(),
             Action::WriteChanges => self.offer_to_write(),
-            Action::ChooseImportance => self.open_form(|desk| Some(importance::form(&desk.workspace))),
+            Action::ChooseImportance => self.open_form(|ui| Some(importance::form(&ui.workspace))),
 
             Action::GoTo => self.prompt = Some(Prompt::asking(Question::Index)),
-            Action::SaveImage => self.open_form(|desk| {
-                let target = desk.target()?;
-                let image = desk.inspector.image(&target, detail)?;
-                let inputs = desk.workspace.models().iter().map(|model| model.checkpoint.clone());
+            Action::SaveImage => self.open_form(|ui| {
+                let target = ui.target()?;
+                let image = ui.inspector.image(&target, detail)?;
+                let inputs = ui.workspace.models().iter().map(|model| model.checkpoint.clone());
                 Some(save::image_form(target.name, image, inputs.collect()))
             }),
             Action::ShowTab(_)
@@ -78,54 +78,55 @@ impl App {
 
     /// A motion, a click or Enter, for the pane that has the focus.
     fn act_in_pane(&mut self, action: Action, drawn: &Drawn) {
-        let Some(desk) = &mut self.desk else { return };
-        let extent = drawn.extents[desk.focus as usize];
+        let Some(ui) = &mut self.ui else { return };
+        let extent = drawn.extents[ui.focus as usize];
         let leads_inward = matches!(action, Action::Enter | Action::Move(Motion::Right));
-        if desk.is_in_inspector() {
+        if ui.is_in_inspector() {
             self.inspect(action, extent);
-        } else if leads_inward && desk.focus == Pane::List && desk.has_detail() {
-            desk.focus = Pane::Detail;
+        } else if leads_inward && ui.focus == Pane::List && ui.has_detail() {
+            ui.focus = Pane::Detail;
         } else {
             self.act_on_screen(action, extent);
         }
     }
 
-    fn act_on_screen(&mut self, action: Action, extent: Extent) {
-        let Some(desk) = &mut self.desk else { return };
-        let intents = desk.take_turn(extent, |screen, turn| screen.act(action, turn));
+    fn act_on_screen(&mut self, action: Action, extent: PaneSize) {
+        let Some(ui) = &mut self.ui else { return };
+        let intents = ui.update_screen(extent, |screen, context| screen.act(action, context));
         self.follow_intents(intents);
     }
 
     /// Hands the screen a paste, or a key that is typed into it.
     pub(super) fn take_text(&mut self, event: &Event) {
-        let Some(desk) = &mut self.desk else { return };
-        let intents = desk.take_turn(Extent::default(), |screen, turn| screen.take_text(event, turn));
+        let Some(ui) = &mut self.ui else { return };
+        let intents =
+            ui.update_screen(PaneSize::default(), |screen, context| screen.take_text(event, context));
         self.follow_intents(intents);
     }
 
     pub(super) fn end_search(&mut self) {
-        let Some(desk) = &mut self.desk else { return };
-        let intents = desk.take_turn(Extent::default(), |screen, turn| screen.search_ended(turn));
+        let Some(ui) = &mut self.ui else { return };
+        let intents = ui.update_screen(PaneSize::default(), |screen, context| screen.search_ended(context));
         self.follow_intents(intents);
     }
 
-    fn inspect(&mut self, action: Action, extent: Extent) {
-        let Some(desk) = &mut self.desk else { return };
-        if let Some(errand) = desk.inspect(action, extent) {
-            self.launch(errand);
+    fn inspect(&mut self, action: Action, extent: PaneSize) {
+        let Some(ui) = &mut self.ui else { return };
+        if let Some(job_request) = ui.inspect(action, extent) {
+            self.launch(job_request);
         }
     }
 
     pub(super) fn show(&mut self, screen: usize) {
-        let Some(desk) = &mut self.desk else { return };
-        let intents = desk.show(screen);
+        let Some(ui) = &mut self.ui else { return };
+        let intents = ui.show(screen);
         self.follow_intents(intents);
     }
 
     fn follow_intents(&mut self, intents: Vec<Intent>) {
         for intent in intents {
             match intent {
-                Intent::Launch(errand) => self.launch(errand),
+                Intent::Launch(job_request) => self.launch(job_request),
                 Intent::Open(form) => self.dialogs.push(Dialog::Form(form)),
                 Intent::Say(message, style) => self.say(message, style),
                 Intent::AskSize => self.prompt = Some(Prompt::asking(Question::Size)),
@@ -138,63 +139,64 @@ impl App {
 
     fn show_tensor(&mut self, position: Option<u64>) {
         self.show(screens::TENSORS);
-        let Some(desk) = &mut self.desk else { return };
-        if let (Some(id), Some(position)) = (desk.target().map(|target| target.id), position) {
-            desk.inspector.reveal(id, position);
-            desk.focus = Pane::Detail;
+        let Some(ui) = &mut self.ui else { return };
+        if let (Some(id), Some(position)) = (ui.target().map(|target| target.id), position) {
+            ui.inspector.reveal(id, position);
+            ui.focus = Pane::Detail;
         }
     }
 
     fn show_nearest_rows(&mut self, row: u64) {
         self.show(screens::TENSORS);
-        let Some(desk) = &mut self.desk else { return };
-        desk.inspector.show_nearest_rows(row);
-        desk.focus = Pane::Detail;
+        let Some(ui) = &mut self.ui else { return };
+        ui.inspector.show_nearest_rows(row);
+        ui.focus = Pane::Detail;
     }
 
     fn arrange_panes(&mut self, action: Action) {
-        let Some(desk) = &mut self.desk else { return };
+        let Some(ui) = &mut self.ui else { return };
         if action == Action::Enlarge {
-            desk.is_enlarged = !desk.is_enlarged;
+            ui.is_enlarged = !ui.is_enlarged;
         } else {
-            desk.focus = if desk.focus == Pane::List { Pane::Detail } else { Pane::List };
+            ui.focus = if ui.focus == Pane::List { Pane::Detail } else { Pane::List };
         }
     }
 
     /// Undoes the latest kind of narrowing that is in force.
     fn go_back(&mut self) {
-        let Some(desk) = &mut self.desk else { return };
-        if desk.search().is_some_and(|text| !text.is_empty()) {
-            _ = desk.set_search("");
+        let Some(ui) = &mut self.ui else { return };
+        if ui.search().is_some_and(|text| !text.is_empty()) {
+            _ = ui.set_search("");
             return self.end_search();
         }
-        if desk.inspector.drop_selection() {
+        if ui.inspector.drop_selection() {
             return;
         }
-        if desk.is_enlarged {
-            desk.is_enlarged = false;
+        if ui.is_enlarged {
+            ui.is_enlarged = false;
             return;
         }
-        if desk.focus == Pane::Detail {
-            desk.focus = Pane::List;
+        if ui.focus == Pane::Detail {
+            ui.focus = Pane::List;
             return;
         }
         let mut went_back = false;
-        let intents = desk.take_turn(Extent::default(), |screen, turn| went_back = screen.back(turn));
+        let intents =
+            ui.update_screen(PaneSize::default(), |screen, context| went_back = screen.back(context));
         self.follow_intents(intents);
         if !went_back {
             self.show(screens::TENSORS);
         }
     }
 
-    fn copy_under_cursor(&mut self, detail: Extent) {
-        let Some(desk) = &self.desk else { return };
-        if desk.is_in_inspector() && desk.inspector.is_on_value() {
+    fn copy_under_cursor(&mut self, detail: PaneSize) {
+        let Some(ui) = &self.ui else { return };
+        if ui.is_in_inspector() && ui.inspector.is_on_value() {
             return self.inspect(Action::Copy, detail);
         }
-        let Some(text) = desk.screen().text_under_cursor(&desk.workspace, desk.focus) else { return };
+        let Some(text) = ui.screen().text_under_cursor(&ui.workspace, ui.focus) else { return };
         // A line break in a name would run a command where it is pasted. A template needs its own.
-        let is_prose = desk.focus == Pane::Detail && !desk.is_in_inspector();
+        let is_prose = ui.focus == Pane::Detail && !ui.is_in_inspector();
         self.copy(if is_prose { human::printable_lines(&text) } else { human::printable(&text) }.into());
     }
 }

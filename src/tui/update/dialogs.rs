@@ -6,18 +6,18 @@ use super::edits::unwritten;
 use crate::engine::Ticket;
 use crate::error::{Error, Result};
 use crate::request::remedy::explained;
-use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::app::App;
-use crate::tui::canvas::Drawn;
-use crate::tui::desk::Desk;
+use crate::tui::app::UiState;
 use crate::tui::dialogs::form::Form;
 use crate::tui::dialogs::{Confirmed, Dialog};
-use crate::tui::effect::{Effect, Outcome};
-use crate::tui::keymap;
+use crate::tui::drawing::canvas::Drawn;
+use crate::tui::events::action::{Action, Motion, Pane};
+use crate::tui::events::effect::{Effect, JobOutcome};
+use crate::tui::events::keymap;
 
 impl App {
-    pub(super) fn open_form(&mut self, make: impl FnOnce(&Desk) -> Option<Form>) {
-        if let Some(form) = self.desk.as_ref().and_then(make) {
+    pub(super) fn open_form(&mut self, make: impl FnOnce(&UiState) -> Option<Form>) {
+        if let Some(form) = self.ui.as_ref().and_then(make) {
             self.dialogs.push(Dialog::Form(form));
         }
     }
@@ -25,7 +25,7 @@ impl App {
     pub(super) fn on_dialog_key(&mut self, key: &str, event: &Event, drawn: &Drawn) {
         let bound = keymap::lookup(&self.keys(), key);
         let is_sideways = matches!(bound, Some(Action::Move(Motion::Left | Motion::Right)));
-        let has_models = self.desk.is_some();
+        let has_models = self.ui.is_some();
         let Some(dialog) = self.dialogs.last_mut() else { return };
         let action = match (dialog, bound, key) {
             (Dialog::Form(form), ..) if form.is_typing() && (bound.is_none() || is_sideways) => {
@@ -94,9 +94,9 @@ impl App {
 
     fn dismiss(&mut self) {
         match self.dialogs.pop() {
-            Some(Dialog::Confirm(_, Confirmed::Download(errand))) => errand.job.ticket().cancel(),
+            Some(Dialog::Confirm(_, Confirmed::Download(job_request))) => job_request.job.ticket().cancel(),
             Some(Dialog::Form(mut form)) => form.stop_planning(),
-            Some(Dialog::Picker(_)) if self.desk.is_none() => self.quit(),
+            Some(Dialog::Picker(_)) if self.ui.is_none() => self.quit(),
             _ => {}
         }
     }
@@ -106,15 +106,15 @@ impl App {
         match confirmed {
             Confirmed::Quit => self.effects.push(Effect::Quit),
             Confirmed::Close => self.close_unasked(),
-            Confirmed::Download(errand) => self.start(errand),
+            Confirmed::Download(job_request) => self.start(job_request),
             Confirmed::Replace => self.submit(true),
         }
     }
 
     fn submit(&mut self, force: bool) {
         if let Some(Dialog::Form(form)) = self.dialogs.last_mut() {
-            let errand = form.submit(force);
-            self.start(errand);
+            let job_request = form.submit(force);
+            self.start(job_request);
         }
     }
 
@@ -126,11 +126,11 @@ impl App {
     }
 
     /// Starts the work of the form at `place`, or shows there why it cannot start.
-    pub(super) fn on_planned(&mut self, place: usize, outcome: Result<Outcome>) {
+    pub(super) fn on_planned(&mut self, place: usize, outcome: Result<JobOutcome>) {
         match outcome {
-            Ok(Outcome::Planned(errand)) => {
+            Ok(JobOutcome::Planned(job_request)) => {
                 self.dialogs.remove(place);
-                self.launch(*errand);
+                self.launch(*job_request);
             }
             Ok(_) | Err(Error::Cancelled) => {}
             Err(Error::Exists(path)) => {
@@ -161,7 +161,7 @@ impl App {
                 job.label()
             ));
         }
-        let mut models = self.desk.iter().flat_map(|desk| desk.workspace.models());
+        let mut models = self.ui.iter().flat_map(|ui| ui.workspace.models());
         let loss = models.find_map(|model| unwritten(&model.checkpoint))?;
         Some(format!("{loss}. Quit, and discard them?"))
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use crate::checkpoint::Checkpoint;
-use crate::human::counted;
+use crate::display::human::counted;
 use crate::tui::app::App;
 use crate::tui::dialogs::{Dialog, edit};
-use crate::tui::effect::Stake;
-use crate::tui::{staging, theme};
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::JobKind;
+use crate::tui::workspace::staging;
 
 const NOTHING_PENDING: &str =
     "Nothing is pending. N renames tensors, X drops them, and E changes a key under Metadata";
@@ -15,19 +16,19 @@ const NOTHING_PENDING: &str =
 impl App {
     /// Shows `new` in place of the model with the id `old`, on the screen that is up.
     pub(super) fn put_in_place(&mut self, old: u64, new: Arc<Checkpoint>) {
-        let Some(desk) = &mut self.desk else { return };
-        desk.workspace.replace(old, new);
-        let shown = desk.shown();
+        let Some(ui) = &mut self.ui else { return };
+        ui.workspace.replace(old, new);
+        let shown = ui.shown();
         self.show(shown);
     }
 
     pub(super) fn take_in_edit(&mut self, old: u64, new: Arc<Checkpoint>) {
-        let mut models = self.desk.iter().flat_map(|desk| desk.workspace.models());
+        let mut models = self.ui.iter().flat_map(|ui| ui.workspace.models());
         if !models.any(|model| model.checkpoint.id == old) {
             return self.say("The model changed meanwhile; make that change again".into(), theme::WARNING);
         }
         // The write replaces the model that it started from, and would leave this change on files that are gone.
-        if self.writers.iter().any(|(_, stake)| *stake == Stake::EditedFiles) {
+        if self.writers.iter().any(|(_, job_kind)| *job_kind == JobKind::EditedFiles) {
             return self
                 .say("Wait until the changes are written, then make that one again".into(), theme::WARNING);
         }
@@ -35,16 +36,16 @@ impl App {
     }
 
     pub(super) fn undo(&mut self) {
-        let Some(desk) = &self.desk else { return };
-        match staging::undo(&desk.workspace.model().checkpoint) {
-            Some(errand) => self.start(errand),
+        let Some(ui) = &self.ui else { return };
+        match staging::undo(&ui.workspace.model().checkpoint) {
+            Some(job_request) => self.start(job_request),
             None => self.say(NOTHING_PENDING.into(), theme::DIM),
         }
     }
 
     pub(super) fn offer_to_write(&mut self) {
-        let Some(desk) = &self.desk else { return };
-        let checkpoint = &desk.workspace.model().checkpoint;
+        let Some(ui) = &self.ui else { return };
+        let checkpoint = &ui.workspace.model().checkpoint;
         if staging::pending(checkpoint).is_empty() {
             return self.say(NOTHING_PENDING.into(), theme::DIM);
         }

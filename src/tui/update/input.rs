@@ -2,12 +2,13 @@
 
 use crossterm::event::{Event, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
 
-use crate::tui::action::{Action, Motion, Pane};
 use crate::tui::app::{App, Prompt, Question};
-use crate::tui::canvas::Drawn;
-use crate::tui::keymap::{self, Binding};
+use crate::tui::drawing::canvas::Drawn;
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Motion, Pane};
+use crate::tui::events::keymap::{self, Binding};
+use crate::tui::screens::catalogue;
 use crate::tui::widgets::input;
-use crate::tui::{catalogue, theme};
 
 /// Rows for one notch of the wheel.
 const WHEEL: usize = 3;
@@ -16,7 +17,7 @@ const WHEEL: usize = 3;
 fn where_key_applies(key: &str) -> String {
     let sections = catalogue::chapters().into_iter().map(|chapter| chapter.section);
     let binding_it = sections.filter(|&section| keymap::binding_of(&[section], key).is_some());
-    match crate::human::some_of(binding_it.map(|section| section.title), 3) {
+    match crate::display::human::some_of(binding_it.map(|section| section.title), 3) {
         places if places.is_empty() => format!("{key} does nothing; ? lists every action"),
         places => format!("{key} does nothing here. It is a key of: {places}"),
     }
@@ -47,7 +48,7 @@ impl App {
             let has_own_answer = self.message.is_some() || self.prompt.is_some() || !self.effects.is_empty();
             let is_motion = matches!(binding.action, Action::Move(_));
             self.unanswered_key = Some(binding).filter(|_| !has_own_answer && !is_motion);
-        } else if key.is_empty() || self.desk.as_ref().is_some_and(|desk| desk.screen().is_typing()) {
+        } else if key.is_empty() || self.ui.as_ref().is_some_and(|ui| ui.screen().is_typing()) {
             self.take_text(event);
         } else {
             self.say(where_key_applies(&key), theme::WARNING);
@@ -72,8 +73,8 @@ impl App {
         };
         self.message = None;
         self.prompt = None;
-        if let (Some(desk), Some(pane @ (Pane::List | Pane::Detail))) = (&mut self.desk, spot.pane) {
-            desk.focus = pane;
+        if let (Some(ui), Some(pane @ (Pane::List | Pane::Detail))) = (&mut self.ui, spot.pane) {
+            ui.focus = pane;
         }
         for action in actions {
             self.act_on_top(action, drawn);
@@ -81,13 +82,13 @@ impl App {
     }
 
     pub(super) fn start_search(&mut self) {
-        let Some(desk) = &mut self.desk else { return };
+        let Some(ui) = &mut self.ui else { return };
         // From a view that has no search, the key means the list beside it.
-        if desk.search().is_none() {
-            desk.focus = Pane::List;
+        if ui.search().is_none() {
+            ui.focus = Pane::List;
         }
         self.prompt =
-            desk.search().map(|text| Prompt { asks: Question::Search, input: text.into(), complaint: None });
+            ui.search().map(|text| Prompt { asks: Question::Search, input: text.into(), complaint: None });
     }
 
     /// Returns the prompt, unless the key ends it.
@@ -98,11 +99,11 @@ impl App {
         event: &Event,
         drawn: &Drawn,
     ) -> Option<Prompt> {
-        let desk = self.desk.as_mut()?;
+        let ui = self.ui.as_mut()?;
         match keymap::lookup(&[&keymap::DIALOG], key) {
             Some(end @ (Action::Enter | Action::Complete | Action::Back)) => {
                 if end == Action::Back {
-                    _ = desk.set_search("");
+                    _ = ui.set_search("");
                 }
                 self.end_search();
                 return None;
@@ -113,7 +114,7 @@ impl App {
             _ => {
                 if input::edit(&mut prompt.input, event) {
                     prompt.complaint =
-                        desk.set_search(prompt.input.value()).err().map(|cause| cause.to_string());
+                        ui.set_search(prompt.input.value()).err().map(|cause| cause.to_string());
                 }
             }
         }
@@ -125,9 +126,9 @@ impl App {
         match keymap::lookup(&[&keymap::DIALOG], key) {
             Some(Action::Back) => return None,
             Some(Action::Enter) => {
-                let (desk, text) = (self.desk.as_mut()?, prompt.input.value());
+                let (ui, text) = (self.ui.as_mut()?, prompt.input.value());
                 let taken =
-                    if prompt.asks == Question::Size { desk.set_size(text) } else { desk.go_to_index(text) };
+                    if prompt.asks == Question::Size { ui.set_size(text) } else { ui.go_to_index(text) };
                 prompt.complaint = Some(taken.err()?.to_string());
             }
             _ => {

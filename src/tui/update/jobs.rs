@@ -2,16 +2,16 @@
 
 use ratatui::style::Style;
 
+use crate::display::human;
 use crate::engine::{SubjectId, Ticket};
 use crate::error::{Error, Result};
-use crate::human;
 use crate::request::remedy::explained;
-use crate::tui::action::Pane;
 use crate::tui::app::App;
 use crate::tui::dialogs::picker::Picker;
 use crate::tui::dialogs::{Confirmed, Dialog};
-use crate::tui::effect::{Effect, Errand, Outcome, Stake};
-use crate::tui::theme;
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Pane;
+use crate::tui::events::effect::{Effect, JobKind, JobOutcome, JobRequest};
 
 /// A job that would download more than this asks first.
 const FREE_DOWNLOAD: u64 = 64 << 20;
@@ -34,38 +34,41 @@ impl App {
         self.effects.push(Effect::Copy(text));
     }
 
-    pub(super) fn launch(&mut self, errand: Errand) {
-        if errand.download > FREE_DOWNLOAD {
+    pub(super) fn launch(&mut self, job_request: JobRequest) {
+        if job_request.download > FREE_DOWNLOAD {
             let question = format!(
                 "This downloads {}: {}. Go on?",
-                human::bytes(errand.download),
-                errand.job.ticket().label()
+                human::bytes(job_request.download),
+                job_request.job.ticket().label()
             );
-            self.dialogs.push(Dialog::Confirm(question, Confirmed::Download(errand)));
+            self.dialogs.push(Dialog::Confirm(question, Confirmed::Download(job_request)));
         } else {
-            self.start(errand);
+            self.start(job_request);
         }
     }
 
     /// Of two like jobs that the user waits on, the newer one wins. A change is never dropped without a word.
-    pub(super) fn start(&mut self, errand: Errand) {
-        let ticket = errand.job.ticket();
+    pub(super) fn start(&mut self, job_request: JobRequest) {
+        let ticket = job_request.job.ticket();
         for older in &self.jobs {
-            if errand.stake != Stake::Change && !older.is_queued() && older.label() == ticket.label() {
+            if job_request.job_kind != JobKind::Change
+                && !older.is_queued()
+                && older.label() == ticket.label()
+            {
                 older.cancel();
             }
         }
         if ticket.is_queued() {
             self.let_series_yield();
         }
-        if errand.stake.is_writing() {
-            self.writers.push((ticket.clone(), errand.stake));
+        if job_request.job_kind.is_writing() {
+            self.writers.push((ticket.clone(), job_request.job_kind));
         }
-        if errand.stake == Stake::Change {
+        if job_request.job_kind == JobKind::Change {
             self.effects.push(Effect::HoldKeys(ticket.clone()));
         }
         self.jobs.insert(0, ticket);
-        self.effects.push(Effect::Run(errand.job));
+        self.effects.push(Effect::Run(job_request.job));
     }
 
     pub(super) fn cancel_running_job(&self) {
@@ -76,12 +79,12 @@ impl App {
 
     /// Brings up to date what the chosen jobs are filling.
     pub(super) fn take_in_results(&mut self, is_chosen: impl Fn(&Ticket) -> bool) {
-        if let Some(desk) = &mut self.desk {
-            desk.workspace.take_in_results(is_chosen);
+        if let Some(ui) = &mut self.ui {
+            ui.workspace.take_in_results(is_chosen);
         }
     }
 
-    pub(super) fn on_finished(&mut self, ticket: &Ticket, outcome: Result<Outcome>) {
+    pub(super) fn on_finished(&mut self, ticket: &Ticket, outcome: Result<JobOutcome>) {
         self.take_in_results(|job| job == ticket);
         self.resume_series_after(ticket);
         let was_writing = self.writers.iter().any(|(job, _)| job == ticket);
@@ -108,39 +111,39 @@ impl App {
         }
     }
 
-    fn take_in(&mut self, outcome: Outcome) {
+    fn take_in(&mut self, outcome: JobOutcome) {
         match outcome {
             // A plan arrives here only if its dialog was closed meanwhile.
-            Outcome::Nothing | Outcome::Planned(_) => {}
-            Outcome::Opened(opened) => self.add_opened(opened),
-            Outcome::LinedUp(series) => self.follow(series),
-            Outcome::Stepped(checkpoint, tensor) => self.show_step(checkpoint, tensor),
-            Outcome::Reopened(old, new) => self.replace_model(old, new),
-            Outcome::Edited(old, new) => self.take_in_edit(old, new),
-            Outcome::EditsWritten { view, written, message, notes } => {
+            JobOutcome::Nothing | JobOutcome::Planned(_) => {}
+            JobOutcome::Opened(opened) => self.add_opened(opened),
+            JobOutcome::LinedUp(series) => self.follow(series),
+            JobOutcome::Stepped(checkpoint, tensor) => self.show_step(checkpoint, tensor),
+            JobOutcome::Reopened(old, new) => self.replace_model(old, new),
+            JobOutcome::Edited(old, new) => self.take_in_edit(old, new),
+            JobOutcome::EditsWritten { view, written, message, notes } => {
                 self.put_in_place(view, written);
                 self.report(message, &notes);
             }
-            Outcome::Paired { comparison, opened, landing } => {
-                self.start_comparison(comparison, opened, landing)
+            JobOutcome::Paired { comparison, opened, jump } => {
+                self.start_comparison(comparison, opened, jump)
             }
-            Outcome::Adapted(adapted) => self.offer_to_merge(adapted),
-            Outcome::Importance(matrix) => self.use_importance(matrix),
-            Outcome::Found(id, position) => self.show_found(id, position),
-            Outcome::Copy(text) => self.copy(text),
-            Outcome::Said(message, notes) => {
+            JobOutcome::Adapted(adapted) => self.offer_to_merge(adapted),
+            JobOutcome::Importance(matrix) => self.use_importance(matrix),
+            JobOutcome::Found(id, position) => self.show_found(id, position),
+            JobOutcome::Copy(text) => self.copy(text),
+            JobOutcome::Said(message, notes) => {
                 // It may have added to a comparison or a series.
-                self.desk.iter_mut().for_each(|desk| desk.workspace.revision += 1);
+                self.ui.iter_mut().for_each(|ui| ui.workspace.revision += 1);
                 self.report(message, &notes)
             }
         }
     }
 
     fn show_found(&mut self, id: SubjectId, position: u64) {
-        let Some(desk) = &mut self.desk else { return };
-        let is_still_shown = desk.inspector.reveal(id, position);
+        let Some(ui) = &mut self.ui else { return };
+        let is_still_shown = ui.inspector.reveal(id, position);
         if is_still_shown {
-            desk.focus = Pane::Detail;
+            ui.focus = Pane::Detail;
         }
     }
 

@@ -12,28 +12,28 @@ mod series;
 use crossterm::event::Event;
 
 use super::app::App;
-use super::canvas::Drawn;
-use super::effect::{Effect, Outcome};
+use super::drawing::canvas::Drawn;
+use super::events::effect::{Effect, JobOutcome};
 use crate::engine::Ticket;
 use crate::error::Result;
 
-pub enum Message {
+pub enum AppMessage {
     Input(Event),
-    Finished(Ticket, Result<Outcome>),
+    Finished(Ticket, Result<JobOutcome>),
     /// Time has passed while jobs ran.
     Tick,
 }
 
 impl App {
     /// `drawn` is the frame that the user was looking at.
-    pub fn update(&mut self, message: Message, drawn: &Drawn) -> Vec<Effect> {
+    pub fn update(&mut self, message: AppMessage, drawn: &Drawn) -> Vec<Effect> {
         match message {
-            Message::Input(event) => self.on_input(&event, drawn),
-            Message::Finished(ticket, outcome) => self.on_finished(&ticket, outcome),
-            Message::Tick => self.take_in_results(|job| !job.is_over()),
+            AppMessage::Input(event) => self.on_input(&event, drawn),
+            AppMessage::Finished(ticket, outcome) => self.on_finished(&ticket, outcome),
+            AppMessage::Tick => self.take_in_results(|job| !job.is_over()),
         }
-        if let Some(desk) = &mut self.desk {
-            desk.sync();
+        if let Some(ui) = &mut self.ui {
+            ui.sync();
         }
         std::mem::take(&mut self.effects)
     }

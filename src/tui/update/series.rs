@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use crate::analysis::series::Series;
 use crate::checkpoint::Checkpoint;
-use crate::engine::{State, Ticket};
+use crate::engine::{JobState, Ticket};
 use crate::tui::app::App;
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::workspace::Followed;
-use crate::tui::{opening, screens, staging};
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
+use crate::tui::screens;
+use crate::tui::workspace::OpenSeries;
+use crate::tui::workspace::{opening, staging};
 
 impl App {
     /// Scans `series` in place of any other, and shows it.
@@ -19,33 +20,33 @@ impl App {
 
     /// Reads the steps of `series` that are not read yet.
     pub(super) fn scan_series(&mut self, series: Arc<Series>) {
-        let Some(desk) = &mut self.desk else { return };
-        let is_new = desk.workspace.followed.take().is_none_or(|old| old.series.id != series.id);
-        let remote = desk.workspace.models().iter().map(|model| &model.checkpoint).filter(|_| is_new);
+        let Some(ui) = &mut self.ui else { return };
+        let is_new = ui.workspace.followed.take().is_none_or(|old| old.series.id != series.id);
+        let remote = ui.workspace.models().iter().map(|model| &model.checkpoint).filter(|_| is_new);
         let download =
             remote.map(|model| model.remote_bytes(0..model.entries.len())).fold(0, u64::saturating_add);
         let filled = series.clone();
         let job = Job::queued("scan the series", move |control| {
             filled.update(control)?;
-            Ok(Outcome::Nothing)
+            Ok(JobOutcome::Nothing)
         });
         let ticket = job.ticket();
-        self.launch(Errand::reading(job, download));
-        if let Some(desk) = &mut self.desk {
-            desk.workspace.followed = Some(Followed { series, ticket, has_yielded: false });
+        self.launch(JobRequest::reading(job, download));
+        if let Some(ui) = &mut self.ui {
+            ui.workspace.followed = Some(OpenSeries { series, ticket, has_yielded: false });
         }
     }
 
-    fn followed(&self) -> Option<&Followed> {
-        self.desk.as_ref()?.workspace.followed.as_ref()
+    fn followed(&self) -> Option<&OpenSeries> {
+        self.ui.as_ref()?.workspace.followed.as_ref()
     }
 
     /// A long run would hold up the job that the user has just asked for, so its scan goes to the back.
     pub(super) fn let_series_yield(&mut self) {
-        let Some(followed) = self.desk.as_mut().and_then(|desk| desk.workspace.followed.as_mut()) else {
+        let Some(followed) = self.ui.as_mut().and_then(|ui| ui.workspace.followed.as_mut()) else {
             return;
         };
-        if followed.ticket.state() == State::Running {
+        if followed.ticket.state() == JobState::Running {
             followed.has_yielded = true;
             followed.ticket.cancel();
         }
@@ -63,7 +64,7 @@ impl App {
     /// Scans what a run that is still going has gained. Returns whether there is any.
     pub(super) fn keep_up_with_series(&mut self) -> bool {
         let Some(followed) = self.followed() else { return false };
-        if followed.ticket.state() != State::Done || !followed.series.has_news() {
+        if followed.ticket.state() != JobState::Done || !followed.series.has_news() {
             return false;
         }
         let (series, done) = (followed.series.clone(), followed.ticket.clone());
@@ -78,39 +79,39 @@ impl App {
         if followed.ticket.is_over() && !followed.series.table().is_complete() {
             return self.scan_series(followed.series.clone());
         }
-        let mut lineup = followed.series.lineup.clone();
-        lineup.importance = self.desk.as_ref().and_then(|desk| desk.workspace.importance.clone());
+        let mut inputs = followed.series.inputs.clone();
+        inputs.importance = self.ui.as_ref().and_then(|ui| ui.workspace.importance.clone());
         let job = Job::at_once("line up the models", move |_| {
-            if let Some(old) = &lineup.reference {
-                lineup.reference = Some(old.reopen(old.options())?.into());
+            if let Some(old) = &inputs.reference {
+                inputs.reference = Some(old.reopen(old.options())?.into());
             }
-            Ok(Outcome::LinedUp(Series::new(lineup).into()))
+            Ok(JobOutcome::LinedUp(Series::new(inputs).into()))
         });
-        self.start(Errand::reading(job, 0));
+        self.start(JobRequest::reading(job, 0));
     }
 
     /// Goes `by` steps through the series, if the current model is one of them. Returns whether it is.
     pub(super) fn step_in_series(&mut self, by: isize) -> bool {
-        let Some(desk) = &mut self.desk else { return false };
-        let Some((series, column)) = desk.workspace.place_in_series() else { return false };
+        let Some(ui) = &mut self.ui else { return false };
+        let Some((series, column)) = ui.workspace.place_in_series() else { return false };
         let address = {
             let columns = &series.table().columns;
             columns[(column as isize + by).rem_euclid(columns.len() as isize) as usize].step.address.clone()
         };
-        if let Some(place) = desk.workspace.place_of(&address) {
-            desk.workspace.go_to(place);
+        if let Some(place) = ui.workspace.place_of(&address) {
+            ui.workspace.go_to(place);
             self.show_model();
         } else {
             let job = opening::step(series, address, None);
-            self.start(Errand::reading(job, 0));
+            self.start(JobRequest::reading(job, 0));
         }
         true
     }
 
     /// One step takes the place of another, so that a run keeps one checkpoint open and not hundreds.
     pub(super) fn show_step(&mut self, checkpoint: Arc<Checkpoint>, tensor: Option<String>) {
-        let Some(desk) = &mut self.desk else { return };
-        let workspace = &mut desk.workspace;
+        let Some(ui) = &mut self.ui else { return };
+        let workspace = &mut ui.workspace;
         if let Some(place) = workspace.place_of(checkpoint.address()) {
             workspace.go_to(place);
         } else if workspace.place_in_series().is_some()

@@ -5,11 +5,11 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::table::fitted;
+use crate::display::human;
+use crate::display::palette::Rgb;
 use crate::format::Entry;
-use crate::human;
-use crate::palette::Rgb;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme::{self, Colors};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme::{self, Colors};
 
 /// By eighths of a cell.
 pub const RISING: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];

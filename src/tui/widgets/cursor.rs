@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::tui::action::{Action, Motion};
+use crate::tui::events::action::{Action, Motion};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Cursor {

@@ -8,8 +8,8 @@ use tui_input::InputRequest;
 use tui_input::backend::crossterm::to_input_request;
 use unicode_width::UnicodeWidthChar;
 
-use crate::tui::canvas::Canvas;
-use crate::tui::theme;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
 
 pub fn inserts_text(event: &Event) -> bool {
     matches!(event, Event::Paste(_)) || matches!(to_input_request(event), Some(InputRequest::InsertChar(_)))

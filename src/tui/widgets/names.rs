@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use unicode_width::UnicodeWidthStr;
 
-use crate::human;
+use crate::display::human;
 
 /// Parts that nearly every name of a model has, and so say the least.
 const COMMON_PARTS: [&str; 12] = [

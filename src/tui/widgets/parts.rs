@@ -8,11 +8,11 @@ use unicode_width::UnicodeWidthStr;
 use super::cursor::Cursor;
 use super::table::{Column, Table, fitted};
 use crate::anatomy::{self, Part, PartKind, Size};
-use crate::human;
-use crate::palette::Rgb;
-use crate::tui::action::{Action, Motion};
-use crate::tui::canvas::{Canvas, Extent, STACKED_BAR};
-use crate::tui::theme::{self, Colors};
+use crate::display::human;
+use crate::display::palette::Rgb;
+use crate::tui::drawing::canvas::{Canvas, PaneSize, STACKED_BAR};
+use crate::tui::drawing::theme::{self, Colors};
+use crate::tui::events::action::{Action, Motion};
 
 const WIDEST_BAR: u16 = 64;
 /// Two bars that are any shorter say less than one.
@@ -52,7 +52,7 @@ impl PartsView {
         rows.get(self.cursor.at).or(rows.last()).map(|row| row.part)
     }
 
-    pub fn apply(&mut self, action: Action, parts: &[Part], extent: Extent) {
+    pub fn apply(&mut self, action: Action, parts: &[Part], extent: PaneSize) {
         let rows = self.rows(parts, extent.columns);
         self.cursor.at = self.cursor.at.min(rows.len().saturating_sub(1));
         let Some(row) = rows.get(self.cursor.at) else { return };
@@ -98,7 +98,7 @@ impl PartsView {
                 _ => bar(part, measures[1], largest(measures[1]), width, colors),
             }
         });
-        canvas.report(Extent { rows: page, columns: page, len: rows.len(), position: None });
+        canvas.report(PaneSize { rows: page, columns: page, len: rows.len(), position: None });
     }
 }
 

@@ -9,10 +9,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::cursor::Cursor;
 use super::names::distinctly;
-use crate::human;
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::theme;
+use crate::display::human;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Action;
 
 const GAP: u16 = 2;
 
@@ -68,11 +68,11 @@ impl Table<'_> {
                 canvas.clickable(place, Action::SortBy(index));
             }
         }
-        canvas.report(Extent {
+        canvas.report(PaneSize {
             rows: area.height.into(),
             columns: area.width.into(),
             len: self.len,
-            ..Extent::default()
+            ..PaneSize::default()
         });
         let rows = self.cursor.unwrap_or_default().window(area.height.into(), self.len);
         scrollbar(canvas, area, rows.start, self.len);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ratatui::style::Color;
 use safetensors::{Dtype, SafeTensors};
-use tenzr_tui::tui::theme::Colors;
+use tenzr_tui::tui::drawing::theme::Colors;
 
 use crate::support::explorer::Explorer;
 use crate::support::{assert_near, items, samples, save, scratch, tenzr};

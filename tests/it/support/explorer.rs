@@ -8,13 +8,13 @@ use crossterm::event::{
 };
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::Rect;
-use tenzr_tui::tui::session::{Event, Request, Session};
-use tenzr_tui::tui::theme::Colors;
+use tenzr_tui::tui::drawing::theme::Colors;
+use tenzr_tui::tui::runtime::session::{Session, SessionEvent, TerminalRequest};
 
 pub struct Explorer {
     pub session: Session,
     pub area: Rect,
-    pub requests: Vec<Request>,
+    pub requests: Vec<TerminalRequest>,
     pub frame: Buffer,
 }
 
@@ -41,7 +41,7 @@ impl Explorer {
     }
 
     pub fn send(&mut self, input: Input) {
-        self.requests.extend(self.session.handle(Event::Input(input)));
+        self.requests.extend(self.session.handle(SessionEvent::Input(input)));
         self.draw();
     }
 
@@ -56,7 +56,7 @@ impl Explorer {
     /// Looks at the files, as the runtime does every two seconds. Returns whether there was anything new.
     pub fn notice_changes(&mut self) -> bool {
         let has_news = self.session.notice_changes();
-        self.requests.extend(self.session.handle(Event::Tick));
+        self.requests.extend(self.session.handle(SessionEvent::Tick));
         self.settle();
         has_news
     }

@@ -2,7 +2,7 @@
 
 use crossterm::event::Event;
 use serde_json::json;
-use tenzr_tui::tui::theme::Colors;
+use tenzr_tui::tui::drawing::theme::Colors;
 
 use super::{CHATML, Folder, ids};
 use crate::support::explorer::Explorer;

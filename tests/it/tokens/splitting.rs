@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use tenzr_tui::checkpoint::Checkpoint;
-use tenzr_tui::tokens::{Scope, Special, Tokenizer};
+use tenzr_tui::tokens::{Special, TextScope, Tokenizer};
 
 use super::{Folder, cases, changed, ids, sample};
 use crate::support::{items, scratch, tenzr};
@@ -60,9 +60,9 @@ fn a_splitter_for_one_text_gives_the_ids_of_the_whole_vocabulary() {
         .map(|name| Checkpoint::open(sample(name).as_os_str(), &Default::default()).unwrap());
     for checkpoint in folders.iter().chain(&ggufs) {
         let tokenizer = Tokenizer::of(checkpoint).unwrap();
-        let whole = tokenizer.splitter(Scope::AnyText).unwrap();
+        let whole = tokenizer.splitter(TextScope::AnyText).unwrap();
         proptest!(config.clone(), |(text in "(the|tion| |▁|\n|<s>|e\u{301}|中|in|2024|[a-t]){0,16}")| {
-            let narrow = tokenizer.splitter(Scope::Only(&[&text])).unwrap();
+            let narrow = tokenizer.splitter(TextScope::Only(&[&text])).unwrap();
             prop_assert_eq!(narrow.split(&text, Special::AddAndRead), whole.split(&text, Special::AddAndRead));
         });
     }

@@ -1,7 +1,7 @@
 //! The cast and export dialogs.
 
 use tenzr_tui::checkpoint::demo::ADDRESSES;
-use tenzr_tui::tui::session::Request;
+use tenzr_tui::tui::runtime::session::TerminalRequest;
 
 use super::{json_in, qwen_in, types_in};
 use crate::support::explorer::Explorer;
@@ -33,7 +33,7 @@ fn a_folder_is_offered_for_a_folder_and_a_gguf_is_one_choice_away() {
 
 /// Copied, since where the command wraps on the screen depends on the model's path.
 fn flags_of_command(explorer: &mut Explorer) -> Vec<String> {
-    let Some(Request::Copy(line)) = explorer.press("Ctrl-Y").requests.pop() else {
+    let Some(TerminalRequest::Copy(line)) = explorer.press("Ctrl-Y").requests.pop() else {
         panic!("no command was copied")
     };
     shlex::split(&line).unwrap().split_off(3)

@@ -16,8 +16,8 @@ fn sample(name: &str) -> PathBuf {
 fn a_recipe_and_its_example_give_llama_quantizes_types_and_label() {
     let top = scratch();
     let (theirs, out) = (sample("Q4_K_M.gguf"), top.path().join("out.gguf"));
-    for aim in ["--to=q4_k_m".into(), format!("--like={}", theirs.display())] {
-        let said = tenzr!("cast", sample("model.gguf"), aim, "-o", out, "--force").out();
+    for target in ["--to=q4_k_m".into(), format!("--like={}", theirs.display())] {
+        let said = tenzr!("cast", sample("model.gguf"), target, "-o", out, "--force").out();
         assert_eq!(types_in(&out), types_in(&theirs));
         assert_eq!(tenzr!("meta", out).json(0)["general.file_type"], 15);
         assert!(!said.lines().next().unwrap().contains("error"), "{said}");

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::Pairing;
-use crate::analysis::compare::pair::{Pair, PairedBy, Side, Treatment};
+use crate::analysis::compare::pair::{Pair, PairedBy, Side, SideTransform};
 use crate::checkpoint::Checkpoint;
+use crate::display::human;
 use crate::error::Result;
-use crate::{human, shape};
+use crate::shape;
 
 /// Side `which` is the dump. Text is read again, now that it is known what it should match.
 pub(super) fn pair(sides: &mut [Arc<Checkpoint>; 2], which: usize, patterns: &[String]) -> Result<Pairing> {
@@ -50,18 +51,18 @@ fn partner(dump: &Checkpoint, other: &Checkpoint, patterns: &[String]) -> Result
 }
 
 /// What gives one side the shape of the other, where only text made them differ.
-fn step((own, entry): (&Checkpoint, usize), (other, partner): (&Checkpoint, usize)) -> Option<Treatment> {
+fn step((own, entry): (&Checkpoint, usize), (other, partner): (&Checkpoint, usize)) -> Option<SideTransform> {
     let shape = &own.entries[entry].shape;
     let wanted = &other.entries[partner].shape;
     if let (None, Some(whole)) = (&own.corner_of, &other.corner_of)
         && shape::as_table(whole) == shape::as_table(shape)
     {
-        return Some(Treatment::Corner(wanted.clone()));
+        return Some(SideTransform::Corner(wanted.clone()));
     }
     // Text has at most two dimensions, and a flat dump one.
     let is_flattened = shape::squeezed(shape).len() <= 1
         || shape.len() == 2 && shape::as_table(shape) == shape::as_table(wanted);
     let lost_dimensions = shape::squeezed(shape).len() < shape::squeezed(wanted).len();
     (own.is_dump() && is_flattened && lost_dimensions && shape::len(shape) == shape::len(wanted))
-        .then(|| Treatment::Reshape(wanted.clone()))
+        .then(|| SideTransform::Reshape(wanted.clone()))
 }

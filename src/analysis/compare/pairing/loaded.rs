@@ -5,20 +5,20 @@
 
 use smallvec::SmallVec;
 
-use crate::analysis::compare::pair::{Side, Treatment};
-use crate::atlas::transformers::{Fusion, Step};
+use crate::analysis::compare::pair::{Side, SideTransform};
+use crate::atlas::transformers::{Fusion, LoaderStep};
 use crate::checkpoint::Checkpoint;
 use crate::description::{Description, Loading};
 
 /// One side of a comparison.
 #[derive(Clone, Copy)]
-pub(super) struct Loaded<'a> {
+pub(super) struct LoadedSide<'a> {
     checkpoint: &'a Checkpoint,
     description: &'a Description,
     loading: &'a Loading,
 }
 
-impl<'a> Loaded<'a> {
+impl<'a> LoadedSide<'a> {
     pub fn of(checkpoint: &'a Checkpoint) -> Option<Self> {
         let description = Description::of(checkpoint);
         Some(Self { checkpoint, description, loading: description.loading()? })
@@ -68,21 +68,21 @@ impl<'a> Loaded<'a> {
             let first = own.entries[0];
             for step in fusion.steps {
                 match *step {
-                    Step::Stack => own.steps.push(Treatment::Stacked),
-                    Step::Concatenate { axis } => {
-                        part.steps.push(Treatment::Chunk { axis, part: source, of: fusion.sources })
+                    LoaderStep::Stack => own.steps.push(SideTransform::Stacked),
+                    LoaderStep::Concatenate { axis } => {
+                        part.steps.push(SideTransform::Chunk { axis, part: source, of: fusion.sources })
                     }
-                    Step::Chunk { axis } => {
+                    LoaderStep::Chunk { axis } => {
                         let slots = &self.loading.placements[first].slots;
                         let part = slots.iter().position(|&own| own == slot)?;
-                        own.steps.push(Treatment::Chunk { axis, part, of: slots.len() });
+                        own.steps.push(SideTransform::Chunk { axis, part, of: slots.len() });
                     }
-                    Step::Transpose { axes, if_needed } => {
+                    LoaderStep::Transpose { axes, if_needed } => {
                         let is_turned = self.description.tensors[first].has_inputs_first
                             != self.loading.blueprint.slots[slot].has_inputs_first();
-                        own.steps.extend((is_turned || !if_needed).then_some(Treatment::Swapped(axes)));
+                        own.steps.extend((is_turned || !if_needed).then_some(SideTransform::Swapped(axes)));
                     }
-                    Step::Permute | Step::Other => return None,
+                    LoaderStep::Permute | LoaderStep::Other => return None,
                 }
             }
             Some([own, part])

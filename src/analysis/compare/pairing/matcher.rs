@@ -5,15 +5,15 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::loaded::Loaded;
-use crate::analysis::compare::pair::{Pair, PairedBy, Side, Treatment};
+use super::loaded::LoadedSide;
+use crate::analysis::compare::pair::{Pair, PairedBy, Side, SideTransform};
 use crate::analysis::compare::values;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Rename;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::conversion::{self, LayoutStep};
 use crate::description::{self, Description, unwrapped};
 use crate::error::Result;
-use crate::family::{self, LayoutStep};
 use crate::format::quotable;
 use crate::shape;
 
@@ -26,14 +26,14 @@ pub(super) struct Matcher<'a> {
     /// The side that a GGUF on the other may have been converted from.
     original: Option<usize>,
     /// What the converter does with that side, apart from the links, which have become pairs.
-    mapping: family::Mapping,
+    mapping: conversion::Mapping,
     are_of_transformers: bool,
 }
 
 impl<'a> Matcher<'a> {
     pub fn new(sides: [&'a Checkpoint; 2]) -> Self {
         let is_free = sides.map(|side| vec![true; side.entries.len()]);
-        let original = match sides.map(family::is_converted) {
+        let original = match sides.map(conversion::is_converted) {
             [false, true] => Some(0),
             [true, false] => Some(1),
             _ => None,
@@ -45,7 +45,7 @@ impl<'a> Matcher<'a> {
             caveats: Vec::new(),
             is_free,
             original,
-            mapping: family::Mapping::default(),
+            mapping: conversion::Mapping::default(),
             are_of_transformers,
         }
     }
@@ -97,7 +97,7 @@ impl<'a> Matcher<'a> {
         let is_transposed =
             is_plain && description::is_packed_transposed(other, &other.entries[entries[1 - which]]);
         Side::of(own, entries[which])
-            .then(is_transposed.then_some(Treatment::Converted(LayoutStep::Transpose)))
+            .then(is_transposed.then_some(SideTransform::Converted(LayoutStep::Transpose)))
     }
 
     /// The rules may be written for either side, and for names with their prefixes or without.
@@ -130,19 +130,19 @@ impl<'a> Matcher<'a> {
         let Some(original) = self.original else { return };
         let source = self.sides[original];
         let converted = self.sides[1 - original];
-        self.mapping = family::mapping(source, converted);
+        self.mapping = conversion::mapping(source, converted);
         let targets: HashMap<&str, usize> =
             self.free(1 - original).map(|(entry, name)| (name, entry)).collect();
         // Two links may each take half of one tensor.
         let was_free = self.is_free[original].clone();
-        for family::Link { name, sources, target, steps, .. } in std::mem::take(&mut self.mapping.links) {
+        for conversion::Link { name, sources, target, steps, .. } in std::mem::take(&mut self.mapping.links) {
             if let Some(&target) = targets.get(&*target)
                 && sources.iter().all(|&entry| was_free[entry])
             {
                 let own = Side {
                     name,
                     entries: sources,
-                    steps: steps.into_iter().map(Treatment::Converted).collect(),
+                    steps: steps.into_iter().map(SideTransform::Converted).collect(),
                 };
                 self.add(Pair::placing(original, own, Side::of(converted, target), PairedBy::Convention));
             }
@@ -173,7 +173,7 @@ impl<'a> Matcher<'a> {
 
     /// Pairs what transformers loads into one tensor, though the files name it or lay it out otherwise.
     pub fn by_loader(&mut self) {
-        let [Some(a), Some(b)] = self.sides.map(Loaded::of) else { return };
+        let [Some(a), Some(b)] = self.sides.map(LoadedSide::of) else { return };
         for (which, own, other) in [(0, a, b), (1, b, a)] {
             if !self.is_free[which].contains(&true) {
                 continue;
@@ -195,19 +195,19 @@ impl<'a> Matcher<'a> {
         for which in 0..2 {
             let (own, other) = (self.sides[which], self.sides[1 - which]);
             for entry in Vec::from_iter(self.free(which).map(|(entry, _)| entry)) {
-                let by_loader = || Loaded::of(other)?.tied_stand_in(&Loaded::of(own)?, entry);
+                let by_loader = || LoadedSide::of(other)?.tied_stand_in(&LoadedSide::of(own)?, entry);
                 let Some(stand_in) = by_loader().or_else(|| embedding_for_head(own, entry, other)) else {
                     continue;
                 };
                 // One that is free may be this very tensor, under a new name.
                 if !self.is_free[1 - which][stand_in] {
                     let fitted =
-                        family::vocabulary_step(&own.entries[entry], other, &other.entries[stand_in]);
-                    let own = Side::of(own, entry).then(fitted.map(Treatment::Converted));
+                        conversion::vocabulary_step(&own.entries[entry], other, &other.entries[stand_in]);
+                    let own = Side::of(own, entry).then(fitted.map(SideTransform::Converted));
                     self.add(Pair::placing(
                         which,
                         own,
-                        Side::of(other, stand_in).then(Treatment::Tied),
+                        Side::of(other, stand_in).then(SideTransform::Tied),
                         PairedBy::Tied,
                     ));
                 }

@@ -13,10 +13,10 @@ pub(super) use self::matcher::differ_in_rows_alone;
 use super::Criteria;
 use super::pair::Pair;
 use crate::checkpoint::Checkpoint;
-use crate::checkpoint::select::{self, Standing};
-use crate::control::Control;
+use crate::checkpoint::select::{self, PatternMatch};
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::error::Result;
-use crate::human;
 
 #[derive(Default)]
 pub(super) struct Pairing {
@@ -50,7 +50,7 @@ pub(super) fn pair(
     matcher.by_ties();
     matcher.by_known_absences();
     let is_wanted = |entries: &[Vec<usize>; 2]| {
-        (0..2).any(|which| entries[which].iter().any(|&entry| choices[which][entry] == Standing::Chosen))
+        (0..2).any(|which| entries[which].iter().any(|&entry| choices[which][entry] == PatternMatch::Chosen))
     };
     let mut unsettled = matcher.unsettled().filter(is_wanted);
     if let Some(control) = search
@@ -71,9 +71,9 @@ pub(super) fn pair(
 }
 
 /// Whether a pattern matches either side, and none takes one away.
-fn is_chosen(pair: &Pair, choices: &[Vec<Standing>; 2]) -> bool {
+fn is_chosen(pair: &Pair, choices: &[Vec<PatternMatch>; 2]) -> bool {
     let choice = |which: usize| {
         pair.sides[which].iter().flat_map(|side| &side.entries).map(|&entry| choices[which][entry]).max()
     };
-    choice(0).max(choice(1)) == Some(Standing::Chosen)
+    choice(0).max(choice(1)) == Some(PatternMatch::Chosen)
 }

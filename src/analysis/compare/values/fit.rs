@@ -1,7 +1,7 @@
 //! Whether two samples hold the same values, and by what formula.
 
 use crate::analysis::compare::allowance::Allowance;
-use crate::analysis::compare::formula::{Equation, Formula};
+use crate::analysis::compare::formula::{Equation, ValueTransform};
 
 /// A residual above this share of the values' own spread is no match: a correlation of about 0.8.
 const UNRELATED: f64 = 0.6;
@@ -13,7 +13,7 @@ const FEW: usize = 16;
 const SPARED: usize = 50;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Strength {
+pub(super) enum Confidence {
     /// The same up to rounding, and not by chance.
     Certain,
     /// The same, but too few or too uniform to say where they came from.
@@ -23,48 +23,52 @@ pub(super) enum Strength {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Fit {
+pub(super) struct EquationFit {
     pub equation: Option<Equation>,
-    pub strength: Strength,
+    pub strength: Confidence,
     /// What the equation leaves unexplained, against the spread of the values.
     pub residual: f64,
 }
 
 /// `allowances` say what rounding explains without and with a formula. `stored` is a side whose values must
 /// stay as they are, since it is quantized.
-pub(super) fn fit([a, b]: [&[f32]; 2], allowances: [&Allowance; 2], stored: Option<usize>) -> Option<Fit> {
+pub(super) fn fit(
+    [a, b]: [&[f32]; 2],
+    allowances: [&Allowance; 2],
+    stored: Option<usize>,
+) -> Option<EquationFit> {
     if a.iter().zip(b).all(|(a, b)| a == b || a.is_nan() && b.is_nan()) {
         let changes = a.windows(2).filter(|two| two[0] != two[1] && !two[0].is_nan()).count();
-        let strength = if changes >= 3 { Strength::Certain } else { Strength::Faint };
-        return Some(Fit { equation: None, strength, residual: 0.0 });
+        let strength = if changes >= 3 { Confidence::Certain } else { Confidence::Faint };
+        return Some(EquationFit { equation: None, strength, residual: 0.0 });
     }
     let finite = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
     let points: Vec<[f32; 2]> = finite.map(|(&a, &b)| [a, b]).collect();
     if 2 * points.len() <= a.len() || move_independently(&points) {
         return None;
     }
-    let mut best = Trial::of(&points, None, allowances[0]);
+    let mut best = EquationTrial::of(&points, None, allowances[0]);
     let may_be_linear = best.may_gain_by_a_line();
-    for form in [Form::MinusExp, Form::Factor, Form::Offset, Form::Both] {
+    for form in [EquationForm::MinusExp, EquationForm::Factor, EquationForm::Offset, EquationForm::Both] {
         // Quantization is coarse enough to hide a factor of 0.9, and rounding to a float is not.
         if best.is_within_rounding && stored.is_none() || form.unknowns() + 2 > points.len().max(2) {
             break;
         }
-        if form != Form::MinusExp && !may_be_linear {
+        if form != EquationForm::MinusExp && !may_be_linear {
             break;
         }
         let trials = (0..2).filter(|&from| stored != Some(from)).filter_map(|from| {
             let formula = form.estimate(&points, from, allowances[1])?;
-            Some(Trial::of(&points, Some(Equation { from, formula }), allowances[1]))
+            Some(EquationTrial::of(&points, Some(Equation { from, formula }), allowances[1]))
         });
         let better = trials.filter(|trial| trial.improves_on(&best, allowances[1]));
         // B = A × 5.6 and A = B × 0.17857143 say the same, and the converter wrote the first.
         let plainest = better.min_by_key(|trial| (trial.error > 0.0, trial.digits()));
         if let Some(trial) = plainest {
-            best = Trial { unknowns: form.unknowns(), ..trial };
+            best = EquationTrial { unknowns: form.unknowns(), ..trial };
         }
     }
-    Some(Fit { equation: best.equation, strength: best.strength()?, residual: best.residual })
+    Some(EquationFit { equation: best.equation, strength: best.strength()?, residual: best.residual })
 }
 
 /// Whether one side's rises and falls say nothing of the other's, whatever the formula. This turns most false
@@ -84,7 +88,7 @@ fn move_independently(points: &[[f32; 2]]) -> bool {
 }
 
 /// One equation held against the sample.
-struct Trial {
+struct EquationTrial {
     equation: Option<Equation>,
     /// Constants that were chosen to suit the sample.
     unknowns: usize,
@@ -98,7 +102,7 @@ struct Trial {
     line_residual: f64,
 }
 
-impl Trial {
+impl EquationTrial {
     fn of(points: &[[f32; 2]], equation: Option<Equation>, allowance: &Allowance) -> Self {
         let predicted = |point: &[f32; 2]| match equation {
             Some(Equation { from, formula }) => [formula.of(point[from]).into(), point[1 - from].into()],
@@ -110,7 +114,7 @@ impl Trial {
         let size = mean(&points, |[_, y]| y * y).sqrt();
         let centre = mean(&points, |[_, y]| y);
         let spread = mean(&points, |[_, y]| (y - centre).powi(2)).sqrt();
-        let (factor, offset) = Form::Both.least_squares(&points);
+        let (factor, offset) = EquationForm::Both.least_squares(&points);
         let line_gap = mean(&points, |[x, y]| (y - x * factor - offset).powi(2)).sqrt();
         let against = |scale: f64| if gap == 0.0 { 0.0 } else { gap / scale };
         Self {
@@ -145,35 +149,35 @@ impl Trial {
     }
 
     fn digits(&self) -> usize {
-        let Some(Equation { formula: Formula::Linear { factor, offset }, .. }) = self.equation else {
+        let Some(Equation { formula: ValueTransform::Linear { factor, offset }, .. }) = self.equation else {
             return 0;
         };
         let digits = |value: f32| format!("{:e}", value.abs()).find('e').unwrap_or(0);
         digits(factor) + digits(offset)
     }
 
-    fn strength(&self) -> Option<Strength> {
+    fn strength(&self) -> Option<Confidence> {
         let is_related = self.residual <= UNRELATED;
         let is_evidence = is_related && self.residual.powi((self.count - self.unknowns) as i32) <= CHANCE;
         let is_short_match = self.count < FEW && self.unknowns == 0 && (is_related || self.count == 1);
         match (is_evidence, self.is_within_rounding) {
-            (true, true) => Some(Strength::Certain),
-            (true, false) => Some(Strength::Loose),
-            (false, true) if is_short_match => Some(Strength::Faint),
+            (true, true) => Some(Confidence::Certain),
+            (true, false) => Some(Confidence::Loose),
+            (false, true) if is_short_match => Some(Confidence::Faint),
             (false, _) => None,
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum EquationForm {
     MinusExp,
     Factor,
     Offset,
     Both,
 }
 
-impl Form {
+impl EquationForm {
     fn unknowns(self) -> usize {
         match self {
             Self::MinusExp => 0,
@@ -183,10 +187,10 @@ impl Form {
     }
 
     /// The formula of this form that best turns side `from` of `points` into the other.
-    fn estimate(self, points: &[[f32; 2]], from: usize, allowance: &Allowance) -> Option<Formula> {
+    fn estimate(self, points: &[[f32; 2]], from: usize, allowance: &Allowance) -> Option<ValueTransform> {
         if self == Self::MinusExp {
             let negatives = points.iter().filter(|point| point[1 - from] < 0.0).count();
-            return (10 * negatives >= 9 * points.len()).then_some(Formula::MinusExp);
+            return (10 * negatives >= 9 * points.len()).then_some(ValueTransform::MinusExp);
         }
         let mut points: Vec<[f64; 2]> =
             points.iter().map(|point| [point[from].into(), point[1 - from].into()]).collect();
@@ -199,7 +203,7 @@ impl Form {
         let shrinking = factor.abs() * allowance.shrinkage();
         let factor = roundest(factor, doubt / mean(&points, |[x, _]| x * x).sqrt() + shrinking);
         let offset = roundest(offset, doubt);
-        (factor.is_normal() && offset.is_finite()).then_some(Formula::Linear { factor, offset })
+        (factor.is_normal() && offset.is_finite()).then_some(ValueTransform::Linear { factor, offset })
     }
 
     /// The factor and the offset.

@@ -10,10 +10,10 @@ use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::fit::Strength;
-use super::pool::{Ledger, Link, Pool};
-use super::sketch::{Index, Sketch, nearest, sample};
-use crate::analysis::compare::layout::{Axis, Layout, Lines, Picks};
+use super::fit::Confidence;
+use super::pool::{AcceptedLinks, LineLink, Pool};
+use super::sketch::{Sketch, SketchIndex, nearest, sample};
+use crate::analysis::compare::layout::{Layout, LineAxis, LineNumbers, Lines};
 use crate::error::{About, Result};
 use crate::shape;
 
@@ -38,20 +38,20 @@ impl Guess {
             Self::Plain => Some(Lines::flat(len)),
             Self::Transposed => {
                 let long: Vec<u64> = shape.iter().copied().filter(|&len| len > 1).collect();
-                (long.len() >= 2).then(|| Lines::all(Axis::along(&long, long.len() - 2 + side)))
+                (long.len() >= 2).then(|| Lines::all(LineAxis::along(&long, long.len() - 2 + side)))
             }
             Self::Like(layout) => {
                 let Lines { axis, picks } = &layout.0[side];
                 let rows = axis.count();
                 let has_rows = rows == 1 || boundaries(shape).contains(&rows);
-                has_rows.then(|| Lines { axis: Axis::rows(rows, len / rows), picks: picks.clone() })
+                has_rows.then(|| Lines { axis: LineAxis::rows(rows, len / rows), picks: picks.clone() })
             }
         }
     }
 
     /// The layouts that vectors and small matrices are likely to have. A bias goes the way of its weight's
     /// rows, and vectors of one size may lie end to end or interleaved.
-    pub fn for_what_is_left(pool: &Pool, ledger: &Ledger) -> Vec<Self> {
+    pub fn for_what_is_left(pool: &Pool, ledger: &AcceptedLinks) -> Vec<Self> {
         let unfinished = ledger.unfinished();
         let shapes =
             |side: usize| unfinished[side].iter().map(move |&at| pool.members[side][at].tensor.shape());
@@ -61,8 +61,8 @@ impl Guess {
             vectors.map(shape::len).collect::<BTreeSet<u64>>()
         });
 
-        let mut orders: Vec<[(u64, Picks); 2]> = Vec::new();
-        for Link { layout, .. } in &ledger.links {
+        let mut orders: Vec<[(u64, LineNumbers); 2]> = Vec::new();
+        for LineLink { layout, .. } in &ledger.links {
             if !layout.0.iter().all(Lines::is_all) {
                 orders.push(layout.0.each_ref().map(|lines| (lines.axis.count(), lines.picks.clone())));
             }
@@ -80,7 +80,7 @@ impl Guess {
         let mut guesses = Vec::new();
         for order in orders {
             let counts = [order[0].0, order[1].0];
-            let layout = Layout(order.map(|(count, picks)| Lines { axis: Axis::rows(count, 1), picks }));
+            let layout = Layout(order.map(|(count, picks)| Lines { axis: LineAxis::rows(count, 1), picks }));
             let alike = kept.entry(counts).or_default();
             let has_takers = (0..2).all(|side| row_counts[side].contains(&counts[side]));
             if has_takers && alike.len() < ORDERS && !alike.contains(&layout) {
@@ -93,12 +93,12 @@ impl Guess {
 }
 
 /// Each place that a vector of `len` values on `side` can have among `parts` such on the other.
-fn fusions(side: usize, len: u64, parts: u64) -> impl Iterator<Item = [(u64, Picks); 2]> {
+fn fusions(side: usize, len: u64, parts: u64) -> impl Iterator<Item = [(u64, LineNumbers); 2]> {
     let places = (0..parts).flat_map(move |part| {
-        [Picks::range(part * len, len), Picks::Even { start: part, step: parts, count: len }]
+        [LineNumbers::range(part * len, len), LineNumbers::Even { start: part, step: parts, count: len }]
     });
     places.map(move |picks| {
-        let mut order = [(len, Picks::range(0, len)), (len * parts, picks)];
+        let mut order = [(len, LineNumbers::range(0, len)), (len * parts, picks)];
         order.rotate_left(side);
         order
     })
@@ -122,19 +122,19 @@ fn is_reshape(a: &[u64], b: &[u64]) -> bool {
     a.iter().all(|x| b.iter().all(|y| x.is_multiple_of(*y) || y.is_multiple_of(*x)))
 }
 
-struct Offer {
+struct SketchedLines {
     member: usize,
     lines: Lines,
     sketch: Sketch,
 }
 
 /// The links that `guess` gives between the members `among`. A member may be in several.
-pub(super) fn links(pool: &Pool, among: &[Vec<usize>; 2], guess: &Guess) -> Result<Vec<Link>> {
+pub(super) fn links(pool: &Pool, among: &[Vec<usize>; 2], guess: &Guess) -> Result<Vec<LineLink>> {
     if among.iter().any(Vec::is_empty) {
         return Ok(Vec::new());
     }
     let offers = [offers(pool, 0, &among[0], guess)?, offers(pool, 1, &among[1], guess)?];
-    let try_all = |candidates: &[[&Offer; 2]]| {
+    let try_all = |candidates: &[[&SketchedLines; 2]]| {
         let found = pool.map(candidates, |[a, b]| {
             let members = [a.member, b.member];
             let [shape_a, shape_b] = pool.ends(members).map(|member| member.tensor.shape());
@@ -143,11 +143,11 @@ pub(super) fn links(pool: &Pool, among: &[Vec<usize>; 2], guess: &Guess) -> Resu
             }
             pool.link(members, Layout([a.lines.clone(), b.lines.clone()]))
         });
-        found.map(|links| links.into_iter().flatten().collect::<Vec<Link>>())
+        found.map(|links| links.into_iter().flatten().collect::<Vec<LineLink>>())
     };
     let mut links = try_all(&twins(pool, &offers))?;
     let settled = [0, 1].map(|side| {
-        let same = links.iter().filter(|link| link.strength != Strength::Loose);
+        let same = links.iter().filter(|link| link.strength != Confidence::Loose);
         same.map(|link| link.members[side]).collect::<HashSet<usize>>()
     });
     let [a, b] = [0, 1].map(|side| {
@@ -157,24 +157,24 @@ pub(super) fn links(pool: &Pool, among: &[Vec<usize>; 2], guess: &Guess) -> Resu
     Ok(links)
 }
 
-fn offers(pool: &Pool, side: usize, members: &[usize], guess: &Guess) -> Result<Vec<Offer>> {
+fn offers(pool: &Pool, side: usize, members: &[usize], guess: &Guess) -> Result<Vec<SketchedLines>> {
     let offers = pool.map(members, |&member| {
         let own = &pool.members[side][member];
         let Some(lines) = guess.lines(side, own.tensor.shape()) else { return Ok(None) };
         let values = sample(&lines.view_abreast(&own.tensor, 1), 8, 8).about(&own.entry.name)?;
         let kind = FixedState::default().hash_one((lines.picks.count(), lines.axis.len));
-        Ok(Some(Offer { member, lines, sketch: Sketch::of(&values, kind) }))
+        Ok(Some(SketchedLines { member, lines, sketch: Sketch::of(&values, kind) }))
     })?;
     Ok(offers.into_iter().flatten().collect())
 }
 
 /// Offers whose samples are the very same. Among several, those of one layer go together, and otherwise the
 /// order of their names decides.
-fn twins<'a>(pool: &Pool, offers: &'a [Vec<Offer>; 2]) -> Vec<[&'a Offer; 2]> {
-    let keys = |side: usize, offer: &Offer| {
+fn twins<'a>(pool: &Pool, offers: &'a [Vec<SketchedLines>; 2]) -> Vec<[&'a SketchedLines; 2]> {
+    let keys = |side: usize, offer: &SketchedLines| {
         [(offer.sketch, Some(pool.members[side][offer.member].role.layer)), (offer.sketch, None)]
     };
-    let mut alike: HashMap<_, VecDeque<&Offer>> = HashMap::default();
+    let mut alike: HashMap<_, VecDeque<&SketchedLines>> = HashMap::default();
     for offer in &offers[0] {
         for key in keys(0, offer) {
             alike.entry(key).or_default().push_back(offer);
@@ -182,7 +182,7 @@ fn twins<'a>(pool: &Pool, offers: &'a [Vec<Offer>; 2]) -> Vec<[&'a Offer; 2]> {
     }
     let mut found = Vec::new();
     for offer in &offers[1] {
-        let mut partners: Vec<&Offer> = Vec::new();
+        let mut partners: Vec<&SketchedLines> = Vec::new();
         for (key, most) in keys(1, offer).into_iter().zip([TRIED, 1]) {
             if let Some(queue) = alike.get_mut(&key) {
                 partners.extend(queue.iter().take(most));
@@ -195,13 +195,13 @@ fn twins<'a>(pool: &Pool, offers: &'a [Vec<Offer>; 2]) -> Vec<[&'a Offer; 2]> {
     found
 }
 
-fn neighbours<'a>(a: &[&'a Offer], b: &[&'a Offer]) -> Vec<[&'a Offer; 2]> {
-    let index = Index::of(a.iter().map(|offer| offer.sketch).collect());
+fn neighbours<'a>(a: &[&'a SketchedLines], b: &[&'a SketchedLines]) -> Vec<[&'a SketchedLines; 2]> {
+    let index = SketchIndex::of(a.iter().map(|offer| offer.sketch).collect());
     let mut by_kind: HashMap<u64, Vec<usize>> = HashMap::default();
     for (number, offer) in a.iter().enumerate() {
         by_kind.entry(offer.sketch.kind).or_default().push(number);
     }
-    let near = |&offer: &&'a Offer| {
+    let near = |&offer: &&'a SketchedLines| {
         // A sample tells more than a sketch, so where only a few have its size, all are tried.
         let numbers = match by_kind.get(&offer.sketch.kind) {
             Some(few) if few.len() <= TRIED => few.clone(),

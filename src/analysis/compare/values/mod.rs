@@ -18,13 +18,13 @@ mod words;
 
 use foldhash::HashSet;
 
-use self::fit::Strength;
+use self::fit::Confidence;
 use self::guesses::Guess;
-use self::pool::{Ledger, Link, Pool};
+use self::pool::{AcceptedLinks, LineLink, Pool};
 use super::SUSPICIOUS;
-use super::pair::{Found, Pair, PairedBy, Side, Treatment};
+use super::pair::{Pair, PairedBy, Side, SideTransform, ValueMatch};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::Description;
 use crate::error::Result;
 use crate::tensor::Tensor;
@@ -36,7 +36,7 @@ const PROBES: [u64; 2] = [4, 24];
 const LOOSE_VECTOR: f64 = 0.3;
 
 /// What the search made of the tensors that it was given.
-pub(super) struct Findings {
+pub(super) struct SearchResult {
     /// Links, and the parts that no link accounts for.
     pub pairs: Vec<Pair>,
     /// The namesakes that these do not replace, by their place in the list, with what was found of them.
@@ -52,10 +52,10 @@ pub(super) fn search(
     open: &[Vec<bool>; 2],
     namesakes: &[[usize; 2]],
     control: &Control,
-) -> Result<Findings> {
+) -> Result<SearchResult> {
     if !sample::may_be_related(sides, open, control)? {
         let restored = (0..namesakes.len()).map(|place| (place, None)).collect();
-        return Ok(Findings { pairs: Vec::new(), restored, was_given_up: true });
+        return Ok(SearchResult { pairs: Vec::new(), restored, was_given_up: true });
     }
     let pool = Pool::new(sides, open, control);
     let mut links = find_links(&pool)?;
@@ -69,12 +69,12 @@ pub(super) fn search(
         for (at, member) in members.iter().enumerate() {
             if let Some(rest) = ledger.rest(which, at) {
                 let note = format!("nothing accounts for its {}", rest.words(member.tensor.shape()));
-                let part = Side::of(sides[which], member.index).then(Treatment::Part(rest));
+                let part = Side::of(sides[which], member.index).then(SideTransform::Part(rest));
                 pairs.push(Pair { note: Some(note), ..Pair::alone(which, part) });
             }
         }
     }
-    Ok(Findings { pairs, restored, was_given_up: false })
+    Ok(SearchResult { pairs, restored, was_given_up: false })
 }
 
 /// Whether a sample of two tensors of one shape differs by more than any training or rounding makes it.
@@ -86,9 +86,9 @@ pub(super) fn look_unrelated(a: &Tensor, b: &Tensor) -> Result<bool> {
 }
 
 /// From the surest and cheapest evidence to the weakest.
-fn find_links(pool: &Pool) -> Result<Vec<Link>> {
-    let mut ledger = Ledger::new(pool);
-    let is_certain = |link: &Link| link.strength == Strength::Certain;
+fn find_links(pool: &Pool) -> Result<Vec<LineLink>> {
+    let mut ledger = AcceptedLinks::new(pool);
+    let is_certain = |link: &LineLink| link.strength == Confidence::Certain;
     let whole = [Guess::Plain, Guess::Transposed];
     try_guesses(pool, &mut ledger, &whole, is_certain)?;
     for probes in PROBES {
@@ -103,9 +103,10 @@ fn find_links(pool: &Pool) -> Result<Vec<Link>> {
 
     // Any two models have zeros in common, so those pair only between models that share more.
     if are_related(pool, &ledger) {
-        let is_plausible = |link: &Link| {
+        let is_plausible = |link: &LineLink| {
             let [a, b] = pool.ends(link.members);
-            link.strength != Strength::Loose || link.residual <= LOOSE_VECTOR && a.role.may_be_beside(b.role)
+            link.strength != Confidence::Loose
+                || link.residual <= LOOSE_VECTOR && a.role.may_be_beside(b.role)
         };
         try_guesses(pool, &mut ledger, &whole, is_plausible)?;
         try_guesses(pool, &mut ledger, &likely, is_plausible)?;
@@ -115,9 +116,9 @@ fn find_links(pool: &Pool) -> Result<Vec<Link>> {
 
 fn try_guesses(
     pool: &Pool,
-    ledger: &mut Ledger,
+    ledger: &mut AcceptedLinks,
     guesses: &[Guess],
-    accepts: impl Fn(&Link) -> bool,
+    accepts: impl Fn(&LineLink) -> bool,
 ) -> Result<()> {
     for guess in guesses {
         // A tensor with twins may have lost its partner to one of them, and gets another in the next round.
@@ -137,19 +138,19 @@ fn try_guesses(
 }
 
 /// Whether the links cover most values of one side.
-fn are_related(pool: &Pool, ledger: &Ledger) -> bool {
+fn are_related(pool: &Pool, ledger: &AcceptedLinks) -> bool {
     let linked: f64 = ledger.links.iter().map(|link| link.layout.0[0].elements() as f64).sum();
     pool.members.iter().any(|side| 2.0 * linked > side.iter().map(|member| member.tensor.len() as f64).sum())
 }
 
 /// A tied tensor may be stored twice on one side, and once on the other.
-fn add_copies(pool: &Pool, ledger: &mut Ledger, sides: [&Checkpoint; 2]) -> Result<()> {
+fn add_copies(pool: &Pool, ledger: &mut AcceptedLinks, sides: [&Checkpoint; 2]) -> Result<()> {
     /// More copies of one tensor than any model has.
     const MOST_COPIES: usize = 4;
     for side in 0..2 {
         let all = |side: usize| 0..pool.members[side].len();
         let needs_own_head = Description::of(sides[1 - side]).needs_own_head(sides[1 - side]);
-        let may_be_copy = |ledger: &Ledger, at: usize| {
+        let may_be_copy = |ledger: &AcceptedLinks, at: usize| {
             ledger.is_untouched(side, at) && !(needs_own_head && pool.members[side][at].facts.is_head())
         };
         for guess in [Guess::Plain, Guess::Transposed] {
@@ -164,7 +165,7 @@ fn add_copies(pool: &Pool, ledger: &mut Ledger, sides: [&Checkpoint; 2]) -> Resu
                     // A layer that repeats another is a fault.
                     let is_outside_layers =
                         pool.ends(link.members).iter().any(|end| end.role.layer.is_none());
-                    if link.strength == Strength::Certain
+                    if link.strength == Confidence::Certain
                         && is_outside_layers
                         && may_be_copy(ledger, link.members[side])
                     {
@@ -183,11 +184,15 @@ fn add_copies(pool: &Pool, ledger: &mut Ledger, sides: [&Checkpoint; 2]) -> Resu
 type Restored = Vec<(usize, Option<String>)>;
 
 /// Drops the links of namesakes that the search did not account for in full, or took to be a fault.
-fn restore_namesakes(pool: &Pool, ledger: Ledger, namesakes: &[[usize; 2]]) -> (Ledger, Restored) {
+fn restore_namesakes(
+    pool: &Pool,
+    ledger: AcceptedLinks,
+    namesakes: &[[usize; 2]],
+) -> (AcceptedLinks, Restored) {
     if namesakes.is_empty() {
         return (ledger, Vec::new());
     }
-    let mut links_of = [foldhash::HashMap::<usize, Vec<&Link>>::default(), Default::default()];
+    let mut links_of = [foldhash::HashMap::<usize, Vec<&LineLink>>::default(), Default::default()];
     for link in &ledger.links {
         for (side, member) in pool.ends(link.members).into_iter().enumerate() {
             links_of[side].entry(member.index).or_default().push(link);
@@ -198,7 +203,7 @@ fn restore_namesakes(pool: &Pool, ledger: Ledger, namesakes: &[[usize; 2]]) -> (
     for (place, entries) in namesakes.iter().enumerate() {
         let links = [0, 1].map(|side| links_of[side].get(&entries[side]).map_or(&[][..], Vec::as_slice));
         let is_accounted_for = (0..2).all(|side| {
-            let is_sound = |link: &&Link| {
+            let is_sound = |link: &&LineLink| {
                 let [a, b] = pool.ends(link.members).map(|member| member.tensor.shape());
                 // Only a change of shape gives a tensor cause to leave its namesake for another.
                 let is_own = pool.ends(link.members).map(|member| member.index) == *entries;
@@ -213,7 +218,7 @@ fn restore_namesakes(pool: &Pool, ledger: Ledger, namesakes: &[[usize; 2]]) -> (
             withdrawn[1].insert(entries[1]);
         }
     }
-    let mut kept = Ledger::new(pool);
+    let mut kept = AcceptedLinks::new(pool);
     for link in ledger.links {
         if (0..2).all(|side| !withdrawn[side].contains(&pool.ends(link.members)[side].index)) {
             kept.record(link);
@@ -222,19 +227,21 @@ fn restore_namesakes(pool: &Pool, ledger: Ledger, namesakes: &[[usize; 2]]) -> (
     (kept, restored)
 }
 
-fn pair_of(pool: &Pool, sides: [&Checkpoint; 2], link: &Link) -> Pair {
+fn pair_of(pool: &Pool, sides: [&Checkpoint; 2], link: &LineLink) -> Pair {
     let ends = pool.ends(link.members);
     let frame = pool.frame(link.members, &link.layout);
     let [a, b] = [0, 1].map(|which| {
         let lines = &link.layout.0[which];
         let mut side = Side::of(sides[which], ends[which].index);
         if !frame.leaves_alone(lines, ends[which].tensor.shape()) {
-            side = side.then(Treatment::Lines(Box::new((lines.clone(), frame.clone()))));
+            side = side.then(SideTransform::Lines(Box::new((lines.clone(), frame.clone()))));
         }
         let equation = link.equation.filter(|equation| equation.from == which);
-        side.then(equation.map(|equation| Treatment::Formula(equation.formula)))
+        side.then(equation.map(|equation| SideTransform::Formula(equation.formula)))
     });
-    let found =
-        Found { words: link.words(ends.map(|member| member.tensor.shape())), is_refused: link.is_refused };
+    let found = ValueMatch {
+        words: link.words(ends.map(|member| member.tensor.shape())),
+        is_refused: link.is_refused,
+    };
     Pair { found: Some(found), note: link.note.clone(), ..Pair::of(a, b, PairedBy::Values) }
 }

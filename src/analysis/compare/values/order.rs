@@ -2,13 +2,13 @@
 //!
 //! Sketches place most lines. The pattern of those places the rest: zero rows, twins and damaged ones.
 
-use super::sketch::{Index, MARGIN, NEAR, Sketch};
+use super::sketch::{MARGIN, NEAR, Sketch, SketchIndex};
 
 /// One line in this many may be damaged, and still be compared with the line that belongs there.
 const DAMAGED: usize = 8;
 
 /// For each of `lines`, its number in `among`. No number is given twice.
-pub(super) fn places(lines: &[Sketch], among: &Index) -> Vec<Option<u32>> {
+pub(super) fn places(lines: &[Sketch], among: &SketchIndex) -> Vec<Option<u32>> {
     let mut taken = vec![false; among.sketches.len()];
     let mut places = vec![None; lines.len()];
     for (line, place) in lines.iter().zip(&mut places) {
@@ -37,7 +37,7 @@ pub(super) fn places(lines: &[Sketch], among: &Index) -> Vec<Option<u32>> {
     places
 }
 
-fn clearly_nearest(line: &Sketch, among: &Index) -> Option<usize> {
+fn clearly_nearest(line: &Sketch, among: &SketchIndex) -> Option<usize> {
     match among.near(line)[..] {
         [(_, only)] => Some(only),
         [(best, place), (next, _), ..] if best + MARGIN <= next || best == 0 && next > 0 => Some(place),

@@ -2,20 +2,20 @@
 
 use rayon::prelude::*;
 
-use super::fit::{Fit, Strength, fit};
+use super::fit::{Confidence, EquationFit, fit};
 use super::roles::{NameRole, roles};
 use super::sketch::sample;
 use crate::analysis::compare::allowance::{Allowance, is_quantized};
 use crate::analysis::compare::formula::Equation;
-use crate::analysis::compare::layout::{Axis, Frame, Layout, Lines, Picks};
+use crate::analysis::compare::layout::{CommonLayout, Layout, LineAxis, LineNumbers, Lines};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::{Description, TensorFacts};
 use crate::error::{About, Result};
 use crate::format::Entry;
 use crate::tensor::Tensor;
 
-pub(super) struct Member<'a> {
+pub(super) struct PooledTensor<'a> {
     /// Among the checkpoint's entries.
     pub index: usize,
     pub entry: &'a Entry,
@@ -28,7 +28,7 @@ pub(super) struct Member<'a> {
 
 pub(super) struct Pool<'a> {
     /// Of A and of B, in the natural order of their names.
-    pub members: [Vec<Member<'a>>; 2],
+    pub members: [Vec<PooledTensor<'a>>; 2],
     pub control: &'a Control,
 }
 
@@ -42,7 +42,7 @@ impl<'a> Pool<'a> {
             let named: foldhash::HashSet<_> =
                 (0..roles.len()).filter(|&index| !open[side][index]).map(kind).collect();
             let member = |&index: &usize| {
-                Some(Member {
+                Some(PooledTensor {
                     index,
                     entry: &checkpoint.entries[index],
                     tensor: checkpoint.tensor(index).ok().filter(|tensor| !tensor.is_empty())?,
@@ -56,7 +56,7 @@ impl<'a> Pool<'a> {
         Self { members, control }
     }
 
-    pub fn ends(&self, members: [usize; 2]) -> [&Member<'a>; 2] {
+    pub fn ends(&self, members: [usize; 2]) -> [&PooledTensor<'a>; 2] {
         [&self.members[0][members[0]], &self.members[1][members[1]]]
     }
 
@@ -75,14 +75,14 @@ impl<'a> Pool<'a> {
 
     /// A quantized side is read as it is stored, so that its blocks stay whole. So is a side that has all its
     /// lines in their places, which then looks as it does elsewhere.
-    pub fn frame(&self, members: [usize; 2], layout: &Layout) -> Frame {
+    pub fn frame(&self, members: [usize; 2], layout: &Layout) -> CommonLayout {
         let anchor = self.quantized_side(members).unwrap_or(usize::from(layout.0[1].is_all()));
         layout.frame(anchor, self.ends(members)[anchor].tensor.shape())
     }
 
     /// The link between two members that are laid out as `layout` says, if a sample of their values bears it
     /// out.
-    pub fn link(&self, members: [usize; 2], layout: Layout) -> Result<Option<Link>> {
+    pub fn link(&self, members: [usize; 2], layout: Layout) -> Result<Option<LineLink>> {
         let [a, b] = self.ends(members);
         let frame = self.frame(members, &layout);
         let samples = [(a, &layout.0[0]), (b, &layout.0[1])].map(|(member, lines)| {
@@ -91,19 +91,19 @@ impl<'a> Pool<'a> {
         let [sample_a, sample_b] = samples;
         let allowances = [false, true].map(|is_computed| Allowance::between([a.entry, b.entry], is_computed));
         let found = fit([&sample_a?, &sample_b?], allowances.each_ref(), self.quantized_side(members));
-        let is_integral = |member: &Member| member.tensor.dtype().is_integral();
+        let is_integral = |member: &PooledTensor| member.tensor.dtype().is_integral();
         let found = found.filter(|found| found.equation.is_none() || !is_integral(a) && !is_integral(b));
-        Ok(found.map(|found| Link::new(members, layout, found)))
+        Ok(found.map(|found| LineLink::new(members, layout, found)))
     }
 }
 
 /// Lines of a tensor of A that are lines of a tensor of B.
 #[derive(Debug, Clone)]
-pub(super) struct Link {
+pub(super) struct LineLink {
     pub members: [usize; 2],
     pub layout: Layout,
     pub equation: Option<Equation>,
-    pub strength: Strength,
+    pub strength: Confidence,
     pub residual: f64,
     /// Where the values really are, when the link was made to follow its siblings instead.
     pub note: Option<String>,
@@ -111,8 +111,12 @@ pub(super) struct Link {
     pub is_refused: bool,
 }
 
-impl Link {
-    fn new(members: [usize; 2], layout: Layout, Fit { equation, strength, residual }: Fit) -> Self {
+impl LineLink {
+    fn new(
+        members: [usize; 2],
+        layout: Layout,
+        EquationFit { equation, strength, residual }: EquationFit,
+    ) -> Self {
         Self { members, layout, equation, strength, residual, note: None, is_refused: false }
     }
 
@@ -125,17 +129,17 @@ impl Link {
 #[derive(Clone)]
 enum Coverage {
     None,
-    Some { axis: Axis, taken: Vec<bool>, left: u64 },
+    Some { axis: LineAxis, taken: Vec<bool>, left: u64 },
     All,
 }
 
 /// The links that were accepted. No line is in two of them.
-pub(super) struct Ledger {
-    pub links: Vec<Link>,
+pub(super) struct AcceptedLinks {
+    pub links: Vec<LineLink>,
     coverage: [Vec<Coverage>; 2],
 }
 
-impl Ledger {
+impl AcceptedLinks {
     pub fn new(pool: &Pool) -> Self {
         let coverage = pool.members.each_ref().map(|members| vec![Coverage::None; members.len()]);
         Self { links: Vec::new(), coverage }
@@ -158,7 +162,7 @@ impl Ledger {
     pub fn rest(&self, side: usize, member: usize) -> Option<Lines> {
         let Coverage::Some { axis, taken, .. } = &self.coverage[side][member] else { return None };
         let left = (0..).zip(taken).filter(|(_, is_taken)| !**is_taken).map(|(line, _)| line);
-        Some(Lines { axis: *axis, picks: Picks::of(left.collect()) })
+        Some(Lines { axis: *axis, picks: LineNumbers::of(left.collect()) })
     }
 
     pub fn is_free(&self, side: usize, member: usize, lines: &Lines) -> bool {
@@ -172,7 +176,7 @@ impl Ledger {
     }
 
     /// Accepts `link` if its lines are free on both sides, and gives it back otherwise.
-    pub fn claim(&mut self, link: Link) -> Option<Link> {
+    pub fn claim(&mut self, link: LineLink) -> Option<LineLink> {
         if !(0..2).all(|side| self.is_free(side, link.members[side], &link.layout.0[side])) {
             return Some(link);
         }
@@ -181,13 +185,13 @@ impl Ledger {
     }
 
     /// Accepts those of `links` that can be had, the best first.
-    pub fn claim_best(&mut self, pool: &Pool, mut links: Vec<Link>) {
-        let is_across_layers = |link: &Link| {
+    pub fn claim_best(&mut self, pool: &Pool, mut links: Vec<LineLink>) {
+        let is_across_layers = |link: &LineLink| {
             let [a, b] = pool.ends(link.members);
             a.role.layer != b.role.layer
         };
         // Rows come before columns, so that all parts of a stack are taken along one axis.
-        let split_axes = |link: &Link| {
+        let split_axes = |link: &LineLink| {
             link.layout.0.iter().filter(|lines| !lines.is_whole()).map(|lines| lines.axis.inner).max()
         };
         links.sort_by(|x, y| {
@@ -202,7 +206,7 @@ impl Ledger {
     }
 
     /// Accepts `link`, whose lines on each side are free or belong to a finished member.
-    pub fn record(&mut self, link: Link) {
+    pub fn record(&mut self, link: LineLink) {
         for (side, lines) in link.layout.0.iter().enumerate() {
             let coverage = &mut self.coverage[side][link.members[side]];
             if lines.is_whole() {

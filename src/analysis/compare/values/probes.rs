@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::pool::{Ledger, Pool};
-use super::sketch::{self, Index, MARGIN, Sketch, spread};
-use crate::analysis::compare::layout::{Axis, Lines};
+use super::pool::{AcceptedLinks, Pool};
+use super::sketch::{self, MARGIN, Sketch, SketchIndex, spread};
+use crate::analysis::compare::layout::{LineAxis, Lines};
 use crate::error::{About, Result};
 
 /// A shorter line resembles too many others.
@@ -20,9 +20,9 @@ const HITS: usize = 3;
 const MOST_SHORT_LINES: u64 = 1 << 16;
 
 /// Two tensors that seem to share lines along these axes.
-pub(super) struct Lead {
+pub(super) struct Candidate {
     pub members: [usize; 2],
-    pub axes: [Axis; 2],
+    pub axes: [LineAxis; 2],
     /// Pairs of lines that are alike, the nearest first.
     pub anchors: Vec<[u64; 2]>,
 }
@@ -34,7 +34,7 @@ struct OpenLines {
 }
 
 /// Sends `probes` lines of each unfinished tensor, along each axis, to look for their like.
-pub(super) fn leads(pool: &Pool, ledger: &Ledger, probes: u64) -> Result<Vec<Lead>> {
+pub(super) fn leads(pool: &Pool, ledger: &AcceptedLinks, probes: u64) -> Result<Vec<Candidate>> {
     let unfinished = ledger.unfinished();
     let mut readings = [0, 1].map(|side| readings(pool, ledger, side, &unfinished[side]));
     for side in 0..2 {
@@ -55,7 +55,7 @@ pub(super) fn leads(pool: &Pool, ledger: &Ledger, probes: u64) -> Result<Vec<Lea
         let ends = [&readings[0][a], &readings[1][b]];
         // Among many short lines, one that is roughly alike is chance. Tensors that share lines share several.
         let is_vector = ends.iter().any(|reading| reading.left.picks.count() == 1);
-        (anchors.len() > 1 || anchors[0].0 < MARGIN || is_vector).then(|| Lead {
+        (anchors.len() > 1 || anchors[0].0 < MARGIN || is_vector).then(|| Candidate {
             members: ends.map(|reading| reading.member),
             axes: ends.map(|reading| reading.left.axis),
             anchors: anchors.into_iter().map(|(_, lines)| lines).collect(),
@@ -64,7 +64,7 @@ pub(super) fn leads(pool: &Pool, ledger: &Ledger, probes: u64) -> Result<Vec<Lea
     Ok(anchors.into_iter().filter_map(lead).collect())
 }
 
-fn readings(pool: &Pool, ledger: &Ledger, side: usize, members: &[usize]) -> Vec<OpenLines> {
+fn readings(pool: &Pool, ledger: &AcceptedLinks, side: usize, members: &[usize]) -> Vec<OpenLines> {
     let mut all = Vec::new();
     for &member in members {
         let choices = match ledger.rest(side, member) {
@@ -78,8 +78,8 @@ fn readings(pool: &Pool, ledger: &Ledger, side: usize, members: &[usize]) -> Vec
     all
 }
 
-fn axes(shape: &[u64]) -> impl Iterator<Item = Axis> {
-    let all = (0..shape.len()).rev().map(|dimension| Axis::along(shape, dimension));
+fn axes(shape: &[u64]) -> impl Iterator<Item = LineAxis> {
+    let all = (0..shape.len()).rev().map(|dimension| LineAxis::along(shape, dimension));
     all.filter(|axis| {
         let longer = shape.iter().filter(|&&len| len > axis.len).count();
         longer < 2 || axis.count() <= MOST_SHORT_LINES
@@ -102,7 +102,7 @@ fn hits(pool: &Pool, readings: &[Vec<OpenLines>; 2], side: usize, probes: u64) -
         .zip(&sent)
         .flat_map(|(reading, lines)| lines.iter().map(move |(line, _)| (reading, *line)))
         .collect();
-    let index = Index::of(sent.into_iter().flatten().map(|(_, sketch)| sketch).collect());
+    let index = SketchIndex::of(sent.into_iter().flatten().map(|(_, sketch)| sketch).collect());
 
     let others: Vec<(usize, &OpenLines)> = readings[1 - side].iter().enumerate().collect();
     let found = pool.map(&others, |&(other, OpenLines { member, left })| {

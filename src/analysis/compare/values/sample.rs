@@ -6,10 +6,10 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 
 use super::find_links;
-use super::fit::Strength;
+use super::fit::Confidence;
 use super::pool::Pool;
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::Result;
 
 /// With fewer tensors on each side, the whole search costs little more than that of a sample.
@@ -44,5 +44,5 @@ pub(super) fn may_be_related(
         is_sampled
     });
     let links = find_links(&Pool::new(sides, &sampled, control))?;
-    Ok(links.iter().any(|link| link.strength != Strength::Faint))
+    Ok(links.iter().any(|link| link.strength != Confidence::Faint))
 }

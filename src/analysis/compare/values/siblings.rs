@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::fit::Strength;
-use super::pool::{Ledger, Link, Pool};
+use super::fit::Confidence;
+use super::pool::{AcceptedLinks, LineLink, Pool};
 use super::roles::numbers;
-use crate::analysis::compare::formula::{Equation, Formula};
+use crate::analysis::compare::formula::{Equation, ValueTransform};
 use crate::analysis::compare::layout::Lines;
 use crate::analysis::compare::out_of_place;
 
@@ -20,12 +20,12 @@ use crate::analysis::compare::out_of_place;
 const SAME_CONSTANT: f32 = 0.02;
 
 /// Links between one role of A and one of B. A side whose names say nothing of layers has no role.
-struct Group {
+struct RoleLinks {
     roles: [Option<usize>; 2],
-    links: Vec<Link>,
+    links: Vec<LineLink>,
 }
 
-pub(super) fn reconcile(pool: &Pool, mut links: Vec<Link>) -> Ledger {
+pub(super) fn reconcile(pool: &Pool, mut links: Vec<LineLink>) -> AcceptedLinks {
     keep_stacks_in_order(pool, &mut links);
     let mut groups = groups(pool, links);
     for group in &mut groups {
@@ -35,7 +35,7 @@ pub(super) fn reconcile(pool: &Pool, mut links: Vec<Link>) -> Ledger {
     // The larger group is the rule, and a smaller one that wants its tensors is the exception.
     groups.sort_by_key(|group| Reverse(group.links.len()));
     let layers = Layers::of(pool);
-    let mut ledger = Ledger::new(pool);
+    let mut ledger = AcceptedLinks::new(pool);
     let mut overruled = Vec::new();
     for group in groups {
         let expected = group.expected_links(pool, &layers);
@@ -62,7 +62,7 @@ fn holds(pool: &Pool, source: usize) -> String {
 }
 
 /// Experts, or layers, that are stacked in one tensor must lie in the order of their numbers.
-fn keep_stacks_in_order(pool: &Pool, links: &mut [Link]) {
+fn keep_stacks_in_order(pool: &Pool, links: &mut [LineLink]) {
     for stacked in 0..2 {
         let mut stacks: HashMap<(usize, &str, &str, u64), Vec<usize>> = HashMap::default();
         for (at, link) in links.iter().enumerate() {
@@ -96,11 +96,11 @@ fn keep_stacks_in_order(pool: &Pool, links: &mut [Link]) {
 }
 
 /// In the order of their first links.
-fn groups(pool: &Pool, mut links: Vec<Link>) -> Vec<Group> {
+fn groups(pool: &Pool, mut links: Vec<LineLink>) -> Vec<RoleLinks> {
     links.sort_by_key(|link| link.members);
     let serial = [0, 1].map(|side| serial_roles(pool, &links, side));
     let mut places = HashMap::default();
-    let mut groups: Vec<Group> = Vec::new();
+    let mut groups: Vec<RoleLinks> = Vec::new();
     for link in links {
         let ends = pool.ends(link.members);
         let roles = [0, 1].map(|side| {
@@ -112,7 +112,7 @@ fn groups(pool: &Pool, mut links: Vec<Link>) -> Vec<Group> {
             _ => *places.entry(roles).or_insert(groups.len()),
         };
         if place == groups.len() {
-            groups.push(Group { roles, links: Vec::new() });
+            groups.push(RoleLinks { roles, links: Vec::new() });
         }
         groups[place].links.push(link);
     }
@@ -120,7 +120,7 @@ fn groups(pool: &Pool, mut links: Vec<Link>) -> Vec<Group> {
 }
 
 /// Roles of `side` whose number only counts tensors, as in `t0`, `t1`: they pair with all sorts of others.
-fn serial_roles(pool: &Pool, links: &[Link], side: usize) -> HashSet<usize> {
+fn serial_roles(pool: &Pool, links: &[LineLink], side: usize) -> HashSet<usize> {
     #[derive(Default)]
     struct Tally {
         is_alone: bool,
@@ -163,7 +163,7 @@ fn shapes<'a>(pool: &'a Pool, members: [usize; 2]) -> [&'a [u64]; 2] {
     pool.ends(members).map(|member| member.tensor.shape())
 }
 
-impl Group {
+impl RoleLinks {
     /// The first layer of A belongs with the first of B, and so on.
     fn keep_layers_in_order(&mut self, pool: &Pool) {
         if self.roles.contains(&None) {
@@ -198,7 +198,7 @@ impl Group {
     /// Gives the links between tensors of the same shapes the layout and the formula that most of them have.
     fn agree_on_one_way(&mut self, pool: &Pool) {
         let has_both_roles = !self.roles.contains(&None);
-        let mut classes: HashMap<[&[u64]; 2], Vec<&mut Link>> = HashMap::default();
+        let mut classes: HashMap<[&[u64]; 2], Vec<&mut LineLink>> = HashMap::default();
         for link in &mut self.links {
             classes.entry(shapes(pool, link.members)).or_default().push(link);
         }
@@ -223,10 +223,10 @@ impl Group {
     }
 
     /// What the group's rule gives in the layers where it has no link.
-    fn expected_links(&self, pool: &Pool, layers: &Layers) -> Vec<Link> {
+    fn expected_links(&self, pool: &Pool, layers: &Layers) -> Vec<LineLink> {
         let [Some(role_a), Some(role_b)] = self.roles else { return Vec::new() };
         let layers_of =
-            |link: &Link| pool.ends(link.members).map(|end| i128::from(end.role.layer.unwrap_or(0)));
+            |link: &LineLink| pool.ends(link.members).map(|end| i128::from(end.role.layer.unwrap_or(0)));
         let [a0, b0] = layers_of(&self.links[0]);
         let [a1, b1] = layers_of(&self.links[self.links.len() - 1]);
         let (rise, run) = if a0 == a1 { (1, 1) } else { (b1 - b0, a1 - a0) };
@@ -237,14 +237,14 @@ impl Group {
         if self.links.iter().map(layers_of).any(|[a, b]| partner_layer(a) != Some(b)) {
             return Vec::new();
         }
-        let models: HashMap<[&[u64]; 2], &Link> = (self.links.iter().filter(|link| !link.is_refused))
+        let models: HashMap<[&[u64]; 2], &LineLink> = (self.links.iter().filter(|link| !link.is_refused))
             .map(|link| (shapes(pool, link.members), link))
             .collect();
         let linked: HashSet<usize> = self.links.iter().map(|link| link.members[0]).collect();
         let expected = |(&layer, &a): (&u64, &usize)| {
             let b = *layers.0[1][&role_b].get(&partner_layer(layer.into())?.try_into().ok()?)?;
             let model = models.get(&shapes(pool, [a, b]))?;
-            Some(Link { members: [a, b], note: None, ..Link::clone(model) })
+            Some(LineLink { members: [a, b], note: None, ..LineLink::clone(model) })
         };
         layers.0[0][&role_a].iter().filter(|(_, a)| !linked.contains(a)).filter_map(expected).collect()
     }
@@ -252,15 +252,16 @@ impl Group {
 
 /// A link of the commonest way among `links`, and how many go that way. Between two ways, the one that does
 /// something wins, since a converter is more likely to skip a step than to add one.
-fn commonest(links: &[&mut Link]) -> (Link, usize) {
+fn commonest(links: &[&mut LineLink]) -> (LineLink, usize) {
     let mut ways: HashMap<_, Vec<usize>> = HashMap::default();
     for (at, link) in links.iter().enumerate() {
-        let kind = link.equation.map(|equation| (equation.from, equation.formula == Formula::MinusExp));
+        let kind =
+            link.equation.map(|equation| (equation.from, equation.formula == ValueTransform::MinusExp));
         ways.entry((&link.layout, kind)).or_default().push(at);
     }
     let weight = |way: &Vec<usize>| {
         let first = &links[way[0]];
-        let certain = way.iter().filter(|&&at| links[at].strength == Strength::Certain).count();
+        let certain = way.iter().filter(|&&at| links[at].strength == Confidence::Certain).count();
         let does_something = first.equation.is_some() || first.layout.0[0] != first.layout.0[1];
         (certain, way.len(), does_something, Reverse(way[0]))
     };
@@ -275,7 +276,7 @@ fn constants(equation: Option<Equation>) -> f32 {
     equation.map_or(0.0, |equation| equation.formula.of(1.0))
 }
 
-impl Link {
+impl LineLink {
     fn follow(&mut self, model: &Self, shapes: [&[u64]; 2]) {
         let kinds = [&*self, model].map(|link| link.equation.map(|equation| equation.from));
         let is_near = (constants(self.equation) - constants(model.equation)).abs()

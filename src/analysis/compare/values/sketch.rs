@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use foldhash::fast::FixedState;
 
-use crate::analysis::compare::layout::Axis;
+use crate::analysis::compare::layout::LineAxis;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
@@ -76,7 +76,7 @@ impl Sketch {
 /// since an embedding starts and ends with rows that were never trained.
 pub(super) fn of_lines(
     tensor: &Tensor,
-    axis: Axis,
+    axis: LineAxis,
     lines: Range<u64>,
     mut visit: impl FnMut(u64, Sketch),
 ) -> Result<()> {
@@ -112,7 +112,7 @@ pub(super) fn of_lines(
 }
 
 /// Files each sketch under several bands of its bits. A near one is likely to agree in a whole band.
-pub(super) struct Index {
+pub(super) struct SketchIndex {
     pub sketches: Vec<Sketch>,
     band_bits: u32,
     /// For each bucket, the first slot of its chain. Slot `n * KEYS + key` is that key of sketch `n`.
@@ -131,7 +131,7 @@ const END: u32 = u32::MAX;
 /// A crowded bucket holds look-alikes, and reading all of it would take quadratic time.
 const LONGEST_CHAIN: usize = 24;
 
-impl Index {
+impl SketchIndex {
     pub fn of(sketches: Vec<Sketch>) -> Self {
         let slots = sketches.len() * KEYS;
         let mut index = Self {

@@ -4,7 +4,7 @@
 
 use foldhash::HashMap;
 
-use super::pool::{Link, Member, Pool};
+use super::pool::{LineLink, Pool, PooledTensor};
 use crate::analysis::compare::out_of_place;
 
 /// The spellings of each part that a name may say it is.
@@ -14,7 +14,7 @@ const EMBEDDING: usize = PARTS.len();
 const HEAD: usize = PARTS.len() + 1;
 
 /// The part that its name says it is, if it says exactly one, and the rest of its words.
-fn part<'a>(member: &Member<'a>) -> Option<(usize, Vec<&'a str>)> {
+fn part<'a>(member: &PooledTensor<'a>) -> Option<(usize, Vec<&'a str>)> {
     if member.facts.is_embedding() {
         return Some((EMBEDDING, Vec::new()));
     }
@@ -33,7 +33,7 @@ fn part<'a>(member: &Member<'a>) -> Option<(usize, Vec<&'a str>)> {
 }
 
 /// Where links of one layer lead from one part to another and back, gives each the partner of its own name.
-pub(super) fn uncross(pool: &Pool, links: &mut [Link]) {
+pub(super) fn uncross(pool: &Pool, links: &mut [LineLink]) {
     let mut crossed: HashMap<Vec<&str>, Vec<(usize, [usize; 2])>> = HashMap::default();
     for (at, link) in links.iter().enumerate() {
         if let [Some((from, rest)), Some((to, _))] = pool.ends(link.members).map(part)
@@ -43,12 +43,12 @@ pub(super) fn uncross(pool: &Pool, links: &mut [Link]) {
         }
     }
     for group in crossed.into_values() {
-        let found: Vec<Link> = group.iter().map(|&(at, _)| links[at].clone()).collect();
+        let found: Vec<LineLink> = group.iter().map(|&(at, _)| links[at].clone()).collect();
         for &(at, [from, _]) in &group {
             let Some(place) = group.iter().position(|&(_, [_, to])| to == from) else { continue };
             let link = &mut links[at];
             let rightful = &found[place];
-            let shapes = |link: &Link| pool.ends(link.members).map(|end| end.tensor.shape().to_vec());
+            let shapes = |link: &LineLink| pool.ends(link.members).map(|end| end.tensor.shape().to_vec());
             if shapes(link) == shapes(rightful) {
                 link.members[1] = rightful.members[1];
                 link.layout = rightful.layout.clone();

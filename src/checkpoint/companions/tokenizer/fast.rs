@@ -9,12 +9,12 @@ use serde_json::value::RawValue;
 
 use super::token_list::{Token, TokenKind, TokenList, place};
 use super::{byte_of, model};
-use crate::format::json::{self, Text};
+use crate::format::json::{self, JsonString};
 use crate::format::metadata::Array;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Fast {
+pub(super) struct FastTokenizer {
     pub version: Option<String>,
     pub added_tokens: Vec<AddedToken>,
     #[serde(deserialize_with = "rules")]
@@ -29,7 +29,7 @@ pub(super) struct Fast {
     pub truncation: Json,
     #[serde(deserialize_with = "rules")]
     pub padding: Json,
-    pub model: Option<Algorithm>,
+    pub model: Option<FastModel>,
 }
 
 /// A token that is found in a text as a whole, before the rest is split.
@@ -53,12 +53,12 @@ pub struct AddedToken {
 /// The `model` of `tokenizer.json`. It is serialized without its vocabulary and merges.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub(super) struct Algorithm {
+pub(super) struct FastModel {
     /// Absent from early files.
     #[serde(rename = "type")]
     kind: Option<String>,
     #[serde(skip_serializing)]
-    vocab: Tokens,
+    vocab: FastVocabulary,
     #[serde(skip_serializing)]
     merges: Option<Merges>,
     unk_token: Option<String>,
@@ -86,7 +86,7 @@ pub fn steps<'a>(stage: &'a Json, list: &str) -> Vec<&'a Json> {
     }
 }
 
-impl Fast {
+impl FastTokenizer {
     pub fn is_read(&self) -> bool {
         self.model.is_some()
     }
@@ -146,15 +146,15 @@ impl Fast {
 
 /// From a map of texts to ids, or a list of texts with their scores.
 #[derive(Clone, Default)]
-pub(super) struct Tokens(pub Vec<Option<Token>>);
+pub(super) struct FastVocabulary(pub Vec<Option<Token>>);
 
-impl<'de> Deserialize<'de> for Tokens {
+impl<'de> Deserialize<'de> for FastVocabulary {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Tokens {
+impl<'de> Visitor<'de> for FastVocabulary {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -162,14 +162,14 @@ impl<'de> Visitor<'de> for Tokens {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((Text(text), id)) = map.next_entry()? {
+        while let Some((JsonString(text), id)) = map.next_entry()? {
             place(&mut self.0, id, Token::normal(&text)).map_err(de::Error::custom)?;
         }
         Ok(self)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
-        while let Some((Text(text), score)) = list.next_element()? {
+        while let Some((JsonString(text), score)) = list.next_element()? {
             let id = self.0.len();
             place(&mut self.0, id, Token { score, ..Token::normal(&text) }).map_err(de::Error::custom)?;
         }
@@ -242,7 +242,8 @@ impl<'de> Visitor<'de> for AppendMerge<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut pair: A) -> Result<(), A::Error> {
-        let (Some(Text(left)), Some(Text(right))) = (pair.next_element()?, pair.next_element()?) else {
+        let (Some(JsonString(left)), Some(JsonString(right))) = (pair.next_element()?, pair.next_element()?)
+        else {
             return Err(de::Error::invalid_length(1, &self));
         };
         self.add_part(&left);

@@ -12,14 +12,14 @@ mod vocabulary;
 
 use serde_json::Value as Json;
 
-use super::folder::{Folder, Reader};
+use super::folder::{Folder, SideFileReader};
 use crate::error::Result;
 use crate::format::metadata::{Array, Value};
 use crate::format::{Metadata, json};
-use crate::source::{Place, Source};
-use fast::Fast;
+use crate::source::{Locator, Source};
+use fast::FastTokenizer;
 pub use fast::{AddedToken, steps};
-pub use saved::Saved;
+pub use saved::SavedVocabulary;
 pub use spelling::{SPACE_MARK, Spelling, byte_of, readable};
 pub use token_list::{FILLER_SCORE, MOST_TOKENS, TokenKind, Training, filler_text, is_filler};
 use token_list::{Token, TokenList};
@@ -69,21 +69,21 @@ pub mod model {
 }
 
 /// The side files of a tokenizer, apart from its vocabulary.
-struct Files<'a> {
+struct TokenizerFiles<'a> {
     model_config: &'a Json,
     config: &'a Json,
     special_tokens_map: Json,
     /// Empty without a `tokenizer.json`.
-    fast: Fast,
+    fast: FastTokenizer,
 }
 
 /// A `tokenizer.json` that has been parsed already.
 #[derive(Clone)]
-pub(super) struct Parsed(Fast);
+pub(super) struct ParsedTokenizer(FastTokenizer);
 
 /// The `tokenizer.json` of two local folders, if it is sound and the same in both, as it is for most fine-tunes.
-pub(super) fn shared(a: &Folder, b: &Folder) -> Option<Parsed> {
-    let is_local = |folder: &Folder| matches!(folder.place, Some(Place::Local(_)));
+pub(super) fn shared(a: &Folder, b: &Folder) -> Option<ParsedTokenizer> {
+    let is_local = |folder: &Folder| matches!(folder.place, Some(Locator::Local(_)));
     if !is_local(a) || !is_local(b) {
         return None;
     }
@@ -92,18 +92,18 @@ pub(super) fn shared(a: &Folder, b: &Folder) -> Option<Parsed> {
         return None;
     }
     let fast = json::read(&a).ok()?;
-    b.verify().is_ok().then_some(Parsed(fast))
+    b.verify().is_ok().then_some(ParsedTokenizer(fast))
 }
 
 pub(super) fn read(
-    reader: &mut Reader,
-    parsed: Option<Parsed>,
+    reader: &mut SideFileReader,
+    parsed: Option<ParsedTokenizer>,
     model_config: &Json,
     config: &Json,
-) -> Result<(Metadata, Option<Saved>)> {
+) -> Result<(Metadata, Option<SavedVocabulary>)> {
     let mut fast = match parsed {
-        Some(Parsed(fast)) => Some(fast),
-        None => reader.json::<Fast>(FAST)?,
+        Some(ParsedTokenizer(fast)) => Some(fast),
+        None => reader.json::<FastTokenizer>(FAST)?,
     };
     let vocabulary = match &mut fast {
         Some(fast) => Some(fast.take_vocabulary()),
@@ -114,8 +114,9 @@ pub(super) fn read(
     if let Some(mut vocabulary) = vocabulary {
         let special_tokens_map = reader.settings("special_tokens_map.json")?;
         let ids_by_text = reader.settings("added_tokens.json")?;
-        let files = Files { model_config, config, special_tokens_map, fast: fast.unwrap_or_default() };
-        saved = Some(Saved::new(&vocabulary, &files, ids_by_text.clone()));
+        let files =
+            TokenizerFiles { model_config, config, special_tokens_map, fast: fast.unwrap_or_default() };
+        saved = Some(SavedVocabulary::new(&vocabulary, &files, ids_by_text.clone()));
         if let Some(original) = original_pieces(reader, &vocabulary, &files.fast)? {
             vocabulary = original;
         }
@@ -133,7 +134,11 @@ pub(super) fn read(
 
 /// The SentencePiece model that `tokenizer.json` was made from, if it is at hand and still has the same tokens.
 /// It has the scores that `tokenizer.json` lacks.
-fn original_pieces(reader: &mut Reader, vocabulary: &TokenList, fast: &Fast) -> Result<Option<TokenList>> {
+fn original_pieces(
+    reader: &mut SideFileReader,
+    vocabulary: &TokenList,
+    fast: &FastTokenizer,
+) -> Result<Option<TokenList>> {
     if !fast.is_read() || vocabulary.model != model::SENTENCEPIECE {
         return Ok(None);
     }
@@ -142,7 +147,7 @@ fn original_pieces(reader: &mut Reader, vocabulary: &TokenList, fast: &Fast) -> 
     Ok(original.filter(|original| original.is_origin_of(vocabulary, &added)))
 }
 
-fn slow_vocabulary(reader: &mut Reader) -> Result<Option<TokenList>> {
+fn slow_vocabulary(reader: &mut SideFileReader) -> Result<Option<TokenList>> {
     if let Some(vocabulary) = read_sentencepiece(reader, SENTENCEPIECE)? {
         return Ok(Some(vocabulary));
     }
@@ -150,7 +155,7 @@ fn slow_vocabulary(reader: &mut Reader) -> Result<Option<TokenList>> {
         return Ok(Some(TokenList { model: model::UNIGRAM, ..vocabulary }));
     }
     if let Some(merges) = reader.text("merges.txt")? {
-        let Some(tokens) = reader.json::<fast::Tokens>("vocab.json")? else { return Ok(None) };
+        let Some(tokens) = reader.json::<fast::FastVocabulary>("vocab.json")? else { return Ok(None) };
         let merges =
             merges.strip_prefix('#').map_or(&*merges, |rest| rest.split_once('\n').unwrap_or_default().1);
         let merges = Array::of_texts(merges.lines().filter(|line| !line.is_empty()));
@@ -161,7 +166,7 @@ fn slow_vocabulary(reader: &mut Reader) -> Result<Option<TokenList>> {
     Ok(Some(TokenList::new(model::WORD_PIECES, tokens.collect())))
 }
 
-fn read_sentencepiece(reader: &mut Reader, path: &str) -> Result<Option<TokenList>> {
+fn read_sentencepiece(reader: &mut SideFileReader, path: &str) -> Result<Option<TokenList>> {
     let Some(source) = reader.open(path)? else { return Ok(None) };
     let copy = Source::memory(path, source.whole()?.into_owned());
     source.verify()?;
@@ -169,7 +174,7 @@ fn read_sentencepiece(reader: &mut Reader, path: &str) -> Result<Option<TokenLis
 }
 
 /// What is done to text before it is split, and after it is joined.
-fn add_text_rules(files: &Files, keys: &mut Metadata) {
+fn add_text_rules(files: &TokenizerFiles, keys: &mut Metadata) {
     let is_sentencepiece = keys.text(key::MODEL) == Some(model::SENTENCEPIECE);
     let by_rules = files.fast.adds_space().filter(|_| is_sentencepiece && keys.get(key::SCORES).is_none());
     if let Some(adds_space) = files.config["add_prefix_space"].as_bool().or(by_rules) {

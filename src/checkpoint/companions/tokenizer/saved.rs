@@ -5,17 +5,17 @@ use std::ffi::OsStr;
 use serde_json::{Value as Json, json};
 
 use super::token_list::{TokenList, Training};
-use super::{AddedToken, FAST, Files, SENTENCEPIECE};
+use super::{AddedToken, FAST, SENTENCEPIECE, TokenizerFiles};
 use crate::checkpoint::{Checkpoint, Options};
 use crate::error::Result;
 use crate::format::metadata::Array;
-use crate::source::Place;
+use crate::source::Locator;
 
 /// The files that can hold a vocabulary.
 const VOCABULARY_FILES: [&str; 5] = [FAST, SENTENCEPIECE, "spiece.model", "vocab.json", "vocab.txt"];
 
 #[derive(PartialEq)]
-pub struct Saved {
+pub struct SavedVocabulary {
     /// The vocabulary by id, without the added tokens. An id that no token has is an empty text.
     pub tokens: Array,
     /// Empty unless the vocabulary has a score for each token.
@@ -33,8 +33,8 @@ pub struct Saved {
     pub ids_by_text: Json,
 }
 
-impl Saved {
-    pub(super) fn new(vocabulary: &TokenList, files: &Files, ids_by_text: Json) -> Self {
+impl SavedVocabulary {
+    pub(super) fn new(vocabulary: &TokenList, files: &TokenizerFiles, ids_by_text: Json) -> Self {
         let fast = &files.fast;
         let tokens = || vocabulary.tokens.iter().map(Option::as_ref);
         let scores = tokens().map(|token| token.map_or(0.0, |token| token.score));
@@ -62,7 +62,7 @@ impl Checkpoint {
     /// The side files of the folder at `address` as a model without tensors, if there is a tokenizer among them.
     /// `address` may also name the tokenizer's file.
     pub fn open_tokenizer(address: &OsStr) -> Result<Option<Self>> {
-        let (place, _) = Place::resolve(address)?;
+        let (place, _) = Locator::resolve(address)?;
         let is_vocabulary = |name: &str| VOCABULARY_FILES.contains(&name);
         let folder = if is_vocabulary(&place.name()) { place.parent() } else { place };
         let children = folder.is_folder().then(|| folder.children()).flatten().unwrap_or_default();

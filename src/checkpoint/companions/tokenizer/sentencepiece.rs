@@ -4,7 +4,7 @@ use super::model;
 use super::token_list::{Token, TokenKind, TokenList, Training, place};
 use crate::error::{Result, bail};
 use crate::format::LFS_POINTER;
-use crate::format::protobuf::{Field, Message};
+use crate::format::protobuf::{Message, WireValue};
 use crate::source::Source;
 
 const MODEL_PIECE: u64 = 1;
@@ -35,7 +35,7 @@ pub(super) fn parse(source: &Source) -> Result<Option<TokenList>> {
     let mut training = Training { normalizer: "identity".into(), ..Training::default() };
     while let Some(field) = message.field()? {
         match field {
-            (MODEL_PIECE, Field::Bytes(bytes)) => {
+            (MODEL_PIECE, WireValue::Bytes(bytes)) => {
                 let id = tokens.len();
                 let mut token = piece(&bytes)?;
                 training.unusual_pieces.extend((token.kind != TokenKind::Normal).then_some((id, token.kind)));
@@ -45,16 +45,16 @@ pub(super) fn parse(source: &Source) -> Result<Option<TokenList>> {
                 }
                 place(&mut tokens, id, token)?;
             }
-            (MODEL_TRAINER, Field::Bytes(bytes)) => {
+            (MODEL_TRAINER, WireValue::Bytes(bytes)) => {
                 training.algorithm = algorithm_name(&bytes)?;
                 let fallback = bytes.find(TRAINER_BYTE_FALLBACK)?;
-                training.byte_fallback = matches!(fallback, Some(Field::Number(1)));
+                training.byte_fallback = matches!(fallback, Some(WireValue::Number(1)));
             }
-            (MODEL_NORMALIZER, Field::Bytes(bytes)) => {
-                if let Some(Field::Bytes(name)) = bytes.find(NORMALIZER_NAME)? {
+            (MODEL_NORMALIZER, WireValue::Bytes(bytes)) => {
+                if let Some(WireValue::Bytes(name)) = bytes.find(NORMALIZER_NAME)? {
                     training.normalizer = name.text()?;
                 }
-                if let Some(Field::Bytes(charsmap)) = bytes.find(NORMALIZER_CHARSMAP)? {
+                if let Some(WireValue::Bytes(charsmap)) = bytes.find(NORMALIZER_CHARSMAP)? {
                     training.charsmap = charsmap.bytes()?.into();
                 }
             }
@@ -71,9 +71,9 @@ pub(super) fn parse(source: &Source) -> Result<Option<TokenList>> {
 
 fn algorithm_name(trainer: &Message) -> Result<&'static str> {
     Ok(match trainer.find(TRAINER_ALGORITHM)? {
-        Some(Field::Number(2)) => "bpe",
-        Some(Field::Number(3)) => "word",
-        Some(Field::Number(4)) => "char",
+        Some(WireValue::Number(2)) => "bpe",
+        Some(WireValue::Number(3)) => "word",
+        Some(WireValue::Number(4)) => "char",
         _ => "unigram",
     })
 }
@@ -83,11 +83,11 @@ fn piece(piece: &Message) -> Result<Token> {
     let mut token = Token::normal("");
     while let Some(field) = message.field()? {
         match field {
-            (PIECE_TEXT, Field::Bytes(text)) => token.text = text.bytes()?[..].into(),
-            (PIECE_SCORE, Field::Fixed(score)) => {
+            (PIECE_TEXT, WireValue::Bytes(text)) => token.text = text.bytes()?[..].into(),
+            (PIECE_SCORE, WireValue::Fixed(score)) => {
                 token.score = score.bytes()?.first_chunk().map_or(0.0, |&bytes| f32::from_le_bytes(bytes));
             }
-            (PIECE_KIND, Field::Number(kind)) => {
+            (PIECE_KIND, WireValue::Number(kind)) => {
                 token.kind = TokenKind::from_id(kind).unwrap_or(TokenKind::Normal);
             }
             _ => {}

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use serde_json::Value as Json;
 
 use super::token_list::{Token, TokenKind, TokenList, place};
-use super::{Files, key, model};
+use super::{TokenizerFiles, key, model};
 use crate::error::{Result, bail, failure};
 use crate::format::Metadata;
 use crate::format::metadata::Value;
@@ -45,7 +45,7 @@ fn added(text: &str, is_special: bool) -> Token {
 }
 
 /// Applies the three lists of added tokens, from the oldest kind to the newest. `by_text` is `added_tokens.json`.
-pub(super) fn add_tokens(vocabulary: &mut TokenList, by_text: &Json, files: &Files) -> Result<()> {
+pub(super) fn add_tokens(vocabulary: &mut TokenList, by_text: &Json, files: &TokenizerFiles) -> Result<()> {
     let is_original = vocabulary.training.is_some();
     let pieces = vocabulary.tokens.len();
     for (text, id) in by_text.as_object().into_iter().flatten() {
@@ -70,7 +70,7 @@ pub(super) fn add_tokens(vocabulary: &mut TokenList, by_text: &Json, files: &Fil
 }
 
 /// On loading, transformers makes a special token of each that the settings name.
-fn mark_named_tokens(vocabulary: &mut TokenList, files: &Files) {
+fn mark_named_tokens(vocabulary: &mut TokenList, files: &TokenizerFiles) {
     let mut named: Vec<&str> = Vec::new();
     for settings in [files.config, &files.special_tokens_map] {
         named.extend(ROLES.iter().filter_map(|(role, _)| content(&settings[format!("{role}_token")])));
@@ -91,14 +91,14 @@ fn mark_named_tokens(vocabulary: &mut TokenList, files: &Files) {
 }
 
 /// The ids of the tokens with a role, and whether a text gets the first and the last of them.
-pub(super) fn keys(vocabulary: &TokenList, files: &Files) -> Metadata {
+pub(super) fn keys(vocabulary: &TokenList, files: &TokenizerFiles) -> Metadata {
     let mut keys = Metadata::default();
     for (role, key) in ROLES {
         if let Some(id) = id_of_role(role, vocabulary, files).and_then(|id| id.try_into().ok()) {
             keys.set(key, Value::u32(id));
         }
     }
-    let frame = Frame::of(files);
+    let frame = PostProcessorTokens::of(files);
     let id_of = |text| Some(Value::u32(vocabulary.id_of(text)? as u32));
     if let Some(first) = frame.first.and_then(id_of) {
         keys.set(key::BOS, first);
@@ -129,7 +129,7 @@ pub(super) fn keys(vocabulary: &TokenList, files: &Files) -> Metadata {
 }
 
 /// The order of preference is the converter's, with the rest of the vocabulary as a last resort.
-fn id_of_role(role: &str, vocabulary: &TokenList, files: &Files) -> Option<usize> {
+fn id_of_role(role: &str, vocabulary: &TokenList, files: &TokenizerFiles) -> Option<usize> {
     let name = format!("{role}_token");
     let text = content(&files.config[&name]);
     if let Some(token) = files.fast.added_tokens.iter().find(|token| Some(&*token.content) == text) {
@@ -145,15 +145,15 @@ fn id_of_role(role: &str, vocabulary: &TokenList, files: &Files) -> Option<usize
 
 /// What the post-processor of `tokenizer.json` puts around a text.
 #[derive(Default)]
-struct Frame<'a> {
+struct PostProcessorTokens<'a> {
     first: Option<&'a str>,
     last: Option<&'a str>,
     /// What it puts between the texts of a pair, beyond the `last` of the first.
     between: Option<&'a str>,
 }
 
-impl<'a> Frame<'a> {
-    fn of(files: &'a Files) -> Self {
+impl<'a> PostProcessorTokens<'a> {
+    fn of(files: &'a TokenizerFiles) -> Self {
         let mut frame = Self::default();
         let special = |part: &'a Json| part["SpecialToken"]["id"].as_str();
         for step in files.fast.post_processors() {

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use super::{TokenKind, key, model};
+use crate::display::human;
 use crate::format::Metadata;
 use crate::format::metadata::Array;
-use crate::human;
 
 /// SentencePiece's mark for a space.
 pub const SPACE_MARK: &str = "▁";

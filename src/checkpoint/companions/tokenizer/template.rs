@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::super::folder::Reader;
+use super::super::folder::SideFileReader;
 use super::key;
 use crate::error::Result;
 use crate::format::Metadata;
@@ -14,7 +14,7 @@ const MORE: &str = "additional_chat_templates";
 const SETTING: &str = "chat_template";
 const DEFAULT: &str = "default";
 
-pub(super) fn read(reader: &mut Reader, config: &Json, keys: &mut Metadata) -> Result<()> {
+pub(super) fn read(reader: &mut SideFileReader, config: &Json, keys: &mut Metadata) -> Result<()> {
     let mut names = Vec::new();
     let (defaults, others): (Vec<_>, Vec<_>) =
         templates(reader, config)?.into_iter().partition(|(name, _)| name == DEFAULT);
@@ -33,7 +33,7 @@ pub(super) fn read(reader: &mut Reader, config: &Json, keys: &mut Metadata) -> R
 }
 
 /// Each with its name.
-fn templates(reader: &mut Reader, config: &Json) -> Result<Vec<(String, String)>> {
+fn templates(reader: &mut SideFileReader, config: &Json) -> Result<Vec<(String, String)>> {
     let Some(default) = jinja(reader, JINJA)? else {
         let own_file = reader.settings(JSON)?;
         return Ok(from_setting(own_file.get(SETTING).unwrap_or(&config[SETTING])));
@@ -50,7 +50,7 @@ fn templates(reader: &mut Reader, config: &Json) -> Result<Vec<(String, String)>
 }
 
 /// Python reads a text file with every kind of line ending as `\n`.
-fn jinja(reader: &mut Reader, path: &str) -> Result<Option<String>> {
+fn jinja(reader: &mut SideFileReader, path: &str) -> Result<Option<String>> {
     Ok(reader.text(path)?.map(|text| text.replace("\r\n", "\n").replace('\r', "\n")))
 }
 

@@ -4,10 +4,10 @@ use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::key;
+use crate::display::human;
 use crate::error::{Result, bail};
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
-use crate::human;
 
 /// Four times the largest vocabulary in use. An id sizes an allocation, so it needs a limit.
 pub const MOST_TOKENS: usize = 1 << 22;

@@ -5,16 +5,17 @@ use std::path::Path;
 
 use crate::adapter::Applied;
 use crate::checkpoint::Checkpoint;
+use crate::description;
 use crate::dtype::DType;
 use crate::format::{Entry, Format};
 use crate::output::cast::TypeName;
 use crate::output::mix::{self, Recipe};
 use crate::output::model::{ModelFormat, is_model_folder, stem_of};
-use crate::tui::dialogs::form::{Field, Fields, Kind, Marks};
+use crate::tui::dialogs::form::{Field, FieldKind, Fields, Marks};
 use crate::tui::dialogs::measure::text_field;
 use crate::tui::dialogs::{importance, paths};
 use crate::tui::workspace::Workspace;
-use crate::{codec, family};
+use crate::{codec, conversion};
 
 const TYPE: &str = "Type";
 const PATH: &str = "Save as";
@@ -66,13 +67,13 @@ impl ModelFacts {
             _ => DType::F16,
         };
         let merged = if base.is_some() { "-merged" } else { "" };
-        let is_transformers = family::is_transformers(checkpoint);
+        let is_transformers = description::is_transformers(checkpoint);
         Self {
             stem: format!("{}{merged}", stem_of(&base.map_or(checkpoint, |base| base).model_name())),
             usual_output,
             usual_type,
             is_transformers,
-            loses_settings: is_transformers && family::loses_settings(checkpoint),
+            loses_settings: is_transformers && conversion::loses_settings(checkpoint),
             has_recipes: is_transformers || mix::is_for_llama_cpp(checkpoint),
             is_quantized: checkpoint.entries.iter().filter_map(Entry::dtype).any(DType::is_block),
         }
@@ -82,17 +83,29 @@ impl ModelFacts {
     pub fn fields(&self, workspace: &Workspace, marks: &Marks) -> Vec<Field> {
         let model = workspace.model();
         let matrix = workspace.importance.as_ref().map(|matrix| matrix.file().address().to_string_lossy());
-        let matrices = Kind::Path(importance::nearby(&model.checkpoint));
-        let others = Kind::Path(paths::beside(model.checkpoint.address(), |name| name.ends_with(GGUF)));
+        let matrices = FieldKind::Path(importance::nearby(&model.checkpoint));
+        let others = FieldKind::Path(paths::beside(model.checkpoint.address(), |name| name.ends_with(GGUF)));
         let types: Vec<_> = self.type_names().into_iter().map(|name| (name, name)).collect();
         let gguf = if self.is_transformers { "GGUF for llama.cpp" } else { "GGUF" };
         let outputs = [("folder", FOLDER), ("safetensors", SAFETENSORS), (gguf, GGUF)];
         let overflows = [("stop", ""), ("saturate", "saturate"), ("infinity", "inf")];
         let mut fields = vec![
             Field::choice(TYPE, "--to", &types, self.usual_type.name()),
-            Field::new(PATH, "-o", Kind::Path(Vec::new()), "", "a folder/, or a .safetensors or .gguf file"),
+            Field::new(
+                PATH,
+                "-o",
+                FieldKind::Path(Vec::new()),
+                "",
+                "a folder/, or a .safetensors or .gguf file",
+            ),
             Field::choice(OUTPUT, "", &outputs, self.usual_output).without_argument(),
-            Field::new(SIZE, "--size", Kind::Text, "", "any size; or the best mix within one, such as 4.2G"),
+            Field::new(
+                SIZE,
+                "--size",
+                FieldKind::Text,
+                "",
+                "any size; or the best mix within one, such as 4.2G",
+            ),
             Field::new(
                 MATRIX,
                 "--imatrix",
@@ -106,23 +119,35 @@ impl ModelFacts {
                 &model.checkpoint,
                 "no; or a text, from which llama.cpp makes the matrix",
             ),
-            Field::new(CHUNKS, "--chunks", Kind::Text, "", "at most 64, of 512 tokens each"),
+            Field::new(CHUNKS, "--chunks", FieldKind::Text, "", "at most 64, of 512 tokens each"),
             Field::new(
                 KEEP_MATRIX,
                 "--keep-imatrix",
-                Kind::Path(Vec::new()),
+                FieldKind::Path(Vec::new()),
                 "",
                 "no; or a file, such as imatrix.gguf",
             ),
             Field::choice(REQUANTIZE, "", &[("refuse", ""), ("allow", "--requantize")], ""),
             Field::choice(APPROXIMATE, "", &[("refuse", ""), ("allow", "--approximate")], ""),
-            Field::new("Shard size", "--shard-size", Kind::Text, "", "any; or the largest file, such as 5G"),
-            Field::new("Except", "--to", Kind::Words, "", "none; or other types, such as *.ffn_down.*=Q6_K"),
+            Field::new(
+                "Shard size",
+                "--shard-size",
+                FieldKind::Text,
+                "",
+                "any; or the largest file, such as 5G",
+            ),
+            Field::new(
+                "Except",
+                "--to",
+                FieldKind::Words,
+                "",
+                "none; or other types, such as *.ffn_down.*=Q6_K",
+            ),
             Field::choice(MIX, "", &[("llama-quantize's recipe", ""), ("one type throughout", "--pure")], ""),
             Field::new(LIKE, "--like", others, "", "none; or a model whose types to copy"),
             Field::choice(NAMES, "", &[("llama.cpp's", ""), ("keep", "--keep-names")], ""),
             Field::choice("Overflow", "--overflow", &overflows, ""),
-            Field::new("Scale", "--scale", Kind::Text, "", "1"),
+            Field::new("Scale", "--scale", FieldKind::Text, "", "1"),
             Field::choice(
                 "Store in",
                 "",

@@ -9,7 +9,7 @@ use crate::analysis::layers::LayerMap;
 use crate::dtype::DType;
 use crate::output::{Piece, Plan};
 use crate::shape;
-use crate::tui::theme;
+use crate::tui::drawing::theme;
 use crate::tui::widgets::layer_map::kind_style;
 use crate::tui::widgets::names::fitted;
 
@@ -21,12 +21,12 @@ const MOST_OUTSIDE: usize = 4;
 pub struct MixMap {
     /// Each with its number of matrices, the commonest first. A type's place here is its colour.
     types: Vec<(DType, usize)>,
-    rows: Vec<RoleRow>,
+    rows: Vec<MixRow>,
     /// The matrices that are in no layer, such as the embedding.
     outside: Vec<(String, DType)>,
 }
 
-struct RoleRow {
+struct MixRow {
     role: String,
     /// By layer.
     cells: Vec<Option<DType>>,
@@ -57,7 +57,7 @@ impl MixMap {
             } else if map.rows.len() < MOST_ROLES {
                 let name =
                     if has_one_stack { role.name.clone() } else { format!("{}.{}", stack.name, role.name) };
-                map.rows.push(RoleRow {
+                map.rows.push(MixRow {
                     role: name,
                     cells: (0..stack.layers.len().min(MOST_LAYERS)).map(cell).collect(),
                 });

@@ -11,13 +11,13 @@ use ratatui::layout::Rect;
 use super::command;
 use super::form::{Field, Form, Marks, Purpose};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{Remedy, Result, refuse};
 use crate::llama_cpp::Calibration;
-use crate::output::cast::{self, Aim, CastOptions};
+use crate::output::cast::{self, CastGoal, CastOptions};
 use crate::request::calibrate::CalibratedCast;
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Errand, Job, Outcome};
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
 use fields::ModelFacts;
@@ -58,7 +58,7 @@ impl Purpose for Casting {
         preview::draw(canvas, area, self, arguments, scroll);
     }
 
-    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<JobRequest> {
         if !arguments.iter().any(|word| word == "-o") {
             refuse!(Remedy::NameOutput, "the new model has no name");
         }
@@ -75,15 +75,15 @@ impl Purpose for Casting {
             // What reads the whole model to choose the types belongs in the job, where it can be cancelled.
             let plan = match calibration {
                 Some(calibration) => calibration.run(control)?,
-                None if matches!(options.aim, Some(Aim::Size(_))) => {
+                None if matches!(options.goal, Some(CastGoal::Size(_))) => {
                     cast::plan(&source, &options, &control.quiet())?
                 }
                 None => plan,
             };
             let written = plan.write(control)?;
             let line = format!("Wrote {}, {}", plan.describe_files(), plan.describe_cost(&written.losses));
-            Ok(Outcome::Said(line, written.notes))
+            Ok(JobOutcome::Said(line, written.notes))
         });
-        Ok(Errand::writing(job, download))
+        Ok(JobRequest::writing(job, download))
     }
 }

@@ -11,20 +11,20 @@ use super::Casting;
 use super::mix_map::MixMap;
 use crate::analysis::rounding::Loss;
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::{self, significant};
 use crate::engine::Query;
 use crate::error::Result;
 use crate::format::Format;
-use crate::human::{self, significant};
 use crate::llama_cpp::Calibration;
-use crate::output::cast::{self, Aim, CastOptions, Estimate, Sample};
+use crate::output::cast::{self, CastGoal, CastOptions, Estimate, Sample};
 use crate::output::{Plan, mix};
 use crate::request::calibrate::CalibratedCast;
 use crate::request::remedy::explained;
-use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::dialogs::command;
 use crate::tui::dialogs::form::{Marks, with_output_of_its_kind};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::names;
 use crate::tui::widgets::table::scrollbar;
@@ -49,7 +49,8 @@ pub(super) fn draw(
     if arguments.windows(2).any(is_remote_input) {
         return canvas.note(area, "What is on a server is opened when you press Enter.", theme::DIM);
     }
-    let planning = Planning(checkpoint.clone(), marks.clone(), with_output_of_its_kind(arguments).into());
+    let planning =
+        CastPlanQuery(checkpoint.clone(), marks.clone(), with_output_of_its_kind(arguments).into());
     let Some(outline) = canvas.answer(area, planning.clone()) else { return };
     canvas.line(area.cut_top(1), outline.headline.clone());
     let cost_row = area.cut_top(1);
@@ -81,7 +82,7 @@ pub(super) fn draw(
 
 fn draw_scrolled(canvas: &mut Canvas, area: Rect, lines: Vec<Line>, scroll: Cursor) {
     let (rows, len) = (usize::from(area.height), lines.len());
-    canvas.report(Extent { rows, len, ..Extent::default() });
+    canvas.report(PaneSize { rows, len, ..PaneSize::default() });
     let top = scroll.at.min(len.saturating_sub(rows));
     for (row, line) in area.rows().zip(lines.into_iter().skip(top)) {
         canvas.line(row, line);
@@ -129,10 +130,10 @@ fn largest_errors(sampled: &Plan, estimate: &Estimate, width: usize) -> Vec<Line
 }
 
 #[derive(Clone, Hash)]
-struct Planning(Arc<Checkpoint>, Marks, Arc<[String]>);
+struct CastPlanQuery(Arc<Checkpoint>, Marks, Arc<[String]>);
 
 /// What is kept of a plan, which itself may be as large as the model's header.
-struct Outline {
+struct CastOutline {
     headline: Line<'static>,
     notes: Vec<String>,
     remarks: Vec<String>,
@@ -140,12 +141,12 @@ struct Outline {
     sample: Sample,
 }
 
-impl Query for Planning {
-    type Answer = Outline;
+impl Query for CastPlanQuery {
+    type Answer = CastOutline;
     // It depends on files that may change, such as an importance matrix.
     const IS_KEPT: bool = false;
 
-    fn answer(&self, control: &Control) -> Result<Outline> {
+    fn answer(&self, control: &Control) -> Result<CastOutline> {
         let Self(checkpoint, marks, arguments) = self;
         let mut arguments = marks.spelled_out(arguments);
         arguments.push("--dry-run".into());
@@ -157,7 +158,7 @@ impl Query for Planning {
         plan.notes.extend(calibration.map(note));
         control.check()?;
         let mut sizes = format!("{} → {}", human::bytes(checkpoint.file_bytes()), human::bytes(plan.bytes()));
-        if matches!(options.aim, Some(Aim::Size(_))) {
+        if matches!(options.goal, Some(CastGoal::Size(_))) {
             // Sizes are shown in powers of 1024, and mostly typed in powers of 1000.
             sizes += &format!(" ({} bytes)", human::grouped(plan.bytes()));
         }
@@ -170,7 +171,7 @@ impl Query for Planning {
         // The map has the types, but not the reasons for them.
         let conversions = plan.conversions().into_iter().filter(|line| map.is_none() || line.contains(':'));
         let remarks = recipe_summary(&plan, &options).into_iter().chain(conversions).collect();
-        Ok(Outline { headline, remarks, map, sample: Sample::of(&plan), notes: plan.notes })
+        Ok(CastOutline { headline, remarks, map, sample: Sample::of(&plan), notes: plan.notes })
     }
 }
 
@@ -190,13 +191,13 @@ fn describe_output(plan: &Plan, source: &Checkpoint) -> String {
 }
 
 fn recipe_summary(plan: &Plan, options: &CastOptions) -> Option<String> {
-    let Some(Aim::Named(name)) = &options.aim else { return None };
+    let Some(CastGoal::Named(name)) = &options.goal else { return None };
     let applies = !options.is_pure && options.tensors.is_empty() && mix::is_for_llama_cpp(plan.source());
     name.recipe.filter(|_| applies).map(|recipe| format!("{recipe} is {}", recipe.summary()))
 }
 
 /// The outline is the answer to the planning, so that alone tells one from another.
-struct Estimating(Planning, Arc<Outline>);
+struct Estimating(CastPlanQuery, Arc<CastOutline>);
 
 impl Hash for Estimating {
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -9,18 +9,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ratatui::layout::Rect;
 
 use self::preview::Preview;
-use super::form::{Field, Fields, Form, Kind, Marks, Purpose};
+use super::form::{Field, FieldKind, Fields, Form, Marks, Purpose};
 use super::{command, importance};
 use crate::adapter;
 use crate::analysis::compare::Comparison;
 use crate::checkpoint::{Checkpoint, models_in};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::error::{Result, bail};
 use crate::output::export::ExportFormat;
 use crate::request::compare::Comparing;
-use crate::source::Place;
-use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Errand, Job, Landing, Outcome};
+use crate::source::Locator;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest, JumpTarget};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
 
@@ -31,7 +31,7 @@ const ADAPTER: &str = "Adapter";
 const RULES: [&str; 4] = ["Rename", "Rename 2", "Rename 3", "Rename 4"];
 
 #[derive(clap::Parser)]
-struct Arguments {
+struct CompareArguments {
     other: Option<OsString>,
     #[arg(long)]
     lora: Option<OsString>,
@@ -47,7 +47,7 @@ struct Models {
     recent: Mutex<Vec<Arc<Checkpoint>>>,
 }
 
-struct Choosing {
+struct ModelChoices {
     models: Arc<Models>,
     marks: Marks,
     /// The tensor under the cursor, which a dump is held against.
@@ -68,16 +68,22 @@ pub fn form(workspace: &Workspace) -> Form {
     let switch = |label, off, on, flag| Field::choice(label, "", &[(off, ""), (on, flag)], "");
 
     let mut fields = vec![
-        Field::new(WITH, "", Kind::Path(offered), &first, "a model, an adapter, a dump or hf://OWNER/REPO"),
+        Field::new(
+            WITH,
+            "",
+            FieldKind::Path(offered),
+            &first,
+            "a model, an adapter, a dump or hf://OWNER/REPO",
+        ),
         marks.field("all; or names and globs"),
     ];
     fields.extend(
-        RULES.map(|label| Field::new(label, "--rename", Kind::Text, "", "none; or REGEX=REPLACEMENT")),
+        RULES.map(|label| Field::new(label, "--rename", FieldKind::Text, "", "none; or REGEX=REPLACEMENT")),
     );
     let mut with_adapter = Field::new(
         ADAPTER,
         "--lora",
-        Kind::Path(adapters),
+        FieldKind::Path(adapters),
         "",
         "none; or one for A, to check that B is its merge",
     );
@@ -87,18 +93,18 @@ pub fn form(workspace: &Workspace) -> Form {
         Field::new(
             "Imatrix",
             "--imatrix",
-            Kind::Path(importance::nearby(own)),
+            FieldKind::Path(importance::nearby(own)),
             &matrix,
             "none; or an imatrix",
         ),
         switch("Moved", "differs", "matches", "--by-values"),
         switch("Rounding", "differs", "matches", "--rounding"),
         switch("Settings", "count", "do not count", "--tensors-only"),
-        Field::new("atol", "--atol", Kind::Text, "", "0"),
-        Field::new("rtol", "--rtol", Kind::Text, "", "0"),
+        Field::new("atol", "--atol", FieldKind::Text, "", "0"),
+        Field::new("rtol", "--rtol", FieldKind::Text, "", "0"),
     ]);
     let models = Arc::new(Models { own: own.clone(), others, recent: Mutex::default() });
-    let purpose = Choosing { models, marks, current: command::patterns(own, model.current.as_slice()) };
+    let purpose = ModelChoices { models, marks, current: command::patterns(own, model.current.as_slice()) };
     Form::new(format!("Compare {}", own.title), purpose, fields, 7)
 }
 
@@ -110,7 +116,7 @@ fn address(checkpoint: &Checkpoint) -> String {
 fn offered(own: &Checkpoint, others: &[Arc<Checkpoint>]) -> Vec<String> {
     let mut offered: Vec<String> = others.iter().map(|other| address(other)).collect();
     let folder = Path::new(own.address()).parent().unwrap_or(Path::new(""));
-    let children = Place::Local(Path::new(".").join(folder)).children().unwrap_or_default();
+    let children = Locator::Local(Path::new(".").join(folder)).children().unwrap_or_default();
     for path in models_in(&children).into_iter().map(|name| folder.join(name)) {
         let text = path.display().to_string();
         if own.inputs().all(|input| input != path) && !offered.contains(&text) {
@@ -150,7 +156,7 @@ impl Models {
         if let Some(open) = self.already_open(address).or_else(|| Self::among(&recent(), address)) {
             return Ok(open);
         }
-        let opened = Arc::new(crate::optimizer::open(address, self.own.options())?);
+        let opened = Arc::new(crate::description::optimizer::open(address, self.own.options())?);
         let mut recent = recent();
         // One for B, and one for A's adapter.
         recent.truncate(1);
@@ -168,7 +174,7 @@ impl Models {
     }
 }
 
-impl Purpose for Choosing {
+impl Purpose for ModelChoices {
     fn command(&self) -> Option<Vec<String>> {
         let own = &self.models.own;
         own.edit().is_none().then(|| command::start("diff", own))
@@ -191,17 +197,17 @@ impl Purpose for Choosing {
             .draw(canvas, area, scroll);
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
-        let Arguments { other: Some(other), lora, comparing } = command::parse(arguments)? else {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
+        let CompareArguments { other: Some(other), lora, comparing } = command::parse(arguments)? else {
             bail!("Name the model to compare with.")
         };
         let sides = self.models.sides(&other, lora.as_deref())?;
         let opened = self.models.already_open(&other).is_none().then(|| sides[1].clone());
         let comparison = Arc::new(Comparison::new(sides, &comparing.criteria()?)?);
-        let landing = if comparison.shows_adapter { Landing::Map } else { Landing::Top };
+        let jump = if comparison.shows_adapter { JumpTarget::Map } else { JumpTarget::Top };
         let job = Job::at_once("start the comparison", move |_| {
-            Ok(Outcome::Paired { comparison, opened, landing })
+            Ok(JobOutcome::Paired { comparison, opened, jump })
         });
-        Ok(Errand::reading(job, 0))
+        Ok(JobRequest::reading(job, 0))
     }
 }

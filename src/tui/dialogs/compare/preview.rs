@@ -7,16 +7,16 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use super::{Arguments, Models, is_url};
+use super::{CompareArguments, Models, is_url};
 use crate::analysis::compare::{Comparison, Pair, PairedBy};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::Query;
 use crate::error::Result;
-use crate::human;
-use crate::tui::canvas::{Canvas, Cut, Extent};
 use crate::tui::dialogs::command;
 use crate::tui::dialogs::form::Marks;
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::names::fitted;
 
@@ -31,7 +31,7 @@ pub(super) struct Preview {
     pub arguments: Vec<String>,
 }
 
-pub(super) struct Pairing {
+pub(super) struct PairingPreview {
     summary: String,
     /// A's name, B's, and whether they are a pair.
     rows: Vec<([String; 2], bool)>,
@@ -44,12 +44,13 @@ impl Hash for Preview {
 }
 
 impl Query for Preview {
-    type Answer = Pairing;
+    type Answer = PairingPreview;
     const IS_KEPT: bool = false;
 
-    fn answer(&self, _: &Control) -> Result<Pairing> {
-        let Arguments { other, lora, comparing } = command::parse(&self.marks.spelled_out(&self.arguments))?;
-        let only = |summary: &str| Ok(Pairing { summary: summary.into(), rows: Vec::new() });
+    fn answer(&self, _: &Control) -> Result<PairingPreview> {
+        let CompareArguments { other, lora, comparing } =
+            command::parse(&self.marks.spelled_out(&self.arguments))?;
+        let only = |summary: &str| Ok(PairingPreview { summary: summary.into(), rows: Vec::new() });
         // A path that is half typed is no error, and a URL that is half typed must not be fetched.
         for address in other.iter().chain(&lora).filter(|address| self.models.already_open(address).is_none())
         {
@@ -64,11 +65,11 @@ impl Query for Preview {
         };
         let comparison =
             Comparison::new(self.models.sides(&other, lora.as_deref())?, &comparing.unweighted())?;
-        Ok(Pairing::of(&comparison))
+        Ok(PairingPreview::of(&comparison))
     }
 }
 
-impl Pairing {
+impl PairingPreview {
     fn of(comparison: &Comparison) -> Self {
         let name = |pair: &Pair, side: usize| {
             pair.sides[side].as_ref().map(|side| side.name.clone()).unwrap_or_default()
@@ -121,7 +122,7 @@ impl Preview {
     pub fn draw(self, canvas: &mut Canvas, area: Rect, scroll: Cursor) {
         let Some(pairing) = canvas.answer(area, self) else { return };
         let mut area = canvas.paragraph(area, &pairing.summary, theme::PLAIN);
-        canvas.report(Extent { rows: area.height.into(), len: pairing.rows.len(), ..Extent::default() });
+        canvas.report(PaneSize { rows: area.height.into(), len: pairing.rows.len(), ..PaneSize::default() });
         let first = scroll.at.min(pairing.rows.len().saturating_sub(area.height.into()));
         let width = area.width.saturating_sub(3) / 2;
         for ([a, b], is_pair) in pairing.rows.iter().skip(first).take(area.height.into()) {

@@ -8,16 +8,16 @@ use ratatui::text::Span;
 
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::{self, Change, KeyChange};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::Query;
 use crate::error::{Result, bail};
 use crate::format::metadata::Value;
-use crate::human;
-use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::command;
-use crate::tui::dialogs::form::{Field, Form, Kind, Purpose};
-use crate::tui::effect::{Errand, Stake};
-use crate::tui::theme;
+use crate::tui::dialogs::form::{Field, FieldKind, Form, Purpose};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{JobKind, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 
 /// A value of up to this length is shown from its start.
@@ -26,7 +26,7 @@ const SHORT: usize = 80;
 const LONGEST_TYPED: usize = 2000;
 
 #[derive(clap::Parser)]
-struct Arguments {
+struct KeyArguments {
     #[arg(long)]
     key: Option<String>,
     #[arg(long, default_value = "")]
@@ -51,14 +51,19 @@ pub fn as_typed(value: &Value) -> Option<String> {
 }
 
 pub fn change_form(checkpoint: &Arc<Checkpoint>, key: &str, old: &str) -> Form {
-    let fields = vec![Field::new("Value", "--value", Kind::Text, old, "empty")];
+    let fields = vec![Field::new("Value", "--value", FieldKind::Text, old, "empty")];
     let setting = Setting { checkpoint: checkpoint.clone(), key: Some(key.into()), is_from_file: false };
     Form::new(format!("Change {key}"), setting, fields, 1)
 }
 
 pub fn load_form(checkpoint: &Arc<Checkpoint>, key: &str) -> Form {
-    let fields =
-        vec![Field::new("From file", "--file", Kind::Path(Vec::new()), "", "a text file; Tab completes")];
+    let fields = vec![Field::new(
+        "From file",
+        "--file",
+        FieldKind::Path(Vec::new()),
+        "",
+        "a text file; Tab completes",
+    )];
     let setting = Setting { checkpoint: checkpoint.clone(), key: Some(key.into()), is_from_file: true };
     Form::new(format!("Load {key}"), setting, fields, 1)
 }
@@ -68,12 +73,18 @@ pub fn add_form(checkpoint: &Arc<Checkpoint>) -> Form {
         Field::new(
             "Key",
             "--key",
-            Kind::Text,
+            FieldKind::Text,
             "",
             "such as tokenizer.chat_template, config.rope_theta or my.ratio:f32",
         ),
-        Field::new("Value", "--value", Kind::Text, "", "text, unless the key ends in a type"),
-        Field::new("From file", "--file", Kind::Path(Vec::new()), "", "none; or a text file with the value"),
+        Field::new("Value", "--value", FieldKind::Text, "", "text, unless the key ends in a type"),
+        Field::new(
+            "From file",
+            "--file",
+            FieldKind::Path(Vec::new()),
+            "",
+            "none; or a text file with the value",
+        ),
     ];
     Form::new(
         "Add a key".into(),
@@ -86,7 +97,7 @@ pub fn add_form(checkpoint: &Arc<Checkpoint>) -> Form {
 impl Setting {
     /// `None` until enough is typed.
     fn change(&self, arguments: &[String]) -> Result<Option<Change>> {
-        let Arguments { key, value, file } = command::parse(arguments)?;
+        let KeyArguments { key, value, file } = command::parse(arguments)?;
         let Some(key) = self.key.clone().or(key) else { return Ok(None) };
         Ok(match file {
             Some(path) => Some(Change::SetFile { key, path }),
@@ -104,7 +115,7 @@ impl Purpose for Setting {
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, arguments: Vec<String>, _: Cursor) {
         let hint = "Nothing is written until you press W.";
         let Ok(Some(change)) = self.change(&arguments) else { return canvas.note(area, hint, theme::DIM) };
-        let Some(found) = canvas.answer(area, Trial(self.checkpoint.clone(), change)) else { return };
+        let Some(found) = canvas.answer(area, KeyPreview(self.checkpoint.clone(), change)) else { return };
         if let Some(KeyChange { old, new, .. }) = &*found {
             for (label, text, style) in [("was ", old, theme::PLAIN), ("now ", new, theme::GOOD)] {
                 let on_one_line =
@@ -117,11 +128,11 @@ impl Purpose for Setting {
         canvas.note(area, hint, theme::DIM);
     }
 
-    fn stake(&self) -> Stake {
-        Stake::Change
+    fn job_kind(&self) -> JobKind {
+        JobKind::Change
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
         match self.change(arguments)? {
             Some(change) => super::prepared(&self.checkpoint, change),
             None if self.is_from_file => bail!("Name the file."),
@@ -132,9 +143,9 @@ impl Purpose for Setting {
 
 /// What a change would do to its key.
 #[derive(Hash)]
-struct Trial(Arc<Checkpoint>, Change);
+struct KeyPreview(Arc<Checkpoint>, Change);
 
-impl Query for Trial {
+impl Query for KeyPreview {
     type Answer = Option<KeyChange>;
     const IS_KEPT: bool = false;
 

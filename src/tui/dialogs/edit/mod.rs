@@ -9,11 +9,11 @@ use std::sync::Arc;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Change;
 use crate::error::Result;
-use crate::tui::effect::Errand;
-use crate::tui::staging;
+use crate::tui::events::effect::JobRequest;
+use crate::tui::workspace::staging;
 
 /// Makes the change while its dialog is still open, so that a refusal is shown there.
-fn prepared(checkpoint: &Arc<Checkpoint>, change: Change) -> Result<Errand> {
+fn prepared(checkpoint: &Arc<Checkpoint>, change: Change) -> Result<JobRequest> {
     let outcome = staging::staged(checkpoint, change)?;
-    Ok(staging::errand(|| Ok(outcome)))
+    Ok(staging::job_request(|| Ok(outcome)))
 }

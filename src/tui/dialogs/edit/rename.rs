@@ -7,16 +7,16 @@ use ratatui::text::{Line, Span};
 
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::{self, Change, Rename};
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::Query;
 use crate::error::{Result, bail};
-use crate::human;
-use crate::tui::action::Pane;
-use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::command;
-use crate::tui::dialogs::form::{Field, Form, Kind, Purpose};
-use crate::tui::effect::{Errand, Stake};
-use crate::tui::theme;
+use crate::tui::dialogs::form::{Field, FieldKind, Form, Purpose};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Pane;
+use crate::tui::events::effect::{JobKind, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
 
@@ -24,7 +24,7 @@ use crate::tui::widgets::table::{Column, Table, fitted};
 const LISTED: usize = 2000;
 
 #[derive(clap::Parser)]
-struct Arguments {
+struct RenameArguments {
     #[arg(long)]
     find: Option<String>,
     #[arg(long, default_value = "")]
@@ -41,11 +41,11 @@ pub fn form(checkpoint: &Arc<Checkpoint>, name: &str, is_group: bool) -> Form {
         _ => (format!("^{}$", regex::escape(name)), name.into()),
     };
     let fields = vec![
-        Field::new("Find", "--find", Kind::Text, &find, r"a regular expression, such as ^_orig_mod\."),
+        Field::new("Find", "--find", FieldKind::Text, &find, r"a regular expression, such as ^_orig_mod\."),
         Field::new(
             "With",
             "--replacement",
-            Kind::Text,
+            FieldKind::Text,
             &replacement.replace('$', "$$"),
             r"nothing; \1 stands for a group",
         ),
@@ -54,7 +54,7 @@ pub fn form(checkpoint: &Arc<Checkpoint>, name: &str, is_group: bool) -> Form {
 }
 
 fn rule(arguments: &[String]) -> Result<Option<Rename>> {
-    let Arguments { find, replacement } = command::parse(arguments)?;
+    let RenameArguments { find, replacement } = command::parse(arguments)?;
     if replacement.contains('=') {
         bail!("A new name cannot have = in it.");
     }
@@ -78,7 +78,7 @@ impl Purpose for Renaming {
             }
             Err(cause) => return canvas.note(area, &cause.to_string(), theme::BAD),
         };
-        let Some(found) = canvas.answer(area, Trial(self.0.clone(), rule)) else { return };
+        let Some(found) = canvas.answer(area, RenameQuery(self.0.clone(), rule)) else { return };
         if found.count == 0 {
             return canvas.note(area, "No name changes yet. Ctrl-U clears a field.", theme::DIM);
         }
@@ -108,20 +108,20 @@ impl Purpose for Renaming {
         canvas.drawn.extents[Pane::Dialog as usize].len = found.names.len();
     }
 
-    fn stake(&self) -> Stake {
-        Stake::Change
+    fn job_kind(&self) -> JobKind {
+        JobKind::Change
     }
 
-    fn prepare(&self, arguments: &[String], _: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
         let Some(rule) = rule(arguments)? else { bail!("Type what to find.") };
         super::prepared(&self.0, Change::Rename(rule))
     }
 }
 
 #[derive(Hash)]
-struct Trial(Arc<Checkpoint>, Rename);
+struct RenameQuery(Arc<Checkpoint>, Rename);
 
-struct Renamed {
+struct RenamePreview {
     count: usize,
     /// The first of them, old and new.
     names: Vec<(String, String)>,
@@ -129,13 +129,13 @@ struct Renamed {
     refusal: Option<String>,
 }
 
-impl Query for Trial {
-    type Answer = Renamed;
+impl Query for RenameQuery {
+    type Answer = RenamePreview;
     const IS_KEPT: bool = false;
 
-    fn answer(&self, control: &Control) -> Result<Renamed> {
+    fn answer(&self, control: &Control) -> Result<RenamePreview> {
         let Self(checkpoint, rule) = self;
-        let mut renamed = Renamed { count: 0, names: Vec::new(), refusal: None };
+        let mut renamed = RenamePreview { count: 0, names: Vec::new(), refusal: None };
         for &entry in checkpoint.by_name() {
             control.check()?;
             let old = &*checkpoint.entries[entry].name;

@@ -8,22 +8,22 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::{Answer, Query};
 use crate::error::{Remedy, Result, refuse};
-use crate::human;
 use crate::output::edit::plan;
 use crate::output::model::{is_model_folder, stem_of};
 use crate::request::edit::{EditArguments, words};
 use crate::request::reading;
-use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::command;
-use crate::tui::dialogs::form::{Field, Fields, Form, Kind, Purpose};
-use crate::tui::effect::{Errand, Job, Outcome, Stake};
-use crate::tui::model::ready;
-use crate::tui::staging::pending;
-use crate::tui::theme;
+use crate::tui::dialogs::form::{Field, FieldKind, Fields, Form, Purpose};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::effect::{Job, JobKind, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
+use crate::tui::workspace::model::ready;
+use crate::tui::workspace::staging::pending;
 
 const WARNING_ROWS: u16 = 3;
 
@@ -40,7 +40,7 @@ pub fn form(view: &Arc<Checkpoint>) -> Form {
     let name = format!("{}-edited{ending}", stem_of(&view.title));
     let fields = vec![
         Field::choice("Write", "", &[("a new copy", ""), ("over the model's own files", "--in-place")], ""),
-        Field::new("Save as", "-o", Kind::Path(Vec::new()), &name, "a file, or a folder/"),
+        Field::new("Save as", "-o", FieldKind::Path(Vec::new()), &name, "a file, or a folder/"),
     ];
     Form::new(
         "Write the changes".into(),
@@ -87,7 +87,7 @@ impl Purpose for Writing {
         }
     }
 
-    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand> {
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<JobRequest> {
         if !arguments.iter().any(|word| word == "-o" || word == "--in-place") {
             refuse!(Remedy::NameOutput, "the new model has no name");
         }
@@ -104,15 +104,15 @@ impl Purpose for Writing {
             let first_file = plan.paths().next().filter(|_| !Path::new(&address).exists());
             match Checkpoint::open(first_file.as_deref().map_or(&address, Path::as_os_str), view.options()) {
                 Ok(written) => {
-                    Ok(Outcome::EditsWritten { view: view.id, written: ready(written), message, notes })
+                    Ok(JobOutcome::EditsWritten { view: view.id, written: ready(written), message, notes })
                 }
                 Err(cause) => {
                     notes.push(format!("it could not be opened afterwards: {cause}"));
-                    Ok(Outcome::Said(message, notes))
+                    Ok(JobOutcome::Said(message, notes))
                 }
             }
         });
-        Ok(Errand { job, download, stake: Stake::EditedFiles })
+        Ok(JobRequest { job, download, job_kind: JobKind::EditedFiles })
     }
 }
 

@@ -4,11 +4,11 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::Form;
-use crate::human;
-use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut, Extent};
+use crate::display::human;
 use crate::tui::dialogs::{command, paths};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Pane};
 
 /// The two rules, and the command at its longest.
 const CHROME_ROWS: u16 = 5;
@@ -38,7 +38,7 @@ impl Form {
                 Err(cause) => canvas.note(area, &cause.to_string(), theme::BAD),
             }
         }
-        let Extent { rows, len, .. } = canvas.drawn.extents[Pane::Dialog as usize];
+        let PaneSize { rows, len, .. } = canvas.drawn.extents[Pane::Dialog as usize];
         if self.scroll.at + rows < len {
             canvas.line(rule, Line::styled(" PgDn more ─", theme::DIM).right_aligned());
         }

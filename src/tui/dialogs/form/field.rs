@@ -8,15 +8,15 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Marks;
 use crate::error::{Result, failure};
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::{command, paths};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Action;
 use crate::tui::widgets::input::{self, Input};
 
 const LABEL_WIDTH: u16 = 14;
 
-pub enum Kind {
+pub enum FieldKind {
     Text,
     /// The flag is repeated for each word.
     Words,
@@ -30,7 +30,7 @@ pub struct Field {
     label: &'static str,
     /// Empty for a value that stands by itself, and `None` for one that only steers other fields.
     flag: Option<&'static str>,
-    pub(super) kind: Kind,
+    pub(super) kind: FieldKind,
     input: Input,
     hint: &'static str,
     /// What a stand-in among its words stands for.
@@ -59,7 +59,13 @@ impl Fields for [Field] {
 }
 
 impl Field {
-    pub fn new(label: &'static str, flag: &'static str, kind: Kind, value: &str, hint: &'static str) -> Self {
+    pub fn new(
+        label: &'static str,
+        flag: &'static str,
+        kind: FieldKind,
+        value: &str,
+        hint: &'static str,
+    ) -> Self {
         let mut field = Self {
             label,
             flag: Some(flag),
@@ -79,7 +85,7 @@ impl Field {
 
     pub fn choice(label: &'static str, flag: &'static str, choices: &[(&str, &str)], value: &str) -> Self {
         let choices = choices.iter().map(|&(label, value)| (label.into(), value.into())).collect();
-        Self::new(label, flag, Kind::Choice(choices), value, "")
+        Self::new(label, flag, FieldKind::Choice(choices), value, "")
     }
 
     pub fn without_argument(self) -> Self {
@@ -101,7 +107,7 @@ impl Field {
 
     /// Whether it holds a path that was only suggested. That shows as selected, and typing replaces it.
     fn is_guess(&self) -> bool {
-        matches!(self.kind, Kind::Path(_)) && !self.is_edited && !self.is_touched
+        matches!(self.kind, FieldKind::Path(_)) && !self.is_edited && !self.is_touched
     }
 
     /// Applies a key or a paste. Returns whether the text changed.
@@ -120,7 +126,7 @@ impl Field {
 
     /// Takes the choice that `pick` makes of the current one's place and their number.
     pub(super) fn choose(&mut self, pick: impl Fn(usize, usize) -> usize) -> bool {
-        let Kind::Choice(choices) = &self.kind else { return false };
+        let FieldKind::Choice(choices) = &self.kind else { return false };
         let value = choices[pick(self.chosen(choices), choices.len()) % choices.len()].1.clone();
         self.set(&value);
         self.is_edited = true;
@@ -141,11 +147,11 @@ impl Field {
     fn make_arguments(&self) -> Result<Arc<[String]>> {
         let Some(flag) = self.flag.filter(|_| !self.value().is_empty()) else { return Ok(Arc::default()) };
         let values = match self.kind {
-            Kind::Words => {
+            FieldKind::Words => {
                 shlex::split(self.value()).ok_or_else(|| failure!("{}: a quote is not closed", self.label))?
             }
-            Kind::Path(_) => vec![command::operand(&paths::expanded(self.value()))],
-            Kind::Text | Kind::Choice(_) => vec![self.value().into()],
+            FieldKind::Path(_) => vec![command::operand(&paths::expanded(self.value()))],
+            FieldKind::Text | FieldKind::Choice(_) => vec![self.value().into()],
         };
         let mut arguments = Vec::new();
         for value in values {
@@ -165,7 +171,7 @@ impl Field {
         canvas.clickable(row, Action::Pick(index as u64));
         let (pointer, style) = if is_current { ('▸', theme::KEY) } else { (' ', theme::DIM) };
         canvas.line(row.cut_left(LABEL_WIDTH - 1), Span::styled(format!("{pointer} {}", self.label), style));
-        if let (Kind::Choice(choices), None) = (&self.kind, self.overruled_by) {
+        if let (FieldKind::Choice(choices), None) = (&self.kind, self.overruled_by) {
             return self.draw_choices(canvas, row, choices, index, is_current);
         }
         row.cut_left(1);

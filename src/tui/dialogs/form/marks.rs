@@ -6,9 +6,9 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::{Field, Kind};
+use super::{Field, FieldKind};
 use crate::checkpoint::Checkpoint;
-use crate::human;
+use crate::display::human;
 use crate::tui::dialogs::command;
 
 /// Nobody edits a longer list by hand.
@@ -38,7 +38,7 @@ impl Marks {
         let words = self.stand_in.as_ref().map_or(&*self.patterns, std::slice::from_ref);
         let text =
             shlex::Quoter::new().allow_nul(true).join(words.iter().map(String::as_str)).unwrap_or_default();
-        let mut field = Field::new("Tensors", FLAG, Kind::Words, &text, hint);
+        let mut field = Field::new("Tensors", FLAG, FieldKind::Words, &text, hint);
         field.marks = Some(self.clone());
         field
     }

@@ -10,18 +10,18 @@ use std::sync::Arc;
 use crossterm::event::Event;
 use ratatui::layout::Rect;
 
-pub use field::{Field, Fields, Kind};
+pub use field::{Field, FieldKind, Fields};
 pub use marks::Marks;
 
 use super::{command, paths};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::engine::Ticket;
 use crate::error::Result;
 use crate::output::export::{ExportFormat, refuse_foreign_name};
 use crate::output::names_a_folder;
-use crate::tui::action::{Action, Motion};
-use crate::tui::canvas::{Canvas, Extent};
-use crate::tui::effect::{Errand, Job, Outcome, Stake};
+use crate::tui::drawing::canvas::{Canvas, PaneSize};
+use crate::tui::events::action::{Action, Motion};
+use crate::tui::events::effect::{Job, JobKind, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 
 pub trait Purpose: Send + Sync {
@@ -34,11 +34,11 @@ pub trait Purpose: Send + Sync {
     fn preview(&self, canvas: &mut Canvas, area: Rect, arguments: Vec<String>, scroll: Cursor);
 
     /// Plans the work, and fails with what the user should change. It runs in the background.
-    fn prepare(&self, arguments: &[String], control: &Control) -> Result<Errand>;
+    fn prepare(&self, arguments: &[String], control: &Control) -> Result<JobRequest>;
 
     /// What would be lost with the job that runs [`Self::prepare`].
-    fn stake(&self) -> Stake {
-        Stake::Answer
+    fn job_kind(&self) -> JobKind {
+        JobKind::Answer
     }
 }
 
@@ -120,7 +120,7 @@ impl Form {
     }
 
     pub fn is_on_path(&self) -> bool {
-        matches!(self.fields[self.at].kind, Kind::Path(_))
+        matches!(self.fields[self.at].kind, FieldKind::Path(_))
     }
 
     /// The places of the fields that apply.
@@ -129,7 +129,7 @@ impl Form {
     }
 
     /// The job that plans what the fields ask for. A change to a field cancels it.
-    pub fn submit(&mut self, force: bool) -> Errand {
+    pub fn submit(&mut self, force: bool) -> JobRequest {
         let purpose = self.purpose.clone();
         let arguments = self.full_arguments();
         let job = Job::at_once("plan", move |control| {
@@ -137,10 +137,10 @@ impl Form {
             if force {
                 arguments.push("--force".into());
             }
-            Ok(Outcome::Planned(purpose.prepare(&arguments, control)?.into()))
+            Ok(JobOutcome::Planned(purpose.prepare(&arguments, control)?.into()))
         });
         self.planning = Some(job.ticket());
-        Errand { job, download: 0, stake: self.purpose.stake() }
+        JobRequest { job, download: 0, job_kind: self.purpose.job_kind() }
     }
 
     pub fn is_planned_by(&self, ticket: &Ticket) -> bool {
@@ -155,7 +155,7 @@ impl Form {
 
     /// Whether letters and the left and right arrows edit text.
     pub fn is_typing(&self) -> bool {
-        !matches!(self.fields[self.at].kind, Kind::Choice(_))
+        !matches!(self.fields[self.at].kind, FieldKind::Choice(_))
     }
 
     pub fn edit(&mut self, event: &Event) {
@@ -172,7 +172,7 @@ impl Form {
         self.stop_planning();
     }
 
-    pub fn apply(&mut self, action: Action, extent: Extent) {
+    pub fn apply(&mut self, action: Action, extent: PaneSize) {
         let before = self.at;
         if action == Action::Complete && self.complete() {
             return;
@@ -211,7 +211,7 @@ impl Form {
     /// Extends a path as far as is certain, and then steps through the candidates. False if there is none.
     fn complete(&mut self) -> bool {
         let field = &mut self.fields[self.at];
-        let Kind::Path(offered) = &field.kind else { return false };
+        let FieldKind::Path(offered) = &field.kind else { return false };
         let typed = field.value().to_owned();
         let is_stepping = self.completions.len() > 1 && self.completions.contains(&typed);
         if !is_stepping {

@@ -7,39 +7,45 @@ use std::sync::{Arc, LazyLock};
 use crate::analysis::series;
 use crate::checkpoint::{models_in, shard_stem};
 use crate::format::Format;
-use crate::library::{Model, Store, has_strangers};
-use crate::source::{Child, Place};
+use crate::library::{LibraryEntry, Store, has_strangers};
+use crate::source::{Child, Locator};
 
 const TEXT_DUMPS: [&str; 3] = [".txt", ".csv", ".tsv"];
 
 /// What Enter does on a row.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Way {
+pub enum EnterAction {
     Into(PathBuf),
     Open(Vec<OsString>),
 }
 
 #[derive(Clone)]
-pub struct Item {
+pub struct PickerItem {
     pub label: String,
     /// A few words on a row that is no model of the library.
     pub detail: &'static str,
-    pub way: Way,
-    pub model: Option<Arc<Model>>,
+    pub way: EnterAction,
+    pub model: Option<Arc<LibraryEntry>>,
     /// Whether it opens the folder on show, as a training run for example.
     pub is_whole_folder: bool,
 }
 
-impl Item {
+impl PickerItem {
     pub fn opening(label: &str, detail: &'static str, addresses: Vec<OsString>) -> Self {
-        Self { label: label.into(), detail, way: Way::Open(addresses), model: None, is_whole_folder: false }
+        Self {
+            label: label.into(),
+            detail,
+            way: EnterAction::Open(addresses),
+            model: None,
+            is_whole_folder: false,
+        }
     }
 
     pub fn folder(label: String, detail: &'static str, path: PathBuf) -> Self {
-        Self { label, detail, way: Way::Into(path), model: None, is_whole_folder: false }
+        Self { label, detail, way: EnterAction::Into(path), model: None, is_whole_folder: false }
     }
 
-    pub fn model(model: Arc<Model>) -> Self {
+    pub fn model(model: Arc<LibraryEntry>) -> Self {
         let item = Self::opening(&model.name, "", vec![address_of(&model.path)]);
         Self { model: Some(model), ..item }
     }
@@ -73,8 +79,8 @@ pub fn address_of(path: &Path) -> OsString {
 }
 
 /// The folder as a whole, its files of tensors, its subfolders and the folder above. No file is opened for this.
-pub fn contents(folder: &Path) -> Vec<Item> {
-    let mut children = Place::Local(folder.into()).children().unwrap_or_default();
+pub fn contents(folder: &Path) -> Vec<PickerItem> {
+    let mut children = Locator::Local(folder.into()).children().unwrap_or_default();
     children.retain(|child| !child.name.starts_with('.'));
     let mut items = Vec::from_iter(as_a_whole(folder, &children));
     let (folders, files): (Vec<&Child>, Vec<&Child>) = children.iter().partition(|child| child.is_folder);
@@ -83,22 +89,22 @@ pub fn contents(folder: &Path) -> Vec<Item> {
             Format::of_file_name(name).is_some() || TEXT_DUMPS.iter().any(|end| name.ends_with(end));
         // The library lists the model that a shard is part of.
         if has_tensors && shard_stem(name).is_none() {
-            items.push(Item::opening(name, "", vec![address_of(&folder.join(name))]));
+            items.push(PickerItem::opening(name, "", vec![address_of(&folder.join(name))]));
         }
     }
     for Child { name, .. } in folders {
-        items.push(Item::folder(format!("{name}/"), "", folder.join(name)));
+        items.push(PickerItem::folder(format!("{name}/"), "", folder.join(name)));
     }
-    items.extend(folder.parent().map(|parent| Item::folder("../".into(), "", parent.into())));
+    items.extend(folder.parent().map(|parent| PickerItem::folder("../".into(), "", parent.into())));
     items
 }
 
-pub fn folder_as_a_whole(folder: &Path) -> Option<Item> {
-    as_a_whole(folder, &Place::Local(folder.into()).children()?)
+pub fn folder_as_a_whole(folder: &Path) -> Option<PickerItem> {
+    as_a_whole(folder, &Locator::Local(folder.into()).children()?)
 }
 
 /// What opening the folder itself gives, where that is more than one of its files.
-fn as_a_whole(folder: &Path, children: &[Child]) -> Option<Item> {
+fn as_a_whole(folder: &Path, children: &[Child]) -> Option<PickerItem> {
     let has = |name: &str| children.iter().any(|child| child.name == name);
     let models = models_in(children);
     let address = vec![address_of(folder)];
@@ -115,5 +121,5 @@ fn as_a_whole(folder: &Path, children: &[Child]) -> Option<Item> {
     } else {
         return None;
     };
-    Some(Item { is_whole_folder: true, ..Item::opening(label, detail, addresses) })
+    Some(PickerItem { is_whole_folder: true, ..PickerItem::opening(label, detail, addresses) })
 }

@@ -11,56 +11,56 @@ use std::sync::{Arc, OnceLock};
 
 use crossterm::event::Event;
 
-use items::{Item, Way};
-use order::Field;
+use items::{EnterAction, PickerItem};
+use order::SortField;
 
 use super::paths;
 use crate::checkpoint::{Checkpoint, demo};
 use crate::library::{self, Copies, Library, Root};
-use crate::tui::action::{Action, Motion, ScreenCommand, cycled};
-use crate::tui::canvas::Extent;
-use crate::tui::keymap::{Section, bind};
+use crate::tui::drawing::canvas::PaneSize;
+use crate::tui::events::action::{Action, Motion, ScreenCommand, cycled};
+use crate::tui::events::keymap::{Section, bind};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::input::{self, Input};
 
 #[rustfmt::skip]
 pub static KEYS: Section = Section { title: "Library", bindings: &[
     bind("Enter", Action::Enter, "open", "open the model, or go into the folder"),
-    bind("Ctrl-S", Action::own(&Command::Sort), "sort", "sort the models by the next column"),
-    bind("Ctrl-R", Action::own(&Command::Reverse), "reverse", "reverse the order of the models"),
-    bind("Ctrl-D", Action::own(&Command::FindCopies), "find copies", "list only duplicates: models with the same weight files"),
+    bind("Ctrl-S", Action::own(&PickerAction::Sort), "sort", "sort the models by the next column"),
+    bind("Ctrl-R", Action::own(&PickerAction::Reverse), "reverse", "reverse the order of the models"),
+    bind("Ctrl-D", Action::own(&PickerAction::FindCopies), "find copies", "list only duplicates: models with the same weight files"),
 ]};
 
 #[derive(Clone, Copy)]
-enum Command {
+enum PickerAction {
     Sort,
     Reverse,
     FindCopies,
 }
 
-impl ScreenCommand for Command {}
+impl ScreenCommand for PickerAction {}
 
 pub struct Picker {
     folder: PathBuf,
     /// Whether it lists the stores of other programs and the demo too. They go once a folder is entered.
     is_at_start: bool,
     /// Listed above the models: what the address that opened the picker could mean.
-    offers: Vec<Item>,
+    offers: Vec<PickerItem>,
     /// Whether the offers are all that there is to list, as for a folder on a server.
     has_only_offers: bool,
     input: Input,
     /// The models under the folder that is on show, which typing a path changes.
     library: Arc<Library>,
     /// What that folder holds, by the names alone.
-    contents: Vec<Item>,
+    contents: Vec<PickerItem>,
     /// The typed text as a model's folder or an address, for when it is one.
-    typed_in_full: Option<Item>,
-    sort: (Field, bool),
+    typed_in_full: Option<PickerItem>,
+    sort: (SortField, bool),
     /// Set while only copies are listed, and filled once they are known.
     copies: Option<Arc<OnceLock<Copies>>>,
     cursor: Cursor,
     /// What the user has moved the cursor to. It stays there as more models arrive.
-    chosen: Option<Way>,
+    chosen: Option<EnterAction>,
 }
 
 impl Picker {
@@ -76,7 +76,7 @@ impl Picker {
         let home = if path.is_dir() { Some(&*path) } else { path.parent().filter(|_| path.is_file()) };
         let offer = home.filter(|&home| home != here).map(|home| {
             let label = format!("{}/", items::address_of(home).to_string_lossy().trim_end_matches('/'));
-            Item::folder(label, "the open model's folder", home.into())
+            PickerItem::folder(label, "the open model's folder", home.into())
         });
         Self::starting(here, true, Vec::from_iter(offer))
     }
@@ -84,22 +84,22 @@ impl Picker {
     /// For a `folder` that turned out to hold several models, of which `choices` are the nearest.
     pub fn among(folder: &str, choices: &[String]) -> Self {
         let all = choices.iter().map(Into::into).collect();
-        let all = (choices.len() > 1).then(|| Item::opening("all of them", "side by side", all));
+        let all = (choices.len() > 1).then(|| PickerItem::opening("all of them", "side by side", all));
         if Path::new(folder).is_dir() {
             let label = format!("the {} models at this level", choices.len());
             let mut picker =
                 Self::starting(std::path::absolute(folder).unwrap_or_default(), false, Vec::new());
-            picker.contents.extend(all.map(|all| Item { label, ..all }));
+            picker.contents.extend(all.map(|all| PickerItem { label, ..all }));
             return picker;
         }
-        let each = choices.iter().map(|choice| Item::opening(choice, "", vec![choice.into()]));
+        let each = choices.iter().map(|choice| PickerItem::opening(choice, "", vec![choice.into()]));
         let mut picker = Self::starting(std::env::current_dir().unwrap_or_default(), false, Vec::new());
         picker.offers = each.chain(all).collect();
         picker.has_only_offers = true;
         picker
     }
 
-    fn starting(folder: PathBuf, is_at_start: bool, offers: Vec<Item>) -> Self {
+    fn starting(folder: PathBuf, is_at_start: bool, offers: Vec<PickerItem>) -> Self {
         let mut picker = Self {
             folder,
             is_at_start,
@@ -109,7 +109,7 @@ impl Picker {
             library: Library::new(Vec::new()).into(),
             contents: Vec::new(),
             typed_in_full: None,
-            sort: (Field::Name, false),
+            sort: (SortField::Name, false),
             copies: None,
             cursor: Cursor::default(),
             chosen: None,
@@ -129,21 +129,23 @@ impl Picker {
     }
 
     /// Returns what to open, once that is chosen.
-    pub fn apply(&mut self, action: Action, extent: Extent) -> Option<Vec<OsString>> {
+    pub fn apply(&mut self, action: Action, extent: PaneSize) -> Option<Vec<OsString>> {
         let items = self.items();
         self.cursor = self.cursor_in(&items);
         match (action.as_own(), action, items.get(self.cursor.at).map(|item| item.way.clone())) {
-            (Some(Command::Sort), ..) => self.sort_by(cycled(&Field::SORTED, self.sort.0, 1)),
-            (Some(Command::Reverse), ..) => self.sort_by(self.sort.0),
-            (Some(Command::FindCopies), ..) => {
+            (Some(PickerAction::Sort), ..) => self.sort_by(cycled(&SortField::SORTED, self.sort.0, 1)),
+            (Some(PickerAction::Reverse), ..) => self.sort_by(self.sort.0),
+            (Some(PickerAction::FindCopies), ..) => {
                 self.copies = if self.copies.is_some() { None } else { Some(Arc::default()) };
                 self.chosen = None;
             }
-            (_, Action::SortBy(column), _) => self.sort_by(Field::ALL[column]),
-            (_, Action::Enter, Some(Way::Open(addresses))) => return Some(addresses),
-            (_, Action::Enter | Action::Complete | Action::Move(Motion::Right), Some(Way::Into(folder))) => {
-                self.enter(folder)
-            }
+            (_, Action::SortBy(column), _) => self.sort_by(SortField::ALL[column]),
+            (_, Action::Enter, Some(EnterAction::Open(addresses))) => return Some(addresses),
+            (
+                _,
+                Action::Enter | Action::Complete | Action::Move(Motion::Right),
+                Some(EnterAction::Into(folder)),
+            ) => self.enter(folder),
             (_, Action::Move(Motion::Left), _) => {
                 self.enter(self.folder.parent().unwrap_or(&self.folder).into())
             }
@@ -156,7 +158,7 @@ impl Picker {
     }
 
     /// Sorting again by the same field reverses the order.
-    fn sort_by(&mut self, field: Field) {
+    fn sort_by(&mut self, field: SortField) {
         self.sort = (field, if field == self.sort.0 { !self.sort.1 } else { field.leads_with_largest() });
         self.chosen = None;
     }
@@ -187,7 +189,7 @@ impl Picker {
         }
         // A folder that is named in full is more likely wanted as a model than as a place to look in.
         let whole = items::folder_as_a_whole(&self.folder.join(&typed)).filter(|_| !wanted.is_empty());
-        self.typed_in_full = whole.map(|whole| Item { label: wanted.into(), ..whole });
+        self.typed_in_full = whole.map(|whole| PickerItem { label: wanted.into(), ..whole });
         self.chosen = None;
         self.cursor = Cursor::default();
     }
@@ -201,7 +203,7 @@ impl Picker {
     }
 
     /// Everything that is listed now, in its order.
-    fn items(&self) -> Vec<Item> {
+    fn items(&self) -> Vec<PickerItem> {
         let filter = self.filter();
         let mut items = if self.has_only_offers { self.offers.clone() } else { self.unfiltered() };
         let words = filter.to_lowercase();
@@ -215,30 +217,31 @@ impl Picker {
         if items.is_empty() && !typed.is_empty() {
             let address =
                 if typed.contains("://") { (&typed).into() } else { self.folder.join(&typed).into() };
-            items.push(Item::opening(&typed, "as typed", vec![address]));
+            items.push(PickerItem::opening(&typed, "as typed", vec![address]));
         }
         items
     }
 
-    fn unfiltered(&self) -> Vec<Item> {
+    fn unfiltered(&self) -> Vec<PickerItem> {
         let mut models = self.library.models();
         order::sort(&mut models, self.sort);
         if let Some(copies) = self.copies.as_ref().and_then(|copies| copies.get()) {
-            return order::grouped_with_copies(models, copies).into_iter().map(Item::model).collect();
+            return order::grouped_with_copies(models, copies).into_iter().map(PickerItem::model).collect();
         }
-        let models: Vec<Item> = models.into_iter().map(Item::model).collect();
-        let listed: foldhash::HashSet<&Way> = models.iter().map(|item| &item.way).collect();
+        let models: Vec<PickerItem> = models.into_iter().map(PickerItem::model).collect();
+        let listed: foldhash::HashSet<&EnterAction> = models.iter().map(|item| &item.way).collect();
         let others = self.contents.iter().filter(|item| !listed.contains(&item.way)).cloned();
-        let (whole, others): (Vec<Item>, Vec<Item>) = others.partition(|item| item.is_whole_folder);
+        let (whole, others): (Vec<PickerItem>, Vec<PickerItem>) =
+            others.partition(|item| item.is_whole_folder);
         let mut items = whole;
         if self.is_at_start && !self.typed().contains(std::path::is_separator) {
-            items.push(Item::opening("demo", "built in", demo::ADDRESSES.map(Into::into).into()));
+            items.push(PickerItem::opening("demo", "built in", demo::ADDRESSES.map(Into::into).into()));
             items.extend_from_slice(&self.offers);
         }
         [items, models, others].concat()
     }
 
-    fn cursor_in(&self, items: &[Item]) -> Cursor {
+    fn cursor_in(&self, items: &[PickerItem]) -> Cursor {
         let mut cursor = self.cursor;
         cursor.at = items.iter().position(|item| Some(&item.way) == self.chosen.as_ref()).unwrap_or(0);
         cursor

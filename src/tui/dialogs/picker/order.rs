@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::human;
-use crate::library::{Copies, Model};
+use crate::display::human;
+use crate::library::{Copies, LibraryEntry};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Field {
+pub enum SortField {
     Name,
     Family,
     Parameters,
@@ -21,9 +21,9 @@ pub enum Field {
     Store,
 }
 
-use Field::*;
+use SortField::*;
 
-impl Field {
+impl SortField {
     pub const ALL: [Self; 8] = [Name, Family, Parameters, Type, Size, Bar, Format, Store];
     /// Those that the key steps through, the most asked for first.
     pub const SORTED: [Self; 5] = [Name, Size, Parameters, Family, Type];
@@ -33,7 +33,7 @@ impl Field {
     }
 
     /// What a model shows in this column.
-    pub fn text(self, model: &Model) -> String {
+    pub fn text(self, model: &LibraryEntry) -> String {
         match (self, model.headers()) {
             (Name, _) => model.name.clone(),
             (Store, _) => model.store.map_or("", |store| store.label()).into(),
@@ -46,7 +46,7 @@ impl Field {
         }
     }
 
-    fn key(self, model: &Model) -> (u64, String) {
+    fn key(self, model: &LibraryEntry) -> (u64, String) {
         match self {
             Parameters => {
                 (model.headers().and_then(|headers| headers.parameters).unwrap_or(0), String::new())
@@ -62,7 +62,7 @@ impl Field {
     }
 }
 
-pub fn sort(models: &mut Vec<Arc<Model>>, (field, is_descending): (Field, bool)) {
+pub fn sort(models: &mut Vec<Arc<LibraryEntry>>, (field, is_descending): (SortField, bool)) {
     // Taken before the sort, since headers keep arriving.
     let mut keyed: Vec<_> = models.drain(..).map(|model| (field.key(&model), model)).collect();
     keyed.sort_by(|(a, first), (b, second)| {
@@ -74,7 +74,7 @@ pub fn sort(models: &mut Vec<Arc<Model>>, (field, is_descending): (Field, bool))
 }
 
 /// Only the models that have copies, each set together at the place of its first.
-pub fn grouped_with_copies(mut models: Vec<Arc<Model>>, copies: &Copies) -> Vec<Arc<Model>> {
+pub fn grouped_with_copies(mut models: Vec<Arc<LibraryEntry>>, copies: &Copies) -> Vec<Arc<LibraryEntry>> {
     models.retain(|model| !copies.of(model).is_empty());
     let places: HashMap<_, usize> = models.iter().map(|model| model.path.clone()).zip(0..).collect();
     models.sort_by_cached_key(|model| {

@@ -8,29 +8,29 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::Picker;
-use super::items::{Item, Way, address_of};
-use super::order::Field;
-use crate::control::Control;
+use super::items::{EnterAction, PickerItem, address_of};
+use super::order::SortField;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::{Answer, Query};
 use crate::error::Result;
-use crate::human;
 use crate::library::{self, Copies, Library};
-use crate::tui::action::Pane;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Pane;
 use crate::tui::widgets::table::{Column, Table, fitted};
 use crate::tui::widgets::{bars, input};
 
 /// Fills a library. The answer keeps the library alive, so that no later one can have its address.
-struct Scan(Arc<Library>);
+struct LibraryQuery(Arc<Library>);
 
-impl Hash for Scan {
+impl Hash for LibraryQuery {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
     }
 }
 
-impl Query for Scan {
+impl Query for LibraryQuery {
     type Answer = Arc<Library>;
 
     fn answer(&self, control: &Control) -> Result<Arc<Library>> {
@@ -79,15 +79,15 @@ impl Picker {
             self.draw_current(canvas, area.cut_bottom(2), items.get(cursor.at));
             area.cut_bottom((area.height > 24).into());
         }
-        let columns = Field::ALL.map(|field| column(field, &items, area.width));
+        let columns = SortField::ALL.map(|field| column(field, &items, area.width));
         let sorted = Some((self.sort.0 as usize, self.sort.1)).filter(|_| !self.has_only_offers);
         let table = Table { columns: &columns, len: items.len(), cursor: Some(cursor), sorted };
-        table.draw(canvas, area, |row, column, width| self.cell(&items, row, Field::ALL[column], width));
+        table.draw(canvas, area, |row, column, width| self.cell(&items, row, SortField::ALL[column], width));
     }
 
     /// How many models there are, or how far the work has come. Asking is what keeps that work going.
     fn status(&self, canvas: &mut Canvas) -> Span<'static> {
-        let is_scanned = matches!(canvas.ask(Scan(self.library.clone())), Answer::Ready(_));
+        let is_scanned = matches!(canvas.ask(LibraryQuery(self.library.clone())), Answer::Ready(_));
         let models = self.library.models();
         let count = human::counted(models.len(), "model");
         if !is_scanned {
@@ -115,7 +115,7 @@ impl Picker {
         }
     }
 
-    fn copies_of(&self, item: &Item) -> &[std::path::PathBuf] {
+    fn copies_of(&self, item: &PickerItem) -> &[std::path::PathBuf] {
         match (self.copies.as_ref().and_then(|cell| cell.get()), &item.model) {
             (Some(copies), Some(model)) => copies.of(model),
             _ => &[],
@@ -123,7 +123,7 @@ impl Picker {
     }
 
     /// The path of the model under the cursor, and its problem or its copies.
-    fn draw_current(&self, canvas: &mut Canvas, mut area: Rect, item: Option<&Item>) {
+    fn draw_current(&self, canvas: &mut Canvas, mut area: Rect, item: Option<&PickerItem>) {
         let Some((item, model)) = item.and_then(|item| Some((item, item.model.as_ref()?))) else { return };
         let width = usize::from(area.width);
         let path = address_of(&model.path);
@@ -139,32 +139,32 @@ impl Picker {
         canvas.line(area, Span::styled(human::truncate(&text, width), style));
     }
 
-    fn cell(&self, items: &[Item], row: usize, field: Field, width: usize) -> Line<'static> {
+    fn cell(&self, items: &[PickerItem], row: usize, field: SortField, width: usize) -> Line<'static> {
         let item = &items[row];
         let Some(model) = &item.model else {
-            let style = if matches!(item.way, Way::Into(_)) { theme::ACCENT } else { theme::PLAIN };
+            let style = if matches!(item.way, EnterAction::Into(_)) { theme::ACCENT } else { theme::PLAIN };
             let label = Span::styled(fitted(&item.label, width), style);
             let detail = Span::styled(format!("  {}", item.detail), theme::DIM);
-            return if field == Field::Name { vec![label, detail].into() } else { Line::default() };
+            return if field == SortField::Name { vec![label, detail].into() } else { Line::default() };
         };
         let text = fitted(&field.text(model), width);
         match (field, model.headers()) {
-            (Field::Name, headers) => {
+            (SortField::Name, headers) => {
                 let above = items[..row].last().and_then(|above| above.model.as_ref());
                 let is_copy = above.is_some_and(|above| self.copies_of(item).contains(&above.path));
                 let is_broken = headers.is_some_and(|headers| headers.problem.is_some());
                 name_cell(&model.name, is_copy, is_broken, width)
             }
-            (Field::Family, None) => Line::styled("…", theme::FRAME),
-            (Field::Bar, headers) => {
+            (SortField::Family, None) => Line::styled("…", theme::FRAME),
+            (SortField::Bar, headers) => {
                 let sizes = items.iter().filter_map(|item| Some(item.model.as_ref()?.headers()?.bytes));
                 let share = headers.map_or(0, |headers| headers.bytes) as f64
                     / sizes.max().unwrap_or(0).max(1) as f64;
                 Line::styled(bars::slim(share, width), theme::FRAME)
             }
-            (Field::Type, _) => Line::styled(text, theme::ACCENT),
-            (Field::Format | Field::Store, _) => Line::styled(text, theme::DIM),
-            (Field::Family | Field::Parameters | Field::Size, _) => text.into(),
+            (SortField::Type, _) => Line::styled(text, theme::ACCENT),
+            (SortField::Format | SortField::Store, _) => Line::styled(text, theme::DIM),
+            (SortField::Family | SortField::Parameters | SortField::Size, _) => text.into(),
         }
     }
 }
@@ -184,7 +184,7 @@ fn name_cell(name: &str, is_copy: bool, is_broken: bool, width: usize) -> Line<'
 }
 
 /// A column with nothing in it takes no room.
-fn column(field: Field, items: &[Item], width: u16) -> Column {
+fn column(field: SortField, items: &[PickerItem], width: u16) -> Column {
     let models = || items.iter().filter_map(|item| item.model.as_deref());
     let widest = |heading: &str, most: usize| {
         let widest = models().map(|model| field.text(model).width()).max().unwrap_or(0);
@@ -192,19 +192,19 @@ fn column(field: Field, items: &[Item], width: u16) -> Column {
     };
     let if_any = |width: u16| if models().next().is_some() { width } else { 0 };
     match field {
-        Field::Name => Column::text("model", (width / 3).min(40), 0),
-        Field::Family => Column::text("family", widest("family", usize::from(width / 7).max(6)), 3),
-        Field::Parameters => Column::number("params", if_any(7), 2),
-        Field::Type => Column::text("type", widest("type", 12), 2),
-        Field::Size => Column::number("size", if_any(8), 1),
-        Field::Bar => {
+        SortField::Name => Column::text("model", (width / 3).min(40), 0),
+        SortField::Family => Column::text("family", widest("family", usize::from(width / 7).max(6)), 3),
+        SortField::Parameters => Column::number("params", if_any(7), 2),
+        SortField::Type => Column::text("type", widest("type", 12), 2),
+        SortField::Size => Column::number("size", if_any(8), 1),
+        SortField::Bar => {
             let names =
                 items.iter().map(|item| item.label.width() + item.detail.len() + 2).max().unwrap_or(0);
             // What the names and the other columns leave.
             let spare = usize::from(width).saturating_sub(names.max(24) + 68);
             Column::text("", if_any(if spare < 6 { 0 } else { spare.min(40) as u16 }), 6)
         }
-        Field::Format => Column::text("format", widest("format", 12), 5),
-        Field::Store => Column::text("in", widest("in", 9), 4),
+        SortField::Format => Column::text("format", widest("format", 12), 5),
+        SortField::Store => Column::text("in", widest("in", 9), 4),
     }
 }

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use super::count;
 use super::sheet::{caption, has_row_for_each_filter};
-use crate::analysis::filters::{Kernels, Sheet, TileKind, Window};
+use crate::analysis::filters::{FilterSheet, Kernels, TileKind, TileWindow};
 use crate::analysis::heatmap::Bands;
-use crate::control::Control;
-use crate::engine::queries::{Filters, Picture, RowTokens};
+use crate::compute::control::Control;
+use crate::display::human::significant;
+use crate::display::palette::{self, Raster};
+use crate::engine::queries::{Filters, HeatmapQuery, RowTokens};
 use crate::engine::{Query, Subject};
 use crate::error::Result;
-use crate::human::significant;
 use crate::output::image::{Figure, Legend, Ruler};
-use crate::palette::{self, Raster};
-use crate::tui::inspector::axes::{Axes, Meaning};
+use crate::tui::inspector::axes::{AxisKind, AxisLabels};
 
 /// The longest side of a saved picture, in cells.
 const MOST_CELLS: usize = 2048;
@@ -30,13 +30,13 @@ const LEGEND_STEPS: u16 = 256;
 pub struct ImageRequest {
     pub(super) title: String,
     pub(super) subtitle: String,
-    pub(super) content: Content,
+    pub(super) content: PictureContent,
     pub(super) is_stretched: bool,
 }
 
 #[derive(Clone)]
-pub(super) enum Content {
-    Matrix { picture: Picture, axes: Axes, tokens: Option<RowTokens> },
+pub(super) enum PictureContent {
+    Matrix { picture: HeatmapQuery, axes: AxisLabels, tokens: Option<RowTokens> },
     Filters(Subject, Kernels),
 }
 
@@ -44,12 +44,12 @@ impl ImageRequest {
     /// What will be saved, in a sentence.
     pub fn summary(&self) -> String {
         match &self.content {
-            Content::Matrix { picture: Picture { block, .. }, .. } => format!(
+            PictureContent::Matrix { picture: HeatmapQuery { block, .. }, .. } => format!(
                 "Rows {:?} and columns {:?} as a PNG with axes and a legend, with a cell for each value up to \
                  {MOST_CELLS} a side.",
                 block.rows, block.columns
             ),
-            Content::Filters(_, kernels) => {
+            PictureContent::Filters(_, kernels) => {
                 format!("{}, as a PNG with axes and a legend.", caption(*kernels))
             }
         }
@@ -57,14 +57,14 @@ impl ImageRequest {
 
     pub fn download(&self) -> u64 {
         match &self.content {
-            Content::Matrix { picture, .. } => picture.block.tensor().remote_bytes(),
-            Content::Filters(subject, _) => subject.tensor.remote_bytes(),
+            PictureContent::Matrix { picture, .. } => picture.block.tensor().remote_bytes(),
+            PictureContent::Filters(subject, _) => subject.tensor.remote_bytes(),
         }
     }
 
     pub fn figure(&self, control: &Control) -> Result<Figure> {
         match &self.content {
-            Content::Matrix { picture, axes, tokens } => {
+            PictureContent::Matrix { picture, axes, tokens } => {
                 let tokens = tokens.as_ref().map(|tokens| tokens.answer(control)).transpose()?.flatten();
                 self.of_matrix(
                     picture,
@@ -72,17 +72,18 @@ impl ImageRequest {
                     control,
                 )
             }
-            Content::Filters(subject, kernels) => self.of_filters(subject, *kernels, control),
+            PictureContent::Filters(subject, kernels) => self.of_filters(subject, *kernels, control),
         }
     }
 
     fn of_matrix(
         &self,
-        picture: &Picture,
-        [down, across]: [Meaning; 2],
+        picture: &HeatmapQuery,
+        [down, across]: [AxisKind; 2],
         control: &Control,
     ) -> Result<Figure> {
-        let map = Picture { height: MOST_CELLS, width: MOST_CELLS, ..picture.clone() }.answer(control)?;
+        let map =
+            HeatmapQuery { height: MOST_CELLS, width: MOST_CELLS, ..picture.clone() }.answer(control)?;
         let scale = map.colour_scale(self.is_stretched);
         let zoom = (USUAL_SIDE / map.rows.count.max(map.columns.count)).max(1);
         let [zoom_y, zoom_x] = [map.rows, map.columns].map(|bands| zoom.max(LEAST_SIDE / bands.count));
@@ -115,7 +116,7 @@ impl ImageRequest {
         let longer_side = (count(&window.rows) * kernels.height).max(count(&window.columns) * kernels.width);
         let zoom = (USUAL_SIDE / longer_side as usize).max(2);
         let gap = zoom.div_ceil(2);
-        let (pitch_x, pitch_y) = Sheet::pitch(kernels, zoom, gap);
+        let (pitch_x, pitch_y) = FilterSheet::pitch(kernels, zoom, gap);
         let ticks = |tiles: &Range<u64>, pitch: usize, number: &dyn Fn(u64) -> String| {
             tiles.clone().map(|tile| (tile as usize * pitch + (pitch - gap) / 2, number(tile))).collect()
         };
@@ -152,7 +153,7 @@ impl ImageRequest {
 }
 
 /// All tiles in about a square, or the first of them where that would be too large.
-fn whole_sheet(kernels: Kernels) -> Window {
+fn whole_sheet(kernels: Kernels) -> TileWindow {
     let square = ((kernels.tiles() * kernels.height) as f64 / kernels.width as f64).sqrt().ceil() as u64;
     let [most_down, most_across] = [kernels.height, kernels.width].map(|side| MOST_CELLS as u64 / side);
     let across = if has_row_for_each_filter(kernels) {
@@ -160,14 +161,14 @@ fn whole_sheet(kernels: Kernels) -> Window {
     } else {
         square.clamp(1, most_across)
     };
-    Window {
+    TileWindow {
         across,
         rows: 0..kernels.tiles().div_ceil(across).min(most_down),
         columns: 0..across.min(most_across),
     }
 }
 
-fn ruler(meaning: &Meaning, plain: &str, shown: &Range<u64>, pixels: usize, label_room: usize) -> Ruler {
+fn ruler(meaning: &AxisKind, plain: &str, shown: &Range<u64>, pixels: usize, label_room: usize) -> Ruler {
     let place = |index: u64| Bands { len: count(shown), count: pixels }.containing(index - shown.start);
     let tick = |(index, label): (u64, String)| match meaning.token(index, 12) {
         Some(token) => (place(index), format!("{token} {label}")),

@@ -9,22 +9,22 @@ use std::sync::Arc;
 
 use ratatui::layout::Rect;
 
-use export::Content;
 pub use export::ImageRequest;
+use export::PictureContent;
 use sheet::SheetView;
 
-use super::axes::{Axes, Meaning};
+use super::axes::{AxisKind, AxisLabels};
 use super::sheet::in_other_slice;
 use super::target::{SIDES, Target};
 use crate::analysis::filters::Kernels;
 use crate::analysis::heatmap::{Bands, Pooling};
 use crate::analysis::spectrum::as_matrix;
+use crate::display::human;
 use crate::engine::Subject;
-use crate::engine::queries::{Block, Picture};
+use crate::engine::queries::{HeatmapQuery, MatrixBlock};
 use crate::format::metadata::Array;
-use crate::human;
-use crate::tui::action::{Action, Motion, cycled};
-use crate::tui::canvas::{Canvas, Extent};
+use crate::tui::drawing::canvas::{Canvas, PaneSize};
+use crate::tui::events::action::{Action, Motion, cycled};
 use crate::tui::widgets::cursor::window;
 
 /// Characters for one element at the closest zoom, which make it about square.
@@ -54,7 +54,7 @@ fn plane(subject: &Subject) -> (u64, u64) {
 }
 
 /// What runs down the plane, and what runs across it.
-fn meanings(subject: &Subject, axes: &Axes, tokens: Option<&Arc<Array>>) -> [Meaning; 2] {
+fn meanings(subject: &Subject, axes: &AxisLabels, tokens: Option<&Arc<Array>>) -> [AxisKind; 2] {
     let (rows, columns) = plane(subject);
     let (down, across) = match subject.tensor.shape() {
         [_] => (None, Some(0)),
@@ -72,12 +72,12 @@ fn count(range: &Range<u64>) -> u64 {
 }
 
 /// One axis of the picture: the elements in view, over so many characters.
-struct Axis {
+struct Viewport {
     shown: Range<u64>,
     cells: usize,
 }
 
-impl Axis {
+impl Viewport {
     /// Those under character `cell`: at least one.
     fn covered(&self, cell: usize) -> Range<u64> {
         let edge = |cell: usize| Bands { len: count(&self.shown), count: self.cells }.range(cell).start;
@@ -121,13 +121,13 @@ struct Framing {
     first_row: u64,
     row: u64,
     column: u64,
-    down: Axis,
-    across: Axis,
+    down: Viewport,
+    across: Viewport,
 }
 
 impl Framing {
-    fn block(&self, subject: &Subject, rows: Range<u64>, columns: Range<u64>) -> Block {
-        Block {
+    fn block(&self, subject: &Subject, rows: Range<u64>, columns: Range<u64>) -> MatrixBlock {
+        MatrixBlock {
             subject: subject.clone(),
             width: plane(subject).1,
             rows: self.first_row + rows.start..self.first_row + rows.end,
@@ -136,7 +136,7 @@ impl Framing {
     }
 
     fn usual_pooling(&self) -> Pooling {
-        let in_cell = |axis: &Axis, pixels: usize| count(&axis.shown).div_ceil(pixels as u64);
+        let in_cell = |axis: &Viewport, pixels: usize| count(&axis.shown).div_ceil(pixels as u64);
         let pooled = in_cell(&self.down, 2 * self.down.cells) * in_cell(&self.across, self.across.cells);
         let is_vector = count(&self.down.shown) == 1;
         if pooled >= LEAST_FOR_RMS && !is_vector { Pooling::Rms } else { Pooling::Peak }
@@ -168,15 +168,15 @@ impl HeatmapView {
     }
 
     /// What is in view, to be saved.
-    pub fn image(&self, target: &Target, subject: &Subject, at: u64, extent: Extent) -> ImageRequest {
+    pub fn image(&self, target: &Target, subject: &Subject, at: u64, extent: PaneSize) -> ImageRequest {
         let shape = subject.tensor.shape();
         let mut facts =
             vec![target.checkpoint.title.clone(), target.entry.type_name().into(), human::shape(shape)];
         facts.extend(target.pair.as_ref().map(|pair| SIDES[pair.side].into()));
         facts.extend(target.axes.place_name(shape, at).filter(|_| shape.len() > 2));
         let content = match self.filters(target) {
-            Some(kernels) => Content::Filters(subject.clone(), kernels),
-            None => Content::Matrix {
+            Some(kernels) => PictureContent::Filters(subject.clone(), kernels),
+            None => PictureContent::Matrix {
                 picture: self.picture(subject, at, extent),
                 axes: target.axes.clone(),
                 tokens: target.row_tokens(),
@@ -191,7 +191,7 @@ impl HeatmapView {
     }
 
     /// Steps through the poolings, and then back to the view that suits each tensor.
-    fn next_pooling(&mut self, target: &Target, subject: &Subject, at: u64, extent: Extent) {
+    fn next_pooling(&mut self, target: &Target, subject: &Subject, at: u64, extent: PaneSize) {
         let usual = self.framing(subject, at, extent).usual_pooling();
         let next = cycled(&[Pooling::Rms, Pooling::Peak, Pooling::Mean], self.pooling.unwrap_or(usual), 1);
         self.pooling = if self.filters(target).is_some() {
@@ -201,14 +201,14 @@ impl HeatmapView {
         };
     }
 
-    fn framing(&self, subject: &Subject, at: u64, extent: Extent) -> Framing {
+    fn framing(&self, subject: &Subject, at: u64, extent: PaneSize) -> Framing {
         let (rows, columns) = plane(subject);
         let row = at / columns % rows;
         let column = at % columns;
         let axis = |at, origin, len: u64, cells: usize, cells_per_element: usize| {
             let closest = (cells / cells_per_element).max(1) as u64;
             let span = (len >> self.zoom).max(closest).min(len);
-            Axis { shown: window(at, origin, span, len), cells: cells.max(1) }
+            Viewport { shown: window(at, origin, span, len), cells: cells.max(1) }
         };
         Framing {
             first_row: at / columns - row,
@@ -219,15 +219,15 @@ impl HeatmapView {
         }
     }
 
-    fn picture(&self, subject: &Subject, at: u64, extent: Extent) -> Picture {
+    fn picture(&self, subject: &Subject, at: u64, extent: PaneSize) -> HeatmapQuery {
         let framing = self.framing(subject, at, extent);
         let Framing { down, across, .. } = &framing;
         let block = framing.block(subject, down.shown.clone(), across.shown.clone());
         let pooling = self.pooling.unwrap_or_else(|| framing.usual_pooling());
-        Picture { block, height: down.cells * 2, width: across.cells, pooling }
+        HeatmapQuery { block, height: down.cells * 2, width: across.cells, pooling }
     }
 
-    pub fn under_cursor(&self, subject: &Subject, at: u64, extent: Extent) -> Block {
+    pub fn under_cursor(&self, subject: &Subject, at: u64, extent: PaneSize) -> MatrixBlock {
         let framing = self.framing(subject, at, extent);
         let (y, x) = framing.cursor_cell();
         framing.block(subject, framing.down.covered(y), framing.across.covered(x))
@@ -240,7 +240,7 @@ impl HeatmapView {
         target: &Target,
         subject: &Subject,
         at: u64,
-        extent: Extent,
+        extent: PaneSize,
     ) -> u64 {
         match (action, self.filters(target)) {
             (Action::Pooling, _) => self.next_pooling(target, subject, at, extent),
@@ -251,7 +251,7 @@ impl HeatmapView {
         at
     }
 
-    fn move_in_matrix(&mut self, action: Action, subject: &Subject, at: u64, extent: Extent) -> u64 {
+    fn move_in_matrix(&mut self, action: Action, subject: &Subject, at: u64, extent: PaneSize) -> u64 {
         let len = subject.tensor.len();
         let (rows, columns) = plane(subject);
         let Framing { first_row, mut row, mut column, down, across } =

@@ -3,14 +3,14 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::analysis::filters::{Kernels, Sheet, TileKind, Window};
+use crate::analysis::filters::{FilterSheet, Kernels, TileKind, TileWindow};
+use crate::display::human::{self, significant};
+use crate::display::palette::{self, Raster};
 use crate::engine::Subject;
 use crate::engine::queries::Filters;
-use crate::human::{self, significant};
-use crate::palette::{self, Raster};
-use crate::tui::action::{Action, Motion};
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Motion};
 use crate::tui::widgets::bars;
 use crate::tui::widgets::cursor::{moved, window};
 use crate::tui::widgets::table::scrollbar;
@@ -30,8 +30,8 @@ pub struct SheetView {
 }
 
 /// The tiles in view, and their size.
-struct Layout {
-    window: Window,
+struct TileLayout {
+    window: TileWindow,
     zoom: usize,
     all_rows: u64,
 }
@@ -59,18 +59,18 @@ pub fn caption(kernels: Kernels) -> String {
 }
 
 impl SheetView {
-    fn layout(&self, kernels: Kernels, tile: u64, extent: Extent) -> Layout {
+    fn layout(&self, kernels: Kernels, tile: u64, extent: PaneSize) -> TileLayout {
         let at_zoom = |zoom: usize| {
-            let (pitch_x, pitch_y) = Sheet::pitch(kernels, zoom, GAP);
+            let (pitch_x, pitch_y) = FilterSheet::pitch(kernels, zoom, GAP);
             let fit_across = ((extent.columns + GAP) / pitch_x).max(1) as u64;
             let fit_down = ((2 * extent.rows + GAP) / pitch_y).max(1) as u64;
             let across = if has_row_for_each_filter(kernels) { kernels.tiles_per_filter } else { fit_across };
             let all_rows = kernels.tiles().div_ceil(across);
             let rows = window(tile / across, self.origin.0, fit_down, all_rows);
             let columns = window(tile % across, self.origin.1, fit_across, across);
-            Layout { window: Window { across, rows, columns }, zoom, all_rows }
+            TileLayout { window: TileWindow { across, rows, columns }, zoom, all_rows }
         };
-        let shows_all = |Layout { window, all_rows, zoom }: &Layout| {
+        let shows_all = |TileLayout { window, all_rows, zoom }: &TileLayout| {
             let fits_one = kernels.width as usize * zoom <= extent.columns
                 && kernels.height as usize * zoom <= 2 * extent.rows;
             fits_one && window.rows == (0..*all_rows) && window.columns == (0..window.across)
@@ -83,9 +83,9 @@ impl SheetView {
     }
 
     /// Returns the new position of the cursor.
-    pub fn apply(&mut self, action: Action, kernels: Kernels, at: u64, extent: Extent) -> u64 {
+    pub fn apply(&mut self, action: Action, kernels: Kernels, at: u64, extent: PaneSize) -> u64 {
         let tile = kernels.tile_at(at);
-        let Layout { window, zoom, all_rows } = self.layout(kernels, tile, extent);
+        let TileLayout { window, zoom, all_rows } = self.layout(kernels, tile, extent);
         self.origin = (window.rows.start, window.columns.start);
         let page = window.rows.end - window.rows.start;
         let to = match action {
@@ -119,10 +119,10 @@ impl SheetView {
     ) {
         canvas.line(area.cut_top(1), Span::styled(caption(kernels), theme::DIM));
         let status = area.cut_bottom(1);
-        let extent = Extent { rows: area.height.into(), columns: area.width.into(), ..Extent::default() };
+        let extent = PaneSize { rows: area.height.into(), columns: area.width.into(), ..PaneSize::default() };
         canvas.report(extent);
         let current = kernels.tile_at(at);
-        let Layout { mut window, zoom, all_rows } = self.layout(kernels, current, extent);
+        let TileLayout { mut window, zoom, all_rows } = self.layout(kernels, current, extent);
         let page = (window.rows.end - window.rows.start) as usize;
         let in_lines = |rows: u64| (rows as usize).saturating_mul(extent.rows) / page;
         scrollbar(canvas, area, in_lines(window.rows.start), in_lines(all_rows));
@@ -132,7 +132,7 @@ impl SheetView {
         let Some(sheet) = canvas.answer(area, query) else { return };
 
         let picture = sheet.paint(zoom, GAP, shares_scale);
-        let (pitch_x, pitch_y) = Sheet::pitch(kernels, zoom, GAP);
+        let (pitch_x, pitch_y) = FilterSheet::pitch(kernels, zoom, GAP);
         let corner = |tile: u64| {
             let column = (tile % window.across - window.columns.start) as usize;
             (column * pitch_x, (tile / window.across - window.rows.start) as usize * pitch_y)

@@ -7,16 +7,16 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Axis, Framing, HeatmapView, count, meanings, plane};
+use super::{Framing, HeatmapView, Viewport, count, meanings, plane};
 use crate::analysis::heatmap::{Bands, ColourScale, Heatmap, Pooling};
+use crate::display::human::{self, significant};
+use crate::display::palette;
 use crate::engine::Subject;
-use crate::human::{self, significant};
-use crate::palette;
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::inspector::axes::Meaning;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme::{self, Colors};
+use crate::tui::events::action::Action;
+use crate::tui::inspector::axes::AxisKind;
 use crate::tui::inspector::target::Target;
-use crate::tui::theme::{self, Colors};
 use crate::tui::widgets::bars;
 
 const PROFILE_WIDTH: u16 = 7;
@@ -36,7 +36,7 @@ struct Areas {
 }
 
 impl Areas {
-    fn new(mut area: Rect, [down, across]: &[Meaning; 2]) -> Self {
+    fn new(mut area: Rect, [down, across]: &[AxisKind; 2]) -> Self {
         let is_roomy = area.height > 12;
         let status = area.cut_bottom(1);
         let legend = area.cut_bottom(is_roomy.into());
@@ -77,7 +77,7 @@ impl Areas {
 
 /// The most of `cells` that give each head as many, so that no cell mixes two heads. All of them where that would
 /// waste much room.
-fn in_whole_heads(cells: u16, meaning: &Meaning) -> u16 {
+fn in_whole_heads(cells: u16, meaning: &AxisKind) -> u16 {
     let heads = meaning.split.as_ref().map_or(1, |split| split.count.clamp(1, u16::MAX.into()) as u16);
     let spare = cells % heads;
     if spare <= cells / 4 { cells - spare } else { cells }
@@ -96,7 +96,7 @@ impl HeatmapView {
         let areas = Areas::new(area, &meanings);
         let picture = areas.picture;
         let extent =
-            Extent { rows: picture.height.into(), columns: picture.width.into(), ..Extent::default() };
+            PaneSize { rows: picture.height.into(), columns: picture.width.into(), ..PaneSize::default() };
         canvas.report(extent);
         if picture.is_empty() {
             return;
@@ -127,7 +127,7 @@ fn slice_name(target: &Target, subject: &Subject, framing: &Framing, at: u64) ->
     is_one_of_several.then(|| target.axes.place_name(subject.tensor.shape(), at).unwrap_or_else(plain))
 }
 
-fn draw_titles(canvas: &mut Canvas, row: Rect, [down, across]: &[Meaning; 2], slice: Option<String>) {
+fn draw_titles(canvas: &mut Canvas, row: Rect, [down, across]: &[AxisKind; 2], slice: Option<String>) {
     let mut line = Vec::from_iter(slice.map(|name| Span::styled(name + "   ", theme::KEY)));
     if down.len > 1 {
         line.extend([Span::styled("↓ ", theme::DIM), down.title("rows").into(), "   ".into()]);
@@ -150,12 +150,12 @@ fn legend(colors: Colors, scale: ColourScale, pooling: Pooling) -> Vec<Span<'sta
 }
 
 /// The style of the band beside character `cell`. It changes from each labelled head to the next.
-fn band_style(axis: &Axis, ticks: &[(u64, String)], cell: u16) -> Style {
+fn band_style(axis: &Viewport, ticks: &[(u64, String)], cell: u16) -> Style {
     let passed = ticks.iter().filter(|(index, _)| axis.cell_of(*index) as u16 <= cell).count();
     if passed % 2 == 1 { theme::ACCENT } else { theme::FRAME }
 }
 
-fn draw_row_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Axis, meaning: &Meaning) {
+fn draw_row_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Viewport, meaning: &AxisKind) {
     if meaning.len == 1 || area.width < 2 {
         return;
     }
@@ -177,7 +177,7 @@ fn draw_row_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Axis, meaning: &Me
     }
 }
 
-fn draw_column_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Axis, meaning: &Meaning) {
+fn draw_column_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Viewport, meaning: &AxisKind) {
     let labels = area.cut_top(1);
     let has_heads = meaning.heads_in(&axis.shown).is_some();
     let label_width = if has_heads { 4 } else { meaning.len.to_string().len() + 4 };
@@ -198,7 +198,7 @@ fn status(
     areas: &Areas,
     framing: &Framing,
     map: &Heatmap,
-    [down, across]: &[Meaning; 2],
+    [down, across]: &[AxisKind; 2],
 ) -> Vec<Span<'static>> {
     let (y, x) = framing.cursor_cell();
     let rows = as_slice(framing.down.covered(y));
@@ -224,7 +224,7 @@ fn as_slice(range: Range<u64>) -> String {
 /// The upper and the lower half of a character.
 fn pixels(map: &Heatmap, area: Rect, x: usize, y: usize) -> [f64; 2] {
     let band = |bands: Bands, pixel: usize, pixels: u16| {
-        Axis { shown: 0..bands.count as u64, cells: pixels.into() }.covered(pixel).start as usize
+        Viewport { shown: 0..bands.count as u64, cells: pixels.into() }.covered(pixel).start as usize
     };
     let column = band(map.columns, x, area.width);
     [2 * y, 2 * y + 1]
@@ -278,7 +278,7 @@ fn draw_profiles(canvas: &mut Canvas, areas: &Areas, map: &Heatmap) {
 fn profile_bars(profile: &[f64], cells: u16) -> Vec<(f64, Style)> {
     let magnitudes = profile.iter().map(|value| value.abs());
     let largest = magnitudes.filter(|value| value.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
-    let axis = Axis { shown: 0..profile.len() as u64, cells: cells.into() };
+    let axis = Viewport { shown: 0..profile.len() as u64, cells: cells.into() };
     let bar = |cell| {
         let peak = axis.covered(cell).map(|band| profile[band as usize]).fold(0.0, |a, b| stronger([a, b]));
         if peak.is_finite() { (peak.abs() / largest, theme::DIM) } else { (1.0, theme::BAD) }

@@ -9,12 +9,12 @@ use super::grid;
 use super::histogram::HistogramView;
 use super::target::{SIDES, Target};
 use crate::analysis::moments::Moments;
+use crate::display::human::{self, significant};
 use crate::engine::Subject;
-use crate::engine::queries::Statistics;
-use crate::human::{self, significant};
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::engine::queries::StatisticsQuery;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Action;
 use crate::tui::widgets::names::fitted;
 
 /// The name, where the frame had no room for it, and which side of a pair is on show.
@@ -113,7 +113,7 @@ pub fn draw(
         grid::corner(canvas, area.cut_bottom(corner_rows), target, subject);
         area.cut_bottom(is_roomy.into());
     }
-    let Some(summary) = canvas.answer(area, Statistics(subject.clone())) else { return };
+    let Some(summary) = canvas.answer(area, StatisticsQuery(subject.clone())) else { return };
     area = statistics(canvas, area, &summary.moments);
     area.cut_top(is_roomy.into());
     match summary.moments {

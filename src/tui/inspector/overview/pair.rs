@@ -6,25 +6,25 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use crate::analysis::compare::{Outcome, PairedBy};
+use crate::analysis::compare::{Judgement, PairedBy};
 use crate::analysis::moments::moments;
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::description::row_tokens;
+use crate::display::human::{self, significant};
 use crate::engine::Query;
 use crate::error::Result;
-use crate::human::{self, significant};
 use crate::tensor::{self, Tensor};
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::inspector::target::{Pair, SIDES};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::inspector::target::{InspectedPair, SIDES};
 use crate::tui::widgets::names::fitted;
 
 /// The most new rows that are listed.
 const NEW_ROWS: u64 = 8;
 
 /// The most telling comes first, since a small screen shows five rows. Returns the rest of `area`.
-pub fn facts(canvas: &mut Canvas, mut area: Rect, shown: &Pair) -> Rect {
+pub fn facts(canvas: &mut Canvas, mut area: Rect, shown: &InspectedPair) -> Rect {
     let (comparison, pair) = (shown.comparison, &shown.comparison.pairs[shown.index]);
     for (side, style) in [(0, theme::ACCENT), (1, theme::SECOND)] {
         let mut line = vec![Span::styled(format!("{} ", SIDES[side]), style)];
@@ -54,7 +54,7 @@ pub fn facts(canvas: &mut Canvas, mut area: Rect, shown: &Pair) -> Rect {
     }
 }
 
-fn figures(canvas: &mut Canvas, area: Rect, outcome: &Outcome) -> Rect {
+fn figures(canvas: &mut Canvas, area: Rect, outcome: &Judgement) -> Rect {
     let found = outcome.figures();
     let figures = [
         ("rel. error", found.relative),
@@ -107,7 +107,7 @@ impl Query for NewRows {
 }
 
 /// Lists the rows that a resized tensor has gained or lost, if there is room. Returns the rest of `area`.
-pub fn new_rows(canvas: &mut Canvas, mut area: Rect, shown: &Pair) -> Rect {
+pub fn new_rows(canvas: &mut Canvas, mut area: Rect, shown: &InspectedPair) -> Rect {
     let Some(resized) = shown.resized.as_ref().filter(|_| area.height >= 8) else { return area };
     let Some(side) = &shown.comparison.pairs[shown.index].sides[resized.longer] else { return area };
     let extra = resized.extra_rows();

@@ -8,16 +8,16 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::Target;
-use crate::analysis::groups::Split;
-use crate::analysis::rows::{self, Measure, Ranking, RowTable};
+use crate::analysis::groups::AxisSplit;
+use crate::analysis::rows::{self, Ranking, RowMeasure, RowTable};
 use crate::analysis::spectrum::shape_as_matrix;
+use crate::display::human::{self, significant};
 use crate::engine::Subject;
 use crate::engine::queries::{RowFigures, RowLines};
-use crate::human::{self, significant};
-use crate::tui::action::{Action, ScreenCommand, cycled};
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::keymap::{Section, bind};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, ScreenCommand, cycled};
+use crate::tui::events::keymap::{Section, bind};
 use crate::tui::widgets::bars;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table};
@@ -26,39 +26,39 @@ use nearest::token_cell;
 #[rustfmt::skip]
 pub static KEYS: Section = Section { title: "Rows", bindings: &[
     bind("/", Action::Search, "find token", "find rows by token, or by number, such as 17 or 100-200"),
-    bind("s", Action::own(&Command::NextOrder), "sort", "sort by the next column"),
-    bind("S", Action::own(&Command::Reverse), "reverse", "the largest first, or the least"),
-    bind("n", Action::own(&Command::Nearest), "nearest", "list the rows, or tokens, that are nearest to this one by cosine"),
+    bind("s", Action::own(&RowsAction::NextOrder), "sort", "sort by the next column"),
+    bind("S", Action::own(&RowsAction::Reverse), "reverse", "the largest first, or the least"),
+    bind("n", Action::own(&RowsAction::Nearest), "nearest", "list the rows, or tokens, that are nearest to this one by cosine"),
     bind(">", Action::StepSlice(1), "", "list only the rows of the next head or expert"),
     bind("<", Action::StepSlice(-1), "", "list only those of the previous one"),
     bind("Enter", Action::Enter, "values", "to the values of the row"),
 ]};
 
 #[derive(Clone, Copy)]
-pub enum Command {
+pub enum RowsAction {
     NextOrder,
     Reverse,
     Nearest,
 }
 
-impl ScreenCommand for Command {}
+impl ScreenCommand for RowsAction {}
 
 #[derive(Clone, Copy, PartialEq)]
 enum RowField {
     Row,
-    Figure(Measure),
+    Figure(RowMeasure),
     Token,
     Bar,
 }
 
 const OF_TENSOR: [RowField; 4] =
-    [RowField::Row, RowField::Figure(Measure::Norm), RowField::Token, RowField::Bar];
+    [RowField::Row, RowField::Figure(RowMeasure::Norm), RowField::Token, RowField::Bar];
 const OF_PAIR: [RowField; 7] = [
     RowField::Row,
-    RowField::Figure(Measure::Change),
-    RowField::Figure(Measure::RelativeChange),
-    RowField::Figure(Measure::Norm),
-    RowField::Figure(Measure::OtherNorm),
+    RowField::Figure(RowMeasure::Change),
+    RowField::Figure(RowMeasure::RelativeChange),
+    RowField::Figure(RowMeasure::Norm),
+    RowField::Figure(RowMeasure::OtherNorm),
     RowField::Token,
     RowField::Bar,
 ];
@@ -74,7 +74,7 @@ pub struct RowsView {
 }
 
 /// The heads or experts that the rows belong to, and how many rows each has.
-fn row_groups<'a>(target: &'a Target) -> Option<(&'a Split, u64)> {
+fn row_groups<'a>(target: &'a Target) -> Option<(&'a AxisSplit, u64)> {
     let split = target.axes.split.as_ref().filter(|split| split.axis == 0)?;
     let (rows, _) = shape_as_matrix(target.subject.as_ref().ok()?.tensor.shape());
     Some((split, rows / split.count)).filter(|&(_, each)| each > 0)
@@ -103,18 +103,18 @@ impl RowsView {
 
     /// Weak rows are the telling ones of a tensor, and large changes of a pair.
     fn order(&self, fields: &[RowField]) -> (RowField, bool) {
-        let usual = (fields[1], fields[1] == RowField::Figure(Measure::Change));
+        let usual = (fields[1], fields[1] == RowField::Figure(RowMeasure::Change));
         self.order.filter(|(field, _)| fields.contains(field)).unwrap_or(usual)
     }
 
-    pub fn apply(&mut self, action: Action, target: &Target, extent: Extent) {
+    pub fn apply(&mut self, action: Action, target: &Target, extent: PaneSize) {
         let fields = fields(target);
         let sortable = &fields[..fields.len() - 2];
         let (field, is_descending) = self.order(fields);
         let chosen = match (action.as_own(), action) {
-            (Some(Command::NextOrder), _) => cycled(sortable, field, 1),
-            (Some(Command::Reverse), _) => field,
-            (Some(Command::Nearest), _) => {
+            (Some(RowsAction::NextOrder), _) => cycled(sortable, field, 1),
+            (Some(RowsAction::Reverse), _) => field,
+            (Some(RowsAction::Nearest), _) => {
                 let row_len =
                     target.subject.as_ref().map(|subject| shape_as_matrix(subject.tensor.shape()).1);
                 let row = extent.position.and_then(|position| position.checked_div(row_len.ok()?));
@@ -124,7 +124,7 @@ impl RowsView {
             (None, Action::SortBy(column)) if column < sortable.len() => sortable[column],
             (None, _) => return self.cursor.apply(action, extent.rows, extent.len),
         };
-        let is_change = matches!(chosen, RowField::Figure(Measure::Change | Measure::RelativeChange));
+        let is_change = matches!(chosen, RowField::Figure(RowMeasure::Change | RowMeasure::RelativeChange));
         self.order = Some((chosen, if chosen == field { !is_descending } else { is_change }));
         self.reset();
     }
@@ -193,7 +193,7 @@ impl RowsView {
 }
 
 fn draw_summary(canvas: &mut Canvas, area: Rect, table: &RowTable) -> Rect {
-    let is_pair = table.main_measure() == Measure::Change;
+    let is_pair = table.main_measure() == RowMeasure::Change;
     let strong = |text| Span::styled(text, theme::STRONG);
     let mut figures = vec![
         ("rows", strong(human::grouped(table.rows()))),
@@ -217,7 +217,7 @@ fn draw_matches(canvas: &mut Canvas, area: Rect, search: &str, table: &RowTable,
 }
 
 fn column(field: RowField, table: &RowTable, lines: &[Range<u64>]) -> Column {
-    let is_pair = table.main_measure() == Measure::Change;
+    let is_pair = table.main_measure() == RowMeasure::Change;
     let has_tokens = table.tokens.is_some();
     match field {
         RowField::Row => {
@@ -225,10 +225,10 @@ fn column(field: RowField, table: &RowTable, lines: &[Range<u64>]) -> Column {
             let has_runs = lines.iter().any(|run| run.end - run.start > 1);
             Column::number("row", if has_runs { 2 * digits + 1 } else { digits }.max(5), 1)
         }
-        RowField::Figure(Measure::Change) => Column::number("‖A−B‖", 9, 2),
-        RowField::Figure(Measure::RelativeChange) => Column::number("of ‖A‖", 9, 3),
-        RowField::Figure(Measure::Norm) => Column::number(if is_pair { "‖A‖" } else { "norm" }, 9, 5),
-        RowField::Figure(Measure::OtherNorm) => Column::number("‖B‖", 9, 6),
+        RowField::Figure(RowMeasure::Change) => Column::number("‖A−B‖", 9, 2),
+        RowField::Figure(RowMeasure::RelativeChange) => Column::number("of ‖A‖", 9, 3),
+        RowField::Figure(RowMeasure::Norm) => Column::number(if is_pair { "‖A‖" } else { "norm" }, 9, 5),
+        RowField::Figure(RowMeasure::OtherNorm) => Column::number("‖B‖", 9, 6),
         RowField::Token if has_tokens => Column::text("token", 14, 0),
         RowField::Token => Column::text("", 0, 7),
         RowField::Bar if has_tokens => Column::text("", 10, 4),
@@ -237,7 +237,13 @@ fn column(field: RowField, table: &RowTable, lines: &[Range<u64>]) -> Column {
 }
 
 /// `barred` is the figure that the bars show.
-fn cell(table: &RowTable, run: &Range<u64>, field: RowField, barred: Measure, width: usize) -> Line<'static> {
+fn cell(
+    table: &RowTable,
+    run: &Range<u64>,
+    field: RowField,
+    barred: RowMeasure,
+    width: usize,
+) -> Line<'static> {
     let figure = |measure| table.figures(measure)[run.start as usize];
     match field {
         RowField::Row => Line::styled(rows::run_text(run), theme::DIM),
@@ -245,8 +251,8 @@ fn cell(table: &RowTable, run: &Range<u64>, field: RowField, barred: Measure, wi
         RowField::Figure(measure) if !figure(measure).is_finite() => {
             Line::styled(significant(figure(measure), 4), theme::BAD)
         }
-        RowField::Figure(Measure::RelativeChange) => {
-            format!("{} %", significant(100.0 * figure(Measure::RelativeChange), 3)).into()
+        RowField::Figure(RowMeasure::RelativeChange) => {
+            format!("{} %", significant(100.0 * figure(RowMeasure::RelativeChange), 3)).into()
         }
         RowField::Figure(measure) => significant(figure(measure), 4).into(),
         RowField::Token => tokens(table, run, width),

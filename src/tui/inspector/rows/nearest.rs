@@ -5,13 +5,13 @@ use ratatui::text::{Line, Span};
 
 use crate::analysis::rows::{RowTable, nearest_rows};
 use crate::analysis::spectrum::shape_as_matrix;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human::{self, significant};
 use crate::engine::queries::verified;
 use crate::engine::{Query, Subject};
 use crate::error::Result;
-use crate::human::{self, significant};
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::bars;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table};

@@ -7,52 +7,52 @@ use ratatui::style::{Modifier, Style};
 use ratatui::text::Span;
 
 use crate::analysis::compare::Comparison;
-use crate::analysis::compare::metadata::{KeyDifference, Row, changed_part};
-use crate::human;
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::theme;
+use crate::analysis::compare::metadata::{ChangeRow, KeyDifference, changed_part};
+use crate::display::human;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{fitted, scrollbar};
 
 /// The most changed items of one array that are listed.
 const ITEMS: usize = 200;
 
-enum Item {
+enum SettingsItem {
     Heading(&'static str, Style),
     /// The key is on the first row of its change, and empty on the others.
-    Row(String, Row),
+    Row(String, ChangeRow),
 }
 
 #[derive(Default)]
-pub struct Changes {
-    items: Vec<Item>,
+pub struct SettingsView {
+    items: Vec<SettingsItem>,
     /// How many settings differed when the items were made. They arrive after the metadata.
     settings: Option<usize>,
     pub scroll: Cursor,
 }
 
-impl Changes {
+impl SettingsView {
     pub fn refresh(&mut self, comparison: &Comparison) {
         let settings = comparison.settings();
         if self.settings.replace(settings.len()) == Some(settings.len()) {
             return;
         }
         self.items.clear();
-        let heading = Item::Heading("Settings that change what the model computes", theme::WARNING);
+        let heading = SettingsItem::Heading("Settings that change what the model computes", theme::WARNING);
         self.add(heading, settings.iter());
         self.add(
-            Item::Heading("Metadata, which is no part of the verdict", theme::DIM),
+            SettingsItem::Heading("Metadata, which is no part of the verdict", theme::DIM),
             comparison.other_metadata(),
         );
     }
 
-    fn add<'a>(&mut self, heading: Item, changes: impl Iterator<Item = &'a KeyDifference>) {
+    fn add<'a>(&mut self, heading: SettingsItem, changes: impl Iterator<Item = &'a KeyDifference>) {
         let mut heading = Some(heading);
         for change in changes {
             self.items.extend(heading.take());
             let mut key = Some(change.key.clone());
             for row in change.rows(ITEMS) {
-                self.items.push(Item::Row(key.take().unwrap_or_default(), row));
+                self.items.push(SettingsItem::Row(key.take().unwrap_or_default(), row));
             }
         }
     }
@@ -66,19 +66,19 @@ impl Changes {
         canvas.line(b, Span::styled("B", theme::SECOND));
         let page = usize::from(area.height);
         // Rows wrap, so the last item must be able to reach the top.
-        canvas.report(Extent {
+        canvas.report(PaneSize {
             rows: page,
             len: (self.items.len() + page).saturating_sub(1),
-            ..Extent::default()
+            ..PaneSize::default()
         });
         scrollbar(canvas, area, self.scroll.at.min(self.items.len().saturating_sub(page)), self.items.len());
         for item in self.items.iter().skip(self.scroll.at).take(page) {
             let used = match item {
-                Item::Heading(text, style) => {
+                SettingsItem::Heading(text, style) => {
                     canvas.line(area, Span::styled(*text, style.add_modifier(Modifier::UNDERLINED)));
                     1
                 }
-                Item::Row(key, row) => draw_row(canvas, area, key, row),
+                SettingsItem::Row(key, row) => draw_row(canvas, area, key, row),
             };
             area.cut_top(used);
         }
@@ -95,12 +95,12 @@ fn columns(mut area: Rect) -> [Rect; 3] {
 }
 
 /// Returns the rows that it took.
-fn draw_row(canvas: &mut Canvas, area: Rect, key: &str, row: &Row) -> u16 {
+fn draw_row(canvas: &mut Canvas, area: Rect, key: &str, row: &ChangeRow) -> u16 {
     let [key_area, a, b] = columns(area);
     canvas.line(key_area, Span::styled(fitted(key, key_area.width.into()), theme::STRONG));
     let sides = match row {
-        Row::Both(text) => return draw_wrapped(canvas, a.union(b), text, 0..0, theme::DIM),
-        Row::Apart(sides) => sides,
+        ChangeRow::Both(text) => return draw_wrapped(canvas, a.union(b), text, 0..0, theme::DIM),
+        ChangeRow::Apart(sides) => sides,
     };
     let changed = match sides {
         [Some(a), Some(b)] => changed_part([a, b]),

@@ -4,15 +4,15 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use crate::analysis::compare::Criteria;
-use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::comparing;
-use crate::tui::effect::{Errand, Landing};
-use crate::tui::screen::Turn;
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Pane};
+use crate::tui::events::effect::{JobRequest, JumpTarget};
+use crate::tui::screens::screen::UpdateContext;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
 use crate::tui::workspace::Workspace;
+use crate::tui::workspace::comparing;
 
 #[derive(Default)]
 pub struct ModelChooser {
@@ -30,17 +30,17 @@ impl ModelChooser {
         self.cursor.at = self.cursor.at.min(self.count.saturating_sub(1));
     }
 
-    pub fn act(&mut self, action: Action, turn: &mut Turn) {
+    pub fn act(&mut self, action: Action, context: &mut UpdateContext) {
         if action != Action::Enter {
-            return self.cursor.apply(action, turn.extent.rows, self.count);
+            return self.cursor.apply(action, context.extent.rows, self.count);
         }
-        let workspace = &mut *turn.workspace;
+        let workspace = &mut *context.workspace;
         let Some(other) = workspace.others().nth(self.cursor.at).cloned() else { return };
         let sides = [workspace.model().checkpoint.clone(), other];
         let criteria = Criteria { importance: workspace.importance.clone(), ..Criteria::default() };
-        let job = comparing::pairing(sides, criteria, Landing::Top);
+        let job = comparing::pairing(sides, criteria, JumpTarget::Top);
         workspace.pairing = Some(job.ticket());
-        turn.launch(Errand::reading(job, 0));
+        context.launch(JobRequest::reading(job, 0));
     }
 
     pub fn draw(&self, workspace: &Workspace, canvas: &mut Canvas, area: Rect) {

@@ -2,11 +2,11 @@
 
 use ratatui::text::{Line, Span};
 
-use crate::analysis::compare::{Comparison, Outcome, PairedBy, Status};
-use crate::tui::theme;
+use crate::analysis::compare::{Comparison, Judgement, PairedBy, Status};
+use crate::display::{human, palette};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::bars;
 use crate::tui::widgets::table::{Column, fitted};
-use crate::{human, palette};
 
 /// The first few thousand rows tell a column's width as well as all, and it is measured on every frame.
 const MEASURED: usize = 5000;
@@ -19,13 +19,13 @@ pub enum PairField {
     Partner,
     PairedBy,
     Type(usize),
-    Measure(Measure),
+    Measure(ErrorMeasure),
     Bar,
 }
 
 /// In each, more is worse.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Measure {
+pub enum ErrorMeasure {
     Relative,
     Weighted,
     Largest,
@@ -33,7 +33,7 @@ pub enum Measure {
     Differing,
 }
 
-impl Measure {
+impl ErrorMeasure {
     /// What `comparison` is ranked by.
     pub fn main(comparison: &Comparison) -> Self {
         if comparison.criteria.importance.is_some() { Self::Weighted } else { Self::Relative }
@@ -50,7 +50,7 @@ impl Measure {
     }
 
     /// Infinite where a NaN or an infinity differs, and `None` where no values were compared.
-    pub fn of(self, outcome: &Outcome) -> Option<f64> {
+    pub fn of(self, outcome: &Judgement) -> Option<f64> {
         let found = outcome.difference?;
         Some(match self {
             Self::Differing => found.differing as f64 / found.elements.max(1) as f64,
@@ -62,7 +62,7 @@ impl Measure {
         })
     }
 
-    pub fn text(self, outcome: &Outcome) -> String {
+    pub fn text(self, outcome: &Judgement) -> String {
         let figures = outcome.figures();
         match self {
             Self::Relative => figures.relative,
@@ -81,11 +81,13 @@ impl PairField {
         if comparison.pairs.iter().any(|pair| pair.paired_by > Some(PairedBy::Name)) {
             fields.extend([Self::Partner, Self::PairedBy]);
         }
-        fields.extend([Self::Type(0), Self::Type(1), Self::Measure(Measure::Relative)]);
+        fields.extend([Self::Type(0), Self::Type(1), Self::Measure(ErrorMeasure::Relative)]);
         if comparison.criteria.importance.is_some() {
-            fields.push(Self::Measure(Measure::Weighted));
+            fields.push(Self::Measure(ErrorMeasure::Weighted));
         }
-        fields.extend([Measure::Largest, Measure::Cosine, Measure::Differing].map(Self::Measure));
+        fields.extend(
+            [ErrorMeasure::Largest, ErrorMeasure::Cosine, ErrorMeasure::Differing].map(Self::Measure),
+        );
         fields.push(Self::Bar);
         fields
     }
@@ -106,11 +108,11 @@ impl PairField {
                 let widest = entries.map(|entry| entry.type_name().len()).max().unwrap_or(0);
                 Column::text(["A", "B"][side], widest.clamp(3, 14) as u16, 2)
             }
-            Self::Measure(Measure::Relative) => Column::number("rel. err", 10, 1),
-            Self::Measure(Measure::Weighted) => Column::number("weighted", 10, 1),
-            Self::Measure(Measure::Largest) => Column::number("max err", 9, 6),
-            Self::Measure(Measure::Cosine) => Column::number("cosine", 9, 5),
-            Self::Measure(Measure::Differing) => Column::number("differ", 8, 7),
+            Self::Measure(ErrorMeasure::Relative) => Column::number("rel. err", 10, 1),
+            Self::Measure(ErrorMeasure::Weighted) => Column::number("weighted", 10, 1),
+            Self::Measure(ErrorMeasure::Largest) => Column::number("max err", 9, 6),
+            Self::Measure(ErrorMeasure::Cosine) => Column::number("cosine", 9, 5),
+            Self::Measure(ErrorMeasure::Differing) => Column::number("differ", 8, 7),
             Self::Bar => Column::text("", if width > 100 { 16 } else { 5 }, 4),
         }
     }
@@ -132,7 +134,7 @@ impl PairField {
                 rows.sort_by_key(|&pair| comparison.entry(&pairs[pair], side).map(|entry| entry.type_name()));
             }
             // Cached, since results keep arriving during the sort. Bits order as these values do.
-            Self::Measure(measure) if measure != Measure::main(comparison) => {
+            Self::Measure(measure) if measure != ErrorMeasure::main(comparison) => {
                 rows.sort_by_cached_key(|&pair| Some(measure.of(comparison.outcome(pair)?)?.abs().to_bits()));
             }
             Self::Measure(_) | Self::Bar => {}
@@ -176,14 +178,14 @@ impl PairField {
                 let name = comparison.entry(pair, side).map_or("–", |entry| entry.type_name());
                 Span::styled(fitted(name, width), [theme::ACCENT, theme::SECOND][side])
             }
-            Self::Measure(Measure::Relative) => {
+            Self::Measure(ErrorMeasure::Relative) => {
                 outcome.map_or(Span::styled("…", theme::DIM), status_or_error)
             }
             Self::Measure(measure) => {
                 differing.map(|outcome| measure.text(outcome)).unwrap_or_default().into()
             }
             Self::Bar => {
-                let share = differing.map_or(0.0, Outcome::severity) / worst;
+                let share = differing.map_or(0.0, Judgement::severity) / worst;
                 Span::styled(
                     bars::slim(share.min(1.0), width),
                     theme::color(palette::sequential(share.min(1.0))),
@@ -203,9 +205,9 @@ fn remark(comparison: &Comparison, index: usize) -> &'static str {
 }
 
 /// The relative error where there is one, marked `≈` if that is no fault.
-fn status_or_error(outcome: &Outcome) -> Span<'static> {
+fn status_or_error(outcome: &Judgement) -> Span<'static> {
     let style = if outcome.is_fault() { theme::BAD } else { theme::GOOD };
-    let error = Measure::Relative.text(outcome);
+    let error = ErrorMeasure::Relative.text(outcome);
     match (outcome.status, outcome.difference.filter(|found| found.differing > 0)) {
         (Status::Expected, _) => Span::styled("expected", theme::DIM),
         (status @ (Status::Shape | Status::Moved), _) | (status, None) => Span::styled(status.label(), style),

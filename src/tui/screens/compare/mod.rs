@@ -12,28 +12,28 @@ mod view;
 use ratatui::layout::Rect;
 
 use choice::ModelChooser;
-use keys::{Aspect, Command};
+use keys::{CompareAction, CompareView};
 use pairs::Pairs;
 use ranks::{Ranks, USUAL_RANK};
 
+use super::screen::{Screen, ScreenInfo, ScreenScope, UpdateContext, ViewContext};
 use crate::checkpoint::select::Filter;
 use crate::error::Result;
-use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::Canvas;
-use crate::tui::dialogs::measure::{self, Measured};
+use crate::tui::dialogs::measure::{self, MeasureTarget};
 use crate::tui::dialogs::{extract, report};
-use crate::tui::effect::Landing;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Pane};
+use crate::tui::events::effect::JumpTarget;
+use crate::tui::events::keymap::Section;
 use crate::tui::inspector::Target;
-use crate::tui::keymap::Section;
-use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
-use crate::tui::theme;
 use crate::tui::widgets::group_map::{self, GroupMapView};
 use crate::tui::workspace::Workspace;
 
-pub static LISTING: Listing = Listing {
+pub static LISTING: ScreenInfo = ScreenInfo {
     name: "Compare",
     help: "the comparison",
-    scope: Scope::Comparison,
+    scope: ScreenScope::Comparison,
     keys: &[&keys::COMPARISON, &keys::UNPAIRED, &keys::MAP, &keys::RANKS, &keys::CHOICE],
     make: |_| Box::new(CompareScreen::default()),
 };
@@ -55,13 +55,18 @@ impl CompareScreen {
     }
 
     /// Takes what is meant for the map of ranks, if that is shown. Returns whether it did.
-    fn act_on_ranks(&mut self, action: Action, turn: &Turn) -> bool {
+    fn act_on_ranks(&mut self, action: Action, context: &UpdateContext) -> bool {
         let (Some(pairs), Some(ranks), true) = (&mut self.pairs, &mut self.ranks, self.shows_ranks) else {
             return false;
         };
-        match action.as_own::<Command>() {
-            Some(Command::NextMetric) => ranks.next_rank(),
-            Some(Command::ShowRanks | Command::Extract | Command::MeasureQuality | Command::SaveReport) => {
+        match action.as_own::<CompareAction>() {
+            Some(CompareAction::NextMetric) => ranks.next_rank(),
+            Some(
+                CompareAction::ShowRanks
+                | CompareAction::Extract
+                | CompareAction::MeasureQuality
+                | CompareAction::SaveReport,
+            ) => {
                 return false;
             }
             Some(_) => {
@@ -72,7 +77,7 @@ impl CompareScreen {
                 self.shows_ranks = false;
                 ranks.current_pair().into_iter().for_each(|pair| pairs.go_to(pair));
             }
-            None => ranks.map.apply(action, turn.extent),
+            None => ranks.map.apply(action, context.extent),
         }
         true
     }
@@ -93,12 +98,12 @@ impl Screen for CompareScreen {
             }
             earlier => {
                 // A search or a reload replaces the comparison, and the user stays where they were.
-                let landing = match (&compared.landing, &earlier) {
-                    (Landing::Nowhere, Some(pairs)) => pairs.place(),
-                    (landing, _) => landing.clone(),
+                let jump = match (&compared.jump, &earlier) {
+                    (JumpTarget::Nowhere, Some(pairs)) => pairs.place(),
+                    (jump, _) => jump.clone(),
                 };
                 self.ranks = None;
-                *earlier = Some(Pairs::new(compared.comparison.clone(), compared.ticket.clone(), &landing));
+                *earlier = Some(Pairs::new(compared.comparison.clone(), compared.ticket.clone(), &jump));
             }
         }
         self.revision = workspace.revision;
@@ -110,67 +115,69 @@ impl Screen for CompareScreen {
             _ if self.shown_ranks().is_some() => vec![&keys::RANKS, &keys::COMPARISON],
             None if self.choice.is_empty() => Vec::new(),
             None => vec![&keys::CHOICE],
-            Some(Aspect::Map) => vec![&keys::MAP, &keys::COMPARISON],
-            Some(Aspect::Groups(_)) => vec![&group_map::KEYS, &keys::COMPARISON],
-            Some(Aspect::Unpaired) => vec![&keys::UNPAIRED, &keys::COMPARISON],
-            Some(Aspect::Table | Aspect::Metadata) => vec![&keys::COMPARISON],
+            Some(CompareView::Map) => vec![&keys::MAP, &keys::COMPARISON],
+            Some(CompareView::Groups(_)) => vec![&group_map::KEYS, &keys::COMPARISON],
+            Some(CompareView::Unpaired) => vec![&keys::UNPAIRED, &keys::COMPARISON],
+            Some(CompareView::Table | CompareView::Metadata) => vec![&keys::COMPARISON],
         }
     }
 
-    fn act(&mut self, action: Action, turn: &mut Turn) {
-        if self.act_on_ranks(action, turn) {
+    fn act(&mut self, action: Action, context: &mut UpdateContext) {
+        if self.act_on_ranks(action, context) {
             return;
         }
-        let Some(pairs) = &mut self.pairs else { return self.choice.act(action, turn) };
-        let Some(command) = action.as_own::<Command>() else {
+        let Some(pairs) = &mut self.pairs else { return self.choice.act(action, context) };
+        let Some(command) = action.as_own::<CompareAction>() else {
             return if action == Action::Enter {
                 pairs.open_cell()
             } else {
-                pairs.navigate(action, turn.extent)
+                pairs.navigate(action, context.extent)
             };
         };
         match command {
-            Command::Show(aspect) => pairs.show(aspect),
-            Command::NextMap => {
+            CompareAction::Show(aspect) => pairs.show(aspect),
+            CompareAction::NextMap => {
                 pairs.show_next_map();
-                if let Some(errand) = pairs.group_map_mut().and_then(GroupMapView::read) {
-                    turn.launch(errand);
+                if let Some(job_request) = pairs.group_map_mut().and_then(GroupMapView::read) {
+                    context.launch(job_request);
                 }
             }
-            Command::Side(side) => pairs.unpaired.side = side,
-            Command::Sort => pairs.sort_by_next(),
-            Command::Reverse => pairs.sort_by(pairs.sort.0),
-            Command::HideEqual => pairs.toggle_matches(),
-            Command::NextMetric => pairs.next_measure(),
-            Command::FirstFault => match pairs.comparison.first_different() {
+            CompareAction::Side(side) => pairs.unpaired.side = side,
+            CompareAction::Sort => pairs.sort_by_next(),
+            CompareAction::Reverse => pairs.sort_by(pairs.sort.0),
+            CompareAction::HideEqual => pairs.toggle_matches(),
+            CompareAction::NextMetric => pairs.next_measure(),
+            CompareAction::FirstFault => match pairs.comparison.first_different() {
                 Some(pair) => pairs.show_in_file_order(pair),
-                None => turn.say("No pair that could be read differs by more than rounding", theme::GOOD),
+                None => context.say("No pair that could be read differs by more than rounding", theme::GOOD),
             },
-            Command::ShowRanks => {
+            CompareAction::ShowRanks => {
                 self.shows_ranks = true;
                 if self.ranks.as_ref().is_none_or(Ranks::was_stopped) {
-                    let (ranks, errand) = Ranks::new(&pairs.comparison);
+                    let (ranks, job_request) = Ranks::new(&pairs.comparison);
                     self.ranks = Some(ranks);
-                    turn.launch(errand);
+                    context.launch(job_request);
                 }
             }
-            Command::MeasureQuality | Command::Extract if pairs.comparison.is_chosen_by_hand => {
-                turn.say("That needs a comparison of two models; d makes one", theme::WARNING)
+            CompareAction::MeasureQuality | CompareAction::Extract if pairs.comparison.is_chosen_by_hand => {
+                context.say("That needs a comparison of two models; d makes one", theme::WARNING)
             }
-            Command::MeasureQuality => turn.open(measure::form(
-                Measured::Comparison(pairs.comparison.clone()),
+            CompareAction::MeasureQuality => context.open(measure::form(
+                MeasureTarget::Comparison(pairs.comparison.clone()),
                 &pairs.comparison.sides[0],
             )),
-            Command::Extract => {
+            CompareAction::Extract => {
                 let rank = self.ranks.as_ref().map_or(USUAL_RANK, |ranks| ranks.rank);
-                turn.open(extract::form(
+                context.open(extract::form(
                     &pairs.comparison.sides,
                     rank,
                     self.ranks.as_ref().and_then(Ranks::complete),
                 ))
             }
-            Command::SaveReport if pairs.is_finished() => turn.open(report::form(&pairs.comparison)),
-            Command::SaveReport => turn.say("Only a finished comparison can be saved", theme::WARNING),
+            CompareAction::SaveReport if pairs.is_finished() => context.open(report::form(&pairs.comparison)),
+            CompareAction::SaveReport => {
+                context.say("Only a finished comparison can be saved", theme::WARNING)
+            }
         }
     }
 
@@ -192,14 +199,14 @@ impl Screen for CompareScreen {
         Ok(())
     }
 
-    fn back(&mut self, _: &mut Turn) -> bool {
+    fn back(&mut self, _: &mut UpdateContext) -> bool {
         if std::mem::take(&mut self.shows_ranks) {
             return true;
         }
-        let Some(pairs) = self.pairs.as_mut().filter(|pairs| pairs.aspect != Aspect::Table) else {
+        let Some(pairs) = self.pairs.as_mut().filter(|pairs| pairs.aspect != CompareView::Table) else {
             return false;
         };
-        pairs.show(Aspect::Table);
+        pairs.show(CompareView::Table);
         true
     }
 
@@ -209,27 +216,27 @@ impl Screen for CompareScreen {
         Some(pairs.comparison.pairs[pair].name().into())
     }
 
-    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
-        let Some(pairs) = &self.pairs else { return self.choice.draw(scene.workspace, canvas, area) };
+    fn draw(&self, context: &ViewContext, canvas: &mut Canvas, area: Rect) {
+        let Some(pairs) = &self.pairs else { return self.choice.draw(context.workspace, canvas, area) };
         let area = pairs.draw_verdict(canvas, area);
         if let Some(ranks) = self.shown_ranks() {
             let area = canvas.pane(
                 area,
                 Pane::List,
                 &format!("energy kept at rank {}", ranks.rank),
-                &pairs.tabs(Command::ShowRanks),
+                &pairs.tabs(CompareAction::ShowRanks),
             );
             return ranks.draw(&pairs.comparison, canvas, area);
         }
-        let Some(target) = self.target(scene.workspace, scene.inspector.side) else {
+        let Some(target) = self.target(context.workspace, context.inspector.side) else {
             return pairs.draw(canvas, area);
         };
-        let panes = scene.panes(area, 57);
+        let panes = context.panes(area, 57);
         if let Some(area) = panes.list {
             pairs.draw(canvas, area);
         }
         if let Some(area) = panes.detail {
-            scene.inspector.draw(canvas, area, &target);
+            context.inspector.draw(canvas, area, &target);
         }
     }
 }

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use super::changes::Changes;
-use super::columns::{Measure, PairField};
-use super::keys::Aspect;
+use super::changes::SettingsView;
+use super::columns::{ErrorMeasure, PairField};
+use super::keys::CompareView;
 use super::unpaired::Unpaired;
-use crate::analysis::compare::{Comparison, Outcome, Totals};
+use crate::analysis::compare::{Comparison, Judgement, Totals};
 use crate::analysis::group_map::GroupMap;
-use crate::analysis::groups::By;
+use crate::analysis::groups::GroupBy;
 use crate::analysis::layers::LayerMap;
 use crate::anatomy;
 use crate::checkpoint::select::Filter;
-use crate::engine::{State, Ticket};
-use crate::tui::action::Action;
-use crate::tui::canvas::Extent;
-use crate::tui::effect::Landing;
+use crate::engine::{JobState, Ticket};
+use crate::tui::drawing::canvas::PaneSize;
+use crate::tui::events::action::Action;
+use crate::tui::events::effect::JumpTarget;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::group_map::GroupMapView;
-use crate::tui::widgets::layer_map::{MapView, Shown};
+use crate::tui::widgets::layer_map::{CellValue, MapView};
 
 /// The last bits of a float fill no bar, even where nothing is worse.
 const LEAST_FULL_BAR: f64 = 1e-3;
@@ -27,7 +27,7 @@ pub struct Pairs {
     pub comparison: Arc<Comparison>,
     pub ticket: Ticket,
     pub totals: Totals,
-    pub aspect: Aspect,
+    pub aspect: CompareView,
     pub filter: Filter,
     pub hides_matches: bool,
     pub fields: Vec<PairField>,
@@ -46,17 +46,17 @@ pub struct Pairs {
     /// Until the user moves it, the map's cursor too stays on the worst.
     is_map_cursor_placed: bool,
     /// What the map is coloured by.
-    pub measure: Measure,
-    pub changes: Changes,
+    pub measure: ErrorMeasure,
+    pub changes: SettingsView,
 }
 
 impl Pairs {
-    pub fn new(comparison: Arc<Comparison>, ticket: Ticket, landing: &Landing) -> Self {
-        let measure = Measure::main(&comparison);
+    pub fn new(comparison: Arc<Comparison>, ticket: Ticket, jump: &JumpTarget) -> Self {
+        let measure = ErrorMeasure::main(&comparison);
         let mut pairs = Self {
             ticket,
             totals: Totals::default(),
-            aspect: Aspect::Table,
+            aspect: CompareView::Table,
             filter: Filter::default(),
             hides_matches: false,
             fields: PairField::all(&comparison),
@@ -70,18 +70,18 @@ impl Pairs {
             group_maps: Vec::new(),
             is_map_cursor_placed: false,
             measure,
-            changes: Changes::default(),
+            changes: SettingsView::default(),
             comparison,
         };
         let first_aspect = if pairs.comparison.pairs.is_empty() {
-            Aspect::Metadata
-        } else if *landing == Landing::Map {
-            Aspect::Map
+            CompareView::Metadata
+        } else if *jump == JumpTarget::Map {
+            CompareView::Map
         } else {
-            Aspect::Table
+            CompareView::Table
         };
         pairs.show(first_aspect);
-        if let Landing::Tensor(name) = landing
+        if let JumpTarget::Tensor(name) = jump
             && let Some(pair) = pairs.comparison.pair_with(name)
         {
             pairs.go_to(pair);
@@ -90,30 +90,32 @@ impl Pairs {
     }
 
     /// Where the user is, for the comparison that takes this one's place.
-    pub fn place(&self) -> Landing {
+    pub fn place(&self) -> JumpTarget {
         match self.current() {
-            _ if self.aspect == Aspect::Map => Landing::Map,
-            Some(pair) if self.is_cursor_placed => Landing::Tensor(self.comparison.pairs[pair].name().into()),
-            _ => Landing::Top,
+            _ if self.aspect == CompareView::Map => JumpTarget::Map,
+            Some(pair) if self.is_cursor_placed => {
+                JumpTarget::Tensor(self.comparison.pairs[pair].name().into())
+            }
+            _ => JumpTarget::Top,
         }
     }
 
     pub fn is_finished(&self) -> bool {
-        self.ticket.state() == State::Done && !self.comparison.can_search()
+        self.ticket.state() == JobState::Done && !self.comparison.can_search()
     }
 
     /// Whether the inspector is beside it.
     pub fn is_list(&self) -> bool {
-        matches!(self.aspect, Aspect::Table | Aspect::Unpaired)
+        matches!(self.aspect, CompareView::Table | CompareView::Unpaired)
     }
 
     pub fn current(&self) -> Option<usize> {
         match self.aspect {
-            Aspect::Table => self.rows.get(self.cursor.at).copied(),
-            Aspect::Unpaired => self.unpaired.current(),
-            Aspect::Map => Some(self.map.as_ref()?.current()?.0),
-            Aspect::Groups(_) => Some(self.group_map()?.current()?.0),
-            Aspect::Metadata => None,
+            CompareView::Table => self.rows.get(self.cursor.at).copied(),
+            CompareView::Unpaired => self.unpaired.current(),
+            CompareView::Map => Some(self.map.as_ref()?.current()?.0),
+            CompareView::Groups(_) => Some(self.group_map()?.current()?.0),
+            CompareView::Metadata => None,
         }
     }
 
@@ -129,7 +131,8 @@ impl Pairs {
 
     /// Shows the pair under the map's cursor in the table.
     pub fn open_cell(&mut self) {
-        if let Some(pair) = self.current().filter(|_| matches!(self.aspect, Aspect::Map | Aspect::Groups(_)))
+        if let Some(pair) =
+            self.current().filter(|_| matches!(self.aspect, CompareView::Map | CompareView::Groups(_)))
         {
             self.go_to(pair);
         }
@@ -143,51 +146,51 @@ impl Pairs {
     pub fn go_to(&mut self, pair: usize) {
         self.filter = Filter::default();
         self.hides_matches = false;
-        self.show(Aspect::Table);
+        self.show(CompareView::Table);
         self.cursor.at = self.rows.iter().position(|&other| other == pair).unwrap_or(0);
         self.is_cursor_placed = true;
     }
 
     /// Takes a motion or a click.
-    pub fn navigate(&mut self, action: Action, extent: Extent) {
+    pub fn navigate(&mut self, action: Action, extent: PaneSize) {
         match self.aspect {
-            Aspect::Table => {
+            CompareView::Table => {
                 if let Action::SortBy(column) = action {
                     return self.sort_by(self.fields[column]);
                 }
                 self.cursor.apply(action, extent.rows, self.rows.len());
                 self.is_cursor_placed = self.cursor.at > 0;
             }
-            Aspect::Unpaired => self.unpaired.navigate(action, extent),
-            Aspect::Map => {
+            CompareView::Unpaired => self.unpaired.navigate(action, extent),
+            CompareView::Map => {
                 if let Some(map) = &mut self.map {
                     map.apply(action, extent);
                     self.is_map_cursor_placed = true;
                 }
             }
-            Aspect::Groups(_) => self.group_map_mut().into_iter().for_each(|map| map.apply(action)),
-            Aspect::Metadata => self.changes.scroll.scroll(action, extent.rows, extent.len),
+            CompareView::Groups(_) => self.group_map_mut().into_iter().for_each(|map| map.apply(action)),
+            CompareView::Metadata => self.changes.scroll.scroll(action, extent.rows, extent.len),
         }
     }
 
-    pub fn show(&mut self, aspect: Aspect) {
+    pub fn show(&mut self, aspect: CompareView) {
         if let Some(map) = self.group_map_mut() {
             map.stop_reading();
         }
         self.aspect = aspect;
-        if aspect == Aspect::Map && self.map.is_none() {
+        if aspect == CompareView::Map && self.map.is_none() {
             let layers = layers_of(&self.comparison);
             let of_groups =
                 |by| GroupMap::of_comparison(&self.comparison, &layers, by).map(GroupMapView::new);
-            self.group_maps = [By::Head, By::Expert].into_iter().filter_map(of_groups).collect();
+            self.group_maps = [GroupBy::Head, GroupBy::Expert].into_iter().filter_map(of_groups).collect();
             self.map = Some(MapView::new(layers));
         }
         self.refresh();
     }
 
     /// The map of roles, and then those of heads and of experts.
-    pub fn maps(&self) -> impl Iterator<Item = Aspect> + Clone {
-        [Aspect::Map].into_iter().chain(self.group_maps.iter().map(|map| Aspect::Groups(map.by())))
+    pub fn maps(&self) -> impl Iterator<Item = CompareView> + Clone {
+        [CompareView::Map].into_iter().chain(self.group_maps.iter().map(|map| CompareView::Groups(map.by())))
     }
 
     pub fn show_next_map(&mut self) {
@@ -195,11 +198,11 @@ impl Pairs {
     }
 
     pub fn group_map(&self) -> Option<&GroupMapView> {
-        self.group_maps.iter().find(|map| Aspect::Groups(map.by()) == self.aspect)
+        self.group_maps.iter().find(|map| CompareView::Groups(map.by()) == self.aspect)
     }
 
     pub fn group_map_mut(&mut self) -> Option<&mut GroupMapView> {
-        self.group_maps.iter_mut().find(|map| Aspect::Groups(map.by()) == self.aspect)
+        self.group_maps.iter_mut().find(|map| CompareView::Groups(map.by()) == self.aspect)
     }
 
     pub fn next_measure(&mut self) {
@@ -220,8 +223,11 @@ impl Pairs {
 
     /// Sorting by the same field again reverses the order.
     pub fn sort_by(&mut self, field: PairField) {
-        let field =
-            if field == PairField::Bar { PairField::Measure(Measure::main(&self.comparison)) } else { field };
+        let field = if field == PairField::Bar {
+            PairField::Measure(ErrorMeasure::main(&self.comparison))
+        } else {
+            field
+        };
         let is_descending =
             if field == self.sort.0 { !self.sort.1 } else { matches!(field, PairField::Measure(_)) };
         self.sort = (field, is_descending);
@@ -233,9 +239,9 @@ impl Pairs {
     pub fn refresh(&mut self) {
         self.totals = self.comparison.totals();
         match self.aspect {
-            Aspect::Table => self.refresh_table(),
-            Aspect::Unpaired => self.unpaired.refresh(&self.comparison, &self.filter),
-            Aspect::Map => {
+            CompareView::Table => self.refresh_table(),
+            CompareView::Unpaired => self.unpaired.refresh(&self.comparison, &self.filter),
+            CompareView::Map => {
                 if let Some(map) = &mut self.map {
                     map.fill(|pair| reading(self.measure, self.comparison.outcome(pair)));
                     if !self.is_map_cursor_placed {
@@ -243,8 +249,8 @@ impl Pairs {
                     }
                 }
             }
-            Aspect::Groups(_) => {}
-            Aspect::Metadata => self.changes.refresh(&self.comparison),
+            CompareView::Groups(_) => {}
+            CompareView::Metadata => self.changes.refresh(&self.comparison),
         }
     }
 
@@ -264,7 +270,7 @@ impl Pairs {
         self.cursor.at = kept.and_then(|kept| rows.iter().position(|&pair| pair == kept)).unwrap_or(0);
         self.rows = rows;
         let errors =
-            (0..comparison.pairs.len()).filter_map(|pair| comparison.outcome(pair)).map(Outcome::severity);
+            (0..comparison.pairs.len()).filter_map(|pair| comparison.outcome(pair)).map(Judgement::severity);
         self.worst = errors.filter(|error| error.is_finite()).fold(LEAST_FULL_BAR, f64::max);
     }
 }
@@ -284,13 +290,13 @@ fn after<T: Copy + PartialEq>(items: impl Iterator<Item = T> + Clone, current: T
     items.clone().skip_while(|&item| item != current).skip(1).chain(items).next().unwrap_or(current)
 }
 
-fn reading(measure: Measure, outcome: Option<&Outcome>) -> Shown {
-    let Some(outcome) = outcome else { return Shown::Pending };
+fn reading(measure: ErrorMeasure, outcome: Option<&Judgement>) -> CellValue {
+    let Some(outcome) = outcome else { return CellValue::Pending };
     match measure.of(outcome) {
         Some(amount) if amount.is_finite() && (amount > 0.0 || !outcome.is_fault()) => {
-            Shown::Amount(amount.max(0.0))
+            CellValue::Amount(amount.max(0.0))
         }
-        None if !outcome.is_fault() => Shown::Amount(0.0),
-        _ => Shown::Alarm,
+        None if !outcome.is_fault() => CellValue::Amount(0.0),
+        _ => CellValue::Alarm,
     }
 }

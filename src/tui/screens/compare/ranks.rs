@@ -8,14 +8,14 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::analysis::compare::Comparison;
 use crate::analysis::layers::LayerMap;
-use crate::analysis::rank_map::{Change, RANKS, RankMap};
-use crate::engine::{State, Ticket};
-use crate::human;
-use crate::tui::action::cycled;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::theme;
-use crate::tui::widgets::layer_map::{MapView, Shown};
+use crate::analysis::rank_map::{MatrixChange, RANKS, RankMap};
+use crate::display::human;
+use crate::engine::{JobState, Ticket};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::cycled;
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
+use crate::tui::widgets::layer_map::{CellValue, MapView};
 use crate::tui::widgets::names;
 
 pub const USUAL_RANK: usize = 32;
@@ -36,23 +36,23 @@ fn percent(share: f64) -> String {
 
 impl Ranks {
     /// Returns the view, and the job that fills it.
-    pub fn new(comparison: &Arc<Comparison>) -> (Self, Errand) {
+    pub fn new(comparison: &Arc<Comparison>) -> (Self, JobRequest) {
         let found = Arc::new(RankMap::new(comparison));
         let filled = found.clone();
         let job = Job::queued("find the rank of the change", move |control| {
-            filled.run(control).map(|()| Outcome::Nothing)
+            filled.run(control).map(|()| JobOutcome::Nothing)
         });
         let map = MapView::new(LayerMap::of(found.pairs().map(|pair| comparison.pairs[pair].name())));
         let ranks = Self { found, ticket: job.ticket(), map, rank: USUAL_RANK, is_final: false };
-        (ranks, Errand::reading(job, comparison.remote_bytes()))
+        (ranks, JobRequest::reading(job, comparison.remote_bytes()))
     }
 
     pub fn was_stopped(&self) -> bool {
-        self.ticket.is_over() && self.ticket.state() != State::Done
+        self.ticket.is_over() && self.ticket.state() != JobState::Done
     }
 
     pub fn complete(&self) -> Option<Arc<RankMap>> {
-        (self.ticket.state() == State::Done).then(|| self.found.clone())
+        (self.ticket.state() == JobState::Done).then(|| self.found.clone())
     }
 
     pub fn current_pair(&self) -> Option<usize> {
@@ -70,10 +70,10 @@ impl Ranks {
             return;
         }
         self.map.fill(|matrix| match self.found.change(matrix) {
-            None => Shown::Pending,
-            Some(Change::None) => Shown::Amount(0.0),
-            Some(Change::Found { energy, .. }) => Shown::Amount(energy.at(self.rank)),
-            Some(Change::Unreadable(_)) => Shown::Alarm,
+            None => CellValue::Pending,
+            Some(MatrixChange::None) => CellValue::Amount(0.0),
+            Some(MatrixChange::Found { energy, .. }) => CellValue::Amount(energy.at(self.rank)),
+            Some(MatrixChange::Unreadable(_)) => CellValue::Alarm,
         });
     }
 
@@ -90,11 +90,11 @@ impl Ranks {
         let Some((matrix, ..)) = self.map.current() else { return };
         let name = comparison.pairs[self.found.pair_of(matrix)].name();
         let line = match self.found.change(matrix) {
-            Some(Change::Found { energy, .. }) => {
+            Some(MatrixChange::Found { energy, .. }) => {
                 self.by_rank(name, area.width, |rank| Some(energy.at(rank)))
             }
-            Some(Change::None) => vec![Span::styled(name, theme::STRONG), "  unchanged".into()],
-            Some(Change::Unreadable(cause)) => {
+            Some(MatrixChange::None) => vec![Span::styled(name, theme::STRONG), "  unchanged".into()],
+            Some(MatrixChange::Unreadable(cause)) => {
                 vec![Span::styled(human::printable(&format!("{name}: {cause}")).into_owned(), theme::BAD)]
             }
             None => vec![Span::styled(name, theme::STRONG)],

@@ -5,10 +5,10 @@ use ratatui::text::Span;
 
 use crate::analysis::compare::{Comparison, Side, Status};
 use crate::checkpoint::select::Filter;
-use crate::human;
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Extent};
-use crate::tui::theme;
+use crate::display::human;
+use crate::tui::drawing::canvas::{Canvas, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Action;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
 
@@ -58,7 +58,7 @@ impl Unpaired {
         self.cursor.at = self.cursor.at.min(self.rows.len().saturating_sub(1));
     }
 
-    pub fn navigate(&mut self, action: Action, extent: Extent) {
+    pub fn navigate(&mut self, action: Action, extent: PaneSize) {
         self.cursor.apply(action, extent.rows, self.rows.len());
     }
 

@@ -5,15 +5,15 @@ use ratatui::style::Style;
 use ratatui::text::Span;
 use unicode_width::UnicodeWidthStr;
 
-use super::keys::{Aspect, Command};
+use super::keys::{CompareAction, CompareView};
 use super::pairs::Pairs;
 use super::unpaired::is_unpaired;
-use crate::engine::State;
-use crate::human::{self, significant};
-use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
-use crate::tui::widgets::layer_map::Shown;
+use crate::display::human::{self, significant};
+use crate::engine::JobState;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Pane};
+use crate::tui::widgets::layer_map::CellValue;
 use crate::tui::widgets::names;
 use crate::tui::widgets::table::{Column, Table};
 
@@ -43,13 +43,13 @@ impl Pairs {
     fn headline(&self) -> (&'static str, Style) {
         let verdict = self.totals.verdict();
         match self.ticket.state() {
-            State::Done if self.is_finished() => {
+            JobState::Done if self.is_finished() => {
                 (self.totals.headline(), if verdict.is_same_model() { theme::GOOD } else { theme::WARNING })
             }
-            State::Waiting | State::Running | State::Done if self.comparison.can_search() => {
+            JobState::Waiting | JobState::Running | JobState::Done if self.comparison.can_search() => {
                 ("Pairing by values…", theme::ACCENT)
             }
-            State::Waiting | State::Running => ("Comparing…", theme::ACCENT),
+            JobState::Waiting | JobState::Running => ("Comparing…", theme::ACCENT),
             _ => ("Stopped before the end", theme::BAD),
         }
     }
@@ -98,18 +98,18 @@ impl Pairs {
     }
 
     /// Returns the views of a comparison, with the one that `current` shows marked.
-    pub fn tabs(&self, current: Command) -> [(String, Action, bool); 5] {
+    pub fn tabs(&self, current: CompareAction) -> [(String, Action, bool); 5] {
         let unpaired = self.unpaired_count();
         let changes = match self.comparison.settings().len() {
             0 => "i Metadata".into(),
             settings => format!("i Settings {settings}"),
         };
         let tabs = [
-            ("t Pairs".into(), &Command::Show(Aspect::Table)),
-            (format!("u Unpaired {unpaired}"), &Command::Show(Aspect::Unpaired)),
-            (self.map_tab(), &Command::NextMap),
-            ("K Rank".into(), &Command::ShowRanks),
-            (changes, &Command::Show(Aspect::Metadata)),
+            ("t Pairs".into(), &CompareAction::Show(CompareView::Table)),
+            (format!("u Unpaired {unpaired}"), &CompareAction::Show(CompareView::Unpaired)),
+            (self.map_tab(), &CompareAction::NextMap),
+            ("K Rank".into(), &CompareAction::ShowRanks),
+            (changes, &CompareAction::Show(CompareView::Metadata)),
         ];
         tabs.map(|(label, show)| (label, Action::own(show), *show == current))
     }
@@ -117,26 +117,28 @@ impl Pairs {
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
         let unpaired = self.unpaired_count();
         let is_on_map = self.maps().any(|map| map == self.aspect);
-        let current = if is_on_map { Command::NextMap } else { Command::Show(self.aspect) };
+        let current = if is_on_map { CompareAction::NextMap } else { CompareAction::Show(self.aspect) };
         let area = canvas.pane(area, Pane::List, &self.title(), &self.tabs(current));
         match self.aspect {
-            Aspect::Map => self.draw_map(canvas, area),
-            Aspect::Groups(_) => self.group_map().into_iter().for_each(|map| map.draw(canvas, area)),
-            Aspect::Metadata => self.changes.draw(canvas, area),
-            Aspect::Unpaired if unpaired == 0 => {
+            CompareView::Map => self.draw_map(canvas, area),
+            CompareView::Groups(_) => self.group_map().into_iter().for_each(|map| map.draw(canvas, area)),
+            CompareView::Metadata => self.changes.draw(canvas, area),
+            CompareView::Unpaired if unpaired == 0 => {
                 canvas.note(area, "Every tensor has a partner of its shape.", theme::DIM);
             }
-            Aspect::Unpaired if !self.unpaired.is_empty() => {
+            CompareView::Unpaired if !self.unpaired.is_empty() => {
                 self.unpaired.draw(&self.comparison, canvas, area)
             }
-            Aspect::Table if !self.rows.is_empty() => self.draw_table(canvas, area),
-            Aspect::Table | Aspect::Unpaired => canvas.note(area, "No pair is left to show.", theme::DIM),
+            CompareView::Table if !self.rows.is_empty() => self.draw_table(canvas, area),
+            CompareView::Table | CompareView::Unpaired => {
+                canvas.note(area, "No pair is left to show.", theme::DIM)
+            }
         }
     }
 
     /// On a map, the tab also names the others that its key leads to.
     fn map_tab(&self) -> String {
-        let name = |map: Aspect| if let Aspect::Groups(by) = map { by.noun() } else { "role" };
+        let name = |map: CompareView| if let CompareView::Groups(by) = map { by.noun() } else { "role" };
         let others: Vec<&str> = self.maps().filter(|&map| map != self.aspect).map(name).collect();
         if others.is_empty() || others.len() == self.maps().count() {
             return "m Map".into();
@@ -146,13 +148,13 @@ impl Pairs {
 
     fn title(&self) -> String {
         match self.aspect {
-            Aspect::Map => self.measure.name().into(),
-            Aspect::Groups(by) => format!("Layers by {}", by.noun()),
-            Aspect::Table | Aspect::Unpaired if !self.filter.text.is_empty() => {
+            CompareView::Map => self.measure.name().into(),
+            CompareView::Groups(by) => format!("Layers by {}", by.noun()),
+            CompareView::Table | CompareView::Unpaired if !self.filter.text.is_empty() => {
                 format!("/{}", self.filter.text)
             }
-            Aspect::Table if self.hides_matches => "mismatches".into(),
-            Aspect::Table | Aspect::Unpaired | Aspect::Metadata => String::new(),
+            CompareView::Table if self.hides_matches => "mismatches".into(),
+            CompareView::Table | CompareView::Unpaired | CompareView::Metadata => String::new(),
         }
     }
 
@@ -179,7 +181,7 @@ impl Pairs {
         if let Some((pair, reading, _)) = map.current() {
             let mut detail =
                 format!("  {}", self.comparison.outcome(pair).map_or("…", |outcome| outcome.label()));
-            if let Shown::Amount(amount @ f64::MIN_POSITIVE..) = reading {
+            if let CellValue::Amount(amount @ f64::MIN_POSITIVE..) = reading {
                 detail += &format!(", {} {}", self.measure.name(), significant(amount, 4));
             }
             let room = usize::from(area.width).saturating_sub(detail.width());

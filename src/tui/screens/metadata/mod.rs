@@ -7,26 +7,27 @@ use std::sync::{Arc, OnceLock};
 
 use ratatui::layout::Rect;
 
+use super::screen::{Screen, ScreenInfo, ScreenScope, UpdateContext, ViewContext};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Change;
 use crate::error::Result;
 use crate::format::Name;
 use crate::format::metadata::Value;
-use crate::tui::action::{Action, Pane, ScreenCommand};
-use crate::tui::canvas::Canvas;
 use crate::tui::dialogs::{edit, save};
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::keymap::{Section, bind};
-use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Pane, ScreenCommand};
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
+use crate::tui::events::keymap::{Section, bind};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::search::finder;
 use crate::tui::workspace::Workspace;
-use crate::tui::{staging, theme};
+use crate::tui::workspace::staging;
 
-pub static LISTING: Listing = Listing {
+pub static LISTING: ScreenInfo = ScreenInfo {
     name: "Metadata",
     help: "the metadata, settings, chat template and vocabulary",
-    scope: Scope::Model,
+    scope: ScreenScope::Model,
     keys: &[&KEYS],
     make: |workspace| Box::new(MetadataScreen::new(workspace.model().checkpoint.clone())),
 };
@@ -34,15 +35,15 @@ pub static LISTING: Listing = Listing {
 #[rustfmt::skip]
 static KEYS: Section = Section { title: "Metadata", bindings: &[
     bind("/", Action::Search, "search", "search the keys and values, or within one value"),
-    bind("E", Action::own(&Command::Change), "edit", "edit: change this value"),
-    bind("a", Action::own(&Command::Add), "add", "edit: add a key"),
-    bind("X Delete", Action::own(&Command::Delete), "delete", "edit: delete this key"),
-    bind("e", Action::own(&Command::Save), "save to file", "save this value, such as the chat template, to a file"),
-    bind("L", Action::own(&Command::Load), "load", "edit: load this value, such as the chat template, from a file"),
+    bind("E", Action::own(&MetadataAction::Change), "edit", "edit: change this value"),
+    bind("a", Action::own(&MetadataAction::Add), "add", "edit: add a key"),
+    bind("X Delete", Action::own(&MetadataAction::Delete), "delete", "edit: delete this key"),
+    bind("e", Action::own(&MetadataAction::Save), "save to file", "save this value, such as the chat template, to a file"),
+    bind("L", Action::own(&MetadataAction::Load), "load", "edit: load this value, such as the chat template, from a file"),
 ]};
 
 #[derive(Clone, Copy)]
-enum Command {
+enum MetadataAction {
     Change,
     Add,
     Delete,
@@ -50,52 +51,52 @@ enum Command {
     Load,
 }
 
-impl ScreenCommand for Command {}
+impl ScreenCommand for MetadataAction {}
 
-type Item = Arc<(Name, Value)>;
+type KeyValue = Arc<(Name, Value)>;
 
 /// A pane's place and what it is searched for.
 #[derive(Default, Clone)]
-struct Place {
+struct PanePosition {
     cursor: Cursor,
     search: String,
 }
 
 struct MetadataScreen {
     checkpoint: Arc<Checkpoint>,
-    items: Vec<Item>,
-    late: Late,
+    items: Vec<KeyValue>,
+    late: TokenizerKeys,
     /// The items that the search of the keys finds.
     shown: Vec<usize>,
-    keys: Place,
-    value: Place,
+    keys: PanePosition,
+    value: PanePosition,
     /// The key that the cursor should go to, once it is listed.
     wanted: Option<Name>,
 }
 
 /// The keys of the tokenizer's files, which take a while to read.
-enum Late {
+enum TokenizerKeys {
     NotAsked,
-    Coming(Arc<OnceLock<Vec<Item>>>),
+    Coming(Arc<OnceLock<Vec<KeyValue>>>),
     Listed,
 }
 
 impl MetadataScreen {
     fn new(checkpoint: Arc<Checkpoint>) -> Self {
-        let items: Vec<Item> = checkpoint.flat_listing().0.into_iter().map(Arc::new).collect();
+        let items: Vec<KeyValue> = checkpoint.flat_listing().0.into_iter().map(Arc::new).collect();
         let shown = (0..items.len()).collect();
         Self {
             checkpoint,
             items,
-            late: Late::NotAsked,
+            late: TokenizerKeys::NotAsked,
             shown,
-            keys: Place::default(),
-            value: Place::default(),
+            keys: PanePosition::default(),
+            value: PanePosition::default(),
             wanted: None,
         }
     }
 
-    fn current(&self) -> Option<&Item> {
+    fn current(&self) -> Option<&KeyValue> {
         self.shown.get(self.keys.cursor.at).map(|&index| &self.items[index])
     }
 
@@ -127,35 +128,37 @@ impl MetadataScreen {
         }
     }
 
-    fn navigate(&mut self, action: Action, turn: &Turn) {
-        if turn.focus == Pane::Detail {
-            return self.value.cursor.scroll(action, turn.extent.rows, turn.extent.len);
+    fn navigate(&mut self, action: Action, context: &UpdateContext) {
+        if context.focus == Pane::Detail {
+            return self.value.cursor.scroll(action, context.extent.rows, context.extent.len);
         }
         let before = self.keys.cursor.at;
-        self.keys.cursor.apply(action, turn.extent.rows, self.shown.len());
+        self.keys.cursor.apply(action, context.extent.rows, self.shown.len());
         if self.keys.cursor.at != before {
-            self.value = Place::default();
+            self.value = PanePosition::default();
             self.wanted = None;
         }
     }
 
-    fn obey(&self, command: Command, turn: &mut Turn) {
+    fn obey(&self, command: MetadataAction, context: &mut UpdateContext) {
         let checkpoint = &self.checkpoint;
         match (command, self.current().map(|item| &**item)) {
-            (Command::Add, _) => turn.open(edit::key::add_form(checkpoint)),
+            (MetadataAction::Add, _) => context.open(edit::key::add_form(checkpoint)),
             (_, None) => {}
-            (Command::Change, Some((key, value))) => match edit::key::as_typed(value) {
-                Some(text) => turn.open(edit::key::change_form(checkpoint, key, &text)),
-                None => turn.say(
+            (MetadataAction::Change, Some((key, value))) => match edit::key::as_typed(value) {
+                Some(text) => context.open(edit::key::change_form(checkpoint, key, &text)),
+                None => context.say(
                     "This is more than a line: e saves it to a file, and L loads it back",
                     theme::ACCENT,
                 ),
             },
-            (Command::Delete, Some((key, _))) => {
-                turn.launch(staging::stage(checkpoint, Change::Unset { key: key.to_string() }))
+            (MetadataAction::Delete, Some((key, _))) => {
+                context.launch(staging::stage(checkpoint, Change::Unset { key: key.to_string() }))
             }
-            (Command::Save, Some((key, value))) => turn.open(save::value_form(checkpoint, key, value)),
-            (Command::Load, Some((key, _))) => turn.open(edit::key::load_form(checkpoint, key)),
+            (MetadataAction::Save, Some((key, value))) => {
+                context.open(save::value_form(checkpoint, key, value))
+            }
+            (MetadataAction::Load, Some((key, _))) => context.open(edit::key::load_form(checkpoint, key)),
         }
     }
 }
@@ -165,40 +168,40 @@ impl Screen for MetadataScreen {
         if workspace.model().checkpoint.id != self.checkpoint.id {
             self.move_to(workspace.model().checkpoint.clone());
         }
-        if let Late::Coming(coming) = &self.late
+        if let TokenizerKeys::Coming(coming) = &self.late
             && let Some(items) = coming.get()
         {
             self.items.extend(items.iter().cloned());
-            self.late = Late::Listed;
+            self.late = TokenizerKeys::Listed;
             self.list();
         }
         // Until the late keys are in, the cursor may be among them.
-        if matches!(self.late, Late::Listed) {
+        if matches!(self.late, TokenizerKeys::Listed) {
             self.keys.cursor.at = self.keys.cursor.at.min(self.shown.len().saturating_sub(1));
         }
     }
 
-    fn entered(&mut self, turn: &mut Turn) {
-        if matches!(self.late, Late::Listed) {
+    fn entered(&mut self, context: &mut UpdateContext) {
+        if matches!(self.late, TokenizerKeys::Listed) {
             return;
         }
         let (checkpoint, coming) = (self.checkpoint.clone(), Arc::new(OnceLock::new()));
-        self.late = Late::Coming(coming.clone());
+        self.late = TokenizerKeys::Coming(coming.clone());
         let job = Job::at_once("read the tokenizer", move |_| {
             coming.get_or_init(|| checkpoint.late_listing().0.0.into_iter().map(Arc::new).collect());
-            Ok(Outcome::Nothing)
+            Ok(JobOutcome::Nothing)
         });
-        turn.launch(Errand::reading(job, 0));
+        context.launch(JobRequest::reading(job, 0));
     }
 
     fn keys(&self) -> Vec<&'static Section> {
         vec![&KEYS]
     }
 
-    fn act(&mut self, action: Action, turn: &mut Turn) {
+    fn act(&mut self, action: Action, context: &mut UpdateContext) {
         match action.as_own() {
-            Some(command) => self.obey(command, turn),
-            None => self.navigate(action, turn),
+            Some(command) => self.obey(command, context),
+            None => self.navigate(action, context),
         }
     }
 
@@ -212,7 +215,7 @@ impl Screen for MetadataScreen {
 
     fn set_search(&mut self, pane: Pane, text: &str) -> Result<()> {
         finder(text)?;
-        let searched = Place { cursor: Cursor::default(), search: text.into() };
+        let searched = PanePosition { cursor: Cursor::default(), search: text.into() };
         if pane == Pane::Detail {
             self.value = searched;
             return Ok(());
@@ -220,7 +223,7 @@ impl Screen for MetadataScreen {
         // Leaving a search keeps the key that it found.
         self.wanted = self.current().filter(|_| text.is_empty()).map(|item| item.0.clone());
         self.keys = searched;
-        self.value = Place::default();
+        self.value = PanePosition::default();
         self.list();
         Ok(())
     }
@@ -230,8 +233,8 @@ impl Screen for MetadataScreen {
         Some(if pane == Pane::Detail { value.to_string() } else { key.to_string() })
     }
 
-    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
-        let panes = scene.panes(area, 55);
+    fn draw(&self, context: &ViewContext, canvas: &mut Canvas, area: Rect) {
+        let panes = context.panes(area, 55);
         if let Some(area) = panes.list {
             self.draw_keys(canvas, area);
         }

@@ -7,32 +7,32 @@ use std::sync::Arc;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::Item;
+use super::KeyValue;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::Query;
 use crate::error::Result;
 use crate::format::metadata::{Array, Value};
-use crate::human;
 use crate::tokens::{self, Syntax, Vocabulary};
-use crate::tui::theme;
+use crate::tui::drawing::theme;
 use crate::tui::widgets::search::finder;
 
-pub struct Typesetting {
+pub struct WrapQuery {
     pub checkpoint: Arc<Checkpoint>,
-    pub item: Item,
+    pub item: KeyValue,
     pub search: String,
     pub width: usize,
 }
 
-pub enum Typeset {
+pub enum WrappedValue {
     /// The places of an array's items.
     Items(Vec<usize>),
     Lines(Vec<Line<'static>>),
 }
 
-impl Typeset {
+impl WrappedValue {
     pub fn len(&self) -> usize {
         match self {
             Self::Items(items) => items.len(),
@@ -41,25 +41,25 @@ impl Typeset {
     }
 }
 
-impl Hash for Typesetting {
+impl Hash for WrapQuery {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.checkpoint.id, &*self.item.0, &self.search, self.width).hash(state);
     }
 }
 
-impl Query for Typesetting {
-    type Answer = Typeset;
+impl Query for WrapQuery {
+    type Answer = WrappedValue;
     const IS_KEPT: bool = false;
 
-    fn answer(&self, _: &Control) -> Result<Typeset> {
+    fn answer(&self, _: &Control) -> Result<WrappedValue> {
         match &self.item.1 {
-            Value::Array(array) => self.items(array).map(Typeset::Items),
-            value => self.lines(value).map(Typeset::Lines),
+            Value::Array(array) => self.items(array).map(WrappedValue::Items),
+            value => self.lines(value).map(WrappedValue::Lines),
         }
     }
 }
 
-impl Typesetting {
+impl WrapQuery {
     /// A search finds an item by its place, its text or its meaning.
     fn items(&self, array: &Array) -> Result<Vec<usize>> {
         if self.search.is_empty() {

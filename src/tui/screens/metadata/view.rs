@@ -3,19 +3,19 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::value::{Typeset, Typesetting, vocabulary};
-use super::{Late, MetadataScreen, Place};
+use super::value::{WrapQuery, WrappedValue, vocabulary};
+use super::{MetadataScreen, PanePosition, TokenizerKeys};
+use crate::display::human;
 use crate::format::metadata::{Array, Value};
-use crate::human;
-use crate::tui::action::Pane;
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Pane;
 use crate::tui::widgets::table::{Column, Table, fitted, scrollbar};
 
 /// A longer array is listed by its type and length.
 const LONGEST_LISTED: usize = 8;
 
-fn titled(title: &str, place: &Place) -> String {
+fn titled(title: &str, place: &PanePosition) -> String {
     if place.search.is_empty() { title.into() } else { format!("{title} · /{}", place.search) }
 }
 
@@ -29,9 +29,9 @@ impl MetadataScreen {
         );
         if self.shown.is_empty() {
             let text = match self.late {
-                Late::NotAsked | Late::Coming(_) => "reading…",
-                Late::Listed if self.items.is_empty() => "This file has no metadata. a adds a key.",
-                Late::Listed => "Nothing matches.",
+                TokenizerKeys::NotAsked | TokenizerKeys::Coming(_) => "reading…",
+                TokenizerKeys::Listed if self.items.is_empty() => "This file has no metadata. a adds a key.",
+                TokenizerKeys::Listed => "Nothing matches.",
             };
             return canvas.note(area, text, theme::DIM);
         }
@@ -80,7 +80,7 @@ impl MetadataScreen {
             area =
                 canvas.paragraph(area, &human::truncate(&gloss, usize::from(area.width) * 2), theme::ACCENT);
         }
-        let query = Typesetting {
+        let query = WrapQuery {
             checkpoint: self.checkpoint.clone(),
             item: item.clone(),
             search: self.value.search.clone(),
@@ -91,16 +91,16 @@ impl MetadataScreen {
             let text = if self.value.search.is_empty() { "It is empty." } else { "Nothing matches." };
             return canvas.note(area, text, theme::DIM);
         }
-        canvas.report(Extent { rows: area.height.into(), len: typeset.len(), ..Extent::default() });
+        canvas.report(PaneSize { rows: area.height.into(), len: typeset.len(), ..PaneSize::default() });
         let rows = self.value.cursor.window(area.height.into(), typeset.len());
         scrollbar(canvas, area, rows.start, typeset.len());
         for row in rows {
             let line = match (&*typeset, item.1.as_array()) {
-                (Typeset::Lines(lines), _) => lines[row].clone(),
-                (Typeset::Items(items), Some(array)) => {
+                (WrappedValue::Lines(lines), _) => lines[row].clone(),
+                (WrappedValue::Items(items), Some(array)) => {
                     self.item_line(&item.0, array, items[row], area.width.into())
                 }
-                (Typeset::Items(_), None) => Line::default(),
+                (WrappedValue::Items(_), None) => Line::default(),
             };
             canvas.line(area.cut_top(1), line);
         }

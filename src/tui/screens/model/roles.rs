@@ -10,17 +10,17 @@ use crate::analysis::survey::Survey;
 use crate::anatomy;
 use crate::checkpoint::Checkpoint;
 use crate::description::Description;
-use crate::human::{self, significant};
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::model::OpenModel;
-use crate::tui::screen::Turn;
+use crate::display::human::{self, significant};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Action;
+use crate::tui::screens::screen::UpdateContext;
 use crate::tui::screens::tensors::columns::TensorField;
-use crate::tui::theme;
 use crate::tui::widgets::bars::{self, Shares};
-use crate::tui::widgets::layer_map::{MapView, Shown, kind_style};
+use crate::tui::widgets::layer_map::{CellValue, MapView, kind_style};
 use crate::tui::widgets::names;
 use crate::tui::workspace::Workspace;
+use crate::tui::workspace::model::OpenModel;
 
 /// The legend, the tensor under the cursor, and a blank row above them.
 const CAPTION_ROWS: u16 = 3;
@@ -29,28 +29,28 @@ const LEAST_TOTALS_ROWS: u16 = 4;
 const MOST_BYTES_UNASKED: u64 = 32 << 30;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Measure {
+enum RoleMeasure {
     Type,
     Bits,
     Statistic(TensorField, &'static str),
     Size,
 }
 
-const SPREAD: Measure = Measure::Statistic(TensorField::Std, "std");
-const MEASURES: [Measure; 7] = [
-    Measure::Type,
-    Measure::Bits,
-    Measure::Size,
+const SPREAD: RoleMeasure = RoleMeasure::Statistic(TensorField::Std, "std");
+const MEASURES: [RoleMeasure; 7] = [
+    RoleMeasure::Type,
+    RoleMeasure::Bits,
+    RoleMeasure::Size,
     SPREAD,
-    Measure::Statistic(TensorField::Largest, "largest magnitude"),
-    Measure::Statistic(TensorField::Zeros, "share of zeros"),
-    Measure::Statistic(TensorField::NonFinite, "NaN and Inf"),
+    RoleMeasure::Statistic(TensorField::Largest, "largest magnitude"),
+    RoleMeasure::Statistic(TensorField::Zeros, "share of zeros"),
+    RoleMeasure::Statistic(TensorField::NonFinite, "NaN and Inf"),
 ];
 
 pub struct RoleMap {
     checkpoint: Arc<Checkpoint>,
     view: MapView,
-    measure: Measure,
+    measure: RoleMeasure,
     /// Whether the user has chosen the measure, which then stays for other models.
     is_measure_chosen: bool,
     by_role: Shares,
@@ -75,7 +75,7 @@ pub fn layers_of(checkpoint: &Checkpoint) -> LayerMap {
 }
 
 /// The measure that a map opens with. Types say nothing where nearly all matrices of the layers have the same.
-fn first_measure(checkpoint: &Checkpoint, layers: &LayerMap) -> Measure {
+fn first_measure(checkpoint: &Checkpoint, layers: &LayerMap) -> RoleMeasure {
     /// A second type is worth a map from one byte in this many on.
     const LEAST_SHARE: u64 = 50;
     let in_layers = layers.roles.iter().filter(|role| !layers.stacks[role.stack].layers.is_empty());
@@ -83,9 +83,9 @@ fn first_measure(checkpoint: &Checkpoint, layers: &LayerMap) -> Measure {
         in_layers.flat_map(|role| role.cells.values().flatten()).map(|&entry| &checkpoint.entries[entry]);
     let by_type = bars::shares_by_type(entries.filter(|entry| entry.shape.len() > 1));
     if matches!(by_type[..], [(_, first), (_, second), ..] if second >= first / LEAST_SHARE) {
-        Measure::Type
+        RoleMeasure::Type
     } else if checkpoint.is_remote() || checkpoint.tensor_bytes() > MOST_BYTES_UNASKED {
-        Measure::Size
+        RoleMeasure::Size
     } else {
         SPREAD
     }
@@ -142,19 +142,19 @@ impl RoleMap {
 
     pub fn measure_name(&self) -> &'static str {
         match self.measure {
-            Measure::Type => "type",
-            Measure::Bits => "bits a weight",
-            Measure::Size => "bytes",
-            Measure::Statistic(_, name) => name,
+            RoleMeasure::Type => "type",
+            RoleMeasure::Bits => "bits a weight",
+            RoleMeasure::Size => "bytes",
+            RoleMeasure::Statistic(_, name) => name,
         }
     }
 
     pub fn needs_values(&self) -> bool {
-        matches!(self.measure, Measure::Statistic(..))
+        matches!(self.measure, RoleMeasure::Statistic(..))
     }
 
     pub fn next_measure(&mut self) {
-        self.measure = crate::tui::action::cycled(&MEASURES, self.measure, 1);
+        self.measure = crate::tui::events::action::cycled(&MEASURES, self.measure, 1);
         self.is_measure_chosen = true;
         self.revision = None;
     }
@@ -163,11 +163,11 @@ impl RoleMap {
         Some(self.view.current()?.0)
     }
 
-    pub fn navigate(&mut self, action: Action, turn: &mut Turn) {
-        self.view.apply(action, turn.extent);
+    pub fn navigate(&mut self, action: Action, context: &mut UpdateContext) {
+        self.view.apply(action, context.extent);
         match self.current() {
-            Some(entry) if action == Action::Enter => turn.show_tensor(entry, None),
-            Some(entry) => turn.workspace.model_mut().wanted = Some(entry),
+            Some(entry) if action == Action::Enter => context.show_tensor(entry, None),
+            Some(entry) => context.workspace.model_mut().wanted = Some(entry),
             None => {}
         }
     }
@@ -176,21 +176,21 @@ impl RoleMap {
         self.view.fill(|index| {
             let entry = &self.checkpoint.entries[index];
             if entry.fault.is_some() {
-                return Shown::Alarm;
+                return CellValue::Alarm;
             }
             match (self.measure, survey.and_then(|survey| survey.get(index))) {
-                (Measure::Type, _) => {
-                    Shown::Kind(self.by_type.iter().position(|kind| kind.0 == entry.type_name()).unwrap_or(0))
-                }
-                (Measure::Bits, _) => Shown::Amount(entry.bits_per_weight()),
-                (Measure::Size, _) => Shown::Amount(self.cell_bytes[index] as f64),
-                (Measure::Statistic(..), None) => Shown::Pending,
-                (Measure::Statistic(field, _), Some(found)) => {
+                (RoleMeasure::Type, _) => CellValue::Kind(
+                    self.by_type.iter().position(|kind| kind.0 == entry.type_name()).unwrap_or(0),
+                ),
+                (RoleMeasure::Bits, _) => CellValue::Amount(entry.bits_per_weight()),
+                (RoleMeasure::Size, _) => CellValue::Amount(self.cell_bytes[index] as f64),
+                (RoleMeasure::Statistic(..), None) => CellValue::Pending,
+                (RoleMeasure::Statistic(field, _), Some(found)) => {
                     let is_flagged = found.moments.nan > 0 && field != TensorField::NonFinite;
                     if is_flagged {
-                        Shown::Alarm
+                        CellValue::Alarm
                     } else {
-                        Shown::Amount(field.measure(&found.moments).unwrap_or(0.0))
+                        CellValue::Amount(field.measure(&found.moments).unwrap_or(0.0))
                     }
                 }
             }
@@ -198,7 +198,11 @@ impl RoleMap {
     }
 
     fn amount_text(&self, amount: f64, digits: usize) -> String {
-        if self.measure == Measure::Size { human::bytes(amount as u64) } else { significant(amount, digits) }
+        if self.measure == RoleMeasure::Size {
+            human::bytes(amount as u64)
+        } else {
+            significant(amount, digits)
+        }
     }
 
     pub fn draw(&self, canvas: &mut Canvas, mut area: Rect) {
@@ -208,7 +212,7 @@ impl RoleMap {
         self.view.draw(canvas, room);
         area.cut_top(self.view.rows_needed(room) + 1);
         let legend = match self.measure {
-            Measure::Type => self.legend_of_types(area.width),
+            RoleMeasure::Type => self.legend_of_types(area.width),
             _ => self.view.legend(canvas, |amount| self.amount_text(amount, 3)),
         };
         canvas.line(area.cut_top(1), legend);
@@ -238,14 +242,14 @@ impl RoleMap {
             Span::styled(names::fitted(&entry.name, usize::from(row.width) * 3 / 5), theme::STRONG),
             format!("  {}  {}", entry.type_name(), human::shape(&entry.shape)).into(),
         ];
-        if let Shown::Amount(amount) = reading {
+        if let CellValue::Amount(amount) = reading {
             line.push(Span::styled(
                 format!("  {} {}", self.measure_name(), self.amount_text(amount, 4)),
                 theme::ACCENT,
             ));
         }
         if count > 1 {
-            let which = if self.measure == Measure::Size { "all" } else { "the highest of" };
+            let which = if self.measure == RoleMeasure::Size { "all" } else { "the highest of" };
             line.push(Span::styled(format!("  ({which} {count} here)"), theme::DIM));
         }
         canvas.line(row, line);

@@ -4,11 +4,11 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use crate::anatomy::{Summary, memory};
-use crate::human;
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::anatomy::{ModelSummary, memory};
+use crate::display::human;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Action;
 use crate::tui::widgets::parts::{self, PartsView};
 
 const LABEL_WIDTH: u16 = 13;
@@ -44,7 +44,7 @@ impl SummaryView {
         self.memory = next.unwrap_or(self.memory);
     }
 
-    pub fn draw(&self, canvas: &mut Canvas, mut area: Rect, summary: &Summary, set_memory: Action) {
+    pub fn draw(&self, canvas: &mut Canvas, mut area: Rect, summary: &ModelSummary, set_memory: Action) {
         let is_roomy = area.height >= 30;
         area.cut_top(is_roomy.into());
         canvas.line(area.cut_top(1), headline(summary, area.width));
@@ -74,7 +74,7 @@ impl SummaryView {
         &self,
         canvas: &mut Canvas,
         mut area: Rect,
-        summary: &Summary,
+        summary: &ModelSummary,
         types: usize,
         set_memory: Action,
     ) {
@@ -120,7 +120,7 @@ impl SummaryView {
             }
             row.cut_left(3);
             let fit = summary.fit(weights.bytes, self.memory);
-            let style = if fit == memory::Fit::No { theme::WARNING } else { theme::GOOD };
+            let style = if fit == memory::MemoryFit::No { theme::WARNING } else { theme::GOOD };
             canvas.line(row.cut_left(FIT_WIDTH - 3), Span::styled(fit.text(summary.context_length), style));
             self.draw_bar(canvas, row, [weights.bytes, longest_cache], largest);
         }
@@ -150,7 +150,7 @@ impl SummaryView {
 }
 
 /// The name, and as many of the facts as fit.
-fn headline(summary: &Summary, width: u16) -> Line<'static> {
+fn headline(summary: &ModelSummary, width: u16) -> Line<'static> {
     let name = human::shorten(&summary.name, usize::from(width / 3)).into_owned();
     let mut line = Line::from(vec![Span::styled(name, theme::STRONG), "   ".into()]);
     for (place, fact) in summary.facts().into_iter().enumerate() {

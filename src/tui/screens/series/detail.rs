@@ -6,21 +6,21 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::grid::Measure;
-use super::state::Sheet;
+use super::grid::SeriesMeasure;
+use super::state::SeriesGrid;
 use super::view::{column_noun, draw_bar, filled_part, headings};
 use crate::analysis::histogram::{body_range, histogram};
 use crate::analysis::moments::moments;
-use crate::analysis::series::{Column, Progress, Series, Table};
-use crate::control::Control;
+use crate::analysis::series::{Progress, Series, SeriesTable, StepColumn};
+use crate::compute::control::Control;
+use crate::display::human::{self, significant};
+use crate::display::palette;
 use crate::engine::Query;
 use crate::error::Result;
-use crate::human::{self, significant};
-use crate::palette;
 use crate::tensor::Tensor;
-use crate::tui::action::Pane;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme::{self, Colors};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme::{self, Colors};
+use crate::tui::events::action::Pane;
 use crate::tui::widgets::bars;
 use crate::tui::widgets::cursor::window;
 use crate::tui::widgets::scale::Scale;
@@ -30,7 +30,7 @@ const AXIS_WIDTH: u16 = 9;
 /// A remote tensor past this size is not fetched for a histogram.
 const FREE_DOWNLOAD: u64 = 1 << 20;
 
-impl Sheet {
+impl SeriesGrid {
     pub fn draw_detail(&self, canvas: &mut Canvas, area: Rect) {
         let table = self.series.table();
         let row = self.current_row();
@@ -55,11 +55,11 @@ impl Sheet {
         }
     }
 
-    fn draw_curve(&self, table: &Table, row: usize, canvas: &mut Canvas, mut area: Rect) {
+    fn draw_curve(&self, table: &SeriesTable, row: usize, canvas: &mut Canvas, mut area: Rect) {
         let measure = self.layout.measure;
-        let amount = |column: &Column| {
+        let amount = |column: &StepColumn| {
             let figures = column.at(row)?;
-            let is_flagged = figures.non_finite > 0 && measure != Measure::NonFinite;
+            let is_flagged = figures.non_finite > 0 && measure != SeriesMeasure::NonFinite;
             if is_flagged { Some(f64::NAN) } else { measure.of(figures) }
         };
         let amounts: Vec<Option<f64>> = table.columns.iter().map(amount).collect();
@@ -95,7 +95,7 @@ impl Sheet {
         }
     }
 
-    fn draw_histograms(&self, table: &Table, row: usize, canvas: &mut Canvas, mut area: Rect) {
+    fn draw_histograms(&self, table: &SeriesTable, row: usize, canvas: &mut Canvas, mut area: Rect) {
         canvas.line(
             area.cut_top(1),
             Span::styled(format!("histogram of each {}", column_noun(table)), theme::DIM),
@@ -130,7 +130,7 @@ impl Sheet {
     }
 }
 
-fn figures(column: &Column, row: usize) -> Vec<(&'static str, Span<'static>)> {
+fn figures(column: &StepColumn, row: usize) -> Vec<(&'static str, Span<'static>)> {
     let Some(own) = column.at(row) else { return Vec::new() };
     let known = [
         ("change", own.change.map(|change| change.rel_l2())),
@@ -179,7 +179,7 @@ struct Histograms {
     bins: usize,
 }
 
-struct Counted {
+struct BinCounts {
     /// `None` if no step has a finite value.
     range: Option<(f64, f64)>,
     /// Empty for a step that is gone. Values outside the range count in its first and last bins.
@@ -195,9 +195,9 @@ impl Histograms {
 }
 
 impl Query for Histograms {
-    type Answer = Counted;
+    type Answer = BinCounts;
 
-    fn answer(&self, control: &Control) -> Result<Counted> {
+    fn answer(&self, control: &Control) -> Result<BinCounts> {
         let mut tensors = Vec::new();
         let mut bodies = Vec::new();
         for step in &self.steps {
@@ -212,7 +212,7 @@ impl Query for Histograms {
             tensors.push(tensor);
         }
         let Some(range) = shared_range(&bodies) else {
-            return Ok(Counted { range: None, counts: Vec::new() });
+            return Ok(BinCounts { range: None, counts: Vec::new() });
         };
         let mut all = Vec::new();
         for tensor in tensors {
@@ -225,7 +225,7 @@ impl Query for Histograms {
             found.counts[self.bins - 1] += found.above;
             all.push(if tensor.verify().is_ok() { found.counts } else { Vec::new() });
         }
-        Ok(Counted { range: Some(range), counts: all })
+        Ok(BinCounts { range: Some(range), counts: all })
     }
 }
 

@@ -2,12 +2,12 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::analysis::series::{Column, Figures, Progress, Table};
+use crate::analysis::series::{Progress, SeriesTable, StepColumn, StepFigures};
 use crate::checkpoint::select::Filter;
 use crate::description::Place;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Measure {
+pub enum SeriesMeasure {
     Change,
     WeightedChange,
     Norm,
@@ -15,7 +15,7 @@ pub enum Measure {
     NonFinite,
 }
 
-impl Measure {
+impl SeriesMeasure {
     pub fn label(self) -> &'static str {
         match self {
             Self::Change => "relative change",
@@ -26,7 +26,7 @@ impl Measure {
         }
     }
 
-    pub fn of(self, figures: &Figures) -> Option<f64> {
+    pub fn of(self, figures: &StepFigures) -> Option<f64> {
         match self {
             Self::Change => Some(figures.change?.rel_l2()),
             Self::WeightedChange => figures.weighted_change,
@@ -43,7 +43,7 @@ impl Measure {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Grouping {
+pub enum RowGrouping {
     /// For a run: where a fault starts.
     ByLayer,
     /// Against a reference: what each kind of tensor loses.
@@ -53,18 +53,18 @@ pub enum Grouping {
 }
 
 /// One row on the screen: a tensor, or a group of them.
-pub struct Line {
+pub struct SeriesRow {
     pub label: String,
     /// Its tensors, as rows of the table.
     pub rows: Vec<usize>,
     pub is_inner: bool,
     /// `None` for a tensor.
     pub is_open: Option<bool>,
-    pub cells: Vec<Cell>,
+    pub cells: Vec<SeriesCell>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Cell {
+pub enum SeriesCell {
     Waiting,
     Spoiled,
     /// The step lacks the tensor, or has nothing to measure it from.
@@ -80,7 +80,7 @@ pub enum Cell {
     },
 }
 
-impl Cell {
+impl SeriesCell {
     pub fn row(self) -> Option<usize> {
         match self {
             Self::NonFinite(row) | Self::Amount { row, .. } => Some(row),
@@ -97,25 +97,25 @@ impl Cell {
     }
 }
 
-pub struct Arrangement {
-    pub measure: Measure,
-    pub grouping: Grouping,
+pub struct SeriesOptions {
+    pub measure: SeriesMeasure,
+    pub grouping: RowGrouping,
     pub filter: Filter,
     /// By label.
     pub open: HashSet<String>,
 }
 
-struct Group {
+struct RowGroup {
     label: String,
     /// Each with its label inside the group.
     members: Vec<(String, usize)>,
 }
 
-impl Arrangement {
-    pub fn lines(&self, table: &Table) -> Vec<Line> {
+impl SeriesOptions {
+    pub fn lines(&self, table: &SeriesTable) -> Vec<SeriesRow> {
         let mut rows = table.by_name();
         rows.retain(|&row| self.filter.passes(&table.rows[row]));
-        let line = |label: String, rows: Vec<usize>, is_inner, is_open| Line {
+        let line = |label: String, rows: Vec<usize>, is_inner, is_open| SeriesRow {
             cells: self.cells(table, &rows),
             label,
             rows,
@@ -123,7 +123,7 @@ impl Arrangement {
             is_open,
         };
         let mut lines = Vec::new();
-        for Group { label, members } in self.groups(table, rows) {
+        for RowGroup { label, members } in self.groups(table, rows) {
             if let [(_, only)] = members[..] {
                 lines.push(line(table.rows[only].name.to_string(), vec![only], false, None));
                 continue;
@@ -134,21 +134,21 @@ impl Arrangement {
                 lines.extend(members.into_iter().map(|(label, row)| line(label, vec![row], true, None)));
             }
         }
-        if let Grouping::HighestIn(column) = self.grouping {
-            let heat = |line: &Line| line.cells.get(column).and_then(|cell| cell.heat()).unwrap_or(-1.0);
+        if let RowGrouping::HighestIn(column) = self.grouping {
+            let heat = |line: &SeriesRow| line.cells.get(column).and_then(|cell| cell.heat()).unwrap_or(-1.0);
             lines.sort_by(|a, b| heat(b).total_cmp(&heat(a)));
         }
         lines
     }
 
-    fn groups(&self, table: &Table, rows: Vec<usize>) -> Vec<Group> {
-        let mut groups: Vec<Group> = Vec::new();
+    fn groups(&self, table: &SeriesTable, rows: Vec<usize>) -> Vec<RowGroup> {
+        let mut groups: Vec<RowGroup> = Vec::new();
         let mut places: HashMap<String, usize> = HashMap::default();
         for row in rows {
             let (label, inner) = self.labels(&table.rows[row].name);
             let place = *places.entry(label.clone()).or_insert(groups.len());
             if place == groups.len() {
-                groups.push(Group { label, members: Vec::new() });
+                groups.push(RowGroup { label, members: Vec::new() });
             }
             groups[place].members.push((inner, row));
         }
@@ -164,13 +164,13 @@ impl Arrangement {
         let start = if stack.is_empty() { layer.to_string() } else { format!("{stack}.{layer}") };
         let rest = name.strip_prefix(&start).unwrap_or(name).trim_start_matches('.');
         match self.grouping {
-            Grouping::ByLayer => (start, rest.into()),
-            Grouping::ByRole => (format!("{stack}.*.{role}").trim_start_matches('.').into(), name.into()),
-            Grouping::HighestIn(_) => (name.into(), String::new()),
+            RowGrouping::ByLayer => (start, rest.into()),
+            RowGrouping::ByRole => (format!("{stack}.*.{role}").trim_start_matches('.').into(), name.into()),
+            RowGrouping::HighestIn(_) => (name.into(), String::new()),
         }
     }
 
-    fn cells(&self, table: &Table, rows: &[usize]) -> Vec<Cell> {
+    fn cells(&self, table: &SeriesTable, rows: &[usize]) -> Vec<SeriesCell> {
         let unit = |&row: &usize| {
             let mut values = table.columns.iter().filter_map(|column| self.measure.of(column.at(row)?));
             if self.measure.is_coloured_by_growth() {
@@ -184,29 +184,29 @@ impl Arrangement {
     }
 
     /// A layer shows its highest tensor, so that one fault stands out. A role shows its error as a whole.
-    fn cell(&self, column: &Column, rows: &[usize], units: &[f64]) -> Cell {
+    fn cell(&self, column: &StepColumn, rows: &[usize], units: &[f64]) -> SeriesCell {
         let mut highest = match column.progress {
-            Progress::Spoiled(_) => return Cell::Spoiled,
-            Progress::Waiting => Cell::Waiting,
-            Progress::Scanned => Cell::Absent,
+            Progress::Spoiled(_) => return SeriesCell::Spoiled,
+            Progress::Waiting => SeriesCell::Waiting,
+            Progress::Scanned => SeriesCell::Absent,
         };
         for (&row, unit) in rows.iter().zip(units) {
             let Some(figures) = column.at(row) else { continue };
-            if figures.non_finite > 0 && self.measure != Measure::NonFinite {
-                return Cell::NonFinite(row);
+            if figures.non_finite > 0 && self.measure != SeriesMeasure::NonFinite {
+                return SeriesCell::NonFinite(row);
             }
             let Some(value) = self.measure.of(figures) else { continue };
             if highest.heat().is_none_or(|heat| value / unit > heat) {
-                highest = Cell::Amount { value, heat: value / unit, row };
+                highest = SeriesCell::Amount { value, heat: value / unit, row };
             }
         }
         let pooled = match (self.grouping, self.measure) {
-            (Grouping::ByRole, Measure::Change) => column.change_of(rows),
-            (Grouping::ByRole, Measure::WeightedChange) => column.weighted_change_of(rows),
+            (RowGrouping::ByRole, SeriesMeasure::Change) => column.change_of(rows),
+            (RowGrouping::ByRole, SeriesMeasure::WeightedChange) => column.weighted_change_of(rows),
             _ => None,
         };
         match (pooled, highest) {
-            (Some(value), Cell::Amount { row, .. }) => Cell::Amount { value, heat: value, row },
+            (Some(value), SeriesCell::Amount { row, .. }) => SeriesCell::Amount { value, heat: value, row },
             _ => highest,
         }
     }

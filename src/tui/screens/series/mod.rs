@@ -14,29 +14,30 @@ use std::sync::Arc;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use keys::Command;
-use state::Sheet;
+use keys::SeriesAction;
+use state::SeriesGrid;
 
+use super::screen::{Screen, ScreenInfo, ScreenScope, UpdateContext, ViewContext};
 use crate::analysis::compare::{Comparison, Criteria};
-use crate::analysis::series::{self, Lineup, Series};
+use crate::analysis::series::{self, Series, SeriesInputs};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::select::Filter;
 use crate::error::Result;
-use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs;
-use crate::tui::dialogs::measure::{self, Measured};
-use crate::tui::effect::{Errand, Job, Landing, Outcome};
-use crate::tui::keymap::Section;
-use crate::tui::model::ready;
-use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
+use crate::tui::dialogs::measure::{self, MeasureTarget};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Pane};
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest, JumpTarget};
+use crate::tui::events::keymap::Section;
 use crate::tui::workspace::Workspace;
-use crate::tui::{opening, theme};
+use crate::tui::workspace::model::ready;
+use crate::tui::workspace::opening;
 
-pub static LISTING: Listing = Listing {
+pub static LISTING: ScreenInfo = ScreenInfo {
     name: "Series",
     help: "a training run, or several quantizations, side by side",
-    scope: Scope::Series,
+    scope: ScreenScope::Series,
     keys: &[&keys::KEYS],
     make: |_| Box::new(SeriesScreen::default()),
 };
@@ -44,7 +45,7 @@ pub static LISTING: Listing = Listing {
 #[derive(Default)]
 struct SeriesScreen {
     /// `None` while there is no series.
-    sheet: Option<Sheet>,
+    sheet: Option<SeriesGrid>,
     revision: Option<u64>,
     /// The run that the current model is a checkpoint of.
     run_around: Option<OsString>,
@@ -54,7 +55,7 @@ impl Screen for SeriesScreen {
     fn sync(&mut self, workspace: &Workspace) {
         let Some(followed) = &workspace.followed else { return self.sheet = None };
         if self.sheet.as_ref().is_none_or(|sheet| sheet.series.id != followed.series.id) {
-            self.sheet = Some(Sheet::new(followed.series.clone()));
+            self.sheet = Some(SeriesGrid::new(followed.series.clone()));
             self.revision = None;
         }
         if let Some(sheet) = self.sheet.as_mut().filter(|_| self.revision != Some(workspace.revision)) {
@@ -73,57 +74,59 @@ impl Screen for SeriesScreen {
         if self.sheet.is_some() { vec![&keys::KEYS] } else { Vec::new() }
     }
 
-    fn entered(&mut self, turn: &mut Turn) {
+    fn entered(&mut self, context: &mut UpdateContext) {
         self.run_around =
-            if self.sheet.is_none() { run_around(&turn.workspace.model().checkpoint) } else { None };
+            if self.sheet.is_none() { run_around(&context.workspace.model().checkpoint) } else { None };
     }
 
-    fn act(&mut self, action: Action, turn: &mut Turn) {
+    fn act(&mut self, action: Action, context: &mut UpdateContext) {
         let Some(sheet) = &mut self.sheet else {
             match (action, &self.run_around) {
-                (Action::Enter, _) if turn.workspace.models().len() > 1 => line_up_open_models(turn),
-                (Action::Enter, Some(run)) => line_up_run(run.clone(), turn),
+                (Action::Enter, _) if context.workspace.models().len() > 1 => line_up_open_models(context),
+                (Action::Enter, Some(run)) => line_up_run(run.clone(), context),
                 _ => {}
             }
             return;
         };
         sheet.has_moved = true;
         match action.as_own() {
-            Some(Command::NextMeasure) => sheet.next_measure(),
-            Some(Command::Sort) => sheet.toggle_sort(),
-            Some(Command::Fold) => sheet.toggle_group(),
-            Some(Command::FoldAll) => sheet.toggle_all_groups(),
-            Some(Command::GoToTrouble) => {
+            Some(SeriesAction::NextMeasure) => sheet.next_measure(),
+            Some(SeriesAction::Sort) => sheet.toggle_sort(),
+            Some(SeriesAction::Fold) => sheet.toggle_group(),
+            Some(SeriesAction::FoldAll) => sheet.toggle_all_groups(),
+            Some(SeriesAction::GoToTrouble) => {
                 let has_trouble = sheet.go_to_trouble();
                 if !has_trouble {
-                    turn.say("Nothing has gone wrong in what was read", theme::GOOD);
+                    context.say("Nothing has gone wrong in what was read", theme::GOOD);
                 }
             }
-            Some(Command::OpenStep) => open_step(sheet, turn),
-            Some(Command::Against) => {
-                turn.open(dialogs::series::reference_form(&sheet.series, sheet.column, turn.workspace))
+            Some(SeriesAction::OpenStep) => open_step(sheet, context),
+            Some(SeriesAction::Against) => {
+                context.open(dialogs::series::reference_form(&sheet.series, sheet.column, context.workspace))
             }
-            Some(Command::Save) if sheet.series.table().is_complete() => {
-                turn.open(dialogs::series::save_form(&sheet.series))
+            Some(SeriesAction::Save) if sheet.series.table().is_complete() => {
+                context.open(dialogs::series::save_form(&sheet.series))
             }
-            Some(Command::Save) => turn.say("A series can be saved once all of it is read", theme::WARNING),
-            Some(Command::MeasureQuality) => match &sheet.series.lineup.reference {
+            Some(SeriesAction::Save) => {
+                context.say("A series can be saved once all of it is read", theme::WARNING)
+            }
+            Some(SeriesAction::MeasureQuality) => match &sheet.series.inputs.reference {
                 Some(reference) => {
-                    turn.open(measure::form(Measured::Series(sheet.series.clone()), reference))
+                    context.open(measure::form(MeasureTarget::Series(sheet.series.clone()), reference))
                 }
-                None => turn.say("Quality is measured against a reference; a chooses one", theme::WARNING),
+                None => context.say("Quality is measured against a reference; a chooses one", theme::WARNING),
             },
-            Some(Command::ToggleQuality) if sheet.measured_count() == 0 => {
-                turn.say("No quality has been measured yet; Q does that", theme::WARNING)
+            Some(SeriesAction::ToggleQuality) if sheet.measured_count() == 0 => {
+                context.say("No quality has been measured yet; Q does that", theme::WARNING)
             }
-            Some(Command::ToggleQuality) => sheet.shows_quality ^= true,
-            None if action == Action::Enter => compare_step(sheet, turn),
+            Some(SeriesAction::ToggleQuality) => sheet.shows_quality ^= true,
+            None if action == Action::Enter => compare_step(sheet, context),
             None if sheet.shows_quality => sheet.navigate_models(action),
-            None => sheet.navigate(action, turn.extent),
+            None => sheet.navigate(action, context.extent),
         }
     }
 
-    fn back(&mut self, _: &mut Turn) -> bool {
+    fn back(&mut self, _: &mut UpdateContext) -> bool {
         self.sheet.as_mut().is_some_and(|sheet| std::mem::take(&mut sheet.shows_quality))
     }
 
@@ -144,14 +147,14 @@ impl Screen for SeriesScreen {
         Some(sheet.series.table().rows[sheet.current_row()?].name.to_string())
     }
 
-    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
+    fn draw(&self, context: &ViewContext, canvas: &mut Canvas, area: Rect) {
         let Some(sheet) = &self.sheet else {
-            return draw_invitation(scene.workspace, self.run_around.as_deref(), canvas, area);
+            return draw_invitation(context.workspace, self.run_around.as_deref(), canvas, area);
         };
         if sheet.shows_quality {
             return sheet.draw_quality(canvas, area);
         }
-        let mut panes = scene.panes(sheet.draw_findings(canvas, area), 63);
+        let mut panes = context.panes(sheet.draw_findings(canvas, area), 63);
         // A low pane under the grid has no room for the curves, and needs less for its figures.
         if let (Some(list), Some(detail)) = (&mut panes.list, &mut panes.detail)
             && detail.y > list.y
@@ -169,7 +172,7 @@ impl Screen for SeriesScreen {
 }
 
 /// What the cursor is on.
-struct Spot {
+struct CursorTarget {
     series: Arc<Series>,
     address: OsString,
     /// The address of what the step is measured from.
@@ -178,10 +181,10 @@ struct Spot {
     tensor: Option<String>,
 }
 
-fn spot(sheet: &Sheet) -> Option<Spot> {
+fn spot(sheet: &SeriesGrid) -> Option<CursorTarget> {
     let table = sheet.series.table();
     let column = table.columns.get(sheet.column)?;
-    Some(Spot {
+    Some(CursorTarget {
         series: sheet.series.clone(),
         address: column.step.address.clone(),
         base: column.base.clone(),
@@ -189,40 +192,41 @@ fn spot(sheet: &Sheet) -> Option<Spot> {
     })
 }
 
-fn compare_step(sheet: &Sheet, turn: &mut Turn) {
-    let Some(Spot { series, address, base, tensor }) = spot(sheet) else { return };
+fn compare_step(sheet: &SeriesGrid, context: &mut UpdateContext) {
+    let Some(CursorTarget { series, address, base, tensor }) = spot(sheet) else { return };
     let Some(base) = base else {
-        return turn.say("Nothing comes before this one to compare it with; t opens it", theme::WARNING);
+        return context.say("Nothing comes before this one to compare it with; t opens it", theme::WARNING);
     };
     let job = Job::at_once("pair the tensors", move |_| {
-        let base = match &series.lineup.reference {
+        let base = match &series.inputs.reference {
             Some(reference) => reference.clone(),
             None => ready(series.open_step(&base)?),
         };
-        let criteria = Criteria { importance: series.lineup.importance.clone(), ..Criteria::default() };
+        let criteria = Criteria { importance: series.inputs.importance.clone(), ..Criteria::default() };
         let comparison = Comparison::new([base, ready(series.open_step(&address)?)], &criteria)?.into();
-        Ok(Outcome::Paired {
+        Ok(JobOutcome::Paired {
             comparison,
             opened: None,
-            landing: tensor.map_or(Landing::Top, Landing::Tensor),
+            jump: tensor.map_or(JumpTarget::Top, JumpTarget::Tensor),
         })
     });
-    turn.launch(Errand::reading(job, 0));
+    context.launch(JobRequest::reading(job, 0));
 }
 
-fn open_step(sheet: &Sheet, turn: &mut Turn) {
-    if let Some(Spot { series, address, tensor, .. }) = spot(sheet) {
-        turn.launch(Errand::reading(opening::step(&series, address, tensor), 0));
+fn open_step(sheet: &SeriesGrid, context: &mut UpdateContext) {
+    if let Some(CursorTarget { series, address, tensor, .. }) = spot(sheet) {
+        context.launch(JobRequest::reading(opening::step(&series, address, tensor), 0));
     }
 }
 
-fn line_up_open_models(turn: &mut Turn) {
-    let checkpoints: Vec<_> = turn.workspace.models().iter().map(|model| model.checkpoint.clone()).collect();
-    let importance = turn.workspace.importance.clone();
+fn line_up_open_models(context: &mut UpdateContext) {
+    let checkpoints: Vec<_> =
+        context.workspace.models().iter().map(|model| model.checkpoint.clone()).collect();
+    let importance = context.workspace.importance.clone();
     let job = Job::at_once("line up the models", move |_| {
-        Ok(Outcome::LinedUp(opening::line_up(&checkpoints, importance)))
+        Ok(JobOutcome::LinedUp(opening::line_up(&checkpoints, importance)))
     });
-    turn.launch(Errand::reading(job, 0));
+    context.launch(JobRequest::reading(job, 0));
 }
 
 fn run_around(checkpoint: &Checkpoint) -> Option<OsString> {
@@ -231,13 +235,13 @@ fn run_around(checkpoint: &Checkpoint) -> Option<OsString> {
     series::is_run(std::slice::from_ref(&folder)).then_some(folder)
 }
 
-fn line_up_run(run: OsString, turn: &mut Turn) {
-    let options = turn.workspace.model().checkpoint.options().clone();
+fn line_up_run(run: OsString, context: &mut UpdateContext) {
+    let options = context.workspace.model().checkpoint.options().clone();
     let job = Job::at_once("line up the models", move |_| {
-        let lineup = Lineup { paths: vec![run], options, ..Lineup::default() };
-        Ok(Outcome::LinedUp(Series::new(lineup).into()))
+        let inputs = SeriesInputs { paths: vec![run], options, ..SeriesInputs::default() };
+        Ok(JobOutcome::LinedUp(Series::new(inputs).into()))
     });
-    turn.launch(Errand::reading(job, 0));
+    context.launch(JobRequest::reading(job, 0));
 }
 
 fn draw_invitation(workspace: &Workspace, run: Option<&OsStr>, canvas: &mut Canvas, area: Rect) {

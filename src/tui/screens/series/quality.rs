@@ -4,15 +4,15 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::keys::Command;
-use super::state::Sheet;
+use super::keys::SeriesAction;
+use super::state::SeriesGrid;
 use super::view::headings;
-use crate::analysis::series::{Column, Series};
-use crate::human::{self, significant};
+use crate::analysis::series::{Series, StepColumn};
+use crate::display::human::{self, significant};
 use crate::output::series::{QUALITY_ROWS, quality_note};
-use crate::tui::action::{Action, Motion, Pane};
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Motion, Pane};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{self, Table, fitted};
 
@@ -32,7 +32,7 @@ const LEAST_KL: f64 = 1e-5;
 /// The width of the labels of the plot's vertical axis.
 const AXIS_WIDTH: u16 = 8;
 
-impl Sheet {
+impl SeriesGrid {
     pub fn measured_count(&self) -> usize {
         self.series.table().columns.iter().filter(|column| column.behaviour.is_some()).count()
     }
@@ -50,8 +50,8 @@ impl Sheet {
 
     pub fn draw_quality(&self, canvas: &mut Canvas, area: Rect) {
         let all = self.series.table();
-        let reference = self.series.lineup.reference.as_ref().map_or("", |reference| &reference.title);
-        let tab = ("P Tensors".into(), Action::own(&Command::ToggleQuality), false);
+        let reference = self.series.inputs.reference.as_ref().map_or("", |reference| &reference.title);
+        let tab = ("P Tensors".into(), Action::own(&SeriesAction::ToggleQuality), false);
         let mut area = canvas.pane(area, Pane::List, &format!("Quality against {reference}"), &[tab]);
         let models = &all.columns;
         let rows = (models.len() as u16).saturating_add(1).min(area.height / 2);
@@ -72,7 +72,7 @@ impl Sheet {
     }
 }
 
-fn cell(series: &Series, model: &Column, column: usize, width: usize) -> Line<'static> {
+fn cell(series: &Series, model: &StepColumn, column: usize, width: usize) -> Line<'static> {
     match (column, &model.behaviour) {
         (0, _) => fitted(&model.step.name, width).into(),
         (1, _) => human::bytes(model.file_bytes).into(),
@@ -95,8 +95,8 @@ struct Point {
 }
 
 /// Draws KL divergence against size. A model is grey if another is both smaller and closer to the reference.
-fn draw_plot(canvas: &mut Canvas, mut area: Rect, models: &[Column], current: usize) {
-    let point = |(model, own): (usize, &Column)| {
+fn draw_plot(canvas: &mut Canvas, mut area: Rect, models: &[StepColumn], current: usize) {
+    let point = |(model, own): (usize, &StepColumn)| {
         Some(Point { model, bytes: own.file_bytes as f64, height: own.measured()?.kl.max(LEAST_KL).log10() })
     };
     let mut points: Vec<Point> = models.iter().enumerate().filter_map(point).collect();

@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use super::grid::{Arrangement, Grouping, Line, Measure};
-use crate::analysis::series::{Series, Table};
+use super::grid::{RowGrouping, SeriesMeasure, SeriesOptions, SeriesRow};
+use crate::analysis::series::{Series, SeriesTable};
 use crate::checkpoint::select::Filter;
 use crate::output::series::findings;
-use crate::tui::action::{Action, Motion, cycled};
-use crate::tui::canvas::Extent;
+use crate::tui::drawing::canvas::PaneSize;
+use crate::tui::events::action::{Action, Motion, cycled};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::scale::Scale;
 
 /// The colours span at most this ratio.
 const WIDEST_SCALE: f64 = 1e4;
 
-pub struct Sheet {
+pub struct SeriesGrid {
     pub series: Arc<Series>,
-    pub layout: Arrangement,
-    pub lines: Vec<Line>,
+    pub layout: SeriesOptions,
+    pub lines: Vec<SeriesRow>,
     pub scale: Option<Scale>,
     pub findings: Vec<String>,
     pub cursor: Cursor,
@@ -29,11 +29,11 @@ pub struct Sheet {
     pub was_measured: bool,
 }
 
-impl Sheet {
+impl SeriesGrid {
     pub fn new(series: Arc<Series>) -> Self {
-        let is_weighted = series.lineup.importance.is_some() && series.lineup.reference.is_some();
-        let layout = Arrangement {
-            measure: if is_weighted { Measure::WeightedChange } else { Measure::Change },
+        let is_weighted = series.inputs.importance.is_some() && series.inputs.reference.is_some();
+        let layout = SeriesOptions {
+            measure: if is_weighted { SeriesMeasure::WeightedChange } else { SeriesMeasure::Change },
             grouping: usual_grouping(&series),
             filter: Filter::default(),
             open: Default::default(),
@@ -64,7 +64,7 @@ impl Sheet {
         }
     }
 
-    fn rebuild(&mut self, table: &Table) {
+    fn rebuild(&mut self, table: &SeriesTable) {
         let kept = self.lines.get(self.cursor.at).map(|line| line.rows.clone());
         self.lines = self.layout.lines(table);
         let heats = self.lines.iter().flat_map(|line| &line.cells).filter_map(|cell| cell.heat());
@@ -94,10 +94,10 @@ impl Sheet {
         self.go_to_trouble_in(&series.table())
     }
 
-    fn go_to_trouble_in(&mut self, table: &Table) -> bool {
-        let departure = table.first_departure().filter(|_| self.series.lineup.reference.is_none());
+    fn go_to_trouble_in(&mut self, table: &SeriesTable) -> bool {
+        let departure = table.first_departure().filter(|_| self.series.inputs.reference.is_none());
         let first_nan = table.first_non_finite().map(|found| (found.row, found.column));
-        let is_run = self.series.lineup.reference.is_none() && table.is_complete();
+        let is_run = self.series.inputs.reference.is_none() && table.is_complete();
         let frozen = || Some((*table.unchanged().first().filter(|_| is_run)?, table.columns.len() - 1));
         let Some((row, column)) =
             departure.map(|found| (found.row, found.column)).or(first_nan).or_else(frozen)
@@ -112,7 +112,7 @@ impl Sheet {
         true
     }
 
-    pub fn navigate(&mut self, action: Action, extent: Extent) {
+    pub fn navigate(&mut self, action: Action, extent: PaneSize) {
         let last = self.lines.first().map_or(0, |line| line.cells.len().saturating_sub(1));
         match action {
             Action::Move(Motion::Left) => self.column = self.column.saturating_sub(1),
@@ -150,9 +150,14 @@ impl Sheet {
     }
 
     pub fn next_measure(&mut self) {
-        let mut measures = vec![Measure::Change, Measure::Norm, Measure::Largest, Measure::NonFinite];
-        if self.series.lineup.importance.is_some() {
-            measures.insert(0, Measure::WeightedChange);
+        let mut measures = vec![
+            SeriesMeasure::Change,
+            SeriesMeasure::Norm,
+            SeriesMeasure::Largest,
+            SeriesMeasure::NonFinite,
+        ];
+        if self.series.inputs.importance.is_some() {
+            measures.insert(0, SeriesMeasure::WeightedChange);
         }
         self.layout.measure = cycled(&measures, self.layout.measure, 1);
         self.refresh();
@@ -160,7 +165,7 @@ impl Sheet {
 
     /// Sorts by the column under the cursor; a second time there, goes back to the groups.
     pub fn toggle_sort(&mut self) {
-        let sorted = Grouping::HighestIn(self.column);
+        let sorted = RowGrouping::HighestIn(self.column);
         self.layout.grouping =
             if self.layout.grouping == sorted { usual_grouping(&self.series) } else { sorted };
         self.refresh();
@@ -170,6 +175,6 @@ impl Sheet {
     }
 }
 
-fn usual_grouping(series: &Series) -> Grouping {
-    if series.lineup.reference.is_some() { Grouping::ByRole } else { Grouping::ByLayer }
+fn usual_grouping(series: &Series) -> RowGrouping {
+    if series.inputs.reference.is_some() { RowGrouping::ByRole } else { RowGrouping::ByLayer }
 }

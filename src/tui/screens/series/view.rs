@@ -7,17 +7,17 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::grid::{Cell, Grouping};
-use super::keys::Command;
-use super::state::Sheet;
-use crate::analysis::series::{Column, Progress, Table};
+use super::grid::{RowGrouping, SeriesCell};
+use super::keys::SeriesAction;
+use super::state::SeriesGrid;
+use crate::analysis::series::{Progress, SeriesTable, StepColumn};
+use crate::display::human::{self, significant};
+use crate::display::palette;
 use crate::format::Format;
-use crate::human::{self, significant};
 use crate::output::series::NON_FINITE_FINDING;
-use crate::palette;
-use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::theme::{self, Colors};
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme::{self, Colors};
+use crate::tui::events::action::{Action, Pane};
 use crate::tui::widgets::bars;
 use crate::tui::widgets::cursor::window;
 use crate::tui::widgets::names::distinctly;
@@ -29,13 +29,13 @@ const NUMBERED: u16 = 8;
 const WIDEST_CELL: u16 = 13;
 
 /// Where the labels and the steps stand in each row.
-struct Frame {
+struct RowLayout {
     label_width: u16,
     cell_width: u16,
     columns: Range<usize>,
 }
 
-impl Sheet {
+impl SeriesGrid {
     /// What went wrong first. Returns the rest of `area`.
     pub fn draw_findings(&self, canvas: &mut Canvas, mut area: Rect) -> Rect {
         let table = self.series.table();
@@ -48,11 +48,13 @@ impl Sheet {
                 style,
             );
             area.cut_top(rest.y - before.y);
-            canvas
-                .clickable(Rect { height: rest.y - before.y, ..before }, Action::own(&Command::GoToTrouble));
+            canvas.clickable(
+                Rect { height: rest.y - before.y, ..before },
+                Action::own(&SeriesAction::GoToTrouble),
+            );
         }
         let is_all_read = table.columns.iter().all(|column| column.progress == Progress::Scanned);
-        if self.findings.is_empty() && self.series.lineup.reference.is_none() && is_all_read {
+        if self.findings.is_empty() && self.series.inputs.reference.is_none() && is_all_read {
             let calm = " No NaN or infinity, and no tensor leaves its trend";
             canvas.line(area.cut_top(1), Span::styled(calm, theme::GOOD));
         }
@@ -62,10 +64,11 @@ impl Sheet {
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
         let is_measured = self.measured_count() > 0;
         let table = self.series.table();
-        let tab = (format!("v {}", self.layout.measure.label()), Action::own(&Command::NextMeasure), true);
+        let tab =
+            (format!("v {}", self.layout.measure.label()), Action::own(&SeriesAction::NextMeasure), true);
         let mut tabs = vec![tab];
         if is_measured {
-            tabs.push(("P Quality".into(), Action::own(&Command::ToggleQuality), false));
+            tabs.push(("P Quality".into(), Action::own(&SeriesAction::ToggleQuality), false));
         }
         let mut area = canvas.pane(area, Pane::List, &self.title(&table), &tabs);
         let frame = self.frame(&table, area.width);
@@ -77,15 +80,15 @@ impl Sheet {
             self.draw_loss(&table, &frame, canvas, area.cut_top(rows));
         }
         self.draw_headings(&table, &frame, canvas, area.cut_top(1));
-        if self.series.lineup.reference.is_some() && frame.cell_width >= NUMBERED {
+        if self.series.inputs.reference.is_some() && frame.cell_width >= NUMBERED {
             area = draw_totals(&table, &frame, canvas, area);
         }
         self.draw_lines(&frame, canvas, area);
     }
 
-    fn title(&self, table: &Table) -> String {
-        let mut title = match (self.layout.grouping, &self.series.lineup.reference) {
-            (Grouping::HighestIn(column), _) if let Some(column) = table.columns.get(column) => {
+    fn title(&self, table: &SeriesTable) -> String {
+        let mut title = match (self.layout.grouping, &self.series.inputs.reference) {
+            (RowGrouping::HighestIn(column), _) if let Some(column) = table.columns.get(column) => {
                 format!("Highest in {}", column.step.name)
             }
             (_, Some(reference)) => format!("Against {}", reference.title),
@@ -97,7 +100,7 @@ impl Sheet {
         title
     }
 
-    fn frame(&self, table: &Table, width: u16) -> Frame {
+    fn frame(&self, table: &SeriesTable, width: u16) -> RowLayout {
         let count = table.columns.len().max(1);
         let widest = self
             .lines
@@ -112,7 +115,7 @@ impl Sheet {
         let cell_width = (usize::from(room) / count).clamp(1, WIDEST_CELL.into()) as u16;
         let (at, fit) = (self.column as u64, u64::from(room / cell_width));
         let columns = window(at, at.saturating_sub(fit / 2), fit, table.columns.len() as u64);
-        Frame { label_width, cell_width, columns: columns.start as usize..columns.end as usize }
+        RowLayout { label_width, cell_width, columns: columns.start as usize..columns.end as usize }
     }
 
     fn legend(&self, colors: Colors) -> Vec<Span<'static>> {
@@ -135,7 +138,7 @@ impl Sheet {
         legend
     }
 
-    fn draw_loss(&self, table: &Table, frame: &Frame, canvas: &mut Canvas, mut area: Rect) {
+    fn draw_loss(&self, table: &SeriesTable, frame: &RowLayout, canvas: &mut Canvas, mut area: Rect) {
         let loss = table.columns.get(self.column).and_then(|column| column.step.loss);
         let label = vec![
             Span::styled("loss ", theme::DIM),
@@ -151,7 +154,7 @@ impl Sheet {
     }
 
     /// The heading of the cursor's column, and as many others as fit around it.
-    fn draw_headings(&self, table: &Table, frame: &Frame, canvas: &mut Canvas, mut row: Rect) {
+    fn draw_headings(&self, table: &SeriesTable, frame: &RowLayout, canvas: &mut Canvas, mut row: Rect) {
         let is_numbered = table.columns.iter().any(|column| column.step.number.is_some());
         canvas.line(
             row.cut_left(frame.label_width),
@@ -180,8 +183,8 @@ impl Sheet {
         }
     }
 
-    fn draw_lines(&self, frame: &Frame, canvas: &mut Canvas, area: Rect) {
-        canvas.report(Extent { rows: area.height.into(), len: self.lines.len(), ..Extent::default() });
+    fn draw_lines(&self, frame: &RowLayout, canvas: &mut Canvas, area: Rect) {
+        canvas.report(PaneSize { rows: area.height.into(), len: self.lines.len(), ..PaneSize::default() });
         let shown = self.cursor.window(area.height.into(), self.lines.len());
         scrollbar(canvas, area, shown.start, self.lines.len());
         let label = |at: usize| &*self.lines[at].label;
@@ -203,7 +206,7 @@ impl Sheet {
             canvas.line(label_area, vec![Span::styled(arrow, theme::DIM), Span::styled(label, style)]);
             canvas.clickable(
                 label_area,
-                if at == self.cursor.at { Action::own(&Command::Fold) } else { Action::Pick(at as u64) },
+                if at == self.cursor.at { Action::own(&SeriesAction::Fold) } else { Action::Pick(at as u64) },
             );
             for column in frame.columns.clone() {
                 let place = row.cut_left(frame.cell_width);
@@ -214,14 +217,14 @@ impl Sheet {
         }
     }
 
-    fn draw_cell(&self, cell: Cell, has_cursor: bool, canvas: &mut Canvas, place: Rect) {
+    fn draw_cell(&self, cell: SeriesCell, has_cursor: bool, canvas: &mut Canvas, place: Rect) {
         let (has_room, place) = (place.width >= NUMBERED, filled_part(place));
         let mark = |glyph: &'static str, style| {
             let line = Line::styled(glyph, style);
             if has_room { line.right_aligned() } else { line.centered() }
         };
         let content = match cell {
-            Cell::Amount { value, heat, .. } if value > 0.0 => {
+            SeriesCell::Amount { value, heat, .. } if value > 0.0 => {
                 let share = self.scale.map_or(1.0, |scale| scale.share(heat));
                 let colour = theme::color(palette::sequential(share));
                 let glyph = if canvas.colors == Colors::None { shade(share) } else { '▇' };
@@ -238,11 +241,11 @@ impl Sheet {
                     Line::styled(glyph.to_string().repeat(place.width.into()), colour)
                 }
             }
-            Cell::Amount { .. } => mark("·", theme::DIM),
-            Cell::NonFinite(_) => mark("!", theme::BAD),
-            Cell::Spoiled => mark("×", theme::WARNING),
-            Cell::Waiting => mark("…", theme::FRAME),
-            Cell::Absent => Line::default(),
+            SeriesCell::Amount { .. } => mark("·", theme::DIM),
+            SeriesCell::NonFinite(_) => mark("!", theme::BAD),
+            SeriesCell::Spoiled => mark("×", theme::WARNING),
+            SeriesCell::Waiting => mark("…", theme::FRAME),
+            SeriesCell::Absent => Line::default(),
         };
         canvas.line(place, content);
         if has_cursor {
@@ -252,8 +255,8 @@ impl Sheet {
 }
 
 /// Draws the rows that are about each model as a whole, and returns the rest of `area`.
-fn draw_totals(table: &Table, frame: &Frame, canvas: &mut Canvas, mut area: Rect) -> Rect {
-    type Figure = fn(&Column) -> Option<String>;
+fn draw_totals(table: &SeriesTable, frame: &RowLayout, canvas: &mut Canvas, mut area: Rect) -> Rect {
+    type Figure = fn(&StepColumn) -> Option<String>;
     // A label, what stands there while no model has the figure, and the figure.
     let figures: [(&str, &str, Figure); 4] = [
         ("size", "", |column| (column.file_bytes > 0).then(|| human::bytes(column.file_bytes))),
@@ -278,7 +281,7 @@ fn draw_totals(table: &Table, frame: &Frame, canvas: &mut Canvas, mut area: Rect
 }
 
 /// What a column of the series is. Quantizations of a model are no steps.
-pub fn column_noun(table: &Table) -> &'static str {
+pub fn column_noun(table: &SeriesTable) -> &'static str {
     if table.columns.iter().any(|column| column.step.number.is_some()) { "step" } else { "model" }
 }
 
@@ -315,7 +318,7 @@ fn shade(share: f64) -> char {
 }
 
 /// A step's number, or else what its name does not share with the others.
-pub fn headings(columns: &[Column]) -> Vec<String> {
+pub fn headings(columns: &[StepColumn]) -> Vec<String> {
     let is_file = |name: &&str| Format::of_file_name(name).is_some();
     let files: Vec<&str> = columns.iter().map(|column| &*column.step.name).filter(is_file).collect();
     let mut shortened = human::without_shared_ends(&files).into_iter();

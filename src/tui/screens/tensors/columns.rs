@@ -7,9 +7,9 @@ use ratatui::text::Span;
 use crate::analysis::moments::Moments;
 use crate::analysis::survey::Survey;
 use crate::checkpoint::Checkpoint;
+use crate::display::human::{self, significant};
 use crate::format::Entry;
-use crate::human::{self, significant};
-use crate::tui::theme;
+use crate::tui::drawing::theme;
 use crate::tui::widgets::table::{Column, fitted};
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
@@ -152,26 +152,26 @@ impl Widths {
     /// By [`TensorField`], for a table `width` columns wide. A column of no width is not shown.
     ///
     /// The type, the shape and the size always show. Names get the rest, before any other column does.
-    pub fn columns(&self, width: u16, widest_name: usize, statistics: Statistics) -> [Column; 10] {
+    pub fn columns(&self, width: u16, widest_name: usize, statistics: StatisticsColumns) -> [Column; 10] {
         const SIZE: usize = 8;
         /// The spread and the largest value, with their gaps.
         const MAIN_STATISTICS: usize = 20;
         const LEAST_NAME: usize = 12;
         let dtype = self.dtype.min(14);
-        let reserved = if statistics == Statistics::AskedFor { MAIN_STATISTICS } else { 0 };
+        let reserved = if statistics == StatisticsColumns::AskedFor { MAIN_STATISTICS } else { 0 };
         let room_for_name =
             |shape: usize| usize::from(width).saturating_sub(dtype + shape + SIZE + 3 * 2 + reserved);
         // A name loses nothing with its ending, so that goes before the spaces of the shapes do.
-        let is_tight =
-            room_for_name(self.shape) + ".weight".len() < widest_name || statistics == Statistics::AskedFor;
+        let is_tight = room_for_name(self.shape) + ".weight".len() < widest_name
+            || statistics == StatisticsColumns::AskedFor;
         let shape = if is_tight { self.tight_shape.min(20) } else { self.shape };
         let name = widest_name.min(room_for_name(shape).max(LEAST_NAME));
         // Where room is short, the columns with the highest numbers go first.
-        let (stored, scanned) = if statistics == Statistics::AskedFor { (20, 10) } else { (10, 20) };
+        let (stored, scanned) = if statistics == StatisticsColumns::AskedFor { (20, 10) } else { (10, 20) };
         let measured = |heading, width, dispensable: u8| {
             Column::number(
                 heading,
-                if statistics == Statistics::None { 0 } else { width },
+                if statistics == StatisticsColumns::None { 0 } else { width },
                 scanned + dispensable,
             )
         };
@@ -197,7 +197,7 @@ impl Widths {
 
 /// Whether the list has columns of statistics.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Statistics {
+pub enum StatisticsColumns {
     None,
     /// Another screen has scanned the model, so they show where there is room.
     Known,

@@ -9,13 +9,13 @@ use ratatui::text::Span;
 use super::list::TensorList;
 use crate::anatomy::{self, Part, Size};
 use crate::checkpoint::Checkpoint;
-use crate::control::Control;
+use crate::compute::control::Control;
+use crate::display::human;
 use crate::engine::Query;
 use crate::error::Result;
-use crate::human;
-use crate::tui::action::Pane;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Pane;
 use crate::tui::widgets::bars::{self, Shares};
 use crate::tui::widgets::parts::{self, PartsView};
 
@@ -29,7 +29,7 @@ struct GroupQuery {
     shared: usize,
 }
 
-struct Group {
+struct GroupBreakdown {
     parts: Vec<Part>,
     by_type: Shares,
     share_of_model: String,
@@ -45,12 +45,12 @@ impl Hash for GroupQuery {
 }
 
 impl Query for GroupQuery {
-    type Answer = Group;
+    type Answer = GroupBreakdown;
     const IS_KEPT: bool = false;
 
-    fn answer(&self, _: &Control) -> Result<Group> {
+    fn answer(&self, _: &Control) -> Result<GroupBreakdown> {
         let parts = anatomy::parts_of_group(&self.checkpoint, &self.entries, self.shared);
-        Ok(Group {
+        Ok(GroupBreakdown {
             by_type: bars::shares_by_type(self.entries.iter().map(|&entry| &self.checkpoint.entries[entry])),
             share_of_model: human::percent(Size::of(&parts).bytes, self.checkpoint.tensor_bytes()),
             parts,

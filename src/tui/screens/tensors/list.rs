@@ -6,23 +6,23 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::columns::{TensorField, Widths};
-use super::tree::{Folding, Row, Tree};
+use super::tree::{Folding, Tree, TreeRow};
 use crate::analysis::survey::Survey;
 use crate::anatomy;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::select::Filter;
 use crate::format::Severity;
-use crate::tui::action::{Action, Motion, cycled};
-use crate::tui::canvas::Extent;
-use crate::tui::model::ChosenPart;
+use crate::tui::drawing::canvas::PaneSize;
+use crate::tui::events::action::{Action, Motion, cycled};
 use crate::tui::widgets::cursor::Cursor;
+use crate::tui::workspace::model::ChosenPart;
 
 /// Columns by which a label may be wider than the average, and still get room at the cost of other columns.
 const FREAKISH_EXCESS: usize = 48;
 
 /// How the list is laid out. It stays when the model changes.
 #[derive(Clone, Default)]
-pub struct Arrangement {
+pub struct ListOptions {
     pub filter: Filter,
     is_flat: bool,
     /// Whether the columns of a scan win the room over those of the header.
@@ -32,7 +32,7 @@ pub struct Arrangement {
     folding: Folding,
 }
 
-impl Arrangement {
+impl ListOptions {
     pub fn wants_statistics(&self) -> bool {
         self.statistics_first || self.sort.is_measured()
     }
@@ -41,11 +41,11 @@ impl Arrangement {
 pub struct TensorList {
     pub checkpoint: Arc<Checkpoint>,
     pub survey: Option<Arc<Survey>>,
-    pub arrangement: Arrangement,
+    pub arrangement: ListOptions,
     pub part: Option<Arc<ChosenPart>>,
     /// The entries that pass the filter.
     pub order: Vec<usize>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<TreeRow>,
     pub cursor: Cursor,
     pub widths: Widths,
     /// Of the rows, with its indent.
@@ -57,7 +57,7 @@ pub struct TensorList {
 }
 
 impl TensorList {
-    pub fn new(checkpoint: Arc<Checkpoint>, arrangement: Arrangement) -> Self {
+    pub fn new(checkpoint: Arc<Checkpoint>, arrangement: ListOptions) -> Self {
         let mut list = Self {
             ranks: anatomy::ranks(&checkpoint),
             troubles: troubles(&checkpoint),
@@ -92,7 +92,7 @@ impl TensorList {
         self.rows.get(self.cursor.at).map(|row| self.prefix(row))
     }
 
-    pub fn prefix(&self, row: &Row) -> &str {
+    pub fn prefix(&self, row: &TreeRow) -> &str {
         &self.checkpoint.entries[self.order[row.places.start]].name[..row.label.end]
     }
 
@@ -106,7 +106,7 @@ impl TensorList {
     pub fn scan_order(&self, page: usize) -> Vec<usize> {
         let in_view = self.cursor.window(page, self.rows.len());
         let (above, from_here) = self.rows.split_at(in_view.start);
-        let is_later = |&(at, row): &(usize, &Row)| match row.is_open {
+        let is_later = |&(at, row): &(usize, &TreeRow)| match row.is_open {
             None => at >= in_view.len(),
             Some(is_open) => !is_open,
         };
@@ -157,7 +157,7 @@ impl TensorList {
     }
 
     /// Follows a motion, a click or Enter.
-    pub fn navigate(&mut self, action: Action, extent: Extent) {
+    pub fn navigate(&mut self, action: Action, extent: PaneSize) {
         let is_open = self.rows.get(self.cursor.at).and_then(|row| row.is_open);
         match (action, is_open) {
             (Action::Enter, Some(is_open)) => self.fold(!is_open),
@@ -225,7 +225,7 @@ impl TensorList {
     }
 
     fn reorder(&mut self) {
-        let Arrangement { filter, sort, is_reversed, .. } = &self.arrangement;
+        let ListOptions { filter, sort, is_reversed, .. } = &self.arrangement;
         // In the order of the file, which is the order of memory.
         let passes: Vec<bool> = self.checkpoint.entries.iter().map(|entry| filter.passes(entry)).collect();
         let is_listed =

@@ -10,31 +10,32 @@ use std::sync::Arc;
 
 use ratatui::layout::Rect;
 
-use list::{Arrangement, TensorList};
+use list::{ListOptions, TensorList};
 
+use super::screen::{Screen, ScreenInfo, ScreenScope, UpdateContext, ViewContext};
 use crate::analysis::compare::Comparison;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::edit::Change;
 use crate::checkpoint::select::Filter;
+use crate::display::human;
 use crate::error::Result;
-use crate::human;
-use crate::tui::action::{Action, Motion, Pane, ScreenCommand};
-use crate::tui::canvas::{Canvas, Cut};
 use crate::tui::dialogs::{command, edit, export};
-use crate::tui::effect::{Errand, Job, Landing, Outcome};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Motion, Pane, ScreenCommand};
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest, JumpTarget};
+use crate::tui::events::keymap::{Section, bind};
 use crate::tui::inspector::Target;
-use crate::tui::keymap::{Section, bind};
-use crate::tui::screen::{Listing, Scene, Scope, Screen, Turn};
 use crate::tui::workspace::Workspace;
-use crate::tui::{staging, theme};
+use crate::tui::workspace::staging;
 
-pub static LISTING: Listing = Listing {
+pub static LISTING: ScreenInfo = ScreenInfo {
     name: "Tensors",
     help: "the tensors",
-    scope: Scope::Model,
+    scope: ScreenScope::Model,
     keys: &[&KEYS],
     make: |workspace| {
-        let list = TensorList::new(workspace.model().checkpoint.clone(), Arrangement::default());
+        let list = TensorList::new(workspace.model().checkpoint.clone(), ListOptions::default());
         Box::new(TensorScreen { list, revision: None, pinned: None })
     },
 };
@@ -42,21 +43,21 @@ pub static LISTING: Listing = Listing {
 #[rustfmt::skip]
 static KEYS: Section = Section { title: "Tensor list", bindings: &[
     bind("/", Action::Search, "filter", "filter: words, globs, dtype:Q4_K, size>10M, rank:2, !not"),
-    bind("Space", Action::own(&Command::Mark), "mark", "mark the tensor or the group"),
-    bind("a", Action::own(&Command::MarkAll), "", "mark all that are listed, or none"),
-    bind("f", Action::own(&Command::ToggleTree), "", "a flat list, or the tree"),
-    bind("*", Action::own(&Command::FoldAll), "", "unfold or fold all groups"),
-    bind("s", Action::own(&Command::Sort), "sort", "sort by the next column"),
-    bind("S", Action::own(&Command::Reverse), "", "reverse the order"),
-    bind("t", Action::own(&Command::Statistics), "statistics", "show or hide statistics of the listed tensors, those in view first"),
-    bind("=", Action::own(&Command::Pin), "", "choose this tensor, then another in any model, to compare them"),
-    bind("e", Action::own(&Command::Export), "export", "export the marked tensors, the group or the selected block"),
-    bind("N", Action::own(&Command::Rename), "rename", "edit: rename tensors by a rule"),
-    bind("X Delete", Action::own(&Command::Drop), "", "edit: drop the marked tensors, the group or this tensor"),
+    bind("Space", Action::own(&TensorsAction::Mark), "mark", "mark the tensor or the group"),
+    bind("a", Action::own(&TensorsAction::MarkAll), "", "mark all that are listed, or none"),
+    bind("f", Action::own(&TensorsAction::ToggleTree), "", "a flat list, or the tree"),
+    bind("*", Action::own(&TensorsAction::FoldAll), "", "unfold or fold all groups"),
+    bind("s", Action::own(&TensorsAction::Sort), "sort", "sort by the next column"),
+    bind("S", Action::own(&TensorsAction::Reverse), "", "reverse the order"),
+    bind("t", Action::own(&TensorsAction::Statistics), "statistics", "show or hide statistics of the listed tensors, those in view first"),
+    bind("=", Action::own(&TensorsAction::Pin), "", "choose this tensor, then another in any model, to compare them"),
+    bind("e", Action::own(&TensorsAction::Export), "export", "export the marked tensors, the group or the selected block"),
+    bind("N", Action::own(&TensorsAction::Rename), "rename", "edit: rename tensors by a rule"),
+    bind("X Delete", Action::own(&TensorsAction::Drop), "", "edit: drop the marked tensors, the group or this tensor"),
 ]};
 
 #[derive(Clone, Copy)]
-enum Command {
+enum TensorsAction {
     Mark,
     MarkAll,
     ToggleTree,
@@ -70,7 +71,7 @@ enum Command {
     Drop,
 }
 
-impl ScreenCommand for Command {}
+impl ScreenCommand for TensorsAction {}
 
 struct TensorScreen {
     list: TensorList,
@@ -103,44 +104,46 @@ impl Screen for TensorScreen {
         vec![&KEYS]
     }
 
-    fn entered(&mut self, turn: &mut Turn) {
-        self.scan_if_wanted(turn);
+    fn entered(&mut self, context: &mut UpdateContext) {
+        self.scan_if_wanted(context);
     }
 
-    fn search_ended(&mut self, turn: &mut Turn) {
-        self.scan_if_wanted(turn);
+    fn search_ended(&mut self, context: &mut UpdateContext) {
+        self.scan_if_wanted(context);
     }
 
-    fn act(&mut self, action: Action, turn: &mut Turn) {
-        let Some(command) = action.as_own() else { return self.list.navigate(action, turn.extent) };
+    fn act(&mut self, action: Action, context: &mut UpdateContext) {
+        let Some(command) = action.as_own() else { return self.list.navigate(action, context.extent) };
         match command {
-            Command::Mark => {
-                toggle_marks(&mut turn.workspace.model_mut().marks, self.list.under_cursor());
-                self.list.navigate(Action::Move(Motion::Down), turn.extent);
+            TensorsAction::Mark => {
+                toggle_marks(&mut context.workspace.model_mut().marks, self.list.under_cursor());
+                self.list.navigate(Action::Move(Motion::Down), context.extent);
             }
-            Command::MarkAll => toggle_marks(&mut turn.workspace.model_mut().marks, &self.list.order),
-            Command::ToggleTree => self.list.toggle_tree(),
-            Command::FoldAll => self.list.fold_all(),
-            Command::Sort => {
+            TensorsAction::MarkAll => {
+                toggle_marks(&mut context.workspace.model_mut().marks, &self.list.order)
+            }
+            TensorsAction::ToggleTree => self.list.toggle_tree(),
+            TensorsAction::FoldAll => self.list.fold_all(),
+            TensorsAction::Sort => {
                 let had_statistics = self.list.arrangement.wants_statistics();
                 self.list.sort_by_next();
                 if !had_statistics {
-                    self.scan_if_wanted(turn);
+                    self.scan_if_wanted(context);
                 }
             }
-            Command::Reverse => self.list.sort_by(self.list.arrangement.sort),
-            Command::Statistics => {
+            TensorsAction::Reverse => self.list.sort_by(self.list.arrangement.sort),
+            TensorsAction::Statistics => {
                 self.list.arrangement.statistics_first = !self.list.arrangement.statistics_first;
-                turn.workspace.model_mut().stop_partial_scan();
-                self.scan_if_wanted(turn);
+                context.workspace.model_mut().stop_partial_scan();
+                self.scan_if_wanted(context);
             }
-            Command::Pin => self.pin(turn),
-            Command::Export => self.export(turn),
-            Command::Rename => {
+            TensorsAction::Pin => self.pin(context),
+            TensorsAction::Export => self.export(context),
+            TensorsAction::Rename => {
                 let name = self.list.current_name().unwrap_or("");
-                turn.open(edit::rename::form(&self.list.checkpoint, name, self.list.current().is_none()));
+                context.open(edit::rename::form(&self.list.checkpoint, name, self.list.current().is_none()));
             }
-            Command::Drop => self.drop_tensors(turn),
+            TensorsAction::Drop => self.drop_tensors(context),
         }
     }
 
@@ -164,8 +167,8 @@ impl Screen for TensorScreen {
         Ok(())
     }
 
-    fn back(&mut self, turn: &mut Turn) -> bool {
-        let model = turn.workspace.model_mut();
+    fn back(&mut self, context: &mut UpdateContext) -> bool {
+        let model = context.workspace.model_mut();
         if self.pinned.is_some() {
             self.pinned = None;
         } else if model.part.is_some() {
@@ -180,62 +183,63 @@ impl Screen for TensorScreen {
         self.list.current_name().map(Into::into)
     }
 
-    fn draw(&self, scene: &Scene, canvas: &mut Canvas, mut area: Rect) {
+    fn draw(&self, context: &ViewContext, canvas: &mut Canvas, mut area: Rect) {
         // The top row has no room for these on a narrow terminal.
-        if let Some(facts) = &scene.workspace.model().adapter_facts {
+        if let Some(facts) = &context.workspace.model().adapter_facts {
             let row = area.cut_top(1);
             canvas.line(row, human::truncate(&format!(" {facts}"), row.width.into()).into_owned());
         }
-        let panes = scene.panes(area, if self.list.arrangement.wants_statistics() { 64 } else { 51 });
+        let panes = context.panes(area, if self.list.arrangement.wants_statistics() { 64 } else { 51 });
         if let Some(area) = panes.list {
-            self.list.draw(&scene.workspace.model().marks, canvas, area);
+            self.list.draw(&context.workspace.model().marks, canvas, area);
         }
         let Some(area) = panes.detail else { return };
-        match self.target(scene.workspace, 0) {
-            Some(target) => scene.inspector.draw(canvas, area, &target),
+        match self.target(context.workspace, 0) {
+            Some(target) => context.inspector.draw(canvas, area, &target),
             None => self.list.draw_parts(canvas, area),
         }
     }
 }
 
 impl TensorScreen {
-    fn scan_if_wanted(&self, turn: &mut Turn) {
+    fn scan_if_wanted(&self, context: &mut UpdateContext) {
         if self.list.arrangement.wants_statistics() {
-            turn.scan_entries(self.list.scan_order(turn.extent.rows));
+            context.scan_entries(self.list.scan_order(context.extent.rows));
         }
     }
 
-    fn pin(&mut self, turn: &mut Turn) {
+    fn pin(&mut self, context: &mut UpdateContext) {
         let Some(entry) = self.list.current() else { return };
         let checkpoint = self.list.checkpoint.clone();
         let Some((first, first_entry)) = self.pinned.take() else {
             let name = &checkpoint.entries[entry].name;
-            turn.say(format!("A is {name}. Press = on another tensor, in any model"), theme::ACCENT);
+            context.say(format!("A is {name}. Press = on another tensor, in any model"), theme::ACCENT);
             self.pinned = Some((checkpoint, entry));
             return;
         };
         let job = Job::at_once("pair the tensors", move |_| {
             let comparison = Comparison::of_entries([first, checkpoint], [first_entry, entry]).into();
-            Ok(Outcome::Paired { comparison, opened: None, landing: Landing::Top })
+            Ok(JobOutcome::Paired { comparison, opened: None, jump: JumpTarget::Top })
         });
-        turn.launch(Errand::reading(job, 0));
+        context.launch(JobRequest::reading(job, 0));
     }
 
-    fn drop_tensors(&self, turn: &mut Turn) {
-        let marked = turn.workspace.model().marked();
+    fn drop_tensors(&self, context: &mut UpdateContext) {
+        let marked = context.workspace.model().marked();
         let entries = if marked.is_empty() { self.list.under_cursor() } else { &marked };
         if !entries.is_empty() {
             let checkpoint = &self.list.checkpoint;
-            turn.launch(staging::stage(checkpoint, Change::Drop(command::pattern_list(checkpoint, entries))));
+            context
+                .launch(staging::stage(checkpoint, Change::Drop(command::pattern_list(checkpoint, entries))));
         }
     }
 
     /// The selected block, or else the marked tensors, or else what is under the cursor.
-    fn export(&self, turn: &mut Turn) {
-        let block = self.target(turn.workspace, 0).and_then(|target| turn.inspector.selection(&target));
-        let marked = turn.workspace.model().marked();
+    fn export(&self, context: &mut UpdateContext) {
+        let block = self.target(context.workspace, 0).and_then(|target| context.inspector.selection(&target));
+        let marked = context.workspace.model().marked();
         let entries = if block.is_some() || marked.is_empty() { self.list.under_cursor() } else { &marked };
-        turn.open(export::form(&self.list.checkpoint, entries, &block.unwrap_or_default()));
+        context.open(export::form(&self.list.checkpoint, entries, &block.unwrap_or_default()));
     }
 }
 

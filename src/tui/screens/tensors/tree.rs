@@ -17,7 +17,7 @@ const LEAST_GROUP: usize = 3;
 const FEW: usize = 30;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Row {
+pub struct TreeRow {
     /// Its tensors, as places in the order.
     pub places: Range<usize>,
     /// The part of the name that it shows. For a group, what is before the end is its prefix.
@@ -55,9 +55,9 @@ impl Tree<'_> {
         &self.entries[self.order[place]].name
     }
 
-    pub fn leaf(&self, place: usize, from: usize, depth: u8) -> Row {
+    pub fn leaf(&self, place: usize, from: usize, depth: u8) -> TreeRow {
         let entry = &self.entries[self.order[place]];
-        Row {
+        TreeRow {
             places: place..place + 1,
             label: from..entry.name.len(),
             depth,
@@ -66,13 +66,13 @@ impl Tree<'_> {
         }
     }
 
-    pub fn rows(&self) -> Vec<Row> {
+    pub fn rows(&self) -> Vec<TreeRow> {
         let mut rows = Vec::new();
         self.add_children(0..self.order.len(), 0, 0, &mut rows);
         rows
     }
 
-    fn add_children(&self, places: Range<usize>, from: usize, depth: u8, rows: &mut Vec<Row>) {
+    fn add_children(&self, places: Range<usize>, from: usize, depth: u8, rows: &mut Vec<TreeRow>) {
         let mut children = self.children(places, from, depth);
         children.sort_by_cached_key(|child| self.first_rank(child));
         match (self.is_by_size, self.is_reversed) {
@@ -102,7 +102,7 @@ impl Tree<'_> {
         }
     }
 
-    fn children(&self, mut places: Range<usize>, from: usize, depth: u8) -> Vec<Row> {
+    fn children(&self, mut places: Range<usize>, from: usize, depth: u8) -> Vec<TreeRow> {
         let mut children = Vec::new();
         while !places.is_empty() {
             let group = self.group_at(places.clone(), from, depth);
@@ -114,12 +114,12 @@ impl Tree<'_> {
     }
 
     /// The place in the order of execution of the first tensor of `row` to run.
-    fn first_rank(&self, row: &Row) -> Option<usize> {
+    fn first_rank(&self, row: &TreeRow) -> Option<usize> {
         self.order[row.places.clone()].iter().map(|&entry| self.ranks[entry]).min()
     }
 
     /// The group that starts `places`, with its single-child path joined.
-    fn group_at(&self, places: Range<usize>, from: usize, depth: u8) -> Option<Row> {
+    fn group_at(&self, places: Range<usize>, from: usize, depth: u8) -> Option<TreeRow> {
         if depth >= DEEPEST {
             return None;
         }
@@ -142,7 +142,13 @@ impl Tree<'_> {
         }
         let label = from..separated[..common].iter().rposition(|&byte| is_separator(byte))?;
         let is_worth_it = end - places.start >= LEAST_GROUP;
-        is_worth_it.then_some(Row { places: places.start..end, label, depth, is_open: Some(false), bytes })
+        is_worth_it.then_some(TreeRow {
+            places: places.start..end,
+            label,
+            depth,
+            is_open: Some(false),
+            bytes,
+        })
     }
 }
 

@@ -3,25 +3,25 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::columns::{Statistics, TensorField};
+use super::columns::{StatisticsColumns, TensorField};
 use super::list::TensorList;
-use super::tree::Row;
+use super::tree::TreeRow;
 use crate::analysis::moments::Moments;
+use crate::display::human::{self, counted};
 use crate::engine::queries::Surveying;
 use crate::format::Severity;
-use crate::human::{self, counted};
-use crate::tui::action::Pane;
-use crate::tui::canvas::Canvas;
-use crate::tui::theme;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Pane;
 use crate::tui::widgets::table::Table;
 
 /// What stands before and after the name in a row.
-struct Trimmings {
+struct NameDecorations {
     before: Vec<Span<'static>>,
     after: Vec<Span<'static>>,
 }
 
-impl Trimmings {
+impl NameDecorations {
     fn width(&self) -> usize {
         self.before.iter().chain(&self.after).map(Span::width).sum()
     }
@@ -40,9 +40,9 @@ impl TensorList {
             return canvas.note(area, text, theme::DIM);
         }
         let statistics = match &self.survey {
-            _ if arrangement.wants_statistics() => Statistics::AskedFor,
-            Some(_) => Statistics::Known,
-            None => Statistics::None,
+            _ if arrangement.wants_statistics() => StatisticsColumns::AskedFor,
+            Some(_) => StatisticsColumns::Known,
+            None => StatisticsColumns::None,
         };
         let columns = self.widths.columns(area.width, self.widest_label, statistics);
         let sorted = Some((arrangement.sort as usize, arrangement.is_reversed));
@@ -58,7 +58,7 @@ impl TensorList {
         table.draw(canvas, area, |row, column, width| match TensorField::ALL[column] {
             TensorField::Name => {
                 let style = if self.rows[row].is_open.is_some() { theme::STRONG } else { theme::PLAIN };
-                let Trimmings { before, after } = trimmings(row);
+                let NameDecorations { before, after } = trimmings(row);
                 let mut line = Line::from([before, vec![Span::styled(names.of(row), style)], after].concat());
                 line.extend(self.alias(&self.rows[row], width.saturating_sub(line.width())));
                 line
@@ -88,11 +88,11 @@ impl TensorList {
         title
     }
 
-    fn label(&self, row: &Row) -> &str {
+    fn label(&self, row: &TreeRow) -> &str {
         &self.prefix(row)[row.label.start..]
     }
 
-    fn cell(&self, row: &Row, field: TensorField, width: usize) -> Line<'static> {
+    fn cell(&self, row: &TreeRow, field: TensorField, width: usize) -> Line<'static> {
         if field.is_measured() {
             let cell = self.moments(row).map(|found| field.measured_cell(&found)).unwrap_or_default();
             return if row.is_open.is_some() { cell.patch_style(theme::DIM) } else { cell }.into();
@@ -112,7 +112,7 @@ impl TensorList {
     }
 
     /// The statistics of a tensor, or of a folded group once all of it is scanned.
-    fn moments(&self, row: &Row) -> Option<Moments> {
+    fn moments(&self, row: &TreeRow) -> Option<Moments> {
         /// Summing up more on every frame would slow the screen.
         const LARGEST_GROUP: usize = 2048;
         let survey = self
@@ -123,7 +123,7 @@ impl TensorList {
         members.try_fold(Moments::default(), |all, &entry| Some(all.merge(survey.get(entry)?.moments)))
     }
 
-    fn trimmings(&self, row: &Row, marks: &[bool], room: usize) -> Trimmings {
+    fn trimmings(&self, row: &TreeRow, marks: &[bool], room: usize) -> NameDecorations {
         let members = &self.order[row.places.clone()];
         let mark = match members.iter().filter(|&&entry| marks[entry]).count() {
             0 => "",
@@ -149,11 +149,11 @@ impl TensorList {
         if spoken_for.iter().any(|&entry| self.is_renamed(entry)) {
             after.push(Span::styled(" ✎", theme::WARNING));
         }
-        Trimmings { before, after }
+        NameDecorations { before, after }
     }
 
     /// The alias of the row's tensor, in the `room` that its name leaves.
-    fn alias(&self, row: &Row, room: usize) -> Option<Span<'static>> {
+    fn alias(&self, row: &TreeRow, room: usize) -> Option<Span<'static>> {
         const LEAST_ROOM: usize = 12;
         let (&[entry], None) = (&self.order[row.places.clone()], row.is_open) else { return None };
         let alias = self.checkpoint.entries[entry].alias.as_ref().filter(|_| room >= LEAST_ROOM)?;

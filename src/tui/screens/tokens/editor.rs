@@ -7,9 +7,9 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 use unicode_width::UnicodeWidthStr;
 
-use crate::human;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme;
+use crate::display::human;
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme;
 use crate::tui::widgets::input::{self, Input};
 
 /// A paste is cut off here, so that every key is still answered at once.

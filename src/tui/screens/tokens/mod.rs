@@ -10,52 +10,52 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crossterm::event::Event;
 use ratatui::layout::Rect;
 
+use super::screen::{Intent, Screen, ScreenInfo, ScreenScope, UpdateContext, ViewContext};
 use crate::checkpoint::Checkpoint;
 use crate::description::Description;
-use crate::human;
-use crate::tui::action::{Action, Motion, Pane, ScreenCommand};
-use crate::tui::canvas::Canvas;
-use crate::tui::keymap::{Section, bind};
-use crate::tui::screen::{Intent, Listing, Scene, Scope, Screen, Turn};
-use crate::tui::theme;
+use crate::display::human;
+use crate::tui::drawing::canvas::Canvas;
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Motion, Pane, ScreenCommand};
+use crate::tui::events::keymap::{Section, bind};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
 use editor::Editor;
-use splitting::{Model, Prompt, Split};
+use splitting::{ModelPane, SplitText, TypedText};
 
 /// What is split until something is typed.
 const EXAMPLE_TEXT: &str = "Hello, world! In 2024, naïve code() and Ελληνικά cost tokens too.";
 const EXAMPLE_CHAT: &str = "system: Answer briefly.\nuser: Where is the Louvre?";
 
-pub static LISTING: Listing = Listing {
+pub static LISTING: ScreenInfo = ScreenInfo {
     name: "Tokens",
     help: "split a text or a chat into tokens",
-    scope: Scope::Model,
+    scope: ScreenScope::Model,
     keys: &[&KEYS, &TYPING_KEYS],
     make: |_| Box::new(TokensScreen { is_typing: true, ..TokensScreen::default() }),
 };
 
 #[rustfmt::skip]
 static KEYS: Section = Section { title: "Tokens", bindings: &[
-    bind("e Tab", Action::own(&Command::Type), "edit", "type or paste the text"),
+    bind("e Tab", Action::own(&TokensAction::Type), "edit", "type or paste the text"),
     bind("Enter", Action::Enter, "embedding", "go to the token's row of the embedding, with its nearest tokens"),
-    bind("t Ctrl-T", Action::own(&Command::ToggleChat), "text/chat", "split the text as it is, or lay it out as a chat"),
-    bind("p", Action::own(&Command::TogglePlain), "plain", "add and recognize special tokens, or not"),
-    bind("f", Action::own(&Command::FirstDifference), "", "to the first token in which two models differ"),
-    bind("b", Action::own(&Command::OtherSide), "", "to the other model's tokens"),
-    bind("Y", Action::own(&Command::CopyIds), "", "copy all ids"),
+    bind("t Ctrl-T", Action::own(&TokensAction::ToggleChat), "text/chat", "split the text as it is, or lay it out as a chat"),
+    bind("p", Action::own(&TokensAction::TogglePlain), "plain", "add and recognize special tokens, or not"),
+    bind("f", Action::own(&TokensAction::FirstDifference), "", "to the first token in which two models differ"),
+    bind("b", Action::own(&TokensAction::OtherSide), "", "to the other model's tokens"),
+    bind("Y", Action::own(&TokensAction::CopyIds), "", "copy all ids"),
 ]};
 
 #[rustfmt::skip]
 static TYPING_KEYS: Section = Section { title: "Typing a prompt", bindings: &[
-    bind("Esc Tab", Action::own(&Command::StopTyping), "to the tokens and the other keys", "stop typing, and go to the tokens"),
-    bind("Ctrl-T", Action::own(&Command::ToggleChat), "text/chat", "split the text as it is, or lay it out as a chat"),
-    bind("Enter", Action::own(&Command::NewLine), "", "start a new line"),
-    bind("Ctrl-U", Action::own(&Command::Clear), "clear", "delete the whole text"),
+    bind("Esc Tab", Action::own(&TokensAction::StopTyping), "to the tokens and the other keys", "stop typing, and go to the tokens"),
+    bind("Ctrl-T", Action::own(&TokensAction::ToggleChat), "text/chat", "split the text as it is, or lay it out as a chat"),
+    bind("Enter", Action::own(&TokensAction::NewLine), "", "start a new line"),
+    bind("Ctrl-U", Action::own(&TokensAction::Clear), "clear", "delete the whole text"),
 ]};
 
 #[derive(Clone, Copy)]
-enum Command {
+enum TokensAction {
     Type,
     StopTyping,
     /// Stops typing, and goes to the tokens of this side.
@@ -70,17 +70,17 @@ enum Command {
     CopyIds,
 }
 
-impl ScreenCommand for Command {}
+impl ScreenCommand for TokensAction {}
 
 #[derive(Default)]
 struct TokensScreen {
     editor: Editor,
     is_typing: bool,
-    prompt: Prompt,
+    prompt: TypedText,
     /// It changes with the prompt and with the models.
     revision: u64,
     /// The current model, or the two that stand side by side.
-    models: Vec<Arc<Model>>,
+    models: Vec<Arc<ModelPane>>,
     /// The place among the shown models of the one whose tokens take the keys.
     side: usize,
     cursor: Cursor,
@@ -92,7 +92,7 @@ impl Screen for TokensScreen {
         if !wanted.iter().map(|model| model.id).eq(self.models.iter().map(|model| model.checkpoint.id)) {
             let known = |id| self.models.iter().find(|model| model.checkpoint.id == id).cloned();
             let model = |checkpoint: Arc<Checkpoint>| {
-                known(checkpoint.id).unwrap_or_else(|| Model::new(checkpoint).into())
+                known(checkpoint.id).unwrap_or_else(|| ModelPane::new(checkpoint).into())
             };
             self.models = wanted.into_iter().map(model).collect();
             self.revise();
@@ -108,14 +108,14 @@ impl Screen for TokensScreen {
         self.is_typing
     }
 
-    fn take_text(&mut self, event: &Event, turn: &mut Turn) {
+    fn take_text(&mut self, event: &Event, context: &mut UpdateContext) {
         match event {
             Event::Paste(text) => {
                 self.is_typing = true;
                 // Terminals send a line break as a carriage return.
                 if !self.editor.insert(&text.replace("\r\n", "\n").replace('\r', "\n")) {
                     let limit = human::bytes(editor::MOST_BYTES as u64);
-                    turn.say(
+                    context.say(
                         format!("The text was cut at {limit}; `tokenize --file` takes a longer one"),
                         theme::WARNING,
                     );
@@ -126,18 +126,18 @@ impl Screen for TokensScreen {
         self.revise();
     }
 
-    fn act(&mut self, action: Action, turn: &mut Turn) {
+    fn act(&mut self, action: Action, context: &mut UpdateContext) {
         let len = self.split().map_or(0, |split| split.tokens.len());
         match (action.as_own(), action) {
-            (Some(command), _) => self.run(command, turn),
-            (None, Action::Enter) => self.go_to_embedding(turn),
+            (Some(command), _) => self.run(command, context),
+            (None, Action::Enter) => self.go_to_embedding(context),
             (None, Action::Move(Motion::Left)) => {
-                self.cursor.apply(Action::Move(Motion::Up), turn.extent.rows, len)
+                self.cursor.apply(Action::Move(Motion::Up), context.extent.rows, len)
             }
             (None, Action::Move(Motion::Right)) => {
-                self.cursor.apply(Action::Move(Motion::Down), turn.extent.rows, len)
+                self.cursor.apply(Action::Move(Motion::Down), context.extent.rows, len)
             }
-            (None, _) => self.cursor.apply(action, turn.extent.rows, len),
+            (None, _) => self.cursor.apply(action, context.extent.rows, len),
         }
     }
 
@@ -146,28 +146,28 @@ impl Screen for TokensScreen {
         Some(split.tokens.get(self.place_in(&split))?.stored.clone())
     }
 
-    fn draw(&self, scene: &Scene, canvas: &mut Canvas, area: Rect) {
-        self.draw_all(canvas, area, scene.is_enlarged);
+    fn draw(&self, context: &ViewContext, canvas: &mut Canvas, area: Rect) {
+        self.draw_all(canvas, area, context.is_enlarged);
     }
 }
 
 impl TokensScreen {
-    fn run(&mut self, command: Command, turn: &mut Turn) {
+    fn run(&mut self, command: TokensAction, context: &mut UpdateContext) {
         match command {
-            Command::Type => self.is_typing = true,
-            Command::StopTyping => self.stop_typing(self.side),
-            Command::Browse(side) => self.stop_typing(side),
-            Command::OtherSide => self.side = (self.side + 1) % self.shown_models().len().max(1),
-            Command::NewLine => _ = self.editor.insert("\n"),
-            Command::Clear => self.editor = Editor::default(),
-            Command::ToggleChat => self.prompt.is_chat ^= true,
-            Command::ReadAsChat(is_chat) => self.prompt.is_chat = is_chat,
-            Command::TogglePlain => self.prompt.is_plain ^= true,
-            Command::FirstDifference => self.cursor.at = self.difference().unwrap_or(self.cursor.at),
-            Command::CopyIds => {
+            TokensAction::Type => self.is_typing = true,
+            TokensAction::StopTyping => self.stop_typing(self.side),
+            TokensAction::Browse(side) => self.stop_typing(side),
+            TokensAction::OtherSide => self.side = (self.side + 1) % self.shown_models().len().max(1),
+            TokensAction::NewLine => _ = self.editor.insert("\n"),
+            TokensAction::Clear => self.editor = Editor::default(),
+            TokensAction::ToggleChat => self.prompt.is_chat ^= true,
+            TokensAction::ReadAsChat(is_chat) => self.prompt.is_chat = is_chat,
+            TokensAction::TogglePlain => self.prompt.is_plain ^= true,
+            TokensAction::FirstDifference => self.cursor.at = self.difference().unwrap_or(self.cursor.at),
+            TokensAction::CopyIds => {
                 let ids =
                     self.split().map(|split| split.tokens.iter().map(|token| token.id).collect::<Vec<_>>());
-                turn.intents.extend(ids.map(|ids| Intent::Copy(format!("{ids:?}"))));
+                context.intents.extend(ids.map(|ids| Intent::Copy(format!("{ids:?}"))));
             }
         }
         self.revise();
@@ -194,18 +194,18 @@ impl TokensScreen {
     }
 
     /// Of two models, one that has no tokenizer makes way for the other.
-    fn shown_models(&self) -> Vec<&Model> {
+    fn shown_models(&self) -> Vec<&ModelPane> {
         let all = self.models.iter().map(|model| &**model);
-        let with_tokenizer: Vec<&Model> = all.clone().filter(|model| !model.lacks_tokenizer()).collect();
+        let with_tokenizer: Vec<&ModelPane> = all.clone().filter(|model| !model.lacks_tokenizer()).collect();
         if with_tokenizer.is_empty() { all.take(1).collect() } else { with_tokenizer }
     }
 
     /// The tokens that take the keys.
-    fn split(&self) -> Option<Arc<Split>> {
+    fn split(&self) -> Option<Arc<SplitText>> {
         self.shown_models().get(self.side)?.split()?.ok()
     }
 
-    fn both_splits(&self) -> Option<[Arc<Split>; 2]> {
+    fn both_splits(&self) -> Option<[Arc<SplitText>; 2]> {
         let [a, b] = self.shown_models()[..] else { return None };
         Some([a.split()?.ok()?, b.split()?.ok()?])
     }
@@ -216,7 +216,7 @@ impl TokensScreen {
     }
 
     /// The token that the cursor is on. While the text is typed, that is the one which is about as far in as the caret.
-    fn place_in(&self, split: &Split) -> usize {
+    fn place_in(&self, split: &SplitText) -> usize {
         let typed = self.editor.text().len();
         let place = match self.is_typing {
             true => (split.tokens.len() * self.editor.caret()).checked_div(typed).unwrap_or(0),
@@ -225,23 +225,23 @@ impl TokensScreen {
         place.min(split.tokens.len().saturating_sub(1))
     }
 
-    fn go_to_embedding(&self, turn: &mut Turn) {
+    fn go_to_embedding(&self, context: &mut UpdateContext) {
         let (Some(split), Some(model)) = (self.split(), self.shown_models().get(self.side).copied()) else {
             return;
         };
         let Some(token) = split.tokens.get(self.place_in(&split)) else { return };
         let checkpoint = &model.checkpoint;
-        let place = turn.workspace.models().iter().position(|open| open.checkpoint.id == checkpoint.id);
+        let place = context.workspace.models().iter().position(|open| open.checkpoint.id == checkpoint.id);
         let (Some(place), Some(entry)) = (place, Description::of(checkpoint).embedding(checkpoint)) else {
-            return turn
+            return context
                 .say(format!("{} has no embedding that is known as one", checkpoint.title), theme::WARNING);
         };
         if checkpoint.entries[entry].shape.first().is_none_or(|&rows| u64::from(token.id) >= rows) {
-            return turn.say(format!("The embedding has no row for token {}", token.id), theme::WARNING);
+            return context.say(format!("The embedding has no row for token {}", token.id), theme::WARNING);
         }
-        turn.workspace.go_to(place);
-        turn.workspace.model_mut().wanted = Some(entry);
-        turn.intents.push(Intent::ShowNearestRows(token.id.into()));
+        context.workspace.go_to(place);
+        context.workspace.model_mut().wanted = Some(entry);
+        context.intents.push(Intent::ShowNearestRows(token.id.into()));
     }
 }
 

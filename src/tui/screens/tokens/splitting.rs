@@ -5,21 +5,21 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{TokenKind, readable};
-use crate::control::Control;
+use crate::compute::control::Control;
 use crate::engine::Query;
 use crate::error::{About, Result, bail};
-use crate::tokens::{Chat, Scope, Special, Splitter, Template, Tokenizer, Vocabulary};
+use crate::tokens::{Chat, Special, Splitter, Template, TextScope, Tokenizer, Vocabulary};
 
 /// What was typed, and how it is to be read.
 #[derive(Clone, Default, PartialEq)]
-pub struct Prompt {
+pub struct TypedText {
     pub text: Arc<str>,
     pub is_chat: bool,
     /// No special token is added or recognized.
     pub is_plain: bool,
 }
 
-pub struct Token {
+pub struct ShownToken {
     pub id: u32,
     /// The text that it stands for, escaped for one line.
     pub text: String,
@@ -29,8 +29,8 @@ pub struct Token {
 }
 
 /// The tokens of one prompt.
-pub struct Split {
-    pub tokens: Vec<Token>,
+pub struct SplitText {
+    pub tokens: Vec<ShownToken>,
     /// The characters of the text that was split, which for a chat is what the template made of it.
     pub characters: usize,
     /// The program whose ids these are.
@@ -38,15 +38,15 @@ pub struct Split {
 }
 
 /// A model on the screen, with its tokenizer once that is built, and the newest tokens that it has given.
-pub struct Model {
+pub struct ModelPane {
     pub checkpoint: Arc<Checkpoint>,
     splitter: OnceLock<Result<Splitter>>,
-    newest: Mutex<Option<(u64, Result<Arc<Split>>)>>,
+    newest: Mutex<Option<(u64, Result<Arc<SplitText>>)>>,
     /// Set once its side files turn out to hold no vocabulary.
     lacks_tokenizer: OnceLock<()>,
 }
 
-impl Model {
+impl ModelPane {
     pub fn new(checkpoint: Arc<Checkpoint>) -> Self {
         Self {
             checkpoint,
@@ -61,15 +61,15 @@ impl Model {
     }
 
     /// The tokens of the newest prompt that has been split, which stay on show while the next is worked on.
-    pub fn split(&self) -> Option<Result<Arc<Split>>> {
+    pub fn split(&self) -> Option<Result<Arc<SplitText>>> {
         self.newest().as_ref().map(|(_, split)| split.clone())
     }
 
-    fn newest(&self) -> MutexGuard<'_, Option<(u64, Result<Arc<Split>>)>> {
+    fn newest(&self) -> MutexGuard<'_, Option<(u64, Result<Arc<SplitText>>)>> {
         self.newest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn run(&self, prompt: &Prompt) -> Result<Split> {
+    fn run(&self, prompt: &TypedText) -> Result<SplitText> {
         let keys = self.checkpoint.tokenizer()?;
         let Some(vocabulary) = Vocabulary::of(keys) else {
             self.lacks_tokenizer.get_or_init(|| ());
@@ -77,7 +77,7 @@ impl Model {
             Tokenizer::of(&self.checkpoint)?;
             bail!("it has no tokenizer");
         };
-        let build = || Tokenizer::of(&self.checkpoint)?.splitter(Scope::AnyText);
+        let build = || Tokenizer::of(&self.checkpoint)?.splitter(TextScope::AnyText);
         let splitter = self.splitter.get_or_init(build).as_ref().map_err(Clone::clone)?;
         let (text, special) = if prompt.is_chat {
             let chat = Chat::of_script(&prompt.text);
@@ -89,18 +89,18 @@ impl Model {
         let token = |id: u32| {
             let bytes = vocabulary.bytes(id as usize).unwrap_or_default();
             let stored = vocabulary.stored(id as usize).unwrap_or_default().into();
-            Token { id, text: readable(&bytes), stored, bytes, kind: vocabulary.kind(id as usize) }
+            ShownToken { id, text: readable(&bytes), stored, bytes, kind: vocabulary.kind(id as usize) }
         };
         let ids = splitter.split(&text, if prompt.is_plain { Special::Ignore } else { special })?;
         let tokens = ids.into_iter().map(token).collect();
-        Ok(Split { tokens, characters: text.chars().count(), program: splitter.program })
+        Ok(SplitText { tokens, characters: text.chars().count(), program: splitter.program })
     }
 }
 
 /// Splits a prompt, and leaves the result with the model.
 pub struct Splitting {
-    pub model: Arc<Model>,
-    pub prompt: Prompt,
+    pub model: Arc<ModelPane>,
+    pub prompt: TypedText,
     /// It counts the changes to the prompt.
     pub revision: u64,
 }
@@ -130,8 +130,8 @@ impl Query for Splitting {
 }
 
 /// The place of the first token that stands for another text in two splits, or else of the first with another id.
-pub fn first_difference([a, b]: [&Split; 2]) -> Option<usize> {
-    let first = |is_same: fn(&Token, &Token) -> bool| {
+pub fn first_difference([a, b]: [&SplitText; 2]) -> Option<usize> {
+    let first = |is_same: fn(&ShownToken, &ShownToken) -> bool| {
         let alike = a.tokens.iter().zip(&b.tokens).take_while(|(a, b)| is_same(a, b)).count();
         (alike < a.tokens.len().max(b.tokens.len())).then_some(alike)
     };

@@ -7,15 +7,15 @@ use ratatui::style::{Modifier, Style};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::splitting::{Model, Split, Splitting, Token};
-use super::{Command, TokensScreen};
+use super::splitting::{ModelPane, ShownToken, SplitText, Splitting};
+use super::{TokensAction, TokensScreen};
 use crate::checkpoint::companions::tokenizer::TokenKind;
+use crate::display::human;
+use crate::display::palette::Rgb;
 use crate::engine::Answer;
-use crate::human;
-use crate::palette::Rgb;
-use crate::tui::action::{Action, Pane};
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme::{self, Colors};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme::{self, Colors};
+use crate::tui::events::action::{Action, Pane};
 use crate::tui::widgets::table::{Column, Table};
 
 /// The backgrounds that tokens take in turn. White text reads on each, in a light terminal as in a dark one.
@@ -54,8 +54,8 @@ impl TokensScreen {
         let lines = if self.editor.text().is_empty() { self.example().lines().count() } else { rows.len() };
         let own = area.cut_top(2 + lines.min(usize::from(area.height / 4).max(1)) as u16);
         let tabs = [
-            ("Text".into(), Action::own(&Command::ReadAsChat(false)), !self.prompt.is_chat),
-            ("Chat".into(), Action::own(&Command::ReadAsChat(true)), self.prompt.is_chat),
+            ("Text".into(), Action::own(&TokensAction::ReadAsChat(false)), !self.prompt.is_chat),
+            ("Chat".into(), Action::own(&TokensAction::ReadAsChat(true)), self.prompt.is_chat),
         ];
         let title = match (self.prompt.is_chat, self.is_typing) {
             (true, _) => "Start a line with system:, user: or assistant:",
@@ -65,7 +65,7 @@ impl TokensScreen {
         // Whichever pane takes the keys is drawn as the one with the focus.
         let inner = canvas.pane(own, if self.is_typing { Pane::List } else { Pane::Detail }, title, &tabs);
         self.editor.draw(canvas, inner, &rows, self.example(), self.is_typing);
-        canvas.clickable(inner, Action::own(&Command::Type));
+        canvas.clickable(inner, Action::own(&TokensAction::Type));
     }
 
     /// Whether the two models agree, and where they first do not.
@@ -74,7 +74,7 @@ impl TokensScreen {
         let Some(place) = self.difference() else {
             return Line::styled(" ✔ Both models give the same tokens", theme::GOOD);
         };
-        let name = |split: &Split| match split.tokens.get(place) {
+        let name = |split: &SplitText| match split.tokens.get(place) {
             Some(token) => format!("\"{}\" ({})", token.text, token.id),
             None => "no more".into(),
         };
@@ -91,7 +91,7 @@ impl TokensScreen {
         ])
     }
 
-    fn draw_model(&self, canvas: &mut Canvas, area: Rect, model: &Model, side: usize) {
+    fn draw_model(&self, canvas: &mut Canvas, area: Rect, model: &ModelPane, side: usize) {
         let is_active = !self.is_typing && side == self.side;
         let letter = ["A", "B"][side];
         let title = match self.shown_models()[..] {
@@ -110,11 +110,11 @@ impl TokensScreen {
             Some(Ok(split)) => self.draw_split(canvas, area, &split),
         }
         if !is_active {
-            canvas.clickable(area, Action::own([&Command::Browse(0), &Command::Browse(1)][side]));
+            canvas.clickable(area, Action::own([&TokensAction::Browse(0), &TokensAction::Browse(1)][side]));
         }
     }
 
-    fn draw_split(&self, canvas: &mut Canvas, mut area: Rect, split: &Split) {
+    fn draw_split(&self, canvas: &mut Canvas, mut area: Rect, split: &SplitText) {
         let width = area.width.into();
         canvas.line(area.cut_top(1), self.counts(split, width));
         let is_tall = area.height > 14;
@@ -135,7 +135,7 @@ impl TokensScreen {
     }
 
     /// The number of tokens, and as many other facts as fit in `width`.
-    fn counts(&self, split: &Split, width: usize) -> Line<'static> {
+    fn counts(&self, split: &SplitText, width: usize) -> Line<'static> {
         let facts = [
             self.prompt.is_plain.then(|| "no special tokens".into()),
             Some(human::counted(split.characters, "character")),
@@ -154,7 +154,7 @@ impl TokensScreen {
         &self,
         canvas: &mut Canvas,
         mut area: Rect,
-        split: &Split,
+        split: &SplitText,
         rows: &[Range<usize>],
         at: usize,
     ) {
@@ -178,7 +178,7 @@ impl TokensScreen {
         }
     }
 
-    fn draw_table(&self, canvas: &mut Canvas, area: Rect, split: &Split, at: usize) {
+    fn draw_table(&self, canvas: &mut Canvas, area: Rect, split: &SplitText, at: usize) {
         let columns = [
             Column::number("#", split.tokens.len().to_string().len() as u16, 5),
             Column::number("id", 6, 1),
@@ -213,7 +213,7 @@ impl TokensScreen {
 }
 
 /// All that is known of a token, of which the table may show only a part.
-fn details(token: &Token) -> Line<'static> {
+fn details(token: &ShownToken) -> Line<'static> {
     let kind = token.kind.map_or("", TokenKind::name);
     Line::from(vec![
         Span::styled(format!("{} \"{}\"", token.id, token.text), theme::STRONG),
@@ -221,7 +221,7 @@ fn details(token: &Token) -> Line<'static> {
     ])
 }
 
-fn hex(token: &Token) -> String {
+fn hex(token: &ShownToken) -> String {
     human::joined(token.bytes.iter().map(|byte| format!("{byte:02x}")), " ")
 }
 
@@ -230,16 +230,16 @@ fn gap(canvas: &Canvas) -> &'static str {
     if canvas.colors == Colors::None { "│" } else { "" }
 }
 
-fn is_special(token: &Token) -> bool {
+fn is_special(token: &ShownToken) -> bool {
     matches!(token.kind, Some(TokenKind::Control | TokenKind::Unknown))
 }
 
 /// A token that would take no room, such as a lone combining mark, is shown on a dotted circle.
-fn shown(token: &Token) -> String {
+fn shown(token: &ShownToken) -> String {
     if token.text.width() == 0 { format!("◌{}", token.text) } else { token.text.clone() }
 }
 
-fn style(token: &Token, place: usize, is_first_difference: bool) -> Style {
+fn style(token: &ShownToken, place: usize, is_first_difference: bool) -> Style {
     let tint = match token {
         _ if is_first_difference => DIFFERENT_TINT,
         special if is_special(special) => SPECIAL_TINT,
@@ -250,7 +250,7 @@ fn style(token: &Token, place: usize, is_first_difference: bool) -> Style {
 }
 
 /// The tokens of each row of running text. A row ends after a line break, or before a token that does not fit.
-fn rows(tokens: &[Token], width: usize, gap: usize) -> Vec<Range<usize>> {
+fn rows(tokens: &[ShownToken], width: usize, gap: usize) -> Vec<Range<usize>> {
     let mut rows = Vec::new();
     let (mut start, mut used) = (0, 0);
     for (place, token) in tokens.iter().enumerate() {

@@ -4,34 +4,34 @@ mod view;
 
 use std::sync::Arc;
 
-use crate::analysis::group_map::{Cell, GroupMap};
-use crate::analysis::groups::{By, GroupFigures};
-use crate::engine::{State, Ticket};
-use crate::tui::action::{Action, Motion, ScreenCommand, cycled};
-use crate::tui::effect::{Errand, Job, Outcome};
-use crate::tui::keymap::{Section, bind};
+use crate::analysis::group_map::{GroupCell, GroupMap};
+use crate::analysis::groups::{GroupBy, GroupFigures};
+use crate::engine::{JobState, Ticket};
+use crate::tui::events::action::{Action, Motion, ScreenCommand, cycled};
+use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
+use crate::tui::events::keymap::{Section, bind};
 use crate::tui::widgets::cursor::moved;
 
 #[rustfmt::skip]
 pub static KEYS: Section = Section { title: "Heads and experts", bindings: &[
-    bind("v", Action::own(&Command::NextMeasure), "colour by", "colour by RMS, by its ratio to the layer's median, or by the largest value"),
-    bind("p", Action::own(&Command::NextWeights), "projection", "the next weights: queries, keys, values, output; gate, up, down"),
-    bind("n", Action::own(&Command::Rank(1)), "next highest", "to the highest head or expert, and then down the ranking"),
-    bind("N", Action::own(&Command::Rank(-1)), "lowest", "to the lowest head or expert, and then up the ranking"),
+    bind("v", Action::own(&GroupMapAction::NextMeasure), "colour by", "colour by RMS, by its ratio to the layer's median, or by the largest value"),
+    bind("p", Action::own(&GroupMapAction::NextWeights), "projection", "the next weights: queries, keys, values, output; gate, up, down"),
+    bind("n", Action::own(&GroupMapAction::Rank(1)), "next highest", "to the highest head or expert, and then down the ranking"),
+    bind("N", Action::own(&GroupMapAction::Rank(-1)), "lowest", "to the lowest head or expert, and then up the ranking"),
     bind("Enter", Action::Enter, "open", "open the tensor at this head or expert"),
 ]};
 
 #[derive(Clone, Copy)]
-enum Command {
+enum GroupMapAction {
     NextMeasure,
     NextWeights,
     Rank(isize),
 }
 
-impl ScreenCommand for Command {}
+impl ScreenCommand for GroupMapAction {}
 
 #[derive(Clone, Copy, PartialEq)]
-enum Measure {
+enum GroupMeasure {
     Rms,
     /// Layers differ far more than the heads or experts of one layer do, and this takes that out.
     RmsInLayer,
@@ -40,7 +40,7 @@ enum Measure {
     ChangeInLayer,
 }
 
-impl Measure {
+impl GroupMeasure {
     fn name(self) -> &'static str {
         match self {
             Self::Rms => "RMS",
@@ -62,7 +62,7 @@ impl Measure {
 
 /// What each cell shows, by layer and then by head or expert. A cell that is not read yet has no amount.
 struct Amounts {
-    cells: Vec<Vec<Option<Cell>>>,
+    cells: Vec<Vec<Option<GroupCell>>>,
     amounts: Vec<Vec<Option<f64>>>,
 }
 
@@ -93,7 +93,7 @@ pub struct GroupMapView {
     reading: Option<Ticket>,
     /// Which of the map's sets of weights is on show.
     weights: usize,
-    measure: Measure,
+    measure: GroupMeasure,
     layer: usize,
     group: usize,
     /// Whether the last key went along the ranking, so that the next goes on from there.
@@ -102,29 +102,29 @@ pub struct GroupMapView {
 
 impl GroupMapView {
     pub fn new(map: GroupMap) -> Self {
-        let measure = if map.is_comparison() { Measure::Change } else { Measure::Rms };
+        let measure = if map.is_comparison() { GroupMeasure::Change } else { GroupMeasure::Rms };
         Self { map: map.into(), reading: None, weights: 0, measure, layer: 0, group: 0, is_ranking: false }
     }
 
-    pub fn by(&self) -> By {
+    pub fn by(&self) -> GroupBy {
         self.map.by
     }
 
     /// Whether `action` is one of its own commands.
     pub fn owns(action: Action) -> bool {
-        action.as_own::<Command>().is_some()
+        action.as_own::<GroupMapAction>().is_some()
     }
 
     /// The job that reads what is still missing, unless one is under way or done.
-    pub fn read(&mut self) -> Option<Errand> {
-        if self.reading.as_ref().is_some_and(|ticket| !ticket.is_over() || ticket.state() == State::Done) {
+    pub fn read(&mut self) -> Option<JobRequest> {
+        if self.reading.as_ref().is_some_and(|ticket| !ticket.is_over() || ticket.state() == JobState::Done) {
             return None;
         }
         let map = self.map.clone();
         let label = format!("read the {}s", map.by.noun());
-        let job = Job::queued(label, move |control| map.fill(control).map(|()| Outcome::Nothing));
+        let job = Job::queued(label, move |control| map.fill(control).map(|()| JobOutcome::Nothing));
         self.reading = Some(job.ticket());
-        Some(Errand::reading(job, self.map.remote_bytes()))
+        Some(JobRequest::reading(job, self.map.remote_bytes()))
     }
 
     pub fn stop_reading(&mut self) {
@@ -141,10 +141,10 @@ impl GroupMapView {
 
     fn amounts(&self) -> Amounts {
         let cells = self.map.cells(self.weights);
-        let of_layer = |row: &Vec<Option<Cell>>| {
+        let of_layer = |row: &Vec<Option<GroupCell>>| {
             let mut amounts: Vec<_> =
                 row.iter().map(|cell| Some(self.measure.of(cell.as_ref()?.figures?))).collect();
-            if matches!(self.measure, Measure::RmsInLayer | Measure::ChangeInLayer) {
+            if matches!(self.measure, GroupMeasure::RmsInLayer | GroupMeasure::ChangeInLayer) {
                 divide_by_median(&mut amounts);
             }
             amounts
@@ -156,14 +156,18 @@ impl GroupMapView {
         /// The layers that a page key moves by. The whole map is always in view.
         const PAGE: u64 = 10;
         match (action.as_own(), action) {
-            (Some(Command::NextMeasure), _) if self.map.is_comparison() => {
-                self.measure = cycled(&[Measure::Change, Measure::ChangeInLayer], self.measure, 1)
+            (Some(GroupMapAction::NextMeasure), _) if self.map.is_comparison() => {
+                self.measure = cycled(&[GroupMeasure::Change, GroupMeasure::ChangeInLayer], self.measure, 1)
             }
-            (Some(Command::NextMeasure), _) => {
-                self.measure = cycled(&[Measure::Rms, Measure::RmsInLayer, Measure::Largest], self.measure, 1)
+            (Some(GroupMapAction::NextMeasure), _) => {
+                self.measure = cycled(
+                    &[GroupMeasure::Rms, GroupMeasure::RmsInLayer, GroupMeasure::Largest],
+                    self.measure,
+                    1,
+                )
             }
-            (Some(Command::NextWeights), _) => self.weights = (self.weights + 1) % self.map.sets.len(),
-            (Some(Command::Rank(by)), _) => self.step_in_ranking(by),
+            (Some(GroupMapAction::NextWeights), _) => self.weights = (self.weights + 1) % self.map.sets.len(),
+            (Some(GroupMapAction::Rank(by)), _) => self.step_in_ranking(by),
             (None, Action::Move(Motion::Left)) => self.group = self.group.saturating_sub(1),
             (None, Action::Move(Motion::Right)) => self.group += 1,
             (None, Action::Move(motion)) => {
@@ -172,7 +176,7 @@ impl GroupMapView {
             (None, Action::PickCell(layer, group)) => (self.layer, self.group) = (layer, group),
             (None, _) => {}
         }
-        self.is_ranking = matches!(action.as_own(), Some(Command::Rank(_)));
+        self.is_ranking = matches!(action.as_own(), Some(GroupMapAction::Rank(_)));
         let amounts = self.amounts();
         self.layer = self.layer.min(amounts.cells.len().saturating_sub(1));
         self.group = self.group.min(amounts.columns().saturating_sub(1));

@@ -6,13 +6,13 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::{Amounts, Command, GroupMapView};
+use super::{Amounts, GroupMapAction, GroupMapView};
 use crate::analysis::heatmap::Bands;
-use crate::human::{self, significant};
-use crate::palette::{self, Raster, Rgb};
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Cut};
-use crate::tui::theme::{self, Colors};
+use crate::display::human::{self, significant};
+use crate::display::palette::{self, Raster, Rgb};
+use crate::tui::drawing::canvas::{Canvas, Cut};
+use crate::tui::drawing::theme::{self, Colors};
+use crate::tui::events::action::Action;
 use crate::tui::widgets::scale::Scale;
 use crate::tui::widgets::{bars, names};
 
@@ -61,7 +61,7 @@ impl Spread {
 }
 
 /// The map as it is laid out on the screen.
-struct Grid<'a> {
+struct MapLayout<'a> {
     amounts: &'a Amounts,
     scale: Option<Scale>,
     median: f64,
@@ -102,7 +102,7 @@ impl GroupMapView {
             Rect { width: across.pixels() as u16, height: down.pixels().div_ceil(2) as u16, ..room };
         let scale = Scale::of_bulk(ranking.iter().map(|&(_, _, amount)| amount));
         let median = ranking.get(ranking.len() / 2).map_or(0.0, |middle| middle.2.abs());
-        let grid = Grid { amounts: &amounts, scale, median, area: picture, down, across };
+        let grid = MapLayout { amounts: &amounts, scale, median, area: picture, down, across };
         grid.paint(canvas);
         self.draw_rulers(canvas, &grid, heading, labels);
         self.draw_cursor(canvas, &grid);
@@ -128,7 +128,7 @@ impl GroupMapView {
         let measure = Line::from(vec![Span::styled("  v ", theme::KEY), self.measure.name().into()]);
         let place = row.cut_right(measure.width() as u16);
         canvas.line(place, measure);
-        canvas.clickable(place, Action::own(&Command::NextMeasure));
+        canvas.clickable(place, Action::own(&GroupMapAction::NextMeasure));
         let sets = &self.map.sets;
         let mut line = vec![Span::styled("p ", theme::KEY)];
         let widths = sets.iter().map(|set| set.name.len() + 2);
@@ -145,10 +145,10 @@ impl GroupMapView {
             line.push(Span::styled(format!(" {} of {}", self.weights + 1, sets.len()), theme::DIM));
         }
         canvas.line(row, line);
-        canvas.clickable(row, Action::own(&Command::NextWeights));
+        canvas.clickable(row, Action::own(&GroupMapAction::NextWeights));
     }
 
-    fn draw_rulers(&self, canvas: &mut Canvas, grid: &Grid, heading: Rect, labels: Rect) {
+    fn draw_rulers(&self, canvas: &mut Canvas, grid: &MapLayout, heading: Rect, labels: Rect) {
         let set = &self.map.sets[self.weights];
         let style = |is_current: bool| if is_current { theme::KEY } else { theme::DIM };
         canvas.line(heading, Span::styled("layer", theme::DIM));
@@ -174,7 +174,7 @@ impl GroupMapView {
         }
     }
 
-    fn draw_cursor(&self, canvas: &mut Canvas, grid: &Grid) {
+    fn draw_cursor(&self, canvas: &mut Canvas, grid: &MapLayout) {
         let mut place = grid.place_of(self.layer, self.group);
         if !grid.has_numbers() {
             place = Rect { x: place.x + place.width.saturating_sub(1) / 2, width: 1, ..place };
@@ -213,7 +213,7 @@ impl GroupMapView {
         }
     }
 
-    fn legend(&self, colors: Colors, grid: &Grid) -> Vec<Span<'static>> {
+    fn legend(&self, colors: Colors, grid: &MapLayout) -> Vec<Span<'static>> {
         let mut legend = Vec::new();
         let mut notes = Vec::new();
         let amounts = || grid.amounts.amounts.iter().flatten();
@@ -276,7 +276,7 @@ impl GroupMapView {
     }
 }
 
-impl Grid<'_> {
+impl MapLayout<'_> {
     fn has_numbers(&self) -> bool {
         self.across.size >= NUMBERED && self.down.size >= 2
     }

@@ -11,17 +11,17 @@ use super::bars::{self, RISING};
 use super::cursor::Cursor;
 use super::scale::Scale;
 use crate::analysis::layers::{LayerMap, Role};
-use crate::palette;
-use crate::tui::action::{Action, Motion};
-use crate::tui::canvas::{Canvas, Extent};
-use crate::tui::theme;
+use crate::display::palette;
+use crate::tui::drawing::canvas::{Canvas, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::{Action, Motion};
 
 /// Numbered groups beyond this are not layers of any model.
 const MOST_LAYERS: usize = 4096;
 
 /// What one item shows. A cell with several items shows the greatest.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub enum Shown {
+pub enum CellValue {
     Pending,
     /// By its place in [`MapView::kinds`].
     Kind(usize),
@@ -31,12 +31,12 @@ pub enum Shown {
 
 pub struct MapView {
     pub map: LayerMap,
-    /// The names that cells of [`Shown::Kind`] show.
+    /// The names that cells of [`CellValue::Kind`] show.
     pub kinds: Vec<String>,
     role: Cursor,
     layer: usize,
     /// The reading of each cell and the item that gives it, by role and then by layer.
-    cells: Vec<BTreeMap<usize, (Shown, usize)>>,
+    cells: Vec<BTreeMap<usize, (CellValue, usize)>>,
     scale: Option<Scale>,
 }
 
@@ -45,7 +45,7 @@ impl MapView {
         Self { map, kinds: Vec::new(), role: Cursor::default(), layer: 0, cells: Vec::new(), scale: None }
     }
 
-    pub fn fill(&mut self, read: impl Fn(usize) -> Shown) {
+    pub fn fill(&mut self, read: impl Fn(usize) -> CellValue) {
         let greatest = |items: &Vec<usize>| {
             let readings = items.iter().map(|&item| (read(item), item));
             readings.reduce(|best, next| if next.0 > best.0 { next } else { best })
@@ -57,7 +57,7 @@ impl MapView {
         self.cells = self.map.roles.iter().map(row).collect();
         self.scale =
             Scale::of(self.cells.iter().flat_map(BTreeMap::values).filter_map(|cell| match cell.0 {
-                Shown::Amount(amount) => Some(amount),
+                CellValue::Amount(amount) => Some(amount),
                 _ => None,
             }));
     }
@@ -96,18 +96,18 @@ impl MapView {
         self.layer.min(self.layers(self.role.at) - 1)
     }
 
-    fn cell(&self, role: usize, layer: usize) -> Option<(Shown, usize)> {
+    fn cell(&self, role: usize, layer: usize) -> Option<(CellValue, usize)> {
         self.cells.get(role)?.get(&layer).copied()
     }
 
     /// The item that the cell under the cursor shows, its reading, and how many items the cell has.
-    pub fn current(&self) -> Option<(usize, Shown, usize)> {
+    pub fn current(&self) -> Option<(usize, CellValue, usize)> {
         let (reading, item) = self.cell(self.role.at, self.layer())?;
         Some((item, reading, self.map.roles[self.role.at].cells[&self.layer()].len()))
     }
 
     /// `extent.columns` is the number of roles in a panel, where several stand side by side.
-    pub fn apply(&mut self, action: Action, extent: Extent) {
+    pub fn apply(&mut self, action: Action, extent: PaneSize) {
         let has_panels = extent.columns > 0;
         let is_at_the_end = self.layer() + 1 == self.layers(self.role.at);
         match action {

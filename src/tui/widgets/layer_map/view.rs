@@ -5,11 +5,11 @@ use std::ops::Range;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::{MapView, Shown, kind_style};
-use crate::palette;
-use crate::tui::action::Action;
-use crate::tui::canvas::{Canvas, Cut, Extent};
-use crate::tui::theme;
+use super::{CellValue, MapView, kind_style};
+use crate::display::palette;
+use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
+use crate::tui::drawing::theme;
+use crate::tui::events::action::Action;
 use crate::tui::widgets::cursor::window;
 use crate::tui::widgets::table::scrollbar;
 use crate::tui::widgets::{bars, names};
@@ -38,7 +38,7 @@ impl MapView {
         let height = self.panel_height(area, measures);
         let mut first = self.first_shown(height, measures);
         let per_panel = self.fitting(first, height, measures.rows).len();
-        canvas.report(Extent {
+        canvas.report(PaneSize {
             rows: per_panel,
             columns: if measures.panels > 1 { per_panel } else { 0 },
             len: roles,
@@ -178,7 +178,7 @@ impl MapView {
         let all: Vec<usize> = layers.clone().collect();
         // Neighbours of one type share a band, which has room for its name where a cell has not.
         let is_one_band = |&a: &usize, &b: &usize| {
-            cell < WIDEST_CELL && matches!(reading(a), Some(Shown::Kind(_))) && reading(a) == reading(b)
+            cell < WIDEST_CELL && matches!(reading(a), Some(CellValue::Kind(_))) && reading(a) == reading(b)
         };
         for band in all.chunk_by(is_one_band) {
             self.draw_reading(reading(band[0]), cell, canvas, place(band[0], band.len()));
@@ -191,32 +191,34 @@ impl MapView {
         }
     }
 
-    fn draw_reading(&self, reading: Option<Shown>, cell: u16, canvas: &mut Canvas, mut area: Rect) {
-        let is_kind = matches!(reading, Some(Shown::Kind(_)));
+    fn draw_reading(&self, reading: Option<CellValue>, cell: u16, canvas: &mut Canvas, mut area: Rect) {
+        let is_kind = matches!(reading, Some(CellValue::Kind(_)));
         area.cut_right(u16::from(if is_kind { usize::from(cell) >= LEAST_CELL_IN_PANELS } else { cell > 2 }));
         let foot = { area }.cut_bottom(1);
         match reading {
             None => {}
-            Some(Shown::Pending) => canvas.line(foot, Span::styled("…", theme::FRAME)),
-            Some(Shown::Alarm) => canvas.line(foot, Span::styled("!".repeat(area.width.into()), theme::BAD)),
-            Some(Shown::Amount(0.0)) => canvas.line(foot, Span::styled("·", theme::DIM)),
-            Some(Shown::Amount(amount)) => {
+            Some(CellValue::Pending) => canvas.line(foot, Span::styled("…", theme::FRAME)),
+            Some(CellValue::Alarm) => {
+                canvas.line(foot, Span::styled("!".repeat(area.width.into()), theme::BAD))
+            }
+            Some(CellValue::Amount(0.0)) => canvas.line(foot, Span::styled("·", theme::DIM)),
+            Some(CellValue::Amount(amount)) => {
                 let share = self.scale.map_or(1.0, |scale| scale.share(amount));
                 let style = theme::color(palette::sequential(share)).into();
                 for x in 0..area.width {
                     bars::upright(canvas, area, x, 0.2 + 0.67 * share, style);
                 }
             }
-            Some(Shown::Kind(kind)) => {
+            Some(CellValue::Kind(kind)) => {
                 canvas.tint(foot, kind_style(kind));
                 canvas.line(foot, Span::styled(self.kind_name(kind, foot.width.into()), kind_style(kind)));
             }
         }
     }
 
-    fn draw_cursor(&self, reading: Option<Shown>, canvas: &mut Canvas, mut area: Rect) {
+    fn draw_cursor(&self, reading: Option<CellValue>, canvas: &mut Canvas, mut area: Rect) {
         let mut foot = area.cut_bottom(1);
-        let is_kind = matches!(reading, Some(Shown::Kind(_)));
+        let is_kind = matches!(reading, Some(CellValue::Kind(_)));
         foot.cut_right(u16::from(if is_kind {
             usize::from(foot.width) >= LEAST_CELL_IN_PANELS
         } else {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use tenzr_tui::atlas::converter::{Architecture, Conversion, PROJECTOR, conversions};
-use tenzr_tui::family::cast_types;
+use tenzr_tui::conversion::cast_types;
 
 #[test]
 fn every_formula_can_be_parsed_and_every_conversion_makes_tensors() {

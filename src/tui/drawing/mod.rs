@@ -1,0 +1,4 @@
+//! What every view draws with.
+
+pub mod canvas;
+pub mod theme;

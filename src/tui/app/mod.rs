@@ -20,18 +20,18 @@ use crate::request::reading::Reading;
 #[derive(Default)]
 pub struct App {
     pub reading: Reading,
-    /// From the command line, for the first model that is opened.
+    /// The importance matrix from the command line, which applies once the first model is opened.
     pub first_importance: Option<Arc<ImportanceMatrix>>,
-    /// `None` until a model is open.
+    /// The workspace and its screens. It is `None` until a model is open.
     pub ui: Option<UiState>,
-    /// Topmost last.
+    /// The open dialogs, with the topmost last.
     pub dialogs: Vec<Dialog>,
     pub prompt: Option<Prompt>,
-    /// In the footer until the next key.
+    /// A message that the footer shows until the next key.
     pub message: Option<(String, Style)>,
     /// The key just pressed, if only a change on the screen can tell the user that it did something.
     pub unanswered_key: Option<&'static Binding>,
-    /// Newest first.
+    /// The jobs that the Jobs dialog lists, newest first.
     pub jobs: Vec<Ticket>,
     /// The jobs that are writing a file.
     pub writers: Vec<(Ticket, JobKind)>,
@@ -42,12 +42,12 @@ pub struct App {
 pub struct Prompt {
     pub asks: Question,
     pub input: Input,
-    pub complaint: Option<String>,
+    pub error_text: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Question {
-    /// Applied as it is typed.
+    /// A search or filter, which is applied as it is typed.
     Search,
     Index,
     Size,
@@ -55,12 +55,12 @@ pub enum Question {
 
 impl Prompt {
     pub fn asking(asks: Question) -> Self {
-        Self { asks, input: Input::default(), complaint: None }
+        Self { asks, input: Input::default(), error_text: None }
     }
 }
 
 impl App {
-    /// The pane that keys go to.
+    /// Returns the pane that keys go to.
     pub fn active_pane(&self) -> Pane {
         match &self.ui {
             Some(ui) if self.dialogs.is_empty() => ui.focus,
@@ -68,12 +68,12 @@ impl App {
         }
     }
 
-    /// The job that the footer shows and `x` cancels: the oldest that is not over.
+    /// Returns the job that the footer shows and `x` cancels: the oldest that is not over.
     pub fn running_job(&self) -> Option<&Ticket> {
         self.jobs.iter().rfind(|job| !job.is_over())
     }
 
-    /// The keys that apply; earlier sections win.
+    /// Returns the key bindings that apply now. If two sections bind a key, the earlier one wins.
     pub fn keys(&self) -> Vec<&'static Section> {
         match &self.ui {
             _ if matches!(self.dialogs.last(), Some(Dialog::Picker(_))) => {

@@ -15,11 +15,11 @@ pub struct UiState {
     pub inspector: Inspector,
     pub focus: Pane,
     pub is_enlarged: bool,
-    /// The place of the screen on show, in the list of screens.
+    /// The index of the current screen in `screens::ALL`.
     shown: usize,
     screen: Box<dyn Screen>,
-    /// The other screens that were shown before, by their places.
-    resting: Vec<Option<Box<dyn Screen>>>,
+    /// The other screens that have been shown, indexed like `screens::ALL`. They keep their state while hidden.
+    hidden_screens: Vec<Option<Box<dyn Screen>>>,
 }
 
 impl UiState {
@@ -30,7 +30,7 @@ impl UiState {
             is_enlarged: false,
             shown: screens::TENSORS,
             screen: (screens::ALL[screens::TENSORS].make)(&workspace),
-            resting: screens::ALL.iter().map(|_| None).collect(),
+            hidden_screens: screens::ALL.iter().map(|_| None).collect(),
             workspace,
         }
     }
@@ -39,7 +39,7 @@ impl UiState {
         self.shown
     }
 
-    pub fn listing(&self) -> &'static ScreenInfo {
+    pub fn screen_info(&self) -> &'static ScreenInfo {
         screens::ALL[self.shown]
     }
 
@@ -60,7 +60,7 @@ impl UiState {
         self.screen.target(&self.workspace, self.inspector.side)
     }
 
-    /// Whether a second pane can take the focus.
+    /// Returns whether a second pane can take the focus.
     pub fn has_detail(&self) -> bool {
         self.screen.has_own_detail() || self.target().is_some()
     }
@@ -69,7 +69,7 @@ impl UiState {
         self.focus == Pane::Detail && !self.screen.has_own_detail()
     }
 
-    /// The keys that apply; earlier sections win.
+    /// Returns the key bindings that apply now. If two sections bind a key, the earlier one wins.
     pub fn keys(&self) -> Vec<&'static Section> {
         if self.screen.is_typing() {
             return self.screen.keys();
@@ -77,7 +77,7 @@ impl UiState {
         let is_inside = self.is_in_inspector();
         let inspector = self.target().map(|target| self.inspector.keys(&target)).unwrap_or_default();
         let mut models = vec![&keymap::MODELS];
-        if self.listing().scope == ScreenScope::Model {
+        if self.screen_info().scope == ScreenScope::Model {
             models.push(&keymap::CHANGES);
         }
         let ordered = if is_inside {
@@ -90,9 +90,10 @@ impl UiState {
 
     pub fn show(&mut self, place: usize) -> Vec<Intent> {
         if place != self.shown {
-            let next =
-                self.resting[place].take().unwrap_or_else(|| (screens::ALL[place].make)(&self.workspace));
-            self.resting[self.shown] = Some(std::mem::replace(&mut self.screen, next));
+            let next = self.hidden_screens[place]
+                .take()
+                .unwrap_or_else(|| (screens::ALL[place].make)(&self.workspace));
+            self.hidden_screens[self.shown] = Some(std::mem::replace(&mut self.screen, next));
             self.shown = place;
             self.focus = Pane::List;
         }
@@ -117,31 +118,31 @@ impl UiState {
         }
     }
 
-    /// Lets the screen act, and returns what it asks for.
+    /// Calls `act` with the current screen and an update context. Returns the intents that the screen added.
     pub fn update_screen(
         &mut self,
-        extent: PaneSize,
+        pane_size: PaneSize,
         act: impl FnOnce(&mut dyn Screen, &mut UpdateContext),
     ) -> Vec<Intent> {
         let mut context = UpdateContext {
             workspace: &mut self.workspace,
             inspector: &self.inspector,
             focus: self.focus,
-            extent,
+            pane_size,
             intents: Vec::new(),
         };
         act(&mut *self.screen, &mut context);
         context.intents
     }
 
-    /// Returns work that must finish before the action can.
-    pub fn inspect(&mut self, action: Action, extent: PaneSize) -> Option<JobRequest> {
+    /// Passes `action` to the inspector. Returns a job if the action needs one, such as a search for a value.
+    pub fn inspect(&mut self, action: Action, pane_size: PaneSize) -> Option<JobRequest> {
         let target = self.screen.target(&self.workspace, self.inspector.side)?;
-        if let Some(sibling) = self.inspector.sibling_for(action, &target, extent) {
+        if let Some(sibling) = self.inspector.sibling_for(action, &target, pane_size) {
             self.workspace.model_mut().wanted = Some(sibling);
             return None;
         }
-        self.inspector.apply(action, &target, extent)
+        self.inspector.apply(action, &target, pane_size)
     }
 
     pub fn go_to_index(&mut self, index: &str) -> Result<()> {
@@ -155,7 +156,7 @@ impl UiState {
         self.screen.set_size(text)
     }
 
-    /// What the pane with the focus is searched for; `None` if it cannot be.
+    /// Returns the search text of the focused pane, or `None` if that pane has no search.
     pub fn search(&self) -> Option<&str> {
         if self.is_in_inspector() { self.inspector.search() } else { self.screen.search(self.focus) }
     }

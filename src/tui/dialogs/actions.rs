@@ -15,29 +15,31 @@ use crate::tui::widgets::table::{Column, Table};
 
 pub struct KeySection {
     pub section: &'static Section,
-    /// The actions that lead to where its keys apply; `None` if there is no such way.
-    pub way: Option<Vec<Action>>,
+    /// The actions that navigate to where the section's keys apply, or `None` if no action leads there.
+    pub navigation: Option<Vec<Action>>,
 }
 
 pub struct ActionList {
-    chapters: Vec<KeySection>,
+    sections: Vec<KeySection>,
     input: Input,
-    /// The bindings that match, each with its chapter.
+    /// The bindings that match the search, each with the index of its section.
     rows: Vec<(usize, &'static Binding)>,
     cursor: Cursor,
 }
 
 impl ActionList {
-    /// The sections that are `live` where the list was asked for come first, and need no way to them.
-    pub fn new(mut chapters: Vec<KeySection>, live: &[&'static Section]) -> Self {
-        let rank =
-            |chapter: &KeySection| live.iter().position(|&section| std::ptr::eq(section, chapter.section));
-        chapters.sort_by_key(|chapter| rank(chapter).unwrap_or(usize::MAX));
-        for chapter in chapters.iter_mut().filter(|chapter| rank(chapter).is_some()) {
-            chapter.way = Some(Vec::new());
+    /// Creates the list. The `live` sections, whose keys apply on the current screen, come first and need no
+    /// navigation.
+    pub fn new(mut sections: Vec<KeySection>, live: &[&'static Section]) -> Self {
+        let rank = |key_section: &KeySection| {
+            live.iter().position(|&section| std::ptr::eq(section, key_section.section))
+        };
+        sections.sort_by_key(|key_section| rank(key_section).unwrap_or(usize::MAX));
+        for key_section in sections.iter_mut().filter(|key_section| rank(key_section).is_some()) {
+            key_section.navigation = Some(Vec::new());
         }
         let mut list =
-            Self { chapters, input: Input::default(), rows: Vec::new(), cursor: Cursor::default() };
+            Self { sections, input: Input::default(), rows: Vec::new(), cursor: Cursor::default() };
         list.search();
         list
     }
@@ -52,14 +54,14 @@ impl ActionList {
         }
     }
 
-    /// A binding must have every word that was typed.
+    /// Lists the bindings whose section title, keys or help contain every typed word.
     fn search(&mut self) {
         let typed = self.input.value().to_lowercase();
         self.rows.clear();
-        for (place, chapter) in self.chapters.iter().enumerate() {
-            for binding in chapter.section.bindings {
+        for (place, key_section) in self.sections.iter().enumerate() {
+            for binding in key_section.section.bindings {
                 let text =
-                    format!("{} {} {}", chapter.section.title, binding.keys, binding.help).to_lowercase();
+                    format!("{} {} {}", key_section.section.title, binding.keys, binding.help).to_lowercase();
                 if typed.split_whitespace().all(|word| text.contains(word)) {
                     self.rows.push((place, binding));
                 }
@@ -68,15 +70,15 @@ impl ActionList {
         self.cursor = Cursor::default();
     }
 
-    pub fn apply(&mut self, action: Action, extent: PaneSize) {
-        self.cursor.apply(action, extent.rows, self.rows.len());
+    pub fn apply(&mut self, action: Action, pane_size: PaneSize) {
+        self.cursor.apply(action, pane_size.rows, self.rows.len());
     }
 
-    /// The actions that do what the cursor is on.
+    /// Returns the actions that run the binding under the cursor: first the navigation, then its own action.
     pub fn chosen(&self) -> Vec<Action> {
-        let Some(&(chapter, binding)) = self.rows.get(self.cursor.at) else { return Vec::new() };
-        let Some(way) = &self.chapters[chapter].way else { return Vec::new() };
-        [&way[..], &[binding.action]].concat()
+        let Some(&(key_section, binding)) = self.rows.get(self.cursor.at) else { return Vec::new() };
+        let Some(navigation) = &self.sections[key_section].navigation else { return Vec::new() };
+        [&navigation[..], &[binding.action]].concat()
     }
 
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
@@ -98,14 +100,14 @@ impl ActionList {
         let table =
             Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted: None };
         table.draw(canvas, area, |row, column, width| {
-            let (chapter, binding) = self.rows[row];
-            let starts_chapter = row == 0 || self.rows[row - 1].0 != chapter;
+            let (key_section, binding) = self.rows[row];
+            let starts_section = row == 0 || self.rows[row - 1].0 != key_section;
             match column {
                 0 => Line::styled(binding.keys, theme::KEY),
                 1 => human::truncate(binding.help, width).into(),
                 _ => Line::styled(
-                    self.chapters[chapter].section.title,
-                    if starts_chapter { theme::STRONG } else { theme::FRAME },
+                    self.sections[key_section].section.title,
+                    if starts_section { theme::STRONG } else { theme::FRAME },
                 ),
             }
         });

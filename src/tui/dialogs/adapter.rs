@@ -26,8 +26,8 @@ struct AdapterArguments {
     reading: Reading,
 }
 
-/// The model that is open.
-struct Applying(Arc<Checkpoint>);
+/// The purpose of the adapter form. It holds the open model, which is either the base or the adapter.
+struct AdapterForm(Arc<Checkpoint>);
 
 pub fn form(workspace: &Workspace) -> Form {
     let own = &workspace.model().checkpoint;
@@ -47,10 +47,10 @@ pub fn form(workspace: &Workspace) -> Form {
         Field::new(label, "", FieldKind::Path(offered), &first, hint),
         Field::new("Strength", "--lora-scale", FieldKind::Text, "", "1"),
     ];
-    Form::new(title, Applying(own.clone()), fields, 0)
+    Form::new(title, AdapterForm(own.clone()), fields, 0)
 }
 
-impl Purpose for Applying {
+impl Purpose for AdapterForm {
     fn command(&self) -> Option<Vec<String>> {
         None
     }

@@ -1,4 +1,4 @@
-//! Dialogs speak in command-line arguments, so the command that they show is the one that runs.
+//! Builds and parses the command-line arguments of dialogs, so the command that they show is the one that runs.
 
 use crate::checkpoint::Checkpoint;
 use crate::display::human;
@@ -13,7 +13,7 @@ pub fn parse<T: clap::Parser>(arguments: &[String]) -> Result<T> {
     })
 }
 
-/// `tenzr-tui VERB PATH`, with the options that the checkpoint was opened with.
+/// Returns the words `tenzr-tui VERB PATH`, followed by the flags that the checkpoint was opened with.
 pub fn start(verb: &str, checkpoint: &Checkpoint) -> Vec<String> {
     let mut words =
         vec![env!("CARGO_PKG_NAME").into(), verb.into(), operand(&checkpoint.address().to_string_lossy())];
@@ -21,12 +21,12 @@ pub fn start(verb: &str, checkpoint: &Checkpoint) -> Vec<String> {
     words
 }
 
-/// `path`, in a form that cannot be taken for a flag.
+/// Returns `path` in a form that cannot be taken for a flag: `-x` becomes `./-x`.
 pub fn operand(path: &str) -> String {
     if path.starts_with('-') { format!("./{path}") } else { path.into() }
 }
 
-/// One line that a shell splits into exactly `words`, and that is safe to paste.
+/// Returns one line that a shell splits into exactly `words`, and that is safe to paste.
 pub fn shell_line(words: &[String]) -> String {
     human::joined(
         words
@@ -36,7 +36,7 @@ pub fn shell_line(words: &[String]) -> String {
     )
 }
 
-/// As `$'…'`, with every byte that could mean something given by its number.
+/// Quotes `word` as `$'…'`, with a hex escape for every byte other than an ASCII letter or digit.
 fn spelled_out(word: &str) -> String {
     let mut escaped = String::new();
     for byte in word.bytes() {
@@ -53,12 +53,12 @@ fn quote(word: &str) -> String {
     shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into()
 }
 
-/// [`pattern_list`] as the text of a field.
+/// Returns [`pattern_list`] as one shell-quoted string, for use as the text of a field.
 pub fn patterns(checkpoint: &Checkpoint, entries: &[usize]) -> String {
     human::joined(pattern_list(checkpoint, entries).iter().map(|pattern| quote(pattern)), " ")
 }
 
-/// Patterns that select exactly `entries`: one glob if that is enough, and else their names.
+/// Returns patterns that select exactly `entries`: one glob if that is enough, and otherwise their names.
 pub fn pattern_list(checkpoint: &Checkpoint, entries: &[usize]) -> Vec<String> {
     let names: Vec<&str> = entries.iter().map(|&entry| &*checkpoint.entries[entry].name).collect();
     if names.len() > 1 {
@@ -75,7 +75,7 @@ pub fn pattern_list(checkpoint: &Checkpoint, entries: &[usize]) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
 }
 
-/// Globs that match all of `names`, from the widest to the narrowest.
+/// Returns three globs that match all of `names`, from the widest to the narrowest.
 fn globs_around(names: &[&str]) -> [String; 3] {
     let first = names[0];
     let mut starts = first.rmatch_indices('.').map(|(at, _)| &first[..=at]);

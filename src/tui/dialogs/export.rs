@@ -7,7 +7,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use super::command;
-use super::form::{Field, FieldKind, Form, Marks, Purpose, with_output_of_its_kind};
+use super::form::{Field, FieldKind, Form, Marks, Purpose, with_placeholder_output};
 use crate::checkpoint::Checkpoint;
 use crate::compute::control::Control;
 use crate::display::human;
@@ -25,7 +25,7 @@ const FORMAT: usize = 0;
 const PATH: usize = 1;
 const VALUES: usize = 4;
 
-struct Exporting {
+struct ExportForm {
     checkpoint: Arc<Checkpoint>,
     marks: Marks,
     stem: String,
@@ -61,14 +61,14 @@ pub fn form(checkpoint: &Arc<Checkpoint>, entries: &[usize], slice: &str) -> For
     ];
     Form::new(
         "Export".into(),
-        Exporting { checkpoint: checkpoint.clone(), marks, stem, is_single },
+        ExportForm { checkpoint: checkpoint.clone(), marks, stem, is_single },
         fields,
         9,
     )
 }
 
-impl Exporting {
-    /// A format that holds one tensor needs a folder for several.
+impl ExportForm {
+    /// Returns the default output path. It is a folder if there are several tensors and the format holds only one.
     fn usual_path(&self, format: ExportFormat) -> String {
         if self.is_single || format.layout(0, 0).is_none() {
             format!("{}.{}", self.stem, format.extension())
@@ -78,9 +78,9 @@ impl Exporting {
     }
 }
 
-impl Purpose for Exporting {
+impl Purpose for ExportForm {
     fn command(&self) -> Option<Vec<String>> {
-        // No command has the edits that are pending.
+        // A command line cannot express pending edits.
         self.checkpoint.edit().is_none().then(|| command::start("export", &self.checkpoint))
     }
 
@@ -100,7 +100,8 @@ impl Purpose for Exporting {
     }
 
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, arguments: Vec<String>, _: Cursor) {
-        let query = Sampling(self.checkpoint.clone(), self.marks.clone(), with_output_of_its_kind(arguments));
+        let query =
+            SampleQuery(self.checkpoint.clone(), self.marks.clone(), with_placeholder_output(arguments));
         let Some(sample) = canvas.answer(area, query) else { return };
         canvas.line(area.cut_top(1), Span::styled(&*sample.summary, theme::STRONG));
         for note in &sample.notes {
@@ -130,25 +131,25 @@ impl Purpose for Exporting {
 }
 
 #[derive(Hash)]
-struct Sampling(Arc<Checkpoint>, Marks, Vec<String>);
+struct SampleQuery(Arc<Checkpoint>, Marks, Vec<String>);
 
-struct Sampled {
+struct ExportSample {
     summary: String,
     notes: Vec<String>,
     lines: Vec<String>,
 }
 
-impl Query for Sampling {
-    type Answer = Sampled;
+impl Query for SampleQuery {
+    type Answer = ExportSample;
     const IS_KEPT: bool = false;
 
-    fn answer(&self, control: &Control) -> Result<Sampled> {
+    fn answer(&self, control: &Control) -> Result<ExportSample> {
         let Self(checkpoint, marks, arguments) = self;
         let options = command::parse::<ExportArguments>(&marks.spelled_out(arguments))?.options();
         let export = Export::plan(checkpoint, &options, control)?;
         let (lines, bytes) = export.sample(8)?;
         checkpoint.verify()?;
         let summary = format!("{}, about {}", human::counted(export.tensors, "tensor"), human::bytes(bytes));
-        Ok(Sampled { summary, notes: export.plan.notes, lines })
+        Ok(ExportSample { summary, notes: export.plan.notes, lines })
     }
 }

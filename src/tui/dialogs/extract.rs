@@ -22,9 +22,9 @@ use crate::tui::widgets::cursor::Cursor;
 
 const PREVIEW_ROWS: u16 = 6;
 
-struct Extracting {
+struct ExtractForm {
     models: [Arc<Checkpoint>; 2],
-    /// Once it is complete.
+    /// The energy that each rank keeps, if that analysis has finished.
     ranks: Option<Arc<RankMap>>,
 }
 
@@ -36,17 +36,17 @@ pub fn form(models: &[Arc<Checkpoint>; 2], rank: usize, ranks: Option<Arc<RankMa
         Field::new("Tensors", "-t", FieldKind::Words, "", "all; or patterns, such as self_attn"),
     ];
     let title = format!("Save {} as an adapter of {}", models[1].title, models[0].title);
-    Form::new(title, Extracting { models: models.clone(), ranks }, fields, PREVIEW_ROWS)
+    Form::new(title, ExtractForm { models: models.clone(), ranks }, fields, PREVIEW_ROWS)
 }
 
 fn plan(models: &[Arc<Checkpoint>; 2], arguments: &[String]) -> Result<Extraction> {
     Extraction::plan(models.clone(), &command::parse::<ExtractArguments>(arguments)?.options())
 }
 
-impl Purpose for Extracting {
+impl Purpose for ExtractForm {
     fn command(&self) -> Option<Vec<String>> {
         let [base, tuned] = &self.models;
-        // No command has pending edits, or an adapter on its second model.
+        // A command line cannot express pending edits, or an adapter applied to the second model.
         if base.edit().is_some() || !matches!(tuned.origin, crate::checkpoint::Origin::Opened { .. }) {
             return None;
         }
@@ -57,7 +57,7 @@ impl Purpose for Extracting {
     }
 
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, arguments: Vec<String>, _: Cursor) {
-        let Some(bytes) = canvas.answer(area, Sizing(self.models.clone(), arguments)) else { return };
+        let Some(bytes) = canvas.answer(area, SizeQuery(self.models.clone(), arguments)) else { return };
         let text = format!(
             "At most {}: factors for the matrices, whole tensors for the rest, and nothing for what did not change.",
             human::bytes(*bytes)
@@ -90,11 +90,11 @@ impl Purpose for Extracting {
     }
 }
 
-/// The most that the adapter takes.
+/// The query for an upper bound on the adapter's size in bytes.
 #[derive(Hash)]
-struct Sizing([Arc<Checkpoint>; 2], Vec<String>);
+struct SizeQuery([Arc<Checkpoint>; 2], Vec<String>);
 
-impl Query for Sizing {
+impl Query for SizeQuery {
     type Answer = u64;
 
     fn answer(&self, _: &Control) -> Result<u64> {

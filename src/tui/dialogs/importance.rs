@@ -17,9 +17,9 @@ use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
 
-struct ImportanceQuery(Arc<Checkpoint>);
+struct ImportanceForm(Arc<Checkpoint>);
 
-/// The importance matrices that lie beside `checkpoint`.
+/// Returns the importance matrices that lie beside `checkpoint`.
 pub fn nearby(checkpoint: &Checkpoint) -> Vec<String> {
     paths::beside(checkpoint.address(), |name| name.contains("imatrix"))
 }
@@ -32,10 +32,10 @@ pub fn form(workspace: &Workspace) -> Form {
         None => offered.first().cloned().unwrap_or_default(),
     };
     let field = Field::new("Imatrix", "", FieldKind::Path(offered), &first, "none");
-    Form::new("Use an importance matrix".into(), ImportanceQuery(checkpoint.clone()), vec![field], 0)
+    Form::new("Use an importance matrix".into(), ImportanceForm(checkpoint.clone()), vec![field], 0)
 }
 
-impl Purpose for ImportanceQuery {
+impl Purpose for ImportanceForm {
     fn command(&self) -> Option<Vec<String>> {
         None
     }
@@ -48,7 +48,8 @@ impl Purpose for ImportanceQuery {
 
     fn prepare(&self, arguments: &[String], _: &Control) -> Result<JobRequest> {
         let matrix = arguments.first().map(|address| ImportanceMatrix::open(address.as_ref())).transpose()?;
-        // A transformers model is held to the matrix once it has llama.cpp's names, in a cast or a comparison.
+        // A transformers model is checked against the matrix later, when a cast or comparison gives it llama.cpp's
+        // names.
         if let Some(matrix) = matrix.as_ref().filter(|_| description::has_gguf_names(&self.0)) {
             matrix.require_fit(&self.0)?;
         }

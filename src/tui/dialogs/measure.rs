@@ -123,14 +123,14 @@ impl Purpose for MeasureTarget {
 struct MeasurePlanQuery(MeasureTarget, Vec<String>);
 
 struct MeasureOutline {
-    /// The runs, and the disk that they need.
+    /// A description of the runs and of the disk space that they need.
     work: String,
     obstacles: Vec<String>,
 }
 
 impl Query for MeasurePlanQuery {
     type Answer = MeasureOutline;
-    // It depends on the text's file and on the room that is free.
+    // It depends on the text file and on the free disk space, which may change.
     const IS_KEPT: bool = false;
 
     fn answer(&self, control: &Control) -> Result<MeasureOutline> {

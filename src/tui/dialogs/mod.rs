@@ -39,7 +39,7 @@ pub enum Dialog {
     Notice { title: String, text: String, is_error: bool },
 }
 
-/// What a yes does.
+/// The action to take when the user confirms a question.
 pub enum Confirmed {
     Quit,
     /// Closes a model that has pending changes.

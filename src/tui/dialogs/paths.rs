@@ -1,11 +1,11 @@
-//! Paths as they are typed.
+//! Expansion and completion of paths that the user types.
 
 use std::ffi::OsStr;
 use std::path::{Path, is_separator};
 
 use crate::source::Locator;
 
-/// With a leading `~` replaced, as a shell would.
+/// Returns `text` with a leading `~` replaced by the home folder, as a shell would.
 pub fn expanded(text: &str) -> String {
     let rest = text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with(is_separator));
     match (rest, std::env::home_dir()) {
@@ -14,12 +14,12 @@ pub fn expanded(text: &str) -> String {
     }
 }
 
-/// The folder that `text` names so far, and the start of a name in it.
+/// Splits `text` after its last separator, into a folder and the start of a name: `a/b` gives `("a/", "b")`.
 pub fn split(text: &str) -> (&str, &str) {
     text.split_at(text.rfind(is_separator).map_or(0, |at| at + 1))
 }
 
-/// The files beside the model at `address` whose names `is_wanted` accepts, in lower case.
+/// Returns the files in the same folder as `address` whose lower-cased names `is_wanted` accepts.
 pub fn beside(address: &OsStr, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
     let folder = Path::new(address).parent().unwrap_or(Path::new(""));
     let children = Locator::Local(folder.into()).children().unwrap_or_default();
@@ -27,7 +27,7 @@ pub fn beside(address: &OsStr, is_wanted: impl Fn(&str) -> bool) -> Vec<String> 
     wanted.map(|child| folder.join(&child.name).display().to_string()).collect()
 }
 
-/// The local paths that start with `text`. A folder ends in `/`.
+/// Returns the local paths that start with `text`. A folder ends in `/`.
 pub fn completions(text: &str) -> Vec<String> {
     let (folder, start) = split(text);
     let place = Locator::Local(expanded(if folder.is_empty() { "." } else { folder }).into());

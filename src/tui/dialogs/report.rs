@@ -18,10 +18,10 @@ use crate::tui::drawing::theme;
 use crate::tui::events::effect::JobRequest;
 use crate::tui::widgets::cursor::Cursor;
 
-struct Reporting(Arc<Comparison>);
+struct ReportForm(Arc<Comparison>);
 
 pub fn form(comparison: &Arc<Comparison>) -> Form {
-    Form::new("Save the report".into(), Reporting(comparison.clone()), path_field("comparison.csv"), 3)
+    Form::new("Save the report".into(), ReportForm(comparison.clone()), path_field("comparison.csv"), 3)
 }
 
 /// Returns the command that makes `comparison`, if one does.
@@ -36,7 +36,7 @@ pub(super) fn diff_command(comparison: &Comparison) -> Option<Vec<String>> {
     Some(words)
 }
 
-impl Purpose for Reporting {
+impl Purpose for ReportForm {
     fn command(&self) -> Option<Vec<String>> {
         diff_command(&self.0)
     }

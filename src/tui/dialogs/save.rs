@@ -1,4 +1,4 @@
-//! What the dialogs that save one file share, and those that save a heatmap and a value.
+//! Shared parts of the dialogs that save one file, and the dialogs that save a heatmap or a metadata value.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -43,17 +43,17 @@ pub fn saving(
     JobRequest::writing(job, download)
 }
 
-struct Painting {
+struct SaveImageForm {
     image: ImageRequest,
     inputs: Vec<Arc<Checkpoint>>,
 }
 
 pub fn image_form(name: &str, image: ImageRequest, inputs: Vec<Arc<Checkpoint>>) -> Form {
     let path = path_field(&format!("{}.png", FileNames::default().stem_for(name)));
-    Form::new("Save the picture".into(), Painting { image, inputs }, path, 0)
+    Form::new("Save the picture".into(), SaveImageForm { image, inputs }, path, 0)
 }
 
-impl Purpose for Painting {
+impl Purpose for SaveImageForm {
     fn command(&self) -> Option<Vec<String>> {
         None
     }
@@ -74,12 +74,12 @@ impl Purpose for Painting {
     }
 }
 
-struct KeepingValue {
+struct SaveValueForm {
     checkpoint: Arc<Checkpoint>,
     bytes: Arc<[u8]>,
 }
 
-/// Text is saved as the bytes that the model holds, and anything else as JSON.
+/// Returns the form that saves a metadata value. Text is saved byte for byte, and anything else as JSON.
 pub fn value_form(checkpoint: &Arc<Checkpoint>, key: &str, value: &Value) -> Form {
     let (bytes, extension) = match value {
         Value::Text(bytes) if key.contains("chat_template") => (bytes.clone(), "jinja"),
@@ -87,11 +87,11 @@ pub fn value_form(checkpoint: &Arc<Checkpoint>, key: &str, value: &Value) -> For
         other => (format!("{other}\n").into(), "json"),
     };
     let name = format!("{}.{extension}", FileNames::default().stem_for(key));
-    let purpose = KeepingValue { checkpoint: checkpoint.clone(), bytes: bytes.into() };
+    let purpose = SaveValueForm { checkpoint: checkpoint.clone(), bytes: bytes.into() };
     Form::new(format!("Save {key}"), purpose, path_field(&name), 0)
 }
 
-impl Purpose for KeepingValue {
+impl Purpose for SaveValueForm {
     fn command(&self) -> Option<Vec<String>> {
         None
     }

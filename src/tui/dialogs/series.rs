@@ -17,7 +17,7 @@ use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::Workspace;
 
-/// `tenzr-tui series` with the paths of `lineup`, and its importance matrix.
+/// Returns the words `tenzr-tui series`, followed by the paths and the importance matrix of `inputs`.
 fn command_start(inputs: &SeriesInputs) -> Vec<String> {
     let mut words = vec![env!("CARGO_PKG_NAME").into(), "series".into()];
     words.extend(inputs.paths.iter().map(|path| command::operand(&path.to_string_lossy())));
@@ -27,19 +27,20 @@ fn command_start(inputs: &SeriesInputs) -> Vec<String> {
     words
 }
 
-struct ReferenceQuery(SeriesInputs);
+struct ReferenceForm(SeriesInputs);
 
-/// It offers the step in `column`, or to do without the reference that is in use.
+/// Returns the form that chooses the reference. It is prefilled with the step in `column`, or left empty if the series
+/// already has a reference.
 pub fn reference_form(series: &Series, column: usize, workspace: &Workspace) -> Form {
     let steps: Vec<String> =
         series.table().columns.iter().map(|found| found.step.address.to_string_lossy().into()).collect();
     let first = steps.get(column).filter(|_| series.inputs.reference.is_none()).cloned().unwrap_or_default();
     let field = Field::new("Against", "--against", FieldKind::Path(steps), &first, "the one before");
     let inputs = SeriesInputs { importance: workspace.importance.clone(), ..series.inputs.clone() };
-    Form::new("Measure from".into(), ReferenceQuery(inputs), vec![field], 2)
+    Form::new("Measure from".into(), ReferenceForm(inputs), vec![field], 2)
 }
 
-impl Purpose for ReferenceQuery {
+impl Purpose for ReferenceForm {
     fn command(&self) -> Option<Vec<String>> {
         Some(command_start(&self.0))
     }
@@ -68,13 +69,13 @@ impl Purpose for ReferenceQuery {
     }
 }
 
-struct Saving(Arc<Series>);
+struct SaveSeriesForm(Arc<Series>);
 
 pub fn save_form(series: &Arc<Series>) -> Form {
-    Form::new("Save the series".into(), Saving(series.clone()), path_field("series.md"), 2)
+    Form::new("Save the series".into(), SaveSeriesForm(series.clone()), path_field("series.md"), 2)
 }
 
-impl Purpose for Saving {
+impl Purpose for SaveSeriesForm {
     fn command(&self) -> Option<Vec<String>> {
         Some(series_command(&self.0))
     }

@@ -20,14 +20,14 @@ use crate::tui::events::action::{Action, Pane};
 /// The glyph of bars that keep their colours under the cursor.
 pub const STACKED_BAR: &str = "▆";
 
-/// How much a pane showed, which its keys need to know.
+/// The size of a pane in the last frame. Key handlers need it, for example to move by a page.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct PaneSize {
     pub rows: usize,
     pub columns: usize,
-    /// The rows that it has, where only the view knows.
+    /// The total number of rows, for panes where only the drawing code knows it.
     pub len: usize,
-    /// The element that its cursor stands for, where only the view knows.
+    /// The element under the cursor, for panes where only the drawing code knows it.
     pub position: Option<u64>,
 }
 
@@ -38,16 +38,16 @@ pub struct Hotspot {
     pub action: Option<Action>,
 }
 
-/// What drawing a frame found out.
+/// The results of drawing a frame: the queries it asked, its click targets and the sizes of its panes.
 #[derive(Default)]
 pub struct Drawn {
     pub wants: Vec<AskedQuery>,
     /// Whether a preview on the screen has no answer yet.
     pub is_waiting: bool,
-    /// Topmost last.
+    /// The clickable areas, with the topmost last.
     pub hotspots: Vec<Hotspot>,
-    /// By [`Pane`].
-    pub extents: [PaneSize; 3],
+    /// The size of each pane, indexed by [`Pane`].
+    pub pane_sizes: [PaneSize; 3],
     pub caret: Option<Position>,
 }
 
@@ -56,7 +56,7 @@ pub struct Canvas<'a> {
     previews: &'a Previews,
     pub colors: Colors,
     pub drawn: Drawn,
-    /// The pane being drawn, and the one with the focus.
+    /// The pane that is being drawn, if any.
     pane: Option<Pane>,
     focus: Pane,
 }
@@ -76,7 +76,7 @@ impl<'a> Canvas<'a> {
         answer
     }
 
-    /// The answer, if there is one. Otherwise `area` says why not.
+    /// Asks `query`, and returns its answer if that is ready. Otherwise draws the progress or the error in `area`.
     pub fn answer<Q: Query>(&mut self, area: Rect, query: Q) -> Option<Arc<Q::Answer>> {
         match self.ask(query) {
             Answer::Ready(answer) => return Some(answer),
@@ -90,7 +90,7 @@ impl<'a> Canvas<'a> {
         None
     }
 
-    /// On the first row of `area`.
+    /// Draws `line` on the first row of `area`, with control characters escaped.
     pub fn line<'b>(&mut self, area: Rect, line: impl Into<Line<'b>>) {
         let mut line = line.into();
         for span in &mut line.spans {
@@ -101,7 +101,7 @@ impl<'a> Canvas<'a> {
         line.render(Rect { height: area.height.min(1), ..area }, self.buffer);
     }
 
-    /// Wrapped, with each line break kept. Returns the rest of `area`.
+    /// Draws `text` wrapped, keeping its line breaks. Returns the rest of `area`.
     pub fn paragraph(&mut self, mut area: Rect, text: &str, style: Style) -> Rect {
         for line in human::wrapped(&human::printable_lines(text), area.width.into()).take(area.height.into())
         {
@@ -110,12 +110,12 @@ impl<'a> Canvas<'a> {
         area
     }
 
-    /// A paragraph that nothing follows.
+    /// Draws a paragraph, for callers that do not need the rest of `area`.
     pub fn note(&mut self, area: Rect, text: &str, style: Style) {
         self.paragraph(area, text, style);
     }
 
-    /// `label value` pairs, as many to a row as fit. Returns the rest of `area`.
+    /// Draws `label value` pairs, as many to a row as fit. Returns the rest of `area`.
     pub fn figures(
         &mut self,
         mut area: Rect,
@@ -163,7 +163,7 @@ impl<'a> Canvas<'a> {
         self.buffer.set_style(area, style);
     }
 
-    /// Pushes what is drawn into the background.
+    /// Greys out what is already drawn in `area`, as under a dialog.
     pub fn fade(&mut self, area: Rect) {
         self.tint(area, Style::reset().patch(theme::FRAME));
     }
@@ -187,16 +187,16 @@ impl<'a> Canvas<'a> {
         }
     }
 
-    pub fn report(&mut self, extent: PaneSize) {
-        self.drawn.extents[self.pane.unwrap_or_default() as usize] = extent;
+    pub fn report(&mut self, pane_size: PaneSize) {
+        self.drawn.pane_sizes[self.pane.unwrap_or_default() as usize] = pane_size;
     }
 
-    /// Adds to what the pane has reported.
+    /// Records the element under the cursor of the current pane. Call it after [`Self::report`], which resets it.
     pub fn report_position(&mut self, position: Option<u64>) {
-        self.drawn.extents[self.pane.unwrap_or_default() as usize].position = position;
+        self.drawn.pane_sizes[self.pane.unwrap_or_default() as usize].position = position;
     }
 
-    /// What follows belongs to no pane.
+    /// Ends the current pane, so that what is drawn next belongs to none.
     pub fn leave_pane(&mut self) {
         self.pane = None;
     }
@@ -265,7 +265,8 @@ fn tab_label(label: &str, is_current: bool, letters: usize, gap: &str) -> String
     format!(" {}{gap}", shown.trim_end())
 }
 
-/// Layout by cutting pieces off what is left. A cut never takes more than there is.
+/// Layout by cutting strips off a rectangle. Each method shrinks `self` and returns the strip, which is never larger
+/// than what was left.
 pub trait Cut {
     fn cut_top(&mut self, rows: u16) -> Rect;
     fn cut_bottom(&mut self, rows: u16) -> Rect;

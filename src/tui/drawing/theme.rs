@@ -17,33 +17,33 @@ pub const fn color([red, green, blue]: Rgb) -> Color {
     Color::Rgb(red, green, blue)
 }
 
-const fn ink(rgb: Rgb) -> Style {
+const fn foreground(rgb: Rgb) -> Style {
     Style::new().fg(color(rgb))
 }
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().add_modifier(Modifier::BOLD);
-pub const DIM: Style = ink(GREY);
-pub const FRAME: Style = ink([98, 104, 118]);
-pub const ACCENT: Style = ink(BLUE);
+pub const DIM: Style = foreground(GREY);
+pub const FRAME: Style = foreground([98, 104, 118]);
+pub const ACCENT: Style = foreground(BLUE);
 pub const KEY: Style = ACCENT.add_modifier(Modifier::BOLD);
-pub const SECOND: Style = ink(ORANGE);
-pub const GOOD: Style = ink([46, 160, 94]);
-pub const WARNING: Style = ink([190, 138, 10]);
-pub const BAD: Style = ink([232, 78, 84]).add_modifier(Modifier::BOLD);
+pub const SECOND: Style = foreground(ORANGE);
+pub const GOOD: Style = foreground([46, 160, 94]);
+pub const WARNING: Style = foreground([190, 138, 10]);
+pub const BAD: Style = foreground([232, 78, 84]).add_modifier(Modifier::BOLD);
 
-const PAPER: Color = color(WHITE);
+const CURSOR_TEXT: Color = color(WHITE);
 const FOCUSED: Color = color([38, 94, 168]);
-const RESTING: Color = color([76, 83, 98]);
-pub const CURSOR: Style = Style::new().fg(PAPER).bg(FOCUSED);
+const UNFOCUSED: Color = color([76, 83, 98]);
+pub const CURSOR: Style = Style::new().fg(CURSOR_TEXT).bg(FOCUSED);
 /// The cursor of a pane without the focus, and a selected block.
-pub const SHADOW: Style = Style::new().fg(PAPER).bg(RESTING);
+pub const SHADOW: Style = Style::new().fg(CURSOR_TEXT).bg(UNFOCUSED);
 
 pub fn cursor(is_focused: bool) -> Style {
     if is_focused { CURSOR } else { SHADOW }
 }
 
-/// For things that differ in kind and not in size.
+/// Colours for categories, such as types, where a gradient would wrongly suggest an order.
 pub const CATEGORIES: [Rgb; 8] =
     [BLUE, ORANGE, [46, 160, 94], [168, 110, 222], [22, 160, 170], [214, 92, 150], [170, 148, 20], GREY];
 
@@ -79,19 +79,19 @@ impl Colors {
     }
 }
 
-/// The two cursors stay visible, one reversed and one underlined.
+/// Removes a cell's colours. The focused cursor becomes reversed and the unfocused one underlined, to stay visible.
 fn remove_colours(cell: &mut Cell) {
     if cell.bg == FOCUSED {
         cell.modifier.insert(Modifier::REVERSED);
     }
-    if cell.bg == RESTING {
+    if cell.bg == UNFOCUSED {
         cell.modifier.insert(Modifier::UNDERLINED);
     }
     cell.fg = Color::Reset;
     cell.bg = Color::Reset;
 }
 
-/// The nearest of xterm's 256 colours: a cube of 6 × 6 × 6, then a ramp of 24 greys.
+/// Returns the nearest of xterm's 256 colours: a cube of 6 × 6 × 6, then a ramp of 24 greys.
 fn indexed(color: Color) -> Color {
     const CUBE_START: usize = 16;
     const CUBE_LEVELS: [i32; 6] = [0, 95, 135, 175, 215, 255];

@@ -51,7 +51,7 @@ pub enum Action {
     Back,
     OtherPane,
     Enlarge,
-    /// A screen, by its place in the list of screens.
+    /// Shows the screen with this index in the list of screens.
     Show(usize),
     Help,
     Quit,
@@ -112,14 +112,14 @@ impl Action {
         Self::Own(OwnCommand(command))
     }
 
-    /// The screen's own command, if this is one of type `C`.
+    /// Returns the screen's own command, if this is one of type `C`.
     pub fn as_own<C: ScreenCommand>(self) -> Option<C> {
         let Self::Own(OwnCommand(command)) = self else { return None };
         command.downcast_ref().copied()
     }
 }
 
-/// The one after `current` in `all`, or `by` places on, around the ends.
+/// Returns the item `by` positions after `current` in `all`, wrapping around at both ends.
 pub fn cycled<T: Copy + PartialEq>(all: &[T], current: T, by: isize) -> T {
     let at = all.iter().position(|&item| item == current).unwrap_or(0);
     all[(at as isize + by).rem_euclid(all.len() as isize) as usize]

@@ -1,4 +1,4 @@
-//! What a change of state asks of the world, and what comes back.
+//! The side effects that an update asks the runtime for, and the results that jobs return.
 
 use std::sync::Arc;
 
@@ -10,16 +10,16 @@ use crate::importance::ImportanceMatrix;
 
 pub type Job = engine::Job<JobOutcome>;
 
-/// What a job leaves for the explorer.
+/// The result of a job, which the explorer applies to its state.
 pub enum JobOutcome {
     Nothing,
     Opened(Opened),
     LinedUp(Arc<Series>),
-    /// A step of the series, to show at the tensor of this name.
+    /// An opened step of the series, and the name of the tensor to show in it.
     Stepped(Arc<Checkpoint>, Option<String>),
-    /// With the id of the checkpoint that it replaces.
+    /// A reloaded checkpoint, after the id of the one that it replaces.
     Reopened(u64, Arc<Checkpoint>),
-    /// With the id of the checkpoint that has one change more or fewer.
+    /// A checkpoint with one pending change more or fewer, after the id of the one that it replaces.
     Edited(u64, Arc<Checkpoint>),
     EditsWritten {
         /// The id of the edited view.
@@ -36,17 +36,17 @@ pub enum JobOutcome {
     },
     /// A base with its adapter, to be merged.
     Adapted(Arc<Checkpoint>),
-    /// What the dialog on top was asked to do, ready to start.
+    /// The job that a form has planned, ready to start.
     Planned(Box<JobRequest>),
     /// The importance matrix to use from now on.
     Importance(Option<Arc<ImportanceMatrix>>),
     Found(SubjectId, u64),
     Copy(String),
-    /// A line for the footer, and notes that must be read.
+    /// A message for the footer, and notes. If there are notes, both are shown in a dialog instead.
     Said(String, Vec<String>),
 }
 
-/// What some paths came to.
+/// The models, and possibly the series, that a list of paths opened.
 pub struct Opened {
     pub checkpoints: Vec<Arc<Checkpoint>>,
     pub series: Option<Arc<Series>>,
@@ -65,7 +65,7 @@ pub enum JumpTarget {
 
 pub enum Effect {
     Run(Job),
-    /// Keys wait until this job has ended, so that each meets the model as the one before left it.
+    /// Holds back input until this job has ended, so that the next key acts on the changed model.
     HoldKeys(Ticket),
     Copy(String),
     Suspend,
@@ -79,15 +79,15 @@ pub struct JobRequest {
     pub job_kind: JobKind,
 }
 
-/// What would be lost with a job.
+/// What a job produces, which decides whether it may be replaced and whether quitting asks first.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum JobKind {
-    /// An answer, which a newer job of the same name makes needless.
+    /// A result to show. A newer job with the same label makes it unnecessary.
     Answer,
     /// A change that the user has made to a model. Keys that are typed meanwhile wait for it.
     Change,
     Files,
-    /// Files with a model's pending changes, which then take the place of that model.
+    /// Files that contain a model's pending changes. Once written, they replace that model in the workspace.
     EditedFiles,
 }
 

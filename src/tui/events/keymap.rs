@@ -12,10 +12,10 @@ pub struct Section {
 }
 
 pub struct Binding {
-    /// Separated by spaces; the first is the one to show.
+    /// The names of the keys, separated by spaces. The first is the one that the footer shows.
     pub keys: &'static str,
     pub action: Action,
-    /// A word for the footer, or nothing.
+    /// A short label for the footer. If it is empty, the footer leaves the key out.
     pub hint: &'static str,
     pub help: &'static str,
 }
@@ -87,7 +87,7 @@ pub static DIALOG: Section = Section { title: "Dialogs", bindings: &[
     bind("Esc", Action::Back, "close", "close it"),
 ]};
 
-/// How the table spells `key`.
+/// Returns the name of `key` as the binding tables spell it, such as `Ctrl-S` or `PgUp`.
 pub fn name(key: KeyEvent) -> String {
     match key.code {
         KeyCode::Char(c) if key.modifiers.contains(KeyModifiers::CONTROL) => {
@@ -106,7 +106,7 @@ pub fn name(key: KeyEvent) -> String {
     }
 }
 
-/// The first binding of `key` in `sections`.
+/// Returns the first binding of `key` in `sections`.
 pub fn binding_of(sections: &[&'static Section], key: &str) -> Option<&'static Binding> {
     let mut bindings = sections.iter().flat_map(|section| section.bindings);
     bindings.find(|binding| binding.keys.split(' ').any(|name| name == key))

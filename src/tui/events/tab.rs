@@ -10,7 +10,7 @@ pub enum Tab {
     Bytes,
     Precision,
     Spectrum,
-    /// Its heads or its experts, where it has either.
+    /// The tensor's attention heads or experts, if it has either.
     Groups,
 }
 

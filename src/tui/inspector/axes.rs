@@ -1,4 +1,4 @@
-//! What the axes of the tensor on show count, and the ticks that label them.
+//! What the axes of the inspected tensor count, such as heads or tokens, and the ticks that label them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use crate::shape;
 /// What the description of its model says of a tensor's axes.
 #[derive(Clone, Default)]
 pub struct AxisLabels {
-    /// Its heads or its stacked experts.
+    /// How an axis divides into heads or stacked experts, if one does.
     pub split: Option<AxisSplit>,
     pub siblings: Option<SiblingExperts>,
-    /// The axis that has a place for each token.
+    /// The axis that is indexed by token id.
     pub token_axis: Option<usize>,
     /// What each axis counts, in the plural, where that is known.
     pub nouns: Vec<Option<&'static str>>,
@@ -28,7 +28,7 @@ pub struct AxisLabels {
 pub struct SiblingExperts {
     /// The number of each expert, and its entry.
     pub entries: Vec<(u64, usize)>,
-    /// The place among them of the tensor on show.
+    /// The index of the inspected tensor in `entries`.
     pub own: usize,
 }
 
@@ -51,7 +51,7 @@ impl SiblingExperts {
     }
 }
 
-/// What `axis` of a tensor of this `rank` counts.
+/// Returns the plural noun for what `axis` counts in a tensor with `rank` dimensions, such as `inputs`.
 fn noun(facts: &TensorFacts, axis: usize, rank: usize) -> Option<&'static str> {
     let has_inputs_first = facts.has_inputs_first && !facts.is_packed_transposed;
     let sides = if has_inputs_first { ["inputs", "outputs"] } else { ["outputs", "inputs"] };
@@ -83,7 +83,7 @@ impl AxisLabels {
         }
     }
 
-    /// Those of a side of `pair` that is shown as it is stored, in this `shape`.
+    /// Returns the labels of a side of `pair` whose stored shape is `shape`, preferring one with heads or experts.
     pub fn of_pair(comparison: &Comparison, pair: &Pair, shape: &[u64]) -> Self {
         let sides =
             described_sides(comparison, pair).filter(|&(model, entry)| *model.entries[entry].shape == *shape);
@@ -93,18 +93,19 @@ impl AxisLabels {
             .unwrap_or_default()
     }
 
-    /// Whether it has heads or experts to rank.
+    /// Returns whether the tensor is grouped by head or by expert, or `None` if it has neither.
     pub fn by(&self) -> Option<GroupBy> {
         self.split.as_ref().map(|split| split.by).or(self.siblings.as_ref().map(|_| GroupBy::Expert))
     }
 
-    /// The head or expert of the element at `position`.
+    /// Returns the head or expert of the element at `position`.
     pub fn group_at(&self, shape: &[u64], position: u64) -> Option<(&AxisSplit, u64)> {
         let split = self.split.as_ref()?;
         Some((split, shape::unravel(shape, position)[split.axis] / split.size))
     }
 
-    /// Such as `head 3 of 9`. Numbered and stacked experts read the same.
+    /// Returns the name of the head or expert at `position`, such as `head 3 of 9`. Numbered and stacked experts are
+    /// named alike.
     pub fn place_name(&self, shape: &[u64], position: u64) -> Option<String> {
         match (self.group_at(shape, position), &self.siblings) {
             (Some((split, group)), _) if !split.runs.is_empty() => Some(split.name(group)),
@@ -116,8 +117,8 @@ impl AxisLabels {
         }
     }
 
-    /// The same place as `position`, `by` heads, experts or tokens on, or else `position` itself at the last of them.
-    /// `None` where the tensor has none of those.
+    /// Returns `position` moved by `by` heads, experts or tokens, or unchanged if that would leave the tensor. Returns
+    /// `None` if the tensor has no such axis.
     pub fn stepped(&self, shape: &[u64], position: u64, by: i64) -> Option<u64> {
         let (axis, size) = match &self.split {
             Some(split) => (split.axis, split.size),
@@ -131,7 +132,7 @@ impl AxisLabels {
         })
     }
 
-    /// The meaning of `axis`, which has `len` places; of several axes taken as one if it is `None`.
+    /// Returns what `axis`, of length `len`, counts. Pass `None` for several axes that are flattened into one.
     pub fn meaning(&self, axis: Option<usize>, len: u64, tokens: Option<&Arc<Array>>) -> AxisKind {
         AxisKind {
             len,
@@ -142,7 +143,7 @@ impl AxisLabels {
     }
 }
 
-/// What runs along one side of a picture or a grid.
+/// What one axis of a heatmap or a grid counts.
 #[derive(Clone, Default)]
 pub struct AxisKind {
     pub len: u64,
@@ -152,7 +153,7 @@ pub struct AxisKind {
 }
 
 impl AxisKind {
-    /// Such as `9 heads of 64` or `576 inputs`. `plain` is the noun for an axis of no known meaning.
+    /// Returns a title such as `9 heads of 64` or `576 inputs`. `plain` is the noun for an axis of unknown meaning.
     pub fn title(&self, plain: &str) -> String {
         match &self.split {
             Some(split) if split.size > 1 => {
@@ -163,14 +164,14 @@ impl AxisKind {
         }
     }
 
-    /// The token at `index`, in at most `width` columns.
+    /// Returns the token at `index`, in at most `width` columns.
     pub fn token(&self, index: u64, width: usize) -> Option<String> {
         let token = self.tokens.as_ref()?.text(index as usize)?;
-        // A space at its start tells a word from the end of one.
+        // Make spaces visible, since a leading space distinguishes a word from the end of one.
         Some(human::truncate(&human::printable(&token).replace(' ', "·"), width).into())
     }
 
-    /// About `most` labels for the indices in `shown`: at the starts of heads, or else at round numbers.
+    /// Returns about `most` labelled indices within `shown`: at the starts of heads, or otherwise at round numbers.
     pub fn ticks(&self, shown: &Range<u64>, most: usize) -> Vec<(u64, String)> {
         let rough = (shown.end - shown.start).div_ceil(most.max(1) as u64);
         if let Some(split) = self.heads_in(shown) {
@@ -186,13 +187,13 @@ impl AxisKind {
         indices.map(|index| (index, index.to_string())).collect()
     }
 
-    /// Its heads, if `shown` spans more than one. Within a head, the indices say more.
+    /// Returns the split into heads, if `shown` is longer than one head. Within a head, plain indices are more useful.
     pub fn heads_in(&self, shown: &Range<u64>) -> Option<&AxisSplit> {
         self.split.as_ref().filter(|split| shown.end - shown.start > split.size)
     }
 }
 
-/// The least of 1, 2, 5, 10, 20 and so on that reaches `rough`.
+/// Returns the least of 1, 2, 5, 10, 20 and so on that reaches `rough`.
 fn round_step(rough: u64) -> u64 {
     let power = 10u64.pow(rough.max(1).ilog10());
     [1, 2, 5]

@@ -16,7 +16,7 @@ use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
 use crate::tui::drawing::theme;
 use crate::tui::widgets::bars::category;
 
-/// Bytes that are shown around a plain value.
+/// The number of bytes in the hex dump around a value of a type without blocks.
 const CONTEXT: u64 = 96;
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subject, at: u64) {
@@ -24,7 +24,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subj
     let line = exact(canvas, target, subject, at);
     canvas.line(area.cut_top(2), line);
     let Some((stored, position)) = subject.tensor.locate(at) else {
-        // Where a box lies is known once its value has been read.
+        // The location of a piece of a distributed tensor is known only after its value has been read.
         if target.entry.boxes().is_some() && target.pair.is_none() {
             return;
         }
@@ -68,7 +68,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subj
     hex_dump(canvas, area, stored.offset + shown.start, &bytes, &styles);
 }
 
-/// For each byte of a block.
+/// Returns a style for each byte of a block, coloured by the field that the byte belongs to.
 fn colours_of_fields(dtype: DType) -> Vec<Style> {
     let mut styles = Vec::new();
     for (at, field) in blocks::fields(dtype).iter().enumerate() {
@@ -97,7 +97,7 @@ struct BitField {
     meaning: String,
 }
 
-/// `width` bits of `word`, from bit `from` up.
+/// Returns `width` bits of `word`, starting at bit `from`.
 fn bits_of(word: u64, from: u32, width: u32) -> u64 {
     (word >> from) & (u64::MAX >> (64 - width))
 }
@@ -205,12 +205,12 @@ fn explain_block(canvas: &mut Canvas, mut area: Rect, dtype: DType, block: &[u8]
     canvas.figures(area, blocks::fields(dtype).iter().enumerate().map(field))
 }
 
-/// `items` in even columns, with one of them marked.
+/// Draws `items` in even columns, and highlights the one at index `marked`. Returns the rest of `area`.
 fn listing(canvas: &mut Canvas, mut area: Rect, label: &str, items: Vec<String>, marked: usize) -> Rect {
     const LABEL: usize = 8;
     let width = items.iter().map(String::len).max().unwrap_or(0);
     let fit = (usize::from(area.width).saturating_sub(LABEL) / (width + 1)).max(1);
-    // A power of two, as the groups of a block are.
+    // Use a power of two, so that rows line up with the groups of a block.
     let per_row = 1 << fit.ilog2();
     for (row, chunk) in items.chunks(per_row).enumerate() {
         let mut line =

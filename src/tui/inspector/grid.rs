@@ -33,7 +33,7 @@ pub struct ValuesView {
     pub anchor: Option<u64>,
 }
 
-/// The box with corners at two positions, as a slice.
+/// Returns the box with corners at two positions, as a slice.
 pub fn slice(shape: &[u64], from: u64, to: u64) -> String {
     human::joined(bounds(shape, from, to).map(|range| format!("{}:{}", range.start, range.end)), ",")
 }
@@ -60,13 +60,13 @@ struct DrawnCell {
     across: usize,
 }
 
-/// A sheet, and how much of it fits.
+/// A tensor laid out as a matrix, with the column widths that fit the pane.
 struct FittedSheet<'a> {
     sheet: MatrixShape<'a>,
     down: AxisKind,
     across: AxisKind,
     label_width: u16,
-    /// For the token, head or expert of each row.
+    /// The width of the column that names the token, head or expert of each row.
     name_width: u16,
     cell_width: u16,
     columns_in_view: u64,
@@ -129,7 +129,7 @@ impl<'a> FittedSheet<'a> {
         }
     }
 
-    /// The token, head or expert of the row that starts at `position`.
+    /// Draws the token, head or expert of the row that starts at `position`.
     fn draw_name(&self, canvas: &mut Canvas, mut area: Rect, subject: &Subject, position: u64) {
         let index = position / (subject.tensor.len() / self.down.len);
         area.cut_left(1);
@@ -146,7 +146,7 @@ impl<'a> FittedSheet<'a> {
     }
 }
 
-/// The head or expert at `index`. Neighbours differ in colour, which marks where one ends.
+/// Returns the label of the head or expert at `index`. Neighbours differ in colour, to show where one ends.
 fn group_label(split: &AxisSplit, index: u64, after: &str) -> Span<'static> {
     let group = index / split.size;
     Span::styled(
@@ -160,7 +160,7 @@ fn label(text: String) -> Line<'static> {
 }
 
 fn tint(value: f64, largest: f64) -> Style {
-    /// Of the largest magnitude in view.
+    /// Values from this fraction of the largest magnitude in view upwards are bold.
     const BOLD_FROM: f64 = 0.7;
     if !value.is_finite() {
         return theme::BAD;
@@ -175,7 +175,7 @@ pub fn corner_height(subject: &Subject, width: u16) -> u16 {
     FittedSheet::new(subject, &AxisLabels::default(), None, width).sheet.rows.min(16) as u16 + 1
 }
 
-/// The first rows and columns, with no cursor.
+/// Draws the first rows and columns, with no cursor.
 pub fn corner(canvas: &mut Canvas, area: Rect, target: &Target, subject: &Subject) {
     let fitted =
         FittedSheet::new(subject, &target.axes, target.tokens(canvas).as_ref(), area.width.saturating_sub(2));
@@ -209,11 +209,11 @@ impl ValuesView {
         }
     }
 
-    /// Returns the new position of the cursor.
-    pub fn apply(&mut self, action: Action, shape: &[u64], at: u64, extent: PaneSize) -> u64 {
-        let sheet = MatrixShape::new(shape, extent.columns);
+    /// Applies `action` to the cursor at element `at`, and returns its new position.
+    pub fn apply(&mut self, action: Action, shape: &[u64], at: u64, pane_size: PaneSize) -> u64 {
+        let sheet = MatrixShape::new(shape, pane_size.columns);
         let at = at.min(sheet.len - 1);
-        let visible = self.visible(&sheet, at, extent.rows as u64, extent.columns as u64);
+        let visible = self.visible(&sheet, at, pane_size.rows as u64, pane_size.columns as u64);
         self.origin = Some((visible.rows.start, visible.columns.start));
         let row = at / sheet.columns;
         let column = at % sheet.columns;
@@ -226,7 +226,7 @@ impl ValuesView {
             Action::Move(Motion::Left) if column > 0 || sheet.is_wrapped() => at.saturating_sub(1),
             Action::Move(Motion::Right) if column + 1 < sheet.columns || sheet.is_wrapped() => at + 1,
             Action::Move(motion) => {
-                moved(row, motion, extent.rows as u64, sheet.rows) * sheet.columns + column
+                moved(row, motion, pane_size.rows as u64, sheet.rows) * sheet.columns + column
             }
             Action::RowStart => at - column,
             Action::RowEnd => at - column + sheet.columns - 1,
@@ -249,7 +249,7 @@ impl ValuesView {
             ..PaneSize::default()
         });
         let visible = self.visible(&fitted.sheet, at, height.into(), fitted.columns_in_view);
-        // Scaled down, so that the bar's arithmetic cannot overflow.
+        // Scale the row counts down, so that the scrollbar's arithmetic cannot overflow.
         let coarse = (fitted.sheet.rows >> 32) + 1;
         scrollbar(
             canvas,
@@ -303,7 +303,7 @@ fn underline_differences(canvas: &mut Canvas, cells: &[DrawnCell], gaps: &[Vec<N
     }
 }
 
-/// The index under the cursor, its exact value, and where the file has it.
+/// Returns a line with the index under the cursor, its exact value, and its offset in the file.
 pub fn exact(canvas: &mut Canvas, target: &Target, subject: &Subject, at: u64) -> Vec<Span<'static>> {
     let index = human::index(&shape::unravel(subject.tensor.shape(), at));
     let mut line = vec![Span::styled(index, theme::ACCENT)];

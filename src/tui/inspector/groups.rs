@@ -55,11 +55,11 @@ impl GroupColumn {
     }
 }
 
-/// The figures of each group of a tensor, or of side A with its difference from B.
+/// The query for the statistics of each head or stacked expert. The second subject is the difference of a pair.
 #[derive(Hash)]
-struct OfSplit(Subject, Option<Subject>, AxisSplit);
+struct SplitFiguresQuery(Subject, Option<Subject>, AxisSplit);
 
-impl Query for OfSplit {
+impl Query for SplitFiguresQuery {
     type Answer = Vec<GroupFigures>;
 
     fn answer(&self, control: &Control) -> Result<Self::Answer> {
@@ -76,16 +76,16 @@ impl Query for OfSplit {
     }
 }
 
-/// The figures of each of a layer's numbered experts.
-struct OfSiblings(Arc<Checkpoint>, SiblingExperts);
+/// The query for the statistics of each of a layer's numbered experts.
+struct SiblingFiguresQuery(Arc<Checkpoint>, SiblingExperts);
 
-impl Hash for OfSiblings {
+impl Hash for SiblingFiguresQuery {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.0, self.1.entries.first()).hash(state);
     }
 }
 
-impl Query for OfSiblings {
+impl Query for SiblingFiguresQuery {
     type Answer = Vec<GroupFigures>;
 
     fn answer(&self, control: &Control) -> Result<Self::Answer> {
@@ -101,7 +101,7 @@ impl Query for OfSiblings {
 #[derive(Default)]
 pub struct GroupsView {
     cursor: Cursor,
-    /// Until one is chosen, the first figure.
+    /// The column to sort by. Until the user chooses one, it is the first numeric column.
     order: Option<GroupColumn>,
 }
 
@@ -127,28 +127,29 @@ impl GroupsView {
         self.order.filter(|field| fields.contains(field)).unwrap_or(fields[1])
     }
 
-    pub fn apply(&mut self, action: Action, target: &Target, extent: PaneSize) {
+    pub fn apply(&mut self, action: Action, target: &Target, pane_size: PaneSize) {
         let fields = fields(target);
         let sortable = &fields[..fields.len() - 1];
         self.order = match (action.as_own(), action) {
             (Some(GroupsAction::NextOrder), _) => Some(cycled(sortable, self.order(fields), 1)),
             (None, Action::SortBy(column)) => sortable.get(column).copied(),
-            (None, _) => return self.cursor.apply(action, extent.rows, extent.len),
+            (None, _) => return self.cursor.apply(action, pane_size.rows, pane_size.len),
         };
         self.reset();
     }
 
-    /// Reports the place, among all groups, of the one under the cursor.
+    /// Draws the ranking, and reports the index of the head or expert under the cursor as the pane's position.
     pub fn draw(&self, canvas: &mut Canvas, mut area: Rect, target: &Target, subject: &Subject) {
         let (figures, by) = match (&target.axes.split, &target.axes.siblings, target.compared_sides()) {
-            (Some(split), _, Some([a, _, difference])) => {
-                (canvas.answer(area, OfSplit(a.clone(), Some(difference.clone()), split.clone())), split.by)
-            }
+            (Some(split), _, Some([a, _, difference])) => (
+                canvas.answer(area, SplitFiguresQuery(a.clone(), Some(difference.clone()), split.clone())),
+                split.by,
+            ),
             (Some(split), _, None) => {
-                (canvas.answer(area, OfSplit(subject.clone(), None, split.clone())), split.by)
+                (canvas.answer(area, SplitFiguresQuery(subject.clone(), None, split.clone())), split.by)
             }
             (None, Some(siblings), _) if target.pair.is_none() => (
-                canvas.answer(area, OfSiblings(target.checkpoint.clone(), siblings.clone())),
+                canvas.answer(area, SiblingFiguresQuery(target.checkpoint.clone(), siblings.clone())),
                 GroupBy::Expert,
             ),
             (None, ..) => {
@@ -207,7 +208,7 @@ fn column(field: GroupColumn, by: GroupBy) -> Column {
     }
 }
 
-/// Among numbered experts, the one that the tensor belongs to stands out.
+/// Returns the name of a head or expert. Among numbered experts, that of the inspected tensor is highlighted.
 fn name_cell(target: &Target, group: usize) -> Line<'static> {
     match (&target.axes.split, &target.axes.siblings) {
         (Some(split), _) => split.name(group as u64).into(),

@@ -16,21 +16,21 @@ use crate::tui::drawing::theme::{self, Colors};
 use crate::tui::events::action::{Action, Motion};
 use crate::tui::widgets::bars::{self, RISING};
 
-/// Columns for the labels of counts.
+/// The width of the labels on the count axis.
 const MARGIN: u16 = 8;
 
 #[derive(Default)]
 pub struct HistogramView {
     is_logarithmic: bool,
     is_full: bool,
-    /// Each step halves the range.
+    /// The zoom level. Each step halves the range.
     zoom: i32,
-    /// In widths of the range before zooming.
+    /// The horizontal offset, in widths of the range before zooming.
     pan: f64,
 }
 
 impl HistogramView {
-    /// The scale and the choice of range stay, to compare one tensor with the next.
+    /// Resets zoom and pan. The scale and the choice of range stay, so that one tensor can be compared with the next.
     pub fn reset(&mut self) {
         self.zoom = 0;
         self.pan = 0.0;
@@ -70,13 +70,13 @@ impl HistogramView {
             return;
         }
         let Some(summaries) =
-            all_of(subjects, |&subject| canvas.answer(area, StatisticsQuery(subject.clone())))
+            ask_all(subjects, |&subject| canvas.answer(area, StatisticsQuery(subject.clone())))
         else {
             return;
         };
         let Some(range) = self.range(&summaries) else { return };
         let (range, bins) = binning(subjects, range, usize::from(area.width - MARGIN));
-        let Some(counted) = all_of(subjects, |subject| counts(canvas, area, subject, range, bins)) else {
+        let Some(counted) = ask_all(subjects, |subject| counts(canvas, area, subject, range, bins)) else {
             return;
         };
 
@@ -97,7 +97,7 @@ impl HistogramView {
         }
     }
 
-    /// The share of the height that a count takes.
+    /// Returns the share of the height that a count takes.
     fn height(&self, count: u64, tallest: u64) -> f64 {
         if self.is_logarithmic {
             (count as f64).ln_1p() / (tallest as f64).ln_1p()
@@ -106,7 +106,7 @@ impl HistogramView {
         }
     }
 
-    /// Whether the bars leave room for the percentiles at the top right.
+    /// Returns whether the bars leave room for the percentiles at the top right.
     fn has_empty_corner(&self, area: Rect, histogram: &Histogram, tallest: u64) -> bool {
         const WIDTH: usize = 17;
         const HEIGHT: u16 = 4;
@@ -140,10 +140,11 @@ impl HistogramView {
     }
 }
 
-/// The range and the count of bins. Whole numbers get a bar each, or the same count of them in every bar.
+/// Returns the range and the number of bins, at most `most`. For integer types, each bin covers the same number of
+/// integers, and one if they fit.
 fn binning(subjects: &[&Subject], (low, high): (f64, f64), most: usize) -> ((f64, f64), usize) {
     const WIDEST: f64 = 1e6;
-    /// Beyond this, F64 has no halves to put the edges on.
+    /// Near this magnitude, F64 can no longer put the bin edges halfway between integers.
     const LARGEST: f64 = 1e15;
     let is_integral = subjects.iter().all(|subject| subject.tensor.dtype().is_integral());
     if !is_integral || high - low >= WIDEST || high.abs() >= LARGEST {
@@ -156,13 +157,13 @@ fn binning(subjects: &[&Subject], (low, high): (f64, f64), most: usize) -> ((f64
     ((start, start + (bins * each) as f64), bins)
 }
 
-/// The answer of each subject, once all have one. Every one is asked, so that they are worked on together.
-fn all_of<T>(subjects: &[&Subject], ask: impl FnMut(&&Subject) -> Option<T>) -> Option<Vec<T>> {
+/// Returns the answer for each subject, once all have one. All are asked first, so that they run in parallel.
+fn ask_all<T>(subjects: &[&Subject], ask: impl FnMut(&&Subject) -> Option<T>) -> Option<Vec<T>> {
     let answers: Vec<Option<T>> = subjects.iter().map(ask).collect();
     answers.into_iter().collect()
 }
 
-/// From the subject's census if it can have one, so that zooming reads nothing.
+/// Returns the histogram of `subject`. It comes from a census of its codes where possible, so zooming reads nothing.
 fn counts(
     canvas: &mut Canvas,
     area: Rect,
@@ -190,7 +191,7 @@ fn percentiles(canvas: &mut Canvas, subject: &Subject, finite: u64) -> Option<Ve
     Some(found.to_vec())
 }
 
-/// In the corner that a histogram of weights leaves empty, from the row below its title.
+/// Draws the percentiles under the title at the top right, a corner that a histogram of weights leaves empty.
 fn draw_percentiles(canvas: &mut Canvas, mut area: Rect, values: &[Number]) {
     area.cut_top(1);
     for (label, value) in ["1 %", "median", "99 %"].into_iter().zip(values) {
@@ -200,7 +201,8 @@ fn draw_percentiles(canvas: &mut Canvas, mut area: Rect, values: &[Number]) {
     }
 }
 
-/// What both sides reach is grey; what one has beyond the other is in its own colour.
+/// Draws column `x` of two overlaid histograms. The height that both reach is grey, and the excess of one is in that
+/// side's colour.
 fn overlaid(canvas: &mut Canvas, area: Rect, x: u16, shares: [f64; 2]) {
     let [a, b] = shares.map(|share| bars::eighths(share, area.height));
     let (taller, letter) = if a > b { (theme::ACCENT, 'a') } else { (theme::SECOND, 'b') };
@@ -219,7 +221,7 @@ fn overlaid(canvas: &mut Canvas, area: Rect, x: u16, shares: [f64; 2]) {
     }
 }
 
-/// Ticks at round numbers.
+/// Draws the horizontal axis, with ticks at round numbers.
 fn draw_value_axis(canvas: &mut Canvas, rule: Rect, labels: Rect, (low, high): (f64, f64)) {
     canvas.line(rule, Line::styled("─".repeat(rule.width.into()), theme::FRAME));
     let half_span = high / 2.0 - low / 2.0;
@@ -253,7 +255,7 @@ fn draw_value_axis(canvas: &mut Canvas, rule: Rect, labels: Rect, (low, high): (
     }
 }
 
-/// The title, and how many values lie beyond each end.
+/// Draws the title, and how many values lie beyond each end.
 fn draw_captions(canvas: &mut Canvas, mut area: Rect, title: &str, counted: &[Arc<Histogram>]) {
     let legend = match counted.len() {
         2 => vec![("  both  ", theme::DIM), ("more A  ", theme::ACCENT), ("more B", theme::SECOND)],

@@ -13,7 +13,7 @@ use crate::tensor::Tensor;
 use crate::tui::events::action::Landmark;
 use crate::tui::events::effect::{Job, JobOutcome, JobRequest};
 
-/// The position of an index such as `12,-1`. Dimensions that are left out are 0.
+/// Parses an index such as `12,-1`, and returns its flat position. Missing trailing dimensions are 0.
 pub fn position_of(shape: &[u64], text: &str) -> Result<u64> {
     let parts: Vec<&str> =
         text.split([',', ' ', ';', '[', ']', '(', ')']).filter(|part| !part.is_empty()).collect();
@@ -31,7 +31,7 @@ pub fn position_of(shape: &[u64], text: &str) -> Result<u64> {
     Ok(position)
 }
 
-/// A negative index counts from the end.
+/// Parses an index into a dimension of length `dim`. A negative index counts from the end.
 fn index_along(dim: u64, text: &str) -> Result<u64> {
     let typed: i64 = text.parse().map_err(|_| failure!("`{text}` is not a whole number"))?;
     let index = if typed < 0 { dim.checked_add_signed(typed) } else { Some(typed as u64) };
@@ -54,7 +54,7 @@ pub fn find(id: SubjectId, subject: &Subject, landmark: Landmark, from: u64) -> 
     JobRequest::reading(job, download)
 }
 
-/// The element that decides the colour of a heatmap's cell.
+/// Returns a job that finds the element of largest magnitude in a heatmap cell, or its first non-finite one.
 pub fn find_peak(id: SubjectId, block: MatrixBlock) -> JobRequest {
     let job = Job::at_once("search", move |control| {
         let found =
@@ -92,7 +92,7 @@ fn locate(tensor: &Tensor, landmark: Landmark, from: u64, control: &Control) -> 
     }
 }
 
-/// Starts again from the top when there is none after `from`.
+/// Returns the position of the next NaN or infinity after `from`, wrapping around to the start.
 fn next_non_finite(tensor: &Tensor, from: u64, control: &Control) -> Result<Option<u64>> {
     let within = |range| find::first(tensor, range, control, |value| !value.is_finite());
     let next = (from + 1).min(tensor.len());

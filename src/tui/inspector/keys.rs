@@ -50,7 +50,7 @@ pub static PAIR: Section = Section { title: "A compared pair", bindings: &[
     bind("D", Action::Jump(Landmark::LargestDifference), "largest diff", "to the largest difference"),
 ]};
 
-/// The keys that a view has of its own.
+/// Returns the keys that a view has of its own.
 pub fn of(tab: Tab) -> Option<&'static Section> {
     match tab {
         Tab::Overview => Some(&HISTOGRAM),

@@ -37,7 +37,7 @@ const FREE_DOWNLOAD: u64 = 4 << 20;
 
 pub struct Inspector {
     pub tab: Tab,
-    /// For a pair: A, B or their difference.
+    /// The side of a pair that is shown: 0 for A, 1 for B and 2 for their difference.
     pub side: usize,
     /// The element under the cursor, in every tab.
     at: u64,
@@ -72,8 +72,8 @@ impl Default for Inspector {
 }
 
 impl Inspector {
-    /// Forgets the place in the last tensor, unless `target` is that one, or its counterpart in another model
-    /// or expert.
+    /// Switches to `target` and resets the cursor and the zoom. They are kept if `target` is the same tensor, or has
+    /// the same shape and is in another model or a sibling expert.
     pub fn follow(&mut self, target: &Target) {
         let before = self.followed.replace(target.id);
         let Some(before) = before.filter(|&before| before != target.id) else {
@@ -87,7 +87,8 @@ impl Inspector {
             let id = |entry| SubjectId::Entry { checkpoint: target.checkpoint.id, entry };
             siblings.entries.iter().any(|&(_, entry)| id(entry) == before)
         });
-        if !(is_other_model || is_other_expert) || self.followed_shape != target.entry.shape {
+        let is_counterpart = (is_other_model || is_other_expert) && self.followed_shape == target.entry.shape;
+        if !is_counterpart {
             self.at = 0;
             self.grid = Default::default();
             self.histogram.reset();
@@ -98,7 +99,7 @@ impl Inspector {
         self.followed_shape.clone_from(&target.entry.shape);
     }
 
-    /// Shows the value at `position`, unless the inspector has moved on from `id`.
+    /// Shows the value at `position` and returns true, unless the inspector has moved on from `id`.
     pub fn reveal(&mut self, id: SubjectId, position: u64) -> bool {
         let is_current = self.followed == Some(id);
         if is_current {
@@ -111,7 +112,7 @@ impl Inspector {
         is_current
     }
 
-    /// The keys of the current tab. They apply without the focus too, unless the list has a use for them.
+    /// Returns the keys of the current tab. They also apply while the list has the focus, unless the list binds them.
     pub fn keys(&self, target: &Target) -> Vec<&'static Section> {
         let mut sections = Vec::new();
         if target.pair.is_some() {
@@ -122,17 +123,17 @@ impl Inspector {
         sections
     }
 
-    /// Whether `action` is a command that one of its views defines.
+    /// Returns whether `action` is a command that one of its views defines.
     pub fn owns(action: Action) -> bool {
         action.as_own::<rows::RowsAction>().is_some() || action.as_own::<groups::GroupsAction>().is_some()
     }
 
-    /// Whether the cursor is on one value, which is then what a copy takes.
+    /// Returns whether the cursor is on one value, which is then what a copy takes.
     pub fn is_on_value(&self) -> bool {
         matches!(self.tab, Tab::Values | Tab::Bytes)
     }
 
-    /// The text that the current view is searched for; `None` if it has no search.
+    /// Returns the text that the current view is searched for; `None` if it has no search.
     pub fn search(&self) -> Option<&str> {
         (self.tab == Tab::Rows).then_some(&self.rows.search)
     }
@@ -152,19 +153,19 @@ impl Inspector {
         self.rows.show_nearest(row);
     }
 
-    /// The block that is selected in the grid, as a slice.
+    /// Returns the block that is selected in the grid, as a slice.
     pub fn selection(&self, target: &Target) -> Option<String> {
         Some(grid::slice(target.subject.as_ref().ok()?.tensor.shape(), self.grid.anchor?, self.at))
     }
 
-    /// The sides of a pair share the cursor, and may differ in size.
+    /// Returns the cursor's position clamped to `subject`. The sides of a pair share the cursor but may differ in size.
     fn at_in(&self, subject: &Subject) -> u64 {
         self.at.min(subject.tensor.len() - 1)
     }
 
-    pub fn image(&self, target: &Target, extent: PaneSize) -> Option<ImageRequest> {
+    pub fn image(&self, target: &Target, pane_size: PaneSize) -> Option<ImageRequest> {
         let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty())?;
-        Some(self.heatmap.image(target, subject, self.at_in(subject), extent))
+        Some(self.heatmap.image(target, subject, self.at_in(subject), pane_size))
     }
 
     pub fn go_to(&mut self, target: &Target, index: &str) -> Result<()> {
@@ -173,28 +174,28 @@ impl Inspector {
         Ok(())
     }
 
-    /// The entry of another numbered expert, if that is where `action` leads.
-    pub fn sibling_for(&mut self, action: Action, target: &Target, extent: PaneSize) -> Option<usize> {
+    /// Returns the entry of another numbered expert, if that is where `action` leads.
+    pub fn sibling_for(&mut self, action: Action, target: &Target, pane_size: PaneSize) -> Option<usize> {
         let siblings = target.axes.siblings.as_ref().filter(|_| target.pair.is_none())?;
         let place = match (action, self.tab) {
             (Action::StepSlice(by), _) => siblings.own.saturating_add_signed(by as isize),
             (Action::Enter, Tab::Groups) => {
                 self.tab = Tab::Values;
-                extent.position? as usize
+                pane_size.position? as usize
             }
             _ => return None,
         };
         Some(siblings.entries.get(place)?.1)
     }
 
-    /// The views that `target` has.
+    /// Returns the views that `target` has.
     fn tabs(&self, target: &Target) -> Vec<Tab> {
         let is_offered = |&tab: &Tab| tab != Tab::Groups || tab == self.tab || target.axes.by().is_some();
         Tab::ALL.into_iter().filter(is_offered).collect()
     }
 
-    /// Returns work that must finish before the action can.
-    pub fn apply(&mut self, action: Action, target: &Target, extent: PaneSize) -> Option<JobRequest> {
+    /// Applies `action`. Returns a job if the action needs one, such as a search for a value.
+    pub fn apply(&mut self, action: Action, target: &Target, pane_size: PaneSize) -> Option<JobRequest> {
         let subject = target.subject.as_ref().ok().filter(|subject| !subject.tensor.is_empty());
         match (action, self.tab, subject) {
             (Action::ShowTab(tab), ..) => self.tab = tab,
@@ -224,30 +225,30 @@ impl Inspector {
             (Action::Enter, Tab::Heatmap, Some(subject)) => {
                 return Some(jumps::find_peak(
                     target.id,
-                    self.heatmap.under_cursor(subject, self.at_in(subject), extent),
+                    self.heatmap.under_cursor(subject, self.at_in(subject), pane_size),
                 ));
             }
             (Action::Enter, Tab::Rows, _) => {
-                self.reveal(target.id, extent.position?);
+                self.reveal(target.id, pane_size.position?);
             }
-            (_, Tab::Rows, _) => self.rows.apply(action, target, extent),
+            (_, Tab::Rows, _) => self.rows.apply(action, target, pane_size),
             (Action::Enter, Tab::Groups, Some(subject)) => {
                 let split = target.axes.split.as_ref()?;
                 let stride = shape::strides(subject.tensor.shape())[split.axis];
-                self.reveal(target.id, split.range(extent.position?).start * stride);
+                self.reveal(target.id, split.range(pane_size.position?).start * stride);
             }
-            (_, Tab::Groups, _) => self.groups.apply(action, target, extent),
+            (_, Tab::Groups, _) => self.groups.apply(action, target, pane_size),
             (Action::Enter, Tab::Values, _) => self.tab = Tab::Bytes,
             (Action::Enter | Action::Move(Motion::Down), Tab::Overview, _)
             | (Action::Enter, Tab::Bytes, _) => self.tab = Tab::Values,
             (_, Tab::Overview, _) => self.histogram.apply(action),
             (_, Tab::Values | Tab::Bytes, Some(subject)) => {
-                self.at = self.grid.apply(action, subject.tensor.shape(), self.at, extent)
+                self.at = self.grid.apply(action, subject.tensor.shape(), self.at, pane_size)
             }
             (_, Tab::Heatmap, Some(subject)) => {
-                self.at = self.heatmap.apply(action, target, subject, self.at_in(subject), extent)
+                self.at = self.heatmap.apply(action, target, subject, self.at_in(subject), pane_size)
             }
-            (_, Tab::Precision, _) => self.types.apply(action, extent.rows, extent.len),
+            (_, Tab::Precision, _) => self.types.apply(action, pane_size.rows, pane_size.len),
             (_, Tab::Spectrum, _) => {}
         }
         None

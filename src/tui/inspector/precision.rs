@@ -24,7 +24,7 @@ use crate::tui::drawing::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table};
 
-/// Types that are measured at one time, so that the table fills from the top.
+/// How many types are measured at once. It is small so that the table fills from the top.
 const AT_ONCE: usize = 2;
 
 /// The types that models are published in, from the widest.
@@ -33,18 +33,18 @@ const USUAL: [DType; 10] = {
     use DType::*;
     [F16, BF16, Q8_0, F8_E4M3, Q6_K, Q5_K, Q4_K, IQ4_XS, Q3_K, Q2_K]
 };
-/// What the usual K types give way to where rows are too short for them.
+/// The types that replace the usual K types when rows are not a multiple of the K block size.
 const SHORT_BLOCKS: [DType; 4] = [DType::Q5_1, DType::Q5_0, DType::IQ4_NL, DType::Q4_0];
 
 /// The rows that the table needs before any are spent on the note below it.
 const LEAST_TABLE_ROWS: u16 = 5;
 const NOTE_ROWS: u16 = 3;
 
-/// What rounding to a type would cost.
+/// The query for the error of rounding a tensor to a type.
 struct CostQuery {
     subject: Subject,
     dtype: DType,
-    /// With the identity of its matrix.
+    /// The tensor's importance weights, after the id of the matrix file that they come from.
     importance: Option<(u64, Importance)>,
 }
 
@@ -159,11 +159,10 @@ fn rows(tensor: &Tensor) -> Vec<PrecisionRow> {
     let has_short_rows = !DType::Q4_K.fits_rows(tensor.shape());
     let mut rows = Vec::new();
     for &dtype in DType::ALL.iter().filter(|&&dtype| codec::can_encode(dtype)) {
+        let is_usual = USUAL.contains(&dtype) || (has_short_rows && SHORT_BLOCKS.contains(&dtype));
         let group = match dtype.kind() {
             _ if !dtype.fits_rows(tensor.shape()) => TableSection::Unfit,
-            _ if USUAL.contains(&dtype) || has_short_rows && SHORT_BLOCKS.contains(&dtype) => {
-                TableSection::Usual
-            }
+            _ if is_usual => TableSection::Usual,
             Kind::Block => TableSection::OtherBlocks,
             Kind::Native | Kind::Narrow(_) => TableSection::OtherFloats,
             Kind::Bool | Kind::Signed | Kind::Unsigned | Kind::PowerOfTwo | Kind::Complex => continue,

@@ -10,7 +10,7 @@ use crate::shape;
 /// A vector wraps at one of these, so that its row labels are round numbers.
 const ROUND_WIDTHS: [u64; 5] = [20, 10, 5, 4, 2];
 
-/// The last dimension runs across, and all others down. A vector is wrapped.
+/// A tensor laid out as a matrix. The last dimension runs across and all others down. A vector is wrapped.
 pub struct MatrixShape<'a> {
     pub rows: u64,
     pub columns: u64,
@@ -20,7 +20,7 @@ pub struct MatrixShape<'a> {
 }
 
 impl<'a> MatrixShape<'a> {
-    /// `fit` is the number of cells that a row has room for.
+    /// Lays out `shape`. `fit` is the number of cells that fit in a row, which decides where a vector wraps.
     pub fn new(shape: &'a [u64], fit: usize) -> Self {
         // A 1×1 convolution is a matrix.
         let shape = &shape[..shape.iter().rposition(|&dim| dim != 1).map_or(0, |last| last + 1)];
@@ -41,7 +41,7 @@ impl<'a> MatrixShape<'a> {
         self.leading.is_empty()
     }
 
-    /// Rows in one slice of the leading dimensions.
+    /// Returns the number of rows in one 2-D slice.
     pub fn slice_rows(&self) -> u64 {
         self.leading.last().copied().unwrap_or(1)
     }
@@ -63,12 +63,12 @@ impl<'a> MatrixShape<'a> {
     }
 }
 
-/// The same place as `at`, `by` slices on. Where there is no such slice, `at`.
+/// Returns position `at` moved by `by` slices, or `at` itself if there is no such slice.
 pub fn in_other_slice(at: u64, by: i64, slice_len: u64, len: u64) -> u64 {
     at.checked_add_signed(by * slice_len as i64).filter(|&to| to < len).unwrap_or(at)
 }
 
-/// Columns for a value of `dtype`, with the space before it.
+/// Returns the width of a cell for a value of `dtype`, including the space before it.
 pub fn cell_width(dtype: DType) -> u16 {
     match dtype.integer_range() {
         Some((least, most)) => least.to_string().len().max(most.to_string().len()).max(5) as u16 + 1,
@@ -77,7 +77,7 @@ pub fn cell_width(dtype: DType) -> u16 {
     }
 }
 
-/// Floats share their decimals, chosen by `largest`, so that columns line up.
+/// Formats `number` for a cell. Floats get a number of decimals chosen from `largest`, so that columns line up.
 pub fn cell_text(number: Number, largest: f64) -> String {
     match number {
         Number::Integer(_) => number.to_string(),

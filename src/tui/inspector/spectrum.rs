@@ -1,4 +1,4 @@
-//! The energy that each rank keeps and the leading singular values, which show whether a matrix or a change is of low rank.
+//! The leading singular values and the energy that each rank keeps, which show whether a matrix is of low rank.
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -14,7 +14,7 @@ use crate::tui::drawing::theme;
 use crate::tui::widgets::bars;
 use crate::tui::widgets::table::{Column, Table};
 
-/// Past the ranks of common adapters, so that their edge shows.
+/// How many singular values are computed. It exceeds common adapter ranks, so that the drop after the rank shows.
 const VALUES: usize = 24;
 
 const COLUMNS: [Column; 5] = [
@@ -100,7 +100,7 @@ fn draw_energy(canvas: &mut Canvas, mut area: Rect, energy: &EnergyByRank) {
     }
 }
 
-/// The energy that each rank keeps. A matrix of zeros has none.
+/// The query for the energy that each rank keeps. The answer is `None` for a matrix of zeros.
 #[derive(Hash)]
 struct Energy(Subject);
 

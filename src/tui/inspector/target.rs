@@ -17,14 +17,14 @@ use crate::tui::drawing::canvas::Canvas;
 pub const SIDES: [&str; 3] = ["A", "B", "A−B"];
 
 pub struct Target<'a> {
-    /// The same for all sides of a pair.
+    /// Identifies the tensor or the pair. It is the same for all sides of a pair.
     pub id: SubjectId,
     pub name: &'a str,
     pub checkpoint: &'a Arc<Checkpoint>,
-    /// Of `entry` in `checkpoint`.
+    /// The index of `entry` in `checkpoint`.
     pub index: usize,
     pub entry: &'a Entry,
-    /// The values that are on show, or why there are none.
+    /// The values that are shown, or why there are none.
     pub subject: Result<Subject>,
     pub axes: AxisLabels,
     pub pair: Option<InspectedPair<'a>>,
@@ -34,11 +34,12 @@ pub struct Target<'a> {
 
 pub struct InspectedPair<'a> {
     pub comparison: &'a Comparison,
-    /// Among the comparison's pairs.
+    /// The index among the comparison's pairs.
     pub index: usize,
-    /// A, B and their difference, if they have one shape; or else the rows that they share.
+    /// A, B and their difference. For a resized tensor they cover only the shared rows, and for other mismatched shapes
+    /// this is `None`.
     pub subjects: Option<[Subject; 3]>,
-    /// Which of those is on show.
+    /// The index of the subject that is shown.
     pub side: usize,
     pub resized: Option<Resized>,
 }
@@ -82,7 +83,8 @@ impl<'a> Target<'a> {
         let subject = |side, tensor| Subject { id: id(side), tensor };
         let subjects =
             alike.map(|[a, b]| [subject(0, a.clone()), subject(1, b.clone()), subject(2, a.minus(&b))]);
-        let own = usize::from(a.is_none() || side == 1 && b.is_some());
+        let uses_b = a.is_none() || (side == 1 && b.is_some());
+        let own = usize::from(uses_b);
         let (side, subject) = match &subjects {
             Some(subjects) => (side, Ok(subjects[side].clone())),
             None => (own, if own == 0 { a? } else { b? }.map(|tensor| subject(own, tensor))),
@@ -106,28 +108,28 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// A, B and their difference.
+    /// Returns A, B and their difference, if the target is a pair that has them.
     pub fn sides(&self) -> Option<&[Subject; 3]> {
         self.pair.as_ref()?.subjects.as_ref()
     }
 
-    /// A, B and their difference, while the difference is on show.
+    /// Returns A, B and their difference, but only while the difference is the side that is shown.
     pub fn compared_sides(&self) -> Option<&[Subject; 3]> {
         self.sides().filter(|_| self.pair.as_ref().is_some_and(|pair| pair.side == 2))
     }
 
-    /// What the view of its heads or experts would download.
+    /// Returns the bytes that ranking the sibling experts would download.
     pub fn remote_bytes_of_groups(&self) -> u64 {
         let siblings = self.axes.siblings.iter().flat_map(|siblings| &siblings.entries);
         self.checkpoint.remote_bytes(siblings.map(|&(_, entry)| entry))
     }
 
-    /// The question for its tokens, if one of its axes has a place for each.
+    /// Returns the query for the tensor's tokens, if one of its axes is indexed by token.
     pub fn row_tokens(&self) -> Option<RowTokens> {
         self.axes.token_axis.map(|_| RowTokens(self.checkpoint.clone(), self.index))
     }
 
-    /// Its tokens, once they are read.
+    /// Asks for the tensor's tokens, and returns them once they are read.
     pub fn tokens(&self, canvas: &mut Canvas) -> Option<Arc<Array>> {
         match canvas.ask(self.row_tokens()?) {
             Answer::Ready(tokens) => Option::clone(&tokens),
@@ -135,7 +137,7 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// Its filters, if it is a convolution.
+    /// Returns the layout of the tensor's filters, if it is a convolution.
     pub fn kernels(&self) -> Option<Kernels> {
         Kernels::of(self.subject.as_ref().ok()?.tensor.shape()).filter(|_| self.axes.split.is_none())
     }

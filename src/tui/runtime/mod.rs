@@ -18,9 +18,9 @@ use session::{DrawnFrame, Session, SessionEvent, TerminalRequest};
 
 /// How long a frame waits for its previews, so that quick ones never flicker.
 const GRACE: Duration = Duration::from_millis(6);
-/// Between frames while work runs.
+/// The time between frames while work runs.
 const TICK: Duration = Duration::from_millis(100);
-/// Between looks at the open files while nothing happens.
+/// The time between checks of the open files while the explorer is idle.
 const WATCH: Duration = Duration::from_secs(2);
 /// Room for a whole frame, so that it reaches the terminal in one write.
 const FRAME_BYTES: usize = 1 << 20;
@@ -28,7 +28,7 @@ const FRAME_BYTES: usize = 1 << 20;
 pub fn run(mut session: Session) -> Result<()> {
     terminal::leave_on_panic();
     signals::on_termination(|| {
-        // Held until the process ends, so that no frame follows.
+        // Keep the lock until the process ends, so that no more frames are drawn.
         std::mem::forget(io::stdout().lock());
         terminal::leave();
     })?;
@@ -48,8 +48,8 @@ fn serve(session: &mut Session) -> Result<()> {
     listen_to_keys(session.sender())?;
     let mut runtime = Runtime { session, terminal, is_suspended: false, last_tick: Instant::now() };
     let mut event = None;
-    while let Some(picture) = runtime.catch_up(event)? {
-        runtime.show(picture)?;
+    while let Some(drawn_frame) = runtime.catch_up(event)? {
+        runtime.show(drawn_frame)?;
         event = Some(runtime.wait_for_event());
     }
     Ok(())
@@ -63,7 +63,7 @@ struct Runtime<'a> {
 }
 
 impl Runtime<'_> {
-    /// Takes in `next` and the events behind it. Returns the frame that results, or `None` to quit.
+    /// Handles `next` and the events queued behind it. Returns the resulting frame, or `None` to quit.
     fn catch_up(&mut self, mut next: Option<SessionEvent>) -> Result<Option<DrawnFrame>> {
         let began = Instant::now();
         loop {
@@ -72,16 +72,16 @@ impl Runtime<'_> {
             {
                 return Ok(None);
             }
-            // Each event meets a fresh frame, since keys depend on what is in view.
-            let picture = self.session.render(self.terminal.size()?.into());
+            // Render after each event, since the next key depends on what is in view.
+            let drawn_frame = self.session.render(self.terminal.size()?.into());
             // A flood of events must not keep the screen from changing.
             if began.elapsed() >= TICK {
-                return Ok(Some(picture));
+                return Ok(Some(drawn_frame));
             }
             let grace = if self.session.is_waiting() { GRACE } else { Duration::ZERO };
             next = self.session.next_event(grace.saturating_sub(began.elapsed()));
             if next.is_none() {
-                return Ok(Some(picture));
+                return Ok(Some(drawn_frame));
             }
         }
     }
@@ -126,11 +126,11 @@ impl Runtime<'_> {
         Ok(())
     }
 
-    /// Ticks while work runs, and looks at the open files meanwhile.
+    /// Blocks until there is an event. Meanwhile it checks the open files, and sends ticks while work runs.
     fn wait_for_event(&mut self) -> SessionEvent {
         loop {
-            let patience = if self.session.is_busy() { TICK } else { WATCH };
-            let event = self.session.next_event(patience);
+            let timeout = if self.session.is_busy() { TICK } else { WATCH };
+            let event = self.session.next_event(timeout);
             if self.last_tick.elapsed() >= TICK {
                 self.tick();
             }
@@ -182,12 +182,12 @@ fn listen_to_keys(sender: Sender<SessionEvent>) -> Result<()> {
     Ok(())
 }
 
-/// Returns whether the terminal was given back. SIGCONT takes it again.
+/// Restores the terminal and stops the process, on Unix only. Returns whether it did. SIGCONT resumes the explorer.
 fn suspend() -> bool {
     #[cfg(unix)]
     {
         terminal::leave();
-        // The whole group, as the terminal would: `cargo run` or a wrapper script must stop too.
+        // Stop the whole process group, as the terminal would: `cargo run` or a wrapper script must stop too.
         _ = rustix::process::kill_current_process_group(rustix::process::Signal::STOP);
     }
     cfg!(unix)

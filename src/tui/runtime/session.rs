@@ -39,7 +39,7 @@ pub enum SessionEvent {
 pub enum TerminalRequest {
     Copy(String),
     Suspend,
-    /// After something else may have written to the terminal.
+    /// Sets the terminal up again and redraws, after something else may have written to it.
     Restart,
     Quit,
 }
@@ -54,9 +54,9 @@ pub struct Session {
     drawn: Drawn,
     /// The last frame without its footer, to tell whether a key changed anything.
     last_frame: Vec<Cell>,
-    /// Jobs whose end has not been taken in.
+    /// The number of submitted jobs whose results have not been handled yet.
     unfinished: usize,
-    /// The changes to a model that are being made, and the inputs that wait for them.
+    /// The running jobs that change a model. While there are any, input waits in `held`.
     changes: Vec<Ticket>,
     held: VecDeque<crossterm::event::Event>,
     sender: Sender<SessionEvent>,
@@ -104,16 +104,16 @@ impl Session {
         self.sender.clone()
     }
 
-    pub fn next_event(&mut self, patience: Duration) -> Option<SessionEvent> {
+    pub fn next_event(&mut self, timeout: Duration) -> Option<SessionEvent> {
         if self.changes.is_empty()
             && let Some(input) = self.held.pop_front()
         {
             return Some(SessionEvent::Held(input));
         }
-        self.events.recv_timeout(patience).ok()
+        self.events.recv_timeout(timeout).ok()
     }
 
-    /// Whether a preview in the last frame has no answer yet.
+    /// Returns whether a preview in the last frame has no answer yet.
     pub fn is_waiting(&self) -> bool {
         self.drawn.is_waiting
     }
@@ -122,7 +122,7 @@ impl Session {
         self.is_waiting() || self.unfinished > 0 || !self.held.is_empty()
     }
 
-    /// Looks at the open files. Returns whether any has just turned out to be changed.
+    /// Checks the open files. Returns whether a change was newly found.
     pub fn notice_changes(&mut self) -> bool {
         self.app.notice_changes()
     }
@@ -159,7 +159,8 @@ impl Session {
         requests
     }
 
-    /// Whether `input` has to wait for a change, or behind others that did. The key that interrupts never waits.
+    /// Returns whether `input` has to wait for a change, or behind others that did. The key that interrupts never
+    /// waits.
     fn must_hold(&self, input: &crossterm::event::Event) -> bool {
         let action =
             input.as_key_event().and_then(|key| keymap::lookup(&[&keymap::EVERYWHERE], &keymap::name(key)));
@@ -167,20 +168,20 @@ impl Session {
         is_changing && !matches!(action, Some(Action::Interrupt))
     }
 
-    /// Draws a frame, and sets the engine to work on what that frame lacks.
+    /// Draws a frame, and starts the previews that it asked for and that have no answer yet.
     pub fn render(&mut self, area: Rect) -> DrawnFrame {
-        let picture = self.draw(area);
-        let cells = &picture.0.content;
+        let drawn_frame = self.draw(area);
+        let cells = &drawn_frame.0.content;
         let above_footer = &cells[..cells.len().saturating_sub(area.width.into())];
         if let Some(binding) = self.app.unanswered_key.take()
             && above_footer == self.last_frame
             && !self.drawn.is_waiting
         {
-            self.app.explain_idle_key(binding);
+            self.app.explain_unused_key(binding);
             return self.draw(area);
         }
         above_footer.clone_into(&mut self.last_frame);
-        picture
+        drawn_frame
     }
 
     fn draw(&mut self, area: Rect) -> DrawnFrame {

@@ -8,7 +8,7 @@ use crossterm::event::{
 use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute, style};
 
-/// Reports of bare mouse movement would keep a slow link and an idle explorer busy.
+/// Turns off reports of mouse movement, which would keep a slow link and an idle explorer busy.
 const REPORT_CLICKS_ONLY: &[u8] = b"\x1b[?1003l\x1b[?1000h";
 
 pub fn enter() -> io::Result<()> {
@@ -26,7 +26,7 @@ pub fn enter() -> io::Result<()> {
     Ok(())
 }
 
-/// Failures are ignored: the terminal may be gone.
+/// Restores the terminal. Errors are ignored, because the terminal may be gone.
 pub fn leave() {
     _ = execute!(
         io::stdout(),
@@ -39,8 +39,8 @@ pub fn leave() {
     _ = terminal::disable_raw_mode();
 }
 
-/// A panic on this thread gives the terminal back before it is reported. One on a worker is shown as a
-/// failed job.
+/// Installs a hook that restores the terminal before reporting a panic on this thread. A panic on a worker is shown as
+/// a failed job instead.
 pub fn leave_on_panic() {
     let report = std::panic::take_hook();
     let own = std::thread::current().id();

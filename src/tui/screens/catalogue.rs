@@ -1,4 +1,4 @@
-//! Every key of the explorer, with the way to where it applies.
+//! Every key binding of the explorer, with the actions that navigate to where it applies.
 
 use crate::tui::dialogs::actions::KeySection;
 use crate::tui::dialogs::picker;
@@ -7,12 +7,12 @@ use crate::tui::events::keymap::{self, Section};
 use crate::tui::inspector::keys;
 use crate::tui::screens;
 
-/// In the order of the manual.
+/// Returns all sections of key bindings, in the order of the manual.
 pub fn chapters() -> Vec<KeySection> {
     let mut chapters = Vec::new();
-    let mut add = |section: &'static Section, way: &[Action]| {
+    let mut add = |section: &'static Section, navigation: &[Action]| {
         if !chapters.iter().any(|chapter: &KeySection| std::ptr::eq(chapter.section, section)) {
-            chapters.push(KeySection { section, way: Some(way.into()) });
+            chapters.push(KeySection { section, navigation: Some(navigation.into()) });
         }
     };
     for section in [&keymap::MODELS, &*screens::KEYS, &keymap::EVERYWHERE] {
@@ -33,6 +33,6 @@ pub fn chapters() -> Vec<KeySection> {
     }
     add(&picker::KEYS, &[Action::Open]);
     add(&keys::PAIR, &[Action::Show(screens::COMPARE)]);
-    chapters.push(KeySection { section: &keymap::DIALOG, way: None });
+    chapters.push(KeySection { section: &keymap::DIALOG, navigation: None });
     chapters
 }

@@ -16,7 +16,7 @@ use crate::tui::workspace::Workspace;
 use crate::tui::workspace::model::OpenModel;
 use crate::{check, shape};
 
-pub static LISTING: ScreenInfo = ScreenInfo {
+pub static INFO: ScreenInfo = ScreenInfo {
     name: "Check",
     help: "check for damage, NaN, outliers and what would not load",
     scope: ScreenScope::Model,
@@ -59,7 +59,9 @@ impl Screen for CheckScreen {
         match action.as_own() {
             Some(CheckAction::Scan) => context.scan(),
             None if action == Action::Enter => self.go_to_problem(context),
-            None => self.cursor.apply(action, context.extent.rows, context.workspace.model().problems.len()),
+            None => {
+                self.cursor.apply(action, context.pane_size.rows, context.workspace.model().problems.len())
+            }
         }
     }
 

@@ -16,18 +16,18 @@ use super::events::action::Action;
 use super::events::keymap::{Section, bind};
 use screen::ScreenInfo;
 
-/// In the order of their keys, from `1` on.
+/// All screens, in the order of their keys from `1` on.
 pub static ALL: [&ScreenInfo; 7] = [
-    &tensors::LISTING,
-    &model::LISTING,
-    &metadata::LISTING,
-    &check::LISTING,
-    &compare::LISTING,
-    &series::LISTING,
-    &tokens::LISTING,
+    &tensors::INFO,
+    &model::INFO,
+    &metadata::INFO,
+    &check::INFO,
+    &compare::INFO,
+    &series::INFO,
+    &tokens::INFO,
 ];
 
-/// The places of the screens that the explorer goes to by itself.
+/// Indices in [`ALL`] of the screens that the explorer switches to by itself.
 pub const TENSORS: usize = 0;
 pub const CHECK: usize = 3;
 pub const COMPARE: usize = 4;

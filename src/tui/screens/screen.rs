@@ -22,14 +22,14 @@ const TALL: u16 = 28;
 /// A list gains nothing from more columns than this.
 const WIDEST_LIST: u32 = 110;
 
-/// A row of the list of screens.
+/// The static description of a screen, as an entry in the list of screens.
 pub struct ScreenInfo {
     pub name: &'static str,
     pub help: &'static str,
     pub scope: ScreenScope,
     /// All of its keys, for the list of actions.
     pub keys: &'static [&'static Section],
-    /// Called when it is first shown.
+    /// Creates the screen. It is called when the screen is first shown.
     pub make: fn(&Workspace) -> Box<dyn Screen>,
 }
 
@@ -42,37 +42,38 @@ pub enum ScreenScope {
 }
 
 pub trait Screen {
-    /// Catches up with the workspace. It is called before every frame, so it must be cheap when nothing changed.
+    /// Updates the screen from the workspace. It is called before every frame, so it must be cheap when nothing
+    /// changed.
     fn sync(&mut self, workspace: &Workspace);
 
-    /// The keys that apply now; earlier sections win.
+    /// Returns the key bindings that apply now. If two sections bind a key, the earlier one wins.
     fn keys(&self) -> Vec<&'static Section>;
 
-    /// Takes its own commands, and the motions and clicks in its own panes.
+    /// Handles the screen's own commands, and motions and clicks in its own panes.
     fn act(&mut self, action: Action, context: &mut UpdateContext);
 
-    /// Only reads.
+    /// Draws the screen without changing any state.
     fn draw(&self, context: &ViewContext, canvas: &mut Canvas, area: Rect);
 
-    /// Called each time that the user comes to it.
-    fn entered(&mut self, _turn: &mut UpdateContext) {}
+    /// Called each time that the user switches to the screen.
+    fn entered(&mut self, _context: &mut UpdateContext) {}
 
-    /// The tensor of the current model that its cursor is on, which other screens and models then go to.
+    /// Returns the entry of the current model under the cursor. Other screens and models then go to that tensor.
     fn current_entry(&self) -> Option<usize> {
         None
     }
 
-    /// What the inspector shows beside it. `side` chooses A, B or A−B of a pair.
+    /// Returns what the inspector shows beside the screen. `side` chooses A, B or A−B of a pair.
     fn target<'a>(&'a self, _workspace: &'a Workspace, _side: usize) -> Option<Target<'a>> {
         None
     }
 
-    /// Whether it has a second pane of its own, which can take the focus.
+    /// Returns whether it has a second pane of its own, which can take the focus.
     fn has_own_detail(&self) -> bool {
         false
     }
 
-    /// What `pane` is searched or filtered for; `None` if it cannot be.
+    /// Returns the search or filter text of `pane`, or `None` if it has no search.
     fn search(&self, _pane: Pane) -> Option<&str> {
         None
     }
@@ -87,36 +88,37 @@ pub trait Screen {
     }
 
     /// Called when the user has finished typing a search, or has cleared it.
-    fn search_ended(&mut self, _turn: &mut UpdateContext) {}
+    fn search_ended(&mut self, _context: &mut UpdateContext) {}
 
-    /// Undoes one narrowing of its own, other than a search. Returns whether there was one.
-    fn back(&mut self, _turn: &mut UpdateContext) -> bool {
+    /// Handles Esc by undoing one of the screen's own states, other than a search. Returns whether it handled the key.
+    fn back(&mut self, _context: &mut UpdateContext) -> bool {
         false
     }
 
-    /// Whether a text is being typed into it. Only its own keys apply then, and the others go to [`Self::take_text`].
+    /// Returns whether a text is being typed into it. Only its own keys apply then, and the others go to
+    /// [`Self::take_text`].
     fn is_typing(&self) -> bool {
         false
     }
 
-    /// Takes a paste, or a key while it [`Self::is_typing`].
-    fn take_text(&mut self, _event: &Event, _turn: &mut UpdateContext) {}
+    /// Handles a paste, or a key while [`Self::is_typing`] is true.
+    fn take_text(&mut self, _event: &Event, _context: &mut UpdateContext) {}
 
-    /// What a copy takes.
+    /// Returns the text that the copy key puts on the clipboard.
     fn text_under_cursor(&self, workspace: &Workspace, pane: Pane) -> Option<String>;
 }
 
-/// What a screen may touch while it acts.
+/// The state that a screen may use while it handles an action.
 pub struct UpdateContext<'a> {
     pub workspace: &'a mut Workspace,
     pub inspector: &'a Inspector,
     pub focus: Pane,
-    /// Of the pane that the action is for.
-    pub extent: PaneSize,
+    /// The size of the pane that the action is for.
+    pub pane_size: PaneSize,
     pub intents: Vec<Intent>,
 }
 
-/// What a screen asks of the explorer around it.
+/// A request from a screen to the rest of the explorer.
 pub enum Intent {
     Launch(JobRequest),
     Open(Form),
@@ -176,7 +178,7 @@ impl UpdateContext<'_> {
     }
 }
 
-/// What a screen may look at while it draws.
+/// The state that a screen may read while it draws.
 pub struct ViewContext<'a> {
     pub workspace: &'a Workspace,
     pub inspector: &'a Inspector,

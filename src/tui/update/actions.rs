@@ -15,7 +15,7 @@ use crate::tui::screens::{self, catalogue};
 
 impl App {
     pub(super) fn act(&mut self, action: Action, drawn: &Drawn) {
-        let [list, detail, _] = drawn.extents;
+        let [list, detail, _] = drawn.pane_sizes;
         match action {
             Action::Move(_) | Action::Pick(_) | Action::PickCell(..) | Action::SortBy(_) | Action::Enter => {
                 self.act_in_pane(action, drawn)
@@ -43,7 +43,7 @@ impl App {
             Action::StepModel(by) => self.step_model(by),
             Action::Reload => self.reload(),
             Action::ToggleRaw => self.toggle_raw(),
-            Action::Cast | Action::Merge if let Some(adapted) = self.adapted_on_show() => {
+            Action::Cast | Action::Merge if let Some(adapted) = self.shown_adapted_model() => {
                 self.offer_to_merge(adapted)
             }
             Action::Cast => self.open_form(|ui| Some(cast::form(&ui.workspace))),
@@ -76,23 +76,23 @@ impl App {
         }
     }
 
-    /// A motion, a click or Enter, for the pane that has the focus.
+    /// Passes a motion, a click or Enter to the pane that has the focus.
     fn act_in_pane(&mut self, action: Action, drawn: &Drawn) {
         let Some(ui) = &mut self.ui else { return };
-        let extent = drawn.extents[ui.focus as usize];
+        let pane_size = drawn.pane_sizes[ui.focus as usize];
         let leads_inward = matches!(action, Action::Enter | Action::Move(Motion::Right));
         if ui.is_in_inspector() {
-            self.inspect(action, extent);
+            self.inspect(action, pane_size);
         } else if leads_inward && ui.focus == Pane::List && ui.has_detail() {
             ui.focus = Pane::Detail;
         } else {
-            self.act_on_screen(action, extent);
+            self.act_on_screen(action, pane_size);
         }
     }
 
-    fn act_on_screen(&mut self, action: Action, extent: PaneSize) {
+    fn act_on_screen(&mut self, action: Action, pane_size: PaneSize) {
         let Some(ui) = &mut self.ui else { return };
-        let intents = ui.update_screen(extent, |screen, context| screen.act(action, context));
+        let intents = ui.update_screen(pane_size, |screen, context| screen.act(action, context));
         self.follow_intents(intents);
     }
 
@@ -110,9 +110,9 @@ impl App {
         self.follow_intents(intents);
     }
 
-    fn inspect(&mut self, action: Action, extent: PaneSize) {
+    fn inspect(&mut self, action: Action, pane_size: PaneSize) {
         let Some(ui) = &mut self.ui else { return };
-        if let Some(job_request) = ui.inspect(action, extent) {
+        if let Some(job_request) = ui.inspect(action, pane_size) {
             self.launch(job_request);
         }
     }
@@ -162,7 +162,8 @@ impl App {
         }
     }
 
-    /// Undoes the latest kind of narrowing that is in force.
+    /// Handles Esc by undoing the first that applies: a search, a selection, an enlarged pane, the focus on the detail
+    /// pane, or the screen's own state. Otherwise it returns to the tensor list.
     fn go_back(&mut self) {
         let Some(ui) = &mut self.ui else { return };
         if ui.search().is_some_and(|text| !text.is_empty()) {

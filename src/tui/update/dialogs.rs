@@ -32,7 +32,7 @@ impl App {
                 return form.edit(event);
             }
             (Dialog::Picker(picker), None, "q") if !has_models && !picker.is_typing() => Action::Back,
-            (Dialog::Picker(picker), ..) if bound.is_none() || is_sideways && picker.is_typing() => {
+            (Dialog::Picker(picker), ..) if bound.is_none() || (is_sideways && picker.is_typing()) => {
                 return picker.edit(event);
             }
             (Dialog::Actions(list), None, "?") if !list.is_typing() => Action::Back,
@@ -57,7 +57,7 @@ impl App {
     }
 
     fn act_in_dialog(&mut self, action: Action, drawn: &Drawn) {
-        let extent = drawn.extents[Pane::Dialog as usize];
+        let pane_size = drawn.pane_sizes[Pane::Dialog as usize];
         let Some(dialog) = self.dialogs.last_mut() else { return };
         match (dialog, action) {
             (_, Action::Back) | (Dialog::Notice { .. } | Dialog::Jobs(_), Action::Enter) => self.dismiss(),
@@ -66,26 +66,26 @@ impl App {
                 let actions = list.chosen();
                 self.dialogs.pop();
                 for action in actions {
-                    // The way to an action may open a dialog, which then takes it.
+                    // Navigating to an action may open a dialog, which then receives the action.
                     self.act_on_top(action, drawn);
                 }
             }
-            (Dialog::Actions(list), _) => list.apply(action, extent),
+            (Dialog::Actions(list), _) => list.apply(action, pane_size),
             (Dialog::Jobs(cursor), Action::CancelJob) => {
                 if let Some(job) = self.jobs.get(cursor.at) {
                     job.cancel();
                 }
             }
-            (Dialog::Jobs(cursor), _) => cursor.apply(action, extent.rows, self.jobs.len()),
+            (Dialog::Jobs(cursor), _) => cursor.apply(action, pane_size.rows, self.jobs.len()),
             (Dialog::Form(_), Action::Enter) => self.submit(false),
             (Dialog::Form(form), Action::Copy) => {
                 if let Some(line) = form.command_line() {
                     self.copy(line);
                 }
             }
-            (Dialog::Form(form), _) => form.apply(action, extent),
+            (Dialog::Form(form), _) => form.apply(action, pane_size),
             (Dialog::Picker(picker), _) => {
-                if let Some(addresses) = picker.apply(action, extent) {
+                if let Some(addresses) = picker.apply(action, pane_size) {
                     self.open(addresses);
                 }
             }
@@ -105,7 +105,7 @@ impl App {
         let Some(Dialog::Confirm(_, confirmed)) = self.dialogs.pop() else { return };
         match confirmed {
             Confirmed::Quit => self.effects.push(Effect::Quit),
-            Confirmed::Close => self.close_unasked(),
+            Confirmed::Close => self.close_without_asking(),
             Confirmed::Download(job_request) => self.start(job_request),
             Confirmed::Replace => self.submit(true),
         }
@@ -118,7 +118,7 @@ impl App {
         }
     }
 
-    /// The place among the dialogs of the form that waits for `ticket`.
+    /// Returns the index, among the dialogs, of the form that waits for `ticket`.
     pub(super) fn form_planned_by(&self, ticket: &Ticket) -> Option<usize> {
         self.dialogs
             .iter()
@@ -145,7 +145,7 @@ impl App {
         }
     }
 
-    /// Asks first if something would be lost; asking again is a yes.
+    /// Quits, or asks first if work would be lost. Quitting again while the question is open confirms it.
     pub(super) fn quit(&mut self) {
         let was_asked = matches!(self.dialogs.last(), Some(Dialog::Confirm(_, Confirmed::Quit)));
         match self.loss_on_quitting() {

@@ -15,14 +15,14 @@ const NOTHING_PENDING: &str =
 
 impl App {
     /// Shows `new` in place of the model with the id `old`, on the screen that is up.
-    pub(super) fn put_in_place(&mut self, old: u64, new: Arc<Checkpoint>) {
+    pub(super) fn replace_and_show(&mut self, old: u64, new: Arc<Checkpoint>) {
         let Some(ui) = &mut self.ui else { return };
         ui.workspace.replace(old, new);
         let shown = ui.shown();
         self.show(shown);
     }
 
-    pub(super) fn take_in_edit(&mut self, old: u64, new: Arc<Checkpoint>) {
+    pub(super) fn apply_edit(&mut self, old: u64, new: Arc<Checkpoint>) {
         let mut models = self.ui.iter().flat_map(|ui| ui.workspace.models());
         if !models.any(|model| model.checkpoint.id == old) {
             return self.say("The model changed meanwhile; make that change again".into(), theme::WARNING);
@@ -32,7 +32,7 @@ impl App {
             return self
                 .say("Wait until the changes are written, then make that one again".into(), theme::WARNING);
         }
-        self.put_in_place(old, new);
+        self.replace_and_show(old, new);
     }
 
     pub(super) fn undo(&mut self) {
@@ -53,7 +53,7 @@ impl App {
     }
 }
 
-/// Says what would be lost with `checkpoint`, if anything.
+/// Returns a sentence that counts the unwritten changes of `checkpoint`, or `None` if it has none.
 pub(super) fn unwritten(checkpoint: &Checkpoint) -> Option<String> {
     let count = staging::pending(checkpoint).len();
     (count > 0)

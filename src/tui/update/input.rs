@@ -10,10 +10,10 @@ use crate::tui::events::keymap::{self, Binding};
 use crate::tui::screens::catalogue;
 use crate::tui::widgets::input;
 
-/// Rows for one notch of the wheel.
+/// The number of rows that one notch of the mouse wheel scrolls.
 const WHEEL: usize = 3;
 
-/// The message for a key that is not bound where it was pressed.
+/// Returns the message for a key that is not bound where it was pressed.
 fn where_key_applies(key: &str) -> String {
     let sections = catalogue::chapters().into_iter().map(|chapter| chapter.section);
     let binding_it = sections.filter(|&section| keymap::binding_of(&[section], key).is_some());
@@ -56,7 +56,7 @@ impl App {
     }
 
     /// Says that the last key had nothing to act on. Call it when that key has left the screen as it was.
-    pub fn explain_idle_key(&mut self, binding: &Binding) {
+    pub fn explain_unused_key(&mut self, binding: &Binding) {
         self.say(format!("Nothing to do here for {}: {}", binding.first_key(), binding.help), theme::WARNING);
     }
 
@@ -88,10 +88,10 @@ impl App {
             ui.focus = Pane::List;
         }
         self.prompt =
-            ui.search().map(|text| Prompt { asks: Question::Search, input: text.into(), complaint: None });
+            ui.search().map(|text| Prompt { asks: Question::Search, input: text.into(), error_text: None });
     }
 
-    /// Returns the prompt, unless the key ends it.
+    /// Handles a key in the search prompt. Returns the prompt, or `None` if the key closes it.
     fn on_search_key(
         &mut self,
         mut prompt: Prompt,
@@ -113,7 +113,7 @@ impl App {
             }
             _ => {
                 if input::edit(&mut prompt.input, event) {
-                    prompt.complaint =
+                    prompt.error_text =
                         ui.set_search(prompt.input.value()).err().map(|cause| cause.to_string());
                 }
             }
@@ -121,7 +121,7 @@ impl App {
         Some(prompt)
     }
 
-    /// Returns the prompt, unless the key ends it.
+    /// Handles a key in the prompt for an index or a size. Returns the prompt, or `None` if the key closes it.
     fn on_answer_key(&mut self, mut prompt: Prompt, key: &str, event: &Event) -> Option<Prompt> {
         match keymap::lookup(&[&keymap::DIALOG], key) {
             Some(Action::Back) => return None,
@@ -129,11 +129,11 @@ impl App {
                 let (ui, text) = (self.ui.as_mut()?, prompt.input.value());
                 let taken =
                     if prompt.asks == Question::Size { ui.set_size(text) } else { ui.go_to_index(text) };
-                prompt.complaint = Some(taken.err()?.to_string());
+                prompt.error_text = Some(taken.err()?.to_string());
             }
             _ => {
                 input::edit(&mut prompt.input, event);
-                prompt.complaint = None;
+                prompt.error_text = None;
             }
         }
         Some(prompt)

@@ -1,4 +1,4 @@
-//! Starting jobs, and taking in what they leave.
+//! Starting jobs, and applying their results.
 
 use ratatui::style::Style;
 
@@ -15,7 +15,7 @@ use crate::tui::events::effect::{Effect, JobKind, JobOutcome, JobRequest};
 
 /// A job that would download more than this asks first.
 const FREE_DOWNLOAD: u64 = 64 << 20;
-/// Terminals drop a longer clipboard without a word.
+/// The most bytes that are copied. Terminals silently drop a longer clipboard text.
 const LONGEST_COPY: usize = 1 << 16;
 
 impl App {
@@ -47,19 +47,18 @@ impl App {
         }
     }
 
-    /// Of two like jobs that the user waits on, the newer one wins. A change is never dropped without a word.
+    /// Starts a job without asking. It cancels older jobs with the same label, except queued ones, unless it changes a
+    /// model: a change is never dropped silently.
     pub(super) fn start(&mut self, job_request: JobRequest) {
         let ticket = job_request.job.ticket();
         for older in &self.jobs {
-            if job_request.job_kind != JobKind::Change
-                && !older.is_queued()
-                && older.label() == ticket.label()
-            {
+            let is_superseded = !older.is_queued() && older.label() == ticket.label();
+            if is_superseded && job_request.job_kind != JobKind::Change {
                 older.cancel();
             }
         }
         if ticket.is_queued() {
-            self.let_series_yield();
+            self.defer_series_scan();
         }
         if job_request.job_kind.is_writing() {
             self.writers.push((ticket.clone(), job_request.job_kind));
@@ -77,15 +76,15 @@ impl App {
         }
     }
 
-    /// Brings up to date what the chosen jobs are filling.
-    pub(super) fn take_in_results(&mut self, is_chosen: impl Fn(&Ticket) -> bool) {
+    /// Updates the workspace with the partial results of the jobs that `is_chosen` accepts.
+    pub(super) fn refresh_results(&mut self, is_chosen: impl Fn(&Ticket) -> bool) {
         if let Some(ui) = &mut self.ui {
-            ui.workspace.take_in_results(is_chosen);
+            ui.workspace.refresh_results(is_chosen);
         }
     }
 
     pub(super) fn on_finished(&mut self, ticket: &Ticket, outcome: Result<JobOutcome>) {
-        self.take_in_results(|job| job == ticket);
+        self.refresh_results(|job| job == ticket);
         self.resume_series_after(ticket);
         let was_writing = self.writers.iter().any(|(job, _)| job == ticket);
         self.writers.retain(|(job, _)| job != ticket);
@@ -98,7 +97,7 @@ impl App {
             return self.on_planned(place, outcome);
         }
         match outcome {
-            Ok(outcome) => self.take_in(outcome),
+            Ok(outcome) => self.apply_outcome(outcome),
             Err(Error::Cancelled) if was_writing => {
                 self.say(format!("Cancelled {}; nothing was written", ticket.label()), theme::WARNING)
             }
@@ -111,7 +110,7 @@ impl App {
         }
     }
 
-    fn take_in(&mut self, outcome: JobOutcome) {
+    fn apply_outcome(&mut self, outcome: JobOutcome) {
         match outcome {
             // A plan arrives here only if its dialog was closed meanwhile.
             JobOutcome::Nothing | JobOutcome::Planned(_) => {}
@@ -119,9 +118,9 @@ impl App {
             JobOutcome::LinedUp(series) => self.follow(series),
             JobOutcome::Stepped(checkpoint, tensor) => self.show_step(checkpoint, tensor),
             JobOutcome::Reopened(old, new) => self.replace_model(old, new),
-            JobOutcome::Edited(old, new) => self.take_in_edit(old, new),
+            JobOutcome::Edited(old, new) => self.apply_edit(old, new),
             JobOutcome::EditsWritten { view, written, message, notes } => {
-                self.put_in_place(view, written);
+                self.replace_and_show(view, written);
                 self.report(message, &notes);
             }
             JobOutcome::Paired { comparison, opened, jump } => {

@@ -25,12 +25,12 @@ pub enum AppMessage {
 }
 
 impl App {
-    /// `drawn` is the frame that the user was looking at.
+    /// Applies `message`, and returns the effects to run. `drawn` is the frame that the user was looking at.
     pub fn update(&mut self, message: AppMessage, drawn: &Drawn) -> Vec<Effect> {
         match message {
             AppMessage::Input(event) => self.on_input(&event, drawn),
             AppMessage::Finished(ticket, outcome) => self.on_finished(&ticket, outcome),
-            AppMessage::Tick => self.take_in_results(|job| !job.is_over()),
+            AppMessage::Tick => self.refresh_results(|job| !job.is_over()),
         }
         if let Some(ui) = &mut self.ui {
             ui.sync();

@@ -44,9 +44,9 @@ impl App {
         self.dialogs.push(Dialog::Picker(picker));
     }
 
-    /// The base with its adapter, while the screen shows what that adapter changes.
-    pub fn adapted_on_show(&self) -> Option<Arc<Checkpoint>> {
-        let ui = self.ui.as_ref().filter(|ui| ui.listing().scope == ScreenScope::Comparison)?;
+    /// Returns the base with its adapter, while the screen shows what that adapter changes.
+    pub fn shown_adapted_model(&self) -> Option<Arc<Checkpoint>> {
+        let ui = self.ui.as_ref().filter(|ui| ui.screen_info().scope == ScreenScope::Comparison)?;
         let comparison = &ui.workspace.compared.as_ref()?.comparison;
         let is_adapted = |side: &&Arc<Checkpoint>| side.derivation::<adapter::Applied>().is_some();
         comparison.sides.iter().rfind(is_adapted).filter(|_| comparison.shows_adapter).cloned()
@@ -69,7 +69,7 @@ impl App {
         }
     }
 
-    /// Shows the first model, or what several come to together.
+    /// Adds the opened models and shows the first. If they form a comparison or a series, it starts that too.
     pub fn add_opened(&mut self, Opened { checkpoints, series }: Opened) {
         self.dialogs.retain(|dialog| !matches!(dialog, Dialog::Picker(_)));
         self.add_models(&checkpoints);
@@ -111,7 +111,7 @@ impl App {
     }
 
     fn pair_opened(&mut self, sides: [Arc<Checkpoint>; 2], stays: bool) {
-        // A dump may turn out to have no partner, and then the list is the place to be.
+        // A dump may turn out to match no tensor, and then the user needs the tensor list.
         let has_dump = sides.iter().any(|side| side.is_dump());
         let jump = if adapter::is_adapter(&sides[1]) && !adapter::is_adapter(&sides[0]) {
             JumpTarget::Map
@@ -194,27 +194,29 @@ impl App {
         self.show_model();
     }
 
-    /// Enters the screen anew for another model, or goes to one that is about a model.
+    /// Re-enters the current screen after the model changed, or shows the tensor list if the screen is not about a
+    /// model.
     pub(super) fn show_model(&mut self) {
         let Some(ui) = &self.ui else { return };
-        self.show(if ui.listing().scope == ScreenScope::Model { ui.shown() } else { screens::TENSORS });
+        self.show(if ui.screen_info().scope == ScreenScope::Model { ui.shown() } else { screens::TENSORS });
     }
 
     /// Closes what the screen is about, and asks first if changes would be lost.
     pub(super) fn close(&mut self) {
         let Some(ui) = &self.ui else { return };
-        match unwritten(&ui.workspace.model().checkpoint).filter(|_| ui.listing().scope == ScreenScope::Model)
+        match unwritten(&ui.workspace.model().checkpoint)
+            .filter(|_| ui.screen_info().scope == ScreenScope::Model)
         {
             Some(loss) => self
                 .dialogs
                 .push(Dialog::Confirm(format!("{loss}. Close it, and discard them?"), Confirmed::Close)),
-            None => self.close_unasked(),
+            None => self.close_without_asking(),
         }
     }
 
-    pub(super) fn close_unasked(&mut self) {
+    pub(super) fn close_without_asking(&mut self) {
         let Some(ui) = &mut self.ui else { return };
-        match ui.listing().scope {
+        match ui.screen_info().scope {
             ScreenScope::Comparison => ui.workspace.compared = None,
             ScreenScope::Series => ui.workspace.followed = None,
             ScreenScope::Model if ui.workspace.models().len() > 1 => ui.workspace.close_model(),

@@ -14,14 +14,14 @@ use crate::tui::workspace::model::ready;
 /// How packed weights are shown after a reload.
 #[derive(Clone, Copy)]
 enum PackedDisplay {
-    AsBefore,
-    TheOtherWay,
+    Unchanged,
+    Toggled,
 }
 
 fn reopen(old: &Checkpoint, packing: PackedDisplay) -> Result<Arc<Checkpoint>> {
     let raw = match packing {
-        PackedDisplay::AsBefore => old.options().raw,
-        PackedDisplay::TheOtherWay => !old.options().raw,
+        PackedDisplay::Unchanged => old.options().raw,
+        PackedDisplay::Toggled => !old.options().raw,
     };
     old.reopen(&Options { raw, ..old.options().clone() }).map(crate::description::optimizer::named).map(ready)
 }
@@ -51,22 +51,22 @@ impl App {
             models.filter(|model| model.stale.is_some()).map(|model| model.checkpoint.clone()).collect();
         // A job each, so that one deleted file does not hold up the others.
         for checkpoint in stale {
-            self.start(JobRequest::reading(model_job(checkpoint, PackedDisplay::AsBefore), 0));
+            self.start(JobRequest::reading(model_job(checkpoint, PackedDisplay::Unchanged), 0));
         }
-        if self.ui.as_ref().is_some_and(|ui| ui.listing().scope == ScreenScope::Series) {
+        if self.ui.as_ref().is_some_and(|ui| ui.screen_info().scope == ScreenScope::Series) {
             return self.reload_series();
         }
-        self.reload_shown(PackedDisplay::AsBefore);
+        self.reload_shown(PackedDisplay::Unchanged);
     }
 
     pub(super) fn toggle_raw(&mut self) {
-        self.reload_shown(PackedDisplay::TheOtherWay);
+        self.reload_shown(PackedDisplay::Toggled);
     }
 
     fn reload_shown(&mut self, packing: PackedDisplay) {
         let Some(ui) = &self.ui else { return };
         let workspace = &ui.workspace;
-        let job = match (ui.listing().scope, &workspace.compared) {
+        let job = match (ui.screen_info().scope, &workspace.compared) {
             (ScreenScope::Comparison, Some(compared)) => comparison_job(compared.comparison.clone(), packing),
             _ => model_job(workspace.model().checkpoint.clone(), packing),
         };
@@ -87,10 +87,10 @@ impl App {
         self.show(shown);
     }
 
-    /// Looks at the files. Returns whether any has just turned out to be changed.
+    /// Checks the open files and the series. Returns whether a change or a new step was newly found.
     pub fn notice_changes(&mut self) -> bool {
         let has_changed = self.ui.as_mut().is_some_and(|ui| ui.workspace.notice_changes());
-        let has_grown = self.keep_up_with_series();
+        let has_grown = self.scan_new_steps();
         has_changed || has_grown
     }
 }

@@ -33,7 +33,7 @@ impl App {
         let ticket = job.ticket();
         self.launch(JobRequest::reading(job, download));
         if let Some(ui) = &mut self.ui {
-            ui.workspace.followed = Some(OpenSeries { series, ticket, has_yielded: false });
+            ui.workspace.followed = Some(OpenSeries { series, ticket, is_deferred: false });
         }
     }
 
@@ -41,28 +41,29 @@ impl App {
         self.ui.as_ref()?.workspace.followed.as_ref()
     }
 
-    /// A long run would hold up the job that the user has just asked for, so its scan goes to the back.
-    pub(super) fn let_series_yield(&mut self) {
+    /// Cancels a running scan of the series, which would delay a job that the user has just queued. The scan is queued
+    /// again behind that job.
+    pub(super) fn defer_series_scan(&mut self) {
         let Some(followed) = self.ui.as_mut().and_then(|ui| ui.workspace.followed.as_mut()) else {
             return;
         };
         if followed.ticket.state() == JobState::Running {
-            followed.has_yielded = true;
+            followed.is_deferred = true;
             followed.ticket.cancel();
         }
     }
 
     pub(super) fn resume_series_after(&mut self, finished: &Ticket) {
         if let Some(followed) =
-            self.followed().filter(|followed| followed.has_yielded && followed.ticket == *finished)
+            self.followed().filter(|followed| followed.is_deferred && followed.ticket == *finished)
         {
             self.scan_series(followed.series.clone());
             self.jobs.retain(|job| job != finished);
         }
     }
 
-    /// Scans what a run that is still going has gained. Returns whether there is any.
-    pub(super) fn keep_up_with_series(&mut self) -> bool {
+    /// Scans the new steps of a run that is still training. Returns whether there were any.
+    pub(super) fn scan_new_steps(&mut self) -> bool {
         let Some(followed) = self.followed() else { return false };
         if followed.ticket.state() != JobState::Done || !followed.series.has_news() {
             return false;
@@ -108,7 +109,8 @@ impl App {
         true
     }
 
-    /// One step takes the place of another, so that a run keeps one checkpoint open and not hundreds.
+    /// Shows a step of the series. It replaces the current step, unless that has pending changes, so that a run keeps
+    /// one checkpoint open rather than hundreds.
     pub(super) fn show_step(&mut self, checkpoint: Arc<Checkpoint>, tensor: Option<String>) {
         let Some(ui) = &mut self.ui else { return };
         let workspace = &mut ui.workspace;

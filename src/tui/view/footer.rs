@@ -44,7 +44,7 @@ pub fn draw(app: &App, canvas: &mut Canvas, mut row: Rect) {
     }
 }
 
-/// The running job and what was downloaded, cut from the right of `row`.
+/// Draws the running job and what was downloaded, cut from the right of `row`.
 fn draw_work(app: &App, canvas: &mut Canvas, row: &mut Rect) {
     let mut spans = Vec::new();
     if let Some(job) = app.running_job() {
@@ -70,10 +70,10 @@ fn draw_prompt(canvas: &mut Canvas, mut row: Rect, prompt: &Prompt) {
     canvas.line(row.cut_left(label.len() as u16), Span::styled(label, theme::KEY));
     let typed = row.cut_left(prompt.input.value().len().max(hint.len()).min(1000) as u16 + 3);
     input::draw(canvas, typed, &prompt.input, hint, true);
-    canvas.line(row, Span::styled(prompt.complaint.as_deref().unwrap_or(""), theme::BAD));
+    canvas.line(row, Span::styled(prompt.error_text.as_deref().unwrap_or(""), theme::BAD));
 }
 
-/// The keys worth showing, most useful first.
+/// Returns the keys worth showing, most useful first.
 fn hints(app: &App) -> Vec<Hint> {
     let sections = app.keys();
     let enter_moves_focus =
@@ -82,7 +82,8 @@ fn hints(app: &App) -> Vec<Hint> {
     for binding in sections.iter().flat_map(|section| section.bindings) {
         let key = binding.first_key();
         let is_live = keymap::binding_of(&sections, key).is_some_and(|live| std::ptr::eq(live, binding));
-        if is_live && !binding.hint.is_empty() && !(binding.action == Action::Enter && enter_moves_focus) {
+        let only_moves_focus = binding.action == Action::Enter && enter_moves_focus;
+        if is_live && !binding.hint.is_empty() && !only_moves_focus {
             hints.push(Hint { key, word: binding.hint, action: binding.action });
         }
     }
@@ -116,7 +117,7 @@ fn form_hints(form: &Form) -> Vec<Hint> {
     hints
 }
 
-/// On a screen that shows an adapter, merging it comes first.
+/// Puts the merge key first and removes the cast key, for a screen that shows an adapter.
 fn offer_merge(hints: &mut Vec<Hint>) {
     hints.retain(|hint| hint.action != Action::Cast);
     hints.insert(0, Hint { key: "A", word: "merge", action: Action::Merge });
@@ -124,12 +125,12 @@ fn offer_merge(hints: &mut Vec<Hint>) {
 
 fn shows_adapter(app: &App) -> bool {
     let is_adapter_alone = app.ui.as_ref().is_some_and(|ui| {
-        ui.listing().scope == ScreenScope::Model && ui.workspace.model().adapter_facts.is_some()
+        ui.screen_info().scope == ScreenScope::Model && ui.workspace.model().adapter_facts.is_some()
     });
-    is_adapter_alone || app.adapted_on_show().is_some()
+    is_adapter_alone || app.shown_adapted_model().is_some()
 }
 
-/// As many as fit. The list of actions always does, since it leads to the others.
+/// Draws as many hints as fit. Help and quit are never dropped, since help leads to all other keys.
 fn draw_hints(mut hints: Vec<Hint>, canvas: &mut Canvas, mut row: Rect) {
     while hints.iter().map(Hint::width).sum::<u16>() > row.width
         && let Some(last) = hints.iter().rposition(|hint| !matches!(hint.action, Action::Help | Action::Quit))

@@ -1,4 +1,4 @@
-//! The top row: what the screen is about, whether that is sound, and the screens.
+//! The top row: what the screen is about, its errors or warnings, and the tabs of the screens.
 
 use ratatui::layout::Rect;
 use ratatui::text::Span;
@@ -27,7 +27,7 @@ pub fn draw(ui: Option<&UiState>, canvas: &mut Canvas, mut row: Rect) {
     };
     draw_tabs(ui, canvas, &mut row);
     let workspace = &ui.workspace;
-    match (ui.listing().scope, &workspace.compared, &workspace.followed) {
+    match (ui.screen_info().scope, &workspace.compared, &workspace.followed) {
         (ScreenScope::Comparison, Some(compared), _) => draw_sides(compared, canvas, row),
         (ScreenScope::Series, _, Some(followed)) => draw_series(&followed.series, canvas, row),
         _ => draw_model(workspace, canvas, row),
@@ -50,7 +50,7 @@ fn draw_series(series: &Series, canvas: &mut Canvas, mut row: Rect) {
     draw_facts(&facts, canvas, row);
 }
 
-/// Each tab has its key, and as much of its name as there is room for.
+/// Draws a tab for each screen, with its key and as much of its name as fits.
 fn draw_tabs(ui: &UiState, canvas: &mut Canvas, row: &mut Rect) {
     let tab = |(place, screen): (usize, &&ScreenInfo)| {
         (format!("{} {}", place + 1, screen.name), Action::Show(place), place == ui.shown())
@@ -59,7 +59,7 @@ fn draw_tabs(ui: &UiState, canvas: &mut Canvas, row: &mut Rect) {
     canvas.tabs(row, row.width.saturating_sub(LEAST_TITLE.max(row.width / 3)), &tabs);
 }
 
-/// What tells the two sides apart: their models, or their tensors where two were chosen by hand.
+/// Returns titles that tell the two sides apart: their models, or their tensors if two were chosen by hand.
 fn side_titles(comparison: &Comparison) -> [String; 2] {
     let [a, b] = &comparison.sides;
     [0, 1].map(|side| {
@@ -119,7 +119,7 @@ fn draw_model(workspace: &Workspace, canvas: &mut Canvas, mut row: Rect) {
     draw_facts(&model.facts, canvas, row);
 }
 
-/// As many whole facts as fit.
+/// Draws as many whole facts as fit.
 fn draw_facts(facts: &[String], canvas: &mut Canvas, row: Rect) {
     let mut shorter_and_shorter = (0..=facts.len()).rev().map(|count| facts[..count].join(" · "));
     let fitting = shorter_and_shorter.find(|text| text.width() < row.width.into());

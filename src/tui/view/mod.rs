@@ -38,10 +38,10 @@ pub fn draw(app: &App, canvas: &mut Canvas, mut area: Rect) {
 
 fn draw_screen(ui: &UiState, canvas: &mut Canvas, mut area: Rect) {
     let workspace = &ui.workspace;
-    let stale = match ui.listing().scope {
+    let stale = match ui.screen_info().scope {
         ScreenScope::Model => workspace.model().stale.as_ref(),
         ScreenScope::Comparison => workspace.compared.as_ref().and_then(|compared| compared.stale.as_ref()),
-        // A step that changes is read again, or spoils its own column.
+        // A step that changes is read again, or is marked unreadable in its own column.
         ScreenScope::Series => None,
     };
     if let Some(cause) = stale {
@@ -50,13 +50,13 @@ fn draw_screen(ui: &UiState, canvas: &mut Canvas, mut area: Rect) {
         canvas.clickable(row, Action::Reload);
     }
     let pending = staging::pending(&workspace.model().checkpoint);
-    if ui.listing().scope == ScreenScope::Model && !pending.is_empty() {
+    if ui.screen_info().scope == ScreenScope::Model && !pending.is_empty() {
         draw_pending(pending, canvas, area.cut_top(1));
     }
     ui.screen().draw(&ui.context(), canvas, area);
 }
 
-/// The changes that are staged, the latest first, and the keys that deal with them.
+/// Draws the changes that are staged, the latest first, and the keys that deal with them.
 fn draw_pending(changes: &[Change], canvas: &mut Canvas, mut row: Rect) {
     for (key, word, action) in [("W", " write ", Action::WriteChanges), ("u", " undo  ", Action::Undo)] {
         let area = row.cut_right(word.len() as u16 + 1);

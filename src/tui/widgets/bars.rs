@@ -11,15 +11,15 @@ use crate::format::Entry;
 use crate::tui::drawing::canvas::{Canvas, Cut};
 use crate::tui::drawing::theme::{self, Colors};
 
-/// By eighths of a cell.
+/// The glyphs of a vertical bar, indexed by its height in eighths of a cell.
 pub const RISING: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// Eighths of a cell for `share` of `rows`. Anything above zero shows.
+/// Returns `share` of `rows` in eighths of a cell, rounded up so that anything above zero shows.
 pub fn eighths(share: f64, rows: u16) -> usize {
     (share.clamp(0.0, 1.0) * f64::from(rows) * 8.0).ceil() as usize
 }
 
-/// A bar that stands on the bottom of `area`, in its column `x`.
+/// Draws a vertical bar that stands on the bottom of `area`, in its column `x`.
 pub fn upright(canvas: &mut Canvas, area: Rect, x: u16, share: f64, style: Style) {
     let height = eighths(share, area.height);
     for row in 0..height.div_ceil(8) {
@@ -27,18 +27,18 @@ pub fn upright(canvas: &mut Canvas, area: Rect, x: u16, share: f64, style: Style
     }
 }
 
-/// A bar that leaves a gap to those in the rows around it.
+/// Returns a horizontal bar that leaves a gap to the bars in the rows above and below.
 pub fn slim(share: f64, width: usize) -> String {
     let halves = (share.clamp(0.0, 1.0) * width as f64 * 2.0).ceil() as usize;
     "■".repeat(halves / 2) + &"▪".repeat(halves % 2)
 }
 
-/// A magnitude from 0 to 1, for a terminal without colours.
+/// Returns the shade glyph for a magnitude from 0 to 1, for a terminal without colours.
 pub fn shade(share: f64) -> char {
     [' ', '░', '▒', '▓', '█'][(share.abs().min(1.0) * 4.0).round() as usize]
 }
 
-/// A colour scale between two labels. `sample` gives the colour and the colourless glyph for 0 to 1.
+/// Returns a colour scale between two labels. `sample` gives the colour and the colourless glyph for 0 to 1.
 pub fn ramp(
     colors: Colors,
     [low, high]: [String; 2],
@@ -73,7 +73,7 @@ pub fn shares_by_type<'a>(entries: impl Iterator<Item = &'a Entry>) -> Shares {
     shares(entries.map(|entry| (entry.type_name(), entry.bytes)))
 }
 
-/// Where the bytes go, a row for each kind. Returns the rest of `area`.
+/// Draws a row with a bar for each kind in `shares`. Returns the rest of `area`.
 pub fn breakdown(
     canvas: &mut Canvas,
     mut area: Rect,

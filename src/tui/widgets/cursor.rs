@@ -10,13 +10,13 @@ pub struct Cursor {
     top: usize,
 }
 
-/// `page` of `len` rows that include `at`, starting as near to `top` as can be.
+/// Returns the range of at most `page` of the `len` rows that includes `at`, starting as near to `top` as possible.
 pub fn window(at: u64, top: u64, page: u64, len: u64) -> Range<u64> {
     let top = top.clamp((at + 1).saturating_sub(page.max(1)), at).min(len.saturating_sub(page));
     top..len.min(top + page)
 }
 
-/// Where `motion` leads from row `at` of `len`.
+/// Returns the row that `motion` leads to from row `at`, in a list of `len` rows.
 pub fn moved(at: u64, motion: Motion, page: u64, len: u64) -> u64 {
     let to = match motion {
         Motion::Up => at.saturating_sub(1),
@@ -46,7 +46,7 @@ impl Cursor {
         };
     }
 
-    /// As [`Self::apply`], for text without a current line: the view itself moves.
+    /// Scrolls the view itself. Use it instead of [`Self::apply`] for text that has no current line.
     pub fn scroll(&mut self, action: Action, page: usize, len: usize) {
         if let Action::Move(motion) = action {
             self.at =

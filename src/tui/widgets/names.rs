@@ -21,7 +21,7 @@ const COMMON_PARTS: [&str; 12] = [
     "blocks",
 ];
 
-/// `name` in at most `width` columns. The numbers of its layer and expert are the last to go.
+/// Shortens `name` to at most `width` columns. The numbers of its layer and expert are the last to go.
 pub fn fitted(name: &str, width: usize) -> String {
     let name = human::printable(name);
     if name.width() <= width {
@@ -46,7 +46,8 @@ pub fn fitted(name: &str, width: usize) -> String {
     human::shorten(&parts.join("."), width).into()
 }
 
-/// The longest of the words before the last, which says the most. Cut to a letter and a mark, a word is left alone.
+/// Returns the index of the word to shorten next: the longest one before the last, which says the most. Numbers, and
+/// words already down to two columns, are left alone.
 fn part_to_cut(parts: &[String]) -> Option<usize> {
     let is_word =
         |at: &usize| parts[*at].width() > 2 && !parts[*at].bytes().all(|byte| byte.is_ascii_digit());
@@ -57,7 +58,7 @@ fn part_to_cut(parts: &[String]) -> Option<usize> {
     words.max_by_key(|&at| (parts[at].width(), is_cut_already(at)))
 }
 
-/// Each name fitted to its width. Different names that would look the same show where they differ instead.
+/// Returns each name fitted to its width. Different names that would look the same show where they differ instead.
 pub fn distinctly<'a>(names: impl Iterator<Item = (&'a str, usize)>) -> Vec<String> {
     let names: Vec<(&str, usize)> = names.collect();
     let mut shown: Vec<String> = names.iter().map(|&(name, width)| fitted(name, width)).collect();
@@ -78,12 +79,12 @@ pub fn distinctly<'a>(names: impl Iterator<Item = (&'a str, usize)>) -> Vec<Stri
     shown
 }
 
-/// In characters.
+/// Returns the index of the first character in which `a` and `b` differ.
 fn first_difference(a: &str, b: &str) -> usize {
     a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count()
 }
 
-/// The characters of `name` at `places`, with as many of their neighbours as fit in `width`.
+/// Returns the characters of `name` at `places`, with as many of their neighbours as fit in `width`.
 fn around(name: &str, mut places: Vec<usize>, width: usize) -> String {
     places.sort_unstable();
     places.dedup();

@@ -22,7 +22,7 @@ const LEAST_BAR: u16 = 10;
 struct PartRow<'a> {
     part: &'a Part,
     depth: usize,
-    /// `None` for a part that has no parts.
+    /// Whether the part is unfolded, or `None` if it has no children.
     is_open: Option<bool>,
 }
 
@@ -30,7 +30,7 @@ struct PartRow<'a> {
 #[derive(Default)]
 pub struct PartsView {
     cursor: Cursor,
-    /// By the part's id.
+    /// The parts that the user has unfolded (true) or folded (false), by id.
     chosen: HashMap<usize, bool>,
 }
 
@@ -46,14 +46,14 @@ impl PartsView {
         anatomy::unfolded(parts, is_open).into_iter().map(row).collect()
     }
 
-    /// The part under the cursor, on a page of this many rows.
+    /// Returns the part under the cursor, on a page of this many rows.
     pub fn current<'a>(&self, parts: &'a [Part], page: usize) -> Option<&'a Part> {
         let rows = self.rows(parts, page);
         rows.get(self.cursor.at).or(rows.last()).map(|row| row.part)
     }
 
-    pub fn apply(&mut self, action: Action, parts: &[Part], extent: PaneSize) {
-        let rows = self.rows(parts, extent.columns);
+    pub fn apply(&mut self, action: Action, parts: &[Part], pane_size: PaneSize) {
+        let rows = self.rows(parts, pane_size.columns);
         self.cursor.at = self.cursor.at.min(rows.len().saturating_sub(1));
         let Some(row) = rows.get(self.cursor.at) else { return };
         match (action, row.is_open) {
@@ -64,16 +64,16 @@ impl PartsView {
                 let parent = rows[..self.cursor.at].iter().rposition(|above| above.depth < row.depth);
                 self.cursor.at = parent.unwrap_or(self.cursor.at);
             }
-            _ => self.cursor.apply(action, extent.rows, rows.len()),
+            _ => self.cursor.apply(action, pane_size.rows, rows.len()),
         }
     }
 
-    /// The rows that it takes with its heading, in an area of this height.
+    /// Returns the rows that it takes with its heading, in an area of this height.
     pub fn height(&self, parts: &[Part], most: u16) -> u16 {
         (self.rows(parts, page_of(most)).len() + 1).min(most.into()) as u16
     }
 
-    /// Reports the rows that the tree may fill as the pane's columns, since the folds depend on them.
+    /// Draws the tree. It reports the page height as the pane's `columns` too, since the default folds depend on it.
     pub fn draw(&self, canvas: &mut Canvas, area: Rect, parts: &[Part], has_cursor: bool) {
         let page = page_of(area.height);
         let rows = self.rows(parts, page);
@@ -124,7 +124,7 @@ fn name_cell(row: &PartRow, width: usize) -> Line<'static> {
     .into()
 }
 
-/// The name and the two figures always show. Then come one bar, the note, and the second bar.
+/// Returns the columns that fit. The name and the two figures always show, then one bar, the note and a second bar.
 fn columns(rows: &[PartRow], width: u16) -> [Column; 6] {
     /// The two figures and the gaps before them.
     const FIGURES: u16 = 7 + 8 + 2 * 2;
@@ -159,7 +159,7 @@ fn colour(kind: PartKind) -> Rgb {
     }]
 }
 
-/// A bar with a stretch of colour for each kind of weight in the part.
+/// Returns a stacked bar, with a colour for each kind of weight in the part.
 fn bar(part: &Part, measure: fn(Size) -> u64, largest: u64, width: usize, colors: Colors) -> Line<'static> {
     let cells = |amount: u64| amount as f64 / largest.max(1) as f64 * width as f64;
     let total = measure(part.size());
@@ -187,7 +187,7 @@ fn bar(part: &Part, measure: fn(Size) -> u64, largest: u64, width: usize, colors
     spans.into()
 }
 
-/// The colours of the kinds that `parts` have, each with its share of the parameters if there is room for that.
+/// Returns the colours of the kinds that `parts` have, each with its share of the parameters if there is room for that.
 pub fn legend(parts: &[Part], width: u16) -> Line<'static> {
     let total_of = |kind| parts.iter().map(|part| part.size_of(kind).parameters).fold(0, u64::saturating_add);
     let all = PartKind::ALL.map(total_of).into_iter().fold(0, u64::saturating_add);

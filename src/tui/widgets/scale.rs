@@ -11,7 +11,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// Of the amounts that are finite and above zero.
+    /// Returns the scale that spans the finite, positive amounts, or `None` if there are none.
     pub fn of(amounts: impl Iterator<Item = f64>) -> Option<Self> {
         let usable = amounts.filter(|amount| amount.is_finite() && *amount > 0.0);
         let Self { low, high } = usable
@@ -24,8 +24,8 @@ impl Scale {
         })
     }
 
-    /// Reaches past the middle nine tenths of the amounts by their own span, at most. A few outliers would
-    /// otherwise leave all the rest one colour.
+    /// Returns a scale that ignores outliers, which would leave all other amounts one colour. It covers the middle 90 %
+    /// of the amounts, and extends to each side by at most the ratio that those span.
     pub fn of_bulk(amounts: impl Iterator<Item = f64>) -> Option<Self> {
         let mut usable: Vec<f64> = amounts.filter(|amount| amount.is_finite() && *amount > 0.0).collect();
         usable.sort_by(f64::total_cmp);
@@ -36,12 +36,12 @@ impl Scale {
         Self::of([least.max(low / span), greatest.min(high * span)].into_iter())
     }
 
-    /// A run that explodes would leave every other step at the bottom of the scale.
+    /// Limits `high` to `ratio` times `low`. Otherwise a run that diverges would leave every other step at the bottom.
     pub fn spanning_at_most(self, ratio: f64) -> Self {
         Self { high: self.high.min(self.low * ratio), ..self }
     }
 
-    /// So that bars are in proportion to their amounts, unless those are too far apart for that.
+    /// Makes a linear scale start at zero, so that bars are proportional to their amounts. A log scale is unchanged.
     pub fn starting_at_zero(self) -> Self {
         if self.is_logarithmic() { self } else { Self { low: 0.0, ..self } }
     }
@@ -50,7 +50,7 @@ impl Scale {
         self.low > 0.0 && self.high > self.low * 10.0
     }
 
-    /// The length of a bar. On a log scale there is no zero, so the least amount gets a short one.
+    /// Returns the length of a bar. On a log scale there is no zero, so the least amount gets a short one.
     pub fn bar_share(self, amount: f64) -> f64 {
         if self.is_logarithmic() { 0.1 + 0.9 * self.share(amount) } else { amount / self.high }
     }

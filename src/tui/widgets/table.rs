@@ -19,20 +19,20 @@ const GAP: u16 = 2;
 #[derive(Clone, Copy)]
 pub struct Column {
     pub heading: &'static str,
-    /// For the column that takes the spare room, the least that it needs.
+    /// The width in characters. For the column that takes the spare room, it is the minimum.
     pub width: u16,
     pub is_numeric: bool,
-    /// Higher goes sooner; 0 marks the column that takes the spare room.
-    pub dispensable: u8,
+    /// When space is short, columns with higher numbers are dropped first. 0 marks the one that takes the spare room.
+    pub drop_order: u8,
 }
 
 impl Column {
-    pub const fn text(heading: &'static str, width: u16, dispensable: u8) -> Self {
-        Self { heading, width, is_numeric: false, dispensable }
+    pub const fn text(heading: &'static str, width: u16, drop_order: u8) -> Self {
+        Self { heading, width, is_numeric: false, drop_order }
     }
 
-    pub const fn number(heading: &'static str, width: u16, dispensable: u8) -> Self {
-        Self { heading, width, is_numeric: true, dispensable }
+    pub const fn number(heading: &'static str, width: u16, drop_order: u8) -> Self {
+        Self { heading, width, is_numeric: true, drop_order }
     }
 }
 
@@ -40,12 +40,12 @@ pub struct Table<'a> {
     pub columns: &'a [Column],
     pub len: usize,
     pub cursor: Option<Cursor>,
-    /// The column, and whether its largest comes first.
+    /// The sorted column, and whether the order is descending.
     pub sorted: Option<(usize, bool)>,
 }
 
 impl Table<'_> {
-    /// `cell` gets a row, a column and its width.
+    /// Draws the table. `cell` is called with a row, a column and that column's width.
     pub fn draw<'b>(
         &self,
         canvas: &mut Canvas,
@@ -91,13 +91,13 @@ impl Table<'_> {
         }
     }
 
-    /// The rows that a table drawn in `area` shows.
+    /// Returns the rows that a table drawn in `area` shows.
     pub fn rows_in(&self, area: Rect) -> Range<usize> {
         self.cursor.unwrap_or_default().window(area.height.saturating_sub(1).into(), self.len)
     }
 
-    /// The names of the rows in view, fitted to `column` so that no two look alike. `name` gives a row's name and
-    /// the columns of its cell that are taken by something else.
+    /// Returns the names of the rows in view, fitted to `column` so that no two look alike. `name` gives a row's name
+    /// and the columns of its cell that are taken by something else.
     pub fn names<'b>(
         &self,
         area: Rect,
@@ -116,7 +116,7 @@ impl Table<'_> {
         self.sorted.is_some_and(|(sorted, _)| sorted == column)
     }
 
-    /// The sorted column has room for its arrow.
+    /// Returns the width of a column, with room for the arrow if it is the sorted one.
     fn width(&self, index: usize) -> u16 {
         let column = self.columns[index];
         if self.is_sorted_by(index) {
@@ -133,9 +133,9 @@ impl Table<'_> {
             shown.iter().map(|&index| self.width(index) + GAP).sum::<u16>().saturating_sub(GAP)
         };
         while needed(&shown) > area.width {
-            let may_go = |index: &usize| self.columns[*index].dispensable > 0 && !self.is_sorted_by(*index);
+            let may_go = |index: &usize| self.columns[*index].drop_order > 0 && !self.is_sorted_by(*index);
             let Some(least) =
-                shown.iter().copied().filter(may_go).max_by_key(|&index| self.columns[index].dispensable)
+                shown.iter().copied().filter(may_go).max_by_key(|&index| self.columns[index].drop_order)
             else {
                 break;
             };
@@ -144,7 +144,7 @@ impl Table<'_> {
         let spare = i32::from(area.width) - i32::from(needed(&shown));
         let mut placed = Vec::new();
         for index in shown {
-            let gain = if self.columns[index].dispensable == 0 { spare } else { 0 };
+            let gain = if self.columns[index].drop_order == 0 { spare } else { 0 };
             placed.push((index, area.cut_left((i32::from(self.width(index)) + gain).max(0) as u16)));
             area.cut_left(GAP);
         }
@@ -167,7 +167,7 @@ fn aligned(line: Line, column: Column) -> Line {
     if column.is_numeric { line.right_aligned() } else { line }
 }
 
-/// On the pane's border beside `area`, which shows rows from `top` on.
+/// Draws a scrollbar on the pane's border beside `area`, which shows `len` rows from `top` on.
 pub fn scrollbar(canvas: &mut Canvas, area: Rect, top: usize, len: usize) {
     let page = usize::from(area.height);
     if len > page && page > 1 {
@@ -179,7 +179,7 @@ pub fn scrollbar(canvas: &mut Canvas, area: Rect, top: usize, len: usize) {
     }
 }
 
-/// Text from a file, without its middle if it is wider than `width`. A tensor's name is for [`Table::names`].
+/// Escapes `name`, and cuts out its middle if it is wider than `width`. For tensor names use [`Table::names`].
 pub fn fitted(name: &str, width: usize) -> String {
     human::shorten(&human::printable(name), width).into()
 }

@@ -6,7 +6,7 @@ use crate::analysis::compare::{Comparison, Criteria};
 use crate::checkpoint::Checkpoint;
 use crate::tui::events::effect::{Job, JobOutcome, JobRequest, JumpTarget};
 
-/// Pairs two models that were opened together.
+/// Returns the job that pairs the tensors of two open models.
 pub fn pairing(sides: [Arc<Checkpoint>; 2], criteria: Criteria, jump: JumpTarget) -> Job {
     let has_dump = sides.iter().any(|side| side.is_dump());
     Job::at_once("pair the tensors", move |_| match Comparison::new(sides, &criteria) {
@@ -20,8 +20,8 @@ pub fn pairing(sides: [Arc<Checkpoint>; 2], criteria: Criteria, jump: JumpTarget
     })
 }
 
-/// Reads the values of a comparison that is paired. If names have left tensors over, it first pairs those by
-/// their values, and the comparison that results takes the place of this one.
+/// Returns the job that reads the values of a paired comparison. If some tensors found no partner by name, the job
+/// pairs those by value instead, and the resulting comparison replaces this one.
 pub fn filling(comparison: &Arc<Comparison>) -> JobRequest {
     let own = comparison.clone();
     let title = &comparison.sides[1].title;
@@ -36,6 +36,6 @@ pub fn filling(comparison: &Arc<Comparison>) -> JobRequest {
             Ok(JobOutcome::Nothing)
         })
     };
-    // Whoever agreed to the search agreed to all that follows from it.
+    // The user already agreed to the download before the search, so do not ask again.
     JobRequest::reading(job, if comparison.was_searched() { 0 } else { comparison.remote_bytes() })
 }

@@ -21,7 +21,7 @@ use crate::importance::ImportanceMatrix;
 use model::OpenModel;
 
 pub struct Workspace {
-    /// Never empty.
+    /// The open models. The list is never empty.
     models: Vec<OpenModel>,
     current: usize,
     pub compared: Option<Compared>,
@@ -30,7 +30,7 @@ pub struct Workspace {
     pub followed: Option<OpenSeries>,
     /// What errors are weighted by, if the user gave one.
     pub importance: Option<Arc<ImportanceMatrix>>,
-    /// Grows whenever a job has added to what it fills, so that a screen knows when to look again.
+    /// A counter that grows whenever a job has added results, so that a screen knows when to refresh.
     pub revision: u64,
 }
 
@@ -53,7 +53,7 @@ pub struct OpenSeries {
     pub series: Arc<Series>,
     pub ticket: Ticket,
     /// Whether that job was stopped to let another go first, and is to go on afterwards.
-    pub has_yielded: bool,
+    pub is_deferred: bool,
 }
 
 impl Drop for OpenSeries {
@@ -87,12 +87,12 @@ impl Workspace {
         &self.models
     }
 
-    /// The place of the current model among [`Self::models`].
+    /// Returns the place of the current model among [`Self::models`].
     pub fn place(&self) -> usize {
         self.current
     }
 
-    /// The series, and the current model's column in it, if it is one of its steps.
+    /// Returns the series, and the current model's column in it, if it is one of its steps.
     pub fn place_in_series(&self) -> Option<(&Arc<Series>, usize)> {
         let series = &self.followed.as_ref()?.series;
         let address = self.model().checkpoint.address();
@@ -100,18 +100,18 @@ impl Workspace {
         Some((series, column))
     }
 
-    /// The place of the open model that is at `address`.
+    /// Returns the place of the open model that is at `address`.
     pub fn place_of(&self, address: &OsStr) -> Option<usize> {
         self.models.iter().position(|model| model.checkpoint.address() == address)
     }
 
-    /// The open checkpoints besides the current one.
+    /// Returns the open checkpoints besides the current one.
     pub fn others(&self) -> impl Iterator<Item = &Arc<Checkpoint>> {
         let own = self.model().checkpoint.id;
         self.models.iter().map(|model| &model.checkpoint).filter(move |other| other.id != own)
     }
 
-    /// Returns its place.
+    /// Adds a model, and returns its index.
     pub fn add(&mut self, checkpoint: Arc<Checkpoint>) -> usize {
         self.models.push(OpenModel::new(checkpoint));
         self.models.len() - 1
@@ -139,8 +139,8 @@ impl Workspace {
         self.current %= self.models.len();
     }
 
-    /// Takes in what the chosen jobs have filled so far.
-    pub fn take_in_results(&mut self, is_chosen: impl Fn(&Ticket) -> bool) {
+    /// Updates the models and the revision with the partial results of the jobs that `is_chosen` accepts.
+    pub fn refresh_results(&mut self, is_chosen: impl Fn(&Ticket) -> bool) {
         for model in &mut self.models {
             if model.scan_ticket().is_some_and(&is_chosen) {
                 model.refresh();
@@ -153,7 +153,7 @@ impl Workspace {
         }
     }
 
-    /// Looks at the files. Returns whether any has just turned out to be changed.
+    /// Checks the files of the models and the comparison. Returns whether a change was newly found.
     pub fn notice_changes(&mut self) -> bool {
         let mut has_changed = false;
         for model in &mut self.models {
@@ -168,7 +168,7 @@ impl Workspace {
     }
 }
 
-/// The entry of `other` that stands for the tensor that `model` is on.
+/// Returns the entry of `other` that corresponds to the current tensor of `model`.
 fn counterpart(model: &OpenModel, other: &Checkpoint) -> Option<usize> {
     let index = model.wanted.or(model.current)?;
     let entry = &model.checkpoint.entries[index];
@@ -191,7 +191,7 @@ fn counterpart(model: &OpenModel, other: &Checkpoint) -> Option<usize> {
     other.entries.iter().position(|found| has_part(found, entry) || has_part(entry, found))
 }
 
-/// Between transformers' names and llama.cpp's, in either direction.
+/// Returns the entry of `other` that corresponds to `entry`, if one model has llama.cpp's names and the other not.
 fn across_formats(own: &Checkpoint, entry: usize, other: &Checkpoint) -> Option<usize> {
     match (description::has_gguf_names(own), description::has_gguf_names(other)) {
         (false, true) => {
@@ -212,7 +212,8 @@ fn across_formats(own: &Checkpoint, entry: usize, other: &Checkpoint) -> Option<
     }
 }
 
-/// Between two states of one model's edit. A tensor that is dropped gives way to its neighbour by name.
+/// Returns the entry of `other` that corresponds to `entry`, if both are edits of one model. For a dropped tensor it
+/// returns a neighbour by name.
 fn across_edits(own: &Checkpoint, entry: usize, other: &Checkpoint) -> Option<usize> {
     let base_id = |view: &Checkpoint| view.edit().map_or(view.id, |(_, base)| base.id);
     if base_id(own) != base_id(other) {

@@ -16,7 +16,7 @@ use crate::tui::inspector::Target;
 pub struct OpenModel {
     pub checkpoint: Arc<Checkpoint>,
     pub facts: Vec<String>,
-    /// Its kind, rank, alpha and targets, if it is an adapter.
+    /// A summary of the kind, rank, alpha and targets, if the model is an adapter.
     pub adapter_facts: Option<String>,
     /// The tensor that a cursor was last on.
     pub current: Option<usize>,
@@ -24,21 +24,21 @@ pub struct OpenModel {
     pub wanted: Option<usize>,
     /// The part that the list is narrowed to.
     pub part: Option<Arc<ChosenPart>>,
-    /// By entry.
+    /// Whether each entry is marked.
     pub marks: Vec<bool>,
-    /// Of the headers, and of the values that were scanned so far.
+    /// The problems in the headers, and in the values that were scanned so far.
     pub problems: Vec<Problem>,
     /// The statistics that any scan has found.
     survey: Option<Arc<Survey>>,
     scan: Option<Scan>,
-    /// Set once a file has changed. No value is shown from then on.
+    /// The error that a changed file gave. No value is shown once it is set.
     pub stale: Option<Error>,
 }
 
 #[derive(PartialEq)]
 pub struct ChosenPart {
     pub name: String,
-    /// In rising order.
+    /// The part's entries, in ascending order.
     pub entries: Vec<usize>,
 }
 
@@ -77,7 +77,7 @@ impl OpenModel {
         self.part.take_if(|part| self.wanted.is_some_and(|entry| !part.has(entry)));
     }
 
-    /// In the order of their names.
+    /// Returns the marked entries, in the order of their names.
     pub fn marked(&self) -> Vec<usize> {
         self.checkpoint.by_name().iter().copied().filter(|&entry| self.marks[entry]).collect()
     }
@@ -113,7 +113,7 @@ impl OpenModel {
         self.whole_scan().is_some_and(|ticket| ticket.state() == JobState::Done)
     }
 
-    /// A scan of every value, unless one is running or done.
+    /// Returns a job that scans every value, unless such a scan is running or done, or the files have changed.
     pub fn scan(&mut self) -> Option<JobRequest> {
         let survey = self.survey_to_fill()?;
         let download = self.download_for(0..self.checkpoint.entries.len());
@@ -124,7 +124,8 @@ impl OpenModel {
         Some(JobRequest::reading(job, download))
     }
 
-    /// A scan of `entries` in their order, which takes the place of any other of some tensors.
+    /// Returns a job that scans those of `entries` that have no results yet, in order. It replaces any other partial
+    /// scan.
     pub fn scan_entries(&mut self, mut entries: Vec<usize>) -> Option<JobRequest> {
         let survey = self.survey_to_fill()?;
         entries.retain(|&entry| survey.get(entry).is_none());
@@ -147,7 +148,8 @@ impl OpenModel {
         }
     }
 
-    /// The survey for a new scan; `None` where a whole scan leaves it nothing to do.
+    /// Stops a partial scan, and returns the survey for a new one. Returns `None` if a whole scan is running or done,
+    /// or the files have changed.
     fn survey_to_fill(&mut self) -> Option<Arc<Survey>> {
         if self.is_scanning() || self.is_scanned() || self.stale.is_some() {
             return None;
@@ -161,7 +163,7 @@ impl OpenModel {
         self.checkpoint.remote_bytes(entries.filter(is_due))
     }
 
-    /// Takes in what the scan has found so far.
+    /// Updates the problems with what the scan has found so far.
     pub fn refresh(&mut self) {
         self.problems = match self.survey() {
             Some(survey) => survey.problems().into_iter().cloned().collect(),
@@ -169,7 +171,7 @@ impl OpenModel {
         };
     }
 
-    /// Looks at its files. Returns whether they have just turned out to be changed.
+    /// Checks the model's files. Returns whether a change was newly found.
     pub fn notice_changes(&mut self) -> bool {
         if self.stale.is_some() {
             return false;
@@ -195,7 +197,7 @@ impl Drop for OpenModel {
     }
 }
 
-/// With its tensors described and sorted, which is too slow for the UI thread.
+/// Describes and sorts the tensors of `checkpoint` in advance, which is too slow for the UI thread, and returns it.
 pub fn ready(checkpoint: Checkpoint) -> Arc<Checkpoint> {
     Description::of(&checkpoint).in_order(&checkpoint);
     checkpoint.into()

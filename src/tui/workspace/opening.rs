@@ -1,4 +1,4 @@
-//! What the paths that the explorer is given come to: models, two to compare, or a series.
+//! Opens the paths that the explorer is given, as separate models, two to compare, or a series.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,7 +18,7 @@ use crate::tui::events::effect::{Job, JobOutcome, Opened};
 /// This many models that come together are shown as a series.
 const LEAST_IN_SERIES: usize = 3;
 
-/// Reads headers only.
+/// Opens `addresses` as models, and as a series if they form one. It reads only headers.
 pub fn open(
     addresses: &[OsString],
     reading: &Reading,
@@ -46,7 +46,7 @@ pub fn open(
     {
         return Err(several_in(folder.as_ref()));
     }
-    // A run that has no final model yet, such as one of adapters, after the model that it started from.
+    // A base model followed by a run without a final model, such as a run of adapters, is a series against that base.
     if matches!(opened, Err(Error::Several { .. })) && addresses.len() == 2 && series::is_run(&addresses[1..])
     {
         reading.require_fit_for_series(true)?;
@@ -68,11 +68,11 @@ pub fn open(
     Ok(Opened { checkpoints, series })
 }
 
-/// What is at `addresses`, if each is a model or a folder that holds only a tokenizer.
+/// Opens `addresses` if each is a model or a folder with only a tokenizer, and at least one is such a folder.
 fn with_lone_tokenizers(addresses: &[OsString], reading: &Reading) -> Option<Vec<Checkpoint>> {
     let open = |address: &OsString| match reading.open_other(address) {
         Err(Error::Failed(cause)) => {
-            // Beside a `config.json`, missing weights are the news.
+            // If there is a `config.json`, the missing weights are the error to report.
             let mut tokenizer =
                 Checkpoint::open_tokenizer(address).ok()?.filter(|it| it.config().is_null())?;
             tokenizer
@@ -86,20 +86,20 @@ fn with_lone_tokenizers(addresses: &[OsString], reading: &Reading) -> Option<Vec
     all.iter().any(|checkpoint| checkpoint.files.is_empty()).then_some(all)
 }
 
-/// The error that leads to the library of `folder`.
+/// Returns the error that leads to the library of `folder`.
 fn several_in(folder: &Path) -> Error {
     let choices = library::nearest_models(folder).iter().map(|path| path.display().to_string()).collect();
     Error::Several { folder: folder.display().to_string(), choices }
 }
 
-/// Whether these are a base, an adapter, and the model that merging them should give.
+/// Returns whether these are a base, an adapter, and the model that merging them should give.
 pub fn is_merge_check(checkpoints: &[Arc<Checkpoint>]) -> bool {
     let are_adapters: Vec<bool> = checkpoints.iter().map(|checkpoint| is_adapter(checkpoint)).collect();
     are_adapters == [false, true, false]
 }
 
-/// Steps of a run are each held against the one before. Other models are held against the first, and so are
-/// adapters that follow their base.
+/// Returns a series of `checkpoints`. Steps of a run are each compared with the one before. Other models, and adapters
+/// that follow their base, are compared with the first.
 pub fn line_up(checkpoints: &[Arc<Checkpoint>], importance: Option<Arc<ImportanceMatrix>>) -> Arc<Series> {
     let paths = checkpoints.iter().map(|checkpoint| checkpoint.address().into()).collect();
     let inputs =
@@ -113,7 +113,7 @@ pub fn line_up(checkpoints: &[Arc<Checkpoint>], importance: Option<Arc<Importanc
     Series::new(SeriesInputs { reference: Some(checkpoints[0].clone()), ..inputs }).into()
 }
 
-/// The other screens need a model, and a run has too many to open them all.
+/// Opens the last step that can be opened. The other screens need a model, and a run has too many to open them all.
 fn last_whole_step(series: &Series) -> Result<Arc<Checkpoint>> {
     let mut first_failure = None;
     for column in series.table().columns.iter().rev() {
@@ -125,7 +125,7 @@ fn last_whole_step(series: &Series) -> Result<Arc<Checkpoint>> {
     Err(first_failure.unwrap_or_else(|| failure!("the run has no checkpoints")))
 }
 
-/// Opens one step of `series` as the current model, at the tensor of this name.
+/// Returns a job that opens one step of `series` as the current model, at the tensor of this name.
 pub fn step(series: &Series, address: OsString, tensor: Option<String>) -> Job {
     let options = series.inputs.options.clone();
     Job::at_once("open the checkpoint", move |_| {

@@ -8,12 +8,12 @@ use crate::checkpoint::edit::{self, Change};
 use crate::error::Result;
 use crate::tui::events::effect::{Job, JobKind, JobOutcome, JobRequest};
 
-/// The changes that `checkpoint` has on top of its files.
+/// Returns the changes that `checkpoint` has on top of its files.
 pub fn pending(checkpoint: &Checkpoint) -> &[Change] {
     checkpoint.edit().map_or(&[], |(edit, _)| &edit.changes)
 }
 
-/// Fails if `change` does not apply.
+/// Applies `change` to `checkpoint`, and returns the outcome that shows the result. Fails if it does not apply.
 pub fn staged(checkpoint: &Arc<Checkpoint>, change: Change) -> Result<JobOutcome> {
     Ok(JobOutcome::Edited(checkpoint.id, ready(edit::apply(checkpoint, &[change])?)))
 }
@@ -23,12 +23,12 @@ pub fn stage(checkpoint: &Arc<Checkpoint>, change: Change) -> JobRequest {
     job_request(move || staged(&checkpoint, change))
 }
 
-/// The job that brings a change to the screen.
+/// Returns a job that runs `work` as a change to a model, so that keys wait for it.
 pub fn job_request(work: impl FnOnce() -> Result<JobOutcome> + Send + 'static) -> JobRequest {
     JobRequest { job: Job::at_once("make the change", |_| work()), download: 0, job_kind: JobKind::Change }
 }
 
-/// Takes back the last change; `None` if there is none.
+/// Returns a job that undoes the last change, or `None` if there is none.
 pub fn undo(checkpoint: &Checkpoint) -> Option<JobRequest> {
     let (edit, base) = checkpoint.edit()?;
     let (id, base, earlier) = (checkpoint.id, base.clone(), edit.changes.split_last()?.1.to_vec());

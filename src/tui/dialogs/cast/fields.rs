@@ -31,7 +31,7 @@ const LIKE: &str = "Like";
 const APPROXIMATE: &str = "Approximate";
 const NAMES: &str = "Names";
 
-/// The values of the Output field are how a name for each ends.
+/// Each value of the Output field is the suffix of a path of that kind. This one names a folder.
 const FOLDER: &str = "/";
 const SAFETENSORS: &str = ".safetensors";
 const GGUF: &str = ".gguf";
@@ -61,7 +61,7 @@ impl ModelFacts {
         };
         let base = checkpoint.derivation::<Applied>().map(|(_, base)| base);
         let usual_type = match base.and_then(|base| main_type(base)) {
-            // A merge keeps the type of its base, where a cast is for another.
+            // A merge keeps the type of its base by default. A plain cast defaults to a different type.
             Some(own) if FLOATS.contains(&own) => own,
             _ if main_type(checkpoint) == Some(DType::F16) => DType::BF16,
             _ => DType::F16,
@@ -79,7 +79,7 @@ impl ModelFacts {
         }
     }
 
-    /// The usual ones first, since a short screen shows only those.
+    /// Returns the fields of the dialog, with the common ones first, since a short screen shows only those.
     pub fn fields(&self, workspace: &Workspace, marks: &Marks) -> Vec<Field> {
         let model = workspace.model();
         let matrix = workspace.importance.as_ref().map(|matrix| matrix.file().address().to_string_lossy());
@@ -155,13 +155,13 @@ impl ModelFacts {
                 "",
             ),
         ];
-        // Marks narrow the cast, which must not go unseen.
+        // Marked tensors restrict the cast, so their field moves up to where the user will see it.
         let place = if marks.is_empty() { 11 } else { 2 };
         fields.insert(place, marks.field("all; or patterns, and the rest is copied"));
         fields
     }
 
-    /// The common floats, then block types from the largest down, then everything else.
+    /// Returns the choices of the Type field: common floats, then block types from the largest down, then the rest.
     fn type_names(&self) -> Vec<&'static str> {
         let mut names: Vec<&str> = FLOATS.iter().map(|dtype| dtype.name()).collect();
         for recipe in Recipe::ALL {
@@ -180,7 +180,7 @@ impl ModelFacts {
 
     pub fn adjust(&self, fields: &mut [Field], changed: usize) {
         let changed = fields[changed].label();
-        // There is one way to choose the types, and the last that was touched wins.
+        // Type, size and `--like` each choose the types, so the one that changed last clears the others.
         for rival in [SIZE, LIKE] {
             if [TYPE, SIZE, LIKE].contains(&changed) && changed != rival {
                 fields.named(rival).set("");
@@ -223,7 +223,7 @@ impl ModelFacts {
         }
     }
 
-    /// A name that was typed keeps all but its ending.
+    /// Sets the output path from the other fields. If the user has typed a path, only its suffix changes.
     fn name_output(&self, fields: &mut [Field]) {
         let ending = fields.named(OUTPUT).value().to_owned();
         if fields.named(PATH).is_edited {
@@ -265,13 +265,13 @@ impl ModelFacts {
     }
 }
 
-/// That of the largest tensor.
+/// Returns the type of the largest tensor.
 fn main_type(checkpoint: &Checkpoint) -> Option<DType> {
     let types = checkpoint.entries.iter().filter_map(|entry| Some((entry.bytes, entry.dtype()?)));
     types.max().map(|(_, dtype)| dtype)
 }
 
-/// `None` while a size or another model chooses the types.
+/// Returns the value of the Type field, or `None` while a size or another model chooses the types.
 fn chosen_type(fields: &mut [Field]) -> Option<TypeName> {
     if !fields.named(SIZE).value().is_empty() || !fields.named(LIKE).value().is_empty() {
         return None;

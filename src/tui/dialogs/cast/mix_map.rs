@@ -13,13 +13,13 @@ use crate::tui::drawing::theme;
 use crate::tui::widgets::layer_map::kind_style;
 use crate::tui::widgets::names::fitted;
 
-/// More than a language model has. Beyond them the map would be no overview.
+/// The most roles that the map shows. A language model has fewer, and a longer map would not be an overview.
 const MOST_ROLES: usize = 48;
 const MOST_LAYERS: usize = 512;
 const MOST_OUTSIDE: usize = 4;
 
 pub struct MixMap {
-    /// Each with its number of matrices, the commonest first. A type's place here is its colour.
+    /// The types with their numbers of matrices, the commonest first. A type's index here selects its colour.
     types: Vec<(DType, usize)>,
     rows: Vec<MixRow>,
     /// The matrices that are in no layer, such as the embedding.
@@ -28,7 +28,7 @@ pub struct MixMap {
 
 struct MixRow {
     role: String,
-    /// By layer.
+    /// The widest type of this role in each layer, or `None` where the layer lacks the role.
     cells: Vec<Option<DType>>,
 }
 
@@ -112,7 +112,7 @@ fn widest(types: impl Iterator<Item = DType>) -> Option<DType> {
     types.max_by(|a, b| a.bits_per_weight().total_cmp(&b.bits_per_weight()))
 }
 
-/// The bits in a block type's name, so that the map reads without colour too.
+/// Returns the first digit of a block type's name, or `F` for other types, so that the map reads without colour.
 fn glyph(dtype: DType) -> char {
     dtype.name().chars().find(char::is_ascii_digit).filter(|_| dtype.is_block()).unwrap_or('F')
 }

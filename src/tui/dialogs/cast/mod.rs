@@ -24,13 +24,13 @@ use fields::ModelFacts;
 
 const PREVIEW_ROWS: u16 = 21;
 
-struct Casting {
+struct CastForm {
     checkpoint: Arc<Checkpoint>,
     marks: Marks,
     facts: ModelFacts,
 }
 
-/// For the marked tensors of the current model, or else for all of it.
+/// Returns the cast form for the marked tensors of the current model, or for all of them if none is marked.
 pub fn form(workspace: &Workspace) -> Form {
     let checkpoint = workspace.model().checkpoint.clone();
     let facts = ModelFacts::of(&checkpoint);
@@ -38,15 +38,15 @@ pub fn form(workspace: &Workspace) -> Form {
     let fields = facts.fields(workspace, &marks);
     Form::new(
         format!("Cast {}", checkpoint.title),
-        Casting { checkpoint, marks, facts },
+        CastForm { checkpoint, marks, facts },
         fields,
         PREVIEW_ROWS,
     )
 }
 
-impl Purpose for Casting {
+impl Purpose for CastForm {
     fn command(&self) -> Option<Vec<String>> {
-        // No command has the edits that are pending.
+        // A command line cannot express pending edits.
         self.checkpoint.edit().is_none().then(|| command::start("cast", &self.checkpoint))
     }
 
@@ -72,7 +72,7 @@ impl Purpose for Casting {
         let download = calibration.as_ref().map_or(plan.remote_bytes(), Calibration::remote_bytes);
         let source = self.checkpoint.clone();
         let job = Job::queued(label, move |control| {
-            // What reads the whole model to choose the types belongs in the job, where it can be cancelled.
+            // Calibration and fitting to a size read the whole model, so they run in the job, which can be cancelled.
             let plan = match calibration {
                 Some(calibration) => calibration.run(control)?,
                 None if matches!(options.goal, Some(CastGoal::Size(_))) => {

@@ -7,7 +7,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::Casting;
+use super::CastForm;
 use super::mix_map::MixMap;
 use crate::analysis::rounding::Loss;
 use crate::checkpoint::Checkpoint;
@@ -22,20 +22,20 @@ use crate::output::{Plan, mix};
 use crate::request::calibrate::CalibratedCast;
 use crate::request::remedy::explained;
 use crate::tui::dialogs::command;
-use crate::tui::dialogs::form::{Marks, with_output_of_its_kind};
+use crate::tui::dialogs::form::{Marks, with_placeholder_output};
 use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
 use crate::tui::drawing::theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::names;
 use crate::tui::widgets::table::scrollbar;
 
-/// Tensors in the list of the largest errors.
+/// The most tensors in the list of the largest errors.
 const LISTED: usize = 100;
 
 pub(super) fn draw(
     canvas: &mut Canvas,
     mut area: Rect,
-    Casting { checkpoint, marks, .. }: &Casting,
+    CastForm { checkpoint, marks, .. }: &CastForm,
     arguments: Vec<String>,
     scroll: Cursor,
 ) {
@@ -49,12 +49,12 @@ pub(super) fn draw(
     if arguments.windows(2).any(is_remote_input) {
         return canvas.note(area, "What is on a server is opened when you press Enter.", theme::DIM);
     }
-    let planning =
-        CastPlanQuery(checkpoint.clone(), marks.clone(), with_output_of_its_kind(arguments).into());
-    let Some(outline) = canvas.answer(area, planning.clone()) else { return };
+    let plan_query =
+        CastPlanQuery(checkpoint.clone(), marks.clone(), with_placeholder_output(arguments).into());
+    let Some(outline) = canvas.answer(area, plan_query.clone()) else { return };
     canvas.line(area.cut_top(1), outline.headline.clone());
     let cost_row = area.cut_top(1);
-    let estimate = canvas.answer(cost_row, Estimating(planning, outline.clone()));
+    let estimate = canvas.answer(cost_row, EstimateQuery(plan_query, outline.clone()));
 
     let width = usize::from(area.width);
     let mut lines = Vec::new();
@@ -90,7 +90,8 @@ fn draw_scrolled(canvas: &mut Canvas, area: Rect, lines: Vec<Line>, scroll: Curs
     scrollbar(canvas, area, top, len);
 }
 
-/// Of a quantized model without an importance matrix, no total is given: it would rank mixes wrongly.
+/// Returns the line that states the estimated error. For a quantized model without an importance matrix it gives the
+/// worst tensor instead of a total, because the total would rank mixes wrongly.
 fn cost(sampled: &Plan, Estimate { losses, is_exact }: &Estimate) -> Line<'static> {
     let total = Loss::total(losses);
     let figures = if sampled.is_quantized() && total.weighted.is_none() {
@@ -132,7 +133,7 @@ fn largest_errors(sampled: &Plan, estimate: &Estimate, width: usize) -> Vec<Line
 #[derive(Clone, Hash)]
 struct CastPlanQuery(Arc<Checkpoint>, Marks, Arc<[String]>);
 
-/// What is kept of a plan, which itself may be as large as the model's header.
+/// The parts of a plan that the preview shows. The plan is not kept, as it may be as large as the model's header.
 struct CastOutline {
     headline: Line<'static>,
     notes: Vec<String>,
@@ -168,7 +169,7 @@ impl Query for CastPlanQuery {
             Span::styled(describe_output(&plan, checkpoint), theme::GOOD),
         ]);
         let map = plan.is_quantized().then(|| MixMap::of(&plan));
-        // The map has the types, but not the reasons for them.
+        // The map already shows the types, so keep only the lines that give a reason for a type.
         let conversions = plan.conversions().into_iter().filter(|line| map.is_none() || line.contains(':'));
         let remarks = recipe_summary(&plan, &options).into_iter().chain(conversions).collect();
         Ok(CastOutline { headline, remarks, map, sample: Sample::of(&plan), notes: plan.notes })
@@ -196,16 +197,16 @@ fn recipe_summary(plan: &Plan, options: &CastOptions) -> Option<String> {
     name.recipe.filter(|_| applies).map(|recipe| format!("{recipe} is {}", recipe.summary()))
 }
 
-/// The outline is the answer to the planning, so that alone tells one from another.
-struct Estimating(CastPlanQuery, Arc<CastOutline>);
+/// The query for the error of a planned cast. Only the plan query is hashed, since it determines the outline.
+struct EstimateQuery(CastPlanQuery, Arc<CastOutline>);
 
-impl Hash for Estimating {
+impl Hash for EstimateQuery {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.0.hash(state);
     }
 }
 
-impl Query for Estimating {
+impl Query for EstimateQuery {
     type Answer = Estimate;
     const IS_KEPT: bool = false;
 

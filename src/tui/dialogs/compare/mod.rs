@@ -27,7 +27,7 @@ use crate::tui::workspace::Workspace;
 const WITH: &str = "With";
 const TENSORS: &str = "Tensors";
 const ADAPTER: &str = "Adapter";
-/// Each appears once the one before it is filled.
+/// The labels of the rename fields. Each field appears once the one before it is filled.
 const RULES: [&str; 4] = ["Rename", "Rename 2", "Rename 3", "Rename 4"];
 
 #[derive(clap::Parser)]
@@ -43,14 +43,14 @@ struct CompareArguments {
 struct Models {
     own: Arc<Checkpoint>,
     others: Vec<Arc<Checkpoint>>,
-    /// Those that the preview opened last, so that typing a rule opens nothing.
+    /// The models that the preview opened last. They are cached so that typing a rule does not reopen them.
     recent: Mutex<Vec<Arc<Checkpoint>>>,
 }
 
-struct ModelChoices {
+struct CompareForm {
     models: Arc<Models>,
     marks: Marks,
-    /// The tensor under the cursor, which a dump is held against.
+    /// The pattern for the tensor under the cursor. A dump is compared with that tensor by default.
     current: String,
 }
 
@@ -59,8 +59,11 @@ pub fn form(workspace: &Workspace) -> Form {
     let own = &model.checkpoint;
     let others: Vec<_> = workspace.others().cloned().collect();
     let offered = offered(own, &others);
-    let first =
-        others.first().map(|other| address(other)).or_else(|| namesake(own, &offered)).unwrap_or_default();
+    let first = others
+        .first()
+        .map(|other| address(other))
+        .or_else(|| most_similar_name(own, &offered))
+        .unwrap_or_default();
     let marks = Marks::of(own, &model.marked());
     let adapters =
         others.iter().filter(|other| adapter::is_adapter(other)).map(|other| address(other)).collect();
@@ -104,7 +107,7 @@ pub fn form(workspace: &Workspace) -> Form {
         Field::new("rtol", "--rtol", FieldKind::Text, "", "0"),
     ]);
     let models = Arc::new(Models { own: own.clone(), others, recent: Mutex::default() });
-    let purpose = ModelChoices { models, marks, current: command::patterns(own, model.current.as_slice()) };
+    let purpose = CompareForm { models, marks, current: command::patterns(own, model.current.as_slice()) };
     Form::new(format!("Compare {}", own.title), purpose, fields, 7)
 }
 
@@ -112,7 +115,7 @@ fn address(checkpoint: &Checkpoint) -> String {
     checkpoint.address().to_string_lossy().into()
 }
 
-/// The other open models, and then those that lie beside `own`.
+/// Returns the addresses to offer: the other open models, then the models in the same folder as `own`.
 fn offered(own: &Checkpoint, others: &[Arc<Checkpoint>]) -> Vec<String> {
     let mut offered: Vec<String> = others.iter().map(|other| address(other)).collect();
     let folder = Path::new(own.address()).parent().unwrap_or(Path::new(""));
@@ -126,8 +129,8 @@ fn offered(own: &Checkpoint, others: &[Arc<Checkpoint>]) -> Vec<String> {
     offered
 }
 
-/// The path whose file name starts most like that of `own`, if they share more than chance gives.
-fn namesake(own: &Checkpoint, paths: &[String]) -> Option<String> {
+/// Returns the path whose file name shares the longest prefix with that of `own`, if it is at least 4 characters.
+fn most_similar_name(own: &Checkpoint, paths: &[String]) -> Option<String> {
     const FEWEST_SHARED: usize = 4;
     let file_name =
         |path: &OsStr| Path::new(path).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -158,13 +161,13 @@ impl Models {
         }
         let opened = Arc::new(crate::description::optimizer::open(address, self.own.options())?);
         let mut recent = recent();
-        // One for B, and one for A's adapter.
+        // The cache holds two models: B, and A's adapter.
         recent.truncate(1);
         recent.insert(0, opened.clone());
         Ok(opened)
     }
 
-    /// A and B.
+    /// Opens and returns sides A and B. If `lora` is given, A is the current model with that adapter applied.
     fn sides(&self, other: &OsStr, lora: Option<&OsStr>) -> Result<[Arc<Checkpoint>; 2]> {
         let own = match lora {
             Some(lora) => adapter::apply(&self.own, &self.open(lora)?, 1.0)?.into(),
@@ -174,7 +177,7 @@ impl Models {
     }
 }
 
-impl Purpose for ModelChoices {
+impl Purpose for CompareForm {
     fn command(&self) -> Option<Vec<String>> {
         let own = &self.models.own;
         own.edit().is_none().then(|| command::start("diff", own))

@@ -22,7 +22,7 @@ use crate::tui::widgets::names::fitted;
 
 /// The most rows of each kind that are kept.
 const ROWS: usize = 200;
-/// Pairs that rules made come first, and this many of them, so that what is left stays in view.
+/// How many pairs with different names are listed above the unpaired tensors. Few, so that those stay in view.
 const RENAMED_FIRST: usize = 2;
 
 pub(super) struct Preview {
@@ -33,7 +33,7 @@ pub(super) struct Preview {
 
 pub(super) struct PairingPreview {
     summary: String,
-    /// A's name, B's, and whether they are a pair.
+    /// Each row holds a name in A, a name in B, and whether the two are paired.
     rows: Vec<([String; 2], bool)>,
 }
 

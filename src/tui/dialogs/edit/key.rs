@@ -35,14 +35,15 @@ struct KeyArguments {
     file: Option<PathBuf>,
 }
 
-struct Setting {
+struct KeyForm {
     checkpoint: Arc<Checkpoint>,
-    /// `None` while the key is typed too.
+    /// The key to change, or `None` if the user types the key in the form too.
     key: Option<String>,
     is_from_file: bool,
 }
 
-/// The text that gives `value` again, if it can be typed on a line, whose ends are trimmed.
+/// Returns `value` as text for a one-line field. Returns `None` if it is too long, has unprintable characters, or has
+/// whitespace at either end, which the field would trim.
 pub fn as_typed(value: &Value) -> Option<String> {
     let is_large = value.as_array().is_some_and(|array| array.len() > LONGEST_TYPED);
     let text = if is_large { return None } else { value.to_string() };
@@ -52,7 +53,7 @@ pub fn as_typed(value: &Value) -> Option<String> {
 
 pub fn change_form(checkpoint: &Arc<Checkpoint>, key: &str, old: &str) -> Form {
     let fields = vec![Field::new("Value", "--value", FieldKind::Text, old, "empty")];
-    let setting = Setting { checkpoint: checkpoint.clone(), key: Some(key.into()), is_from_file: false };
+    let setting = KeyForm { checkpoint: checkpoint.clone(), key: Some(key.into()), is_from_file: false };
     Form::new(format!("Change {key}"), setting, fields, 1)
 }
 
@@ -64,7 +65,7 @@ pub fn load_form(checkpoint: &Arc<Checkpoint>, key: &str) -> Form {
         "",
         "a text file; Tab completes",
     )];
-    let setting = Setting { checkpoint: checkpoint.clone(), key: Some(key.into()), is_from_file: true };
+    let setting = KeyForm { checkpoint: checkpoint.clone(), key: Some(key.into()), is_from_file: true };
     Form::new(format!("Load {key}"), setting, fields, 1)
 }
 
@@ -88,14 +89,14 @@ pub fn add_form(checkpoint: &Arc<Checkpoint>) -> Form {
     ];
     Form::new(
         "Add a key".into(),
-        Setting { checkpoint: checkpoint.clone(), key: None, is_from_file: false },
+        KeyForm { checkpoint: checkpoint.clone(), key: None, is_from_file: false },
         fields,
         1,
     )
 }
 
-impl Setting {
-    /// `None` until enough is typed.
+impl KeyForm {
+    /// Returns the change that the arguments describe, or `None` while the key or the file is missing.
     fn change(&self, arguments: &[String]) -> Result<Option<Change>> {
         let KeyArguments { key, value, file } = command::parse(arguments)?;
         let Some(key) = self.key.clone().or(key) else { return Ok(None) };
@@ -107,7 +108,7 @@ impl Setting {
     }
 }
 
-impl Purpose for Setting {
+impl Purpose for KeyForm {
     fn command(&self) -> Option<Vec<String>> {
         None
     }
@@ -141,7 +142,7 @@ impl Purpose for Setting {
     }
 }
 
-/// What a change would do to its key.
+/// The query for what a change would do to its key.
 #[derive(Hash)]
 struct KeyPreview(Arc<Checkpoint>, Change);
 
@@ -173,7 +174,7 @@ fn text_of(checkpoint: &Checkpoint, key: &str) -> Option<String> {
     early.or_else(|| checkpoint.late_listing().0.text(key).map(String::from))
 }
 
-/// A few characters before the first that differs.
+/// Returns a byte offset about 20 bytes before the first difference between `old` and `new`.
 fn start_of_difference(old: &str, new: &str) -> usize {
     const CONTEXT: usize = 20;
     let shared = human::common_start(old.as_bytes(), new.as_bytes());

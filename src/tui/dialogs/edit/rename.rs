@@ -20,7 +20,7 @@ use crate::tui::events::effect::{JobKind, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::table::{Column, Table, fitted};
 
-/// Renamings that the preview lists; the others are counted.
+/// The most renamed tensors that the preview lists. The rest are only counted.
 const LISTED: usize = 2000;
 
 #[derive(clap::Parser)]
@@ -31,9 +31,9 @@ struct RenameArguments {
     replacement: String,
 }
 
-struct Renaming(Arc<Checkpoint>);
+struct RenameForm(Arc<Checkpoint>);
 
-/// It starts as a rule for `name`, which is a tensor's whole name or the start of a group's.
+/// Returns the rename form, prefilled with a rule for `name`: a tensor's full name, or a group's prefix.
 pub fn form(checkpoint: &Arc<Checkpoint>, name: &str, is_group: bool) -> Form {
     let (find, replacement) = match name {
         "" => Default::default(),
@@ -50,7 +50,7 @@ pub fn form(checkpoint: &Arc<Checkpoint>, name: &str, is_group: bool) -> Form {
             r"nothing; \1 stands for a group",
         ),
     ];
-    Form::new("Rename tensors".into(), Renaming(checkpoint.clone()), fields, 14)
+    Form::new("Rename tensors".into(), RenameForm(checkpoint.clone()), fields, 14)
 }
 
 fn rule(arguments: &[String]) -> Result<Option<Rename>> {
@@ -61,7 +61,7 @@ fn rule(arguments: &[String]) -> Result<Option<Rename>> {
     find.map(|find| format!("{find}={replacement}").parse()).transpose()
 }
 
-impl Purpose for Renaming {
+impl Purpose for RenameForm {
     fn command(&self) -> Option<Vec<String>> {
         None
     }
@@ -105,7 +105,7 @@ impl Purpose for Renaming {
                 }
             },
         );
-        canvas.drawn.extents[Pane::Dialog as usize].len = found.names.len();
+        canvas.drawn.pane_sizes[Pane::Dialog as usize].len = found.names.len();
     }
 
     fn job_kind(&self) -> JobKind {
@@ -123,9 +123,9 @@ struct RenameQuery(Arc<Checkpoint>, Rename);
 
 struct RenamePreview {
     count: usize,
-    /// The first of them, old and new.
+    /// The old and new names of the first `LISTED` renamed tensors.
     names: Vec<(String, String)>,
-    /// Why the rule cannot be taken, such as two tensors under one name.
+    /// Why the rule cannot be applied, for example because two tensors would get the same name.
     refusal: Option<String>,
 }
 

@@ -27,7 +27,7 @@ use crate::tui::workspace::staging::pending;
 
 const WARNING_ROWS: u16 = 3;
 
-struct Writing(Arc<Checkpoint>);
+struct WriteForm(Arc<Checkpoint>);
 
 pub fn form(view: &Arc<Checkpoint>) -> Form {
     let ending = if is_model_folder(view) {
@@ -44,13 +44,13 @@ pub fn form(view: &Arc<Checkpoint>) -> Form {
     ];
     Form::new(
         "Write the changes".into(),
-        Writing(view.clone()),
+        WriteForm(view.clone()),
         fields,
         pending(view).len().min(12) as u16 + WARNING_ROWS + 1,
     )
 }
 
-impl Purpose for Writing {
+impl Purpose for WriteForm {
     fn command(&self) -> Option<Vec<String>> {
         let start = [
             env!("CARGO_PKG_NAME").into(),
@@ -67,7 +67,7 @@ impl Purpose for Writing {
 
     fn preview(&self, canvas: &mut Canvas, mut area: Rect, _: Vec<String>, _: Cursor) {
         canvas.line(area.cut_bottom(1), Line::styled("Values are copied byte for byte.", theme::DIM));
-        if let Answer::Ready(warnings) = canvas.ask(Warnings(self.0.clone()))
+        if let Answer::Ready(warnings) = canvas.ask(WarningsQuery(self.0.clone()))
             && !warnings.is_empty()
         {
             let text = format!("Note: {}", warnings.join(". "));
@@ -116,11 +116,12 @@ impl Purpose for Writing {
     }
 }
 
-/// What a write would note, such as that the model would no longer load. In place, afterwards is too late.
+/// The query for the warnings of a write, such as that the model would no longer load. They are shown beforehand,
+/// because a write in place cannot be undone.
 #[derive(Hash)]
-struct Warnings(Arc<Checkpoint>);
+struct WarningsQuery(Arc<Checkpoint>);
 
-impl Query for Warnings {
+impl Query for WarningsQuery {
     type Answer = Vec<String>;
     const IS_KEPT: bool = false;
 

@@ -10,12 +10,12 @@ use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
 use crate::tui::drawing::theme;
 use crate::tui::events::action::{Action, Pane};
 
-/// The two rules, and the command at its longest.
+/// The rows taken by the two horizontal rules and the command at its longest.
 const CHROME_ROWS: u16 = 5;
 const BORDER_ROWS: u16 = 2;
-/// Fields that are shown however short the screen is.
+/// The number of fields that are shown however short the screen is.
 const LEAST_FIELDS: usize = 6;
-/// More words than this cannot show anyway, so the middle of a longer command is not even quoted.
+/// The most words of a command that are quoted for display. More would not fit, so the middle is dropped first.
 const MOST_WORDS: usize = 200;
 
 impl Form {
@@ -38,13 +38,13 @@ impl Form {
                 Err(cause) => canvas.note(area, &cause.to_string(), theme::BAD),
             }
         }
-        let PaneSize { rows, len, .. } = canvas.drawn.extents[Pane::Dialog as usize];
+        let PaneSize { rows, len, .. } = canvas.drawn.pane_sizes[Pane::Dialog as usize];
         if self.scroll.at + rows < len {
             canvas.line(rule, Line::styled(" PgDn more ─", theme::DIM).right_aligned());
         }
     }
 
-    /// The rule under them names those that are further down.
+    /// Draws the fields that fit, and under them a horizontal rule that names the fields out of view.
     fn draw_fields(&self, canvas: &mut Canvas, area: &mut Rect) {
         let shown = self.shown_fields();
         let room = usize::from(area.height.saturating_sub(self.preview_rows + CHROME_ROWS)).max(LEAST_FIELDS);
@@ -66,7 +66,7 @@ impl Form {
         }
     }
 
-    /// Returns the row of the rule above it.
+    /// Draws the equivalent command at the bottom of `area`. Returns the row of the horizontal rule above it.
     fn draw_command(&self, canvas: &mut Canvas, area: &mut Rect) -> Rect {
         let (Some(mut words), Ok(arguments)) = (self.purpose.command(), self.arguments()) else {
             return Rect::ZERO;

@@ -18,24 +18,24 @@ const LABEL_WIDTH: u16 = 14;
 
 pub enum FieldKind {
     Text,
-    /// The flag is repeated for each word.
+    /// Several shell words. The flag is repeated for each word.
     Words,
-    /// With paths to offer besides those on disk.
+    /// A path, with paths to offer for completion besides those on disk.
     Path(Vec<String>),
-    /// Each a label and a value; an empty value leaves the flag out.
+    /// A list of `(label, value)` choices. An empty value leaves the flag out.
     Choice(Vec<(String, String)>),
 }
 
 pub struct Field {
     label: &'static str,
-    /// Empty for a value that stands by itself, and `None` for one that only steers other fields.
+    /// The flag before the value. It is empty for a positional argument, and `None` if the field gives no argument.
     flag: Option<&'static str>,
     pub(super) kind: FieldKind,
     input: Input,
     hint: &'static str,
-    /// What a stand-in among its words stands for.
+    /// The marked tensors that a placeholder word in this field expands to.
     pub(super) marks: Option<Marks>,
-    /// Made when the value changes, and not on every frame.
+    /// The field's arguments. They are rebuilt when the value changes, rather than on every frame.
     arguments: Result<Arc<[String]>>,
     /// Whether the user has changed it.
     pub is_edited: bool,
@@ -43,7 +43,7 @@ pub struct Field {
     is_touched: bool,
     /// A hidden field does not apply, and gives no argument.
     pub is_hidden: bool,
-    /// Shown in place of its value while another field decides. It then gives no argument either.
+    /// Text shown in place of the value while another field overrides this one, which then gives no argument.
     pub overruled_by: Option<&'static str>,
 }
 
@@ -105,14 +105,14 @@ impl Field {
         self.arguments = self.make_arguments();
     }
 
-    /// Whether it holds a path that was only suggested. That shows as selected, and typing replaces it.
-    fn is_guess(&self) -> bool {
+    /// Returns whether the field holds a suggested path, which is shown as selected and is replaced by typing.
+    fn is_suggestion(&self) -> bool {
         matches!(self.kind, FieldKind::Path(_)) && !self.is_edited && !self.is_touched
     }
 
     /// Applies a key or a paste. Returns whether the text changed.
     pub(super) fn edit(&mut self, event: &crossterm::event::Event) -> bool {
-        if self.is_guess() && input::inserts_text(event) {
+        if self.is_suggestion() && input::inserts_text(event) {
             self.input.reset();
         }
         self.is_touched = true;
@@ -124,7 +124,8 @@ impl Field {
         has_changed
     }
 
-    /// Takes the choice that `pick` makes of the current one's place and their number.
+    /// Selects the choice at `pick(current index, number of choices)`, wrapping around. Returns false if the field is
+    /// not a choice.
     pub(super) fn choose(&mut self, pick: impl Fn(usize, usize) -> usize) -> bool {
         let FieldKind::Choice(choices) = &self.kind else { return false };
         let value = choices[pick(self.chosen(choices), choices.len()) % choices.len()].1.clone();
@@ -166,7 +167,7 @@ impl Field {
         Ok(arguments.into())
     }
 
-    /// `index` is its place among the form's fields.
+    /// Draws the field on `row`. `index` is its position among the form's fields.
     pub(super) fn draw(&self, canvas: &mut Canvas, mut row: Rect, index: usize, is_current: bool) {
         canvas.clickable(row, Action::Pick(index as u64));
         let (pointer, style) = if is_current { ('▸', theme::KEY) } else { (' ', theme::DIM) };
@@ -179,7 +180,7 @@ impl Field {
             Some(reason) => canvas.line(row, Span::styled(reason, theme::DIM)),
             None => input::draw(canvas, row, &self.input, self.hint, is_current),
         }
-        if is_current && self.is_guess() && self.overruled_by.is_none() {
+        if is_current && self.is_suggestion() && self.overruled_by.is_none() {
             canvas.tint(row.cut_left(self.value().width() as u16), theme::SHADOW);
         }
     }

@@ -25,7 +25,7 @@ use crate::tui::events::effect::{Job, JobKind, JobOutcome, JobRequest};
 use crate::tui::widgets::cursor::Cursor;
 
 pub trait Purpose: Send + Sync {
-    /// The words before the fields' arguments, if a command does the same.
+    /// Returns the words of the equivalent command that precede the fields' arguments, or `None` if there is none.
     fn command(&self) -> Option<Vec<String>>;
 
     /// Keeps other fields in step with the one that changed.
@@ -36,15 +36,15 @@ pub trait Purpose: Send + Sync {
     /// Plans the work, and fails with what the user should change. It runs in the background.
     fn prepare(&self, arguments: &[String], control: &Control) -> Result<JobRequest>;
 
-    /// What would be lost with the job that runs [`Self::prepare`].
+    /// Returns the kind of the job that runs [`Self::prepare`].
     fn job_kind(&self) -> JobKind {
         JobKind::Answer
     }
 }
 
-/// `arguments` with a stand-in for the output that is of the same kind. Only the kind changes what would be
-/// written, so typing a name does not start a preview again.
-pub fn with_output_of_its_kind(mut arguments: Vec<String>) -> Vec<String> {
+/// Returns `arguments` with the output path replaced by a placeholder of the same kind, such as `*.gguf` or `*/`. Only
+/// the kind affects what is written, so typing a name does not restart the preview.
+pub fn with_placeholder_output(mut arguments: Vec<String>) -> Vec<String> {
     let place = arguments.iter().position(|word| word == "-o");
     if let Some(name) = place.and_then(|flag| arguments.get_mut(flag + 1)) {
         let path = Path::new(name);
@@ -66,7 +66,7 @@ pub struct Form {
     preview_rows: u16,
     scroll: Cursor,
     completions: Vec<String>,
-    /// Why the last Enter did nothing.
+    /// The error from the last submission, which is shown in place of the preview.
     pub refusal: Option<String>,
     /// The job that the last Enter started.
     planning: Option<Ticket>,
@@ -98,7 +98,7 @@ impl Form {
         Ok(self.fields.iter().map(Field::arguments).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// As they are run, with no stand-in.
+    /// Returns the arguments as they are run, with any placeholder for marked tensors expanded.
     fn full_arguments(&self) -> Result<Vec<String>> {
         let mut arguments = self.arguments()?;
         for marks in self.fields.iter().filter_map(|field| field.marks.as_ref()) {
@@ -123,12 +123,12 @@ impl Form {
         matches!(self.fields[self.at].kind, FieldKind::Path(_))
     }
 
-    /// The places of the fields that apply.
+    /// Returns the indices of the fields that are not hidden.
     fn shown_fields(&self) -> Vec<usize> {
         (0..self.fields.len()).filter(|&index| !self.fields[index].is_hidden).collect()
     }
 
-    /// The job that plans what the fields ask for. A change to a field cancels it.
+    /// Returns the job that plans what the fields ask for. A change to a field cancels it.
     pub fn submit(&mut self, force: bool) -> JobRequest {
         let purpose = self.purpose.clone();
         let arguments = self.full_arguments();
@@ -153,7 +153,7 @@ impl Form {
         }
     }
 
-    /// Whether letters and the left and right arrows edit text.
+    /// Returns whether letters and the left and right arrows edit text.
     pub fn is_typing(&self) -> bool {
         !matches!(self.fields[self.at].kind, FieldKind::Choice(_))
     }
@@ -172,7 +172,7 @@ impl Form {
         self.stop_planning();
     }
 
-    pub fn apply(&mut self, action: Action, extent: PaneSize) {
+    pub fn apply(&mut self, action: Action, pane_size: PaneSize) {
         let before = self.at;
         if action == Action::Complete && self.complete() {
             return;
@@ -187,14 +187,14 @@ impl Form {
                 self.at = field;
                 self.choose(|_, _| choice);
             }
-            _ => self.scroll.scroll(action, extent.rows, extent.len),
+            _ => self.scroll.scroll(action, pane_size.rows, pane_size.len),
         }
         if self.at != before {
             self.completions.clear();
         }
     }
 
-    /// Moves among the fields that apply, and round from the last to the first.
+    /// Moves the cursor `by` visible fields, wrapping around at both ends.
     fn step(&mut self, by: isize) {
         let shown = self.shown_fields();
         if let Some(place) = shown.iter().position(|&index| index == self.at) {
@@ -208,7 +208,8 @@ impl Form {
         }
     }
 
-    /// Extends a path as far as is certain, and then steps through the candidates. False if there is none.
+    /// Completes a path to the common prefix of its candidates, and on later calls steps through them. Returns false if
+    /// there is nothing to complete.
     fn complete(&mut self) -> bool {
         let field = &mut self.fields[self.at];
         let FieldKind::Path(offered) = &field.kind else { return false };

@@ -1,4 +1,4 @@
-//! The rows of the picker, and those that the names in a folder give.
+//! The rows of the picker, and how they are made from the file names in a folder.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -22,11 +22,11 @@ pub enum EnterAction {
 #[derive(Clone)]
 pub struct PickerItem {
     pub label: String,
-    /// A few words on a row that is no model of the library.
+    /// A short description, for a row that is not a model of the library.
     pub detail: &'static str,
-    pub way: EnterAction,
+    pub on_enter: EnterAction,
     pub model: Option<Arc<LibraryEntry>>,
-    /// Whether it opens the folder on show, as a training run for example.
+    /// Whether it opens the folder being shown, as a training run for example.
     pub is_whole_folder: bool,
 }
 
@@ -35,14 +35,14 @@ impl PickerItem {
         Self {
             label: label.into(),
             detail,
-            way: EnterAction::Open(addresses),
+            on_enter: EnterAction::Open(addresses),
             model: None,
             is_whole_folder: false,
         }
     }
 
     pub fn folder(label: String, detail: &'static str, path: PathBuf) -> Self {
-        Self { label, detail, way: EnterAction::Into(path), model: None, is_whole_folder: false }
+        Self { label, detail, on_enter: EnterAction::Into(path), model: None, is_whole_folder: false }
     }
 
     pub fn model(model: Arc<LibraryEntry>) -> Self {
@@ -50,7 +50,7 @@ impl PickerItem {
         Self { model: Some(model), ..item }
     }
 
-    /// Whether each of the lower-case `words` is in its name, family, type, format or store.
+    /// Returns whether each of the lower-case `words` is in its name, family, type, format or store.
     pub fn has_words(&self, words: &str) -> bool {
         if words.is_empty() {
             return true;
@@ -68,7 +68,7 @@ impl PickerItem {
     }
 }
 
-/// Relative to the current folder where it can be, since it goes into titles and commands.
+/// Returns `path` relative to the current folder if it is inside it, since it appears in titles and commands.
 pub fn address_of(path: &Path) -> OsString {
     static HERE: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_dir().unwrap_or_default());
     match path.strip_prefix(&*HERE) {
@@ -78,7 +78,7 @@ pub fn address_of(path: &Path) -> OsString {
     }
 }
 
-/// The folder as a whole, its files of tensors, its subfolders and the folder above. No file is opened for this.
+/// Returns rows for the folder as a whole, its tensor files, its subfolders and its parent.
 pub fn contents(folder: &Path) -> Vec<PickerItem> {
     let mut children = Locator::Local(folder.into()).children().unwrap_or_default();
     children.retain(|child| !child.name.starts_with('.'));
@@ -103,13 +103,13 @@ pub fn folder_as_a_whole(folder: &Path) -> Option<PickerItem> {
     as_a_whole(folder, &Locator::Local(folder.into()).children()?)
 }
 
-/// What opening the folder itself gives, where that is more than one of its files.
+/// Returns the row that opens the folder itself, if it is a training run, a pipeline, a model or a set of arrays.
 fn as_a_whole(folder: &Path, children: &[Child]) -> Option<PickerItem> {
     let has = |name: &str| children.iter().any(|child| child.name == name);
     let models = models_in(children);
     let address = vec![address_of(folder)];
     let (label, detail, addresses) = if series::is_run(&address) {
-        // By its steps, since the folder itself may hold other models too, and then opens here.
+        // If the folder holds other models too, opening it would lead back to the picker, so name the steps.
         let steps = series::addresses(&address);
         ("this training run", "all checkpoints", if has_strangers(folder) { steps } else { address })
     } else if has("model_index.json") {

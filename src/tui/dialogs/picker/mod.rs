@@ -42,34 +42,34 @@ impl ScreenCommand for PickerAction {}
 
 pub struct Picker {
     folder: PathBuf,
-    /// Whether it lists the stores of other programs and the demo too. They go once a folder is entered.
+    /// Whether the model stores of other programs and the demo are listed too. That ends once a folder is entered.
     is_at_start: bool,
-    /// Listed above the models: what the address that opened the picker could mean.
+    /// Extra rows above the models, such as the possible meanings of the address that opened the picker.
     offers: Vec<PickerItem>,
     /// Whether the offers are all that there is to list, as for a folder on a server.
     has_only_offers: bool,
     input: Input,
-    /// The models under the folder that is on show, which typing a path changes.
+    /// The models under the folder that is shown, which typing a path changes.
     library: Arc<Library>,
-    /// What that folder holds, by the names alone.
+    /// The rows for that folder's contents, judged by file names alone.
     contents: Vec<PickerItem>,
-    /// The typed text as a model's folder or an address, for when it is one.
+    /// The row for the typed text itself, when it names a folder that can be opened as a whole.
     typed_in_full: Option<PickerItem>,
     sort: (SortField, bool),
-    /// Set while only copies are listed, and filled once they are known.
+    /// Set while only duplicate models are listed. The cell is filled once they have been found.
     copies: Option<Arc<OnceLock<Copies>>>,
     cursor: Cursor,
-    /// What the user has moved the cursor to. It stays there as more models arrive.
+    /// The row that the user moved the cursor to. The cursor stays on it as more models arrive.
     chosen: Option<EnterAction>,
 }
 
 impl Picker {
-    /// In the current folder.
+    /// Creates a picker for the current folder.
     pub fn new() -> Self {
         Self::starting(std::env::current_dir().unwrap_or_default(), true, Vec::new())
     }
 
-    /// Also offers the folder of `model`, where a trainer's other files are.
+    /// Creates a picker for the current folder that also offers the folder of `model`, where related files often are.
     pub fn near(model: &Checkpoint) -> Self {
         let here = std::env::current_dir().unwrap_or_default();
         let path = here.join(model.address());
@@ -81,7 +81,7 @@ impl Picker {
         Self::starting(here, true, Vec::from_iter(offer))
     }
 
-    /// For a `folder` that turned out to hold several models, of which `choices` are the nearest.
+    /// Creates a picker for a `folder` that holds several models, of which `choices` are the least deeply nested.
     pub fn among(folder: &str, choices: &[String]) -> Self {
         let all = choices.iter().map(Into::into).collect();
         let all = (choices.len() > 1).then(|| PickerItem::opening("all of them", "side by side", all));
@@ -128,11 +128,11 @@ impl Picker {
         }
     }
 
-    /// Returns what to open, once that is chosen.
-    pub fn apply(&mut self, action: Action, extent: PaneSize) -> Option<Vec<OsString>> {
+    /// Applies `action`. Returns the addresses to open if it chose some.
+    pub fn apply(&mut self, action: Action, pane_size: PaneSize) -> Option<Vec<OsString>> {
         let items = self.items();
         self.cursor = self.cursor_in(&items);
-        match (action.as_own(), action, items.get(self.cursor.at).map(|item| item.way.clone())) {
+        match (action.as_own(), action, items.get(self.cursor.at).map(|item| item.on_enter.clone())) {
             (Some(PickerAction::Sort), ..) => self.sort_by(cycled(&SortField::SORTED, self.sort.0, 1)),
             (Some(PickerAction::Reverse), ..) => self.sort_by(self.sort.0),
             (Some(PickerAction::FindCopies), ..) => {
@@ -150,14 +150,14 @@ impl Picker {
                 self.enter(self.folder.parent().unwrap_or(&self.folder).into())
             }
             _ => {
-                self.cursor.apply(action, extent.rows, items.len());
-                self.chosen = items.get(self.cursor.at).map(|item| item.way.clone());
+                self.cursor.apply(action, pane_size.rows, items.len());
+                self.chosen = items.get(self.cursor.at).map(|item| item.on_enter.clone());
             }
         }
         None
     }
 
-    /// Sorting again by the same field reverses the order.
+    /// Sorts by `field`. Sorting by the same field again reverses the order.
     fn sort_by(&mut self, field: SortField) {
         self.sort = (field, if field == self.sort.0 { !self.sort.1 } else { field.leads_with_largest() });
         self.chosen = None;
@@ -194,7 +194,7 @@ impl Picker {
         self.cursor = Cursor::default();
     }
 
-    /// The part of the typed text that is not the folder on show.
+    /// Returns the part of the typed text that is not the folder being shown.
     fn filter(&self) -> String {
         let typed = self.typed();
         let (folder, wanted) = paths::split(&typed);
@@ -202,7 +202,7 @@ impl Picker {
         if is_path { wanted.into() } else { typed }
     }
 
-    /// Everything that is listed now, in its order.
+    /// Returns the rows that pass the filter, in display order.
     fn items(&self) -> Vec<PickerItem> {
         let filter = self.filter();
         let mut items = if self.has_only_offers { self.offers.clone() } else { self.unfiltered() };
@@ -210,7 +210,7 @@ impl Picker {
         items.retain(|item| item.has_words(&words));
         items.sort_by_key(|item| item.label.trim_end_matches('/') != filter);
         if let Some(whole) = &self.typed_in_full {
-            items.retain(|item| item.way != whole.way);
+            items.retain(|item| item.on_enter != whole.on_enter);
             items.insert(0, whole.clone());
         }
         let typed = self.typed();
@@ -229,8 +229,8 @@ impl Picker {
             return order::grouped_with_copies(models, copies).into_iter().map(PickerItem::model).collect();
         }
         let models: Vec<PickerItem> = models.into_iter().map(PickerItem::model).collect();
-        let listed: foldhash::HashSet<&EnterAction> = models.iter().map(|item| &item.way).collect();
-        let others = self.contents.iter().filter(|item| !listed.contains(&item.way)).cloned();
+        let listed: foldhash::HashSet<&EnterAction> = models.iter().map(|item| &item.on_enter).collect();
+        let others = self.contents.iter().filter(|item| !listed.contains(&item.on_enter)).cloned();
         let (whole, others): (Vec<PickerItem>, Vec<PickerItem>) =
             others.partition(|item| item.is_whole_folder);
         let mut items = whole;
@@ -243,7 +243,7 @@ impl Picker {
 
     fn cursor_in(&self, items: &[PickerItem]) -> Cursor {
         let mut cursor = self.cursor;
-        cursor.at = items.iter().position(|item| Some(&item.way) == self.chosen.as_ref()).unwrap_or(0);
+        cursor.at = items.iter().position(|item| Some(&item.on_enter) == self.chosen.as_ref()).unwrap_or(0);
         cursor
     }
 }

@@ -25,14 +25,14 @@ use SortField::*;
 
 impl SortField {
     pub const ALL: [Self; 8] = [Name, Family, Parameters, Type, Size, Bar, Format, Store];
-    /// Those that the key steps through, the most asked for first.
+    /// The fields that the sort key cycles through, the most useful first.
     pub const SORTED: [Self; 5] = [Name, Size, Parameters, Family, Type];
 
     pub fn leads_with_largest(self) -> bool {
         matches!(self, Parameters | Size | Bar)
     }
 
-    /// What a model shows in this column.
+    /// Returns the text of this column for `model`.
     pub fn text(self, model: &LibraryEntry) -> String {
         match (self, model.headers()) {
             (Name, _) => model.name.clone(),
@@ -63,7 +63,7 @@ impl SortField {
 }
 
 pub fn sort(models: &mut Vec<Arc<LibraryEntry>>, (field, is_descending): (SortField, bool)) {
-    // Taken before the sort, since headers keep arriving.
+    // Compute the keys before sorting, since headers keep arriving and would change them.
     let mut keyed: Vec<_> = models.drain(..).map(|model| (field.key(&model), model)).collect();
     keyed.sort_by(|(a, first), (b, second)| {
         let order: Ordering = a.0.cmp(&b.0).then_with(|| human::natural_order(&a.1, &b.1));
@@ -73,7 +73,7 @@ pub fn sort(models: &mut Vec<Arc<LibraryEntry>>, (field, is_descending): (SortFi
     models.extend(keyed.into_iter().map(|(_, model)| model));
 }
 
-/// Only the models that have copies, each set together at the place of its first.
+/// Returns only the models that have copies, with each set of copies together at the position of its first.
 pub fn grouped_with_copies(mut models: Vec<Arc<LibraryEntry>>, copies: &Copies) -> Vec<Arc<LibraryEntry>> {
     models.retain(|model| !copies.of(model).is_empty());
     let places: HashMap<_, usize> = models.iter().map(|model| model.path.clone()).zip(0..).collect();

@@ -21,7 +21,8 @@ use crate::tui::events::action::Pane;
 use crate::tui::widgets::table::{Column, Table, fitted};
 use crate::tui::widgets::{bars, input};
 
-/// Fills a library. The answer keeps the library alive, so that no later one can have its address.
+/// The query that scans a library. It is hashed by pointer, and the answer keeps the library alive so that a later one
+/// cannot reuse the pointer.
 struct LibraryQuery(Arc<Library>);
 
 impl Hash for LibraryQuery {
@@ -38,7 +39,8 @@ impl Query for LibraryQuery {
     }
 }
 
-/// Fills a cell with the copies in a library that is scanned. The answer keeps the cell alive.
+/// The query that finds the duplicates in a scanned library and stores them in the cell. The answer keeps the cell
+/// alive, since its pointer is the hash.
 struct FindCopies(Arc<Library>, Arc<OnceLock<Copies>>);
 
 impl Hash for FindCopies {
@@ -85,7 +87,7 @@ impl Picker {
         table.draw(canvas, area, |row, column, width| self.cell(&items, row, SortField::ALL[column], width));
     }
 
-    /// How many models there are, or how far the work has come. Asking is what keeps that work going.
+    /// Returns the number of models, or the progress of the scan. The scan runs only while this keeps asking for it.
     fn status(&self, canvas: &mut Canvas) -> Span<'static> {
         let is_scanned = matches!(canvas.ask(LibraryQuery(self.library.clone())), Answer::Ready(_));
         let models = self.library.models();
@@ -122,7 +124,7 @@ impl Picker {
         }
     }
 
-    /// The path of the model under the cursor, and its problem or its copies.
+    /// Draws the path of the model under the cursor, and its problem or its copies.
     fn draw_current(&self, canvas: &mut Canvas, mut area: Rect, item: Option<&PickerItem>) {
         let Some((item, model)) = item.and_then(|item| Some((item, item.model.as_ref()?))) else { return };
         let width = usize::from(area.width);
@@ -142,7 +144,8 @@ impl Picker {
     fn cell(&self, items: &[PickerItem], row: usize, field: SortField, width: usize) -> Line<'static> {
         let item = &items[row];
         let Some(model) = &item.model else {
-            let style = if matches!(item.way, EnterAction::Into(_)) { theme::ACCENT } else { theme::PLAIN };
+            let style =
+                if matches!(item.on_enter, EnterAction::Into(_)) { theme::ACCENT } else { theme::PLAIN };
             let label = Span::styled(fitted(&item.label, width), style);
             let detail = Span::styled(format!("  {}", item.detail), theme::DIM);
             return if field == SortField::Name { vec![label, detail].into() } else { Line::default() };
@@ -169,7 +172,7 @@ impl Picker {
     }
 }
 
-/// The folders in a name are dimmed, so that the eye finds its last part.
+/// Returns the cell for a model's name, with its folders dimmed so that the last part stands out.
 fn name_cell(name: &str, is_copy: bool, is_broken: bool, width: usize) -> Line<'static> {
     let before = if is_copy { "  = " } else { "" };
     let after = if is_broken { " ✖" } else { "" };
@@ -183,7 +186,7 @@ fn name_cell(name: &str, is_copy: bool, is_broken: bool, width: usize) -> Line<'
     ])
 }
 
-/// A column with nothing in it takes no room.
+/// Returns the table column for `field`. A column that is empty in every row gets no width.
 fn column(field: SortField, items: &[PickerItem], width: u16) -> Column {
     let models = || items.iter().filter_map(|item| item.model.as_deref());
     let widest = |heading: &str, most: usize| {

@@ -21,7 +21,7 @@ const MOST_CELLS: usize = 2048;
 const USUAL_SIDE: usize = 900;
 /// However narrow a matrix is, its picture is about this wide and high.
 const LEAST_SIDE: usize = 120;
-/// The room of one label along each ruler, in pixels.
+/// The pixels that one label needs on the vertical and on the horizontal ruler.
 const LABEL_ROOM: [usize; 2] = [40, 80];
 const LEGEND_STEPS: u16 = 256;
 
@@ -41,7 +41,7 @@ pub(super) enum PictureContent {
 }
 
 impl ImageRequest {
-    /// What will be saved, in a sentence.
+    /// Returns a sentence that describes what will be saved.
     pub fn summary(&self) -> String {
         match &self.content {
             PictureContent::Matrix { picture: HeatmapQuery { block, .. }, .. } => format!(
@@ -152,7 +152,7 @@ impl ImageRequest {
     }
 }
 
-/// All tiles in about a square, or the first of them where that would be too large.
+/// Returns a roughly square window over all tiles, cut to the first ones if the image would be too large.
 fn whole_sheet(kernels: Kernels) -> TileWindow {
     let square = ((kernels.tiles() * kernels.height) as f64 / kernels.width as f64).sqrt().ceil() as u64;
     let [most_down, most_across] = [kernels.height, kernels.width].map(|side| MOST_CELLS as u64 / side);

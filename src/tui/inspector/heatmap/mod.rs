@@ -27,7 +27,7 @@ use crate::tui::drawing::canvas::{Canvas, PaneSize};
 use crate::tui::events::action::{Action, Motion, cycled};
 use crate::tui::widgets::cursor::window;
 
-/// Characters for one element at the closest zoom, which make it about square.
+/// At the closest zoom an element is one character high and two wide, which is about square.
 const ELEMENT_HEIGHT: usize = 1;
 const ELEMENT_WIDTH: usize = 2;
 /// From this many elements in a cell on, their signs are noise, and their RMS shows rows, columns and heads better.
@@ -35,17 +35,18 @@ const LEAST_FOR_RMS: u64 = 4;
 
 #[derive(Default)]
 pub struct HeatmapView {
-    /// What the user has chosen. Until then a convolution shows its filters, and a matrix what suits its size.
+    /// The pooling that the user chose. With `None`, a convolution shows its filters and a matrix a default for its
+    /// size.
     pooling: Option<Pooling>,
     /// Whether the colours reach to the largest cell or filter, and not just to the typical ones.
     is_stretched: bool,
     sheet: SheetView,
-    /// Each step halves the rows and the columns in view.
+    /// The zoom level. Each step halves the number of rows and columns in view.
     zoom: u32,
     origin: (u64, u64),
 }
 
-/// The rows and columns of one slice. A convolution is one slice, with a row for each filter.
+/// Returns the numbers of rows and columns in one slice. A convolution is one slice, with a row for each filter.
 fn plane(subject: &Subject) -> (u64, u64) {
     match (subject.tensor.shape(), as_matrix(&subject.tensor).shape()) {
         (&[_, .., rows, columns], &[_, width]) if width == columns && rows > 1 => (rows, columns),
@@ -53,7 +54,7 @@ fn plane(subject: &Subject) -> (u64, u64) {
     }
 }
 
-/// What runs down the plane, and what runs across it.
+/// Returns what the rows and the columns of a slice count.
 fn meanings(subject: &Subject, axes: &AxisLabels, tokens: Option<&Arc<Array>>) -> [AxisKind; 2] {
     let (rows, columns) = plane(subject);
     let (down, across) = match subject.tensor.shape() {
@@ -71,14 +72,14 @@ fn count(range: &Range<u64>) -> u64 {
     range.end - range.start
 }
 
-/// One axis of the picture: the elements in view, over so many characters.
+/// One axis of the heatmap: the range of elements in view, spread over `cells` characters.
 struct Viewport {
     shown: Range<u64>,
     cells: usize,
 }
 
 impl Viewport {
-    /// Those under character `cell`: at least one.
+    /// Returns the elements that character `cell` covers. The range is never empty.
     fn covered(&self, cell: usize) -> Range<u64> {
         let edge = |cell: usize| Bands { len: count(&self.shown), count: self.cells }.range(cell).start;
         let end = edge(cell + 1).max(1);
@@ -89,12 +90,12 @@ impl Viewport {
         Bands { len: count(&self.shown), count: self.cells }.containing(index - self.shown.start)
     }
 
-    /// Whether a closer view would show more.
+    /// Returns whether a closer view would show more.
     fn is_pooled(&self, cells_per_element: usize) -> bool {
         count(&self.shown) > self.cells.div_ceil(cells_per_element) as u64
     }
 
-    /// The first index after the character that `index` is under. It may be out of view.
+    /// Returns the first index after the character that `index` is under. It may be out of view.
     fn next(&self, index: u64) -> u64 {
         self.covered(self.cell_of(index)).end
     }
@@ -107,8 +108,8 @@ impl Viewport {
         count(&self.shown).div_ceil(2)
     }
 
-    /// Where the view starts once the cursor is at `index`. It stays put as long as it can, since each move of
-    /// the view is a new scan. Leaving it, or zooming to `span` elements, centres the cursor.
+    /// Returns the first index in view after the cursor moves to `index`. The view stays where it is if it can, since
+    /// each move costs a new scan. It centres on the cursor when that leaves it, or when `span` changes by zooming.
     fn origin_after(&self, index: u64, span: u64) -> u64 {
         let stays = self.shown.contains(&index) && count(&self.shown) == span;
         if stays { self.shown.start } else { index.saturating_sub(span / 2) }
@@ -117,7 +118,7 @@ impl Viewport {
 
 /// What is in view, and where the cursor is in its slice.
 struct Framing {
-    /// Of the slice, among the rows of all slices.
+    /// The first row of the slice, counted through the rows of all slices.
     first_row: u64,
     row: u64,
     column: u64,
@@ -142,7 +143,7 @@ impl Framing {
         if pooled >= LEAST_FOR_RMS && !is_vector { Pooling::Rms } else { Pooling::Peak }
     }
 
-    /// The row and column of the character with the cursor.
+    /// Returns the row and column of the character with the cursor.
     fn cursor_cell(&self) -> (usize, usize) {
         (self.down.cell_of(self.row), self.across.cell_of(self.column))
     }
@@ -155,7 +156,7 @@ impl HeatmapView {
         self.sheet = SheetView::default();
     }
 
-    /// The kernels of the tensor, while it is shown as a sheet of filters.
+    /// Returns the kernels of the tensor, while it is shown as a sheet of filters.
     pub fn filters(&self, target: &Target) -> Option<Kernels> {
         target.kernels().filter(|_| self.pooling.is_none())
     }
@@ -167,8 +168,8 @@ impl HeatmapView {
         }
     }
 
-    /// What is in view, to be saved.
-    pub fn image(&self, target: &Target, subject: &Subject, at: u64, extent: PaneSize) -> ImageRequest {
+    /// Returns a request to save the current view as an image.
+    pub fn image(&self, target: &Target, subject: &Subject, at: u64, pane_size: PaneSize) -> ImageRequest {
         let shape = subject.tensor.shape();
         let mut facts =
             vec![target.checkpoint.title.clone(), target.entry.type_name().into(), human::shape(shape)];
@@ -177,7 +178,7 @@ impl HeatmapView {
         let content = match self.filters(target) {
             Some(kernels) => PictureContent::Filters(subject.clone(), kernels),
             None => PictureContent::Matrix {
-                picture: self.picture(subject, at, extent),
+                picture: self.picture(subject, at, pane_size),
                 axes: target.axes.clone(),
                 tokens: target.row_tokens(),
             },
@@ -191,8 +192,8 @@ impl HeatmapView {
     }
 
     /// Steps through the poolings, and then back to the view that suits each tensor.
-    fn next_pooling(&mut self, target: &Target, subject: &Subject, at: u64, extent: PaneSize) {
-        let usual = self.framing(subject, at, extent).usual_pooling();
+    fn next_pooling(&mut self, target: &Target, subject: &Subject, at: u64, pane_size: PaneSize) {
+        let usual = self.framing(subject, at, pane_size).usual_pooling();
         let next = cycled(&[Pooling::Rms, Pooling::Peak, Pooling::Mean], self.pooling.unwrap_or(usual), 1);
         self.pooling = if self.filters(target).is_some() {
             Some(usual)
@@ -201,7 +202,7 @@ impl HeatmapView {
         };
     }
 
-    fn framing(&self, subject: &Subject, at: u64, extent: PaneSize) -> Framing {
+    fn framing(&self, subject: &Subject, at: u64, pane_size: PaneSize) -> Framing {
         let (rows, columns) = plane(subject);
         let row = at / columns % rows;
         let column = at % columns;
@@ -214,48 +215,48 @@ impl HeatmapView {
             first_row: at / columns - row,
             row,
             column,
-            down: axis(row, self.origin.0, rows, extent.rows, ELEMENT_HEIGHT),
-            across: axis(column, self.origin.1, columns, extent.columns, ELEMENT_WIDTH),
+            down: axis(row, self.origin.0, rows, pane_size.rows, ELEMENT_HEIGHT),
+            across: axis(column, self.origin.1, columns, pane_size.columns, ELEMENT_WIDTH),
         }
     }
 
-    fn picture(&self, subject: &Subject, at: u64, extent: PaneSize) -> HeatmapQuery {
-        let framing = self.framing(subject, at, extent);
+    fn picture(&self, subject: &Subject, at: u64, pane_size: PaneSize) -> HeatmapQuery {
+        let framing = self.framing(subject, at, pane_size);
         let Framing { down, across, .. } = &framing;
         let block = framing.block(subject, down.shown.clone(), across.shown.clone());
         let pooling = self.pooling.unwrap_or_else(|| framing.usual_pooling());
         HeatmapQuery { block, height: down.cells * 2, width: across.cells, pooling }
     }
 
-    pub fn under_cursor(&self, subject: &Subject, at: u64, extent: PaneSize) -> MatrixBlock {
-        let framing = self.framing(subject, at, extent);
+    pub fn under_cursor(&self, subject: &Subject, at: u64, pane_size: PaneSize) -> MatrixBlock {
+        let framing = self.framing(subject, at, pane_size);
         let (y, x) = framing.cursor_cell();
         framing.block(subject, framing.down.covered(y), framing.across.covered(x))
     }
 
-    /// Returns the new position of the cursor.
+    /// Applies `action` to the view and to the cursor at element `at`, and returns the cursor's new position.
     pub fn apply(
         &mut self,
         action: Action,
         target: &Target,
         subject: &Subject,
         at: u64,
-        extent: PaneSize,
+        pane_size: PaneSize,
     ) -> u64 {
         match (action, self.filters(target)) {
-            (Action::Pooling, _) => self.next_pooling(target, subject, at, extent),
+            (Action::Pooling, _) => self.next_pooling(target, subject, at, pane_size),
             (Action::ToggleScale, _) => self.is_stretched = !self.is_stretched,
-            (_, Some(kernels)) => return self.sheet.apply(action, kernels, at, extent),
-            (_, None) => return self.move_in_matrix(action, subject, at, extent),
+            (_, Some(kernels)) => return self.sheet.apply(action, kernels, at, pane_size),
+            (_, None) => return self.move_in_matrix(action, subject, at, pane_size),
         }
         at
     }
 
-    fn move_in_matrix(&mut self, action: Action, subject: &Subject, at: u64, extent: PaneSize) -> u64 {
+    fn move_in_matrix(&mut self, action: Action, subject: &Subject, at: u64, pane_size: PaneSize) -> u64 {
         let len = subject.tensor.len();
         let (rows, columns) = plane(subject);
         let Framing { first_row, mut row, mut column, down, across } =
-            self.framing(subject, at.min(len - 1), extent);
+            self.framing(subject, at.min(len - 1), pane_size);
         let mut slices_on = 0;
         match action {
             Action::Move(Motion::Up) => row = down.previous(row),
@@ -281,7 +282,7 @@ impl HeatmapView {
         let row = row.min(rows - 1);
         let column = column.min(columns - 1);
         let at = in_other_slice((first_row + row) * columns + column, slices_on, rows * columns, len);
-        let zoomed = self.framing(subject, at, extent);
+        let zoomed = self.framing(subject, at, pane_size);
         self.origin = (
             down.origin_after(row, count(&zoomed.down.shown)),
             across.origin_after(column, count(&zoomed.across.shown)),

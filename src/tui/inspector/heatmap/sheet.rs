@@ -15,15 +15,15 @@ use crate::tui::widgets::bars;
 use crate::tui::widgets::cursor::{moved, window};
 use crate::tui::widgets::table::scrollbar;
 
-/// Pixels between tiles. A character is one pixel wide and two high.
+/// The gap between tiles in pixels. A character is one pixel wide and two high.
 const GAP: usize = 1;
 const GREATEST_ZOOM: usize = 8;
-/// A tile of fewer pixels a side is a speck.
+/// The least side of a tile in pixels at the default zoom. Smaller tiles cannot be read.
 const LEAST_TILE: u64 = 6;
 
 #[derive(Default)]
 pub struct SheetView {
-    /// Pixels a side for each value; `None` for the largest at which all tiles fit.
+    /// The side of one value in pixels. `None` chooses the largest at which all tiles fit.
     zoom: Option<usize>,
     /// The first row and column of tiles in view.
     origin: (u64, u64),
@@ -36,12 +36,12 @@ struct TileLayout {
     all_rows: u64,
 }
 
-/// Whether each filter has a row of tiles to itself. Otherwise the tiles run on like text.
+/// Returns whether each filter has a row of tiles to itself. Otherwise the tiles run on like text.
 pub fn has_row_for_each_filter(kernels: Kernels) -> bool {
     kernels.tiles_per_filter > 1 && kernels.kind == TileKind::Channel
 }
 
-/// Such as `64 filters of 7 × 7, in colour`.
+/// Returns a caption such as `64 filters of 7 × 7, in colour`.
 pub fn caption(kernels: Kernels) -> String {
     let Kernels { height, width, tiles_per_filter, .. } = kernels;
     let filters = human::counted(kernels.filters, "filter");
@@ -59,11 +59,11 @@ pub fn caption(kernels: Kernels) -> String {
 }
 
 impl SheetView {
-    fn layout(&self, kernels: Kernels, tile: u64, extent: PaneSize) -> TileLayout {
+    fn layout(&self, kernels: Kernels, tile: u64, pane_size: PaneSize) -> TileLayout {
         let at_zoom = |zoom: usize| {
             let (pitch_x, pitch_y) = FilterSheet::pitch(kernels, zoom, GAP);
-            let fit_across = ((extent.columns + GAP) / pitch_x).max(1) as u64;
-            let fit_down = ((2 * extent.rows + GAP) / pitch_y).max(1) as u64;
+            let fit_across = ((pane_size.columns + GAP) / pitch_x).max(1) as u64;
+            let fit_down = ((2 * pane_size.rows + GAP) / pitch_y).max(1) as u64;
             let across = if has_row_for_each_filter(kernels) { kernels.tiles_per_filter } else { fit_across };
             let all_rows = kernels.tiles().div_ceil(across);
             let rows = window(tile / across, self.origin.0, fit_down, all_rows);
@@ -71,8 +71,8 @@ impl SheetView {
             TileLayout { window: TileWindow { across, rows, columns }, zoom, all_rows }
         };
         let shows_all = |TileLayout { window, all_rows, zoom }: &TileLayout| {
-            let fits_one = kernels.width as usize * zoom <= extent.columns
-                && kernels.height as usize * zoom <= 2 * extent.rows;
+            let fits_one = kernels.width as usize * zoom <= pane_size.columns
+                && kernels.height as usize * zoom <= 2 * pane_size.rows;
             fits_one && window.rows == (0..*all_rows) && window.columns == (0..window.across)
         };
         let least = LEAST_TILE.div_ceil(kernels.width.max(kernels.height)) as usize;
@@ -82,10 +82,10 @@ impl SheetView {
         }
     }
 
-    /// Returns the new position of the cursor.
-    pub fn apply(&mut self, action: Action, kernels: Kernels, at: u64, extent: PaneSize) -> u64 {
+    /// Applies `action` to the view and to the cursor at element `at`, and returns the cursor's new position.
+    pub fn apply(&mut self, action: Action, kernels: Kernels, at: u64, pane_size: PaneSize) -> u64 {
         let tile = kernels.tile_at(at);
-        let TileLayout { window, zoom, all_rows } = self.layout(kernels, tile, extent);
+        let TileLayout { window, zoom, all_rows } = self.layout(kernels, tile, pane_size);
         self.origin = (window.rows.start, window.columns.start);
         let page = window.rows.end - window.rows.start;
         let to = match action {
@@ -119,12 +119,13 @@ impl SheetView {
     ) {
         canvas.line(area.cut_top(1), Span::styled(caption(kernels), theme::DIM));
         let status = area.cut_bottom(1);
-        let extent = PaneSize { rows: area.height.into(), columns: area.width.into(), ..PaneSize::default() };
-        canvas.report(extent);
+        let pane_size =
+            PaneSize { rows: area.height.into(), columns: area.width.into(), ..PaneSize::default() };
+        canvas.report(pane_size);
         let current = kernels.tile_at(at);
-        let TileLayout { mut window, zoom, all_rows } = self.layout(kernels, current, extent);
+        let TileLayout { mut window, zoom, all_rows } = self.layout(kernels, current, pane_size);
         let page = (window.rows.end - window.rows.start) as usize;
-        let in_lines = |rows: u64| (rows as usize).saturating_mul(extent.rows) / page;
+        let in_lines = |rows: u64| (rows as usize).saturating_mul(pane_size.rows) / page;
         scrollbar(canvas, area, in_lines(window.rows.start), in_lines(all_rows));
         // The next row shows as far as there is room.
         window.rows.end = all_rows.min(window.rows.end + 1);
@@ -137,7 +138,7 @@ impl SheetView {
             let column = (tile % window.across - window.columns.start) as usize;
             (column * pitch_x, (tile / window.across - window.rows.start) as usize * pitch_y)
         };
-        let mut page = Raster::new(extent.columns, 2 * extent.rows);
+        let mut page = Raster::new(pane_size.columns, 2 * pane_size.rows);
         if canvas.is_focused() || at > 0 {
             // The cursor is a frame in the gaps around its tile.
             let (x, y) = corner(current);

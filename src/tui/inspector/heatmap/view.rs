@@ -26,7 +26,7 @@ const TOKEN_WIDTH: usize = 9;
 struct Areas {
     titles: Rect,
     picture: Rect,
-    /// Beside the picture: the labels, and then one column for ticks or for the bands of heads.
+    /// The area left of the picture: the labels, and then one column for ticks or for the bands of heads.
     row_ruler: Rect,
     column_ruler: Rect,
     row_profile: Rect,
@@ -75,8 +75,8 @@ impl Areas {
     }
 }
 
-/// The most of `cells` that give each head as many, so that no cell mixes two heads. All of them where that would
-/// waste much room.
+/// Rounds `cells` down to a multiple of the number of heads, so that no cell mixes two heads. Returns `cells` unchanged
+/// if rounding would lose more than a quarter.
 fn in_whole_heads(cells: u16, meaning: &AxisKind) -> u16 {
     let heads = meaning.split.as_ref().map_or(1, |split| split.count.clamp(1, u16::MAX.into()) as u16);
     let spare = cells % heads;
@@ -95,17 +95,17 @@ impl HeatmapView {
         let meanings = meanings(subject, &target.axes, target.tokens(canvas).as_ref());
         let areas = Areas::new(area, &meanings);
         let picture = areas.picture;
-        let extent =
+        let pane_size =
             PaneSize { rows: picture.height.into(), columns: picture.width.into(), ..PaneSize::default() };
-        canvas.report(extent);
+        canvas.report(pane_size);
         if picture.is_empty() {
             return;
         }
-        let framing = self.framing(subject, at, extent);
+        let framing = self.framing(subject, at, pane_size);
         draw_titles(canvas, areas.titles, &meanings, slice_name(target, subject, &framing, at));
         draw_row_ruler(canvas, areas.row_ruler, &framing.down, &meanings[0]);
         draw_column_ruler(canvas, areas.column_ruler, &framing.across, &meanings[1]);
-        let Some(map) = canvas.answer(picture, self.picture(subject, at, extent)) else { return };
+        let Some(map) = canvas.answer(picture, self.picture(subject, at, pane_size)) else { return };
         let scale = map.colour_scale(self.is_stretched);
         paint(canvas, picture, &map, scale);
         draw_profiles(canvas, &areas, &map);
@@ -118,7 +118,7 @@ impl HeatmapView {
     }
 }
 
-/// Which expert or slice is on show, if the tensor or its layer has several.
+/// Returns the name of the expert or slice in view, if the tensor or its layer has several.
 fn slice_name(target: &Target, subject: &Subject, framing: &Framing, at: u64) -> Option<String> {
     let (rows, columns) = plane(subject);
     let slices = subject.tensor.len() / (rows * columns);
@@ -149,7 +149,7 @@ fn legend(colors: Colors, scale: ColourScale, pooling: Pooling) -> Vec<Span<'sta
     legend
 }
 
-/// The style of the band beside character `cell`. It changes from each labelled head to the next.
+/// Returns the style of the band beside character `cell`. It changes from each labelled head to the next.
 fn band_style(axis: &Viewport, ticks: &[(u64, String)], cell: u16) -> Style {
     let passed = ticks.iter().filter(|(index, _)| axis.cell_of(*index) as u16 <= cell).count();
     if passed % 2 == 1 { theme::ACCENT } else { theme::FRAME }
@@ -161,7 +161,8 @@ fn draw_row_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Viewport, meaning:
     }
     let edge = area.cut_right(1);
     let has_heads = meaning.heads_in(&axis.shown).is_some();
-    let labels_every_row = has_heads || meaning.tokens.is_some() && !axis.is_pooled(1);
+    let has_row_per_token = meaning.tokens.is_some() && !axis.is_pooled(1);
+    let labels_every_row = has_heads || has_row_per_token;
     let ticks = meaning.ticks(&axis.shown, if labels_every_row { axis.cells } else { axis.cells / 3 });
     for (index, label) in &ticks {
         let y = area.y + axis.cell_of(*index) as u16;
@@ -193,7 +194,7 @@ fn draw_column_ruler(canvas: &mut Canvas, mut area: Rect, axis: &Viewport, meani
     }
 }
 
-/// What is under the cursor.
+/// Returns the status line: the indices under the cursor, their value, and their head or token.
 fn status(
     areas: &Areas,
     framing: &Framing,
@@ -221,7 +222,7 @@ fn as_slice(range: Range<u64>) -> String {
     if count(&range) == 1 { range.start.to_string() } else { format!("{}:{}", range.start, range.end) }
 }
 
-/// The upper and the lower half of a character.
+/// Returns the values in the upper and the lower half of the character at `x`, `y`.
 fn pixels(map: &Heatmap, area: Rect, x: usize, y: usize) -> [f64; 2] {
     let band = |bands: Bands, pixel: usize, pixels: u16| {
         Viewport { shown: 0..bands.count as u64, cells: pixels.into() }.covered(pixel).start as usize
@@ -257,7 +258,7 @@ fn character(halves: [f64; 2], scale: ColourScale, colors: Colors) -> (char, Sty
     ('▀', Style::new().fg(upper).bg(lower))
 }
 
-/// Each row and each column pooled whole, so that an outlier channel stands out.
+/// Draws bars for each whole row and column in the margins, so that an outlier channel stands out.
 fn draw_profiles(canvas: &mut Canvas, areas: &Areas, map: &Heatmap) {
     let below = areas.column_profile;
     for (x, (share, style)) in profile_bars(&map.column_profile, below.width).into_iter().enumerate() {
@@ -274,7 +275,7 @@ fn draw_profiles(canvas: &mut Canvas, areas: &Areas, map: &Heatmap) {
     }
 }
 
-/// For each of `cells` characters, its bar's share of the longest.
+/// Returns a bar for each of `cells` characters: its length as a fraction of the longest, and its style.
 fn profile_bars(profile: &[f64], cells: u16) -> Vec<(f64, Style)> {
     let magnitudes = profile.iter().map(|value| value.abs());
     let largest = magnitudes.filter(|value| value.is_finite()).fold(f64::MIN_POSITIVE, f64::max);

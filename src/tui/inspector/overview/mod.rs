@@ -17,7 +17,7 @@ use crate::tui::drawing::theme;
 use crate::tui::events::action::Action;
 use crate::tui::widgets::names::fitted;
 
-/// The name, where the frame had no room for it, and which side of a pair is on show.
+/// Draws the name if `with_name` is set, and the tabs for the sides of a pair. Returns the rest of `area`.
 pub fn heading(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bool) -> Rect {
     let side = target.pair.as_ref().map(|pair| pair.side);
     let mut row = area.cut_top((with_name || side.is_some()).into());
@@ -34,7 +34,7 @@ pub fn heading(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: 
     area
 }
 
-/// What the headers say. Returns the rest of `area`.
+/// Draws the facts from the header, such as type, shape and size. Returns the rest of `area`.
 pub fn facts(canvas: &mut Canvas, mut area: Rect, target: &Target, with_name: bool) -> Rect {
     if let Some(pair) = &target.pair {
         return pair::facts(canvas, area, pair);

@@ -23,7 +23,7 @@ use crate::tui::widgets::names::fitted;
 /// The most new rows that are listed.
 const NEW_ROWS: u64 = 8;
 
-/// The most telling comes first, since a small screen shows five rows. Returns the rest of `area`.
+/// Draws the facts of a pair, the most important first, as a small screen shows five rows. Returns the rest of `area`.
 pub fn facts(canvas: &mut Canvas, mut area: Rect, shown: &InspectedPair) -> Rect {
     let (comparison, pair) = (shown.comparison, &shown.comparison.pairs[shown.index]);
     for (side, style) in [(0, theme::ACCENT), (1, theme::SECOND)] {

@@ -67,13 +67,13 @@ const OF_PAIR: [RowField; 7] = [
 pub struct RowsView {
     pub search: String,
     cursor: Cursor,
-    /// The field to sort by, and whether its largest comes first. Until one is chosen, the usual one.
+    /// The field to sort by, and whether the order is descending. `None` means the default order.
     order: Option<(RowField, bool)>,
     /// The row whose nearest ones are listed in place of all.
     pub near: Option<u64>,
 }
 
-/// The heads or experts that the rows belong to, and how many rows each has.
+/// Returns the heads or experts that the rows belong to, and how many rows each has.
 fn row_groups<'a>(target: &'a Target) -> Option<(&'a AxisSplit, u64)> {
     let split = target.axes.split.as_ref().filter(|split| split.axis == 0)?;
     let (rows, _) = shape_as_matrix(target.subject.as_ref().ok()?.tensor.shape());
@@ -85,7 +85,8 @@ fn fields(target: &Target) -> &'static [RowField] {
 }
 
 impl RowsView {
-    /// The order and the search stay, to follow a token from the embedding to the head.
+    /// Resets the cursor and the list of nearest rows. The order and the search stay, so that a token can be followed
+    /// from the embedding to the output head.
     pub fn reset(&mut self) {
         self.cursor = Cursor::default();
         self.near = None;
@@ -101,13 +102,14 @@ impl RowsView {
         self.reset();
     }
 
-    /// Weak rows are the telling ones of a tensor, and large changes of a pair.
+    /// Returns the sort field and whether it is descending. By default a tensor lists its weakest rows first, and a
+    /// pair its largest changes.
     fn order(&self, fields: &[RowField]) -> (RowField, bool) {
         let usual = (fields[1], fields[1] == RowField::Figure(RowMeasure::Change));
         self.order.filter(|(field, _)| fields.contains(field)).unwrap_or(usual)
     }
 
-    pub fn apply(&mut self, action: Action, target: &Target, extent: PaneSize) {
+    pub fn apply(&mut self, action: Action, target: &Target, pane_size: PaneSize) {
         let fields = fields(target);
         let sortable = &fields[..fields.len() - 2];
         let (field, is_descending) = self.order(fields);
@@ -117,12 +119,12 @@ impl RowsView {
             (Some(RowsAction::Nearest), _) => {
                 let row_len =
                     target.subject.as_ref().map(|subject| shape_as_matrix(subject.tensor.shape()).1);
-                let row = extent.position.and_then(|position| position.checked_div(row_len.ok()?));
+                let row = pane_size.position.and_then(|position| position.checked_div(row_len.ok()?));
                 return row.into_iter().for_each(|row| self.show_nearest(row));
             }
             (None, Action::StepSlice(by)) => return self.step_group(by, target),
             (None, Action::SortBy(column)) if column < sortable.len() => sortable[column],
-            (None, _) => return self.cursor.apply(action, extent.rows, extent.len),
+            (None, _) => return self.cursor.apply(action, pane_size.rows, pane_size.len),
         };
         let is_change = matches!(chosen, RowField::Figure(RowMeasure::Change | RowMeasure::RelativeChange));
         self.order = Some((chosen, if chosen == field { !is_descending } else { is_change }));
@@ -236,12 +238,12 @@ fn column(field: RowField, table: &RowTable, lines: &[Range<u64>]) -> Column {
     }
 }
 
-/// `barred` is the figure that the bars show.
+/// Returns the cell of `field` for a run of rows. `bar_measure` is the measure that the bars show.
 fn cell(
     table: &RowTable,
     run: &Range<u64>,
     field: RowField,
-    barred: RowMeasure,
+    bar_measure: RowMeasure,
     width: usize,
 ) -> Line<'static> {
     let figure = |measure| table.figures(measure)[run.start as usize];
@@ -256,9 +258,9 @@ fn cell(
         }
         RowField::Figure(measure) => significant(figure(measure), 4).into(),
         RowField::Token => tokens(table, run, width),
-        RowField::Bar if !figure(barred).is_finite() => Line::default(),
+        RowField::Bar if !figure(bar_measure).is_finite() => Line::default(),
         RowField::Bar => {
-            Line::styled(bars::slim(figure(barred) / table.largest(barred), width), theme::ACCENT)
+            Line::styled(bars::slim(figure(bar_measure) / table.largest(bar_measure), width), theme::ACCENT)
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::tui::widgets::table::{Column, Table};
 
 const LISTED: usize = 200;
 
-/// A row of a tensor, followed by those that are nearest to it, each with its cosine.
+/// The query for a row's nearest rows by cosine. The answer starts with the row itself.
 #[derive(Hash)]
 struct NearestRows(Subject, u64);
 
@@ -71,7 +71,7 @@ pub fn draw(
     canvas.report_position(nearest.get(cursor.at).map(|(row, _)| row * row_len));
 }
 
-/// The text that a row's token stands for, and then its stored spelling if that is another.
+/// Returns the text that a row's token stands for, and then its stored spelling if that is another.
 pub fn token_cell(table: &RowTable, row: u64, width: usize) -> Option<Line<'static>> {
     let tokens = table.tokens.as_ref()?;
     let (text, stored) = (tokens.text(row as usize)?, tokens.stored(row as usize)?);

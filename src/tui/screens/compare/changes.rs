@@ -19,7 +19,7 @@ const ITEMS: usize = 200;
 
 enum SettingsItem {
     Heading(&'static str, Style),
-    /// The key is on the first row of its change, and empty on the others.
+    /// A key and one row of its change. The key is empty on all but the first row of a change.
     Row(String, ChangeRow),
 }
 
@@ -85,7 +85,7 @@ impl SettingsView {
     }
 }
 
-/// The key, A and B.
+/// Splits `area` into the columns for the key, A and B.
 fn columns(mut area: Rect) -> [Rect; 3] {
     let key = area.cut_left((area.width * 3 / 8).min(42));
     area.cut_left(1);
@@ -94,7 +94,7 @@ fn columns(mut area: Rect) -> [Rect; 3] {
     [key, a, area]
 }
 
-/// Returns the rows that it took.
+/// Draws one row of a change. Returns the number of screen rows that it took.
 fn draw_row(canvas: &mut Canvas, area: Rect, key: &str, row: &ChangeRow) -> u16 {
     let [key_area, a, b] = columns(area);
     canvas.line(key_area, Span::styled(fitted(key, key_area.width.into()), theme::STRONG));
@@ -116,7 +116,8 @@ fn draw_row(canvas: &mut Canvas, area: Rect, key: &str, row: &ChangeRow) -> u16 
     used
 }
 
-/// With the bytes in `marked` standing out, unless those are all. Returns the rows that it took.
+/// Draws `text` wrapped, with the bytes in `marked` emphasized unless they are the whole text. Returns the number of
+/// screen rows that it took.
 fn draw_wrapped(canvas: &mut Canvas, mut area: Rect, text: &str, marked: Range<usize>, style: Style) -> u16 {
     let marked = if marked.len() == text.len() { 0..0 } else { marked };
     let height = area.height;

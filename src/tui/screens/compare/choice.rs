@@ -32,7 +32,7 @@ impl ModelChooser {
 
     pub fn act(&mut self, action: Action, context: &mut UpdateContext) {
         if action != Action::Enter {
-            return self.cursor.apply(action, context.extent.rows, self.count);
+            return self.cursor.apply(action, context.pane_size.rows, self.count);
         }
         let workspace = &mut *context.workspace;
         let Some(other) = workspace.others().nth(self.cursor.at).cloned() else { return };

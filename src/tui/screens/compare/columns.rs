@@ -8,12 +8,12 @@ use crate::tui::drawing::theme;
 use crate::tui::widgets::bars;
 use crate::tui::widgets::table::{Column, fitted};
 
-/// The first few thousand rows tell a column's width as well as all, and it is measured on every frame.
+/// How many rows are looked at to size a column. This happens on every frame, and a few thousand are enough.
 const MEASURED: usize = 5000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum PairField {
-    /// The place in the file.
+    /// The tensor's position in the file.
     Order,
     Name,
     Partner,
@@ -23,7 +23,7 @@ pub enum PairField {
     Bar,
 }
 
-/// In each, more is worse.
+/// A measure of the difference within a pair. For each of them, a larger value is worse.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ErrorMeasure {
     Relative,
@@ -34,7 +34,7 @@ pub enum ErrorMeasure {
 }
 
 impl ErrorMeasure {
-    /// What `comparison` is ranked by.
+    /// Returns the measure that `comparison` is ranked by.
     pub fn main(comparison: &Comparison) -> Self {
         if comparison.criteria.importance.is_some() { Self::Weighted } else { Self::Relative }
     }
@@ -49,7 +49,8 @@ impl ErrorMeasure {
         }
     }
 
-    /// Infinite where a NaN or an infinity differs, and `None` where no values were compared.
+    /// Returns this measure of a pair, or `None` if no values were compared. All measures but `Differing` are infinite
+    /// if a NaN or an infinity differs.
     pub fn of(self, outcome: &Judgement) -> Option<f64> {
         let found = outcome.difference?;
         Some(match self {
@@ -75,7 +76,7 @@ impl ErrorMeasure {
 }
 
 impl PairField {
-    /// Those that have something to say of `comparison`, from left to right.
+    /// Returns the fields that apply to `comparison`, from left to right.
     pub fn all(comparison: &Comparison) -> Vec<Self> {
         let mut fields = vec![Self::Order, Self::Name];
         if comparison.pairs.iter().any(|pair| pair.paired_by > Some(PairedBy::Name)) {
@@ -92,7 +93,7 @@ impl PairField {
         fields
     }
 
-    /// In a table that is `width` columns wide.
+    /// Returns this field's column for a table that is `width` characters wide.
     pub fn column(self, comparison: &Comparison, width: u16) -> Column {
         match self {
             Self::Order => Column::number("order", 7, 9),
@@ -133,7 +134,7 @@ impl PairField {
             Self::Type(side) => {
                 rows.sort_by_key(|&pair| comparison.entry(&pairs[pair], side).map(|entry| entry.type_name()));
             }
-            // Cached, since results keep arriving during the sort. Bits order as these values do.
+            // Cache the keys, since results keep arriving during the sort. Non-negative floats sort like their bits.
             Self::Measure(measure) if measure != ErrorMeasure::main(comparison) => {
                 rows.sort_by_cached_key(|&pair| Some(measure.of(comparison.outcome(pair)?)?.abs().to_bits()));
             }
@@ -141,7 +142,7 @@ impl PairField {
         }
     }
 
-    /// The name that it shows of a pair, if any, and the columns that its cell needs for something else.
+    /// Returns the tensor name that this field shows for a pair, if any, and the width that the rest of its cell needs.
     pub fn name(self, comparison: &Comparison, index: usize) -> (&str, usize) {
         match self {
             Self::Name => (comparison.pairs[index].name(), remark(comparison, index).len()),
@@ -150,7 +151,8 @@ impl PairField {
         }
     }
 
-    /// `name` is [`Self::name`] fitted to the `width`, and `worst` the error that fills a bar.
+    /// Returns this field's cell for a pair. `name` is [`Self::name`] fitted to `width`, and `worst` is the error that
+    /// fills a bar.
     pub fn cell(
         self,
         comparison: &Comparison,
@@ -196,7 +198,7 @@ impl PairField {
     }
 }
 
-/// The mark of a pair whose figures do not tell the whole story.
+/// Returns ` !` for a compared pair that has a note besides its figures, and otherwise nothing.
 fn remark(comparison: &Comparison, index: usize) -> &'static str {
     let has_note = comparison
         .outcome(index)
@@ -204,7 +206,7 @@ fn remark(comparison: &Comparison, index: usize) -> &'static str {
     if has_note { " !" } else { "" }
 }
 
-/// The relative error where there is one, marked `≈` if that is no fault.
+/// Returns the relative error, marked `≈` if it is accepted, or the status of a pair that has no error to show.
 fn status_or_error(outcome: &Judgement) -> Span<'static> {
     let style = if outcome.is_fault() { theme::BAD } else { theme::GOOD };
     let error = ErrorMeasure::Relative.text(outcome);

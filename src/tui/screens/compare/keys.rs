@@ -22,7 +22,7 @@ pub enum CompareAction {
     Reverse,
     HideEqual,
     FirstFault,
-    /// Of the unpaired tensors.
+    /// Moves the cursor to side A (0) or B (1) of the unpaired tensors.
     Side(usize),
     NextMetric,
     NextMap,

@@ -30,7 +30,7 @@ use crate::tui::inspector::Target;
 use crate::tui::widgets::group_map::{self, GroupMapView};
 use crate::tui::workspace::Workspace;
 
-pub static LISTING: ScreenInfo = ScreenInfo {
+pub static INFO: ScreenInfo = ScreenInfo {
     name: "Compare",
     help: "the comparison",
     scope: ScreenScope::Comparison,
@@ -40,11 +40,11 @@ pub static LISTING: ScreenInfo = ScreenInfo {
 
 #[derive(Default)]
 struct CompareScreen {
-    /// `None` while there is no comparison, or its files have changed.
+    /// The state of the comparison. It is `None` while there is no comparison, or after its files have changed.
     pairs: Option<Pairs>,
     choice: ModelChooser,
     revision: u64,
-    /// Of the same comparison, from when they are first asked for.
+    /// The map of ranks for that comparison. It is created when it is first asked for.
     ranks: Option<Ranks>,
     shows_ranks: bool,
 }
@@ -54,7 +54,7 @@ impl CompareScreen {
         self.ranks.as_ref().filter(|_| self.shows_ranks)
     }
 
-    /// Takes what is meant for the map of ranks, if that is shown. Returns whether it did.
+    /// Handles `action` if the map of ranks is shown and the action is meant for it. Returns whether it did.
     fn act_on_ranks(&mut self, action: Action, context: &UpdateContext) -> bool {
         let (Some(pairs), Some(ranks), true) = (&mut self.pairs, &mut self.ranks, self.shows_ranks) else {
             return false;
@@ -77,7 +77,7 @@ impl CompareScreen {
                 self.shows_ranks = false;
                 ranks.current_pair().into_iter().for_each(|pair| pairs.go_to(pair));
             }
-            None => ranks.map.apply(action, context.extent),
+            None => ranks.map.apply(action, context.pane_size),
         }
         true
     }
@@ -111,7 +111,7 @@ impl Screen for CompareScreen {
     }
 
     fn keys(&self) -> Vec<&'static Section> {
-        match self.pairs.as_ref().map(|pairs| pairs.aspect) {
+        match self.pairs.as_ref().map(|pairs| pairs.view) {
             _ if self.shown_ranks().is_some() => vec![&keys::RANKS, &keys::COMPARISON],
             None if self.choice.is_empty() => Vec::new(),
             None => vec![&keys::CHOICE],
@@ -131,11 +131,11 @@ impl Screen for CompareScreen {
             return if action == Action::Enter {
                 pairs.open_cell()
             } else {
-                pairs.navigate(action, context.extent)
+                pairs.navigate(action, context.pane_size)
             };
         };
         match command {
-            CompareAction::Show(aspect) => pairs.show(aspect),
+            CompareAction::Show(view) => pairs.show(view),
             CompareAction::NextMap => {
                 pairs.show_next_map();
                 if let Some(job_request) = pairs.group_map_mut().and_then(GroupMapView::read) {
@@ -203,7 +203,7 @@ impl Screen for CompareScreen {
         if std::mem::take(&mut self.shows_ranks) {
             return true;
         }
-        let Some(pairs) = self.pairs.as_mut().filter(|pairs| pairs.aspect != CompareView::Table) else {
+        let Some(pairs) = self.pairs.as_mut().filter(|pairs| pairs.view != CompareView::Table) else {
             return false;
         };
         pairs.show(CompareView::Table);

@@ -20,18 +20,18 @@ use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::group_map::GroupMapView;
 use crate::tui::widgets::layer_map::{CellValue, MapView};
 
-/// The last bits of a float fill no bar, even where nothing is worse.
+/// The least error that fills a bar, so that rounding noise does not look large when nothing is worse.
 const LEAST_FULL_BAR: f64 = 1e-3;
 
 pub struct Pairs {
     pub comparison: Arc<Comparison>,
     pub ticket: Ticket,
     pub totals: Totals,
-    pub aspect: CompareView,
+    pub view: CompareView,
     pub filter: Filter,
     pub hides_matches: bool,
     pub fields: Vec<PairField>,
-    /// A field, and whether its largest comes first.
+    /// The field to sort by, and whether the order is descending.
     pub sort: (PairField, bool),
     pub rows: Vec<usize>,
     pub cursor: Cursor,
@@ -41,9 +41,9 @@ pub struct Pairs {
     pub worst: f64,
     pub unpaired: Unpaired,
     pub map: Option<MapView>,
-    /// Those of heads and of experts, where the models have them. They are made with the map of roles.
+    /// The maps by head and by expert, if the models have those. They are created with the map of roles.
     pub group_maps: Vec<GroupMapView>,
-    /// Until the user moves it, the map's cursor too stays on the worst.
+    /// Whether the user has moved the map's cursor. Until then it stays on the worst cell.
     is_map_cursor_placed: bool,
     /// What the map is coloured by.
     pub measure: ErrorMeasure,
@@ -56,7 +56,7 @@ impl Pairs {
         let mut pairs = Self {
             ticket,
             totals: Totals::default(),
-            aspect: CompareView::Table,
+            view: CompareView::Table,
             filter: Filter::default(),
             hides_matches: false,
             fields: PairField::all(&comparison),
@@ -73,14 +73,14 @@ impl Pairs {
             changes: SettingsView::default(),
             comparison,
         };
-        let first_aspect = if pairs.comparison.pairs.is_empty() {
+        let first_view = if pairs.comparison.pairs.is_empty() {
             CompareView::Metadata
         } else if *jump == JumpTarget::Map {
             CompareView::Map
         } else {
             CompareView::Table
         };
-        pairs.show(first_aspect);
+        pairs.show(first_view);
         if let JumpTarget::Tensor(name) = jump
             && let Some(pair) = pairs.comparison.pair_with(name)
         {
@@ -89,10 +89,10 @@ impl Pairs {
         pairs
     }
 
-    /// Where the user is, for the comparison that takes this one's place.
+    /// Returns the user's current location, so that a comparison that replaces this one can return to it.
     pub fn place(&self) -> JumpTarget {
         match self.current() {
-            _ if self.aspect == CompareView::Map => JumpTarget::Map,
+            _ if self.view == CompareView::Map => JumpTarget::Map,
             Some(pair) if self.is_cursor_placed => {
                 JumpTarget::Tensor(self.comparison.pairs[pair].name().into())
             }
@@ -104,13 +104,13 @@ impl Pairs {
         self.ticket.state() == JobState::Done && !self.comparison.can_search()
     }
 
-    /// Whether the inspector is beside it.
+    /// Returns whether the current view is a list, which has the inspector beside it.
     pub fn is_list(&self) -> bool {
-        matches!(self.aspect, CompareView::Table | CompareView::Unpaired)
+        matches!(self.view, CompareView::Table | CompareView::Unpaired)
     }
 
     pub fn current(&self) -> Option<usize> {
-        match self.aspect {
+        match self.view {
             CompareView::Table => self.rows.get(self.cursor.at).copied(),
             CompareView::Unpaired => self.unpaired.current(),
             CompareView::Map => Some(self.map.as_ref()?.current()?.0),
@@ -132,7 +132,7 @@ impl Pairs {
     /// Shows the pair under the map's cursor in the table.
     pub fn open_cell(&mut self) {
         if let Some(pair) =
-            self.current().filter(|_| matches!(self.aspect, CompareView::Map | CompareView::Groups(_)))
+            self.current().filter(|_| matches!(self.view, CompareView::Map | CompareView::Groups(_)))
         {
             self.go_to(pair);
         }
@@ -151,34 +151,34 @@ impl Pairs {
         self.is_cursor_placed = true;
     }
 
-    /// Takes a motion or a click.
-    pub fn navigate(&mut self, action: Action, extent: PaneSize) {
-        match self.aspect {
+    /// Applies a motion or a click to the current view.
+    pub fn navigate(&mut self, action: Action, pane_size: PaneSize) {
+        match self.view {
             CompareView::Table => {
                 if let Action::SortBy(column) = action {
                     return self.sort_by(self.fields[column]);
                 }
-                self.cursor.apply(action, extent.rows, self.rows.len());
+                self.cursor.apply(action, pane_size.rows, self.rows.len());
                 self.is_cursor_placed = self.cursor.at > 0;
             }
-            CompareView::Unpaired => self.unpaired.navigate(action, extent),
+            CompareView::Unpaired => self.unpaired.navigate(action, pane_size),
             CompareView::Map => {
                 if let Some(map) = &mut self.map {
-                    map.apply(action, extent);
+                    map.apply(action, pane_size);
                     self.is_map_cursor_placed = true;
                 }
             }
             CompareView::Groups(_) => self.group_map_mut().into_iter().for_each(|map| map.apply(action)),
-            CompareView::Metadata => self.changes.scroll.scroll(action, extent.rows, extent.len),
+            CompareView::Metadata => self.changes.scroll.scroll(action, pane_size.rows, pane_size.len),
         }
     }
 
-    pub fn show(&mut self, aspect: CompareView) {
+    pub fn show(&mut self, view: CompareView) {
         if let Some(map) = self.group_map_mut() {
             map.stop_reading();
         }
-        self.aspect = aspect;
-        if aspect == CompareView::Map && self.map.is_none() {
+        self.view = view;
+        if view == CompareView::Map && self.map.is_none() {
             let layers = layers_of(&self.comparison);
             let of_groups =
                 |by| GroupMap::of_comparison(&self.comparison, &layers, by).map(GroupMapView::new);
@@ -188,21 +188,21 @@ impl Pairs {
         self.refresh();
     }
 
-    /// The map of roles, and then those of heads and of experts.
+    /// Returns the map of roles, and then those of heads and of experts.
     pub fn maps(&self) -> impl Iterator<Item = CompareView> + Clone {
         [CompareView::Map].into_iter().chain(self.group_maps.iter().map(|map| CompareView::Groups(map.by())))
     }
 
     pub fn show_next_map(&mut self) {
-        self.show(after(self.maps(), self.aspect));
+        self.show(after(self.maps(), self.view));
     }
 
     pub fn group_map(&self) -> Option<&GroupMapView> {
-        self.group_maps.iter().find(|map| CompareView::Groups(map.by()) == self.aspect)
+        self.group_maps.iter().find(|map| CompareView::Groups(map.by()) == self.view)
     }
 
     pub fn group_map_mut(&mut self) -> Option<&mut GroupMapView> {
-        self.group_maps.iter_mut().find(|map| CompareView::Groups(map.by()) == self.aspect)
+        self.group_maps.iter_mut().find(|map| CompareView::Groups(map.by()) == self.view)
     }
 
     pub fn next_measure(&mut self) {
@@ -221,7 +221,7 @@ impl Pairs {
         ));
     }
 
-    /// Sorting by the same field again reverses the order.
+    /// Sorts by `field`. Sorting by the same field again reverses the order.
     pub fn sort_by(&mut self, field: PairField) {
         let field = if field == PairField::Bar {
             PairField::Measure(ErrorMeasure::main(&self.comparison))
@@ -235,15 +235,15 @@ impl Pairs {
         self.refresh();
     }
 
-    /// Takes in the results so far.
+    /// Updates the totals and the current view with the results so far.
     pub fn refresh(&mut self) {
         self.totals = self.comparison.totals();
-        match self.aspect {
+        match self.view {
             CompareView::Table => self.refresh_table(),
             CompareView::Unpaired => self.unpaired.refresh(&self.comparison, &self.filter),
             CompareView::Map => {
                 if let Some(map) = &mut self.map {
-                    map.fill(|pair| reading(self.measure, self.comparison.outcome(pair)));
+                    map.fill(|pair| cell_value(self.measure, self.comparison.outcome(pair)));
                     if !self.is_map_cursor_placed {
                         map.go_to_greatest();
                     }
@@ -258,9 +258,10 @@ impl Pairs {
         let comparison = &*self.comparison;
         let kept = self.current().filter(|_| self.is_cursor_placed);
         let is_listed = |&pair: &usize| {
-            let is_sound = comparison.outcome(pair).is_some_and(|outcome| !outcome.is_fault());
+            let is_match = comparison.outcome(pair).is_some_and(|outcome| !outcome.is_fault());
             let entries = [0, 1].map(|side| comparison.entry(&comparison.pairs[pair], side));
-            !(self.hides_matches && is_sound) && self.filter.passes_either(entries)
+            let is_hidden_match = self.hides_matches && is_match;
+            !is_hidden_match && self.filter.passes_either(entries)
         };
         let mut rows: Vec<usize> = comparison.worst_first().into_iter().filter(is_listed).collect();
         self.sort.0.sort(comparison, &mut rows);
@@ -275,7 +276,7 @@ impl Pairs {
     }
 }
 
-/// The pairs by layer and role, in the order in which side A runs them. What only B has comes after.
+/// Returns the pairs by layer and role, in the order in which side A runs them. What only B has comes after.
 fn layers_of(comparison: &Comparison) -> LayerMap {
     let ranks = comparison.sides.each_ref().map(|side| anatomy::ranks(side));
     let rank = |pair: usize| match comparison.file_order(pair) {
@@ -285,12 +286,12 @@ fn layers_of(comparison: &Comparison) -> LayerMap {
     LayerMap::of(comparison.pairs.iter().map(|pair| pair.name())).in_order(rank)
 }
 
-/// The item that follows `current`, or else the first.
+/// Returns the item that follows `current`, or else the first.
 fn after<T: Copy + PartialEq>(items: impl Iterator<Item = T> + Clone, current: T) -> T {
     items.clone().skip_while(|&item| item != current).skip(1).chain(items).next().unwrap_or(current)
 }
 
-fn reading(measure: ErrorMeasure, outcome: Option<&Judgement>) -> CellValue {
+fn cell_value(measure: ErrorMeasure, outcome: Option<&Judgement>) -> CellValue {
     let Some(outcome) = outcome else { return CellValue::Pending };
     match measure.of(outcome) {
         Some(amount) if amount.is_finite() && (amount > 0.0 || !outcome.is_fault()) => {

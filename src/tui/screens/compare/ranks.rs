@@ -24,7 +24,7 @@ pub struct Ranks {
     found: Arc<RankMap>,
     ticket: Ticket,
     pub map: MapView,
-    /// The one that the map is coloured by.
+    /// The rank that the map is coloured by.
     pub rank: usize,
     /// Whether the map shows all that the job has found.
     is_final: bool,
@@ -64,7 +64,7 @@ impl Ranks {
         self.is_final = false;
     }
 
-    /// Takes in the results so far.
+    /// Updates the map with the results so far.
     pub fn refresh(&mut self) {
         if std::mem::replace(&mut self.is_final, self.ticket.is_over()) {
             return;

@@ -21,7 +21,7 @@ pub fn is_unpaired(status: Status) -> bool {
 
 #[derive(Default)]
 pub struct Unpaired {
-    /// The pair on each side. It is the same one where only the shapes differ.
+    /// For each row, the index of the pair on each side. Both are the same pair if only the shapes differ.
     rows: Vec<[Option<usize>; 2]>,
     cursor: Cursor,
     /// The side that the cursor is on, where its row has both.
@@ -58,8 +58,8 @@ impl Unpaired {
         self.cursor.at = self.cursor.at.min(self.rows.len().saturating_sub(1));
     }
 
-    pub fn navigate(&mut self, action: Action, extent: PaneSize) {
-        self.cursor.apply(action, extent.rows, self.rows.len());
+    pub fn navigate(&mut self, action: Action, pane_size: PaneSize) {
+        self.cursor.apply(action, pane_size.rows, self.rows.len());
     }
 
     pub fn draw(&self, comparison: &Comparison, canvas: &mut Canvas, area: Rect) {
@@ -105,7 +105,7 @@ impl Unpaired {
         comparison.pairs[self.rows[row][side]?].sides[side].as_ref()
     }
 
-    /// What stands before a name.
+    /// Returns the prefix of a name: a pointer for the side under the cursor, and `part of` for a partial tensor.
     fn mark(&self, comparison: &Comparison, row: usize, side: usize) -> String {
         let is_current = row == self.cursor.at
             && self.rows[row][side] == self.current()

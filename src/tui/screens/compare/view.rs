@@ -20,9 +20,9 @@ use crate::tui::widgets::table::{Column, Table};
 /// The most rows of the verdict.
 const VERDICT_ROWS: usize = 4;
 
-/// `summary` in lines of `width`, of which the first has `indent` less. Lines break only after a comma or a
-/// semicolon, so that no figure is cut or parted from its noun.
-fn broken(summary: &str, indent: usize, width: usize) -> Vec<String> {
+/// Wraps `summary` into lines of `width`, with the first shorter by `indent`. Lines break only after a comma or a
+/// semicolon, so that no number is separated from its noun.
+fn wrap_at_clauses(summary: &str, indent: usize, width: usize) -> Vec<String> {
     let mut lines = vec![String::new()];
     for piece in summary.split_inclusive("; ").flat_map(|clause| clause.split_inclusive(", ")) {
         let last = lines.len() - 1;
@@ -54,7 +54,7 @@ impl Pairs {
         }
     }
 
-    /// How the pairs that were found by their values are laid out, if there are any.
+    /// Returns a line that counts the transforms of the pairs that were matched by value, if there are any.
     fn transforms_line(&self) -> Option<String> {
         let transforms = &self.totals.transforms;
         let counted = transforms.iter().map(|(transform, count)| format!("{count} × {transform}"));
@@ -62,20 +62,22 @@ impl Pairs {
         (!transforms.is_empty()).then(|| format!("{ways}: {}", human::joined(counted, "; ")))
     }
 
-    /// The verdict, what it covers, and the caveats. Returns the rest of `area`.
+    /// Draws the verdict, what it covers, and the caveats. Returns the rest of `area`.
     pub fn draw_verdict(&self, canvas: &mut Canvas, mut area: Rect) -> Rect {
         let (headline, style) = self.headline();
         let mut headline = Some(Span::styled(format!("{headline}  "), style.patch(theme::STRONG)));
         let indent = headline.as_ref().map_or(0, Span::width);
         let has_results = self.comparison.filled() > 0 || self.is_finished();
         let summary = if has_results { self.totals.summary() } else { String::new() };
-        for line in broken(&human::printable(&summary), indent, usize::from(area.width).saturating_sub(2)) {
+        for line in
+            wrap_at_clauses(&human::printable(&summary), indent, usize::from(area.width).saturating_sub(2))
+        {
             canvas.line(area.cut_top(1), vec![" ".into(), headline.take().unwrap_or_default(), line.into()]);
         }
         if self.is_finished() && !self.comparison.is_chosen_by_hand {
             let style = if self.totals.omits_settings() { theme::WARNING } else { theme::DIM };
             let width = usize::from(area.width).saturating_sub(2);
-            for line in broken(&human::printable(&self.totals.scope()), 0, width) {
+            for line in wrap_at_clauses(&human::printable(&self.totals.scope()), 0, width) {
                 canvas.line(area.cut_top(1), Span::styled(format!(" {line}"), style));
             }
             if let Some(line) = self.transforms_line() {
@@ -116,10 +118,10 @@ impl Pairs {
 
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
         let unpaired = self.unpaired_count();
-        let is_on_map = self.maps().any(|map| map == self.aspect);
-        let current = if is_on_map { CompareAction::NextMap } else { CompareAction::Show(self.aspect) };
+        let is_on_map = self.maps().any(|map| map == self.view);
+        let current = if is_on_map { CompareAction::NextMap } else { CompareAction::Show(self.view) };
         let area = canvas.pane(area, Pane::List, &self.title(), &self.tabs(current));
-        match self.aspect {
+        match self.view {
             CompareView::Map => self.draw_map(canvas, area),
             CompareView::Groups(_) => self.group_map().into_iter().for_each(|map| map.draw(canvas, area)),
             CompareView::Metadata => self.changes.draw(canvas, area),
@@ -136,10 +138,10 @@ impl Pairs {
         }
     }
 
-    /// On a map, the tab also names the others that its key leads to.
+    /// Returns the label of the map tab. While a map is shown, it also names the other maps that its key leads to.
     fn map_tab(&self) -> String {
         let name = |map: CompareView| if let CompareView::Groups(by) = map { by.noun() } else { "role" };
-        let others: Vec<&str> = self.maps().filter(|&map| map != self.aspect).map(name).collect();
+        let others: Vec<&str> = self.maps().filter(|&map| map != self.view).map(name).collect();
         if others.is_empty() || others.len() == self.maps().count() {
             return "m Map".into();
         }
@@ -147,7 +149,7 @@ impl Pairs {
     }
 
     fn title(&self) -> String {
-        match self.aspect {
+        match self.view {
             CompareView::Map => self.measure.name().into(),
             CompareView::Groups(by) => format!("Layers by {}", by.noun()),
             CompareView::Table | CompareView::Unpaired if !self.filter.text.is_empty() => {

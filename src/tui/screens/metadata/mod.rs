@@ -24,7 +24,7 @@ use crate::tui::widgets::search::finder;
 use crate::tui::workspace::Workspace;
 use crate::tui::workspace::staging;
 
-pub static LISTING: ScreenInfo = ScreenInfo {
+pub static INFO: ScreenInfo = ScreenInfo {
     name: "Metadata",
     help: "the metadata, settings, chat template and vocabulary",
     scope: ScreenScope::Model,
@@ -55,7 +55,7 @@ impl ScreenCommand for MetadataAction {}
 
 type KeyValue = Arc<(Name, Value)>;
 
-/// A pane's place and what it is searched for.
+/// The cursor and the search text of a pane.
 #[derive(Default, Clone)]
 struct PanePosition {
     cursor: Cursor,
@@ -65,8 +65,8 @@ struct PanePosition {
 struct MetadataScreen {
     checkpoint: Arc<Checkpoint>,
     items: Vec<KeyValue>,
-    late: TokenizerKeys,
-    /// The items that the search of the keys finds.
+    tokenizer_keys: TokenizerKeys,
+    /// The indices of the items that match the search.
     shown: Vec<usize>,
     keys: PanePosition,
     value: PanePosition,
@@ -77,7 +77,7 @@ struct MetadataScreen {
 /// The keys of the tokenizer's files, which take a while to read.
 enum TokenizerKeys {
     NotAsked,
-    Coming(Arc<OnceLock<Vec<KeyValue>>>),
+    Loading(Arc<OnceLock<Vec<KeyValue>>>),
     Listed,
 }
 
@@ -88,7 +88,7 @@ impl MetadataScreen {
         Self {
             checkpoint,
             items,
-            late: TokenizerKeys::NotAsked,
+            tokenizer_keys: TokenizerKeys::NotAsked,
             shown,
             keys: PanePosition::default(),
             value: PanePosition::default(),
@@ -100,7 +100,8 @@ impl MetadataScreen {
         self.shown.get(self.keys.cursor.at).map(|&index| &self.items[index])
     }
 
-    /// Goes on to another model, or another state of this one, at the same key or the one that was just set.
+    /// Switches to another model, or another edit of this one. The cursor stays on its key, or goes to the one just
+    /// set.
     fn move_to(&mut self, checkpoint: Arc<Checkpoint>) {
         let has_new_change = staging::pending(&checkpoint).len() > staging::pending(&self.checkpoint).len();
         let just_set = checkpoint.edit().and_then(|(edit, _)| edit.keys.last()).filter(|_| has_new_change);
@@ -130,17 +131,17 @@ impl MetadataScreen {
 
     fn navigate(&mut self, action: Action, context: &UpdateContext) {
         if context.focus == Pane::Detail {
-            return self.value.cursor.scroll(action, context.extent.rows, context.extent.len);
+            return self.value.cursor.scroll(action, context.pane_size.rows, context.pane_size.len);
         }
         let before = self.keys.cursor.at;
-        self.keys.cursor.apply(action, context.extent.rows, self.shown.len());
+        self.keys.cursor.apply(action, context.pane_size.rows, self.shown.len());
         if self.keys.cursor.at != before {
             self.value = PanePosition::default();
             self.wanted = None;
         }
     }
 
-    fn obey(&self, command: MetadataAction, context: &mut UpdateContext) {
+    fn run_command(&self, command: MetadataAction, context: &mut UpdateContext) {
         let checkpoint = &self.checkpoint;
         match (command, self.current().map(|item| &**item)) {
             (MetadataAction::Add, _) => context.open(edit::key::add_form(checkpoint)),
@@ -168,27 +169,27 @@ impl Screen for MetadataScreen {
         if workspace.model().checkpoint.id != self.checkpoint.id {
             self.move_to(workspace.model().checkpoint.clone());
         }
-        if let TokenizerKeys::Coming(coming) = &self.late
-            && let Some(items) = coming.get()
+        if let TokenizerKeys::Loading(loading) = &self.tokenizer_keys
+            && let Some(items) = loading.get()
         {
             self.items.extend(items.iter().cloned());
-            self.late = TokenizerKeys::Listed;
+            self.tokenizer_keys = TokenizerKeys::Listed;
             self.list();
         }
-        // Until the late keys are in, the cursor may be among them.
-        if matches!(self.late, TokenizerKeys::Listed) {
+        // Until the tokenizer's keys are listed, the cursor may be on one of them, so it is not clamped.
+        if matches!(self.tokenizer_keys, TokenizerKeys::Listed) {
             self.keys.cursor.at = self.keys.cursor.at.min(self.shown.len().saturating_sub(1));
         }
     }
 
     fn entered(&mut self, context: &mut UpdateContext) {
-        if matches!(self.late, TokenizerKeys::Listed) {
+        if matches!(self.tokenizer_keys, TokenizerKeys::Listed) {
             return;
         }
-        let (checkpoint, coming) = (self.checkpoint.clone(), Arc::new(OnceLock::new()));
-        self.late = TokenizerKeys::Coming(coming.clone());
+        let (checkpoint, loading) = (self.checkpoint.clone(), Arc::new(OnceLock::new()));
+        self.tokenizer_keys = TokenizerKeys::Loading(loading.clone());
         let job = Job::at_once("read the tokenizer", move |_| {
-            coming.get_or_init(|| checkpoint.late_listing().0.0.into_iter().map(Arc::new).collect());
+            loading.get_or_init(|| checkpoint.late_listing().0.0.into_iter().map(Arc::new).collect());
             Ok(JobOutcome::Nothing)
         });
         context.launch(JobRequest::reading(job, 0));
@@ -200,7 +201,7 @@ impl Screen for MetadataScreen {
 
     fn act(&mut self, action: Action, context: &mut UpdateContext) {
         match action.as_own() {
-            Some(command) => self.obey(command, context),
+            Some(command) => self.run_command(command, context),
             None => self.navigate(action, context),
         }
     }

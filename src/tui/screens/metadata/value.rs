@@ -27,7 +27,7 @@ pub struct WrapQuery {
 }
 
 pub enum WrappedValue {
-    /// The places of an array's items.
+    /// The indices of the array items that match the search.
     Items(Vec<usize>),
     Lines(Vec<Line<'static>>),
 }
@@ -60,7 +60,7 @@ impl Query for WrapQuery {
 }
 
 impl WrapQuery {
-    /// A search finds an item by its place, its text or its meaning.
+    /// Returns the indices of the items that match the search by index, token text, value or explanation.
     fn items(&self, array: &Array) -> Result<Vec<usize>> {
         if self.search.is_empty() {
             return Ok((0..array.len()).collect());
@@ -109,12 +109,13 @@ impl WrapQuery {
     }
 }
 
-/// The vocabulary, if `key` is that of its tokens. A folder's has been read by the time that key is listed.
+/// Returns the vocabulary if `key` is the key of the tokens. This does not block, since a folder's tokenizer has been
+/// read by the time that key is listed.
 pub fn vocabulary<'a>(checkpoint: &'a Checkpoint, key: &str) -> Option<Vocabulary<'a>> {
     Vocabulary::of((key == key::TOKENS).then(|| checkpoint.tokenizer().ok())??)
 }
 
-/// The `row` of `text`, in the colours of its `parts`.
+/// Returns the `row` of `text`, in the colours of its `parts`.
 fn highlighted(text: &str, row: Range<usize>, parts: &[(Range<usize>, Syntax)]) -> Line<'static> {
     let first = parts.partition_point(|(part, _)| part.end <= row.start);
     let within = parts[first..].iter().take_while(|(part, _)| part.start < row.end);

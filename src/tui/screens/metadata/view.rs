@@ -28,8 +28,8 @@ impl MetadataScreen {
             &[],
         );
         if self.shown.is_empty() {
-            let text = match self.late {
-                TokenizerKeys::NotAsked | TokenizerKeys::Coming(_) => "reading…",
+            let text = match self.tokenizer_keys {
+                TokenizerKeys::NotAsked | TokenizerKeys::Loading(_) => "reading…",
                 TokenizerKeys::Listed if self.items.is_empty() => "This file has no metadata. a adds a key.",
                 TokenizerKeys::Listed => "Nothing matches.",
             };
@@ -86,16 +86,16 @@ impl MetadataScreen {
             search: self.value.search.clone(),
             width: area.width.into(),
         };
-        let Some(typeset) = canvas.answer(area, query) else { return };
-        if typeset.len() == 0 {
+        let Some(wrapped) = canvas.answer(area, query) else { return };
+        if wrapped.len() == 0 {
             let text = if self.value.search.is_empty() { "It is empty." } else { "Nothing matches." };
             return canvas.note(area, text, theme::DIM);
         }
-        canvas.report(PaneSize { rows: area.height.into(), len: typeset.len(), ..PaneSize::default() });
-        let rows = self.value.cursor.window(area.height.into(), typeset.len());
-        scrollbar(canvas, area, rows.start, typeset.len());
+        canvas.report(PaneSize { rows: area.height.into(), len: wrapped.len(), ..PaneSize::default() });
+        let rows = self.value.cursor.window(area.height.into(), wrapped.len());
+        scrollbar(canvas, area, rows.start, wrapped.len());
         for row in rows {
-            let line = match (&*typeset, item.1.as_array()) {
+            let line = match (&*wrapped, item.1.as_array()) {
                 (WrappedValue::Lines(lines), _) => lines[row].clone(),
                 (WrappedValue::Items(items), Some(array)) => {
                     self.item_line(&item.0, array, items[row], area.width.into())

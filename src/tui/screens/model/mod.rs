@@ -25,7 +25,7 @@ use crate::tui::events::keymap::{Section, bind};
 use crate::tui::widgets::group_map::{self, GroupMapView};
 use crate::tui::workspace::Workspace;
 
-pub static LISTING: ScreenInfo = ScreenInfo {
+pub static INFO: ScreenInfo = ScreenInfo {
     name: "Model",
     help: "the model: a summary of its parts, parameters and memory, and maps of its layers, heads and experts",
     scope: ScreenScope::Model,
@@ -80,9 +80,9 @@ struct ModelScreen {
     view: ModelView,
     summary: ModelSummary,
     summary_view: SummaryView,
-    /// Made when it is first shown.
+    /// The map of layers by role. It is created when it is first shown.
     roles: Option<RoleMap>,
-    /// Those of heads and of experts, where the model has them.
+    /// The maps by head and by expert, if the model has those.
     group_maps: Vec<GroupMapView>,
 }
 
@@ -121,7 +121,7 @@ impl ModelScreen {
         {
             return context.say(format!("No {}s are known in this model", by.noun()), theme::WARNING);
         }
-        // A map that is left would only hold up the next one.
+        // Stop the job of the map being left, which would delay the next one.
         if let Some(map) = self.group_map_mut() {
             map.stop_reading();
         }
@@ -134,13 +134,13 @@ impl ModelScreen {
         match (self.view, action) {
             (ModelView::Summary, Action::Enter) => {
                 if let Some(part) =
-                    self.summary_view.parts.current(&self.summary.parts, context.extent.columns)
+                    self.summary_view.parts.current(&self.summary.parts, context.pane_size.columns)
                 {
                     context.show_part(part);
                 }
             }
             (ModelView::Summary, _) => {
-                self.summary_view.parts.apply(action, &self.summary.parts, context.extent)
+                self.summary_view.parts.apply(action, &self.summary.parts, context.pane_size)
             }
             (ModelView::Roles, _) => self.roles.iter_mut().for_each(|roles| roles.navigate(action, context)),
             (ModelView::Groups(_), Action::Enter) => {
@@ -197,7 +197,7 @@ impl Screen for ModelScreen {
     }
 
     fn act(&mut self, action: Action, context: &mut UpdateContext) {
-        // The list of actions may run a key of a view that is not on show.
+        // The list of actions may run a key of a view that is not shown.
         if GroupMapView::owns(action) && self.group_map().is_none() {
             return self
                 .show(self.views().get(2).copied().unwrap_or(ModelView::Groups(GroupBy::Head)), context);
@@ -222,7 +222,7 @@ impl Screen for ModelScreen {
     }
 
     fn set_size(&mut self, text: &str) -> Result<()> {
-        // A bare number is of GiB, as the memory of a card is sold.
+        // A number without a unit is in GiB, like the memory of a graphics card.
         let has_unit = text.contains(char::is_alphabetic);
         self.summary_view.memory = byte_size(&if has_unit { text.into() } else { format!("{text}GiB") })?;
         Ok(())

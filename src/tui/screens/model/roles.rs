@@ -25,7 +25,7 @@ use crate::tui::workspace::model::OpenModel;
 /// The legend, the tensor under the cursor, and a blank row above them.
 const CAPTION_ROWS: u16 = 3;
 const LEAST_TOTALS_ROWS: u16 = 4;
-/// A larger model is not scanned only because its map was opened.
+/// Up to this size, the map opens on a measure that scans the model. A larger one is scanned only on request.
 const MOST_BYTES_UNASKED: u64 = 32 << 30;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,11 +57,11 @@ pub struct RoleMap {
     by_type: Shares,
     /// For each entry, the bytes of all that share its cell.
     cell_bytes: Vec<u64>,
-    /// Of the workspace, when the cells were last filled.
+    /// The workspace's revision when the cells were last filled.
     revision: Option<u64>,
 }
 
-/// The layers of a model by role, in the order of execution. Buffers such as running means would crowd out the
+/// Returns the layers of a model by role, in the order of execution. Buffers such as running means would crowd out the
 /// weights, so they are left out.
 pub fn layers_of(checkpoint: &Checkpoint) -> LayerMap {
     let ranks = anatomy::ranks(checkpoint);
@@ -74,9 +74,9 @@ pub fn layers_of(checkpoint: &Checkpoint) -> LayerMap {
     layers
 }
 
-/// The measure that a map opens with. Types say nothing where nearly all matrices of the layers have the same.
+/// Returns the measure that a map opens with. Types say nothing where nearly all matrices of the layers have the same.
 fn first_measure(checkpoint: &Checkpoint, layers: &LayerMap) -> RoleMeasure {
-    /// A second type is worth a map from one byte in this many on.
+    /// The map opens on types if the second type has at least 1/50 as many bytes as the first.
     const LEAST_SHARE: u64 = 50;
     let in_layers = layers.roles.iter().filter(|role| !layers.stacks[role.stack].layers.is_empty());
     let entries =
@@ -122,7 +122,7 @@ impl RoleMap {
         }
     }
 
-    /// The same view of another model, at the tensor that it should go to.
+    /// Returns the map for another model, keeping a chosen measure, with the cursor on the model's wanted tensor.
     pub fn for_other(self, model: &OpenModel) -> Self {
         let mut map = Self::new(model);
         if self.is_measure_chosen {
@@ -164,7 +164,7 @@ impl RoleMap {
     }
 
     pub fn navigate(&mut self, action: Action, context: &mut UpdateContext) {
-        self.view.apply(action, context.extent);
+        self.view.apply(action, context.pane_size);
         match self.current() {
             Some(entry) if action == Action::Enter => context.show_tensor(entry, None),
             Some(entry) => context.workspace.model_mut().wanted = Some(entry),

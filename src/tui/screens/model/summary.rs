@@ -128,7 +128,7 @@ impl SummaryView {
         canvas.note(area, &summary.memory_note(), theme::DIM);
     }
 
-    /// The weights and the cache, with a mark at the size to fit in if that is within the `largest` total.
+    /// Draws a bar of the weights and the cache, with a mark at the memory limit if that is below the `largest` total.
     fn draw_bar(&self, canvas: &mut Canvas, row: Rect, [weights, cache]: [u64; 2], largest: u64) {
         if row.width < LEAST_BAR {
             return;
@@ -149,7 +149,7 @@ impl SummaryView {
     }
 }
 
-/// The name, and as many of the facts as fit.
+/// Returns the name, and as many of the facts as fit.
 fn headline(summary: &ModelSummary, width: u16) -> Line<'static> {
     let name = human::shorten(&summary.name, usize::from(width / 3)).into_owned();
     let mut line = Line::from(vec![Span::styled(name, theme::STRONG), "   ".into()]);

@@ -151,7 +151,7 @@ fn figures(column: &StepColumn, row: usize) -> Vec<(&'static str, Span<'static>)
 fn draw_counts(counts: &[u64], canvas: &mut Canvas, line: Rect) {
     let tallest = counts.iter().copied().max().unwrap_or(0).max(1) as f64;
     for (x, &count) in (line.x..line.right()).zip(counts) {
-        // The root keeps thin tails in sight.
+        // The square root keeps thin tails visible.
         let share = (count as f64 / tallest).sqrt();
         let style = if canvas.colors == Colors::None {
             theme::PLAIN
@@ -162,7 +162,7 @@ fn draw_counts(counts: &[u64], canvas: &mut Canvas, line: Rect) {
     }
 }
 
-/// At most `count` of `all`, with its first and its last.
+/// Returns at most `count` evenly spaced items of `all`, from its first to its last.
 fn evenly(all: &[usize], count: usize) -> Vec<usize> {
     if all.len() <= count {
         return all.into();
@@ -174,15 +174,15 @@ fn evenly(all: &[usize], count: usize) -> Vec<usize> {
 #[derive(Hash)]
 struct Histograms {
     series: Arc<Series>,
-    /// The address of each, and its name for the tensor.
+    /// The address of each step, and the tensor's name in that step.
     steps: Vec<(OsString, String)>,
     bins: usize,
 }
 
 struct BinCounts {
-    /// `None` if no step has a finite value.
+    /// The range of the bins, or `None` if no step has a finite value.
     range: Option<(f64, f64)>,
-    /// Empty for a step that is gone. Values outside the range count in its first and last bins.
+    /// The counts of each step, empty if it cannot be read. Values outside the range count in the first and last bins.
     counts: Vec<Vec<u64>>,
 }
 
@@ -229,7 +229,8 @@ impl Query for Histograms {
     }
 }
 
-/// Covers the steps, but for those that have blown up and would flatten the others.
+/// Returns a range that covers all steps, except those over 8 times as wide as the median, which would flatten the
+/// rest.
 fn shared_range(bodies: &[(f64, f64)]) -> Option<(f64, f64)> {
     const BLOWN_UP: f64 = 8.0;
     let width = |(low, high): &(f64, f64)| high - low;

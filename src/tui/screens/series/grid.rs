@@ -36,7 +36,8 @@ impl SeriesMeasure {
         }
     }
 
-    /// Tensors differ in size far more than steps do, so these are coloured against their own first value.
+    /// Returns whether cells are coloured by their ratio to the tensor's first value. Norms and maxima differ far more
+    /// between tensors than between steps.
     pub fn is_coloured_by_growth(self) -> bool {
         matches!(self, Self::Norm | Self::Largest)
     }
@@ -44,11 +45,11 @@ impl SeriesMeasure {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum RowGrouping {
-    /// For a run: where a fault starts.
+    /// Groups by layer, which shows where a fault starts in a training run.
     ByLayer,
-    /// Against a reference: what each kind of tensor loses.
+    /// Groups by role, which shows what each kind of tensor loses against a reference.
     ByRole,
-    /// No groups, and the highest in this column first.
+    /// Lists single tensors, with the highest in this column first.
     HighestIn(usize),
 }
 
@@ -58,7 +59,7 @@ pub struct SeriesRow {
     /// Its tensors, as rows of the table.
     pub rows: Vec<usize>,
     pub is_inner: bool,
-    /// `None` for a tensor.
+    /// Whether the group is unfolded, or `None` for a tensor.
     pub is_open: Option<bool>,
     pub cells: Vec<SeriesCell>,
 }
@@ -69,7 +70,7 @@ pub enum SeriesCell {
     Spoiled,
     /// The step lacks the tensor, or has nothing to measure it from.
     Absent,
-    /// With a row that has a NaN or an infinity.
+    /// The tensor in this row of the table has a NaN or an infinity.
     NonFinite(usize),
     Amount {
         value: f64,
@@ -101,13 +102,13 @@ pub struct SeriesOptions {
     pub measure: SeriesMeasure,
     pub grouping: RowGrouping,
     pub filter: Filter,
-    /// By label.
+    /// The labels of the unfolded groups.
     pub open: HashSet<String>,
 }
 
 struct RowGroup {
     label: String,
-    /// Each with its label inside the group.
+    /// Each member's label inside the group, and its row in the table.
     members: Vec<(String, usize)>,
 }
 
@@ -155,7 +156,7 @@ impl SeriesOptions {
         groups
     }
 
-    /// The label of the group of the tensor called `name`, and its own within that.
+    /// Returns the label of the group that the tensor `name` belongs to, and the tensor's label inside that group.
     pub fn labels(&self, name: &str) -> (String, String) {
         let place = Place::of(name);
         let (stack, Some(layer), role) = (place.stack, place.layer, place.role()) else {
@@ -183,7 +184,8 @@ impl SeriesOptions {
         table.columns.iter().map(|column| self.cell(column, rows, &units)).collect()
     }
 
-    /// A layer shows its highest tensor, so that one fault stands out. A role shows its error as a whole.
+    /// Returns the cell of `rows` in `column`. A layer shows its highest tensor, so that one fault stands out. A role
+    /// shows the pooled error of its tensors.
     fn cell(&self, column: &StepColumn, rows: &[usize], units: &[f64]) -> SeriesCell {
         let mut highest = match column.progress {
             Progress::Spoiled(_) => return SeriesCell::Spoiled,

@@ -34,7 +34,7 @@ use crate::tui::workspace::Workspace;
 use crate::tui::workspace::model::ready;
 use crate::tui::workspace::opening;
 
-pub static LISTING: ScreenInfo = ScreenInfo {
+pub static INFO: ScreenInfo = ScreenInfo {
     name: "Series",
     help: "a training run, or several quantizations, side by side",
     scope: ScreenScope::Series,
@@ -44,117 +44,126 @@ pub static LISTING: ScreenInfo = ScreenInfo {
 
 #[derive(Default)]
 struct SeriesScreen {
-    /// `None` while there is no series.
-    sheet: Option<SeriesGrid>,
+    /// The state of the series, or `None` while there is no series.
+    series_grid: Option<SeriesGrid>,
     revision: Option<u64>,
     /// The run that the current model is a checkpoint of.
-    run_around: Option<OsString>,
+    enclosing_run: Option<OsString>,
 }
 
 impl Screen for SeriesScreen {
     fn sync(&mut self, workspace: &Workspace) {
-        let Some(followed) = &workspace.followed else { return self.sheet = None };
-        if self.sheet.as_ref().is_none_or(|sheet| sheet.series.id != followed.series.id) {
-            self.sheet = Some(SeriesGrid::new(followed.series.clone()));
+        let Some(followed) = &workspace.followed else { return self.series_grid = None };
+        if self.series_grid.as_ref().is_none_or(|series_grid| series_grid.series.id != followed.series.id) {
+            self.series_grid = Some(SeriesGrid::new(followed.series.clone()));
             self.revision = None;
         }
-        if let Some(sheet) = self.sheet.as_mut().filter(|_| self.revision != Some(workspace.revision)) {
+        if let Some(series_grid) =
+            self.series_grid.as_mut().filter(|_| self.revision != Some(workspace.revision))
+        {
             self.revision = Some(workspace.revision);
-            sheet.refresh();
+            series_grid.refresh();
         }
         // The plot comes up by itself with the first result.
-        if let Some(sheet) =
-            self.sheet.as_mut().filter(|sheet| sheet.measured_count() > 0 && !sheet.was_measured)
+        if let Some(series_grid) = self
+            .series_grid
+            .as_mut()
+            .filter(|series_grid| series_grid.measured_count() > 0 && !series_grid.was_measured)
         {
-            (sheet.shows_quality, sheet.was_measured) = (true, true);
+            (series_grid.shows_quality, series_grid.was_measured) = (true, true);
         }
     }
 
     fn keys(&self) -> Vec<&'static Section> {
-        if self.sheet.is_some() { vec![&keys::KEYS] } else { Vec::new() }
+        if self.series_grid.is_some() { vec![&keys::KEYS] } else { Vec::new() }
     }
 
     fn entered(&mut self, context: &mut UpdateContext) {
-        self.run_around =
-            if self.sheet.is_none() { run_around(&context.workspace.model().checkpoint) } else { None };
+        self.enclosing_run = if self.series_grid.is_none() {
+            enclosing_run(&context.workspace.model().checkpoint)
+        } else {
+            None
+        };
     }
 
     fn act(&mut self, action: Action, context: &mut UpdateContext) {
-        let Some(sheet) = &mut self.sheet else {
-            match (action, &self.run_around) {
+        let Some(series_grid) = &mut self.series_grid else {
+            match (action, &self.enclosing_run) {
                 (Action::Enter, _) if context.workspace.models().len() > 1 => line_up_open_models(context),
                 (Action::Enter, Some(run)) => line_up_run(run.clone(), context),
                 _ => {}
             }
             return;
         };
-        sheet.has_moved = true;
+        series_grid.has_moved = true;
         match action.as_own() {
-            Some(SeriesAction::NextMeasure) => sheet.next_measure(),
-            Some(SeriesAction::Sort) => sheet.toggle_sort(),
-            Some(SeriesAction::Fold) => sheet.toggle_group(),
-            Some(SeriesAction::FoldAll) => sheet.toggle_all_groups(),
+            Some(SeriesAction::NextMeasure) => series_grid.next_measure(),
+            Some(SeriesAction::Sort) => series_grid.toggle_sort(),
+            Some(SeriesAction::Fold) => series_grid.toggle_group(),
+            Some(SeriesAction::FoldAll) => series_grid.toggle_all_groups(),
             Some(SeriesAction::GoToTrouble) => {
-                let has_trouble = sheet.go_to_trouble();
+                let has_trouble = series_grid.go_to_trouble();
                 if !has_trouble {
                     context.say("Nothing has gone wrong in what was read", theme::GOOD);
                 }
             }
-            Some(SeriesAction::OpenStep) => open_step(sheet, context),
-            Some(SeriesAction::Against) => {
-                context.open(dialogs::series::reference_form(&sheet.series, sheet.column, context.workspace))
-            }
-            Some(SeriesAction::Save) if sheet.series.table().is_complete() => {
-                context.open(dialogs::series::save_form(&sheet.series))
+            Some(SeriesAction::OpenStep) => open_step(series_grid, context),
+            Some(SeriesAction::Against) => context.open(dialogs::series::reference_form(
+                &series_grid.series,
+                series_grid.column,
+                context.workspace,
+            )),
+            Some(SeriesAction::Save) if series_grid.series.table().is_complete() => {
+                context.open(dialogs::series::save_form(&series_grid.series))
             }
             Some(SeriesAction::Save) => {
                 context.say("A series can be saved once all of it is read", theme::WARNING)
             }
-            Some(SeriesAction::MeasureQuality) => match &sheet.series.inputs.reference {
+            Some(SeriesAction::MeasureQuality) => match &series_grid.series.inputs.reference {
                 Some(reference) => {
-                    context.open(measure::form(MeasureTarget::Series(sheet.series.clone()), reference))
+                    context.open(measure::form(MeasureTarget::Series(series_grid.series.clone()), reference))
                 }
                 None => context.say("Quality is measured against a reference; a chooses one", theme::WARNING),
             },
-            Some(SeriesAction::ToggleQuality) if sheet.measured_count() == 0 => {
+            Some(SeriesAction::ToggleQuality) if series_grid.measured_count() == 0 => {
                 context.say("No quality has been measured yet; Q does that", theme::WARNING)
             }
-            Some(SeriesAction::ToggleQuality) => sheet.shows_quality ^= true,
-            None if action == Action::Enter => compare_step(sheet, context),
-            None if sheet.shows_quality => sheet.navigate_models(action),
-            None => sheet.navigate(action, context.extent),
+            Some(SeriesAction::ToggleQuality) => series_grid.shows_quality ^= true,
+            None if action == Action::Enter => compare_step(series_grid, context),
+            None if series_grid.shows_quality => series_grid.navigate_models(action),
+            None => series_grid.navigate(action, context.pane_size),
         }
     }
 
     fn back(&mut self, _: &mut UpdateContext) -> bool {
-        self.sheet.as_mut().is_some_and(|sheet| std::mem::take(&mut sheet.shows_quality))
+        self.series_grid.as_mut().is_some_and(|series_grid| std::mem::take(&mut series_grid.shows_quality))
     }
 
     fn search(&self, _: Pane) -> Option<&str> {
-        Some(&self.sheet.as_ref()?.layout.filter.text)
+        Some(&self.series_grid.as_ref()?.layout.filter.text)
     }
 
     fn set_search(&mut self, _: Pane, text: &str) -> Result<()> {
-        let Some(sheet) = &mut self.sheet else { return Ok(()) };
-        sheet.layout.filter = Filter::while_typing(text, sheet.series.table().rows.iter())?;
-        sheet.has_moved = true;
-        sheet.refresh();
+        let Some(series_grid) = &mut self.series_grid else { return Ok(()) };
+        series_grid.layout.filter = Filter::while_typing(text, series_grid.series.table().rows.iter())?;
+        series_grid.has_moved = true;
+        series_grid.refresh();
         Ok(())
     }
 
     fn text_under_cursor(&self, _: &Workspace, _: Pane) -> Option<String> {
-        let sheet = self.sheet.as_ref()?;
-        Some(sheet.series.table().rows[sheet.current_row()?].name.to_string())
+        let series_grid = self.series_grid.as_ref()?;
+        Some(series_grid.series.table().rows[series_grid.current_row()?].name.to_string())
     }
 
     fn draw(&self, context: &ViewContext, canvas: &mut Canvas, area: Rect) {
-        let Some(sheet) = &self.sheet else {
-            return draw_invitation(context.workspace, self.run_around.as_deref(), canvas, area);
+        let Some(series_grid) = &self.series_grid else {
+            return draw_empty_state(context.workspace, self.enclosing_run.as_deref(), canvas, area);
         };
-        if sheet.shows_quality {
-            return sheet.draw_quality(canvas, area);
+        if series_grid.shows_quality {
+            return series_grid.draw_quality(canvas, area);
         }
-        let mut panes = context.panes(sheet.draw_findings(canvas, area), 63);
+        let mut panes = context.panes(series_grid.draw_findings(canvas, area), 63);
         // A low pane under the grid has no room for the curves, and needs less for its figures.
         if let (Some(list), Some(detail)) = (&mut panes.list, &mut panes.detail)
             && detail.y > list.y
@@ -163,10 +172,10 @@ impl Screen for SeriesScreen {
             list.height += detail.cut_top(detail.height.saturating_sub(4)).height;
         }
         if let Some(area) = panes.list {
-            sheet.draw(canvas, area);
+            series_grid.draw(canvas, area);
         }
         if let Some(area) = panes.detail {
-            sheet.draw_detail(canvas, area);
+            series_grid.draw_detail(canvas, area);
         }
     }
 }
@@ -175,25 +184,25 @@ impl Screen for SeriesScreen {
 struct CursorTarget {
     series: Arc<Series>,
     address: OsString,
-    /// The address of what the step is measured from.
+    /// The address of the model that the step is measured against.
     base: Option<OsString>,
-    /// As the step's own model calls it.
+    /// The tensor's name in the step's own model.
     tensor: Option<String>,
 }
 
-fn spot(sheet: &SeriesGrid) -> Option<CursorTarget> {
-    let table = sheet.series.table();
-    let column = table.columns.get(sheet.column)?;
+fn cursor_target(series_grid: &SeriesGrid) -> Option<CursorTarget> {
+    let table = series_grid.series.table();
+    let column = table.columns.get(series_grid.column)?;
     Some(CursorTarget {
-        series: sheet.series.clone(),
+        series: series_grid.series.clone(),
         address: column.step.address.clone(),
         base: column.base.clone(),
-        tensor: sheet.current_row().map(|row| table.own_name(sheet.column, row).into()),
+        tensor: series_grid.current_row().map(|row| table.own_name(series_grid.column, row).into()),
     })
 }
 
-fn compare_step(sheet: &SeriesGrid, context: &mut UpdateContext) {
-    let Some(CursorTarget { series, address, base, tensor }) = spot(sheet) else { return };
+fn compare_step(series_grid: &SeriesGrid, context: &mut UpdateContext) {
+    let Some(CursorTarget { series, address, base, tensor }) = cursor_target(series_grid) else { return };
     let Some(base) = base else {
         return context.say("Nothing comes before this one to compare it with; t opens it", theme::WARNING);
     };
@@ -213,8 +222,8 @@ fn compare_step(sheet: &SeriesGrid, context: &mut UpdateContext) {
     context.launch(JobRequest::reading(job, 0));
 }
 
-fn open_step(sheet: &SeriesGrid, context: &mut UpdateContext) {
-    if let Some(CursorTarget { series, address, tensor, .. }) = spot(sheet) {
+fn open_step(series_grid: &SeriesGrid, context: &mut UpdateContext) {
+    if let Some(CursorTarget { series, address, tensor, .. }) = cursor_target(series_grid) {
         context.launch(JobRequest::reading(opening::step(&series, address, tensor), 0));
     }
 }
@@ -229,7 +238,7 @@ fn line_up_open_models(context: &mut UpdateContext) {
     context.launch(JobRequest::reading(job, 0));
 }
 
-fn run_around(checkpoint: &Checkpoint) -> Option<OsString> {
+fn enclosing_run(checkpoint: &Checkpoint) -> Option<OsString> {
     let parent = Path::new(checkpoint.address()).parent().filter(|_| !checkpoint.is_remote())?;
     let folder: OsString = if parent.as_os_str().is_empty() { ".".into() } else { parent.into() };
     series::is_run(std::slice::from_ref(&folder)).then_some(folder)
@@ -244,7 +253,7 @@ fn line_up_run(run: OsString, context: &mut UpdateContext) {
     context.launch(JobRequest::reading(job, 0));
 }
 
-fn draw_invitation(workspace: &Workspace, run: Option<&OsStr>, canvas: &mut Canvas, area: Rect) {
+fn draw_empty_state(workspace: &Workspace, run: Option<&OsStr>, canvas: &mut Canvas, area: Rect) {
     let mut area = canvas.pane(area, Pane::List, "Series", &[]);
     area.cut_top(1);
     let mut offers =

@@ -27,7 +27,7 @@ const COLUMNS: [table::Column; 7] = [
 ];
 /// The table gains nothing from more columns of the terminal than this.
 const WIDEST_TABLE: u16 = 110;
-/// Below this, llama-perplexity shows only its own noise. The plot has a logarithmic scale, and needs a floor.
+/// The floor of the plot's logarithmic scale. Below this KL divergence, llama-perplexity shows only its own noise.
 const LEAST_KL: f64 = 1e-5;
 /// The width of the labels of the plot's vertical axis.
 const AXIS_WIDTH: u16 = 8;
@@ -37,7 +37,8 @@ impl SeriesGrid {
         self.series.table().columns.iter().filter(|column| column.behaviour.is_some()).count()
     }
 
-    /// The models run down this view, where they run across that of the tensors.
+    /// Moves between models in the quality view. They are rows here and columns in the tensor view, so both arrows
+    /// work.
     pub fn navigate_models(&mut self, action: Action) {
         let last = self.series.table().columns.len().saturating_sub(1);
         self.column = match action {

@@ -22,7 +22,8 @@ pub struct SeriesGrid {
     pub findings: Vec<String>,
     pub cursor: Cursor,
     pub column: usize,
-    /// Until then, the cursor goes to where the run went wrong as soon as that is known.
+    /// Whether the user has acted on the screen. Until then, the cursor jumps to the first fault as soon as one is
+    /// known.
     pub has_moved: bool,
     /// Whether the plot of quality takes the place of the tensors.
     pub shows_quality: bool,
@@ -53,7 +54,7 @@ impl SeriesGrid {
         }
     }
 
-    /// Takes in the figures so far. The cursor stays on its line.
+    /// Updates the grid with the results so far. The cursor stays on its line.
     pub fn refresh(&mut self) {
         let series = self.series.clone();
         let table = series.table();
@@ -73,7 +74,7 @@ impl SeriesGrid {
         self.column = self.column.min(table.columns.len().saturating_sub(1));
     }
 
-    /// The line of exactly these rows, or else the first that has one of them.
+    /// Returns the line that has exactly these rows, or otherwise the first line that contains the first of them.
     fn line_of(&self, rows: &[usize]) -> Option<usize> {
         let exact = self.lines.iter().position(|line| line.rows == rows);
         exact.or_else(|| {
@@ -81,26 +82,25 @@ impl SeriesGrid {
         })
     }
 
-    /// The tensor that the cursor is on; in a group, the one that gives the cell its colour.
+    /// Returns the tensor that the cursor is on; in a group, the one that gives the cell its colour.
     pub fn current_row(&self) -> Option<usize> {
         let line = self.lines.get(self.cursor.at)?;
         line.cells.get(self.column).and_then(|cell| cell.row()).or(line.rows.first().copied())
     }
 
-    /// Goes to the tensor that first left its trend, or else to the first NaN, or else to the first that never
-    /// moved. Returns whether there is any.
+    /// Moves the cursor to the first tensor with a spike, or otherwise the first with a NaN or infinity, or otherwise
+    /// the first that never changed. Returns whether there is such a tensor.
     pub fn go_to_trouble(&mut self) -> bool {
         let series = self.series.clone();
         self.go_to_trouble_in(&series.table())
     }
 
     fn go_to_trouble_in(&mut self, table: &SeriesTable) -> bool {
-        let departure = table.first_departure().filter(|_| self.series.inputs.reference.is_none());
+        let spike = table.first_departure().filter(|_| self.series.inputs.reference.is_none());
         let first_nan = table.first_non_finite().map(|found| (found.row, found.column));
         let is_run = self.series.inputs.reference.is_none() && table.is_complete();
         let frozen = || Some((*table.unchanged().first().filter(|_| is_run)?, table.columns.len() - 1));
-        let Some((row, column)) =
-            departure.map(|found| (found.row, found.column)).or(first_nan).or_else(frozen)
+        let Some((row, column)) = spike.map(|found| (found.row, found.column)).or(first_nan).or_else(frozen)
         else {
             return false;
         };
@@ -112,16 +112,16 @@ impl SeriesGrid {
         true
     }
 
-    pub fn navigate(&mut self, action: Action, extent: PaneSize) {
+    pub fn navigate(&mut self, action: Action, pane_size: PaneSize) {
         let last = self.lines.first().map_or(0, |line| line.cells.len().saturating_sub(1));
         match action {
             Action::Move(Motion::Left) => self.column = self.column.saturating_sub(1),
             Action::Move(Motion::Right) => self.column = last.min(self.column + 1),
             Action::PickCell(line, column) => {
-                self.cursor.apply(Action::Pick(line as u64), extent.rows, self.lines.len());
+                self.cursor.apply(Action::Pick(line as u64), pane_size.rows, self.lines.len());
                 self.column = last.min(column);
             }
-            _ => self.cursor.apply(action, extent.rows, self.lines.len()),
+            _ => self.cursor.apply(action, pane_size.rows, self.lines.len()),
         }
     }
 

@@ -36,7 +36,7 @@ struct RowLayout {
 }
 
 impl SeriesGrid {
-    /// What went wrong first. Returns the rest of `area`.
+    /// Draws the findings, such as the first spike or NaN. Returns the rest of `area`.
     pub fn draw_findings(&self, canvas: &mut Canvas, mut area: Rect) -> Rect {
         let table = self.series.table();
         for finding in &self.findings {
@@ -55,8 +55,8 @@ impl SeriesGrid {
         }
         let is_all_read = table.columns.iter().all(|column| column.progress == Progress::Scanned);
         if self.findings.is_empty() && self.series.inputs.reference.is_none() && is_all_read {
-            let calm = " No NaN or infinity, and no tensor leaves its trend";
-            canvas.line(area.cut_top(1), Span::styled(calm, theme::GOOD));
+            let all_clear = " No NaN or infinity, and no tensor leaves its trend";
+            canvas.line(area.cut_top(1), Span::styled(all_clear, theme::GOOD));
         }
         area
     }
@@ -71,19 +71,19 @@ impl SeriesGrid {
             tabs.push(("P Quality".into(), Action::own(&SeriesAction::ToggleQuality), false));
         }
         let mut area = canvas.pane(area, Pane::List, &self.title(&table), &tabs);
-        let frame = self.frame(&table, area.width);
+        let row_layout = self.row_layout(&table, area.width);
         if area.height > 8 {
             canvas.line(area.cut_bottom(1), self.legend(canvas.colors));
         }
         if table.columns.iter().any(|column| column.step.loss.is_some()) {
             let rows = if area.height > 24 { 4 } else { 2 };
-            self.draw_loss(&table, &frame, canvas, area.cut_top(rows));
+            self.draw_loss(&table, &row_layout, canvas, area.cut_top(rows));
         }
-        self.draw_headings(&table, &frame, canvas, area.cut_top(1));
-        if self.series.inputs.reference.is_some() && frame.cell_width >= NUMBERED {
-            area = draw_totals(&table, &frame, canvas, area);
+        self.draw_headings(&table, &row_layout, canvas, area.cut_top(1));
+        if self.series.inputs.reference.is_some() && row_layout.cell_width >= NUMBERED {
+            area = draw_totals(&table, &row_layout, canvas, area);
         }
-        self.draw_lines(&frame, canvas, area);
+        self.draw_lines(&row_layout, canvas, area);
     }
 
     fn title(&self, table: &SeriesTable) -> String {
@@ -100,7 +100,7 @@ impl SeriesGrid {
         title
     }
 
-    fn frame(&self, table: &SeriesTable, width: u16) -> RowLayout {
+    fn row_layout(&self, table: &SeriesTable, width: u16) -> RowLayout {
         let count = table.columns.len().max(1);
         let widest = self
             .lines
@@ -138,35 +138,35 @@ impl SeriesGrid {
         legend
     }
 
-    fn draw_loss(&self, table: &SeriesTable, frame: &RowLayout, canvas: &mut Canvas, mut area: Rect) {
+    fn draw_loss(&self, table: &SeriesTable, row_layout: &RowLayout, canvas: &mut Canvas, mut area: Rect) {
         let loss = table.columns.get(self.column).and_then(|column| column.step.loss);
         let label = vec![
             Span::styled("loss ", theme::DIM),
             loss.map_or("".into(), |loss| significant(loss, 4)).into(),
         ];
-        canvas.line(area.cut_left(frame.label_width).cut_bottom(1), label);
+        canvas.line(area.cut_left(row_layout.label_width).cut_bottom(1), label);
         let losses: Vec<Option<f64>> = table.columns.iter().map(|column| column.step.loss).collect();
         let scale = Scale::of(losses.iter().flatten().copied()).map(Scale::starting_at_zero);
-        for column in frame.columns.clone() {
+        for column in row_layout.columns.clone() {
             let style = if column == self.column { theme::PLAIN } else { theme::ACCENT };
-            draw_bar(canvas, filled_part(area.cut_left(frame.cell_width)), losses[column], scale, style);
+            draw_bar(canvas, filled_part(area.cut_left(row_layout.cell_width)), losses[column], scale, style);
         }
     }
 
-    /// The heading of the cursor's column, and as many others as fit around it.
-    fn draw_headings(&self, table: &SeriesTable, frame: &RowLayout, canvas: &mut Canvas, mut row: Rect) {
+    /// Draws the heading of the cursor's column, and as many others as fit around it.
+    fn draw_headings(&self, table: &SeriesTable, row_layout: &RowLayout, canvas: &mut Canvas, mut row: Rect) {
         let is_numbered = table.columns.iter().any(|column| column.step.number.is_some());
         canvas.line(
-            row.cut_left(frame.label_width),
+            row.cut_left(row_layout.label_width),
             Span::styled(if is_numbered { "step" } else { "" }, theme::DIM),
         );
         let headings = headings(&table.columns);
         let mut taken: Vec<Rect> = Vec::new();
-        let cursor_first = frame.columns.contains(&self.column).then_some(self.column).into_iter();
-        for column in cursor_first.chain(frame.columns.clone()) {
-            let x = row.x + (column - frame.columns.start) as u16 * frame.cell_width;
-            let place = if frame.cell_width >= NUMBERED {
-                filled_part(Rect { x, width: frame.cell_width, ..row })
+        let cursor_first = row_layout.columns.contains(&self.column).then_some(self.column).into_iter();
+        for column in cursor_first.chain(row_layout.columns.clone()) {
+            let x = row.x + (column - row_layout.columns.start) as u16 * row_layout.cell_width;
+            let place = if row_layout.cell_width >= NUMBERED {
+                filled_part(Rect { x, width: row_layout.cell_width, ..row })
             } else {
                 let width = (headings[column].width() as u16).min(row.width);
                 Rect { x: x.min(row.right() - width), width, ..row }
@@ -183,7 +183,7 @@ impl SeriesGrid {
         }
     }
 
-    fn draw_lines(&self, frame: &RowLayout, canvas: &mut Canvas, area: Rect) {
+    fn draw_lines(&self, row_layout: &RowLayout, canvas: &mut Canvas, area: Rect) {
         canvas.report(PaneSize { rows: area.height.into(), len: self.lines.len(), ..PaneSize::default() });
         let shown = self.cursor.window(area.height.into(), self.lines.len());
         scrollbar(canvas, area, shown.start, self.lines.len());
@@ -192,7 +192,7 @@ impl SeriesGrid {
         let labels = distinctly(
             shown
                 .clone()
-                .map(|at| (label(at), usize::from(frame.label_width).saturating_sub(indent(at) + 1))),
+                .map(|at| (label(at), usize::from(row_layout.label_width).saturating_sub(indent(at) + 1))),
         );
         for ((at, mut row), label) in shown.zip(area.rows()).zip(labels) {
             let line = &self.lines[at];
@@ -201,15 +201,15 @@ impl SeriesGrid {
                 Some(false) => ("▸ ", theme::STRONG),
                 None => (&"    "[..indent(at)], theme::PLAIN),
             };
-            let label_area = row.cut_left(frame.label_width);
+            let label_area = row.cut_left(row_layout.label_width);
             let style = if at == self.cursor.at { theme::KEY } else { weight };
             canvas.line(label_area, vec![Span::styled(arrow, theme::DIM), Span::styled(label, style)]);
             canvas.clickable(
                 label_area,
                 if at == self.cursor.at { Action::own(&SeriesAction::Fold) } else { Action::Pick(at as u64) },
             );
-            for column in frame.columns.clone() {
-                let place = row.cut_left(frame.cell_width);
+            for column in row_layout.columns.clone() {
+                let place = row.cut_left(row_layout.cell_width);
                 canvas.clickable(place, Action::PickCell(at, column));
                 let Some(&cell) = line.cells.get(column) else { continue };
                 self.draw_cell(cell, (at, column) == (self.cursor.at, self.column), canvas, place);
@@ -255,7 +255,7 @@ impl SeriesGrid {
 }
 
 /// Draws the rows that are about each model as a whole, and returns the rest of `area`.
-fn draw_totals(table: &SeriesTable, frame: &RowLayout, canvas: &mut Canvas, mut area: Rect) -> Rect {
+fn draw_totals(table: &SeriesTable, row_layout: &RowLayout, canvas: &mut Canvas, mut area: Rect) -> Rect {
     type Figure = fn(&StepColumn) -> Option<String>;
     // A label, what stands there while no model has the figure, and the figure.
     let figures: [(&str, &str, Figure); 4] = [
@@ -266,12 +266,12 @@ fn draw_totals(table: &SeriesTable, frame: &RowLayout, canvas: &mut Canvas, mut 
     ];
     for (label, absent, figure) in figures {
         let mut row = area.cut_top(1);
-        canvas.line(row.cut_left(frame.label_width), Span::styled(label, theme::DIM));
+        canvas.line(row.cut_left(row_layout.label_width), Span::styled(label, theme::DIM));
         if table.is_complete() && table.columns.iter().all(|column| figure(column).is_none()) {
             canvas.line(row, Span::styled(absent, theme::DIM));
         }
-        for column in &table.columns[frame.columns.clone()] {
-            let place = filled_part(row.cut_left(frame.cell_width));
+        for column in &table.columns[row_layout.columns.clone()] {
+            let place = filled_part(row.cut_left(row_layout.cell_width));
             if let Some(text) = figure(column) {
                 canvas.line(place, Line::styled(text, theme::ACCENT).right_aligned());
             }
@@ -280,17 +280,17 @@ fn draw_totals(table: &SeriesTable, frame: &RowLayout, canvas: &mut Canvas, mut 
     area
 }
 
-/// What a column of the series is. Quantizations of a model are no steps.
+/// Returns the noun for a column: `step` in a training run, and `model` for variants such as quantizations.
 pub fn column_noun(table: &SeriesTable) -> &'static str {
     if table.columns.iter().any(|column| column.step.number.is_some()) { "step" } else { "model" }
 }
 
-/// A cell without the gap that parts it from the next, if it is wide enough for one.
+/// Returns `cell` without the gap that separates it from the next, if it is wide enough for a gap.
 pub fn filled_part(cell: Rect) -> Rect {
     Rect { width: cell.width - u16::from(cell.width > 2), ..cell }
 }
 
-/// One bar of a curve. The least amount still shows, and one that is not finite is flagged.
+/// Draws one bar of a curve. Even the smallest amount is visible, and a non-finite one is drawn as `!`.
 pub fn draw_bar(
     canvas: &mut Canvas,
     mut area: Rect,
@@ -312,12 +312,12 @@ pub fn draw_bar(
     }
 }
 
-/// Without colours, even the least amount must differ from an empty cell.
+/// Returns the shade for `share` on a terminal without colours. Even the lightest differs from an empty cell.
 fn shade(share: f64) -> char {
     bars::shade(0.25 + 0.75 * share)
 }
 
-/// A step's number, or else what its name does not share with the others.
+/// Returns a heading for each column: its step number, or its name without what all the file names share.
 pub fn headings(columns: &[StepColumn]) -> Vec<String> {
     let is_file = |name: &&str| Format::of_file_name(name).is_some();
     let files: Vec<&str> = columns.iter().map(|column| &*column.step.name).filter(is_file).collect();

@@ -32,7 +32,7 @@ use TensorField::*;
 impl TensorField {
     pub const ALL: [Self; 10] = [Name, Type, Shape, Size, Offset, File, Std, Largest, Zeros, NonFinite];
 
-    /// Of the columns that a scan fills.
+    /// Returns this column's statistic from `moments`, or `None` for a column that comes from the header.
     pub fn measure(self, moments: &Moments) -> Option<f64> {
         match self {
             Std => Some(moments.std),
@@ -47,12 +47,12 @@ impl TensorField {
         matches!(self, Std | Largest | Zeros | NonFinite)
     }
 
-    /// Whether the first sort by it should put the largest first.
+    /// Returns whether the first sort by it should put the largest first.
     pub fn leads_with_largest(self) -> bool {
         matches!(self, Shape | Size) || self.is_measured()
     }
 
-    /// Sorts entries that are in the order of execution, which ties keep.
+    /// Sorts `order` by this field. It must start in the order of execution, which ties keep.
     pub fn sort(
         self,
         order: &mut [usize],
@@ -100,7 +100,7 @@ impl TensorField {
         }
     }
 
-    /// The cell of a column that a scan fills.
+    /// Returns the cell of a column that a scan fills.
     pub fn measured_cell(self, found: &Moments) -> Span<'static> {
         match self {
             Zeros => human::percent(found.zeros, found.elements()).into(),
@@ -113,12 +113,12 @@ impl TensorField {
     }
 }
 
-/// The widths that the header calls for. They are measured once, so that scrolling does not move columns.
+/// The column widths that the model's tensors need. They are measured once, so that scrolling does not move columns.
 #[derive(Default)]
 pub struct Widths {
     dtype: usize,
     shape: usize,
-    /// Of a shape without spaces, such as `576×1536`.
+    /// The width of a shape without spaces, such as `576×1536`.
     tight_shape: usize,
     offset: usize,
     file: usize,
@@ -144,35 +144,35 @@ impl Widths {
         widths
     }
 
-    /// Whether the model has anything to show under `field`.
+    /// Returns whether the model has anything to show under `field`.
     pub fn has(&self, field: TensorField) -> bool {
         field != File || self.file > 0
     }
 
-    /// By [`TensorField`], for a table `width` columns wide. A column of no width is not shown.
+    /// Returns the columns, indexed by [`TensorField`], for a table `width` characters wide. One of no width is hidden.
     ///
     /// The type, the shape and the size always show. Names get the rest, before any other column does.
     pub fn columns(&self, width: u16, widest_name: usize, statistics: StatisticsColumns) -> [Column; 10] {
         const SIZE: usize = 8;
-        /// The spread and the largest value, with their gaps.
+        /// The width of the `std` and `max |x|` columns, with their gaps.
         const MAIN_STATISTICS: usize = 20;
         const LEAST_NAME: usize = 12;
         let dtype = self.dtype.min(14);
         let reserved = if statistics == StatisticsColumns::AskedFor { MAIN_STATISTICS } else { 0 };
         let room_for_name =
             |shape: usize| usize::from(width).saturating_sub(dtype + shape + SIZE + 3 * 2 + reserved);
-        // A name loses nothing with its ending, so that goes before the spaces of the shapes do.
+        // Dropping `.weight` from a name loses nothing, so that happens before shapes lose their spaces.
         let is_tight = room_for_name(self.shape) + ".weight".len() < widest_name
             || statistics == StatisticsColumns::AskedFor;
         let shape = if is_tight { self.tight_shape.min(20) } else { self.shape };
         let name = widest_name.min(room_for_name(shape).max(LEAST_NAME));
         // Where room is short, the columns with the highest numbers go first.
         let (stored, scanned) = if statistics == StatisticsColumns::AskedFor { (20, 10) } else { (10, 20) };
-        let measured = |heading, width, dispensable: u8| {
+        let measured = |heading, width, drop_order: u8| {
             Column::number(
                 heading,
                 if statistics == StatisticsColumns::None { 0 } else { width },
-                scanned + dispensable,
+                scanned + drop_order,
             )
         };
         [
@@ -189,7 +189,7 @@ impl Widths {
         ]
     }
 
-    /// Whether a shape column of this width leaves out the spaces.
+    /// Returns whether a shape column of this width leaves out the spaces.
     pub fn is_tight(&self, width: usize) -> bool {
         width < self.shape
     }

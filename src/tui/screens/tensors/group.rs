@@ -25,7 +25,7 @@ const MOST_TYPES: usize = 4;
 struct GroupQuery {
     checkpoint: Arc<Checkpoint>,
     entries: Vec<usize>,
-    /// The length of the start that their names share, with its separator.
+    /// The length of the prefix that their names share, including its separator.
     shared: usize,
 }
 
@@ -59,7 +59,7 @@ impl Query for GroupQuery {
 }
 
 impl TensorList {
-    /// In place of the inspector, when the cursor is on a group.
+    /// Draws the group's totals and parts. This replaces the inspector while the cursor is on a group.
     pub fn draw_parts(&self, canvas: &mut Canvas, area: Rect) {
         let name = self.current_name();
         let mut area = canvas.pane(area, Pane::Detail, name.unwrap_or(""), &[]);

@@ -17,15 +17,15 @@ use crate::tui::events::action::{Action, Motion, cycled};
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::workspace::model::ChosenPart;
 
-/// Columns by which a label may be wider than the average, and still get room at the cost of other columns.
-const FREAKISH_EXCESS: usize = 48;
+/// A label that is this much wider than the average is an outlier, and does not widen the name column.
+const OUTLIER_EXCESS_WIDTH: usize = 48;
 
 /// How the list is laid out. It stays when the model changes.
 #[derive(Clone, Default)]
 pub struct ListOptions {
     pub filter: Filter,
     is_flat: bool,
-    /// Whether the columns of a scan win the room over those of the header.
+    /// Whether the columns of statistics take priority over those from the header when space is short.
     pub statistics_first: bool,
     pub sort: TensorField,
     pub is_reversed: bool,
@@ -41,30 +41,30 @@ impl ListOptions {
 pub struct TensorList {
     pub checkpoint: Arc<Checkpoint>,
     pub survey: Option<Arc<Survey>>,
-    pub arrangement: ListOptions,
+    pub options: ListOptions,
     pub part: Option<Arc<ChosenPart>>,
     /// The entries that pass the filter.
     pub order: Vec<usize>,
     pub rows: Vec<TreeRow>,
     pub cursor: Cursor,
     pub widths: Widths,
-    /// Of the rows, with its indent.
+    /// The width of the widest label with its indent, ignoring outliers.
     pub widest_label: usize,
     /// The place of each entry in the order of execution.
     ranks: Vec<usize>,
     /// The worst problem in the headers of each entry that has one.
-    troubles: HashMap<usize, Severity>,
+    header_problems: HashMap<usize, Severity>,
 }
 
 impl TensorList {
-    pub fn new(checkpoint: Arc<Checkpoint>, arrangement: ListOptions) -> Self {
+    pub fn new(checkpoint: Arc<Checkpoint>, options: ListOptions) -> Self {
         let mut list = Self {
             ranks: anatomy::ranks(&checkpoint),
-            troubles: troubles(&checkpoint),
+            header_problems: header_problems(&checkpoint),
             widths: Widths::of(&checkpoint),
             checkpoint,
             survey: None,
-            arrangement,
+            options,
             part: None,
             order: Vec::new(),
             rows: Vec::new(),
@@ -76,18 +76,18 @@ impl TensorList {
         list
     }
 
-    /// The tensor under the cursor, unless that is on a group.
+    /// Returns the tensor under the cursor, unless that is on a group.
     pub fn current(&self) -> Option<usize> {
         let row = self.rows.get(self.cursor.at)?;
         row.is_open.is_none().then(|| self.order[row.places.start])
     }
 
-    /// The tensor or the group under the cursor.
+    /// Returns the tensor or the group under the cursor.
     pub fn under_cursor(&self) -> &[usize] {
         self.rows.get(self.cursor.at).map_or(&[], |row| &self.order[row.places.clone()])
     }
 
-    /// The whole name of a tensor, or the prefix of a group.
+    /// Returns the whole name of a tensor, or the prefix of a group.
     pub fn current_name(&self) -> Option<&str> {
         self.rows.get(self.cursor.at).map(|row| self.prefix(row))
     }
@@ -96,13 +96,13 @@ impl TensorList {
         &self.checkpoint.entries[self.order[row.places.start]].name[..row.label.end]
     }
 
-    /// The tensors that have one of these rows to themselves.
+    /// Returns the tensors that have one of these rows to themselves.
     pub fn tensors_in(&self, rows: Range<usize>) -> Vec<usize> {
         let tensors = self.rows[rows].iter().filter(|row| row.is_open.is_none());
         tensors.map(|row| self.order[row.places.start]).collect()
     }
 
-    /// All that passes the filter in the order to scan it: the tensors in view, then row by row from there.
+    /// Returns the listed entries in the order to scan them: those in view, then the rows below, then those above.
     pub fn scan_order(&self, page: usize) -> Vec<usize> {
         let in_view = self.cursor.window(page, self.rows.len());
         let (above, from_here) = self.rows.split_at(in_view.start);
@@ -116,15 +116,15 @@ impl TensorList {
         entries
     }
 
-    /// The worst problem of `entry`, if it has any.
-    pub fn trouble(&self, entry: usize) -> Option<Severity> {
+    /// Returns the worst problem of `entry`, if it has any.
+    pub fn worst_problem(&self, entry: usize) -> Option<Severity> {
         let scanned = self.survey.as_ref().and_then(|survey| survey.get(entry));
         let found = scanned.iter().flat_map(|found| &found.problems).map(|problem| problem.severity);
-        found.chain(self.troubles.get(&entry).copied()).min()
+        found.chain(self.header_problems.get(&entry).copied()).min()
     }
 
     pub fn is_tree(&self) -> bool {
-        !self.arrangement.is_flat && matches!(self.arrangement.sort, TensorField::Name | TensorField::Size)
+        !self.options.is_flat && matches!(self.options.sort, TensorField::Name | TensorField::Size)
     }
 
     pub fn set_part(&mut self, part: Option<Arc<ChosenPart>>) {
@@ -134,15 +134,15 @@ impl TensorList {
 
     pub fn set_filter(&mut self, filter: Filter) {
         let all_open = if filter.is_empty() { None } else { Some(true) };
-        self.arrangement.folding = Folding { all_open, ..Folding::default() };
-        self.arrangement.filter = filter;
+        self.options.folding = Folding { all_open, ..Folding::default() };
+        self.options.filter = filter;
         self.reorder_around_cursor();
     }
 
-    /// Call it again whenever the survey has more.
+    /// Sets the scan results, and sorts again if the order depends on them. Call it whenever the survey has more.
     pub fn set_survey(&mut self, survey: Option<Arc<Survey>>) {
         self.survey = survey;
-        if !self.arrangement.sort.is_measured() {
+        if !self.options.sort.is_measured() {
             return;
         }
         // On the first row, the cursor follows the worst so far. Elsewhere it stays on its tensor.
@@ -150,14 +150,14 @@ impl TensorList {
     }
 
     pub fn reveal(&mut self, entry: usize) {
-        if !self.arrangement.filter.passes(&self.checkpoint.entries[entry]) {
+        if !self.options.filter.passes(&self.checkpoint.entries[entry]) {
             self.set_filter(Filter::default());
         }
         self.select(Some(entry));
     }
 
     /// Follows a motion, a click or Enter.
-    pub fn navigate(&mut self, action: Action, extent: PaneSize) {
+    pub fn navigate(&mut self, action: Action, pane_size: PaneSize) {
         let is_open = self.rows.get(self.cursor.at).and_then(|row| row.is_open);
         match (action, is_open) {
             (Action::Enter, Some(is_open)) => self.fold(!is_open),
@@ -166,7 +166,7 @@ impl TensorList {
             (Action::Move(Motion::Right), Some(false)) => self.fold(true),
             (Action::Move(Motion::Right), Some(true)) => self.cursor.at += 1,
             (Action::SortBy(column), _) => self.sort_by(TensorField::ALL[column]),
-            _ => self.cursor.apply(action, extent.rows, self.rows.len()),
+            _ => self.cursor.apply(action, pane_size.rows, self.rows.len()),
         }
     }
 
@@ -180,17 +180,17 @@ impl TensorList {
     pub fn fold_all(&mut self) {
         let opens = self.rows.iter().any(|row| row.is_open == Some(false));
         let kept = if opens { self.current() } else { None };
-        self.arrangement.folding = Folding { all_open: Some(opens), ..Folding::default() };
+        self.options.folding = Folding { all_open: Some(opens), ..Folding::default() };
         self.rebuild();
         self.select(kept);
     }
 
     pub fn toggle_tree(&mut self) {
         let was_tree = self.is_tree();
-        self.arrangement.is_flat = was_tree;
+        self.options.is_flat = was_tree;
         if !was_tree && !self.is_tree() {
-            self.arrangement.sort = TensorField::Name;
-            self.arrangement.is_reversed = false;
+            self.options.sort = TensorField::Name;
+            self.options.is_reversed = false;
         }
         self.reorder_around_cursor();
     }
@@ -199,22 +199,22 @@ impl TensorList {
         let is_shown =
             |field: &TensorField| self.widths.has(*field) && (self.survey.is_some() || !field.is_measured());
         let shown: Vec<TensorField> = TensorField::ALL.into_iter().filter(is_shown).collect();
-        self.sort_by(cycled(&shown, self.arrangement.sort, 1));
+        self.sort_by(cycled(&shown, self.options.sort, 1));
     }
 
-    /// Sorting again by the same field reverses the order.
+    /// Sorts by `field`. Sorting by the same field again reverses the order.
     pub fn sort_by(&mut self, field: TensorField) {
-        let arrangement = &mut self.arrangement;
-        arrangement.is_reversed =
-            if field == arrangement.sort { !arrangement.is_reversed } else { field.leads_with_largest() };
-        arrangement.sort = field;
+        let options = &mut self.options;
+        options.is_reversed =
+            if field == options.sort { !options.is_reversed } else { field.leads_with_largest() };
+        options.sort = field;
         self.reorder();
         self.select(None);
     }
 
     fn fold(&mut self, is_open: bool) {
         let prefix = self.prefix(&self.rows[self.cursor.at]).into();
-        self.arrangement.folding.chosen.insert(prefix, is_open);
+        self.options.folding.chosen.insert(prefix, is_open);
         self.rebuild();
     }
 
@@ -225,8 +225,8 @@ impl TensorList {
     }
 
     fn reorder(&mut self) {
-        let ListOptions { filter, sort, is_reversed, .. } = &self.arrangement;
-        // In the order of the file, which is the order of memory.
+        let ListOptions { filter, sort, is_reversed, .. } = &self.options;
+        // Filter in file order, which reads memory sequentially.
         let passes: Vec<bool> = self.checkpoint.entries.iter().map(|entry| filter.passes(entry)).collect();
         let is_listed =
             |&entry: &usize| passes[entry] && self.part.as_ref().is_none_or(|part| part.has(entry));
@@ -244,9 +244,9 @@ impl TensorList {
             entries: &self.checkpoint.entries,
             order: &self.order,
             ranks: &self.ranks,
-            folding: &self.arrangement.folding,
-            is_by_size: self.arrangement.sort == TensorField::Size,
-            is_reversed: self.arrangement.is_reversed,
+            folding: &self.options.folding,
+            is_by_size: self.options.sort == TensorField::Size,
+            is_reversed: self.options.is_reversed,
         };
         self.rows = if self.is_tree() {
             tree.rows()
@@ -254,9 +254,9 @@ impl TensorList {
             (0..self.order.len()).map(|place| tree.leaf(place, 0, 0)).collect()
         };
         let widths = self.rows.iter().map(|row| 2 * usize::from(row.depth) + 2 + row.label.len());
-        // One freak of a name must not cost every row its other columns.
+        // One unusually long name must not push the other columns out of every row.
         let usual = widths.clone().sum::<usize>() / self.rows.len().max(1);
-        let widest = widths.filter(|&width| width <= usual + FREAKISH_EXCESS).max();
+        let widest = widths.filter(|&width| width <= usual + OUTLIER_EXCESS_WIDTH).max();
         self.widest_label = widest.unwrap_or(0).max("name ▲".len());
     }
 
@@ -277,21 +277,22 @@ impl TensorList {
     }
 }
 
-fn troubles(checkpoint: &Checkpoint) -> HashMap<usize, Severity> {
-    /// A name may stand thousands of times in a broken file, and so may its problem.
-    const MOST_NAMESAKES: usize = 8;
-    let mut troubles = HashMap::default();
+fn header_problems(checkpoint: &Checkpoint) -> HashMap<usize, Severity> {
+    /// The most entries of one name that are flagged. A broken file may repeat a name, and its problem, thousands of
+    /// times.
+    const MOST_WITH_SAME_NAME: usize = 8;
+    let mut header_problems = HashMap::default();
     // Errors come first among problems, so the first to be recorded is the worst.
     for problem in &checkpoint.problems {
         let Some(name) = &problem.tensor else { continue };
-        for &entry in checkpoint.named(name).iter().take(MOST_NAMESAKES) {
-            troubles.entry(entry).or_insert(problem.severity);
+        for &entry in checkpoint.named(name).iter().take(MOST_WITH_SAME_NAME) {
+            header_problems.entry(entry).or_insert(problem.severity);
         }
     }
     for (index, entry) in checkpoint.entries.iter().enumerate() {
         if entry.fault.is_some() {
-            troubles.insert(index, Severity::Error);
+            header_problems.insert(index, Severity::Error);
         }
     }
-    troubles
+    header_problems
 }

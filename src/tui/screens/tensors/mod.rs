@@ -29,7 +29,7 @@ use crate::tui::inspector::Target;
 use crate::tui::workspace::Workspace;
 use crate::tui::workspace::staging;
 
-pub static LISTING: ScreenInfo = ScreenInfo {
+pub static INFO: ScreenInfo = ScreenInfo {
     name: "Tensors",
     help: "the tensors",
     scope: ScreenScope::Model,
@@ -75,7 +75,7 @@ impl ScreenCommand for TensorsAction {}
 
 struct TensorScreen {
     list: TensorList,
-    /// Of the workspace, when the list last looked at the scan.
+    /// The workspace's revision when the list last took the scan results.
     revision: Option<u64>,
     /// The first of two tensors to compare.
     pinned: Option<(Arc<Checkpoint>, usize)>,
@@ -85,7 +85,7 @@ impl Screen for TensorScreen {
     fn sync(&mut self, workspace: &Workspace) {
         let model = workspace.model();
         if model.checkpoint.id != self.list.checkpoint.id {
-            self.list = TensorList::new(model.checkpoint.clone(), self.list.arrangement.clone());
+            self.list = TensorList::new(model.checkpoint.clone(), self.list.options.clone());
             self.revision = None;
         }
         if model.part != self.list.part {
@@ -113,11 +113,11 @@ impl Screen for TensorScreen {
     }
 
     fn act(&mut self, action: Action, context: &mut UpdateContext) {
-        let Some(command) = action.as_own() else { return self.list.navigate(action, context.extent) };
+        let Some(command) = action.as_own() else { return self.list.navigate(action, context.pane_size) };
         match command {
             TensorsAction::Mark => {
                 toggle_marks(&mut context.workspace.model_mut().marks, self.list.under_cursor());
-                self.list.navigate(Action::Move(Motion::Down), context.extent);
+                self.list.navigate(Action::Move(Motion::Down), context.pane_size);
             }
             TensorsAction::MarkAll => {
                 toggle_marks(&mut context.workspace.model_mut().marks, &self.list.order)
@@ -125,15 +125,15 @@ impl Screen for TensorScreen {
             TensorsAction::ToggleTree => self.list.toggle_tree(),
             TensorsAction::FoldAll => self.list.fold_all(),
             TensorsAction::Sort => {
-                let had_statistics = self.list.arrangement.wants_statistics();
+                let had_statistics = self.list.options.wants_statistics();
                 self.list.sort_by_next();
                 if !had_statistics {
                     self.scan_if_wanted(context);
                 }
             }
-            TensorsAction::Reverse => self.list.sort_by(self.list.arrangement.sort),
+            TensorsAction::Reverse => self.list.sort_by(self.list.options.sort),
             TensorsAction::Statistics => {
-                self.list.arrangement.statistics_first = !self.list.arrangement.statistics_first;
+                self.list.options.statistics_first = !self.list.options.statistics_first;
                 context.workspace.model_mut().stop_partial_scan();
                 self.scan_if_wanted(context);
             }
@@ -159,7 +159,7 @@ impl Screen for TensorScreen {
     }
 
     fn search(&self, _: Pane) -> Option<&str> {
-        Some(&self.list.arrangement.filter.text)
+        Some(&self.list.options.filter.text)
     }
 
     fn set_search(&mut self, _: Pane, text: &str) -> Result<()> {
@@ -189,7 +189,7 @@ impl Screen for TensorScreen {
             let row = area.cut_top(1);
             canvas.line(row, human::truncate(&format!(" {facts}"), row.width.into()).into_owned());
         }
-        let panes = context.panes(area, if self.list.arrangement.wants_statistics() { 64 } else { 51 });
+        let panes = context.panes(area, if self.list.options.wants_statistics() { 64 } else { 51 });
         if let Some(area) = panes.list {
             self.list.draw(&context.workspace.model().marks, canvas, area);
         }
@@ -203,8 +203,8 @@ impl Screen for TensorScreen {
 
 impl TensorScreen {
     fn scan_if_wanted(&self, context: &mut UpdateContext) {
-        if self.list.arrangement.wants_statistics() {
-            context.scan_entries(self.list.scan_order(context.extent.rows));
+        if self.list.options.wants_statistics() {
+            context.scan_entries(self.list.scan_order(context.pane_size.rows));
         }
     }
 
@@ -234,7 +234,7 @@ impl TensorScreen {
         }
     }
 
-    /// The selected block, or else the marked tensors, or else what is under the cursor.
+    /// Opens the export dialog for the selected block, or otherwise the marked tensors, or what is under the cursor.
     fn export(&self, context: &mut UpdateContext) {
         let block = self.target(context.workspace, 0).and_then(|target| context.inspector.selection(&target));
         let marked = context.workspace.model().marked();

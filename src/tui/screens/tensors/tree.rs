@@ -11,28 +11,28 @@ use crate::format::Entry;
 
 /// Deeper groups are shown as the rest of the name.
 const DEEPEST: u8 = 12;
-/// A module's weight and bias are not worth a group.
+/// The fewest tensors that form a group. A module's weight and bias alone are not worth one.
 const LEAST_GROUP: usize = 3;
 /// With this few tensors, everything is unfolded.
 const FEW: usize = 30;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TreeRow {
-    /// Its tensors, as places in the order.
+    /// The row's tensors, as a range of indices into the list's order.
     pub places: Range<usize>,
-    /// The part of the name that it shows. For a group, what is before the end is its prefix.
+    /// The bytes of the name that the row shows. For a group, `name[..label.end]` is its prefix.
     pub label: Range<usize>,
     pub depth: u8,
-    /// `None` for a tensor.
+    /// Whether the group is unfolded, or `None` for a tensor.
     pub is_open: Option<bool>,
     pub bytes: u64,
 }
 
 #[derive(Clone, Default)]
 pub struct Folding {
-    /// Without it, only the first of numbered groups is open.
+    /// Whether all groups are unfolded or all folded. With `None`, only the first of the numbered groups is unfolded.
     pub all_open: Option<bool>,
-    /// By prefix.
+    /// The groups that the user has unfolded (true) or folded (false), by prefix.
     pub chosen: HashMap<String, bool>,
 }
 
@@ -113,12 +113,12 @@ impl Tree<'_> {
         children
     }
 
-    /// The place in the order of execution of the first tensor of `row` to run.
+    /// Returns the earliest position in the order of execution among the tensors of `row`.
     fn first_rank(&self, row: &TreeRow) -> Option<usize> {
         self.order[row.places.clone()].iter().map(|&entry| self.ranks[entry]).min()
     }
 
-    /// The group that starts `places`, with its single-child path joined.
+    /// Returns the group at the start of `places`, if there is one. A chain of only children is joined into one label.
     fn group_at(&self, places: Range<usize>, from: usize, depth: u8) -> Option<TreeRow> {
         if depth >= DEEPEST {
             return None;

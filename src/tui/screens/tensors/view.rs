@@ -30,9 +30,9 @@ impl NameDecorations {
 impl TensorList {
     pub fn draw(&self, marks: &[bool], canvas: &mut Canvas, area: Rect) {
         let area = canvas.pane(area, Pane::List, &self.title(marks), &[]);
-        let arrangement = &self.arrangement;
+        let options = &self.options;
         if self.rows.is_empty() {
-            let text = if arrangement.filter.is_empty() {
+            let text = if options.filter.is_empty() {
                 "This file has no tensors. 3 shows its metadata."
             } else {
                 "Nothing matches. Esc clears the filter."
@@ -40,25 +40,25 @@ impl TensorList {
             return canvas.note(area, text, theme::DIM);
         }
         let statistics = match &self.survey {
-            _ if arrangement.wants_statistics() => StatisticsColumns::AskedFor,
+            _ if options.wants_statistics() => StatisticsColumns::AskedFor,
             Some(_) => StatisticsColumns::Known,
             None => StatisticsColumns::None,
         };
         let columns = self.widths.columns(area.width, self.widest_label, statistics);
-        let sorted = Some((arrangement.sort as usize, arrangement.is_reversed));
+        let sorted = Some((options.sort as usize, options.is_reversed));
         let table = Table { columns: &columns, len: self.rows.len(), cursor: Some(self.cursor), sorted };
         // The job may be far from these rows. On a server only the job downloads, since the user agreed to that.
         if let Some(survey) =
-            self.survey.clone().filter(|_| arrangement.wants_statistics() && !self.checkpoint.is_remote())
+            self.survey.clone().filter(|_| options.wants_statistics() && !self.checkpoint.is_remote())
         {
             canvas.ask(Surveying(survey, self.tensors_in(table.rows_in(area))));
         }
-        let trimmings = |row: usize| self.trimmings(&self.rows[row], marks, area.width.into());
-        let names = table.names(area, 0, |row| (self.label(&self.rows[row]), trimmings(row).width()));
+        let decorations = |row: usize| self.decorations(&self.rows[row], marks, area.width.into());
+        let names = table.names(area, 0, |row| (self.label(&self.rows[row]), decorations(row).width()));
         table.draw(canvas, area, |row, column, width| match TensorField::ALL[column] {
             TensorField::Name => {
                 let style = if self.rows[row].is_open.is_some() { theme::STRONG } else { theme::PLAIN };
-                let NameDecorations { before, after } = trimmings(row);
+                let NameDecorations { before, after } = decorations(row);
                 let mut line = Line::from([before, vec![Span::styled(names.of(row), style)], after].concat());
                 line.extend(self.alias(&self.rows[row], width.saturating_sub(line.width())));
                 line
@@ -69,7 +69,7 @@ impl TensorList {
 
     fn title(&self, marks: &[bool]) -> String {
         let (listed, all) = (self.order.len() as u64, self.checkpoint.entries.len() as u64);
-        let filter = &self.arrangement.filter.text;
+        let filter = &self.options.filter.text;
         let mut title = if filter.is_empty() && self.part.is_none() {
             format!("Tensors {}", human::grouped(all))
         } else {
@@ -111,9 +111,9 @@ impl TensorList {
         Line::styled(text, theme::DIM)
     }
 
-    /// The statistics of a tensor, or of a folded group once all of it is scanned.
+    /// Returns the statistics of a tensor, or of a folded group once all of it is scanned.
     fn moments(&self, row: &TreeRow) -> Option<Moments> {
-        /// Summing up more on every frame would slow the screen.
+        /// The largest group that gets statistics. Summing more on every frame would slow the screen.
         const LARGEST_GROUP: usize = 2048;
         let survey = self
             .survey
@@ -123,7 +123,7 @@ impl TensorList {
         members.try_fold(Moments::default(), |all, &entry| Some(all.merge(survey.get(entry)?.moments)))
     }
 
-    fn trimmings(&self, row: &TreeRow, marks: &[bool], room: usize) -> NameDecorations {
+    fn decorations(&self, row: &TreeRow, marks: &[bool], room: usize) -> NameDecorations {
         let members = &self.order[row.places.clone()];
         let mark = match members.iter().filter(|&&entry| marks[entry]).count() {
             0 => "",
@@ -138,21 +138,21 @@ impl TensorList {
         };
         let indent = " ".repeat((usize::from(row.depth) * 2).min(room / 5));
         let before = vec![indent.into(), Span::styled(arrow, theme::DIM), Span::styled(mark, theme::WARNING)];
-        // An open group's rows speak for themselves.
-        let spoken_for = if row.is_open == Some(true) { &[] } else { members };
+        // An unfolded group shows no marks for problems or renames, since its own rows do.
+        let summarized = if row.is_open == Some(true) { &[] } else { members };
         let mut after = Vec::new();
-        match spoken_for.iter().filter_map(|&entry| self.trouble(entry)).min() {
+        match summarized.iter().filter_map(|&entry| self.worst_problem(entry)).min() {
             Some(Severity::Error) => after.push(Span::styled(" ✖", theme::BAD)),
             Some(Severity::Warning) => after.push(Span::styled(" !", theme::WARNING)),
             None => {}
         }
-        if spoken_for.iter().any(|&entry| self.is_renamed(entry)) {
+        if summarized.iter().any(|&entry| self.is_renamed(entry)) {
             after.push(Span::styled(" ✎", theme::WARNING));
         }
         NameDecorations { before, after }
     }
 
-    /// The alias of the row's tensor, in the `room` that its name leaves.
+    /// Returns the alias of the row's tensor, in the `room` that its name leaves.
     fn alias(&self, row: &TreeRow, room: usize) -> Option<Span<'static>> {
         const LEAST_ROOM: usize = 12;
         let (&[entry], None) = (&self.order[row.places.clone()], row.is_open) else { return None };

@@ -25,7 +25,7 @@ impl Editor {
         self.input.value()
     }
 
-    /// The byte before which the caret stands.
+    /// Returns the byte before which the caret stands.
     pub fn caret(&self) -> usize {
         self.text().char_indices().nth(self.input.cursor()).map_or(self.text().len(), |(at, _)| at)
     }
@@ -64,13 +64,13 @@ impl Editor {
         self.set(self.text().into(), caret);
     }
 
-    /// The line that holds byte `at`, without its line break.
+    /// Returns the line that holds byte `at`, without its line break.
     fn line_at(&self, at: usize) -> Range<usize> {
         let (before, after) = self.text().split_at(at);
         before.rfind('\n').map_or(0, |end| end + 1)..at + after.find('\n').unwrap_or(after.len())
     }
 
-    /// The bytes of each row when the text is wrapped to `width`, with a column to spare for the caret.
+    /// Returns the bytes of each row when the text is wrapped to `width`, with a column to spare for the caret.
     pub fn rows(&self, width: u16) -> Vec<Range<usize>> {
         let mut rows = Vec::new();
         let (mut start, mut used) = (0, 0);
@@ -94,7 +94,7 @@ impl Editor {
         rows
     }
 
-    /// Draws those of its `rows` that end with the caret's. `placeholder` stands in for an empty text.
+    /// Draws the `rows` that fit, scrolled so that the caret is in view. An empty text shows `placeholder`.
     pub fn draw(
         &self,
         canvas: &mut Canvas,
@@ -119,7 +119,7 @@ impl Editor {
     }
 }
 
-/// The width of `text` on the screen, where a control character is spelled out.
+/// Returns the width of `text` on the screen, where a control character is spelled out.
 fn columns(text: &str) -> usize {
     human::printable(text).width()
 }

@@ -27,7 +27,7 @@ use splitting::{ModelPane, SplitText, TypedText};
 const EXAMPLE_TEXT: &str = "Hello, world! In 2024, naïve code() and Ελληνικά cost tokens too.";
 const EXAMPLE_CHAT: &str = "system: Answer briefly.\nuser: Where is the Louvre?";
 
-pub static LISTING: ScreenInfo = ScreenInfo {
+pub static INFO: ScreenInfo = ScreenInfo {
     name: "Tokens",
     help: "split a text or a chat into tokens",
     scope: ScreenScope::Model,
@@ -77,11 +77,11 @@ struct TokensScreen {
     editor: Editor,
     is_typing: bool,
     prompt: TypedText,
-    /// It changes with the prompt and with the models.
+    /// A number that changes whenever the prompt or the models do. It is part of the key of the query.
     revision: u64,
     /// The current model, or the two that stand side by side.
     models: Vec<Arc<ModelPane>>,
-    /// The place among the shown models of the one whose tokens take the keys.
+    /// The index, among the shown models, of the one whose tokens have the focus.
     side: usize,
     cursor: Cursor,
 }
@@ -132,12 +132,12 @@ impl Screen for TokensScreen {
             (Some(command), _) => self.run(command, context),
             (None, Action::Enter) => self.go_to_embedding(context),
             (None, Action::Move(Motion::Left)) => {
-                self.cursor.apply(Action::Move(Motion::Up), context.extent.rows, len)
+                self.cursor.apply(Action::Move(Motion::Up), context.pane_size.rows, len)
             }
             (None, Action::Move(Motion::Right)) => {
-                self.cursor.apply(Action::Move(Motion::Down), context.extent.rows, len)
+                self.cursor.apply(Action::Move(Motion::Down), context.pane_size.rows, len)
             }
-            (None, _) => self.cursor.apply(action, context.extent.rows, len),
+            (None, _) => self.cursor.apply(action, context.pane_size.rows, len),
         }
     }
 
@@ -173,7 +173,7 @@ impl TokensScreen {
         self.revise();
     }
 
-    /// The cursor stays on the token that it followed.
+    /// Stops typing and gives the focus to the tokens of `side`. The cursor stays on the token that it was following.
     fn stop_typing(&mut self, side: usize) {
         self.side = side;
         self.cursor.at = self.split().map_or(0, |split| self.place_in(&split));
@@ -184,7 +184,7 @@ impl TokensScreen {
         if self.prompt.is_chat { EXAMPLE_CHAT } else { EXAMPLE_TEXT }
     }
 
-    /// Has the prompt split again.
+    /// Copies the editor's text to the prompt and takes a new revision, so that it is split again.
     fn revise(&mut self) {
         // Answers are kept by revision, so no two screens may use the same one.
         static REVISIONS: AtomicU64 = AtomicU64::new(0);
@@ -193,14 +193,14 @@ impl TokensScreen {
             if self.editor.text().is_empty() { self.example() } else { self.editor.text() }.into();
     }
 
-    /// Of two models, one that has no tokenizer makes way for the other.
+    /// Returns the models to show. One without a tokenizer is left out, unless none has one.
     fn shown_models(&self) -> Vec<&ModelPane> {
         let all = self.models.iter().map(|model| &**model);
         let with_tokenizer: Vec<&ModelPane> = all.clone().filter(|model| !model.lacks_tokenizer()).collect();
         if with_tokenizer.is_empty() { all.take(1).collect() } else { with_tokenizer }
     }
 
-    /// The tokens that take the keys.
+    /// Returns the tokens of the side that has the focus, once they are known.
     fn split(&self) -> Option<Arc<SplitText>> {
         self.shown_models().get(self.side)?.split()?.ok()
     }
@@ -215,7 +215,8 @@ impl TokensScreen {
         splitting::first_difference([&a, &b])
     }
 
-    /// The token that the cursor is on. While the text is typed, that is the one which is about as far in as the caret.
+    /// Returns the index of the token under the cursor. While typing, it is estimated from how far the caret is into
+    /// the text.
     fn place_in(&self, split: &SplitText) -> usize {
         let typed = self.editor.text().len();
         let place = match self.is_typing {
@@ -245,7 +246,8 @@ impl TokensScreen {
     }
 }
 
-/// The two models that are being compared if the current one is among them, and otherwise it and the next one open.
+/// Returns the two models that are being compared if the current one is among them, and otherwise it and the next one
+/// open.
 fn side_by_side(workspace: &Workspace) -> Vec<Arc<Checkpoint>> {
     let current = &workspace.model().checkpoint;
     let is_open =

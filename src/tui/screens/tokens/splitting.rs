@@ -15,7 +15,7 @@ use crate::tokens::{Chat, Special, Splitter, Template, TextScope, Tokenizer, Voc
 pub struct TypedText {
     pub text: Arc<str>,
     pub is_chat: bool,
-    /// No special token is added or recognized.
+    /// Whether special tokens are neither added nor recognized.
     pub is_plain: bool,
 }
 
@@ -31,7 +31,7 @@ pub struct ShownToken {
 /// The tokens of one prompt.
 pub struct SplitText {
     pub tokens: Vec<ShownToken>,
-    /// The characters of the text that was split, which for a chat is what the template made of it.
+    /// The number of characters that were split. For a chat, they are those of the rendered template.
     pub characters: usize,
     /// The program whose ids these are.
     pub program: &'static str,
@@ -60,7 +60,7 @@ impl ModelPane {
         self.lacks_tokenizer.get().is_some()
     }
 
-    /// The tokens of the newest prompt that has been split, which stay on show while the next is worked on.
+    /// Returns the tokens of the newest prompt that has been split, which stay visible while the next is worked on.
     pub fn split(&self) -> Option<Result<Arc<SplitText>>> {
         self.newest().as_ref().map(|(_, split)| split.clone())
     }
@@ -101,7 +101,7 @@ impl ModelPane {
 pub struct Splitting {
     pub model: Arc<ModelPane>,
     pub prompt: TypedText,
-    /// It counts the changes to the prompt.
+    /// The screen's revision, which identifies the prompt.
     pub revision: u64,
 }
 
@@ -129,7 +129,8 @@ impl Query for Splitting {
     }
 }
 
-/// The place of the first token that stands for another text in two splits, or else of the first with another id.
+/// Returns the place of the first token that stands for another text in two splits, or else of the first with another
+/// id.
 pub fn first_difference([a, b]: [&SplitText; 2]) -> Option<usize> {
     let first = |is_same: fn(&ShownToken, &ShownToken) -> bool| {
         let alike = a.tokens.iter().zip(&b.tokens).take_while(|(a, b)| is_same(a, b)).count();

@@ -68,7 +68,7 @@ impl TokensScreen {
         canvas.clickable(inner, Action::own(&TokensAction::Type));
     }
 
-    /// Whether the two models agree, and where they first do not.
+    /// Returns a line that says whether the two models agree, or where they first differ.
     fn verdict(&self) -> Line<'static> {
         let Some([a, b]) = self.both_splits() else { return Line::default() };
         let Some(place) = self.difference() else {
@@ -134,7 +134,7 @@ impl TokensScreen {
         self.draw_table(canvas, beside.unwrap_or(area), split, at);
     }
 
-    /// The number of tokens, and as many other facts as fit in `width`.
+    /// Returns the number of tokens, and as many other facts as fit in `width`.
     fn counts(&self, split: &SplitText, width: usize) -> Line<'static> {
         let facts = [
             self.prompt.is_plain.then(|| "no special tokens".into()),
@@ -212,7 +212,7 @@ impl TokensScreen {
     }
 }
 
-/// All that is known of a token, of which the table may show only a part.
+/// Returns a line with all that is known of a token, since the table may show only a part.
 fn details(token: &ShownToken) -> Line<'static> {
     let kind = token.kind.map_or("", TokenKind::name);
     Line::from(vec![
@@ -225,7 +225,7 @@ fn hex(token: &ShownToken) -> String {
     human::joined(token.bytes.iter().map(|byte| format!("{byte:02x}")), " ")
 }
 
-/// Without colours, a bar after each token tells them apart.
+/// Returns the separator after each token: a bar on a terminal without colours, and otherwise nothing.
 fn gap(canvas: &Canvas) -> &'static str {
     if canvas.colors == Colors::None { "│" } else { "" }
 }
@@ -234,7 +234,7 @@ fn is_special(token: &ShownToken) -> bool {
     matches!(token.kind, Some(TokenKind::Control | TokenKind::Unknown))
 }
 
-/// A token that would take no room, such as a lone combining mark, is shown on a dotted circle.
+/// Returns the text to draw for a token. One of no width, such as a lone combining mark, gets a dotted circle.
 fn shown(token: &ShownToken) -> String {
     if token.text.width() == 0 { format!("◌{}", token.text) } else { token.text.clone() }
 }
@@ -249,13 +249,14 @@ fn style(token: &ShownToken, place: usize, is_first_difference: bool) -> Style {
     if is_first_difference { style.bold().underlined() } else { style }
 }
 
-/// The tokens of each row of running text. A row ends after a line break, or before a token that does not fit.
+/// Returns the tokens of each row of running text. A row ends after a line break, or before a token that does not fit.
 fn rows(tokens: &[ShownToken], width: usize, gap: usize) -> Vec<Range<usize>> {
     let mut rows = Vec::new();
     let (mut start, mut used) = (0, 0);
     for (place, token) in tokens.iter().enumerate() {
         let columns = token.text.width().max(1) + gap;
-        if place > start && (used + columns > width || tokens[place - 1].bytes.contains(&b'\n')) {
+        let follows_line_break = place > 0 && tokens[place - 1].bytes.contains(&b'\n');
+        if place > start && (used + columns > width || follows_line_break) {
             rows.push(start..place);
             (start, used) = (place, 0);
         }

@@ -33,7 +33,7 @@ impl ScreenCommand for GroupMapAction {}
 #[derive(Clone, Copy, PartialEq)]
 enum GroupMeasure {
     Rms,
-    /// Layers differ far more than the heads or experts of one layer do, and this takes that out.
+    /// The RMS divided by the layer's median. Layers differ far more than the heads or experts within one do.
     RmsInLayer,
     Largest,
     Change,
@@ -75,7 +75,7 @@ impl Amounts {
         *self.amounts.get(layer)?.get(group)?
     }
 
-    /// The layer, the group and the amount of each cell that is read, from the highest down. NaN comes first.
+    /// Returns the layer, the group and the amount of each cell that is read, from the highest down. NaN comes first.
     fn ranking(&self) -> Vec<(usize, usize, f64)> {
         let mut ranking = Vec::new();
         for (layer, row) in self.amounts.iter().enumerate() {
@@ -91,7 +91,7 @@ impl Amounts {
 pub struct GroupMapView {
     map: Arc<GroupMap>,
     reading: Option<Ticket>,
-    /// Which of the map's sets of weights is on show.
+    /// The index of the map's set of weights that is shown.
     weights: usize,
     measure: GroupMeasure,
     layer: usize,
@@ -110,12 +110,12 @@ impl GroupMapView {
         self.map.by
     }
 
-    /// Whether `action` is one of its own commands.
+    /// Returns whether `action` is one of its own commands.
     pub fn owns(action: Action) -> bool {
         action.as_own::<GroupMapAction>().is_some()
     }
 
-    /// The job that reads what is still missing, unless one is under way or done.
+    /// Returns the job that reads what is still missing, unless one is under way or done.
     pub fn read(&mut self) -> Option<JobRequest> {
         if self.reading.as_ref().is_some_and(|ticket| !ticket.is_over() || ticket.state() == JobState::Done) {
             return None;
@@ -133,7 +133,7 @@ impl GroupMapView {
         }
     }
 
-    /// The entry or the pair under the cursor, and the position in it where the head or expert starts.
+    /// Returns the entry or the pair under the cursor, and the position in it where the head or expert starts.
     pub fn current(&self) -> Option<(usize, u64)> {
         let cell = (*self.map.cells(self.weights).get(self.layer)?.get(self.group)?)?;
         Some((cell.item, cell.position))
@@ -202,7 +202,7 @@ impl Drop for GroupMapView {
     }
 }
 
-/// Amounts whose median is zero stay as they are.
+/// Divides `amounts` by the median of the finite ones, unless that is zero.
 fn divide_by_median(amounts: &mut [Option<f64>]) {
     let mut known: Vec<f64> = amounts.iter().flatten().copied().filter(|amount| amount.is_finite()).collect();
     known.sort_by(f64::total_cmp);

@@ -19,19 +19,19 @@ use crate::tui::widgets::{bars, names};
 const LABEL_WIDTH: u16 = 6;
 const RANKING_WIDTH: u16 = 27;
 const WIDEST_CELL: usize = 10;
-/// In pixels, of which a row of the screen has two.
+/// The greatest height of a cell in pixels. A row of the screen has two pixels.
 const TALLEST_CELL: usize = 6;
 /// From this width on, a cell has room for its number.
 const NUMBERED: usize = 6;
 const UNREAD: Rgb = [44, 48, 58];
 const ZERO: Rgb = [22, 23, 28];
-const DARK_INK: Rgb = [16, 18, 24];
+const DARK_TEXT: Rgb = [16, 18, 24];
 
 /// How the layers or the groups are spread over pixels: several pixels for each, or several of them in a pixel.
 #[derive(Clone, Copy)]
 struct Spread {
     bands: Bands,
-    /// Pixels for each band.
+    /// The number of pixels for each band.
     size: usize,
 }
 
@@ -50,7 +50,7 @@ impl Spread {
         range.start as usize..range.end as usize
     }
 
-    /// The first pixel of a layer or a group.
+    /// Returns the first pixel of a layer or a group.
     fn start_of(self, index: usize) -> usize {
         self.bands.containing(index as u64) * self.size
     }
@@ -123,7 +123,7 @@ impl GroupMapView {
         canvas.line(area, self.status(&amounts, &ranking, area.width));
     }
 
-    /// Which weights are on show, among their neighbours, and by what measure.
+    /// Draws the row that shows which weights and which measure are selected.
     fn draw_choices(&self, canvas: &mut Canvas, mut row: Rect) {
         let measure = Line::from(vec![Span::styled("  v ", theme::KEY), self.measure.name().into()]);
         let place = row.cut_right(measure.width() as u16);
@@ -183,7 +183,7 @@ impl GroupMapView {
         canvas.cursor(place);
         // The usual blue would vanish among the cells.
         if canvas.colors != Colors::None {
-            canvas.tint(place, theme::STRONG.fg(theme::color(DARK_INK)).bg(theme::color(theme::WHITE)));
+            canvas.tint(place, theme::STRONG.fg(theme::color(DARK_TEXT)).bg(theme::color(theme::WHITE)));
         }
     }
 
@@ -281,7 +281,7 @@ impl MapLayout<'_> {
         self.across.size >= NUMBERED && self.down.size >= 2
     }
 
-    /// The characters of one cell; for a tall one, its middle row.
+    /// Returns the characters of one cell; for a tall one, its middle row.
     fn place_of(&self, layer: usize, group: usize) -> Rect {
         let y = (self.down.start_of(layer) + self.down.size.saturating_sub(1) / 2) / 2;
         Rect::new(
@@ -300,7 +300,7 @@ impl MapLayout<'_> {
         }
     }
 
-    /// The colour of the amount that is farthest from the median, among some layers and groups, so that neither
+    /// Returns the colour of the amount that is farthest from the median, among some layers and groups, so that neither
     /// a dead nor a damaged one is hidden. None where the model has no such cell.
     fn pooled_colour(&self, layers: Range<usize>, groups: Range<usize>) -> Option<Rgb> {
         let places = || layers.clone().flat_map(|layer| groups.clone().map(move |group| (layer, group)));
@@ -340,14 +340,14 @@ impl MapLayout<'_> {
 
     fn write_numbers(&self, canvas: &mut Canvas) {
         for (layer, group, amount) in self.amounts.ranking() {
-            let paper = self.colour(amount);
+            let background = self.colour(amount);
             // Green carries most of a colour's lightness.
-            let ink = if paper[1] > 140 { DARK_INK } else { theme::WHITE };
+            let foreground = if background[1] > 140 { DARK_TEXT } else { theme::WHITE };
             let number = significant(amount, if self.across.size >= 8 { 3 } else { 2 });
             let text = format!("{number:^0$}", self.across.size);
             canvas.line(
                 self.place_of(layer, group),
-                Span::styled(text, Style::new().fg(theme::color(ink)).bg(theme::color(paper))),
+                Span::styled(text, Style::new().fg(theme::color(foreground)).bg(theme::color(background))),
             );
         }
     }

@@ -16,14 +16,14 @@ use crate::tui::drawing::canvas::{Canvas, PaneSize};
 use crate::tui::drawing::theme;
 use crate::tui::events::action::{Action, Motion};
 
-/// Numbered groups beyond this are not layers of any model.
+/// The most layers that are shown. No real model has more.
 const MOST_LAYERS: usize = 4096;
 
 /// What one item shows. A cell with several items shows the greatest.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub enum CellValue {
     Pending,
-    /// By its place in [`MapView::kinds`].
+    /// A category, such as a type, as an index into [`MapView::kinds`].
     Kind(usize),
     Amount(f64),
     Alarm,
@@ -35,7 +35,7 @@ pub struct MapView {
     pub kinds: Vec<String>,
     role: Cursor,
     layer: usize,
-    /// The reading of each cell and the item that gives it, by role and then by layer.
+    /// The value of each cell and the item that it comes from, by role and then by layer.
     cells: Vec<BTreeMap<usize, (CellValue, usize)>>,
     scale: Option<Scale>,
 }
@@ -47,8 +47,8 @@ impl MapView {
 
     pub fn fill(&mut self, read: impl Fn(usize) -> CellValue) {
         let greatest = |items: &Vec<usize>| {
-            let readings = items.iter().map(|&item| (read(item), item));
-            readings.reduce(|best, next| if next.0 > best.0 { next } else { best })
+            let values = items.iter().map(|&item| (read(item), item));
+            values.reduce(|best, next| if next.0 > best.0 { next } else { best })
         };
         let row = |role: &Role| {
             let cells = role.cells.range(..MOST_LAYERS);
@@ -65,9 +65,9 @@ impl MapView {
     pub fn go_to_greatest(&mut self) {
         let mut greatest = None;
         for (role, cells) in self.cells.iter().enumerate() {
-            for (&layer, &(reading, _)) in cells {
-                if Some(reading) > greatest {
-                    greatest = Some(reading);
+            for (&layer, &(value, _)) in cells {
+                if Some(value) > greatest {
+                    greatest = Some(value);
                     self.role.at = role;
                     self.layer = layer;
                 }
@@ -100,27 +100,28 @@ impl MapView {
         self.cells.get(role)?.get(&layer).copied()
     }
 
-    /// The item that the cell under the cursor shows, its reading, and how many items the cell has.
+    /// Returns the item that the cell under the cursor shows, its value, and how many items the cell has.
     pub fn current(&self) -> Option<(usize, CellValue, usize)> {
-        let (reading, item) = self.cell(self.role.at, self.layer())?;
-        Some((item, reading, self.map.roles[self.role.at].cells[&self.layer()].len()))
+        let (value, item) = self.cell(self.role.at, self.layer())?;
+        Some((item, value, self.map.roles[self.role.at].cells[&self.layer()].len()))
     }
 
-    /// `extent.columns` is the number of roles in a panel, where several stand side by side.
-    pub fn apply(&mut self, action: Action, extent: PaneSize) {
-        let has_panels = extent.columns > 0;
+    /// Applies a motion or a click. `pane_size.columns` is the number of roles in a panel, or 0 if there is only one
+    /// panel.
+    pub fn apply(&mut self, action: Action, pane_size: PaneSize) {
+        let has_panels = pane_size.columns > 0;
         let is_at_the_end = self.layer() + 1 == self.layers(self.role.at);
         match action {
             Action::Move(Motion::Left)
-                if has_panels && self.layer() == 0 && self.role.at >= extent.columns =>
+                if has_panels && self.layer() == 0 && self.role.at >= pane_size.columns =>
             {
-                self.role.at -= extent.columns;
+                self.role.at -= pane_size.columns;
                 self.layer = MOST_LAYERS;
             }
             Action::Move(Motion::Right)
                 if has_panels && is_at_the_end && self.role.at + 1 < self.map.roles.len() =>
             {
-                self.role.at = (self.role.at + extent.columns).min(self.map.roles.len() - 1);
+                self.role.at = (self.role.at + pane_size.columns).min(self.map.roles.len() - 1);
                 self.layer = 0;
             }
             Action::Move(Motion::Left) => self.layer = self.layer().saturating_sub(1),
@@ -129,11 +130,11 @@ impl MapView {
                 self.role.at = role;
                 self.layer = layer;
             }
-            _ => self.role.apply(action, extent.rows, self.map.roles.len()),
+            _ => self.role.apply(action, pane_size.rows, self.map.roles.len()),
         }
     }
 
-    /// For amounts, which `text` words.
+    /// Returns the legend for a map of amounts. `text` formats the ends of the scale.
     pub fn legend(&self, canvas: &Canvas, text: impl Fn(f64) -> String) -> Vec<Span<'static>> {
         let mut legend = Vec::new();
         if let Some(scale) = self.scale {
@@ -150,7 +151,7 @@ impl MapView {
         legend
     }
 
-    /// Rows for the whole map, at one a role and in one panel.
+    /// Returns the height of the whole map in one panel, with one row for each role.
     pub fn height(&self) -> u16 {
         (self.map.roles.len() + 2 * self.map.stacks.len()).min(1000) as u16
     }

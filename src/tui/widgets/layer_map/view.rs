@@ -22,48 +22,48 @@ const GUTTER: u16 = 3;
 
 /// The sizes that all panels share.
 #[derive(Clone, Copy)]
-struct Measures {
+struct PanelSizes {
     panels: usize,
     label: u16,
     cell: u16,
-    /// Of one role.
+    /// The number of screen rows for one role.
     rows: u16,
 }
 
 impl MapView {
     pub fn draw(&self, canvas: &mut Canvas, mut area: Rect) {
         let roles = self.map.roles.len();
-        let measures = self.measures(area);
-        let panel_width = (area.width + GUTTER) / measures.panels as u16;
-        let height = self.panel_height(area, measures);
-        let mut first = self.first_shown(height, measures);
-        let per_panel = self.fitting(first, height, measures.rows).len();
+        let sizes = self.sizes(area);
+        let panel_width = (area.width + GUTTER) / sizes.panels as u16;
+        let height = self.panel_height(area, sizes);
+        let mut first = self.first_shown(height, sizes);
+        let per_panel = self.fitting(first, height, sizes.rows).len();
         canvas.report(PaneSize {
             rows: per_panel,
-            columns: if measures.panels > 1 { per_panel } else { 0 },
+            columns: if sizes.panels > 1 { per_panel } else { 0 },
             len: roles,
             position: None,
         });
-        if first > 0 || self.end_of_page(first, height, measures) < roles {
+        if first > 0 || self.end_of_page(first, height, sizes) < roles {
             // The bar counts in rows of the screen, and the map in roles.
-            let len = usize::from(area.height) * roles / (per_panel * measures.panels).max(1) + 1;
+            let len = usize::from(area.height) * roles / (per_panel * sizes.panels).max(1) + 1;
             scrollbar(canvas, area, (first * len / roles).min(len.saturating_sub(area.height.into())), len);
         }
-        for _ in 0..measures.panels {
+        for _ in 0..sizes.panels {
             let mut panel = area.cut_left(panel_width);
             panel.width = panel.width.min(panel_width.saturating_sub(GUTTER));
-            let shown = self.fitting(first, height, measures.rows);
+            let shown = self.fitting(first, height, sizes.rows);
             first = shown.end;
-            self.draw_panel(shown, measures, canvas, panel);
+            self.draw_panel(shown, sizes, canvas, panel);
         }
     }
 
-    /// The rows that it fills of `area`.
+    /// Returns the rows that it fills of `area`.
     pub fn rows_needed(&self, area: Rect) -> u16 {
-        self.panel_height(area, self.measures(area))
+        self.panel_height(area, self.sizes(area))
     }
 
-    fn measures(&self, area: Rect) -> Measures {
+    fn sizes(&self, area: Rect) -> PanelSizes {
         let width = usize::from(area.width);
         let longest_name = self.map.roles.iter().map(|role| role.name.len()).max().unwrap_or(0).max(8);
         let layers = self.map.stacks.iter().map(|stack| stack.layers.len()).max().unwrap_or(0).max(1);
@@ -80,12 +80,12 @@ impl MapView {
         // Bars gain from a second row, and names do not.
         let has_room = usize::from(self.height()) + self.map.roles.len() <= area.height.into();
         let rows = if has_room && self.scale.is_some() { 2 } else { 1 };
-        Measures { panels, label: label as u16, cell: cell as u16, rows }
+        PanelSizes { panels, label: label as u16, cell: cell as u16, rows }
     }
 
-    /// The least height in which the panels hold every role, or all that there is.
-    fn panel_height(&self, area: Rect, measures: Measures) -> u16 {
-        let holds_all = |&height: &u16| self.end_of_page(0, height, measures) == self.map.roles.len();
+    /// Returns the least height in which the panels hold every role, or all that there is.
+    fn panel_height(&self, area: Rect, sizes: PanelSizes) -> u16 {
+        let holds_all = |&height: &u16| self.end_of_page(0, height, sizes) == self.map.roles.len();
         (1..area.height).find(holds_all).unwrap_or(area.height)
     }
 
@@ -93,7 +93,7 @@ impl MapView {
         role == first || self.map.roles[role].stack != self.map.roles[role - 1].stack
     }
 
-    /// The roles from `first` on that a panel holds, with a heading above each stack and a blank row between.
+    /// Returns the roles from `first` on that a panel holds, with a heading above each stack and a blank row between.
     fn fitting(&self, first: usize, height: u16, rows: u16) -> Range<usize> {
         let mut used = 0;
         for role in first..self.map.roles.len() {
@@ -105,17 +105,17 @@ impl MapView {
         first..self.map.roles.len()
     }
 
-    fn end_of_page(&self, first: usize, height: u16, measures: Measures) -> usize {
-        (0..measures.panels).fold(first, |first, _| self.fitting(first, height, measures.rows).end)
+    fn end_of_page(&self, first: usize, height: u16, sizes: PanelSizes) -> usize {
+        (0..sizes.panels).fold(first, |first, _| self.fitting(first, height, sizes.rows).end)
     }
 
-    /// One panel scrolls by rows, and several turn a page at a time.
-    fn first_shown(&self, height: u16, measures: Measures) -> usize {
-        let is_paged = measures.panels > 1;
-        let per_panel = self.fitting(0, height, measures.rows).len();
+    /// Returns the first role in view. A single panel scrolls by rows, and several turn a page at a time.
+    fn first_shown(&self, height: u16, sizes: PanelSizes) -> usize {
+        let is_paged = sizes.panels > 1;
+        let per_panel = self.fitting(0, height, sizes.rows).len();
         let mut first = if is_paged { 0 } else { self.role.window(per_panel, self.map.roles.len()).start };
         loop {
-            let end = self.end_of_page(first, height, measures);
+            let end = self.end_of_page(first, height, sizes);
             if self.role.at < end || first >= self.role.at {
                 return first;
             }
@@ -123,10 +123,10 @@ impl MapView {
         }
     }
 
-    fn draw_panel(&self, roles: Range<usize>, measures: Measures, canvas: &mut Canvas, mut area: Rect) {
-        let room = usize::from(measures.label).saturating_sub(2);
+    fn draw_panel(&self, roles: Range<usize>, sizes: PanelSizes, canvas: &mut Canvas, mut area: Rect) {
+        let room = usize::from(sizes.label).saturating_sub(2);
         let labels = names::distinctly(self.map.roles[roles.clone()].iter().map(|role| (&*role.name, room)));
-        let fit = u64::from(area.width.saturating_sub(measures.label) / measures.cell);
+        let fit = u64::from(area.width.saturating_sub(sizes.label) / sizes.cell);
         for (role, label) in roles.clone().zip(labels) {
             let count = self.layers(role) as u64;
             let at = (self.layer as u64).min(count - 1);
@@ -134,13 +134,13 @@ impl MapView {
             let layers = layers.start as usize..layers.end as usize;
             if self.starts_stack(role, roles.start) {
                 area.cut_top((role > roles.start).into());
-                self.draw_heading(role, layers.clone(), measures, canvas, area.cut_top(1));
+                self.draw_heading(role, layers.clone(), sizes, canvas, area.cut_top(1));
             }
-            let mut row = area.cut_top(measures.rows);
+            let mut row = area.cut_top(sizes.rows);
             let style = if role == self.role.at { theme::KEY } else { theme::PLAIN };
-            canvas.line(row.cut_left(measures.label).cut_bottom(1), Span::styled(label, style));
+            canvas.line(row.cut_left(sizes.label).cut_bottom(1), Span::styled(label, style));
             // What is outside the layers has one cell, and the room of all.
-            let cell = if count == 1 { row.width.min(WIDEST_CELL) } else { measures.cell };
+            let cell = if count == 1 { row.width.min(WIDEST_CELL) } else { sizes.cell };
             self.draw_role(role, layers, cell, canvas, row);
         }
     }
@@ -149,7 +149,7 @@ impl MapView {
         &self,
         role: usize,
         layers: Range<usize>,
-        measures: Measures,
+        sizes: PanelSizes,
         canvas: &mut Canvas,
         mut row: Rect,
     ) {
@@ -157,20 +157,20 @@ impl MapView {
         let Some(last) = stack.layers.last() else {
             return canvas.line(row, Span::styled("outside the layers", theme::DIM));
         };
-        let name = names::fitted(&stack.name, usize::from(measures.label).saturating_sub(2));
-        canvas.line(row.cut_left(measures.label), Span::styled(name, theme::DIM));
+        let name = names::fitted(&stack.name, usize::from(sizes.label).saturating_sub(2));
+        canvas.line(row.cut_left(sizes.label), Span::styled(name, theme::DIM));
         let digits = last.to_string().len() as u16;
-        let step = [1, 2, 5, 10].into_iter().find(|step| step * measures.cell > digits).unwrap_or(25);
+        let step = [1, 2, 5, 10].into_iter().find(|step| step * sizes.cell > digits).unwrap_or(25);
         for layer in layers.step_by(step.into()) {
             canvas.line(
-                row.cut_left(step * measures.cell),
+                row.cut_left(step * sizes.cell),
                 Line::styled(stack.layers[layer].to_string(), theme::DIM),
             );
         }
     }
 
     fn draw_role(&self, role: usize, layers: Range<usize>, cell: u16, canvas: &mut Canvas, row: Rect) {
-        let reading = |layer: usize| self.cell(role, layer).map(|cell| cell.0);
+        let value = |layer: usize| self.cell(role, layer).map(|cell| cell.0);
         let place = |layer: usize, count: usize| {
             Rect { x: row.x + (layer - layers.start) as u16 * cell, width: count as u16 * cell, ..row }
                 .intersection(row)
@@ -178,24 +178,24 @@ impl MapView {
         let all: Vec<usize> = layers.clone().collect();
         // Neighbours of one type share a band, which has room for its name where a cell has not.
         let is_one_band = |&a: &usize, &b: &usize| {
-            cell < WIDEST_CELL && matches!(reading(a), Some(CellValue::Kind(_))) && reading(a) == reading(b)
+            cell < WIDEST_CELL && matches!(value(a), Some(CellValue::Kind(_))) && value(a) == value(b)
         };
         for band in all.chunk_by(is_one_band) {
-            self.draw_reading(reading(band[0]), cell, canvas, place(band[0], band.len()));
+            self.draw_value(value(band[0]), cell, canvas, place(band[0], band.len()));
         }
         for layer in all {
             canvas.clickable(place(layer, 1), Action::PickCell(role, layer));
             if (role, layer) == (self.role.at, self.layer()) {
-                self.draw_cursor(reading(layer), canvas, place(layer, 1));
+                self.draw_cursor(value(layer), canvas, place(layer, 1));
             }
         }
     }
 
-    fn draw_reading(&self, reading: Option<CellValue>, cell: u16, canvas: &mut Canvas, mut area: Rect) {
-        let is_kind = matches!(reading, Some(CellValue::Kind(_)));
+    fn draw_value(&self, value: Option<CellValue>, cell: u16, canvas: &mut Canvas, mut area: Rect) {
+        let is_kind = matches!(value, Some(CellValue::Kind(_)));
         area.cut_right(u16::from(if is_kind { usize::from(cell) >= LEAST_CELL_IN_PANELS } else { cell > 2 }));
         let foot = { area }.cut_bottom(1);
-        match reading {
+        match value {
             None => {}
             Some(CellValue::Pending) => canvas.line(foot, Span::styled("…", theme::FRAME)),
             Some(CellValue::Alarm) => {
@@ -216,9 +216,9 @@ impl MapView {
         }
     }
 
-    fn draw_cursor(&self, reading: Option<CellValue>, canvas: &mut Canvas, mut area: Rect) {
+    fn draw_cursor(&self, value: Option<CellValue>, canvas: &mut Canvas, mut area: Rect) {
         let mut foot = area.cut_bottom(1);
-        let is_kind = matches!(reading, Some(CellValue::Kind(_)));
+        let is_kind = matches!(value, Some(CellValue::Kind(_)));
         foot.cut_right(u16::from(if is_kind {
             usize::from(foot.width) >= LEAST_CELL_IN_PANELS
         } else {
@@ -236,7 +236,7 @@ impl MapView {
     }
 }
 
-/// The name of a type in `width` columns: `Q4_K`, `Q4K`, `4K`, `4`, or `FP8_BLOCK`, `FP8`, `8`.
+/// Returns the name of a type in `width` columns: `Q4_K`, `Q4K`, `4K`, `4`, or `FP8_BLOCK`, `FP8`, `8`.
 fn abbreviated(name: &str, width: usize) -> String {
     let joined = name.replace('_', "");
     let (first_word, rest) = name.split_once('_').unwrap_or((name, ""));

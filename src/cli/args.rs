@@ -36,7 +36,7 @@ pub struct Cli {
     /// Explore two small models and a training run, all built in
     #[arg(long, conflicts_with = "paths")]
     pub demo: bool,
-    /// An importance matrix that the explorer weighs errors by
+    /// An importance matrix, which the explorer uses to weight errors
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub imatrix: Option<OsString>,
     #[command(subcommand)]
@@ -46,28 +46,28 @@ pub struct Cli {
 }
 
 impl Cli {
-    /// The arguments of this process. Help, and a complaint about them, end it.
+    /// Parses the arguments of this process. Exits after printing help or a usage error.
     pub fn of_process() -> Self {
-        Self::try_parse().unwrap_or_else(|complaint| {
-            if complaint.use_stderr() {
-                let text = complaint.to_string();
+        Self::try_parse().unwrap_or_else(|error| {
+            if error.use_stderr() {
+                let text = error.to_string();
                 let cause = text.split("\n\n").next().unwrap_or_default();
                 super::failure::print_json_if_asked(cause.trim_start_matches("error: "));
             }
             let has_escapes =
                 std::env::args_os().any(|word| word.to_string_lossy().contains(human::is_unprintable));
-            if has_escapes && complaint.use_stderr() {
+            if has_escapes && error.use_stderr() {
                 // Clap quotes an argument as it is, and a shell glob can bring any file name here.
-                _ = write!(io::stderr(), "{}", human::printable_lines(&complaint.to_string()));
-                std::process::exit(complaint.exit_code());
+                _ = write!(io::stderr(), "{}", human::printable_lines(&error.to_string()));
+                std::process::exit(error.exit_code());
             }
-            complaint.exit()
+            error.exit()
         })
     }
 }
 
-/// Each command's arguments and examples are in its own file. Only those of the one that runs are built, and a
-/// doc comment on a struct of them would then replace the summary that is given here.
+/// Each command's arguments and examples are in its own file. They are built only for the command that runs. Do not put
+/// a doc comment on an argument struct: it would replace the summary that is given here.
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
@@ -79,7 +79,7 @@ pub enum Command {
     Library(library::LibraryCommand),
     /// Show metadata, or the raw value of one key
     Meta(meta::MetaCommand),
-    /// Give statistics, histograms, quantiles and row norms over every value
+    /// Compute statistics, histograms, quantiles and row norms over every value
     Stats(stats::StatsCommand),
     /// Find damage, NaN, outliers, and whatever would keep a model from loading
     Check(check::CheckCommand),

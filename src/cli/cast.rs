@@ -1,4 +1,4 @@
-//! `cast`: the new model's size, and what each tensor lost.
+//! `cast`: writes the new model, and reports its size and the error in each tensor.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! `check`: everything that is wrong with each model, from one scan.
+//! `check`: scans each model once and reports every problem found.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::flags::Style;
 use super::table::PrintedTable;
-use super::{Finding, console, unless_closed};
+use super::{Finding, console, ignore_closed_pipe};
 use crate::analysis::survey::{Survey, summary};
 use crate::check;
 use crate::checkpoint::{Checkpoint, all_models};
@@ -60,7 +60,7 @@ struct ModelProblem<'a> {
     problem: &'a Problem,
 }
 
-/// A path that cannot be checked spoils only itself, and the exit status.
+/// Runs `check`. If a path cannot be checked, the others still are, and the command then fails.
 pub fn run(request: &CheckCommand, reading: &Reading, out: &mut impl Write) -> Result<Finding> {
     let mut checker =
         Checker { reading, checked: Vec::new(), covered: HashSet::default(), ggufs: Vec::new() };
@@ -72,7 +72,11 @@ pub fn run(request: &CheckCommand, reading: &Reading, out: &mut impl Write) -> R
     }
     let checked = checker.finish();
     if !checked.is_empty() {
-        unless_closed(if request.style.json { print_json(&checked, out) } else { print(&checked, out) })?;
+        ignore_closed_pipe(if request.style.json {
+            print_json(&checked, out)
+        } else {
+            print(&checked, out)
+        })?;
     }
     if let Some(last) = failures.pop() {
         for failure in failures {
@@ -89,9 +93,10 @@ pub fn run(request: &CheckCommand, reading: &Reading, out: &mut impl Write) -> R
 struct Checker<'a> {
     reading: &'a Reading,
     checked: Vec<Checked>,
-    /// The files of those models, so that a glob of shards checks their model once.
+    /// The files of the models checked so far, so that a glob of shards checks their model only once.
     covered: HashSet<PathBuf>,
-    /// Each GGUF with its place among the checked, since a projector is held to the models that come with it.
+    /// Each GGUF with its index in `checked`. A multimodal projector is checked against the models that are given with
+    /// it.
     ggufs: Vec<(usize, Arc<Checkpoint>)>,
 }
 
@@ -168,7 +173,7 @@ impl Checked {
     }
 }
 
-/// A URL loses its password and its query, which may be secrets.
+/// Returns `address` for display. The password and query of a URL are removed, since they may be secrets.
 fn shown(address: &OsStr) -> String {
     let text = address.to_string_lossy();
     match url::Url::parse(&text) {

@@ -26,13 +26,13 @@ pub fn say_problems(problems: &[Problem]) {
     }
 }
 
-/// Runs `work` on the thread pool, with a bar if it takes a while and someone is watching.
+/// Runs `work` on the thread pool. Shows a progress bar if it takes a while and standard error is a terminal.
 pub fn with_progress<T: Send>(work: impl FnOnce(&Control) -> T + Send) -> T {
     watched(|control| rayon::scope(|_| control.attend(|| work(control))))
 }
 
-/// Runs `work` on this thread, and says so when a server holds it up.
-pub fn with_waits_told<T>(work: impl FnOnce() -> T) -> T {
+/// Runs `work` on this thread, and prints a note when it has to wait for a server.
+pub fn with_wait_notes<T>(work: impl FnOnce() -> T) -> T {
     watched(|control| control.attend(work))
 }
 
@@ -40,14 +40,14 @@ fn watched<T>(work: impl FnOnce(&Control) -> T) -> T {
     let control = Control::default();
     let (running, finished) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
-        // Without a thread for it, the work goes on unwatched.
+        // If the thread cannot be spawned, the work runs without a progress bar.
         _ = std::thread::Builder::new().spawn_scoped(scope, || show_progress(&control, finished));
         let _running = running;
         work(&control)
     })
 }
 
-/// The bar hides itself where standard error is no terminal.
+/// Updates the progress bar until `finished` is closed. The bar is hidden if standard error is not a terminal.
 fn show_progress(control: &Control, finished: mpsc::Receiver<()>) {
     let mut bar = None;
     let mut last_cause = None;

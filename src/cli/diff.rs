@@ -1,4 +1,4 @@
-//! `diff`: two checkpoints, worst tensor first.
+//! `diff`: compares two checkpoints, and lists the worst tensors first.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::flags::{Style, keep_until_exit};
 use super::groups::GroupFlag;
 use super::table::PrintedTable;
-use super::{Finding, console, unless_closed};
+use super::{Finding, console, ignore_closed_pipe};
 use crate::analysis::compare::metadata::KeyDifference;
 use crate::analysis::compare::{Comparison, Criteria, Judgement, PairedBy, Status, Totals};
 use crate::checkpoint::Checkpoint;
@@ -25,7 +25,7 @@ use crate::request::reading::Reading;
 
 /// Rows of one status that are shown without `--all`.
 const ROWS: usize = 25;
-/// As many of those that are no fault.
+/// The same limit for rows that do not count as a failure.
 const HARMLESS_ROWS: usize = 10;
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ const HARMLESS_ROWS: usize = 10;
     tenzr-tui diff base/ merged/ --lora adapter/ --rounding\n  \
     tenzr-tui diff model.safetensors kernel-output.txt -t w --rtol 1e-3")]
 pub struct DiffCommand {
-    /// The reference and the one to judge: files, folders, dumps or URLs
+    /// The reference, then the model to compare with it: files, folders, dumps or URLs
     #[arg(required = true, num_args = 2.., value_names = ["A", "B"], value_hint = clap::ValueHint::AnyPath)]
     paths: Vec<OsString>,
     #[command(flatten)]
@@ -87,7 +87,7 @@ pub fn run(request: &DiffCommand, reading: &Reading, out: &mut impl Write) -> Re
         file.save(&comparison)?;
     }
     let totals = comparison.totals();
-    unless_closed(if request.style.json {
+    ignore_closed_pipe(if request.style.json {
         json::write(out, &DiffReport::of(&comparison, &totals).with_groups(by_group))
     } else {
         let is_shown = |pair: &usize| {
@@ -112,7 +112,7 @@ fn open(paths: &[OsString], reading: &Reading) -> Result<[Checkpoint; 2]> {
     }
 }
 
-/// Pairs by values what names have left. A download for that must be asked for.
+/// Pairs the remaining tensors by their values. If that needs a download, it is done only with `--by-values`.
 fn search(mut comparison: Comparison) -> Result<Comparison> {
     if !comparison.can_search() {
         return Ok(comparison);
@@ -156,7 +156,8 @@ fn print(comparison: &Comparison, totals: &Totals, all: bool, out: &mut impl Wri
     Ok(())
 }
 
-/// Values cannot tell a mistake that every layer shares from a convention, so the reader has to see each.
+/// Lists the transforms of the pairs that were matched by value. The values cannot show whether a transform that every
+/// layer shares is a convention or a mistake, so the user has to see each one.
 fn print_transforms(comparison: &Comparison, all: bool, out: &mut impl Write) -> Result<()> {
     let transforms = comparison.transforms();
     let shown = if all { transforms.len() } else { transforms.len().min(ROWS) };
@@ -205,7 +206,7 @@ fn cells(comparison: &Comparison, index: usize, outcome: &Judgement) -> [String;
     let [type_a, type_b] =
         [0, 1].map(|side| comparison.entry(pair, side).map_or("-", |entry| entry.type_name()));
     let figures = outcome.figures();
-    // Only a pair that its values made needs to say with what, and how.
+    // Show the partner and the transform only for a pair that was matched by its values.
     let is_found = pair.paired_by == Some(PairedBy::Values);
     let transform = pair.transform().filter(|_| is_found);
     [
@@ -223,7 +224,7 @@ fn cells(comparison: &Comparison, index: usize, outcome: &Judgement) -> [String;
     ]
 }
 
-/// What to try next.
+/// Returns suggestions for what the user could try next.
 fn hints(comparison: &Comparison, totals: &Totals) -> Vec<String> {
     let mut hints = Vec::new();
     if totals.verdict().is_same_model() {

@@ -1,4 +1,4 @@
-//! `edit`: other names and metadata, with the same values.
+//! `edit`: changes tensor names and metadata, and keeps the values.
 
 use std::io::Write;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! `extract`: the change from a base to its fine-tune as a PEFT adapter, and how much of it that keeps.
+//! `extract`: saves the change from a base to its fine-tune as a PEFT adapter, and reports how much of it is kept.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -26,7 +26,7 @@ pub struct ExtractCommand {
     /// The model that the adapter is for
     #[arg(value_hint = clap::ValueHint::AnyPath)]
     base: OsString,
-    /// Its fine-tune
+    /// The fine-tuned model
     #[arg(value_hint = clap::ValueHint::AnyPath)]
     tuned: OsString,
     #[command(flatten)]

@@ -35,7 +35,8 @@ pub fn report(error: &Error, out: &Stdout) {
     }
 }
 
-/// This reads the words of the command line, since they may be what could not be parsed.
+/// Prints the error as JSON if `--json` was given. It looks at the raw arguments, since parsing them may be what
+/// failed.
 pub fn print_json_if_asked(message: &str) {
     if std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json") {
         // The message is on standard error too, so nothing is lost if this fails.

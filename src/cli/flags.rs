@@ -17,20 +17,20 @@ pub struct Paths {
 }
 
 impl Paths {
-    /// The one model that they name, with what is wrong with it said on standard error.
+    /// Opens the one model that the paths name, and prints its problems on standard error.
     pub fn open(&self, reading: &Reading) -> Result<Arc<Checkpoint>> {
         let checkpoint = self.open_quietly(reading)?;
         super::console::say_problems(&checkpoint.problems);
         Ok(checkpoint)
     }
 
-    /// For a command that reports the problems itself.
+    /// Opens the model without printing its problems, for a command that reports them itself.
     pub fn open_quietly(&self, reading: &Reading) -> Result<Arc<Checkpoint>> {
         reading.open_first(&self.paths).map(keep_until_exit)
     }
 }
 
-/// The system frees a large model faster than its destructors would.
+/// Leaks `checkpoint` on purpose. The system frees a large model at exit faster than its destructors would.
 pub fn keep_until_exit(checkpoint: Checkpoint) -> Arc<Checkpoint> {
     let checkpoint = Arc::new(checkpoint);
     std::mem::forget(checkpoint.clone());

@@ -13,13 +13,13 @@ const DIGITS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct GroupFlag {
-    /// Also give the figures of each attention head, or of each expert
+    /// Also show statistics for each attention head, or for each expert
     #[arg(long, value_name = "UNIT", value_parser = one_of(vec![(GroupBy::Head, "head", ""), (GroupBy::Expert, "expert", "")]))]
     pub by: Option<GroupBy>,
 }
 
 impl GroupFlag {
-    /// Fails if groups were asked for and no tensor has any, since an answer without them would pass for one with.
+    /// Fails if `--by` was given and no tensor has such groups, so that the flag is not silently ignored.
     pub fn require_any<'a>(&self, mut rows: impl Iterator<Item = &'a Vec<GroupRow>>) -> Result<()> {
         match self.by {
             Some(by) if rows.all(Vec::is_empty) => {
@@ -32,7 +32,7 @@ impl GroupFlag {
         }
     }
 
-    /// One table for all tensors, so that numbered experts read as stacked ones do.
+    /// Prints one table for all tensors, so that experts look the same whether they are separate tensors or stacked.
     pub fn print<'a>(
         &self,
         tensors: impl Iterator<Item = (&'a str, &'a [GroupRow])>,

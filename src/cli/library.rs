@@ -66,7 +66,7 @@ pub fn run(request: &LibraryCommand, out: &mut impl Write) -> Result<()> {
         let duplicate_bytes = copies.as_ref().map(|copies| copies.spare_bytes);
         return json::write(out, &LibraryReport { models: rows.collect(), duplicate_bytes });
     }
-    // Names below different folders may be alike.
+    // Models in different folders may have the same name, so show their paths.
     print(&models, copies.as_ref(), request.folders.len() > 1, out)
 }
 

@@ -38,13 +38,13 @@ const MOST_NUMBERS: u64 = 1 << 30;
 pub struct MatvecRequest {
     #[command(flatten)]
     model: Paths,
-    /// The matrix
+    /// The name of the matrix
     #[arg(short, long, value_name = "NAME")]
     tensor: Option<String>,
-    /// A part of it, such as one expert: 3
+    /// A slice of the tensor, such as 3 for one expert
     #[arg(long, allow_hyphen_values = true)]
     slice: Option<Slice>,
-    /// One vector, or one a row, as text or npy
+    /// The input as text or npy: one vector, or one vector in each row
     #[arg(long, value_name = "X", value_hint = clap::ValueHint::FilePath)]
     input: OsString,
     /// A .txt, .csv, .tsv or .npy file [default: standard output]
@@ -90,7 +90,7 @@ pub fn matvec(request: &MatvecRequest, reading: &Reading) -> Result<()> {
     destination.write(|output| array.write(&control, &mut |bytes| output.append(bytes)))
 }
 
-/// How many vectors there are, if they fit the matrix.
+/// Returns the number of input vectors. Fails if their length does not match the matrix.
 fn batch_size(weights: &Tensor, vectors: &Tensor) -> Result<u64> {
     let (rows, columns) = shape::as_table(weights.shape());
     let fits = vectors.len() == columns || vectors.shape().last() == Some(&columns);
@@ -133,7 +133,7 @@ pub struct SpectrumRequest {
     /// Subtract the matching tensor of this model first
     #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
     minus: Option<OsString>,
-    /// How many singular values
+    /// How many singular values to compute
     #[arg(long, value_name = "K", default_value_t = 8)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_VALUES as u64))]
     top: u64,
@@ -146,7 +146,8 @@ struct SpectrumRow {
     name: String,
     #[serde(flatten)]
     spectrum: Spectrum,
-    /// The least rank that keeps 90 % of the energy. It is found for a difference, if it is among the known ranks.
+    /// The smallest rank that keeps 90 % of the energy. It is only given for a difference, and only if it is among the
+    /// ranks that were computed.
     #[serde(skip_serializing_if = "Option::is_none")]
     rank_for_90: Option<usize>,
 }

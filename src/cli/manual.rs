@@ -14,7 +14,7 @@ pub fn completions(mut command: Command, shell: clap_complete::Shell, out: &mut 
     Ok(out.write_all(&script)?)
 }
 
-/// One page, with a section for each command.
+/// Writes one man page, with a section for each command.
 pub fn man(command: Command, out: &mut impl Write) -> Result<()> {
     let page = Man::new(command.clone());
     page.render_title(out)?;

@@ -28,7 +28,7 @@ pub struct MetaCommand {
 
 const PREVIEW_WIDTH: usize = 72;
 
-/// The last argument, unless it is the only one or a shard that a shell glob gave.
+/// Removes and returns the last argument as the key, unless it is the only argument or an existing model file.
 fn take_key(arguments: &mut Vec<OsString>) -> Option<String> {
     let is_shard = |last: &OsString| {
         Format::of_model_name(&last.to_string_lossy()).is_some() && Path::new(last).exists()
@@ -64,7 +64,7 @@ pub fn run(
     print_value(&value, out)
 }
 
-/// The value of `key`, which may go on into a JSON value: `config.text_config.hidden_size`.
+/// Returns the value of `key`, which may continue into a JSON value, as in `config.text_config.hidden_size`.
 fn find<'a>(all: &'a Metadata, key: &str) -> Option<Cow<'a, Value>> {
     if let Some(value) = all.get(key) {
         return Some(Cow::Borrowed(value));
@@ -94,7 +94,7 @@ fn print_all(checkpoint: &Checkpoint, all: &Metadata, style: Style, out: &mut im
 
 fn print_value(value: &Value, out: &mut impl Write) -> Result<()> {
     match value {
-        // Sent to a file, text is the bytes that the model holds and nothing more.
+        // If the output is redirected, write the stored bytes exactly, with no escaping and no newline.
         Value::Text(bytes) if !io::stdout().is_terminal() => out.write_all(bytes)?,
         Value::Array(_) | Value::Json(_) => json::write(out, value)?,
         _ => writeln!(out, "{}", human::printable_lines(&value.to_string()))?,

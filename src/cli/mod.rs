@@ -1,4 +1,4 @@
-//! Arguments in, reports out.
+//! The command-line interface: parses the arguments, runs the command and prints its report.
 
 mod args;
 mod cast;
@@ -45,8 +45,8 @@ enum Finding {
     Fault = 1,
 }
 
-/// The status when the job could not be done.
-const COULD_NOT: u8 = 2;
+/// The exit status of a command that failed.
+const FAILURE_STATUS: u8 = 2;
 
 /// Does what the command line asks, and reports an error if the job could not be done.
 pub fn main() -> ExitCode {
@@ -57,22 +57,22 @@ pub fn main() -> ExitCode {
     let mut out = BufWriter::with_capacity(1 << 16, Stdout::default());
     let cli = Cli::of_process();
     let outcome = if is_remote && cli.command.is_some() {
-        console::with_waits_told(|| run(cli, &mut out))
+        console::with_wait_notes(|| run(cli, &mut out))
     } else {
         run(cli, &mut out)
     };
-    match unless_closed(out.flush().map_err(Into::into)).and(outcome) {
+    match ignore_closed_pipe(out.flush().map_err(Into::into)).and(outcome) {
         Ok(finding) => ExitCode::from(finding as u8),
         Err(Error::ClosedPipe) => ExitCode::SUCCESS,
         Err(error) => {
             failure::report(&error, out.get_ref());
-            ExitCode::from(COULD_NOT)
+            ExitCode::from(FAILURE_STATUS)
         }
     }
 }
 
-/// A reader that has seen enough does not change what was found.
-fn unless_closed(printed: Result<()>) -> Result<()> {
+/// Ignores a closed pipe, so that a reader such as `head` does not change the exit status.
+fn ignore_closed_pipe(printed: Result<()>) -> Result<()> {
     match printed {
         Err(Error::ClosedPipe) => Ok(()),
         other => other,
@@ -115,7 +115,8 @@ fn run(cli: Cli, out: &mut impl Write) -> Result<Finding> {
     Ok(Finding::Fine)
 }
 
-/// `tenzr-tui list model.gguf` would otherwise complain of a missing file named `list`.
+/// Fails if the first path looks like a mistyped command. Otherwise `tenzr-tui list model.gguf` would report a missing
+/// file named `list`.
 fn refuse_mistaken_command(paths: &[OsString]) -> Result<()> {
     let [first, _, ..] = paths else { return Ok(()) };
     let word = first.to_string_lossy();

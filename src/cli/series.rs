@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::flags::Style;
 use super::table::PrintedTable;
-use super::{console, unless_closed};
+use super::{console, ignore_closed_pipe};
 use crate::analysis::series::{Series, SeriesInputs, StepColumn};
 use crate::compute::control::Control;
 use crate::display::human;
@@ -35,7 +35,7 @@ pub struct SeriesCommand {
     imatrix: Option<OsString>,
     #[command(flatten)]
     measuring: Measuring,
-    /// Also save it, as .md, .csv or .json
+    /// Also save the report, as .md, .csv or .json
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     /// Replace OUT if it exists
@@ -45,7 +45,7 @@ pub struct SeriesCommand {
     style: Style,
 }
 
-/// A step that cannot be read spoils only its own figures, and the exit status.
+/// Runs `series`. If a step cannot be read, the others are still reported, and the command then fails.
 pub fn run(request: &SeriesCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let series = Series::new(inputs(request, reading)?);
     let file = match &request.output {
@@ -68,7 +68,7 @@ pub fn run(request: &SeriesCommand, reading: &Reading, out: &mut impl Write) -> 
         if let Some(file) = file {
             file.save(&series)?;
         }
-        unless_closed(print(&series, request.style, out))?;
+        ignore_closed_pipe(print(&series, request.style, out))?;
     }
     match &troubles[..] {
         [] => Ok(()),

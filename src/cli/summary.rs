@@ -24,20 +24,20 @@ const BAR_WIDTH: usize = 24;
 pub struct SummaryCommand {
     #[command(flatten)]
     model: Paths,
-    /// The length of context to give the memory for, such as 4096 or 32k [default: the model's own]
+    /// The context length to estimate memory for, such as 4096 or 32k [default: the model's own]
     #[arg(long, value_name = "N", value_parser = token_count)]
     context: Option<u64>,
     /// Also give the longest context that fits in this memory, such as 24GiB
     #[arg(long, value_name = "SIZE", value_parser = byte_size)]
     fit: Option<u64>,
-    /// Unfold every part
+    /// Expand every part of the tree
     #[arg(long)]
     all: bool,
     #[command(flatten)]
     style: Style,
 }
 
-/// As is usual for contexts, `k` stands for 1024.
+/// Parses a context length. As is usual for those, `k` means 1024.
 fn token_count(text: &str) -> Result<u64> {
     let lower = text.trim().to_lowercase().replace([',', '_'], "");
     let (digits, unit) = match (lower.strip_suffix('k'), lower.strip_suffix('m')) {
@@ -93,7 +93,7 @@ struct RecipeRow<'a> {
 
 pub fn run(request: &SummaryCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = request.model.open(reading)?;
-    // The totals of some shards would pass for those of the model.
+    // With shards missing, the totals would be mistaken for those of the whole model.
     checkpoint.require_all_files(&[])?;
     let summary = ModelSummary::of(&checkpoint);
     if request.style.json {

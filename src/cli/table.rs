@@ -1,4 +1,4 @@
-//! Aligned tables for people.
+//! Prints tables with aligned columns.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -7,20 +7,20 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::display::human;
 
-/// One absurd name should not push every other row off the screen.
+/// The maximum width that a column is padded to, so that one very long name does not widen every row.
 const WIDEST_PADDING: usize = 100;
 
 pub struct PrintedTable {
     columns: Vec<PrintedColumn>,
-    /// Row after row, the headings first.
+    /// All cells in row-major order, starting with the headings.
     cells: Vec<PrintedCell>,
-    /// That of all cells. A model may have a few hundred thousand rows.
+    /// The text of all cells in one buffer, since a model may have a few hundred thousand rows.
     text: String,
 }
 
 struct PrintedColumn {
     is_numeric: bool,
-    /// Of what stands under its heading.
+    /// The width of the widest cell, not counting the heading.
     widest: usize,
 }
 
@@ -30,7 +30,7 @@ struct PrintedCell {
 }
 
 impl PrintedTable {
-    /// A heading that starts with `>` is aligned right.
+    /// Creates an empty table. A column whose heading starts with `>` is aligned right.
     pub fn new(headings: &[&str]) -> Self {
         let mut table = Self { columns: Vec::new(), cells: Vec::new(), text: String::new() };
         for heading in headings {
@@ -40,7 +40,7 @@ impl PrintedTable {
         table
     }
 
-    /// A short row ends in empty cells.
+    /// Adds a row. Missing cells at its end are left empty.
     pub fn add(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
         let mut cells = cells.into_iter();
         for column in 0..self.columns.len() {
@@ -50,7 +50,7 @@ impl PrintedTable {
         }
     }
 
-    /// Returns its width.
+    /// Appends a cell, and returns its display width.
     fn add_cell(&mut self, text: &str) -> usize {
         let shown = human::printable(text);
         let start = self.text.len();
@@ -60,7 +60,7 @@ impl PrintedTable {
         width
     }
 
-    /// Columns with nothing in them are left out, and so is a table without rows.
+    /// Prints the table without its empty columns. Prints nothing if there are no rows.
     pub fn print(&self, out: &mut impl Write) -> io::Result<()> {
         if self.columns.iter().all(|column| column.widest == 0) {
             return Ok(());

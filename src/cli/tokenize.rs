@@ -32,11 +32,11 @@ pub struct TokenizeCommand {
     /// A file with the text, in UTF-8; - is standard input
     #[arg(long, group = "input", value_hint = ValueHint::FilePath)]
     file: Option<PathBuf>,
-    /// A chat to lay out with the model's template: a JSON list of messages, or an object with `messages` and other
+    /// A chat to format with the model's template: a JSON list of messages, or an object with `messages` and other
     /// variables such as `tools`
     #[arg(long, group = "input", value_name = "CHAT.json", value_hint = ValueHint::FilePath)]
     messages: Option<PathBuf>,
-    /// Add no special token, and split the text of one like any other
+    /// Add no special tokens, and treat those in the text as ordinary text
     #[arg(long)]
     plain: bool,
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub struct TokenizeCommand {
 #[derive(Serialize)]
 struct TokenizeReport<'a> {
     ids: &'a [u32],
-    /// As the vocabulary stores them.
+    /// The tokens as the vocabulary stores them.
     tokens: Vec<Option<Cow<'a, str>>>,
     text: &'a str,
 }
@@ -87,7 +87,8 @@ pub fn run(request: &TokenizeCommand, reading: &Reading, out: &mut impl Write) -
     Ok(writeln!(out, "{}, as {} splits it", human::counted(ids.len(), "token"), tokenizer.program())?)
 }
 
-/// Every byte of the file counts, so line ends and a byte order mark stay as they are.
+/// Reads a UTF-8 file, or standard input for `-`. Line endings and a byte order mark are kept, since they affect the
+/// tokens.
 fn read_text(path: &Path) -> Result<String> {
     let source: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(path)?) };

@@ -1,4 +1,4 @@
-//! Decodes the types that have no blocks, and routes the others.
+//! Decodes the types that have no blocks, and passes block types on to `blocks`.
 
 use super::{Element, Encoding, Number, PIECE, blocks, fields, narrow};
 use crate::compute::simd::{Bf16Word, Word, vectorized};
@@ -12,7 +12,7 @@ fn each_word<const N: usize, T>(bytes: &[u8], out: &mut [T], value: impl Fn([u8;
     }
 }
 
-/// The types with values that F32 cannot hold.
+/// Decodes the types with values that F32 cannot hold exactly.
 pub(super) fn wide<T: Element>(dtype: DType, bytes: &[u8], out: &mut [T]) {
     let integer = |value: i128| T::from_number(Number::Integer(value));
     match dtype {
@@ -28,7 +28,7 @@ pub(super) fn wide<T: Element>(dtype: DType, bytes: &[u8], out: &mut [T]) {
     }
 }
 
-/// The types whose every value is an F32.
+/// Decodes the types whose values are all exact in F32.
 pub(super) fn singles(encoding: Encoding, bytes: &[u8], out: &mut [f32]) {
     let dtype = encoding.dtype;
     if dtype == DType::F16 {
@@ -42,7 +42,7 @@ pub(super) fn singles(encoding: Encoding, bytes: &[u8], out: &mut [f32]) {
     }
 }
 
-/// Gives each value a byte of its own, and then decodes those.
+/// Decodes a packed sub-byte type by first unpacking each value into a byte of its own.
 fn packed_fields(encoding: Encoding, bytes: &[u8], out: &mut [f32]) {
     let mut codes = [0; PIECE];
     for (bytes, out) in bytes.chunks(encoding.bytes_for(PIECE as u64) as usize).zip(out.chunks_mut(PIECE)) {

@@ -39,7 +39,7 @@ impl Default for Number {
     }
 }
 
-/// Room for the text of one number.
+/// A buffer for formatting one number.
 #[derive(Default)]
 pub struct Digits {
     float: zmij::Buffer,
@@ -48,7 +48,8 @@ pub struct Digits {
 }
 
 impl Number {
-    /// A figure that is one of the values of a tensor of `dtype`, and so whole if that is an integer type.
+    /// Wraps `value`, which is one of the values of a tensor of `dtype`. The result is an integer if `dtype` is an
+    /// integer type.
     pub fn real(dtype: DType, value: f64) -> Self {
         if dtype.is_integral() { Self::Integer(value as i128) } else { Self::Double(value) }
     }
@@ -79,7 +80,7 @@ impl fmt::Display for Number {
 /// Floats below this have a whole part that I128 holds, with room to subtract.
 const WITHIN_I128: f64 = 1e30;
 
-/// `a - b`, but zero between equal infinities.
+/// Returns `a - b`, except that equal infinities give zero instead of NaN.
 #[inline(always)]
 fn gap<F: PartialEq + Default + Sub<Output = F>>(a: F, b: F) -> F {
     if a == b { F::default() } else { a - b }
@@ -93,7 +94,7 @@ pub trait Element: Copy + Default + Send + Sync + 'static {
 
     fn to_number(self) -> Number;
 
-    /// A complex value gives its magnitude.
+    /// Converts the value to `f64`. A complex value gives its magnitude.
     fn to_f64(self) -> f64;
 
     #[inline(always)]
@@ -101,7 +102,7 @@ pub trait Element: Copy + Default + Send + Sync + 'static {
         self.to_f64() == 0.0
     }
 
-    /// The slice itself when `Self` is `f32`, which lets the common case skip a copy.
+    /// Returns the slice itself if `Self` is `f32`, which lets the common case skip a copy.
     fn as_singles(_: &mut [Self]) -> Option<&mut [f32]> {
         None
     }
@@ -122,7 +123,7 @@ pub trait Element: Copy + Default + Send + Sync + 'static {
             (Number::Complex(a, ai), Number::Complex(b, bi)) => Number::Complex(gap(a, b), gap(ai, bi)),
             (Number::Complex(a, ai), b) => Number::Complex(gap(a, b.to_f64() as f32), ai),
             (a, Number::Complex(b, bi)) => Number::Complex(gap(a.to_f64() as f32, b), -bi),
-            // A large integer need not fit in F64, so the whole part of its partner goes first.
+            // A large integer may not be exact in F64, so subtract the integer parts first and the fraction afterwards.
             (Number::Integer(a), b) if b.to_f64().abs() < WITHIN_I128 => {
                 Number::Double((a - b.to_f64() as i128) as f64 - b.to_f64().fract())
             }

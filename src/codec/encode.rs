@@ -5,7 +5,7 @@ use super::{Element, Encoding, Number, PIECE, fields, quantize};
 use crate::compute::simd::vectorized;
 use crate::dtype::{DType, Kind, Minifloat, Specials};
 
-/// A float below this rounds within I64, which is the faster way. One above it is whole already.
+/// A float below this magnitude is rounded through I64, which is faster. A larger one is already an integer.
 const WITHIN_I64: f64 = 1e18;
 
 /// What becomes of a value past the range of its new type.
@@ -17,11 +17,11 @@ pub enum Overflow {
     Inf,
 }
 
-/// Values that the target type has no place for.
+/// Counts of the values that the target type cannot represent.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Unrepresentable {
     pub overflow: u64,
-    /// NaN, in a type without one.
+    /// The number of NaNs, if the type has no NaN.
     pub nan: u64,
 }
 
@@ -81,24 +81,24 @@ pub fn encode_weighted<T: Element>(
     }
 }
 
-/// Encodes one value to a byte, and then packs those.
+/// Encodes a packed sub-byte type by first encoding each value into a byte of its own.
 fn packed_fields<T: Element>(
     to: Encoding,
     values: &[T],
     overflow: Overflow,
     out: &mut [u8],
 ) -> Unrepresentable {
-    let mut misfits = Unrepresentable::default();
+    let mut unrepresentable = Unrepresentable::default();
     let mut codes = [0; PIECE];
     for (values, out) in values.chunks(PIECE).zip(out.chunks_mut(to.bytes_for(PIECE as u64) as usize)) {
         let codes = &mut codes[..values.len()];
-        misfits += encode(Encoding { spread: true, ..to }, values, overflow, codes);
+        unrepresentable += encode(Encoding { spread: true, ..to }, values, overflow, codes);
         fields::pack(codes, to.dtype.bits(), out);
     }
-    misfits
+    unrepresentable
 }
 
-/// Serves wide values to an encoder that takes F32.
+/// Encodes wide values with an encoder that takes F32, without rounding twice.
 fn through_singles<T: Element>(
     to: Encoding,
     values: &[T],
@@ -106,7 +106,7 @@ fn through_singles<T: Element>(
     overflow: Overflow,
     out: &mut [u8],
 ) -> Unrepresentable {
-    let mut misfits = Unrepresentable::default();
+    let mut unrepresentable = Unrepresentable::default();
     let mut singles = [0.0; PIECE];
     let pieces = values.chunks(PIECE).zip(out.chunks_mut(to.bytes_for(PIECE as u64) as usize));
     for (index, (values, out)) in pieces.enumerate() {
@@ -114,12 +114,13 @@ fn through_singles<T: Element>(
             *single = rounded_to_odd(value);
         }
         let importance = importance.map(|all| &all[index * PIECE..][..values.len()]);
-        misfits += encode_weighted::<f32>(to, &singles[..values.len()], importance, overflow, out);
+        unrepresentable += encode_weighted::<f32>(to, &singles[..values.len()], importance, overflow, out);
     }
-    misfits
+    unrepresentable
 }
 
-/// An inexact result gets an odd last bit, so rounding it again equals rounding `value` once.
+/// Converts `value` to F32 with round-to-odd: an inexact result gets an odd last bit. Rounding that result to a
+/// narrower type equals rounding `value` directly.
 fn rounded_to_odd<T: Element>(value: T) -> f32 {
     let nearest = f32::from_number(value.to_number());
     let excess = value.to_number().minus(Number::Double(nearest.into())).to_f64();
@@ -164,29 +165,29 @@ fn narrows<const BYTES: usize>(
     }
 }
 
-/// E8M0 has no sign and no zero, so anything below its smallest value is out of range too.
+/// Encodes E8M0. It has no sign and no zero, so anything below its smallest value also counts as an overflow.
 fn powers_of_two(values: &[f32], out: &mut [u8]) -> Unrepresentable {
     const MANTISSA_BITS: u32 = f64::MANTISSA_DIGITS - 1;
     /// E8M0 has the bias of F32.
     const EXTRA_BIAS: i64 = (f64::MAX_EXP - f32::MAX_EXP) as i64;
-    let mut misfits = Unrepresentable::default();
+    let mut unrepresentable = Unrepresentable::default();
     for (slot, &x) in out.iter_mut().zip(values) {
         // Half of the mantissa's range carries into the exponent, which rounds it.
         let exponent = (f64::from(x).abs().to_bits() + (1 << (MANTISSA_BITS - 1))) >> MANTISSA_BITS;
         let code = if x > 0.0 { exponent as i64 - EXTRA_BIAS } else { -1 };
         let held = code.clamp(0, E8M0_LARGEST.into());
-        misfits.overflow += u64::from(!x.is_nan() && held != code);
+        unrepresentable.overflow += u64::from(!x.is_nan() && held != code);
         *slot = if x.is_nan() { E8M0_NAN } else { held as u8 };
     }
-    misfits
+    unrepresentable
 }
 
 fn natives<T: Element>(dtype: DType, values: &[T], overflow: Overflow, out: &mut [u8]) -> Unrepresentable {
-    let mut misfits = Unrepresentable::default();
+    let mut unrepresentable = Unrepresentable::default();
     let mut single = |value: T| {
         let nearest = f32::from_number(value.to_number());
         let overflowed = nearest.is_infinite() & value.to_f64().is_finite();
-        misfits.overflow += u64::from(overflowed);
+        unrepresentable.overflow += u64::from(overflowed);
         if overflowed && overflow == Overflow::Saturate { f32::MAX.copysign(nearest) } else { nearest }
     };
     match dtype {
@@ -200,18 +201,18 @@ fn natives<T: Element>(dtype: DType, values: &[T], overflow: Overflow, out: &mut
             (u64::from(imaginary.to_bits()) << 32 | u64::from(real.to_bits())).to_le_bytes()
         }),
     }
-    misfits
+    unrepresentable
 }
 
 fn integers<T: Element>(dtype: DType, values: &[T], out: &mut [u8]) -> Unrepresentable {
     let (least, most) = dtype.integer_range().unwrap_or_default();
     let mask = u64::MAX >> (64 - dtype.bits());
-    let mut misfits = Unrepresentable::default();
+    let mut unrepresentable = Unrepresentable::default();
     let mut code = |value: T| {
-        misfits.nan += u64::from(value.to_f64().is_nan());
+        unrepresentable.nan += u64::from(value.to_f64().is_nan());
         let nearest =
             if dtype == DType::BOOL { (value.to_f64() != 0.0).into() } else { nearest_integer(value) };
-        misfits.overflow += u64::from(nearest < least || nearest > most);
+        unrepresentable.overflow += u64::from(nearest < least || nearest > most);
         nearest.clamp(least, most) as u64 & mask
     };
     match dtype.bits() {
@@ -220,7 +221,7 @@ fn integers<T: Element>(dtype: DType, values: &[T], out: &mut [u8]) -> Unreprese
         16 => store(values, out, |value| (code(value) as u16).to_le_bytes()),
         _ => store(values, out, |value| [code(value) as u8]),
     }
-    misfits
+    unrepresentable
 }
 
 #[inline(always)]
@@ -245,7 +246,7 @@ mod tests {
 
     #[test]
     fn nothing_of_what_a_buffer_held_shows_in_the_codes() {
-        // Blocks of zeros have ways of their own, and an odd number of fields leaves a part of a byte.
+        // Blocks of zeros take special code paths, and an odd number of fields leaves a byte partly filled.
         let wavy = (0..3 * PIECE).map(|at| if at < PIECE { 0.0 } else { (at as f32 * 0.77).sin() * 7.0 });
         let values: Vec<f32> = wavy.collect();
         let importance = vec![1.0; values.len()];

@@ -15,7 +15,7 @@ pub use ordinary::round_ordinary;
 
 use crate::dtype::DType;
 
-/// Values that pass through a buffer at a time: whole blocks of every type.
+/// The number of values in an intermediate buffer. It is a multiple of every block length.
 const PIECE: usize = 1024;
 
 /// How the values of a tensor lie in its bytes.
@@ -34,7 +34,7 @@ impl From<DType> for Encoding {
 }
 
 impl Encoding {
-    /// Values and bytes of the smallest unit that decodes by itself.
+    /// Returns the number of values and the number of bytes in the smallest unit that can be decoded alone.
     pub fn block(self) -> (usize, usize) {
         if self.spread { (1, 1) } else { (self.dtype.block_len(), self.dtype.block_bytes()) }
     }

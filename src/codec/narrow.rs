@@ -6,13 +6,13 @@ use crate::dtype::{DType, Kind, Minifloat, Specials};
 pub(super) const E8M0_LARGEST: u8 = 254;
 pub(super) const E8M0_NAN: u8 = 255;
 
-/// What decoding needs of a format, worked out before the loop so that the loop vectorizes.
+/// The constants for decoding one format. They are computed before the loop, so that the loop vectorizes.
 #[derive(Clone, Copy)]
 pub(super) struct Decoder {
     sign: u32,
     least_normal: u32,
     max_code: u32,
-    /// Each is a code that cannot occur where the format has no such value.
+    /// This and `lone_nan` are `u32::MAX`, which matches no code, if the format has no such value.
     infinity: u32,
     lone_nan: u32,
     mantissa_shift: u32,
@@ -38,7 +38,7 @@ impl Decoder {
         }
     }
 
-    /// Bits of `code` above its sign are ignored.
+    /// Returns the value of `code`. Bits above its sign bit are ignored.
     #[inline(always)]
     pub const fn value(self, code: u32) -> f32 {
         let magnitude = code & (self.sign - 1);
@@ -66,7 +66,7 @@ pub(super) fn power_of_two(code: u8) -> f32 {
     if code == E8M0_NAN { f32::NAN } else { f32::from_bits(bits) }
 }
 
-/// The unsigned code nearest to `|x|`, ties to even. It exceeds `max_code` when `x` is too large.
+/// Returns the unsigned code nearest to `|x|`, with ties to even. It exceeds `max_code` when `x` is too large.
 #[inline(always)]
 pub(super) fn nearest_magnitude(format: Minifloat, x: f32) -> u32 {
     let bits = x.abs().to_bits();
@@ -98,7 +98,7 @@ pub(super) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
     });
 }
 
-/// F16 is too common to leave the processor's own instruction unused.
+/// Decodes F16 with the F16C instructions, since the type is so common.
 #[cfg(target_arch = "x86_64")]
 mod f16c {
     use std::arch::x86_64::_mm256_cvtph_ps;

@@ -1,4 +1,4 @@
-//! The short way to BF16 and F16, for values that need no thought: nearly every run of weights.
+//! A fast path for rounding to BF16 and F16 when no value is NaN, infinite or out of range, as in nearly all weights.
 
 use fearless_simd::prelude::*;
 
@@ -10,8 +10,8 @@ const GROUP: usize = 32;
 
 /// Writes the codes of `values` to `out`, and the values of those codes to `rounded`.
 ///
-/// Returns false, and leaves nothing of use in either, unless there is a short way to `dtype`, all values are
-/// finite and within its range, and none becomes zero.
+/// Returns true on success. Returns false, with both buffers unspecified, if there is no fast path for `dtype` or this
+/// length, or if any value is not finite, is out of range or would underflow to zero.
 pub fn round_ordinary(dtype: DType, values: &[f32], out: &mut [u8], rounded: &mut [f32]) -> bool {
     if !values.len().is_multiple_of(GROUP) || cfg!(target_endian = "big") {
         return false;
@@ -28,9 +28,9 @@ pub fn round_ordinary(dtype: DType, values: &[f32], out: &mut [u8], rounded: &mu
     false
 }
 
-/// The range of the magnitudes that are not zero. As bits they are in order, with NaN above infinity.
+/// The smallest and largest non-zero magnitudes, as bit patterns. Those sort like the values, with NaN above infinity.
 struct Extremes<S: Simd> {
-    /// Less one, which moves zero past all others.
+    /// The smallest bit pattern minus one. The subtraction wraps zero to the maximum, so that zero is ignored.
     least: S::u32s,
     most: S::u32s,
 }
@@ -77,7 +77,7 @@ fn to_bf16<S: Simd>(simd: S, values: &[f32], out: &mut [u8], rounded: &mut [f32]
     extremes.fit(half::bf16::MIN_POSITIVE_SUBNORMAL.to_f32_const(), half::bf16::MAX.to_f32_const())
 }
 
-/// F16 is too common to leave the processor's own instructions unused.
+/// Rounds to F16 with the F16C instructions, since the type is so common.
 #[cfg(target_arch = "x86_64")]
 mod f16c {
     use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
@@ -124,8 +124,8 @@ mod tests {
             (0..1 << 16).flat_map(|upper: u32| lower_halves.map(|lower| f32::from_bits(upper << 16 | lower)));
         let (mut out, mut rounded) = ([0; 2 * GROUP], [0.0; GROUP]);
         for (dtype, reference) in TYPES {
-            let has_short_way = round_ordinary(dtype, &[1.0; GROUP], &mut out, &mut rounded);
-            assert!(has_short_way || dtype == DType::F16);
+            let has_fast_path = round_ordinary(dtype, &[1.0; GROUP], &mut out, &mut rounded);
+            assert!(has_fast_path || dtype == DType::F16);
             for (value, lane) in all.clone().zip((0..GROUP).cycle()) {
                 let mut values = [1.0; GROUP];
                 values[lane] = value;
@@ -133,7 +133,7 @@ mod tests {
                 let is_ordinary =
                     f64::from(value.abs()) <= crate::codec::largest(dtype) && (wanted != 0.0 || value == 0.0);
                 let is_done = round_ordinary(dtype, &values, &mut out, &mut rounded);
-                assert_eq!(is_done, has_short_way && is_ordinary, "{value:e} as {dtype}");
+                assert_eq!(is_done, has_fast_path && is_ordinary, "{value:e} as {dtype}");
                 if is_done {
                     assert_eq!(out.as_chunks().0[lane], code, "{value:e} as {dtype}");
                     assert_eq!(rounded[lane].to_bits(), wanted.to_bits(), "{value:e} as {dtype}");

@@ -1,4 +1,4 @@
-//! One tensor as text or npy, formatted on all cores and written in order.
+//! Writes one tensor as text or npy. Values are formatted on all cores and written in order.
 
 use std::ops::Range;
 
@@ -17,12 +17,12 @@ use crate::tensor::{Span, Tensor};
 
 /// Values that one thread formats at a time.
 const CHUNK: u64 = 1 << 13;
-/// These two bound the text that waits to be written.
+/// This and `MOST_THREADS` limit how much formatted text can be waiting to be written.
 const CHUNKS_A_THREAD: u64 = 16;
 const MOST_THREADS: usize = 16;
-/// Values whose digits are found before any is copied.
+/// How many values are formatted before their text is copied to the output.
 const GROUP: usize = 32;
-/// The bytes of an F32 as text, with its separator.
+/// The usual length in bytes of an F32 as text, with its separator.
 const USUAL_CELL: usize = 14;
 /// The magic, the version and the length that come before the text of an npy header.
 const NPY_PREFIX: usize = 10;
@@ -30,7 +30,7 @@ const NPY_PREFIX: usize = 10;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ArrayLayout {
     Flat,
-    /// With the most rows and columns to show; 0 for all.
+    /// A matrix as text, with the maximum numbers of rows and columns to show. Zero means no limit.
     Matrix(u64, u64),
     Separated(u8),
     Npy,
@@ -50,7 +50,7 @@ pub struct ArrayOutput {
     tensor: Tensor,
     /// The type that values are written as.
     dtype: DType,
-    /// Whether values may have to be truncated to it.
+    /// Whether values may have to be truncated to fit `dtype`.
     truncates: bool,
     /// What follows a value inside a row; `None` for binary.
     separator: Option<u8>,
@@ -105,10 +105,10 @@ impl ArrayOutput {
         &self.tensor
     }
 
-    /// The first lines as they will be written, and the likely size of the whole.
+    /// Returns the first lines as they will be written, and the estimated size of the whole output in bytes.
     pub fn sample(&self, most_lines: u64) -> Result<(Vec<String>, u64)> {
         const VALUES_A_LINE: u64 = 64;
-        /// Values whose text gives the size of all.
+        /// How many values are formatted to estimate the size of the output.
         const VALUES_COUNTED: u64 = 4096;
         let len = self.tensor.len();
         let Some(separator) = self.separator else {
@@ -176,7 +176,7 @@ impl ArrayOutput {
         bail!("the value {value} at {} is outside {least} to {most}", human::index(&index))
     }
 
-    /// The bytes of the values in `range`.
+    /// Returns the encoded bytes of the values in `range`.
     fn chunk(&self, range: Range<u64>) -> Result<Vec<u8>> {
         if self.truncates {
             self.encode(range, |value: f64| Number::Integer((value as i32).into()))

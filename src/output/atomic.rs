@@ -1,4 +1,4 @@
-//! Files that appear together and whole, or not at all.
+//! Atomic writes: a set of new files appears complete and all together, or not at all.
 //!
 //! They are written inside one hidden folder on the destination's file system, and renamed into place once
 //! all are done. Missing folders are made in there too, so giving up is one deletion.
@@ -32,7 +32,7 @@ pub fn abandon_drafts() {
     std::mem::forget(drafts);
 }
 
-/// Whether anything has this name, a link that leads nowhere included.
+/// Returns whether anything exists at `path`, even a dangling symbolic link.
 pub(super) fn is_taken(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
 }
@@ -42,17 +42,17 @@ pub(super) struct Draft {
     folder: PathBuf,
     /// The nearest ancestor of `folder` that exists.
     anchor: PathBuf,
-    /// From `anchor` to `folder`.
+    /// The relative path from `anchor` to `folder`, which has yet to be created.
     missing: PathBuf,
     hidden: PathBuf,
-    /// Whether each file is on the disk before any is committed.
+    /// Whether each file is synced to disk before the commit.
     pub is_synced: bool,
-    /// The file whose owner, group and mode go to a new file that replaces none of its own name.
+    /// A new file copies its owner, group and mode from this file, unless it replaces a file of its own name.
     pub template: Option<PathBuf>,
 }
 
 impl Draft {
-    /// An empty `folder` is the current one.
+    /// Starts a draft for `folder`. An empty path means the current directory.
     pub fn new(folder: &Path) -> Result<Self> {
         let anchor = folder.ancestors().find(|path| is_taken(path)).unwrap_or(Path::new(""));
         let missing = folder.strip_prefix(anchor).unwrap_or(folder);
@@ -78,12 +78,12 @@ impl Draft {
         })
     }
 
-    /// Stands for `anchor`, and holds only what is new there.
-    fn mirror(&self) -> PathBuf {
+    /// Returns the staging folder. It has the layout of `anchor`, but holds only the new files.
+    fn staging_dir(&self) -> PathBuf {
         self.hidden.join("new")
     }
 
-    /// Has `fill` write the file `name`, which may lie in a subfolder.
+    /// Creates the file `name`, which may be in a subfolder, and calls `fill` to write its contents.
     pub fn write<T>(&self, name: &Path, fill: impl FnOnce(&Output) -> Result<T>) -> Result<T> {
         let path = self.folder.join(name);
         let file = self.create(name).about(path.display())?;
@@ -99,7 +99,7 @@ impl Draft {
     }
 
     fn create(&self, name: &Path) -> io::Result<File> {
-        let path = self.mirror().join(&self.missing).join(name);
+        let path = self.staging_dir().join(&self.missing).join(name);
         let _no_signal = drafts();
         if let Some(parent) = path.parent() {
             fs::create_dir_all(parent)?;
@@ -118,31 +118,32 @@ impl Draft {
         let _no_signal = drafts();
         let _lock = FolderLock::new(&self.anchor)?;
         check()?;
-        let mut arrivals = Vec::new();
-        if self.mirror().exists() {
-            list_arrivals(&self.mirror(), &self.anchor, &mut arrivals).about(self.folder.display())?;
+        let mut renames = Vec::new();
+        if self.staging_dir().exists() {
+            collect_renames(&self.staging_dir(), &self.anchor, &mut renames).about(self.folder.display())?;
         }
         let (taken, free): (Vec<_>, Vec<_>) =
-            arrivals.iter().map(|step| &step.to).partition(|to| is_taken(to));
+            renames.iter().map(|step| &step.to).partition(|to| is_taken(to));
         for path in &taken {
             if !may_replace || (path.is_dir() && !path.is_symlink()) {
                 return Err(Error::Exists(path.into()));
             }
         }
-        // One rename replaces one file at a stroke. With more, all the old ones leave first, so that even a
-        // power cut cannot leave old and new shards that load together.
-        let leaving: Vec<&PathBuf> = taken.into_iter().chain(obsolete).collect();
-        if leaving.is_empty() || arrivals.len() == 1 && obsolete.is_empty() {
-            return self.rename_all(&arrivals);
+        // A single file is replaced atomically by one rename. With several, all old files are moved away first, so that
+        // even a power cut cannot leave a mix of old and new shards that would load together.
+        let outgoing: Vec<&PathBuf> = taken.into_iter().chain(obsolete).collect();
+        let is_single_rename = renames.len() == 1 && obsolete.is_empty();
+        if outgoing.is_empty() || is_single_rename {
+            return self.rename_all(&renames);
         }
         if let Some(advice) = interrupted::advice_under_lock(&self.anchor) {
             bail!("{}: {advice}", self.folder.display());
         }
-        let mut steps = self.make_room_for_old_files(&leaving, &free).about(self.folder.display())?;
-        let leaving_count = steps.len();
-        steps.append(&mut arrivals);
+        let mut steps = self.make_room_for_old_files(&outgoing, &free).about(self.folder.display())?;
+        let outgoing_count = steps.len();
+        steps.append(&mut renames);
         let renamed = self.rename_all(&steps);
-        let is_half_done = renamed.is_err() && steps[..leaving_count].iter().any(|step| is_taken(&step.to));
+        let is_half_done = renamed.is_err() && steps[..outgoing_count].iter().any(|step| is_taken(&step.to));
         if !is_half_done {
             // Deleting large files takes a while, and they must not look like a write that was killed meanwhile.
             _ = fs::rename(self.anchor.join(OLD_FILES), self.hidden.join("old"));
@@ -150,21 +151,22 @@ impl Draft {
         renamed
     }
 
-    /// Makes the folder in which the files that are `leaving` wait, and returns the renames that take them there.
+    /// Creates the backup folder for the files that are replaced or deleted, and returns the renames that move them
+    /// there.
     fn make_room_for_old_files(
         &self,
-        leaving: &[&PathBuf],
+        outgoing: &[&PathBuf],
         added: &[&PathBuf],
     ) -> io::Result<Vec<PendingRename>> {
         let old = self.anchor.join(OLD_FILES);
         let name_of = |path: &PathBuf| path.strip_prefix(&self.anchor).unwrap_or(path).to_owned();
-        // What is left of an earlier write holds no file by now.
+        // A backup folder that remains from an earlier write holds no old files at this point.
         _ = fs::remove_dir_all(&old);
         fs::create_dir(&old)?;
         let added: Vec<String> = added.iter().map(|path| name_of(path).to_string_lossy().into()).collect();
         fs::write(old.join(NEW_NAMES), serde_json::to_vec(&added)?)?;
         let mut steps = Vec::new();
-        for &from in leaving {
+        for &from in outgoing {
             let to = old.join(name_of(from));
             fs::create_dir_all(to.parent().unwrap_or(&old))?;
             steps.push(PendingRename { from: from.clone(), to });
@@ -172,7 +174,7 @@ impl Draft {
         Ok(steps)
     }
 
-    /// Takes all of the `steps`, or tries to take back those that it took.
+    /// Performs all the renames in `steps`. If one fails, tries to undo those before it.
     fn rename_all(&self, steps: &[PendingRename]) -> Result<()> {
         for (done, step) in steps.iter().enumerate() {
             let Err(cause) = fs::rename(&step.from, &step.to) else { continue };
@@ -230,16 +232,16 @@ struct PendingRename {
     to: PathBuf,
 }
 
-/// The fewest renames that merge `mirror` into `folder`: a new subfolder moves as a whole.
-fn list_arrivals(mirror: &Path, folder: &Path, arrivals: &mut Vec<PendingRename>) -> io::Result<()> {
-    for child in fs::read_dir(mirror)? {
+/// Collects the fewest renames that merge `staging_dir` into `folder`. A new subfolder is moved as a whole.
+fn collect_renames(staging_dir: &Path, folder: &Path, renames: &mut Vec<PendingRename>) -> io::Result<()> {
+    for child in fs::read_dir(staging_dir)? {
         let child = child?;
         let from = child.path();
         let to = folder.join(child.file_name());
         if child.file_type()?.is_dir() && to.is_dir() {
-            list_arrivals(&from, &to, arrivals)?;
+            collect_renames(&from, &to, renames)?;
         } else {
-            arrivals.push(PendingRename { from, to });
+            renames.push(PendingRename { from, to });
         }
     }
     Ok(())
@@ -252,7 +254,7 @@ fn undo(done: &[PendingRename]) -> io::Result<()> {
     Ok(())
 }
 
-/// An open file of a draft. Its errors name the path that it is meant for.
+/// An open file of a draft. Its errors name the final path rather than the temporary one.
 pub struct Output {
     file: File,
     path: PathBuf,

@@ -10,12 +10,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::compute::spares::BorrowedBuffer;
 use crate::error::Result;
 
-/// With this much left behind, the file is the bottleneck, and nothing is gained by leaving more.
+/// The maximum size of the queue. Beyond it the file system is the bottleneck, so queueing more gains nothing.
 const MOST_BYTES: usize = 8 << 20;
-/// Fewer bytes are a norm or a bias, between tensors that need work.
+/// A copied chunk smaller than this is usually a norm or a bias, between tensors that need encoding.
 const LONG_COPY: usize = 256 << 10;
 
-/// Bytes for the file.
+/// Bytes to write, either copied from the source or newly encoded.
 pub(super) enum Chunk<'a> {
     Copied(Cow<'a, [u8]>),
     Made(BorrowedBuffer<'a>),
@@ -29,8 +29,9 @@ impl Chunk<'_> {
         }
     }
 
-    /// A thread in a long copy has no better work to go back to. It would only fill the backlog.
-    fn is_worth_leaving(&self) -> bool {
+    /// Returns whether to queue this chunk for another thread. A thread in a long copy has no other work to return to,
+    /// and would only fill the queue.
+    fn is_worth_queueing(&self) -> bool {
         match self {
             Self::Copied(bytes) => bytes.len() < LONG_COPY,
             Self::Made(_) => true,
@@ -38,7 +39,7 @@ impl Chunk<'_> {
     }
 }
 
-/// Once every call of [`Self::store`] has returned without an error, everything is written.
+/// A queue of pending writes to one file. Once every call of [`Self::store`] has returned `Ok`, the queue is empty.
 pub(super) struct Backlog<'a, W> {
     write_at: W,
     state: Mutex<BacklogState<'a>>,
@@ -46,7 +47,7 @@ pub(super) struct Backlog<'a, W> {
 
 #[derive(Default)]
 struct BacklogState<'a> {
-    /// Each with its offset, oldest first.
+    /// The queued chunks with their file offsets, oldest first.
     chunks: VecDeque<(u64, Chunk<'a>)>,
     bytes: usize,
     writers: usize,
@@ -57,10 +58,11 @@ impl<'a, W: Fn(u64, &[u8]) -> Result<()>> Backlog<'a, W> {
         Self { write_at, state: Mutex::default() }
     }
 
-    /// An error may concern bytes that another thread left.
+    /// Writes `chunk` at `offset`, or queues it for the thread that is writing. An error may concern a chunk that
+    /// another thread queued.
     pub fn store(&self, offset: u64, chunk: Chunk<'a>) -> Result<()> {
         let mut state = self.lock();
-        if chunk.is_worth_leaving() && state.writers > 0 && state.bytes < MOST_BYTES {
+        if chunk.is_worth_queueing() && state.writers > 0 && state.bytes < MOST_BYTES {
             state.bytes += chunk.bytes().len();
             state.chunks.push_back((offset, chunk));
             return Ok(());
@@ -68,17 +70,17 @@ impl<'a, W: Fn(u64, &[u8]) -> Result<()>> Backlog<'a, W> {
         state.writers += 1;
         drop(state);
         (self.write_at)(offset, chunk.bytes())?;
-        // Its buffer is the one that the cache still holds.
+        // Release the buffer now, so that it is reused while it is still in the CPU cache.
         drop(chunk);
-        while let Some((offset, chunk)) = self.next_or_resign() {
+        while let Some((offset, chunk)) = self.next_or_stop_writing() {
             (self.write_at)(offset, chunk.bytes())?;
         }
         Ok(())
     }
 
-    /// The last writer takes what was left. It resigns in the same step in which it finds nothing more, so no
-    /// chunk can be left to a writer that has gone.
-    fn next_or_resign(&self) -> Option<(u64, Chunk<'a>)> {
+    /// Returns the next queued chunk if this thread is the only writer. Otherwise, or if the queue is empty, it stops
+    /// counting this thread as a writer. Both happen under one lock, so no chunk is left without a writer.
+    fn next_or_stop_writing(&self) -> Option<(u64, Chunk<'a>)> {
         let mut state = self.lock();
         if state.writers == 1
             && let Some((offset, chunk)) = state.chunks.pop_front()

@@ -1,5 +1,5 @@
-//! Fills a file whose tensors all lie in local files as they are to be written. The system copies them, as it
-//! does for `cp`, and no byte passes through this process.
+//! The fast path for a file whose tensors are all unchanged byte ranges of local files. The operating system copies
+//! them, as it does for `cp`.
 
 use std::fs::File;
 use std::ops::Range;
@@ -11,20 +11,20 @@ use super::plan::TensorFile;
 use crate::compute::control::Control;
 use crate::error::{About, Result};
 
-/// Bytes between two looks at whether the work is cancelled.
+/// How many bytes are copied between checks for cancellation.
 const CHUNK: u64 = 32 << 20;
 
-/// Bytes of a local file, and where they go.
+/// A byte range of a local file, and its offset in the output.
 pub(super) struct CopyRange<'a> {
     path: &'a Path,
     bytes: Range<u64>,
     to: u64,
 }
 
-/// The stretches that make up `file`, if all of its `pieces` are plain copies. Neighbours are joined, along with
-/// the padding between them.
-pub(super) fn stretches<'a>(file: &TensorFile, pieces: &'a [Piece]) -> Option<Vec<CopyRange<'a>>> {
-    let mut stretches: Vec<CopyRange> = Vec::new();
+/// Returns the ranges to copy into `file`, or `None` unless all `pieces` are plain copies of local files. Adjacent
+/// ranges are joined, along with the padding between them.
+pub(super) fn ranges<'a>(file: &TensorFile, pieces: &'a [Piece]) -> Option<Vec<CopyRange<'a>>> {
+    let mut ranges: Vec<CopyRange> = Vec::new();
     for (piece, &to) in pieces.iter().zip(&file.offsets) {
         let stored = piece.copied().filter(|stored| !stored.encoding.big_endian)?;
         let next =
@@ -32,24 +32,24 @@ pub(super) fn stretches<'a>(file: &TensorFile, pieces: &'a [Piece]) -> Option<Ve
         if next.bytes.is_empty() {
             continue;
         }
-        match stretches.last_mut() {
+        match ranges.last_mut() {
             Some(last) if last.path == next.path && last.bytes.start + (to - last.to) == next.bytes.start => {
                 last.bytes.end = next.bytes.end;
             }
-            _ => stretches.push(next),
+            _ => ranges.push(next),
         }
     }
-    Some(stretches)
+    Some(ranges)
 }
 
 pub(super) fn fill(
     file: &TensorFile,
-    stretches: &[CopyRange],
+    ranges: &[CopyRange],
     output: &Output,
     control: &Control,
 ) -> Result<()> {
     output.append(&file.header)?;
-    for from_one_file in stretches.chunk_by(|a, b| a.path == b.path) {
+    for from_one_file in ranges.chunk_by(|a, b| a.path == b.path) {
         let path = from_one_file[0].path;
         let source = File::open(path).about(path.display())?;
         for CopyRange { bytes, to, .. } in from_one_file {

@@ -1,4 +1,4 @@
-//! Whether a path may be written, and the one-file case for reports and pictures.
+//! Checks whether a path may be written, and writes single files such as reports and images.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ pub fn names_a_folder(path: &Path) -> bool {
     path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator)
 }
 
-/// The folder of a file, and its name there.
+/// Splits `path` into its folder and its file name. Fails if it names a folder.
 pub(super) fn split(path: &Path) -> Result<(&Path, &Path)> {
     match (path.parent(), path.file_name()) {
         (Some(folder), Some(name)) if !names_a_folder(path) => Ok((folder, Path::new(name))),
@@ -25,7 +25,7 @@ pub(super) fn split(path: &Path) -> Result<(&Path, &Path)> {
     }
 }
 
-/// The local files that `model` has read, and the settings and tokenizer that it reads when they are needed.
+/// Returns the local files that `model` has read, plus the config and tokenizer files that it may read later.
 pub(super) fn files_of(model: &Checkpoint) -> Vec<PathBuf> {
     let mut files = model.files_read();
     if let Some(Locator::Local(folder)) = &model.folder
@@ -37,7 +37,7 @@ pub(super) fn files_of(model: &Checkpoint) -> Vec<PathBuf> {
     files
 }
 
-/// What some paths held at one time, to tell whether another program has written to them since.
+/// The state of some paths at one moment, used to detect whether another program has written to them since.
 pub(super) struct Snapshot(Vec<(PathBuf, Option<Identity>)>);
 
 /// A file's size, the time that it was changed, and its inode.
@@ -69,7 +69,7 @@ pub(super) fn written_meanwhile(path: &Path) -> Error {
     failure!("{}: another program wrote it meanwhile, so nothing was replaced", path.display())
 }
 
-/// Files that are being read, by size, so that few have to be opened to recognize one under another name.
+/// A set of input files. They are grouped by size, so that few have to be opened to recognize one under another name.
 pub(super) struct Inputs(HashMap<u64, Vec<PathBuf>>);
 
 impl Inputs {
@@ -92,7 +92,7 @@ impl Inputs {
 
     /// Fails unless what is at `path` is a plain file that is not being read.
     pub fn require_replaceable(&self, path: &Path) -> Result<()> {
-        // A link that leads nowhere is judged as itself.
+        // For a dangling symbolic link, use the metadata of the link itself.
         let existing = fs::metadata(path).or_else(|_| fs::symlink_metadata(path)).about(path.display())?;
         if !existing.is_file() {
             bail!("{}: is not a regular file, so it cannot be replaced", path.display());
@@ -116,7 +116,7 @@ impl Destination {
         Self::sparing(path, force, inputs.iter().flat_map(|input| files_of(input)))
     }
 
-    /// As [`Self::new`], with the inputs as paths. They are looked at only if a file is in the way.
+    /// Like [`Self::new`], but takes the inputs as paths. They are only examined if `path` exists.
     pub(super) fn sparing(path: &Path, force: bool, inputs: impl Iterator<Item = PathBuf>) -> Result<Self> {
         if is_taken(path) {
             Inputs::new(inputs).require_replaceable(path)?;

@@ -1,4 +1,4 @@
-//! Edit: a model under other names and metadata, with every value copied byte for byte.
+//! Plans an edit, which changes tensor names and metadata and copies every value byte for byte.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::error::{Remedy, Result, bail, refuse};
 use crate::format::{Code, Problem};
 use crate::{assessment, check};
 
-/// The plan that writes `view`, which is a checkpoint with edits.
+/// Returns the plan that writes `view`, which is a checkpoint with edits.
 pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) -> Result<Plan> {
     let address = view.address().display();
     let base = view.edit().map_or(view, |(_, base)| base);
@@ -41,8 +41,8 @@ pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) ->
         control.check()?;
         pieces.extend(container.keep(view, entry)?);
     }
-    let surroundings = target.site.surroundings();
-    let mut plan = NewModel::new(view, format, pieces, surroundings)?.lay_out(view, target)?;
+    let output_kind = target.site.output_kind();
+    let mut plan = NewModel::new(view, format, pieces, output_kind)?.lay_out(view, target)?;
     plan.is_a_copy = true;
     if target.site == ModelDestination::InPlace {
         require_nothing_lost(&plan)?;
@@ -51,7 +51,8 @@ pub fn plan(view: &Arc<Checkpoint>, target: &OutputTarget, control: &Control) ->
     Ok(plan)
 }
 
-/// In place there is no original to go back to, so a file is not rewritten if some of it would not be copied.
+/// Fails if rewriting the file would drop something, such as trailing bytes. An edit in place leaves no original to go
+/// back to.
 fn require_nothing_lost(plan: &Plan) -> Result<()> {
     let is_lost =
         |problem: &&Problem| matches!(problem.code, Code::TrailingBytes | Code::BadText | Code::DuplicateKey);
@@ -64,7 +65,7 @@ fn require_nothing_lost(plan: &Plan) -> Result<()> {
     }
 }
 
-/// A note if the changes set the tensors against the model's own settings.
+/// Returns a note if the edit introduces errors, such as tensors that no longer agree with the model's settings.
 fn new_mismatches(view: &Checkpoint, base: &Checkpoint) -> Option<String> {
     let mut found = assessment::findings(view).problems;
     found.retain(Problem::is_error);
@@ -76,7 +77,7 @@ fn new_mismatches(view: &Checkpoint, base: &Checkpoint) -> Option<String> {
     Some(format!("after this edit the model may not load: {}", check::summary(&found)?))
 }
 
-/// The source's own, or safetensors for a format that is only read.
+/// Returns the source's own format, or safetensors if that format cannot be written.
 fn output_format(view: &Checkpoint, site: &ModelDestination) -> Result<ModelFormat> {
     let own = ModelFormat::of(view.format);
     if own.is_none() && *site == ModelDestination::InPlace {

@@ -1,4 +1,4 @@
-//! Export: tensors as they are, to standard output, a file or a folder.
+//! Plans and runs an export, which writes tensors to standard output, a file or a folder.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -18,19 +18,19 @@ use crate::tensor::{Slice, Tensor};
 
 /// The most rows and columns of a matrix on standard output, where it is read by eye.
 const PRINTED_SIDE: u64 = 256;
-/// Files whose notes are worth repeating differ in little but the tensor's name.
+/// The maximum number of notes. With one file for each tensor, they differ in little but the tensor's name.
 const MOST_NOTES: usize = 8;
 
 #[derive(Debug, Clone, Default)]
 pub struct ExportOptions {
     pub tensors: Vec<String>,
     pub slice: Slice,
-    /// Without one, the output's extension decides.
+    /// The output format. With `None`, the extension of `output` decides.
     pub format: Option<ExportFormat>,
     pub value_type: Option<ValueType>,
-    /// A file, or a folder for one file a tensor. Without one, standard output.
+    /// A file, or a folder that gets one file for each tensor. `None` means standard output.
     pub output: Option<PathBuf>,
-    /// Of a matrix; 0 for all.
+    /// The maximum number of rows in the matrix format. Zero means no limit.
     pub most_rows: Option<u64>,
     pub most_columns: Option<u64>,
     pub library: Option<ReadingLibrary>,
@@ -78,7 +78,7 @@ impl ExportFormat {
         }
     }
 
-    /// `None` for a model format.
+    /// Returns the layout of a single array in this format, or `None` for safetensors and GGUF.
     pub fn layout(self, most_rows: u64, most_columns: u64) -> Option<ArrayLayout> {
         match self {
             Self::Flat => Some(ArrayLayout::Flat),
@@ -91,7 +91,7 @@ impl ExportFormat {
     }
 }
 
-/// Fails for a name that promises a format which is not written here.
+/// Fails if the extension of `path` is that of a format which cannot be written, such as `.pt`.
 pub fn refuse_foreign_name(path: &Path) -> Result<()> {
     const FOREIGN: [&str; 16] = [
         "npz", "bin", "raw", "pt", "pth", "ckpt", "pkl", "onnx", "h5", "mat", "json", "xlsx", "parquet",
@@ -146,7 +146,7 @@ impl Export {
         Ok(Self { plan: planner.plan, tensors: entries.len(), is_printed: output.is_none() })
     }
 
-    /// The start of the first file, and the likely size of all.
+    /// Returns the first lines of the first file, and the estimated size of all files in bytes.
     pub fn sample(&self, most_lines: u64) -> Result<(Vec<String>, u64)> {
         let mut arrays = self.plan.arrays();
         let Some((first, subject)) = arrays.next() else {
@@ -163,7 +163,7 @@ impl Export {
         Ok((lines, bytes.saturating_add(other_bytes as u64)))
     }
 
-    /// Returns what there is to say about the output.
+    /// Writes the output, and returns the notes for the user.
     pub fn run(&self, control: &Control) -> Result<Vec<String>> {
         if !self.is_printed {
             return Ok(self.plan.write(control)?.notes);
@@ -196,21 +196,21 @@ struct ExportPlanner<'a> {
 
 impl ExportPlanner<'_> {
     fn add_a_file_each(&mut self, entries: &[usize]) -> Result<()> {
-        let surroundings = if entries.len() > 1 { OutputKind::OneOfMany } else { OutputKind::Alone };
+        let output_kind = if entries.len() > 1 { OutputKind::OneOfMany } else { OutputKind::Alone };
         let mut names = FileNames::default();
         for &entry in entries {
             self.control.check()?;
             let stem = names.stem_for(&self.plan.source.entries[entry].name);
-            self.add_file(Path::new(&format!("{stem}.{}", self.format.extension())), &[entry], surroundings)?;
+            self.add_file(Path::new(&format!("{stem}.{}", self.format.extension())), &[entry], output_kind)?;
         }
         Ok(())
     }
 
-    fn add_file(&mut self, name: &Path, entries: &[usize], surroundings: OutputKind) -> Result<()> {
+    fn add_file(&mut self, name: &Path, entries: &[usize], output_kind: OutputKind) -> Result<()> {
         let cap = |asked: Option<u64>| asked.unwrap_or(if self.is_printed { PRINTED_SIDE } else { 0 });
         match self.format.layout(cap(self.options.most_rows), cap(self.options.most_columns)) {
             Some(layout) => self.add_array(name, entries, layout),
-            None => self.add_model(name, entries, surroundings),
+            None => self.add_model(name, entries, output_kind),
         }
     }
 
@@ -238,7 +238,7 @@ impl ExportPlanner<'_> {
         Ok(())
     }
 
-    fn add_model(&mut self, name: &Path, entries: &[usize], surroundings: OutputKind) -> Result<()> {
+    fn add_model(&mut self, name: &Path, entries: &[usize], output_kind: OutputKind) -> Result<()> {
         if self.options.value_type.is_some() {
             bail!("a type for the values applies to text and npy. A cast changes the types in a model");
         }
@@ -255,7 +255,7 @@ impl ExportPlanner<'_> {
                 pieces.push(container.place(&source.entries[entry], self.sliced(entry)?)?);
             }
         }
-        for note in NewModel::new(&source, format, pieces, surroundings)?.add_to(&mut self.plan, name) {
+        for note in NewModel::new(&source, format, pieces, output_kind)?.add_to(&mut self.plan, name) {
             self.note(note);
         }
         Ok(())

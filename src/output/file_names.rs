@@ -1,4 +1,4 @@
-//! File names for tensors, whose own names may hold anything.
+//! Makes safe file names from tensor names, which may contain any character.
 
 use foldhash::{HashMap, HashSet};
 
@@ -26,7 +26,8 @@ impl FileNames {
     }
 }
 
-/// Only ASCII is kept: file systems disagree about which other names are the same.
+/// Returns `tensor` as a safe file stem. Only ASCII is kept, because file systems disagree about which other names are
+/// equal.
 fn safe_stem(tensor: &str) -> String {
     let safe = |(at, c): (usize, char)| {
         // A leading dot would hide the file, and a leading dash would make its name a flag.

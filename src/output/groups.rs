@@ -1,4 +1,4 @@
-//! The figures of heads or experts, as commands report them.
+//! Statistics for each attention head or expert, as commands report them.
 
 use rayon::prelude::*;
 use serde::Serialize;
@@ -32,7 +32,7 @@ fn rows(grouping: &Grouping, figures: Vec<GroupFigures>, is_pair: bool) -> Vec<G
     grouping.groups().zip(figures).map(row).collect()
 }
 
-/// A row for each head or expert of an entry; none if it has none.
+/// Returns a row for each head or expert of `entry`, or an empty list if it has none.
 pub fn of_entry(
     checkpoint: &Checkpoint,
     entry: usize,
@@ -45,7 +45,7 @@ pub fn of_entry(
     Ok(rows(&grouping, by_group(&checkpoint.tensor(entry)?, None, &grouping, control)?, false))
 }
 
-/// The rows of each pair of `comparison`, in the order of its pairs.
+/// Returns the head or expert rows of each pair of `comparison`, in the order of the pairs.
 pub fn of_pairs(comparison: &Comparison, by: GroupBy, control: &Control) -> Result<Vec<Vec<GroupRow>>> {
     let of_pair =
         |pair: usize| match PairValues::of(comparison, pair).filter(|values| values.grouping.by() == by) {

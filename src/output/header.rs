@@ -38,12 +38,12 @@ pub struct Record<'a> {
     pub name: &'a Name,
     pub shape: &'a [u64],
     pub tag: TypeTag<'a>,
-    /// From the start of the data.
+    /// The offset from the start of the data section.
     pub offset: u64,
     pub bytes: u64,
 }
 
-/// The bytes before the data, padded so that the data is aligned. Every metadata value is written as text.
+/// Returns a safetensors header, padded so that the data is aligned. Every metadata value is written as text.
 pub fn safetensors(metadata: &Metadata, records: &[Record]) -> Vec<u8> {
     const LENGTH_BYTES: usize = size_of::<u64>();
     let mut out = vec![0; LENGTH_BYTES];
@@ -87,7 +87,7 @@ fn put_json(out: &mut impl Write, value: &(impl serde::Serialize + ?Sized)) {
     _ = serde_json::to_writer(out, value);
 }
 
-/// The bytes before the data, padded to `alignment`. Every record's type must have a ggml id.
+/// Returns a GGUF header, padded to `alignment`. Every record's type must have a ggml id.
 pub fn gguf(metadata: &Metadata, records: &[Record], alignment: u64) -> Vec<u8> {
     let mut out = b"GGUF\x03\0\0\0".to_vec();
     put_length(&mut out, records.len());
@@ -111,7 +111,8 @@ pub fn gguf(metadata: &Metadata, records: &[Record], alignment: u64) -> Vec<u8> 
     out
 }
 
-/// Another shape for a tensor whose own rows are not whole blocks. ComfyUI's key holds the true one.
+/// Returns a substitute shape for a tensor whose rows are not whole blocks. ComfyUI's metadata key holds the true
+/// shape.
 fn rows_of_whole_blocks(record: &Record) -> Option<[u64; 2]> {
     let block_len = match record.tag {
         TypeTag::Known(dtype) => dtype.block_len() as u64,

@@ -1,4 +1,4 @@
-//! A picture with a title, axes and a legend, as a PNG.
+//! Draws a picture with a title, axes and a legend, and encodes it as a PNG.
 
 use std::io;
 
@@ -34,7 +34,8 @@ pub struct Figure {
 #[derive(Default)]
 pub struct Ruler {
     pub title: String,
-    /// Each with its distance in pixels from the start of the picture. One that would touch the last is left out.
+    /// The tick labels, each with its distance in pixels from the start of the picture. A label that would overlap the
+    /// one before it is not drawn.
     pub ticks: Vec<(usize, String)>,
 }
 
@@ -80,7 +81,7 @@ impl Figure {
         Ok(file)
     }
 
-    /// From the top: the titles, the title of the rows, the picture with its rulers, and the legend.
+    /// Draws the figure. From the top: the titles, the title of the rows, the picture with its axes, and the legend.
     fn page(&self) -> Raster {
         let widest_label = self.down.ticks.iter().map(|(_, label)| width_of(label)).max().unwrap_or(0);
         let left = MARGIN + widest_label + 2 * TICK;

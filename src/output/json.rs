@@ -8,7 +8,7 @@ use serde_json::ser::Formatter;
 use crate::display::human::is_unprintable;
 use crate::error::Result;
 
-/// JSON lets DEL, the C1 controls and direction marks through as they are.
+/// A formatter that also escapes DEL, the C1 controls and direction marks, which JSON allows unescaped.
 struct Escaping;
 
 impl Formatter for Escaping {
@@ -27,7 +27,7 @@ impl Formatter for Escaping {
     }
 }
 
-/// One line.
+/// Writes `value` as one line of JSON.
 pub fn write(mut out: impl Write, value: &impl Serialize) -> Result<()> {
     value
         .serialize(&mut serde_json::Serializer::with_formatter(&mut out, Escaping))

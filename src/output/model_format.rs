@@ -12,7 +12,7 @@ pub enum ModelFormat {
 }
 
 impl ModelFormat {
-    /// `None` for a format that is only read.
+    /// Returns the writable counterpart of `format`, or `None` if it can only be read.
     pub fn of(format: Format) -> Option<Self> {
         [Self::Safetensors, Self::Gguf].into_iter().find(|written| written.as_read() == format)
     }
@@ -36,7 +36,7 @@ impl ModelFormat {
         }
     }
 
-    /// What each tensor's offset is a multiple of.
+    /// Returns the alignment of tensor offsets in bytes.
     pub(super) fn alignment(self, metadata: &Metadata) -> u64 {
         match self {
             Self::Safetensors => 1,

@@ -8,7 +8,7 @@ use super::model_format::ModelFormat;
 use crate::format::index::Index;
 use crate::source::Locator;
 
-/// What loaders read without being asked.
+/// The files that loaders read automatically from a model's folder.
 pub(super) const LOADED_FILES: [&str; 16] = [
     "config.json",
     "generation_config.json",
@@ -50,7 +50,7 @@ impl OldModel {
         Self { subfolder: PathBuf::new(), stem: stem.into(), format, is_whole_model: false }
     }
 
-    /// Its files under `root`. Variants, adapters and whatever else is there are not among them.
+    /// Returns the old model's files under `root`. Variants, adapters and unrelated files are not included.
     pub fn files_in(&self, root: &Path) -> Vec<PathBuf> {
         let folder = root.join(&self.subfolder);
         let children = Locator::Local(folder.clone()).children().unwrap_or_default();

@@ -3,7 +3,8 @@
 
 use std::fs::{File, Metadata};
 
-/// Does as much as the user may. File systems without owners or permissions refuse all of it.
+/// Copies as much of the ownership and mode of `old` as the user is allowed to. Failures are ignored, since some file
+/// systems have no owners or permissions.
 #[cfg(unix)]
 pub(super) fn inherit(file: &File, old: &Metadata) {
     use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
@@ -14,7 +15,7 @@ pub(super) fn inherit(file: &File, old: &Metadata) {
     let has_group = fchown(file, None, Some(old.gid())).is_ok();
     let mut mode = old.mode() & 0o777;
     if !has_group {
-        // The members of the group that it has instead were among the others.
+        // The file has a different group, whose members counted as others before, so they get those permissions.
         mode = mode & !GROUP | (mode & OTHERS) << 3;
     }
     _ = file.set_permissions(PermissionsExt::from_mode(mode));

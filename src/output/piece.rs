@@ -21,9 +21,9 @@ const COPIED: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub enum Filling {
-    /// The tensor's stored bytes.
+    /// Copy the tensor's stored bytes.
     Copy,
-    /// The same, for a type that cannot be decoded. The piece's tensor is then its bytes, as U8.
+    /// Copy the bytes of a type that cannot be decoded. The piece's tensor then holds those bytes as U8.
     CopyUnknown {
         ggml_id: Option<u32>,
     },
@@ -34,7 +34,7 @@ pub enum Filling {
 pub struct Piece {
     pub name: Name,
     pub shape: Shape,
-    /// The type that it had.
+    /// The name of the type that the tensor has in the source.
     pub from: Cow<'static, str>,
     /// Whether an adapter has changed its values.
     pub is_merged: bool,
@@ -44,14 +44,14 @@ pub struct Piece {
     pub note: Option<&'static str>,
     /// Whether it is a stored part of a packed weight.
     pub is_part: bool,
-    /// Whether it is such a part, and belongs with the piece before it.
+    /// Whether it is a part of the same packed weight as the piece before it.
     pub is_later_part: bool,
     /// Which of the source's files it comes from.
     pub file: u32,
 }
 
 impl Piece {
-    /// `tensor` is `entry`, or a slice of it.
+    /// Creates a piece for `tensor`, which is `entry` or a slice of it.
     pub(super) fn new(entry: &Entry, tensor: Tensor, filling: Filling) -> Self {
         let from = match entry.replaced_type.or(entry.dtype()) {
             Some(_) if entry.replaces_packed => "packed".into(),
@@ -76,12 +76,12 @@ impl Piece {
         if let Filling::Round(rounding) = &self.filling { Some(rounding) } else { None }
     }
 
-    /// Where its bytes lie, if they are copied.
+    /// Returns the location of the piece's bytes in the source, if they are copied unchanged.
     pub(super) fn copied(&self) -> Option<&Stored> {
         self.tensor.as_stored().filter(|_| self.rounding().is_none())
     }
 
-    /// How the new file stores it.
+    /// Returns the encoding of the piece in the new file.
     pub fn encoding(&self) -> Encoding {
         match (self.rounding(), self.tensor.as_stored()) {
             (Some(rounding), _) => rounding.stored_as(),
@@ -97,20 +97,20 @@ impl Piece {
         }
     }
 
-    /// The type that its values are rounded to.
+    /// Returns the name of the type that the values are rounded to.
     pub fn to(&self) -> &str {
         self.rounding().map_or(self.tag().name(), |rounding| rounding.to.dtype.name())
     }
 
-    /// As [`Self::to`], with the type that it is stored in if that is another.
+    /// Like [`Self::to`], but also names the storage type if that differs, as in `Q4_K, stored as F32`.
     pub(super) fn outcome(&self) -> Cow<'_, str> {
         let to = self.to();
         let stored = self.tag().name();
         if to == stored { to.into() } else { format!("{to}, stored as {stored}").into() }
     }
 
-    /// Whether its values may come out otherwise than they were. A transposed view that is merely put in
-    /// order does not count.
+    /// Returns whether the piece's type changes, so that its values may change. Reordering a transposed view does not
+    /// count.
     pub fn is_retyped(&self) -> bool {
         self.rounding()
             .is_some_and(|rounding| self.from != self.to() || self.tensor.dtype() != rounding.to.dtype)
@@ -124,7 +124,7 @@ impl Piece {
         self.encoding().bytes_for(self.tensor.len())
     }
 
-    /// What writing it would cost.
+    /// Returns the rounding error that writing the piece would cause, without writing it.
     pub(super) fn measure(&self, control: &Control) -> Result<Loss> {
         let Some(rounding) = self.rounding() else {
             control.advance(self.tensor.bytes());
@@ -133,8 +133,8 @@ impl Piece {
         rounding.measure(&self.tensor, control).about(&self.name)
     }
 
-    /// Hands `store` each stretch of its bytes with its offset. Copied values are only looked at, for NaN and
-    /// infinities, if `inspects_copies`.
+    /// Calls `store` with each chunk of the piece's bytes and its offset, and returns the rounding error. Copied values
+    /// are checked for NaN and infinities only if `inspects_copies`.
     pub(super) fn fill<'a>(
         &'a self,
         inspects_copies: bool,
@@ -155,7 +155,7 @@ impl Piece {
         let copy = |blocks: Range<u64>| {
             let bytes = stored.blocks(blocks.clone())?;
             control.advance(bytes.len() as u64);
-            // Looking comes first. It faults the bytes in, which the one thread that can write is then spared.
+            // Inspect before storing. That takes the page faults on this thread, and not on the one that writes.
             let elements = blocks.start * block_len..self.tensor.len().min(blocks.end * block_len);
             let loss = if is_inspected { count_non_finite(&self.tensor, elements)? } else { Loss::default() };
             store(blocks.start * block_bytes, Chunk::Copied(bytes))?;

@@ -1,4 +1,4 @@
-//! What is to be written: files, and what fills each. Building one reads no values and touches no output.
+//! A plan lists the files to write and their contents. Building one reads no values and touches no output.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -21,23 +21,23 @@ pub struct Plan {
     /// What the output will lack, or who will be unable to read it.
     pub notes: Vec<String>,
     pub(super) source: Arc<Checkpoint>,
-    /// Files beside the source's that were read, and so cannot be replaced.
+    /// Input files other than the source's, which must not be replaced either.
     pub(super) other_inputs: Vec<PathBuf>,
     pub(super) folder: PathBuf,
-    /// Whether it has a place to go. Otherwise its files' names only stand in.
-    pub(super) is_sited: bool,
-    /// Of the tensors in its model files.
+    /// Whether the plan has an output path. If not, its file names are placeholders.
+    pub(super) has_destination: bool,
+    /// The alignment of the tensors in its model files, in bytes.
     pub(super) alignment: u64,
     pub(super) files: Vec<PlannedFile>,
     pub(super) replacing: Replacing,
     /// Models whose files, where they are not overwritten, would be mistaken for a part of the new one.
     pub(super) old_models: Vec<OldModel>,
-    /// Other files that go when the new ones come, relative to the folder.
+    /// Other files to delete in the same commit, relative to `folder`.
     pub(super) deleted: Vec<PathBuf>,
     pub(super) on_overflow: OnOverflow,
-    /// Whether copied values are looked at too, so that it can tell of every NaN.
+    /// Whether copied values are also scanned, so that every NaN can be reported.
     pub(super) inspects_copies: bool,
-    /// Whether it changes no value, and so should cost what copying its source does.
+    /// Whether the plan changes no value, so that writing it should be as fast as copying its source.
     pub(super) is_a_copy: bool,
 }
 
@@ -69,7 +69,7 @@ pub(super) struct PlannedFile {
 
 pub(super) enum Body {
     Tensors(TensorFile),
-    /// With how a message names it.
+    /// One tensor as text or npy, with the name that error messages use for it.
     Array(Box<ArrayOutput>, String),
     Bytes(Vec<u8>),
     Copy(Locator),
@@ -78,9 +78,9 @@ pub(super) enum Body {
 /// A safetensors or GGUF file, laid out so that all cores can fill it at once.
 pub(super) struct TensorFile {
     pub header: Vec<u8>,
-    /// Of the plan's pieces.
+    /// The range of `Plan::pieces` that this file holds.
     pub pieces: Range<usize>,
-    /// Where each starts in the file.
+    /// The offset of each piece from the start of the file.
     pub offsets: Vec<u64>,
     pub bytes: u64,
 }
@@ -93,7 +93,7 @@ impl Plan {
             source: source.clone(),
             other_inputs: Vec::new(),
             folder: folder.into(),
-            is_sited: true,
+            has_destination: true,
             alignment: 1,
             files: Vec::new(),
             replacing,
@@ -157,12 +157,12 @@ impl Plan {
         &self.source
     }
 
-    /// The path of each file.
+    /// Returns the path of each output file, or none if the plan has no destination.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.files.iter().filter(|_| self.is_sited).map(|file| self.folder.join(&file.name))
+        self.files.iter().filter(|_| self.has_destination).map(|file| self.folder.join(&file.name))
     }
 
-    /// Of the files that hold tensors, as `Checkpoint::file_bytes` counts them.
+    /// Returns the total size of the files that hold tensors, as `Checkpoint::file_bytes` counts it.
     pub fn bytes(&self) -> u64 {
         self.tensor_files().map(|file| file.bytes).fold(0, u64::saturating_add)
     }
@@ -174,7 +174,7 @@ impl Plan {
         })
     }
 
-    /// Each with how a message names it.
+    /// Returns each array output, with the name that error messages use for it.
     pub(super) fn arrays(&self) -> impl Iterator<Item = (&ArrayOutput, &str)> {
         self.files.iter().filter_map(|file| match &file.body {
             Body::Array(array, subject) => Some((&**array, subject.as_str())),
@@ -182,14 +182,14 @@ impl Plan {
         })
     }
 
-    /// The bytes of values that it reads.
+    /// Returns how many bytes of tensor data the plan reads.
     pub fn input_bytes(&self) -> u64 {
         let arrays = self.arrays().map(|(array, _)| array.tensor());
         let tensors = self.pieces.iter().map(|piece| &piece.tensor).chain(arrays);
         tensors.map(|tensor| tensor.bytes()).fold(0, u64::saturating_add)
     }
 
-    /// What writing it would download.
+    /// Returns how many bytes writing the plan would download.
     pub fn remote_bytes(&self) -> u64 {
         if self.source.is_remote() { self.input_bytes() } else { 0 }
     }

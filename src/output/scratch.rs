@@ -8,7 +8,7 @@ use crate::display::human;
 use crate::error::{About, Result, bail};
 
 const PREFIX: &str = "tenzr-scratch-";
-/// Locked for as long as its folder is in use.
+/// The name of the marker file that stays locked while its folder is in use.
 const IN_USE: &str = "in-use";
 
 /// A private folder that is deleted when this is dropped, and when a signal ends the process.
@@ -49,7 +49,7 @@ impl Scratch {
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let folder = builder.prefix(PREFIX).tempdir_in(&parent).about(parent.display())?;
-        // It gets its name only once it is locked, so that no other process takes the folder for abandoned.
+        // The marker gets its name only once it is locked, so that no other process treats the folder as abandoned.
         let marker = tempfile::NamedTempFile::new_in(&folder).about(parent.display())?;
         _ = marker.as_file().lock();
         let in_use = marker.persist(folder.path().join(IN_USE)).map_err(|failed| failed.error)?;
@@ -71,7 +71,7 @@ impl Drop for Scratch {
     }
 }
 
-/// Deletes what a process that SIGKILL ended has left, which may be many gigabytes.
+/// Deletes the scratch folders of processes that were killed, which may hold many gigabytes.
 fn remove_abandoned(parent: &Path) {
     for child in fs::read_dir(parent).into_iter().flatten().flatten() {
         let is_scratch = child.file_name().to_string_lossy().starts_with(PREFIX);

@@ -33,7 +33,7 @@ struct StepRow<'a> {
     file_bytes: Option<u64>,
     bits_per_weight: Option<f64>,
     problem: Option<&'a str>,
-    /// Of all its tensors together.
+    /// The relative change of all the step's tensors together.
     change: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     behaviour: Option<&'a Behaviour>,
@@ -71,7 +71,7 @@ fn change(figures: &StepFigures) -> Option<f64> {
 }
 
 impl<'a> SeriesReport<'a> {
-    /// `table` is that of `series`.
+    /// Builds the report. `table` must be the table of `series`.
     pub fn of(series: &Series, table: &'a SeriesTable) -> Self {
         let is_weighted = series.inputs.importance.is_some();
         let by_step = |figure: &dyn Fn(&StepColumn) -> Option<f64>| {
@@ -129,10 +129,11 @@ impl<'a> StepRow<'a> {
     }
 }
 
-/// How the gravest of the [`findings`] starts.
+/// The prefix of the most serious of the [`findings`].
 pub const NON_FINITE_FINDING: &str = "First NaN or infinity";
 
-/// What went wrong first, and what never moved, a sentence each.
+/// Returns a sentence for each finding: the first NaN or infinity, the first unusual change, and the tensors that never
+/// change.
 pub fn findings(series: &Series, table: &SeriesTable) -> Vec<String> {
     let when = |column: usize| match &table.columns[column].step {
         step if let Some(number) = step.number => format!("at step {}", human::grouped(number)),
@@ -161,7 +162,8 @@ pub fn findings(series: &Series, table: &SeriesTable) -> Vec<String> {
     findings
 }
 
-/// Names the tensors that never moved: as a group if they are one, such as a frozen layer or every norm.
+/// Returns a sentence about the tensors that never change. If they are all the tensors under one prefix, such as a
+/// frozen layer, it names the prefix.
 fn unchanged_finding(table: &SeriesTable) -> Option<String> {
     let unchanged = table.unchanged();
     let names: Vec<&str> = unchanged.iter().map(|&row| &*table.rows[row].name).collect();
@@ -194,7 +196,7 @@ pub const QUALITY_ROWS: [QualityRow; 3] = [
     ("perplexity", |measured| significant(measured.perplexity_b, 4)),
 ];
 
-/// Says what the measured quality rests on, or that there is none.
+/// Returns a sentence that says how quality was measured, or that it was not.
 pub fn quality_note(table: &SeriesTable) -> String {
     let Some(measured) = table.columns.iter().find_map(StepColumn::measured) else {
         return "Quality was not measured".into();
@@ -205,7 +207,7 @@ pub fn quality_note(table: &SeriesTable) -> String {
     )
 }
 
-/// A table for people. A heading that starts with `>` is over numbers.
+/// A summary table for display. A heading that starts with `>` marks a right-aligned column of numbers.
 pub struct SummaryTable {
     pub headings: Vec<String>,
     pub rows: Vec<Vec<String>>,
@@ -295,7 +297,7 @@ impl SeriesFile {
         let Some(format) = ReportFormat::of_path(path) else {
             bail!("{}: a series is saved as .md, .csv or .json", path.display());
         };
-        // The steps are not kept open, and only a file that exists could be one of theirs.
+        // Listing the inputs means opening every step again, so do it only if the output exists and could be one.
         let inputs = if path.exists() { local_inputs(series) } else { Vec::new() };
         Ok(Self { destination: Destination::sparing(path, force, inputs.into_iter())?, format })
     }
@@ -325,7 +327,7 @@ fn local_inputs(series: &Series) -> Vec<PathBuf> {
     inputs
 }
 
-/// A line for each tensor at each step.
+/// Writes one CSV line for each tensor at each step.
 fn write_csv(table: &SeriesTable, out: &mut Vec<u8>) -> Result<()> {
     #[derive(Serialize)]
     struct Line {

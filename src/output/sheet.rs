@@ -1,4 +1,4 @@
-//! Tables for other programs to show, in which text from a file stays text.
+//! Helpers for CSV and Markdown tables, which keep text from a model file from acting as a formula or as markup.
 
 use std::io::Write;
 use std::path::Path;
@@ -24,18 +24,18 @@ impl ReportFormat {
     }
 }
 
-/// Unquoted, a name with a semicolon would be several cells to some spreadsheets.
+/// Returns a CSV writer that quotes all text. Some spreadsheets would split an unquoted name at a semicolon.
 pub fn writer<W: Write>(out: W) -> csv::Writer<W> {
     csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(out)
 }
 
-/// `text` as a spreadsheet will show it and not run it.
+/// Escapes `text` so that a spreadsheet shows it and does not run it as a formula.
 pub fn inert(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{guard}{}", human::printable(text))
 }
 
-/// `text` on one line, with nothing that Markdown would take for markup, a link or the end of a cell.
+/// Escapes `text` for one line of Markdown, so that nothing in it becomes markup, a link or the end of a cell.
 pub fn markdown_text(text: &str) -> String {
     const MARKUP: &str = "\\`*_[]<>|~&!#$:@";
     let mut escaped = String::new();
@@ -51,7 +51,7 @@ pub fn markdown_text(text: &str) -> String {
     escaped
 }
 
-/// A heading that starts with `>` is aligned right.
+/// Returns a Markdown table. A column whose heading starts with `>` is aligned right.
 pub fn markdown_table(headings: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let headings = || headings.iter().map(AsRef::as_ref);

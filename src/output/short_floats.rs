@@ -1,5 +1,5 @@
-//! Remembers the text of floats with few significant bits. Weights trained in 16 bits or fewer repeat a
-//! few thousand values, and finding their digits again would be most of an export.
+//! Caches the text of floats with few significant bits. Weights trained in 16 bits or fewer repeat a few thousand
+//! values, and formatting them each time would take most of the time of an export.
 
 use std::cell::RefCell;
 
@@ -7,13 +7,13 @@ use crate::codec::{Digits, Number};
 
 /// F16 has the most mantissa bits of the narrow types.
 const MANTISSA_BITS: u32 = 10;
-/// The last bits of an F32, which are zero in a short one.
+/// The number of low mantissa bits of an F32 that are zero in a short float.
 const UNUSED_BITS: u32 = f32::MANTISSA_DIGITS - 1 - MANTISSA_BITS;
-/// Exponents from that of 2⁻²⁴ up.
+/// The cache covers `EXPONENTS` exponents, starting at that of 2⁻²⁴.
 const FIRST_EXPONENT: u32 = 127 - 24;
 const EXPONENTS: u32 = 32;
 
-/// Text, and its length in the last byte; 0 until it is known.
+/// The text of a value, with its length in the last byte. A length of 0 means that it is not cached yet.
 type CachedText = [u8; 16];
 
 pub struct ShortFloats(Vec<CachedText>);
@@ -23,14 +23,14 @@ pub fn is_short(value: f32) -> bool {
 }
 
 impl ShortFloats {
-    /// With this thread's table.
+    /// Calls `work` with this thread's cache.
     pub fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
         const ENTRIES: usize = (2 * EXPONENTS as usize) << MANTISSA_BITS;
         thread_local!(static TABLE: RefCell<ShortFloats> = ShortFloats(vec![[0; 16]; ENTRIES]).into());
         TABLE.with_borrow_mut(work)
     }
 
-    /// Appends the text of any `value`.
+    /// Appends the text of `value`, which need not be a short float.
     #[inline(always)]
     pub fn write(&mut self, value: f32, text: &mut Vec<u8>) {
         let magnitude = (value.abs().to_bits() >> UNUSED_BITS).wrapping_sub(FIRST_EXPONENT << MANTISSA_BITS);
@@ -40,12 +40,12 @@ impl ShortFloats {
                 text.extend_from_slice(entry);
                 text.truncate(text.len() - entry.len() + usize::from(entry[15]));
             }
-            unknown => learn(value, unknown, text),
+            unknown => format_and_cache(value, unknown, text),
         }
     }
 }
 
-fn learn(value: f32, entry: Option<&mut CachedText>, text: &mut Vec<u8>) {
+fn format_and_cache(value: f32, entry: Option<&mut CachedText>, text: &mut Vec<u8>) {
     let mut digits = Digits::default();
     let found = Number::Single(value).text(&mut digits).as_bytes();
     text.extend_from_slice(found);

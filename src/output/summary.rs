@@ -1,4 +1,4 @@
-//! What a plan does, and what came of it, in words.
+//! Describes a plan and its results in words.
 
 use std::collections::BTreeMap;
 
@@ -9,19 +9,19 @@ use crate::display::human::{self, counted};
 use crate::error::{Error, failure};
 use crate::shape;
 
-/// Tensors that a refusal and a note name. The others are counted.
+/// How many tensors a refusal and a note list by name. The rest are only counted.
 const NAMED_IN_REFUSAL: usize = 8;
 const NAMED_IN_NOTE: usize = 3;
 
 impl Plan {
-    /// Such as `out.gguf: 4.1 GiB`, or `out/: 12.6 GiB in 3 shards and 7 other files`.
+    /// Returns a description such as `out.gguf: 4.1 GiB`, or `out/: 12.6 GiB in 3 shards and 7 other files`.
     pub fn describe_files(&self) -> String {
         let shards = self.shards();
         let mut text = human::bytes(self.bytes());
         if shards > 1 {
             text += &format!(" in {shards} shards");
         }
-        if !self.is_sited {
+        if !self.has_destination {
             return text;
         }
         let Some(first) = self.files.iter().find(|file| matches!(file.body, Body::Tensors(_))) else {
@@ -44,14 +44,14 @@ impl Plan {
         self.tensor_files().count()
     }
 
-    /// The bits that it spends, and what is lost over the whole model.
+    /// Returns a description of the bits per weight and of the error over the whole model.
     pub fn describe_cost(&self, losses: &[Loss]) -> String {
         let total = Loss::total(losses);
         let bits = format!("{:.2} bits/weight", self.bits_per_weight());
         if !self.is_quantized() || total.weighted.is_some() {
             return format!("{bits}, {total}");
         }
-        // Tensors differ so much in how they bear error that the plain total would rank mixes wrongly.
+        // Tensors differ so much in their sensitivity to error that the unweighted total would rank mixes wrongly.
         let mut facts = vec![bits];
         for (count, noun) in [(total.misfits.overflow, "overflow"), (total.underflow, "underflow")] {
             if count > 0 {
@@ -61,7 +61,7 @@ impl Plan {
         facts.join(", ")
     }
 
-    /// Whether it makes blocks of any tensor.
+    /// Returns whether the plan encodes any tensor in a block type.
     pub fn is_quantized(&self) -> bool {
         self.pieces.iter().any(Piece::is_quantized)
     }
@@ -90,7 +90,8 @@ impl Plan {
         lines
     }
 
-    /// Over the source's logical values, so that the scales of a packed weight count as its cost.
+    /// Returns the average bits per weight. For a packed weight, the scales count toward the bits but not toward the
+    /// weights.
     pub fn bits_per_weight(&self) -> f64 {
         let bytes = self.pieces.iter().map(Piece::bytes).fold(0, u64::saturating_add) as f64;
         let weights = if self.pieces.iter().any(|piece| piece.is_part) {
@@ -101,7 +102,8 @@ impl Plan {
         bytes * 8.0 / weights.max(1.0)
     }
 
-    /// Why a plan with these losses is not committed.
+    /// Returns the error that prevents a commit with these `losses`: a NaN or an overflow that the new type cannot
+    /// store.
     pub fn refusal(&self, losses: &[Loss]) -> Option<Error> {
         if let Some(list) = self.list(losses, NAMED_IN_REFUSAL, |loss| loss.misfits.nan) {
             return Some(failure!("NaN has no place in the new type: {list}"));
@@ -111,10 +113,10 @@ impl Plan {
         Some(Error::Refused { cause: format!("values would overflow: {list}"), remedy })
     }
 
-    /// Its notes, after those that only the values can give.
+    /// Returns notes on the NaN and infinities in `losses`, followed by the plan's own notes.
     pub fn notes_with(&self, losses: &[Loss]) -> Vec<String> {
         let mut notes = Vec::new();
-        // In a type with no place for them they are misfits instead.
+        // A NaN that the new type cannot store is a refusal instead of a note.
         if let Some(list) = self.list(losses, NAMED_IN_NOTE, |loss| loss.nan.saturating_sub(loss.misfits.nan))
         {
             notes.push(format!("the source has NaN, which is carried over: {list}"));
@@ -126,7 +128,7 @@ impl Plan {
         notes
     }
 
-    /// The first `shown` pieces for which `count` is above zero, if there are any.
+    /// Lists the first `shown` pieces for which `count` is above zero. Returns `None` if there are none.
     fn list(&self, losses: &[Loss], shown: usize, count: impl Fn(&Loss) -> u64) -> Option<String> {
         let hit = self.pieces.iter().zip(losses).filter(|(_, loss)| count(loss) > 0);
         let described = hit.map(|(piece, loss)| {

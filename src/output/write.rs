@@ -23,16 +23,16 @@ use crate::source::Locator;
 /// Bytes of a side file that are copied at a time.
 const SIDE_FILE_CHUNK: u64 = 4 << 20;
 
-/// What came of a plan.
+/// The result of writing or measuring a plan.
 pub struct Written {
-    /// For each piece.
+    /// The rounding error of each piece.
     pub losses: Vec<Loss>,
     /// The plan's notes, and what only writing could tell.
     pub notes: Vec<String>,
 }
 
 impl Plan {
-    /// What each piece would lose.
+    /// Returns the rounding error of each piece, without writing anything.
     pub fn measure(&self, control: &Control) -> Result<Written> {
         control.expect(self.input_bytes());
         let losses = self
@@ -77,7 +77,8 @@ impl Plan {
         Ok(obsolete)
     }
 
-    /// Returns the place for one more file that goes with this output. It may replace what the output may.
+    /// Returns the destination for an extra file that goes with this output. It may replace a file only if the plan
+    /// may.
     pub fn destination_beside(&self, path: &Path) -> Result<Destination> {
         let same_place = |own: PathBuf| std::path::absolute(own).ok() == std::path::absolute(path).ok();
         if self.paths().any(same_place) {
@@ -86,7 +87,7 @@ impl Plan {
         Destination::sparing(path, self.replacing != Replacing::Nothing, self.inputs())
     }
 
-    /// transformers applies an adapter that lies beside a model, so the folder would not compute what was written.
+    /// Fails if the output folder holds an adapter. transformers would apply it on top of the new model.
     fn require_no_adapter_beside(&self) -> Result<()> {
         let is_loaded = |file: &PlannedFile| {
             let name = file.name.to_string_lossy();
@@ -95,7 +96,7 @@ impl Plan {
         let has = |name: &str| is_taken(&self.folder.join(name));
         let has_adapter =
             has("adapter_config.json") && (has("adapter_model.safetensors") || has("adapter_model.bin"));
-        if self.is_sited && has_adapter && self.files.iter().any(is_loaded) {
+        if self.has_destination && has_adapter && self.files.iter().any(is_loaded) {
             bail!(
                 "{}: this folder holds an adapter, which transformers would apply on top of the new model. Write to \
                  another folder, or move the adapter out",
@@ -105,7 +106,7 @@ impl Plan {
         Ok(())
     }
 
-    /// The weights that are there now, whose owner and mode the new files take.
+    /// Returns an existing weight file whose owner and mode the new files should copy.
     fn old_weights(&self, obsolete: &[PathBuf]) -> Option<PathBuf> {
         if self.replacing == Replacing::TheSource {
             return self.source.inputs().next().map(Into::into);
@@ -122,9 +123,9 @@ impl Plan {
         files_of(&self.source).into_iter().chain(copied).chain(self.other_inputs.iter().cloned())
     }
 
-    /// A failure or a cancel leaves the old output whole, and nothing new.
+    /// Writes and commits all files. On failure or cancellation, the old output is left intact and no new file remains.
     pub fn write(&self, control: &Control) -> Result<Written> {
-        if !self.is_sited {
+        if !self.has_destination {
             refuse!(Remedy::NameOutput, "the new model has no name");
         }
         let obsolete = self.check_destination()?;
@@ -134,13 +135,18 @@ impl Plan {
         draft.template = self.old_weights(&obsolete);
         // Waiting for the disk would more than double what a copy costs. After a power cut a new copy is at
         // worst short, as one by `cp` is, and its source is still there.
-        draft.is_synced = !self.is_a_copy || !obsolete.is_empty() || self.paths().any(|path| is_taken(&path));
-        let writer =
-            Writer { plan: self, control, is_doomed: AtomicBool::new(false), spares: Spares::default() };
+        let replaces_files = || !obsolete.is_empty() || self.paths().any(|path| is_taken(&path));
+        draft.is_synced = !self.is_a_copy || replaces_files();
+        let writer = Writer {
+            plan: self,
+            control,
+            will_be_refused: AtomicBool::new(false),
+            spares: Spares::default(),
+        };
         let write_file =
             |file: &PlannedFile| draft.write(&file.name, |output| writer.fill(&file.body, output));
         let losses = self.files.par_iter().map(write_file).collect::<Result<Vec<_>>>();
-        // This comes first, since a write from a map whose file has shrunk fails with a cause that misleads.
+        // Verify first: if a mapped input was truncated, the write fails with a misleading error.
         self.source.verify()?;
         let losses = losses?.concat();
         if let Some(refusal) = self.refusal(&losses) {
@@ -168,13 +174,14 @@ impl Plan {
 struct Writer<'a> {
     plan: &'a Plan,
     control: &'a Control,
-    /// Once the plan is bound to be refused, the rest is only measured, so that the error names every tensor.
-    is_doomed: AtomicBool,
+    /// Set once the plan is certain to be refused. The remaining tensors are then only measured, so that the error can
+    /// name all that overflow.
+    will_be_refused: AtomicBool,
     spares: Spares,
 }
 
 impl Writer<'_> {
-    /// Returns what each of its pieces lost.
+    /// Writes `body` to `output`, and returns the rounding error of each of its pieces.
     fn fill(&self, body: &Body, output: &Output) -> Result<Vec<Loss>> {
         self.control.check()?;
         match body {
@@ -191,9 +198,9 @@ impl Writer<'_> {
     fn fill_tensors(&self, file: &TensorFile, output: &Output) -> Result<Vec<Loss>> {
         let pieces = &self.plan.pieces[file.pieces.clone()];
         if self.plan.is_a_copy
-            && let Some(stretches) = copy::stretches(file, pieces)
+            && let Some(ranges) = copy::ranges(file, pieces)
         {
-            copy::fill(file, &stretches, output, self.control)?;
+            copy::fill(file, &ranges, output, self.control)?;
             return Ok(vec![Loss::default(); pieces.len()]);
         }
         output.set_len(file.bytes)?;
@@ -210,14 +217,14 @@ impl Writer<'_> {
         piece: &'a Piece,
         store: impl Fn(u64, Chunk<'a>) -> Result<()> + Sync,
     ) -> Result<Loss> {
-        if self.is_doomed.load(Ordering::Relaxed) {
+        if self.will_be_refused.load(Ordering::Relaxed) {
             return piece.measure(self.control);
         }
         let loss =
             piece.fill(self.plan.inspects_copies, self.control, &self.spares, store).about(&piece.name)?;
         let overflows = loss.misfits.overflow > 0 && self.plan.on_overflow != OnOverflow::Proceed;
         if overflows || loss.misfits.nan > 0 {
-            self.is_doomed.store(true, Ordering::Relaxed);
+            self.will_be_refused.store(true, Ordering::Relaxed);
         }
         Ok(loss)
     }

@@ -1,4 +1,4 @@
-//! The arguments of a cast that llama.cpp prepares on a text.
+//! The arguments of a cast that is first calibrated on a text with llama.cpp.
 
 use std::path::PathBuf;
 use std::sync::Arc;

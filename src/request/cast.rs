@@ -17,7 +17,7 @@ use crate::output::model::{ModelDestination, OutputTarget, ReadingLibrary};
 #[derive(Debug, Clone, clap::Parser)]
 #[command(group(ArgGroup::new("types").required(true).multiple(true).args(["to", "like", "size"])))]
 pub struct CastArguments {
-    /// The new type, or a recipe such as Q4_K_M. PATTERN=TYPE gives some tensors another, and may be repeated;
+    /// The new type, or a recipe such as Q4_K_M. PATTERN=TYPE sets the type of matching tensors, and may be repeated;
     /// the last match wins
     #[arg(long, value_name = "[PATTERN=]TYPE")]
     to: Vec<TypeArgument>,
@@ -42,7 +42,7 @@ pub struct CastArguments {
     /// The largest file, such as 5G: shards safetensors, and splits GGUF [default: a folder follows its source]
     #[arg(long, value_name = "SIZE", value_parser = byte_size)]
     shard_size: Option<u64>,
-    /// One type throughout, rather than llama-quantize's mix of that name
+    /// Use one type for all tensors, instead of llama-quantize's mix of that name
     #[arg(long, conflicts_with_all = ["like", "size"])]
     pure: bool,
     /// An importance matrix from llama-imatrix, to guide the quantizer and weigh its errors
@@ -57,10 +57,10 @@ pub struct CastArguments {
     /// Write a GGUF even if llama.cpp ignores one of the model's settings, such as a sliding window
     #[arg(long, conflicts_with = "keep_names")]
     approximate: bool,
-    /// What becomes of a value that is too large [default: the cast stops]
+    /// What to do with a value that is too large for the new type [default: the cast stops]
     #[arg(long, ignore_case = true, value_parser = overflow())]
     overflow: Option<Overflow>,
-    /// Multiply by this before rounding
+    /// Multiply the values by this factor before rounding
     #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = finite)]
     scale: Option<f64>,
     /// Round to the new type, but store the values in their own

@@ -38,13 +38,13 @@ pub struct Comparing {
 }
 
 impl Comparing {
-    /// This opens the importance matrix.
+    /// Returns the criteria for the comparison. This opens the importance matrix.
     pub fn criteria(&self) -> Result<Criteria> {
         let importance = self.imatrix.as_deref().map(ImportanceMatrix::open).transpose()?;
         Ok(Criteria { importance: importance.map(Arc::new), ..self.unweighted() })
     }
 
-    /// The criteria but for the importance matrix, which pairing does not need.
+    /// Returns the criteria without the importance matrix, which pairing does not need.
     pub fn unweighted(&self) -> Criteria {
         Criteria {
             patterns: self.patterns.clone(),
@@ -58,7 +58,7 @@ impl Comparing {
     }
 }
 
-/// The flags that ask for `criteria`.
+/// Returns the command-line flags that reproduce `criteria`.
 pub fn flags_of(criteria: &Criteria) -> Vec<String> {
     let mut flags: Vec<String> =
         criteria.patterns.iter().map(|pattern| format!("--tensor={pattern}")).collect();

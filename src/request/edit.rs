@@ -18,7 +18,7 @@ pub struct EditArguments {
     /// A new file, or a folder/ that also gets the config and the tokenizer
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-    /// Replace the model's own files. They are still written anew and renamed, so never through a link
+    /// Replace the model's own files. New files are renamed over them, so the target of a link is never changed
     #[arg(long, conflicts_with_all = ["output", "shard_size"])]
     in_place: bool,
     /// Say what would change, and write nothing
@@ -43,7 +43,8 @@ impl EditArguments {
     }
 }
 
-/// clap's derive would sort them by flag, and a rename before a drop is not the same as one after it.
+/// The changes in the order in which they were typed. clap's derive would group them by flag, but a rename before a
+/// drop is not the same as one after it.
 #[derive(Debug, Clone, Default)]
 pub struct OrderedChanges(pub Vec<Change>);
 
@@ -92,7 +93,7 @@ fn split_key(text: &str) -> Result<(String, &str)> {
     Ok((key.into(), value))
 }
 
-/// The arguments that ask for `changes`.
+/// Returns the command-line arguments that reproduce `changes`.
 pub fn words(changes: &[Change]) -> Vec<String> {
     let mut words = Vec::new();
     for change in changes {

@@ -18,13 +18,13 @@ pub struct ExportArguments {
     /// A part of each tensor, as NumPy writes it: 3:9,-4:
     #[arg(long, allow_hyphen_values = true)]
     slice: Option<Slice>,
-    /// [default: by the extension of OUT, else flat]
+    /// The output format [default: by the extension of OUT, else flat]
     #[arg(long, ignore_case = true, value_parser = format())]
     format: Option<ExportFormat>,
     /// The type of the values in text and npy [default: their own]
     #[arg(long = "as", ignore_case = true, value_name = "KIND", value_parser = value_type())]
     value_type: Option<ValueType>,
-    /// A file, or a folder for one file a tensor [default: standard output]
+    /// A file, or a folder that gets one file for each tensor [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     /// The most rows of a matrix; 0 for all [default: all in a file, 256 on standard output]

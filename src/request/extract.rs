@@ -12,7 +12,7 @@ pub struct ExtractArguments {
     /// Only these tensors of the fine-tune; may be repeated, and !PATTERN takes away
     #[arg(short, long = "tensor", value_name = "PATTERN")]
     tensors: Vec<String>,
-    /// The folder of the adapter
+    /// The folder to write the adapter to
     #[arg(short, long, value_name = "ADAPTER", required_unless_present = "dry_run")]
     output: Option<PathBuf>,
     /// Report what the adapter would keep, and write nothing

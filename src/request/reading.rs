@@ -43,7 +43,7 @@ impl Reading {
         Options { raw: self.raw, shape: self.shape.clone(), dtype: self.dtype }
     }
 
-    /// Opens each model among `addresses`. The first is the command's first model.
+    /// Opens each model among `addresses`. `--lora` applies only to the first.
     pub fn open_all(&self, addresses: &[OsString]) -> Result<Vec<Checkpoint>> {
         let mut all = Vec::from_iter(
             Checkpoint::open_all(addresses, &self.options())?.into_iter().map(optimizer::named),
@@ -65,12 +65,13 @@ impl Reading {
         optimizer::open(address, &self.options())
     }
 
-    /// How strongly an adapter applies, whether `--lora` names it or it is the second model of a comparison.
+    /// Returns the scale of an adapter, whether `--lora` names it or it is the second model of a comparison.
     pub fn adapter_scale(&self) -> f64 {
         self.lora_scale.unwrap_or(1.0)
     }
 
-    /// A series opens its steps by itself, so an adapter applies only to its reference.
+    /// Fails if the LoRA flags cannot apply to a series. A series opens its own steps, so an adapter can apply only to
+    /// its reference.
     pub fn require_fit_for_series(&self, has_reference: bool) -> Result<()> {
         if self.lora.is_some() && !has_reference {
             bail!(
@@ -90,7 +91,7 @@ impl Reading {
     }
 }
 
-/// The flags that open `checkpoint` again, as it is, from its address.
+/// Returns the flags that reopen `checkpoint` in the same way from its address.
 pub fn flags_of(checkpoint: &Checkpoint) -> Vec<String> {
     let options = checkpoint.options();
     let mut flags = Vec::new();

@@ -1,4 +1,4 @@
-//! Words the advice that goes with a refusal, for whoever has to follow it.
+//! The text of the advice that goes with a refusal, in one version for commands and one for the explorer.
 
 use crate::error::{Error, Remedy};
 
@@ -42,7 +42,7 @@ fn for_explorer(remedy: Remedy) -> &'static str {
     }
 }
 
-/// The cause and its advice, as a command prints them.
+/// Returns the error message followed by its advice, as a command prints it.
 pub fn explained_for_command(error: &Error) -> String {
     match error.remedy() {
         Some(remedy) => format!("{error}. {}", for_command(remedy)),
@@ -50,7 +50,7 @@ pub fn explained_for_command(error: &Error) -> String {
     }
 }
 
-/// The cause and its advice, as the explorer shows them.
+/// Returns the error message followed by its advice, as the explorer shows it.
 pub fn explained(error: &Error) -> String {
     match error.remedy() {
         Some(remedy) => format!("{error}. {}", for_explorer(remedy)),

@@ -29,7 +29,8 @@ pub fn library() -> impl TypedValueParser<Value = ReadingLibrary> {
     ])
 }
 
-/// Bytes from `4.2G`, `500 MB` or `2GiB`. K, M, G and T are powers of 1000, as on the hub and in llama.cpp.
+/// Parses a size such as `4.2G`, `500 MB` or `2GiB` into bytes. K, M, G and T are powers of 1000, as on the hub and in
+/// llama.cpp.
 pub fn byte_size(text: &str) -> Result<u64> {
     let lower = text.trim().to_lowercase().replace('_', "");
     let unit = lower.strip_suffix('b').unwrap_or(&lower);

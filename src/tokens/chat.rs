@@ -11,7 +11,7 @@ const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 pub struct Chat(Map<String, Json>);
 
 impl Chat {
-    /// From a list of messages, or an object that has one under `messages`.
+    /// Creates a chat from a list of messages, or from an object that has one under `messages`.
     pub fn from_json(json: Json) -> Result<Self> {
         let variables = match json {
             Json::Object(variables) => variables,
@@ -24,13 +24,14 @@ impl Chat {
         }
     }
 
-    /// From the role and the text of each turn.
+    /// Creates a chat from the role and the text of each turn.
     pub fn of_turns<'a>(turns: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let messages = turns.into_iter().map(|(role, content)| json!({"role": role, "content": content}));
         Self(Map::from_iter([("messages".into(), messages.collect())]))
     }
 
-    /// From a text in which a line such as `user: Hello` starts a turn. Whatever comes before the first is the user's.
+    /// Parses a text in which a line such as `user: Hello` starts a turn. Any text before the first such line is a user
+    /// turn.
     pub fn of_script(script: &str) -> Self {
         let mut turns: Vec<(&str, String)> = Vec::new();
         for line in script.split('\n') {
@@ -48,13 +49,13 @@ impl Chat {
         if awaits_answer { chat } else { chat.finished() }
     }
 
-    /// With the template's `variable` set to `value`.
+    /// Returns the chat with the template variable `variable` set to `value`.
     pub fn with(mut self, variable: &str, value: impl Into<Json>) -> Self {
         self.0.insert(variable.into(), value.into());
         self
     }
 
-    /// Without the prompt for an answer, which a chat has by default.
+    /// Returns the chat without the generation prompt, which is added by default.
     pub fn finished(self) -> Self {
         self.with("add_generation_prompt", false)
     }
@@ -63,7 +64,8 @@ impl Chat {
         self.0.get("tools").is_some_and(|tools| !tools.is_null())
     }
 
-    /// Its variables, after those that transformers always defines.
+    /// Returns the defaults that transformers always defines, followed by the chat's own variables, which override
+    /// them.
     pub(super) fn variables(&self) -> impl Iterator<Item = (String, Json)> {
         let defaults =
             [("tools", Json::Null), ("documents", Json::Null), ("add_generation_prompt", true.into())];

@@ -28,7 +28,7 @@ const REWORKED: &[&str] = &[
     key::PIECE_ALGORITHM, key::PIECE_NORMALIZER,
 ];
 
-/// What transformers makes of the probes of a trial.
+/// The ids that transformers gives for each probe of a [`ProbeSet`].
 pub(super) struct ExpectedIds {
     splitter: Splitter,
     pub splits: Splits,
@@ -47,7 +47,7 @@ impl ExpectedIds {
     }
 }
 
-/// The `tokenizer.` keys for a GGUF of `architecture` whose embedding has `rows` rows.
+/// Returns the `tokenizer.` keys for a GGUF of `architecture` whose embedding has `rows` rows.
 ///
 /// This fails if llama.cpp would split ordinary texts otherwise than transformers. Where only rare ones would
 /// come out differently, one of the `notes` gives such a text.
@@ -67,8 +67,8 @@ pub fn gguf_keys(
     drop_ids_without_rows(&mut keys, rows)?;
     let is_sentencepiece_file =
         source.late()?.saved_tokenizer.as_ref().is_some_and(|saved| saved.training.is_some());
-    // transformers makes of a lone SentencePiece model something else than SentencePiece does. llama.cpp is closer
-    // to the original, so it is not held to more than the merges.
+    // Given only a SentencePiece model, transformers behaves differently from SentencePiece itself. llama.cpp is closer
+    // to the original, so it only has to match on the simple probes.
     let required = if is_sentencepiece_file { Difficulty::Simple } else { Difficulty::Ordinary };
     if let LoadedTokenizer::Transformers(loaded) = &tokenizer.loader
         && !is_sentencepiece_file
@@ -112,7 +112,8 @@ struct KeySearch<'a> {
 }
 
 impl KeySearch<'_> {
-    /// The easiest probe that llama.cpp would split otherwise under `keys`, in words.
+    /// Returns the difficulty and a description of the easiest probe that llama.cpp would tokenize differently under
+    /// `keys`.
     fn easiest_difference(&self, keys: &Metadata) -> Result<Option<(Difficulty, String)>> {
         let converted = llama_cpp::load(keys)?;
         let trial = ProbeSet::new(&[(self.tokenizer, self.vocabulary), (&converted, self.vocabulary)]);
@@ -159,8 +160,8 @@ impl KeySearch<'_> {
         self.choose(keys, key::PRE, names.map(Value::text))
     }
 
-    /// The pre-tokenizers that end words where the reference does, in the probes up to a difficulty. Of those that
-    /// mean the same, only the first is given.
+    /// Returns the pre-tokenizers that end words where the reference does, on the probes up to the difficulty `up_to`.
+    /// Of equivalent names, only the first is returned.
     fn names_that_split_alike(
         &self,
         reference: &ExpectedIds,
@@ -196,7 +197,7 @@ impl KeySearch<'_> {
     }
 }
 
-/// The folder's own keys, with one token for each of the `rows`.
+/// Returns the folder's tokenizer keys, with the vocabulary cut or padded to `rows` tokens.
 fn vocabulary_keys(own: &Metadata, rows: usize, notes: &mut Vec<String>) -> Result<Metadata> {
     let (Some(tokens), Some(kinds)) = (own.array(key::TOKENS), own.array(key::TYPES)) else {
         bail!("it has no tokenizer");
@@ -219,7 +220,7 @@ fn vocabulary_keys(own: &Metadata, rows: usize, notes: &mut Vec<String>) -> Resu
     Ok(keys)
 }
 
-/// Says which tokens every text gets. Both flags are always written, since llama.cpp's defaults vary.
+/// Records the BOS and EOS tokens that every text gets. Both flags are always written, since llama.cpp's defaults vary.
 fn add_frame(frame: &BosAndEos, keys: &mut Metadata) -> Result<()> {
     for (ids, flag_key, id_key) in
         [(&frame.before, key::ADD_BOS, key::BOS), (&frame.after, key::ADD_EOS, key::EOS)]
@@ -234,7 +235,7 @@ fn add_frame(frame: &BosAndEos, keys: &mut Metadata) -> Result<()> {
     Ok(())
 }
 
-/// `items`, cut or filled up to one for each of the `rows`.
+/// Returns exactly `rows` items: `items`, cut short or padded with `fill`.
 fn fitted<T>(
     mut items: impl Iterator<Item = T>,
     rows: usize,
@@ -252,7 +253,8 @@ fn end_of_turn(architecture: &str, rows: usize) -> Option<u32> {
     }
 }
 
-/// Only added tokens may lack a row. A model that was published so never sees them.
+/// Fails if an ordinary token has no row in the embedding. Added tokens without a row only get a note, since the model
+/// never saw them.
 fn require_rows(tokens: &Array, kinds: &Array, rows: usize, notes: &mut Vec<String>) -> Result<()> {
     if rows > MOST_TOKENS {
         bail!("its vocabulary is past the limit of {} tokens", human::grouped(MOST_TOKENS as u64));
@@ -268,7 +270,7 @@ fn require_rows(tokens: &Array, kinds: &Array, rows: usize, notes: &mut Vec<Stri
     Ok(())
 }
 
-/// llama.cpp spells out in bytes whatever is no token, and aborts if it cannot.
+/// Fails if the vocabulary has no byte tokens. llama.cpp falls back to them for unknown text, and aborts without them.
 fn require_bytes(tokens: &Array) -> Result<()> {
     if !tokens.texts().any(|text| text == b"<0xE2>") {
         bail!("its SentencePiece tokenizer has no tokens for bytes, which llama.cpp needs");
@@ -276,8 +278,8 @@ fn require_bytes(tokens: &Array) -> Result<()> {
     Ok(())
 }
 
-/// llama.cpp merges the pair whose result has the highest score. Without SentencePiece's own scores, the order
-/// of the merges in `tokenizer.json` gives the same.
+/// Returns the score of each token. llama.cpp merges the pair whose result has the highest score, so without
+/// SentencePiece's own scores they are derived from the order of the merges in `tokenizer.json`.
 fn scores(own: &Metadata, tokens: &Array) -> Vec<f32> {
     if let Some(scores) = own.array(key::SCORES) {
         return scores.numbers().map(|score| score as f32).collect();

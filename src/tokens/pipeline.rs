@@ -60,7 +60,8 @@ impl PipelineRules {
             && !has_affix("end_of_word_suffix")
     }
 
-    /// The filter for `scope`, unless these rules can make tokens that a text does not hold.
+    /// Returns the token filter for `scope`, or `None` if it allows any text or these rules can produce tokens that do
+    /// not occur in the text.
     fn filter(&self, scope: TextScope) -> Option<TokenFilter> {
         let TextScope::Only(texts) = scope else { return None };
         let changes_bytes =
@@ -74,7 +75,8 @@ impl PipelineRules {
         Some(TokenFilter::new(texts.iter().copied().chain(changed), spelling))
     }
 
-    /// Each replacement multiplies the length of a text, so a few of them could fill the memory.
+    /// Fails if the rules could grow a text beyond the limit. Each replacement multiplies its length, so a few could
+    /// fill the memory.
     fn require_bounded(&self) -> Result<()> {
         let growth = |step: &Json| {
             let length = |text: &Json| text.as_str().map_or(0, str::len);
@@ -90,7 +92,7 @@ impl PipelineRules {
     }
 }
 
-/// `file`, a `tokenizer.json` of version 1.0, in the form that the library reads.
+/// Converts `file`, a `tokenizer.json` of version 1.0, to the form that the library reads.
 pub(super) fn canonical(mut file: Json) -> Result<Json> {
     tokenizers::canonicalize_value(&mut file).map_err(|cause| failure!("{cause}"))?;
     Ok(file)
@@ -103,7 +105,7 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    /// A merge that names a token which is not among the `pieces` is left out.
+    /// Builds the tokenizer. A merge that names a token which is not among the `pieces` is left out.
     pub fn new<'a>(
         rules: &PipelineRules,
         pieces: impl Iterator<Item = Subword<'a>>,
@@ -140,13 +142,13 @@ impl Pipeline {
         Ok(tokens.into_iter().map(u32::from).collect())
     }
 
-    /// The ids of `text`, with no token added around it.
+    /// Returns the ids of `text`, without adding BOS or EOS.
     pub fn split(&self, text: &str, reads_special: bool) -> Result<Vec<u32>> {
         let own_ids = self.own_ids(text, reads_special)?;
         Ok(own_ids.into_iter().filter_map(|id| self.ids.get(id as usize).copied()).collect())
     }
 
-    /// What the decoder makes of the tokens of `text`.
+    /// Encodes `text`, decodes the tokens again, and returns the result.
     pub fn round_trip(&self, text: &str) -> Result<String> {
         // `Tokenizer::decode` would pass over a missing or wrong decoder of a byte-level model.
         let tokens =
@@ -167,7 +169,8 @@ impl Pipeline {
     }
 }
 
-/// Runs the library, which asserts some things about a vocabulary that a damaged file need not meet.
+/// Calls into the library and turns a panic into an error. The library has assertions that a damaged vocabulary can
+/// fail.
 fn guarded<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(outcome) => outcome.map_err(|cause| failure!("{}", human::truncate(&cause.to_string(), 200))),
@@ -175,7 +178,7 @@ fn guarded<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
     }
 }
 
-/// The whole `tokenizer.json`, in which each of the `pieces` has its position as its id.
+/// Returns the text of a complete `tokenizer.json`, in which the id of each of the `pieces` is its position.
 fn file_text<'a>(
     rules: &PipelineRules,
     pieces: &[Subword],
@@ -254,7 +257,7 @@ impl Serialize for Vocab<'_> {
     }
 }
 
-/// The two parts of each merge in a list of `left right`. The left part may itself be a space.
+/// Splits each merge of the form `left right` into its two parts. The left part may itself be a space.
 pub(super) fn merge_pairs<'a>(
     merges: impl Iterator<Item = &'a [u8]>,
 ) -> impl Iterator<Item = (&'a str, &'a str)> {

@@ -13,10 +13,10 @@ use crate::format::metadata::Value;
 pub(super) enum Difficulty {
     /// One line of ASCII, which no usual normalizer changes.
     Simple,
-    /// Every right conversion of a `tokenizer.json` reproduces it.
+    /// Every correct conversion of a `tokenizer.json` tokenizes such a text as transformers does.
     Ordinary,
-    /// It meets a known limit of llama.cpp, which never normalizes, tells only ASCII letters by their case, and has
-    /// its own rules for spaces at the start of a text and beside special tokens.
+    /// The text runs into a known limit of llama.cpp, which never normalizes, knows the case of ASCII letters only, and
+    /// has its own rules for spaces at the start of a text and beside special tokens.
     Hard,
 }
 
@@ -82,7 +82,8 @@ pub(super) fn fixed() -> Vec<Probe> {
     probes.chain([long]).map(|(text, difficulty)| Probe { text, difficulty }).collect()
 }
 
-/// Texts made from a tokenizer's own special tokens, rules and vocabulary: from a sample of that, or `every_token`.
+/// Returns probes made from a tokenizer's own special tokens, rules and vocabulary. The vocabulary is sampled, unless
+/// `every_token` is set.
 pub(super) fn of_tokenizer(tokenizer: &Tokenizer, vocabulary: &Vocabulary, every_token: bool) -> Vec<Probe> {
     let mut probes = Vec::new();
     let mut add = |text: String, difficulty| probes.push(Probe { text, difficulty });
@@ -161,7 +162,7 @@ pub(super) fn chat_in_parts() -> Chat {
     simplest_chat().with("messages", json!([{"role": QUESTION.0, "content": parts}]))
 }
 
-/// `chat` with one tool on offer.
+/// Returns `chat` with one tool defined.
 pub(super) fn with_tools(chat: Chat) -> Chat {
     let name = json!({"type": "string", "description": "Its name"});
     let parameters = json!({"type": "object", "properties": {"name": name}, "required": ["name"]});

@@ -9,7 +9,7 @@ use crate::checkpoint::companions::tokenizer::{SPACE_MARK, Spelling, byte_of};
 #[derive(Clone, Copy)]
 pub enum TextScope<'a> {
     AnyText,
-    /// It may give wrong ids for a text that is not a part of one of these.
+    /// Only these texts. The splitter may give wrong ids for a text that is not a substring of one of them.
     Only(&'a [&'a str]),
 }
 
@@ -37,7 +37,7 @@ impl TokenFilter {
         Self { bits, spelling, bytes: Vec::new() }
     }
 
-    /// False only if no text holds `token`. Single characters and bytes always pass.
+    /// Returns false only if `token` occurs in none of the texts. Single characters and byte tokens always pass.
     pub fn may_need(&mut self, token: &str) -> bool {
         if token.chars().nth(1).is_none() || byte_of(token.as_bytes()).is_some() {
             return true;
@@ -54,7 +54,7 @@ impl TokenFilter {
     }
 }
 
-/// The word and the bit that record `run`.
+/// Returns the word index and the bit mask that record `run` in the filter.
 fn place(run: &[u8]) -> (usize, u64) {
     let key = run.iter().fold(1_u64, |key, &byte| key << 8 | u64::from(byte));
     let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS);

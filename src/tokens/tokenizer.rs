@@ -21,13 +21,15 @@ pub struct BosAndEos {
 /// What is done about special tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Special {
-    /// They are recognized in the text, and the frame is put around it. This is how a prompt is split.
+    /// Special tokens are recognized in the text, and BOS and EOS are added as the model asks. This is how a prompt is
+    /// tokenized.
     AddAndRead,
-    /// As above, but a template has laid the text out, so the frame is not added a second time.
+    /// Special tokens are recognized in a text that a chat template rendered, and BOS and EOS are not added a second
+    /// time.
     InChat,
-    /// They are recognized in the text, and none is added.
+    /// Special tokens are recognized in the text, and none is added.
     Read,
-    /// None is added, and their texts are split like any other.
+    /// No special token is added, and those in the text are tokenized as ordinary text.
     Ignore,
 }
 
@@ -45,7 +47,7 @@ pub(super) enum LoadedTokenizer<'a> {
 }
 
 impl<'a> Tokenizer<'a> {
-    /// transformers' tokenizer for a folder, and llama.cpp's for a GGUF. This reads side files.
+    /// Loads transformers' tokenizer for a folder, or llama.cpp's for a GGUF. This reads side files.
     pub fn of(checkpoint: &'a Checkpoint) -> Result<Self> {
         if checkpoint.format.is_self_contained() {
             return llama_cpp::load(&checkpoint.metadata);
@@ -74,7 +76,7 @@ impl<'a> Tokenizer<'a> {
         }
     }
 
-    /// The token that transformers adds with this text, with its flags. A GGUF has none of those.
+    /// Returns transformers' added token with this text, with its flags. Always returns `None` for a GGUF.
     pub fn added_token(&self, text: &str) -> Option<&AddedToken> {
         let LoadedTokenizer::Transformers(loaded) = &self.loader else { return None };
         loaded.added.iter().find(|token| token.content == text)
@@ -96,7 +98,7 @@ impl<'a> Tokenizer<'a> {
         })
     }
 
-    /// Everything but the vocabulary and the frame that decides how a text is split, under keys for a report.
+    /// Returns the settings that affect tokenization, apart from the vocabulary, BOS and EOS, under keys for a report.
     pub(super) fn settings(&self) -> Metadata {
         match &self.loader {
             LoadedTokenizer::Transformers(loaded) => loaded.settings(),
@@ -115,7 +117,7 @@ impl<'a> Tokenizer<'a> {
 
 /// A tokenizer that is ready to run.
 pub struct Splitter {
-    /// As in [`Tokenizer`].
+    /// The same as [`Tokenizer::named_tokens`].
     pub named_tokens: BTreeMap<String, String>,
     pub program: &'static str,
     frame: BosAndEos,
@@ -148,7 +150,7 @@ impl Splitter {
         })
     }
 
-    /// The library's tokenizer that does the whole job, if this is transformers' one.
+    /// Returns the underlying `tokenizers` pipeline for a folder's tokenizer, or `None` for a GGUF's.
     pub(super) fn pipeline(&self) -> Option<&Pipeline> {
         match &self.engine {
             Backend::Transformers { pipeline, .. } => Some(pipeline),

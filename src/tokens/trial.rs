@@ -1,4 +1,4 @@
-//! Runs tokenizers on the same probe texts, and words what comes out differently.
+//! Runs tokenizers on the same probe texts, and describes the differences.
 
 use super::Vocabulary;
 use super::compare::Example;
@@ -16,9 +16,9 @@ pub(super) struct ProbeSet {
 }
 
 impl ProbeSet {
-    /// The fixed probes, and those made from each of `sides`.
+    /// Collects the fixed probes, and those made from each of `sides`.
     pub fn new(sides: &[(&Tokenizer, &Vocabulary)]) -> Self {
-        // Taking words whole matters only for the few tokens that merging does not reach, so all are tried.
+        // `ignore_merges` affects only the few tokens that merging cannot reach, so if it differs, try every token.
         let every_token =
             sides.windows(2).any(|pair| pair[0].0.ignores_merges() != pair[1].0.ignores_merges());
         let mut probes = probes::fixed();
@@ -44,20 +44,20 @@ impl ProbeSet {
         self.split(&self.splitter(tokenizer, "")?)
     }
 
-    /// The places of the probes that come out differently, the easiest first.
+    /// Returns the indices of the probes that are tokenized differently, easiest first.
     pub fn differing(&self, [a, b]: [&Splits; 2]) -> Vec<usize> {
         let mut places: Vec<usize> = (0..self.probes.len()).filter(|&place| a[place] != b[place]).collect();
         places.sort_by_key(|&place| self.probes[place].difficulty as u8);
         places
     }
 
-    /// The probe at `place`, with each side's tokens around the first that differs.
+    /// Returns the probe at index `place` as an example, with each side's tokens around the first difference.
     pub fn example(&self, place: usize, splits: [&Splits; 2], vocabularies: [&Vocabulary; 2]) -> Example {
         example(&self.probes[place].text, splits.map(|splits| &splits[place][..]), vocabularies)
     }
 }
 
-/// `text`, with each side's tokens around the first that differs.
+/// Returns `text` as an example, with each side's tokens around the first difference.
 pub(super) fn example(text: &str, ids: [&[u32]; 2], vocabularies: [&Vocabulary; 2]) -> Example {
     const BEFORE: usize = 1;
     const SHOWN: usize = 5;
@@ -73,7 +73,7 @@ pub(super) fn example(text: &str, ids: [&[u32]; 2], vocabularies: [&Vocabulary; 
     Example { input: quoted(text), a, b }
 }
 
-/// The start of `text`, on one line.
+/// Returns the start of `text` on one line, in quotation marks.
 pub(super) fn quoted(text: &str) -> String {
     format!("\"{}\"", human::truncate(&human::printable(text), 80))
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::flags::{Paths, Selection, Style};
 use super::groups::GroupFlag;
 use super::table::PrintedTable;
-use super::{console, unless_closed};
+use super::{console, ignore_closed_pipe};
 use crate::analysis::census::Census;
 use crate::analysis::histogram::{Histogram, full_range, histogram};
 use crate::analysis::moments::{Moments, extremes, moments};
@@ -62,7 +62,7 @@ pub struct StatsCommand {
     style: Style,
 }
 
-/// With its spelling, which is its key in JSON.
+/// Parses a quantile. Also returns it as it was typed, which is its key in JSON.
 fn share(text: &str) -> Result<(String, f64)> {
     match text.trim().parse() {
         Ok(share @ 0.0..=1.0) => Ok((text.trim().into(), share)),
@@ -132,7 +132,7 @@ fn as_map<S: serde::Serializer>(pairs: &[(&str, Option<Exact>)], serializer: S) 
     serializer.collect_map(pairs.iter().copied())
 }
 
-/// A tensor without values spoils only its own row, and the exit status.
+/// Runs `stats`. If a tensor cannot be read, the others are still reported, and the command then fails.
 pub fn run(request: &StatsCommand, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let checkpoint = &*request.model.open(reading)?;
     // Without a selection, `--near` is about the embedding.
@@ -141,7 +141,8 @@ pub fn run(request: &StatsCommand, reading: &Reading, out: &mut impl Write) -> R
         Some(embedding) => vec![embedding].into_iter(),
         None => checkpoint.select(&request.selection.tensors)?.into_iter(),
     };
-    let (readable, spoiled): (Vec<_>, Vec<_>) = chosen.partition(|&index| checkpoint.is_readable(index));
+    let (readable, unreadable_entries): (Vec<_>, Vec<_>) =
+        chosen.partition(|&index| checkpoint.is_readable(index));
     let measured = console::with_progress(|control| {
         let extras = [
             request.hist.is_some(),
@@ -160,20 +161,21 @@ pub fn run(request: &StatsCommand, reading: &Reading, out: &mut impl Write) -> R
             measure(checkpoint, index, &tensor, request, control)
                 .or_else(|cause| Err(cause).about(checkpoint.describe(index)))
         };
-        // One at a time, so that no thread is left with a row of tensors to download while the others are idle.
+        // Make each tensor its own task, so that no thread has a queue of downloads while the others are idle.
         readable.par_iter().with_max_len(1).map(measure_one).collect::<Result<Vec<_>>>()
     });
     checkpoint.verify()?;
     let measured = measured?;
     request.groups.require_any(measured.iter().map(|tensor| &tensor.by))?;
-    let unreadable: Vec<&str> = spoiled.iter().map(|&index| &*checkpoint.entries[index].name).collect();
+    let unreadable: Vec<&str> =
+        unreadable_entries.iter().map(|&index| &*checkpoint.entries[index].name).collect();
     if request.style.json {
-        unless_closed(json::write(out, &StatsReport { tensors: &measured, unreadable: &unreadable }))?;
+        ignore_closed_pipe(json::write(out, &StatsReport { tensors: &measured, unreadable: &unreadable }))?;
     } else {
-        unless_closed(print(&measured, request, out))?;
+        ignore_closed_pipe(print(&measured, request, out))?;
     }
-    if let Some(Err(cause)) = spoiled.first().map(|&index| checkpoint.tensor(index)) {
-        bail!("{cause} ({} cannot be read)", human::counted(spoiled.len(), "tensor"));
+    if let Some(Err(cause)) = unreadable_entries.first().map(|&index| checkpoint.tensor(index)) {
+        bail!("{cause} ({} cannot be read)", human::counted(unreadable_entries.len(), "tensor"));
     }
     checkpoint.require_all_files(&request.selection.tensors)
 }
@@ -223,7 +225,7 @@ fn measure<'a>(
     })
 }
 
-/// The histogram and the quantiles that were asked for.
+/// Returns the histogram and the quantiles that were asked for.
 fn distribution(
     tensor: &Tensor,
     found: &Moments,
@@ -246,7 +248,7 @@ fn distribution(
     Ok((histogram, quantiles(tensor, found.finite, &shares, control)?))
 }
 
-/// The weakest and the strongest.
+/// Returns the `count` rows with the smallest norms, and the `count` rows with the largest.
 fn extreme_rows(checkpoint: &Checkpoint, entry: usize, norms: &[f64], count: usize) -> [Vec<RowNorm>; 2] {
     let tokens = row_tokens(checkpoint, entry);
     let row = |index: u64| RowNorm {
@@ -314,7 +316,7 @@ fn print_histogram(Histogram { edges, counts, .. }: &Histogram, out: &mut impl W
     Ok(table.print(out)?)
 }
 
-/// Rows that follow each other with the same norm, as padding does, share a line.
+/// Prints the row norms. Consecutive rows with the same norm, such as padding, share one line.
 fn print_rows(listed: &[RowNorm], out: &mut impl Write) -> Result<()> {
     let mut table = PrintedTable::new(&[">row", ">l2", "token"]);
     for run in listed.chunk_by(|a, b| rows::is_alike((a.index, a.l2), (b.index, b.l2))) {

@@ -18,9 +18,9 @@ const USUAL_COUNT: u32 = 10;
 /// The token of a row.
 #[derive(Serialize)]
 pub struct RowToken {
-    /// As the vocabulary stores it, such as `ĠParis`.
+    /// The token as the vocabulary stores it, such as `ĠParis`.
     token: String,
-    /// What it stands for, such as ` Paris`.
+    /// The decoded text of the token, such as ` Paris`.
     text: String,
 }
 
@@ -42,7 +42,7 @@ pub struct NearRow {
     cosine: f64,
 }
 
-/// The rows of `entry` that are nearest to `row`, which is a number or a token.
+/// Returns the rows of `entry` that are nearest to `row`, which is a row number or a token.
 pub fn find(
     checkpoint: &Checkpoint,
     entry: usize,

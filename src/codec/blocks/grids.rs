@@ -21,7 +21,7 @@ const IQ2_LARGEST: &[[u8; 8]] = codebook!("iq2_s");
 const IQ3_SMALLER: &[[u8; 4]] = codebook!("iq3_xxs");
 const IQ3_LARGER: &[[u8; 4]] = codebook!("iq3_s");
 
-/// Four entries of eight values.
+/// Looks up four codebook entries of eight values each.
 #[inline(always)]
 fn octets<S: Simd>(simd: S, book: &[[u8; 8]], entry: impl Fn(usize) -> usize) -> u8x32<S> {
     u64x4::from_fn(
@@ -32,7 +32,7 @@ fn octets<S: Simd>(simd: S, book: &[[u8; 8]], entry: impl Fn(usize) -> usize) ->
     .bitcast()
 }
 
-/// Eight entries of four values.
+/// Looks up eight codebook entries of four values each.
 #[inline(always)]
 fn quartets<S: Simd>(simd: S, book: &[[u8; 4]], entry: impl Fn(usize) -> usize) -> u8x32<S> {
     u32x8::from_fn(
@@ -56,14 +56,14 @@ fn with_parity(signs: u32) -> u32 {
     signs | (pair ^ pair << 1) & 0x8080_8080
 }
 
-/// Four runs of seven sign bits from the low 28 bits of `packed`.
+/// Expands four groups of seven sign bits, in the low 28 bits of `packed`, to a byte each with its parity bit.
 #[inline(always)]
 fn packed_signs(packed: u32) -> u32 {
     let halves = packed & 0x3fff | packed << 2 & 0x3fff_0000;
     with_parity(halves & 0x007f_007f | halves << 1 & 0x7f00_7f00)
 }
 
-/// Scales of `unit * (2n + 1)` for each nibble `n`, low one first.
+/// Sets the scales to `unit * (2n + 1)` for each nibble `n` of `packed`, low nibble first.
 #[inline(always)]
 fn odd_nibble_scales(out: &mut Unpacked, packed: &[u8], unit: f32) {
     let mut steps = [0; 16];
@@ -184,7 +184,8 @@ impl Block for IQ3_S {
     }
 }
 
-/// IQ1 entries move by an eighth, up or down. Counting in eighths keeps the codes whole.
+/// Returns `8 * code ± 1` for each code. IQ1 shifts its entries up or down by 1/8, so counting in eighths keeps the
+/// codes integers.
 #[inline(always)]
 fn in_eighths<S: Simd>(simd: S, downward: u32, codes: u8x32<S>) -> u8x32<S> {
     (codes << 3) + negate_where(simd, downward, u8x32::splat(simd, 1))

@@ -17,13 +17,13 @@ pub(super) fn scale_all(out: &mut [f32; 16], steps: &[u8], unit: f32) {
     }
 }
 
-/// Row `row` of 32 two-bit fields: four rows share 32 bytes, lowest bits first.
+/// Returns row `row` of 32 two-bit fields. Four rows share 32 bytes, lowest bits first.
 #[inline(always)]
 pub(super) fn two_bit_row<S: Simd>(simd: S, block: &[u8], at: usize, row: usize) -> u8x32<S> {
     (load32(simd, block, at + row / 4 * 32) >> (row % 4 * 2) as u32) & 3
 }
 
-/// The eight 6-bit scales and eight 6-bit minima that Q4_K and Q5_K keep in 12 bytes.
+/// Unpacks the eight 6-bit scales and eight 6-bit minima that Q4_K and Q5_K keep in 12 bytes.
 #[inline(always)]
 fn six_bit_pairs(block: &[u8], out: &mut Unpacked) {
     let [scales, minima, rest] = [u32_at(block, 4), u32_at(block, 8), u32_at(block, 12)].map(u64::from);

@@ -9,7 +9,7 @@ use crate::codec::narrow;
 use crate::dtype::{DType, Kind};
 
 pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
-/// E2M1 doubled, which makes it whole; the scales are halved to match.
+/// The E2M1 values times two, which makes them integers. The scales are halved to match.
 const FP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
 #[inline(always)]

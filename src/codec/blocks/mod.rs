@@ -19,7 +19,7 @@ pub(super) use levels::IQ4_LEVELS;
 /// Value `i` of a block is `codes[i] * scales[i / group] + offsets[i / group]`.
 #[repr(align(64))]
 struct Unpacked {
-    /// Signed bytes.
+    /// The codes, to be read as `i8`.
     codes: [u8; MAX_BLOCK_LEN],
     scales: [f32; 16],
     offsets: [f32; 16],
@@ -56,7 +56,7 @@ const SCALE: BlockField = word("scale", 2);
 trait Block {
     const DTYPE: DType;
     const FIELDS: &[BlockField];
-    /// Values that share a scale: a multiple of 16.
+    /// The number of values that share a scale. It is a multiple of 16.
     const GROUP: usize;
     const HAS_OFFSETS: bool = false;
 
@@ -110,7 +110,7 @@ fn expand<B: Block, S: Simd>(simd: S, bytes: &[u8], out: &mut [f32]) {
     }
 }
 
-/// The layout of one block; empty for a type without blocks.
+/// Returns the fields of one block in order, or an empty slice for a type without blocks.
 pub fn fields(dtype: DType) -> &'static [BlockField] {
     fn fields_of<B: Block>() -> &'static [BlockField] {
         B::FIELDS
@@ -157,7 +157,8 @@ pub fn explain(dtype: DType, block: &[u8]) -> Explained {
     for_block!(dtype, explain_as(block))
 }
 
-/// One load replaces a conversion that not every level has an instruction for.
+/// The value of every F16 bit pattern. Not every SIMD level has an instruction for the conversion, and a lookup is one
+/// load.
 static HALVES: [f32; 1 << 16] = {
     let mut table = [0.0; 1 << 16];
     let mut bits = 0;
@@ -193,7 +194,7 @@ fn load32<S: Simd>(simd: S, block: &[u8], at: usize) -> u8x32<S> {
     u8x32::from_slice(simd, &block[at..at + 32])
 }
 
-/// The 16 low nibbles at `at`, then the 16 high ones.
+/// Returns the low nibbles of the 16 bytes at `at`, followed by their high nibbles.
 #[inline(always)]
 fn nibbles<S: Simd>(simd: S, block: &[u8], at: usize) -> u8x32<S> {
     let packed = load16(simd, block, at);

@@ -7,7 +7,7 @@ use fearless_simd::{mask8x32, u8x32};
 use super::{Block, BlockField, SCALE, Unpacked, bytes, half_at, load16, nibbles, u32_at, word};
 use crate::dtype::DType;
 
-/// Each bit of `bits` as a byte: `set` or `clear`.
+/// Expands each bit of `bits` to a byte, which is `set` for a 1 and `clear` for a 0.
 #[inline(always)]
 fn by_bit<S: Simd>(simd: S, bits: u32, set: i8, clear: i8) -> u8x32<S> {
     mask8x32::from_bitmask(simd, bits.into())

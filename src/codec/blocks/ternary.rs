@@ -8,7 +8,7 @@ use super::k_quants::two_bit_row;
 use super::{Block, BlockField, SCALE, Unpacked, bytes, half_at, load16, load32, u32_at};
 use crate::dtype::DType;
 
-/// The leading base-3 digit of each byte, read as a fraction of 256, less one.
+/// Reads each byte as a fraction of 256, and returns its leading base-3 digit minus one.
 #[inline(always)]
 fn leading_trit<S: Simd, V: SimdInt<S, Element = u8>>(simd: S, fractions: V) -> V {
     let upper = fractions.simd_gt(170).select(V::splat(simd, 1), V::splat(simd, 0));

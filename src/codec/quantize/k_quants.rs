@@ -114,7 +114,7 @@ impl Quantizer for Q6_K {
     }
 }
 
-/// The two units, and the eight 6-bit scales and offsets, with which Q4_K and Q5_K start.
+/// Writes the two F16 units and the eight 6-bit scales and offsets with which Q4_K and Q5_K blocks start.
 #[inline(always)]
 fn six_bit_pairs(fit: &Fit, block: &mut [u8]) {
     put_half(block, 0, fit.unit);

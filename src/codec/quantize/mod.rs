@@ -22,10 +22,10 @@ const F16_MAX: f32 = f16::MAX.to_f32_const();
 trait Quantizer {
     const DTYPE: DType;
     const GRID: LevelRange;
-    /// The largest magnitude that it holds, in units of its F16 scale.
+    /// The largest magnitude that the type can hold, in units of its F16 scale.
     const LIMIT: f32;
 
-    /// Lays out block `index` of a tile, which is one long block or eight short ones.
+    /// Writes the bytes of block `index` of a tile. A tile is one block of 256 values or eight blocks of 32.
     fn pack(fit: &Fit, index: usize, block: &mut [u8]);
 
     /// Encodes whole blocks. `importance` says how much the error of each value counts.
@@ -51,7 +51,7 @@ macro_rules! for_quantizer {
     };
 }
 
-/// The largest magnitude whose block scales still fit in F16; `None` for a type without an encoder.
+/// Returns the largest magnitude whose block scales still fit in F16, or `None` for a type without an encoder.
 pub(super) fn limit(dtype: DType) -> Option<f32> {
     fn limit_of<Q: Quantizer>() -> f32 {
         F16_MAX * Q::LIMIT

@@ -20,16 +20,17 @@ const MOST_TRIALS: usize = 16;
 pub(super) struct Fit {
     pub scales: [f32; 16],
     pub offsets: [f32; 16],
-    /// Where scales are whole steps: those of the scales and offsets as signed bytes, and their units.
+    /// For types whose scales are quantized: the scales as signed multiples of `unit`. `offset_steps` and `offset_unit`
+    /// are the same for the offsets.
     pub steps: [u8; 16],
     pub offset_steps: [u8; 16],
     pub unit: f32,
     pub offset_unit: f32,
-    /// Signed bytes.
+    /// The codes, to be read as `i8`.
     pub codes: [u8; TILE],
 }
 
-/// One way to round each group, and a line through its levels.
+/// One candidate rounding of each group, with the scale and offset that fit its levels best.
 #[derive(Clone, Copy)]
 struct Trial<S: Simd> {
     sums: WeightedSums<S>,
@@ -39,7 +40,7 @@ struct Trial<S: Simd> {
 }
 
 impl<S: Simd> Trial<S> {
-    /// Loses to any other.
+    /// Returns a trial with infinite error, which any real trial replaces.
     #[inline(always)]
     fn none(zero: PerGroup<S>) -> Self {
         let sums = WeightedSums { levels: zero, squared_levels: zero, products: zero };
@@ -58,7 +59,7 @@ impl<S: Simd> Trial<S> {
     }
 }
 
-/// Fits `values`, which are whole groups, and hands `store` the fit of each tile in turn.
+/// Fits `values`, which must be whole groups, and calls `store` with the fit of each tile in turn.
 pub(super) fn fit(
     grid: &LevelRange,
     values: &[f32],
@@ -96,16 +97,16 @@ fn fit_as<const HAS_OFFSETS: bool, const IS_UNEVEN: bool>(
 
 struct Search<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> {
     tile: Tile<'a, S>,
-    /// Those of the tile, in their own order.
+    /// The tile's values in their original order, not transposed.
     values: &'a [f32],
-    /// The sum of each group's importance, and one over that.
+    /// The sum of each group's importance. `per_mass` is its reciprocal.
     mass: PerGroup<S>,
     per_mass: PerGroup<S>,
     /// The weighted mean of each group's values.
     mean: PerGroup<S>,
-    /// Where a group starts: at zero, or with an offset at its least value.
+    /// The value from which each group's range is measured: zero, or its minimum if the type has offsets.
     origin: PerGroup<S>,
-    /// From there to its extreme value.
+    /// The signed distance from `origin` to the group's extreme value.
     span: PerGroup<S>,
 }
 
@@ -124,7 +125,7 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
         Self { tile, values, mass, per_mass, mean: moment * per_mass, origin, span }
     }
 
-    /// `trials` is only room to work in.
+    /// Runs all trials and returns the best fit. `trials` is scratch space.
     #[inline(always)]
     fn run(&self, trials: &mut [Trial<S>]) -> Fit {
         let reaches = self.tile.grid.reaches;
@@ -146,7 +147,8 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
         }
     }
 
-    /// With an offset, the `reach` levels that a group spans lie about the middle of all levels.
+    /// Returns the mapping from values to levels for trial `number`. With an offset, the `reach` levels that a group
+    /// spans are centred among all levels.
     #[inline(always)]
     fn placement(&self, factor: PerGroup<S>, reach: f32, number: usize) -> InverseLine<S> {
         /// Trials take turns at these shifts, in levels, so that offsets are explored along with scales.
@@ -158,7 +160,7 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
         InverseLine { factor, addend: -self.origin * factor + first_level }
     }
 
-    /// The least-squares line through the levels behind `sums`.
+    /// Returns the least-squares scale and offset for the levels that `sums` was computed from.
     #[inline(always)]
     fn regress(&self, sums: &WeightedSums<S>, reach: f32) -> Line<S> {
         /// Below this share of their squares, the spread of the levels is rounding noise.
@@ -183,7 +185,7 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
         scale * sums.levels * self.per_mass - self.mean
     }
 
-    /// Of `line` through the levels behind `sums`.
+    /// Returns the weighted squared error, less a constant, of this scale and offset with the levels of `sums`.
     #[inline(always)]
     fn error(&self, sums: &WeightedSums<S>, Line { scale, offset }: Line<S>) -> PerGroup<S> {
         let error = scale * (scale * sums.squared_levels - sums.products * 2.0);
@@ -198,7 +200,8 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
         self.finish(Line { scale: nearest_halves(free.scale), offset: nearest_halves(free.offset) }, 1.0, 1.0)
     }
 
-    /// `free` is the best line were any float allowed. Its largest scale and offset set the units.
+    /// Returns the best fit with quantized scales. `free` is the best line with unquantized ones, and its largest scale
+    /// and offset set the units.
     #[inline(always)]
     fn in_steps(&self, trials: &[Trial<S>], free: Line<S>, least: f32, most: f32) -> Fit {
         let (low, high) = (free.scale.reduce_min(), free.scale.reduce_max());
@@ -224,7 +227,7 @@ impl<'a, S: Simd, const HAS_OFFSETS: bool, const IS_UNEVEN: bool> Search<'a, S, 
         self.finish(best.line, unit, offset_unit)
     }
 
-    /// The least-squares units for the steps and levels of `best`. They favour the groups that matter most.
+    /// Returns the least-squares units for the steps and levels of `best`. They favour the groups that matter most.
     #[inline(always)]
     fn refitted_units(&self, best: &Trial<S>, unit: f32, offset_unit: f32) -> (f32, f32) {
         let sums = &best.sums;
@@ -260,7 +263,7 @@ fn inverse(unit: f32) -> f32 {
     if unit == 0.0 { 0.0 } else { 1.0 / unit }
 }
 
-/// Each lane, rounded to a value of F16.
+/// Rounds each lane to the nearest F16 value.
 #[inline(always)]
 fn nearest_halves<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
     const EXPONENT: u32 = 0x7f80_0000;
@@ -272,14 +275,14 @@ fn nearest_halves<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
     (magnitude + anchor - anchor).copysign(lanes)
 }
 
-/// The ratio of two sums as F16 holds it, or `otherwise` if there is none.
+/// Returns the sum of `above` over the sum of `below`, rounded to F16, or `otherwise` if that ratio is not finite.
 #[inline(always)]
 fn half_ratio<S: Simd>(above: f32x16<S>, below: f32x16<S>, otherwise: f32) -> f32 {
     let ratio = above.reduce_sum() / below.reduce_sum();
     if ratio.is_finite() { nearest_half(ratio).to_f32_const() } else { otherwise }
 }
 
-/// `unit` as F16 holds it, rounded outward where the largest group would fall out of reach.
+/// Rounds `unit` to F16. It rounds away from zero if the nearest value is too small to reach the largest group.
 #[inline(always)]
 fn reaching_half(unit: f32) -> f32 {
     const CLOSE_ENOUGH: f32 = 0.995;

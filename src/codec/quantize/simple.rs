@@ -46,7 +46,8 @@ impl<T: SimpleType> Quantizer for T {
         if importance.is_some() {
             return search_and_pack::<T>(values, importance, out);
         }
-        /// A scale takes two divisions in a row. Those of several blocks overlap if no codes come between.
+        /// Computing a scale takes two dependent divisions. Doing a batch of scales before any codes lets the processor
+        /// overlap them.
         const BATCH: usize = 16;
         let block_bytes = T::DTYPE.block_bytes();
         let batches = values.as_chunks().0.chunks(BATCH).zip(out.chunks_mut(BATCH * block_bytes));
@@ -137,7 +138,7 @@ impl SimpleType for Q8_0 {
 
 #[inline(always)]
 fn put_five_bits(codes: &[u8; 32], bias: u8, out: &mut [u8]) {
-    // The one instruction for this is in every level, so the baseline's serves.
+    // Every SIMD level has a single instruction for this, so the baseline level is enough.
     let high_bits = dispatch!(Level::baseline(), simd => {
         (u8x32::load_array_ref(simd, codes) + bias).simd_gt(15).to_bitmask() as u32
     });
@@ -202,7 +203,7 @@ fn halves<S: Simd>(simd: S, values: &[f32; 32]) -> Halves<S> {
     [f32x16::from_slice(simd, &values[..16]), f32x16::from_slice(simd, &values[16..])]
 }
 
-/// The first value of largest magnitude, which takes the lowest level.
+/// Returns the first value of the largest magnitude, which is mapped to the lowest level.
 #[inline(always)]
 fn first_extreme<S: Simd>(x: Halves<S>, values: &[f32; 32]) -> f32 {
     let (low, high) = (x[0].min(x[1]).reduce_min(), x[0].max(x[1]).reduce_max());
@@ -215,7 +216,7 @@ fn first_extreme<S: Simd>(x: Halves<S>, values: &[f32; 32]) -> f32 {
     }
 }
 
-/// The least and the greatest value. Between 0 and -0 the first one wins, which shows in the stored sign.
+/// Returns the minimum and the maximum. Between 0 and -0 the first one wins, which shows in the stored sign.
 #[inline(always)]
 fn first_bounds<S: Simd>(x: Halves<S>, values: &[f32; 32]) -> (f32, f32) {
     let first = |bound: f32| {

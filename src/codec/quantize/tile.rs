@@ -1,4 +1,4 @@
-//! 256 values, arranged so that all of their groups try a candidate scale at once.
+//! A tile is 256 values, arranged so that all of their groups can try a candidate scale at once.
 //!
 //! The values are transposed so that each lane holds 16 consecutive ones, and no sum crosses lanes.
 
@@ -21,13 +21,13 @@ pub(super) struct LevelRange {
     /// The values that share a scale: 16 or 32.
     pub group: usize,
     pub scales: Scales,
-    /// For each trial, the level at which a group's extreme value is put, or with an offset the number of
-    /// levels that its range is spread over. Past the last level, the extremes give way to the rest.
-    /// The bounds are those with the least error on trained weights.
+    /// One "reach" for each trial: the level that a group's extreme value is mapped to or, with an offset, the number
+    /// of levels that its range is spread over. A reach past the last level clips the extremes to give the other values
+    /// finer steps. The bounds are those with the least error on trained weights.
     pub reaches: &'static [f32],
 }
 
-/// `N` evenly spaced reaches.
+/// Returns `N` evenly spaced reaches, including `from` and `to`.
 pub(super) const fn sweep<const N: usize>(from: f32, to: f32) -> [f32; N] {
     let mut reaches = [0.0; N];
     let mut at = 0;
@@ -40,11 +40,11 @@ pub(super) const fn sweep<const N: usize>(from: f32, to: f32) -> [f32; N] {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Levels {
-    /// From minus this to one less than this, with no offset.
+    /// The levels `-n..=n - 1`, with no offset.
     Centred(f32),
-    /// From minus this to this, with no offset.
+    /// The levels `-n..=n`, with no offset.
     Symmetric(f32),
-    /// From zero to this, after an offset.
+    /// The levels `0..=n`, with an offset.
     Offset(f32),
     /// The 16 levels of IQ4, which lie closer together near zero.
     Uneven,
@@ -52,7 +52,7 @@ pub(super) enum Levels {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scales {
-    /// Each group has its own in F16, and its offset too.
+    /// Each group has its own scale and offset in F16.
     Halves,
     /// Whole multiples of one F16 unit, from `least` to `most`. Offsets have a unit of their own, and
     /// cannot be negative.
@@ -60,7 +60,7 @@ pub(super) enum Scales {
 }
 
 impl Levels {
-    /// The lowest and the highest.
+    /// Returns the lowest and the highest level.
     pub const fn range(self) -> (f32, f32) {
         match self {
             Self::Centred(half) => (-half, half - 1.0),
@@ -93,7 +93,7 @@ impl<S: Simd> Line<S> {
     }
 }
 
-/// Zero for a magnitude so small that F16 would store it as zero in any case.
+/// Returns the reciprocal of each lane, or zero where the magnitude is so small that F16 would store it as zero.
 #[inline(always)]
 pub(super) fn safe_reciprocal<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
     const NEGLIGIBLE: f32 = 1e-20;
@@ -105,7 +105,7 @@ pub(super) fn safe_reciprocal<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
 pub(super) struct WeightedSums<S: Simd> {
     pub levels: PerGroup<S>,
     pub squared_levels: PerGroup<S>,
-    /// Of level times value.
+    /// The sum of level times value.
     pub products: PerGroup<S>,
 }
 
@@ -134,7 +134,7 @@ impl<'a, S: Simd> Tile<'a, S> {
         Self { grid, zero, lowest, highest, values: &values.0, importance: &importance.0 }
     }
 
-    /// The least and the greatest value of each group.
+    /// Returns the minimum and the maximum of each group.
     #[inline(always)]
     pub fn bounds(&self) -> (PerGroup<S>, PerGroup<S>) {
         let mut low = self.load(&self.values[0]);
@@ -146,7 +146,7 @@ impl<'a, S: Simd> Tile<'a, S> {
         if self.grid.group == 16 { (low, high) } else { (low.min(partner(low)), high.max(partner(high))) }
     }
 
-    /// The sums of importance, and of importance times value.
+    /// Returns each group's sum of importance, and its sum of importance times value.
     #[inline(always)]
     pub fn totals(&self) -> (PerGroup<S>, PerGroup<S>) {
         let mut mass = self.zero;
@@ -158,7 +158,8 @@ impl<'a, S: Simd> Tile<'a, S> {
         (self.by_group(mass), self.by_group(moment))
     }
 
-    /// With each value at its nearest level. The plain sum of levels serves offsets alone, and is zero without.
+    /// Rounds each value to its nearest level and returns the sums. `levels` is only needed for offsets, and is zero
+    /// without them.
     #[inline(always)]
     pub fn sums(&self, placement: InverseLine<S>, has_offsets: bool, is_uneven: bool) -> WeightedSums<S> {
         let [mut levels, mut squared_levels, mut products] = [self.zero; 3];
@@ -185,8 +186,8 @@ impl<'a, S: Simd> Tile<'a, S> {
         }
     }
 
-    /// The code of each of the tile's `values`, in their own order: its nearest level, or the place of an
-    /// uneven one.
+    /// Returns the code of each of `values`, in their original order: the nearest level, or its index for uneven
+    /// levels.
     #[inline(always)]
     pub fn codes(&self, values: &[f32], placement: InverseLine<S>, is_uneven: bool) -> [u8; TILE] {
         let mut codes = [0; TILE];
@@ -209,8 +210,8 @@ impl<'a, S: Simd> Tile<'a, S> {
         position.max(self.lowest).min(self.highest)
     }
 
-    /// The nearest level to a position that has [`ANCHOR`] added. The search is bound by the processor's
-    /// multipliers, which also compare floats, so the bounds are applied to the bits.
+    /// Returns the nearest level to a position that has [`ANCHOR`] added. It clamps the bits as integers, because float
+    /// comparisons would compete for the processor's multipliers, which are the bottleneck of the search.
     #[inline(always)]
     fn even_level(&self, anchored: f32x16<S>) -> f32x16<S> {
         let [bits, lowest, highest]: [i32x16<S>; 3] =
@@ -225,7 +226,7 @@ impl<'a, S: Simd> Tile<'a, S> {
     }
 }
 
-/// A number whose whole part is the place of the nearest uneven level.
+/// Returns a number whose integer part is the index of the nearest uneven level.
 ///
 /// The polynomial is a least-squares fit through the 15 midpoints between levels. It errs only within
 /// half a unit of one, where both neighbours are nearly as good, and it spares a search of the table.
@@ -292,7 +293,7 @@ fn partner<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
     )
 }
 
-/// The whole part of each lane, as a signed byte.
+/// Returns the integer part of each lane as a signed byte.
 #[inline(always)]
 pub(super) fn as_bytes<S: Simd>(lanes: f32x16<S>) -> [u8; 16] {
     let whole: i32x16<S> = lanes.to_int();

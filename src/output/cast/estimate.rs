@@ -1,4 +1,4 @@
-//! What a cast would lose, judged from some rows of some tensors, in a time that no model's size changes.
+//! Estimates the error of a cast from a fixed-size sample of rows, so the time does not grow with the model.
 
 use rayon::prelude::*;
 
@@ -8,7 +8,7 @@ use crate::error::{About, Result};
 use crate::output::piece::Piece;
 use crate::output::plan::Plan;
 
-/// How much is looked at.
+/// The size of a sample: how many tensors, and how many values in total.
 #[derive(Clone, Copy)]
 struct Effort {
     tensors: usize,
@@ -16,10 +16,10 @@ struct Effort {
 }
 
 const LOCAL: Effort = Effort { tensors: 512, values: 1 << 21 };
-/// Every place that is sampled on a server is a request.
+/// Remote models get a smaller sample, because each sampled range costs an HTTP request.
 const REMOTE: Effort = Effort { tensors: 8, values: 1 << 16 };
 
-/// Some of the pieces that a plan rounds. It is small, whatever the plan's size.
+/// A sample of the tensors whose type a plan changes. Its size is bounded, whatever the size of the plan.
 pub struct Sample {
     /// A plan of the sampled pieces alone, which is never written.
     pub plan: Plan,
@@ -28,9 +28,9 @@ pub struct Sample {
 }
 
 pub struct Estimate {
-    /// In the sampled values of each of the sample's pieces.
+    /// The loss in the sampled values, for each piece of the sample's plan.
     pub losses: Vec<Loss>,
-    /// Whether those happen to be every value that is rounded.
+    /// Whether the sample happened to cover every value that the cast rounds.
     pub is_exact: bool,
 }
 
@@ -38,12 +38,12 @@ impl Sample {
     pub fn of(whole: &Plan) -> Self {
         let effort = if whole.source.is_remote() { REMOTE } else { LOCAL };
         let rounded: Vec<&Piece> = whole.pieces.iter().filter(|piece| piece.is_retyped()).collect();
-        // One from each stretch, at a place that moves on, so that it does not fall on one role in every layer.
-        let stretches = rounded.chunks(rounded.len().div_ceil(effort.tensors).max(1)).enumerate();
+        // Take one tensor from each chunk, at a varying position, so as not to pick the same role in every layer.
+        let chunks = rounded.chunks(rounded.len().div_ceil(effort.tensors).max(1)).enumerate();
         let mut plan = Plan::new(&whole.source, &whole.folder, whole.replacing);
-        plan.pieces = stretches.map(|(number, stretch)| stretch[number % stretch.len()].clone()).collect();
+        plan.pieces = chunks.map(|(number, chunk)| chunk[number % chunk.len()].clone()).collect();
         plan.on_overflow = whole.on_overflow;
-        plan.is_sited = false;
+        plan.has_destination = false;
         let values_each = effort.values / plan.pieces.len().max(1) as u64;
         Self { has_every_piece: plan.pieces.len() == rounded.len(), plan, values_each }
     }

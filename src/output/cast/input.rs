@@ -13,7 +13,7 @@ use crate::output::model::Container;
 pub struct CastInput {
     pub model: Arc<Checkpoint>,
     pub notes: Vec<String>,
-    /// What the model is a conversion of, if it is one.
+    /// The source checkpoint, if `model` is its conversion for llama.cpp.
     original: Option<Arc<Checkpoint>>,
 }
 
@@ -22,13 +22,14 @@ impl CastInput {
         if !container.is_gguf() || options.keeps_names || !description::is_transformers(source) {
             return Ok(Self { model: source.clone(), notes: Vec::new(), original: None });
         }
-        require_no_doubt(source, source.entries.iter())?;
+        require_known_packing(source, source.entries.iter())?;
         let fidelity = if options.may_approximate { Fidelity::Approximate } else { Fidelity::Exact };
         let Converted { checkpoint, notes } = conversion::for_llama_cpp(source, fidelity)?;
         Ok(Self { model: Arc::new(checkpoint), notes, original: Some(source.clone()) })
     }
 
-    /// `patterns` in terms of the model's names. One that knows only the original's becomes a list of names.
+    /// Rewrites `patterns` for the converted model. A pattern that matches only names of the original becomes the list
+    /// of the converted names.
     pub fn translate(&self, patterns: &[String]) -> Result<Vec<String>> {
         let Some(original) = self.original.as_ref().filter(|_| !patterns.is_empty()) else {
             return Ok(patterns.into());
@@ -42,8 +43,8 @@ impl CastInput {
         }
         let mut translated = Vec::new();
         for pattern in patterns {
-            let is_taken_away = pattern.starts_with('!') && !pattern.contains(char::is_whitespace);
-            let (sign, term) = pattern.split_at(usize::from(is_taken_away));
+            let is_exclusion = pattern.starts_with('!') && !pattern.contains(char::is_whitespace);
+            let (sign, term) = pattern.split_at(usize::from(is_exclusion));
             let sources =
                 if self.model.matching(term)?.is_empty() { original.matching(term)? } else { Vec::new() };
             let before = translated.len();
@@ -59,7 +60,10 @@ impl CastInput {
 }
 
 /// Fails if one of `entries` may be a part of a packed weight that is not understood.
-pub fn require_no_doubt<'a>(source: &'a Checkpoint, entries: impl Iterator<Item = &'a Entry>) -> Result<()> {
+pub fn require_known_packing<'a>(
+    source: &'a Checkpoint,
+    entries: impl Iterator<Item = &'a Entry>,
+) -> Result<()> {
     match source.packing_doubts(entries) {
         Some(doubt) => refuse!(Remedy::UseParts, "{}: {doubt}", source.address().display()),
         None => Ok(()),

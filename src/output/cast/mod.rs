@@ -1,4 +1,4 @@
-//! Cast: a new model in which some tensors have other types.
+//! Plans a cast, which writes a new model in which some tensors have other types.
 
 mod estimate;
 mod input;
@@ -33,12 +33,12 @@ use input::CastInput;
 use retype::Retyper;
 use type_requests::{TypeRequest, TypeRequests};
 
-/// More than the keys take that only a quantized file has: its file type and its quantization version.
+/// An upper bound on the size of the keys that only a quantized file has: file type and quantization version.
 const LABEL_BYTES: u64 = 128;
-/// What a GGUF spends on a key beside its name and its value: two lengths and a type.
+/// The overhead of a GGUF key, apart from its name and value: two lengths and a type.
 const KEY_BYTES: u64 = 20;
 
-/// The plan of a cast. It reads no values, unless it has to fit a size.
+/// Plans a cast. Tensors are scanned or sampled only if the goal is a file size.
 pub fn plan(source: &Arc<Checkpoint>, options: &CastOptions, control: &Control) -> Result<Plan> {
     source.require_all_files(&[])?;
     require_all_ranks(source)?;
@@ -90,7 +90,8 @@ fn output_format(
     Ok(natural_format(source, options.named_types().filter(|_| !options.keeps_type)))
 }
 
-/// The source's own format, unless only the other has a place for `types`.
+/// Returns GGUF if the source is a GGUF that can store all of `types`, or if any is a block type. Otherwise returns
+/// safetensors.
 fn natural_format(source: &Checkpoint, mut types: impl Iterator<Item = DType> + Clone) -> ModelFormat {
     let stays_gguf = source.format == Format::Gguf && types.clone().all(|dtype| dtype.ggml_id().is_some());
     if stays_gguf || types.any(DType::is_block) { ModelFormat::Gguf } else { ModelFormat::Safetensors }
@@ -132,13 +133,13 @@ impl CastPlanner<'_> {
         let target = &self.options.target;
         let mut notes = self.input.notes.clone();
         let pieces = self.pieces(requests, &mut notes)?;
-        let surroundings = target.site.surroundings();
-        let mut model = NewModel::new(source, self.retyper.container.format, pieces, surroundings)?;
+        let output_kind = target.site.output_kind();
+        let mut model = NewModel::new(source, self.retyper.container.format, pieces, output_kind)?;
         model.is_cast = true;
         if model.format == ModelFormat::Gguf {
             self.label(&mut model, requests);
         } else if model.unpacks(source)
-            && surroundings == OutputKind::Alone
+            && output_kind == OutputKind::Alone
             && !source.config()["quantization_config"].is_null()
         {
             notes.push(
@@ -163,7 +164,7 @@ impl CastPlanner<'_> {
     fn pieces(&self, requests: &TypeRequests, notes: &mut Vec<String>) -> Result<Vec<Piece>> {
         let source = &self.input.model;
         let container = self.retyper.container;
-        let unpacks_all = self.settle_packing(requests)?;
+        let unpacks_all = self.check_packing(requests)?;
         let mut pieces = Vec::with_capacity(source.entries.len());
         let mut left_out = Vec::new();
         for (entry, request) in source.entries.iter().zip(&requests.by_entry) {
@@ -184,19 +185,22 @@ impl CastPlanner<'_> {
         Ok(pieces)
     }
 
-    /// Refuses what would turn codes into weights, or belie the settings. Returns whether every packed weight
-    /// becomes a plain one.
-    fn settle_packing(&self, requests: &TypeRequests) -> Result<bool> {
+    /// Returns whether the cast unpacks every packed weight. Fails if it would treat packed codes as weights, or leave
+    /// a `config.json` that is true of only some of the weights.
+    fn check_packing(&self, requests: &TypeRequests) -> Result<bool> {
         let source = &self.input.model;
         let entries = || source.entries.iter().zip(&requests.by_entry);
-        input::require_no_doubt(source, entries().filter_map(|(entry, request)| request.and(Some(entry))))?;
+        input::require_known_packing(
+            source,
+            entries().filter_map(|(entry, request)| request.and(Some(entry))),
+        )?;
         let packed = || entries().filter(|(entry, _)| !entry.parts().is_empty() || entry.replaces_packed);
         let is_unpacked =
             |(entry, request): &(&Entry, &Option<TypeRequest>)| request.is_some() || entry.replaces_packed;
         let Some((unpacked, _)) = packed().find(is_unpacked) else { return Ok(false) };
         let Some((kept, _)) = packed().find(|weight| !is_unpacked(weight)) else {
-            // The settings go, so nothing may be left that needs them.
-            input::require_no_doubt(source, source.entries.iter())?;
+            // The quantization settings will be removed, so no remaining tensor may depend on them.
+            input::require_known_packing(source, source.entries.iter())?;
             return Ok(true);
         };
         let gets_config = self.options.target.site.has_side_files() && !self.retyper.container.is_gguf();
@@ -212,7 +216,7 @@ impl CastPlanner<'_> {
         Ok(false)
     }
 
-    /// Gives a GGUF the name of its mix, if that has one, and the record of its importance matrix.
+    /// Sets a GGUF's `general.file_type`, if its mix of types has a name, and records the importance matrix.
     fn label(&self, model: &mut NewModel, requests: &TypeRequests) {
         let source = &self.input.model;
         if model.pieces.iter().any(Piece::is_retyped) || source.metadata.get(gguf::FILE_TYPE).is_none() {
@@ -228,12 +232,12 @@ impl CastPlanner<'_> {
         }
     }
 
-    /// Has the solver choose for the tensors that are open to it, within what the rest of the output leaves.
+    /// Runs the size solver for the tensors whose type is left to it, with the bytes that the rest of the file leaves.
     fn fit(&self, requests: &mut TypeRequests, file_bytes: u64, guide: &Guide) -> Result<()> {
         let source = &self.input.model;
         let mut free = Vec::new();
         for (index, (entry, request)) in source.entries.iter().zip(&mut requests.by_entry).enumerate() {
-            if !request.is_some_and(|request| request.is_open) {
+            if !request.is_some_and(|request| request.is_left_to_solver) {
                 continue;
             }
             if !self.retyper.can_choose_for(entry) {
@@ -255,7 +259,7 @@ impl CastPlanner<'_> {
         Ok(())
     }
 
-    /// A remote model is not downloaded twice for this.
+    /// Returns whether `entry` has a NaN or an infinity. A remote model is not scanned, to avoid downloading it twice.
     fn has_non_finite(&self, entry: &Entry) -> Result<bool> {
         let source = &self.input.model;
         if !self.options.scans_values || source.is_remote() || entry.fault.is_some() {
@@ -264,7 +268,8 @@ impl CastPlanner<'_> {
         Ok(moments(&source.tensor_of(entry)?, self.control)?.non_finite() > 0)
     }
 
-    /// A GGUF's header is as long whatever the types are, so a trial plan tells what all but `free` takes.
+    /// Returns the size budget for the `free` entries. The length of a GGUF header does not depend on the types, so a
+    /// trial plan gives the size of everything else.
     fn budget(&self, requests: &TypeRequests, free: &[usize], file_bytes: u64) -> Result<SizeBudget> {
         let trial = self.plan(requests)?;
         let alignment = trial.alignment;
@@ -282,7 +287,8 @@ impl CastPlanner<'_> {
     }
 }
 
-/// Where the files do not say how many ranks there were, only the model's settings can show that some are lost.
+/// Fails if the last ranks of a distributed checkpoint seem to be missing. Where the files do not record the number of
+/// ranks, only a mismatch with the model's settings can show that.
 fn require_all_ranks(source: &Checkpoint) -> Result<()> {
     if !source.could_lack_last_rank() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! What a cast is asked to do.
+//! The options of a cast.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -15,9 +15,9 @@ use crate::output::model::{OutputTarget, ReadingLibrary};
 pub struct CastOptions {
     /// How the tensors get their types, where no rule says otherwise.
     pub goal: Option<CastGoal>,
-    /// The last that matches wins.
+    /// Types for particular tensors, which override the goal. The last rule that matches wins.
     pub rules: Vec<TypeRule>,
-    /// The aim holds for these alone, and the others are copied.
+    /// Patterns for the tensors that the goal applies to. The others are copied. An empty list means all tensors.
     pub tensors: Vec<String>,
     /// Whether a recipe's name means just its main type.
     pub is_pure: bool,
@@ -29,15 +29,16 @@ pub struct CastOptions {
     pub keeps_names: bool,
     /// Whether a GGUF may lose a setting that llama.cpp ignores.
     pub may_approximate: bool,
-    /// Without one, an overflow stops the cast.
+    /// What to do with a value that is too large for its new type. With `None`, the cast fails.
     pub overflow: Option<Overflow>,
     pub scale: Option<f64>,
     /// Whether values are rounded to the new type but stored in their own.
     pub keeps_type: bool,
     pub library: Option<ReadingLibrary>,
-    /// What an error costs in each part of the model, for a size. Without them, the usual costs apply.
+    /// The measured cost of an error in each part of the model, for the size solver. With `None`, it uses defaults.
     pub costs: Option<Arc<Costs>>,
-    /// Whether a size may read every value, to find the tensors that no block type can hold.
+    /// Whether the size solver may scan every value, to find tensors with NaN or infinity, which block types cannot
+    /// hold.
     pub scans_values: bool,
     /// Files that went into these options, and that the output must not replace.
     pub other_inputs: Vec<PathBuf>,
@@ -47,9 +48,9 @@ pub struct CastOptions {
 #[derive(Debug, Clone)]
 pub enum CastGoal {
     Named(TypeName),
-    /// The types of the model at this address.
+    /// Use the types of the model at this address.
     Like(OsString),
-    /// The least damage within this many bytes.
+    /// Use the mix of types with the least predicted error that fits in this many bytes.
     Size(u64),
     /// The tensor's own type where ggml has it, and otherwise F32, so that no value changes.
     Exact,
@@ -88,7 +89,7 @@ impl FromStr for TypeName {
 }
 
 impl CastOptions {
-    /// The types that are asked for by name.
+    /// Returns the types that the goal and the rules name explicitly.
     pub(super) fn named_types(&self) -> impl Iterator<Item = DType> + Clone {
         let general = if let Some(CastGoal::Named(name)) = &self.goal { Some(name.dtype) } else { None };
         general.into_iter().chain(self.rules.iter().map(|rule| rule.dtype))

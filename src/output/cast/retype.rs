@@ -1,4 +1,4 @@
-//! Gives one tensor the type that is asked of it, or the nearest that is safe, or says why it keeps its own.
+//! Decides the final type of one tensor: the requested type, the nearest safe one, or its own with a note on why.
 
 use std::sync::Arc;
 
@@ -40,15 +40,15 @@ impl<'a> Retyper<'a> {
         Self { container, model, options, guide, reshaped: gguf::reshaped_tensors(&model.metadata) }
     }
 
-    /// Whether `entry` would take any block type that it was given.
+    /// Returns whether the size solver is free to give `entry` any block type.
     pub fn can_choose_for(&self, entry: &Entry) -> bool {
         let is_real = entry.dtype().is_none_or(|dtype| !dtype.is_integral() && dtype != DType::C64);
         is_real && !mix::is_special_to_ggml(self.model, entry)
     }
 
-    /// One piece, unless it is a packed weight that stays packed.
+    /// Returns the output pieces for `entry`. There is exactly one, unless it is a packed weight that stays packed.
     pub fn retype(&self, entry: &Entry, request: TypeRequest) -> Result<Vec<Piece>> {
-        // ggml, like the packers, wants the outputs first.
+        // ggml, like the packed formats, stores a weight with its output dimension first.
         let tensor = if self.container.is_gguf() {
             self.model.tensor_of(entry)
         } else {
@@ -62,12 +62,12 @@ impl<'a> Retyper<'a> {
             bail!("{}: {} would drop its imaginary parts", entry.name, request.dtype);
         }
         let choice = self.nearest_type(entry, &tensor, request);
-        let is_there = entry.dtype() == Some(choice.dtype) && self.options.scale.is_none();
-        if is_there {
+        let has_type_already = entry.dtype() == Some(choice.dtype) && self.options.scale.is_none();
+        if has_type_already {
             let piece = self.container.place(entry, tensor)?;
             return Ok(vec![Piece { note: piece.note.or(choice.note), ..piece }]);
         }
-        if let Some(reason) = self.reason_to_stay(entry, tensor.dtype(), request) {
+        if let Some(reason) = self.reason_to_keep_type(entry, tensor.dtype(), request) {
             let mut kept = self.container.keep(self.model, entry)?;
             for piece in &mut kept {
                 piece.note.get_or_insert(reason);
@@ -75,13 +75,14 @@ impl<'a> Retyper<'a> {
             return Ok(kept);
         }
         let rounding = self.rounding(entry, &tensor, choice.dtype, request)?;
-        let note = self.ggml_objection(entry, rounding.stored_as().dtype)?.or(choice.note);
+        let note = self.llama_cpp_warning(entry, rounding.stored_as().dtype)?.or(choice.note);
         let tensor = self.options.scale.map_or(tensor.clone(), |scale| tensor.times(scale));
         Ok(vec![Piece { note, ..Piece::new(entry, tensor, Filling::Round(Arc::new(rounding))) }])
     }
 
-    /// For a model that llama.cpp could then not run. Only a tensor that was singled out gets this far as a norm.
-    fn ggml_objection(&self, entry: &Entry, dtype: DType) -> Result<Option<&'static str>> {
+    /// Returns a warning if llama.cpp could not run `entry` as `dtype`, and fails for F64. A norm or bias is only cast
+    /// to another type than F32 if the user singled it out.
+    fn llama_cpp_warning(&self, entry: &Entry, dtype: DType) -> Result<Option<&'static str>> {
         if !self.container.is_gguf() || !mix::is_for_llama_cpp(self.model) {
             return Ok(None);
         }
@@ -93,26 +94,20 @@ impl<'a> Retyper<'a> {
         Ok(is_unusable.then_some("llama.cpp aborts on a norm or bias that is not F32"))
     }
 
-    fn reason_to_stay(&self, entry: &Entry, own: DType, request: TypeRequest) -> Option<&'static str> {
+    fn reason_to_keep_type(&self, entry: &Entry, own: DType, request: TypeRequest) -> Option<&'static str> {
         if own == DType::C64 {
             return Some("complex values stay as they are");
         }
         if own.is_integral() && !request.is_named {
             return Some("integers stay unless they are named");
         }
-        if own == DType::F32
-            && !request.is_named
-            && !self.container.is_gguf()
-            && self.must_stay_f32(entry, request.dtype)
-        {
+        let is_implicit_cast_of_f32 = own == DType::F32 && !request.is_named;
+        if is_implicit_cast_of_f32 && !self.container.is_gguf() && self.must_stay_f32(entry, request.dtype) {
             return Some("transformers keeps these in F32, so they stay unless they are named");
         }
         let is_harmless = request.dtype == DType::F32 && self.options.scale.is_none();
-        if self.container.is_gguf()
-            && !is_harmless
-            && !request.is_singled_out
-            && mix::needs_as_is(self.model, entry)
-        {
+        let is_guarded = self.container.is_gguf() && !request.is_singled_out;
+        if is_guarded && !is_harmless && mix::needs_as_is(self.model, entry) {
             return Some("llama.cpp needs these as they are");
         }
         None

@@ -1,4 +1,4 @@
-//! The type that each tensor is asked to take, before anything is known of whether it can.
+//! The type that is requested for each tensor, before checking whether the tensor can take it.
 
 use super::input::CastInput;
 use super::{CastGoal, CastOptions, TypeName};
@@ -13,16 +13,18 @@ use crate::output::model::Container;
 #[derive(Clone, Copy)]
 pub struct TypeRequest {
     pub dtype: DType,
-    /// Why a mix gave it this type rather than the one that it meant to.
+    /// Why a mix chose this type instead of its intended one.
     pub note: Option<&'static str>,
     /// Whether the user named this very type, as opposed to a mix.
     pub is_literal: bool,
-    /// By the tensor's own name, or by a pattern that is about integers: so it is cast even if it is one.
+    /// Whether even integers, and tensors that transformers keeps in F32, are cast. This holds if the user gave the
+    /// tensor's exact name, a pattern that matches only such tensors, or an integer type.
     pub is_named: bool,
-    /// Along with no tensors but those that llama.cpp needs as they are: so it is cast even if it is one.
+    /// Whether the tensor is cast even if llama.cpp needs its present type. This holds if a mix chose the type, or the
+    /// user's pattern matches only such tensors.
     pub is_singled_out: bool,
-    /// Whether `dtype` only stands in until the size solver has chosen.
-    pub is_open: bool,
+    /// Whether `dtype` is a placeholder until the size solver has chosen a type.
+    pub is_left_to_solver: bool,
 }
 
 impl TypeRequest {
@@ -33,31 +35,31 @@ impl TypeRequest {
             is_literal: true,
             is_named: dtype.is_integral(),
             is_singled_out: false,
-            is_open: false,
+            is_left_to_solver: false,
         }
     }
 
-    /// The type in which ggml computes with the values of `entry` as they are.
+    /// Requests the entry's own type if it is a block type, F16 or BF16, and otherwise F32.
     pub fn exact(entry: &Entry) -> Self {
         let is_run = |dtype: &DType| dtype.is_block() || matches!(dtype, DType::F16 | DType::BF16);
         Self::literal(entry.dtype().filter(is_run).unwrap_or(DType::F32))
     }
 
-    /// A mix knows what llama.cpp needs, so its word stands.
+    /// Requests the type that a mix chose. Mixes already respect llama.cpp's needs, so those are not checked again.
     pub fn from_mix(Choice { dtype, note }: Choice) -> Self {
         Self { note, is_literal: false, is_named: false, is_singled_out: true, ..Self::literal(dtype) }
     }
 }
 
 pub struct TypeRequests {
-    /// `None` for a tensor that is copied.
+    /// The request for each entry of the model, or `None` for a tensor that is copied.
     pub by_entry: Vec<Option<TypeRequest>>,
-    /// The recipe that they are meant to follow.
+    /// The recipe that the requests are meant to follow, if any.
     pub recipe: Option<Recipe>,
 }
 
 impl TypeRequests {
-    /// `example` is the model that the aim names, if it names one.
+    /// Works out the requests from `options`. `example` is the model that [`CastGoal::Like`] names.
     pub fn new(
         input: &CastInput,
         container: Container,
@@ -69,13 +71,13 @@ impl TypeRequests {
         let mut requests = Self { by_entry: vec![None; model.entries.len()], recipe: None };
         match (&options.goal, example) {
             (Some(CastGoal::Named(name)), _) if patterns.is_empty() => {
-                requests.ask_of_all(model, *name, container, options)?
+                requests.request_for_all(model, *name, container, options)?
             }
-            (Some(CastGoal::Named(name)), _) => requests.ask_of(model, &patterns, name.dtype)?,
+            (Some(CastGoal::Named(name)), _) => requests.request_for(model, &patterns, name.dtype)?,
             (Some(CastGoal::Size(_)), _) => {
                 for entry in model.select(&patterns)? {
                     requests.by_entry[entry] =
-                        Some(TypeRequest { is_open: true, ..TypeRequest::literal(DType::F16) });
+                        Some(TypeRequest { is_left_to_solver: true, ..TypeRequest::literal(DType::F16) });
                 }
             }
             (Some(CastGoal::Exact), _) => {
@@ -96,12 +98,16 @@ impl TypeRequests {
             }
         }
         for rule in &options.rules {
-            requests.ask_of(model, &input.translate(std::slice::from_ref(&rule.pattern))?, rule.dtype)?;
+            requests.request_for(
+                model,
+                &input.translate(std::slice::from_ref(&rule.pattern))?,
+                rule.dtype,
+            )?;
         }
         Ok(requests)
     }
 
-    fn ask_of_all(
+    fn request_for_all(
         &mut self,
         model: &Checkpoint,
         name: TypeName,
@@ -122,7 +128,7 @@ impl TypeRequests {
         Ok(())
     }
 
-    fn ask_of(&mut self, model: &Checkpoint, patterns: &[String], dtype: DType) -> Result<()> {
+    fn request_for(&mut self, model: &Checkpoint, patterns: &[String], dtype: DType) -> Result<()> {
         let chosen = model.select(patterns)?;
         let entries = || chosen.iter().map(|&entry| &model.entries[entry]);
         let request = TypeRequest {

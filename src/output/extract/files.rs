@@ -53,23 +53,23 @@ impl<'a> AdapterContents<'a> {
         rank: u64,
     ) -> Self {
         let mut contents = Self::default();
-        for (own, change) in changed {
+        for (parameter, change) in changed {
             if let Some(factors) = &change.factors {
-                contents.add_factors(own, factors);
+                contents.add_factors(parameter, factors);
             }
         }
-        if changed.iter().any(|(own, _)| own.layer == AdaptableLayer::Expert) {
+        if changed.iter().any(|(parameter, _)| parameter.layer == AdaptableLayer::Expert) {
             contents.complete_experts(all, rank);
         }
-        for (own, _) in changed.iter().filter(|(_, change)| change.factors.is_none()) {
-            contents.add_whole(own, all);
+        for (parameter, _) in changed.iter().filter(|(_, change)| change.factors.is_none()) {
+            contents.add_whole(parameter, all);
         }
         contents
     }
 
-    fn add_factors(&mut self, own: &'a LoadedParameter, LowRank { left, right, .. }: &LowRank) {
+    fn add_factors(&mut self, parameter: &'a LoadedParameter, LowRank { left, right, .. }: &LowRank) {
         // A is rank × inputs, and B is outputs × rank.
-        let (names, a, b) = match own.layer {
+        let (names, a, b) = match parameter.layer {
             AdaptableLayer::Embedding => {
                 (["lora_embedding_A", "lora_embedding_B"], transposed(left), transposed(right))
             }
@@ -82,16 +82,17 @@ impl<'a> AdapterContents<'a> {
                 transposed(&left.transpose()),
             ),
         };
-        let module = own.module();
+        let module = parameter.module();
         self.tensors.extend(names.map(|name| format!("{module}.{name}")).into_iter().zip([a, b]));
         self.targets.insert(module);
-        self.has_conv1d |= own.layer == AdaptableLayer::Conv1d;
+        self.has_conv1d |= parameter.layer == AdaptableLayer::Conv1d;
     }
 
-    /// PEFT knows experts only by the last word of their names, and stacks their factors only if all are there.
+    /// Adds zero factors for the experts that have none. PEFT matches experts only by the last part of their names, and
+    /// stacks their factors only if all are present.
     fn complete_experts(&mut self, all: &'a [LoadedParameter], rank: u64) {
-        for own in all.iter().filter(|own| own.layer == AdaptableLayer::Expert) {
-            let (module, shape) = (own.module(), own.values[0].shape());
+        for parameter in all.iter().filter(|parameter| parameter.layer == AdaptableLayer::Expert) {
+            let (module, shape) = (parameter.module(), parameter.values[0].shape());
             if !self.targets.remove(module) {
                 for (factor, shape) in [("A", [rank, shape[1]]), ("B", [shape[0], rank])] {
                     self.tensors
@@ -102,25 +103,26 @@ impl<'a> AdapterContents<'a> {
         }
     }
 
-    fn add_whole(&mut self, own: &'a LoadedParameter, all: &'a [LoadedParameter]) {
-        let module = own.module();
+    fn add_whole(&mut self, parameter: &'a LoadedParameter, all: &'a [LoadedParameter]) {
+        let module = parameter.module();
         if self.saved.contains(module) {
             return;
         }
         if self.targets.contains(module) {
             self.has_biases = true;
-            return self
-                .tensors
-                .push((format!("{module}.base_layer{}", &own.name[module.len()..]), own.values[1].clone()));
+            return self.tensors.push((
+                format!("{module}.base_layer{}", &parameter.name[module.len()..]),
+                parameter.values[1].clone(),
+            ));
         }
-        // PEFT copies each module whose name ends so, with all that is inside it. Where that would take more than this
-        // one's own tensors, the tensor goes under its plain name, and PEFT loads it into the base.
+        // PEFT's `modules_to_save` copies every module whose name has this suffix, with all its children. If that would
+        // include other modules, the tensor is saved under its plain name instead, and PEFT loads it into the base.
         let takes_more = |other: &LoadedParameter| {
             let is_inside = other.module().strip_prefix(module).is_some_and(|rest| rest.starts_with('.'));
             is_inside || other.module() != module && other.module().ends_with(module)
         };
         if all.iter().any(takes_more) || module.is_empty() {
-            return self.tensors.push((own.name.clone(), own.values[1].clone()));
+            return self.tensors.push((parameter.name.clone(), parameter.values[1].clone()));
         }
         self.saved.insert(module);
         // PEFT needs every tensor of the module. One that was not chosen stays as the base has it.
@@ -148,9 +150,9 @@ impl Extraction {
         }
         let mut plan =
             Plan::new(tuned, folder.unwrap_or(Path::new("")), Replacing::if_forced(self.options.force));
-        plan.is_sited = folder.is_some();
+        plan.has_destination = folder.is_some();
         plan.other_inputs = files_of(base);
-        if plan.is_sited {
+        if plan.has_destination {
             plan.old_models
                 .push(OldModel { is_whole_model: true, ..OldModel::named(STEM, ModelFormat::Safetensors) });
         }
@@ -228,7 +230,7 @@ impl Extraction {
     fn notes(&self, changed: &[(&LoadedParameter, &ExtractedChange)]) -> Vec<String> {
         let [base, tuned] = &self.models;
         let mut notes = Vec::new();
-        if let Some((resized, _)) = changed.iter().find(|(own, _)| own.is_resized()) {
+        if let Some((resized, _)) = changed.iter().find(|(parameter, _)| parameter.is_resized()) {
             let rows = resized.values[1].shape()[0];
             notes.push(format!(
                 "call resize_token_embeddings({rows}) on the base before PEFT loads this adapter"
@@ -237,7 +239,7 @@ impl Extraction {
         let factored: Vec<_> = changed
             .iter()
             .filter(|(_, change)| change.factors.is_some())
-            .map(|(own, _)| own.entries[0])
+            .map(|(parameter, _)| parameter.entries[0])
             .collect();
         if BTreeSet::from_iter(&factored).len() < factored.len() {
             notes.push("the embedding and the head are tied, and each has the factors. PEFT runs that rightly, but its merge_and_unload adds both to the one tensor; merge it with a cast".into());

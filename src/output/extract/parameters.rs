@@ -17,20 +17,20 @@ pub(super) enum AdaptableLayer {
     Embedding,
     /// One expert's matrix. transformers stacks those of a layer as it loads, and PEFT does the same to their factors.
     Expert,
-    /// It has no factors, so the adapter holds it whole.
+    /// A tensor that cannot have factors, so the adapter holds it whole.
     Other,
-    /// transformers rearranges it as it loads, so no part of the model has its name.
+    /// A tensor that transformers rearranges on loading, so no part of the loaded model has its name.
     Rearranged,
 }
 
 /// One tensor of the loaded model.
 pub(super) struct LoadedParameter {
-    /// As the loaded model calls it.
+    /// The parameter's name in the loaded model.
     pub name: String,
-    /// As the fine-tune's file calls it, if that holds it under a name of its own.
+    /// Its name in the fine-tune's file. A tied parameter has none of its own, so this is then `name`.
     pub stored_name: String,
     pub layer: AdaptableLayer,
-    /// Its entry in the base and in the fine-tune. Tied parameters have the same.
+    /// Its entry indices in the base and in the fine-tune. Tied parameters share these.
     pub entries: [usize; 2],
     pub values: [Tensor; 2],
     pub is_selected: bool,
@@ -72,10 +72,11 @@ pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<
     if let Some(doubt) = models.iter().find_map(|model| model.packing_doubts(model.entries.iter())) {
         bail!("{}: the weights are not known: {doubt}", tuned.address().display());
     }
-    let (mut of_base, mut parameters) = (homes(base), Vec::new());
-    for (name, own) in homes(tuned) {
-        let is_selected = is_selected[own.entry];
-        let stored_name = if own.is_tied { name.clone() } else { tuned.entries[own.entry].name.to_string() };
+    let (mut of_base, mut parameters) = (locations(base), Vec::new());
+    for (name, parameter) in locations(tuned) {
+        let is_selected = is_selected[parameter.entry];
+        let stored_name =
+            if parameter.is_tied { name.clone() } else { tuned.entries[parameter.entry].name.to_string() };
         let Some(original) = of_base.remove(&name) else {
             if is_selected {
                 let [a, b] = models.map(|model| model.address().display());
@@ -86,7 +87,7 @@ pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<
             }
             continue;
         };
-        let entries = [original.entry, own.entry];
+        let entries = [original.entry, parameter.entry];
         let [a, b] = [0, 1].map(|side| plain_tensor(models[side], &models[side].entries[entries[side]]));
         parameters.push(LoadedParameter {
             name,
@@ -108,10 +109,10 @@ pub(super) fn pair(models: [&Checkpoint; 2], patterns: &[String]) -> Result<Vec<
     Ok(parameters)
 }
 
-fn homes(model: &Checkpoint) -> BTreeMap<String, ParameterLocation> {
+fn locations(model: &Checkpoint) -> BTreeMap<String, ParameterLocation> {
     let description = Description::of(model);
     let loading = description.loading();
-    let mut homes = BTreeMap::new();
+    let mut locations = BTreeMap::new();
     for (entry, facts) in description.tensors.iter().enumerate() {
         let stored = &model.entries[entry];
         let layer_of = |kind: LayerKind, name: &str| match kind {
@@ -134,7 +135,7 @@ fn homes(model: &Checkpoint) -> BTreeMap<String, ParameterLocation> {
             let is_loaded = loading.is_none_or(|loading| loading.undescribed(entry).is_some());
             if is_loaded && !description.is_stale_buffer(model, entry) {
                 let layer = layer_of(facts.kind, &stored.name);
-                homes.insert(stored.name.to_string(), ParameterLocation { entry, layer, is_tied: false });
+                locations.insert(stored.name.to_string(), ParameterLocation { entry, layer, is_tied: false });
             }
             continue;
         };
@@ -142,16 +143,20 @@ fn homes(model: &Checkpoint) -> BTreeMap<String, ParameterLocation> {
             let is_expert =
                 facts.expert.is_some() && layer_of(facts.kind, &stored.name) == AdaptableLayer::Linear;
             let layer = if is_expert { AdaptableLayer::Expert } else { AdaptableLayer::Rearranged };
-            homes.insert(stored.name.to_string(), ParameterLocation { entry, layer, is_tied: false });
+            locations.insert(stored.name.to_string(), ParameterLocation { entry, layer, is_tied: false });
             continue;
         }
         for other in loading.tied_with(slot).filter(|&other| loading.filler_of(other) == Some(entry)) {
-            let own = &loading.blueprint.slots[other];
-            homes.insert(
-                own.name.clone(),
-                ParameterLocation { entry, layer: layer_of(own.kind(), &own.name), is_tied: other != slot },
+            let parameter = &loading.blueprint.slots[other];
+            locations.insert(
+                parameter.name.clone(),
+                ParameterLocation {
+                    entry,
+                    layer: layer_of(parameter.kind(), &parameter.name),
+                    is_tied: other != slot,
+                },
             );
         }
     }
-    homes
+    locations
 }

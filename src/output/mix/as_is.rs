@@ -5,7 +5,7 @@ use crate::format::{Entry, gguf};
 use crate::importance::setting;
 use crate::shape;
 
-/// Parts of the names of tensors that its kernels read as F32, whatever the rest of the model is.
+/// Substrings of the names of tensors that llama.cpp's kernels read as F32, whatever the rest of the model is.
 #[rustfmt::skip]
 const SENSITIVE: &[&str] = &[
     "_norm.weight", "ffn_gate_inp", "position_embd", "token_types", "ssm_conv1d", "shortconv.conv", "altup",
@@ -17,7 +17,7 @@ const SENSITIVE: &[&str] = &[
     "indexer.k_proj", "indexer.q_proj",
 ];
 
-/// The same, for the architectures whose names start so.
+/// More such substrings, each list for the architectures whose names have the given prefix.
 #[rustfmt::skip]
 const BY_ARCHITECTURE: &[(&str, &[&str])] = &[
     ("limite", &["attn_gate.weight", "attn_ve_gate", "mudd_"]),
@@ -36,14 +36,15 @@ const BY_ARCHITECTURE: &[(&str, &[&str])] = &[
 /// How the names of a GGUF's matrices end: those of a model, and the two factors of an adapter.
 const MATRIX_ENDINGS: [&str; 3] = ["weight", ".lora_a", ".lora_b"];
 
-/// A stack of experts has rows of at least one block, and a kernel is a few taps wide.
+/// Tells stacked experts, whose rows are at least one block long, from convolution kernels, which are a few taps wide.
 const NARROWEST_MATRIX: u64 = 32;
 
-/// Whether it is a language model under llama.cpp's names and keys, to which recipes apply.
+/// Returns whether `checkpoint` is a language model with llama.cpp's keys, so that recipes apply to it.
 pub fn is_for_llama_cpp(checkpoint: &Checkpoint) -> bool {
     setting(checkpoint, "block_count").is_some()
 }
 
+/// Returns whether llama.cpp needs `entry` to keep its type, as it does for norms, biases and routers.
 pub fn needs_as_is(checkpoint: &Checkpoint, entry: &Entry) -> bool {
     let name = &*entry.name;
     if shape::squeezed(&entry.shape).len() < 2 || name.ends_with(".bias") {
@@ -59,12 +60,12 @@ pub fn needs_as_is(checkpoint: &Checkpoint, entry: &Entry) -> bool {
     SENSITIVE.iter().chain(own.flat_map(|(_, parts)| *parts)).any(|part| name.contains(part))
 }
 
-/// Whether ggml is particular about the type of `entry`.
+/// Returns whether ggml restricts the type of `entry`.
 pub fn is_special_to_ggml(model: &Checkpoint, entry: &Entry) -> bool {
     needs_as_is(model, entry) || is_kernel(entry)
 }
 
-/// Of a convolution.
+/// Returns whether `entry` is a convolution kernel.
 pub fn is_kernel(entry: &Entry) -> bool {
     let is_narrow = entry.shape.last().is_some_and(|&taps| taps < NARROWEST_MATRIX);
     let is_stack_of_factors = entry.name.contains("_exps");

@@ -17,17 +17,17 @@ use crate::importance::layers_in_use;
 use crate::output::Plan;
 use crate::shape;
 
-/// The layers of a role are told apart down to this many bands.
+/// The maximum number of depth bands into which the layers of one role are divided.
 const BANDS: u64 = 8;
 /// llama-perplexity stores the reference in 16 bits, so a smaller divergence is its own noise.
 const LEAST_DIVERGENCE: f64 = 1e-5;
-/// No group is trusted to cost less than this share of what the middle one does, against their predictions.
+/// The lower bound on a group's correction factor, as a fraction of the median factor.
 const LEAST_SHARE: f64 = 1.0 / 30.0;
 
 /// The weights of one role in some neighbouring layers, which are always tried together.
 pub struct Band {
     role: WeightRole,
-    /// Each with the type that it has in a trial.
+    /// The name of each weight, and the type that it has in a trial.
     pub weights: Vec<(String, DType)>,
     values: u64,
 }
@@ -39,7 +39,7 @@ struct CostTrial {
     divergence: f64,
 }
 
-/// Trials that cover each weight once.
+/// The measured costs: a set of trials that covers each weight exactly once.
 #[derive(Debug, Default)]
 pub struct Costs(Vec<CostTrial>);
 
@@ -61,8 +61,8 @@ pub fn bands(trial: &Plan) -> Vec<Band> {
 }
 
 impl Costs {
-    /// `run` returns the divergence when a range of `bands` is quantized. `may_refine` is told how many trials were
-    /// run so far, and says whether there is time for two more.
+    /// Runs the trials. `run` returns the divergence when a range of `bands` is quantized. `may_refine` gets the number
+    /// of trials so far, and returns whether there is time for two more.
     pub fn measure(
         bands: &[Band],
         mut run: impl FnMut(Range<usize>) -> Result<f64>,
@@ -74,14 +74,14 @@ impl Costs {
             groups.push((start..start + role.len(), run(start..start + role.len())?));
         }
         // Knowing more helps where errors are costly, and where there are many bytes to move.
-        let at_stake = |(range, divergence): &(Range<usize>, f64)| {
+        let priority = |(range, divergence): &(Range<usize>, f64)| {
             divergence * bands[range.clone()].iter().map(|band| band.values as f64).sum::<f64>()
         };
         let mut trials = groups.len();
         while may_refine(trials) {
             let divisible = (0..groups.len()).filter(|&group| groups[group].0.len() > 1);
             let Some(chosen) =
-                divisible.max_by(|&a, &b| at_stake(&groups[a]).total_cmp(&at_stake(&groups[b])))
+                divisible.max_by(|&a, &b| priority(&groups[a]).total_cmp(&priority(&groups[b])))
             else {
                 break;
             };
@@ -110,24 +110,24 @@ impl Costs {
             factors.extend((predicted > 0.0).then(|| (trial, trial.divergence / predicted)));
         }
         factors.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let middle = factors.get(factors.len() / 2).map_or(1.0, |&(_, factor)| factor);
+        let median = factors.get(factors.len() / 2).map_or(1.0, |&(_, factor)| factor);
         let mut by_name = HashMap::default();
         for (trial, factor) in factors {
-            by_name.extend(trial.weights.iter().map(|(name, _)| (&**name, factor.max(LEAST_SHARE * middle))));
+            by_name.extend(trial.weights.iter().map(|(name, _)| (&**name, factor.max(LEAST_SHARE * median))));
         }
-        Ok(Corrections { by_name, middle })
+        Ok(Corrections { by_name, median })
     }
 }
 
 /// What each weight's predicted damage is multiplied by.
 pub(super) struct Corrections<'a> {
     by_name: HashMap<&'a str, f64>,
-    /// For a weight that no trial had.
-    middle: f64,
+    /// The median factor, which is used for a weight that was in no trial.
+    median: f64,
 }
 
 impl Corrections<'_> {
     pub fn of(&self, name: &str) -> f64 {
-        self.by_name.get(name).copied().unwrap_or(self.middle)
+        self.by_name.get(name).copied().unwrap_or(self.median)
     }
 }

@@ -23,7 +23,7 @@ const COST_OF_LOGIT_NOISE: f64 = 0.3;
 /// The first and last feed-forward layers carry the largest activations.
 const OUTER_LAYER_FACTOR: f64 = 2.0;
 
-/// Divergence for each unit of squared relative error.
+/// Returns the KL divergence for each unit of squared relative error in a weight of this role.
 fn cost_of(role: WeightRole) -> f64 {
     match role {
         WeightRole::Query | WeightRole::Key | WeightRole::AttentionOutput => 0.06,
@@ -31,7 +31,7 @@ fn cost_of(role: WeightRole) -> f64 {
         WeightRole::Up | WeightRole::Down | WeightRole::Other => 0.15,
         WeightRole::Value => 0.2,
         WeightRole::Embedding => 0.5,
-        // Only where its inputs are not known.
+        // This is used only if the scale of the head's inputs is not known.
         WeightRole::Head => 6.0,
     }
 }
@@ -40,7 +40,7 @@ fn cost_of(role: WeightRole) -> f64 {
 pub(super) struct RowSample {
     tensor: Tensor,
     guidance: Guidance,
-    /// Of squared relative error.
+    /// The divergence for each unit of squared relative error.
     cost: f64,
     /// Whether the weighted error is the noise in the logits.
     gives_logits: bool,
@@ -50,7 +50,7 @@ impl RowSample {
     pub fn new(model: &Checkpoint, entry: &Entry, guide: &Guide) -> Result<Self> {
         let role = WeightRole::of(model, &entry.name);
         let guidance = match guide.guidance(entry, false) {
-            // An inference is reported to no one, but here it is the best that there is.
+            // `Rounding` reports no weighted error for inferred importance, but here it is the best estimate available.
             Guidance::Inferred(inputs) => Guidance::Measured(inputs),
             other => other,
         };
@@ -66,7 +66,7 @@ impl RowSample {
         Ok(Self { tensor: model.tensor_of(entry)?, guidance, cost, gives_logits })
     }
 
-    /// From about `sample` values.
+    /// Returns the predicted divergence from storing the tensor as `dtype`, estimated from about `sample` values.
     pub fn damage(&self, dtype: DType, sample: u64, control: &Control) -> Result<f64> {
         let rounding = Rounding { guidance: self.guidance.clone(), ..Rounding::to(dtype) };
         let loss = rounding.estimate(&self.tensor, sample, control)?;
@@ -75,7 +75,7 @@ impl RowSample {
             return Ok(self.cost * plain + COST_OF_LOGIT_NOISE * self.noise_in_a_row(&loss));
         }
         // A few tokens with huge activations can fill a matrix, and hide the harm to all the others.
-        // So the plain error keeps half of the say.
+        // So the result is the mean of the plain and the weighted error.
         let weighted =
             loss.weighted_rel_l2().filter(|error| error.is_finite()).map_or(plain, |error| error * error);
         Ok(self.cost * (plain + weighted) / 2.0)

@@ -12,14 +12,14 @@ use crate::error::Result;
 use crate::format::Entry;
 use crate::importance::{Importance, ImportanceMatrix, layers_in_use};
 
-/// Weights whose input is what a norm gives, the latest in a layer first. A router stands in for its experts.
+/// Pairs of a weight and the norm whose output it reads, the last in a layer first. A router stands in for its experts.
 const NORM_READERS: [(&str, &str); 4] = [
     ("ffn_up", "ffn_norm"),
     ("ffn_gate_inp", "ffn_norm"),
     ("attn_q", "attn_norm"),
     ("attn_qkv", "attn_norm"),
 ];
-/// Below this share of a norm's mean squared gain, a channel counts as shut out.
+/// A channel is treated as switched off if its squared gain is below this fraction of the norm's mean.
 const SHUT_OUT: f32 = 1e-3;
 
 pub struct Guide<'a> {
@@ -30,15 +30,15 @@ pub struct Guide<'a> {
 }
 
 impl<'a> Guide<'a> {
-    /// Reads a few norms of `model`.
+    /// Creates the guide. This reads the values of a few norms of `model`.
     pub fn new(model: &'a Checkpoint, matrix: Option<&'a ImportanceMatrix>) -> Result<Self> {
         let mut guide = Self { model, matrix, head_inputs: None };
         guide.head_inputs = guide.infer_head_inputs()?;
         Ok(guide)
     }
 
-    /// `is_literal` means that the user named this very type, and so expects ggml's own rounding unless
-    /// there is a matrix.
+    /// Returns how the quantizer should weight the values of `entry`. `is_literal` means that the user named this exact
+    /// type, and so expects ggml's own rounding unless there is an importance matrix.
     pub fn guidance(&self, entry: &Entry, is_literal: bool) -> Guidance {
         if let Some(measured) = self.measured(entry) {
             return Guidance::Measured(measured);
@@ -74,7 +74,7 @@ impl<'a> Guide<'a> {
         Ok(inputs.iter().all(|input| input.is_finite()).then_some(inputs))
     }
 
-    /// The mean square of each channel of the normalized residual stream, as the last layer sees it.
+    /// Returns the mean square of each channel of the normalized residual stream, as the last layer sees it.
     fn last_stream(&self) -> Result<Option<Vec<f32>>> {
         let (Some(matrix), Some(layers)) = (self.matrix, layers_in_use(self.model)) else { return Ok(None) };
         let last = layers.saturating_sub(1);
@@ -84,7 +84,7 @@ impl<'a> Guide<'a> {
             else {
                 continue;
             };
-            // A channel that the norm shuts out says nothing of the stream, and is taken as average.
+            // A channel that the norm switches off says nothing about the stream, so it is assumed to be average.
             let shut = gains.iter().sum::<f32>() / gains.len() as f32 * SHUT_OUT;
             let stream = seen.first_matrix().iter().zip(gains);
             return Ok(Some(
@@ -94,7 +94,7 @@ impl<'a> Guide<'a> {
         Ok(None)
     }
 
-    /// The square of each value of the vector called `name`, if the model has one that can be read.
+    /// Returns the square of each value of the vector `name`, if the model has it and it can be read.
     fn squares(&self, name: &str) -> Result<Option<Vec<f32>>> {
         /// No model is nearly this wide.
         const WIDEST: u64 = 1 << 20;

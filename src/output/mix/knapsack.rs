@@ -1,8 +1,8 @@
-//! Picks one offer for each tensor, so that their bytes fit a budget and their damage is least.
+//! Picks one storage option for each tensor, so that the total size fits a budget with the least damage.
 //!
-//! Starting from the smallest offers, it keeps buying the upgrade that spares most damage for each byte.
-//! That is as good as any answer when upgrades are small. The embedding and the head are not small, so
-//! each of their offers is tried in turn.
+//! The solver is greedy: it starts from the smallest options, and keeps applying the upgrade that removes the most
+//! damage per byte. That is close to optimal when upgrades are small. The embedding and the head are not small, so
+//! every combination of their options is tried.
 
 /// One way to store a tensor.
 #[derive(Debug, Clone, Copy)]
@@ -11,91 +11,93 @@ pub(super) struct StorageOption {
     pub damage: f64,
 }
 
-/// How many of the largest tensors have all their offers tried.
+/// How many of the largest tensors have all their options tried.
 const TRIED_IN_FULL: usize = 2;
 
 struct Upgrade {
     tensor: usize,
     from: usize,
     to: usize,
-    /// Damage spared for each byte.
-    worth: f64,
+    /// The damage that the upgrade removes for each extra byte.
+    gain_per_byte: f64,
 }
 
-/// The index of an offer for each tensor, or `None` if the smallest do not fit. Each tensor needs an offer.
-pub(super) fn solve(offers: &[Vec<StorageOption>], budget: u64) -> Option<Vec<usize>> {
-    let ladders: Vec<Vec<usize>> = offers.iter().map(|offers| ladder(offers)).collect();
-    let mut by_size: Vec<usize> = (0..offers.len()).collect();
-    by_size.sort_by_key(|&tensor| std::cmp::Reverse(offers[tensor][ladders[tensor][0]].bytes));
-    let (largest, others) = by_size.split_at(TRIED_IN_FULL.min(offers.len()));
+/// Returns the index of the chosen option for each tensor, or `None` if even the smallest options exceed `budget`.
+/// Every tensor must have at least one option.
+pub(super) fn solve(options: &[Vec<StorageOption>], budget: u64) -> Option<Vec<usize>> {
+    let hulls: Vec<Vec<usize>> = options.iter().map(|options| hull(options)).collect();
+    let mut by_size: Vec<usize> = (0..options.len()).collect();
+    by_size.sort_by_key(|&tensor| std::cmp::Reverse(options[tensor][hulls[tensor][0]].bytes));
+    let (largest, others) = by_size.split_at(TRIED_IN_FULL.min(options.len()));
 
     let mut upgrades = Vec::new();
     for &tensor in others {
-        for step in ladders[tensor].windows(2) {
-            let worth = worth(offers[tensor][step[0]], offers[tensor][step[1]]);
-            upgrades.push(Upgrade { tensor, from: step[0], to: step[1], worth });
+        for step in hulls[tensor].windows(2) {
+            let gain_per_byte = gain_per_byte(options[tensor][step[0]], options[tensor][step[1]]);
+            upgrades.push(Upgrade { tensor, from: step[0], to: step[1], gain_per_byte });
         }
     }
-    upgrades.sort_by(|a, b| b.worth.total_cmp(&a.worth));
+    upgrades.sort_by(|a, b| b.gain_per_byte.total_cmp(&a.gain_per_byte));
 
-    let combinations: usize = largest.iter().map(|&tensor| offers[tensor].len()).product();
+    let combinations: usize = largest.iter().map(|&tensor| options[tensor].len()).product();
     let outcomes = (0..combinations).filter_map(|mut combination| {
-        let mut picks: Vec<usize> = ladders.iter().map(|ladder| ladder[0]).collect();
+        let mut picks: Vec<usize> = hulls.iter().map(|hull| hull[0]).collect();
         for &tensor in largest {
-            picks[tensor] = combination % offers[tensor].len();
-            combination /= offers[tensor].len();
+            picks[tensor] = combination % options[tensor].len();
+            combination /= options[tensor].len();
         }
-        spend(offers, &upgrades, picks, budget)
+        apply_upgrades(options, &upgrades, picks, budget)
     });
     let (picks, _) =
         outcomes.min_by(|(_, a), (_, b)| a.damage.total_cmp(&b.damage).then(a.bytes.cmp(&b.bytes)))?;
     Some(picks)
 }
 
-/// Buys upgrades in order while they fit. Returns the picks, and what they add up to.
-fn spend(
-    offers: &[Vec<StorageOption>],
+/// Applies `upgrades` in order, skipping those that do not fit. Returns the picks, and their total size and damage.
+fn apply_upgrades(
+    options: &[Vec<StorageOption>],
     upgrades: &[Upgrade],
     mut picks: Vec<usize>,
     budget: u64,
 ) -> Option<(Vec<usize>, StorageOption)> {
     let mut left = budget;
-    for (offers, &pick) in offers.iter().zip(&picks) {
-        left = left.checked_sub(offers[pick].bytes)?;
+    for (options, &pick) in options.iter().zip(&picks) {
+        left = left.checked_sub(options[pick].bytes)?;
     }
     for &Upgrade { tensor, from, to, .. } in upgrades {
-        let price = offers[tensor][to].bytes - offers[tensor][from].bytes;
-        if picks[tensor] == from && price <= left {
+        let extra_bytes = options[tensor][to].bytes - options[tensor][from].bytes;
+        if picks[tensor] == from && extra_bytes <= left {
             picks[tensor] = to;
-            left -= price;
+            left -= extra_bytes;
         }
     }
-    let damage = offers.iter().zip(&picks).map(|(offers, &pick)| offers[pick].damage).sum();
+    let damage = options.iter().zip(&picks).map(|(options, &pick)| options[pick].damage).sum();
     Some((picks, StorageOption { bytes: budget - left, damage }))
 }
 
-/// The offers worth buying, from the smallest up, such that each step is worth less than the one before.
-fn ladder(offers: &[StorageOption]) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..offers.len()).collect();
+/// Returns the indices of the options on the lower convex hull of size against damage, smallest first. Each step
+/// removes less damage per byte than the one before.
+fn hull(options: &[StorageOption]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..options.len()).collect();
     order.sort_by(|&a, &b| {
-        offers[a].bytes.cmp(&offers[b].bytes).then(offers[a].damage.total_cmp(&offers[b].damage))
+        options[a].bytes.cmp(&options[b].bytes).then(options[a].damage.total_cmp(&options[b].damage))
     });
-    let mut ladder: Vec<usize> = Vec::new();
+    let mut hull: Vec<usize> = Vec::new();
     for next in order {
-        if ladder.last().is_some_and(|&top| offers[top].damage <= offers[next].damage) {
+        if hull.last().is_some_and(|&top| options[top].damage <= options[next].damage) {
             continue;
         }
-        while let [.., below, top] = ladder[..]
-            && worth(offers[below], offers[top]) <= worth(offers[top], offers[next])
+        while let [.., below, top] = hull[..]
+            && gain_per_byte(options[below], options[top]) <= gain_per_byte(options[top], options[next])
         {
-            ladder.pop();
+            hull.pop();
         }
-        ladder.push(next);
+        hull.push(next);
     }
-    ladder
+    hull
 }
 
-fn worth(from: StorageOption, to: StorageOption) -> f64 {
+fn gain_per_byte(from: StorageOption, to: StorageOption) -> f64 {
     (from.damage - to.damage) / (to.bytes - from.bytes) as f64
 }
 
@@ -104,30 +106,30 @@ mod tests {
     use super::*;
 
     /// Each bit more quarters the damage, as it does in a quantizer.
-    fn offers(values: u64, sensitivity: f64) -> Vec<StorageOption> {
+    fn options(values: u64, sensitivity: f64) -> Vec<StorageOption> {
         [2, 3, 4, 6, 8]
             .map(|bits| StorageOption { bytes: values * bits, damage: sensitivity / 4f64.powi(bits as i32) })
             .into()
     }
 
-    fn least_damage(offers: &[Vec<StorageOption>], budget: u64) -> f64 {
-        let Some((first, rest)) = offers.split_first() else { return 0.0 };
-        let affordable = first.iter().filter(|offer| offer.bytes <= budget);
+    fn least_damage(options: &[Vec<StorageOption>], budget: u64) -> f64 {
+        let Some((first, rest)) = options.split_first() else { return 0.0 };
+        let affordable = first.iter().filter(|option| option.bytes <= budget);
         affordable
-            .map(|offer| offer.damage + least_damage(rest, budget - offer.bytes))
+            .map(|option| option.damage + least_damage(rest, budget - option.bytes))
             .fold(f64::INFINITY, f64::min)
     }
 
     #[test]
     fn it_fits_every_budget_and_comes_close_to_an_exhaustive_search() {
         let tensors = [(40, 9.0), (3, 1.0), (3, 7.0), (25, 0.2), (2, 3.0), (3, 0.5)];
-        let all: Vec<_> = tensors.iter().map(|&(values, sensitivity)| offers(values, sensitivity)).collect();
+        let all: Vec<_> = tensors.iter().map(|&(values, sensitivity)| options(values, sensitivity)).collect();
         assert_eq!(solve(&all, 151), None);
         for budget in (152..640).step_by(7) {
             let picks = solve(&all, budget).unwrap();
-            let picked = || all.iter().zip(&picks).map(|(offers, &pick)| offers[pick]);
-            assert!(picked().map(|offer| offer.bytes).sum::<u64>() <= budget);
-            let damage: f64 = picked().map(|offer| offer.damage).sum();
+            let picked = || all.iter().zip(&picks).map(|(options, &pick)| options[pick]);
+            assert!(picked().map(|option| option.bytes).sum::<u64>() <= budget);
+            let damage: f64 = picked().map(|option| option.damage).sum();
             assert!(damage <= 1.05 * least_damage(&all, budget), "within {budget} bytes");
         }
     }

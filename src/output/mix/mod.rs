@@ -34,11 +34,11 @@ use crate::format::gguf;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Choice {
     pub dtype: DType,
-    /// Why it is not the type that was meant.
+    /// Why this is not the requested type, if it is not.
     pub note: Option<&'static str>,
 }
 
-/// `dtype`, or what llama.cpp gives rows that are not whole blocks of it.
+/// Returns `dtype`, or llama.cpp's fallback type if the rows of `shape` are not whole blocks of `dtype`.
 pub fn fitting(mut dtype: DType, shape: &[u64]) -> Choice {
     let mut note = None;
     while !dtype.fits_rows(shape) {
@@ -55,13 +55,13 @@ pub fn fitting(mut dtype: DType, shape: &[u64]) -> Choice {
     Choice { dtype, note }
 }
 
-/// The types that llama-quantize gives. Some of its rules depend on whether there is an importance matrix.
+/// Returns the types that llama-quantize gives. Some of its rules depend on whether there is an importance matrix.
 pub fn by_recipe(model: &Checkpoint, recipe: Recipe, has_matrix: bool) -> Vec<Option<Choice>> {
     let wanted = rules::wanted_types(model, recipe, has_matrix);
     wanted.into_iter().zip(&model.entries).map(|(dtype, entry)| Some(fitting(dtype?, &entry.shape))).collect()
 }
 
-/// The type that each tensor has in `other`.
+/// Returns, for each tensor of `model`, the type that it has in `other`.
 pub fn like(model: &Checkpoint, other: &Checkpoint) -> Result<Vec<Option<Choice>>> {
     let address = other.address().display();
     let mut choices = Vec::new();
@@ -90,7 +90,7 @@ pub fn like(model: &Checkpoint, other: &Checkpoint) -> Result<Vec<Option<Choice>
     Ok(choices)
 }
 
-/// The true `general.file_type` of `model` when its tensors have these types, if any is true.
+/// Returns the `general.file_type` that describes `model` with these tensor types, or `None` if none does.
 ///
 /// Two recipes may give a model the same types, and then `asked` wins.
 pub fn file_type<'a>(

@@ -25,7 +25,7 @@ macro_rules! recipes {
                 match self { $(Self::$name => DType::$main),* }
             }
 
-            /// A few words to choose it by.
+            /// A short description that helps the user choose a recipe.
             pub fn summary(self) -> &'static str {
                 match self { $(Self::$name => $summary),* }
             }
@@ -53,14 +53,14 @@ recipes! {
 }
 
 impl Recipe {
-    /// In any case. As for llama-quantize, a K type alone means its M form.
+    /// Finds a recipe by name, ignoring case. As in llama-quantize, `Q4_K` alone means `Q4_K_M`.
     pub fn named(text: &str) -> Option<Self> {
         let name = text.trim().to_uppercase().replace('-', "_");
         let medium = format!("{name}_M");
         Self::ALL.iter().copied().find(|recipe| recipe.name() == name || recipe.name() == medium)
     }
 
-    /// The recipe that `model` says that it was made with.
+    /// Returns the recipe that the `general.file_type` of `model` names.
     pub fn of_model(model: &Checkpoint) -> Option<Self> {
         Self::named(gguf::file_type_name(model.metadata.number(gguf::FILE_TYPE)?)?)
     }

@@ -20,7 +20,7 @@ pub(super) enum WeightRole {
     Other,
 }
 
-/// Parts of names. The first that matches wins.
+/// Substrings of tensor names, with their roles. The first match wins.
 const ROLES: [(&str, WeightRole); 10] = [
     ("attn_qkv.weight", WeightRole::Value),
     ("attn_qkv_gate.weight", WeightRole::Value),

@@ -31,7 +31,8 @@ impl Depth {
         self.index < self.count / parts
     }
 
-    /// The first and last eighths, and every third place between them.
+    /// Returns whether llama-quantize gives more bits here: in the first and last eighths, and at every third position
+    /// between them.
     fn is_favoured(self) -> bool {
         let eighth = self.count / 8;
         self.index < eighth
@@ -52,7 +53,7 @@ pub(super) struct RecipeRules<'a> {
     is_70b: bool,
 }
 
-/// For each entry; `None` for those that are not quantized.
+/// Returns the type that `recipe` wants for each entry, or `None` for an entry that is not quantized.
 pub(super) fn wanted_types(model: &Checkpoint, recipe: Recipe, has_matrix: bool) -> Vec<Option<DType>> {
     let rules = RecipeRules::new(model, recipe, has_matrix);
     let roles: Vec<WeightRole> =
@@ -85,7 +86,7 @@ impl<'a> RecipeRules<'a> {
         Self::of_sizes(model.metadata.text(gguf::ARCHITECTURE).unwrap_or(""), sizes, recipe, has_matrix)
     }
 
-    /// For a model that is not converted yet, without an importance matrix.
+    /// Creates the rules for a model that has not been converted yet, assuming no importance matrix.
     pub(super) fn of_dimensions(architecture: &'a str, dimensions: &Dimensions, recipe: Recipe) -> Self {
         let sizes = [dimensions.layers, dimensions.heads, dimensions.key_value_heads, dimensions.experts];
         Self::of_sizes(architecture, sizes, recipe, false)
@@ -138,7 +139,8 @@ impl<'a> RecipeRules<'a> {
         self.architecture == "falcon"
     }
 
-    /// As Mixtral has. Attention is then so small a part of the model that more bits there cost little.
+    /// Returns whether the model has eight experts, like Mixtral. Attention is then so small a part of the model that
+    /// more bits there cost little.
     fn has_eight_experts(&self) -> bool {
         self.experts == 8
     }
@@ -190,7 +192,8 @@ impl<'a> RecipeRules<'a> {
         }
     }
 
-    /// A layer with experts may have several of these weights, so there the name says how deep it is.
+    /// Returns the depth of a down projection. A layer with experts may have several, so there the depth comes from the
+    /// name rather than from counting.
     fn depth_of_down(&self, entry: &Entry, counted: Depth) -> Depth {
         match block_of(&entry.name) {
             Some(layer) if self.experts > 1 => Depth { index: layer, count: self.layers },

@@ -1,4 +1,4 @@
-//! The mix that does least damage within a number of bytes.
+//! Finds the mix of types that does the least damage within a given file size.
 //!
 //! Each type is tried on some rows of each tensor. `damage` says what its error there would cost the
 //! model, and `knapsack` spends the bytes.
@@ -18,20 +18,20 @@ use crate::format::Entry;
 /// Q4_0 is left out, because IQ4_NL does better in the same bytes.
 const TYPES: [DType; 12] = [Q2_K, Q3_K, IQ4_XS, IQ4_NL, Q4_K, Q4_1, Q5_0, Q5_K, Q5_1, Q6_K, Q8_0, F16];
 
-/// The values that are sampled from one tensor, and from a whole model.
+/// The maximum number of values sampled from one tensor. `ALL_SAMPLES` is the maximum for the whole model.
 const SAMPLE: u64 = 1 << 15;
 const ALL_SAMPLES: u64 = 1 << 23;
 
 #[derive(Debug, Clone, Copy)]
 pub struct SizeBudget {
     pub file_bytes: u64,
-    /// By the header, and by the tensors whose types are settled.
+    /// The bytes used by the header and by the tensors whose types are already decided.
     pub taken: u64,
     /// Each tensor is padded to a multiple of this.
     pub alignment: u64,
 }
 
-/// Chooses for the entries that `free` lists. `costs` are those of this very model, if they were measured.
+/// Chooses types for the entries in `free` that fit `budget`. `costs` are the measured costs of this model, if any.
 pub fn within(
     model: &Checkpoint,
     free: &[usize],
@@ -49,22 +49,22 @@ pub fn within(
         None => Ok(0.0),
     };
     let corrections = costs.map(|costs| costs.corrections(predict)).transpose()?;
-    let offers_for = |entry: &&Entry| {
+    let options_for = |entry: &&Entry| {
         let probe = RowSample::new(model, entry, guide)?;
         let correction = corrections.as_ref().map_or(1.0, |all| all.of(&entry.name));
-        let mut offers = Vec::new();
+        let mut options = Vec::new();
         for dtype in candidates(entry) {
             let is_kept = entry.dtype() == Some(dtype);
             let damage =
                 if is_kept { 0.0 } else { probe.damage(dtype, sample, control).about(&entry.name)? };
-            offers.push(StorageOption { bytes: budget.bytes_of(entry, dtype), damage: correction * damage });
+            options.push(StorageOption { bytes: budget.bytes_of(entry, dtype), damage: correction * damage });
         }
-        Ok(offers)
+        Ok(options)
     };
-    let offers: Result<Vec<_>> = entries.par_iter().map(offers_for).collect();
+    let options: Result<Vec<_>> = entries.par_iter().map(options_for).collect();
     model.verify()?;
 
-    let picks = knapsack::solve(&offers?, budget.file_bytes - budget.taken).unwrap_or_default();
+    let picks = knapsack::solve(&options?, budget.file_bytes - budget.taken).unwrap_or_default();
     let mut choices = vec![None; model.entries.len()];
     for (&index, pick) in free.iter().zip(picks) {
         let dtype = candidates(&model.entries[index]).nth(pick);
@@ -97,7 +97,7 @@ fn require_room(model: &Checkpoint, entries: &[&Entry], budget: SizeBudget) -> R
     Ok(())
 }
 
-/// The type that `entry` has, which does no damage, and the smaller ones that fit its rows.
+/// Returns the types to try for `entry`: its own, which does no damage, and the smaller ones that fit its rows.
 fn candidates(entry: &Entry) -> impl Iterator<Item = DType> {
     let own = entry.dtype().filter(|dtype| dtype.is_block() || matches!(dtype, F32 | F16 | BF16));
     let own_bits = own.map_or(f64::INFINITY, DType::bits_per_weight);

@@ -25,7 +25,7 @@ impl<'a> Sizer<'a> {
         Self { model, description, head: own_head.or_else(|| description.embedding(model)) }
     }
 
-    /// The bytes of its tensors with every float in 16 bits.
+    /// Returns the size of the model's tensors in bytes, with every float stored in 16 bits.
     pub fn in_half_precision(&self) -> u64 {
         self.total(|_, entry| match entry.dtype() {
             Some(dtype) if dtype.is_integral() => entry.bytes,
@@ -33,7 +33,7 @@ impl<'a> Sizer<'a> {
         })
     }
 
-    /// The bytes of its tensors with the types of `recipe`.
+    /// Returns the size of the model's tensors in bytes, with the types of `recipe`.
     pub fn in_recipe(&self, recipe: Recipe) -> u64 {
         if is_for_llama_cpp(self.model) {
             let choices = by_recipe(self.model, recipe, false);
@@ -49,7 +49,7 @@ impl<'a> Sizer<'a> {
         self.total(|index, entry| self.type_after_conversion(index, &rules).bytes_for(entry.elements()))
     }
 
-    /// Without tied copies and old masks, which no runtime loads.
+    /// Sums `bytes_of` over the entries, except tied copies and stale buffers, which no runtime loads.
     fn total(&self, bytes_of: impl Fn(usize, &Entry) -> u64) -> u64 {
         let entries = self.model.entries.iter().enumerate();
         let own = entries.filter(|&(index, _)| {

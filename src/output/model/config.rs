@@ -1,4 +1,4 @@
-//! Makes a new folder's `config.json` true of its weights: their type, and whether they are packed.
+//! Updates a new folder's `config.json` to match its weights: their type, and whether they are packed.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ const DTYPE_KEYS: [&str; 2] = ["dtype", OLD_DTYPE_KEY];
 const TORCH_NAMES: [(DType, &str); 4] =
     [(DType::F16, "float16"), (DType::BF16, "bfloat16"), (DType::F32, "float32"), (DType::F64, "float64")];
 
-pub(super) fn make_true(files: &mut [PlannedFile], source: &Checkpoint, model: &NewModel) -> Result<()> {
+pub(super) fn update_configs(files: &mut [PlannedFile], source: &Checkpoint, model: &NewModel) -> Result<()> {
     for file in files.iter_mut().filter(|file| file.name.ends_with("config.json")) {
         let stage = file.name.parent().and_then(|folder| folder.to_str()).filter(|stage| !stage.is_empty());
         let is_described = |piece: &&Piece| source.stage_of(&source.files[piece.file as usize]) == stage;
@@ -37,7 +37,7 @@ pub(super) fn make_true(files: &mut [PlannedFile], source: &Checkpoint, model: &
                 source.address().display()
             );
         }
-        state_types(&mut text, &loadable_types(&pieces));
+        set_dtypes(&mut text, &loadable_types(&pieces));
         if model.unpacks(source) {
             for key in SETTINGS_KEYS {
                 json_text::remove(&mut text, &[key]);
@@ -49,7 +49,7 @@ pub(super) fn make_true(files: &mut [PlannedFile], source: &Checkpoint, model: &
     Ok(())
 }
 
-/// PyTorch's names for the types of `pieces`, in JSON, with the one that holds the most values first.
+/// Returns PyTorch's names for the types of `pieces` as JSON strings, with the type that holds the most values first.
 fn loadable_types(pieces: &[&Piece]) -> Vec<String> {
     let mut values = BTreeMap::<&str, u64>::new();
     for piece in pieces.iter().filter(|piece| !piece.is_part) {
@@ -62,8 +62,9 @@ fn loadable_types(pieces: &[&Piece]) -> Vec<String> {
     names.into_iter().map(|(name, _)| json_text::quoted(name)).collect()
 }
 
-/// The model takes its commonest type. A section, such as a vision tower's, keeps its own while that is in use.
-fn state_types(text: &mut String, types: &[String]) {
+/// Sets the config's dtype to the most common of `types`. A section, such as a vision tower's, keeps its own dtype if
+/// some tensor still has it.
+fn set_dtypes(text: &mut String, types: &[String]) {
     let Some(commonest) = types.first() else { return };
     let keys = json_text::keys(text, json_text::ROOT);
     let has = |key: &str| keys.iter().any(|known| known == key);
@@ -78,8 +79,8 @@ fn state_types(text: &mut String, types: &[String]) {
         keys.iter().filter(|key| key.ends_with("_config") && !SETTINGS_KEYS.contains(&key.as_str()))
     {
         for path in DTYPE_KEYS.map(|key| [section, key]) {
-            let is_false = |stated: &str| stated.starts_with('"') && !types.iter().any(|name| name == stated);
-            if json_text::get(text, &path).is_some_and(is_false) {
+            let is_stale = |stated: &str| stated.starts_with('"') && !types.iter().any(|name| name == stated);
+            if json_text::get(text, &path).is_some_and(is_stale) {
                 json_text::set(text, &path, commonest);
             }
         }

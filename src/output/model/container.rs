@@ -1,4 +1,4 @@
-//! Which types a new file has a place for, and what stands in for the others.
+//! Which types an output format can store, and which substitute is used for each of the others.
 
 use std::sync::Arc;
 
@@ -16,14 +16,14 @@ use crate::tensor::{Stored, Tensor};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ReadingLibrary {
     Safetensors,
-    /// It has types of its own, and stores sub-byte values one a byte.
+    /// The Tenzr library, which has extra types and stores each sub-byte value in a byte of its own.
     Tenzr,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Container {
     pub format: ModelFormat,
-    /// Without one, a tensor that is copied stays as its file has it.
+    /// The library that must be able to read the file. With `None`, a copied tensor keeps its encoding.
     library: Option<ReadingLibrary>,
 }
 
@@ -39,7 +39,7 @@ impl Container {
         self.format == ModelFormat::Gguf
     }
 
-    /// How new values of `dtype` are stored, if it has a place here.
+    /// Returns how new values of `dtype` are stored, or `None` if this container cannot store that type.
     pub fn encoding(self, dtype: DType) -> Option<Encoding> {
         if self.is_gguf() {
             return dtype.ggml_id().map(|_| dtype.into());
@@ -67,8 +67,8 @@ impl Container {
         }
     }
 
-    /// `entry` with its values unchanged. A packed weight stays packed where its parts mean something, and
-    /// a weight with an adapter in it has the type that it had without.
+    /// Returns the pieces that write `entry` with its values unchanged. A packed weight stays packed if the output
+    /// format can represent its parts. A weight with a merged adapter gets the type that it had before the merge.
     pub fn keep(self, checkpoint: &Checkpoint, entry: &Entry) -> Result<Vec<Piece>> {
         if let Some(piece) = self.keep_unknown(checkpoint, entry) {
             return Ok(vec![piece]);
@@ -92,7 +92,8 @@ impl Container {
         Ok(pieces)
     }
 
-    /// The bytes of a type that cannot be decoded, where they mean what they meant before.
+    /// Returns a piece that copies the raw bytes of an entry of unknown type. That is only possible if the output has
+    /// the same format and byte order as the source.
     pub fn keep_unknown(self, checkpoint: &Checkpoint, entry: &Entry) -> Option<Piece> {
         let Storage::Unknown { ggml_id, .. } = entry.storage else { return None };
         let source = checkpoint.files[entry.file as usize].source.clone();
@@ -107,7 +108,7 @@ impl Container {
         Some(Piece { shape: entry.shape.clone(), ..piece })
     }
 
-    /// `tensor`, which is `entry` or a part of it, in its own type or one that holds all of its values.
+    /// Returns a piece for `tensor`, which is `entry` or a slice of it, in its own type or else in a wider one.
     pub fn place(self, entry: &Entry, tensor: Tensor) -> Result<Piece> {
         let own = tensor.dtype();
         let same = self.encoding(own).filter(|&to| fills_whole_blocks(entry, &tensor, to));
@@ -125,9 +126,10 @@ impl Container {
         Ok(Piece { note, ..Piece::new(entry, tensor, filling) })
     }
 
-    /// `same` is how this container would store new values of that type.
+    /// Returns whether bytes in the `stored` encoding can be copied. `same` is how this container would store new
+    /// values of that type.
     fn can_copy(self, stored: Encoding, same: Option<Encoding>) -> bool {
-        // Packed or one a byte: with no library to satisfy, either will do.
+        // If no library was specified, sub-byte values may be either packed or stored one in each byte.
         if !self.is_gguf() && self.library.is_none() && stored.dtype.is_sub_byte() {
             return true;
         }
@@ -135,7 +137,7 @@ impl Container {
     }
 }
 
-/// The format of the files under all of a checkpoint's views.
+/// Returns the format of the files on disk, beneath any derived views of `checkpoint`.
 pub(super) fn stored_format(checkpoint: &Checkpoint) -> Format {
     match &checkpoint.origin {
         Origin::Opened { .. } => checkpoint.format,
@@ -143,7 +145,8 @@ pub(super) fn stored_format(checkpoint: &Checkpoint) -> Format {
     }
 }
 
-/// Blocks are never made anew here, since that would round a second time.
+/// Returns whether `tensor` can be stored as `to` in whole blocks. A block type qualifies only if its stored blocks can
+/// be copied, since encoding them again would round a second time.
 fn fills_whole_blocks(entry: &Entry, tensor: &Tensor, to: Encoding) -> bool {
     if !to.dtype.is_block() {
         return tensor.len().is_multiple_of(to.block().0 as u64);
@@ -151,7 +154,7 @@ fn fills_whole_blocks(entry: &Entry, tensor: &Tensor, to: Encoding) -> bool {
     tensor.as_stored().is_some() && (tensor.shape() == &entry.shape[..] || to.dtype.fits_rows(tensor.shape()))
 }
 
-/// The narrowest common type that holds the values of `dtype`. U64 may overflow its stand-in.
+/// Returns the narrowest widely supported type that holds the values of `dtype`. U64 gets I64, which may overflow.
 fn wider(dtype: DType) -> Option<DType> {
     Some(match (dtype.kind(), dtype.bits()) {
         (Kind::Complex, _) => return None,

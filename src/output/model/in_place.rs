@@ -1,4 +1,4 @@
-//! Lays an edited model over its own files. Only those that change are written, and each keeps what is its own.
+//! Plans an edit in place. Only the files that change are rewritten, and each keeps its own metadata.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -44,19 +44,19 @@ impl<'a> HeaderEdit<'a> {
         Self { before: &base.metadata, keys, has_same_names, tensors }
     }
 
-    /// Whether a shard with the keys `own` has to change for it. A new key goes to the first shard alone.
+    /// Returns whether the edit changes the metadata of a shard that has the keys `own`. A new key goes only to the
+    /// first shard.
     fn changes_keys(&self, own: &Metadata, is_first: bool) -> bool {
         let [own_keys, before] = [own, self.before].map(by_key);
         let is_miscounted = own.number(gguf::SPLIT_TENSORS).is_some_and(|count| count != self.tensors as u64);
         is_miscounted
             || self.keys.iter().any(|key| {
-                own_keys.contains_key(key)
-                    || KEYS_OF_EVERY_FILE.contains(key)
-                    || is_first && !before.contains_key(key)
+                let gets_new_key = is_first && !before.contains_key(key);
+                own_keys.contains_key(key) || KEYS_OF_EVERY_FILE.contains(key) || gets_new_key
             })
     }
 
-    /// The keys of a shard that had `own`, where `whole` is what the edited model has.
+    /// Returns the new metadata of a shard that had `own`. `whole` is the metadata of the edited model.
     fn keys_of_shard(&self, own: &Metadata, whole: &Metadata, is_first: bool) -> Metadata {
         let [had, before, now] = [own, self.before, whole].map(by_key);
         let mut keys = Metadata::default();
@@ -98,7 +98,7 @@ impl NewModel {
         }
         let mut stages = self.take_stages(view)?;
         let only_file = stages.values_mut().next().filter(|_| view.files.len() == 1);
-        let is_in_order = self.settle_hashes(view, only_file);
+        let is_in_order = self.drop_stale_hashes(view, only_file);
         for (stage, pieces) in stages {
             let index = index_path(view, &folder.join(stage));
             let mut by_file = shards::by_source_file(pieces);
@@ -139,7 +139,7 @@ impl NewModel {
         Ok(plan)
     }
 
-    /// Opening joined the headers of all files into one, so this reads the file's own again.
+    /// Reads the header of one file again, because opening the model merged the headers of all its files.
     fn header_of(&self, file: &File) -> Result<Header> {
         match self.format {
             ModelFormat::Safetensors => safetensors::read(&file.source),
@@ -159,14 +159,15 @@ fn are_where_they_were(pieces: &[Piece], header: &Header) -> bool {
     pieces.len() == header.entries.len() && pieces.iter().all(is_unmoved)
 }
 
-/// The index that `model` has in `folder`.
+/// Returns the path of the shard index that `model` has in `folder`, if any.
 fn index_path(model: &Checkpoint, folder: &Path) -> Option<PathBuf> {
     let is_index = |name: &str| name.contains(".index.") && name.ends_with(".json");
     let mut beside = model.inputs().filter(|path| path.parent() == Some(folder));
     beside.find(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_index)).map(Into::into)
 }
 
-/// The text of the index at `path`, with the tensors that the index `wanted` lists. `None` if it lists them already.
+/// Returns the text of the index at `path`, updated to list the tensors of the index `wanted`, or `None` if it already
+/// does.
 fn edited_index(path: &Path, wanted: &str) -> Result<Option<String>> {
     const MAP: &str = "weight_map";
     let mut text = json::exact_text(&Locator::Local(path.into()).open()?)?;

@@ -25,7 +25,7 @@ const LOADED_STEMS: [&str; 3] = ["diffusion_pytorch_model", "adapter_model", "co
 struct OutputFileSet {
     subfolder: PathBuf,
     shards: Vec<Vec<Piece>>,
-    /// Of each shard.
+    /// The file name of each shard.
     names: Vec<PathBuf>,
     index: Option<String>,
 }
@@ -46,7 +46,7 @@ impl NewModel {
         let mut side_files = Vec::new();
         let sets = match &target.site {
             ModelDestination::Nowhere => {
-                plan.is_sited = false;
+                plan.has_destination = false;
                 let name = format!("model.{}", self.format.extension());
                 vec![self.one_set(Path::new(&name), target, &mut plan)?]
             }
@@ -55,10 +55,10 @@ impl NewModel {
                 plan.folder = folder.clone();
                 if self.format == ModelFormat::Safetensors && is_model_folder(source) {
                     side_files = side_files::list(source, self.unpacks(source), &mut self.notes)?;
-                    side_files::spare_documents(&mut side_files, folder, &mut self.notes);
+                    side_files::keep_existing_documents(&mut side_files, folder, &mut self.notes);
                 }
                 if self.is_cast {
-                    config::make_true(&mut side_files, source, &self)?;
+                    config::update_configs(&mut side_files, source, &self)?;
                 }
                 self.sets_in_folder(source, target, &mut plan)?
             }
@@ -116,8 +116,8 @@ impl NewModel {
         Ok(sets)
     }
 
-    /// The pieces of each subfolder of a pipeline, under the names that they have there. Any other model is one
-    /// stage with no name.
+    /// Takes the pieces out of the model, grouped by pipeline subfolder, and strips the subfolder from their names. A
+    /// model that is no pipeline gives one group with an empty name.
     pub(super) fn take_stages<'a>(
         &mut self,
         source: &'a Checkpoint,
@@ -148,7 +148,8 @@ impl NewModel {
         Ok(stages)
     }
 
-    /// A variant such as `model.fp16` loses its mark: it would be false, and loaders would pass the file over.
+    /// Returns the stem for the weight files in an output folder. A variant suffix, as in `model.fp16`, is dropped: it
+    /// could be false, and loaders would skip the file.
     fn stem_in_folder(&self, source: &Checkpoint, piece: Option<&Piece>) -> String {
         if self.format == ModelFormat::Gguf {
             let stem = stem_of(&source.model_name());
@@ -179,7 +180,7 @@ impl NewModel {
             [OutputFileSet { shards, .. }] if shards.len() == 1 => shards.first_mut(),
             _ => None,
         };
-        let is_in_order = self.settle_hashes(&plan.source, only_file);
+        let is_in_order = self.drop_stale_hashes(&plan.source, only_file);
         for OutputFileSet { subfolder, shards, names, index } in sets {
             let index = index.map(|name| (name, shards::index(&shards, &names)));
             let split = shards::SplitInfo { parts: shards.len(), tensors: shards.iter().map(Vec::len).sum() };
@@ -202,7 +203,7 @@ impl NewModel {
         }
     }
 
-    /// Adds it to `plan` as the one file `name`, and returns its notes.
+    /// Adds the model to `plan` as the single file `name`, and returns its notes.
     pub(in crate::output) fn add_to(mut self, plan: &mut Plan, name: &Path) -> Vec<String> {
         let set = OutputFileSet::one_file(name, std::mem::take(&mut self.pieces));
         self.add_sets(vec![set], plan);
@@ -210,7 +211,7 @@ impl NewModel {
     }
 }
 
-/// The order of the safetensors library, which aligns every tensor without padding.
+/// Sorts `pieces` in the order of the safetensors library, which aligns every tensor without padding.
 pub(super) fn sort_widest_first(pieces: &mut [Piece]) {
     pieces.sort_unstable_by(|a, b| {
         b.encoding().dtype.cmp(&a.encoding().dtype).then_with(|| a.name.cmp(&b.name))
@@ -221,7 +222,8 @@ fn is_sharded(source: &Checkpoint) -> bool {
     source.files.len() > 1 && source.format.has_shards()
 }
 
-/// A safe name for the model in the file or folder `name`, without an extension, a shard's number or a type.
+/// Returns a safe stem for the model in the file or folder `name`, without extension, shard number or type. For
+/// example, `m-Q4_K_M-00001-of-00002.gguf` gives `m`.
 pub fn stem_of(name: &str) -> String {
     static ENDING: LazyLock<Regex> = LazyLock::new(|| {
         let type_name = r"[-._](b?fp?(16|32)|i?q\d(_[a-z0-9]{1,3})+)";

@@ -1,4 +1,4 @@
-//! The metadata of a new model: all of the old that has a place and is still true.
+//! Builds the metadata of a new model from the source's keys that the output can store and that are still true.
 
 use foldhash::HashMap;
 
@@ -24,10 +24,10 @@ const FRAMEWORKS: [&str; 5] = ["pt", "tf", "flax", "mlx", "np"];
 const POSITIONAL_HASH: &str = "sshs_legacy_hash";
 
 impl NewModel {
-    pub(super) fn carry_metadata_over(&mut self, source: &Checkpoint, surroundings: OutputKind) {
+    pub(super) fn carry_metadata_over(&mut self, source: &Checkpoint, output_kind: OutputKind) {
         let has_place = |(key, value): &&(Name, Value)| match value.as_array() {
             Some(_) if key.starts_with(gguf::ORIGINAL_SHAPE) => true,
-            Some(_) => self.format == ModelFormat::Gguf && surroundings != OutputKind::OneOfMany,
+            Some(_) => self.format == ModelFormat::Gguf && output_kind != OutputKind::OneOfMany,
             None => self.format != ModelFormat::Gguf || !key.is_empty(),
         };
         let (kept, left_out): (Vec<_>, Vec<_>) = source.metadata.distinct().partition(has_place);
@@ -37,11 +37,11 @@ impl NewModel {
         }
         self.metadata =
             Metadata(kept.into_iter().filter(|(key, _)| !gguf::is_split_key(key)).cloned().collect());
-        self.describe_packing(source, surroundings);
-        self.drop_false_shapes();
+        self.describe_packing(source, output_kind);
+        self.drop_stale_shapes();
         match self.format {
-            ModelFormat::Safetensors => self.suit_safetensors(source),
-            ModelFormat::Gguf => self.suit_gguf(source),
+            ModelFormat::Safetensors => self.adapt_to_safetensors(source),
+            ModelFormat::Gguf => self.adapt_to_gguf(source),
         }
     }
 
@@ -49,12 +49,12 @@ impl NewModel {
         self.metadata.0.retain(|(key, _)| !is_dropped(key));
     }
 
-    /// Parts of packed weights take along the settings that they need. Unpacked weights drop those that would
-    /// now be false.
-    fn describe_packing(&mut self, source: &Checkpoint, surroundings: OutputKind) {
+    /// Adds the quantization settings that packed weights need if no `config.json` goes with them, and removes those
+    /// settings if the weights are unpacked.
+    fn describe_packing(&mut self, source: &Checkpoint, output_kind: OutputKind) {
         if self.unpacks(source) {
             self.drop_keys(|key| key == COMFY_KEY || SETTINGS_KEYS.contains(&key));
-        } else if surroundings != OutputKind::InFolder
+        } else if output_kind != OutputKind::InFolder
             && (source.has_packed || source.options().raw)
             && let Some((key, settings)) = packing_settings(source, "")
         {
@@ -67,8 +67,9 @@ impl NewModel {
         source.has_packed && !self.pieces.iter().any(|piece| piece.is_part)
     }
 
-    /// ComfyUI's record of a tensor's shape ends with the tensor, with a slice of it, and outside GGUF.
-    fn drop_false_shapes(&mut self) {
+    /// Removes ComfyUI's record of a tensor's original shape if the tensor is dropped or sliced, or the output is not a
+    /// GGUF.
+    fn drop_stale_shapes(&mut self) {
         if gguf::reshaped_tensors(&self.metadata).is_empty() {
             return;
         }
@@ -81,7 +82,7 @@ impl NewModel {
         });
     }
 
-    fn suit_safetensors(&mut self, source: &Checkpoint) {
+    fn adapt_to_safetensors(&mut self, source: &Checkpoint) {
         if source.format.is_self_contained() {
             // These describe the GGUF's storage, not the model.
             self.drop_keys(|key| [gguf::ALIGNMENT, QUANTIZATION_VERSION].contains(&key));
@@ -92,7 +93,7 @@ impl NewModel {
         }
     }
 
-    fn suit_gguf(&mut self, source: &Checkpoint) {
+    fn adapt_to_gguf(&mut self, source: &Checkpoint) {
         if !source.format.is_self_contained() {
             let note = "this GGUF holds tensors only, with no architecture or vocabulary, so llama.cpp cannot run it";
             self.notes.push(note.into());
@@ -111,14 +112,18 @@ impl NewModel {
         }
     }
 
-    /// The recipe's name, and the importance matrix that guided it. A cast gives them anew.
+    /// Removes the keys for the recipe and for the importance matrix. A cast sets them again.
     fn drop_mix_labels(&mut self) {
         self.drop_keys(|key| key == gguf::FILE_TYPE || key.starts_with(importance::RECORD_PREFIX));
     }
 
-    /// Keeps the hashes of the data if there is only one file and its data can stay as it is. Returns whether
-    /// its pieces were put in the source's order to that end.
-    pub(super) fn settle_hashes(&mut self, source: &Checkpoint, only_file: Option<&mut Vec<Piece>>) -> bool {
+    /// Removes the hashes that would be false in the output. Hashes of the data are kept if there is only one file and
+    /// its data is unchanged. Returns whether that is so, in which case the pieces must stay in their present order.
+    pub(super) fn drop_stale_hashes(
+        &mut self,
+        source: &Checkpoint,
+        only_file: Option<&mut Vec<Piece>>,
+    ) -> bool {
         let has_hash = DATA_HASH_KEYS.iter().any(|key| self.metadata.get(key).is_some());
         let mut keeps_data = false;
         if let Some(pieces) = only_file
@@ -128,12 +133,12 @@ impl NewModel {
             pieces.sort_by_key(|piece| piece.copied().map(|stored| (stored.offset, stored.bytes)));
             keeps_data = are_all_the_data(pieces, source);
         }
-        let is_false = |key: &str| key == POSITIONAL_HASH || (DATA_HASH_KEYS.contains(&key) && !keeps_data);
+        let is_stale = |key: &str| key == POSITIONAL_HASH || (DATA_HASH_KEYS.contains(&key) && !keeps_data);
         let keys =
-            human::joined(self.metadata.0.iter().map(|(key, _)| key).filter(|key| is_false(key)), ", ");
+            human::joined(self.metadata.0.iter().map(|(key, _)| key).filter(|key| is_stale(key)), ", ");
         if !keys.is_empty() {
             self.notes.push(format!("these hashes would be false, and are left out: {keys}"));
-            self.drop_keys(is_false);
+            self.drop_keys(is_stale);
         }
         keeps_data
     }

@@ -28,13 +28,13 @@ use crate::format::{Metadata, gguf, safetensors};
 /// Where a model goes.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum ModelDestination {
-    /// The plan is only measured.
+    /// No destination: the plan is only measured.
     #[default]
     Nowhere,
-    /// Shards are named after it.
+    /// A single file, or the path that shards are named after.
     File(PathBuf),
     Folder(PathBuf),
-    /// Over the source's own files.
+    /// The source's own files, which are replaced.
     InPlace,
 }
 
@@ -55,7 +55,7 @@ impl ModelDestination {
         matches!(self, Self::Folder(_) | Self::InPlace)
     }
 
-    pub(super) fn surroundings(&self) -> OutputKind {
+    pub(super) fn output_kind(&self) -> OutputKind {
         if self.has_side_files() { OutputKind::InFolder } else { OutputKind::Alone }
     }
 }
@@ -69,17 +69,17 @@ pub struct OutputTarget {
     pub force: bool,
 }
 
-/// What a file is to its source, which decides the metadata that it takes along.
+/// The context in which a file is written, which decides the metadata that it gets.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum OutputKind {
     Alone,
-    /// Beside a `config.json`, which holds the settings of packed weights.
+    /// The file is beside a `config.json`, which holds the settings of packed weights.
     InFolder,
-    /// One file for each tensor should not mean one vocabulary for each.
+    /// The file is one of many with one tensor each, so it does not get arrays such as the vocabulary.
     OneOfMany,
 }
 
-/// Tensors with their types, and metadata that is true of them.
+/// A model to be written: its tensors with their types, and the metadata that matches them.
 pub(super) struct NewModel {
     pub format: ModelFormat,
     pub pieces: Vec<Piece>,
@@ -94,15 +94,15 @@ impl NewModel {
         source: &Checkpoint,
         format: ModelFormat,
         pieces: Vec<Piece>,
-        surroundings: OutputKind,
+        output_kind: OutputKind,
     ) -> Result<Self> {
         require_sound_names(source, format, &pieces)?;
         let notes = portability_notes(format, &pieces);
         let mut model = Self { format, pieces, metadata: Metadata::default(), notes, is_cast: false };
-        model.carry_metadata_over(source, surroundings);
-        if surroundings != OutputKind::OneOfMany {
+        model.carry_metadata_over(source, output_kind);
+        if output_kind != OutputKind::OneOfMany {
             model.notes.extend(source.left_behind());
-            model.settle_twins(source, surroundings == OutputKind::InFolder);
+            model.resolve_shared_tensors(source, output_kind == OutputKind::InFolder);
         }
         Ok(model)
     }

@@ -13,14 +13,14 @@ use crate::output::header;
 use crate::output::piece::Piece;
 use crate::{limits, shape};
 
-/// More than a header spends on one tensor, apart from its name and its dimensions.
+/// An upper bound on the header bytes for one tensor, apart from its name and its dimensions.
 const RECORD_BYTES: u64 = 100;
 /// The digits of a u64, and a comma.
 const DIMENSION_BYTES: u64 = 21;
-/// More than the split keys take.
+/// An upper bound on the size of the split keys.
 const SPLIT_KEYS_BYTES: u64 = 128;
 
-/// Fills one file after another, in order, with as many pieces as keep it within `most_bytes`.
+/// Divides `pieces` among shards, in order, filling each with as many as keep it within `most_bytes`.
 pub fn by_size(
     pieces: Vec<Piece>,
     format: ModelFormat,
@@ -66,7 +66,7 @@ pub fn by_size(
     Ok(shards)
 }
 
-/// The parts of a packed weight stay together, since bitsandbytes looks for them in one shard.
+/// Groups the parts of each packed weight. They must stay together, since bitsandbytes looks for them in one shard.
 fn by_weight(pieces: Vec<Piece>) -> impl Iterator<Item = Vec<Piece>> {
     let mut pieces = pieces.into_iter().peekable();
     std::iter::from_fn(move || {
@@ -78,7 +78,7 @@ fn by_weight(pieces: Vec<Piece>) -> impl Iterator<Item = Vec<Piece>> {
     })
 }
 
-/// The pieces that come from each of the source's files.
+/// Groups `pieces` by the index of the source file that they come from.
 pub fn by_source_file(pieces: Vec<Piece>) -> BTreeMap<u32, Vec<Piece>> {
     let mut shards = BTreeMap::<u32, Vec<Piece>>::new();
     for piece in pieces {
@@ -101,7 +101,7 @@ pub struct SplitInfo {
 }
 
 impl SplitInfo {
-    /// The metadata of part `number`, which holds `pieces`. Only the first has the model's.
+    /// Returns the metadata of part `number`, which holds `pieces`. Only the first part gets the model's own keys.
     pub fn metadata(&self, whole: &Metadata, number: usize, pieces: &[Piece]) -> Metadata {
         let names: foldhash::HashSet<&str> = pieces.iter().map(|piece| &*piece.name).collect();
         let belongs = |key: &str| match key.strip_prefix(gguf::ORIGINAL_SHAPE) {
@@ -116,7 +116,7 @@ impl SplitInfo {
     }
 }
 
-/// The index of safetensors shards with these `names`, as transformers writes it.
+/// Returns the index JSON for safetensors shards with these `names`, as transformers writes it.
 pub fn index(shards: &[Vec<Piece>], names: &[PathBuf]) -> String {
     let mut weight_map = BTreeMap::<&str, Cow<str>>::new();
     let mut parameters = 0u64;

@@ -14,8 +14,8 @@ use crate::output::old_model::{LOADED_FILES, PACKING_FILES};
 use crate::output::plan::{Body, Plan, PlannedFile};
 use crate::source::{Child, Locator, Source};
 
-/// One of these makes a folder a model's own.
-const MARKS: [&str; 4] = ["config.json", "model_index.json", "adapter_config.json", "params.json"];
+/// A folder with one of these files is a model folder.
+const MODEL_MARKERS: [&str; 4] = ["config.json", "model_index.json", "adapter_config.json", "params.json"];
 
 const EXTENSIONS: [&str; 14] = [
     "json",
@@ -33,7 +33,7 @@ const EXTENSIONS: [&str; 14] = [
     "yaml",
     "yml",
 ];
-/// Names that start so are taken whatever follows.
+/// Files whose names start with one of these are copied, whatever their extension.
 const LEGAL_NAMES: [&str; 5] = ["license", "licence", "notice", "copying", "use_policy"];
 
 /// Whether the source lies in a folder of its own, whose other files belong to it.
@@ -42,12 +42,13 @@ pub fn is_model_folder(source: &Checkpoint) -> bool {
     if !source.format.has_side_files() {
         return false;
     }
-    let has_mark = || folder.children().unwrap_or_default().iter().any(|child| MARKS.contains(&&*child.name));
+    let has_mark =
+        || folder.children().unwrap_or_default().iter().any(|child| MODEL_MARKERS.contains(&&*child.name));
     !source.stages.is_empty() || !source.config().is_null() || has_mark()
 }
 
-/// The side files of a model folder, as its edits or its adapter leave them. `is_unpacked` if its weights are
-/// no longer packed.
+/// Returns the side files of a model folder, with any changes from edits or an adapter. If `is_unpacked`, the files
+/// that describe packed weights are left out.
 pub(super) fn list(
     source: &Checkpoint,
     is_unpacked: bool,
@@ -79,8 +80,8 @@ pub(super) fn list(
     Ok(files)
 }
 
-/// Returns what copies `file`, which another folder has as `name`. It is held to the same rule for links as the
-/// source's own files.
+/// Returns the body that copies `file`, which another folder has as `name`. Symbolic links are checked as they are for
+/// the source's own files.
 pub(in crate::output) fn side_file_body(name: &str, file: &Source) -> Result<Body> {
     let Some(path) = file.path() else { return Ok(Body::Bytes(file.whole()?.into_owned())) };
     let root = path.ancestors().nth(Path::new(name).components().count()).unwrap_or(path);
@@ -101,7 +102,7 @@ pub(super) fn add_replaced(source: &Checkpoint, plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-/// What is in `folder` and not hidden. On a server that lists nothing, the usual names are tried.
+/// Lists `folder`, without hidden files. On a server that has no listing, the usual names are tried.
 fn children_of(folder: &Locator) -> Vec<Child> {
     let Some(mut children) = folder.children() else {
         let is_there = |name: &&&str| folder.join(name).and_then(|place| place.open()).is_ok();
@@ -157,7 +158,7 @@ impl Lister<'_> {
         Ok(())
     }
 
-    /// Takes the file `name`, or notes that it is left.
+    /// Adds the file `name` to those that are copied, or to those that are left behind.
     fn consider(&mut self, name: &str, takes_weights: bool) -> Result<()> {
         let base = name.rsplit('/').next().unwrap_or(name).to_lowercase();
         let is_index = base.contains(".index.") && base.ends_with(".json");
@@ -188,8 +189,9 @@ impl Lister<'_> {
     }
 }
 
-/// A link in a downloaded folder may lead to any private file, and the new folder may well be uploaded. So a file
-/// must be in the folder `root`, or in the hub cache's store beside it, or be linked under its own name.
+/// Returns whether `path` is safe to copy. A link in a downloaded folder may point to any private file, and the new
+/// folder may be uploaded. So the target must be inside `root`, be a blob of the hub cache, or be a standard model file
+/// with the same name as the link.
 fn stays_inside(root: &Path, path: &Path) -> bool {
     let (Ok(root), Ok(real)) = (Path::new(".").join(root).canonicalize(), path.canonicalize()) else {
         return false;
@@ -203,7 +205,7 @@ fn is_loaded(path: &Path) -> bool {
     LOADED_FILES.iter().any(|name| path.ends_with(name))
 }
 
-/// `name` is in lower case.
+/// Returns whether a file is of a kind that is copied with a model. `name` must be in lower case.
 fn is_side_file(name: &str) -> bool {
     let has_known_extension = name.rsplit_once('.').is_some_and(|(_, end)| EXTENSIONS.contains(&end));
     !is_training_state(name) && (has_known_extension || name.starts_with("tokenizer.") || is_legal(name))
@@ -223,8 +225,8 @@ fn is_document(path: &Path) -> bool {
         || is_legal(&name)
 }
 
-/// Takes out of `files` the documents that `folder` has already. They are its owner's, and no part of a model.
-pub(super) fn spare_documents(files: &mut Vec<PlannedFile>, folder: &Path, notes: &mut Vec<String>) {
+/// Removes from `files` the documents that `folder` already has, so that the owner's versions are not overwritten.
+pub(super) fn keep_existing_documents(files: &mut Vec<PlannedFile>, folder: &Path, notes: &mut Vec<String>) {
     let is_spared = |file: &mut PlannedFile| is_document(&file.name) && is_taken(&folder.join(&file.name));
     let spared: Vec<PlannedFile> = files.extract_if(.., is_spared).collect();
     if !spared.is_empty() {

@@ -1,4 +1,4 @@
-//! Tensors that are one and the same in a PyTorch file. The formats that are written cannot share bytes.
+//! Handles tensors that share storage in a PyTorch file. Safetensors and GGUF cannot share bytes between tensors.
 
 use foldhash::HashSet;
 
@@ -10,7 +10,7 @@ use crate::display::human;
 impl NewModel {
     /// Leaves out a head that the loader will tie to the embedding again, as transformers does when it saves.
     /// Every other twin is written in full, which any loader accepts.
-    pub(super) fn settle_twins(&mut self, source: &Checkpoint, gets_config: bool) {
+    pub(super) fn resolve_shared_tensors(&mut self, source: &Checkpoint, gets_config: bool) {
         let twins = source.twins().into_iter().enumerate();
         let mut pairs: Vec<[usize; 2]> = twins.filter_map(|(entry, twin)| Some([entry, twin?])).collect();
         if gets_config && self.format == ModelFormat::Safetensors {
@@ -32,7 +32,7 @@ impl NewModel {
         }
     }
 
-    /// Returns whether it left one of the two out.
+    /// Leaves out one of the pair if it is a head that transformers will tie to the other. Returns whether it did.
     fn leave_out_if_tied(&mut self, source: &Checkpoint, [entry, twin]: [usize; 2]) -> bool {
         let facts = &Description::of(source).tensors;
         let is_copy =

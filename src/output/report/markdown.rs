@@ -11,7 +11,7 @@ use crate::display::human::{self, significant};
 use crate::output::sheet::{markdown_table, markdown_text};
 
 pub(super) fn write(out: &mut impl Write, comparison: &Comparison, totals: &Totals) -> io::Result<()> {
-    // Titles and not paths, since a card is published and its maker's folders are not.
+    // Use titles rather than paths, because a model card is public and the author's folder names are not.
     let [a, b] = comparison.sides.each_ref().map(|side| markdown_text(&side.title));
     writeln!(out, "### {b} (B) against {a} (A)\n")?;
     writeln!(out, "**{}.**\n", totals.headline())?;
@@ -34,7 +34,7 @@ pub(super) fn write(out: &mut impl Write, comparison: &Comparison, totals: &Tota
     writeln!(out, "\n</details>")
 }
 
-/// A note about a damaged file quotes its path.
+/// Removes the folders of both models from `text`. Notes about a damaged file quote its full path.
 fn without_folders(text: &str, comparison: &Comparison) -> String {
     let mut text = text.to_owned();
     for side in &comparison.sides {
@@ -110,7 +110,7 @@ fn write_tensors(out: &mut impl Write, comparison: &Comparison) -> io::Result<()
     write_table(out, &headings, comparison.worst_first().into_iter().filter_map(row).collect())
 }
 
-/// Empty columns are left out, and so is an empty table.
+/// Writes a Markdown table without its empty columns. Writes nothing if all columns are empty.
 fn write_table(out: &mut impl Write, headings: &[&str], mut rows: Vec<Vec<String>>) -> io::Result<()> {
     let used: Vec<usize> =
         (0..headings.len()).filter(|&at| rows.iter().any(|row| !row[at].is_empty())).collect();

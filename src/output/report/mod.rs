@@ -25,13 +25,13 @@ pub struct DiffReport<'a> {
     caveats: Vec<&'a str>,
     settings: &'a [KeyDifference],
     uncompared_settings: &'a [String],
-    /// Of the pairs that were found by their values.
+    /// The transforms of the pairs that were matched by their values, each with a count.
     transforms: Vec<serde_json::Value>,
     metadata: &'a [KeyDifference],
     tensors: Vec<DiffRow>,
 }
 
-/// Columns that a release has had keep their places in the CSV, so new ones go last.
+/// One pair of tensors. Add new fields at the end, so that the CSV columns of earlier releases keep their positions.
 #[derive(Serialize)]
 struct DiffRow {
     a: Option<String>,
@@ -93,7 +93,7 @@ impl DiffRow {
 }
 
 impl<'a> DiffReport<'a> {
-    /// Worst first.
+    /// Builds the report, with the worst tensors first.
     pub fn of(comparison: &'a Comparison, totals: &Totals) -> Self {
         let all = &totals.difference;
         let figure = |value: f64| all.has_figures().then_some(value);
@@ -132,7 +132,7 @@ impl<'a> DiffReport<'a> {
         }
     }
 
-    /// Adds the heads or experts of each pair, which are in the order of the pairs.
+    /// Adds the rows for the heads or experts of each pair. `groups` is in the order of the comparison's pairs.
     pub fn with_groups(mut self, mut groups: Vec<Vec<GroupRow>>) -> Self {
         for row in &mut self.tensors {
             row.by = groups.get_mut(row.pair).map(std::mem::take).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The faults that show when a chat is laid out and split.
+//! Checks for the problems that appear when a chat is rendered and tokenized.
 
 use serde_json::Value as Json;
 
@@ -12,8 +12,8 @@ use crate::tokens::probes;
 use crate::tokens::template::Template;
 use crate::tokens::tokenizer::{LoadedTokenizer, Special, Tokenizer};
 
-/// A question and its answer as `template` lays them out. This fails if it cannot lay out even a question.
-pub(super) fn laid_out(template: Template, tokenizer: &Tokenizer) -> Result<String> {
+/// Renders a question and its answer with `template`. Fails only if it cannot render even a question.
+pub(super) fn render_probe_chat(template: Template, tokenizer: &Tokenizer) -> Result<String> {
     let render = |chat| template.render(&chat, &tokenizer.named_tokens);
     // Templates for images may take a message only as a list of parts.
     render(probes::simplest_chat()).or_else(|cause| render(probes::chat_in_parts()).map_err(|_| cause))?;
@@ -21,7 +21,7 @@ pub(super) fn laid_out(template: Template, tokenizer: &Tokenizer) -> Result<Stri
 }
 
 /// Reports a text or a chat that would start with BOS twice.
-pub(super) fn second_bos(subject: &CheckedTokenizer) -> Result<Option<Problem>> {
+pub(super) fn double_bos(subject: &CheckedTokenizer) -> Result<Option<Problem>> {
     let of_chat = subject.splitter.split(&subject.chat, Special::Read)?;
     let added = &subject.tokenizer.frame.before;
     let bos = subject.tokenizer.named_tokens.get("bos_token");
@@ -45,7 +45,10 @@ pub(super) fn second_bos(subject: &CheckedTokenizer) -> Result<Option<Problem>> 
 }
 
 /// Reports an answer that ends in a token at which generation does not stop.
-pub(super) fn endless_turn(subject: &CheckedTokenizer, checkpoint: &Checkpoint) -> Result<Option<Problem>> {
+pub(super) fn missing_stop_token(
+    subject: &CheckedTokenizer,
+    checkpoint: &Checkpoint,
+) -> Result<Option<Problem>> {
     let Some((_, after_answer)) = subject.chat.rsplit_once(probes::ANSWER) else { return Ok(None) };
     let is_special = |&id: &u32| {
         matches!(subject.vocabulary.kind(id as usize), Some(TokenKind::Control | TokenKind::UserDefined))
@@ -62,7 +65,7 @@ pub(super) fn endless_turn(subject: &CheckedTokenizer, checkpoint: &Checkpoint) 
     Ok(Some(Problem::warning(Code::ChatTemplate, message)))
 }
 
-/// The ids at which generation stops, and who says so.
+/// Returns the name of the file or program that decides where generation stops, and the ids at which it does.
 fn stopping_ids(tokenizer: &Tokenizer, checkpoint: &Checkpoint) -> Result<(&'static str, Vec<u32>)> {
     const KEY: &str = "eos_token_id";
     if let LoadedTokenizer::LlamaCpp(loaded) = &tokenizer.loader {

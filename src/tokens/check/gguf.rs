@@ -6,12 +6,12 @@ use crate::checkpoint::companions::tokenizer::{key, model};
 use crate::format::{Code, Metadata, Problem, quotable};
 use crate::tokens::llama_cpp::table::TABLE;
 
-/// For a model that takes ids, and no text.
+/// The values of `tokenizer.ggml.model` for a model that takes ids and no text.
 const WITHOUT_TOKENS: &[&str] = &["none", "no_vocab"];
 /// The pre-tokenizer with which llama.cpp accepts a file that has no merges.
 const WITHOUT_MERGES: &str = "kimi-k2";
 
-/// The faults for which llama.cpp refuses the tokenizer under `keys`.
+/// Returns the problems for which llama.cpp would refuse the tokenizer in `keys`.
 ///
 /// A model that `must_have_one` is known to be for llama.cpp. Others may keep their tokenizer elsewhere.
 pub fn gguf_loading_problems(keys: &Metadata, must_have_one: bool) -> Vec<Problem> {

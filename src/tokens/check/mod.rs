@@ -32,14 +32,14 @@ struct CheckedTokenizer<'a> {
     tokenizer: &'a Tokenizer<'a>,
     vocabulary: &'a Vocabulary<'a>,
     splitter: Splitter,
-    /// A question and its answer as the template lays them out, or nothing.
+    /// A question and its answer as the template renders them, or an empty string if it cannot.
     chat: String,
 }
 
 /// Checks the tokenizer and the chat templates of `checkpoint`, if it has any. This reads side files.
 pub fn check(checkpoint: &Checkpoint) -> TokenizerFindings {
     let mut findings = TokenizerFindings::default();
-    // A side file that cannot be read is reported as that.
+    // An unreadable side file is reported elsewhere.
     let Ok(keys) = checkpoint.tokenizer() else { return findings };
     let mut runnable_template = None;
     for (key, template) in Template::all(keys) {
@@ -69,7 +69,7 @@ fn by_running(checkpoint: &Checkpoint, keys: &Metadata, template: Option<Templat
     let Some(vocabulary) = &Vocabulary::of(keys) else { return Ok(Vec::new()) };
     let tokenizer = &Tokenizer::of(checkpoint)?;
     let mut problems = Vec::new();
-    let chat = match template.map(|template| chat::laid_out(template, tokenizer)) {
+    let chat = match template.map(|template| chat::render_probe_chat(template, tokenizer)) {
         Some(Ok(chat)) => chat,
         Some(Err(cause)) => {
             let message = format!("{} fails on a simple chat: {cause}", key::TEMPLATE);
@@ -84,7 +84,7 @@ fn by_running(checkpoint: &Checkpoint, keys: &Metadata, template: Option<Templat
     let subject = CheckedTokenizer { tokenizer, vocabulary, splitter, chat };
     problems.extend(text::lost_text(&subject, &probes)?);
     problems.extend(text::split_special_token(&subject)?);
-    problems.extend(chat::second_bos(&subject)?);
-    problems.extend(chat::endless_turn(&subject, checkpoint)?);
+    problems.extend(chat::double_bos(&subject)?);
+    problems.extend(chat::missing_stop_token(&subject, checkpoint)?);
     Ok(problems)
 }

@@ -1,4 +1,4 @@
-//! The faults that show when a tokenizer splits a text.
+//! Checks for the problems that appear when a text is tokenized.
 
 use foldhash::HashSet;
 
@@ -15,7 +15,7 @@ fn warning(message: String) -> Problem {
     Problem::warning(Code::Tokenizer, message)
 }
 
-/// The faults of `tokenizer.json` itself.
+/// Returns the problems of `tokenizer.json` itself.
 pub(super) fn of_saved_file(saved: &SavedVocabulary) -> Vec<Problem> {
     let mut problems = Vec::new();
     if let Some(length) = saved.rules["truncation"]["max_length"].as_u64() {
@@ -54,7 +54,7 @@ fn merge_without_token(saved: &SavedVocabulary) -> Option<String> {
     Some(format!("{left} {right}"))
 }
 
-/// Reports a text that does not come back from its tokens, if the tokenizer is of a kind that loses nothing.
+/// Reports a text that changes when it is encoded and decoded, if the tokenizer should be lossless.
 pub(super) fn lost_text(subject: &CheckedTokenizer, probes: &[Probe]) -> Result<Option<Problem>> {
     let is_lossless = match &subject.tokenizer.loader {
         LoadedTokenizer::Transformers(loaded) => loaded.rules.merges_plain_text(),
@@ -106,7 +106,7 @@ fn has_all_bytes(subject: &CheckedTokenizer) -> bool {
     false
 }
 
-/// The texts of the tokens that must never be split: those with a role, and those marked as special.
+/// Returns the texts of the tokens that must never be split: those with a role, and those marked as special.
 pub(super) fn special_texts<'a>(tokenizer: &'a Tokenizer) -> Vec<&'a str> {
     let marked: Vec<&str> = match &tokenizer.loader {
         LoadedTokenizer::Transformers(loaded) => {
@@ -151,7 +151,7 @@ pub(super) fn split_special_token(subject: &CheckedTokenizer) -> Result<Option<P
     Ok(None)
 }
 
-/// The parts of `text` that look like `<|this|>`.
+/// Returns the parts of `text` that look like `<|this|>`.
 fn markers(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices("<|")
         .filter_map(|(start, _)| Some(&text[start..start + text[start..].find("|>")? + 2]))

@@ -15,7 +15,7 @@ use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
 use splitting::RunnableTokenizer;
 
-/// Ids that change what a text becomes, or where an answer ends. That of padding does neither.
+/// The keys of the token ids that affect encoding or the end of an answer. The padding id affects neither.
 const IDS: &[&str] = &[key::BOS, key::EOS, key::EOT, "tokenizer.ggml.eom_token_id", key::UNKNOWN, key::SEP];
 
 /// A part of the tokenizer, or a template, in which two models behave differently.
@@ -36,12 +36,12 @@ pub struct Example {
 }
 
 impl Example {
-    /// The same with `a` and `b` exchanged.
+    /// Returns the example with `a` and `b` exchanged.
     pub(super) fn swapped(self) -> Self {
         Self { input: self.input, a: self.b, b: self.a }
     }
 
-    /// In words, where `a` is transformers' result and `b` is llama.cpp's.
+    /// Describes the example in words, taking `a` as transformers' result and `b` as llama.cpp's.
     pub(super) fn across_programs(&self) -> String {
         format!("{} becomes {} in transformers, and {} in llama.cpp", self.input, self.a, self.b)
     }
@@ -75,7 +75,7 @@ struct ComparedTokenizer<'a> {
 }
 
 impl<'a> ComparedTokenizer<'a> {
-    /// `None` if its side files cannot be read, which becomes one of the `caveats`.
+    /// Reads the tokenizer of `checkpoint`. Returns `None`, and adds to `caveats`, if its side files cannot be read.
     fn read(checkpoint: &'a Checkpoint, caveats: &mut Vec<String>) -> Option<Self> {
         let title = &checkpoint.title;
         if !checkpoint.format.is_self_contained() {
@@ -177,7 +177,8 @@ fn compare_tokenizers(sides: [&ComparedTokenizer; 2], out: &mut TokenizerCompari
     }
 }
 
-/// The `tokenizers` library cuts and pads every text as `tokenizer.json` says, though transformers does not.
+/// Compares the truncation and padding in `tokenizer.json`. The `tokenizers` library applies them to every text, though
+/// transformers does not.
 fn compare_length_limits(sides: [&ComparedTokenizer; 2], out: &mut TokenizerComparison) {
     let [Some(a), Some(b)] = sides.map(ComparedTokenizer::saved) else { return };
     for setting in ["truncation", "padding"] {

@@ -40,8 +40,8 @@ pub(super) fn compare_frames([a, b]: [&RunnableTokenizer; 2], out: &mut Tokenize
         let whole = [x, y].map(|frame| [&frame.before[..], &frame.after].concat());
         let example = trial::example("", [&whole[0], &whole[1]], [&a.vocabulary, &b.vocabulary]);
         let is_forced = |side: &RunnableTokenizer| matches!(&side.tokenizer.loader, LoadedTokenizer::LlamaCpp(it) if it.forces_bos());
-        if flag_key == key::ADD_BOS && a.side.is_gguf() != b.side.is_gguf() && (is_forced(a) || is_forced(b))
-        {
+        let is_across_formats = a.side.is_gguf() != b.side.is_gguf();
+        if flag_key == key::ADD_BOS && is_across_formats && (is_forced(a) || is_forced(b)) {
             let example = if a.side.is_gguf() { example.swapped() } else { example };
             out.caveats
                 .push(format!("llama.cpp adds BOS whatever the file says: {}", example.across_programs()));
@@ -52,7 +52,7 @@ pub(super) fn compare_frames([a, b]: [&RunnableTokenizer; 2], out: &mut Tokenize
     }
 }
 
-/// A probe that comes out differently, to illustrate a difference between the vocabularies.
+/// Returns a probe that is tokenized differently, to illustrate a difference between the vocabularies.
 pub(super) fn first_example([a, b]: [&RunnableTokenizer; 2]) -> Option<Example> {
     let trial = ProbeSet::new(&[(a.tokenizer, &a.vocabulary), (b.tokenizer, &b.vocabulary)]);
     let splits = [&trial.run(a.tokenizer).ok()?, &trial.run(b.tokenizer).ok()?];
@@ -74,7 +74,10 @@ pub(super) fn compare_alike([a, b]: [&RunnableTokenizer; 2], out: &mut Tokenizer
     let splitters = [trial.splitter(a.tokenizer, "")?, trial.splitter(b.tokenizer, "")?];
     let splits = [&trial.split(&splitters[0])?, &trial.split(&splitters[1])?];
     if let Some(&place) = trial.differing(splits).first() {
-        out.differences.push(blamed(cause, trial.example(place, splits, [&a.vocabulary, &b.vocabulary])));
+        out.differences.push(difference_with_example(
+            cause,
+            trial.example(place, splits, [&a.vocabulary, &b.vocabulary]),
+        ));
         return Ok(());
     }
     if let [Some(x), Some(y)] = splitters.each_ref().map(|splitter| splitter.pipeline()) {
@@ -98,8 +101,8 @@ pub(super) fn compare_alike([a, b]: [&RunnableTokenizer; 2], out: &mut Tokenizer
 
 /// Compares a folder's tokenizer with that of a GGUF that has the same vocabulary.
 ///
-/// llama.cpp cannot do everything that transformers does. So a text that comes out differently is the file's
-/// fault only if a right conversion would split it in yet another way than this file does.
+/// llama.cpp cannot do everything that transformers does. So a text that is tokenized differently counts against the
+/// GGUF only if a correct conversion would also tokenize it differently from this GGUF.
 pub(super) fn compare_across(sides: [&RunnableTokenizer; 2], out: &mut TokenizerComparison) -> Result<()> {
     out.compared += 1;
     let is_swapped = sides[0].side.is_gguf();
@@ -117,11 +120,14 @@ pub(super) fn compare_across(sides: [&RunnableTokenizer; 2], out: &mut Tokenizer
 
     let is_hard = trial.probes[first].difficulty == Difficulty::Hard;
     let keys = gguf.side.keys;
-    let is_as_converted = is_hard
-        && keys.text(key::MODEL) == Some(model::BYTE_PAIRS)
-        && reference.converters_name == Some(llama_cpp::pre_name(keys))
-        && !matches!(&gguf.tokenizer.loader, LoadedTokenizer::LlamaCpp(it) if it.special.iter().any(|token| token.rstrip));
-    let right = if is_as_converted { None } else { right_conversion(folder, gguf, &trial) };
+    let has_converters_pre_tokenizer = keys.text(key::MODEL) == Some(model::BYTE_PAIRS)
+        && reference.converters_name == Some(llama_cpp::pre_name(keys));
+    let strips_spaces = match &gguf.tokenizer.loader {
+        LoadedTokenizer::LlamaCpp(loaded) => loaded.special.iter().any(|token| token.rstrip),
+        LoadedTokenizer::Transformers(_) => false,
+    };
+    let is_as_converted = is_hard && has_converters_pre_tokenizer && !strips_spaces;
+    let right = if is_as_converted { None } else { correct_conversion(folder, gguf, &trial) };
     let fault = match &right {
         Some((_, right)) => differing.iter().copied().find(|&place| found[place] != right[place]),
         None => (!is_hard).then_some(first),
@@ -138,12 +144,12 @@ pub(super) fn compare_across(sides: [&RunnableTokenizer; 2], out: &mut Tokenizer
         }
         first_change(&both)
     });
-    out.differences.push(blamed(cause, example(place)));
+    out.differences.push(difference_with_example(cause, example(place)));
     Ok(())
 }
 
-/// The settings of the GGUF that `cast` would make of `folder` in place of `gguf`, and how it splits the probes.
-fn right_conversion(
+/// Returns the tokenizer settings of the GGUF that `cast` would make from `folder`, and its ids for the probes.
+fn correct_conversion(
     folder: &RunnableTokenizer,
     gguf: &RunnableTokenizer,
     trial: &ProbeSet,
@@ -159,7 +165,7 @@ fn right_conversion(
     Some((tokenizer.settings(), trial.run(&tokenizer).ok()?))
 }
 
-/// The first setting that differs. Two names for the same pre-tokenizer do not.
+/// Returns the first setting that differs. Two names for the same pre-tokenizer count as equal.
 fn first_change([a, b]: &[Metadata; 2]) -> Option<TokenizerDifference> {
     let meaning = |name: &Value| {
         let pre = TABLE.names.get(name.as_str()?)?;
@@ -177,7 +183,7 @@ fn first_change([a, b]: &[Metadata; 2]) -> Option<TokenizerDifference> {
     })
 }
 
-fn blamed(cause: Option<TokenizerDifference>, example: Example) -> TokenizerDifference {
+fn difference_with_example(cause: Option<TokenizerDifference>, example: Example) -> TokenizerDifference {
     let unexplained = TokenizerDifference { key: SPLITTING.into(), a: None, b: None, example: None };
     TokenizerDifference { example: Some(example), ..cause.unwrap_or(unexplained) }
 }

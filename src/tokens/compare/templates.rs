@@ -14,7 +14,7 @@ use crate::tokens::template::Template;
 /// The most variables of a template, such as `enable_thinking`, that are tried on and off.
 const MOST_SWITCHES: usize = 16;
 
-/// With `have_tokenizers`, a model that has no template differs from one that has.
+/// Compares the templates of both sides. If `have_tokenizers`, a template on only one side counts as a difference.
 pub(super) fn compare(sides: [&ComparedTokenizer; 2], have_tokenizers: bool, out: &mut TokenizerComparison) {
     // A bare `tokenizer.json` does not say that the model has no template.
     let would_have_one = |side: &ComparedTokenizer| {
@@ -45,9 +45,9 @@ pub(super) fn compare(sides: [&ComparedTokenizer; 2], have_tokenizers: bool, out
 }
 
 enum ChatOutcome {
-    /// On this many chats.
+    /// Both templates rendered this many chats identically.
     Alike(usize),
-    /// Without an example if neither can be run.
+    /// The templates differ. There is no example if neither can be run.
     Different(Option<Example>),
 }
 
@@ -69,7 +69,7 @@ fn first_difference(templates: [Template; 2], sides: [&ComparedTokenizer; 2], ke
     ChatOutcome::Alike(laid_out)
 }
 
-/// The usual probe chats, and one for each value of each switch that either template reads.
+/// Returns the standard probe chats, plus one for each value of each switch that either template reads.
 fn chats(templates: [Template; 2], named: &BTreeMap<String, String>) -> Vec<(String, Chat)> {
     let given: BTreeSet<String> = probes::simplest_chat().variables().map(|(name, _)| name).collect();
     let read: BTreeSet<String> =
@@ -87,7 +87,7 @@ fn chats(templates: [Template; 2], named: &BTreeMap<String, String>) -> Vec<(Str
     chats
 }
 
-/// Each side's text around the first character that differs.
+/// Returns an example that shows each side's text around the first character that differs.
 fn example(input: String, texts: [Result<String>; 2]) -> Example {
     const BEFORE: usize = 24;
     const WIDTH: usize = 72;

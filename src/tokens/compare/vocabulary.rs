@@ -1,5 +1,5 @@
-//! The differences between two vocabularies. Each fault makes one row: a changed token is not also a changed
-//! kind or score.
+//! Compares two vocabularies. Each difference is reported once: a changed token is not also reported as a changed kind
+//! or score.
 
 use super::{ComparedTokenizer, TokenizerComparison};
 use crate::checkpoint::companions::tokenizer::{TokenKind, is_filler, key, model};
@@ -14,7 +14,7 @@ enum TokenUse {
     WholeOnRequest,
 }
 
-fn found(kinds: &Array, id: usize) -> TokenUse {
+fn token_use(kinds: &Array, id: usize) -> TokenUse {
     match TokenKind::at(kinds, id) {
         Some(TokenKind::Control | TokenKind::Unknown) => TokenUse::WholeOnRequest,
         Some(TokenKind::UserDefined) => TokenUse::Whole,
@@ -22,13 +22,15 @@ fn found(kinds: &Array, id: usize) -> TokenUse {
     }
 }
 
-/// transformers marks a piece that continues a word, and llama.cpp one that starts it.
+/// Strips the WordPiece mark from a token. transformers marks a piece that continues a word, and llama.cpp one that
+/// starts it.
 fn bare_piece(text: &[u8]) -> &[u8] {
     let text = text.strip_prefix("▁".as_bytes()).unwrap_or(text);
     text.strip_prefix(b"##").unwrap_or(text)
 }
 
-/// Without the fillers that pad it to the rows of the embedding, which would drown the tokens that changed.
+/// Returns `texts` without the trailing fillers that pad a vocabulary to the size of the embedding. They would hide the
+/// tokens that changed.
 fn unpadded(texts: &[&[u8]]) -> Value {
     let count = texts.iter().rposition(|text| !is_filler(text)).map_or(0, |last| last + 1);
     Value::Array(Array::of_texts(&texts[..count]))
@@ -115,26 +117,29 @@ impl<'a> Vocabularies<'a> {
             a == b || is_filler(a) && is_filler(b) || is_left_out || is_same_piece
         };
         let shared = a.len().min(b.len());
-        a.iter().zip(b).all(is_same) && self.is_idle_tail(0, a, shared) && self.is_idle_tail(1, b, shared)
+        a.iter().zip(b).all(is_same)
+            && self.is_harmless_tail(0, a, shared)
+            && self.is_harmless_tail(1, b, shared)
     }
 
     /// Whether the tokens of `side` from id `first` on, which the other side lacks, change nothing.
-    fn is_idle_tail(&self, side: usize, texts: &[&[u8]], first: usize) -> bool {
+    fn is_harmless_tail(&self, side: usize, texts: &[&[u8]], first: usize) -> bool {
         // A conversion leaves out the added tokens for which the embedding has no row.
         let kinds = self.sides[side].array(key::TYPES).filter(|_| self.is_across() && !self.is_gguf[side]);
-        let is_added = |id| kinds.is_some_and(|kinds| found(kinds, id) != TokenUse::ByMerging);
+        let is_added = |id| kinds.is_some_and(|kinds| token_use(kinds, id) != TokenUse::ByMerging);
         !self.is_alike || (first..texts.len()).all(|id| is_filler(texts[id]) || is_added(id))
     }
 
-    /// Of the tokens with the `shared` ids. Only the score of a token that is found by merging decides anything.
+    /// Compares the kinds and scores of the `shared` ids. A score matters only for a token that is produced by merging.
     fn compare_kinds_and_scores(&self, shared: &[usize], out: &mut TokenizerComparison) {
         let Some([a, b]) = self.arrays(key::TYPES) else { return };
-        let is_same = shared.iter().all(|&id| found(a, id) == found(b, id));
+        let is_same = shared.iter().all(|&id| token_use(a, id) == token_use(b, id));
         out.record(key::TYPES, self.values(key::TYPES), is_same);
         if let Some([x, y]) = self.arrays(key::SCORES)
             && !self.are_both(model::BYTE_PAIRS)
         {
-            let is_merged = |id| found(a, id) == TokenUse::ByMerging && found(b, id) == TokenUse::ByMerging;
+            let is_merged =
+                |id| token_use(a, id) == TokenUse::ByMerging && token_use(b, id) == TokenUse::ByMerging;
             let is_same = shared.iter().all(|&id| !is_merged(id) || x.get(id) == y.get(id));
             out.record(key::SCORES, self.values(key::SCORES), is_same);
         }

@@ -45,7 +45,7 @@ impl ByScore {
         Self { tokens: pieces.map(|piece| (piece.text.into(), (piece.id, piece.score + 0.0))).collect() }
     }
 
-    /// The ids of `text`, whose spaces are marked already.
+    /// Returns the ids of `text`, whose spaces must already be replaced by SentencePiece's mark.
     pub fn split(&self, text: &str) -> Result<Vec<u32>> {
         let ends = self.merge(text);
         let mut ids = Vec::new();
@@ -63,7 +63,7 @@ impl ByScore {
         Ok(ids)
     }
 
-    /// For each offset at which a symbol starts after all merges, the offset at which it ends.
+    /// Applies all merges. Returns a table that gives, at the start offset of each remaining symbol, its end offset.
     fn merge(&self, text: &str) -> Vec<usize> {
         // Both are indexed by the start of a symbol. One that was merged into its left neighbour ends at 0.
         let mut ends = vec![0; text.len()];

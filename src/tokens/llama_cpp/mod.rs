@@ -39,7 +39,7 @@ pub(super) struct GgufTokenizer<'a> {
     tokens: &'a Array,
     algorithm: Algorithm,
     unknown: Option<u32>,
-    /// Longest first.
+    /// The special tokens, longest first.
     pub special: Vec<SpecialToken>,
     /// The ids at which generation stops.
     pub ends: Vec<u32>,
@@ -161,7 +161,7 @@ impl<'a> GgufTokenizer<'a> {
         }
     }
 
-    /// The tokens that a word can be split into, spelled for the library.
+    /// Returns the tokens that a word can be split into, spelled as the `tokenizers` library expects.
     fn pieces(&self) -> impl Iterator<Item = Subword<'a>> {
         let numbers =
             |key| self.keys.array(key).into_iter().flat_map(Array::numbers).chain(iter::repeat(0.0));
@@ -211,7 +211,8 @@ impl<'a> GgufTokenizer<'a> {
     }
 }
 
-/// llama.cpp marks the pieces that start a word, and the library those that continue one.
+/// Respells a WordPiece token for the `tokenizers` library. llama.cpp marks the pieces that start a word, and the
+/// library those that continue one.
 fn word_piece(text: &str) -> String {
     text.strip_prefix(SPACE_MARK).map_or_else(|| format!("{}{text}", rules::CONTINUES), Into::into)
 }
@@ -242,7 +243,7 @@ pub(super) struct GgufSplitter {
 }
 
 impl GgufSplitter {
-    /// The ids of `text`, with no token added around it.
+    /// Returns the ids of `text`, without adding BOS or EOS.
     pub fn split(&self, text: &str, reads_control: bool) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
         for (place, fragment) in

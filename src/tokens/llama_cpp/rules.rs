@@ -26,7 +26,7 @@ pub fn byte_pairs(words: &WordRules, ignore_merges: bool) -> PipelineRules {
     }))
 }
 
-/// `unknown` is spelled as in the vocabulary that the library gets.
+/// Returns the rules for WordPiece. `unknown` is the unknown token, spelled as the library expects.
 pub(super) fn word_pieces(keys: &Metadata, unknown: &str) -> PipelineRules {
     let lowercase = keys.flag("tokenizer.ggml.normalizer.lowercase").unwrap_or(true);
     let strip_accents = keys.flag("tokenizer.ggml.normalizer.strip_accents").unwrap_or(lowercase);

@@ -16,7 +16,7 @@ const END_KEYS: [&str; 3] = [key::EOS, key::EOT, "tokenizer.ggml.eom_token_id"];
 pub struct SpecialToken {
     pub id: u32,
     pub text: String,
-    /// A control token is only found on request, and a user-defined one always.
+    /// A control token is recognized in a text only on request. A user-defined token always is.
     pub is_control: bool,
     pub lstrip: bool,
     pub rstrip: bool,
@@ -28,7 +28,7 @@ pub(super) enum Fragment<'t> {
     Token(u32),
 }
 
-/// The special tokens of a GGUF, longest first.
+/// Returns the special tokens of a GGUF, longest first.
 pub(super) fn special_tokens(keys: &Metadata, tokens: &Array) -> Vec<SpecialToken> {
     let by_text: HashSet<&[u8]> =
         TABLE.control.iter().chain(&TABLE.user_defined).map(String::as_bytes).collect();
@@ -59,7 +59,7 @@ pub(super) fn special_tokens(keys: &Metadata, tokens: &Array) -> Vec<SpecialToke
     found
 }
 
-/// llama.cpp's rules for a few models, which it recognizes by a name or by a token.
+/// Applies llama.cpp's special cases for a few models, which it recognizes by a name or by a token.
 fn add_exceptions(keys: &Metadata, tokens: &mut Vec<SpecialToken>) {
     let has =
         |tokens: &[SpecialToken], texts: &[&str]| tokens.iter().any(|token| texts.contains(&&*token.text));

@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 #[derive(Deserialize)]
 pub struct PreTokenizerTable {
-    /// By the values of `tokenizer.ggml.model`.
+    /// The default ids for each value of `tokenizer.ggml.model`.
     pub models: BTreeMap<String, DefaultIds>,
-    /// By the values of `tokenizer.ggml.pre`.
+    /// The pre-tokenizer for each value of `tokenizer.ggml.pre`.
     pub names: BTreeMap<String, PreTokenizer>,
     /// A pre-tokenizer whose splitter is not here needs code of its own.
     splitters: BTreeMap<String, WordRules>,
@@ -49,7 +49,7 @@ pub struct PreTokenizer {
 
 #[derive(PartialEq, Deserialize)]
 pub struct WordRules {
-    /// Each splits the words that those before it left.
+    /// Regular expressions that are applied in order, each to the words that the previous ones produced.
     pub patterns: Vec<String>,
     pub byte_level: bool,
 }

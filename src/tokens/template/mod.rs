@@ -24,11 +24,13 @@ use crate::error::{Error, Result, bail, failure};
 use crate::format::{Metadata, quotable};
 use crate::limits;
 
-/// Parsing, printing and dropping a value all recurse. Only what is used of this is ever allocated.
+/// The stack size of the template thread. Parsing, printing and dropping a value all recurse. Only the pages that are
+/// used take memory.
 const STACK_BYTES: usize = 256 << 20;
 /// The steps that each byte of a chat adds to the limit.
 const STEPS_PER_BYTE: u64 = 4;
-/// The time for each `limits::TEMPLATE_STEPS`. Only comparing values costs more than its steps.
+/// The time limit for each `limits::TEMPLATE_STEPS` steps. It is needed because comparing large values takes more time
+/// than its steps account for.
 const TIME: Duration = Duration::from_millis(900);
 const TOOL_USE: &str = "tokenizer.chat_template.tool_use";
 
@@ -36,7 +38,7 @@ const TOOL_USE: &str = "tokenizer.chat_template.tool_use";
 pub struct Template<'a>(pub &'a str);
 
 impl<'a> Template<'a> {
-    /// The template among `keys` that transformers takes for `chat`.
+    /// Returns the template in `keys` that transformers would use for `chat`.
     pub fn for_chat(keys: &'a Metadata, chat: &Chat) -> Result<Self> {
         let for_tools = keys.text(TOOL_USE).filter(|_| chat.has_tools());
         for_tools.or(keys.text(key::TEMPLATE)).map(Self).ok_or_else(|| failure!("it has no chat template"))
@@ -48,7 +50,7 @@ impl<'a> Template<'a> {
         of_templates.filter_map(|(key, value)| Some((&**key, Self(value.as_str()?)))).collect()
     }
 
-    /// Lays out `chat`. `named_tokens` gives variables such as `bos_token`.
+    /// Renders `chat` as text. `named_tokens` gives variables such as `bos_token`.
     pub fn render(self, chat: &Chat, named_tokens: &BTreeMap<String, String>) -> Result<String> {
         let mut context: Map<String, Json> =
             named_tokens.iter().map(|(role, token)| (role.clone(), token.as_str().into())).collect();
@@ -58,7 +60,7 @@ impl<'a> Template<'a> {
         self.with_compiled(steps, move |template| template.render(Serde(context)))
     }
 
-    /// The variables that it reads and does not set. This fails if it cannot be parsed.
+    /// Returns the variables that the template reads but does not set. Fails if it cannot be parsed.
     pub fn variables(self) -> Result<BTreeSet<String>> {
         self.with_compiled(limits::TEMPLATE_STEPS, |template| {
             let is_builtin = |name: &String| environment_names().contains(name);
@@ -66,7 +68,8 @@ impl<'a> Template<'a> {
         })
     }
 
-    /// Compiles the template and does `work` with it, on a thread that has room to recurse and need not be waited for.
+    /// Compiles the template and calls `work` with it, on a thread with a large stack that is abandoned if it times
+    /// out.
     fn with_compiled<T: Send + 'static>(
         self,
         steps: u64,
@@ -119,7 +122,8 @@ fn explained(error: &minijinja::Error, steps: u64) -> Error {
     }
 }
 
-/// `source` with a guard around the value of each `set`, and with transformers' `generation` blocks made plain ones.
+/// Returns `source` with a guard around the value of each `set`, and with transformers' `generation` blocks turned into
+/// `with` blocks.
 ///
 /// `minijinja` would overflow the stack on a value that holds itself or is nested without end. A template can
 /// only build one by assigning, so each value is measured there, and a namespace is given a copy.
@@ -145,7 +149,7 @@ fn with_guards(source: &str) -> Result<String> {
     Ok(guarded + &source[copied_to..])
 }
 
-/// A copy of `value` that shares no list or map with it. Each item counts against the limit of steps.
+/// Returns a deep copy of `value`. Each item counts against the limit of steps.
 fn copied(state: &State, value: &Value, depth: usize) -> Result<Value, minijinja::Error> {
     if depth > limits::TEMPLATE_NESTING {
         return Err(python::invalid("a value is nested too deeply"));

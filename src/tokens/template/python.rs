@@ -133,7 +133,8 @@ fn push(state: &State, text: &mut String, more: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// The time in UTC at which a template first asked, so that two which are compared get the same.
+/// Formats the current time in UTC. The time is fixed at the first call, so that two templates which are compared get
+/// the same.
 fn strftime_now(format: &str) -> Result<String, Error> {
     // Such as `Sun, 06 Nov 1994 08:49:37 GMT`.
     static NOW: LazyLock<String> = LazyLock::new(|| httpdate::fmt_http_date(SystemTime::now()));

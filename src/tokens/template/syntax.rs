@@ -7,10 +7,10 @@ const KEYWORDS: &[&str] = &[
     "and", "else", "false", "False", "if", "in", "is", "none", "None", "not", "or", "true", "True",
 ];
 
-/// What a stretch of a template is.
+/// The syntactic class of a range of a template.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Syntax {
-    /// It is copied to the output.
+    /// Literal text, which is copied to the output.
     Text,
     Comment,
     /// The start or end of a tag, such as `{%-`.
@@ -28,7 +28,7 @@ pub(super) struct Tag {
     pub is_statement: bool,
 }
 
-/// All of `source` in order, as ranges of bytes. A template that cannot be parsed is covered too.
+/// Splits all of `source` into classified byte ranges, in order. This also works on a template that cannot be parsed.
 pub fn highlight(source: &str) -> Vec<(Range<usize>, Syntax)> {
     Lexer::run(source).parts
 }
@@ -47,10 +47,10 @@ struct Lexer<'a> {
 
 impl<'a> Lexer<'a> {
     fn run(source: &'a str) -> Self {
-        let mut scanner = Self { source, ..Self::default() };
+        let mut lexer = Self { source, ..Self::default() };
         let mut is_raw = false;
-        while scanner.at < source.len() {
-            let rest = scanner.rest();
+        while lexer.at < source.len() {
+            let rest = lexer.rest();
             let opens = |&start: &usize| match rest.get(start..start + 2) {
                 Some("{%") if is_raw => {
                     first_word(rest[start + 2..].trim_start_matches(['-', '+'])) == "endraw"
@@ -59,17 +59,17 @@ impl<'a> Lexer<'a> {
                 _ => false,
             };
             let start = rest.match_indices('{').map(|(start, _)| start).find(opens);
-            scanner.take(start.unwrap_or(rest.len()), Syntax::Text);
-            if scanner.rest().starts_with("{#") {
-                let end = scanner.rest()[2..].find("#}").map_or(scanner.rest().len(), |end| end + 4);
-                scanner.take(end, Syntax::Comment);
+            lexer.take(start.unwrap_or(rest.len()), Syntax::Text);
+            if lexer.rest().starts_with("{#") {
+                let end = lexer.rest()[2..].find("#}").map_or(lexer.rest().len(), |end| end + 4);
+                lexer.take(end, Syntax::Comment);
             } else if start.is_some() {
-                let tag = scanner.tag();
+                let tag = lexer.tag();
                 is_raw = tag.is_statement && source[tag.code.clone()].trim() == "raw";
-                scanner.tags.push(tag);
+                lexer.tags.push(tag);
             }
         }
-        scanner
+        lexer
     }
 
     fn rest(&self) -> &'a str {

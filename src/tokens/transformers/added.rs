@@ -16,14 +16,15 @@ const LISTS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
 const BY_ID: &str = "added_tokens_decoder";
 
 pub(super) struct Added {
-    /// With their final ids.
+    /// The added tokens, with their final ids.
     pub tokens: Vec<AddedToken>,
     /// The text of the token in each role, such as `bos_token`.
     pub named: BTreeMap<String, String>,
 }
 
 impl Added {
-    /// With `keeps_file`, the class starts from `tokenizer.json` and so from its added tokens.
+    /// Collects the added tokens. `keeps_file` means that the class starts from `tokenizer.json`, including its added
+    /// tokens.
     pub fn of(saved: &SavedVocabulary, config: &Json, class: &Class, keeps_file: bool) -> Self {
         let settings = special_settings(saved, config);
         let named = named_tokens(&settings, class, saved);
@@ -84,7 +85,8 @@ impl AddedTokens {
         }
     }
 
-    /// A token of the vocabulary keeps its id. The others get the next free ones, whatever a file says.
+    /// Assigns the ids. A token of the vocabulary keeps its id, and the others get the next free ones, whatever a file
+    /// says.
     fn numbered(mut self, saved: &SavedVocabulary) -> Vec<AddedToken> {
         let places: HashMap<&[u8], usize> =
             self.places.iter().map(|(text, &at)| (text.as_bytes(), at)).collect();
@@ -104,7 +106,8 @@ impl AddedTokens {
     }
 }
 
-/// `tokenizer_config.json`, which `special_tokens_map.json` overrules only in folders of the old kind.
+/// Returns the special-token settings of `tokenizer_config.json`. `special_tokens_map.json` overrides them only in
+/// older folders, which have no `added_tokens_decoder`.
 fn special_settings(saved: &SavedVocabulary, config: &Json) -> Map<String, Json> {
     let old_map = saved.special_tokens_map.as_object().filter(|_| config.get(BY_ID).is_none());
     let both = config.as_object().into_iter().chain(old_map).flatten();
@@ -112,7 +115,7 @@ fn special_settings(saved: &SavedVocabulary, config: &Json) -> Map<String, Json>
     both.filter(|(key, _)| is_about_tokens(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-/// A special token is given as its text, or as an object with flags.
+/// Parses a special token, which is given either as its text or as an object with flags.
 fn special_token(token: &Json, role: &str, class: &Class) -> Option<AddedToken> {
     match token {
         Json::String(content) => Some(class.special_token(role, content)),
@@ -159,7 +162,8 @@ fn whole_pieces(saved: &SavedVocabulary) -> Vec<AddedToken> {
         .collect()
 }
 
-/// The added tokens that the files list with ids. `tokenizer_config.json` has the last word if it has such a list.
+/// Returns the added tokens that the files list with ids. If `tokenizer_config.json` has such a list, only that is
+/// used.
 fn numbered_tokens(
     saved: &SavedVocabulary,
     config: &Json,

@@ -74,7 +74,7 @@ impl Class {
         }
     }
 
-    /// Its rules under the settings of `config`, which is `tokenizer_config.json`.
+    /// Returns the class's rules under the settings of `config`, which is `tokenizer_config.json`.
     pub fn rules(&self, config: &Json, has_charsmap: bool) -> Result<Map<String, Json>> {
         if let Some(setting) = self.other_settings.iter().find(|setting| !config[setting].is_null()) {
             let value = config[setting].to_string();

@@ -33,7 +33,7 @@ pub(super) struct FolderTokenizer<'a> {
     pub reads_special: bool,
 }
 
-/// `model_config` is `config.json`, and `config` is `tokenizer_config.json`.
+/// Loads a folder's tokenizer. `model_config` is `config.json`, and `config` is `tokenizer_config.json`.
 pub(super) fn load<'a>(
     saved: &'a SavedVocabulary,
     model_config: &Json,
@@ -148,6 +148,7 @@ fn sentencepiece_rules(saved: &SavedVocabulary, training: &Training, charsmap: O
     })
 }
 
+/// Returns the tokens that are put before and after every text.
 fn frame(
     of_class: &Map<String, Json>,
     saved: &SavedVocabulary,
@@ -172,7 +173,8 @@ fn frame(
     Ok(BosAndEos { before: before.into_iter().collect(), after: after.into_iter().collect() })
 }
 
-/// `frame` is two lists of tokens, each given by its `role`, its `text` or its `id`.
+/// Resolves a class's `frame` to ids. It is two lists of tokens, for before and after the text, each token given by its
+/// `role`, its `text` or its `id`.
 fn class_frame(frame: &Json, saved: &SavedVocabulary, added: &Added) -> Result<BosAndEos> {
     let id = |token: &Json| {
         let in_role = token["role"].as_str().and_then(|role| added.named.get(role));
@@ -253,7 +255,8 @@ impl FolderTokenizer<'_> {
     }
 }
 
-/// The merges that transformers gives a vocabulary without any: every split of every token, by the token's id.
+/// Returns the merges that transformers derives for a vocabulary without any: every split of a token into two tokens,
+/// in the order of the ids.
 fn merges_by_id(saved: &SavedVocabulary) -> Vec<(&str, &str)> {
     let tokens = || saved.tokens.texts().filter_map(|text| str::from_utf8(text).ok());
     let known: HashSet<&str> = tokens().collect();

@@ -26,7 +26,8 @@ pub enum Error {
     Failed(String),
 }
 
-/// What would get past a refusal. A command words it as a flag, and a dialog as a field or a key.
+/// A change to the request that would avoid a refusal. A command shows it as a flag, and a dialog as a field or a
+/// key.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Remedy {
     Replace,
@@ -40,7 +41,7 @@ pub enum Remedy {
     Slice,
     Saturate,
     KeepNames,
-    /// Write a GGUF that does not compute quite what its source does.
+    /// Allow writing a GGUF whose results differ slightly from those of the source model.
     Approximate,
     Requantize,
     Pure,
@@ -49,7 +50,8 @@ pub enum Remedy {
 }
 
 impl Error {
-    /// Whether the request itself cannot be met. Otherwise the work was interrupted, or a file has gone or changed.
+    /// Returns true if the request itself cannot be met, as opposed to being interrupted, being ambiguous, or finding
+    /// that a file has gone or changed.
     pub fn is_refusal(&self) -> bool {
         match self {
             Self::Exists(_) | Self::Refused { .. } | Self::Failed(_) => true,
@@ -79,7 +81,7 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Puts the file or tensor that a failure concerns in front of its cause.
+/// Adds context to an error: prefixes its message with the file or tensor that it concerns.
 pub trait About<T> {
     fn about(self, subject: impl Display) -> Result<T>;
 }
@@ -104,7 +106,7 @@ macro_rules! bail {
     ($($message:tt)*) => { return Err($crate::error::failure!($($message)*)) };
 }
 
-/// As `bail!`, with a [`Remedy`] before the message.
+/// Returns early with [`Error::Refused`]. It takes a [`Remedy`], then a message as `bail!` does.
 macro_rules! refuse {
     ($remedy:expr, $($message:tt)*) => {
         return Err($crate::error::Error::Refused { cause: format!($($message)*), remedy: $remedy })

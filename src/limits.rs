@@ -12,19 +12,19 @@ pub const NESTING: usize = 16;
 pub const ELEMENTS: u64 = 1 << 56;
 /// Bytes of a text dump, which is parsed whole.
 pub const TEXT_BYTES: u64 = 2 << 30;
-/// Arrays within arrays in GGUF metadata. Each takes several times its bytes in memory.
+/// Number of nested arrays in GGUF metadata. Each takes several times its stored size in memory.
 pub const INNER_ARRAYS: u64 = 500_000;
 /// Bytes of safetensors metadata, other than strings, that are parsed as JSON. The rest stays text.
 pub const METADATA_JSON_BYTES: usize = 256 << 10;
 
 /// Objects of a pickle, and entries of its memo. A tensor takes about ten of each.
 pub const PICKLE_OBJECTS: usize = 4_000_000;
-/// Items of all of its containers together, for each object that it may have.
+/// Items in all of a pickle's containers together, as a multiple of the limit on its objects.
 pub const PICKLE_ITEMS_PER_OBJECT: usize = 4;
 pub const PICKLE_STACK: usize = 1_000_000;
-/// Depth of its containers within containers.
+/// Depth of nested containers in a pickle.
 pub const PICKLE_DEPTH: usize = 128;
-/// Bytes of the names and plain values that it unfolds into, beyond its own text.
+/// Bytes of tensor names and metadata that flattening a pickle may produce, beyond the pickle's own strings.
 pub const PICKLE_UNFOLDED: u64 = 96 << 20;
 /// Elements of a PyTorch view that repeats its stored values, as `expand` makes.
 pub const REPEATED_ELEMENTS: u64 = 1 << 32;
@@ -45,13 +45,13 @@ pub const TEMPLATE_NESTING: usize = 128;
 
 /// Boxes of all tensors of a distributed checkpoint.
 pub const BOXES: u64 = 4_000_000;
-/// How often a tensor is cut, and the pieces cut again, on the way to its boxes.
+/// Depth to which a tensor may be split recursively to arrive at its boxes.
 pub const NESTED_CUTS: usize = 16;
 /// Boxes of one DTensor on one rank. A strided shard has several.
 pub const DTENSOR_BOXES: u64 = 1024;
 /// Objects of the pickle that lists the boxes of a distributed checkpoint. A box takes about twenty.
 pub const DCP_OBJECTS: usize = 40_000_000;
-/// Bytes of the names in that pickle, counted wherever it uses them.
+/// Bytes of the names in a distributed checkpoint's metadata, counting every use of a name.
 pub const DCP_NAME_BYTES: u64 = 1 << 30;
 /// Bytes of an ONNX model's names, and of the values that it stores as lists of numbers, which are decoded whole.
 pub const ONNX_DECODED_BYTES: u64 = 1 << 30;

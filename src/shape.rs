@@ -8,7 +8,7 @@ use crate::limits;
 
 pub type Shape = SmallVec<[u64; 4]>;
 
-/// The element count of a shape from a file, refused when it is past the limits.
+/// Returns the number of elements of an untrusted shape. Fails if its rank or size is past the limits.
 pub fn checked_len(shape: &[u64]) -> Result<u64> {
     if shape.len() > limits::RANK {
         bail!("its rank of {} is past the limit of {}", shape.len(), limits::RANK);
@@ -25,12 +25,12 @@ pub fn len(shape: &[u64]) -> u64 {
     shape.iter().product()
 }
 
-/// The distance between neighbours along each dimension of a row-major tensor.
+/// Returns the row-major strides of `shape`, in elements: `[12, 4, 1]` for `[2, 3, 4]`.
 pub fn strides(shape: &[u64]) -> Shape {
     (1..=shape.len()).map(|from| len(&shape[from..])).collect()
 }
 
-/// The index of the element at row-major position `flat`.
+/// Returns the index of the element at row-major position `flat`.
 pub fn unravel(shape: &[u64], mut flat: u64) -> Shape {
     let mut index = Shape::from(shape);
     for dim in index.iter_mut().rev() {
@@ -41,12 +41,12 @@ pub fn unravel(shape: &[u64], mut flat: u64) -> Shape {
     index
 }
 
-/// `shape` without its leading dimensions of 1, which ggml's writer drops.
+/// Returns `shape` without its leading dimensions of 1, which ggml's writer drops.
 pub fn squeezed(shape: &[u64]) -> &[u64] {
     &shape[shape.iter().take_while(|&&dim| dim == 1).count()..]
 }
 
-/// Rows and columns when the last dimension runs across and all others down.
+/// Returns the rows and columns of `shape` flattened to a matrix: `(6, 4)` for `[2, 3, 4]`.
 pub fn as_table(shape: &[u64]) -> (u64, u64) {
     shape.split_last().map_or((1, 1), |(&columns, leading)| (len(leading), columns))
 }

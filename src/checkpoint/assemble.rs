@@ -127,7 +127,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// That of the first file that could be read.
+    /// Returns the format of the first file that could be read.
     fn common_format(&self, parts: &[Result<ModelFile>]) -> Result<Format> {
         if let Some(part) = parts.iter().flatten().next() {
             return Ok(part.format);
@@ -138,7 +138,7 @@ impl Checkpoint {
         }
     }
 
-    /// Whether the `config.json` beside the file `name` would be about it.
+    /// Returns whether side files such as `config.json` in the same folder describe the file `name`.
     fn has_companions(&self, name: &str) -> bool {
         let is_of_trainer = self.format == Format::PyTorch && crate::format::is_training_state(name);
         self.format.has_side_files() && !self.is_bare && !is_of_trainer
@@ -207,7 +207,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Puts the stage before the names of the tensors that it added.
+    /// Prefixes `stage` to the tensor names in the entries and problems that the stage added.
     fn name_after_stage(&mut self, stage: &str, first_entry: usize, first_problem: usize) {
         for entry in &mut self.entries[first_entry..] {
             entry.name = format!("{stage}.{}", entry.name).into();
@@ -236,7 +236,7 @@ impl Checkpoint {
     }
 }
 
-/// Where `address` leads, the files there, and any doubt that they are the ones that were asked for.
+/// Resolves `address`. Returns its location, its files, and a warning if they are a cached copy that may be old.
 fn find(address: &OsStr) -> Result<(Locator, Vec<FileSet>, Option<String>)> {
     if let Some(source) = demo::source(address) {
         let place = Locator::Local(address.into());
@@ -248,7 +248,7 @@ fn find(address: &OsStr) -> Result<(Locator, Vec<FileSet>, Option<String>)> {
     Ok((place, sets, doubt))
 }
 
-/// The files of all ranks, if one of `parts` turns out to be a rank's share of a model.
+/// Returns the files of all ranks, if one of `parts` turns out to be a rank's share of a model.
 fn as_share_of_ranks(set: &FileSet, parts: &[Result<ModelFile>]) -> Result<Option<FileSet>> {
     for ((name, _), part) in set.files.iter().zip(parts) {
         let Ok(part) = part else { continue };
@@ -260,7 +260,7 @@ fn as_share_of_ranks(set: &FileSet, parts: &[Result<ModelFile>]) -> Result<Optio
     Ok(None)
 }
 
-/// Forgets the supposed shards of the file that was named, if that turns out to need none.
+/// Drops the presumed sibling shards if the file that the user named turns out to be a whole model.
 fn keep_only_a_whole_model(set: &mut FileSet, parts: &mut Vec<Result<ModelFile>>) {
     let Some(named) = set.files.iter().position(|(_, source)| source.is_some()) else { return };
     if set.index.is_none() && parts[named].as_ref().is_ok_and(|part| part.stands_alone(&set.files[named].0)) {
@@ -276,7 +276,7 @@ fn in_format(part: ModelFile, format: Format) -> Result<ModelFile> {
     Ok(part)
 }
 
-/// An npy file has no name for its array, so the index gives it one.
+/// Names the array in each npy file as the index does, since the file itself has no name for it.
 fn name_arrays_by_index(set: &FileSet, index: &Index, parts: &mut [Result<ModelFile>]) {
     let mut names: HashMap<&str, &str> = HashMap::default();
     for (name, file) in &index.weight_map {
@@ -304,7 +304,7 @@ fn finish_problems(header: &mut Header, file: Option<&String>) {
     }
 }
 
-/// Shards repeat the model's keys, and the first file to have one counts.
+/// Removes the metadata keys that an earlier shard has already, and adds the others to `known`.
 fn drop_known_keys(header: &mut Header, known: &mut HashSet<Box<str>>) {
     header.metadata.0.retain(|(key, _)| !known.contains(&**key));
     known.extend(header.metadata.0.iter().map(|(key, _)| (**key).into()));

@@ -12,7 +12,7 @@ use crate::format::{self, BoxContent, Code, Entry, Problem, TensorBox, listed_un
 use crate::source::Source;
 
 impl Checkpoint {
-    /// This reads the files whole, so it leaves out those on a server.
+    /// Verifies the zip checksums and returns the failures. This reads whole files, so it skips remote ones.
     pub fn checksum_problems(&self, control: &Control) -> Result<Vec<Problem>> {
         let mut problems = Vec::new();
         if !self.format.has_checksums() {
@@ -52,8 +52,8 @@ impl Checkpoint {
     }
 }
 
-/// The first box of `entry` that is an archive of its own and fails its checksum. One that cannot even be opened is
-/// found when it is read.
+/// Returns a problem for the first box of `entry` that is an archive of its own and fails its checksum. A box that
+/// cannot be opened is reported when it is read.
 fn damaged_box(entry: &Entry, control: &Control) -> Result<Option<Problem>> {
     for TensorBox { file, content, .. } in entry.boxes().map_or(&[][..], |boxes| boxes.all()) {
         let BoxContent::Archive(bytes) = content else { continue };

@@ -1,4 +1,4 @@
-//! Holds the files that were found against what an index or a GGUF's split keys promise.
+//! Checks the files that were found against a shard index, or against a GGUF's split keys.
 
 use foldhash::HashSet;
 
@@ -8,7 +8,8 @@ use crate::error::Error;
 use crate::format::index::Index;
 use crate::format::{Code, Entry, Problem, gguf, listed_under, quotable};
 
-/// `lost` is the number of tensors that an index places in the file.
+/// Returns the problem for a missing or unreadable shard. `lost` is the number of tensors that the index places in
+/// it.
 pub(super) fn missing_file(name: &str, cause: &Error, lost: Option<usize>) -> Problem {
     let what = absence(cause);
     let lost = lost.map_or(String::new(), |count| format!(", and with it {}", counted(count, "tensor")));
@@ -29,7 +30,8 @@ fn absence(cause: &Error) -> String {
     }
 }
 
-/// For the entries from `first_entry` on, which are those of `stage` in a pipeline.
+/// Compares the entries from `first_entry` on with `index`, and returns the mismatches. In a pipeline, they are those
+/// of `stage`.
 pub(super) fn against_index(
     checkpoint: &Checkpoint,
     index: &Index,
@@ -56,7 +58,7 @@ pub(super) fn against_index(
     problems
 }
 
-/// The tensors that the index places in files that were `opened`, and that are in none of them.
+/// Returns a problem for each tensor that the index places in one of the `opened` files, but that none of them has.
 fn absent_tensors(index: &Index, entries: &[Entry], opened: &HashSet<&str>) -> Vec<Problem> {
     let present: HashSet<&str> = entries.iter().map(|entry| &*entry.name).collect();
     let mut absent: Vec<_> = index.weight_map.iter().map(|(name, file)| (&**name, &**file)).collect();
@@ -69,7 +71,7 @@ fn absent_tensors(index: &Index, entries: &[Entry], opened: &HashSet<&str>) -> V
     absent.into_iter().map(problem).collect()
 }
 
-/// Split keys that the `files` on hand do not bear out.
+/// Returns a problem if a GGUF's split keys claim more parts than the number of `files` found.
 pub(super) fn against_split_keys(checkpoint: &Checkpoint, files: u64) -> Option<Problem> {
     let parts = gguf::split_count(&checkpoint.metadata);
     if parts <= files {

@@ -51,7 +51,7 @@ pub fn source(address: &OsStr) -> Option<Source> {
     Some(Source::memory(name, bytes))
 }
 
-/// The side files of the built-in model at `address`, by their names.
+/// Returns the side files of the built-in model at `address`, by their names.
 pub(super) fn side_files(address: &OsStr) -> BTreeMap<String, Option<Arc<Source>>> {
     if address != ADDRESSES[0] {
         return BTreeMap::new();
@@ -61,7 +61,7 @@ pub(super) fn side_files(address: &OsStr) -> BTreeMap<String, Option<Arc<Source>
     ["config.json", "tokenizer.json", "tokenizer_config.json"].into_iter().filter_map(with_source).collect()
 }
 
-/// The checkpoints of [`RUN`].
+/// Returns the checkpoints of [`RUN`].
 pub fn run_addresses() -> Vec<OsString> {
     let names = FILES.iter().map(|(name, _)| name);
     names.filter(|name| name.starts_with(RUN) && name.ends_with(".safetensors")).map(Into::into).collect()

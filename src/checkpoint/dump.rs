@@ -18,7 +18,7 @@ pub(super) fn tensor_name(file_name: &str) -> Name {
 }
 
 impl Checkpoint {
-    /// This text dump read again, now that the tensor that it should match is known. `None` if that changes
+    /// Parses this text dump again, expecting the length and type of `partner`. Returns `None` if that would change
     /// nothing.
     pub fn reread_like(&self, partner: &Entry) -> Result<Option<Self>> {
         let (Format::Text, [own], [text, ..]) = (self.format, &self.entries[..], &self.side_files[..]) else {
@@ -66,7 +66,7 @@ impl Checkpoint {
     /// Replaces the file by its values, in memory.
     fn parse_text(&mut self, expected: Expected) -> Result<()> {
         let options = self.options();
-        // A narrow type is rounded from F64, so that the text is rounded as good as once.
+        // A narrow type is parsed as F64 first, which makes an error from rounding twice negligible.
         let is_narrow = |dtype| Precision::of(dtype) == Precision::Single && dtype != DType::F32;
         let asked = options.dtype.map(|dtype| if is_narrow(dtype) { DType::F64 } else { dtype });
         let count = options.shape.as_deref().map(shape::len).or(expected.count);
@@ -94,7 +94,7 @@ struct Rounded {
     dtype: DType,
 }
 
-/// Fails on the first value that `dtype` cannot hold.
+/// Returns a view of `values` rounded to `dtype`. Fails on the first value that `dtype` cannot hold.
 fn rounded(values: Tensor, dtype: DType) -> Result<Tensor> {
     if dtype.is_block() {
         bail!("a dump can only be read as a plain type; a cast makes {dtype}");
@@ -117,7 +117,7 @@ fn rounded(values: Tensor, dtype: DType) -> Result<Tensor> {
 }
 
 impl Rounded {
-    /// No byte is shared between values, so that any stretch of them can be converted.
+    /// Returns an encoding in which values never share a byte, so that any range of them can be converted.
     fn encoding(&self) -> Encoding {
         Encoding { dtype: self.dtype, big_endian: false, spread: self.dtype.is_sub_byte() }
     }
@@ -125,8 +125,8 @@ impl Rounded {
     fn encode(&self, values: &[Number]) -> (Vec<u8>, Unrepresentable) {
         let encoding = self.encoding();
         let mut bytes = vec![0; encoding.bytes_for(values.len() as u64) as usize];
-        let misfits = codec::encode(encoding, values, Overflow::Saturate, &mut bytes);
-        (bytes, misfits)
+        let unrepresentable = codec::encode(encoding, values, Overflow::Saturate, &mut bytes);
+        (bytes, unrepresentable)
     }
 
     fn holds(&self, values: &[Number]) -> bool {

@@ -10,7 +10,8 @@ use crate::format::{Code, Problem, listed_under, quotable};
 use crate::source::Locator;
 
 impl Checkpoint {
-    /// `model` is the name of the model's file in `folder`, and `first_entry` the position of its first entry.
+    /// Opens the external files of an ONNX model and points its entries at them. `model` is the name of the model's
+    /// file in `folder`, and `first_entry` is the index of its first entry.
     pub(super) fn add_external_data(
         &mut self,
         folder: &Locator,
@@ -35,22 +36,24 @@ impl Checkpoint {
                     let cut: Vec<usize> =
                         entries.into_iter().filter(|&it| self.entries[it].end() > size).collect();
                     let cause = format!("{shown} is cut short after {}", human::counted(size, "byte"));
-                    self.spoil_all(&cut, Code::Truncated, &cause);
+                    self.mark_unreadable(&cut, Code::Truncated, &cause);
                 }
                 Err(Error::Cancelled) => return Err(Error::Cancelled),
                 Err(Error::NotFound(_)) => {
-                    self.spoil_all(&entries, Code::MissingShard, &format!("{shown} is missing"))
+                    self.mark_unreadable(&entries, Code::MissingShard, &format!("{shown} is missing"))
                 }
-                Err(cause) => {
-                    self.spoil_all(&entries, Code::MissingShard, &format!("{shown} is not read ({cause})"))
-                }
+                Err(cause) => self.mark_unreadable(
+                    &entries,
+                    Code::MissingShard,
+                    &format!("{shown} is not read ({cause})"),
+                ),
             }
         }
         Ok(())
     }
 
-    /// With one problem for all of `entries`.
-    fn spoil_all(&mut self, entries: &[usize], code: Code, cause: &str) {
+    /// Marks `entries` as unreadable, and reports one problem for all of them.
+    fn mark_unreadable(&mut self, entries: &[usize], code: Code, cause: &str) {
         for &entry in entries {
             self.entries[entry].spoil(code, cause.into());
         }

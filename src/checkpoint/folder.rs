@@ -1,4 +1,4 @@
-//! Tells the models in a folder by the names of its files.
+//! Finds the models in a folder from the names of its files.
 
 use foldhash::HashSet;
 
@@ -7,7 +7,7 @@ use super::shards::ShardSet;
 use crate::format::{Format, is_training_state};
 use crate::source::Child;
 
-/// Hidden files are left out: macOS leaves `._model.safetensors` beside the model.
+/// Returns the names of the files that are not hidden. macOS leaves `._model.safetensors` beside the model.
 pub(super) fn file_names(children: &[Child]) -> impl Iterator<Item = &str> + Clone {
     children.iter().filter(|child| !child.is_folder && !child.name.starts_with('.')).map(|child| &*child.name)
 }
@@ -20,7 +20,7 @@ pub(super) fn is_pipeline(children: &[Child]) -> bool {
     file_names(children).any(|name| name == "model_index.json")
 }
 
-/// The files that may be a model in `format`, or a part of one.
+/// Returns the files that may be a model in `format`, or a part of one.
 pub(super) fn files_of(children: &[Child], format: Format) -> impl Iterator<Item = &str> {
     // Trainers save their state with PyTorch. An array or a safetensors file of such a name is somebody's own.
     let is_step_of_verl = subfolders(children).any(|name| name == "actor");
@@ -33,12 +33,12 @@ pub(super) fn indexes_of(children: &[Child], format: Format) -> impl Iterator<It
     file_names(children).filter(move |name| Format::of_index_name(name) == Some(format))
 }
 
-/// Whether a library gave this name to weights. Many other programs end their files with `.bin`.
+/// Returns whether a library gave this name to weights. Many other programs end their files with `.bin`.
 pub(super) fn is_usual_pytorch_name(name: &str) -> bool {
     ["pytorch_model", "diffusion_pytorch_model", "adapter_model"].iter().any(|start| name.starts_with(start))
 }
 
-/// One file name for each model among `children`, of the most preferred kind that is there: an index before
+/// Returns one file name for each model among `children`, of the most preferred kind that is there: an index before
 /// loose files, and safetensors and GGUF before PyTorch, ONNX and npz.
 pub fn models_in(children: &[Child]) -> Vec<&str> {
     let kinds: [Vec<&str>; 9] = [

@@ -16,7 +16,7 @@ use crate::tensor::{Compute, Tensor, by_rows};
 
 /// What a file may hold about a weight, beside its sums and counts.
 const EXTRAS: [&str; 2] = [".in_sum", ".stats"];
-/// Coverage takes every value, so it is left out where opening would download more than this.
+/// Computing the coverage reads every value, so it is skipped if that would download more than this.
 const MOST_DOWNLOADED: u64 = 16 << 20;
 
 impl Checkpoint {
@@ -25,7 +25,8 @@ impl Checkpoint {
     }
 }
 
-/// Does nothing to other checkpoints. Sums whose counts are absent or do not fit stay as they are stored.
+/// Replaces each weight's sums and counts with one tensor of means, if this is an importance matrix. Sums whose
+/// counts are absent or do not fit stay as they are stored.
 pub(super) fn combine(checkpoint: &mut Checkpoint) {
     if !checkpoint.is_importance_matrix() {
         return;
@@ -69,7 +70,7 @@ fn weight(
     Some(Entry { name: name.into(), storage, bytes, ..sums.clone() })
 }
 
-/// The percentage of columns that saw data, rounded down so that 100 means all.
+/// Returns the percentage of columns that saw data, rounded down so that 100 means all.
 fn coverage(means: &Tensor) -> Result<u64> {
     let mut covered = 0;
     means.runs(0..means.len(), |_, run: &[f32]| {
@@ -91,7 +92,7 @@ impl Compute for Means {
         by_rows(start, self.sums.len() / self.counts.len(), out, |expert, _, sums| {
             let count = self.counts.values::<f32>(expert, 1)?[0];
             for sum in sums {
-                // A product, so that a NaN stays one.
+                // Multiply by zero instead of storing it, so that a NaN stays NaN.
                 *sum = if count == 0.0 { *sum * 0.0 } else { *sum / count };
             }
             Ok(())

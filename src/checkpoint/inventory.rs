@@ -17,7 +17,8 @@ const DEEPEST: usize = 4;
 const FORMATS: [Format; 5] =
     [Format::Safetensors, Format::Gguf, Format::PyTorch, Format::Distributed, Format::Onnx];
 
-/// An address for each model at `address`, and for each optimizer's state. A file, or a folder with nothing to add to its one model, gives itself.
+/// Returns an address for each model and each optimizer's state at or below `address`. For a file, or a folder with
+/// just one model, it returns `address` itself.
 pub fn all_models(address: &OsStr) -> Result<Vec<OsString>> {
     let (place, _) = Locator::resolve(address)?;
     let mut inventory = Inventory::default();
@@ -56,7 +57,8 @@ impl Inventory {
         Ok(())
     }
 
-    /// The addresses of the models among `children` of `folder`, but for parts of a model that was found before.
+    /// Returns the addresses of the models among `children` of `folder`, but for parts of a model that was found
+    /// before.
     pub fn models_in_folder(&mut self, folder: &Locator, children: &[Child]) -> Result<&[OsString]> {
         let known = self.models.len();
         // A pipeline counts as one model.
@@ -93,7 +95,7 @@ impl Inventory {
     }
 }
 
-/// Indexes come first, so that their shards are known when those come up.
+/// Returns the files that may be models. Indexes come first, so that their shards are known when those come up.
 fn candidates<'a>(folder: &Locator, children: &'a [Child]) -> Vec<&'a str> {
     let indexes = FORMATS.into_iter().flat_map(|format| indexes_of(children, format));
     let files = FORMATS.into_iter().flat_map(|format| files_of(children, format));
@@ -103,12 +105,12 @@ fn candidates<'a>(folder: &Locator, children: &'a [Child]) -> Vec<&'a str> {
     if models.is_empty() { files_of(children, Format::Npz).collect() } else { models }
 }
 
-/// Whether it is a pipe or a device, which reading could wait on for ever.
+/// Returns whether `name` is not a regular file. Reading a pipe or a device could block for ever.
 fn is_pipe(folder: &Locator, name: &str) -> bool {
     matches!(folder, Locator::Local(path) if path.join(name).metadata().is_ok_and(|found| !found.is_file()))
 }
 
-/// Whether this is a `.bin` of some other program.
+/// Returns whether this is a `.bin` of some other program.
 fn is_foreign_binary(folder: &Locator, name: &str) -> bool {
     if !name.to_lowercase().ends_with(".bin") || is_usual_pytorch_name(name) {
         return false;

@@ -28,7 +28,7 @@ pub(super) struct FileSet {
     pub folder: Locator,
     /// The subfolder of a pipeline stage.
     pub stage: Option<String>,
-    /// Each with its source, if that is open already.
+    /// The name of each file, with its source if that is open already.
     pub files: Vec<(String, Option<Arc<Source>>)>,
     pub index: Option<(Arc<Source>, Index)>,
     /// How ranks saved the files, if they did.
@@ -88,7 +88,7 @@ fn from_folder(folder: &Locator, depth: usize) -> Result<Vec<FileSet>> {
     }
 }
 
-/// The one model that the files `names` make up, if they are those of its ranks.
+/// Returns the one model that the files `names` make up, if they are those of its ranks.
 fn as_ranks(folder: &Locator, names: &[&str]) -> Option<FileSet> {
     let first = names.iter().find(|name| may_be_of_a_rank(name))?;
     let set = from_file(&folder.join(first).ok()?).ok().filter(|set| set.distributed.is_some())?;
@@ -96,12 +96,13 @@ fn as_ranks(folder: &Locator, names: &[&str]) -> Option<FileSet> {
     names.iter().all(|name| members.contains(name)).then_some(set)
 }
 
-/// Whether it is worth reading a file's header early, to see if it is one rank's share of a model.
+/// Returns whether it is worth reading a file's header early, to see if it is one rank's share of a model.
 fn may_be_of_a_rank(name: &str) -> bool {
     name.contains("rank") && Format::of_file_name(name) == Some(Format::PyTorch)
 }
 
-/// The model of the file `name`, unless that is an index beside the single file that it stands in for.
+/// Finds the model of the file `name`. If that is an index and `model.safetensors` or the like is there too, it takes
+/// the single file, as transformers does.
 fn as_transformers_loads(folder: &Locator, children: &[Child], name: &str) -> Result<FileSet> {
     let model = from_file(&folder.join(name)?)?;
     let single = name.strip_suffix(".index.json").filter(|single| USUAL_NAMES.contains(single));
@@ -132,7 +133,7 @@ fn choices(folder: &Locator, names: &[&str]) -> Error {
     }
 }
 
-/// Each stage of a diffusers pipeline with its file; none if the folder is no pipeline.
+/// Returns each stage of a diffusers pipeline with its file, or nothing if the folder is not a pipeline.
 pub(super) fn pipeline_stages<'a>(folder: &Locator, children: &'a [Child]) -> Vec<(&'a str, String)> {
     if is_pipeline(children) {
         return without_exports(models_below(folder, children));
@@ -145,7 +146,7 @@ pub(super) fn pipeline_stages<'a>(folder: &Locator, children: &'a [Child]) -> Ve
     if has_a_stage { without_exports(below) } else { Vec::new() }
 }
 
-/// A pipeline may have subfolders with only an ONNX export of another stage, such as `vae_decoder`.
+/// Drops subfolders with only an ONNX export of another stage, such as `vae_decoder`, unless all stages are ONNX.
 fn without_exports(mut stages: Vec<(&str, String)>) -> Vec<(&str, String)> {
     let is_export = |(_, file): &(&str, String)| Format::of_file_name(file) == Some(Format::Onnx);
     if !stages.iter().all(is_export) {
@@ -158,7 +159,7 @@ fn from_stage(folder: &Locator, stage: &str, file: &str) -> Result<FileSet> {
     Ok(FileSet { stage: Some(stage.into()), ..from_file(&folder.join(stage)?.join(file)?)? })
 }
 
-/// Each subfolder with a model, and that model's file. Of variants such as `.fp16`, the plain one is taken.
+/// Returns each subfolder with a model, and that model's file. Of variants such as `.fp16`, the plain one is taken.
 fn models_below<'a>(folder: &Locator, children: &'a [Child]) -> Vec<(&'a str, String)> {
     let plainest = |name: &'a str| {
         let inside = folder.join(name).ok()?.children()?;
@@ -214,7 +215,7 @@ fn refuse_byte_split(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The model of the index in `folder` that names the file `name`.
+/// Returns the model of the index in `folder` that names the file `name`.
 fn from_index_that_lists(folder: &Locator, children: Option<&[Child]>, name: &str) -> Option<FileSet> {
     let format = Format::of_file_name(name)?;
     let indexes: Vec<&str> = match children {
@@ -250,7 +251,7 @@ fn from_index(folder: Locator, source: Arc<Source>) -> Result<FileSet> {
     Ok(model)
 }
 
-/// The one model that `files` make up, in place of an index that names none of them.
+/// Returns the one model that `files` make up, in place of an index that names none of them.
 fn without_index(folder: &Locator, files: &[&str]) -> Option<FileSet> {
     let children: Vec<Child> =
         files.iter().map(|&name| Child { name: name.into(), is_folder: false }).collect();

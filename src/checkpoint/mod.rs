@@ -49,9 +49,9 @@ use crate::tensor::Tensor;
 pub struct Options {
     /// Whether everything stays as it was saved: the parts of packed weights, and the state that ranks saved.
     pub raw: bool,
-    /// Of a text or npy dump.
+    /// The shape to give a text or npy dump.
     pub shape: Option<Shape>,
-    /// What a text or npy dump is read as.
+    /// The type to read a text or npy dump as.
     pub dtype: Option<DType>,
 }
 
@@ -73,7 +73,7 @@ impl File {
 
 #[derive(Clone)]
 pub struct Checkpoint {
-    /// Different for each opening, even of the same files.
+    /// A unique id. Opening the same files again gives another.
     pub id: u64,
     /// A short name for the screen.
     pub title: String,
@@ -138,7 +138,7 @@ impl Checkpoint {
         }
     }
 
-    /// The values of entry `index`, or why there are none.
+    /// Returns the values of entry `index`, or why there are none.
     pub fn tensor(&self, index: usize) -> Result<Tensor> {
         self.tensor_of(&self.entries[index])
     }
@@ -155,7 +155,7 @@ impl Checkpoint {
         entry.tensor(source)
     }
 
-    /// How a message names what holds `entry`: its file, or all of a checkpoint that ranks saved.
+    /// Returns what messages call the location of `entry`: its file, or the title of a distributed checkpoint.
     fn holder_of(&self, entry: &Entry) -> &dyn Display {
         let file = &self.files[entry.file as usize];
         if file.rank.is_some() { &self.title } else { &file.source }
@@ -171,29 +171,29 @@ impl Checkpoint {
         self.entries.iter().try_for_each(|entry| self.confirm_header(entry))
     }
 
-    /// Whether the headers give no reason why entry `index` could not be read.
+    /// Returns whether the headers give no reason why entry `index` could not be read.
     pub fn is_readable(&self, index: usize) -> bool {
         let entry = &self.entries[index];
         entry.fault.is_none() && self.confirm_header(entry).is_ok()
     }
 
-    /// Whether it is one array, whose name is only that of its file.
+    /// Returns whether this is a single unnamed array, which is named after its file.
     pub fn is_dump(&self) -> bool {
         self.format.is_dump() || self.is_bare
     }
 
-    /// The stage of a pipeline that `file` belongs to.
+    /// Returns the stage of a pipeline that `file` belongs to.
     pub fn stage_of<'a>(&self, file: &'a File) -> Option<&'a str> {
         let (folder, _) = file.name.split_once('/')?;
         self.stages.iter().any(|stage| stage == folder).then_some(folder)
     }
 
-    /// For each file that is read here but not by its format's own library, the reasons.
+    /// Returns a warning for each file that this program reads but the format's own library would refuse.
     pub fn unloadable(&self) -> Vec<Problem> {
         self.unloadable.clone()
     }
 
-    /// How a message names entry `index`.
+    /// Returns what messages call entry `index`, such as `model.safetensors: lm_head.weight`.
     pub fn describe(&self, index: usize) -> String {
         self.describe_entry(&self.entries[index])
     }
@@ -202,7 +202,7 @@ impl Checkpoint {
         format!("{}: {}", self.holder_of(entry), entry.name)
     }
 
-    /// The indices of all entries, in the natural order of their names.
+    /// Returns the indices of all entries, in the natural order of their names.
     pub fn by_name(&self) -> &[usize] {
         // Sorted outside the cell: a worker that waits in there could steal a task that needs it too.
         self.by_name.get().unwrap_or_else(|| {
@@ -212,7 +212,7 @@ impl Checkpoint {
         })
     }
 
-    /// The entries whose values no earlier entry has too.
+    /// Iterates over the entries, skipping those that share their values with an earlier one.
     fn distinct_entries(&self) -> impl Iterator<Item = &Entry> {
         let twins = if self.format.can_share_values() { self.twins() } else { Vec::new() };
         let entries = self.entries.iter().enumerate();
@@ -221,7 +221,8 @@ impl Checkpoint {
             .map(|(_, entry)| entry)
     }
 
-    /// Logical values: a packed weight counts its weights, not its codes and scales, and tied weights count once.
+    /// Returns the number of logical values. A packed weight counts its weights, not its codes and scales, and tied
+    /// weights count once.
     pub fn parameters(&self) -> u64 {
         self.distinct_entries().map(Entry::elements).fold(0, u64::saturating_add)
     }
@@ -234,12 +235,12 @@ impl Checkpoint {
         self.metadata.text(gguf::ARCHITECTURE).or(self.config()["model_type"].as_str())
     }
 
-    /// Its format, architecture and size, each in a word or two.
+    /// Returns short phrases for the format, architecture and size, such as `134.5 M params`.
     pub fn facts(&self) -> Vec<String> {
         self.facts_with(self.parameters())
     }
 
-    /// As [`Self::facts`], for a count of `parameters` that knows the model's buffers and ties.
+    /// Like [`Self::facts`], with a count of `parameters` from a caller that knows the model's buffers and ties.
     pub fn facts_with(&self, parameters: u64) -> Vec<String> {
         let values = self.parameters();
         let bytes = self.tensor_bytes();
@@ -265,12 +266,12 @@ impl Checkpoint {
         facts
     }
 
-    /// Of the files that hold its tensors.
+    /// Returns the total size of the files that hold the tensors.
     pub fn file_bytes(&self) -> u64 {
         self.files.iter().map(|file| file.source.size()).fold(0, u64::saturating_add)
     }
 
-    /// Why one of `entries` cannot be taken for a weight: it may be part of a packed one that is not decoded.
+    /// Returns the first warning that one of `entries` may be part of a packed weight that is not decoded.
     pub fn packing_doubts<'a>(&'a self, mut entries: impl Iterator<Item = &'a Entry>) -> Option<&'a Problem> {
         entries.find_map(|entry| entry.doubt.as_deref())
     }
@@ -279,7 +280,7 @@ impl Checkpoint {
         self.files.iter().any(|file| file.source.is_remote())
     }
 
-    /// What reading `entries` would download.
+    /// Returns the bytes that reading `entries` would download.
     pub fn remote_bytes(&self, entries: impl IntoIterator<Item = usize>) -> u64 {
         let remote = entries
             .into_iter()
@@ -297,12 +298,13 @@ impl Checkpoint {
         self.side_files.extend(other.sources().cloned().chain(other.opened_side_files()));
     }
 
-    /// The local files that opening it has read.
+    /// Returns the local files that opening it has read.
     pub fn inputs(&self) -> impl Iterator<Item = &Path> {
         self.sources().filter_map(|source| source.path())
     }
 
-    /// [`Self::inputs`], and the side files that were read later, such as a tokenizer's. No output may replace one.
+    /// Returns [`Self::inputs`] and the side files that were read later, such as a tokenizer's. No output may replace
+    /// one.
     pub fn files_read(&self) -> Vec<PathBuf> {
         let later = self.opened_side_files();
         self.inputs().chain(later.iter().filter_map(|source| source.path())).map(Into::into).collect()
@@ -313,8 +315,8 @@ impl Checkpoint {
         self.sources().chain(&self.opened_side_files()).try_for_each(|source| source.verify())
     }
 
-    /// Fails when whole tensors are absent, so that a copy would pass for the model without being it.
-    /// Only exact names that are found cannot have matched an absent one.
+    /// Fails if tensors may be missing, so that an incomplete copy cannot pass for the model. It passes if every
+    /// pattern is the exact name of a tensor that is present, since those cannot match a missing one.
     pub fn require_all_files(&self, patterns: &[String]) -> Result<()> {
         if !patterns.is_empty() && patterns.iter().all(|pattern| !self.named(pattern).is_empty()) {
             return Ok(());

@@ -24,7 +24,7 @@ pub enum Origin {
 
 /// A function from a checkpoint to a checkpoint, which reads no values.
 pub trait Derivation: Any + Send + Sync {
-    /// The same view, of a `base` that was opened anew.
+    /// Applies this derivation again, to a `base` that has been reopened.
     fn again(&self, base: Arc<Checkpoint>) -> Result<Checkpoint>;
 }
 
@@ -34,7 +34,7 @@ pub(super) fn next_id() -> u64 {
 }
 
 impl Checkpoint {
-    /// A copy of `base` with an identity of its own, for `derivation` to change.
+    /// Returns a copy of `base` with a new id, for `derivation` to change.
     ///
     /// The order of names and the description are cached on first use, so the entries must be final by then.
     pub fn derived(base: &Arc<Self>, derivation: impl Derivation) -> Self {
@@ -47,7 +47,7 @@ impl Checkpoint {
         }
     }
 
-    /// The same checkpoint with other `entries`, before anything has used it.
+    /// Replaces the entries. Call it before anything has used the checkpoint, since the id stays the same.
     pub fn with_entries(self, entries: Vec<Entry>) -> Self {
         Self { entries, by_name: OnceLock::new(), description: OnceLock::new(), ..self }
     }
@@ -62,7 +62,7 @@ impl Checkpoint {
         description.downcast_ref().expect("only `Description::of` calls this")
     }
 
-    /// The path or URL of the files under all views.
+    /// Returns the path or URL of the files under all views.
     pub fn address(&self) -> &OsStr {
         match &self.origin {
             Origin::Opened { address, .. } => address,
@@ -77,7 +77,7 @@ impl Checkpoint {
         }
     }
 
-    /// The outermost derivation of type `D` that led to this checkpoint, and what it was applied to.
+    /// Returns the outermost derivation of type `D` that led to this checkpoint, and what it was applied to.
     pub fn derivation<D: Derivation>(&self) -> Option<(&D, &Arc<Self>)> {
         let Origin::Derived { base, derivation } = &self.origin else { return None };
         match (&**derivation as &dyn Any).downcast_ref() {

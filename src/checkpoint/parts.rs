@@ -24,7 +24,7 @@ pub(super) struct ModelFile {
 }
 
 impl ModelFile {
-    /// Whether it is a whole model although it may be named like a shard, as a merged GGUF can be.
+    /// Returns whether it is a whole model although it may be named like a shard, as a merged GGUF can be.
     pub fn stands_alone(&self, name: &str) -> bool {
         match self.format {
             Format::Safetensors => false,
@@ -36,7 +36,8 @@ impl ModelFile {
     }
 }
 
-/// One outcome for each of the `files` of `folder`, in their order. Some may be open already.
+/// Reads the header of each of `files` in `folder`, and returns the outcomes in order. Some files may be open
+/// already.
 pub(super) fn read_all(
     folder: &Locator,
     files: &[(String, Option<Arc<Source>>)],
@@ -72,7 +73,7 @@ pub(super) fn for_each_file<F: Sync, T: Send>(
     Ok(outcomes)
 }
 
-/// A file that cannot be read, and is named as another framework names its files, is said to be that.
+/// Reads one file's header. If that fails and the name suggests another framework's format, the error says so.
 pub(super) fn read(name: &str, source: Arc<Source>) -> Result<ModelFile> {
     match (read_by_content(name, source), unsupported::by_name(name)) {
         (Err(Error::Failed(_)), Some(what)) => bail!("by its name this is {what}"),
@@ -98,7 +99,7 @@ fn read_by_content(name: &str, source: Arc<Source>) -> Result<ModelFile> {
     Ok(ModelFile { source, format, header })
 }
 
-/// A model's name on a file of words is a failed download, not a dump.
+/// Fails if a file is named like a model but holds text that is not numbers, which means a failed download.
 fn refuse_failed_download(name: &str, source: &Source) -> Result<()> {
     let is_named_as_model = Format::of_file_name(name).is_some() || unsupported::by_name(name).is_some();
     if is_named_as_model && text::read(source, Expected::default()).is_err() {

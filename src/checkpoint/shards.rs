@@ -12,7 +12,7 @@ pub(super) struct ShardSet<'a> {
 }
 
 impl<'a> ShardSet<'a> {
-    /// The set, and the digits that number this shard.
+    /// Parses a shard's name into its set and the digits that number this shard.
     pub fn of(name: &'a str) -> Option<(Self, &'a str)> {
         let (head, tail) = name.split_at(name.rfind("-of-")?);
         let stem = head.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -22,7 +22,7 @@ impl<'a> ShardSet<'a> {
         (number <= total && total <= limits::SHARDS).then_some((Self { stem, tail, total }, digits))
     }
 
-    /// The names of all shards, whether or not they are among `present`.
+    /// Returns the names of all shards, whether or not they are among `present`.
     pub fn members<'b>(&self, present: impl Iterator<Item = &'b str>) -> Vec<String> {
         let own = present.filter_map(ShardSet::of).filter(|(set, _)| set == self);
         let digits: Vec<&str> = own.map(|(_, digits)| digits).collect();
@@ -35,7 +35,7 @@ impl<'a> ShardSet<'a> {
     }
 }
 
-/// What comes before the number in a shard's name, such as `model-`.
+/// Returns the part of a shard's name before its number, such as `model-`.
 pub fn shard_stem(name: &str) -> Option<&str> {
     ShardSet::of(name).map(|(set, _)| set.stem)
 }

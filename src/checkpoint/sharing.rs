@@ -7,7 +7,8 @@ use crate::display::human::counted;
 use crate::format::{Code, Storage, listed_under, pytorch, quotable};
 
 impl Checkpoint {
-    /// For each entry, the earlier one that is the very same view of the same stored values, as tied weights are.
+    /// Returns, for each entry, the earlier entry that is the same view of the same stored values, as tied weights
+    /// are.
     pub fn twins(&self) -> Vec<Option<usize>> {
         let mut twins = vec![None; self.entries.len()];
         if !self.format.can_share_values() {
@@ -33,7 +34,8 @@ impl Checkpoint {
         twins
     }
 
-    /// What a file written from this one will lack, apart from the metadata that its format cannot hold.
+    /// Returns notes on what a file written from this checkpoint will lack, apart from metadata that its format
+    /// cannot hold.
     pub fn left_behind(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.format.can_share_values() {

@@ -9,32 +9,32 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 
-/// How long a wait may go without looking whether it was cancelled.
+/// The longest time that a waiting thread may go without checking for cancellation.
 pub const POLL: Duration = Duration::from_millis(25);
 /// A wait of no known length is only mentioned once it has lasted this long.
-const PATIENCE: Duration = Duration::from_secs(2);
+const REPORT_WAIT_AFTER: Duration = Duration::from_secs(2);
 
 thread_local! {
-    static ATTENDED: RefCell<Option<Arc<Interruptions>>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<Arc<SharedState>>> = const { RefCell::new(None) };
 }
 
-/// Progress is counted in bytes of input.
+/// A handle for cancelling work and following its progress, which is counted in bytes of input.
 #[derive(Debug, Default)]
 pub struct Control {
-    shared: Arc<Interruptions>,
+    shared: Arc<SharedState>,
     done: AtomicU64,
     total: AtomicU64,
 }
 
-/// What a control shares with its quiet copies.
+/// The state that a [`Control`] shares with its [`Control::quiet`] copies.
 #[derive(Debug, Default)]
-struct Interruptions {
+struct SharedState {
     cancelled: AtomicBool,
-    /// One for each thread that waits.
+    /// The waits in progress, one for each blocked thread.
     waits: Mutex<Vec<Arc<Wait>>>,
 }
 
-/// Why work stands still. It displays as a phrase for a status line.
+/// The reason why work is blocked. It displays as a phrase for a status line.
 #[derive(Debug, Clone)]
 pub struct Wait {
     pub cause: String,
@@ -47,12 +47,13 @@ impl Control {
         self.shared.cancelled.store(true, Relaxed);
     }
 
-    /// Shares cancellation but not progress, for a side pass that the total did not foresee.
+    /// Returns a copy that shares cancellation but not progress, for extra work that the expected total does not
+    /// include.
     pub fn quiet(&self) -> Self {
         Self::sharing(self.shared.clone())
     }
 
-    fn sharing(shared: Arc<Interruptions>) -> Self {
+    fn sharing(shared: Arc<SharedState>) -> Self {
         Self { shared, done: AtomicU64::new(0), total: AtomicU64::new(0) }
     }
 
@@ -68,13 +69,13 @@ impl Control {
         self.done.fetch_add(bytes, Relaxed);
     }
 
-    /// How much is done, from 0 to 1, once a total is known.
+    /// Returns the fraction done, from 0 to 1, or `None` until a total is known.
     pub fn share(&self) -> Option<f64> {
         let (done, total) = self.progress();
         (total > 0).then(|| done as f64 / total as f64)
     }
 
-    /// Bytes done and bytes expected.
+    /// Returns the bytes done and the bytes expected.
     pub fn progress(&self) -> (u64, u64) {
         let total = self.total.load(Relaxed);
         (self.done.load(Relaxed).min(total), total)
@@ -82,29 +83,31 @@ impl Control {
 
     /// Runs `work` with this as the thread's [`Self::current`] control.
     ///
-    /// Only a read from a server can block, so reads take no control of their own: they find it here.
+    /// Only reads from a server can block, so read functions take no control as an argument and look it up instead.
     pub fn attend<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore(Option<Arc<Interruptions>>);
+        struct Restore(Option<Arc<SharedState>>);
 
         impl Drop for Restore {
             fn drop(&mut self) {
-                ATTENDED.set(self.0.take());
+                CURRENT.set(self.0.take());
             }
         }
 
-        let _outer = Restore(ATTENDED.replace(Some(self.shared.clone())));
+        let _outer = Restore(CURRENT.replace(Some(self.shared.clone())));
         work()
     }
 
-    /// A [`Self::quiet`] copy of the control that this thread attends, or one that nobody cancels.
+    /// Returns a [`Self::quiet`] copy of the control that [`Self::attend`] set on this thread. If there is none,
+    /// returns a control that is never cancelled.
     pub fn current() -> Self {
-        Self::sharing(ATTENDED.with_borrow(Clone::clone).unwrap_or_default())
+        Self::sharing(CURRENT.with_borrow(Clone::clone).unwrap_or_default())
     }
 
-    /// The wait that is worth telling the user about: the one that ends last, or else the oldest.
+    /// Returns the wait that is worth telling the user about: the one that ends last, or else the oldest.
     pub fn wait(&self) -> Option<Wait> {
         let waits = self.shared.waits();
-        let notable = waits.iter().filter(|wait| wait.until.is_some() || wait.since.elapsed() >= PATIENCE);
+        let notable =
+            waits.iter().filter(|wait| wait.until.is_some() || wait.since.elapsed() >= REPORT_WAIT_AFTER);
         notable.max_by_key(|wait| (wait.until, std::cmp::Reverse(wait.since))).map(|wait| Wait::clone(wait))
     }
 
@@ -143,7 +146,7 @@ impl Control {
     }
 }
 
-impl Interruptions {
+impl SharedState {
     fn waits(&self) -> MutexGuard<'_, Vec<Arc<Wait>>> {
         self.waits.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,4 +1,4 @@
-//! What long computations run on: cancelling and progress, instruction sets, prefetching and shared buffers.
+//! Support for long computations: cancellation and progress, SIMD dispatch, prefetching and a buffer pool.
 
 pub mod control;
 pub mod prefetch;

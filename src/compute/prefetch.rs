@@ -1,6 +1,6 @@
-//! Asks the processor for the bytes of a scan before they are needed.
+//! Prefetches the bytes of a scan into the processor's cache.
 
-/// Asks for what a scan will read soon after `bytes`, so that it arrives while they are worked on.
+/// Prefetches the memory that a scan will reach soon after `bytes`, so that it arrives while `bytes` is processed.
 #[inline(always)]
 pub fn prefetch_after(bytes: &[u8]) {
     // A longer burst fills the processor's queue of misses, and slows the scan.
@@ -11,7 +11,7 @@ pub fn prefetch_after(bytes: &[u8]) {
     }
 }
 
-/// Asks for as many bytes as `bytes` has, `distance` further on.
+/// Prefetches `bytes.len()` bytes, starting `distance` bytes after the start of `bytes`.
 #[inline(always)]
 pub fn prefetch(bytes: &[u8], distance: usize) {
     for at in (0..bytes.len()).step_by(64) {
@@ -30,36 +30,37 @@ fn prefetch_line(address: usize) {
     }
 }
 
-/// Asks for the bytes of a scan from inside its kernel, a line at a time. Memory then works while the kernel
-/// does, where a burst before each run would stall it.
+/// Prefetches a scan's bytes from inside its kernel, one cache line at a time. Memory then loads while the kernel
+/// computes, whereas a burst of prefetches before each run would stall it.
 #[derive(Clone, Copy)]
 pub struct Lookahead {
     address: usize,
-    /// Rounded down, so that it never runs away from the scan.
+    /// Rounded down, so that the prefetch address never drifts ahead of the scan.
     bits_per_value: usize,
 }
 
 impl Lookahead {
-    /// Past the bursts of [`prefetch_after`], which then find their lines in the cache.
+    /// How far ahead to prefetch, in bytes. It is further than [`prefetch_after`], which then finds its lines cached.
     const DISTANCE: usize = 12 << 10;
 
     pub fn new(bytes: &[u8], bits_per_value: usize) -> Self {
         Self { address: bytes.as_ptr().addr().wrapping_add(Self::DISTANCE), bits_per_value }
     }
 
-    /// For a kernel that runs before the values are read: it starts with the first of them.
+    /// Moves the lookahead back to the first value, for a kernel that runs before those values are read.
     pub fn undelayed(self) -> Self {
         let distance = if self.bits_per_value == 0 { 0 } else { Self::DISTANCE };
         Self { address: self.address.wrapping_sub(distance), ..self }
     }
 
-    /// For values that are computed or at hand. It stays on one line, which spares the kernel a branch.
+    /// Returns a lookahead for values that are computed or already cached. It prefetches the same line each time,
+    /// which saves the kernel a branch.
     pub fn idle() -> Self {
         static LINE: u8 = 0;
         Self { address: std::ptr::from_ref(&LINE).addr(), bits_per_value: 0 }
     }
 
-    /// Moves on by `values`, which are a vector or two.
+    /// Prefetches the next `values` values, which should be one or two vectors.
     #[inline(always)]
     pub fn advance(&mut self, values: usize) {
         // Two vectors of AVX-512 span two lines, and a scan is much slower if only one of them is asked for.

@@ -31,12 +31,13 @@ pub(crate) use vectorized;
 
 /// F32 or F64: the types that kernels are written over.
 pub trait Real: SimdFloatElement + Into<f64> {
-    /// Magnitudes whose squares, and the squares of their last digits, sum safely in this type.
+    /// The magnitudes whose squares can be summed in this type without overflow, and without their last digits
+    /// underflowing.
     const SAFE: std::ops::RangeInclusive<f64>;
 
     fn nearest(value: f64) -> Self;
 
-    /// A register of F64 whose lanes add up to the distances of `values` from `pivot`.
+    /// Returns an F64 vector whose lanes add up to the sum of `value - pivot` over `values`.
     fn wide_distances<S: Simd>(values: Lanes<Self, S>, pivot: Self) -> Lanes<f64, S>;
 }
 
@@ -72,7 +73,7 @@ impl Real for f64 {
 /// A register of `F` at level `S`.
 pub type Lanes<F, S> = <F as SimdFloatElement>::Native<S>;
 
-/// A register in memory, whatever the level. Lanes that the level lacks keep their first value.
+/// Storage for one vector at any SIMD level. Lanes beyond the level's width keep their initial value.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 pub struct Register<F>([F; 16]);
@@ -98,7 +99,7 @@ impl<F: Real> Register<F> {
         self.store::<S>(self.load(simd) + vector);
     }
 
-    /// In F64, by halves.
+    /// Combines all lanes pairwise, in F64.
     #[inline(always)]
     pub fn reduce(&self, combine: impl Fn(f64, f64) -> f64) -> f64 {
         let mut lanes: [f64; 16] = self.0.map(Into::into);
@@ -116,7 +117,7 @@ impl<F: Real> Register<F> {
     }
 }
 
-/// The end of a run that does not fill two vectors. Zeros make up for that, and add nothing to a sum.
+/// Loads `rest`, the end of a run, as two vectors padded with zeros, which add nothing to a sum.
 #[inline(always)]
 pub fn padded<F: Real, W: Word<F>, S: Simd>(simd: S, rest: &[W]) -> [Lanes<F, S>; 2] {
     const MOST_LANES: usize = 16;
@@ -129,7 +130,7 @@ pub fn padded<F: Real, W: Word<F>, S: Simd>(simd: S, rest: &[W]) -> [Lanes<F, S>
 pub trait Word<F: Real>: Copy + Default {
     fn value(self) -> F;
 
-    /// The values of `words`, which fill two vectors. Their order depends on the type of word alone.
+    /// Loads two vectors from `words`. The values may be reordered, in a way that depends only on the type of word.
     fn two_vectors<S: Simd>(simd: S, words: &[Self]) -> [Lanes<F, S>; 2];
 }
 
@@ -179,14 +180,14 @@ impl Word<f32> for F32Word {
     }
 }
 
-/// Whether no value is NaN, or larger in magnitude than `largest`.
+/// Returns whether no value is NaN, or larger in magnitude than `largest`.
 pub fn are_within(values: &[f32], largest: f32) -> bool {
     // As bits, magnitudes are in order, with NaN above infinity.
     let most = vectorized!(_ => values.iter().fold(0, |most, value| most.max(value.abs().to_bits())));
     most <= largest.to_bits()
 }
 
-/// A power of two near `magnitude`, to divide by without rounding.
+/// Returns `magnitude` rounded down to a power of two, by which values can be divided without rounding error.
 pub fn unit_near(magnitude: f64) -> f64 {
     f64::from_bits(magnitude.to_bits() & f64::INFINITY.to_bits()).max(f64::MIN_POSITIVE)
 }

@@ -1,21 +1,21 @@
-//! Buffers that go round between the threads that fill them and the one that writes them.
+//! A pool of buffers, reused between the threads that fill them and the thread that writes them.
 //!
 //! A new buffer for each piece of a file would be zeroed twice, by the system and by us, and faulted in page by page.
 
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A loan starts on one, so that no vector is stored across two.
+/// Borrowed buffers are aligned to this, so that no vector store crosses a cache line.
 const CACHE_LINE: usize = 64;
 
 #[derive(Default)]
 pub struct Spares {
-    /// The last one is the likeliest to be in a cache.
+    /// The buffers not in use, as a stack: the last one is the likeliest to be in a cache.
     idle: Mutex<Vec<Vec<u8>>>,
 }
 
 impl Spares {
-    /// Its bytes are whatever an earlier user left.
+    /// Borrows a buffer of `len` bytes from the pool. It may still hold an earlier user's data.
     pub fn lend(&self, len: usize) -> BorrowedBuffer<'_> {
         let mut buffer = self.idle().pop().unwrap_or_default();
         if buffer.len() < len + CACHE_LINE {
@@ -30,7 +30,7 @@ impl Spares {
     }
 }
 
-/// A buffer that goes back when it is dropped.
+/// A buffer that returns to its pool when it is dropped.
 pub struct BorrowedBuffer<'a> {
     spares: &'a Spares,
     buffer: Vec<u8>,
@@ -39,7 +39,7 @@ pub struct BorrowedBuffer<'a> {
 
 impl Drop for BorrowedBuffer<'_> {
     fn drop(&mut self) {
-        // Each thread has one in use. More are only needed while the file falls behind.
+        // Each thread has one buffer in use. More are only needed while writing falls behind.
         let most = 2 * rayon::current_num_threads() + 4;
         let mut idle = self.spares.idle();
         if idle.len() < most {

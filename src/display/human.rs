@@ -5,17 +5,17 @@ use std::cmp::Ordering;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Whether a terminal would act on `c`, or reorder the text around it, instead of showing it.
+/// Returns whether a terminal would act on `c`, or reorder the text around it, instead of showing it.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
 }
 
-/// `text` on one line, with control characters spelled out.
+/// Returns `text` with its control characters escaped, including line breaks.
 pub fn printable(text: &str) -> Cow<'_, str> {
     escape_where(text, is_unprintable)
 }
 
-/// As [`printable`], but line breaks and tabs stay.
+/// Like [`printable`], but keeps line breaks and tabs.
 pub fn printable_lines(text: &str) -> Cow<'_, str> {
     escape_where(text, |c| is_unprintable(c) && c != '\n' && c != '\t')
 }
@@ -33,7 +33,7 @@ fn escape_where(text: &str, escaped: impl Fn(char) -> bool) -> Cow<'_, str> {
     shown.into()
 }
 
-/// `text` in at most `width` columns. It loses its middle, since names differ at both ends.
+/// Shortens `text` to at most `width` columns by replacing its middle with `…`, since names differ at both ends.
 pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     if text.width() <= width {
         return text.into();
@@ -44,7 +44,7 @@ pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
 }
 
-/// `text` in at most `width` columns, cut at its end.
+/// Shortens `text` to at most `width` columns by replacing its end with `…`.
 pub fn truncate(text: &str, width: usize) -> Cow<'_, str> {
     if bytes_within(text.chars(), width) == text.len() {
         return text.into();
@@ -53,7 +53,7 @@ pub fn truncate(text: &str, width: usize) -> Cow<'_, str> {
     format!("{}…", &text[..bytes_within(text.chars(), room)]).into()
 }
 
-/// The length in bytes of as many of `chars` as fit in `width` columns.
+/// Returns the length in bytes of as many of `chars` as fit in `width` columns.
 fn bytes_within(chars: impl Iterator<Item = char>, width: usize) -> usize {
     let mut columns = 0;
     let mut bytes = 0;
@@ -67,7 +67,7 @@ fn bytes_within(chars: impl Iterator<Item = char>, width: usize) -> usize {
     bytes
 }
 
-/// The lines of `text`, broken at spaces where possible to fit `width` columns.
+/// Returns the lines of `text`, broken at spaces where possible to fit `width` columns.
 pub fn wrapped(text: &str, width: usize) -> impl Iterator<Item = String> {
     text.lines().flat_map(move |line| {
         let mut rest = Some(line);
@@ -82,7 +82,8 @@ pub fn wrapped(text: &str, width: usize) -> impl Iterator<Item = String> {
     })
 }
 
-/// Where the first row of `line` ends: after a space in its second half, or else where it is full.
+/// Returns the byte offset at which to wrap `line`: after the last space in the second half of the row, or else where
+/// the row is full.
 fn break_point(line: &str, width: usize) -> usize {
     // A row takes at least one character, so that wrapping ends at any width.
     let first_character = line.chars().next().map_or(0, char::len_utf8);
@@ -93,12 +94,12 @@ fn break_point(line: &str, width: usize) -> usize {
     }
 }
 
-/// `709 KiB`, `28.7 MiB`.
+/// Formats a size in bytes, such as `709 KiB` or `28.7 MiB`.
 pub fn bytes(count: u64) -> String {
     scaled(count, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"], 100.0)
 }
 
-/// `134.5 M`.
+/// Formats a count briefly, such as `134.5 M`. Counts below 10,000 are written in full.
 pub fn magnitude(count: u64) -> String {
     if count < 10_000 {
         grouped(count)
@@ -107,7 +108,7 @@ pub fn magnitude(count: u64) -> String {
     }
 }
 
-/// `count` in the largest of `units` that it reaches, with one decimal below `whole_from`.
+/// Formats `count` in the largest of `units` that it reaches, with one decimal if the result is below `whole_from`.
 fn scaled(count: u64, step: f64, units: &[&str], whole_from: f64) -> String {
     let mut value = count as f64;
     let mut unit = 0;
@@ -124,18 +125,18 @@ fn scaled(count: u64, step: f64, units: &[&str], whole_from: f64) -> String {
     }
 }
 
-/// `884,736`.
+/// Formats a count with thousands separators, such as `884,736`.
 pub fn grouped(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }
 
-/// `1 tensor`, `1,024 tensors`.
+/// Formats a count with its noun, such as `1 tensor` or `1,024 tensors`.
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
-/// `value` to `digits` significant digits, with an exponent only where that is shorter.
+/// Formats `value` to `digits` significant digits. It uses an exponent below 0.001 and from 1,000,000 up.
 pub fn significant(value: f64, digits: usize) -> String {
     if value == 0.0 {
         return "0".into();
@@ -158,7 +159,7 @@ fn without_trailing_zeros(number: &str) -> &str {
     if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
 }
 
-/// A share as a percentage that never rounds to none or all unless it is.
+/// Formats `part / whole` as a percentage. It shows 0 % or 100 % only when that is exact.
 pub fn percent(part: u64, whole: u64) -> String {
     let share = 100.0 * part as f64 / whole.max(1) as f64;
     if part > 0 && share < 0.01 {
@@ -171,12 +172,12 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{} %", significant(share, digits))
 }
 
-/// `576 × 1536`.
+/// Formats a shape, such as `576 × 1536`.
 pub fn shape(dims: &[u64]) -> String {
     if dims.is_empty() { "scalar".into() } else { joined(dims, " × ") }
 }
 
-/// `[2, 5, 32]`.
+/// Formats an index, such as `[2, 5, 32]`.
 pub fn index(position: &[u64]) -> String {
     format!("[{}]", joined(position, ", "))
 }
@@ -185,7 +186,7 @@ pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// The first few of `items`, and how many more there are.
+/// Lists the first `shown` items and counts the rest, as in `a, b and 3 more`.
 pub fn some_of(mut items: impl Iterator<Item = impl ToString>, shown: usize) -> String {
     let first = joined(items.by_ref().take(shown), ", ");
     match items.count() {
@@ -194,7 +195,7 @@ pub fn some_of(mut items: impl Iterator<Item = impl ToString>, shown: usize) -> 
     }
 }
 
-/// The three of `names` that are most like `typed`, which may be a glob.
+/// Lists the three `names` that are most like `typed`, which may be a glob.
 pub fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
     const LONGEST_NAME: usize = 200;
     let wanted = typed.replace(['*', '?'], "").to_lowercase();
@@ -207,7 +208,8 @@ pub fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String 
     joined(near.iter().take(3).map(|near| shorten(near.1, LONGEST_NAME)), ", ")
 }
 
-/// `names` without the parts that all of them start and end with: `Q8_0` for `smol-Q8_0.gguf` among its kin.
+/// Strips the prefix and suffix that all `names` share, cutting only at `-`, `.` or `/`. For example,
+/// `smol-Q8_0.gguf` and `smol-F16.gguf` become `Q8_0` and `F16`.
 pub fn without_shared_ends<'a>(names: &[&'a str]) -> Vec<&'a str> {
     const SEPARATORS: [char; 3] = ['-', '.', '/'];
     let [first, _, ..] = names else { return names.into() };
@@ -222,7 +224,7 @@ pub fn without_shared_ends<'a>(names: &[&'a str]) -> Vec<&'a str> {
     rests.iter().map(|rest| &rest[..rest.len() - dropped]).collect()
 }
 
-/// A bar that fills `share` of `width` columns. Anything above zero shows.
+/// Draws a bar that fills the fraction `share` of `width` columns. Any share above zero is visible.
 pub fn bar(share: f64, width: usize) -> String {
     let eighths = (share.clamp(0.0, 1.0) * width as f64 * 8.0).ceil() as usize;
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
@@ -232,7 +234,7 @@ pub fn bar(share: f64, width: usize) -> String {
 pub fn natural_order(a: &str, b: &str) -> Ordering {
     let (a, b) = (a.as_bytes(), b.as_bytes());
     let common = common_start(a, b);
-    // The names may part in the middle of a number, which is compared whole.
+    // The names may first differ in the middle of a number, which must be compared as a whole.
     let number_start = a[..common].iter().rposition(|c| !c.is_ascii_digit()).map_or(0, |at| at + 1);
     let digits_a = leading_digits(&a[number_start..]);
     let digits_b = leading_digits(&b[number_start..]);
@@ -245,7 +247,8 @@ pub fn natural_order(a: &str, b: &str) -> Ordering {
     number_key(digits_a).cmp(&number_key(digits_b)).then(by_padding).then_with(by_text)
 }
 
-/// How many bytes both start with. Neighbouring names share most of theirs, so they go by eights.
+/// Returns the length of the common prefix. Neighbouring names share a long one, so it compares eight bytes at a
+/// time.
 pub fn common_start(a: &[u8], b: &[u8]) -> usize {
     let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
     let skipped = 8 * words.take_while(|(x, y)| x == y).count();
@@ -256,7 +259,7 @@ fn leading_digits(text: &[u8]) -> &[u8] {
     &text[..text.iter().take_while(|c| c.is_ascii_digit()).count()]
 }
 
-/// Sorts as the number does, however many digits it has.
+/// Returns a key that sorts in numeric order, however many digits the number has.
 fn number_key(digits: &[u8]) -> (usize, &[u8]) {
     let unpadded = &digits[digits.iter().take_while(|&&c| c == b'0').count()..];
     (unpadded.len(), unpadded)

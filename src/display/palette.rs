@@ -2,10 +2,11 @@
 
 pub type Rgb = [u8; 3];
 
-/// NaN and infinity: a hue that neither scale has.
+/// The colour of NaN and infinity: a hue that is not on the scales.
 pub const NON_FINITE: Rgb = [255, 0, 220];
 
-/// For -1 to 1. Zero is dark, and lightness grows evenly with magnitude on both sides.
+/// Returns the colour of `share`, from -1 to 1. Zero is dark, and lightness grows evenly with magnitude on both
+/// sides.
 pub fn diverging(share: f64) -> Rgb {
     const NEGATIVE: [Rgb; 5] = [[22, 23, 28], [25, 62, 100], [36, 110, 175], [92, 165, 232], [190, 222, 255]];
     const POSITIVE: [Rgb; 5] = [[22, 23, 28], [96, 46, 22], [170, 84, 24], [230, 140, 56], [255, 214, 160]];
@@ -15,12 +16,12 @@ pub fn diverging(share: f64) -> Rgb {
     blend(stops[stop], stops[stop + 1], place - stop as f64)
 }
 
-/// The colour of `value`, on a scale that ends at `limit`.
+/// Returns the colour of `value`, on a scale that ends at `limit`.
 pub fn of_value(value: f64, limit: f64) -> Rgb {
     if value.is_finite() { diverging(value / limit.max(f64::MIN_POSITIVE)) } else { NON_FINITE }
 }
 
-/// The colour of weights for red, green and blue. Zero is grey, and `limit` is full strength.
+/// Returns the colour of weights for red, green and blue. Zero is grey, and `limit` is full strength.
 pub fn of_channels(weights: [f64; 3], limit: f64) -> Rgb {
     if !weights.iter().all(|weight| weight.is_finite()) {
         return NON_FINITE;
@@ -28,17 +29,18 @@ pub fn of_channels(weights: [f64; 3], limit: f64) -> Rgb {
     weights.map(|weight| (127.5 + 127.5 * weight / limit.max(f64::MIN_POSITIVE)) as u8)
 }
 
-/// For magnitudes from 0 to 1 that fill an area: from nearly black, through red, to pale yellow.
+/// Returns the colour of a magnitude from 0 to 1, for filled areas: from nearly black, through red, to pale yellow.
 pub fn glow(share: f64) -> Rgb {
     colorous::INFERNO.eval_continuous(0.04 + 0.94 * share.clamp(0.0, 1.0)).as_array()
 }
 
-/// For 0 to 1: viridis without its ends, which vanish on a dark or a light background.
+/// Returns the colour of `share`, from 0 to 1, on viridis without its ends, which vanish on a dark or a light
+/// background.
 pub fn sequential(share: f64) -> Rgb {
     colorous::VIRIDIS.eval_continuous(0.15 + 0.8 * share.clamp(0.0, 1.0)).as_array()
 }
 
-/// Pixels in rows. Where there is none, the background shows.
+/// An image in row-major order. A pixel that is `None` is transparent.
 pub struct Raster {
     pub width: usize,
     pub height: usize,

@@ -43,7 +43,8 @@ pub struct Foreign {
     pub bytes: Option<u64>,
 }
 
-/// Names type `id` for a tensor of `elements` values. `fits` says whether a size agrees with the file.
+/// Looks up the ggml type `id` of a tensor with `elements` values. `fits` tells whether a size in bytes agrees with
+/// the file, which decides between forks that use the same id.
 pub fn identify(id: u32, elements: u64, fits: impl Fn(u64) -> bool) -> Option<Foreign> {
     for &(known, name, origin, block_len, block_bytes, extra) in BY_SIZE {
         let bytes = elements / block_len * block_bytes + extra;

@@ -25,7 +25,7 @@ impl Minifloat {
         1 << (self.exponent_bits + self.mantissa_bits)
     }
 
-    /// The code of the largest finite value.
+    /// Returns the code of the largest finite value.
     pub const fn max_code(self) -> u32 {
         match self.specials {
             Specials::Ieee => self.sign_bit() - (1 << self.mantissa_bits) - 1,
@@ -43,7 +43,7 @@ impl Minifloat {
         }
     }
 
-    /// The smallest positive value, which is also the step between subnormals.
+    /// Returns the smallest positive value, which is also the step between subnormals.
     pub const fn smallest(self) -> f32 {
         const F64_BIAS: i32 = f64::MAX_EXP - 1;
         let exponent = 1 - self.bias - self.mantissa_bits as i32;

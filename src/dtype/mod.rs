@@ -40,7 +40,7 @@ struct TypeRow {
 
 macro_rules! dtypes {
     ($($name:ident: $len:literal in $bytes:literal, $ggml:expr, $kind:expr;)*) => {
-        /// Spelled as files spell them. The order, reversed, is the order of a safetensors file.
+        /// An element type, named as in files. Safetensors files store their tensors in the reverse of this order.
         #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub enum DType { $($name),* }
@@ -48,7 +48,7 @@ macro_rules! dtypes {
         impl DType {
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
-            /// The type with exactly this name.
+            /// Returns the type with exactly this name.
             pub fn named(name: &str) -> Option<Self> {
                 match name { $(stringify!($name) => Some(Self::$name),)* _ => None }
             }
@@ -142,7 +142,7 @@ impl DType {
         self.row().name
     }
 
-    /// Values in the smallest whole number of bytes.
+    /// Returns the number of values in a block, the smallest group that fills a whole number of bytes.
     pub const fn block_len(self) -> usize {
         self.row().block_len as usize
     }
@@ -163,7 +163,7 @@ impl DType {
         Self::ALL.iter().copied().find(|dtype| dtype.ggml_id() == Some(id))
     }
 
-    /// Whole bits of one value; see [`Self::bits_per_weight`] for block types.
+    /// Returns the bits per value, rounded down. For block types, see [`Self::bits_per_weight`].
     pub const fn bits(self) -> u32 {
         (self.block_bytes() * 8 / self.block_len()) as u32
     }
@@ -172,7 +172,7 @@ impl DType {
         (self.block_bytes() * 8) as f64 / self.block_len() as f64
     }
 
-    /// Bytes for `elements` values, with a last partial block rounded up to a byte.
+    /// Returns the size in bytes of `elements` values, rounded up to a whole byte.
     pub fn bytes_for(self, elements: u64) -> u64 {
         (u128::from(elements) * self.block_bytes() as u128).div_ceil(self.block_len() as u128) as u64
     }
@@ -181,12 +181,13 @@ impl DType {
         self.kind() == Kind::Block
     }
 
-    /// Whether the rows of `shape` are whole blocks. They are for every type that has none.
+    /// Returns whether each row of `shape` is a whole number of blocks. Always true for a type that is not a block
+    /// type.
     pub fn fits_rows(self, shape: &[u64]) -> bool {
         !self.is_block() || shape.last().is_some_and(|row| row.is_multiple_of(self.block_len() as u64))
     }
 
-    /// Integers and BOOL.
+    /// Returns whether this is an integer type or BOOL.
     pub fn is_integral(self) -> bool {
         matches!(self.kind(), Kind::Bool | Kind::Signed | Kind::Unsigned)
     }
@@ -195,12 +196,12 @@ impl DType {
         !self.is_block() && self.block_len() > 1
     }
 
-    /// Whether only the Tenzr library, and not the safetensors one, knows this name.
+    /// Returns whether only the Tenzr library, and not the safetensors one, knows this name.
     pub fn is_tenzr_only(self) -> bool {
         self < Self::BOOL
     }
 
-    /// The least and greatest value of an integral type.
+    /// Returns the least and greatest value of an integral type.
     pub fn integer_range(self) -> Option<(i128, i128)> {
         match self.kind() {
             Kind::Bool => Some((0, 1)),

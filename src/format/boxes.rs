@@ -15,7 +15,7 @@ use crate::tensor::{Replica, Span, Stored, Tensor};
 /// A file that one rank wrote.
 pub struct RankFile {
     pub rank: u32,
-    /// Its position among the checkpoint's files.
+    /// The index of this file among the checkpoint's files.
     pub index: u32,
     pub source: Arc<Source>,
     pub unread: Arc<UnreadHeaders>,
@@ -43,7 +43,7 @@ impl AsRef<Region> for TensorBox {
 }
 
 impl TensorBox {
-    /// Where it starts in its file.
+    /// Returns the byte offset at which the box starts in its file.
     pub fn offset(&self) -> u64 {
         match &self.content {
             BoxContent::Archive(bytes) => bytes.start,
@@ -55,7 +55,7 @@ impl TensorBox {
         }
     }
 
-    /// Reads its header, if it has one of its own.
+    /// Returns the values of the box. If the box is an archive, this reads the archive's header.
     fn open(&self, dtype: DType) -> Result<Tensor> {
         let RankFile { source, unread, rank, .. } = &*self.file;
         let opened = match &self.content {
@@ -95,7 +95,7 @@ impl TensorBox {
 /// Boxes that fill a tensor exactly.
 pub struct Boxes {
     pub dtype: DType,
-    /// What the boxes lie in: the tensor's shape, or its length alone if it was flattened before it was split.
+    /// The shape that the boxes fill: the tensor's own, or just its length if it was flattened before it was split.
     space: Shape,
     boxes: Vec<TensorBox>,
     tiling: Tiling,
@@ -103,12 +103,13 @@ pub struct Boxes {
 }
 
 impl Boxes {
-    /// Fails with a problem that names the ranks, unless `boxes` fill `space`. Equal regions are replicas.
+    /// Checks that `boxes` fill `space` exactly, or fails with a problem that names the ranks. Boxes with equal
+    /// regions are replicas.
     pub fn new(dtype: DType, space: Shape, mut boxes: Vec<TensorBox>) -> Result<Self, Box<Problem>> {
         boxes.retain(|it| !it.region.is_empty());
         match tile(&space, &mut boxes) {
             Ok(tiling) => Ok(Self { dtype, space, boxes, tiling, joined: OnceLock::new() }),
-            Err(flaw) => Err(problem_of(&flaw, &boxes, &space).into()),
+            Err(error) => Err(problem_of(&error, &boxes, &space).into()),
         }
     }
 
@@ -116,12 +117,12 @@ impl Boxes {
         &self.boxes
     }
 
-    /// How many ranks hold some of it.
+    /// Returns how many ranks hold a part of the tensor.
     pub fn ranks(&self) -> usize {
         self.boxes.iter().map(|it| it.file.rank).collect::<foldhash::HashSet<_>>().len()
     }
 
-    /// Whether both are the very same stored values, as tied weights are.
+    /// Returns whether both are the very same stored values, as tied weights are.
     pub fn are_shared_with(&self, other: &Self) -> bool {
         let is_shared = |(a, b): (&TensorBox, &TensorBox)| {
             let is_in_order = |it: &TensorBox| match &it.content {
@@ -134,7 +135,7 @@ impl Boxes {
         self.boxes.len() == other.boxes.len() && self.boxes.iter().zip(&other.boxes).all(is_shared)
     }
 
-    /// Its values, in the shape of its space.
+    /// Returns the boxes joined into one tensor, in the shape of `space`.
     pub fn tensor(&self) -> Result<Tensor> {
         if let Some(tensor) = self.joined.get() {
             return Ok(tensor.clone());
@@ -175,9 +176,9 @@ impl Boxes {
     }
 }
 
-fn problem_of(flaw: &TilingError, boxes: &[TensorBox], space: &[u64]) -> Problem {
+fn problem_of(error: &TilingError, boxes: &[TensorBox], space: &[u64]) -> Problem {
     let described = |at: usize| format!("{} of rank {}", as_slice(&boxes[at].region), boxes[at].file.rank);
-    match flaw {
+    match error {
         TilingError::Outside(at) => {
             let message =
                 format!("the box {} lies outside its shape, {}", described(*at), human::shape(space));
@@ -201,7 +202,7 @@ fn problem_of(flaw: &TilingError, boxes: &[TensorBox], space: &[u64]) -> Problem
     }
 }
 
-/// Such as `[35:70, 0:32]`.
+/// Formats `region` as a slice, such as `[35:70, 0:32]`.
 fn as_slice(region: &Region) -> String {
     let range = |(start, len): (&u64, &u64)| format!("{start}:{}", start.saturating_add(*len));
     format!("[{}]", human::joined(region.start.iter().zip(&region.shape).map(range), ", "))

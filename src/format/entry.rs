@@ -30,7 +30,7 @@ impl Name {
     }
 }
 
-/// `bytes` as text. Unlike a lossy conversion, this keeps different bytes different.
+/// Decodes `bytes` as UTF-8, writing each invalid byte as `\xNN` rather than losing it.
 pub(super) fn escaped_text(bytes: &[u8]) -> String {
     // Copied first: the bytes of a mapped file could change after they were found valid.
     let bytes = match String::from_utf8(bytes.to_vec()) {
@@ -70,7 +70,7 @@ impl fmt::Display for Name {
 #[derive(Clone)]
 pub enum Storage {
     RowMajor(Encoding),
-    /// With the distance, in elements, between neighbours along each dimension. The entry's bytes span them all.
+    /// Values with a stride, in elements, for each dimension. The entry's byte range spans all of them.
     Strided(Encoding, Arc<[u64]>),
     /// Values that a view makes of other tensors. The entry's file and offset are those of the main one.
     Computed(Arc<Tensor>),
@@ -93,7 +93,7 @@ impl Storage {
         Self::Packed(Arc::new(Packed { scheme, type_name: scheme.to_string(), parts, tensor }))
     }
 
-    /// Row-major if `strides` come to that.
+    /// Returns strided storage, or row-major storage if `strides` are equivalent to that.
     pub(super) fn strided(encoding: Encoding, shape: &[u64], strides: &[u64]) -> Self {
         let in_order = shape::strides(shape);
         let is_in_order = (0..shape.len()).all(|axis| shape[axis] == 1 || strides[axis] == in_order[axis]);
@@ -119,26 +119,26 @@ pub struct Packed {
 #[derive(Clone)]
 pub struct Entry {
     pub name: Name,
-    /// Another name that selects it: the number of an optimizer's state, or the ONNX node that uses it.
+    /// Another name that selects this tensor: the number of an optimizer's state, or the ONNX node that uses it.
     pub alias: Option<Box<Name>>,
     pub shape: Shape,
     pub storage: Storage,
-    /// Which of the checkpoint's files.
+    /// The index of the tensor's file among the checkpoint's files.
     pub file: u32,
-    /// What holds its bytes if that file does not have them as they are, such as an inflated member of it.
+    /// The source of the tensor's bytes when they are not directly in that file, such as an inflated zip member.
     pub within: Option<Arc<Source>>,
-    /// From the start of what holds them.
+    /// The byte offset in `within`, or else in the file.
     pub offset: u64,
     pub bytes: u64,
     /// For computed values, the type of the stored tensor that they take the place of.
     pub replaced_type: Option<DType>,
-    /// Whether they take the place of a packed weight instead, which has no one type.
+    /// Whether the computed values replace a packed weight, which has no single type.
     pub replaces_packed: bool,
-    /// Why its values cannot be read.
+    /// Why the tensor's values cannot be read.
     pub fault: Option<Arc<Problem>>,
-    /// Why its values may be codes, or otherwise not the weights that a loader would make of them.
+    /// Why the values may be quantization codes, or otherwise differ from the weights that a loader would produce.
     pub doubt: Option<Arc<Problem>>,
-    /// Whether it means something only beside packed weights, as a scale of their inputs does.
+    /// Whether the tensor is only meaningful beside packed weights, as an activation scale is.
     pub serves_packing: bool,
 }
 
@@ -169,12 +169,12 @@ impl Entry {
         self.offset.saturating_add(self.bytes)
     }
 
-    /// Whether some of its bytes are missing from a file of `size`.
+    /// Returns whether the tensor extends past the end of a file of `size` bytes.
     pub(super) fn lies_past(&self, size: u64) -> bool {
         self.within.is_none() && self.bytes > 0 && self.end() > size
     }
 
-    /// Its values, if it has no fault. `file` is the one that it was listed in.
+    /// Returns the values of an entry that has no fault. `file` is the file whose header listed it.
     pub fn tensor(&self, file: &Arc<Source>) -> Result<Tensor> {
         let source = self.within.as_ref().unwrap_or(file);
         let stored =
@@ -193,17 +193,17 @@ impl Entry {
         })
     }
 
-    /// Whether its values lie in its file in row-major order.
+    /// Returns whether the values lie directly in the file, in row-major order.
     pub(super) fn lies_in_order(&self) -> bool {
         matches!(self.storage, Storage::RowMajor(_)) && self.within.is_none()
     }
 
-    /// Its pieces, if ranks saved it.
+    /// Returns the tensor's boxes, if it is from a distributed checkpoint.
     pub fn boxes(&self) -> Option<&Boxes> {
         if let Storage::Boxes(boxes) = &self.storage { Some(boxes) } else { None }
     }
 
-    /// `None` for a packed weight or an unknown type.
+    /// Returns the element type, or `None` for a packed weight or an unknown type.
     pub fn dtype(&self) -> Option<DType> {
         match &self.storage {
             Storage::RowMajor(encoding) | Storage::Strided(encoding, _) => Some(encoding.dtype),
@@ -227,12 +227,12 @@ impl Entry {
         self.bytes as f64 * 8.0 / self.elements().max(1) as f64
     }
 
-    /// The stored tensors of a packed weight; otherwise none.
+    /// Returns the stored tensors of a packed weight, or an empty slice for any other entry.
     pub fn parts(&self) -> &[Entry] {
         if let Storage::Packed(packed) = &self.storage { &packed.parts } else { &[] }
     }
 
-    /// Marks it unreadable, and returns the problem to report.
+    /// Marks the entry as unreadable, and returns the problem to report.
     pub fn spoil(&mut self, code: Code, cause: String) -> Problem {
         let problem = Problem::error(code, cause).of(&self.name);
         self.fault = Some(Arc::new(problem.clone()));

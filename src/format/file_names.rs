@@ -1,4 +1,4 @@
-//! What a file's name suggests. It chooses among the files of a folder; their content decides how they are read.
+//! Guesses from a file's name. Names only choose among the files of a folder: the content decides how one is read.
 
 use super::Format;
 
@@ -19,7 +19,7 @@ const TRAINING_STATE: &[&str] = &[
 ];
 
 impl Format {
-    /// The format that a file name suggests.
+    /// Returns the format that a file name suggests.
     pub fn of_file_name(name: &str) -> Option<Self> {
         match &*name.rsplit_once('.')?.1.to_lowercase() {
             "safetensors" | "sft" => Some(Self::Safetensors),
@@ -33,12 +33,12 @@ impl Format {
         }
     }
 
-    /// As [`Self::of_file_name`], for the two formats that a model can be written in.
+    /// Like [`Self::of_file_name`], for the two formats that a model can be written in.
     pub fn of_model_name(name: &str) -> Option<Self> {
         Self::of_file_name(name).filter(|format| matches!(format, Self::Safetensors | Self::Gguf))
     }
 
-    /// The format of the shards that a name such as `model.safetensors.index.json` stands for.
+    /// Returns the format of the shards that a name such as `model.safetensors.index.json` stands for.
     pub fn of_index_name(name: &str) -> Option<Self> {
         let name = name.to_lowercase();
         let (shards, _variant) = name.strip_suffix(".json")?.rsplit_once(".index")?;
@@ -46,23 +46,23 @@ impl Format {
     }
 }
 
-/// Whether it names a file of tensors, or an index of such files.
+/// Returns whether `name` is that of a file of tensors, or of an index of such files.
 pub fn is_weights_name(name: &str) -> bool {
     Format::of_file_name(name).is_some() || Format::of_index_name(name).is_some()
 }
 
-/// Whether it names an optimizer's or a trainer's file, such as `optimizer.pt` or `rng_state_3.pth`.
+/// Returns whether `name` is that of an optimizer's or a trainer's file, such as `optimizer.pt` or `rng_state_3.pth`.
 pub fn is_training_state(name: &str) -> bool {
     TRAINING_STATE.contains(&&*unnumbered_stem(name)) || is_optimizer_state(name)
 }
 
-/// Whether it names a file or folder of an optimizer's state, such as `optimizer.pt` or `optimizer_0`.
+/// Returns whether `name` is that of an optimizer's file or folder, such as `optimizer.pt` or `optimizer_0`.
 pub fn is_optimizer_state(name: &str) -> bool {
     let stem = unnumbered_stem(name);
     stem == "optimizer" || stem.ends_with("_optim_states") || name.starts_with("optim_world_size_")
 }
 
-/// `name` in lower case, without its extension and its rank.
+/// Returns `name` in lower case, without its extension and rank: `rng_state` for `rng_state_3.pth`.
 fn unnumbered_stem(name: &str) -> String {
     let stem = name.split('.').next().unwrap_or(name).to_lowercase();
     let stem = stem.split("_world_size_").next().unwrap_or(&stem);

@@ -17,15 +17,15 @@ use crate::source::Source;
 pub const KIND: &str = "imatrix";
 pub const DATASETS: &str = "imatrix.datasets";
 pub const CHUNKS: &str = "imatrix.chunk_count";
-/// After a weight's name: the sums of its squared inputs, by expert and column.
+/// The suffix of the tensor with the sums of a weight's squared inputs, by expert and column.
 pub const SUMS: &str = ".in_sum2";
-/// After a weight's name: how many inputs each of those sums covers.
+/// The suffix of the tensor that says how many inputs each of those sums covers.
 pub const COUNTS: &str = ".counts";
 
 const LONGEST_NAME: u64 = 512;
 const WORD: u64 = 4;
 
-/// Whether a file starts as a legacy matrix does. The format has no magic.
+/// Returns whether a file starts as a legacy matrix does. The format has no magic.
 pub fn is_legacy(head: &[u8]) -> bool {
     let ([count, name_len, ..], _) = head.as_chunks() else { return false };
     let [count, name_len] = [count, name_len].map(|word| u64::from(u32::from_le_bytes(*word)));
@@ -63,7 +63,7 @@ fn text(window: &mut Window, longest: u64) -> Result<Vec<u8>> {
     Ok(window.take(len)?.into())
 }
 
-/// The count of calls and the sums of one weight.
+/// Reads the record of one weight, and returns the entries for its count of calls and its sums.
 fn weight(window: &mut Window) -> Result<[Entry; 2]> {
     let name = text(window, LONGEST_NAME)?;
     let part = |window: &mut Window, suffix: &str, dtype: DType, len: u64| {

@@ -23,7 +23,7 @@ impl Index {
         Ok(index)
     }
 
-    /// How many tensors it places in each file.
+    /// Returns how many tensors the index places in each file.
     pub fn counts(&self) -> HashMap<&str, usize> {
         let mut counts = HashMap::default();
         for file in self.weight_map.values() {
@@ -32,7 +32,7 @@ impl Index {
         counts
     }
 
-    /// Each file once, in natural order.
+    /// Returns the distinct file names, in natural order.
     pub fn files(&self) -> Result<Vec<String>> {
         let counts = self.counts();
         if counts.len() as u64 > limits::SHARDS {

@@ -15,14 +15,14 @@ use crate::display::human;
 use crate::error::{Result, bail};
 use crate::source::Source;
 
-/// In a file of settings. The largest real ones list tens of thousands of labels or added tokens.
+/// The most values in a file of settings. The largest real files list tens of thousands of labels or added tokens.
 const MOST_VALUES: usize = 1_000_000;
 
-/// Strings are matched too, so that the words are not found inside them.
+/// Matches a bare `NaN` or infinity. It also matches whole strings, so that the words are not found inside them.
 static BARE_FLOAT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|(NaN|-?Infinity)"#).expect("a valid pattern"));
 
-/// A quote inside a string is escaped, so this cannot match there.
+/// Matches the wrapped form. A quote inside a string is escaped, so this cannot match there.
 static WRAPPED_FLOAT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"\{"__float__":"(NaN|-?Infinity)"\}"#).expect("a valid pattern"));
 
@@ -30,12 +30,12 @@ static WRAPPED_FLOAT: LazyLock<Regex> =
 #[derive(Deserialize)]
 pub struct JsonString<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-/// A JSON side file, such as an index or `config.json`.
+/// Parses a JSON side file, such as an index or `config.json`.
 pub fn read<T: DeserializeOwned>(source: &Source) -> Result<T> {
     with_text(source, parse)?
 }
 
-/// Hands `take` the text of a side file, in the encoding that its byte order mark names, or else UTF-8.
+/// Calls `take` with the text of a side file, decoded as its byte order mark says, or else as UTF-8.
 pub fn with_text<T>(source: &Source, take: impl FnOnce(&str) -> T) -> Result<T> {
     // Copied first: another process could change a mapped file after it has been validated.
     let bytes = source.whole()?.into_owned();
@@ -43,7 +43,7 @@ pub fn with_text<T>(source: &Source, take: impl FnOnce(&str) -> T) -> Result<T> 
     Ok(take(&encoding_rs::UTF_8.decode(&bytes).0))
 }
 
-/// The text of a file that is to be changed and written back. It fails where [`with_text`] would put U+FFFD.
+/// Returns the text of a file that is to be changed and written back. It fails where [`with_text`] would put U+FFFD.
 pub fn exact_text(source: &Source) -> Result<String> {
     let bytes = source.whole()?.into_owned();
     source.verify()?;
@@ -74,7 +74,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     }
 }
 
-/// As [`parse`], for text that becomes a tree of values, each of which takes about a hundred bytes.
+/// Like [`parse`], but limits the number of values, since each takes about a hundred bytes in a tree.
 pub fn parse_settings<T: DeserializeOwned>(text: &str) -> Result<T> {
     // Every value but the first follows one of these. Those within strings count too, and are few.
     if memchr::memchr3_iter(b',', b'[', b'{', text.as_bytes()).nth(MOST_VALUES).is_some() {
@@ -83,12 +83,12 @@ pub fn parse_settings<T: DeserializeOwned>(text: &str) -> Result<T> {
     parse(text)
 }
 
-/// Whether `object` stands for `NaN` or an infinity.
+/// Returns whether `object` stands for `NaN` or an infinity.
 pub fn is_float(object: &Map<String, Value>) -> bool {
     object.contains_key("__float__")
 }
 
-/// `value` on one line, as Python writes it.
+/// Formats `value` on one line, with `NaN` and `Infinity` bare as Python writes them.
 pub fn to_line(value: &Value) -> String {
     let text = value.to_string();
     if !text.contains("__float__") {

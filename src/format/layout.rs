@@ -1,11 +1,12 @@
-//! Holds the byte ranges of a header's tensors against each other and against the file.
+//! Checks the byte ranges of a header's tensors against each other and against the size of the file.
 
 use std::ops::Range;
 
 use super::{Code, Entry, Header, Problem};
 use crate::display::human::{self, counted};
 
-/// `data` runs from the first data byte to the end of the file; `padding` is the gap that may follow a tensor.
+/// Reports overlaps, gaps, trailing bytes and truncation. `data` runs from the first data byte to the end of the
+/// file, and `padding` is the largest gap that may follow a tensor.
 pub(super) fn check(header: &mut Header, data: Range<u64>, padding: u64) {
     let mut order: Vec<&Entry> = header.entries.iter().filter(|entry| entry.bytes > 0).collect();
     order.sort_unstable_by_key(|entry| (entry.offset, entry.bytes));
@@ -40,7 +41,7 @@ pub(super) fn check(header: &mut Header, data: Range<u64>, padding: u64) {
     report_truncation(header, data.end, end);
 }
 
-/// For a file of `size` bytes whose header says that it has `needed`.
+/// Reports a file of `size` bytes as truncated if its header needs more, and marks the affected tensors.
 pub(super) fn report_truncation(header: &mut Header, size: u64, needed: u64) {
     if needed <= size || !header.entries.iter().any(|entry| entry.lies_past(size)) {
         return;
@@ -54,7 +55,7 @@ pub(super) fn report_truncation(header: &mut Header, size: u64, needed: u64) {
     report_cut(header, size, &what);
 }
 
-/// For an archive that has lost its directory, and with it any word of its full size.
+/// Reports a truncated archive. It has lost its directory, so its full size is unknown.
 pub(super) fn report_cut_archive(header: &mut Header, size: u64) {
     let what =
         format!("the archive has no directory at its end: it is cut short after {}", counted(size, "byte"));

@@ -41,7 +41,7 @@ impl Scalar {
         }
     }
 
-    /// From little-endian `bytes`.
+    /// Decodes a value of this type from little-endian `bytes`.
     pub(super) fn value(self, bytes: &[u8]) -> Value {
         Value::Scalar(self, bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
     }
@@ -70,7 +70,7 @@ pub enum Value {
     Json(serde_json::Value),
 }
 
-/// Vocabularies have hundreds of thousands of items, so items share one allocation.
+/// A metadata array. Vocabularies have hundreds of thousands of items, so the items share one allocation.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Array {
     /// Little-endian.
@@ -83,7 +83,7 @@ pub enum Array {
 }
 
 impl Array {
-    /// Together they must be under 4 GiB, which the limits on side files and headers see to.
+    /// Builds an array of strings. They must total under 4 GiB, which the limits on side files and headers ensure.
     pub fn of_texts(texts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         let mut joined = Vec::new();
         let mut ends = Vec::new();
@@ -135,18 +135,18 @@ impl Array {
         Some(&joined[start as usize..end as usize])
     }
 
-    /// Item `index` of an array of texts. Bytes that are not UTF-8 read as `\xNN`.
+    /// Returns item `index` of an array of strings. Bytes that are not UTF-8 read as `\xNN`.
     pub fn text(&self, index: usize) -> Option<Cow<'_, str>> {
         let bytes = self.bytes_at(index)?;
         Some(str::from_utf8(bytes).map_or_else(|_| escaped_text(bytes).into(), Cow::Borrowed))
     }
 
-    /// The items of an array of texts, as they are stored.
+    /// Returns the items of an array of texts, as they are stored.
     pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
         (0..).map_while(|index| self.bytes_at(index))
     }
 
-    /// The items of an array of numbers.
+    /// Returns the items of an array of numbers.
     pub fn numbers(&self) -> impl Iterator<Item = f64> {
         self.iter().map_while(|item| item.as_f64())
     }
@@ -165,7 +165,7 @@ impl Value {
         Self::Scalar(Scalar::F32, value.to_bits().into())
     }
 
-    /// As a `u32` if it fits, which is how GGUF holds counts.
+    /// Stores `count` as a `u32`, as GGUF usually does, or as a `u64` if it does not fit.
     pub fn count(count: u64) -> Self {
         u32::try_from(count).map_or(Self::Scalar(Scalar::U64, count), Self::u32)
     }
@@ -174,7 +174,7 @@ impl Value {
         Self::Scalar(Scalar::U32, value.into())
     }
 
-    /// A JSON string becomes plain text.
+    /// Wraps a JSON value, except that a JSON string becomes plain text.
     pub fn from_json(json: serde_json::Value) -> Self {
         match json {
             serde_json::Value::String(text) => Self::Text(text.into()),
@@ -182,14 +182,14 @@ impl Value {
         }
     }
 
-    /// Only of a typed integer.
+    /// Returns the value of a non-negative integer or boolean scalar. JSON values give `None`.
     pub fn as_u64(&self) -> Option<u64> {
         let Self::Scalar(scalar, bits) = self else { return None };
         let Number::Integer(value) = scalar.number(*bits) else { return None };
         value.try_into().ok()
     }
 
-    /// Of a typed integer, or of one in JSON.
+    /// Returns the value of a non-negative integer, whether it is a scalar or JSON. Booleans give `None`.
     pub fn whole_number(&self) -> Option<u64> {
         match self {
             Self::Json(json) => json.as_u64(),
@@ -198,7 +198,7 @@ impl Value {
         }
     }
 
-    /// Of a number of any type.
+    /// Returns the value of a number of any type.
     pub fn as_f64(&self) -> Option<f64> {
         match self {
             Self::Json(json) => json.as_f64(),
@@ -228,7 +228,7 @@ impl Value {
         if let Self::Array(array) = self { Some(array) } else { None }
     }
 
-    /// Such as `u32` or `string[49152]`.
+    /// Returns the name of the type, such as `u32` or `string[49152]`.
     pub fn type_name(&self) -> String {
         let name = match self {
             Self::Scalar(scalar, _) => format!("{scalar:?}"),
@@ -241,7 +241,7 @@ impl Value {
         name.to_lowercase()
     }
 
-    /// Its start, safe to print on one line of `width` columns.
+    /// Returns the start of the value, escaped and cut to fit one line of `width` columns.
     pub fn preview(&self, width: usize) -> String {
         let text = match self {
             Self::Text(bytes) => escaped_text(&bytes[..bytes.len().min(4 * width + 8)]),
@@ -289,7 +289,7 @@ impl Serialize for Value {
     }
 }
 
-/// Keys in the order of the file. One may repeat; the first counts.
+/// Keys and values in the order of the file. If a key is repeated, the first one is used.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Metadata(pub Vec<(Name, Value)>);
 
@@ -321,7 +321,7 @@ impl Metadata {
         }
     }
 
-    /// Each key once.
+    /// Iterates over the keys and values, skipping repeated keys.
     pub fn distinct(&self) -> impl Iterator<Item = &(Name, Value)> {
         let mut seen = foldhash::HashSet::default();
         self.0.iter().filter(move |(key, _)| seen.insert(&**key))

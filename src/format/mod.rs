@@ -76,57 +76,58 @@ impl Format {
         }
     }
 
-    /// Whether `entry` only serves a file's graph of operations, as a shape or a scale does.
+    /// Returns whether `entry` only serves a file's graph of operations, as a shape or a scale does.
     pub fn is_constant_of_graph(self, entry: &Entry) -> bool {
         self == Self::Onnx && onnx::is_constant(entry)
     }
 
-    /// What to put before the alias of one of its tensors.
+    /// Returns the label to show before a tensor's alias.
     pub fn alias_label(self) -> &'static str {
         if self == Self::Onnx { "Used by" } else { "Saved as" }
     }
 
-    /// Whether a file of this format is one array rather than a model.
+    /// Returns whether a file of this format is one array rather than a model.
     pub fn is_dump(self) -> bool {
         self.traits().is_dump
     }
 
-    /// Whether its tensors are as ggml has them: its names, its types, and dimensions counted from the innermost.
+    /// Returns whether this format follows ggml's conventions: its names, its types, and dimensions counted from the
+    /// innermost.
     pub fn follows_ggml(self) -> bool {
         self.traits().follows_ggml
     }
 
-    /// Whether the model's settings and its tokenizer are keys in its header.
+    /// Returns whether the model's settings and its tokenizer are keys in its header.
     pub fn is_self_contained(self) -> bool {
         self.traits().is_self_contained
     }
 
-    /// Whether the `config.json` and the tokenizer in its folder belong to it.
+    /// Returns whether the `config.json` and the tokenizer in its folder belong to it.
     pub fn has_side_files(self) -> bool {
         self.traits().has_side_files
     }
 
-    /// Whether two of its tensors can be the same stored values, as tied weights are.
+    /// Returns whether two of its tensors can be the same stored values, as tied weights are.
     pub fn can_share_values(self) -> bool {
         self.traits().can_share_values
     }
 
-    /// Whether its values lie in zip archives, which have checksums.
+    /// Returns whether its values lie in zip archives, which have checksums.
     pub fn has_checksums(self) -> bool {
         self.traits().has_checksums
     }
 
-    /// Whether several files of it are shards: each has whole tensors, and a copy may be divided as they are.
+    /// Returns whether several files of it are shards: each has whole tensors, and a copy may be divided as they are.
     pub fn has_shards(self) -> bool {
         self.traits().has_shards
     }
 
-    /// Whether a file that is cut short may have had tensors that it no longer lists.
+    /// Returns whether a file that is cut short may have had tensors that it no longer lists.
     pub fn lists_tensors_as_it_goes(self) -> bool {
         self.traits().lists_tensors_as_it_goes
     }
 
-    /// Whether people save a model's activations in it, under names of their own.
+    /// Returns whether people save a model's activations in it, under names of their own.
     pub fn may_hold_activations(self) -> bool {
         self.traits().may_hold_activations
     }
@@ -175,7 +176,7 @@ struct Traits {
     may_hold_activations: bool,
 }
 
-/// What one file says about itself.
+/// The parsed header of one file.
 #[derive(Default)]
 pub struct Header {
     /// Such as `v3, big-endian`.
@@ -190,13 +191,13 @@ pub struct Header {
     pub unread: UnreadHeaders,
     /// The key under which a PyTorch file has a model's state dictionary, such as `model`.
     pub wrapper: Option<&'static str>,
-    /// For each entry that is a DTensor, its position and where it belongs in the whole.
+    /// For each entry that is a DTensor, its index in `entries` and where it belongs in the full tensor.
     pub placements: Vec<(usize, pytorch::ShardPlacement)>,
     /// The entries of an ONNX model whose values are in other files.
     pub external: Vec<onnx::ExternalData>,
 }
 
-/// As much of a name as a message may repeat. One huge name can come up in any number of messages.
+/// Truncates `name` for use in a message, since one huge name could be repeated in any number of messages.
 pub fn quotable(name: &str) -> Cow<'_, str> {
     const LONGEST: usize = 200;
     if name.len() <= LONGEST {
@@ -206,7 +207,7 @@ pub fn quotable(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// `heading` and the first few of `names`, if there are any.
+/// Formats `heading` followed by the first few `names`. Returns `None` if there are no names.
 pub fn listed_under<'a>(heading: &str, names: impl Iterator<Item = &'a str>) -> Option<String> {
     let mut names = names.peekable();
     names.peek()?;

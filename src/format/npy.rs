@@ -34,8 +34,8 @@ pub fn read(source: &Source, name: Name) -> Result<Header> {
     Ok(header)
 }
 
-/// The array of an npy file, with a fault if its type is unknown. `head` gives up to so many bytes from the
-/// file's start.
+/// Parses an npy header into an entry, which has a fault if its type is unknown. `head(n)` returns up to `n` bytes
+/// from the start of the file.
 pub(super) fn entry(name: Name, head: impl Fn(u64) -> Result<Vec<u8>>) -> Result<Entry> {
     let (start, length) = match *head(PREAMBLE)?.strip_prefix(MAGIC).unwrap_or_default() {
         [1, _, a, b, ..] => (SHORT_PREAMBLE as u64, u16::from_le_bytes([a, b]).into()),
@@ -68,21 +68,21 @@ pub(super) fn entry(name: Name, head: impl Fn(u64) -> Result<Vec<u8>>) -> Result
     Ok(Entry::new(name, shape, storage, end, bytes))
 }
 
-/// The text after `key` in a Python dictionary.
+/// Returns the text after `key` in a Python dictionary.
 fn field<'a>(dictionary: &'a str, key: &str) -> Result<&'a str> {
     let value =
         dictionary.split_once(&format!("'{key}'")).and_then(|(_, rest)| rest.trim_start().strip_prefix(':'));
     value.map(str::trim_start).ok_or_else(|| failure!("its npy header has no {key}"))
 }
 
-/// What a description such as `<f4` means.
+/// Parses a NumPy type description such as `<f4`.
 pub(super) fn encoding(descr: &str) -> Option<Encoding> {
     let wanted = descr.trim_start_matches(['<', '>', '|', '=']);
     let &(_, dtype) = TYPES.iter().find(|(code, _)| *code == wanted)?;
     Some(Encoding { dtype, big_endian: descr.starts_with('>'), spread: false })
 }
 
-/// Why an array with a description that has no [`encoding`] is not read.
+/// Returns the message for a type description that [`encoding`] does not know.
 pub(super) fn unknown_type(descr: &str) -> String {
     format!("its element type ({descr}) is not supported; save it as a plain integer or float type")
 }
@@ -91,7 +91,7 @@ pub(super) fn column_major_strides(shape: &[u64]) -> shape::Shape {
     (0..shape.len()).map(|axis| shape::len(&shape[..axis])).collect()
 }
 
-/// NumPy's own type for `dtype`, or the nearest that holds all of its values.
+/// Returns `dtype` if NumPy has it, or else the nearest NumPy type that holds all of its values.
 pub fn nearest_type(dtype: DType) -> DType {
     if TYPES.iter().any(|&(_, known)| known == dtype) {
         return dtype;
@@ -103,7 +103,7 @@ pub fn nearest_type(dtype: DType) -> DType {
     }
 }
 
-/// The bytes before the data, for a type that [`nearest_type`] gave.
+/// Returns the bytes before the data, for a type that [`nearest_type`] gave.
 pub fn header(dtype: DType, shape: &[u64]) -> Vec<u8> {
     let code = TYPES.iter().find(|&&(_, known)| known == dtype).map_or("", |(code, _)| code);
     let order = if dtype.bits() == 8 { '|' } else { '<' };

@@ -21,7 +21,7 @@ pub fn read(source: &Arc<Source>) -> Result<Header> {
         };
         match array(&archive, member, name, &mut header.problems) {
             Ok(entry) => header.entries.push(entry),
-            // The cut went through this array's own header.
+            // The archive was truncated inside this array's own header.
             Err(_) if archive.is_cut && at + 1 == archive.members.len() => {}
             Err(cause) => return Err(cause).about(&member.name),
         }

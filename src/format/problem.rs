@@ -67,10 +67,10 @@ pub struct Problem {
     pub severity: Severity,
     pub tensor: Option<String>,
     pub message: String,
-    /// Of the first bad value.
+    /// The index of the first bad value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<Shape>,
-    /// Of the bad values, rows or tensors.
+    /// The number of bad values, rows or tensors.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     /// The first all-zero rows.

@@ -54,7 +54,7 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// The first field with the number `wanted`.
+    /// Returns the first field with the number `wanted`.
     pub fn find(&self, wanted: u64) -> Result<Option<WireValue<'a>>> {
         let mut reader = self.reader();
         while let Some((number, field)) = reader.field()? {
@@ -73,7 +73,7 @@ pub struct FieldReader<'a> {
 }
 
 impl<'a> FieldReader<'a> {
-    /// The next field, with its number.
+    /// Returns the next field, with its number.
     pub fn field(&mut self) -> Result<Option<(u64, WireValue<'a>)>> {
         let Some(tag) = self.packed_number()? else { return Ok(None) };
         let field = match tag & 7 {
@@ -89,7 +89,7 @@ impl<'a> FieldReader<'a> {
         Ok(Some((tag >> 3, field)))
     }
 
-    /// The next of a packed list of varints.
+    /// Reads the next varint of a packed list, or returns `None` at its end.
     pub fn packed_number(&mut self) -> Result<Option<u64>> {
         if self.window.position() >= self.end { Ok(None) } else { self.varint().map(Some) }
     }

@@ -25,7 +25,7 @@ pub const LONGEST_PORTABLE_HEADER: usize = 100_000_000;
 
 const LENGTH_BYTES: u64 = 8;
 
-/// Where the tensors' bytes start: after the header, whose length comes first.
+/// Returns the offset at which tensor data starts: after the 8-byte length and the header.
 pub fn data_start(source: &Source) -> Result<u64> {
     let claimed = Window::new(source, 0).unsigned(LENGTH_BYTES)?;
     if claimed > source.size() - LENGTH_BYTES {
@@ -79,7 +79,7 @@ fn header_text(bytes: Vec<u8>, header: &mut Header) -> String {
     })
 }
 
-/// What the reference library refuses in tensors that we read.
+/// Returns the reasons why the reference library would refuse tensors that this program reads.
 fn refused_data(header: &Header) -> Vec<String> {
     let listed = |reason: &str, applies: fn(&Entry, Encoding) -> bool| {
         let is_refused =
@@ -110,7 +110,7 @@ fn stray_empty_tensors(entries: &[Entry]) -> impl Iterator<Item = &str> {
     entries.iter().filter(is_stray).map(|entry| &*entry.name)
 }
 
-/// Parses straight into entries, which also keeps both of two tensors with one name.
+/// A visitor that parses the header straight into entries. Unlike a map, it keeps tensors with duplicate names.
 struct Records<'a> {
     header: &'a mut Header,
     data_start: u64,
@@ -125,7 +125,7 @@ struct Described<'a> {
     data_offsets: [u64; 2],
 }
 
-/// Stops at the limit of the rank, however many dimensions follow.
+/// Deserializes a shape. It fails at the limit on rank, without reading the remaining dimensions.
 fn dimensions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Shape, D::Error> {
     struct Dimensions;
 
@@ -221,7 +221,7 @@ impl Records<'_> {
 /// Reads the value of `__metadata__`, which may be null.
 struct MetadataSeed<'a> {
     metadata: &'a mut Metadata,
-    /// Parsed JSON can take a hundred times the bytes of its text, so only this many more are parsed.
+    /// How many more bytes may be parsed as JSON. Parsed JSON can take a hundred times the size of its text.
     json_allowance: &'a mut usize,
 }
 
@@ -257,7 +257,8 @@ impl<'de> Visitor<'de> for MetadataSeed<'_> {
                 Value::Text(text.into())
             };
             if !is_string {
-                // One that is kept as text still counts for a byte, which shows that there was one.
+                // A value that stays text still costs one byte, so that the caller can tell that a non-string was
+                // seen.
                 let spent = if matches!(value, Value::Json(_)) { text.len() } else { 1 };
                 *self.json_allowance = self.json_allowance.saturating_sub(spent);
             }

@@ -70,7 +70,7 @@ impl Scheme {
         }
     }
 
-    /// Whether it is plain FP8 with a scale, for which a quantizer keeps the model's own layers.
+    /// Returns whether it is plain FP8 with a scale, for which a quantizer keeps the model's own layers.
     pub fn is_scaled_fp8(self) -> bool {
         matches!(self, Self::Codes(dtype, _) if !dtype.is_integral() && dtype.bits() == 8)
     }

@@ -17,7 +17,7 @@ const OLD_GGML: &str = "in a GGML format older than GGUF, which is not read here
     llama.cpp's convert_llama_ggml_to_gguf.py converts it";
 const WHISPER: &str = "a model in whisper.cpp's own format, which is not read here. Open the PyTorch or \
     safetensors model that it was made from";
-/// The second setting of every Whisper model, where other GGML files have their width.
+/// The second setting in the header of every Whisper model. Other GGML files have their width there.
 const WHISPER_AUDIO_CONTEXT: u32 = 1500;
 
 const FOREIGN: &[(&[u8], &str)] = &[
@@ -113,7 +113,7 @@ fn foreign(head: &[u8]) -> Option<&'static str> {
     Some(what)
 }
 
-/// A C initializer starts with a brace too.
+/// Returns whether `head` starts a JSON object. A brace alone is not enough, since a C initializer has one too.
 fn is_json(head: &[u8]) -> bool {
     let [b'{', rest @ ..] = text_start(head) else { return false };
     matches!(rest.trim_ascii_start().first(), None | Some(b'"' | b'}'))

@@ -23,7 +23,7 @@ impl Region {
         Self { start: Shape::from_elem(0, shape.len()), shape: Shape::from_slice(shape) }
     }
 
-    /// A run of a tensor that is taken as one row.
+    /// Returns the region that `range` covers in a flattened tensor.
     pub fn flat(range: Range<u64>) -> Self {
         Self { start: Shape::from_elem(range.start, 1), shape: Shape::from_elem(range.end - range.start, 1) }
     }
@@ -74,7 +74,8 @@ pub(super) enum TilingError {
     Interlocked,
 }
 
-/// Puts `boxes`, of which none is empty, in the order that the result refers to.
+/// Works out how `boxes`, none of them empty, fill `shape`. It reorders them, and the result's indices refer to the
+/// new order.
 pub(super) fn tile<B: AsRef<Region>>(shape: &[u64], boxes: &mut [B]) -> Result<Tiling, TilingError> {
     if let Some(outside) = boxes.iter().position(|it| !it.as_ref().lies_within(shape)) {
         return Err(TilingError::Outside(outside));
@@ -86,7 +87,7 @@ pub(super) fn tile<B: AsRef<Region>>(shape: &[u64], boxes: &mut [B]) -> Result<T
     fill(&region, boxes, 0..boxes.len(), 0)
 }
 
-/// `members` are the boxes that lie in `region`.
+/// Tiles `region` recursively with the boxes at the indices `members`, which lie inside it.
 fn fill<B: AsRef<Region>>(
     region: &Region,
     boxes: &mut [B],

@@ -28,7 +28,7 @@ const ENDINGS: [(&str, &str); 12] = [
     (".trt", TENSORRT),
 ];
 
-/// What a file of this name would be.
+/// Describes the unsupported format that the file name `name` suggests, if any.
 pub fn by_name(name: &str) -> Option<&'static str> {
     if name.contains(".data-0") {
         return Some(TENSORFLOW);
@@ -36,7 +36,7 @@ pub fn by_name(name: &str) -> Option<&'static str> {
     ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)).map(|&(_, what)| what)
 }
 
-/// What a file that starts with `head` is.
+/// Describes the unsupported format of a file that starts with `head`, if it is recognized.
 pub(super) fn by_content(head: &[u8]) -> Option<&'static str> {
     match head {
         [0x89, b'H', b'D', b'F', ..] => Some(HDF5),

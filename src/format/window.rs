@@ -17,7 +17,7 @@ pub(super) struct Window<'a> {
     bytes: Cow<'a, [u8]>,
     start: u64,
     position: u64,
-    /// Where the header passes its limit. Bytes that are skipped do not count.
+    /// The offset at which the header would exceed the size limit. Skipped bytes do not count.
     limit: u64,
     /// Where what is being read is likely to end.
     likely_end: u64,
@@ -33,12 +33,12 @@ impl<'a> Window<'a> {
         self.position
     }
 
-    /// Says that about `bytes` are to be read next, which saves a server the small requests that lead up to that.
+    /// Hints that about `bytes` will be read next, so that a remote source fetches them at once.
     pub fn anticipate(&mut self, bytes: u64) {
         self.likely_end = self.position + bytes.min(MOST_ANTICIPATED);
     }
 
-    /// Fails unless `count` more things of at least `each` bytes could follow.
+    /// Fails unless `count` items of at least `each` bytes fit in the rest of the file and within the header limit.
     pub fn expect(&self, count: u64, each: u64) -> Result<()> {
         let end = count.saturating_mul(each).saturating_add(self.position);
         self.expect_in_file(end)?;
@@ -61,7 +61,7 @@ impl<'a> Window<'a> {
 
     #[inline]
     pub fn take(&mut self, count: u64) -> Result<&[u8]> {
-        if count > self.at_hand().len() as u64 {
+        if count > self.buffered().len() as u64 {
             self.fetch(count)?;
         }
         let from = (self.position - self.start) as usize;
@@ -69,7 +69,7 @@ impl<'a> Window<'a> {
         Ok(&self.bytes[from..from + count as usize])
     }
 
-    /// Puts at least `count` bytes at hand.
+    /// Buffers at least `count` bytes from the current position.
     #[cold]
     fn fetch(&mut self, count: u64) -> Result<()> {
         self.expect(count, 1)?;
@@ -79,7 +79,7 @@ impl<'a> Window<'a> {
         Ok(())
     }
 
-    /// A little-endian number of at most 8 bytes.
+    /// Reads a little-endian integer of `bytes` bytes, at most 8.
     #[inline]
     pub fn unsigned(&mut self, bytes: u64) -> Result<u64> {
         Ok(little_endian(self.take(bytes)?))
@@ -88,7 +88,7 @@ impl<'a> Window<'a> {
     /// Passes over `count` bytes without reading them.
     pub fn skip(&mut self, count: u64) -> Result<()> {
         self.expect_in_file(self.position.saturating_add(count))?;
-        if count > self.at_hand().len() as u64 {
+        if count > self.buffered().len() as u64 {
             self.bytes = Cow::default();
             self.start = self.position + count;
         }
@@ -97,7 +97,7 @@ impl<'a> Window<'a> {
         Ok(())
     }
 
-    /// The bytes before the next newline, which is taken too.
+    /// Reads through the next newline, and returns the bytes before it.
     pub fn line(&mut self) -> Result<Vec<u8>> {
         let mut line = Vec::new();
         loop {
@@ -109,14 +109,14 @@ impl<'a> Window<'a> {
     }
 
     #[inline]
-    fn at_hand(&self) -> &[u8] {
+    fn buffered(&self) -> &[u8] {
         &self.bytes[(self.position - self.start) as usize..]
     }
 }
 
-/// The number in at most 8 bytes.
+/// Decodes a little-endian integer of at most 8 bytes.
 #[inline]
 pub(super) fn little_endian(bytes: &[u8]) -> u64 {
-    // A copy of so few bytes would be a call, and reading it back as one word a stall.
+    // A fold avoids a call to `memcpy`, and the stall from reading its result back as one word.
     bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
 }

@@ -19,7 +19,7 @@ struct GuardedRange {
 }
 
 impl GuardedRange {
-    /// Only the slot's one owner calls this.
+    /// Sets the guarded range. Only the one [`Guard`] that owns this slot may call it.
     fn set(&self, start: usize, len: usize) {
         self.version.fetch_add(1, SeqCst);
         self.start.store(start, SeqCst);
@@ -27,8 +27,8 @@ impl GuardedRange {
         self.version.fetch_add(1, SeqCst);
     }
 
-    /// The start and length of one mapping; `None` if another thread changed them meanwhile.
-    /// A mapping that is being read cannot be dropped, so the slot of a fault always gives its range.
+    /// Returns the start and length of one mapping; `None` if another thread changed them meanwhile. A mapping that
+    /// is being read cannot be dropped, so the slot of a fault always gives its range.
     #[cfg(unix)]
     fn range(&self) -> Option<(usize, usize)> {
         let version = self.version.load(SeqCst);

@@ -1,25 +1,26 @@
-//! Whether a scan should read a file through its map, or copy it piece by piece. It gets the same bytes either way.
+//! Decides whether a scan should read a file through its map or copy it piece by piece. The bytes are the same.
 //!
-//! A system caches a file in pieces of 4 KiB to 2 MiB, depending on its version, the file system and how the file
-//! was written. Mapping small ones costs more than copying them, and large ones next to nothing. No call tells
-//! which a file has, so both ways are timed at a few places.
+//! The system caches a file in pieces of 4 KiB to 2 MiB, depending on its version, the file system and how the file
+//! was written. Mapping small pieces costs more than copying them, and mapping large ones costs next to nothing. No
+//! system call tells which a file has, so both ways are timed at a few places.
 
 use std::hash::{BuildHasher, RandomState};
 use std::hint::black_box;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-/// What one fault maps of small pieces.
+/// The bytes that one page fault maps when the file is cached in small pieces.
 const SPAN: u64 = 64 << 10;
 const PLACES: u32 = 7;
 /// On a smaller file, the timing would cost more than the choice can save.
 const LEAST_SIZE: u64 = 16 << 20;
-/// Mapped bytes must still be fetched from memory, and unmapped in the end.
+/// How many times faster than a copy a fault must be, since mapped bytes must still be fetched from memory and
+/// unmapped.
 const ADVANTAGE: u32 = 3;
-/// A longer fault went to the disk.
+/// A fault that takes longer than this is assumed to have read from the disk.
 const LONGEST_CACHED_FAULT: Duration = Duration::from_micros(200);
 
-/// `copy` reads a range of the file that `map` shows.
+/// Returns whether page faults in `map` are cheap compared with `copy`, which reads a range of the same file.
 pub(super) fn is_low<T>(map: &[u8], copy: impl Fn(Range<u64>) -> T) -> bool {
     let size = map.len() as u64;
     if size < LEAST_SIZE {

@@ -16,7 +16,7 @@ use super::Source;
 use crate::compute::control::Control;
 use crate::error::{About, Error, Result, failure};
 
-/// Bytes that are inflated at a time, which is as long as another reader has to wait.
+/// The bytes that are inflated at a time. This bounds how long another reader has to wait.
 const STEP: u64 = 256 << 10;
 /// Bytes of all members together that may be held in memory.
 const MOST_HELD: u64 = 32 << 20;
@@ -34,7 +34,7 @@ pub struct Deflated {
 }
 
 impl Deflated {
-    /// Its first `count` bytes, or all if there are fewer, without keeping them.
+    /// Returns up to `count` bytes from the start of the member, without caching them.
     pub fn head(&self, count: u64) -> Result<Vec<u8>> {
         Inflater::new().next(self, count.min(self.size))
     }
@@ -44,11 +44,11 @@ struct Inflater {
     state: Decompress,
     checksum: Crc,
     /// Bytes that have been handed out.
-    given: u64,
+    returned_bytes: u64,
     /// The piece being inflated. It outlasts a read that is cancelled or fails, so that a later one can go on.
     piece: Vec<u8>,
-    /// Why it can never go on.
-    damage: Option<Error>,
+    /// The error that stopped inflation for good, such as corrupt data.
+    fatal_error: Option<Error>,
 }
 
 impl Inflater {
@@ -56,36 +56,36 @@ impl Inflater {
         Self {
             state: Decompress::new(false),
             checksum: Crc::new(),
-            given: 0,
+            returned_bytes: 0,
             piece: Vec::new(),
-            damage: None,
+            fatal_error: None,
         }
     }
 
     fn give_up<T>(&mut self, cause: Error) -> Result<T> {
-        Err(self.damage.insert(cause).clone())
+        Err(self.fatal_error.insert(cause).clone())
     }
 
-    /// The next `count` bytes. After a failure, it must be asked for as many again.
+    /// Inflates and returns the next `count` bytes. A retry after a failure must pass the same `count`.
     fn next(&mut self, member: &Deflated, count: u64) -> Result<Vec<u8>> {
-        if let Some(damage) = &self.damage {
-            return Err(damage.clone());
+        if let Some(fatal_error) = &self.fatal_error {
+            return Err(fatal_error.clone());
         }
         self.piece.resize(count as usize, 0);
-        while self.state.total_out() < self.given + count {
+        while self.state.total_out() < self.returned_bytes + count {
             let before = (self.state.total_in(), self.state.total_out());
             let start = member.stream.start + self.state.total_in();
             let end = member.stream.end.min(start + count.clamp(1 << 10, STEP));
             let input = member.archive.bytes(start..end, member.stream.end)?;
-            let output = &mut self.piece[(self.state.total_out() - self.given) as usize..];
+            let output = &mut self.piece[(self.state.total_out() - self.returned_bytes) as usize..];
             let outcome = self.state.decompress(&input, output, FlushDecompress::None);
             if outcome.is_err() || before == (self.state.total_in(), self.state.total_out()) {
                 return self.give_up(failure!("its compressed data is corrupt"));
             }
         }
         self.checksum.update(&self.piece);
-        self.given += count;
-        if self.given == member.size && self.checksum.sum() != member.checksum {
+        self.returned_bytes += count;
+        if self.returned_bytes == member.size && self.checksum.sum() != member.checksum {
             return self.give_up(failure!(
                 "its data does not have the checksum that the archive gives, so it is corrupt"
             ));
@@ -97,8 +97,8 @@ impl Inflater {
 pub(super) struct Inflated {
     pub member: Deflated,
     store: OnceLock<InflatedStorage>,
-    /// Held while the store is made. That may fail, and be tried again.
-    making: Mutex<()>,
+    /// Locked while `store` is being initialized, which may fail and be tried again.
+    init_lock: Mutex<()>,
 }
 
 enum InflatedStorage {
@@ -110,16 +110,16 @@ struct Spill {
     map: Mmap,
     /// How much of the map has been written.
     ready: AtomicU64,
-    /// `None` once all of it has been.
+    /// `None` once the whole member has been written.
     writer: Mutex<Option<(Inflater, File)>>,
 }
 
 impl Inflated {
     pub fn new(member: Deflated) -> Self {
-        Self { member, store: OnceLock::new(), making: Mutex::new(()) }
+        Self { member, store: OnceLock::new(), init_lock: Mutex::new(()) }
     }
 
-    /// `range` must lie within the member.
+    /// Returns the inflated bytes in `range`, which must lie within the member.
     pub fn bytes(&self, range: Range<u64>) -> Result<&[u8]> {
         let all: &[u8] = match self.store()? {
             InflatedStorage::Memory(bytes) => bytes,
@@ -132,7 +132,7 @@ impl Inflated {
         if let Some(store) = self.store.get() {
             return Ok(store);
         }
-        let _alone = self.making.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.init_lock.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(store) = self.store.get() {
             return Ok(store);
         }
@@ -187,7 +187,7 @@ impl Spill {
         Ok(&self.map[..end as usize])
     }
 
-    /// Returns how much is ready after it.
+    /// Inflates one more step into the temporary file, and returns the total number of bytes that are ready.
     fn write_step(&self, member: &Deflated, inflater: &mut Inflater, file: &mut File) -> Result<u64> {
         let ready = self.ready.load(Ordering::Acquire);
         let bytes = inflater.next(member, STEP.min(member.size - ready))?;

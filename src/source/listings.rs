@@ -10,7 +10,7 @@ use foldhash::HashMap;
 const LEAST_KEPT: usize = 32;
 
 thread_local! {
-    static ATTENDED: RefCell<Option<Listings>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<Listings>> = const { RefCell::new(None) };
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,29 +19,29 @@ pub struct Child {
     pub is_folder: bool,
 }
 
-/// Opening a file lists its folder, to find an index or other shards. Without this, a folder of a thousand models
-/// would be listed a thousand times.
+/// A cache of folder listings. Opening a file lists its folder to find an index or other shards, so without it a
+/// folder of a thousand models would be listed a thousand times.
 #[derive(Clone, Default)]
 pub struct Listings(Arc<Mutex<HashMap<PathBuf, Arc<[Child]>>>>);
 
 impl Listings {
-    /// Runs `work`, during which this thread lists no large folder that these listings have seen.
+    /// Runs `work` with this cache active on the current thread.
     pub fn attend<T>(&self, work: impl FnOnce() -> T) -> T {
         struct Restore(Option<Listings>);
 
         impl Drop for Restore {
             fn drop(&mut self) {
-                ATTENDED.set(self.0.take());
+                CURRENT.set(self.0.take());
             }
         }
 
-        let _outer = Restore(ATTENDED.replace(Some(self.clone())));
+        let _outer = Restore(CURRENT.replace(Some(self.clone())));
         work()
     }
 
-    /// What `list` gives for `folder`, or gave before.
+    /// Returns the cached listing of `folder`, or else calls `list`.
     pub(super) fn of(folder: &Path, list: impl FnOnce() -> Option<Vec<Child>>) -> Option<Vec<Child>> {
-        let Some(Self(kept)) = ATTENDED.with_borrow(Clone::clone) else { return list() };
+        let Some(Self(kept)) = CURRENT.with_borrow(Clone::clone) else { return list() };
         let locked = || kept.lock().unwrap_or_else(PoisonError::into_inner);
         let known = locked().get(folder).cloned();
         if let Some(children) = known {

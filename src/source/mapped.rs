@@ -73,7 +73,8 @@ impl Mapped {
         *self.is_cheap_to_fault.get_or_init(|| fault_cost::is_low(&self.map, |range| self.copy(range)))
     }
 
-    /// `None` if they cannot be had this way. The map then gives them, or says why not.
+    /// Copies `range` with a positional read. Returns `None` if that is not possible, and the caller then uses the
+    /// map.
     pub(super) fn copy(&self, range: Range<u64>) -> Option<Vec<u8>> {
         let file = self.file.as_ref().filter(|_| range.start < range.end)?;
         let len = (range.end - range.start) as usize;

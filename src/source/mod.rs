@@ -54,12 +54,12 @@ impl Source {
         Self { name: flip.base.name.clone(), backing: Backing::SignFlip(flip.into()) }
     }
 
-    /// `range` of `whole`, which must lie within it, as a file of its own.
+    /// Returns a source for `range` of `whole`. The range must lie within `whole`.
     pub fn part(whole: &Arc<Self>, range: Range<u64>) -> Self {
         Self { name: whole.name.clone(), backing: Backing::Part(whole.clone(), range) }
     }
 
-    /// The backing of the file that its bytes come from in the end.
+    /// Returns the backing of the underlying file, looking through parts, inflated members and sign flips.
     fn origin(&self) -> &Backing {
         match &self.backing {
             Backing::Inflated(inflated) => inflated.member.archive.origin(),
@@ -91,9 +91,9 @@ impl Source {
         }
     }
 
-    /// The bytes of `range`. A server may be asked for more, as far as `horizon`.
+    /// Returns the bytes in `range`. A remote source may read ahead as far as the offset `horizon`.
     ///
-    /// They are only to be trusted once [`Self::verify`] has passed after they were used.
+    /// Trust a result computed from them only if [`Self::verify`] passes afterwards.
     #[inline(always)]
     pub fn bytes(&self, range: Range<u64>, horizon: u64) -> Result<Cow<'_, [u8]>> {
         let at_hand: &[u8] = match &self.backing {
@@ -122,7 +122,7 @@ impl Source {
         }
     }
 
-    /// For a scan: the bytes of `range` by a positional read, where that beats faulting in the map.
+    /// Copies `range` for a scan with a positional read. Returns `None` where using the map is at least as fast.
     pub fn bulk_copy(&self, range: Range<u64>) -> Option<Vec<u8>> {
         match &self.backing {
             Backing::Mapped(file) if !file.is_cheap_to_fault() => file.copy(range),
@@ -130,7 +130,7 @@ impl Source {
         }
     }
 
-    /// Its bytes from `offset` on, if they have an address.
+    /// Returns the bytes from `offset` on, if this source is a mapped file or a buffer in memory.
     pub fn in_memory(&self, offset: u64) -> Option<&[u8]> {
         match &self.backing {
             Backing::Mapped(file) => file.bytes().get(offset as usize..),
@@ -139,7 +139,7 @@ impl Source {
         }
     }
 
-    /// A copy of a few bytes from anywhere, without the page fault that the map would take for them.
+    /// Returns a copy of a small range, avoiding the page fault that reading it through the map would cause.
     pub fn copied(&self, range: Range<u64>) -> Result<Vec<u8>> {
         if let Backing::Mapped(file) = &self.backing
             && let Some(bytes) = file.copy(range.clone())
@@ -149,7 +149,7 @@ impl Source {
         Ok(self.bytes(range, 0)?.into_owned())
     }
 
-    /// Tells it that `range` is about to be read in order, which saves a server many small requests.
+    /// Hints that `range` is about to be read in order, so that a remote source can use fewer, larger requests.
     #[inline(always)]
     pub fn will_scan(&self, range: Range<u64>) -> Result<()> {
         match &self.backing {
@@ -158,12 +158,12 @@ impl Source {
         }
     }
 
-    /// Up to `count` bytes from the start.
+    /// Returns up to `count` bytes from the start.
     pub fn head(&self, count: u64) -> Result<Cow<'_, [u8]>> {
         self.bytes(0..count.min(self.size()), 0)
     }
 
-    /// All of a side file, such as an index or a configuration.
+    /// Returns all bytes of a side file, such as an index or a configuration. Fails past [`limits::HEADER_BYTES`].
     pub fn whole(&self) -> Result<Cow<'_, [u8]>> {
         if self.size() > limits::HEADER_BYTES {
             bail!("it is larger than the limit of {}", human::bytes(limits::HEADER_BYTES));

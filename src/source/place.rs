@@ -27,9 +27,9 @@ pub enum Locator {
 }
 
 impl Locator {
-    /// Understands a path, `hf://…` or a URL. A hub address costs one request.
+    /// Parses a path, `hf://…` or a URL. A hub address costs one request.
     ///
-    /// The text beside it is a warning, when a cached copy stands in for what the hub has now.
+    /// It also returns a warning if a cached copy is used because the hub gave no list of files.
     pub fn resolve(text: &OsStr) -> Result<(Self, Option<String>)> {
         let Some(address) = text.to_str().map(str::trim).filter(|text| has_scheme(text)) else {
             return Ok((Self::Local(text.into()), None));
@@ -51,7 +51,7 @@ impl Locator {
         }
     }
 
-    /// The last part of the path.
+    /// Returns the last part of the path.
     pub fn name(&self) -> String {
         match self {
             Self::Local(path) => {
@@ -75,7 +75,8 @@ impl Locator {
         }
     }
 
-    /// A file below this folder. `name` may come from a file, so it cannot lead anywhere else.
+    /// Returns the location of `name` inside this folder. `name` may be untrusted, so a path that leaves the folder
+    /// is an error.
     pub fn join(&self, name: &str) -> Result<Self> {
         let parts: Vec<String> = name.split('/').filter(|&part| part != ".").map(Into::into).collect();
         let is_plain = |part: &String| {
@@ -100,7 +101,7 @@ impl Locator {
         }
     }
 
-    /// What this folder holds, in natural order; `None` where it cannot be listed.
+    /// Lists this folder in natural order. Returns `None` if it cannot be listed.
     pub fn children(&self) -> Option<Vec<Child>> {
         match self {
             Self::Local(path) => Listings::of(path, || self.list()),
@@ -130,8 +131,8 @@ impl Locator {
         Some(children)
     }
 
-    /// Opens a file that a model names and whose bytes are taken as they are. Not even a link may lead from this
-    /// folder to some private file.
+    /// Opens a file whose name comes from a model and whose bytes are used as raw data. It refuses even a symbolic
+    /// link that leaves this folder, since that could expose a private file.
     pub fn open_inside(&self, name: &str) -> Result<Source> {
         let place = self.join(name)?;
         if let (Self::Local(folder), Self::Local(path)) = (self, &place)
@@ -157,8 +158,8 @@ impl Locator {
     }
 }
 
-/// Whether the file at `path` is in `folder` once links are followed. The hub's cache keeps a folder's files in a
-/// store beside it, which counts too.
+/// Returns whether the file at `path` is in `folder` once links are followed. The hub's cache keeps a folder's files
+/// in a store beside it, which counts too.
 fn stays_inside(folder: &Path, path: &Path) -> io::Result<bool> {
     let folder = Path::new(".").join(folder).canonicalize()?;
     let real = path.canonicalize()?;

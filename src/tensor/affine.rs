@@ -13,7 +13,7 @@ use crate::shape;
 
 pub struct Affine {
     pub codes: Tensor,
-    /// One for each block, row-major; so are `zeros` and `biases`.
+    /// One scale for each block, in row-major order. `zeros` and `biases` have the same layout.
     pub scales: Tensor,
     pub zeros: Option<Tensor>,
     pub biases: Option<Tensor>,
@@ -21,7 +21,7 @@ pub struct Affine {
     pub block: (u64, u64),
     /// The block of each column, where columns were reordered.
     pub column_blocks: Option<Tensor>,
-    /// Whether the scale divides.
+    /// Whether values are divided by the scale instead of multiplied.
     pub divides: bool,
     /// `column_blocks`, once it has been read; `None` if it has the columns in order, as most files do.
     pub reordering: OnceLock<Option<Vec<u32>>>,
@@ -42,7 +42,7 @@ impl Affine {
         }
     }
 
-    /// One scale for everything, or one for each matrix of a stack.
+    /// Creates a view with one scale for the whole tensor, or one for each matrix of a stack.
     pub fn uniform(codes: Tensor, scales: Tensor) -> Self {
         let (rows, columns) = shape::as_table(codes.shape());
         Self::new(codes, scales, (rows, columns))
@@ -52,7 +52,7 @@ impl Affine {
         Self { divides: true, ..Self::uniform(values, Tensor::constant(&[], divisor)) }.tensor()
     }
 
-    /// The view, once the sizes of its parts are known to agree.
+    /// Checks that the sizes of the parts agree, and returns the view as a tensor.
     pub fn tensor(self) -> Result<Tensor> {
         shape::checked_len(self.codes.shape())?;
         let (rows, columns) = shape::as_table(self.codes.shape());
@@ -82,7 +82,8 @@ impl Affine {
         [Some(&self.scales), self.zeros.as_ref(), self.biases.as_ref()]
     }
 
-    /// Blocks start afresh in each matrix of a stack, unless one block spans them all.
+    /// Returns the row of blocks that holds `row`. Blocks restart in each matrix of a stack, unless one block spans
+    /// them all.
     fn block_row(&self, row: u64) -> u64 {
         match *self.codes.shape() {
             [_, .., matrix_rows, _] if self.scales.len() > 1 => {

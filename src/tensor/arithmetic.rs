@@ -16,13 +16,13 @@ pub(super) struct Linear {
 }
 
 impl Tensor {
-    /// Each value times `factor`, in F64.
+    /// Returns a view of each value times `factor`, in F64.
     pub fn times(&self, factor: f64) -> Self {
         // Adding -0 changes nothing, not even the sign of a zero.
         self.linear(DType::F64, factor, -0.0)
     }
 
-    /// Each value plus `addend`, rounded to F32 as a converter would.
+    /// Returns a view of each value plus `addend`, rounded to F32 as a converter would.
     pub fn plus(&self, addend: f64) -> Self {
         self.linear(DType::F32, 1.0, addend)
     }
@@ -32,7 +32,7 @@ impl Tensor {
         Self::new(&self.shape, dtype, self.bytes, View::Linear(Arc::new(linear)))
     }
 
-    /// `self - other`, which must have as many elements.
+    /// Returns a view of `self - other`. Both must have the same number of elements.
     pub fn minus(&self, other: &Self) -> Self {
         let dtype = if self.precision().max(other.precision()) == Precision::Single {
             DType::F32

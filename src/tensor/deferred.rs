@@ -17,7 +17,7 @@ pub(super) struct Deferred {
 }
 
 impl Deferred {
-    /// A failure is not remembered, since it may be a cancel or a lost connection.
+    /// Opens the tensor on first use. A failure is not cached, since it may be a cancel or a lost connection.
     pub fn open(&self) -> Result<&Tensor> {
         if let Some(tensor) = self.opened.get() {
             return Ok(tensor);
@@ -28,7 +28,8 @@ impl Deferred {
 }
 
 impl Tensor {
-    /// `open` must give a tensor of this shape and type that lies in `source`.
+    /// Creates a tensor that calls `open` on its first read. `open` must return a tensor of this shape and type in
+    /// `source`.
     pub fn deferred(
         shape: &[u64],
         dtype: DType,

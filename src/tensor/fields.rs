@@ -26,7 +26,7 @@ pub enum Packing {
     NibbleColumns(u64),
 }
 
-/// A read of fewer words is no scan, so their column is not kept.
+/// A column of words is cached only for a read of at least this many. A shorter read is not part of a scan.
 const FEWEST_KEPT: usize = 256;
 
 /// The id of a [`PackedFields`] and a column of it, with that column's words.
@@ -39,12 +39,13 @@ pub struct PackedFields {
     /// The value of each code; 256 entries.
     table: Option<Vec<f32>>,
     row_len: u64,
-    /// Different for each, and never 0.
+    /// A unique id, never 0, which keys the cached column.
     id: u64,
 }
 
 impl Tensor {
-    /// The codes in `stored`, whose bytes must cover `shape`, or their entries in `table`.
+    /// Creates a view of the codes in `stored`, whose bytes must cover `shape`. With a `table`, each code is looked
+    /// up in it.
     pub fn unpacked(
         shape: &[u64],
         stored: Stored,
@@ -126,7 +127,8 @@ impl PackedFields {
         })
     }
 
-    /// Each word of a column is a cache miss, and eight rows in turn need it. So a scan keeps its last column.
+    /// Calls `visit` with `words` of one column. Each word is a cache miss and eight rows in turn need it, so during
+    /// a scan the thread caches its last column.
     fn with_word_column(
         &self,
         column: u64,

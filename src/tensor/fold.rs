@@ -16,7 +16,7 @@ pub const RUN: usize = 1024;
 /// Values that one thread takes at a time.
 pub const LEAF: u64 = 1 << 18;
 
-/// Pieces of `range` that are short enough to sum in F32, and long enough to make that worthwhile.
+/// Splits `range` into pieces that are short enough to sum in F32, and long enough to make that worthwhile.
 pub fn stretches(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     const STRETCH: usize = 16 * RUN;
     range.clone().step_by(STRETCH).map(move |start| start..range.end.min(start + STRETCH as u64))
@@ -69,7 +69,7 @@ pub fn fold<A: Send>(
 }
 
 impl Tensor {
-    /// [`fold`] over all elements, with progress.
+    /// Runs [`fold`] over all elements, and reports progress to `control`.
     pub fn fold<A: Send>(
         &self,
         grain: u64,
@@ -86,7 +86,8 @@ impl Tensor {
         fold(0..self.len, grain, control, &counted, &merge)
     }
 
-    /// Hands `visit` the position and values of each run of `range`, in order.
+    /// Decodes `range` in order, up to [`RUN`] values at a time, and calls `visit` with each run's position and
+    /// values.
     pub fn runs<T: Element>(
         &self,
         range: Range<u64>,
@@ -101,7 +102,7 @@ impl Tensor {
         Ok(())
     }
 
-    /// For a kernel that takes the values from position `start` on, in order.
+    /// Returns a prefetcher for a kernel that reads the values in order from position `start`.
     pub fn lookahead(&self, start: u64) -> Lookahead {
         let Some(stored) = self.as_stored() else { return Lookahead::idle() };
         let (block_len, block_bytes) = stored.encoding.block();
@@ -111,7 +112,7 @@ impl Tensor {
         }
     }
 
-    /// As [`Self::runs`], for a long range of which nothing is read twice.
+    /// Like [`Self::runs`], but faster for a long range that is read only once.
     pub fn scan<T: Element>(
         &self,
         range: Range<u64>,
@@ -124,7 +125,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// A few thousand values from all over it, the same ones each time; all of them if it has no more.
+    /// Returns a deterministic sample of a few thousand values from all over the tensor, or all values of a small
+    /// one.
     pub fn sample<T: Element>(&self) -> Result<Vec<T>> {
         const PIECES: u64 = 128;
         const PIECE: u64 = 64;
@@ -137,14 +139,14 @@ impl Tensor {
         let stride = self.len / PIECES;
         let mut sample = vec![T::default(); (PIECES * PIECE) as usize];
         for (at, piece) in (0u64..).zip(sample.chunks_mut(PIECE as usize)) {
-            // Even steps could meet the same columns of every row.
+            // Without jitter, a fixed stride could hit the same columns of every row.
             let jitter = (at.wrapping_mul(SCATTER) >> 16) % (stride - PIECE);
             tensor.read(at * stride + jitter, piece)?;
         }
         Ok(sample)
     }
 
-    /// The share of [`Self::bytes`] that `elements` take.
+    /// Returns the share of [`Self::bytes`] that `elements` take.
     pub fn bytes_of(&self, elements: u64) -> u64 {
         (self.bytes as f64 * (elements as f64 / self.len.max(1) as f64)) as u64
     }

@@ -1,4 +1,4 @@
-//! Tensors side by side, as one.
+//! A view that concatenates tensors.
 
 use std::sync::Arc;
 
@@ -21,12 +21,12 @@ pub(super) struct ColumnPart {
 }
 
 impl Tensor {
-    /// `parts` end to end, as one tensor of `shape`.
+    /// Joins the elements of `parts` end to end, as one tensor of `shape`.
     pub fn joined(shape: &[u64], parts: Vec<Self>) -> Self {
         Self::concatenated(shape, 0, parts)
     }
 
-    /// `parts` one after another along `axis`, as one tensor of `shape`.
+    /// Concatenates `parts` along `axis`, as one tensor of `shape`.
     pub fn concatenated(shape: &[u64], axis: usize, parts: Vec<Self>) -> Self {
         let dtype = match &parts[..] {
             [first, rest @ ..] if rest.iter().all(|part| part.dtype == first.dtype) => first.dtype,
@@ -62,8 +62,8 @@ impl Joined {
         })
     }
 
-    /// The part that holds the `count` elements from position `start` on, and where they start in it.
-    /// `None` if they lie in several.
+    /// Returns the part that holds the `count` elements from position `start` on, and where they start in it. `None`
+    /// if they lie in several.
     pub fn part_holding(&self, start: u64, count: u64) -> Option<(&Tensor, u64)> {
         let row = start.checked_div(self.width)?;
         let column = start % self.width;

@@ -6,7 +6,7 @@ use super::{Stored, Tensor, View};
 use crate::error::Result;
 
 impl Tensor {
-    /// The stored tensor that holds all of `elements` in order, and which of its own elements they are.
+    /// Returns the stored tensor that holds all of `elements` in order, and which of its own elements they are.
     pub(super) fn stored_range(&self, elements: &Range<u64>) -> Result<Option<(&Stored, Range<u64>)>> {
         let count = elements.end - elements.start;
         match &self.view {
@@ -20,7 +20,7 @@ impl Tensor {
         }
     }
 
-    /// The stored tensor that holds the element at `position`, and its position there. `None` for a computed
+    /// Returns the stored tensor that holds the element at `position`, and its position there. `None` for a computed
     /// value. This reads nothing, so it is also `None` in a box that has not been read yet.
     pub fn locate(&self, position: u64) -> Option<(&Stored, u64)> {
         match &self.view {

@@ -43,14 +43,14 @@ use crate::error::Result;
 use crate::shape::{self, Shape};
 use crate::source::Source;
 
-/// Cheap to clone. Elements are addressed by their row-major position.
+/// A lazy view of values, which is cheap to clone. Elements are addressed by their row-major position.
 #[derive(Clone)]
 pub struct Tensor {
     shape: Shape,
     len: u64,
     /// The type that holds its values: the stored one, or a float for computed values.
     dtype: DType,
-    /// Roughly what reading all of it touches.
+    /// An estimate of the input bytes that reading the whole tensor takes.
     bytes: u64,
     view: View,
 }
@@ -114,12 +114,12 @@ impl Tensor {
         self.bytes
     }
 
-    /// Its bytes, if they lie in a file in order.
+    /// Returns the stored bytes, if the tensor lies in a file in row-major order.
     pub fn as_stored(&self) -> Option<&Stored> {
         if let View::Stored(stored) = &self.view { Some(stored) } else { None }
     }
 
-    /// The same elements under `shape`, which must have as many.
+    /// Returns the same elements with another `shape`, which must have the same number of elements.
     pub fn reshaped(&self, shape: &[u64]) -> Self {
         debug_assert_eq!(shape::len(shape), self.len);
         Self { shape: shape.into(), ..self.clone() }
@@ -150,7 +150,7 @@ impl Tensor {
         }
     }
 
-    /// `count` elements from position `start`, for when they are few.
+    /// Reads `count` elements from position `start` into a new vector. It is meant for small counts.
     pub fn values<T: Element>(&self, start: u64, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::default(); count];
         self.read(start, &mut values)?;
@@ -199,12 +199,12 @@ impl Tensor {
         Ok(())
     }
 
-    /// Fails if a file that it reads has changed. Call it after reading, before trusting a result.
+    /// Fails if a file that this tensor reads has changed. Call it after reading, before trusting a result.
     pub fn verify(&self) -> Result<()> {
         Self::verify_all([self])
     }
 
-    /// As [`Self::verify`], looking at each file once.
+    /// Like [`Self::verify`] for several tensors, checking each file once.
     pub fn verify_all<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Result<()> {
         let mut outcome = Ok(());
         let mut seen = foldhash::HashSet::default();
@@ -219,7 +219,7 @@ impl Tensor {
         outcome
     }
 
-    /// What reading all of it would download.
+    /// Returns the bytes that reading the whole tensor would download: 0 if it is local.
     pub fn remote_bytes(&self) -> u64 {
         let mut remote = false;
         self.visit_sources(&mut |source| remote |= source.is_remote());

@@ -18,7 +18,7 @@ use crate::codec::Element;
 use crate::compute::simd::vectorized;
 use crate::error::Result;
 
-/// What stays in the second-level cache.
+/// The usual size of a panel, which fits in the second-level cache.
 const USUAL_BYTES: u64 = 256 << 10;
 const MOST_BYTES: u64 = 8 << 20;
 /// Shorter pieces of the base waste much of each trip to memory; longer ones gain nothing.
@@ -31,13 +31,13 @@ const TILE: usize = 16;
 const KEPT: usize = 3;
 
 thread_local! {
-    /// Each is a [`Panel`]. The last was used last.
+    /// This thread's [`Panel`]s, with the most recently used one last.
     static PANELS: RefCell<Vec<Box<dyn Any>>> = RefCell::default();
 }
 
 /// A view seen as matrices whose columns, not their rows, lie in order in the base.
 pub(super) struct TransposedView {
-    /// Different for each view.
+    /// A unique id, which ties cached panels to this view.
     id: u64,
     rows: u64,
     columns: u64,
@@ -46,9 +46,9 @@ pub(super) struct TransposedView {
 #[derive(Default)]
 struct Panel<T> {
     view: u64,
-    /// The positions in the view that it is for.
+    /// The positions of the view that this panel covers.
     covers: Range<u64>,
-    /// How many of those have been read without it.
+    /// How many of those positions have been read directly, while the panel was not filled.
     missed: u64,
     is_filled: bool,
     /// Row after row, [`TransposedView::pitch`] apart.
@@ -72,7 +72,7 @@ impl TransposedView {
         if height < FEWEST_ROWS {
             return view.read_directly(start, out);
         }
-        // Taken out, since filling it may read another transposed view.
+        // The panel is removed from the cache while in use, since filling it may read another transposed view.
         let mut panel = take_panel::<T>(self.id);
         while !out.is_empty() {
             let mut is_scan = false;
@@ -103,7 +103,7 @@ impl TransposedView {
         Ok(())
     }
 
-    /// Rows of a panel. A power of two, so that the pieces of a column are whole blocks.
+    /// Returns the number of rows in a panel. It is a power of two, so that the pieces of a column are whole blocks.
     fn height<T>(&self, view: &Walk) -> u64 {
         let fitting = |bytes: u64| bytes / size_of::<T>() as u64 / self.columns;
         let block_len = view.base.dtype().block_len() as u64;
@@ -111,7 +111,7 @@ impl TransposedView {
         1 << wanted.min(fitting(MOST_BYTES)).max(1).ilog2()
     }
 
-    /// The distance between rows of a panel: an odd number of cache lines, which spreads them over the cache.
+    /// Returns the distance between rows of a panel: an odd number of cache lines, which spreads them over the cache.
     fn pitch(&self) -> usize {
         ((self.columns as usize).div_ceil(TILE) | 1) * TILE
     }
@@ -181,7 +181,7 @@ fn transpose<T: Element>(tile: &[T], rows: &mut [T], pitch: usize) {
     }
 }
 
-/// [`transpose`] for four rows at a time. Returns how many rows it did.
+/// Does [`transpose`] with SIMD, four rows at a time. Returns the number of rows that it wrote.
 #[inline(always)]
 fn transpose_fours<S: Simd>(simd: S, tile: &[f32], rows: &mut [f32], pitch: usize) -> usize {
     let height = tile.len() / TILE;

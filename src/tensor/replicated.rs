@@ -1,4 +1,4 @@
-//! Values that several ranks saved. Reading them checks that the copies agree, so that no result rests on a choice.
+//! Values that several ranks saved. Reading them checks that the copies agree, so no result depends on which is used.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ pub struct Replica {
 }
 
 impl Tensor {
-    /// `replicas` are at least one, and have the same shape and type.
+    /// Creates a view of `replicas`. There must be at least one, and all must have the same shape and type.
     pub fn replicated(replicas: Vec<Replica>) -> Self {
         let first = replicas[0].tensor.clone();
         if replicas.len() == 1 {
@@ -32,7 +32,7 @@ pub(super) fn read<T: Element>(replicas: &[Replica], start: u64, out: &mut [T]) 
         }
         let ours = first.tensor.values::<Number>(start, out.len())?;
         let theirs = other.tensor.values::<Number>(start, out.len())?;
-        // By their text, so that a NaN is the same as a NaN.
+        // Compare as text too, so that NaN equals NaN.
         let differ = |(a, b): &(&Number, &Number)| a != b && a.to_string() != b.to_string();
         if let Some((a, b)) = ours.iter().zip(&theirs).find(differ) {
             bail!("its replicas disagree: rank {} has {b} where rank {} has {a}", other.rank, first.rank);
@@ -41,7 +41,8 @@ pub(super) fn read<T: Element>(replicas: &[Replica], start: u64, out: &mut [T]) 
     first.tensor.read(start, out)
 }
 
-/// A quick test, which says no for views that do not lie in order in a file.
+/// Compares the stored bytes of `elements`, as a fast path. Returns false for views that do not lie in order in a
+/// file.
 fn have_same_bytes(a: &Tensor, b: &Tensor, elements: &Range<u64>) -> Result<bool> {
     let (Some((a, in_a)), Some((b, in_b))) = (a.stored_range(elements)?, b.stored_range(elements)?) else {
         return Ok(false);

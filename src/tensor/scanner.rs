@@ -16,9 +16,9 @@ const LEAST_BULK: u64 = 16 << 10;
 
 /// Values as a file has them, in a type that a kernel loads without decoding.
 pub enum RawValues<'a> {
-    /// Of [`Bf16Word`](crate::compute::simd::Bf16Word)s.
+    /// The bytes of [`Bf16Word`](crate::compute::simd::Bf16Word)s.
     Bf16(Cow<'a, [u8]>),
-    /// Of [`F32Word`](crate::compute::simd::F32Word)s.
+    /// The bytes of [`F32Word`](crate::compute::simd::F32Word)s.
     F32(Cow<'a, [u8]>),
 }
 
@@ -27,7 +27,7 @@ impl<'a> RawValues<'a> {
         matches!(dtype, DType::BF16 | DType::F32) && cfg!(target_endian = "little")
     }
 
-    /// For a type that they [exist for](Self::exist_for).
+    /// Wraps `bytes` of `dtype`, for which [`Self::exist_for`] must be true.
     fn of(dtype: DType, bytes: Cow<'a, [u8]>) -> Self {
         if dtype == DType::BF16 { Self::Bf16(bytes) } else { Self::F32(bytes) }
     }
@@ -41,7 +41,7 @@ pub struct Excerpt {
 }
 
 impl Excerpt {
-    /// `None` unless it holds all of `elements`, in such a type.
+    /// Returns the raw values of `elements`, or `None` unless the excerpt holds them all as [`RawValues`].
     pub fn words(&self, elements: &Range<u64>) -> Option<RawValues<'_>> {
         let bytes = self.bytes_of(elements).filter(|_| RawValues::exist_for(self.dtype))?;
         Some(RawValues::of(self.dtype, bytes.into()))
@@ -61,7 +61,7 @@ impl Excerpt {
     }
 }
 
-/// A tensor, with some of its bytes at hand.
+/// A tensor with a copy of some of its bytes, which reads use when they can.
 pub(super) struct Copied {
     pub base: Tensor,
     excerpt: Excerpt,
@@ -74,7 +74,7 @@ impl Copied {
 }
 
 impl Tensor {
-    /// The bytes of `elements`, if they lie in order in a file, in such a type.
+    /// Returns the raw values of `elements`, if they lie in order in a file and have a type of [`RawValues`].
     pub fn words(&self, elements: &Range<u64>) -> Result<Option<RawValues<'_>>> {
         if !RawValues::exist_for(self.dtype) {
             return Ok(None);
@@ -90,7 +90,7 @@ impl Tensor {
         }
     }
 
-    /// A copy of `elements`, where that beats reading them from the map.
+    /// Copies the bytes of `elements`. Returns `None` unless that is faster than reading them from the map.
     pub fn excerpt(&self, elements: Range<u64>) -> Option<Excerpt> {
         let (stored, own) = self.stored_range(&elements).ok()??;
         let dtype = stored.encoding.dtype;
@@ -108,7 +108,7 @@ impl Tensor {
 }
 
 impl Stored {
-    /// Hands `visit` the bytes of `range` as the file has them, in order, an even number at a time.
+    /// Calls `visit` with the stored bytes of `range`, in order. Every piece but the last has an even length.
     pub fn scan_bytes(&self, range: Range<u64>, mut visit: impl FnMut(&[u8])) -> Result<()> {
         for start in range.clone().step_by(BULK as usize) {
             let end = range.end.min(start + BULK);
@@ -121,16 +121,16 @@ impl Stored {
     }
 }
 
-/// Hands out the tensor for one stretch after another.
+/// Serves a scan that moves forward through a tensor, copying the next bytes in bulk where that is faster.
 pub struct Scanner<'a> {
     tensor: &'a Tensor,
     end: u64,
-    /// A view with bytes at hand, and the element where those end.
+    /// A view with copied bytes, and the position at which the copy ends.
     current: Option<(Tensor, u64)>,
 }
 
 impl<'a> Scanner<'a> {
-    /// `end` is where the scan will stop.
+    /// Starts a scan of `tensor` that will stop at position `end`.
     pub fn new(tensor: &'a Tensor, end: u64) -> Self {
         Self { tensor, end, current: None }
     }

@@ -8,7 +8,7 @@ use super::Tensor;
 use crate::display::human;
 use crate::error::{Error, Result, bail};
 
-/// What is taken of one axis.
+/// The indices that a slice selects along one axis.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Span {
     pub(super) start: u64,

@@ -10,9 +10,9 @@ use crate::dtype::MAX_BLOCK_LEN;
 use crate::error::Result;
 use crate::source::Source;
 
-/// More values at once than any view shows in a row.
+/// A read of at least this many values is taken for part of a scan: no screen shows as many in a row.
 const SCAN: u64 = 256;
-/// Words of a remote file that are copied at a time, to pick some from.
+/// The words of a remote file that are copied at a time during a strided read.
 const REMOTE_SPAN: usize = 4096;
 
 #[derive(Clone)]
@@ -24,14 +24,14 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Bytes as the file has them, counted from the tensor's first.
+    /// Returns the stored bytes in `range`, which is relative to the start of the tensor.
     #[inline(always)]
     pub fn raw(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
         let end = self.offset + self.bytes;
         self.source.bytes(self.offset + range.start..end.min(self.offset + range.end), end)
     }
 
-    /// The bytes of whole blocks, little-endian.
+    /// Returns the bytes of whole blocks, little-endian.
     #[inline(always)]
     pub fn blocks(&self, blocks: Range<u64>) -> Result<Cow<'_, [u8]>> {
         let block_bytes = self.encoding.block().1 as u64;
@@ -42,7 +42,7 @@ impl Stored {
         Ok(bytes)
     }
 
-    /// As [`Self::blocks`]. Many at once are taken for a scan, which will want those after them too.
+    /// Like [`Self::blocks`], but a long read is taken for a scan, and lets a remote source read ahead.
     #[inline(always)]
     pub(super) fn blocks_to_read(&self, blocks: Range<u64>) -> Result<Cow<'_, [u8]>> {
         let (block_len, block_bytes) = self.encoding.block();
@@ -58,7 +58,7 @@ impl Stored {
         (elements.start | elements.end) & (self.encoding.block().0 as u64 - 1) == 0
     }
 
-    /// The part that holds `elements`, unless it starts or ends inside a block.
+    /// Returns the part that holds `elements`, unless it starts or ends inside a block.
     pub(super) fn part(&self, elements: Range<u64>) -> Option<Self> {
         self.is_whole_blocks(elements.clone()).then(|| Self {
             offset: self.offset + self.encoding.bytes_for(elements.start),
@@ -117,7 +117,7 @@ impl Stored {
         Ok(())
     }
 
-    /// Only for types whose blocks are single values.
+    /// Fills `out` with every `stride`-th element from `start` on. The type's blocks must be single values.
     pub(super) fn gather<T: Element>(&self, start: u64, stride: u64, out: &mut [T]) -> Result<()> {
         let mut bytes = match self.encoding.block().1 {
             1 => self.words::<1>(start, stride, out.len())?.into_flattened(),
@@ -132,7 +132,7 @@ impl Stored {
         Ok(())
     }
 
-    /// `count` words of `N` bytes, `stride` words apart, from word `start` on.
+    /// Reads `count` words of `N` bytes, `stride` words apart, from word `start` on.
     pub(super) fn words<const N: usize>(
         &self,
         start: u64,

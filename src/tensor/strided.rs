@@ -12,32 +12,32 @@ use crate::shape::{self, Shape};
 
 pub(super) struct Strided {
     pub walk: Walk,
-    crossing: Option<TransposedView>,
+    transposed: Option<TransposedView>,
 }
 
 impl Strided {
     pub fn read<T: Element>(&self, start: u64, out: &mut [T]) -> Result<()> {
-        match &self.crossing {
-            Some(crossing) => crossing.read(&self.walk, start, out),
+        match &self.transposed {
+            Some(transposed) => transposed.read(&self.walk, start, out),
             None => self.walk.read_directly(start, out),
         }
     }
 }
 
 impl Tensor {
-    /// Axis `i` of the result is axis `order[i]` of `self`.
+    /// Returns a view whose axis `i` is axis `order[i]` of `self`.
     pub fn permuted(&self, order: &[usize]) -> Self {
         let (base, offset, axes) = self.walk();
         let reordered: StridedAxes = order.iter().map(|&axis| axes[axis]).collect();
         base.strided(offset, &reordered)
     }
 
-    /// The elements of `self` that lie `strides` apart along each axis of `shape`. They must all be in range.
+    /// Returns the elements of `self` that lie `strides` apart along each axis of `shape`. They must all be in range.
     pub fn with_strides(&self, shape: &[u64], strides: &[u64]) -> Self {
         self.strided(0, &axes_of(shape, strides))
     }
 
-    /// With its last two axes swapped; itself when it has fewer.
+    /// Returns a view with the last two axes swapped. A tensor with fewer axes is unchanged.
     pub fn transposed(&self) -> Self {
         let mut order: Vec<usize> = (0..self.shape.len()).collect();
         if let [.., rows, columns] = &mut order[..] {
@@ -46,7 +46,7 @@ impl Tensor {
         self.permuted(&order)
     }
 
-    /// `spans`, which must be in range, of the leading axes, and all of the others.
+    /// Returns a view of `spans` along the leading axes, keeping the other axes whole. The spans must be in range.
     pub fn sliced(&self, spans: &[Span]) -> Self {
         let (base, mut offset, axes) = self.walk();
         let whole = self.shape[spans.len()..].iter().map(|&len| Span::range(0..len));
@@ -60,7 +60,7 @@ impl Tensor {
         base.strided(offset, &kept)
     }
 
-    /// The same values in the order that is quickest to read, for a question that no order changes.
+    /// Returns the same values in the order that is fastest to read, for a computation that does not depend on order.
     pub fn unordered(&self) -> Self {
         let View::Strided(strided) = &self.view else { return self.clone() };
         let axes: StridedAxes =
@@ -68,9 +68,9 @@ impl Tensor {
         strided.walk.base.strided(strided.walk.offset, &axes)
     }
 
-    /// Two tensors with as many elements, both put in one new order if that makes them quicker to read.
+    /// Reorders two tensors of equal length in the same way, if that makes the pair faster to read.
     pub fn unordered_pair(a: &Self, b: &Self) -> [Self; 2] {
-        let cost = |pair: &[Self; 2]| pair.iter().map(Self::crossing_cost).sum::<usize>();
+        let cost = |pair: &[Self; 2]| pair.iter().map(Self::out_of_order_cost).sum::<usize>();
         let mut best = [a.clone(), b.clone()];
         for side in [a, b] {
             if let View::Strided(strided) = &side.view
@@ -78,19 +78,19 @@ impl Tensor {
             {
                 let shape: Shape = strided.walk.axes.iter().map(|axis| axis.len).collect();
                 let order = storage_order(&strided.walk.axes);
-                let turned = [a, b].map(|side| side.reshaped(&shape).permuted(&order));
-                if cost(&turned) < cost(&best) {
-                    best = turned;
+                let reordered_pair = [a, b].map(|side| side.reshaped(&shape).permuted(&order));
+                if cost(&reordered_pair) < cost(&best) {
+                    best = reordered_pair;
                 }
             }
         }
         best
     }
 
-    /// A rank for the work of reading against the grain, which is worse across blocks and computed values.
-    fn crossing_cost(&self) -> usize {
+    /// Scores the cost of reading out of storage order, which is higher for block types and computed values.
+    fn out_of_order_cost(&self) -> usize {
         let View::Strided(strided) = &self.view else { return 0 };
-        let beneath = strided.walk.base.crossing_cost();
+        let beneath = strided.walk.base.out_of_order_cost();
         if strided.walk.innermost().stride <= 1 {
             return beneath;
         }
@@ -99,8 +99,8 @@ impl Tensor {
         beneath + if has_plain_words { 1 } else { 2 }
     }
 
-    /// What it is a view of, where it starts there, and an axis for each of its dimensions. Going to the base
-    /// keeps a view of a view one view, so that transposing twice costs nothing.
+    /// Returns the base tensor, the offset in it, and a stride for each dimension. Going back to the base collapses a
+    /// view of a view, so that transposing twice costs nothing.
     fn walk(&self) -> (&Self, u64, StridedAxes) {
         if let View::Strided(strided) = &self.view
             && let Some(axes) = strided.walk.axes_for(&self.shape)
@@ -122,8 +122,8 @@ impl Tensor {
                 return Self::stored(&shape, part);
             }
         }
-        let crossing = TransposedView::of(&axes);
-        let strided = Strided { walk: Walk { base: self.clone(), offset, axes }, crossing };
+        let transposed = TransposedView::of(&axes);
+        let strided = Strided { walk: Walk { base: self.clone(), offset, axes }, transposed };
         Self::new(&shape, self.dtype, self.bytes_of(len), View::Strided(Arc::new(strided)))
     }
 }
@@ -132,7 +132,7 @@ fn axes_of(shape: &[u64], strides: &[u64]) -> StridedAxes {
     shape.iter().zip(strides).map(|(&len, &stride)| StridedAxis { len, stride }).collect()
 }
 
-/// Fewer, longer axes mean longer reads.
+/// Merges neighbouring axes that are contiguous and drops axes of length 1, which allows longer reads.
 fn merged(axes: &[StridedAxis]) -> StridedAxes {
     let mut merged = StridedAxes::new();
     for &axis in axes.iter().filter(|axis| axis.len != 1) {
@@ -149,7 +149,7 @@ fn merged(axes: &[StridedAxis]) -> StridedAxes {
     merged
 }
 
-/// The axes from the longest stride to the shortest. One that only repeats goes first.
+/// Returns the axes from the longest stride to the shortest. Axes with a stride of 0 come first.
 fn storage_order(axes: &[StridedAxis]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..axes.len()).collect();
     order.sort_by_key(|&axis| (axes[axis].stride != 0, Reverse(axes[axis].stride)));

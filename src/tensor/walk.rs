@@ -1,4 +1,4 @@
-//! A way through the elements of a tensor: where it starts, and a stride for each axis.
+//! A strided traversal of a tensor: a starting offset, and a length and a stride for each axis.
 
 use smallvec::SmallVec;
 
@@ -18,7 +18,7 @@ pub(super) type StridedAxes = SmallVec<[StridedAxis; 4]>;
 pub(super) struct Walk {
     pub base: Tensor,
     pub offset: u64,
-    /// At least one. Neighbours that walk the base as one axis are merged.
+    /// Never empty. Neighbouring axes that are contiguous in the base are merged.
     pub axes: StridedAxes,
 }
 
@@ -34,7 +34,7 @@ impl Walk {
         self.axes[self.axes.len() - 1]
     }
 
-    /// Where its element `position` lies in the base.
+    /// Maps `position` in this view to a position in the base.
     pub fn place(&self, mut position: u64) -> u64 {
         let mut place = self.offset;
         for axis in self.axes[1..].iter().rev() {
@@ -44,7 +44,8 @@ impl Walk {
         place + position * self.axes[0].stride
     }
 
-    /// Its axes cut to the lengths in `shape`, unless a dimension straddles two of them.
+    /// Splits the merged axes into one for each dimension of `shape`. Returns `None` if a dimension straddles two
+    /// axes.
     pub fn axes_for(&self, shape: &[u64]) -> Option<StridedAxes> {
         let mut merged = self.axes.iter().rev();
         let mut rest = *merged.next()?;

@@ -13,7 +13,7 @@ use crate::source::{Locator, Source};
 #[derive(Clone, Default)]
 pub(super) struct Folder {
     pub place: Option<Locator>,
-    /// By their paths in the folder. `None` is a deleted file.
+    /// Replacements for side files, by their paths in the folder. `None` is a deleted file.
     pub replaced: BTreeMap<String, Option<Arc<Source>>>,
     /// Each file as it was first read, by this model or any view of it, so that a later change to it is noticed.
     opened: Arc<Mutex<BTreeMap<String, Arc<Source>>>>,
@@ -24,7 +24,7 @@ impl Folder {
         self.opened.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The file at `path` in the folder, if there is one.
+    /// Returns the file at `path` in the folder, if there is one.
     pub fn open(&self, path: &str) -> Result<Option<Arc<Source>>> {
         if let Some(replacement) = self.replaced.get(path) {
             return Ok(replacement.clone());
@@ -50,7 +50,7 @@ impl Folder {
         }
     }
 
-    /// The names of the files in `subfolder`, or with `""` in the folder itself, where they can be listed.
+    /// Returns the names of the files in `subfolder`, or with `""` in the folder itself, where they can be listed.
     pub fn names(&self, subfolder: &str) -> BTreeSet<String> {
         let place = match &self.place {
             Some(place) if !subfolder.is_empty() => place.join(subfolder).ok(),
@@ -104,7 +104,7 @@ impl<'a> SideFileReader<'a> {
         Ok(self.parsed(path, outcome))
     }
 
-    /// A JSON object, or null.
+    /// Reads the JSON object at `path`. Returns null if the file is absent or cannot be parsed.
     pub fn settings(&mut self, path: &str) -> Result<Json> {
         let Some(text) = self.text(path)? else { return Ok(Json::Null) };
         Ok(self.parsed(path, json::parse_settings::<Map<_, _>>(&text)).into())

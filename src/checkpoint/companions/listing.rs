@@ -22,7 +22,8 @@ fn items(prefix: &str, settings: &Json) -> Vec<(Name, Value)> {
     settings.map(|(key, value)| (format!("{prefix}{key}").into(), Value::from_json(value.clone()))).collect()
 }
 
-/// An object stays whole if it is a long table, such as of labels, or if its keys would be ambiguous or long.
+/// Adds `value` to `all`, flattening a JSON object into dotted keys. An object stays whole if it is a long table,
+/// such as of labels, or if its keys would be ambiguous or long.
 fn add_members(all: &mut Metadata, key: Name, value: Value) {
     const MOST_MEMBERS: usize = 100;
     const LONGEST_KEY: usize = 200;
@@ -42,7 +43,7 @@ fn add_members(all: &mut Metadata, key: Name, value: Value) {
 }
 
 impl Checkpoint {
-    /// As [`Self::listing`], with a key for each member of an object: `config.rope_parameters.rope_theta`.
+    /// Like [`Self::listing`], with a key for each member of an object: `config.rope_parameters.rope_theta`.
     pub fn flat_listing(&self) -> Metadata {
         let mut all = Metadata::default();
         for (key, value) in self.listing().0 {
@@ -55,7 +56,7 @@ impl Checkpoint {
         all
     }
 
-    /// The header, `config.json` and `adapter_config.json`. This reads nothing.
+    /// Returns the keys of the header, `config.json` and `adapter_config.json`. This reads no file.
     pub fn listing(&self) -> Metadata {
         let mut all: Vec<_> = self.metadata.distinct().cloned().collect();
         all.extend(items("config.", self.config()));
@@ -63,7 +64,7 @@ impl Checkpoint {
         Metadata(all)
     }
 
-    /// The keys of the other side files, which this reads, and what was wrong with them.
+    /// Reads the other side files, and returns their keys and their problems.
     pub fn late_listing(&self) -> (Metadata, Vec<Problem>) {
         if self.format.is_self_contained() {
             return Default::default();
@@ -78,9 +79,10 @@ impl Checkpoint {
         (Metadata(all), late.problems.clone())
     }
 
-    /// What `value`, or an item of it, means under `key`: a token's text, or the name of an enumeration's value.
+    /// Explains `value`, or an item of it, under `key`: it returns a token's text or the name of an enumeration's
+    /// value.
     ///
-    /// This reads nothing, so the tokens of a folder are known only after [`Self::late_listing`].
+    /// This reads no file, so the tokens of a folder are known only after [`Self::late_listing`].
     pub fn gloss(&self, key: &str, value: &Value) -> Option<String> {
         if ["_token_id", "_token_ids", "_token_index", "suppress_tokens"].iter().any(|end| key.ends_with(end))
         {

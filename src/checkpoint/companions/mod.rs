@@ -30,7 +30,7 @@ pub struct Companions {
     late: Arc<OnceLock<LazyCompanions>>,
 }
 
-/// What is read only when it is needed.
+/// The side files that are read on first use.
 #[derive(Default)]
 pub struct LazyCompanions {
     pub generation_config: Json,
@@ -38,7 +38,7 @@ pub struct LazyCompanions {
     /// The vocabulary, special tokens and chat template, under GGUF's keys.
     pub tokenizer: Metadata,
     pub saved_tokenizer: Option<tokenizer::SavedVocabulary>,
-    /// Of the files that could not be parsed.
+    /// A problem for each file that could not be parsed.
     pub problems: Vec<Problem>,
 }
 
@@ -48,12 +48,13 @@ struct IndexParts {
 }
 
 impl Checkpoint {
-    /// The `config.json` beside it, or null. A pipeline has one under the name of each stage.
+    /// Returns the model's `config.json`, or null. A pipeline has one under the name of each stage.
     pub fn config(&self) -> &Json {
         &self.companions.config
     }
 
-    /// The `adapter_config.json` beside it, or null. That of a whole model's folder is not its own.
+    /// Returns the `adapter_config.json` beside the model, or null. It is null for a whole model under a standard
+    /// name.
     pub fn adapter_config(&self) -> &Json {
         &self.companions.adapter_config
     }
@@ -62,12 +63,12 @@ impl Checkpoint {
         !self.stages.is_empty()
     }
 
-    /// Whether a `config.json` is there and could not be read.
+    /// Returns whether a `config.json` is there and could not be read.
     pub fn has_broken_config(&self) -> bool {
         self.problems.iter().any(is_of_config)
     }
 
-    /// That of its folder or repository, unless its files have a name of their own.
+    /// Returns the name of the folder or repository if the files have standard names, and otherwise the title.
     pub fn model_name(&self) -> String {
         match &self.companions.folder.place {
             Some(folder) if self.has_standard_name() && self.ranks() == 0 => folder.name(),
@@ -75,8 +76,8 @@ impl Checkpoint {
         }
     }
 
-    /// Whether its files have the names that transformers or diffusers loads, or are those of a trainer's ranks.
-    /// Any other file may be a part of the model in its folder, or have nothing to do with it.
+    /// Returns whether its files have the names that transformers or diffusers loads, or are those of a trainer's
+    /// ranks. Any other file may be a part of the model in its folder, or have nothing to do with it.
     pub fn has_standard_name(&self) -> bool {
         let Some(file) = self.files.first() else { return false };
         if file.rank.is_some() {
@@ -92,12 +93,13 @@ impl Checkpoint {
         !self.format.is_self_contained() && (rest.starts_with('.') || rest.starts_with("-0"))
     }
 
-    /// The side files beyond `config.json`. The first call reads them.
+    /// Returns the side files beyond `config.json`. The first call reads them.
     pub fn late(&self) -> Result<&LazyCompanions> {
         self.late_with(None)
     }
 
-    /// Reads the side files of two checkpoints side by side. A failure shows when they are asked for.
+    /// Reads the side files of two checkpoints in parallel. Any failure is reported by a later call of
+    /// [`Self::late`].
     pub fn read_late_of_both(both: [&Self; 2]) {
         let [a, b] = both;
         if both.iter().any(|side| side.format.is_self_contained() || side.companions.late.get().is_some()) {
@@ -128,7 +130,7 @@ impl Checkpoint {
         Ok(companions.late.get_or_init(|| late))
     }
 
-    /// The metadata that has its `tokenizer.` keys: a GGUF's header, or what the side files say.
+    /// Returns the metadata that has its `tokenizer.` keys: a GGUF's header, or what the side files say.
     pub fn tokenizer(&self) -> Result<&Metadata> {
         if self.format.is_self_contained() {
             return Ok(&self.metadata);
@@ -136,7 +138,7 @@ impl Checkpoint {
         Ok(&self.late()?.tokenizer)
     }
 
-    /// The side files that cannot be parsed or loaded, beyond those that opening reports.
+    /// Returns the side files that cannot be parsed or loaded, beyond those that opening reports.
     pub fn side_file_problems(&self) -> Result<Vec<Problem>> {
         let mut reader = SideFileReader::new(&self.companions.folder);
         reader.problems.clone_from(&self.late()?.problems);
@@ -147,10 +149,10 @@ impl Checkpoint {
             }
         }
         reader.problems.extend(self.refused_by_python()?);
-        Ok(self.weighed(reader.problems))
+        Ok(self.downgraded_if_unrelated(reader.problems))
     }
 
-    /// The side files that we read and transformers does not.
+    /// Returns a warning for each side file that this program reads but transformers would refuse.
     fn refused_by_python(&self) -> Result<Vec<Problem>> {
         const INDEX: &str = ".index.json";
         const OTHERS: [&str; 4] = [CONFIG, GENERATION_CONFIG, tokenizer::CONFIG, tokenizer::FAST];
@@ -176,7 +178,7 @@ impl Checkpoint {
         Ok(faults.into_iter().map(problem).collect())
     }
 
-    /// The JSON files that a loader reads and [`Self::late`] may not.
+    /// Returns the JSON files that a loader reads and [`Self::late`] may not.
     fn other_json_files(&self) -> Vec<String> {
         const NAMES: &[&str] = &["model_index.json", "modules.json", "special_tokens_map.json"];
         let folder = &self.companions.folder;
@@ -193,8 +195,8 @@ impl Checkpoint {
         paths
     }
 
-    /// A broken neighbour of a file that no loader would pair with it is only worth a warning.
-    fn weighed(&self, mut problems: Vec<Problem>) -> Vec<Problem> {
+    /// Downgrades `problems` to warnings if no loader would pair the side files with this model's files.
+    fn downgraded_if_unrelated(&self, mut problems: Vec<Problem>) -> Vec<Problem> {
         let is_adapter = self.files.iter().any(|file| file.name.starts_with("adapter_model"));
         if !self.has_standard_name() && !is_adapter {
             for problem in &mut problems {
@@ -204,38 +206,38 @@ impl Checkpoint {
         problems
     }
 
-    /// The JSON side file at `path` in its folder, or null if there is none.
+    /// Parses the JSON side file at `path` in the model's folder. Returns null if there is none.
     pub fn side_json(&self, path: &str) -> Result<Json> {
         let Some(text) = self.side_file_text(path)? else { return Ok(Json::Null) };
         json::parse_settings(&text).about(path)
     }
 
-    /// The text of the side file at `path` in its folder, if there is one.
+    /// Returns the text of the side file at `path` in its folder, if there is one.
     pub fn side_file_text(&self, path: &str) -> Result<Option<String>> {
         SideFileReader::new(&self.companions.folder).text(path)
     }
 
-    /// The side file at `path` in its folder, if there is one.
+    /// Returns the side file at `path` in its folder, if there is one.
     pub fn side_file(&self, path: &str) -> Result<Option<Arc<Source>>> {
         self.companions.folder.open(path)
     }
 
-    /// The names of the files in a `subfolder` of its folder, where they can be listed.
+    /// Returns the names of the files in a `subfolder` of its folder, where they can be listed.
     pub fn side_file_names(&self, subfolder: &str) -> BTreeSet<String> {
         self.companions.folder.names(subfolder)
     }
 
-    /// The side files that have been read so far.
+    /// Returns the side files that have been read so far.
     pub(super) fn opened_side_files(&self) -> Vec<Arc<Source>> {
         self.companions.folder.opened().values().cloned().collect()
     }
 
-    /// The side files that views have replaced, by their paths in its folder. `None` is a deleted file.
+    /// Returns the side files that views have replaced, by their paths in its folder. `None` is a deleted file.
     pub fn replaced_side_files(&self) -> impl Iterator<Item = (&str, Option<&Arc<Source>>)> {
         self.companions.folder.replaced.iter().map(|(path, source)| (path.as_str(), source.as_ref()))
     }
 
-    /// Has this view read other text for side files, by paths such as `unet/config.json`. `None` deletes one.
+    /// Replaces the text of side files in this view, by paths such as `unet/config.json`. `None` deletes a file.
     pub fn replace_companions(&mut self, files: &BTreeMap<String, Option<String>>) {
         let in_memory = |(path, text): (&String, &Option<String>)| {
             (path.clone(), text.clone().map(|text| Arc::new(Source::memory(path, text.into_bytes()))))
@@ -243,7 +245,7 @@ impl Checkpoint {
         self.replace_side_files(files.iter().map(in_memory).collect());
     }
 
-    /// As [`Self::replace_companions`], with the content of other files.
+    /// Like [`Self::replace_companions`], with the content of other files.
     pub fn replace_side_files(&mut self, files: BTreeMap<String, Option<Arc<Source>>>) {
         if files.is_empty() {
             return;
@@ -260,16 +262,17 @@ impl Checkpoint {
         }
     }
 
-    /// `folder` holds the tensors of the model, or of that `stage` of a pipeline.
+    /// Sets the folder of the side files and reads the configs. `folder` holds the tensors of the model, or of
+    /// `stage`.
     pub(super) fn read_companions(&mut self, folder: &Locator, stage: Option<&str>) {
         self.companions.folder.place = Some(if stage.is_some() { folder.parent() } else { folder.clone() });
         self.read_configs(stage);
     }
 
-    /// The tensors can be explored without them, so a failure is only a problem.
+    /// Reads the configs. The tensors can be explored without them, so a failure is recorded as a problem.
     fn read_configs(&mut self, stage: Option<&str>) {
         if let Err(cause) = self.try_read_configs(stage) {
-            self.problems.extend(self.weighed(vec![unreadable(&cause)]));
+            self.problems.extend(self.downgraded_if_unrelated(vec![unreadable(&cause)]));
         }
     }
 
@@ -291,7 +294,7 @@ impl Checkpoint {
             self.companions.adapter_config = reader.settings("adapter_config.json")?;
         }
         let SideFileReader { problems, sources, .. } = reader;
-        self.problems.extend(self.weighed(problems));
+        self.problems.extend(self.downgraded_if_unrelated(problems));
         self.side_files.extend(sources);
         self.take_packing_from_header(&mut config);
         match stage {
@@ -301,7 +304,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// An export carries the settings that its packed weights need, and they outrank a neighbour's.
+    /// Replaces the quantization settings in `config` with those in the header, where an exported file keeps its own.
     fn take_packing_from_header(&self, config: &mut Json) {
         for key in packed::SETTINGS_KEYS {
             let Some(Ok(settings @ Json::Object(_))) = self.metadata.text(key).map(json::parse_settings)
@@ -320,7 +323,7 @@ fn is_of_config(problem: &Problem) -> bool {
     problem.code == Code::BadConfig && problem.message.starts_with(CONFIG)
 }
 
-/// The problem of a side file that could not be fetched.
+/// Returns the problem of a side file that could not be fetched.
 pub fn unreadable(cause: &Error) -> Problem {
     Problem::error(Code::BadConfig, format!("a side file cannot be read: {cause}"))
 }

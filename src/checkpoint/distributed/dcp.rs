@@ -61,14 +61,14 @@ pub(super) fn join(checkpoint: &mut Checkpoint, set: &FileSet) -> Result<JoinedR
     Ok(JoinedRanks { entries: wholes.finish(), ..joined })
 }
 
-/// The one for all ranks, or else that of each rank.
+/// Returns the names of the metadata files: the one that all ranks share, or else one for each rank.
 fn metadata_files(set: &FileSet) -> Vec<&str> {
     let names: Vec<&str> =
         set.files.iter().map(|(name, _)| &**name).filter(|it| is_dcp_metadata(it)).collect();
     if names.is_empty() || names.contains(&DCP_METADATA) { vec![DCP_METADATA] } else { names }
 }
 
-/// Adds those of `names` that are new to `files`.
+/// Opens those of `names` that are not yet in `files`, and adds them.
 fn open_files<'a>(
     checkpoint: &mut Checkpoint,
     set: &FileSet,
@@ -92,7 +92,7 @@ fn open_files<'a>(
     Ok(())
 }
 
-/// A box that is not there is left out, and so shows as a gap.
+/// Adds a box to `whole`. A box with no location or no file is left out, and so shows as a gap.
 fn add_box(
     whole: &mut Whole,
     region: Region,
@@ -131,7 +131,8 @@ fn cut_files(listing: &dcp::DcpMetadata, files: &[Option<&Arc<RankFile>>]) -> Ve
     problems
 }
 
-/// The step, the learning rate and the like. On a server each would take a request, so those are left.
+/// Reads small values such as the step and the learning rate. Remote ones are skipped, since each would cost a
+/// request.
 fn plain_values(objects: &[(String, dcp::Location)], files: &[Option<&Arc<RankFile>>]) -> Metadata {
     let mut shallowest_first: Vec<_> = objects.iter().collect();
     shallowest_first.sort_by_key(|(name, _)| name.matches('.').count());

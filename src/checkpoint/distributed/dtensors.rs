@@ -6,7 +6,7 @@ use super::whole::Wholes;
 use super::{JoinedRanks, Rank};
 use crate::format::{Code, Header};
 
-/// How many ranks share the tensors of this file. `None` if it needs no other.
+/// Returns how many ranks share the tensors of this file, or `None` if the file is complete by itself.
 pub(super) fn ranks_needed(header: &Header) -> Option<u64> {
     let shares = header.placements.iter().filter(|(entry, placement)| {
         placement.boxes.is_err() || placement.whole != header.entries[*entry].shape

@@ -25,7 +25,7 @@ pub fn refuse_folder(folder: &Locator, children: &[Child]) -> Result<()> {
     Ok(())
 }
 
-/// For the file `name` in `folder`, which has these plain values.
+/// Fails if the file `name` in `folder`, with this `metadata`, is one rank of a model whose layers are split.
 pub fn refuse_file(folder: &Locator, name: &str, metadata: &Metadata) -> Result<()> {
     if name.ends_with("model_states.pt") {
         return refuse_deepspeed(folder);
@@ -42,7 +42,7 @@ pub fn refuse_file(folder: &Locator, name: &str, metadata: &Metadata) -> Result<
     Ok(())
 }
 
-/// For the folder of a DeepSpeed checkpoint.
+/// Fails if the DeepSpeed checkpoint in `folder` is also split by tensor or pipeline parallelism.
 pub fn refuse_deepspeed(folder: &Locator) -> Result<()> {
     let is_of_one_layer = |name: &str| name.ends_with("model_states.pt") && name.starts_with("layer_");
     let is_of_other_rank = |name: &str| ZeroName::of(name).is_some_and(|it| it.model_rank > 0);

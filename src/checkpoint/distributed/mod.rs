@@ -36,12 +36,12 @@ struct Rank {
     header: Header,
 }
 
-/// What the files of a layout come to.
+/// The result of joining the files of all ranks.
 #[derive(Default)]
 struct JoinedRanks {
     /// Names the layout, such as `ZeRO 3`.
     version: &'static str,
-    /// Under the names that they were saved with.
+    /// The joined tensors, under the names that they were saved with.
     entries: Vec<Entry>,
     /// What the names of the model's own tensors start with, if the files say.
     wrapper: Option<String>,
@@ -51,12 +51,12 @@ struct JoinedRanks {
     problems: Vec<Problem>,
 }
 
-/// The same for the names of all files of one distributed checkpoint, and `None` for any other name.
+/// Returns a key that is equal for all file names of one distributed checkpoint, or `None` for any other name.
 pub fn checkpoint_of(name: &str) -> Option<(RankLayout, &str)> {
     RankName::of(name).map(|name| name.checkpoint())
 }
 
-/// The files of the distributed checkpoint that `name` belongs to by its name, if it does.
+/// Returns the files of the distributed checkpoint that `name` belongs to by its name, if it does.
 pub(super) fn files_by_name(folder: &Locator, name: &str) -> Result<Option<FileSet>> {
     let Some(own @ (layout, _)) = checkpoint_of(name) else { return Ok(None) };
     let children = folder.children();
@@ -77,7 +77,8 @@ pub(super) fn files_by_name(folder: &Locator, name: &str) -> Result<Option<FileS
     Ok(Some(FileSet { distributed: Some(layout), ..FileSet::new(folder.clone(), names) }))
 }
 
-/// The files of all ranks, if `part`, which is the file `name`, turns out to hold only its share of some tensor.
+/// Returns the files of all ranks, if `part`, which is the file `name`, turns out to hold only its share of some
+/// tensor.
 pub(super) fn files_by_content(folder: &Locator, name: &str, part: &ModelFile) -> Option<FileSet> {
     let (layout, names) = if let Some(ranks) = dtensors::ranks_needed(&part.header) {
         let children = folder.children().unwrap_or_default();
@@ -112,11 +113,11 @@ impl Checkpoint {
         }
         self.report_faults(has_lost_a_file);
 
-        let home = home_of(&set.folder, layout);
+        let config_folder = config_folder_of(&set.folder, layout);
         if !set.files.iter().all(|(name, _)| is_training_state(name)) {
-            self.read_companions(&home, None);
+            self.read_companions(&config_folder, None);
         }
-        self.folder = Some(home);
+        self.folder = Some(config_folder);
         Ok(())
     }
 
@@ -178,7 +179,8 @@ impl Checkpoint {
         file.into()
     }
 
-    /// Those of single tensors are left out, since each comes up again as a fault of the joined tensor.
+    /// Records the problems of the file `name`. Those of single tensors are skipped, since they recur on the joined
+    /// tensor.
     fn add_problems_of_file(&mut self, name: &str, problems: Vec<Problem>) {
         for problem in problems {
             let is_fault_of_tensor = problem.tensor.is_some() && problem.code != Code::Overlap;
@@ -193,7 +195,8 @@ impl Checkpoint {
         }
     }
 
-    /// A file that is lost or cut short spoils nearly every tensor, and is reported once, by itself.
+    /// Reports each tensor that cannot be read, unless a missing or truncated file explains it. Such a file affects
+    /// nearly every tensor, and is reported once.
     fn report_faults(&mut self, has_lost_a_file: bool) {
         let is_explained = |fault: &Problem| match fault.code {
             Code::Gap | Code::UnknownType => has_lost_a_file,
@@ -207,18 +210,18 @@ impl Checkpoint {
         }
     }
 
-    /// Whether its files, or their folder, are named as those of an optimizer.
+    /// Returns whether its files, or their folder, are named as those of an optimizer.
     pub fn is_optimizer_state(&self) -> bool {
         let is_in_own_folder = self.ranks() > 0 && is_optimizer_state(&self.title);
         is_in_own_folder || self.files.iter().all(|file| is_optimizer_state(&file.name))
     }
 
-    /// How many ranks saved it, going by its files. 0 unless it is distributed.
+    /// Returns how many ranks saved this checkpoint, judging by its files, or 0 if it is not distributed.
     pub fn ranks(&self) -> usize {
         self.files.iter().filter_map(|file| file.rank).collect::<foldhash::HashSet<_>>().len()
     }
 
-    /// The name of the file that holds `entry`, or how many ranks share it.
+    /// Returns the name of the file that holds `entry`, or how many ranks share it.
     pub fn whereabouts(&self, entry: &Entry) -> Cow<'_, str> {
         match entry.boxes().map(Boxes::ranks) {
             Some(ranks @ 2..) => human::counted(ranks, "rank").into(),
@@ -226,12 +229,12 @@ impl Checkpoint {
         }
     }
 
-    /// Whether its files would look complete without those of the last ranks.
+    /// Returns whether its files would look complete without those of the last ranks.
     pub fn could_lack_last_rank(&self) -> bool {
         self.ranks() > 0 && self.version == safetensors::VERSION
     }
 
-    /// Why it cannot be known that all ranks are here, if so.
+    /// Returns a warning if there is no way to tell whether the files of all ranks are present.
     pub fn unknown_extent(&self) -> Option<&'static str> {
         (self.could_lack_last_rank() && self.config().is_null()).then_some(
             "these files do not say how many ranks there were, and no config.json gives the shapes, \
@@ -239,14 +242,14 @@ impl Checkpoint {
         )
     }
 
-    /// The file of a distributed checkpoint that `source` is, with the rank that wrote it.
+    /// Returns the file of a distributed checkpoint that `source` is, with the rank that wrote it.
     pub fn rank_file(&self, source: &Arc<Source>) -> Option<(u32, &File)> {
         let file = self.files.iter().find(|file| Arc::ptr_eq(&file.source, source))?;
         Some((file.rank?, file))
     }
 }
 
-/// The tensors and values of each file by themselves, after the file's name.
+/// Lists each rank's tensors and metadata without joining them, prefixed with the stem of the file's name.
 fn as_saved(ranks: Vec<Rank>) -> JoinedRanks {
     let mut joined = JoinedRanks { version: "as saved", ..JoinedRanks::default() };
     for Rank { name, file, header } in ranks {
@@ -264,8 +267,8 @@ fn as_saved(ranks: Vec<Rank>) -> JoinedRanks {
     joined
 }
 
-/// The folder with the model's `config.json` and tokenizer, for ranks that saved into `folder`.
-fn home_of(folder: &Locator, layout: RankLayout) -> Locator {
+/// Returns the folder with the model's `config.json` and tokenizer, for ranks that saved into `folder`.
+fn config_folder_of(folder: &Locator, layout: RankLayout) -> Locator {
     let has_config =
         |place: &Locator| place.children().is_some_and(|all| all.iter().any(|it| it.name == "config.json"));
     // verl keeps them in a subfolder. DeepSpeed and accelerate make a subfolder for the ranks.

@@ -50,13 +50,14 @@ impl<'a> RankName<'a> {
         if stem.starts_with("extra_state") { None } else { named(RankLayout::DTensors, stem, rank) }
     }
 
-    /// The same for all files of one checkpoint.
+    /// Returns a key that is equal for all files of one checkpoint.
     pub fn checkpoint(&self) -> (RankLayout, &'a str) {
         (self.layout, self.stem)
     }
 }
 
-/// The `N` numbers that stand for each `#` of `template` in `name`.
+/// Matches `name` against `template`, and returns the number at each `#`: `[3, 0]` for `__3_0.distcp` and
+/// `__#_#.distcp`.
 fn numbers_in<const N: usize>(name: &str, template: &str) -> Option<[u32; N]> {
     let mut texts = template.split('#');
     let mut rest = name.strip_prefix(texts.next()?)?;
@@ -69,12 +70,14 @@ fn numbers_in<const N: usize>(name: &str, template: &str) -> Option<[u32; N]> {
     rest.is_empty().then_some(numbers)
 }
 
-/// Ranks that save without talking to each other write a metadata file each.
+/// Returns whether `name` is `.metadata`, or the metadata file of one rank. Ranks that save independently write one
+/// each.
 pub(super) fn is_dcp_metadata(name: &str) -> bool {
     name == DCP_METADATA || numbers_in::<1>(name, "__#.metadata").is_some()
 }
 
-/// The shard, which is the rank plus 1; the number of the file within the model; and how many of those there are.
+/// Parses `shard-A-model-B-of-C.safetensors` into `[A, B, C]`: the rank plus 1, the file's number, and the count of
+/// files.
 pub(super) fn safetensors_numbers(name: &str) -> Option<[u32; 3]> {
     numbers_in(name, "shard-#-model-#-of-#.safetensors")
 }
@@ -83,20 +86,19 @@ pub(super) fn safetensors_name(shard: u32, file: u32, files: u32) -> String {
     format!("shard-{shard:05}-model-{file:05}-of-{files:05}.safetensors")
 }
 
-/// Of a name as verl gives them, such as `model_world_size_8_rank_3.pt`: all before the rank, the world size, and
-/// the rank.
+/// Parses a name as verl writes it: `model_world_size_8_rank_3.pt` gives `("model_world_size_8_rank", 8, 3)`.
 fn with_world_size(name: &str) -> Option<(&str, u32, u32)> {
     let [world_size, rank] = numbers_in(&name[name.rfind("world_size_")?..], "world_size_#_rank_#.pt")?;
     Some((&name[..name.rfind('_')?], world_size, rank))
 }
 
-/// The names of the files of all ranks, if `name` says how many there are.
+/// Returns the names of the files of all ranks, if `name` says how many there are.
 pub(super) fn of_all_ranks(name: &str) -> Option<Vec<String>> {
     let (stem, world_size, rank) = with_world_size(name)?;
     Some((0..world_size.max(rank + 1)).map(|rank| format!("{stem}_{rank}.pt")).collect())
 }
 
-/// Any name with a rank in it: the number after `rank`, or else the last one.
+/// The text around the rank in a file name. The rank is the number after `rank`, or else the last number.
 #[derive(PartialEq)]
 pub(super) struct Numbered<'a> {
     before: &'a str,
@@ -104,7 +106,7 @@ pub(super) struct Numbered<'a> {
 }
 
 impl<'a> Numbered<'a> {
-    /// With the digits of the rank.
+    /// Splits `name` into the text around its rank, and the digits of the rank.
     fn of(name: &'a str) -> Option<(Self, &'a str)> {
         let is_digit = |c: char| c.is_ascii_digit();
         let after_word = name.rfind("rank").and_then(|word| Some(word + name[word..].find(is_digit)?));
@@ -118,7 +120,7 @@ impl<'a> Numbered<'a> {
         Numbered::of(name)?.1.parse().ok()
     }
 
-    /// The names like `name` for the first `ranks` ranks, and for any others that are `present`.
+    /// Returns the names like `name` for the first `ranks` ranks, and for any others that are `present`.
     pub fn siblings<'b>(name: &str, ranks: u64, present: impl Iterator<Item = &'b str>) -> Vec<String> {
         let Some((own, own_digits)) = Numbered::of(name) else { return vec![name.into()] };
         let like_it = present.filter_map(Numbered::of).filter(|(other, _)| *other == own);

@@ -18,7 +18,7 @@ use crate::shape::{self, Shape};
 
 pub(super) const VERSION: &str = "safetensors";
 const SHARDING_KEY: &str = "DCP_SHARDING_INFO";
-/// Missing files that are reported. The numbers in two names can promise billions.
+/// The most missing files that are reported. The numbers in two names can imply billions.
 const MOST_REPORTED: usize = 1000;
 
 #[derive(serde::Deserialize)]
@@ -30,7 +30,7 @@ fn sharding_of(header: &Header) -> HashMap<String, Sharding> {
     header.metadata.text(SHARDING_KEY).and_then(|text| json::parse(text).ok()).unwrap_or_default()
 }
 
-/// Whether the file has a tensor that does not start at the beginning of the whole.
+/// Returns whether the file has a tensor that does not start at the beginning of the whole.
 pub(super) fn is_later_share(header: &Header) -> bool {
     sharding_of(header).values().any(|sharding| sharding.saved_offsets.iter().any(|&start| start > 0))
 }
@@ -64,7 +64,7 @@ pub(super) fn join(ranks: Vec<Rank>) -> JoinedRanks {
     JoinedRanks { entries: wholes.finish(), problems: missing_files(&present, is_any_split), ..joined }
 }
 
-/// The smallest shape that holds both `shape` and `region`, if there is one within the limits.
+/// Returns the smallest shape that holds both `shape` and `region`, if there is one within the limits.
 fn enclosing(shape: &[u64], region: &Region) -> Option<Shape> {
     if region.start.len() != shape.len() || region.shape.len() != shape.len() {
         return None;
@@ -76,7 +76,8 @@ fn enclosing(shape: &[u64], region: &Region) -> Option<Shape> {
     (0..shape.len()).map(reach).collect::<Option<Shape>>().filter(|shape| shape::checked_len(shape).is_ok())
 }
 
-/// The files that those `present` imply. Where tensors are split, each rank writes each file of the model.
+/// Returns a problem for each absent file that those `present` imply. If tensors are split, each rank writes each
+/// file of the model.
 fn missing_files(present: &BTreeSet<[u32; 3]>, is_any_split: bool) -> Vec<Problem> {
     let Some(&[shards, _, files]) = present.last() else { return Vec::new() };
     let found_shards: BTreeSet<u32> = present.iter().map(|&[shard, ..]| shard).collect();

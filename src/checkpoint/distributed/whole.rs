@@ -47,13 +47,13 @@ impl Whole {
         }
     }
 
-    /// `region` is the part of `saved` that starts at the index `corner`.
+    /// Adds a box that covers `region`, whose values are the part of `saved` that starts at the index `corner`.
     pub fn add_part(&mut self, region: Region, file: &Arc<RankFile>, saved: &Arc<Entry>, corner: Shape) {
         self.take_type_of(file, saved);
         self.add(region, file, BoxContent::Part { of: saved.clone(), corner });
     }
 
-    /// `file` has all of it, as `saved`.
+    /// Adds a box that covers the whole tensor, whose values are `saved` in `file`.
     pub fn add_replica(&mut self, file: &Arc<RankFile>, saved: &Arc<Entry>) {
         self.require_shape(file.rank, &saved.shape);
         let region = Region::whole(&saved.shape);
@@ -68,7 +68,7 @@ impl Whole {
         }
     }
 
-    /// An entry that can be read only if the boxes fill it exactly.
+    /// Returns the tensor's entry, which has a fault unless the boxes fill it exactly.
     pub fn finish(self) -> Entry {
         let len = shape::len(&self.shape);
         let space = if self.is_flat { Shape::from_elem(len, 1) } else { self.shape.clone() };
@@ -99,7 +99,7 @@ pub(super) struct Wholes {
 }
 
 impl Wholes {
-    /// The tensor called `name`, which gets `shape` if it is new.
+    /// Returns the tensor called `name`, which gets `shape` if it is new.
     pub fn named(&mut self, name: &str, shape: &[u64]) -> &mut Whole {
         if let Some(&position) = self.positions.get(name) {
             return &mut self.list[position];

@@ -31,7 +31,8 @@ fn is_of_training(entry: &Entry) -> bool {
     entry.name.split(['.', '/']).next().is_some_and(|key| TRAINING_KEYS.contains(&key))
 }
 
-/// Many models' own names start with `model.`, so that is a wrapper only if it comes twice.
+/// Guesses the wrapper's prefix. Many models' own names start with `model.`, so that is a wrapper only if it comes
+/// twice.
 fn wrapper_by_names(entries: &[Entry]) -> &'static str {
     let mut names = entries.iter().filter(|entry| !is_of_training(entry)).map(|entry| &*entry.name);
     let are_all_inside = names.clone().all(|name| name.starts_with("model."));

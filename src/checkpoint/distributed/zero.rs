@@ -30,7 +30,7 @@ enum Stage {
 }
 
 impl Stage {
-    /// The name of a rank's flat buffer `number`, of master weights or of a `moment`.
+    /// Returns the name of a rank's flat buffer `number`, of master weights or of a `moment`.
     fn buffer_name(self, number: usize, moment: Option<&str>) -> String {
         let name = match (self, moment) {
             (Self::OneOrTwo, None) => format!("single_partition_of_fp32_groups.{number}"),
@@ -68,7 +68,7 @@ struct SavedRank<'a> {
 }
 
 impl<'a> SavedRank<'a> {
-    /// The files of one kind, by rank.
+    /// Returns the files of one kind, by rank.
     fn all(ranks: &'a [Rank], kind: ZeroFile) -> BTreeMap<u64, Self> {
         let of_kind =
             ranks.iter().filter(|rank| ZeroName::of(&rank.name).is_some_and(|name| name.holds == kind));
@@ -106,8 +106,8 @@ impl<'a> FlatBuffers<'a> {
         self.placed.push((start, rank, buffer));
     }
 
-    /// Gives `whole` the elements in `range`, as its own from position `to` on.
-    fn give(&self, range: Range<u64>, whole: &mut Whole, to: u64) {
+    /// Adds boxes to `whole` for the elements in `range` of these buffers, placing them from position `to` on.
+    fn add_boxes(&self, range: Range<u64>, whole: &mut Whole, to: u64) {
         let first = self.placed.partition_point(|(start, ..)| *start <= range.start).saturating_sub(1);
         for (start, rank, buffer) in self.placed[first..].iter().take_while(|(start, ..)| *start <= range.end)
         {
@@ -178,7 +178,7 @@ fn numbers(value: &Value) -> Option<Vec<u64>> {
     value.as_array()?.iter().map(|number| number.as_u64()).collect()
 }
 
-/// The plain values whose keys start with `prefix`, without it.
+/// Returns the plain values whose keys start with `prefix`, without it.
 fn under<'a>(metadata: &'a Metadata, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
     metadata.0.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, value)))
 }
@@ -235,7 +235,7 @@ impl<'a> Zero<'a> {
         self.groups.values().flatten()
     }
 
-    /// After this, no sum of lengths overflows.
+    /// Checks the sizes and ranks against the limits. Once it has passed, no sum of lengths overflows.
     fn check_size(&self) -> Result<()> {
         let elements = self.parameters().map(|it| it.len() + it.padding).fold(0, u64::saturating_add);
         if elements > limits::ELEMENTS {
@@ -263,7 +263,7 @@ impl<'a> Zero<'a> {
         missing(&self.optimizers, "optim_states").into_iter().chain(of_models).collect()
     }
 
-    /// The master weights, or one `moment` of each of them.
+    /// Returns the master weights, or one `moment` of each of them.
     fn trained(&self, moment: Option<&str>) -> Result<Vec<Entry>> {
         let name =
             |name: &str| moment.map_or(name.into(), |moment| format!("optimizer.state.{name}.{moment}"));
@@ -275,7 +275,7 @@ impl<'a> Zero<'a> {
         Ok(wholes.into_iter().map(Whole::finish).collect())
     }
 
-    /// Stages 1 and 2.
+    /// Adds the boxes of stages 1 and 2, in which each rank holds an equal run of every group.
     fn cut_groups(&self, moment: Option<&str>, wholes: &mut [Whole]) -> Result<()> {
         let mut wholes = wholes.iter_mut();
         for (&number, group) in &self.groups {
@@ -294,14 +294,14 @@ impl<'a> Zero<'a> {
             }
             let mut start = 0;
             for (parameter, whole) in group.iter().zip(&mut wholes) {
-                buffers.give(start..start + parameter.len(), whole, 0);
+                buffers.add_boxes(start..start + parameter.len(), whole, 0);
                 start += parameter.len() + parameter.padding;
             }
         }
         Ok(())
     }
 
-    /// Stage 3.
+    /// Adds the boxes of stage 3, in which each rank holds an equal run of every parameter.
     fn gather_runs(&self, moment: Option<&str>, wholes: &mut [Whole]) -> Result<()> {
         for (&rank, saved) in &self.optimizers {
             let mut buffers = FlatBuffers::default();
@@ -311,7 +311,7 @@ impl<'a> Zero<'a> {
             let mut start = 0;
             for (parameter, whole) in self.parameters().zip(wholes.iter_mut()) {
                 let own = self.run_of(rank, parameter);
-                buffers.give(start..start + (own.end - own.start), whole, own.start);
+                buffers.add_boxes(start..start + (own.end - own.start), whole, own.start);
                 start += parameter.len().div_ceil(self.world_size);
             }
             if start != buffers.len {
@@ -321,15 +321,15 @@ impl<'a> Zero<'a> {
         Ok(())
     }
 
-    /// The elements of `parameter` that `rank` holds in stage 3.
+    /// Returns the elements of `parameter` that `rank` holds in stage 3.
     fn run_of(&self, rank: u64, parameter: &ZeroParameter) -> Range<u64> {
         let len = parameter.len();
         let share = len.div_ceil(self.world_size);
         len.min(rank * share)..len.min((rank + 1) * share)
     }
 
-    /// Frozen weights and buffers, which have no master and keep their type. Before stage 3, the model's file has all
-    /// of them whole.
+    /// Returns the frozen weights and buffers, which have no master copy and keep their type. Before stage 3, the
+    /// model's file has all of them whole.
     fn untrained(&self) -> Result<Vec<Entry>> {
         let Some(first) = self.models.values().next() else { return Ok(Vec::new()) };
         let mut wholes = Vec::new();
@@ -368,7 +368,7 @@ impl<'a> Zero<'a> {
                     let own = self.run_of(rank, parameter);
                     let mut buffers = FlatBuffers::default();
                     buffers.push(saved.rank, run);
-                    buffers.give(0..own.end - own.start, &mut whole, own.start);
+                    buffers.add_boxes(0..own.end - own.start, &mut whole, own.start);
                 }
             }
         }

@@ -11,14 +11,14 @@ use crate::format::json;
 use crate::source::Locator;
 
 impl Checkpoint {
-    /// The text of the side file `name`, if there is one, for a change that must keep all the rest of it.
+    /// Returns the text of the side file `name`, if there is one, for a change that must keep all the rest of it.
     pub fn side_text_to_change(&self, name: &str) -> Result<Option<String>> {
         self.side_file(name)?.map(|source| json::exact_text(&source).about(name)).transpose()
     }
 }
 
 impl EditInProgress {
-    /// The side file `name`, with the changes so far.
+    /// Returns the text of the side file `name`, with the changes so far.
     pub(super) fn side_text(&self, name: &str) -> Result<Option<String>> {
         if let Some(text) = self.edit.files.get(name) {
             return Ok(text.clone());
@@ -30,7 +30,7 @@ impl EditInProgress {
         Ok(text)
     }
 
-    /// A value from a file, which becomes an input. It is the same whether the file was saved on Windows or not.
+    /// Reads a value from a file with its line endings normalized, and records the file as an input.
     pub(super) fn read_value(&mut self, path: &Path) -> Result<String> {
         let source = Locator::Local(path.into()).open()?;
         let text = json::exact_text(&source).about(path.display())?;

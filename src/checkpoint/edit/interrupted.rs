@@ -1,4 +1,4 @@
-//! What a write leaves in a folder if it is killed among its renames, and how to get the old files back.
+//! Detects a write that was killed while renaming files, and tells the user how to get the old files back.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Component, Path, PathBuf};
@@ -12,7 +12,7 @@ pub const OLD_FILES: &str = ".tenzr-old";
 /// The file in [`OLD_FILES`] that lists, as JSON, the new names that replace no old file.
 pub const NEW_NAMES: &str = ".new-names.json";
 
-/// How to restore `folder`, if a write left it half done and is no longer running.
+/// Returns instructions for restoring `folder`, if a write left it half done and is no longer running.
 pub fn advice(folder: &Path) -> Option<String> {
     let advice = advice_under_lock(folder)?;
     let lock = File::open(folder.join(LOCK_FILE));
@@ -20,7 +20,7 @@ pub fn advice(folder: &Path) -> Option<String> {
     (!is_running).then_some(advice)
 }
 
-/// As [`advice`], for the holder of the folder's lock.
+/// Like [`advice`], for the holder of the folder's lock.
 pub fn advice_under_lock(folder: &Path) -> Option<String> {
     // A leading `./` also keeps a name from passing for an option.
     let folder = Path::new(".").join(folder);
@@ -47,7 +47,8 @@ pub fn advice_under_lock(folder: &Path) -> Option<String> {
     ))
 }
 
-/// The files that the write had added. The list may come with a download, so only names inside `folder` count.
+/// Returns the files that the write had added. The list may come with a download, so only names inside `folder`
+/// count.
 fn new_files(folder: &Path) -> Vec<PathBuf> {
     let list = fs::read(folder.join(OLD_FILES).join(NEW_NAMES)).unwrap_or_default();
     let names: Vec<PathBuf> = serde_json::from_slice(&list).unwrap_or_default();

@@ -15,18 +15,18 @@ struct JsonMember {
     value: Range<usize>,
 }
 
-/// The text of the value at `path`.
+/// Returns the text of the value at `path`.
 pub fn get<'a>(text: &'a str, path: &[impl AsRef<str>]) -> Option<&'a str> {
     text.get(find(text, path)?)
 }
 
-/// The keys of the object at `path`.
+/// Returns the keys of the object at `path`.
 pub fn keys(text: &str, path: &[impl AsRef<str>]) -> Vec<String> {
     let members = find(text, path).map(|object| members(text, object.start)).unwrap_or_default();
     members.into_iter().map(|member| member.key).collect()
 }
 
-/// Gives `path` the value `json`, making the objects on the way. False if something else is in the way.
+/// Sets the value at `path` to `json`, creating any missing objects. Returns false if a parent is not an object.
 pub fn set(text: &mut String, path: &[impl AsRef<str>], json: &str) -> bool {
     if let Some(old) = find(text, path) {
         text.replace_range(old, json);
@@ -50,7 +50,7 @@ pub fn set(text: &mut String, path: &[impl AsRef<str>], json: &str) -> bool {
     true
 }
 
-/// False if there is nothing at `path`. A key that is there twice goes twice.
+/// Removes the value at `path`, and every duplicate of its key. Returns false if there was none.
 pub fn remove(text: &mut String, path: &[impl AsRef<str>]) -> bool {
     let Some((key, parents)) = path.split_last() else { return false };
     let mut was_there = false;
@@ -66,7 +66,7 @@ pub fn remove(text: &mut String, path: &[impl AsRef<str>]) -> bool {
     was_there
 }
 
-/// The last member named `key` of what starts at `opening`.
+/// Returns the range to delete for the last member named `key`, in the object or array that starts at `opening`.
 fn span_to_remove(text: &str, opening: usize, key: &str) -> Option<Range<usize>> {
     let members = members(text, opening);
     let at = members.iter().rposition(|member| member.key == key)?;
@@ -78,7 +78,7 @@ fn span_to_remove(text: &str, opening: usize, key: &str) -> Option<Range<usize>>
     })
 }
 
-/// Replaces each string under `path`, be it a key or a value, for which `new_text` has another.
+/// Replaces each string under `path`, whether a key or a value, for which `new_text` returns a replacement.
 pub fn replace_strings<'a>(
     text: &mut String,
     path: &[impl AsRef<str>],
@@ -104,7 +104,7 @@ pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// Of a key that is there twice, the last counts, as in Python.
+/// Returns the range of the value at `path`. If a key is repeated, the last one is used, as in Python.
 fn find(text: &str, path: &[impl AsRef<str>]) -> Option<Range<usize>> {
     let start = text.find('{')?;
     let mut found = start..value_end(text, start);

@@ -14,7 +14,7 @@ const SHOWN: usize = 200;
 const LISTED_FILES: [&str; 4] = ["config", "generation_config", "tokenizer_config", "adapter_config"];
 
 const ROPE_BASE: &str = "rope_theta";
-/// Where configurations keep it, with the one that transformers heeds first. A copy further on would be ignored.
+/// Where configurations keep `rope_theta`, in the order in which transformers looks. It ignores any later copy.
 const ROPE_BASE_PLACES: [&str; 5] = [
     "text_config.rope_parameters.full_attention.rope_theta",
     "text_config.rope_parameters.rope_theta",
@@ -26,10 +26,10 @@ const ROPE_BASE_PLACES: [&str; 5] = [
 /// The chat template goes by GGUF's name for it, wherever a folder keeps it.
 const TEMPLATE_KEYS: [&str; 2] = ["tokenizer.chat_template", "tokenizer_config.chat_template"];
 const TEMPLATE_FILE: &str = "chat_template.jinja";
-/// Older homes of the template, in which it is the key `chat_template`.
+/// The older files that hold the chat template, under the key `chat_template`.
 const TEMPLATE_JSON_FILES: [&str; 2] = ["tokenizer_config.json", "chat_template.json"];
 
-/// Whether both of GGUF's reference readers accept this alignment.
+/// Returns whether both of GGUF's reference readers accept this alignment.
 pub fn is_sound_alignment(bytes: u64) -> bool {
     bytes.is_power_of_two() && (8..=1 << 20).contains(&bytes)
 }
@@ -37,9 +37,9 @@ pub fn is_sound_alignment(bytes: u64) -> bool {
 /// Where a key of a side file lives.
 struct KeyLocation {
     file: String,
-    /// Of the file; `None` if it does not exist.
+    /// The text of the file, or `None` if it does not exist.
     text: Option<String>,
-    /// Through the file's JSON. With none, the whole file is the value.
+    /// The path through the file's JSON. If it is empty, the whole file is the value.
     path: Vec<String>,
 }
 
@@ -71,24 +71,25 @@ impl EditInProgress {
         if key.is_empty() || key.ends_with('.') {
             bail!("`{key}` is no name for a key");
         }
-        let homes = self.homes_of(key)?;
-        if homes.is_empty() {
+        let locations = self.locations_of(key)?;
+        if locations.is_empty() {
             return self.set_in_header(key, stated, text).about(key);
         }
         // A template is text, even if it happens to read as JSON.
         let is_template = TEMPLATE_KEYS.contains(&key);
-        for mut home in homes {
-            let old = home.shown();
-            if home.path.is_empty() {
-                home.text = Some(text.into());
+        for mut location in locations {
+            let old = location.shown();
+            if location.path.is_empty() {
+                location.text = Some(text.into());
             } else {
                 let stated = stated.or(is_template.then_some(KeyType::Text));
-                let json = values::as_json(text, stated, home.value()).about(key)?;
-                if !json_text::set(home.text.get_or_insert_with(|| "{}\n".into()), &home.path, &json) {
-                    bail!("{key}: {} has no object there to hold this key", home.file);
+                let json = values::as_json(text, stated, location.value()).about(key)?;
+                if !json_text::set(location.text.get_or_insert_with(|| "{}\n".into()), &location.path, &json)
+                {
+                    bail!("{key}: {} has no object there to hold this key", location.file);
                 }
             }
-            self.record(key, old, home);
+            self.record(key, old, location);
         }
         Ok(())
     }
@@ -103,25 +104,25 @@ impl EditInProgress {
             self.edit.keys.push(KeyChange { key: key.into(), old: Some(old), new: None, file: None });
             return Ok(());
         }
-        let mut homes = self.homes_of(key)?;
-        homes.retain(|home| home.value().is_some());
-        if homes.is_empty() {
+        let mut locations = self.locations_of(key)?;
+        locations.retain(|location| location.value().is_some());
+        if locations.is_empty() {
             let listing = self.view.listing();
             let nearest = human::nearest(key, listing.0.iter().map(|(name, _)| &**name));
             bail!("there is no key `{key}`. Nearest: {nearest}");
         }
-        for mut home in homes {
-            let old = home.shown();
-            home.remove_value();
-            self.record(key, old, home);
+        for mut location in locations {
+            let old = location.shown();
+            location.remove_value();
+            self.record(key, old, location);
         }
         Ok(())
     }
 
-    fn record(&mut self, key: &str, old: Option<String>, home: KeyLocation) {
-        let file = Some(home.file.clone());
-        self.edit.keys.push(KeyChange { key: key.into(), old, new: home.shown(), file });
-        self.edit.files.insert(home.file, home.text);
+    fn record(&mut self, key: &str, old: Option<String>, location: KeyLocation) {
+        let file = Some(location.file.clone());
+        self.edit.keys.push(KeyChange { key: key.into(), old, new: location.shown(), file });
+        self.edit.files.insert(location.file, location.text);
     }
 
     /// Takes `:f32` and the like off a key, unless a key has that very name.
@@ -162,14 +163,15 @@ impl EditInProgress {
         Ok(())
     }
 
-    /// The places in side files where `key` is, or would be. None for a key of the header.
-    fn homes_of(&self, key: &str) -> Result<Vec<KeyLocation>> {
+    /// Returns the places in side files where `key` is, or would be written. The list is empty for a key of the
+    /// header.
+    fn locations_of(&self, key: &str) -> Result<Vec<KeyLocation>> {
         if self.view.format.is_self_contained() || self.view.metadata.get(key).is_some() {
             return Ok(Vec::new());
         }
         let is_in_model_folder = !self.view.config().is_null();
         if TEMPLATE_KEYS.contains(&key) {
-            return self.template_homes(is_in_model_folder);
+            return self.template_locations(is_in_model_folder);
         }
         let Some((stem, rest)) = key.split_once('.') else { return Ok(Vec::new()) };
         if stem == "tokenizer" && is_in_model_folder {
@@ -191,15 +193,17 @@ impl EditInProgress {
                 text: text.clone(),
                 path: place.split('.').map(Into::into).collect(),
             };
-            if let Some(home) = ROPE_BASE_PLACES.iter().map(at).find(|home| home.value().is_some()) {
-                return Ok(vec![home]);
+            if let Some(location) =
+                ROPE_BASE_PLACES.iter().map(at).find(|location| location.value().is_some())
+            {
+                return Ok(vec![location]);
             }
         }
         let path = json_path(text.as_deref().unwrap_or(""), rest);
         Ok(vec![KeyLocation { file, text, path }])
     }
 
-    /// The side file that is listed under `stem`, and what is left of `rest` once it has named any stage.
+    /// Returns the side file that is listed under `stem`, and `rest` without the name of any pipeline stage.
     fn listed_file<'a>(&self, stem: &str, rest: &'a str) -> Result<(String, &'a str)> {
         let stages = &self.view.stages;
         let Some(example) = stages.first() else { return Ok((format!("{stem}.json"), rest)) };
@@ -211,36 +215,37 @@ impl EditInProgress {
         }
     }
 
-    /// Every copy of the template, since loaders differ in which they read. A new one gets the modern home.
-    fn template_homes(&self, is_in_model_folder: bool) -> Result<Vec<KeyLocation>> {
+    /// Returns every copy of the template, since loaders differ in which they read. A new one goes in
+    /// `chat_template.jinja`.
+    fn template_locations(&self, is_in_model_folder: bool) -> Result<Vec<KeyLocation>> {
         let own_file = KeyLocation {
             file: TEMPLATE_FILE.into(),
             text: self.side_text(TEMPLATE_FILE)?,
             path: Vec::new(),
         };
-        let mut homes = Vec::new();
+        let mut locations = Vec::new();
         for file in TEMPLATE_JSON_FILES {
-            let mut home = KeyLocation {
+            let mut location = KeyLocation {
                 file: file.into(),
                 text: self.side_text(file)?,
                 path: vec!["chat_template".into()],
             };
-            if let Some(list) = home.value().filter(|value| value.starts_with('[')) {
+            if let Some(list) = location.value().filter(|value| value.starts_with('[')) {
                 let position = default_template(list)?;
-                home.path.extend([position, "template".into()]);
+                location.path.extend([position, "template".into()]);
             }
-            if home.value().is_some() {
-                homes.push(home);
+            if location.value().is_some() {
+                locations.push(location);
             }
         }
-        if own_file.text.is_some() || (homes.is_empty() && is_in_model_folder) {
-            homes.insert(0, own_file);
+        if own_file.text.is_some() || (locations.is_empty() && is_in_model_folder) {
+            locations.insert(0, own_file);
         }
-        Ok(homes)
+        Ok(locations)
     }
 }
 
-/// The position of the template named `default` in a list of named ones.
+/// Returns the position of the template named `default` in a list of named ones.
 fn default_template(list: &str) -> Result<String> {
     let templates: Vec<serde_json::Value> = serde_json::from_str(list).unwrap_or_default();
     match templates.iter().position(|template| template["name"] == "default") {
@@ -249,7 +254,8 @@ fn default_template(list: &str) -> Result<String> {
     }
 }
 
-/// The keys that `dotted` names in `text`. A key may have dots of its own, as a layer's name has.
+/// Splits `dotted` into a path through the JSON `text`. It prefers existing keys, which may contain dots, as a
+/// layer's name does.
 fn json_path(text: &str, dotted: &str) -> Vec<String> {
     let mut path = Vec::new();
     let mut rest = dotted;

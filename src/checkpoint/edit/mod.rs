@@ -53,11 +53,11 @@ impl fmt::Display for Change {
     }
 }
 
-/// What changes did to a checkpoint. An edited one has it as its derivation.
+/// A record of changes and their effects. It is the [`Derivation`] of an edited checkpoint.
 #[derive(Clone, Default)]
 pub struct Edit {
     pub changes: Vec<Change>,
-    /// For each entry of the view, the entry of the base that it is.
+    /// For each entry of the view, the index of the base's entry that it came from.
     pub origins: Vec<usize>,
     /// Each key that was set or unset, in order.
     pub keys: Vec<KeyChange>,
@@ -82,12 +82,12 @@ impl Derivation for Edit {
 }
 
 impl Edit {
-    /// The entries of `base` that are gone.
+    /// Returns the indices of the entries of `base` that this edit dropped.
     pub fn dropped(&self, base: &Checkpoint) -> impl Iterator<Item = usize> {
         (0..base.entries.len()).filter(|entry| self.origins.binary_search(entry).is_err())
     }
 
-    /// The old and the new name of each tensor that has another in `view` than in `base`.
+    /// Returns the old and the new name of each tensor that has another in `view` than in `base`.
     pub fn renamed<'a>(
         &self,
         base: &'a Checkpoint,
@@ -100,9 +100,9 @@ impl Edit {
     }
 }
 
-/// `base` with `changes`, after any that it has already.
+/// Returns a view of `base` with `changes` applied, after any that it has already.
 ///
-/// A change that finds nothing, a value that does not fit its key and two tensors under one name are errors.
+/// It fails if a change matches nothing, a value does not fit its key, or two tensors would have one name.
 pub fn apply(base: &Arc<Checkpoint>, changes: &[Change]) -> Result<Checkpoint> {
     if let Some((earlier, original)) = base.edit() {
         return apply(original, &[&earlier.changes, changes].concat());
@@ -129,7 +129,7 @@ struct EditInProgress {
 }
 
 impl EditInProgress {
-    /// `step` is one change, or several drops.
+    /// Applies `step`, which is one change or several consecutive drops.
     fn take(&mut self, step: &[Change]) -> Result<()> {
         let address = self.view.address().display().to_string();
         match &step[0] {
@@ -154,7 +154,7 @@ impl EditInProgress {
 }
 
 impl Checkpoint {
-    /// If this is an edited view: the edit, and what it was applied to.
+    /// Returns the edit and the checkpoint that it was applied to, if this is an edited view.
     pub fn edit(&self) -> Option<(&Edit, &Arc<Self>)> {
         let Origin::Derived { base, derivation } = &self.origin else { return None };
         Some(((&**derivation as &dyn std::any::Any).downcast_ref()?, base))

@@ -1,4 +1,4 @@
-//! Renames and drops tensors, and has everything that names them follow.
+//! Renames and drops tensors, and updates the metadata and settings that refer to them.
 
 use std::sync::{Arc, OnceLock};
 
@@ -29,7 +29,7 @@ impl EditInProgress {
         if names.is_empty() {
             bail!("`{rule}` changes no name");
         }
-        rename_servants(&mut entries, &mut names);
+        rename_auxiliaries(&mut entries, &mut names);
         require_distinct(&self.view.entries, &entries)?;
         self.follow_ties(rule, &names);
         self.view.entries = entries;
@@ -48,7 +48,8 @@ impl EditInProgress {
         self.follow_layers(&names)
     }
 
-    /// safetensors' `save_model` records a tied tensor that it left out as `its name: the name of its twin`.
+    /// Renames the records of tied tensors. safetensors' `save_model` stores one that it left out as the metadata
+    /// `its name: the name of the tensor that was kept`.
     fn follow_ties(&mut self, rule: &Rename, names: &NewNames) {
         for (key, value) in &mut self.view.metadata.0 {
             if let Some(new) = tied_to(key, value).and_then(|twin| names.get(twin)) {
@@ -58,7 +59,8 @@ impl EditInProgress {
         }
     }
 
-    /// Settings of packed weights name layers: to give one its own bits, or to say that it is not packed.
+    /// Renames layers in the quantization settings, which name a layer to give it its own bits or to leave it
+    /// unquantized.
     fn follow_layers(&mut self, names: &NewNames) -> Result<()> {
         let layers: HashMap<&str, &str> =
             names.iter().filter_map(|(old, new)| layer_of(old).zip(layer_of(new))).collect();
@@ -91,7 +93,7 @@ impl EditInProgress {
         for entry in self.view.select(patterns)? {
             is_dropped[entry] = true;
         }
-        drop_servants(&self.view.entries, &mut is_dropped);
+        drop_auxiliaries(&self.view.entries, &mut is_dropped);
         let mut gone = HashSet::<String>::default();
         let entries = std::mem::take(&mut self.view.entries);
         let origins = std::mem::take(&mut self.edit.origins);
@@ -132,7 +134,7 @@ fn layer_of(name: &str) -> Option<&str> {
     name.strip_suffix(".weight")
 }
 
-/// The name that the key `key` says its own tensor is tied to.
+/// Returns the tensor that `key` is tied to, if this key and value look like the record of a tie.
 fn tied_to<'a>(key: &str, value: &'a Value) -> Option<&'a str> {
     value.as_str().filter(|twin| layer_of(twin).is_some() && layer_of(key).is_some())
 }
@@ -147,14 +149,15 @@ fn rename_entry(entry: &mut Entry, new: String, names: &mut NewNames) -> Result<
     Ok(())
 }
 
-/// The weight that `entry` serves, if it is something like a packed layer's activation scale, and its own ending.
+/// If `entry` is auxiliary to a packed weight, such as an activation scale, returns that weight's name and the last
+/// part of the entry's own.
 fn weight_served_by(entry: &Entry) -> Option<(String, &str)> {
     let (layer, ending) = entry.name.rsplit_once('.').filter(|_| entry.serves_packing)?;
     Some((format!("{layer}.weight"), ending))
 }
 
-/// Has what serves a renamed weight follow it, where the rule itself has passed that over.
-fn rename_servants(entries: &mut [Entry], names: &mut NewNames) {
+/// Renames the auxiliary tensors of each renamed weight, unless the rule has renamed them already.
+fn rename_auxiliaries(entries: &mut [Entry], names: &mut NewNames) {
     let renamed: HashSet<String> = names.values().cloned().collect();
     for entry in entries.iter_mut().filter(|entry| !renamed.contains(&*entry.name)) {
         let Some((weight, ending)) = weight_served_by(entry) else { continue };
@@ -166,7 +169,7 @@ fn rename_servants(entries: &mut [Entry], names: &mut NewNames) {
     }
 }
 
-fn drop_servants(entries: &[Entry], is_dropped: &mut [bool]) {
+fn drop_auxiliaries(entries: &[Entry], is_dropped: &mut [bool]) {
     let dropped = entries.iter().zip(&*is_dropped).filter(|(_, is_dropped)| **is_dropped);
     let dropped: HashSet<&str> = dropped.map(|(entry, _)| &*entry.name).collect();
     for (entry, is_dropped) in entries.iter().zip(is_dropped) {
@@ -174,7 +177,8 @@ fn drop_servants(entries: &[Entry], is_dropped: &mut [bool]) {
     }
 }
 
-/// A scheme is known by how its parts' names end, so only the start that they share can change.
+/// Returns the parts of `weight`, renamed to match `new`. A scheme is recognized by its suffixes, so only the common
+/// prefix can change.
 fn renamed_parts(weight: &Entry, new: &str, names: &mut NewNames) -> Result<Vec<Entry>> {
     let mut shared = weight.name.strip_suffix("weight").unwrap_or(&weight.name);
     while !weight.parts().iter().all(|part| part.name.starts_with(shared)) {

@@ -36,7 +36,7 @@ pub enum KeyType {
 }
 
 impl KeyType {
-    /// From a name such as `f32` or `string[]`.
+    /// Parses a type name such as `f32` or `string[]`.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.to_lowercase();
         let item = name.strip_suffix("[]");
@@ -50,7 +50,7 @@ impl KeyType {
         }
     }
 
-    /// `None` for an array of arrays, which cannot be typed in.
+    /// Returns the type of `value`, or `None` for an array of arrays, which cannot be typed in.
     pub fn of(value: &Value) -> Option<Self> {
         match value {
             Value::Scalar(scalar, _) => Some(Self::Scalar(*scalar)),
@@ -62,17 +62,19 @@ impl KeyType {
         }
     }
 
-    /// An array is given as JSON.
+    /// Parses `text` as a value of this type. An array is given as JSON.
     pub fn parse(self, text: &str) -> Result<Value> {
-        let misfit =
+        let invalid =
             |cause: serde_json::Error| failure!("`{}` is not {self}: {cause}", human::truncate(text, QUOTED));
         Ok(match self {
             Self::Scalar(scalar) => Value::Scalar(scalar, bits_of(scalar, text)?),
             Self::Text => Value::Text(text.into()),
-            Self::Json => Value::from_json(serde_json::from_str(text).map_err(misfit)?),
+            Self::Json => Value::from_json(serde_json::from_str(text).map_err(invalid)?),
             Self::Scalars(scalar) => {
                 let mut bytes = Vec::new();
-                for item in serde_json::from_str::<Vec<&serde_json::value::RawValue>>(text).map_err(misfit)? {
+                for item in
+                    serde_json::from_str::<Vec<&serde_json::value::RawValue>>(text).map_err(invalid)?
+                {
                     // Listings give NaN and the infinities as strings.
                     let bits = bits_of(scalar, item.get().trim_matches('"'))?;
                     bytes.extend(&bits.to_le_bytes()[..scalar.bytes()]);
@@ -80,7 +82,7 @@ impl KeyType {
                 Value::Array(Array::Scalars(scalar, bytes))
             }
             Self::Texts => {
-                let texts: Vec<String> = serde_json::from_str(text).map_err(misfit)?;
+                let texts: Vec<String> = serde_json::from_str(text).map_err(invalid)?;
                 Value::Array(Array::of_texts(texts))
             }
         })
@@ -150,8 +152,8 @@ fn integer_bits(scalar: Scalar, is_signed: bool, text: &str) -> Result<u64> {
     }
 }
 
-/// The JSON for a key of a side file that has the JSON `old`. Unlike a header's key, it takes a `stated` type
-/// whatever it had, since loaders often accept several.
+/// Converts `text` to JSON for a key of a side file, keeping the type of its `old` value. Unlike in a GGUF header, a
+/// `stated` type overrides the old one, since loaders often accept several.
 pub fn as_json(text: &str, stated: Option<KeyType>, old: Option<&str>) -> Result<String> {
     let parsed = serde_json::from_str::<serde_json::Value>(text).ok();
     let trimmed = text.trim();

@@ -40,7 +40,7 @@ pub(super) fn four_bit(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     layer.weight(scheme, Affine::new(codes, scales, (1, state.blocksize)).tensor()?.reshaped(&state.shape))
 }
 
-/// They may be codes in turn, with a table and scales of their own.
+/// Returns the block scales. With double quantization they are codes themselves, with their own table and scales.
 fn scales(layer: &mut PackedLayer, state: &QuantState) -> Result<Tensor> {
     let scales = layer.part(layer.anchor)?;
     let Some(outer) = layer.optional(&format!("{}.nested_absmax", layer.codes))? else {
@@ -75,7 +75,7 @@ pub(super) fn eight_bit(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let scales = Affine::divided(layer.part(".SCB")?, 127.0)?;
     // Any format but 0 is tiled for one kind of GPU.
     if let Some(format) = layer.optional(".weight_format")?
-        && layer.is_thorough
+        && layer.checks_values
         && (format.len() != 1 || format.values::<f32>(0, 1)? != [0.0])
     {
         bail!("its weight_format is not that of plain rows");

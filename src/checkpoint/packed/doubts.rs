@@ -22,10 +22,10 @@ const FOREIGN_CODES: &[(&str, &str)] = &[("._data", "optimum-quanto"), (".W_q", 
 
 /// A layer that is not decoded.
 pub(super) struct UndecodedLayer {
-    /// The entry that gave it away.
+    /// The entry whose name or type suggested that the layer is packed.
     pub anchor: usize,
     pub entries: Vec<usize>,
-    /// It names no layer, so that layers with the same trouble can be told together.
+    /// The reason. It names no layer, so that layers with the same cause can be reported together.
     pub cause: String,
 }
 
@@ -33,7 +33,7 @@ fn is_small_float(dtype: DType) -> bool {
     !dtype.is_integral() && !dtype.is_block() && dtype.bits() <= 8
 }
 
-/// Tensors that no scheme took, and that the settings or their neighbours give away as codes.
+/// Finds the tensors that no scheme decoded, but that look like codes from the settings or their neighbours.
 pub(super) fn unclaimed_codes(
     model: &PackedModel,
     decoded: &[Decoded],
@@ -42,7 +42,7 @@ pub(super) fn unclaimed_codes(
     let checkpoint = model.checkpoint;
     let claimed: HashSet<usize> = decoded
         .iter()
-        .flat_map(|found| found.parts.iter().chain(&found.servants))
+        .flat_map(|found| found.parts.iter().chain(&found.activation_scales))
         .chain(doubts.iter().flat_map(|doubt| &doubt.entries))
         .copied()
         .collect();
@@ -135,7 +135,7 @@ pub(super) fn rotated_in_gguf(checkpoint: &Checkpoint) -> Vec<UndecodedLayer> {
     doubts
 }
 
-/// Makes one problem of each cause, and has the entries of its layers carry that.
+/// Reports one problem for each cause, and attaches it to the entries of the affected layers.
 pub(super) fn record(checkpoint: &mut Checkpoint, doubts: Vec<UndecodedLayer>) {
     let mut by_cause: BTreeMap<&str, Vec<&UndecodedLayer>> = BTreeMap::new();
     for doubt in &doubts {

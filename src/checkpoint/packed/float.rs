@@ -26,7 +26,8 @@ fn is_narrow(dtype: DType) -> bool {
     dtype == DType::NVFP4 || !dtype.is_block() && dtype.bits() <= 8
 }
 
-/// `X.scale`, which llama.cpp multiplies a weight of any type by, and which elsewhere may be anything.
+/// Decodes a weight with an `X.scale`. llama.cpp multiplies a weight of any type by it, but elsewhere the name may
+/// mean anything.
 pub(super) fn beside_a_scale(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let checkpoint = layer.model.checkpoint;
     let (Some(weight), Some(scale)) = (layer.entry(".weight"), layer.entry(".scale")) else {
@@ -52,7 +53,8 @@ pub(super) fn beside_a_scale(layer: &mut PackedLayer) -> Result<Option<Weight>> 
     layer.weight(Scheme::Scaled(dtype), tensor)
 }
 
-/// FBGEMM has each expert as inputs × outputs, and a scale for each output whichever way its shape has them.
+/// Decodes fused experts with scales. FBGEMM stores each expert as inputs × outputs, with a scale for each output
+/// whatever the shape of the scales.
 pub(super) fn fbgemm_experts(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let is_fbgemm = method::name(layer.config()) == "fbgemm_fp8";
     let Some(stack) = layer.entry("").filter(|stack| stack.dtype().is_some_and(is_narrow)) else {
@@ -72,7 +74,7 @@ pub(super) fn fbgemm_experts(layer: &mut PackedLayer) -> Result<Option<Weight>> 
     layer.weight(Scheme::Codes(DType::F8_E4M3, Granularity::Channel), tensor)
 }
 
-/// Codes of at most 8 bits, and their scales.
+/// Decodes codes of at most 8 bits with their scales.
 pub(super) fn scaled(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     let Some(dtype) = layer.dtype(layer.codes).filter(|&dtype| is_narrow(dtype)) else { return Ok(None) };
     let codes = layer.part(layer.codes)?;
@@ -112,7 +114,7 @@ pub(super) fn scaled(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     }
 }
 
-/// One scale for a tensor, a row or a block of any size.
+/// Decodes codes with one scale for each tensor, row or block of any size.
 fn in_blocks(layer: &mut PackedLayer, codes: Tensor, scales: Tensor) -> Result<Option<Weight>> {
     if scales.dtype().is_integral() {
         bail!("its scales are {}, not floats", scales.dtype());
@@ -131,7 +133,8 @@ fn in_blocks(layer: &mut PackedLayer, codes: Tensor, scales: Tensor) -> Result<O
     layer.weight(scheme, Affine { zeros, column_blocks, ..Affine::new(codes, scales, block) }.tensor()?)
 }
 
-/// A scale for each `width` codes of a row. Scales of the right number in another shape are in another order.
+/// Applies one scale to each `width` codes of a row. Fails if the scales have another shape, even with the right
+/// count, since their order would differ.
 fn in_groups(codes: Tensor, scales: Tensor, width: u64) -> Result<Tensor> {
     let across = shape::as_table(codes.shape()).1.div_ceil(width);
     if scales.shape().len() > 1 && scales.shape().last() != Some(&across) {
@@ -144,7 +147,7 @@ fn in_groups(codes: Tensor, scales: Tensor, width: u64) -> Result<Tensor> {
     Affine::new(codes, scales, (1, width)).tensor()
 }
 
-/// The rows and columns that one scale covers.
+/// Returns the rows and columns that one scale covers.
 fn block_of(layer: &PackedLayer, weight: &[u64], scales: &[u64]) -> Result<((u64, u64), Granularity)> {
     let (all_rows, columns) = shape::as_table(weight);
     let rows = weight.iter().rev().nth(1).copied().unwrap_or(1);
@@ -177,7 +180,8 @@ fn stated_blocks<'a>(layer: &PackedLayer<'a>) -> impl Iterator<Item = (u64, u64)
     blocks.filter_map(pair).chain(groups)
 }
 
-/// Dividing the shapes misleads when the last block is partial, so only a round result is believed.
+/// Infers a block size from the shapes. A partial last block would mislead, so it accepts only a power of two or a
+/// single block.
 fn evident_block(len: u64, count: u64) -> Option<u64> {
     let block = len.checked_div(count)?;
     let is_round = count == 1 || block.is_power_of_two();
@@ -188,7 +192,7 @@ fn exponents(scales: &Tensor) -> Result<Tensor> {
     reinterpreted(scales, DType::F8_E8M0)
 }
 
-/// Codes of `dtype` with one power of two for each 32.
+/// Decodes an MX format: codes of `dtype`, with a power-of-two scale for each 32.
 pub(super) fn microscaled(codes: &Tensor, dtype: DType, scales: &Tensor) -> Result<Tensor> {
     in_groups(reinterpreted(codes, dtype)?, exponents(scales)?, MX_GROUP)
 }
@@ -207,7 +211,8 @@ pub(super) fn gpt_oss(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     layer.weight(Scheme::MxFp4, microscaled(&blocks.reshaped(&rows), DType::F4, &scales)?)
 }
 
-/// E2M1 codes, an E4M3 scale for each 16, and a global scale for each matrix that multiplies or divides those.
+/// Decodes NVFP4: E2M1 codes, an E4M3 scale for each 16, and a global scale for each matrix that multiplies or
+/// divides those.
 pub(super) fn nvfp4(codes: &Tensor, scales: &Tensor, global: Tensor, divides: bool) -> Result<Tensor> {
     let scales =
         Affine { divides, ..Affine::uniform(reinterpreted(scales, DType::F8_E4M3)?, global) }.tensor()?;
@@ -228,7 +233,8 @@ fn comfy_nvfp4(codes: &Tensor, scales: &Tensor, global: Tensor) -> Result<Tensor
     Affine::new(values, Affine::uniform(scales, global).tensor()?, (1, NVFP4_GROUP)).tensor()
 }
 
-/// ComfyUI pads its scales to tiles of 128 rows by 4 columns, and stores each as 32 × 4 × 4.
+/// Puts ComfyUI's scales in row-major order. It pads them to tiles of 128 rows by 4 columns, and stores each as 32 ×
+/// 4 × 4.
 fn untiled(scales: &Tensor, rows: u64, columns: u64) -> Result<Tensor> {
     let down = rows.div_ceil(128);
     let across = columns.div_ceil(4);

@@ -16,7 +16,7 @@ const SAMPLED_ZEROS: u64 = 256;
 /// What the settings say that the tensors are. The two versions of GPTQ have the same tensors.
 #[derive(Clone, Copy, PartialEq)]
 enum Label {
-    /// It stores each zero less one.
+    /// Version 1 stores each zero point minus one.
     GptqV1,
     GptqV2,
     Awq,
@@ -87,11 +87,8 @@ pub(super) fn gptq_or_awq(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     };
     let width = group_width(codes.shape()[1], groups, [&settings["group_size"]].into_iter())?;
     let column_blocks = layer.optional(".g_idx")?;
-    if column_blocks.is_none()
-        && settings["desc_act"] == true
-        && settings["static_groups"] != true
-        && groups > 1
-    {
+    let are_columns_reordered = settings["desc_act"] == true && settings["static_groups"] != true;
+    if are_columns_reordered && groups > 1 && column_blocks.is_none() {
         bail!("its columns are reordered (desc_act), and its g_idx is missing");
     }
     let affine =
@@ -99,13 +96,13 @@ pub(super) fn gptq_or_awq(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     layer.weight(scheme, affine.tensor()?)
 }
 
-/// Whether some layers have settings of their own.
+/// Returns whether some layers have settings of their own.
 fn has_exceptions(settings: &Value) -> bool {
     let is_filled = |key| settings[key].as_object().is_some_and(|layers| !layers.is_empty());
     is_filled("dynamic") || is_filled("extra_config")
 }
 
-/// The codes and the zeros, each with a row for each output.
+/// Returns the codes and the zeros, each with a row for each output.
 fn gptq(layer: &PackedLayer, parts: &GptqTensors, label: Label) -> Result<(Tensor, Tensor)> {
     let &GptqTensors { bits, groups, outputs, .. } = parts;
     let inputs = parts.codes.shape()[0] * 32 / bits;
@@ -120,7 +117,7 @@ fn gptq(layer: &PackedLayer, parts: &GptqTensors, label: Label) -> Result<(Tenso
     let table = (label == Label::GptqV1).then(|| (1..=levels).map(|zero| (zero % levels) as f32).collect());
     let packing = Packing::Bytes(4 * parts.zeros.shape()[1]);
     let zeros = Tensor::unpacked(&[groups, outputs], stored(&parts.zeros)?, bits as u32, packing, table);
-    if layer.is_thorough {
+    if layer.checks_values {
         check_version(&zeros, bits, layer.config())?;
         if label == Label::GptqV1 {
             check_borrowing(&zeros, layer.config())?;
@@ -129,7 +126,8 @@ fn gptq(layer: &PackedLayer, parts: &GptqTensors, label: Label) -> Result<(Tenso
     Ok((codes, zeros.transposed()))
 }
 
-/// Symmetric weights have every zero at the middle code, so the wrong version shows as one more or one less.
+/// Checks the zero points against the stated version. Symmetric weights have every zero at the middle code, so the
+/// wrong version shows as one more or one less.
 fn check_version(zeros: &Tensor, bits: u64, settings: &Value) -> Result<()> {
     let middle = (1 << (bits - 1)) as f32;
     let sample = zeros.values::<f32>(0, zeros.len().min(SAMPLED_ZEROS) as usize)?;
@@ -146,8 +144,8 @@ fn check_version(zeros: &Tensor, bits: u64, settings: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Some releases of GPTQModel take the one from a whole word of zeros, so that a zero of 0 borrows from its
-/// neighbour. Nothing tells those releases from the others.
+/// Fails if GPTQModel wrote a zero point of 0. Some of its releases subtract the 1 from a whole word of zeros, so
+/// that a 0 borrows from its neighbour, and nothing identifies those releases.
 fn check_borrowing(zeros: &Tensor, settings: &Value) -> Result<()> {
     let is_gptqmodel = settings["meta"]["quantizer"].to_string().to_lowercase().contains("gptqmodel");
     if !is_gptqmodel || settings["sym"] == true {

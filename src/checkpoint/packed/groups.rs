@@ -6,7 +6,8 @@ use super::layer::PackedLayer;
 use crate::error::{Result, bail};
 use crate::tensor::Tensor;
 
-/// The width of each of `groups`, from the configuration where the last one is partial.
+/// Returns the number of columns in each of `groups`. It prefers a `configured` size, which is needed when the last
+/// group is partial.
 pub(super) fn group_width<'a>(
     columns: u64,
     groups: u64,
@@ -20,7 +21,7 @@ pub(super) fn group_width<'a>(
     }
 }
 
-/// The group of each column, if the columns were reordered.
+/// Returns the group of each column, if the columns were reordered.
 pub(super) fn group_index(layer: &mut PackedLayer) -> Result<Option<Tensor>> {
     let index = layer.optional(".weight_g_idx")?;
     let is_needed =
@@ -31,7 +32,7 @@ pub(super) fn group_index(layer: &mut PackedLayer) -> Result<Option<Tensor>> {
     Ok(index)
 }
 
-/// For a layer with no zero points.
+/// Fails if the settings say that a layer with no zero points is asymmetric.
 pub(super) fn require_symmetry(layer: &PackedLayer) -> Result<()> {
     let mut flags = layer.group_settings("symmetric").peekable();
     if flags.peek().is_some() && flags.all(|flag| flag == false) {

@@ -31,7 +31,7 @@ const ACTIVATION_SCALES: &[&str] = &[
     "v_scale",
 ];
 
-/// Whether the tensor whose name goes on with `suffix` after its layer's has no bearing on the weight.
+/// Returns whether the tensor whose name goes on with `suffix` after its layer's has no bearing on the weight.
 pub(super) fn is_beside_the_weight(suffix: &str) -> bool {
     matches!(suffix, ".bias" | "_bias") || is_activation_scale(suffix)
 }
@@ -50,13 +50,13 @@ pub(super) struct PackedLayer<'a> {
     pub model: &'a PackedModel<'a>,
     pub name: &'a str,
     stage: &'a str,
-    /// The suffix that gave the layer away.
+    /// The suffix by which the layer was recognized.
     pub anchor: &'static str,
     /// The suffix of its weight.
     pub codes: &'static str,
-    /// Whether values may be read only to hold them against the settings.
-    pub is_thorough: bool,
-    /// Its tensors, by what follows its name in theirs.
+    /// Whether to read values just to check them against the settings.
+    pub checks_values: bool,
+    /// The layer's entries, each with the suffix that follows the layer's name.
     members: Vec<(&'a str, usize)>,
     parts: Vec<usize>,
 }
@@ -66,7 +66,7 @@ impl<'a> PackedLayer<'a> {
         model: &'a PackedModel<'a>,
         anchor: usize,
         decoder: &SchemeDecoder,
-        is_thorough: bool,
+        checks_values: bool,
     ) -> Self {
         let anchor_name: &str = &model.checkpoint.entries[anchor].name;
         let name = &anchor_name[..anchor_name.len() - decoder.anchor.len()];
@@ -83,7 +83,7 @@ impl<'a> PackedLayer<'a> {
             stage: model.stage_of(anchor),
             anchor: decoder.anchor,
             codes: decoder.weight,
-            is_thorough,
+            checks_values,
             members,
             parts: Vec::new(),
         }
@@ -105,41 +105,42 @@ impl<'a> PackedLayer<'a> {
         self.entry(suffix)?.dtype()
     }
 
-    /// The tensor with this suffix, if there is one. It becomes a part of the weight.
+    /// Returns the tensor with this suffix, if there is one. It becomes a part of the weight.
     pub fn optional(&mut self, suffix: &str) -> Result<Option<Tensor>> {
         let Some(index) = self.find(suffix) else { return Ok(None) };
         self.parts.push(index);
         match self.model.checkpoint.tensor(index) {
             Ok(tensor) => Ok(Some(tensor)),
-            Err(_) => bail!("its {} cannot be read", spoken(suffix)),
+            Err(_) => bail!("its {} cannot be read", suffix_label(suffix)),
         }
     }
 
     pub fn part(&mut self, suffix: &str) -> Result<Tensor> {
-        self.optional(suffix)?.ok_or_else(|| failure!("its {} is missing", spoken(suffix)))
+        self.optional(suffix)?.ok_or_else(|| failure!("its {} is missing", suffix_label(suffix)))
     }
 
-    /// A small U8 part that holds JSON.
+    /// Parses the small U8 part with this suffix as JSON.
     pub fn json(&mut self, suffix: &str) -> Result<Value> {
         let text = stored(&self.part(suffix)?)?;
         let bytes = text.raw(0..text.bytes.min(LONGEST_JSON))?.into_owned();
         serde_json::from_slice(&bytes)
-            .map_err(|cause| failure!("its {} is not JSON: {cause}", spoken(suffix)))
+            .map_err(|cause| failure!("its {} is not JSON: {cause}", suffix_label(suffix)))
     }
 
-    /// The quantization settings of `config.json`, or null.
+    /// Returns the quantization settings of `config.json`, or null.
     pub fn config(&self) -> &'a Value {
         super::packing_settings(self.model.checkpoint, self.stage)
             .map_or(&Value::Null, |(_, settings)| settings)
     }
 
-    /// What compressed-tensors' groups say of `key` for weights.
+    /// Returns the values of `key` in the weight settings of compressed-tensors' groups.
     pub fn group_settings(&self, key: &'a str) -> impl Iterator<Item = &'a Value> + use<'a> {
         let kinds = self.model.group_kinds_of(self.stage).iter();
         kinds.map(move |&kind| &kind[key]).filter(|setting| !setting.is_null())
     }
 
-    /// The format that ComfyUI recorded for this layer. It is empty in a file of ComfyUI that leaves the layer out.
+    /// Returns the format that ComfyUI recorded for this layer. It is empty in a file of ComfyUI that leaves the
+    /// layer out.
     pub fn comfy_format(&mut self) -> Result<Option<String>> {
         let settings = if self.has(".comfy_quant") {
             self.json(".comfy_quant")?
@@ -161,7 +162,7 @@ impl<'a> PackedLayer<'a> {
         Ok(Some(quotable(settings["format"].as_str().or(settings.as_str()).unwrap_or("")).into()))
     }
 
-    /// The result, under the layer's usual name.
+    /// Wraps `tensor` as this layer's decoded weight, under its usual name.
     pub fn weight(&self, scheme: Scheme, tensor: Tensor) -> Result<Option<Weight>> {
         shape::checked_len(tensor.shape())?;
         Ok(Some(Weight { name: format!("{}{}", self.name, self.codes), scheme, tensor }))
@@ -173,21 +174,21 @@ impl<'a> PackedLayer<'a> {
             bail!("its settings are in config.json, which cannot be read");
         }
         let mut parts = Vec::new();
-        let mut servants = Vec::new();
+        let mut activation_scales = Vec::new();
         for &(suffix, index) in &self.members {
             if self.parts.contains(&index) {
                 parts.push(index);
             } else if is_activation_scale(suffix) {
-                servants.push(index);
+                activation_scales.push(index);
             } else if !is_beside_the_weight(suffix) {
-                bail!("the meaning of its {} is not known", spoken(suffix));
+                bail!("the meaning of its {} is not known", suffix_label(suffix));
             }
         }
         parts.sort_unstable();
-        Ok(Decoded { weight, parts, servants })
+        Ok(Decoded { weight, parts, activation_scales })
     }
 
-    /// The entries that may bear on its weight.
+    /// Returns the entries that may bear on its weight.
     pub fn members(&self) -> Vec<usize> {
         self.members
             .iter()
@@ -197,8 +198,8 @@ impl<'a> PackedLayer<'a> {
     }
 }
 
-/// A suffix as a message has it.
-fn spoken(suffix: &str) -> std::borrow::Cow<'_, str> {
+/// Returns `suffix` as messages show it, without its leading separator.
+fn suffix_label(suffix: &str) -> std::borrow::Cow<'_, str> {
     quotable(suffix.get(1..).unwrap_or("tensor of codes"))
 }
 
@@ -208,7 +209,7 @@ pub(super) fn stored(tensor: &Tensor) -> Result<Stored> {
     in_order.cloned().ok_or_else(|| failure!("a part is not stored in order"))
 }
 
-/// The bytes of `tensor` as values of `dtype`; the last dimension grows or shrinks to suit.
+/// Reinterprets the bytes of `tensor` as values of `dtype`. The last dimension grows or shrinks to suit.
 pub(super) fn reinterpreted(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     let shape = with_columns(tensor, row_bytes(tensor)? * 8 / u64::from(dtype.bits()))?;
     Ok(Tensor::stored(&shape, Stored { encoding: Encoding::from(dtype), ..stored(tensor)? }))
@@ -221,7 +222,7 @@ pub(super) fn row_bytes(tensor: &Tensor) -> Result<u64> {
     Ok(tensor.dtype().bytes_for(shape::as_table(tensor.shape()).1))
 }
 
-/// The shape of `tensor` with another last dimension.
+/// Returns the shape of `tensor` with another last dimension.
 pub(super) fn with_columns(tensor: &Tensor, columns: u64) -> Result<Shape> {
     let leading = tensor.shape().split_last().map_or(&[][..], |(_, leading)| leading);
     let shape: Shape = leading.iter().copied().chain([columns]).collect();

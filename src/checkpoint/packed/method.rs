@@ -51,7 +51,7 @@ const CACHE_SCALES: &[&str] = &[
     "attn.v_zero_point",
 ];
 
-/// In lower case; empty if the settings give none.
+/// Returns `quant_method` in lower case, or an empty string if the settings give none.
 pub(super) fn name(settings: &Value) -> String {
     quotable(settings["quant_method"].as_str().unwrap_or("")).to_lowercase()
 }
@@ -81,7 +81,7 @@ pub(super) fn check(settings: &Value) -> Result<()> {
     }
 }
 
-/// The setting by which inputs or outputs are rotated at run time, if there is one.
+/// Returns the setting by which inputs or outputs are rotated at run time, if there is one.
 pub(super) fn rotation(settings: &Value) -> Option<&str> {
     let groups = settings["transform_config"]["config_groups"]
         .as_object()
@@ -108,7 +108,7 @@ pub(super) fn rotation(settings: &Value) -> Option<&str> {
     Some(key)
 }
 
-/// The entries that scale a quantized cache of keys and values.
+/// Returns the entries that scale a quantized cache of keys and values.
 pub(super) fn cache_scales(checkpoint: &Checkpoint) -> Vec<usize> {
     if packing_settings(checkpoint, "").is_none() {
         return Vec::new();

@@ -72,7 +72,7 @@ pub(super) fn decode(layer: &mut PackedLayer) -> Result<Option<Weight>> {
     }
 }
 
-/// For rows of `bytes` in `groups`.
+/// Works out the bits and the group size of a layer whose rows have `bytes` bytes and `groups` scales.
 fn grouping(layer: &PackedLayer, bytes: u64, groups: u64) -> Result<MlxGroups> {
     let own = &layer.config()[layer.name];
     let settings = if own.is_object() { own } else { layer.config() };
@@ -97,7 +97,7 @@ fn grouping(layer: &PackedLayer, bytes: u64, groups: u64) -> Result<MlxGroups> {
     }
 }
 
-/// How many inputs the model's dimensions allow the layer; none where they do not say.
+/// Returns the input widths that the model's dimensions allow for this layer, or nothing if they do not say.
 fn possible_inputs(layer: &PackedLayer) -> Vec<u64> {
     let whole = layer.model.checkpoint.config();
     let config = if whole["text_config"].is_object() { &whole["text_config"] } else { whole };

@@ -1,8 +1,8 @@
 //! Joins the codes and scales of a packed weight into one logical tensor.
 //!
-//! A scheme is a suffix that gives it away, and a function that describes the weight as views. A layer is
-//! decoded only if the model's method is known, the scheme accounts for every tensor in the layer, and the data
-//! agrees with the settings. Otherwise its tensors stay as they are stored, and each carries the doubt.
+//! A scheme is a suffix that identifies it, and a function that describes the weight as views. A layer is decoded
+//! only if the model's method is known, the scheme accounts for every tensor in the layer, and the data agrees with
+//! the settings. Otherwise its tensors stay as they are stored, each with a warning in `Entry::doubt`.
 
 mod bitsandbytes;
 mod doubts;
@@ -42,7 +42,7 @@ const fn decoder(
     SchemeDecoder { anchor, weight, decode }
 }
 
-/// The first anchor that a name ends with decides.
+/// The known schemes. The first one whose anchor ends a tensor's name is used.
 const SCHEMES: &[SchemeDecoder] = &[
     decoder(".qweight", ".weight", gptq::gptq_or_awq),
     decoder(".weight_packed", ".weight", integer::compressed_tensors),
@@ -66,7 +66,7 @@ pub const SETTINGS_KEYS: [&str; 3] = ["quantization", "quantization_config", "co
 /// The metadata in which ComfyUI lists its packed layers.
 pub const COMFY_KEY: &str = "_quantization_metadata";
 
-/// The key and the value of the quantization settings that apply to `stage` of a pipeline, or to the model.
+/// Returns the key and the value of the quantization settings that apply to `stage` of a pipeline, or to the model.
 pub fn packing_settings<'a>(
     checkpoint: &'a Checkpoint,
     stage: &str,
@@ -79,7 +79,7 @@ pub fn packing_settings<'a>(
         .find(|(_, settings)| settings.is_object())
 }
 
-/// Whether `name` is the tensor by which ComfyUI marks a file as scaled FP8.
+/// Returns whether `name` is the tensor by which ComfyUI marks a file as scaled FP8.
 pub fn is_marker(name: &str) -> bool {
     name.ends_with("scaled_fp8")
 }
@@ -89,7 +89,7 @@ struct Decoded {
     weight: Weight,
     parts: Vec<usize>,
     /// Scales of activations, which stay entries of their own.
-    servants: Vec<usize>,
+    activation_scales: Vec<usize>,
 }
 
 pub(super) fn combine(checkpoint: &mut Checkpoint) {
@@ -103,7 +103,7 @@ pub(super) fn combine(checkpoint: &mut Checkpoint) {
     let cache_scales = if decoded.is_empty() { Vec::new() } else { method::cache_scales(checkpoint) };
 
     doubts::record(checkpoint, doubts);
-    for index in decoded.iter().flat_map(|found| &found.servants).chain(&cache_scales) {
+    for index in decoded.iter().flat_map(|found| &found.activation_scales).chain(&cache_scales) {
         checkpoint.entries[*index].serves_packing = true;
     }
     if !decoded.is_empty() {
@@ -122,13 +122,13 @@ fn decode_all(model: &PackedModel) -> (Vec<Decoded>, Vec<UndecodedLayer>) {
         return Default::default();
     }
     model.sort_names();
-    // Holding values against their label costs a server a request for each layer. So there the first layer
-    // stands for all, unless it fails.
+    // On a server, checking values against the settings costs a request for each layer. So only the first layer is
+    // checked there, unless it fails.
     let mut tried = anchors.iter().filter_map(|&(index, decoder)| decode_layer(model, index, decoder, true));
-    let is_thorough = !model.checkpoint.is_remote() || matches!(tried.next(), Some(Err(_)));
+    let checks_values = !model.checkpoint.is_remote() || matches!(tried.next(), Some(Err(_)));
     let outcomes: Vec<_> = anchors
         .par_iter()
-        .filter_map(|&(index, decoder)| decode_layer(model, index, decoder, is_thorough))
+        .filter_map(|&(index, decoder)| decode_layer(model, index, decoder, checks_values))
         .collect();
 
     let mut decoded = Vec::new();
@@ -146,9 +146,9 @@ fn decode_layer(
     model: &PackedModel,
     anchor: usize,
     decoder: &'static SchemeDecoder,
-    is_thorough: bool,
+    checks_values: bool,
 ) -> Option<Result<Decoded, UndecodedLayer>> {
-    let mut layer = PackedLayer::new(model, anchor, decoder, is_thorough);
+    let mut layer = PackedLayer::new(model, anchor, decoder, checks_values);
     let outcome = (decoder.decode)(&mut layer).transpose()?;
     // An unknown method explains any other failure, so it is told first.
     let outcome =
@@ -178,7 +178,7 @@ fn join_parts(checkpoint: &mut Checkpoint, decoded: Vec<Decoded>) {
     }
 }
 
-/// The entry for a weight; it lies where its largest part does.
+/// Returns the entry for a weight; it lies where its largest part does.
 fn logical(Weight { name, scheme, tensor }: Weight, parts: Vec<Entry>) -> Option<Entry> {
     let &Entry { file, offset, .. } = parts.iter().max_by_key(|part| part.bytes)?;
     let shape = tensor.shape().into();

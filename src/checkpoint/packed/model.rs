@@ -14,14 +14,15 @@ use crate::error::{Result, bail};
 
 /// More tensors than any scheme has in a layer. It bounds the work where one name starts many others.
 const MOST_MEMBERS: usize = 64;
-/// Each layer is held against all ways in which compressed-tensors' groups store weights. A model has a few.
+/// The most distinct weight settings among compressed-tensors' groups. Each layer is tried against all, and a real
+/// model has a few.
 const MOST_GROUP_KINDS: usize = 256;
 
 pub(super) struct PackedModel<'a> {
     pub checkpoint: &'a Checkpoint,
     /// The entries, by the bytes of their names. Most models are not packed, and never need them.
     sorted: OnceLock<Vec<usize>>,
-    /// `Err` if the list is there and is not understood.
+    /// ComfyUI's list of layers, if the header has one. It is `Err` if it cannot be parsed.
     pub comfy: Option<serde_json::Result<ComfyList<'a>>>,
     /// For each stage, and under an empty name for the model as a whole: its [`group_kinds`], or what stands
     /// against decoding any of its layers.
@@ -54,7 +55,7 @@ impl<'a> PackedModel<'a> {
         }
     }
 
-    /// The stage that an entry is in; empty outside a pipeline.
+    /// Returns the stage that an entry is in; empty outside a pipeline.
     pub fn stage_of(&self, index: usize) -> &'a str {
         let checkpoint = self.checkpoint;
         checkpoint.stage_of(&checkpoint.files[checkpoint.entries[index].file as usize]).unwrap_or("")
@@ -76,7 +77,8 @@ impl<'a> PackedModel<'a> {
         &self.checkpoint.entries[index].name
     }
 
-    /// Called before any parallel work, since a worker that waited for the sort could be the one that it needs.
+    /// Returns the entries sorted by name. Call it before any parallel work: a rayon worker that waits for the sort
+    /// could deadlock it.
     pub fn sort_names(&self) -> &[usize] {
         self.sorted.get_or_init(|| {
             let mut order: Vec<usize> = (0..self.checkpoint.entries.len()).collect();
@@ -85,7 +87,7 @@ impl<'a> PackedModel<'a> {
         })
     }
 
-    /// The first few names that start with `prefix`, each with its entry.
+    /// Returns the first few names that start with `prefix`, each with its entry.
     pub fn under(&self, prefix: &str) -> Vec<(&'a str, usize)> {
         let order = self.sort_names();
         let from = &order[order.partition_point(|&index| self.name(index) < prefix)..];
@@ -99,7 +101,7 @@ impl<'a> PackedModel<'a> {
     }
 }
 
-/// What compressed-tensors' groups say of their weights, each way once.
+/// Returns the distinct weight settings of compressed-tensors' groups.
 fn group_kinds(settings: &Value) -> Result<Vec<&Value>> {
     let groups = settings["config_groups"].as_object().into_iter().flat_map(|groups| groups.values());
     let mut seen = HashSet::new();

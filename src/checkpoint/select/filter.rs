@@ -53,23 +53,23 @@ enum GlobAnchor {
 
 impl Filter {
     pub fn parse(text: &str) -> Result<Self> {
-        Self::with_reach(text, GlobAnchor::WholeName)
+        Self::with_anchor(text, GlobAnchor::WholeName)
     }
 
-    /// For text that is still being typed: globs that match no whole name yet are looked for inside names.
+    /// Parses text that is still being typed. If its globs match no whole name yet, they are looked for inside names.
     pub fn while_typing<'a>(text: &str, mut entries: impl Iterator<Item = &'a Entry>) -> Result<Self> {
         let strict = Self::parse(text)?;
         if !text.contains(GLOB_MARKS) || entries.any(|entry| strict.passes(entry)) {
             return Ok(strict);
         }
-        Self::with_reach(text, GlobAnchor::Anywhere)
+        Self::with_anchor(text, GlobAnchor::Anywhere)
     }
 
-    fn with_reach(text: &str, reach: GlobAnchor) -> Result<Self> {
+    fn with_anchor(text: &str, anchor: GlobAnchor) -> Result<Self> {
         let mut terms = Vec::new();
         for word in text.split_whitespace() {
             let negated = word.strip_prefix(['!', '-']);
-            if let Some(test) = Test::parse(negated.unwrap_or(word), reach)? {
+            if let Some(test) = Test::parse(negated.unwrap_or(word), anchor)? {
                 terms.push(Term { test, is_negated: negated.is_some() });
             }
         }
@@ -84,7 +84,7 @@ impl Filter {
         self.terms.iter().all(|term| term.test.passes(entry) != term.is_negated)
     }
 
-    /// For the two sides of a pair: a term holds if it holds for either.
+    /// Like [`Self::passes`] for the two sides of a compared pair: a term holds if it holds for either.
     pub fn passes_either(&self, entries: [Option<&Entry>; 2]) -> bool {
         let holds = |term: &Term| entries.iter().flatten().any(|entry| term.test.passes(entry));
         self.terms.iter().all(|term| holds(term) != term.is_negated)
@@ -92,8 +92,8 @@ impl Filter {
 }
 
 impl Test {
-    /// `None` for a term that is not finished, such as `size>`.
-    fn parse(term: &str, reach: GlobAnchor) -> Result<Option<Self>> {
+    /// Parses one term. Returns `None` for a term that is not finished, such as `size>`.
+    fn parse(term: &str, anchor: GlobAnchor) -> Result<Option<Self>> {
         if term.is_empty() {
             return Ok(None);
         }
@@ -106,7 +106,7 @@ impl Test {
             "size" => (|entry| entry.bytes, 1024.0),
             "params" => (Entry::elements, 1000.0),
             "rank" => (|entry| entry.shape.len() as u64, 1000.0),
-            _ => return Ok(Some(Self::Name(name_pattern(term, reach)?))),
+            _ => return Ok(Some(Self::Name(name_pattern(term, anchor)?))),
         };
         if value.is_empty() {
             return Ok(None);
@@ -135,11 +135,11 @@ impl Test {
     }
 }
 
-/// A glob, or else a word to look for. Either ignores case.
-fn name_pattern(term: &str, reach: GlobAnchor) -> Result<Regex> {
+/// Compiles `term` as a glob, or else as a substring to look for. Both ignore case.
+fn name_pattern(term: &str, anchor: GlobAnchor) -> Result<Regex> {
     let glob = GlobBuilder::new(term).backslash_escape(true).build();
     let source = match glob {
-        Ok(glob) if term.contains(GLOB_MARKS) && reach == GlobAnchor::WholeName => glob.regex().to_owned(),
+        Ok(glob) if term.contains(GLOB_MARKS) && anchor == GlobAnchor::WholeName => glob.regex().to_owned(),
         Ok(glob) if term.contains(GLOB_MARKS) => {
             let anchored = glob.regex();
             anchored.strip_suffix('$').unwrap_or(anchored).replacen('^', "", 1)
@@ -168,7 +168,8 @@ impl TypeMatch {
     }
 }
 
-/// `10M`, `1.5GiB`, `7b`.
+/// Parses an amount such as `10M`, `1.5GiB` or `7b`. `step` is 1000 for counts, where `b` is a billion, and 1024 for
+/// bytes.
 fn amount(text: &str, step: f64) -> Result<u64> {
     let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = match unit.to_uppercase().chars().next() {

@@ -8,7 +8,7 @@ use super::Checkpoint;
 use crate::display::human;
 use crate::error::{Error, Remedy, Result, bail, failure, refuse};
 
-/// What a list of patterns makes of one tensor. Of a compared pair, the greater one holds.
+/// How a list of patterns treats one tensor. For a compared pair, the greater of the two values applies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PatternMatch {
     PassedOver,
@@ -16,9 +16,9 @@ pub enum PatternMatch {
     TakenAway,
 }
 
-/// What `patterns` make of each entry of each of `models`. A pattern needs a match in only one of them.
+/// Matches `patterns` against each entry of each of `models`. A pattern needs a match in only one model.
 ///
-/// Patterns add up, and those that start with `!` take away. With none that adds, all is chosen to begin with.
+/// Patterns add tensors, and those that start with `!` remove them. If no pattern adds, all tensors start as chosen.
 pub fn choices<const N: usize>(
     models: [&Checkpoint; N],
     patterns: &[String],
@@ -59,13 +59,13 @@ pub fn choices<const N: usize>(
 }
 
 impl Checkpoint {
-    /// The entries that `patterns` choose, in natural order; all of them for no pattern.
+    /// Returns the entries that `patterns` choose, in natural order; all of them for no pattern.
     pub fn select(&self, patterns: &[String]) -> Result<Vec<usize>> {
         let [choices] = choices([self], patterns)?;
         Ok(self.by_name().iter().copied().filter(|&entry| choices[entry] == PatternMatch::Chosen).collect())
     }
 
-    /// The one entry that `patterns` choose.
+    /// Returns the one entry that `patterns` choose.
     pub fn select_one(&self, patterns: &[String]) -> Result<usize> {
         let chosen = self.select(patterns)?;
         let address = self.address().display();
@@ -83,7 +83,7 @@ impl Checkpoint {
         }
     }
 
-    /// The entries with exactly this name or alias or, if there are none, those that pass it as a filter.
+    /// Returns the entries with exactly this name or alias or, if there are none, those that pass it as a filter.
     pub fn matching(&self, pattern: &str) -> Result<Vec<usize>> {
         let exact = self.named(pattern);
         if !exact.is_empty() {
@@ -102,7 +102,7 @@ impl Checkpoint {
         Ok(self.by_name().iter().copied().filter(|&entry| filter.passes(&self.entries[entry])).collect())
     }
 
-    /// One entry, or several in a file with a duplicate name.
+    /// Returns the entries with exactly this name. There are several only in a file with duplicate names.
     pub fn named(&self, name: &str) -> &[usize] {
         let order = self.by_name();
         let first =
@@ -111,7 +111,7 @@ impl Checkpoint {
         &order[first..first + count]
     }
 
-    /// The error for a pattern that matches nothing, with the nearest names.
+    /// Returns the error for a pattern that matches nothing, with the nearest names.
     pub fn no_match(&self, pattern: &str) -> Error {
         let start = format!("{}: no tensor matches `{pattern}`", self.address().display());
         let owner = self.entries.iter().find(|entry| entry.parts().iter().any(|part| &*part.name == pattern));

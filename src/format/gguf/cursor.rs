@@ -13,7 +13,7 @@ pub(super) struct HeaderCursor<'a> {
     pub big_endian: bool,
     /// Bytes of a length or a dimension: 4 in version 1, then 8.
     pub length_bytes: u64,
-    /// Arrays within arrays so far.
+    /// The number of nested arrays read so far.
     inner_arrays: u64,
 }
 
@@ -33,7 +33,7 @@ impl<'a> HeaderCursor<'a> {
     }
 
     pub fn length(&mut self) -> Result<u64> {
-        // Each branch copies a constant length, which shows in a vocabulary.
+        // Each branch reads a constant number of bytes, which is measurably faster on a vocabulary.
         if self.length_bytes == 8 { self.unsigned(8) } else { self.unsigned(4) }
     }
 
@@ -67,7 +67,7 @@ impl<'a> HeaderCursor<'a> {
     }
 
     fn texts(&mut self, count: u64) -> Result<Array> {
-        /// A token with its length.
+        /// The typical size of a token with its length prefix.
         const USUAL_BYTES: u64 = 16;
         self.window.expect(count, self.length_bytes)?;
         self.window.anticipate(count * USUAL_BYTES);

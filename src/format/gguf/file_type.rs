@@ -16,7 +16,7 @@ pub fn file_type_name(id: u64) -> Option<&'static str> {
     RECIPES.iter().find(|recipe| u64::from(recipe.0) == id).map(|recipe| recipe.1)
 }
 
-/// Of the recipe or type with exactly this name.
+/// Returns the `general.file_type` id of the recipe or type with exactly this name.
 pub fn file_type_of(name: impl Display) -> Option<u32> {
     let name = name.to_string();
     RECIPES.iter().find(|recipe| recipe.1 == name).map(|recipe| recipe.0)

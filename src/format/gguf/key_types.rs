@@ -2,7 +2,8 @@
 
 use crate::format::metadata::Scalar;
 
-/// After the name of the architecture. Some may be a list instead, with an item for each layer.
+/// Keys that follow the architecture's name, as in `llama.block_count`. Some may instead be a list with an item for
+/// each layer.
 #[rustfmt::skip]
 const OF_ARCHITECTURE: &[(Scalar, &[&str])] = &[
     (Scalar::U32, &[
@@ -28,7 +29,7 @@ const OF_TOKENIZER: &[(Scalar, &[&str])] = &[
     (Scalar::Bool, &["add_bos_token", "add_eos_token", "add_sep_token", "add_space_prefix"]),
 ];
 
-/// The type of `key` in a model of this `architecture`, if it is one of those.
+/// Returns the type that llama.cpp requires for `key` in a model of `architecture`, if it is known.
 pub fn required_type(architecture: &str, key: &str) -> Option<Scalar> {
     let (table, name) = match key.strip_prefix("tokenizer.ggml.") {
         Some(name) => (OF_TOKENIZER, name),

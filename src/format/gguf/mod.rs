@@ -29,12 +29,12 @@ pub const DEFAULT_ALIGNMENT: u64 = 32;
 pub const TEXT_ID: u32 = 8;
 pub const ARRAY_ID: u32 = 9;
 
-/// How many files the model is in, by its keys.
+/// Returns how many files the model is split into, according to its metadata.
 pub fn split_count(metadata: &Metadata) -> u64 {
     metadata.number(SPLIT_COUNT).or(metadata.number("general.split_count")).unwrap_or(1)
 }
 
-/// The names of the tensors whose true shape is under [`ORIGINAL_SHAPE`].
+/// Returns the names of the tensors whose true shape is under [`ORIGINAL_SHAPE`].
 pub fn reshaped_tensors(metadata: &Metadata) -> foldhash::HashSet<&str> {
     metadata.0.iter().filter_map(|(key, _)| key.strip_prefix(ORIGINAL_SHAPE)).collect()
 }

@@ -43,7 +43,7 @@ pub fn read(source: &Source) -> Result<Header> {
     Ok(header)
 }
 
-/// The version also gives away the byte order, and decides how wide lengths are.
+/// Reads the version, which also reveals the byte order and decides how wide lengths are.
 fn read_version(cursor: &mut HeaderCursor, header: &mut Header) -> Result<()> {
     let mut version = cursor.u32()?;
     if version & 0xffff == 0 {
@@ -122,7 +122,7 @@ fn restore_original_shapes(header: &mut Header) {
     }
 }
 
-/// One dimension too many is enough for the shape to be refused.
+/// Reads an array of dimensions. It stops one past the limit on rank, which is enough for the shape to be refused.
 fn as_shape(value: &Value) -> Option<Shape> {
     value.as_array()?.iter().take(limits::RANK + 1).map(|dim| dim.as_u64()).collect()
 }

@@ -1,7 +1,7 @@
 //! Decides each GGUF tensor's type and size.
 //!
-//! A record has no byte length, and forks reuse type ids for other layouts. So the size that an id
-//! implies is held against the room before the next tensor, and a type is only decoded if they agree.
+//! A record has no byte length, and forks reuse type ids for other layouts. So the size that an id implies is
+//! compared with the space before the next tensor, and a type is only decoded if they agree.
 
 use std::ops::Range;
 
@@ -27,7 +27,8 @@ pub(super) struct Declared {
 struct AvailableBytes {
     bytes: u64,
     alignment: u64,
-    /// Bounded by the end of the file, which may be cut or have a tail, rather than by a tensor.
+    /// Whether the space ends at the end of the file, which may be truncated or have trailing bytes, and not at a
+    /// tensor.
     is_last: bool,
 }
 
@@ -76,7 +77,7 @@ pub(super) fn resolve(
     }
 }
 
-/// How one tensor is taken.
+/// The storage and size that were decided for one tensor, and why it cannot be read, if so.
 struct Interpretation {
     storage: Storage,
     bytes: u64,
@@ -137,7 +138,8 @@ fn mainline_fault(
     let bytes = encoding.bytes_for(elements);
     let overruns = bytes > room.bytes && !room.is_last;
     let falls_short = bytes < room.bytes && !room.fits(bytes) && !(room.is_last && seen.mainline_fits);
-    if elements > 0 && (overruns || falls_short && id >= FIRST_CONTESTED_ID) {
+    let may_be_smaller_fork_type = falls_short && id >= FIRST_CONTESTED_ID;
+    if elements > 0 && (overruns || may_be_smaller_fork_type) {
         let cause = format!(
             "as {dtype} it takes {bytes} bytes, but it has {}; a fork may use type {id} for another layout",
             room.bytes

@@ -1,4 +1,4 @@
-//! What we read in a GGUF file, and stock ggml refuses.
+//! Finds what stock ggml would refuse in a GGUF file that this program can read.
 
 use super::ALIGNMENT;
 use super::sizes::Declared;
@@ -49,14 +49,14 @@ fn has_partial_rows(tensor: &Declared) -> bool {
     DType::from_ggml_id(tensor.type_id).is_some_and(|dtype| !columns.is_multiple_of(dtype.block_len() as u64))
 }
 
-/// ggml wants each offset to be the sum of the padded sizes before it.
+/// Returns the first tensor whose offset is not the sum of the padded sizes before it, as ggml requires.
 fn first_misplaced(declared: &[Declared], alignment: u64) -> Option<&str> {
     let mut expected = 0u64;
     for tensor in declared {
         if tensor.offset != expected {
             return Some(&tensor.name);
         }
-        // A type that is not known has a problem of its own, and no size to go on with.
+        // An unknown type is reported elsewhere, and without its size the later offsets cannot be checked.
         let bytes = DType::from_ggml_id(tensor.type_id)?.bytes_for(shape::len(&tensor.shape));
         expected = expected.saturating_add(bytes.next_multiple_of(alignment));
     }

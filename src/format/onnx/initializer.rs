@@ -25,7 +25,7 @@ const EXTERNAL_DATA: u64 = 13;
 const DATA_LOCATION: u64 = 14;
 
 const STRING: u64 = 8;
-/// It is read as pairs of F64, along a last dimension.
+/// This type is read as pairs of F64, along an extra last dimension.
 const COMPLEX128: u64 = 15;
 
 fn dtype_of(data_type: u64) -> Option<DType> {
@@ -61,9 +61,9 @@ fn dtype_of(data_type: u64) -> Option<DType> {
 }
 
 pub(super) enum InlineValues {
-    /// With the path of the file that holds them, if that is another.
+    /// A tensor, and the path of the external file that holds its values, if any.
     Numbers(Box<Entry>, Option<String>),
-    /// Strings are no tensor here, and become metadata. With their bytes.
+    /// A tensor of strings, which becomes metadata: its name, its strings and its size in bytes.
     Texts(Name, Array, u64),
 }
 
@@ -72,7 +72,7 @@ pub(super) struct Initializer<'a> {
     message: Message<'a>,
     shape: Shape,
     data_type: u64,
-    /// The bytes of its values, if one field has them just as they are read.
+    /// The field with the values, if it stores them as plain bytes that can be read in place.
     in_place: Option<Message<'a>>,
     /// How many fields hold values.
     value_fields: u64,
@@ -135,7 +135,7 @@ impl<'a> Initializer<'a> {
 
     fn add_external_key(&mut self, pair: &Message) -> Result<()> {
         let value = super::text_field(pair, 2)?;
-        // A number that is not one lies past the end of any file.
+        // An invalid number becomes `u64::MAX`, which lies past the end of any file.
         let number = Some(value.trim().parse().unwrap_or(u64::MAX));
         match &*super::text_field(pair, 1)? {
             "location" => self.location = value,
@@ -146,7 +146,8 @@ impl<'a> Initializer<'a> {
         Ok(())
     }
 
-    /// Values that are not stored as plain bytes are decoded, into at most `room` bytes.
+    /// Returns the initializer as an entry or as strings. Values not stored as plain bytes are decoded into at most
+    /// `room` bytes.
     pub fn values(self, room: u64) -> Result<InlineValues> {
         if self.data_type == STRING {
             return self.texts(room);
@@ -191,7 +192,7 @@ impl<'a> Initializer<'a> {
         Ok(InlineValues::Numbers(entry.into(), self.is_external.then_some(self.location)))
     }
 
-    /// The bytes of all its fields of values, with `width` for each varint.
+    /// Concatenates all value fields into plain bytes, writing `width` bytes for each varint.
     fn decoded(&self, width: usize, room: u64) -> Result<Vec<u8>> {
         let mut decoded = Vec::new();
         let mut add = |bytes: &[u8]| {

@@ -34,23 +34,25 @@ const NODE_ATTRIBUTE: u64 = 5;
 const ATTRIBUTE_GRAPH: u64 = 6;
 const ATTRIBUTE_GRAPHS: u64 = 11;
 
-/// An exporter numbers the constants of its graph. The largest are shapes and paddings.
+/// An initializer with at most this many elements is taken for a constant. The largest constants are shapes and
+/// paddings.
 const LARGEST_CONSTANT: u64 = 8;
 
-/// Where the values of an initializer lie that has them in another file.
+/// The external file that holds the values of an initializer.
 pub struct ExternalData {
-    /// The position of its entry.
+    /// The index of the initializer's entry.
     pub entry: usize,
     /// The file's path, as the model gives it.
     pub location: String,
 }
 
-/// Whether a file starts with an IR version from 3 on, and then with another field of a model.
+/// Returns whether a file starts with an IR version from 3 on, and then with another field of a model.
 pub(super) fn is_model(head: &[u8]) -> bool {
     matches!(head, [0x08, 3..=0x3f, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..])
 }
 
-/// Whether an initializer is a constant of the graph, such as a shape, a scale or positions, and not a weight.
+/// Returns whether an initializer is a constant of the graph, such as a shape, a scale or positions, and not a
+/// weight.
 pub fn is_constant(entry: &Entry) -> bool {
     entry.elements() <= LARGEST_CONSTANT || entry.dtype() == Some(crate::dtype::DType::I64)
 }
@@ -90,7 +92,7 @@ pub fn read(source: &Source) -> Result<Header> {
     Ok(graphs.finish())
 }
 
-/// Empty if the message has no such field.
+/// Returns field `number` as text, or an empty string if the message has no such field.
 fn text_field(message: &Message, number: u64) -> Result<String> {
     match message.find(number)? {
         Some(WireValue::Bytes(text)) => text.text(),
@@ -98,7 +100,7 @@ fn text_field(message: &Message, number: u64) -> Result<String> {
     }
 }
 
-/// Collects from a graph and those within it.
+/// Collects the initializers of a graph and its subgraphs.
 #[derive(Default)]
 struct Graphs {
     header: Header,
@@ -158,7 +160,7 @@ impl Graphs {
         Ok(())
     }
 
-    /// A sparse initializer is listed as it is stored: `NAME.values` and `NAME.indices`.
+    /// Adds a sparse initializer as the two tensors that store it: `NAME.values` and `NAME.indices`.
     fn add_sparse(&mut self, sparse: &Message, scope: &str) -> Result<()> {
         let (Some(WireValue::Bytes(values)), Some(WireValue::Bytes(indices))) =
             (sparse.find(SPARSE_VALUES)?, sparse.find(SPARSE_INDICES)?)
@@ -216,7 +218,7 @@ impl Graphs {
         Ok(())
     }
 
-    /// Two branches may each have an initializer of one name. Those get their subgraph before it.
+    /// Completes the header. Where subgraphs reuse a name, it prefixes the name with the subgraph's.
     fn finish(mut self) -> Header {
         let mut counts: HashMap<String, usize> = HashMap::default();
         for entry in &self.header.entries {
@@ -234,7 +236,7 @@ impl Graphs {
     }
 }
 
-/// A node's name. Where it has none, its operator and what it computes, such as `MatMul(logits)`.
+/// Returns a node's name, or else its operator and output, such as `MatMul(logits)`.
 fn label_of(node: &Message) -> Result<String> {
     let mut label = text_field(node, NODE_NAME)?;
     if label.is_empty() {
@@ -243,7 +245,8 @@ fn label_of(node: &Message) -> Result<String> {
     Ok(super::quotable(&label).into())
 }
 
-/// Whether an exporter made the name up, as in `onnx::MatMul_1234`, `val_17` or `1234`. A module's own has dots.
+/// Returns whether an exporter made the name up, as in `onnx::MatMul_1234`, `val_17` or `1234`. A module's own has
+/// dots.
 fn is_anonymous(name: &str) -> bool {
     !name.contains('.') && name.contains(|c: char| c.is_ascii_digit())
 }

@@ -5,8 +5,8 @@
 pub struct List {
     start: u32,
     len: u32,
-    /// Items that fit before it has to move.
-    room: u32,
+    /// The capacity: how many items fit before the list has to move.
+    capacity: u32,
 }
 
 impl List {
@@ -15,7 +15,8 @@ impl List {
     }
 }
 
-/// It takes at most four times the items that it holds, and the limit on those keeps that within 32 bits.
+/// Storage for many lists. It uses at most four slots for each item, so the limit on items keeps indices within 32
+/// bits.
 pub(super) struct Arena<T>(Vec<T>);
 
 impl<T: Copy> Arena<T> {
@@ -33,21 +34,21 @@ impl<T: Copy> Arena<T> {
         let start = self.0.len() as u32;
         self.0.extend(items);
         let len = self.0.len() as u32 - start;
-        List { start, len, room: len }
+        List { start, len, capacity: len }
     }
 
     pub fn append(&mut self, list: &mut List, items: impl ExactSizeIterator<Item = T>) {
-        if list.room == 0 {
+        if list.capacity == 0 {
             *list = self.add(items);
             return;
         }
         let len = list.len + items.len() as u32;
-        if len > list.room {
+        if len > list.capacity {
             let (old, start) = (list.start as usize, self.0.len());
             self.0.extend_from_within(old..old + list.len as usize);
             list.start = start as u32;
-            list.room = len.max(2 * list.room);
-            self.0.resize(start + list.room as usize, self.0[start]);
+            list.capacity = len.max(2 * list.capacity);
+            self.0.resize(start + list.capacity as usize, self.0[start]);
         }
         for (slot, item) in self.0[(list.start + list.len) as usize..].iter_mut().zip(items) {
             *slot = item;

@@ -4,14 +4,14 @@ use super::{Heap, Object, Value};
 use crate::error::{Result, failure};
 use crate::format::entry::escaped_text;
 
-/// A number that protocol 0 wrote as text.
+/// Parses a number that protocol 0 wrote as text.
 pub(super) fn parsed<T: std::str::FromStr>(line: &[u8]) -> Result<T> {
     let number = str::from_utf8(line).ok().and_then(|text| text.trim().parse().ok());
     number.ok_or_else(|| failure!("a number is not valid"))
 }
 
 impl Heap {
-    /// An integer in decimal. Protocols 0 and 1 spell the truth values as `00` and `01`.
+    /// Parses a decimal integer. Protocols 0 and 1 write the booleans as `00` and `01`.
     pub(super) fn decimal(&mut self, line: &[u8]) -> Result<Value> {
         let digits = line.strip_suffix(b"L").unwrap_or(line);
         match digits {
@@ -24,7 +24,7 @@ impl Heap {
         }
     }
 
-    /// An integer of any length in two's complement, lowest byte first.
+    /// Parses a little-endian two's complement integer of any length.
     pub(super) fn twos_complement(&mut self, bytes: &[u8]) -> Result<Value> {
         let is_negative = bytes.last().is_some_and(|&top| top >= 0x80);
         let mut word = [if is_negative { 0xff } else { 0 }; 16];
@@ -40,7 +40,7 @@ impl Heap {
     }
 }
 
-/// Protocol 0's text: Latin-1, with `\uXXXX` and `\UXXXXXXXX` for everything else.
+/// Decodes protocol 0's text: Latin-1, with `\uXXXX` and `\UXXXXXXXX` for everything else.
 pub(super) fn unescaped_unicode(mut line: &[u8]) -> String {
     let mut text = String::new();
     while let Some((&first, rest)) = line.split_first() {
@@ -60,7 +60,7 @@ pub(super) fn unescaped_unicode(mut line: &[u8]) -> String {
     text
 }
 
-/// Python 2's string, as its `repr` quotes it.
+/// Decodes a Python 2 string as its `repr` quotes it.
 pub(super) fn unquoted(line: &[u8]) -> Result<String> {
     let ([b'\'', quoted @ .., b'\''] | [b'"', quoted @ .., b'"']) = line else {
         return Err(failure!("a string has no quotes"));

@@ -15,7 +15,7 @@ use crate::source::Source;
 const NEWEST_PROTOCOL: u64 = 5;
 /// Python 2 has one type for text and for bytes. A string longer than this is taken for bytes.
 const LONGEST_OLD_TEXT: u64 = 64 << 10;
-/// Of a module, or of a name within it. One string can be a part of any number of names.
+/// The most bytes kept of a module's name, or of a name within it. One string can be a part of any number of names.
 const LONGEST_GLOBAL: usize = 200;
 
 impl Heap {
@@ -61,7 +61,7 @@ impl Machine<'_> {
             PROTO => self.check_protocol(),
             FRAME => self.input.skip(8),
             MARK => self.mark(),
-            // With nothing above a mark, it is the mark that goes.
+            // If nothing is above the last mark, `POP` removes the mark.
             POP if self.marks.last() == Some(&self.stack.len()) => self.drop_marked(),
             POP => self.pop().map(drop),
             POP_MARK => self.drop_marked(),
@@ -84,7 +84,7 @@ impl Machine<'_> {
         }
     }
 
-    /// The value of an instruction that pushes one.
+    /// Runs an instruction that pushes a value, and returns that value.
     fn make(&mut self, opcode: u8) -> Result<Value> {
         match opcode {
             NONE => Ok(Value::None),
@@ -157,7 +157,7 @@ impl Machine<'_> {
         })
     }
 
-    /// The count, length or key that follows `opcode`.
+    /// Reads the count, length or key that follows `opcode`.
     #[inline]
     fn argument(&mut self, opcode: u8) -> Result<u64> {
         let bytes = match opcode {
@@ -192,7 +192,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// The height of the last mark. An instruction may touch only the values above it.
+    /// Returns the height of the last mark. An instruction may touch only the values above it.
     #[inline]
     fn floor(&self) -> usize {
         self.marks.last().copied().unwrap_or(0)
@@ -203,7 +203,7 @@ impl Machine<'_> {
         self.below(self.stack.len())
     }
 
-    /// The value just under `height`.
+    /// Returns the value just under `height`.
     #[inline]
     fn below(&self, height: usize) -> Result<Value> {
         if height <= self.floor() {
@@ -218,7 +218,7 @@ impl Machine<'_> {
         Ok(value)
     }
 
-    /// The height under the last `count` values, which are about to go into a container.
+    /// Returns the stack height under the last `count` values, and counts them against the limit on items.
     fn height_below(&mut self, count: usize) -> Result<usize> {
         if self.stack.len() - self.floor() < count {
             bail!("its stack has fewer than {count} values");
@@ -226,7 +226,7 @@ impl Machine<'_> {
         self.count_items(self.stack.len() - count)
     }
 
-    /// The height of the last mark. The values above it are about to go into a container.
+    /// Pops the last mark and returns its height. The values above it count against the limit on items.
     fn pop_mark(&mut self) -> Result<usize> {
         let mark = self.marks.pop().ok_or_else(|| failure!("its stack has no mark"))?;
         self.count_items(mark)
@@ -363,7 +363,7 @@ impl Machine<'_> {
     }
 }
 
-/// A name as Python 3 and NumPy 2 have it.
+/// Records an imported name, translated to its spelling in Python 3 and NumPy 2.
 fn global(module: &str, name: &str) -> Object {
     let module = match module {
         "__builtin__" => "builtins",

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::Value;
 
-/// Python counts its keys up from 0, so a list holds them without hashing. The format allows any others.
+/// A pickle's memo. Python numbers its keys from 0, so a list holds them without hashing. Any other keys go in a map.
 #[derive(Default)]
 pub(super) struct Memo {
     counted: Vec<Value>,

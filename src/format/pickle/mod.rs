@@ -17,7 +17,7 @@ use crate::error::{Result, bail};
 use crate::limits;
 use arena::{Arena, List};
 
-/// Fields of an instance that are searched. A pickle can share one huge state among any number of instances.
+/// The most fields of an instance that are searched. A pickle can share one huge state among any number of instances.
 const MOST_ATTRIBUTES: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -33,7 +33,7 @@ pub enum Value {
 #[derive(Debug, PartialEq)]
 pub enum Object {
     Text(Box<str>),
-    /// Where they lie in the source. They may be a whole array, so they are not copied.
+    /// The range of a `bytes` object in the source. It may be a whole array, so it is not copied.
     Bytes(Range<u64>),
     /// An integer that does not fit in 64 bits, as text.
     LargeInteger(Box<str>),
@@ -42,7 +42,7 @@ pub enum Object {
     Dictionary(List),
     /// A function or class, as `module.name`.
     Global(Box<str>),
-    /// Which of the heap's calls.
+    /// An index into the heap's calls.
     Call(u32),
     /// A reference to something outside the pickle, such as a storage of PyTorch.
     Persistent(Value),
@@ -68,7 +68,7 @@ pub struct Heap {
     calls: Vec<Call>,
     items: Arena<Value>,
     pairs: Arena<(Value, Value)>,
-    /// Bytes of text among them.
+    /// The total length of the strings among the objects.
     text_bytes: u64,
     most_objects: usize,
 }
@@ -136,23 +136,23 @@ impl Heap {
         Some(&self.calls[*call as usize])
     }
 
-    /// What was appended to an instance, as to a list.
+    /// Returns the items that were appended to an instance, as to a list.
     pub fn items_of(&self, call: &Call) -> &[Value] {
         self.items.get(call.items)
     }
 
-    /// What was set in an instance, as in a dictionary.
+    /// Returns the keys and values that were set in an instance, as in a dictionary.
     pub fn pairs_of(&self, call: &Call) -> &[(Value, Value)] {
         self.pairs.get(call.pairs)
     }
 
-    /// The name and the arguments of what `value` calls.
+    /// Returns the name and the arguments of what `value` calls.
     pub fn called(&self, value: Value) -> Option<(&str, &[Value])> {
         let call = self.call(value)?;
         Some((self.global(call.callee)?, self.sequence(call.arguments)?))
     }
 
-    /// The pairs of a dictionary, or of an object that was filled like one.
+    /// Returns the pairs of a dictionary, or of an object that was filled like one.
     pub fn pairs(&self, value: Value) -> &[(Value, Value)] {
         match self.object(value) {
             Some(Object::Dictionary(pairs)) => self.pairs.get(*pairs),
@@ -161,18 +161,19 @@ impl Heap {
         }
     }
 
-    /// What `pairs` hold under the text `key`.
+    /// Returns the last value in `pairs` whose key is the string `key`.
     pub fn field(&self, pairs: &[(Value, Value)], key: &str) -> Option<Value> {
         let (_, value) = pairs.iter().rfind(|&&(name, _)| self.text(name) == Some(key))?;
         Some(*value)
     }
 
-    /// The attribute `name` of an instance of a class.
+    /// Returns the attribute `name` of an instance of a class.
     pub fn attribute(&self, instance: Value, name: &str) -> Option<Value> {
         self.state_field(self.call(instance)?.state, name)
     }
 
-    /// The field `name` in the `state` of an instance. A class with slots has its fields in a second dictionary.
+    /// Returns the field `name` in the `state` of an instance. A class with slots has its fields in a second
+    /// dictionary.
     pub fn state_field(&self, state: Value, name: &str) -> Option<Value> {
         let find = |fields| {
             let fields = self.pairs(fields);
@@ -184,7 +185,7 @@ impl Heap {
         }
     }
 
-    /// Everything that loading would import, whether or not the result keeps it.
+    /// Returns every name that loading the pickle would import, whether or not the result keeps it.
     pub fn globals(&self) -> BTreeSet<&str> {
         let mut names = BTreeSet::new();
         for object in &self.objects {

@@ -16,7 +16,7 @@ use crate::source::Source;
 const PICKLE: &str = "data.pkl";
 const STORAGE_FOLDER: &str = "data/";
 
-/// A member's name without the folder that holds everything, which is named after the file.
+/// Returns a member's name without the top folder, which is named after the file.
 fn inner_name(name: &str) -> &str {
     name.split_once('/').map_or("", |(_, inner)| inner)
 }
@@ -72,7 +72,7 @@ fn why_no_pickle(archive: &Archive) -> String {
     )
 }
 
-/// PyTorch ignores case, and might take the other of the two.
+/// Fails if two data members have the same name apart from case. PyTorch ignores case, and might load the other one.
 fn refuse_repeated_members(archive: &Archive) -> Result<()> {
     let mut seen = HashSet::default();
     for member in &archive.members {

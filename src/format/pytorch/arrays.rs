@@ -37,7 +37,7 @@ pub(super) enum Data<'a> {
 }
 
 impl<'a> Data<'a> {
-    /// Of a value that is bytes for certain.
+    /// Returns the contents of a `bytes` or `bytearray` value, or `None` for anything else, including a string.
     pub fn of_bytes(heap: &'a Heap, value: Value) -> Option<Self> {
         let value = match heap.called(value) {
             Some(("builtins.bytearray" | "builtins.bytes", [])) => return Some(Self::Text("")),
@@ -65,7 +65,7 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// What reading it takes from the pickle's text.
+    /// Returns how many bytes of the pickle's strings must be decoded to read this data.
     pub fn text_bytes(&self) -> usize {
         match self {
             Self::InPickle(_) => 0,
@@ -129,14 +129,14 @@ impl PickledArray {
     }
 }
 
-/// A description such as `<f4`, from `numpy.dtype("f4", …)` and the byte order in its state.
+/// Returns a type description such as `<f4`, from `numpy.dtype("f4", …)` and the byte order in its state.
 fn description(heap: &Heap, dtype: Value) -> Option<String> {
     let ("numpy.dtype", &[code, ..]) = heap.called(dtype)? else { return None };
     let order = *heap.sequence(heap.call(dtype)?.state)?.get(1)?;
     Some(heap.text(order)?.chars().take(1).chain(heap.text(code)?.chars().take(16)).collect())
 }
 
-/// The list that an array of Python objects holds.
+/// Returns the list that an array of Python objects holds.
 pub(super) fn objects(heap: &Heap, value: Value) -> Option<Value> {
     PickledArray::of(heap, value).map(|array| array.data).filter(|&data| heap.sequence(data).is_some())
 }
@@ -145,7 +145,7 @@ pub(super) fn is_array(heap: &Heap, value: Value) -> bool {
     matches!(heap.called(value), Some((RECONSTRUCT | FROM_BUFFER, _))) && objects(heap, value).is_none()
 }
 
-/// The text that an array has to be decoded from; none if it is read in place.
+/// Returns the length of the string that an array must be decoded from, or 0 if it is read in place.
 pub(super) fn text_bytes(heap: &Heap, value: Value) -> usize {
     PickledArray::of(heap, value)
         .and_then(|array| Data::of(heap, array.data))
@@ -191,7 +191,7 @@ pub(super) fn find(contents: &Contents, name: Name, value: Value) -> Rebuilt {
     Rebuilt::sound(entry)
 }
 
-/// The value of a NumPy scalar such as `np.float32(0.5)`.
+/// Returns the value of a NumPy scalar such as `np.float32(0.5)`.
 pub(super) fn scalar(contents: &Contents, value: Value) -> Option<(Encoding, Number)> {
     let (SCALAR, &[dtype, data]) = contents.heap.called(value)? else { return None };
     let encoding = npy::encoding(&description(contents.heap, dtype)?)?;

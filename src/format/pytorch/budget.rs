@@ -1,4 +1,5 @@
-//! Bounds what a pickle may unfold into. A few bytes can refer to one object under any number of names.
+//! Bounds the memory and time that flattening a pickle may take. A few bytes can refer to one object under any number
+//! of names.
 
 use crate::display::human;
 use crate::error::{Result, bail};
@@ -13,7 +14,7 @@ pub(super) const VISIT: usize = 8;
 pub(super) struct TextBudget(u64);
 
 impl TextBudget {
-    /// Each text of the pickle may be used once for free.
+    /// Creates the budget for a pickle: the fixed limit, plus enough to use each of its strings once.
     pub fn new(heap: &Heap) -> Self {
         Self(limits::PICKLE_UNFOLDED + heap.text_bytes())
     }

@@ -23,8 +23,8 @@ pub struct DcpMetadata {
     pub tensors: Vec<ListedTensor>,
     /// What was saved besides tensors, such as the step, by name.
     pub objects: Vec<(String, Location)>,
-    /// The keys that lead to the model's own state dictionary, such as `app.model.`. Empty if it is at the top, and
-    /// `None` if the file does not say how its names were put together.
+    /// The prefix of the model's own state dictionary, such as `app.model.`. It is empty if the model is at the top
+    /// level, and `None` if the file does not say how its names were put together.
     pub wrapper: Option<String>,
     pub imports: Option<Problem>,
 }
@@ -40,10 +40,10 @@ pub struct ListedTensor {
 /// Where the `torch.save` archive of a box lies.
 #[derive(Clone)]
 pub struct Location {
-    /// Which of [`DcpMetadata::files`].
+    /// An index into [`DcpMetadata::files`].
     pub file: usize,
     pub bytes: Range<u64>,
-    /// Whether it was compressed or encrypted on its way there.
+    /// Whether the archive was compressed or encrypted when it was saved.
     pub is_transformed: bool,
 }
 
@@ -66,7 +66,7 @@ pub fn read(source: &Source) -> Result<DcpMetadata> {
 struct DcpReader<'a> {
     heap: &'a Heap,
     listing: DcpMetadata,
-    /// A pickle can refer to one name or one list of boxes any number of times, so both are counted.
+    /// Bytes of names so far. A pickle can reuse one name or list of boxes any number of times, so both are counted.
     text_bytes: u64,
     boxes: u64,
 }
@@ -132,7 +132,7 @@ impl<'a> DcpReader<'a> {
     }
 }
 
-/// With its boxes in the order of their starts.
+/// Reads the description of one tensor, with its boxes sorted by their start.
 fn listed_tensor(heap: &Heap, name: &str, item: Value, chunks: &[Value]) -> Option<ListedTensor> {
     let mut boxes = Vec::with_capacity(chunks.len());
     for &chunk in chunks {
@@ -167,7 +167,8 @@ fn location(heap: &Heap, info: Value, file: usize) -> Option<Location> {
     })
 }
 
-/// `paths` has the keys that each name was joined from. The wrapper is the first or the second of them.
+/// Finds the prefix of the model's tensors, such as `app.model.`. `paths` gives the keys that each name was joined
+/// from, and one of [`WRAPPERS`] must be the first or second of them.
 fn wrapper_in(heap: &Heap, paths: &[(Value, Value)]) -> String {
     let wrapper_of = |depth: usize, path: Value| {
         let keys = heap.sequence(path).filter(|keys| keys.len() > depth + 1)?;

@@ -30,7 +30,7 @@ const CLASSES: &[&str] = &[
 /// Where the tensor that one rank saved belongs in the whole.
 pub struct ShardPlacement {
     pub whole: Shape,
-    /// The ranks of its mesh, or 0 if that is not known.
+    /// The number of ranks in the device mesh, or 0 if that is not known.
     pub mesh_size: u64,
     /// Each box of the whole that the rank holds, with the index where it starts in the rank's own tensor.
     pub boxes: Result<SmallVec<[(Region, Shape); 1]>>,
@@ -39,7 +39,7 @@ pub struct ShardPlacement {
 /// The indices that a rank holds along one axis, in the order in which it stores them.
 type Runs = SmallVec<[Range<u64>; 1]>;
 
-/// The last part of a name in `torch.distributed`, whose modules have moved between releases.
+/// Returns the last part of a name in `torch.distributed`, whose modules have moved between releases.
 fn class_name(global: &str) -> Option<&str> {
     global.strip_prefix("torch.distributed.")?.rsplit('.').next()
 }
@@ -66,7 +66,7 @@ impl DTensor {
         Some(Self { local, whole, spec: heap.state_field(state, "_spec")? })
     }
 
-    /// `local_shape` is that of the tensor which the rank saved.
+    /// Works out where this rank's values belong. `local_shape` is the shape of the tensor that the rank saved.
     pub fn placement(self, heap: &Heap, local_shape: &[u64]) -> ShardPlacement {
         let mesh = heap.attribute(self.spec, "mesh").and_then(|mesh| Mesh::of(heap, mesh));
         let mesh_size = mesh.as_ref().map_or(0, |mesh| shape::len(&mesh.shape));
@@ -80,7 +80,8 @@ impl DTensor {
         ShardPlacement { whole: self.whole, mesh_size, boxes }
     }
 
-    /// For each axis of the whole. Each dimension of the mesh splits what those before it have left.
+    /// Returns the indices that this rank holds along each axis. Each dimension of the mesh splits what those before
+    /// it have left.
     fn held_indices(&self, heap: &Heap, mesh: &[u64], coordinate: &[u64]) -> Result<SmallVec<[Runs; 4]>> {
         let placements = heap.attribute(self.spec, "placements").and_then(|list| heap.sequence(list));
         let Some(placements) = placements.filter(|list| list.len() == mesh.len()) else {
@@ -116,7 +117,7 @@ impl DTensor {
     }
 }
 
-/// The axis that `placement` splits, and into how many stripes it cuts that first. `None` for a replica.
+/// Returns the axis that `placement` splits, and into how many stripes it cuts that first. `None` for a replica.
 fn split_of(heap: &Heap, placement: Value) -> Result<Option<(usize, u64)>> {
     let class = heap.called(placement).map_or("none", |(class, _)| class);
     let number = |name| heap.attribute(placement, name).and_then(Value::as_u64);
@@ -133,7 +134,7 @@ fn total(runs: &Runs) -> u64 {
     runs.iter().map(|run| run.end - run.start).sum()
 }
 
-/// Piece `index` of `count`, as `torch.chunk` cuts: all are equally long, until the indices run out.
+/// Returns piece `index` of `count`, split as by `torch.chunk`: 5 indices in 4 pieces have the lengths 2, 2, 1 and 0.
 fn chunk(runs: &Runs, count: u64, index: u64) -> Runs {
     let mut wanted = total(runs).div_ceil(count);
     let mut skipped = wanted * index;
@@ -150,7 +151,7 @@ fn chunk(runs: &Runs, count: u64, index: u64) -> Runs {
     piece
 }
 
-/// One box for each combination of runs.
+/// Returns one box for each combination of runs, with its start in the rank's own tensor.
 fn boxes_of(held: &[Runs], local_shape: &[u64]) -> Result<SmallVec<[(Region, Shape); 1]>> {
     let expected: Shape = held.iter().map(total).collect();
     let are_both_empty = shape::len(&expected) == 0 && shape::len(local_shape) == 0;
@@ -178,7 +179,7 @@ fn boxes_of(held: &[Runs], local_shape: &[u64]) -> Result<SmallVec<[(Region, Sha
 
 struct Mesh {
     shape: Shape,
-    /// `None` on a rank that is not part of it.
+    /// This rank's position in the mesh, or `None` if it is not part of the mesh.
     coordinate: Option<Shape>,
 }
 
@@ -194,8 +195,8 @@ impl Mesh {
         is_inside.then_some(Self { shape, coordinate: Some(coordinate) })
     }
 
-    /// Older releases keep a tensor of the ranks. Newer ones keep a layout, in which each dimension has one or more
-    /// factors.
+    /// Reads the shape of a mesh. Older releases of PyTorch keep a tensor of the ranks. Newer ones keep a layout, in
+    /// which each dimension has one or more factors.
     fn shape(heap: &Heap, mesh: Value) -> Option<Shape> {
         if let Some(ranks) = heap.attribute(mesh, "mesh") {
             return shape_of(heap, *heap.called(ranks)?.1.get(2)?);

@@ -6,10 +6,11 @@ use crate::display::human;
 use crate::format::pickle::Heap;
 use crate::format::{Code, Problem};
 
-/// Enough for every class of a pickled model, so that one more cannot hide among them.
+/// The most imports that a warning lists. It covers every class of a pickled model, so a harmful one cannot hide in
+/// the rest.
 const NAMES_SHOWN: usize = 50;
 
-/// Harmless, and with no meaning of their own here.
+/// Imports that are harmless and need no special handling.
 const CONSTANTS: &[&str] = &[
     "builtins.bool",
     "builtins.complex",
@@ -66,7 +67,8 @@ fn only_rebuilds_data(name: &str) -> bool {
         || TorchType::of_dtype(name).is_some()
 }
 
-/// What else loading the pickle would import. An import alone runs code, so it counts even with no call.
+/// Returns a warning that lists the imports that do more than rebuild data. An import alone runs code, so it counts
+/// even if it is never called.
 pub(super) fn problem(heap: &Heap) -> Option<Problem> {
     let mut names: Vec<&str> = heap.globals().into_iter().filter(|name| !only_rebuilds_data(name)).collect();
     if names.is_empty() {

@@ -18,7 +18,8 @@ const MAGIC: &str = "119547037146038801333356";
 const VERSION: Value = Value::Integer(1001);
 const LENGTH_BYTES: u64 = 8;
 
-/// Protocols 0 and 1 have no mark of their own, so they are known only by PyTorch's number.
+/// Returns whether `head` starts a pickle. Protocols 0 and 1 have no marker, so they are recognized only by PyTorch's
+/// magic number.
 pub(in crate::format) fn is_pickle(head: &[u8]) -> bool {
     match head {
         [0x80, 2..=5, ..] => true,
@@ -54,7 +55,7 @@ pub(super) fn read(source: &Arc<Source>, heap: &mut Heap, bare_name: &Name) -> R
     Ok(header)
 }
 
-/// The storages that start at `position`, and where they end.
+/// Returns the storages that start at `position`, and where they end.
 fn place_storages<'a>(
     source: &Source,
     heap: &'a Heap,
@@ -69,7 +70,7 @@ fn place_storages<'a>(
             bail!("it lists a storage whose type and size it does not give");
         };
         let start = position + LENGTH_BYTES;
-        // A server would take a request for each length, and the pickle has said them already.
+        // Skip this check for a remote file: each length would cost a request, and the pickle has given them already.
         if !source.is_remote()
             && start <= source.size()
             && source.copied(position..start)? != reference.len.to_le_bytes()

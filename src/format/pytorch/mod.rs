@@ -38,12 +38,12 @@ struct Contents<'a> {
     root: Value,
     /// The file.
     source: &'a Arc<Source>,
-    /// What holds the pickle, if the file itself does not.
+    /// The source of the pickle when it is not directly in the file, such as an inflated zip member.
     pickle_within: Option<Arc<Source>>,
     storages: Storages<'a>,
 }
 
-/// `bare_name` names the tensor of a file that holds nothing else.
+/// Reads the header of a PyTorch file. If the file is a single tensor, that tensor is named `bare_name`.
 pub fn read(source: &Arc<Source>, bare_name: Name) -> Result<Header> {
     let mut heap = Heap::default();
     let outcome = if source.head(4)?.starts_with(MEMBER_SIGNATURE) {

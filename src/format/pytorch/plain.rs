@@ -11,7 +11,7 @@ use crate::format::entry::escaped_text;
 use crate::format::metadata::{self, Array, Scalar};
 use crate::format::pickle::{Call, Heap, Object, Value};
 
-/// Classes that are no more than what is put in them.
+/// Classes that are plain containers, of which only the contents matter.
 pub(super) const CONTAINERS: &[&str] = &[
     "builtins.dict",
     "builtins.frozenset",
@@ -28,7 +28,7 @@ pub(super) const CONTAINERS: &[&str] = &[
 /// Longer bytes are shown by their length alone.
 const LONGEST_BYTES: u64 = 1 << 10;
 
-/// The class of an instance, and the arguments that it is made from.
+/// Returns the class of an instance, and the arguments that it is made from.
 pub(super) fn class_and_arguments<'a>(heap: &'a Heap, call: &Call) -> (&'a str, &'a [Value]) {
     let arguments = heap.sequence(call.arguments).unwrap_or_default();
     let (class, arguments) = match (heap.global(call.callee), arguments) {
@@ -49,7 +49,7 @@ fn text(text: impl Into<String>) -> metadata::Value {
     metadata::Value::Text(text.into().into())
 }
 
-/// A value with no parts.
+/// Converts a scalar, string or `bytes` value to metadata. Returns `None` for anything else, such as a container.
 pub(super) fn single(
     contents: &Contents,
     value: Value,
@@ -97,7 +97,7 @@ fn numpy_scalar(dtype: DType, number: Number) -> metadata::Value {
     metadata::Value::Scalar(scalar, bits)
 }
 
-/// `items` as one array, if they are all numbers of one type or all text.
+/// Converts `items` to one array, if they are all numbers of one type or all strings.
 pub(super) fn list(
     contents: &Contents,
     items: &[Value],
@@ -127,7 +127,7 @@ pub(super) fn list(
     Ok(Some(metadata::Value::Array(array.unwrap_or(Array::Scalars(Scalar::I64, Vec::new())))))
 }
 
-/// `items` as text with commas between, if none of them has parts.
+/// Joins `items` with commas. Returns `None` if any of them is a tensor or a container.
 pub(super) fn spelled(
     contents: &Contents,
     items: &[Value],

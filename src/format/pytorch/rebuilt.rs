@@ -5,7 +5,7 @@ use crate::format::{Code, Entry, Name, Problem, Storage};
 use crate::limits;
 use crate::shape::{self, Shape};
 
-/// A tensor, and what there is to say of it.
+/// The entry for a pickled tensor, and any problem that was found with it.
 pub(super) struct Rebuilt {
     pub entry: Entry,
     pub problem: Option<Problem>,
@@ -30,7 +30,7 @@ impl Rebuilt {
     }
 }
 
-/// A tuple of numbers that are not negative, or a `torch.Size`.
+/// Reads a `torch.Size`, or a tuple of non-negative integers.
 pub(super) fn numbers(heap: &Heap, value: Value) -> Option<Shape> {
     let items = match heap.called(value) {
         Some(("torch.Size", &[tuple])) => heap.sequence(tuple)?,

@@ -25,12 +25,12 @@ pub(super) struct StorageReference<'a> {
     pub element: TorchType,
     /// In elements.
     pub len: u64,
-    /// Elements before the part that is meant. Only the oldest files refer to a part.
+    /// The offset, in elements, of the part that is referred to. Only the oldest files refer to a part.
     pub skipped: u64,
 }
 
 impl<'a> StorageReference<'a> {
-    /// From `("storage", class, key, device, length[, part])`. The device makes no difference to the bytes.
+    /// Parses `("storage", class, key, device, length[, part])`. The device makes no difference to the bytes.
     pub fn of(heap: &'a Heap, value: Value) -> Option<Self> {
         let &Object::Persistent(id) = heap.object(value)? else { return None };
         if let Some(text) = heap.text(id) {
@@ -48,7 +48,7 @@ impl<'a> StorageReference<'a> {
         Self::new(heap.text(key)?, heap.global(class)?, len.as_u64()?, skipped)
     }
 
-    /// Protocol 0 has the tuple as Python prints it: `('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 6)`.
+    /// Parses protocol 0's form, a printed tuple: `('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 6)`.
     fn of_text(text: &'a str) -> Option<Self> {
         if text.len() > 2 * LONGEST_KEY {
             return None;
@@ -72,7 +72,7 @@ impl<'a> StorageReference<'a> {
     }
 }
 
-/// The first reference to each storage.
+/// Returns the first reference to each storage.
 pub(super) fn references(heap: &Heap) -> HashMap<&str, StorageReference<'_>> {
     let mut found = HashMap::default();
     for index in 0..heap.objects().len() as u32 {
@@ -83,7 +83,7 @@ pub(super) fn references(heap: &Heap) -> HashMap<&str, StorageReference<'_>> {
     found
 }
 
-/// The bytes of each storage.
+/// Returns the size in bytes of each storage, by its key.
 pub(super) fn sizes(heap: &Heap) -> HashMap<&str, u64> {
     references(heap).into_iter().map(|(key, reference)| (key, reference.bytes())).collect()
 }

@@ -19,7 +19,7 @@ use crate::source::{SignFlip, Source};
 
 /// A parameter of a subclass, saved from another device, is three calls deep.
 const DEEPEST_WRAPPING: usize = 8;
-/// It loads a second pickle, which could call anything.
+/// A function that loads a second pickle, which could call anything.
 const NESTED_LOAD: &str = "torch.storage._load_from_bytes";
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub(super) enum Rebuild {
     Wrapper,
     /// `(function, class, arguments, fields)`
     Subclass,
-    /// Not read. It has the name to show as its type, the reason, and the position of its shape.
+    /// A kind of tensor that is not read: the type name to show, the reason, and which argument is its shape.
     Other(&'static str, &'static str, usize),
 }
 
@@ -75,7 +75,7 @@ impl Rebuild {
     }
 }
 
-/// Whether `value` is a tensor, a storage or a NumPy array of numbers.
+/// Returns whether `value` is a tensor, a storage or a NumPy array of numbers.
 pub(super) fn is_tensor(heap: &Heap, value: Value) -> bool {
     match heap.called(value) {
         Some((function, _)) => Rebuild::named(function).is_some() || arrays::is_array(heap, value),
@@ -83,7 +83,7 @@ pub(super) fn is_tensor(heap: &Heap, value: Value) -> bool {
     }
 }
 
-/// The entry for a value that [`is_tensor`].
+/// Returns the entry for a value that [`is_tensor`].
 pub(super) fn find(
     contents: &Contents,
     name: Name,
@@ -132,7 +132,7 @@ enum Unwrapped<'a> {
     Array(Value),
 }
 
-/// The innermost of the calls that make a tensor.
+/// Returns the innermost of the calls that make a tensor.
 fn unwrapped(heap: &Heap, value: Value) -> Option<Unwrapped<'_>> {
     if let Some(storage) = StorageReference::of(heap, value) {
         return Some(Unwrapped::Storage(storage));
@@ -156,7 +156,7 @@ fn unwrapped(heap: &Heap, value: Value) -> Option<Unwrapped<'_>> {
     None
 }
 
-/// A shape, or the one among the parts of a sparse tensor.
+/// Reads a shape from `value`, or from among the parts of a sparse tensor.
 fn shape_within(heap: &Heap, value: Value) -> Option<Shape> {
     shape_of(heap, value)
         .or_else(|| heap.sequence(value)?.iter().take(4).find_map(|&part| shape_of(heap, part)))
@@ -211,7 +211,7 @@ impl<'a> DenseView<'a> {
         (view.shape.len() == view.strides.len()).then_some(view)
     }
 
-    /// Its first byte in the storage and how many it spans; `None` if that overflows.
+    /// Returns the view's byte offset in its storage and how many bytes it spans, or `None` on overflow.
     fn bytes_used(&self) -> Option<(u64, u64)> {
         if shape::len(&self.shape) == 0 {
             return Some((0, 0));
@@ -227,7 +227,7 @@ impl<'a> DenseView<'a> {
         ))
     }
 
-    /// Its shape and storage in one of our types; `None` if there is none.
+    /// Returns the view's shape and storage in terms of a [`DType`], or `None` if it cannot be expressed so.
     fn layout(&self, big_endian: bool) -> Option<(Shape, Storage)> {
         let encoding = Encoding { dtype: self.element.dtype, big_endian, spread: false };
         let mut shape = self.shape.clone();
@@ -307,7 +307,8 @@ impl<'a> DenseView<'a> {
         matches!(self.element.dtype, DType::F64 | DType::F32 | DType::F16 | DType::BF16 | DType::C64)
     }
 
-    /// PyTorch saves a negated or conjugate view as the values that it was made from, and a flag.
+    /// Returns a source that flips the signs of a negated or conjugate view. PyTorch saves such a view as the
+    /// original values and a flag.
     fn with_signs_applied(&self, entry: &Entry, contents: &Contents) -> Arc<Source> {
         let parts = if self.element.is_complex() { 2 } else { 1 };
         let width = self.element.bytes / parts;

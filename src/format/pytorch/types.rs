@@ -8,7 +8,7 @@ pub(super) struct TorchType {
     /// The class `…Storage`. Newer types have none, and name their dtype beside a storage of bytes.
     storage: &'static str,
     pub bytes: u64,
-    /// What it is read as. Where one element is two such values, the last dimension shows that.
+    /// The type that it is read as. If one element is two such values, the last dimension reflects that.
     pub dtype: DType,
 }
 
@@ -52,13 +52,13 @@ const TYPES: &[TorchType] = &[
 ];
 
 impl TorchType {
-    /// Of a global such as `torch.bfloat16`.
+    /// Looks up a dtype such as `torch.bfloat16`.
     pub fn of_dtype(global: &str) -> Option<Self> {
         let name = global.strip_prefix("torch.")?;
         TYPES.iter().copied().find(|known| known.name == name)
     }
 
-    /// Of a global such as `torch.FloatStorage` or `torch.cuda.FloatStorage`.
+    /// Looks up a storage class such as `torch.FloatStorage` or `torch.cuda.FloatStorage`.
     pub fn of_storage(global: &str) -> Option<Self> {
         let class = ["torch.cuda.", "torch.storage.", "torch."]
             .iter()
@@ -71,12 +71,12 @@ impl TorchType {
         self.name.starts_with("complex")
     }
 
-    /// Whether one of its elements is two of ours.
+    /// Returns whether one PyTorch element is read as two values of `dtype`.
     pub fn is_pair(self) -> bool {
         self.is_split() || self.dtype == DType::F4
     }
 
-    /// Whether it is a complex type with no match among ours, which is read as pairs of floats.
+    /// Returns whether this is a complex type with no matching [`DType`], which is read as pairs of floats.
     pub fn is_split(self) -> bool {
         self.is_complex() && self.dtype != DType::C64
     }

@@ -35,7 +35,7 @@ struct PickleWalk<'a> {
     contents: &'a Contents<'a>,
     bare_name: &'a Name,
     header: Header,
-    /// Of the value at hand.
+    /// The dotted name of the value being visited.
     name: String,
     depth: usize,
     visits: Vec<VisitState>,
@@ -59,7 +59,7 @@ pub(super) fn flatten(contents: &Contents, bare_name: &Name) -> Result<Header> {
     Ok(Header { wrapper: wrapper_of(contents), ..walk.header })
 }
 
-/// The key under which the object that was saved has a state dictionary, if it does.
+/// Returns the key under which the object that was saved has a state dictionary, if it does.
 fn wrapper_of(contents: &Contents) -> Option<&'static str> {
     let heap = contents.heap;
     let holds_dictionary =
@@ -109,7 +109,7 @@ impl PickleWalk<'_> {
         }
     }
 
-    /// Does `work` with `part` added to the name.
+    /// Runs `work` with `part` appended to the current name.
     fn under(&mut self, part: &str, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.budget.spend(VISIT + part.len())?;
         let length = self.name.len();
@@ -139,7 +139,7 @@ impl PickleWalk<'_> {
         Ok(())
     }
 
-    /// A key that has no text, such as a tensor, goes by its position.
+    /// Visits one item of a dictionary. A key that has no text form, such as a tensor, is named by its position.
     fn pair(&mut self, position: usize, key: Value, value: Value) -> Result<()> {
         let heap = self.contents.heap;
         if let Some(text) = heap.text(key) {
@@ -151,7 +151,7 @@ impl PickleWalk<'_> {
         self.under(&text, |walk| walk.value(value))
     }
 
-    /// An object of a class is a record of whatever the pickle gives it.
+    /// Visits an instance of a class, recording its class, arguments, contents and fields.
     fn instance(&mut self, call: &Call) -> Result<()> {
         let (class, arguments) = plain::class_and_arguments(self.contents.heap, call);
         if plain::CONTAINERS.contains(&class) {
@@ -181,7 +181,7 @@ impl PickleWalk<'_> {
         self.state(call)
     }
 
-    /// What a container class is called with.
+    /// Visits the contents that a container class gets through its constructor.
     fn initial_contents(&mut self, class: &str, arguments: &[Value]) -> Result<()> {
         let heap = self.contents.heap;
         match (class, arguments) {
@@ -195,7 +195,7 @@ impl PickleWalk<'_> {
         }
     }
 
-    /// Python 2 makes an ordered dictionary from a list of pairs.
+    /// Reads a list of pairs, from which Python 2 builds an ordered dictionary.
     fn listed_pairs(&mut self, list: Value) -> Result<Vec<(Value, Value)>> {
         let heap = self.contents.heap;
         let items = heap.sequence(list).unwrap_or_default();
@@ -243,7 +243,7 @@ impl PickleWalk<'_> {
         Ok(())
     }
 
-    /// A `torch.nn.Module`: its tensors under the names of its `state_dict()`, and its plain settings.
+    /// Visits a `torch.nn.Module`: its tensors under the names of its `state_dict()`, and its plain settings.
     fn module(&mut self, fields: &[(Value, Value)]) -> Result<()> {
         let heap = self.contents.heap;
         let unsaved = self.unsaved_buffers(fields)?;
@@ -279,7 +279,7 @@ impl PickleWalk<'_> {
         Ok(())
     }
 
-    /// The buffers that a module leaves out of its state dictionary.
+    /// Returns the buffers that a module leaves out of its state dictionary.
     fn unsaved_buffers(&mut self, fields: &[(Value, Value)]) -> Result<HashSet<Box<str>>> {
         let heap = self.contents.heap;
         let set = heap.field(fields, "_non_persistent_buffers_set").unwrap_or(Value::None);

@@ -24,16 +24,16 @@ const MISSING: [&str; 14] = [
     "--",
     "?",
 ];
-/// From here on, F32 lacks some integers.
+/// The magnitude from which F32 cannot represent every integer.
 const FIRST_GAP: f32 = (1 << f32::MANTISSA_DIGITS) as f32;
 
 pub(super) enum Refusal {
     NoNumber,
-    /// It is a number, but only this type keeps it.
+    /// The cell is a number, but it needs this wider type.
     Needs(DType),
 }
 
-/// The cell as Rust's parser would have it.
+/// Rewrites a cell in the form that Rust's number parser accepts, such as `0.5` for `0.5f` or `1` for `True`.
 fn normalized(cell: &str, decimal_comma: bool) -> Cow<'_, str> {
     if !decimal_comma && cell.is_ascii() && cell.ends_with(|c: char| c.is_ascii_digit()) {
         return cell.into();
@@ -61,7 +61,7 @@ pub(super) fn is_missing(cell: &str) -> bool {
     MISSING.iter().chain(&SPREADSHEET_ERRORS).any(|word| cell.eq_ignore_ascii_case(word))
 }
 
-/// Whether it stands where a value should, and so is no title or label.
+/// Returns whether `cell` is a number or a marker for a missing one, as opposed to a title or label.
 pub(super) fn is_value(cell: &str) -> bool {
     is_number(cell) || is_missing(cell)
 }
@@ -72,7 +72,8 @@ fn complex(text: &str) -> Option<[f32; 2]> {
     Some([parts[..at].parse().ok()?, parts[at..].parse().ok()?])
 }
 
-/// Appends the number that `text` starts with, and returns its length. `None` leaves the cell to [`push`].
+/// Appends the number that `text` starts with, and returns the length of its text. After `None`, the caller must
+/// discard anything that was appended and use [`push`].
 #[inline(always)]
 pub(super) fn push_plain(text: &[u8], dtype: DType, out: &mut Vec<u8>) -> Option<usize> {
     match dtype {
@@ -90,7 +91,8 @@ pub(super) fn push_plain(text: &[u8], dtype: DType, out: &mut Vec<u8>) -> Option
     }
 }
 
-/// Appends the cell as `dtype`. Each type gives way only to a later one of F32, I64, U64, F64 and C64.
+/// Appends the cell as `dtype`, or fails with the type that it needs. Types only widen in the order F32, I64, U64,
+/// F64, C64, so retries end.
 pub(super) fn push(
     cell: &str,
     decimal_comma: bool,

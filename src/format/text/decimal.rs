@@ -17,18 +17,18 @@ const POWERS_OF_TEN: [u64; EXACT_DIGITS + 1] = {
 /// Multiplying a byte by this repeats it through a word.
 const EACH_BYTE: u64 = u64::MAX / 255;
 
-/// With the length of its text.
+/// Parses the F64 that `text` starts with. Returns the number and the length of its text in bytes.
 #[inline(always)]
 pub(super) fn leading_double(text: &[u8]) -> Option<(f64, usize)> {
-    usual(text).or_else(|| fast_float2::parse_partial(text).ok())
+    parse_common_form(text).or_else(|| fast_float2::parse_partial(text).ok())
 }
 
-/// With the length of its text.
+/// Parses the F32 that `text` starts with. Returns the number and the length of its text in bytes.
 #[inline(always)]
 pub(super) fn leading_single(text: &[u8]) -> Option<(f32, usize)> {
     const DROPPED_BITS: u32 = f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS;
     // Rounding twice is only wrong when the first lands exactly between two F32 values.
-    if let Some((value, len)) = usual(text)
+    if let Some((value, len)) = parse_common_form(text)
         && value.to_bits().trailing_zeros() != DROPPED_BITS - 1
     {
         return Some((value as f32, len));
@@ -36,9 +36,10 @@ pub(super) fn leading_single(text: &[u8]) -> Option<(f32, usize)> {
     fast_float2::parse_partial(text).ok()
 }
 
-/// A few digits with a point among them, and no exponent.
+/// Parses the common form quickly: a few digits with a decimal point and no exponent. Returns the number and its
+/// length.
 #[inline(always)]
-fn usual(text: &[u8]) -> Option<(f64, usize)> {
+fn parse_common_form(text: &[u8]) -> Option<(f64, usize)> {
     let text: &[u8; 32] = text.first_chunk()?;
     let sign = usize::from(text[0] == b'-');
     let mut point = sign;
@@ -63,7 +64,7 @@ fn usual(text: &[u8]) -> Option<(f64, usize)> {
     Some((f64::from_bits(magnitude.to_bits() | (sign as u64) << 63), len))
 }
 
-/// The value and the count of the digits, up to eight, that `text` starts with.
+/// Returns the value and the count of the digits, up to eight, that `text` starts with.
 #[inline(always)]
 fn leading_digits(text: &[u8]) -> (u64, usize) {
     let word =

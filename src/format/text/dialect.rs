@@ -17,7 +17,7 @@ const LONGEST_HEAD: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
-    /// `None` for any run of blanks.
+    /// The character between cells, or `None` for any run of whitespace.
     separator: Option<char>,
     pub decimal_comma: bool,
     pub skipped_lines: usize,
@@ -38,7 +38,7 @@ impl Dialect {
             .filter(move |cell| separator.is_some() || !cell.is_empty())
     }
 
-    /// The cells of `line` that should be values, without labels before them or empty ones after.
+    /// Returns the cells of `line` that should be values, without labels before them or empty ones after.
     pub fn row<'a>(&self, line: &'a str) -> SmallVec<[&'a str; 8]> {
         let mut cells: SmallVec<_> = self.cells(line).skip(self.skipped_columns).collect();
         while cells.last() == Some(&"") {
@@ -47,13 +47,14 @@ impl Dialect {
         cells
     }
 
-    /// The bytes that part its cells, if every number between them is a value as programs write one.
+    /// Returns the bytes that separate cells, if the fast parser applies: there are no decimal commas and no label
+    /// columns.
     pub fn plain_separators(&self) -> Option<[u8; 2]> {
         let separators = self.separator.map_or(*b" \t", |separator| [separator as u8; 2]);
         (!self.decimal_comma && self.skipped_columns == 0).then_some(separators)
     }
 
-    /// The likeliest dialect for `lines`, with nothing skipped.
+    /// Returns the likeliest dialect for `lines`, with nothing skipped.
     fn of(lines: &[&str]) -> Self {
         let plain =
             Self { separator: separator(lines), decimal_comma: false, skipped_lines: 0, skipped_columns: 0 };
@@ -69,7 +70,8 @@ impl Dialect {
     }
 }
 
-/// From the surest sign of one to the weakest, since a comma may also mark decimals.
+/// Guesses the separator, trying the strongest evidence first, since a comma may also mark decimals. `None` means
+/// whitespace.
 fn separator(lines: &[&str]) -> Option<char> {
     let any = |test: fn(&str) -> bool| lines.iter().any(|line| test(line));
     if any(|line| line.trim_end_matches(';').contains(';')) {
@@ -98,13 +100,14 @@ fn separator(lines: &[&str]) -> Option<char> {
     (!has_blank || any(|line| line.split_whitespace().any(is_list))).then_some(',')
 }
 
-/// Whether every cell with a comma is like `12,500`, which could be either number.
+/// Returns whether every cell with a comma is like `12,500`, which could be either number.
 fn all_like_thousands<'a>(cells: impl Iterator<Item = &'a str>) -> bool {
     let mut split = cells.filter_map(|cell| cell.trim_start_matches('-').split_once(','));
     split.all(|(whole, part)| (1..=3).contains(&whole.len()) && !whole.starts_with('0') && part.len() == 3)
 }
 
-/// A line of words. One that is mostly numbers, or starts like one, is data with a mistake in it.
+/// Returns whether `line` is a title. A line that is mostly numbers, or starts like one, is data with a mistake in
+/// it.
 fn is_title(line: &str) -> bool {
     if line.starts_with('#') || starts_as_number(line) {
         return false;
@@ -113,7 +116,9 @@ fn is_title(line: &str) -> bool {
         line.split(|c: char| c.is_whitespace() || ",;\"'[]{}".contains(c)).filter(|word| !word.is_empty());
     let (values, others): (Vec<&str>, Vec<&str>) = words.partition(|word| is_value(word));
     let has_fractions = values.iter().any(|value| value.contains('.'));
-    !others.is_empty() && (others.len() > values.len() || !has_fractions && others.len() + 1 >= values.len())
+    let is_mostly_words = others.len() > values.len();
+    let is_words_with_integers = !has_fractions && others.len() + 1 >= values.len();
+    !others.is_empty() && (is_mostly_words || is_words_with_integers)
 }
 
 fn starts_as_number(line: &str) -> bool {
@@ -124,7 +129,7 @@ fn count_titles<'a>(lines: impl Iterator<Item = &'a str>) -> usize {
     lines.take(MOST_TITLES).take_while(|line| is_title(line)).count()
 }
 
-/// Whether the start of a dump shows all that [`readings`] looks at.
+/// Returns whether the start of a dump shows all that [`readings`] looks at.
 pub(super) fn is_enough(head: &str) -> bool {
     if head.len() < SAMPLED_BYTES {
         return false;
@@ -137,7 +142,7 @@ pub(super) fn is_enough(head: &str) -> bool {
     lines.clone().nth(count_titles(lines) + FEWEST_SAMPLED).is_some()
 }
 
-/// The whole lines of `head`, if any of them has content.
+/// Returns the whole lines of `head`, if any of them has content.
 pub(super) fn without_cut_line(head: &str) -> &str {
     match head.rsplit_once('\n') {
         Some((whole, _)) if content(whole).next().is_some() => whole,
@@ -145,7 +150,7 @@ pub(super) fn without_cut_line(head: &str) -> &str {
     }
 }
 
-/// The ways to read `lines`, likeliest first, and what to say if nothing chooses between the first two.
+/// Returns the possible dialects of `lines`, likeliest first, and a message if the choice is ambiguous.
 pub(super) fn readings<'a>(
     lines: impl Iterator<Item = TextLine<'a>> + Clone,
 ) -> (Vec<Dialect>, Option<&'static str>) {
@@ -197,13 +202,13 @@ fn counts_up(cells: &[&str]) -> bool {
     cells.iter().enumerate().all(|(at, cell)| cell.parse() == Ok(at))
 }
 
-/// R starts each line of a vector with the position of its first value, as in `[1] 0.5 2`.
+/// Returns whether `line` starts with the position of its first value, as R prints vectors: `[1] 0.5 2`.
 fn has_position(line: &str) -> bool {
     let position = line.strip_prefix('[').and_then(|rest| rest.split_once("] "));
     position.is_some_and(|(position, rest)| position.parse::<u64>().is_ok() && !rest.contains('['))
 }
 
-/// R and pandas number the rows of a table, and print no heading above those numbers.
+/// Returns whether the first column holds row numbers with no heading above them, as R and pandas print tables.
 fn has_numbered_rows(heading: Option<&[&str]>, rows: &[Vec<&str>]) -> bool {
     let counts_from = |first: usize| {
         (first..).zip(rows).all(|(at, row)| row.first().is_some_and(|cell| cell.parse() == Ok(at)))
@@ -212,7 +217,7 @@ fn has_numbered_rows(heading: Option<&[&str]>, rows: &[Vec<&str>]) -> bool {
     is_one_short && rows.len() > 1 && (counts_from(0) || counts_from(1))
 }
 
-/// Whether a whole line is like `12,500.25`.
+/// Returns whether a whole line is like `12,500.25`.
 fn is_grouped_number(line: &str) -> bool {
     let Some((whole, fraction)) = line.trim_start_matches('-').split_once('.') else { return false };
     let Some((first, groups)) = whole.split_once(',') else { return false };
@@ -221,13 +226,13 @@ fn is_grouped_number(line: &str) -> bool {
     starts_well && is_digits(fraction) && groups.split(',').all(|group| group.len() == 3 && is_digits(group))
 }
 
-/// pandas heads its columns 0, 1, 2 … and leaves the corner above its row numbers empty.
+/// Returns whether the first row is pandas' default heading: an empty corner cell, then 0, 1, 2 and so on.
 fn has_numbered_heading(rows: &[Vec<&str>]) -> bool {
     let [first, second, ..] = rows else { return false };
     first.len() > 1 && first[0].is_empty() && !second[0].is_empty() && counts_up(&first[1..])
 }
 
-/// Whether a column holds words, or has no name where the others have.
+/// Returns whether a column holds words, or has no name where the others have.
 fn is_label(column: usize, heading: Option<&[&str]>, rows: &[Vec<&str>]) -> bool {
     let is_unnamed =
         heading.is_some_and(|names| names.len() == rows[0].len() && names.get(column) == Some(&""));
@@ -237,7 +242,7 @@ fn is_label(column: usize, heading: Option<&[&str]>, rows: &[Vec<&str>]) -> bool
     column + 1 < rows[0].len() && (is_unnamed || rows.iter().all(|row| row.get(column).is_some_and(is_word)))
 }
 
-/// Lines such as `3,25` are one number or two.
+/// Chooses the dialects for lines such as `3,25`, which may be one number or two.
 fn one_comma_a_line(pairs: Dialect, sample: &[&str]) -> (Vec<Dialect>, Option<&'static str>) {
     let decimals = Dialect { separator: None, decimal_comma: true, skipped_columns: 0, ..pairs };
     let cannot_be_pair = |line: &&str| {

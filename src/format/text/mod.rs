@@ -91,7 +91,7 @@ fn read_lines(source: &Source, head: &str, expected: Expected) -> Result<Dump> {
     Ok(dump)
 }
 
-/// The first reading that gives the expected count of values, or else the first of all.
+/// Returns the first reading that gives the expected count of values, or else the first of all.
 fn likeliest_reading(source: &Source, head: &str, expected: Expected) -> Result<Dump> {
     let (dialects, doubt) = dialect::readings(content(head));
     let mut readings = dialects.into_iter().map(|dialect| {
@@ -113,7 +113,7 @@ fn likeliest_reading(source: &Source, head: &str, expected: Expected) -> Result<
     Ok(Dump { doubt, ..first? })
 }
 
-/// F32, unless the expected type needs more.
+/// Returns the type to try first: F32, unless the expected type needs a wider one.
 fn narrowest_type(expected: Option<DType>) -> DType {
     match expected {
         Some(wide @ (DType::I64 | DType::U64 | DType::C64 | DType::F64)) => wide,
@@ -122,7 +122,7 @@ fn narrowest_type(expected: Option<DType>) -> DType {
     }
 }
 
-/// `wanted`, if it has as many elements as `found`.
+/// Returns `wanted` as a shape. Fails unless it has as many elements as `found`.
 pub fn fitted(found: &[u64], wanted: &[u64]) -> Result<Shape> {
     if shape::len(found) != shape::len(wanted) {
         let found = human::counted(shape::len(found), "value");
@@ -132,7 +132,7 @@ pub fn fitted(found: &[u64], wanted: &[u64]) -> Result<Shape> {
     Ok(wanted.into())
 }
 
-/// The shapes in a leading `# shape: 300x260, showing: 256x256`.
+/// Returns the shapes in a leading `# shape: 300x260, showing: 256x256`.
 fn shape_comment(text: &str) -> (Option<Shape>, Option<Shape>) {
     const LINES_SEARCHED: usize = 20;
     let comments = text

@@ -26,13 +26,13 @@ pub(super) struct Parser {
     pub keeps_integers: bool,
 }
 
-/// What came of one piece.
+/// The result of parsing one piece of text.
 #[derive(Default)]
 struct ParsedPiece {
     bytes: Vec<u8>,
     /// The number of each line, and how many values it has here.
     lines: Vec<(usize, usize)>,
-    /// The cell that ended it early. The last of `lines` counts the values before it.
+    /// The cell at which parsing stopped, and why. The last item of `lines` counts the values before it.
     stop: Option<(Refusal, String)>,
 }
 
@@ -45,12 +45,12 @@ struct Gathered {
     first: Option<(usize, usize)>,
     /// The line that the next piece may continue, and its values so far.
     open: Option<(usize, usize)>,
-    /// The type to start again with.
+    /// A wider type that some value needs. Parsing then restarts with it.
     wider: Option<DType>,
 }
 
 impl Parser {
-    /// In its type, or in the first wider one that holds every value.
+    /// Parses the dump as `self.dtype`, or as the first wider type that holds every value.
     pub fn parse(mut self, source: &Source) -> Result<Dump> {
         loop {
             let mut table = self.table(source)?;
@@ -126,7 +126,7 @@ impl Parser {
         parsed
     }
 
-    /// Returns how many values it added.
+    /// Parses one line into `parsed`, and returns how many values it added.
     fn parse_line(&self, line: &str, parsed: &mut ParsedPiece) -> usize {
         let Self { dialect, dtype, keeps_integers, .. } = *self;
         let row = dialect.row(line);
@@ -141,8 +141,8 @@ impl Parser {
         row.len()
     }
 
-    /// The quick way, if the first line of `text` has nothing but ordinary numbers. Returns how many, and the
-    /// bytes that are left after that line.
+    /// Parses the first line of `text` on the fast path, if it has only ordinary numbers. Returns their count and the
+    /// number of bytes left after that line.
     #[inline(always)]
     fn parse_plain(&self, text: &[u8], out: &mut Vec<u8>) -> Option<(usize, usize)> {
         let separators = self.dialect.plain_separators()?;
@@ -189,7 +189,7 @@ impl Gathered {
                     break;
                 }
                 (Some((Refusal::NoNumber, text)), Some((line, count))) => {
-                    bail!("line {line}, column {}{}", label_columns + count + 1, complaint(&text));
+                    bail!("line {line}, column {}{}", label_columns + count + 1, not_a_number_message(&text));
                 }
                 _ => self.bytes.extend(piece.bytes),
             }
@@ -208,8 +208,8 @@ impl Gathered {
     }
 }
 
-/// What follows the place of a cell that is no number.
-fn complaint(text: &str) -> String {
+/// Returns the end of the message for a cell that is not a number. It follows the line and column.
+fn not_a_number_message(text: &str) -> String {
     if text.is_empty() {
         return " is empty".into();
     }

@@ -22,7 +22,7 @@ pub(super) struct Pieces<'a> {
     /// Bytes that have been decoded.
     offset: u64,
     decoder: Decoder,
-    /// Whether the last of them was a carriage return, which a line feed may complete.
+    /// Whether the decoded text ended in a carriage return, which a line feed may complete.
     is_after_return: bool,
     /// What is decoded and not yet handed out.
     pending: TextPiece,
@@ -41,7 +41,8 @@ impl<'a> Pieces<'a> {
         }
     }
 
-    /// The text from the start until it `is_enough`, which may be within a line, and whether that is all of it.
+    /// Decodes from the start until `is_enough` accepts the text, which may end within a line. Returns the text and
+    /// whether it is the whole file.
     pub fn head(mut self, is_enough: impl Fn(&str) -> bool) -> Result<(String, bool)> {
         while !self.is_at_end() {
             if is_enough(&self.pending.text) {
@@ -52,7 +53,7 @@ impl<'a> Pieces<'a> {
         Ok((self.pending.text, true))
     }
 
-    /// `separators` are where a line may be cut, between two numbers, if it is longer than a piece.
+    /// Returns the next piece, or `None` at the end. A line longer than a piece may be cut at one of `separators`.
     pub fn next(&mut self, separators: Option<[u8; 2]>) -> Result<Option<TextPiece>> {
         while !self.is_at_end() {
             self.decode_more()?;
@@ -75,7 +76,8 @@ impl<'a> Pieces<'a> {
         std::mem::replace(&mut self.pending, TextPiece { text, line })
     }
 
-    /// At least doubles what is pending, so that looking through it again and again takes linear time.
+    /// Decodes more of the source. It reads at least as much as is pending, so that rescanning the pending text stays
+    /// linear.
     fn decode_more(&mut self) -> Result<()> {
         let wanted = PIECE_BYTES.max(self.pending.text.len()) as u64;
         let range = self.offset..self.source.size().min(self.offset + wanted);
@@ -97,7 +99,7 @@ impl<'a> Pieces<'a> {
         Ok(())
     }
 
-    /// In what is pending, from byte `start` on.
+    /// Converts `\r\n` and `\r` to `\n` in the pending text, from byte `start` on.
     fn unify_line_ends(&mut self, start: usize) {
         let text = &mut self.pending.text;
         if !self.is_after_return && memchr::memchr(b'\r', &text.as_bytes()[start..]).is_none() {
@@ -115,7 +117,7 @@ impl<'a> Pieces<'a> {
     }
 }
 
-/// The last separator in `line` that stands between two numbers. A comment or quoted cells are never cut.
+/// Returns the last separator in `line` that stands between two numbers. A comment or quoted cells are never cut.
 fn last_cut(line: &[u8], separators: [u8; 2]) -> Option<usize> {
     if memchr::memchr2(b'#', b'"', line).is_some() {
         return None;

@@ -12,7 +12,7 @@ pub(super) struct Rows {
     pub outer: Shape,
 }
 
-/// Whether `head` starts an array that has to be seen whole.
+/// Returns whether `head` starts an array that has to be seen whole.
 pub(super) fn starts_array(head: &str) -> bool {
     let head = head.trim_start();
     let is_nested = head.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('['));
@@ -23,7 +23,7 @@ fn has_class(text: &str) -> bool {
     STARTS.iter().any(|start| text.starts_with(start))
 }
 
-/// `text` from its first bracket to its last, if it is an array and nothing else.
+/// Returns `text` from its first bracket to its last, if it is an array and nothing else.
 pub(super) fn brackets(text: &str) -> Option<&str> {
     let text = text.trim();
     if has_class(text) {
@@ -32,7 +32,8 @@ pub(super) fn brackets(text: &str) -> Option<&str> {
     (text.starts_with('[') && text.ends_with(']')).then_some(text)
 }
 
-/// `None` where there is only one line of one list, or the lists are not nested evenly.
+/// Rewrites `array` with one innermost list on each line. Returns `None` for a flat list on one line, or uneven
+/// nesting.
 pub(super) fn rows(array: &str) -> Option<Rows> {
     let rank = array.chars().filter(|c| !c.is_whitespace()).take_while(|&c| c == '[').count();
     if !(1..=limits::RANK).contains(&rank) || rank == 1 && !array.contains('\n') {
@@ -42,7 +43,7 @@ pub(super) fn rows(array: &str) -> Option<Rows> {
     // How many lists each open list has held so far.
     let mut open: Vec<u64> = Vec::new();
     let mut is_closed = false;
-    // They are put back before the next row, so that an error names the line on which its row starts.
+    // Line breaks are put back before the next row, so that an error names the line on which its row starts.
     let mut line_ends = 0;
     for c in array.chars() {
         let is_in_row = open.len() == rank;

@@ -1,4 +1,4 @@
-//! Holds the members of an archive to the checksums that it has for them.
+//! Verifies the members of an archive against their checksums.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use crate::tensor::fold;
 /// Bytes that one thread takes at a time.
 const PIECE: u64 = 256 << 10;
 
-/// The bytes in the file of each stored member that fails its checksum. A deflated one fails when it is read.
+/// Returns the byte range of each uncompressed member that fails its checksum. A deflated one is checked when it is
+/// read.
 pub fn damaged_members(source: &Arc<Source>, control: &Control) -> Result<Vec<Range<u64>>> {
     if !source.head(4)?.starts_with(MEMBER_SIGNATURE) {
         return Ok(Vec::new());

@@ -49,8 +49,9 @@ pub(super) fn check_count(members: usize) -> Result<()> {
     Ok(())
 }
 
-/// `None` if the archive has no directory. See [`Archive::open_sparing`](super::Archive::open_sparing).
-pub(super) fn read(source: &Source, may_wait: fn(&str) -> bool) -> Result<Option<Vec<ZipMember>>> {
+/// Lists the members from the directory, or returns `None` if there is none. For `defers_header`, see
+/// [`Archive::open_sparing`](super::Archive::open_sparing).
+pub(super) fn read(source: &Source, defers_header: fn(&str) -> bool) -> Result<Option<Vec<ZipMember>>> {
     // Fetched first, so that a server's failure is not taken for a missing directory.
     source.bytes(source.size().saturating_sub(LONGEST_TAIL)..source.size(), 0)?;
     let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
@@ -93,7 +94,9 @@ pub(super) fn read(source: &Source, may_wait: fn(&str) -> bool) -> Result<Option
     let mut members = Vec::with_capacity(listed.len());
     for (item, end) in listed.into_iter().zip(ends) {
         let (start, unread_header) = match aligned_start(&item, end) {
-            Some(start) if goes_by_alignment && may_wait(&item.member.name) => (start, Some(item.header)),
+            Some(start) if goes_by_alignment && defers_header(&item.member.name) => {
+                (start, Some(item.header))
+            }
             _ => (start_by_header(&item)?, None),
         };
         // Members that share their bytes would let a small file pose as a huge one.
@@ -105,7 +108,7 @@ pub(super) fn read(source: &Source, may_wait: fn(&str) -> bool) -> Result<Option
     Ok(Some(members))
 }
 
-/// Whether [`aligned_start`] is right for this archive. A member from another writer fits it now and then by
+/// Returns whether [`aligned_start`] is right for this archive. A member from another writer fits it now and then by
 /// chance, so all must fit, and the headers of the first and the last must agree.
 fn is_as_torch_writes(
     listed: &[Listed],
@@ -125,7 +128,7 @@ fn is_as_torch_writes(
     Ok(true)
 }
 
-/// Where a member's data starts if PyTorch wrote it, counted back from the `end` of its descriptor.
+/// Returns where a member's data starts if PyTorch wrote it, counting back from the `end` of its descriptor.
 fn aligned_start(item: &Listed, end: u64) -> Option<u64> {
     if !item.has_descriptor || item.member.method != STORED {
         return None;

@@ -32,11 +32,11 @@ pub(super) struct ZipMember {
     pub name: String,
     method: u16,
     is_encrypted: bool,
-    /// Its bytes in the archive. They reach past its end if it was cut there.
+    /// The member's byte range in the archive. It extends past the end of a truncated archive.
     data: Range<u64>,
-    /// Where its own header is, if `data` was found without that.
+    /// The offset of the member's local header, if `data` was worked out without reading it.
     unread_header: Option<u64>,
-    /// Once inflated.
+    /// The uncompressed size.
     size: u64,
     checksum: u32,
 }
@@ -44,7 +44,7 @@ pub(super) struct ZipMember {
 /// Where the contents of a member can be read.
 #[derive(Clone)]
 pub(super) struct MemberData {
-    /// What holds them, if the file itself does not.
+    /// The source of the contents when they are not directly in the file, as for a deflated member.
     pub within: Option<Arc<Source>>,
     pub start: u64,
     pub bytes: u64,
@@ -65,9 +65,10 @@ impl Archive {
         Self::open_sparing(source, |_| false)
     }
 
-    /// If PyTorch wrote it, the members whose names `may_wait` are left to [`UnreadHeaders`].
-    pub fn open_sparing(source: &Arc<Source>, may_wait: fn(&str) -> bool) -> Result<Self> {
-        let listed = directory::read(source, may_wait)?;
+    /// Opens an archive. If PyTorch wrote it, the local headers of members whose names pass `defers_header` are not
+    /// read, and [`UnreadHeaders`] checks them later.
+    pub fn open_sparing(source: &Arc<Source>, defers_header: fn(&str) -> bool) -> Result<Self> {
+        let listed = directory::read(source, defers_header)?;
         Ok(Self {
             source: source.clone(),
             is_cut: listed.is_none(),
@@ -82,7 +83,7 @@ impl Archive {
         self.salvage_through(|_| false, size_of)
     }
 
-    /// As [`Self::salvage`], up to the first member whose name `is_last`.
+    /// Like [`Self::salvage`], but stops after the first member whose name passes `is_last`.
     pub fn salvage_through(
         &mut self,
         is_last: impl Fn(&str) -> bool,
@@ -107,14 +108,14 @@ impl Archive {
         let Some(deflated) = self.deflated(member)? else {
             return Ok(MemberData { within: None, start: member.data.start, bytes: member.size });
         };
-        // Part of a stream cannot be held against its checksum, so all of it counts as missing.
+        // A partial stream cannot be verified against its checksum, so all of it counts as missing.
         if member.data.end > self.source.size() {
             return Ok(MemberData { within: None, start: self.source.size(), bytes: member.size });
         }
         Ok(MemberData { within: Some(Source::inflated(deflated).into()), start: 0, bytes: member.size })
     }
 
-    /// Up to `count` bytes from the start of a member.
+    /// Returns up to `count` bytes from the start of a member.
     pub fn head(&self, member: &ZipMember, count: u64) -> Result<Vec<u8>> {
         let end = member.data.end.min(self.source.size());
         match self.deflated(member)? {
@@ -123,7 +124,7 @@ impl Archive {
         }
     }
 
-    /// `None` for a member that is stored as it is.
+    /// Returns the deflate stream of `member`, or `None` if it is stored uncompressed.
     fn deflated(&self, member: &ZipMember) -> Result<Option<Deflated>> {
         let ZipMember { name, data, size, checksum, .. } = member;
         let stored_bytes = data.end - data.start;

@@ -31,12 +31,12 @@ fn field_of(header: &[u8], (at, length): (usize, usize)) -> u64 {
     number(header, at, length)
 }
 
-/// The little-endian number in `length` bytes from `at`; 0 past the end.
+/// Returns the little-endian number in `length` bytes from `at`; 0 past the end.
 fn number(bytes: &[u8], at: usize, length: usize) -> u64 {
     little_endian(bytes.get(at..at + length).unwrap_or_default())
 }
 
-/// The name of the member whose header `head` starts with, or as much of it as is there.
+/// Returns the name of the member whose header `head` starts with, or as much of it as is there.
 pub(in crate::format) fn first_name(head: &[u8]) -> &[u8] {
     let rest = head.get(LOCAL_HEADER as usize..).unwrap_or_default();
     &rest[..rest.len().min(field_of(head, field::NAME_LENGTH) as usize)]
@@ -47,13 +47,13 @@ fn up_to(source: &Source, start: u64, count: u64) -> Result<Vec<u8>> {
     source.copied(start.min(end)..end)
 }
 
-/// Where the data after `header` starts, if it is a member's header. It lies at `position`.
+/// Returns the offset of the data after `header`, which lies at `position`, or `None` if it is not a member's header.
 pub(super) fn data_start(header: &[u8], position: u64) -> Option<u64> {
     let variable = field_of(header, field::NAME_LENGTH) + field_of(header, field::EXTRA_LENGTH);
     header.starts_with(MEMBER_SIGNATURE).then_some(position + LOCAL_HEADER + variable)
 }
 
-/// The member whose header is at `position`, and where the next would be.
+/// Returns the member whose header is at `position`, and where the next would be.
 pub(super) fn member_at(
     source: &Source,
     position: u64,
@@ -98,7 +98,7 @@ impl ZipMember {
     }
 }
 
-/// The size and the stored size from a zip64 field.
+/// Returns the size and the stored size from a zip64 field.
 fn wide_sizes(mut fields: &[u8]) -> Option<(u64, u64)> {
     while fields.len() >= 4 {
         let length = number(fields, 2, 2) as usize;
@@ -129,7 +129,8 @@ fn settle_by_descriptor(source: &Source, member: &mut ZipMember, known_size: Opt
     Ok(member.data.end)
 }
 
-/// The length of the descriptor at `end`, unless the signature there is only a part of the data.
+/// Reads the descriptor at `end` into `member` and returns its length. Returns `None` if the signature there is just
+/// data.
 fn read_descriptor(source: &Source, member: &mut ZipMember, end: u64) -> Result<Option<u64>> {
     let bytes = up_to(source, end, DESCRIPTOR_LENGTHS[1] + 2)?;
     for length in DESCRIPTOR_LENGTHS {

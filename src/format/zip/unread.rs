@@ -11,7 +11,7 @@ use crate::source::Source;
 
 #[derive(Default)]
 pub struct UnreadHeaders {
-    /// The position of each, and the data that it should introduce. In the order of the file.
+    /// The offset of each header and the expected range of its data, in the order of the file.
     places: Vec<(u64, Range<u64>)>,
 }
 
@@ -27,7 +27,7 @@ impl UnreadHeaders {
         let Some(&(header, ref data)) = place.filter(|(_, data)| data.contains(&offset)) else {
             return Ok(());
         };
-        // A server would take a request for each.
+        // Skip the check for a remote file, where each header would cost a request.
         if source.is_remote() {
             return Ok(());
         }

@@ -15,9 +15,9 @@ use crate::error::Result;
 pub(super) const PAGE: u64 = 64 << 10;
 const CAPACITY: usize = (64 << 20) / PAGE as usize;
 
-/// The horizon of a header whose length is not known until it has been read.
+/// The read-ahead `horizon` to pass for a header whose length is not known until it has been read.
 pub const OPEN_ENDED: u64 = u64::MAX;
-/// Pages that one reader fetches at a time, in requests side by side.
+/// The most pages that one reader fetches at a time, in concurrent requests.
 const LONGEST_RUN: u64 = (8 << 20) / PAGE;
 /// Pages in each request for a header. More would take longer to arrive than the reply takes to start.
 const HEADER_REQUEST: u64 = (512 << 10) / PAGE;
@@ -25,7 +25,7 @@ const HEADER_REQUEST: u64 = (512 << 10) / PAGE;
 /// Fetches a range of bytes of one file.
 pub(super) type Fetch<'a> = &'a (dyn Fn(Range<u64>) -> Result<Vec<u8>> + Sync);
 
-/// Pages in one request. What every thread has fetched ahead must fit in the cache at once.
+/// Returns the most pages to fetch in one request. The read-ahead of all threads must fit in the cache at once.
 fn longest_fetch() -> u64 {
     const MOST_PAGES: usize = 64;
     (CAPACITY / (2 * rayon::current_num_threads())).clamp(1, MOST_PAGES) as u64
@@ -36,9 +36,9 @@ type PageId = (u64, u64);
 
 enum Page {
     /// Another thread is fetching it.
-    Coming,
-    /// Its bytes, and how many pages were fetched together with it.
-    Here(Arc<[u8]>, u64),
+    Pending,
+    /// The page's bytes, and how many pages were fetched together with it.
+    Ready(Arc<[u8]>, u64),
 }
 
 #[derive(Default)]
@@ -54,26 +54,27 @@ fn cache() -> MutexGuard<'static, Cache> {
     CACHE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The cache, once no other thread is fetching page `key`.
-fn settled(key: PageId) -> Result<MutexGuard<'static, Cache>> {
-    let is_coming = |cache: &mut Cache| matches!(cache.pages.get(&key), Some(Page::Coming));
+/// Waits until no other thread is fetching page `key`, and returns the locked cache.
+fn lock_when_fetched(key: PageId) -> Result<MutexGuard<'static, Cache>> {
+    let is_pending = |cache: &mut Cache| matches!(cache.pages.get(&key), Some(Page::Pending));
     let mut held = cache();
-    if !is_coming(&mut held) {
+    if !is_pending(&mut held) {
         return Ok(held);
     }
     drop(held);
     Control::current().wait_for(NO_REPLY, || {
-        let waited = ARRIVED.wait_timeout_while(cache(), POLL, is_coming);
+        let waited = ARRIVED.wait_timeout_while(cache(), POLL, is_pending);
         let (held, outcome) = waited.unwrap_or_else(PoisonError::into_inner);
         (!outcome.timed_out()).then_some(held)
     })
 }
 
 impl Cache {
-    /// `count` is the number of pages that were fetched together with these.
+    /// Caches `bytes` as consecutive pages and evicts the oldest. `count` is how many pages were fetched in the same
+    /// run.
     fn store(&mut self, (file, first): PageId, bytes: &[u8], count: u64) {
         for (page, bytes) in (first..).zip(bytes.chunks(PAGE as usize)) {
-            self.pages.insert((file, page), Page::Here(bytes.into(), count));
+            self.pages.insert((file, page), Page::Ready(bytes.into(), count));
             self.oldest_first.push_back((file, page));
         }
         let excess = self.oldest_first.len().saturating_sub(CAPACITY);
@@ -109,22 +110,23 @@ impl Pages {
         Ok(bytes)
     }
 
-    /// Unless the start of `range` is here, fetches as much of it as one request may.
+    /// Fetches as much of `range` as one request allows, unless its first page is cached already.
     pub fn load(&self, range: Range<u64>, fetch: Fetch) -> Result<()> {
         let first = range.start / PAGE;
         self.page(first..range.end.div_ceil(PAGE).min(first + longest_fetch()), 0, fetch).map(drop)
     }
 
-    /// The first of the `needed` pages. If it must be fetched, so are the others, and perhaps more up to `horizon`.
+    /// Returns the first of the `needed` pages. On a miss it fetches the others too, and may read ahead up to
+    /// `horizon`.
     fn page(&self, needed: Range<u64>, horizon: u64, fetch: Fetch) -> Result<Arc<[u8]>> {
         let (file, first) = (self.file, needed.start);
-        let mut held = settled((file, first))?;
-        if let Some(Page::Here(bytes, _)) = held.pages.get(&(file, first)) {
+        let mut held = lock_when_fetched((file, first))?;
+        if let Some(Page::Ready(bytes, _)) = held.pages.get(&(file, first)) {
             return Ok(bytes.clone());
         }
         // A miss right after cached pages looks like reading in order, so each run is longer than the last.
         let last_run = match held.pages.get(&(file, first.wrapping_sub(1))) {
-            Some(Page::Here(_, count)) => *count,
+            Some(Page::Ready(_, count)) => *count,
             _ => 0,
         };
         let (ahead, request) = match horizon {
@@ -134,10 +136,10 @@ impl Pages {
         let reach = horizon.div_ceil(PAGE).min(self.count).min(first + ahead);
         let wanted = needed.end.max(reach).min(first + LONGEST_RUN);
         let end = (first..wanted).find(|&page| held.pages.contains_key(&(file, page))).unwrap_or(wanted);
-        held.pages.extend((first..end).map(|page| ((file, page), Page::Coming)));
+        held.pages.extend((first..end).map(|page| ((file, page), Page::Pending)));
         drop(held);
 
-        let fetched = side_by_side(first..end, request, fetch);
+        let fetched = fetch_concurrently(first..end, request, fetch);
         let mut held = cache();
         for page in first..end {
             held.pages.remove(&(file, page));
@@ -151,8 +153,8 @@ impl Pages {
     }
 }
 
-/// Fetches `pages`, in requests of `each` pages that are all under way at once.
-fn side_by_side(pages: Range<u64>, each: u64, fetch: Fetch) -> Result<Vec<Vec<u8>>> {
+/// Fetches `pages` in concurrent requests of `each` pages.
+fn fetch_concurrently(pages: Range<u64>, each: u64, fetch: Fetch) -> Result<Vec<Vec<u8>>> {
     let control = Control::current();
     let request = |first: u64| control.attend(|| fetch(first * PAGE..pages.end.min(first + each) * PAGE));
     thread::scope(|scope| {

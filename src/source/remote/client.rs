@@ -24,8 +24,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(301);
 const REDIRECTS: usize = 10;
 
-/// The server is busy or in trouble, and may not be for long.
-const PASSING_STATUSES: [StatusCode; 6] = [
+/// The statuses that are worth a retry: the server is busy or failing, perhaps only briefly.
+const TRANSIENT_STATUSES: [StatusCode; 6] = [
     StatusCode::REQUEST_TIMEOUT,
     StatusCode::TOO_MANY_REQUESTS,
     StatusCode::INTERNAL_SERVER_ERROR,
@@ -36,7 +36,7 @@ const PASSING_STATUSES: [StatusCode; 6] = [
 
 static FETCHED: AtomicU64 = AtomicU64::new(0);
 
-/// Bytes that this process has downloaded.
+/// Returns the number of bytes that this process has downloaded.
 pub fn bytes_fetched() -> u64 {
     FETCHED.load(Ordering::Relaxed)
 }
@@ -64,7 +64,7 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
 pub(super) struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// At most the requested limit and one byte.
+    /// The body, cut off one byte past the request's limit.
     pub body: Vec<u8>,
     /// Where the redirects ended.
     pub url: Url,
@@ -75,7 +75,7 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// How long the server wants to be left alone.
+    /// Returns how long the server asks us to wait, from its `RateLimit` or `Retry-After` header.
     fn asked_pause(&self) -> Option<Duration> {
         if self.status == StatusCode::TOO_MANY_REQUESTS
             && let Some(seconds) = self.header("ratelimit").and_then(seconds_until_quota)
@@ -91,7 +91,7 @@ impl Reply {
     }
 }
 
-/// From a `RateLimit` header such as `"api";r=0;t=55`: `t` of a quota with no requests remaining.
+/// Returns the seconds until an exhausted quota resets: 55 for the `RateLimit` header `"api";r=0;t=55`.
 fn seconds_until_quota(header: &str) -> Option<u64> {
     let seconds = |quota: &str| {
         let parameter = |name: &str| {
@@ -112,36 +112,36 @@ pub(super) struct Request<'a> {
 }
 
 /// Why an attempt failed.
-pub(super) enum Fault {
+pub(super) enum AttemptError {
     /// The server is out of reach or busy, and another attempt might succeed.
-    Passing {
+    Transient {
         cause: String,
         asked_pause: Option<Duration>,
     },
-    Lasting(Error),
+    Permanent(Error),
 }
 
-impl Fault {
-    fn passing(cause: String) -> Self {
-        Self::Passing { cause, asked_pause: None }
+impl AttemptError {
+    fn transient(cause: String) -> Self {
+        Self::Transient { cause, asked_pause: None }
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for AttemptError {
     fn from(error: Error) -> Self {
-        Self::Lasting(error)
+        Self::Permanent(error)
     }
 }
 
 impl Request<'_> {
-    /// Retries passing faults. Any other status is the caller's to judge.
+    /// Sends the request, and retries transient failures. The caller must check the status of the reply.
     pub fn send(&self) -> Result<Reply> {
         let mut attempts = 0;
         loop {
             let (cause, asked_pause) = match self.attempt() {
                 Ok(reply) => return Ok(reply),
-                Err(Fault::Lasting(error)) => return Err(error),
-                Err(Fault::Passing { cause, asked_pause }) => (cause, asked_pause),
+                Err(AttemptError::Permanent(error)) => return Err(error),
+                Err(AttemptError::Transient { cause, asked_pause }) => (cause, asked_pause),
             };
             let pause = asked_pause.unwrap_or(FIRST_PAUSE * (1 << attempts));
             attempts += 1;
@@ -155,16 +155,16 @@ impl Request<'_> {
         }
     }
 
-    /// One try, through any redirects.
-    pub fn attempt(&self) -> Result<Reply, Fault> {
+    /// Sends the request once, following any redirects.
+    pub fn attempt(&self) -> Result<Reply, AttemptError> {
         let mut url = self.url.clone();
         let mut token = self.token;
         for _ in 0..=REDIRECTS {
             token = token.filter(|token| token.origin == url.origin());
             let reply = self.get(url, token)?;
-            if PASSING_STATUSES.contains(&reply.status) {
+            if TRANSIENT_STATUSES.contains(&reply.status) {
                 let cause = format!("the server answered {}", reply.status);
-                return Err(Fault::Passing { cause, asked_pause: reply.asked_pause() });
+                return Err(AttemptError::Transient { cause, asked_pause: reply.asked_pause() });
             }
             let Some(location) = reply.header(header::LOCATION).filter(|_| reply.status.is_redirection())
             else {
@@ -178,7 +178,7 @@ impl Request<'_> {
         Err(failure!("the server redirects in a loop").into())
     }
 
-    fn get(&self, url: Url, token: Option<&AccessToken>) -> Result<Reply, Fault> {
+    fn get(&self, url: Url, token: Option<&AccessToken>) -> Result<Reply, AttemptError> {
         let proxy = proxy_for(&url)?;
         let route = match &proxy {
             Some(proxy) => format!(" through the proxy {}:{}", proxy.host(), proxy.port()),
@@ -194,9 +194,9 @@ impl Request<'_> {
         }
         let limit = self.limit;
         let throttle = Throttle::of(&url);
-        let slot = throttle.admit()?;
+        let permit = throttle.admit()?;
         let reply = until_cancelled(move || {
-            let _held = slot;
+            let _held = permit;
             exchange(request, url, limit, &route)
         })??;
         if reply.status != StatusCode::TOO_MANY_REQUESTS {
@@ -209,7 +209,7 @@ impl Request<'_> {
     }
 }
 
-/// Runs `blocking` on a thread of its own, which a cancel leaves to run into its timeouts.
+/// Runs `blocking` on its own thread and waits for it. A cancel ends the wait, and leaves the thread to time out.
 fn until_cancelled<T: Send + 'static>(blocking: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let control = Control::current();
     let (sender, receiver) = mpsc::channel();
@@ -221,12 +221,17 @@ fn until_cancelled<T: Send + 'static>(blocking: impl FnOnce() -> T + Send + 'sta
     })?
 }
 
-fn exchange(request: RequestBuilder<WithoutBody>, url: Url, limit: u64, route: &str) -> Result<Reply, Fault> {
+fn exchange(
+    request: RequestBuilder<WithoutBody>,
+    url: Url,
+    limit: u64,
+    route: &str,
+) -> Result<Reply, AttemptError> {
     use ureq::Error::{BadUri, ConnectionFailed, HostNotFound, Http, Io, Protocol, Timeout};
 
     let response = request.call().map_err(|error| match error {
         Io(_) | Timeout(_) | ConnectionFailed | HostNotFound | Protocol(_) => {
-            Fault::passing(format!("the connection{route} failed: {error}"))
+            AttemptError::transient(format!("the connection{route} failed: {error}"))
         }
         // These quote the request, secrets included.
         BadUri(_) | Http(_) => failure!("the address or token is not valid").into(),
@@ -236,6 +241,6 @@ fn exchange(request: RequestBuilder<WithoutBody>, url: Url, limit: u64, route: &
     let mut body = Vec::with_capacity(stream.content_length().unwrap_or(0).min(limit) as usize);
     let outcome = stream.into_reader().take(limit + 1).read_to_end(&mut body);
     FETCHED.fetch_add(body.len() as u64, Ordering::Relaxed);
-    outcome.map_err(|error| Fault::passing(format!("the reply was cut short: {error}")))?;
+    outcome.map_err(|error| AttemptError::transient(format!("the reply was cut short: {error}")))?;
     Ok(Reply { status: head.status, headers: head.headers, body, url })
 }

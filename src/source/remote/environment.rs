@@ -13,19 +13,20 @@ use crate::error::{Result, failure};
 pub(super) const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 pub(super) const NO_TOKEN: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
 
-/// The name and value of the first of `names` that is set and not blank. Later names are older spellings.
+/// Returns the name and value of the first of `names` that is set and not blank. Later names are older spellings.
 pub(super) fn first_set<'a>(names: &[&'a str]) -> Option<(&'a str, String)> {
     let value = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
     names.iter().find_map(|&name| Some((name, value(name)?)))
 }
 
-/// The name of the variable that turns a switch on, if one does.
+/// Returns the name of the first of `names` that is set, if its value means true.
 fn switch<'a>(names: &[&'a str]) -> Option<&'a str> {
     let (name, value) = first_set(names)?;
     ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()).then_some(name)
 }
 
-/// With a leading `~` and any `$NAME` expanded, which no shell has done for a value from a `.env` file.
+/// Reads a path from the first of `names` that is set. It expands a leading `~` and any `$NAME`, since no shell has
+/// done so for a value from a `.env` file.
 fn path(names: &[&str]) -> Option<PathBuf> {
     static REFERENCE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\$([A-Za-z0-9_]+)|\$\{([^}]*)\}").expect("the pattern is valid"));
@@ -48,7 +49,7 @@ fn home() -> PathBuf {
     })
 }
 
-/// The folder where the hub's own tools keep their downloads.
+/// Returns the folder where the hub's own tools keep their downloads.
 pub fn hub_cache() -> PathBuf {
     path(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]).unwrap_or_else(|| home().join("hub"))
 }
@@ -58,7 +59,7 @@ pub(super) fn endpoint() -> Result<Url> {
     Url::parse(&text).map_err(|cause| failure!("HF_ENDPOINT is not a URL: {cause}"))
 }
 
-/// The variable that forbids requests to the hub, if one does.
+/// Returns the variable that forbids requests to the hub, if one does.
 pub(super) fn offline_switch() -> Option<&'static str> {
     switch(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
 }

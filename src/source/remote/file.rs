@@ -1,4 +1,4 @@
-//! A file on a server. Every reply is held against the first, so bytes of two versions never mix.
+//! A file on a server. Every reply is checked against the first, so bytes of two versions never mix.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,7 +15,7 @@ use crate::error::{Error, Result, bail, failure};
 
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
-/// Whether work may have to wait for a server.
+/// Returns whether any remote file is open, in which case work may have to wait for a server.
 pub fn is_any_remote_open() -> bool {
     OPEN.load(Ordering::Relaxed) > 0
 }
@@ -94,7 +94,7 @@ fn version(reply: &Reply) -> Option<String> {
     reply.header(header::ETAG).or(reply.header(header::LAST_MODIFIED)).map(Into::into)
 }
 
-/// The size of the whole file, once the reply is known to hold exactly what it has of `asked`.
+/// Checks that `reply` holds exactly the part of `asked` that the file has, and returns the size of the whole file.
 fn checked_size(reply: &Reply, asked: &Range<u64>, name: &str) -> Result<u64> {
     let received = reply.body.len() as u64;
     if reply.status.is_success()
@@ -122,14 +122,14 @@ fn checked_size(reply: &Reply, asked: &Range<u64>, name: &str) -> Result<u64> {
     }
 }
 
-/// From a `Content-Range` such as `bytes 0-99/1234`.
+/// Returns the first offset and the file size from `Content-Range`: `(0, 1234)` for `bytes 0-99/1234`.
 fn start_and_size(reply: &Reply) -> Option<(u64, u64)> {
     let (span, size) = reply.header(header::CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
     let (start, _) = span.split_once('-')?;
     Some((start.parse().ok()?, size.parse().ok()?))
 }
 
-/// The error for a reply that is not a success.
+/// Returns the error for a reply that is not a success.
 pub(super) fn refusal(reply: &Reply, name: &str) -> Error {
     match reply.status {
         StatusCode::NOT_FOUND | StatusCode::GONE => Error::NotFound(name.into()),

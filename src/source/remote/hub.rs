@@ -9,13 +9,13 @@ use serde::Deserialize;
 use ureq::http::StatusCode;
 use url::Url;
 
-use super::client::{Fault, Reply, Request};
+use super::client::{AttemptError, Reply, Request};
 use super::environment::{self, hub_cache, token};
 use super::file::{RemoteFile, refusal};
 use crate::error::{About, Result, bail, failure};
 use crate::limits;
 
-/// `url` with more path segments, each escaped.
+/// Returns `url` with `segments` escaped and appended to its path.
 pub fn extended(url: &Url, segments: &[impl AsRef<str>]) -> Url {
     let mut url = url.clone();
     if let Ok(mut path) = url.path_segments_mut() {
@@ -34,7 +34,7 @@ struct Address {
 }
 
 impl Address {
-    /// `None` for a URL that is not on the hub.
+    /// Parses `hf://…` or a link to the hub. Returns `None` for a URL that is not on the hub.
     fn parse(text: &str, endpoint: &Url) -> Result<Option<Self>> {
         let Ok(url) = Url::parse(text) else { return Ok(None) };
         let is_link = url.scheme() != "hf";
@@ -66,7 +66,7 @@ impl Address {
         Ok(Some(Self { kind, id, revision, path }))
     }
 
-    /// Where the hub lists the files of this revision.
+    /// Returns the URL at which the hub lists the files of this revision.
     fn listing(&self, endpoint: &Url) -> Url {
         let id: Vec<&str> = self.id.split('/').collect();
         extended(endpoint, &[&["api", &self.kind], &id[..], &["revision", &self.revision]].concat())
@@ -76,7 +76,7 @@ impl Address {
         hub_cache().join(format!("{}--{}", self.kind, self.id.replace('/', "--")))
     }
 
-    /// The copy that an earlier download left.
+    /// Returns the path of this address in the hub's local cache, if it has been downloaded.
     fn cached(&self) -> Option<PathBuf> {
         let commit = fs::read_to_string(self.cache().join("refs").join(&self.revision))
             .unwrap_or(self.revision.clone());
@@ -86,7 +86,7 @@ impl Address {
     }
 }
 
-/// The path of a link to the hub, or to the mirror at `endpoint`.
+/// Returns the path of a link to the hub, or to the mirror at `endpoint`.
 fn path_on_hub<'a>(url: &'a Url, endpoint: &Url) -> Option<&'a str> {
     if url.origin() == endpoint.origin()
         && let Some(rest) = url.path().strip_prefix(endpoint.path().trim_end_matches('/'))
@@ -115,11 +115,11 @@ pub struct Repo {
 
 pub enum Located {
     Online(Arc<Repo>, Vec<String>),
-    /// With the reason, unless the user asked to stay offline.
+    /// A path in the local cache, and why the hub was not used. There is no reason if the user asked to stay offline.
     Cached(PathBuf, Option<String>),
 }
 
-/// `None` for a URL that is not on the hub.
+/// Resolves a hub address to a repository or a cached copy. Returns `None` for a URL that is not on the hub.
 pub fn locate_on_hub(text: &str) -> Result<Option<Located>> {
     let endpoint = environment::endpoint()?;
     let Some(address) = Address::parse(text, &endpoint)? else { return Ok(None) };
@@ -127,6 +127,8 @@ pub fn locate_on_hub(text: &str) -> Result<Option<Located>> {
     locate(address, endpoint).map(Some).about(name)
 }
 
+/// Finds `address` on the hub or in the local cache.
+///
 /// As in the hub's own client, a cached copy stands in when the hub is out of reach, busy or refuses access.
 /// It never stands in for a revision that the hub says is gone.
 fn locate(address: Address, endpoint: Url) -> Result<Located> {
@@ -144,8 +146,8 @@ fn locate(address: Address, endpoint: Url) -> Result<Located> {
         Some(path) => match request.attempt() {
             Ok(reply) if reply.status.is_success() || is_revision_gone(&reply) => reply,
             Ok(reply) => return Ok(Located::Cached(path, Some(format!("it answered {}", reply.status)))),
-            Err(Fault::Passing { cause, .. }) => return Ok(Located::Cached(path, Some(cause))),
-            Err(Fault::Lasting(error)) => return Err(error),
+            Err(AttemptError::Transient { cause, .. }) => return Ok(Located::Cached(path, Some(cause))),
+            Err(AttemptError::Permanent(error)) => return Err(error),
         },
     };
     if matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::GONE) {
@@ -158,7 +160,8 @@ fn locate(address: Address, endpoint: Url) -> Result<Located> {
     Ok(Located::Online(Repo::listed(address, endpoint, &reply)?.into(), path))
 }
 
-/// To someone without access, the hub says of a private repository too that it is not found.
+/// Returns whether the revision no longer exists. `RepoNotFound` does not count: the hub also says that of a private
+/// repository to someone without access.
 fn is_revision_gone(reply: &Reply) -> bool {
     reply.status == StatusCode::NOT_FOUND && reply.header("x-error-code") != Some("RepoNotFound")
 }
@@ -188,12 +191,12 @@ impl Repo {
         &self.address.id
     }
 
-    /// The rest of the path of each file below `folder`.
+    /// Returns the path of each file below `folder`, relative to it.
     pub fn below<'a>(&'a self, folder: &'a [String]) -> impl Iterator<Item = &'a [String]> {
         self.files.iter().filter_map(move |file| file.strip_prefix(folder)).filter(|rest| !rest.is_empty())
     }
 
-    /// Where a download of this file, at this commit, would be.
+    /// Returns the path that this file, at this commit, would have in the local cache.
     pub fn cached(&self, path: &[String]) -> PathBuf {
         self.address.cache().join("snapshots").join(&self.commit).join(path.iter().collect::<PathBuf>())
     }

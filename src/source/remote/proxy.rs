@@ -20,14 +20,14 @@ pub(super) fn proxy_for(url: &Url) -> Result<Option<Proxy>> {
     {
         return Ok(None);
     }
-    // The proxy looks the host up, since a network that needs one often cannot.
+    // Let the proxy resolve the host name, since a network that needs a proxy often cannot.
     let address = address.trim().replacen("socks5://", "socks5h://", 1);
     // The value is not quoted: it may hold a password.
     let invalid = |_| failure!("{name} is not the address of an HTTP or SOCKS proxy");
     Proxy::new(&address).map(Some).map_err(invalid)
 }
 
-/// Whether one item of `no_proxy` covers `url`. A name covers its subdomains, and `.name` only those.
+/// Returns whether one item of `no_proxy` covers `url`. A name covers its subdomains, and `.name` only those.
 fn exempts(pattern: &str, url: &Url) -> bool {
     let pattern = pattern.trim().to_lowercase();
     let pattern = match pattern.split_once("://") {

@@ -1,4 +1,4 @@
-//! What lets a request in.
+//! The access token that authorizes requests to the hub.
 
 use url::Origin;
 

@@ -72,13 +72,13 @@ pub(super) struct FastModel {
     max_input_chars_per_word: Option<u64>,
 }
 
-/// These are small in any real file, so they have the limit of settings rather than that of a vocabulary.
+/// Deserializes a part of the tokenizer's rules. These are small in any real file, so the limit on settings applies.
 fn rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Json, D::Error> {
     let text = <&RawValue>::deserialize(deserializer)?;
     json::parse_settings(text.get()).map_err(de::Error::custom)
 }
 
-/// The steps of a stage that is null, one step, or a sequence under `list`.
+/// Returns the steps of a stage that is null, one step, or a sequence under `list`.
 pub fn steps<'a>(stage: &'a Json, list: &str) -> Vec<&'a Json> {
     match stage[list].as_array() {
         Some(inner) => inner.iter().flat_map(|step| steps(step, list)).collect(),
@@ -103,7 +103,7 @@ impl FastTokenizer {
         steps(&self.post_processor, "processors").into_iter()
     }
 
-    /// Whether SentencePiece's mark for a space is put before the text.
+    /// Returns whether SentencePiece's mark for a space is put before the text.
     pub fn adds_space(&self) -> Option<bool> {
         let prepends = |step: &Json| {
             step["type"] == "Metaspace"
@@ -117,20 +117,20 @@ impl FastTokenizer {
 
     pub fn take_vocabulary(&mut self) -> TokenList {
         let is_byte_level = self.pre_tokenizers().any(|step| step["type"] == "ByteLevel");
-        let Some(algorithm) = &mut self.model else { return TokenList::new(model::OTHER, Vec::new()) };
-        let mut tokens = mem::take(&mut algorithm.vocab.0);
+        let Some(fast_model) = &mut self.model else { return TokenList::new(model::OTHER, Vec::new()) };
+        let mut tokens = mem::take(&mut fast_model.vocab.0);
         let merges =
-            algorithm.merges.take().map(|merges| Array::Texts { joined: merges.joined, ends: merges.ends });
+            fast_model.merges.take().map(|merges| Array::Texts { joined: merges.joined, ends: merges.ends });
         let has_scores = tokens.iter().flatten().any(|token| token.score != 0.0);
-        let implied = match (&merges, &algorithm.continuing_subword_prefix) {
+        let implied = match (&merges, &fast_model.continuing_subword_prefix) {
             (Some(_), _) => "BPE",
             (None, Some(_)) => "WordPiece",
             (None, None) if has_scores => "Unigram",
             (None, None) => "WordLevel",
         };
-        let model = match algorithm.kind.get_or_insert_with(|| implied.into()).as_str() {
+        let model = match fast_model.kind.get_or_insert_with(|| implied.into()).as_str() {
             _ if merges.is_some() && is_byte_level => model::BYTE_PAIRS,
-            _ if merges.is_some() && algorithm.byte_fallback == Some(true) => model::SENTENCEPIECE,
+            _ if merges.is_some() && fast_model.byte_fallback == Some(true) => model::SENTENCEPIECE,
             "Unigram" => model::UNIGRAM,
             "WordPiece" => model::WORD_PIECES,
             _ => model::OTHER,
@@ -144,7 +144,7 @@ impl FastTokenizer {
     }
 }
 
-/// From a map of texts to ids, or a list of texts with their scores.
+/// The vocabulary by id, read from a map of texts to ids or from a list of texts with their scores.
 #[derive(Clone, Default)]
 pub(super) struct FastVocabulary(pub Vec<Option<Token>>);
 
@@ -177,7 +177,7 @@ impl<'de> Visitor<'de> for FastVocabulary {
     }
 }
 
-/// Each as `left right`, in the layout of [`Array::Texts`].
+/// The merges, each as `left right`, in the layout of [`Array::Texts`].
 #[derive(Clone, Default)]
 struct Merges {
     joined: Vec<u8>,
@@ -209,7 +209,7 @@ impl<'de> Visitor<'de> for Merges {
 struct AppendMerge<'a>(&'a mut Vec<u8>);
 
 impl AppendMerge<'_> {
-    /// A space separates the two parts, so one within them takes its byte-level spelling.
+    /// Appends one side of a merge. A space separates the two sides, so a space within one is written as `Ġ`.
     fn add_part(&mut self, part: &str) {
         for &byte in part.as_bytes() {
             if byte == b' ' {

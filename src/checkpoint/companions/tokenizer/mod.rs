@@ -81,7 +81,7 @@ struct TokenizerFiles<'a> {
 #[derive(Clone)]
 pub(super) struct ParsedTokenizer(FastTokenizer);
 
-/// The `tokenizer.json` of two local folders, if it is sound and the same in both, as it is for most fine-tunes.
+/// Parses `tokenizer.json` once for two local folders, if it is valid and identical in both, as for most fine-tunes.
 pub(super) fn shared(a: &Folder, b: &Folder) -> Option<ParsedTokenizer> {
     let is_local = |folder: &Folder| matches!(folder.place, Some(Locator::Local(_)));
     if !is_local(a) || !is_local(b) {
@@ -132,8 +132,8 @@ pub(super) fn read(
     Ok((keys, saved))
 }
 
-/// The SentencePiece model that `tokenizer.json` was made from, if it is at hand and still has the same tokens.
-/// It has the scores that `tokenizer.json` lacks.
+/// Returns the SentencePiece model that `tokenizer.json` was made from, if it is at hand and still has the same
+/// tokens. It has the scores that `tokenizer.json` lacks.
 fn original_pieces(
     reader: &mut SideFileReader,
     vocabulary: &TokenList,
@@ -173,7 +173,7 @@ fn read_sentencepiece(reader: &mut SideFileReader, path: &str) -> Result<Option<
     Ok(reader.parsed(path, sentencepiece::parse(&copy)).flatten())
 }
 
-/// What is done to text before it is split, and after it is joined.
+/// Adds the keys that say how text is changed before it is split and after it is decoded.
 fn add_text_rules(files: &TokenizerFiles, keys: &mut Metadata) {
     let is_sentencepiece = keys.text(key::MODEL) == Some(model::SENTENCEPIECE);
     let by_rules = files.fast.adds_space().filter(|_| is_sentencepiece && keys.get(key::SCORES).is_none());

@@ -20,7 +20,7 @@ pub struct SavedVocabulary {
     pub tokens: Array,
     /// Empty unless the vocabulary has a score for each token.
     pub scores: Vec<f32>,
-    /// Each as `left right`.
+    /// The merges, each as `left right`.
     pub merges: Option<Array>,
     /// `tokenizer.json` without its three long lists, or null if the vocabulary is from another file.
     pub rules: Json,
@@ -59,8 +59,8 @@ impl SavedVocabulary {
 }
 
 impl Checkpoint {
-    /// The side files of the folder at `address` as a model without tensors, if there is a tokenizer among them.
-    /// `address` may also name the tokenizer's file.
+    /// Opens the folder at `address` as a model without tensors, or returns `None` if it has no tokenizer. `address`
+    /// may also name the tokenizer's file.
     pub fn open_tokenizer(address: &OsStr) -> Result<Option<Self>> {
         let (place, _) = Locator::resolve(address)?;
         let is_vocabulary = |name: &str| VOCABULARY_FILES.contains(&name);

@@ -21,7 +21,7 @@ const PIECE_KIND: u64 = 3;
 /// The tag of the first piece, with which every model starts.
 const FIRST_BYTE: u8 = 0x0a;
 
-/// `None` for another kind of file under this name, such as tiktoken's.
+/// Parses a SentencePiece model. Returns `None` for another kind of file under the same name, such as tiktoken's.
 pub(super) fn parse(source: &Source) -> Result<Option<TokenList>> {
     let bytes = source.head(LFS_POINTER.len() as u64)?;
     if bytes.is_empty() || bytes.starts_with(LFS_POINTER.as_bytes()) {

@@ -22,12 +22,12 @@ const ROLES: &[(&str, &str)] = &[
     ("mask", "tokenizer.ggml.mask_token_id"),
 ];
 
-/// A token is given as its text, or as an object with that under `content`.
+/// Returns the text of a token that is given as a string, or as an object with `content`.
 fn content(token: &Json) -> Option<&str> {
     token.as_str().or(token["content"].as_str())
 }
 
-/// Some models leave their control tokens unmarked.
+/// Returns whether `text` looks like a control token. Some models leave theirs unmarked.
 fn looks_special(text: &str) -> bool {
     let is_between = |start, end| text.starts_with(start) && text.ends_with(end);
     ["<pad>", "<mask>", "<2mass>", "[@BOS@]"].contains(&text)
@@ -61,7 +61,9 @@ pub(super) fn add_tokens(vocabulary: &mut TokenList, by_text: &Json, files: &Tok
     for token in &files.fast.added_tokens {
         // `tokenizer.json` repeats SentencePiece's own control tokens, which stay as they are.
         let is_repeated = |own: &Token| own.is(&token.content) && own.kind != TokenKind::Normal;
-        if !(is_original && token.id < pieces && vocabulary.get(token.id).is_some_and(is_repeated)) {
+        let is_original_piece = is_original && token.id < pieces;
+        let stays = is_original_piece && vocabulary.get(token.id).is_some_and(is_repeated);
+        if !stays {
             place(&mut vocabulary.tokens, token.id, added(&token.content, token.special))?;
         }
     }
@@ -69,7 +71,7 @@ pub(super) fn add_tokens(vocabulary: &mut TokenList, by_text: &Json, files: &Tok
     Ok(())
 }
 
-/// On loading, transformers makes a special token of each that the settings name.
+/// Marks each token that the settings name as a control token, as transformers does on loading.
 fn mark_named_tokens(vocabulary: &mut TokenList, files: &TokenizerFiles) {
     let mut named: Vec<&str> = Vec::new();
     for settings in [files.config, &files.special_tokens_map] {
@@ -90,7 +92,7 @@ fn mark_named_tokens(vocabulary: &mut TokenList, files: &TokenizerFiles) {
     }
 }
 
-/// The ids of the tokens with a role, and whether a text gets the first and the last of them.
+/// Returns the GGUF keys for the ids of special tokens, and for whether BOS, EOS and SEP are added to a text.
 pub(super) fn keys(vocabulary: &TokenList, files: &TokenizerFiles) -> Metadata {
     let mut keys = Metadata::default();
     for (role, key) in ROLES {
@@ -98,20 +100,20 @@ pub(super) fn keys(vocabulary: &TokenList, files: &TokenizerFiles) -> Metadata {
             keys.set(key, Value::u32(id));
         }
     }
-    let frame = PostProcessorTokens::of(files);
+    let around = PostProcessorTokens::of(files);
     let id_of = |text| Some(Value::u32(vocabulary.id_of(text)? as u32));
-    if let Some(first) = frame.first.and_then(id_of) {
+    if let Some(first) = around.first.and_then(id_of) {
         keys.set(key::BOS, first);
     }
-    if let Some(last) = frame.last.and_then(id_of) {
-        // llama.cpp appends only its EOS, so the token that ends an answer moves aside.
+    if let Some(last) = around.last.and_then(id_of) {
+        // llama.cpp can only append its EOS, so the token that ends an answer becomes EOT.
         if let Some(end) = keys.get(key::EOS).filter(|&end| *end != last).cloned() {
             keys.set(key::EOT, end);
         }
         keys.set(key::EOS, last);
     }
     for (key, setting, token) in
-        [(key::ADD_BOS, "add_bos_token", frame.first), (key::ADD_EOS, "add_eos_token", frame.last)]
+        [(key::ADD_BOS, "add_bos_token", around.first), (key::ADD_EOS, "add_eos_token", around.last)]
     {
         // transformers ignores the setting where there is a `tokenizer.json`.
         if files.fast.is_read() {
@@ -120,7 +122,7 @@ pub(super) fn keys(vocabulary: &TokenList, files: &TokenizerFiles) -> Metadata {
             keys.set(key, Value::flag(is_added));
         }
     }
-    if let Some(between) = frame.between {
+    if let Some(between) = around.between {
         let ends = [key::SEP, key::EOS].map(|key| keys.get(key).cloned());
         let is_separator = id_of(between).is_some_and(|id| ends.contains(&Some(id)));
         keys.set(key::ADD_SEP, Value::flag(is_separator));
@@ -128,7 +130,8 @@ pub(super) fn keys(vocabulary: &TokenList, files: &TokenizerFiles) -> Metadata {
     keys
 }
 
-/// The order of preference is the converter's, with the rest of the vocabulary as a last resort.
+/// Returns the id of the token with `role`, such as `bos`. It looks where llama.cpp's converter does, in the same
+/// order, and then in the rest of the vocabulary.
 fn id_of_role(role: &str, vocabulary: &TokenList, files: &TokenizerFiles) -> Option<usize> {
     let name = format!("{role}_token");
     let text = content(&files.config[&name]);
@@ -154,21 +157,21 @@ struct PostProcessorTokens<'a> {
 
 impl<'a> PostProcessorTokens<'a> {
     fn of(files: &'a TokenizerFiles) -> Self {
-        let mut frame = Self::default();
+        let mut around = Self::default();
         let special = |part: &'a Json| part["SpecialToken"]["id"].as_str();
         for step in files.fast.post_processors() {
             if let Some([first, .., last]) = step["single"].as_array().map(Vec::as_slice) {
-                frame.first = special(first);
-                frame.last = special(last);
+                around.first = special(first);
+                around.last = special(last);
                 let pair = step["pair"].as_array().into_iter().flatten().map(special);
                 let after_first = pair.skip_while(Option::is_some).skip(1).map_while(|token| token);
-                frame.between = after_first.skip(usize::from(frame.last.is_some())).last();
+                around.between = after_first.skip(usize::from(around.last.is_some())).last();
             } else if step["cls"].is_array() {
-                frame.first = step["cls"][0].as_str();
-                frame.last = step["sep"][0].as_str();
-                frame.between = frame.last.filter(|_| step["type"] == "RobertaProcessing");
+                around.first = step["cls"][0].as_str();
+                around.last = step["sep"][0].as_str();
+                around.between = around.last.filter(|_| step["type"] == "RobertaProcessing");
             }
         }
-        frame
+        around
     }
 }

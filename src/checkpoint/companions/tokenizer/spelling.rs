@@ -24,7 +24,7 @@ pub enum Spelling {
 }
 
 impl Spelling {
-    /// The spelling of the vocabulary that `keys` hold. One with neither kind of mark reads the same in both.
+    /// Returns the spelling of the vocabulary that `keys` hold. One with neither kind of mark reads the same in both.
     pub fn of(keys: &Metadata) -> Self {
         let Some(tokens) = keys.array(key::TOKENS) else { return Self::SpaceMarks };
         match keys.text(key::MODEL) {
@@ -35,14 +35,14 @@ impl Spelling {
         }
     }
 
-    /// The likely spelling of `tokens`, where nothing else is known of them.
+    /// Returns the likely spelling of `tokens`, where nothing else is known of them.
     pub fn guess(tokens: &Array) -> Self {
         let marks_with_letter =
             tokens.texts().take(NEAR_THE_START).any(|token| token.starts_with("Ġ".as_bytes()));
         if marks_with_letter && !has_byte_tokens(tokens) { Self::ByteLevel } else { Self::SpaceMarks }
     }
 
-    /// Whether every character of `token` is one that byte-level BPE has for a byte.
+    /// Returns whether every character of `token` is one that byte-level BPE has for a byte.
     pub fn is_byte_level(token: &str) -> bool {
         token.chars().all(|letter| byte_level_value(letter).is_some())
     }
@@ -72,7 +72,7 @@ impl Spelling {
         }
     }
 
-    /// The bytes that a token of `kind` stands for. Control and user-defined tokens are stored as plain text.
+    /// Returns the bytes that a token of `kind` stands for. Control and user-defined tokens are stored as plain text.
     pub fn bytes(self, token: &str, kind: Option<TokenKind>) -> Cow<'_, [u8]> {
         if matches!(kind, Some(TokenKind::Control | TokenKind::UserDefined)) {
             return token.as_bytes().into();
@@ -87,14 +87,14 @@ fn has_byte_tokens(tokens: &Array) -> bool {
     tokens.texts().take(NEAR_THE_START).any(|token| byte_of(token).is_some())
 }
 
-/// The byte of a token such as `<0x0A>`.
+/// Returns the byte of a token such as `<0x0A>`.
 pub fn byte_of(token: &[u8]) -> Option<u8> {
     let &[b'<', b'0', b'x', high, low, b'>'] = token else { return None };
     let [high, low] = [high, low].map(|digit| char::from(digit).to_digit(16));
     Some((high? * 16 + low?) as u8)
 }
 
-/// The byte that GPT-2 writes as `letter`. A printable byte is itself, and the others follow U+0100 in order.
+/// Returns the byte that GPT-2 writes as `letter`. A printable byte is itself, and the others follow U+0100 in order.
 fn byte_level_value(letter: char) -> Option<u8> {
     match u32::from(letter) {
         code @ (0x21..=0x7e | 0xa1..=0xac | 0xae..=0xff) => Some(code as u8),
@@ -105,7 +105,8 @@ fn byte_level_value(letter: char) -> Option<u8> {
     }
 }
 
-/// `bytes` on one line, with escapes for control characters and `\xNN` for each byte of an incomplete character.
+/// Formats `bytes` on one line, with escapes for control characters and `\xNN` for each byte of an incomplete
+/// character.
 pub fn readable(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {

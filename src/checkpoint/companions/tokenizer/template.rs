@@ -32,7 +32,7 @@ pub(super) fn read(reader: &mut SideFileReader, config: &Json, keys: &mut Metada
     Ok(())
 }
 
-/// Each with its name.
+/// Returns the name and the text of each chat template.
 fn templates(reader: &mut SideFileReader, config: &Json) -> Result<Vec<(String, String)>> {
     let Some(default) = jinja(reader, JINJA)? else {
         let own_file = reader.settings(JSON)?;
@@ -49,7 +49,7 @@ fn templates(reader: &mut SideFileReader, config: &Json) -> Result<Vec<(String, 
     Ok(all)
 }
 
-/// Python reads a text file with every kind of line ending as `\n`.
+/// Reads a template file, converting every kind of line ending to `\n` as Python does.
 fn jinja(reader: &mut SideFileReader, path: &str) -> Result<Option<String>> {
     Ok(reader.text(path)?.map(|text| text.replace("\r\n", "\n").replace('\r', "\n")))
 }

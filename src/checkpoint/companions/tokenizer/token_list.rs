@@ -9,10 +9,10 @@ use crate::error::{Result, bail};
 use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
 
-/// Four times the largest vocabulary in use. An id sizes an allocation, so it needs a limit.
+/// The limit on token ids, four times the largest vocabulary in use. An id sizes an allocation, so it needs a limit.
 pub const MOST_TOKENS: usize = 1 << 22;
 
-/// Numbered as in GGUF and SentencePiece.
+/// The type of a token, numbered as in GGUF and SentencePiece.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum TokenKind {
     Normal = 1,
@@ -29,7 +29,7 @@ impl TokenKind {
         all.into_iter().find(|&kind| kind as u64 == id)
     }
 
-    /// Of token `id`, by the array under [`key::TYPES`].
+    /// Returns the kind of token `id`. `kinds` is the array under [`key::TYPES`].
     pub fn at(kinds: &Array, id: usize) -> Option<Self> {
         Self::from_id(kinds.get(id)?.as_u64()?)
     }
@@ -48,7 +48,7 @@ impl TokenKind {
 
 pub const FILLER_SCORE: f32 = -10000.0;
 
-/// What llama.cpp's converter calls a row for which the tokenizer has no token.
+/// Returns the placeholder that llama.cpp's converter gives a row with no token, such as `[PAD32001]`.
 pub fn filler_text(id: usize) -> String {
     format!("[PAD{id}]")
 }
@@ -60,7 +60,7 @@ pub fn is_filler(text: &[u8]) -> bool {
 
 #[derive(Clone)]
 pub(super) struct Token {
-    /// Nearly all are short, so this spares an allocation for each.
+    /// The token's bytes. Nearly all tokens are short, so storing them inline saves an allocation for each.
     pub text: SmallVec<[u8; 16]>,
     pub kind: TokenKind,
     pub score: f32,
@@ -111,7 +111,7 @@ pub(super) struct TokenList {
     pub tokens: Vec<Option<Token>>,
     pub has_scores: bool,
     pub merges: Option<Array>,
-    /// Only of one from SentencePiece's own file.
+    /// Present only for a vocabulary from SentencePiece's own file.
     pub training: Option<Training>,
 }
 
@@ -128,7 +128,7 @@ impl TokenList {
         self.tokens.iter().position(|token| token.as_ref().is_some_and(|token| token.is(text)))
     }
 
-    /// Whether `copy` has these tokens, apart from those that were `added` to it. A copy may spell bytes out.
+    /// Returns whether `copy` has these tokens, apart from those that were `added` to it. A copy may spell bytes out.
     pub fn is_origin_of(&self, copy: &Self, added: &HashSet<usize>) -> bool {
         (0..self.tokens.len().max(copy.tokens.len())).all(|id| match (self.get(id), copy.get(id)) {
             (Some(own), Some(other)) if own.text == other.text || own.kind == TokenKind::Byte => true,

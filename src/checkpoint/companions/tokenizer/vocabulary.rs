@@ -14,7 +14,7 @@ pub struct Vocabulary<'a> {
 }
 
 impl<'a> Vocabulary<'a> {
-    /// The vocabulary under the `tokenizer.` keys of `keys`, if there is one.
+    /// Returns the vocabulary under the `tokenizer.` keys of `keys`, if there is one.
     pub fn of(keys: &'a Metadata) -> Option<Self> {
         let tokens = Cow::Borrowed(keys.array(key::TOKENS)?);
         Some(Self { tokens, kinds: keys.array(key::TYPES).map(Cow::Borrowed), spelling: Spelling::of(keys) })
@@ -33,7 +33,7 @@ impl<'a> Vocabulary<'a> {
         self.tokens.is_empty()
     }
 
-    /// The token as the file spells it, such as `ĠParis`.
+    /// Returns the token as the file spells it, such as `ĠParis`.
     pub fn stored(&self, id: usize) -> Option<Cow<'_, str>> {
         self.tokens.text(id)
     }
@@ -42,27 +42,27 @@ impl<'a> Vocabulary<'a> {
         TokenKind::at(self.kinds.as_ref()?, id)
     }
 
-    /// The bytes of text that the token stands for.
+    /// Returns the bytes of text that the token stands for.
     pub fn bytes(&self, id: usize) -> Option<Vec<u8>> {
         Some(self.spelling.bytes(&self.stored(id)?, self.kind(id)).into())
     }
 
-    /// The token as the text that it stands for, such as ` Paris`, escaped for one line of a terminal.
+    /// Returns the token as the text that it stands for, such as ` Paris`, escaped for one line of a terminal.
     pub fn text(&self, id: usize) -> Option<String> {
         self.bytes(id).map(|bytes| readable(&bytes))
     }
 
-    /// As [`Self::text`], in quotation marks that make the spaces at its ends visible.
+    /// Like [`Self::text`], in quotation marks that make the spaces at its ends visible.
     pub fn quoted(&self, id: usize) -> Option<String> {
         self.text(id).map(|text| format!("\"{text}\""))
     }
 
-    /// The id of the token that is stored as `token`.
+    /// Returns the id of the token that is stored as `token`.
     pub fn id_of_stored(&self, token: &str) -> Option<usize> {
         self.tokens.texts().position(|stored| stored == token.as_bytes())
     }
 
-    /// The id of the token that stands for the text `token`, or else of the one that is stored so.
+    /// Returns the id of the token that stands for the text `token`, or else of the one that is stored so.
     pub fn find(&self, token: &str) -> Option<usize> {
         // SentencePiece has `<0x41>` as well as `A`, and only uses the second.
         let is_whole = |&id: &usize| self.kind(id) != Some(TokenKind::Byte);

@@ -30,8 +30,8 @@ impl Derivation for Applied {
     }
 }
 
-/// `base` with `adapter` at `scale` times its own strength. The tensors that it changes are computed in F32,
-/// and the others stay as they are stored.
+/// Returns a view of `base` with `adapter` applied at `scale` times its own strength. Changed tensors are computed in
+/// F32, and the others stay as they are stored.
 pub fn apply(base: &Arc<Checkpoint>, adapter: &Arc<Checkpoint>, scale: f64) -> Result<Checkpoint> {
     let mut view = Checkpoint::derived(base, Applied { adapter: adapter.clone(), scale });
     view.title = format!("{} + {}", base.title, adapter.title);
@@ -50,7 +50,7 @@ fn adapt(view: &mut Checkpoint, base: &Checkpoint, adapter: &Checkpoint, scale: 
     let all_changes = contents::changes(adapter, scale)?;
     let class = loaded::trained_class(base, adapter, &all_changes);
     let AdapterChanges { adjustments: mut changes, experts } = all_changes;
-    // A new head and an untied one change the entries, and the view is then described again.
+    // Adding a head or untying one changes the entries, so the view is described again after each.
     let mut description = Description::as_class(view, class);
     let mut done = StructureChanges::default();
     if let Some(loading) = description.loading() {

@@ -14,7 +14,7 @@ use crate::format::metadata::Value;
 use crate::format::{Entry, Format, Storage, gguf};
 use crate::tensor::Tensor;
 
-/// Heads of two would leave the rows in their order, and explain a missing permutation away.
+/// The head sizes to try. Permuting heads of size 2 changes nothing, so that size would hide a missing permutation.
 const HEAD_SIZES: std::ops::RangeInclusive<u64> = 4..=1024;
 
 struct AsGguf(Arc<Checkpoint>);
@@ -25,7 +25,8 @@ impl Derivation for AsGguf {
     }
 }
 
-/// `peft` under the names and in the layout of `gguf`. `None` unless they are such a pair of adapters.
+/// Returns a view of `peft` with the names and layout of `gguf`, or `None` unless they are a PEFT adapter and a GGUF
+/// adapter of a known architecture.
 pub fn as_gguf(peft: &Arc<Checkpoint>, gguf: &Checkpoint) -> Option<Result<Checkpoint>> {
     let is_pair = !peft.format.follows_ggml()
         && gguf.format.follows_ggml()
@@ -61,7 +62,7 @@ fn view(peft: &Arc<Checkpoint>, gguf: Arc<Checkpoint>) -> Result<Checkpoint> {
         let first = &peft.entries[group[0].entry];
         let is_stacked = group[0].expert.is_some();
         if !is_stacked {
-            // A second tensor for the same name keeps its own, and so stays unpaired.
+            // If two tensors map to one GGUF name, the second keeps its original name and so stays unpaired.
             group.truncate(1);
         }
         let tensor = if is_stacked {
@@ -92,7 +93,7 @@ fn view(peft: &Arc<Checkpoint>, gguf: Arc<Checkpoint>) -> Result<Checkpoint> {
     Ok(view)
 }
 
-/// By their names in the GGUF. What has no such name keeps its own, and so stays unpaired.
+/// Groups the adapter's tensors by their GGUF names. A tensor with no GGUF name is left out, and so stays unpaired.
 fn pieces(
     peft: &Checkpoint,
     gguf: &Checkpoint,
@@ -133,11 +134,13 @@ fn pieces(
     Ok(pieces)
 }
 
-/// Neither file records the size of a head. But the converter makes a head's middle row its second, so that row
-/// tells. One size must serve every layer, which leaves a layer that was permuted wrongly different.
+/// Infers the size of an attention head, which neither file records.
+///
+/// The converter moves a head's middle row to second place, so the best size is the one whose middle row is closest
+/// to the GGUF's second row. One size is used for all layers, so a wrongly permuted layer still differs.
 fn head_size(pieces: &BTreeMap<String, Vec<AdapterTensor>>, gguf: &Checkpoint) -> Result<Option<u64>> {
     let mut distances: BTreeMap<u64, f64> = BTreeMap::new();
-    // Queries come after keys in this order, and have more heads to tell by.
+    // Reverse order puts queries before keys. Queries have more heads, so they give better evidence.
     let permuted = pieces.iter().rev().filter(|(_, group)| group[0].is_permuted);
     for (name, group) in permuted {
         let ours = &group[0].tensor;
@@ -159,8 +162,8 @@ fn head_size(pieces: &BTreeMap<String, Vec<AdapterTensor>>, gguf: &Checkpoint) -
     Ok(distances.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map(|(size, _)| size))
 }
 
-/// The alpha with which llama.cpp would scale as PEFT does. A GGUF has one for all layers and divides it by the
-/// rank, so if some layer needs another than the GGUF's, that is the one to show.
+/// Returns the alpha with which llama.cpp would scale as PEFT does. A GGUF has one alpha for all layers, so if any
+/// layer needs a different value from the GGUF's, that value is returned to expose the mismatch.
 fn equivalent_alpha(peft: &Checkpoint, gguf: &Checkpoint, layers: &[AdaptedLayer]) -> Option<f32> {
     let configs = PeftConfigs::unchecked(peft).ok().filter(|configs| !configs.0.is_empty())?;
     let stated = gguf.metadata.get(GGUF_ALPHA).and_then(Value::as_f64).map(|alpha| alpha as f32);

@@ -2,7 +2,7 @@
 
 use crate::tensor::Tensor;
 
-/// `scale · up · down`, for a weight of outputs × inputs.
+/// The low-rank update `scale · up · down`, for a weight of outputs × inputs.
 #[derive(Clone)]
 pub(super) struct LoraFactors {
     /// Outputs × rank.
@@ -24,11 +24,12 @@ impl LoraFactors {
     }
 }
 
-/// Which way round the base has the weight.
+/// Whether the base stores the weight as outputs × inputs or transposed.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Orientation {
     OutputsFirst,
-    /// GPT-2's `Conv1D` has its inputs first. An adapter may say so of all its layers when only some are.
+    /// The shapes decide. GPT-2's `Conv1D` has its inputs first, and an adapter may claim that for all of its layers
+    /// when it is true of only some.
     Either,
     InputsFirst,
     /// The product has the layout of the tensor in transformers, whatever its layer does with that.
@@ -44,9 +45,9 @@ pub(super) enum ChangeKind {
 
 #[derive(Clone)]
 pub(super) struct Adjustment {
-    /// As the adapter calls that tensor.
+    /// The name of the changed tensor, as the adapter spells it.
     pub target: String,
-    /// Its place in a stack of experts.
+    /// The index of the changed expert, if the tensor is a stack of experts.
     pub expert: Option<u64>,
     pub effect: ChangeKind,
 }

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::format::{Code, Problem, listed_under};
 use crate::tensor::{LEAF, Tensor};
 
-/// None for a checkpoint that is no adapter.
+/// Returns the problems of `adapter`. The list is empty if the checkpoint is not an adapter.
 pub fn problems(adapter: &Checkpoint, control: &Control) -> Result<Vec<Problem>> {
     if !contents::is_adapter(adapter) {
         return Ok(Vec::new());
@@ -28,7 +28,7 @@ pub fn problems(adapter: &Checkpoint, control: &Control) -> Result<Vec<Problem>>
     Ok(problems)
 }
 
-/// Layers that lack a part, or that contradict the settings.
+/// Reports layers that lack a part or contradict the adapter's settings.
 fn mismatches(adapter: &Checkpoint, layers: &[AdaptedLayer]) -> Vec<Problem> {
     let configs = match PeftConfigs::unchecked(adapter) {
         Ok(configs) => configs,
@@ -37,12 +37,10 @@ fn mismatches(adapter: &Checkpoint, layers: &[AdaptedLayer]) -> Vec<Problem> {
             return vec![Problem::error(Code::BadConfig, format!("the adapter cannot be applied: {cause}"))];
         }
     };
-    // Another method may be sound, with parts and ranks by rules of its own.
-    if configs
-        .0
-        .iter()
-        .any(|config| !config.method().eq_ignore_ascii_case("LORA") || config.is_on("target_parameters"))
-    {
+    // Other methods have their own rules for parts and ranks, so they are not checked.
+    let has_other_method = configs.0.iter().any(|config| !config.method().eq_ignore_ascii_case("LORA"));
+    let targets_parameters = configs.0.iter().any(|config| config.is_on("target_parameters"));
+    if has_other_method || targets_parameters {
         return Vec::new();
     }
     let mut problems = Vec::new();
@@ -59,34 +57,36 @@ fn mismatches(adapter: &Checkpoint, layers: &[AdaptedLayer]) -> Vec<Problem> {
     problems
 }
 
-/// Training starts with one factor of each layer at zero: B, or A for an embedding.
+/// Reports layers that still have an all-zero factor, as they do when training starts: B, or A for an embedding.
 fn untrained(adapter: &Checkpoint, layers: &[AdaptedLayer], control: &Control) -> Result<Option<Problem>> {
     let mut with_factors = 0;
-    let mut idle = Vec::new();
+    let mut untrained_layers = Vec::new();
     for layer in layers {
         let (Some(down), Some(up)) = (layer.down(), layer.up()) else { continue };
-        // One that cannot be read has a problem of its own.
+        // An unreadable factor is reported elsewhere.
         let (Ok(down), Ok(up)) = (adapter.tensor(down), adapter.tensor(up)) else { continue };
         with_factors += 1;
         if is_all_zero(&up, control)? || is_all_zero(&down, control)? {
-            idle.push(layer.name);
+            untrained_layers.push(layer.name);
         }
     }
-    let message = if with_factors > 0 && idle.len() == with_factors {
+    let message = if with_factors > 0 && untrained_layers.len() == with_factors {
         Some("the adapter is untrained: every B is zero, so its products change nothing".into())
     } else {
-        let heading =
-            format!("{} of {with_factors} untrained, with a factor of zeros", counted(idle.len(), "layer"));
-        listed_under(&heading, idle.iter().copied())
+        let heading = format!(
+            "{} of {with_factors} untrained, with a factor of zeros",
+            counted(untrained_layers.len(), "layer")
+        );
+        listed_under(&heading, untrained_layers.iter().copied())
     };
     Ok(message.map(|message| Problem {
-        count: Some(idle.len() as u64),
+        count: Some(untrained_layers.len() as u64),
         ..Problem::warning(Code::Untrained, message)
     }))
 }
 
 fn is_all_zero(tensor: &Tensor, control: &Control) -> Result<bool> {
-    // A trained factor shows it at once, so the pieces start small.
+    // A trained factor has a nonzero value near its start, so the reads begin small and grow.
     let mut start = 0;
     while start < tensor.len() {
         control.check()?;

@@ -15,7 +15,8 @@ use crate::format::{Format, gguf, quotable};
 use crate::shape;
 use crate::tensor::{Span, Tensor};
 
-/// Whether it is an adapter by itself, of any method. A model that was saved with its adapter in it is not.
+/// Returns whether the checkpoint is a standalone adapter of any method. A model saved with its adapter inside is
+/// not.
 pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
     if checkpoint.format.follows_ggml() && checkpoint.metadata.text(gguf::KIND) == Some(GGUF_KIND) {
         return true;
@@ -37,7 +38,7 @@ pub fn is_adapter(checkpoint: &Checkpoint) -> bool {
     is_mostly_adapter || is_peft_file && checkpoint.adapter_config()["peft_type"].is_string()
 }
 
-/// The layers of an adapter in the order of its file, and the entries that it saves whole.
+/// Returns the adapter's layers in file order, and the entries that it saves whole instead of as factors.
 pub(super) fn layers(adapter: &Checkpoint) -> (Vec<AdaptedLayer<'_>>, Vec<usize>) {
     let mut layers: Vec<AdaptedLayer> = Vec::new();
     let mut positions: HashMap<&str, usize> = HashMap::default();
@@ -56,16 +57,16 @@ pub(super) fn layers(adapter: &Checkpoint) -> (Vec<AdaptedLayer<'_>>, Vec<usize>
     (layers, whole)
 }
 
-/// All that an adapter does.
+/// All the changes that an adapter makes to its base.
 #[derive(Default)]
 pub(super) struct AdapterChanges {
-    /// The tensors that it replaces come first.
+    /// Changes to single tensors. Replacements come first.
     pub adjustments: Vec<Adjustment>,
-    /// What these come to depends on how the base holds its experts.
+    /// Factors for stacked experts. They become adjustments once it is known how the base stores its experts.
     pub experts: Vec<ExpertFactors>,
 }
 
-/// What `adapter` does at `strength`.
+/// Returns the changes that `adapter` makes when it is applied at `strength`.
 pub(super) fn changes(adapter: &Checkpoint, strength: f64) -> Result<AdapterChanges> {
     refuse_other_gguf_methods(adapter)?;
     let configs = PeftConfigs::of(adapter)?;
@@ -165,7 +166,8 @@ fn add_layer(
         orientation = Orientation::InputsFirst;
     }
     let mut magnitude = part(PartRole::Magnitude)?;
-    // Only kohya's shape says which way the lengths go. PEFT's are by output, in the shape that kohya has for inputs.
+    // The shape of a DoRA magnitude tells its axis only in kohya's files. PEFT's is always per output, although it
+    // has the shape that kohya uses for per-input magnitudes, so it is flattened.
     let is_of_kohya = |entry: usize| adapter.entries[entry].name.ends_with(naming::KOHYA_MAGNITUDE);
     if !layer.part(PartRole::Magnitude).is_some_and(is_of_kohya) {
         magnitude = magnitude.map(|lengths| lengths.reshaped(&[lengths.len()]));
@@ -178,7 +180,7 @@ fn add_layer(
     Ok(())
 }
 
-/// GGUF stacks the factors of all experts.
+/// Splits a GGUF's stacked factors into `(expert, up, down)` for each expert. Other factors come back as one item.
 fn by_expert(adapter: &Checkpoint, up: Tensor, down: Tensor) -> Vec<(Option<u64>, Tensor, Tensor)> {
     match (adapter.format, up.shape(), down.shape()) {
         (Format::Gguf, &[experts, _, _], &[same, _, _]) if experts == same && !up.is_empty() => {
@@ -191,7 +193,7 @@ fn by_expert(adapter: &Checkpoint, up: Tensor, down: Tensor) -> Vec<(Option<u64>
     }
 }
 
-/// A convolution's kernel is in its factor A, and its B has a kernel of one.
+/// Reshapes both factors to matrices. For a convolution, A holds the kernel and B has a kernel of size one.
 fn as_matrices(up: &Tensor, down: &Tensor) -> Result<(Tensor, Tensor)> {
     match (up.shape(), down.shape()) {
         (&[outputs, rank, ref kernel @ ..], &[same, ref inputs @ ..])

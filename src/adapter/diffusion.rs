@@ -7,11 +7,12 @@
 pub(super) enum Component {
     /// The UNet or the transformer.
     Denoiser,
-    /// Counted from 1.
+    /// A text encoder, numbered from 1.
     TextEncoder(u8),
 }
 
-/// With underscores for dots. Of two where one starts the other, the longer comes first.
+/// The name prefixes of each component, with underscores for dots. Where one prefix starts another, the longer comes
+/// first.
 const PREFIXES: &[(&str, Component)] = &[
     ("lora_unet_", Component::Denoiser),
     ("lora_transformer_", Component::Denoiser),
@@ -43,10 +44,10 @@ const SYNONYMS: &[(&str, &str)] = &[
 /// The original UNets number their blocks straight through, with this many to each level.
 const BLOCKS_PER_LEVEL: u32 = 3;
 
-/// The component that `name` says it is in, and its key within that.
+/// Returns the component that `name` belongs to, if it names one, and the layer's normalized key within it.
 pub(super) fn key(name: &str) -> (Option<Component>, String) {
     let flat = name.replace('.', "_");
-    // A name with dots is cut at one, or `transformer_blocks.0` would lose its first word.
+    // A dotted prefix must end at a dot, or `transformer_blocks.0` would lose its first word.
     let ends_a_part = |prefix: &str| prefix.starts_with("lora_") || name.as_bytes()[prefix.len() - 1] == b'.';
     let known = PREFIXES.iter().find(|(prefix, _)| flat.starts_with(prefix) && ends_a_part(prefix));
     let rest = &flat[known.map_or(0, |(prefix, _)| prefix.len())..];
@@ -61,13 +62,13 @@ pub(super) fn key(name: &str) -> (Option<Component>, String) {
     (known.map(|(_, component)| *component), key)
 }
 
-/// A number, and what follows it.
+/// Splits a leading number from the rest: `3_conv` gives `(3, "conv")`.
 fn numbered(text: &str) -> Option<(u32, &str)> {
     let (number, rest) = text.split_once('_')?;
     Some((number.parse().ok()?, rest))
 }
 
-/// A name in one of the original UNet's blocks, as diffusers has it.
+/// Translates a name in one of the original UNet's blocks to diffusers' name. Returns `None` for other names.
 fn in_diffusers_blocks(name: &str) -> Option<String> {
     let kind = |member: u32| if member == 1 { "attentions" } else { "resnets" };
     if let Some((member, rest)) = name.strip_prefix("middle_block_").and_then(numbered) {

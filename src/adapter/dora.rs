@@ -8,7 +8,7 @@ use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::tensor::{Compute, Tensor, by_rows};
 
-/// `weight` with its rows, or else its columns, scaled to the lengths in `magnitude`.
+/// Returns `weight` with its rows (or its columns) rescaled to the lengths in `magnitude`.
 pub(super) fn with_lengths(weight: Tensor, magnitude: &Tensor, has_inputs_first: bool) -> Result<Tensor> {
     let rows = weight.shape()[0];
     let columns = weight.len() / rows;
@@ -40,7 +40,7 @@ struct Rescaled {
     magnitude: Tensor,
     columns: u64,
     by_column: bool,
-    /// What each row or column is multiplied by. They take a pass over the weight, which one thread makes.
+    /// The multiplier of each row or column. The first reader computes them in one pass over the weight.
     factors: Mutex<Option<Arc<[f32]>>>,
 }
 
@@ -60,7 +60,7 @@ impl Rescaled {
         Ok(Arc::clone(known.insert(factors.into())))
     }
 
-    /// Of each column, or of each row.
+    /// Returns the sum of squares of each column if `by_column` is set, and otherwise of each row.
     fn sums_of_squares(&self) -> Result<Vec<f64>> {
         let control = Control::current();
         let mut sums = vec![0.0; if self.by_column { self.columns } else { self.magnitude.len() } as usize];

@@ -1,5 +1,5 @@
-//! PEFT's factors for a tensor that holds all experts of a layer. A file has such a stack too, or else a
-//! tensor for each expert and role.
+//! PEFT's factors for a tensor that stacks all experts of a layer. The base may store such a stack too, or one tensor
+//! for each expert and projection.
 
 use super::change::{Adjustment, ChangeKind, LoraFactors, Orientation};
 use crate::atlas::transformers::Slot;
@@ -9,27 +9,27 @@ use crate::error::{Result, bail};
 use crate::format::Entry;
 use crate::tensor::Span;
 
-/// In one layer. Each gets changes of its own, and real models have up to a thousand.
+/// The limit on experts in one layer. Each expert gets its own adjustments, and real models have up to a thousand.
 const MOST_EXPERTS: u64 = 1 << 14;
 
 pub(super) struct ExpertFactors {
-    /// As the loaded model calls the stack.
+    /// The name of the stack in the loaded model.
     pub target: String,
-    /// In the order of the experts. There is at least one.
+    /// The factors of each expert, in order. There is at least one.
     updates: Vec<LoraFactors>,
-    /// Whether a PEFT before 0.19 saved them, which took every stack to have its inputs first.
+    /// Whether they were saved by a PEFT before 0.19, which assumed that every stack has its inputs first.
     is_old: bool,
 }
 
 impl ExpertFactors {
-    /// `all` holds factors of `rank` for each expert.
+    /// Splits `all`, which holds factors of `rank` for every expert, into one pair of factors per expert.
     pub fn new(target: String, all: &LoraFactors, rank: u64, is_old: bool) -> Result<Self> {
         let (outputs, ranks, inputs) = (all.outputs(), all.up.shape()[1], all.inputs());
         if !ranks.is_multiple_of(rank) || ranks / rank > MOST_EXPERTS {
             bail!("its factor B of {} is not for experts at rank {rank}", human::shape(all.up.shape()));
         }
         let experts = ranks / rank;
-        // The experts take turns in the columns of B, and follow each other in the rows of A.
+        // The experts are interleaved in the columns of B, and consecutive in the rows of A.
         let ups = all.up.reshaped(&[outputs, rank, experts]);
         let downs = all.down.reshaped(&[experts, rank, inputs]);
         let of_expert = |expert| LoraFactors {
@@ -40,7 +40,8 @@ impl ExpertFactors {
         Ok(Self { target, updates: (0..experts).map(of_expert).collect(), is_old })
     }
 
-    /// For a base that has the `stack`, with these `facts`, and loads it into `slot`.
+    /// Returns the adjustments for a base that stores its experts in one `stack`, which transformers loads into
+    /// `slot`.
     pub fn for_stack(
         &self,
         stack: &Entry,
@@ -66,7 +67,8 @@ impl ExpertFactors {
         Ok((0..).zip(&self.updates).map(change).collect())
     }
 
-    /// For a base that has a tensor for each expert. `matrices` has their names, for each part of the stack's rows.
+    /// Returns the adjustments for a base that stores one tensor per expert. `matrices` has a list of the experts'
+    /// tensor names for each matrix that is fused into the stack, such as the gate and the up projection.
     pub fn for_each_expert(&self, matrices: &[Vec<&str>]) -> Result<Vec<Adjustment>> {
         self.require_recent()?;
         let Some(first) = matrices.first() else { bail!("the base has no place for these experts") };

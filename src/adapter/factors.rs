@@ -13,9 +13,10 @@ use crate::compute::simd::{Word, vectorized};
 use crate::error::Result;
 use crate::tensor::Tensor;
 
-/// Columns that lie together: two of the widest vectors.
+/// The number of columns in a strip: two of the widest SIMD vectors.
 pub(super) const STRIP: usize = 32;
-/// Rows that the kernel takes together, two vectors of each: as many as AVX2 has registers for.
+/// The number of rows in a band, which the kernel multiplies together. At two vectors a row, six fill AVX2's
+/// registers.
 pub(super) const BAND: usize = 6;
 
 /// One row of a strip. It starts on a line of the cache, so that no vector straddles two.
@@ -52,8 +53,8 @@ impl RightFactor {
         Ok(Self { rank, strips })
     }
 
-    /// Makes `patch` these `rows` and `columns` of `left · self`. Memory has little to do meanwhile, so
-    /// `lookahead` moves on by as many values.
+    /// Computes these `rows` and `columns` of `left · self` into `patch`. The memory bus is mostly idle meanwhile, so
+    /// `lookahead` prefetches one value for each one computed.
     pub fn multiply(
         &self,
         left: &Tensor,
@@ -77,7 +78,7 @@ impl RightFactor {
         Ok(())
     }
 
-    /// `rows` of `left`, band after band, and within a band column after column.
+    /// Returns `rows` of `left`, packed band after band and column-major within each band.
     fn bands_of(&self, left: &Tensor, rows: &Range<u64>) -> Result<Vec<[f32; BAND]>> {
         let height = (rows.end - rows.start) as usize;
         let values = left.values::<f32>(rows.start * self.rank as u64, height * self.rank)?;
@@ -92,14 +93,14 @@ impl RightFactor {
 }
 
 impl Patch {
-    /// The products from this place on, which it must hold.
+    /// Returns the products from `row` and `column` on. The patch must contain that position.
     pub fn starting_at(&self, row: u64, column: usize) -> &[f32] {
         let first = (row - self.rows.start) as usize * self.strips.len();
         &bytemuck::cast_slice::<StripRow, f32>(&self.products[first..])[column - self.strips.start * STRIP..]
     }
 }
 
-/// Each row of the band gives one of `products`, which lie `pitch` apart.
+/// Multiplies one band by one strip. Row `n` of the result goes to `products[n * pitch]`.
 #[inline(always)]
 fn band_times_strip<S: Simd>(
     simd: S,

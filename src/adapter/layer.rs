@@ -10,7 +10,7 @@ pub(super) struct AdaptedLayer<'a> {
 }
 
 impl AdaptedLayer<'_> {
-    /// Its parts under the name of the tensor that they are for, by which PEFT's settings know them.
+    /// Returns the same parts under `name`. PEFT's settings know a `target_parameters` layer by its tensor's name.
     pub fn renamed<'a>(&self, name: &'a str) -> AdaptedLayer<'a> {
         AdaptedLayer { name, parts: self.parts.clone() }
     }
@@ -27,7 +27,7 @@ impl AdaptedLayer<'_> {
         self.part(PartRole::Up).or(self.part(PartRole::EmbeddingUp)).or(self.part(PartRole::MlxUp))
     }
 
-    /// GGUF has the factor A of its embedding transposed.
+    /// Returns whether this is the embedding of a GGUF adapter, whose factor A is stored transposed.
     pub fn is_gguf_embedding(&self, adapter: &Checkpoint) -> bool {
         adapter.format.follows_ggml() && self.name == "token_embd"
     }
@@ -36,13 +36,14 @@ impl AdaptedLayer<'_> {
         self.part(PartRole::MlxUp).is_some()
     }
 
-    /// mlx-lm gives the factors of an embedding the same names as those of a linear layer.
+    /// Returns whether this is an mlx-lm embedding. Its factors are named like a linear layer's, so the layer name
+    /// decides.
     pub fn is_mlx_embedding(&self) -> bool {
         self.is_of_mlx()
             && ["embed_tokens", "embed_in", "embeddings", "wte"].iter().any(|end| self.name.ends_with(end))
     }
 
-    /// Its rank, by its shapes alone.
+    /// Returns the rank according to the shape of factor B, ignoring the settings.
     pub fn rank(&self, adapter: &Checkpoint) -> Option<u64> {
         let up = &adapter.entries[self.up()?].shape;
         if self.is_of_mlx() {
@@ -51,7 +52,7 @@ impl AdaptedLayer<'_> {
         if adapter.format.follows_ggml() { up.last().copied() } else { up.get(1).copied() }
     }
 
-    /// What is wrong with its set of parts.
+    /// Describes what is wrong with the layer's set of parts, or returns `None` if they can be applied.
     pub fn fault(&self) -> Option<String> {
         for (at, &(role, _)) in self.parts.iter().enumerate() {
             if let PartRole::Foreign(method) = role {

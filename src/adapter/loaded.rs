@@ -1,4 +1,4 @@
-//! The base as PEFT has it when it applies an adapter. The adapter's names are those of that model.
+//! Finds the transformers class that PEFT loads the base as. The adapter's tensor names are those of that class.
 
 use super::contents::AdapterChanges;
 use crate::checkpoint::Checkpoint;
@@ -17,7 +17,7 @@ pub(super) fn trained_class(
     // PEFT has no task for images and sound, and then records the class itself.
     let recorded = config["auto_mapping"]["base_model_class"].as_str();
     let of_task = config["task_type"].as_str().and_then(|task| settings.class_for_task(task));
-    let homeless_changes = |loading: &Loading| {
+    let unplaced_changes = |loading: &Loading| {
         let targets = changes
             .adjustments
             .iter()
@@ -28,5 +28,5 @@ pub(super) fn trained_class(
     };
     let candidates = [recorded, of_task, Some(own.class())].into_iter().flatten();
     let loadings = candidates.filter_map(|class| Loading::as_class(&[], settings, class)?.ok());
-    loadings.min_by_key(homeless_changes).map(|loading| loading.class())
+    loadings.min_by_key(unplaced_changes).map(|loading| loading.class())
 }

@@ -14,19 +14,19 @@ pub(super) enum PartRole {
     /// mlx-lm's factors, which are A and B transposed.
     MlxDown,
     MlxUp,
-    /// Scaled like the product, and added to the layer's bias.
+    /// The bias of B, which is scaled like the product and added to the layer's bias.
     UpBias,
     Alpha,
     /// DoRA's length for each output.
     Magnitude,
-    /// Added to the weight as it is.
+    /// A full difference, which is added to the weight.
     WeightDifference,
     BiasDifference,
-    /// Of a method that is not applied here, by its name.
+    /// A part of an unsupported method, with the method's name.
     Foreign(&'static str),
 }
 
-/// The first ending that fits decides.
+/// Name endings and the roles that they stand for. The first match wins.
 const ENDINGS: &[(&str, PartRole)] = &[
     (".lora_A.weight", PartRole::Down),
     (".lora_B.weight", PartRole::Up),
@@ -58,7 +58,7 @@ const ENDINGS: &[(&str, PartRole)] = &[
     (".lora_mid.weight", PartRole::Foreign("LoCon with a Tucker core")),
 ];
 
-/// How the last part of a name starts.
+/// Prefixes of a name's last component that mark an unsupported method, each with the method's name.
 const FOREIGN: &[(&str, &str)] = &[
     ("hada_", "LoHa"),
     ("lokr_", "LoKr"),
@@ -71,14 +71,14 @@ pub(super) const PEFT_PREFIX: &str = "base_model.model.";
 
 /// What a GGUF adapter's header calls its kind of file.
 pub(super) const GGUF_KIND: &str = "adapter";
-/// Keys of that header.
+/// The GGUF key that names the adapter's method.
 pub(super) const GGUF_METHOD: &str = "adapter.type";
 pub(super) const GGUF_ALPHA: &str = "adapter.lora.alpha";
 pub(super) const KOHYA_MAGNITUDE: &str = ".dora_scale";
-/// kohya's names start so, and then have underscores for dots.
+/// The prefix of kohya's names, which use underscores in place of dots.
 pub(super) const KOHYA_PREFIX: &str = "lora_";
 
-/// The layer that a tensor adapts, and how. `None` for one that takes the place of the base's.
+/// Returns the layer that a tensor adapts and its role there, or `None` for a tensor that replaces one of the base's.
 pub(super) fn parse(name: &str) -> Option<(&str, PartRole)> {
     let name = name.strip_prefix(PEFT_PREFIX).unwrap_or(name);
     for &(ending, role) in ENDINGS {
@@ -91,13 +91,13 @@ pub(super) fn parse(name: &str) -> Option<(&str, PartRole)> {
     Some((layer, PartRole::Foreign(method)))
 }
 
-/// The name that a tensor saved whole has in the base.
+/// Returns the name that a tensor saved whole has in the base.
 pub(super) fn saved_name(name: &str) -> String {
     name.strip_prefix(PEFT_PREFIX).unwrap_or(name).replace(".base_layer.", ".")
 }
 
-/// The layer's own name for a tensor inside PEFT's wrapper of `modules_to_save`. For a resized layer PEFT saves the
-/// wrapper's two copies beside the tensor of that name, and loads only that tensor.
+/// Removes PEFT's `modules_to_save` wrapper from `name`, or returns `None` if it has none. For a resized layer, PEFT
+/// saves the wrapper's two copies beside the plain tensor, and loads only the plain one.
 pub(super) fn without_wrapper(name: &str) -> Option<String> {
     if let Some((layer, rest)) = name.split_once(".modules_to_save.") {
         // The name of the adapter comes next, unless PEFT has taken it out.
@@ -107,8 +107,8 @@ pub(super) fn without_wrapper(name: &str) -> Option<String> {
     name.split_once(".original_module.").map(|(layer, leaf)| format!("{layer}.{leaf}"))
 }
 
-/// A name with dots where kohya's underscores stand for them for certain: around numbers, and after the
-/// component. Only underscores change, so a position in one name is the same in the other.
+/// Restores the dots in a kohya name where they are certain: around numbers, and after the component. Only
+/// underscores change, so byte positions stay the same. Other names are returned unchanged.
 pub fn tree_name(name: &str) -> Cow<'_, str> {
     if !name.starts_with(KOHYA_PREFIX) {
         return name.into();

@@ -14,12 +14,12 @@ use crate::{assessment, limits};
 
 /// diffusers keeps PEFT's settings here as JSON, with the name of a component before each key.
 const DIFFUSERS_KEY: &str = "lora_adapter_metadata";
-/// PEFT's value for both the rank and alpha.
-const DEFAULT: f64 = 8.0;
+/// PEFT's default for both the rank and alpha.
+const DEFAULT_RANK_AND_ALPHA: f64 = 8.0;
 
-/// The version of PEFT since which the factors of a stack of experts have its inputs in A, whichever way
-/// round the stack is.
-const EXPERTS_TURNED: [u64; 2] = [0, 19];
+/// The first PEFT version in which factor A of a stack of experts always covers the inputs, however the stack is
+/// stored.
+const EXPERT_LAYOUT_VERSION: [u64; 2] = [0, 19];
 
 /// Settings with which the adapter is no longer a sum of products on its base.
 const OTHER_METHODS: &[&str] = &[
@@ -41,11 +41,11 @@ pub(super) struct PeftConfig {
     targets: Targets,
 }
 
-/// None for kohya, GGUF, and diffusers without its metadata.
+/// An adapter's PEFT configs. The list is empty for kohya, mlx-lm, GGUF, and diffusers without its metadata.
 pub(super) struct PeftConfigs(pub Vec<PeftConfig>);
 
 impl PeftConfigs {
-    /// Fails for settings that cannot be applied.
+    /// Reads the adapter's configs, and fails if they describe something that cannot be applied.
     pub fn of(adapter: &Checkpoint) -> Result<Self> {
         let configs = Self::unchecked(adapter)?;
         for config in &configs.0 {
@@ -99,7 +99,7 @@ impl PeftConfigs {
         self.0.iter().find_map(|config| Some((config, layer.strip_prefix(&config.prefix)?)))
     }
 
-    /// The tensor that the factors of `layer` are for and their rank, if that tensor is no layer's weight.
+    /// Returns the name of the tensor that `layer` adapts and its rank, if that tensor is one of `target_parameters`.
     pub fn parameter(&self, layer: &str) -> Option<(String, u64)> {
         let (config, name) = self.of_layer(layer)?;
         let parameter = config.targets.parameter(name)?;
@@ -109,14 +109,14 @@ impl PeftConfigs {
 
     pub fn has_old_experts(&self, layer: &str) -> bool {
         let version = self.of_layer(layer).and_then(|(config, _)| config.version());
-        version.is_none_or(|version| version < EXPERTS_TURNED)
+        version.is_none_or(|version| version < EXPERT_LAYOUT_VERSION)
     }
 
     pub fn has_inputs_first(&self, layer: &str) -> bool {
         self.of_layer(layer).is_some_and(|(config, _)| config.is_on("fan_in_fan_out"))
     }
 
-    /// `None` where the adapter gives none, and its products count as they are.
+    /// Returns the layer's alpha, or `None` if the adapter gives none and its products are not scaled.
     pub fn alpha(&self, adapter: &Checkpoint, layer: &AdaptedLayer) -> Result<Option<f64>> {
         if layer.is_of_mlx() {
             let Some(scale) = mlx_scale(adapter) else {
@@ -134,11 +134,11 @@ impl PeftConfigs {
         if let Some((config, name)) = self.of_layer(layer.name) {
             return Ok(Some(config.alphas.of(name)));
         }
-        // llama.cpp takes an alpha of 0 for none.
+        // llama.cpp treats an alpha of 0 as absent.
         Ok(adapter.metadata.get(GGUF_ALPHA).and_then(|alpha| alpha.as_f64()).filter(|&alpha| alpha != 0.0))
     }
 
-    /// What the product of a layer's factors is multiplied by.
+    /// Returns the number that the product of a layer's factors is multiplied by.
     pub fn scale(&self, adapter: &Checkpoint, layer: &AdaptedLayer, rank: u64) -> Result<f64> {
         let rank = rank as f64;
         let mut divisor = rank;
@@ -163,7 +163,7 @@ impl PeftConfigs {
     }
 }
 
-/// Whether its ranks or alphas go by a pattern that is sound in Python, and that our library cannot match.
+/// Returns whether `rank_pattern` or `alpha_pattern` uses look-around, which Python supports and `regex` does not.
 pub(super) fn has_look_around(adapter: &Checkpoint) -> bool {
     const LOOK_AROUNDS: [&str; 4] = ["(?=", "(?!", "(?<=", "(?<!"];
     let tables = ["rank_pattern", "alpha_pattern"].map(|key| adapter.adapter_config()[key].as_object());
@@ -171,7 +171,7 @@ pub(super) fn has_look_around(adapter: &Checkpoint) -> bool {
     patterns.any(|pattern| LOOK_AROUNDS.iter().any(|start| pattern.contains(start)))
 }
 
-/// What mlx-lm multiplies each product by, if these are its settings.
+/// Returns mlx-lm's multiplier for each product, or `None` if the config is not mlx-lm's.
 fn mlx_scale(adapter: &Checkpoint) -> Option<f64> {
     adapter.adapter_config()["lora_parameters"]["scale"].as_f64()
 }
@@ -191,7 +191,7 @@ impl PeftConfig {
         Ok(Self { prefix, targets: Targets::new(&settings), settings, ranks, alphas })
     }
 
-    /// Whether a setting is there, and is not false or empty.
+    /// Returns whether a setting is present and is not null, false or an empty collection.
     pub fn is_on(&self, key: &str) -> bool {
         match self.settings.get(key) {
             None | Some(Value::Null | Value::Bool(false)) => false,
@@ -201,12 +201,12 @@ impl PeftConfig {
         }
     }
 
-    /// Such as `LORA` or `IA3`.
+    /// Returns the `peft_type`, such as `LORA` or `IA3`.
     pub fn method(&self) -> &str {
         self.settings.get("peft_type").and_then(Value::as_str).unwrap_or("LORA")
     }
 
-    /// Of the PEFT that saved it.
+    /// Returns the major and minor version of the PEFT that saved the adapter.
     fn version(&self) -> Option<[u64; 2]> {
         let mut numbers = self.settings.get("peft_version")?.as_str()?.split('.');
         Some([numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?])
@@ -215,7 +215,7 @@ impl PeftConfig {
     fn require_targeted(&self, layer: &str) -> Result<()> {
         // PEFT then adds the layers that are tied to a target, whatever the settings choose.
         let may_be_tied = self.is_on("ensure_weight_tying") && Place::of(layer).layer.is_none();
-        match self.targets.leaving_out(layer.strip_prefix(PEFT_PREFIX).unwrap_or(layer)) {
+        match self.targets.excluding_setting(layer.strip_prefix(PEFT_PREFIX).unwrap_or(layer)) {
             Some(key) if !may_be_tied => {
                 bail!("its {key} leaves this layer out, so PEFT would ignore its factors")
             }
@@ -254,7 +254,7 @@ impl ByPattern {
     fn new(settings: &Map<String, Value>, key: &str, patterns_key: &str) -> Result<Self> {
         let number =
             |value: &Value, key: &str| value.as_f64().ok_or_else(|| failure!("its {key} is not a number"));
-        let otherwise = settings.get(key).map_or(Ok(DEFAULT), |value| number(value, key))?;
+        let otherwise = settings.get(key).map_or(Ok(DEFAULT_RANK_AND_ALPHA), |value| number(value, key))?;
         let listed = || settings.get(patterns_key).and_then(Value::as_object).into_iter().flatten();
         let values = listed().map(|(_, value)| number(value, patterns_key)).collect::<Result<_>>()?;
         let anchored = listed().map(|(pattern, _)| format!(r"^(?:.*\.)?(?:{pattern})$"));

@@ -23,7 +23,7 @@ pub(super) struct PlacedChange {
     pub change: Adjustment,
 }
 
-/// Entries by some key. One that several entries have finds none.
+/// A map from keys to entries. A key that several entries share finds none of them.
 struct UniqueKeys<K>(HashMap<K, Option<usize>>);
 
 impl<K: Hash + Eq> UniqueKeys<K> {
@@ -40,7 +40,7 @@ impl<K: Hash + Eq> UniqueKeys<K> {
     }
 }
 
-/// A tensor of a transformers model, as its GGUF has it.
+/// A tensor of a transformers model, with how it is converted to a tensor of the GGUF.
 struct GgufSource {
     entry: usize,
     expert: Option<u64>,
@@ -54,15 +54,16 @@ struct Places<'a> {
     exact: UniqueKeys<&'a str>,
     unwrapped: OnceCell<UniqueKeys<&'a str>>,
     in_components: OnceCell<UniqueKeys<(Option<Component>, String)>>,
-    /// For an adapter of transformers on a GGUF.
+    /// The name translator, when a transformers adapter is applied to a GGUF base.
     to_gguf: Option<Translator>,
-    /// For a GGUF adapter on a model of transformers.
+    /// The base's tensors by GGUF name, when a GGUF adapter is applied to a transformers base.
     from_gguf: HashMap<String, Vec<GgufSource>>,
     /// The component that a base without any prefix is taken to be.
     sole_component: OnceCell<Component>,
 }
 
-/// `entries` are the base's, with its head if that was left to its embedding. `description` is of those.
+/// Assigns each change to its entry, and fails if any has none. `entries` are the base's after any head was added or
+/// untied, and `description` describes them.
 pub(super) fn place(
     base: &Checkpoint,
     entries: &[Entry],
@@ -82,22 +83,22 @@ pub(super) fn place(
         changes.extend(own.about(quotable(&factors.target))?);
     }
     let mut placed = Vec::new();
-    let mut homeless = Vec::new();
+    let mut unplaced = Vec::new();
     for change in changes {
         let found = places.find(&change)?;
         if found.is_empty() {
-            homeless.push(change.target);
+            unplaced.push(change.target);
         }
         placed.extend(found);
     }
-    if !homeless.is_empty() {
-        homeless.sort_by(|a, b| human::natural_order(a, b));
-        homeless.dedup();
+    if !unplaced.is_empty() {
+        unplaced.sort_by(|a, b| human::natural_order(a, b));
+        unplaced.dedup();
         bail!(
             "{} has no place for {} of the adapter: {}",
             base.address().display(),
-            human::counted(homeless.len(), "tensor"),
-            human::some_of(homeless.iter().map(|name| quotable(name)), 4)
+            human::counted(unplaced.len(), "tensor"),
+            human::some_of(unplaced.iter().map(|name| quotable(name)), 4)
         );
     }
     Ok(placed)
@@ -136,11 +137,11 @@ impl<'a> Places<'a> {
     }
 
     fn find(&self, change: &Adjustment) -> Result<Vec<PlacedChange>> {
-        if let Some(converted) = self.from_gguf.get(&change.target) {
-            return converted
+        if let Some(sources) = self.from_gguf.get(&change.target) {
+            return sources
                 .iter()
                 .filter(|own| own.expert == change.expert)
-                .map(|own| undone(own, change))
+                .map(|own| to_transformers_layout(own, change))
                 .collect();
         }
         if let Some(entry) = self.by_name(&change.target) {
@@ -153,7 +154,7 @@ impl<'a> Places<'a> {
         let mut placed = Vec::new();
         for target in self.to_gguf.iter().flat_map(|translator| translator.targets(&change.target)) {
             let Some(entry) = self.exact.get(&&*target.name) else { continue };
-            let effect = converted(&change.effect, target.step?)?;
+            let effect = to_gguf_layout(&change.effect, target.step?)?;
             placed.push(PlacedChange {
                 entry,
                 change: Adjustment { target: change.target.clone(), expert: target.expert, effect },
@@ -162,7 +163,8 @@ impl<'a> Places<'a> {
         Ok(placed)
     }
 
-    /// PEFT goes by the kind of a layer, whatever `fan_in_fan_out` says. The flag counts where that kind is unknown.
+    /// Corrects the `stated` orientation from the kind of layer, as PEFT does. `fan_in_fan_out` counts only where
+    /// that kind is unknown.
     fn corrected(&self, stated: Orientation, entry: usize) -> Orientation {
         let facts = &self.description.tensors[entry];
         let is_known_linear = facts.kind == LayerKind::Linear && self.description.slot_of(entry).is_some();
@@ -174,7 +176,7 @@ impl<'a> Places<'a> {
         }
     }
 
-    /// Returns the entry that the loader makes the tensor `name` of, if it takes that as it is or only transposes it.
+    /// Returns the entry that transformers loads as the tensor `name`, if the loader at most transposes it.
     fn by_loader(&self, name: &str) -> Option<usize> {
         let (loading, placement) = (self.description.loading()?, self.loader.as_ref()?.place(name));
         let (&[slot], None) = (&placement.slots[..], placement.fusion) else { return None };
@@ -183,8 +185,8 @@ impl<'a> Places<'a> {
         steps.iter().all(|step| matches!(step, LoaderStep::Transpose { .. })).then_some(entry)
     }
 
-    /// For each matrix that the loader joins into the `stack`, such as the gate and the up projection, returns the
-    /// names that it has in the experts, in their order.
+    /// Returns the experts' tensor names, in order, for each matrix that the loader fuses into `stack`, such as the
+    /// gate and the up projection.
     fn numbered_experts(&self, stack: &str) -> Vec<Vec<&str>> {
         let slot = self.loader.as_ref().and_then(|loader| loader.slot_for(stack));
         let (Some(loading), Some(slot)) = (self.description.loading(), slot) else { return Vec::new() };
@@ -202,7 +204,8 @@ impl<'a> Places<'a> {
         matrices
     }
 
-    /// By the name itself, by the loader's renames, or else by the name without what libraries put before it.
+    /// Finds an entry by its exact name, by the loader's renames, by its name without wrapper prefixes, or by its
+    /// diffusion key, in that order.
     fn by_name(&self, name: &str) -> Option<usize> {
         if let Some(entry) = self.exact.get(&name).or_else(|| self.by_loader(name)) {
             return Some(entry);
@@ -238,8 +241,8 @@ fn gguf_names(base: &Checkpoint, entries: &[Entry]) -> HashMap<String, Vec<GgufS
     names
 }
 
-/// An effect on a tensor of transformers, for the tensor that `step` makes of that.
-fn converted(effect: &ChangeKind, step: Option<LayoutStep>) -> Result<ChangeKind> {
+/// Converts a change to a transformers tensor into the same change to the GGUF tensor that `step` makes of it.
+fn to_gguf_layout(effect: &ChangeKind, step: Option<LayoutStep>) -> Result<ChangeKind> {
     let stepped = |tensor: &Tensor| step.map_or(Ok(tensor.clone()), |step| step.apply(tensor));
     Ok(match (effect, step) {
         (ChangeKind::Replace(tensor), _) => ChangeKind::Replace(stepped(tensor)?),
@@ -266,8 +269,8 @@ fn converted(effect: &ChangeKind, step: Option<LayoutStep>) -> Result<ChangeKind
     })
 }
 
-/// A change to a tensor of a GGUF, for the tensor of transformers that it was made from.
-fn undone(origin: &GgufSource, change: &Adjustment) -> Result<PlacedChange> {
+/// Converts a change to a GGUF tensor into the same change to the transformers tensor that it was made from.
+fn to_transformers_layout(origin: &GgufSource, change: &Adjustment) -> Result<PlacedChange> {
     let mut effect = change.effect.clone();
     match (&mut effect, origin.step.clone()?) {
         (_, None) => {}

@@ -15,27 +15,30 @@ use crate::error::{Result, bail};
 use crate::limits;
 use crate::tensor::{Compute, Excerpt, RawValues, Tensor, by_rows};
 
-/// Elements of a panel, which then stays in the second-level cache.
+/// The preferred number of elements in a panel, chosen to fit the L2 cache.
 const PANEL: u64 = 16 << 10;
-/// With fewer rows, fetching a large right factor costs as much as multiplying by it.
+/// The preferred minimum of rows in a panel. With fewer, fetching a large right factor costs as much as multiplying
+/// by it.
 const FEWEST_ROWS: u64 = 24;
-/// Elements of a panel of very long rows.
+/// The limit on a panel's elements when rows are very long.
 const LARGEST_PANEL: u64 = 1 << 20;
-/// A read of fewer elements is no scan, and is not worth a panel.
-const SCAN: usize = 64;
-/// A comparison reads two tensors by turns, and llama.cpp's order of rows two halves of a head.
-const KEPT: usize = 2;
+/// The shortest read that counts as a scan. A shorter one is not worth computing a panel for.
+const SHORTEST_SCAN: usize = 64;
+/// How many sums, and panels of each, a thread caches. A comparison alternates between two tensors, and llama.cpp's
+/// row order between the two halves of a head.
+const MOST_CACHED: usize = 2;
 
-/// `left` is rows × rank, and `right` is rank × the rest of the weight's dimensions.
+/// Returns a view of `weight + scale · left · right`. `left` is rows × rank, and `right` is rank × the rest of the
+/// weight's dimensions.
 pub(super) fn plus_product(weight: &Tensor, left: Tensor, right: Tensor, scale: f64) -> Result<Tensor> {
-    static MADE: AtomicU64 = AtomicU64::new(0);
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
     let held_of_right = right.shape()[0].saturating_mul(right.shape()[1].next_multiple_of(STRIP as u64));
     if left.len().max(held_of_right) > limits::ADAPTER_FACTOR {
         bail!("a factor has more than the limit of {} elements", human::grouped(limits::ADAPTER_FACTOR));
     }
     let bytes = weight.bytes().saturating_add(left.bytes()).saturating_add(right.bytes());
     let sum = Sum {
-        id: MADE.fetch_add(1, Ordering::Relaxed),
+        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
         rows: left.shape()[0],
         rank: right.shape()[0],
         columns: right.shape()[1],
@@ -62,7 +65,7 @@ struct Sum {
 struct ThreadBuffers {
     id: u64,
     right: RightFactor,
-    /// The latest last.
+    /// The cached panels, oldest first.
     panels: Vec<ProductPanel>,
 }
 
@@ -74,19 +77,19 @@ struct ProductPanel {
 }
 
 thread_local! {
-    /// The latest last.
+    /// This thread's buffers for the sums that it read most recently, oldest first.
     static SCRATCH: RefCell<Vec<ThreadBuffers>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Compute for Sum {
     fn read(&self, start: u64, out: &mut [f32]) -> Result<()> {
-        let is_scan = out.len() >= SCAN;
+        let is_scan = out.len() >= SHORTEST_SCAN;
         let mut scratch = self.take_scratch()?;
         by_rows(start, self.columns, out, |row, column, values| {
             self.read_in_row(&mut scratch, row, column, values, is_scan)
         })?;
         SCRATCH.with_borrow_mut(|kept| {
-            if kept.len() == KEPT {
+            if kept.len() == MOST_CACHED {
                 kept.remove(0);
             }
             kept.push(scratch);
@@ -166,8 +169,11 @@ impl Sum {
         let first = row / height * height;
         let rows = first..self.rows.min(first + height);
         let elements = rows.start * self.columns..rows.end * self.columns;
-        let mut products =
-            if scratch.panels.len() == KEPT { scratch.panels.remove(0).products } else { Patch::default() };
+        let mut products = if scratch.panels.len() == MOST_CACHED {
+            scratch.panels.remove(0).products
+        } else {
+            Patch::default()
+        };
         // Mapped weights arrive during the product. That fails for small pages, which are not mapped by then.
         let weights = self.weight.excerpt(elements.clone());
         let ahead = match weights {
@@ -194,7 +200,7 @@ fn add_scaled(values: &mut [f32], addends: &[f32], scale: f32) {
     });
 }
 
-/// `tensor + scale · addend`, which have one shape.
+/// Returns a view of `tensor + scale · addend`. Both must have the same shape.
 pub(super) fn plus_scaled(tensor: &Tensor, addend: &Tensor, scale: f64) -> Tensor {
     let bytes = tensor.bytes().saturating_add(addend.bytes());
     let sum = FullSum { tensor: tensor.clone(), addend: addend.clone(), scale: scale as f32 };

@@ -15,7 +15,7 @@ const CONFIG: &str = "config.json";
 /// A folder with one of these has a tokenizer.
 const VOCABULARIES: [&str; 5] =
     ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"];
-/// The rest of a tokenizer. A file of the base's that stayed would outrank or add to what the adapter's says.
+/// The other files of a tokenizer. The base's copies are dropped, since they would override or extend the adapter's.
 const TOKENIZER_SETTINGS: [&str; 4] =
     ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];
 /// These stay as the base has them, unless the adapter has its own.
@@ -48,7 +48,8 @@ pub(super) fn update(
             take_tokenizer(view, adapter)?;
         }
     }
-    if !done.is_untied && done.task.is_empty() && new_tokens.is_none() || !base.config().is_object() {
+    let changes_config = done.is_untied || !done.task.is_empty() || new_tokens.is_some();
+    if !changes_config || !base.config().is_object() {
         return Ok(());
     }
     let mut config = base.side_json(CONFIG)?;
@@ -91,7 +92,8 @@ fn take_tokenizer(view: &mut Checkpoint, adapter: &Checkpoint) -> Result<()> {
     Ok(())
 }
 
-/// A GGUF keeps its own vocabulary, so it can follow the adapter's chat template and not its new tokens.
+/// Copies the adapter's chat templates into a GGUF's metadata. A GGUF keeps its own vocabulary, so this fails if the
+/// adapter's tokenizer gives a padding slot a new token.
 fn take_template(view: &mut Checkpoint, adapter: &Checkpoint) -> Result<()> {
     let theirs = adapter.tokenizer()?;
     if let (Some(own), Some(wanted)) = (view.metadata.array(key::TOKENS), theirs.array(key::TOKENS)) {

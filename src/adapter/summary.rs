@@ -10,7 +10,7 @@ use crate::checkpoint::Checkpoint;
 use crate::display::human;
 use crate::format::quotable;
 
-/// Each alpha that is a tensor costs a request to a server.
+/// How many alpha tensors are read from a remote adapter. Each one costs a request.
 const REMOTE_ALPHAS: usize = 1;
 const TARGETS_SHOWN: usize = 8;
 
@@ -18,18 +18,18 @@ const TARGETS_SHOWN: usize = 8;
 pub struct AdapterSummary {
     /// Such as `LoRA`, `rsLoRA`, `DoRA` or `IA3`.
     pub kind: String,
-    /// Each value that some layer has, in order.
+    /// The distinct ranks of its layers, in ascending order.
     pub ranks: Vec<u64>,
     pub alphas: Vec<f64>,
     /// The kinds of layer that it adapts, such as `q_proj`.
     pub targets: Vec<String>,
     pub layers: usize,
-    /// Tensors that it holds whole, in place of the base's.
+    /// The number of tensors that it holds whole, in place of the base's.
     pub saved: usize,
 }
 
 impl AdapterSummary {
-    /// `None` if it is no adapter. This reads the alphas that are stored as tensors.
+    /// Summarizes `adapter`, or returns `None` if it is not one. This reads any alphas that are stored as tensors.
     pub fn of(adapter: &Checkpoint) -> Option<Self> {
         if !contents::is_adapter(adapter) {
             return None;
@@ -42,7 +42,8 @@ impl AdapterSummary {
         let mut ranks = BTreeSet::new();
         let mut targets = BTreeSet::new();
         for layer in &layers {
-            // The factors for a tensor of experts have the name of its module, and the ranks of all of them.
+            // Factors for stacked experts are named after their module, and their shape holds the ranks of all
+            // experts together.
             let (name, rank) = match configs.parameter(layer.name) {
                 Some((name, rank)) => (name, Some(rank)),
                 None => (layer.name.into(), layer.rank(adapter)),
@@ -68,7 +69,7 @@ impl AdapterSummary {
         })
     }
 
-    /// Such as `LoRA adapter`, `rank 16`, `alpha 32` and `on q_proj, v_proj`.
+    /// Returns short phrases for display, such as `LoRA adapter`, `rank 16`, `alpha 32` and `on q_proj, v_proj`.
     pub fn facts(&self) -> Vec<String> {
         let mut facts = vec![format!("{} adapter", self.kind)];
         facts.extend(spread("rank", &self.ranks));
@@ -91,7 +92,7 @@ fn spread(noun: &str, ordered: &[impl std::fmt::Display]) -> Option<String> {
     }
 }
 
-/// The last part of a layer's name that is no number.
+/// Returns the last component of a layer's name that is not a number.
 fn target(layer: &str) -> String {
     let dotted = tree_name(layer);
     quotable(dotted.rsplit('.').find(|part| part.parse::<u64>().is_err()).unwrap_or(layer)).into()

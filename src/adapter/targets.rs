@@ -3,7 +3,7 @@
 use regex::Regex;
 use serde_json::{Map, Value};
 
-/// Stands for every linear layer but the head.
+/// The value of `target_modules` that means every linear layer except the head.
 const ALL_LINEAR: &str = "all-linear";
 
 const GATE_AND_UP: &str = "gate_up_proj";
@@ -14,16 +14,17 @@ const WRAPPED: &str = ".base_layer";
 pub(super) struct Targets {
     chosen: ModuleNames,
     excluded: ModuleNames,
-    /// Tensors that are adapted by themselves, as they are no layer's weight.
+    /// `target_parameters`: tensors that are adapted directly instead of through a layer.
     parameters: ModuleNames,
-    /// With none, all.
+    /// `layers_to_transform`: the numbers of the adapted layers. Empty means all of them.
     depths: Vec<u64>,
-    /// What the name of a stack of layers may be. With none, the first number after two words is the depth.
+    /// `layers_pattern`: the words that may precede a layer's number. If it is empty, the first number after two
+    /// components is used.
     stacks: Vec<String>,
 }
 
 enum ModuleNames {
-    /// Absent, or a pattern that only Python understands.
+    /// The setting is absent, is `all-linear`, or is a pattern that only Python understands.
     Unknown,
     /// Whole names, or their last parts.
     Endings(foldhash::HashSet<String>),
@@ -43,7 +44,7 @@ impl Targets {
         }
     }
 
-    /// The tensor that the factors under the name `layer` are for, if it is one of `target_parameters`.
+    /// Returns the tensor that the factors named `layer` adapt, if it is one of `target_parameters`.
     pub fn parameter(&self, layer: &str) -> Option<String> {
         // PEFT wraps a module once for each of its tensors, so the factors of the last are outermost.
         let module = layer.trim_end_matches(WRAPPED);
@@ -53,8 +54,8 @@ impl Targets {
         own.filter(|name| self.parameters.has(name) == Some(true)).nth(wrappers)
     }
 
-    /// The setting that leaves `layer` out, if one certainly does.
-    pub fn leaving_out(&self, layer: &str) -> Option<&'static str> {
+    /// Returns the name of the setting that excludes `layer`, if one certainly does.
+    pub fn excluding_setting(&self, layer: &str) -> Option<&'static str> {
         if self.parameters.has(layer) == Some(true) {
             return None;
         }
@@ -107,7 +108,7 @@ impl ModuleNames {
     }
 }
 
-/// Whether a `parameter` that [`Targets::parameter`] has named is a stack of experts for certain.
+/// Returns whether a name from [`Targets::parameter`] is certainly a stack of experts.
 pub(super) fn is_stack(parameter: &str) -> bool {
     parameter.rsplit('.').next().is_some_and(|leaf| STACKS.contains(&leaf))
 }

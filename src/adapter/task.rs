@@ -12,7 +12,7 @@ use crate::error::{Result, bail};
 use crate::format::{Entry, Storage};
 use crate::tensor::Tensor;
 
-/// Each is listed in the configuration.
+/// The limit on a head's labels, each of which is listed in the config.
 const MOST_LABELS: u64 = 1 << 18;
 
 /// Moves a head that does not fit `base` from `changes` into `view`, in place of the base's own. `loading` is that of
@@ -77,7 +77,7 @@ fn is_in_own_head(base: &Checkpoint, entry: usize) -> bool {
     own.is_some_and(|own| own.slot_of(entry).is_some_and(|slot| own.blueprint.is_in_head(slot)))
 }
 
-/// An adapter does not record what its labels are called, so they get the names that transformers would give.
+/// Returns `id2label` and `label2id` with transformers' default names, since an adapter does not record its labels.
 fn numbered_labels(count: u64) -> Result<[(String, Json); 2]> {
     if count > MOST_LABELS {
         bail!("its head has more than the limit of {} labels", human::grouped(MOST_LABELS));

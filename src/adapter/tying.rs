@@ -18,7 +18,7 @@ use crate::format::{Code, Entry, Problem};
 const TIED_BY_PEFT: &str = "embed_tokens.weight";
 const SHARED: &str = "it changes one of the layers that share the base's embedding";
 
-/// Gives `view` an entry for each tied layer, if `changes` part them. Returns whether it did.
+/// Gives each tied layer its own entry in `view`, if `changes` make them differ. Returns whether it did.
 pub(super) fn untie(
     view: &mut Checkpoint,
     description: &Description,
@@ -53,7 +53,7 @@ fn untie_known(
         return Ok(false);
     }
     if !can_be_untied(view.config(), &loading.blueprint) {
-        // transformers leaves apart what a file stores apart, whatever the settings say.
+        // transformers does not tie tensors that a file stores separately, whatever the settings say.
         let is_stored_apart =
             |&slot: &usize| slots[slot].tied_to.is_some() && !loading.sources[slot].is_empty();
         if changed.iter().all(is_stored_apart) {
@@ -97,7 +97,7 @@ fn can_be_untied(config: &Json, blueprint: &Blueprint) -> bool {
     untied.is_some_and(|untied| untied.slots.iter().all(|slot| slot.tied_to.is_none()))
 }
 
-/// A model with more than text has its text's settings one level down.
+/// Sets `key` in `config`, and also in its `text_config`, where a multimodal model keeps its text settings.
 pub(super) fn set_for_text(config: &mut Json, key: &str, value: Json) {
     if config["text_config"].is_object() {
         config["text_config"][key] = value.clone();
@@ -105,7 +105,7 @@ pub(super) fn set_for_text(config: &mut Json, key: &str, value: Json) {
     config[key] = value;
 }
 
-/// A GGUF is tied by having no head.
+/// Adds a head to a tied GGUF, which is one without a head, if `changes` touch either end. Returns whether it did.
 fn untie_gguf(view: &mut Checkpoint, changes: &[Adjustment]) -> Result<bool> {
     let named = |name: &str| view.entries.iter().find(|entry| &*entry.name == name);
     let (Some(embedding), None) = (named(GGUF_EMBEDDING), named(GGUF_HEAD)) else { return Ok(false) };
@@ -126,7 +126,8 @@ fn untie_gguf(view: &mut Checkpoint, changes: &[Adjustment]) -> Result<bool> {
     Ok(true)
 }
 
-/// Of a model that is not known, only the settings and the lack of a head can show that something is tied.
+/// Fails if `changes` touch an embedding that may be tied. For an unknown model, the only signs of a tie are its
+/// settings and the lack of a head.
 fn require_untied(view: &Checkpoint, description: &Description, changes: &[Adjustment]) -> Result<()> {
     let config = view.config();
     let may_be_tied = config[TIED]

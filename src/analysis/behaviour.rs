@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::display::human::significant;
 
-/// The predictions of a model B, held against those of a reference A.
+/// The predictions of a model B, compared with those of a reference A.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Behaviour {
     /// The mean KL divergence of B's probabilities from A's, in nats for each token.

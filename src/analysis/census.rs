@@ -15,7 +15,7 @@ use crate::tensor::{Stored, Tensor, fold};
 const WORDS: usize = 1 << 16;
 /// Bytes that one thread takes at a time: enough to be worth a table of its own.
 const LEAF_BYTES: u64 = 8 << 20;
-/// A smaller tensor is read again sooner than a table is cleared.
+/// The fewest values worth a census. Reading a smaller tensor again is faster than clearing a table.
 const FEWEST_VALUES: u64 = 1 << 15;
 
 /// Finite values in ascending order, each once, with a count.
@@ -23,12 +23,12 @@ type Counted = Vec<(f32, u64)>;
 
 pub struct Census {
     dtype: DType,
-    /// Each with the count of the values up to it.
+    /// The distinct values, each with the cumulative count up to and including it.
     values: Counted,
 }
 
 impl Census {
-    /// Whether [`Self::of`] gives one.
+    /// Returns whether [`Self::of`] would return a census for `tensor`.
     pub fn suits(tensor: &Tensor) -> bool {
         countable(tensor).is_some()
     }
@@ -53,7 +53,7 @@ impl Census {
         Ok(Some(Self { dtype: tensor.dtype(), values }))
     }
 
-    /// How many values pass `test`, which must hold for all below some bound and for no others.
+    /// Counts the values that pass `test`, which must hold for all values below some bound and for no others.
     fn count_leading(&self, test: impl Fn(f64) -> bool) -> u64 {
         let passing = self.values.partition_point(|&(value, _)| test(value.into()));
         self.values[..passing].last().map_or(0, |&(_, count)| count)
@@ -72,7 +72,7 @@ impl Census {
         }
     }
 
-    /// As [`quantiles`](super::quantiles::quantiles); none if no value is finite.
+    /// Returns the same as [`quantiles`](super::quantiles::quantiles), or nothing if no value is finite.
     pub fn quantiles(&self, shares: &[f64]) -> Vec<Number> {
         let Some(&(_, finite)) = self.values.last() else { return Vec::new() };
         let quantile = |&share: &f64| {
@@ -84,7 +84,7 @@ impl Census {
     }
 }
 
-/// The bytes of `tensor`, if every two of them hold whole values.
+/// Returns the stored bytes of `tensor`, if it is large enough and every two bytes hold whole values.
 fn countable(tensor: &Tensor) -> Option<Stored> {
     let stored = tensor.unordered().as_stored()?.clone();
     let is_narrow = !tensor.dtype().is_block() && stored.encoding.block().1 <= 2;
@@ -129,7 +129,7 @@ fn count(stored: &Stored, bytes: Range<u64>) -> Result<Counted> {
     Ok(values.into_iter().zip(counts).collect())
 }
 
-/// The codes with a count above zero. Most stretches of a table have none.
+/// Returns the codes with a count above zero. Most stretches of a table have none.
 fn occurring(table: &[u32]) -> impl Iterator<Item = (usize, u32)> {
     const STRETCH: usize = 64;
     let stretches = (0..).step_by(STRETCH).zip(table.chunks(STRETCH));

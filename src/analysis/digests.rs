@@ -1,4 +1,4 @@
-//! Files against the hashes that are recorded for them: by their names in the hub's cache, or in their metadata.
+//! Verifies files against their recorded hashes: their blob names in the hub's cache, or keys in their metadata.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use crate::tensor::Stored;
 pub const DATA_HASH_KEYS: [&str; 2] = ["sshs_model_hash", "modelspec.hash_sha256"];
 const SHA256_DIGITS: usize = 64;
 const SHA1_DIGITS: usize = 40;
-/// Bytes between looks at whether the work was cancelled.
+/// How many bytes are hashed between checks for cancellation.
 const STEP: u64 = 4 << 20;
 
 /// The hashes that a model claims to have.
@@ -34,14 +34,14 @@ struct ExpectedDigest {
 enum DigestKind {
     /// The cache names a large file by its SHA-256.
     LargeBlob(String),
-    /// And a small one by its id in Git.
+    /// The cache names a small file by its Git object id.
     GitBlob(String),
-    /// Where the data starts, and each key with its hash.
+    /// The offset at which the data starts, and each metadata key with its hash.
     Data(u64, Vec<(&'static str, String)>),
 }
 
 impl Digests {
-    /// Reads no values.
+    /// Collects the recorded hashes of `checkpoint`, without reading any values.
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
         let mut claims = Vec::new();
         for path in checkpoint.inputs() {
@@ -63,7 +63,7 @@ impl Digests {
         Ok(Self(claims))
     }
 
-    /// What [`Self::mismatches`] reads.
+    /// Returns the number of bytes that [`Self::mismatches`] reads.
     pub fn bytes(&self) -> u64 {
         self.0.iter().map(|claim| claim.source.size()).sum()
     }
@@ -107,7 +107,7 @@ impl ExpectedDigest {
         Ok(vec![Problem::error(Code::HashMismatch, message)])
     }
 
-    /// Of the file from byte `start` on, in lower-case hexadecimal.
+    /// Returns the hash of the file from byte `start` on, in lower-case hexadecimal.
     fn hash(&self, mut hasher: impl Digest, start: u64, control: &Control) -> Result<String> {
         let size = self.source.size();
         let whole =
@@ -123,7 +123,7 @@ impl ExpectedDigest {
     }
 }
 
-/// The name of the file in a repository's `blobs` folder that `path` is, or links to.
+/// Returns the name of the file in a repository's `blobs` folder that `path` is, or links to.
 ///
 /// Links are followed one at a time, since a blob may itself link into a store that uses another hash.
 fn blob_name(path: &Path) -> Option<String> {

@@ -48,7 +48,7 @@ pub struct TileWindow {
 pub struct FilterTile {
     /// Its number among all tiles.
     pub index: u64,
-    /// Row-major, and for colours one plane after another.
+    /// The values in row-major order. Colour planes follow one another.
     values: Vec<f64>,
     /// The largest finite magnitude.
     pub largest: f64,
@@ -62,7 +62,7 @@ pub struct FilterSheet {
 }
 
 impl Kernels {
-    /// `None` for a shape that is no convolution's, or whose kernel is a single value.
+    /// Returns `None` if `shape` is not a convolution's, or if its kernel is a single value.
     pub fn of(shape: &[u64]) -> Option<Self> {
         let is_side = |len: u64| (1..=LONGEST_SIDE).contains(&len);
         let kernels = match *shape {
@@ -100,12 +100,12 @@ impl Kernels {
         self.planes() * self.tiles_per_filter * self.area()
     }
 
-    /// The position in the tensor of the first value of `tile`.
+    /// Returns the position in the tensor of the first value of `tile`.
     pub fn start_of(self, tile: u64) -> u64 {
         tile / self.tiles_per_filter * self.filter_len() + tile % self.tiles_per_filter * self.area()
     }
 
-    /// The tile that shows the value at `position`.
+    /// Returns the tile that shows the value at `position`.
     pub fn tile_at(self, position: u64) -> u64 {
         position / self.filter_len() * self.tiles_per_filter + position / self.area() % self.tiles_per_filter
     }
@@ -148,12 +148,12 @@ impl FilterSheet {
         Ok(Self { kernels, window, tiles, largest })
     }
 
-    /// The pixels from one tile to the next, across and down, when each value takes `zoom` by `zoom` of them.
+    /// Returns the pixels from one tile to the next, across and down, when each value takes `zoom` by `zoom` of them.
     pub fn pitch(kernels: Kernels, zoom: usize, gap: usize) -> (usize, usize) {
         (kernels.width as usize * zoom + gap, kernels.height as usize * zoom + gap)
     }
 
-    /// The picture of the sheet. Each tile has the full range of colours, unless they share one scale.
+    /// Paints the sheet. Each tile uses the full range of colours, unless `shares_scale` is set.
     pub fn paint(&self, zoom: usize, gap: usize, shares_scale: bool) -> Raster {
         let TileWindow { across, rows, columns } = &self.window;
         let (pitch_x, pitch_y) = Self::pitch(self.kernels, zoom, gap);

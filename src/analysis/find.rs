@@ -9,7 +9,7 @@ use crate::compute::simd::vectorized;
 use crate::error::Result;
 use crate::tensor::{LEAF, RUN, Tensor, fold};
 
-/// The first position in `range` whose value passes `test`.
+/// Returns the first position in `range` whose value passes `test`.
 pub fn first(
     tensor: &Tensor,
     range: Range<u64>,

@@ -14,10 +14,10 @@ use crate::error::{About, Result};
 use crate::format::Entry;
 use crate::shape;
 
-/// It can be read while it is being filled.
+/// Figures by layer and by head or expert. It can be read while [`Self::fill`] fills it.
 pub struct GroupMap {
     pub by: GroupBy,
-    /// Never empty.
+    /// The sets of weights that can be shown. There is at least one.
     pub sets: Vec<WeightSet>,
     source: MapSource,
     members: Vec<GroupMember>,
@@ -33,9 +33,9 @@ pub struct WeightSet {
     pub name: String,
     /// The numbers of the layers that have them.
     pub layers: Vec<u64>,
-    /// For each of those layers, places in the list of members.
+    /// For each of those layers, indices into the map's members.
     members: Vec<Vec<usize>>,
-    /// What its heads or experts are named after.
+    /// The split that supplies the names of its heads or experts.
     naming: AxisSplit,
 }
 
@@ -56,7 +56,7 @@ pub struct GroupCell {
     pub item: usize,
     /// Where it starts in that tensor.
     pub position: u64,
-    /// `None` until all of it is read.
+    /// Its figures, or `None` until all of it has been read.
     pub figures: Option<GroupFigures>,
 }
 
@@ -71,7 +71,7 @@ impl WeightSet {
 }
 
 impl GroupMap {
-    /// `None` if the model has no heads or experts that are known. No value is read.
+    /// Lays out the map without reading values. Returns `None` if the model has no known heads or experts.
     pub fn of_model(checkpoint: &Arc<Checkpoint>, layers: &LayerMap, by: GroupBy) -> Option<Self> {
         let grouping = |entry: usize| {
             let grouping = Grouping::of(checkpoint, entry).filter(|_| checkpoint.is_readable(entry))?;
@@ -120,7 +120,7 @@ impl GroupMap {
         (!map.sets.is_empty()).then_some(map)
     }
 
-    /// Returns the places of those items of `role` that have a part in this map. Biases have none.
+    /// Adds the items of `role` that belong in this map, and returns their member indices. Biases are left out.
     fn add_members(
         &mut self,
         role: &Role,
@@ -178,7 +178,7 @@ impl GroupMap {
         }
     }
 
-    /// The members that are not read yet, so that the first set fills first, and layer by layer.
+    /// Returns the members that are not read yet, set by set and then layer by layer.
     fn unread(&self) -> Vec<&GroupMember> {
         let mut is_listed = vec![false; self.members.len()];
         let in_order = self.sets.iter().flat_map(|set| set.members.iter().flatten());
@@ -189,7 +189,7 @@ impl GroupMap {
             .collect()
     }
 
-    /// The bytes of the unread members in the models that `is_counted` accepts.
+    /// Returns the bytes of the unread members in the models that `is_counted` accepts.
     fn unread_bytes(&self, is_counted: impl Fn(&Checkpoint) -> bool) -> u64 {
         let unread = self.unread();
         let total = |entries: &mut dyn Iterator<Item = &Entry>| {
@@ -218,7 +218,7 @@ impl GroupMap {
         }
     }
 
-    /// What [`Self::fill`] would download.
+    /// Returns the bytes that [`Self::fill`] would download.
     pub fn remote_bytes(&self) -> u64 {
         self.unread_bytes(Checkpoint::is_remote)
     }
@@ -245,7 +245,7 @@ impl GroupMap {
         }
     }
 
-    /// The cells of a set, by layer and then by head or expert.
+    /// Returns the cells of a set, by layer and then by head or expert.
     pub fn cells(&self, set: usize) -> Vec<Vec<Option<GroupCell>>> {
         let of_layer = |members: &Vec<usize>| {
             let mut cells: Vec<Option<GroupCell>> = Vec::new();

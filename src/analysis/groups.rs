@@ -12,7 +12,7 @@ use crate::description::{Axis, Description, Dimensions, Heads, Projection};
 use crate::error::Result;
 use crate::tensor::{Span, Tensor};
 
-/// More heads or experts in a layer than any model has. A file could claim billions.
+/// The limit on heads or experts in a layer. No model comes near it, but a file could claim billions.
 const MOST_GROUPS: u64 = 1 << 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,7 +47,7 @@ impl AxisSplit {
         group * self.size..(group + 1) * self.size
     }
 
-    /// For a fused weight, the letter of the run that `group` is in and its number there.
+    /// For a fused weight, returns the letter of the run that `group` is in and its number within that run.
     fn place_in_run(&self, mut group: u64) -> Option<(char, u64)> {
         for &(letter, len) in &self.runs {
             if group < len {
@@ -58,7 +58,7 @@ impl AxisSplit {
         None
     }
 
-    /// `head 3`, `K head 1` or `expert 17`.
+    /// Returns a name such as `head 3`, `K head 1` or `expert 17`.
     pub fn name(&self, group: u64) -> String {
         match self.place_in_run(group) {
             Some((letter, number)) => format!("{letter} head {number}"),
@@ -66,7 +66,7 @@ impl AxisSplit {
         }
     }
 
-    /// `h3`, `K1` or `e17`.
+    /// Returns a name such as `h3`, `K1` or `e17`.
     pub fn short_name(&self, group: u64) -> String {
         match self.place_in_run(group) {
             Some((letter, number)) => format!("{letter}{number}"),
@@ -74,7 +74,7 @@ impl AxisSplit {
         }
     }
 
-    /// The values of one head or expert.
+    /// Returns the values of one head or expert.
     pub fn part(&self, tensor: &Tensor, group: u64) -> Tensor {
         let mut spans: Vec<Span> =
             tensor.shape()[..self.axis].iter().map(|&len| Span::range(0..len)).collect();
@@ -83,7 +83,7 @@ impl AxisSplit {
     }
 }
 
-/// The runs of `count` heads in a weight for queries, keys and values; none where the settings do not account for them.
+/// Divides the `count` heads of a fused QKV weight into Q, K and V. The list is empty if the settings do not add up.
 fn fused_runs(count: u64, dimensions: &Dimensions) -> Vec<(char, u64)> {
     match dimensions.heads.zip(dimensions.key_value_heads) {
         Some((heads, shared)) if heads.saturating_add(shared.saturating_mul(2)) == count => {
@@ -97,7 +97,7 @@ fn fused_runs(count: u64, dimensions: &Dimensions) -> Vec<(char, u64)> {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Grouping {
     Split(AxisSplit),
-    /// All of it is a weight of the expert with this number.
+    /// The whole tensor belongs to the expert with this number.
     Expert(u64),
 }
 
@@ -142,7 +142,7 @@ impl Grouping {
         }
     }
 
-    /// The numbers of its heads or experts.
+    /// Returns the numbers of its heads or experts.
     pub fn groups(&self) -> Range<u64> {
         match *self {
             Self::Split(AxisSplit { count, .. }) => 0..count,
@@ -150,7 +150,7 @@ impl Grouping {
         }
     }
 
-    /// `head 3`, `K head 1` or `expert 17`.
+    /// Returns a name such as `head 3`, `K head 1` or `expert 17`.
     pub fn name(&self, group: u64) -> String {
         match self {
             Self::Split(split) => split.name(group),
@@ -171,7 +171,7 @@ pub struct GroupFigures {
 }
 
 impl GroupFigures {
-    /// Of `values`, and of their `difference` from another model if there is one.
+    /// Measures `values`, and their `difference` from another model if there is one.
     pub fn of(values: &Tensor, difference: Option<&Tensor>, control: &Control) -> Result<Self> {
         let norms = |tensor: &Tensor| -> Result<(f64, f64)> {
             let found = moments(tensor, control)?;
@@ -201,13 +201,13 @@ impl GroupFigures {
         self.l2 / (self.elements.max(1) as f64).sqrt()
     }
 
-    /// `‖A − B‖ / ‖A‖`, and 0 where nothing changed.
+    /// Returns `‖A − B‖ / ‖A‖`, or 0 if nothing changed.
     pub fn rel_l2(self) -> f64 {
         if self.change == 0.0 { 0.0 } else { self.change / self.l2 }
     }
 }
 
-/// The figures of each group that a tensor has. `difference` has the shape of `values`.
+/// Returns the figures of each group that a tensor has. `difference` has the shape of `values`.
 pub fn by_group(
     values: &Tensor,
     difference: Option<&Tensor>,
@@ -232,7 +232,7 @@ pub struct PairValues {
 }
 
 impl PairValues {
-    /// `None` for a pair with no groups, or with no two tensors of one shape.
+    /// Returns `None` if the pair has no heads or experts, or lacks two tensors of the same shape.
     pub fn of(comparison: &Comparison, pair: usize) -> Option<Self> {
         let grouping = Grouping::of_pair(comparison, pair)?;
         let [a, b] = [0, 1].map(|side| comparison.tensor(&comparison.pairs[pair], side)?.ok());
@@ -246,8 +246,8 @@ impl PairValues {
     }
 }
 
-/// The models and entries of those sides of `pair` that are compared as they are stored. A layout step may move the
-/// axes, so the description of any other side does not fit.
+/// Returns the models and entries of those sides of `pair` that are compared as they are stored. A layout step may
+/// move the axes, so the description of any other side does not fit.
 pub fn described_sides<'a>(
     comparison: &'a Comparison,
     pair: &'a Pair,

@@ -10,7 +10,7 @@ use crate::display::palette::{self, Rgb};
 use crate::error::Result;
 use crate::tensor::{LEAF, RUN, Run, Tensor, fold};
 
-/// How a cell sums up its elements. In each, one NaN or infinity decides the cell.
+/// How the elements of a cell are reduced to one number. In every mode, one NaN or infinity decides the cell.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Pooling {
     /// The value of largest magnitude, with its sign. Among equals the first counts, which favours neither sign.
@@ -73,7 +73,7 @@ pub struct Bands {
 }
 
 impl Bands {
-    /// No more bands than there are rows or columns.
+    /// Divides `len` into `most` bands, or into `len` bands if that is fewer.
     pub fn new(len: u64, most: usize) -> Self {
         Self { len, count: len.min(most.max(1) as u64) as usize }
     }
@@ -88,7 +88,7 @@ impl Bands {
         self.range(band).end - self.range(band).start
     }
 
-    /// The part of a band that lies in `span`.
+    /// Returns the part of a band that lies in `span`.
     fn within(self, band: usize, span: &Range<u64>) -> Range<u64> {
         let whole = self.range(band);
         whole.start.max(span.start)..whole.end.min(span.end)
@@ -103,7 +103,7 @@ pub struct Heatmap {
     pub rows: Bands,
     pub columns: Bands,
     pub pooling: Pooling,
-    /// Row-major.
+    /// The pooled values, in row-major order.
     pub cells: Vec<f64>,
     /// Each band of rows, and of columns, pooled whole.
     pub row_profile: Vec<f64>,
@@ -115,7 +115,7 @@ pub struct Heatmap {
 }
 
 impl Heatmap {
-    /// A stretched scale reaches to the largest cell, and not only to the typical ones.
+    /// Returns the colour scale. A stretched one reaches the largest cell, and not only the typical ones.
     pub fn colour_scale(&self, is_stretched: bool) -> ColourScale {
         /// The least and the greatest ratio of the ends of a scale of magnitudes. Less would make noise look like
         /// structure, and more would leave few colours for most cells.
@@ -141,7 +141,7 @@ impl ColourScale {
         self.low > 0.0
     }
 
-    /// How far from the darkest colour `value` is, from 0 to 1.
+    /// Returns how far `value` is from the darkest colour, from 0 to 1.
     pub fn strength(self, value: f64) -> f64 {
         let share = if self.is_of_magnitudes() {
             (value / self.low).ln() / (self.high / self.low).ln()
@@ -158,7 +158,7 @@ impl ColourScale {
         palette::of_value(value, self.high)
     }
 
-    /// The value at `share` of the way along the scale.
+    /// Returns the value at `share` of the way along the scale.
     pub fn value_at(self, share: f64) -> f64 {
         if self.is_of_magnitudes() {
             self.low * (self.high / self.low).powf(share)
@@ -184,7 +184,7 @@ struct PoolingGrid {
     pooling: Pooling,
 }
 
-/// `matrix` must have two dimensions, and elements.
+/// Pools `matrix` into at most `height` × `width` cells. It must have two dimensions and must not be empty.
 pub fn heatmap(
     matrix: &Tensor,
     height: usize,
@@ -211,7 +211,7 @@ impl PoolingGrid {
         Ok(CellStrip { first, cells })
     }
 
-    /// The two may share a band.
+    /// Joins two consecutive strips, which may share a band.
     fn join(self, mut early: CellStrip, late: CellStrip) -> CellStrip {
         let shared = &mut early.cells[(late.first - early.first) * self.columns.count..];
         let (again, new) = late.cells.split_at(shared.len());
@@ -292,7 +292,7 @@ fn pool_rows<F: Element>(
     Ok(())
 }
 
-/// [`Pooling::Peak`] without widening, which halves the work of the usual view.
+/// Applies [`Pooling::Peak`] without widening to F64, which halves the work of the default view.
 #[inline(always)]
 fn peaks_down(values: &[f32], peaks: &mut [u32]) {
     for row in values.chunks_exact(peaks.len()) {

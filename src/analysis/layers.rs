@@ -25,7 +25,7 @@ pub struct Role {
 #[derive(Default)]
 pub struct LayerMap {
     pub stacks: Vec<Stack>,
-    /// Grouped by stack.
+    /// The roles, grouped by stack.
     pub roles: Vec<Role>,
 }
 
@@ -33,7 +33,7 @@ pub struct LayerMap {
 type Members = HashMap<String, Vec<(Option<u64>, usize)>>;
 
 impl LayerMap {
-    /// Items are numbered in the order of `names`.
+    /// Builds the map. Items are numbered in the order of `names`.
     pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         let names: Vec<_> = names.map(adapter::tree_name).collect();
         let mut layered: HashMap<&str, Members> = HashMap::default();

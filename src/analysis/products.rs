@@ -16,10 +16,11 @@ use crate::tensor::{LEAF, RUN, Tensor, fold};
 /// at which nalgebra multiplies strided views soundly.
 const BATCHED: usize = 6;
 
-/// Rows that are enough to repay what a blocked product, or a leaf, spends on getting ready.
+/// The number of rows that repays the setup cost of a blocked product or of a leaf.
 const ENOUGH_ROWS: u64 = 128;
 
-/// `(weights · vectors)ᵀ`, in F32: one column in, one row out. The last dimension of `weights` runs across.
+/// Returns `(weights · vectors)ᵀ` in F32: each column of `vectors` gives one row. `weights` is read as rows of its
+/// last dimension.
 pub fn times(weights: &Tensor, vectors: &DMatrix<f32>, control: &Control) -> Result<DMatrix<f32>> {
     let (rows, columns) = shape::as_table(weights.shape());
     let at_once =
@@ -37,7 +38,7 @@ pub fn times(weights: &Tensor, vectors: &DMatrix<f32>, control: &Control) -> Res
     Ok(DMatrix::from_vec(vectors.ncols(), rows as usize, products))
 }
 
-/// `weightsᵀ · weights · vectors`, in `F`, with each block of rows decoded once for both products.
+/// Returns `weightsᵀ · weights · vectors` in `F`. Each block of rows is decoded once for both products.
 pub fn gram_times<F: Element + RealField>(
     weights: &Tensor,
     vectors: &DMatrix<F>,
@@ -61,12 +62,12 @@ pub fn gram_times<F: Element + RealField>(
     fold(0..rows, (LEAF / columns).max(ENOUGH_ROWS), control, &leaf, &|a, b| a + b)
 }
 
-/// Rows in one blocked product.
+/// Returns the number of rows in one blocked product.
 fn block_rows(columns: u64) -> u64 {
     (LEAF / columns).clamp(1, ENOUGH_ROWS)
 }
 
-/// Hands `visit` whole rows, `at_once` at a time.
+/// Calls `visit` with blocks of whole rows, `at_once` rows at a time.
 fn for_blocks<F: Element>(
     weights: &Tensor,
     rows: Range<u64>,

@@ -19,14 +19,15 @@ use crate::tensor::{LEAF, Run, Tensor};
 
 /// A window is cut into at most 2 to this power cells.
 const CELL_BITS: u32 = 12;
-/// Values that are kept for one quantile.
+/// The most values that are kept for one quantile.
 const MOST_KEPT: usize = 1 << 19;
-/// Quantiles that share passes.
+/// How many quantiles share the same passes.
 const BATCH: usize = 8;
-/// One to miss, and enough to narrow any window to one key.
+/// One pass for a window that misses, and enough to narrow any window to one key.
 const MOST_PASSES: u32 = 2 + u64::BITS.div_ceil(CELL_BITS);
 
-/// NumPy's `inverted_cdf` quantiles of the `finite` values of `tensor`, of which there must be some.
+/// Returns the quantiles at `shares`, as NumPy's `inverted_cdf` does. `finite` is the number of finite values in
+/// `tensor`, and must not be 0.
 pub fn quantiles(tensor: &Tensor, finite: u64, shares: &[f64], control: &Control) -> Result<Vec<Number>> {
     let tensor = tensor.unordered();
     let order = Order::of(&tensor);
@@ -41,7 +42,7 @@ pub fn quantiles(tensor: &Tensor, finite: u64, shares: &[f64], control: &Control
     Ok(searches.iter().map(|search| order.number(tensor.dtype(), *search.window.start())).collect())
 }
 
-/// How many of `count` values come before the quantile.
+/// Returns how many of `count` values come before the quantile.
 pub(super) fn rank_of(share: f64, count: u64) -> u64 {
     ((share * count as f64).ceil() as u64).clamp(1, count) - 1
 }
@@ -64,7 +65,7 @@ impl Order {
         }
     }
 
-    /// `None` for a value that is not finite.
+    /// Returns the key of `value`, or `None` if it is not finite.
     fn key(self, value: Number) -> Option<u64> {
         match (self, value) {
             (Self::Integers { least }, Number::Integer(value)) => Some((value - least) as u64),
@@ -102,7 +103,7 @@ const SIGN: u64 = 1 << 63;
 
 #[inline(always)]
 fn float_key(value: f64) -> u64 {
-    // Adding 0 makes the two zeros one.
+    // Adding 0 turns −0 into +0.
     let bits = (value + 0.0).to_bits();
     bits ^ ((bits as i64 >> 63) as u64 | SIGN)
 }
@@ -120,7 +121,7 @@ struct QuantileSearch {
 
 impl QuantileSearch {
     fn new(rank: u64, finite: u64, sample: &mut [u64], order: Order) -> Self {
-        /// Standard errors on each side. Neighbours in a sample are alike, so it varies more than its size says.
+        /// The window's half-width in standard errors. It is generous because neighbours in a sample are correlated.
         const MARGIN: f64 = 3.5;
         let len = sample.len();
         let mut key_at = |place: usize| *sample.select_nth_unstable(place).1;
@@ -197,7 +198,7 @@ fn tally_each(tensor: &Tensor, range: Range<u64>, order: Order, tallies: &mut [T
     })
 }
 
-/// As [`tally_each`] for finite floats, of which only the few near a window are looked at singly.
+/// Like [`tally_each`] for finite floats. Only the few values near a window are looked at one by one.
 fn sift<F: Real + Element>(tensor: &Tensor, range: Range<u64>, tallies: &mut [Tally]) -> Result<()> {
     let mut near = Run::<F>::default();
     tensor.scan(range, |_, run: &[F]| {
@@ -238,7 +239,7 @@ fn split<S: Simd, F: Real>(simd: S, run: &[F], [low, high]: [F; 2], near: &mut [
 struct Tally {
     low: u64,
     high: u64,
-    /// A cell has 2 to this power keys.
+    /// Each cell covers `1 << shift` keys.
     shift: u32,
     below: u64,
     cells: Vec<u64>,
@@ -290,7 +291,7 @@ impl Tally {
         }
     }
 
-    /// The keys of the cell that holds the value of this rank in the window, and its rank in that cell.
+    /// Returns the keys of the cell that holds the value of this rank in the window, and its rank in that cell.
     fn cell_of(&self, mut rank: u64) -> Option<(RangeInclusive<u64>, u64)> {
         for (cell, &count) in (0u64..).zip(&self.cells) {
             if rank < count {

@@ -18,7 +18,7 @@ pub enum MatrixChange {
     Unreadable(Error),
 }
 
-/// It can be read while it is being filled.
+/// The change in each matrix of a comparison, by rank. It can be read while [`Self::run`] fills it.
 pub struct RankMap {
     comparison: Arc<Comparison>,
     /// Each pair of matrices, with its difference.
@@ -27,7 +27,7 @@ pub struct RankMap {
 }
 
 impl RankMap {
-    /// Reads no values.
+    /// Lists the matrices of `comparison`, without reading any values.
     pub fn new(comparison: &Arc<Comparison>) -> Self {
         let difference = |pair| match [0, 1].map(|side| comparison.tensor(pair, side)) {
             [Some(Ok(a)), Some(Ok(b))] if same_shape(&a, &b) => Some(b.minus(&a)),

@@ -13,9 +13,9 @@ use crate::tensor::{LEAF, Run, Tensor};
 /// Sums over the pairs in which both values are finite, with each term times its importance.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct WeightedError {
-    /// Of `(a - b)²`.
+    /// The weighted sum of `(a - b)²`.
     pub noise: f64,
-    /// Of `a²`.
+    /// The weighted sum of `a²`.
     pub signal: f64,
 }
 
@@ -24,12 +24,12 @@ impl WeightedError {
         Self { noise: self.noise + other.noise, signal: self.signal + other.signal }
     }
 
-    /// `√(Σ m·(a - b)² / Σ m·a²)`: infinite when only `a` is all zero.
+    /// Returns `√(Σ m·(a - b)² / Σ m·a²)`, which is infinite when only `a` is all zero.
     pub fn rel_l2(&self) -> f64 {
         if self.noise == 0.0 { 0.0 } else { (self.noise / self.signal).sqrt() }
     }
 
-    /// Of one run, which starts at position `start`.
+    /// Measures one run, which starts at position `start`.
     pub(super) fn of_run<T: Element>(a: &[T], b: &[T], importance: &Importance, start: u64) -> Self {
         let mut means = Run::default();
         importance.fill(start, &mut means[..a.len()]);
@@ -37,7 +37,8 @@ impl WeightedError {
     }
 }
 
-/// `a` and `b` must have as many elements, and `importance` must be for the shape of `a`.
+/// Measures the weighted error of `b` from `a`. They must have the same number of elements, and `importance` must be
+/// for the shape of `a`.
 pub fn weighted_error(
     a: &Tensor,
     b: &Tensor,
@@ -68,7 +69,7 @@ fn scan<T: Element>(
     a.fold(LEAF, control, leaf, WeightedError::merge)
 }
 
-/// In F64, because importance spans many orders of magnitude.
+/// Sums in F64, because importance spans many orders of magnitude.
 #[inline(always)]
 fn sums<T: Element>(a: &[T], b: &[T], means: &[f32]) -> WeightedError {
     const LANES: usize = 8;

@@ -5,9 +5,9 @@ use crate::description::LayerCache;
 use crate::display::human;
 use crate::output::mix::{Recipe, Sizer};
 
-/// The lengths of context that are shown, as far as the model reaches.
+/// The context lengths to show, up to the model's own limit.
 const USUAL_CONTEXTS: [u64; 6] = [512, 2 << 10, 8 << 10, 32 << 10, 128 << 10, 1 << 20];
-/// No longer context is considered.
+/// The longest context that is considered.
 pub const LONGEST_CONTEXT: u64 = 1 << 30;
 
 /// The size of a model's weights, as they are stored or after a cast.
@@ -19,8 +19,8 @@ pub struct Weights {
     pub is_main: bool,
 }
 
-/// The weights as they are stored, and then in each of the usual types that is clearly smaller. Recipes are for
-/// language models, so other models get plain types only.
+/// Returns the size of the weights as stored, and then in each usual type that is clearly smaller. Recipes are for
+/// language models, so other models get only F16 and Q8_0.
 pub(super) fn weights(checkpoint: &Checkpoint, stored: u64, is_language_model: bool) -> Vec<Weights> {
     use Recipe::{Q2_K, Q3_K_M, Q4_K_M, Q5_K_M, Q6_K, Q8_0};
     let sizer = Sizer::of(checkpoint);
@@ -41,7 +41,7 @@ pub(super) fn weights(checkpoint: &Checkpoint, stored: u64, is_language_model: b
     smaller
 }
 
-/// Such as `A 16-bit cache of 96 KiB a token, with windows in 20 layers`.
+/// Describes the cache, as in `A 16-bit cache of 96 KiB a token, up to 4k in 20 layers`.
 pub(super) fn cache_text(layers: &[LayerCache]) -> String {
     let total = |of: fn(&LayerCache) -> u64| layers.iter().map(of).fold(0, u64::saturating_add);
     let (per_token, state) = (total(|layer| layer.bytes_per_token), total(|layer| layer.state_bytes));
@@ -63,14 +63,15 @@ pub(super) fn cache_text(layers: &[LayerCache]) -> String {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum MemoryFit {
     No,
-    /// Its weights do, and it has no cache or none that is known.
+    /// The weights fit, and the model has no cache or an unknown one.
     Weights,
-    /// With a context of up to this many tokens.
+    /// The model fits with a context of up to this many tokens.
     Tokens(u64),
 }
 
 impl MemoryFit {
-    /// `cache` gives the bytes for a length of context, and must not shrink as that grows.
+    /// Finds the longest context that fits in `memory`. `cache` returns the bytes for a context length, and must not
+    /// decrease as the length grows.
     pub(super) fn of(weights: u64, memory: u64, cache: impl Fn(u64) -> Option<u64>) -> Self {
         let fits = |context: u64| weights.saturating_add(cache(context).unwrap_or(0)) <= memory;
         if !fits(1) {
@@ -87,7 +88,7 @@ impl MemoryFit {
         Self::Tokens(fitting)
     }
 
-    /// In a few words. `limit` is the longest context that the model was made for.
+    /// Describes the fit in a few words. `limit` is the longest context that the model was made for.
     pub fn text(self, limit: Option<u64>) -> String {
         match (self, limit) {
             (Self::No, _) => "does not fit".into(),
@@ -103,7 +104,7 @@ impl MemoryFit {
     }
 }
 
-/// At most `most` lengths of context, the longest being `limit` if the model has one.
+/// Returns at most `most` lengths of context, the longest being `limit` if the model has one.
 pub(super) fn usual_contexts(limit: Option<u64>, most: usize) -> Vec<u64> {
     let limit = limit.unwrap_or(128 << 10);
     let mut contexts: Vec<u64> = USUAL_CONTEXTS.into_iter().filter(|&context| context < limit).collect();
@@ -111,7 +112,7 @@ pub(super) fn usual_contexts(limit: Option<u64>, most: usize) -> Vec<u64> {
     contexts.split_off(contexts.len().saturating_sub(most.min(4)))
 }
 
-/// `8k` for 8192 tokens, `1M`, or the number itself where it is not round.
+/// Formats a context length: `8k` for 8192 tokens, `1M`, or the plain number if it is not round.
 pub fn context_text(tokens: u64) -> String {
     match tokens.trailing_zeros() {
         20..64 => format!("{}M", tokens >> 20),
@@ -120,7 +121,7 @@ pub fn context_text(tokens: u64) -> String {
     }
 }
 
-/// `24 GiB`, without the decimal that a measured size has.
+/// Formats a size without a trailing `.0`, as in `24 GiB`.
 pub fn size_text(bytes: u64) -> String {
     human::bytes(bytes).replace(".0 ", " ")
 }

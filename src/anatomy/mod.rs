@@ -19,18 +19,18 @@ pub struct ModelSummary {
     pub architecture: Option<String>,
     /// Parameters as transformers counts them: a tied weight once, and no buffer.
     pub size: Size,
-    /// Less the experts that a token does not use. `None` where it is not known how many it uses.
+    /// The parameters without the experts that a token skips, or `None` if it is not known how many experts it uses.
     pub active_parameters: Option<u64>,
     pub parts: Vec<Part>,
     /// The longest context that the model was made for.
     pub context_length: Option<u64>,
-    /// As stored, and then in the usual smaller types.
+    /// The size of the weights as stored, and then in the usual smaller types.
     pub weights: Vec<Weights>,
-    /// Empty for a model that keeps nothing between tokens, and `None` where that is not known.
+    /// The cache of each layer. It is empty if the model keeps nothing between tokens, and `None` if that is unknown.
     cache: Option<Vec<LayerCache>>,
 }
 
-/// The parts of a group of tensors whose names share their first `shared` bytes.
+/// Returns the parts of a group of tensors whose names share their first `shared` bytes.
 pub fn parts_of_group(checkpoint: &Checkpoint, entries: &[usize], shared: usize) -> Vec<Part> {
     parts::parts_of(&Tensors::of(checkpoint), entries, shared)
 }
@@ -62,7 +62,7 @@ impl ModelSummary {
         }
     }
 
-    /// Such as `qwen3_moe`, `30.5 B parameters, 3.4 B active` and `56.9 GiB`.
+    /// Returns short phrases for display, such as `qwen3_moe`, `30.5 B parameters, 3.4 B active` and `56.9 GiB`.
     pub fn facts(&self) -> Vec<String> {
         let mut parameters = format!("{} parameters", human::magnitude(self.size.parameters));
         if let Some(active) = self.active_parameters.filter(|&active| active < self.size.parameters) {
@@ -76,8 +76,8 @@ impl ModelSummary {
             .collect()
     }
 
-    /// Keys and values at 16 bits and recurrent state, for one sequence of `context` tokens. `None` where
-    /// that is not known.
+    /// Returns the bytes of 16-bit keys and values and of recurrent state for one sequence of `context` tokens, if
+    /// known.
     pub fn cache_bytes(&self, context: u64) -> Option<u64> {
         Some(self.cache.as_ref()?.iter().map(|layer| layer.bytes(context)).fold(0, u64::saturating_add))
     }
@@ -86,7 +86,7 @@ impl ModelSummary {
         self.cache.as_ref().is_some_and(|layers| !layers.is_empty())
     }
 
-    /// At most `most` lengths of context that are worth showing; none without a cache that is known.
+    /// Returns at most `most` lengths of context that are worth showing; none without a cache that is known.
     pub fn usual_contexts(&self, most: usize) -> Vec<u64> {
         if !self.has_cache() {
             return Vec::new();
@@ -94,11 +94,12 @@ impl ModelSummary {
         memory::usual_contexts(self.context_length, most)
     }
 
-    /// At most `most` sizes of its weights: the main ones, where not all have room.
+    /// Returns at most `most` sizes of the weights, preferring the main ones.
     pub fn main_weights(&self, most: usize) -> Vec<&Weights> {
         let mut shown: Vec<&Weights> = self.weights.iter().collect();
         while shown.len() > most {
-            // The first is the model as it is stored, and the last main one the usual choice.
+            // Drop the minor sizes first, and then the second: the first is the model as stored, and the last is the
+            // usual choice.
             shown.remove(shown.iter().position(|weights| !weights.is_main).unwrap_or(1).min(shown.len() - 1));
         }
         shown
@@ -108,12 +109,12 @@ impl ModelSummary {
         MemoryFit::of(weights, memory, |context| self.cache_bytes(context).filter(|_| self.has_cache()))
     }
 
-    /// The words before a size of memory, above what fits in it.
+    /// Returns the words before a size of memory, above what fits in it.
     pub fn fit_heading(&self) -> String {
         if self.has_cache() { "longest in " } else { "in " }.into()
     }
 
-    /// What the figures of memory count, and what they leave out.
+    /// Returns what the figures of memory count, and what they leave out.
     pub fn memory_note(&self) -> String {
         let counted = match self.cache.as_deref() {
             None => "Weights only: a cache is not known".into(),

@@ -11,13 +11,13 @@ use super::tensors::{PartKind, Size, Tensors};
 use crate::adapter;
 use crate::display::human;
 
-/// What lies deeper in a name is one part.
+/// The depth limit of the tree. Anything deeper in a name belongs to one leaf.
 const DEEPEST: usize = 16;
-/// Layers of more kinds than this, as where each has its own width, are alike if their names are.
+/// If layers have more distinct shapes than this, as when each has its own width, they are grouped by name alone.
 const MOST_KINDS: usize = 6;
 
 pub struct Part {
-    /// Different for each part of one tree.
+    /// An identifier that is unique within one tree.
     pub id: usize,
     /// The start of its tensors' names, with `*` for the number of a repeat.
     pub name: String,
@@ -29,12 +29,12 @@ pub struct Part {
     /// Its tensors, in all repeats.
     pub entries: Vec<usize>,
     pub parts: Vec<Part>,
-    /// Of all repeats, by [`PartKind`].
+    /// The total size of all repeats, indexed by [`PartKind`].
     sizes: [Size; PartKind::ALL.len()],
 }
 
 impl Size {
-    /// Of `parts` together.
+    /// Returns the total size of `parts`.
     pub fn of(parts: &[Part]) -> Self {
         parts.iter().map(Part::size).fold(Self::default(), Self::plus)
     }
@@ -45,7 +45,7 @@ impl Part {
         self.sizes.into_iter().fold(Size::default(), Size::plus)
     }
 
-    /// What follows its label: ` × 48`, or nothing.
+    /// Returns the suffix of its label, such as ` × 48`, or an empty string if it is not repeated.
     pub fn repeats_text(&self) -> String {
         if self.repeats > 1 { format!(" × {}", self.repeats) } else { String::new() }
     }
@@ -73,7 +73,7 @@ struct Builder<'a> {
     made: usize,
 }
 
-/// The parts that `entries` make up. The first `skipped` bytes of their names are left out of the labels.
+/// Returns the parts that `entries` make up. The first `skipped` bytes of their names are left out of the labels.
 pub(super) fn parts_of(tensors: &Tensors, entries: &[usize], skipped: usize) -> Vec<Part> {
     let entries = tensors.in_order(entries);
     let names: Vec<Cow<str>> = entries.iter().map(|&entry| adapter::tree_name(tensors.name(entry))).collect();
@@ -90,17 +90,17 @@ pub(super) fn parts_of(tensors: &Tensors, entries: &[usize], skipped: usize) -> 
     parts
 }
 
-/// Whether `part` holds nearly all of `count` tensors, as `model` does beside `lm_head`. Naming it says nothing.
+/// Returns whether `part` holds nearly all of `count` tensors, as `model` does beside `lm_head`. Naming it says
+/// nothing.
 fn is_wrapper(part: &Part, count: usize) -> bool {
     let has_own_layers = part.parts.iter().any(|inner| inner.repeats > 1 && is_number_list(&inner.label));
-    !part.parts.is_empty()
-        && part.repeats == 1
-        && !has_own_layers
-        && !part.label.ends_with(char::is_numeric)
-        && part.entries.len() * 10 > count * 9
+    let is_single_group = !part.parts.is_empty() && part.repeats == 1;
+    let is_numbered = part.label.ends_with(char::is_numeric);
+    let holds_nearly_all = part.entries.len() * 10 > count * 9;
+    is_single_group && holds_nearly_all && !has_own_layers && !is_numbered
 }
 
-/// Whether `label` is nothing but the numbers of some layers, such as `3` or `0–2,4`.
+/// Returns whether `label` is nothing but the numbers of some layers, such as `3` or `0–2,4`.
 fn is_number_list(label: &str) -> bool {
     label.chars().all(|c| c.is_ascii_digit() || "–,…".contains(c))
 }
@@ -113,7 +113,7 @@ fn joined(start: &str, word: &str) -> String {
     if start.is_empty() || word.is_empty() { format!("{start}{word}") } else { format!("{start}.{word}") }
 }
 
-/// In the order in which their words first come.
+/// Groups `members` by the next word of their names, in order of first appearance.
 fn branches<'a>(members: &[PartMember<'a>]) -> Vec<Branch<'a>> {
     let mut branches: Vec<Branch> = Vec::new();
     let mut places: HashMap<&str, usize> = HashMap::default();
@@ -128,7 +128,7 @@ fn branches<'a>(members: &[PartMember<'a>]) -> Vec<Branch<'a>> {
     branches
 }
 
-/// Whether `members` are the tensors of one module, such as a weight and its bias.
+/// Returns whether `members` are the tensors of one module, such as a weight and its bias.
 fn is_module(members: &[PartMember]) -> bool {
     let are_last_words = members.iter().all(|member| !member.rest.contains(['.', '/']));
     members.iter().all(|member| member.rest.is_empty())
@@ -136,7 +136,7 @@ fn is_module(members: &[PartMember]) -> bool {
 }
 
 impl Builder<'_> {
-    /// The parts right below the part called `name`.
+    /// Returns the parts right below the part called `name`.
     fn parts(&mut self, members: Vec<PartMember>, name: &str, depth: usize) -> Vec<Part> {
         let mut parts = Vec::new();
         for (numbers, Branch { word, members }) in self.with_repeats_merged(branches(&members)) {
@@ -149,7 +149,8 @@ impl Builder<'_> {
         parts
     }
 
-    /// One part, or its own parts under longer labels where it would only be a word before them.
+    /// Builds the part for `members`. If it would only add a word before its children, returns the children instead,
+    /// with that word in their labels.
     fn part(
         &mut self,
         members: Vec<PartMember>,
@@ -162,7 +163,7 @@ impl Builder<'_> {
         let is_leaf = depth >= DEEPEST || is_module(&members);
         let mut parts = if is_leaf { Vec::new() } else { self.parts(members, &name, depth + 1) };
         let is_list = !parts.is_empty() && parts.iter().all(|part| is_number_list(&part.label));
-        // Such as `layer2` among `layer1` to `layer4`, which should look like the others.
+        // A stage, such as `layer2` among `layer1` to `layer4`, should be laid out like the other stages.
         let is_stage = label.ends_with(char::is_numeric);
         match &mut parts[..] {
             [only] if repeats == 1 => {
@@ -178,14 +179,17 @@ impl Builder<'_> {
                 parts
             }
             _ => {
-                let parts =
-                    if repeats > 1 || is_number_list(&label) { self.gathered(parts, &name) } else { parts };
-                vec![self.finished(name, label, repeats, entries, parts)]
+                let parts = if repeats > 1 || is_number_list(&label) {
+                    self.grouped_by_kind(parts, &name)
+                } else {
+                    parts
+                };
+                vec![self.new_part(name, label, repeats, entries, parts)]
             }
         }
     }
 
-    fn finished(
+    fn new_part(
         &mut self,
         name: String,
         label: String,
@@ -203,8 +207,8 @@ impl Builder<'_> {
         Part { id: self.made, name, label, repeats, note, entries, parts, sizes }
     }
 
-    /// Where a layer lists its matrices side by side, as in a GGUF, those of one kind become a part.
-    fn gathered(&mut self, parts: Vec<Part>, name: &str) -> Vec<Part> {
+    /// Groups the leaves of one kind into a part, for a layer that lists its matrices side by side as a GGUF does.
+    fn grouped_by_kind(&mut self, parts: Vec<Part>, name: &str) -> Vec<Part> {
         let tensors = self.tensors;
         let kind_of = |part: &Part| {
             let kind = tensors.kind(part.entries[0]);
@@ -221,12 +225,12 @@ impl Builder<'_> {
                 None => groups.push((kind, vec![part])),
             }
         }
-        let mut gathered = Vec::new();
+        let mut grouped = Vec::new();
         for (kind, parts) in groups {
             match kind.filter(|_| parts.len() > 1) {
                 Some(kind) => {
                     let entries = parts.iter().flat_map(|part| part.entries.iter().copied()).collect();
-                    gathered.push(self.finished(
+                    grouped.push(self.new_part(
                         format!("{name} {}", kind.name()),
                         kind.name().into(),
                         1,
@@ -234,13 +238,13 @@ impl Builder<'_> {
                         parts,
                     ));
                 }
-                None => gathered.extend(parts),
+                None => grouped.extend(parts),
             }
         }
-        gathered
+        grouped
     }
 
-    /// Each branch with the numbers that it stands for. Numbered branches that are alike become one.
+    /// Merges numbered branches that are alike. Returns each branch with the numbers that it stands for.
     fn with_repeats_merged<'a>(&self, branches: Vec<Branch<'a>>) -> Vec<(Vec<u64>, Branch<'a>)> {
         let signatures = |with_shapes: bool| -> Vec<Option<u64>> {
             let signature =
@@ -267,7 +271,8 @@ impl Builder<'_> {
         merged
     }
 
-    /// The same for branches with the same names below them, in any order.
+    /// Returns a hash that is equal for branches with the same names (and optionally shapes) below them, in any
+    /// order.
     fn signature(&self, branch: &Branch, with_shapes: bool) -> u64 {
         let of_member = |member: &PartMember| {
             FixedState::default()
@@ -277,7 +282,7 @@ impl Builder<'_> {
     }
 }
 
-/// Such as `3–60`, or `0–2, 4–6, …` for many runs.
+/// Formats numbers as runs, such as `3–60`, or `0–2,4–6,8–10,…` if there are many.
 fn number_list(numbers: &[u64]) -> String {
     const MOST_RUNS: usize = 3;
     let mut numbers = numbers.to_vec();
@@ -291,7 +296,8 @@ fn number_list(numbers: &[u64]) -> String {
     human::joined(runs.iter().take(MOST_RUNS).map(text), ",") + more
 }
 
-/// Each part with its depth, from the top down, without what lies in a part that is not open.
+/// Returns the visible rows of the tree from the top down, each with its depth. The children of closed parts are
+/// skipped.
 pub fn unfolded(parts: &[Part], is_open: impl Fn(&Part) -> bool) -> Vec<(&Part, usize)> {
     let mut rows = Vec::new();
     let mut waiting: Vec<(&Part, usize)> = parts.iter().rev().map(|part| (part, 0)).collect();
@@ -304,7 +310,8 @@ pub fn unfolded(parts: &[Part], is_open: impl Fn(&Part) -> bool) -> Vec<(&Part, 
     rows
 }
 
-/// The ids of the parts to unfold so that the tree takes at most `rows` rows: level by level, the largest first.
+/// Returns the ids of the parts to unfold so that the tree takes at most `rows` rows: level by level, the largest
+/// first.
 pub fn outline(parts: &[Part], rows: usize) -> Vec<usize> {
     let mut open = Vec::new();
     /// A part with less of the bytes than one in this many stays folded.

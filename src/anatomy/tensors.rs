@@ -39,7 +39,7 @@ impl PartKind {
         }
     }
 
-    /// Whether the weights of this kind in a layer work together as one block.
+    /// Returns whether the weights of this kind in a layer work together as one block.
     pub(super) fn is_block(self) -> bool {
         matches!(self, Self::Attention | Self::Recurrent | Self::FeedForward | Self::Experts)
     }
@@ -60,7 +60,7 @@ impl Size {
     }
 }
 
-/// The place of each entry in the order of execution.
+/// Returns the place of each entry in the order of execution.
 pub fn ranks(checkpoint: &Checkpoint) -> Vec<usize> {
     let mut ranks = vec![0; checkpoint.entries.len()];
     for (rank, &entry) in Description::of(checkpoint).in_order(checkpoint).iter().enumerate() {
@@ -87,7 +87,7 @@ impl<'a> Tensors<'a> {
         }
     }
 
-    /// Those of `entries` in the order of execution.
+    /// Returns `entries` sorted in the order of execution.
     pub fn in_order(&self, entries: &[usize]) -> Vec<usize> {
         let ranks = ranks(self.checkpoint);
         let mut entries = entries.to_vec();
@@ -120,7 +120,7 @@ impl<'a> Tensors<'a> {
         }
     }
 
-    /// A tied copy takes no memory, and a buffer is no parameter.
+    /// Returns the size that `entry` adds to the model. A tied copy takes no memory, and a buffer has no parameters.
     pub fn size(&self, entry: usize) -> Size {
         let (facts, entry) = (self.facts(entry), &self.checkpoint.entries[entry]);
         Size {
@@ -129,7 +129,8 @@ impl<'a> Tensors<'a> {
         }
     }
 
-    /// The parameters that one token goes through; `None` if the settings do not say how many experts that is.
+    /// Returns the parameters that one token goes through; `None` if the settings do not say how many experts that
+    /// is.
     pub fn active_parameters(&self, all: u64) -> Option<u64> {
         let routed = (0..self.checkpoint.entries.len()).filter(|&entry| self.is_routed(entry));
         let routed = routed.map(|entry| self.size(entry).parameters).fold(0, u64::saturating_add);
@@ -143,14 +144,14 @@ impl<'a> Tensors<'a> {
         Some(all - idle as u64)
     }
 
-    /// Whether it belongs to experts that a router chooses among.
+    /// Returns whether it belongs to experts that a router chooses among.
     fn is_routed(&self, entry: usize) -> bool {
         let facts = self.facts(entry);
         facts.expert.is_some()
             || facts.block == Some(Sublayer::Experts) && facts.axis_of(Axis::Experts).is_some()
     }
 
-    /// A few words on the shape of the part that `entries` make up.
+    /// Returns a few words on the shape of the part that `entries` make up.
     pub fn note(&self, entries: &[usize], is_leaf: bool) -> String {
         if is_leaf {
             return self.module_note(entries);
@@ -178,7 +179,7 @@ impl<'a> Tensors<'a> {
         note.unwrap_or_default()
     }
 
-    /// The shape of the module's largest tensor, and what that is tied to.
+    /// Returns the shape of the module's largest tensor, and what that is tied to.
     fn module_note(&self, entries: &[usize]) -> String {
         let importance =
             |entry: usize| (self.facts(entry).is_counted(), self.checkpoint.entries[entry].elements());
@@ -198,7 +199,7 @@ impl<'a> Tensors<'a> {
         weights.iter().copied().find(|&entry| self.facts(entry).projection == Some(projection))
     }
 
-    /// Such as `32 heads of 128, 4 for K and V`.
+    /// Describes an attention block, as in `32 heads of 128, 4 for K and V`.
     fn attention_note(&self, weights: &[usize]) -> Option<String> {
         let heads = |projection| {
             let entry = self.find(weights, projection)?;
@@ -216,7 +217,7 @@ impl<'a> Tensors<'a> {
         Some(format!("{} of {size}{rest}", human::counted(count, "head")))
     }
 
-    /// The inputs of the down projection of an MLP or of an expert.
+    /// Returns the inputs of the down projection of an MLP or of an expert.
     fn inner_width(&self, weights: &[usize]) -> Option<u64> {
         let down = self.find(weights, Projection::Down)?;
         let facts = self.facts(down);
@@ -224,7 +225,7 @@ impl<'a> Tensors<'a> {
         Some(if facts.has_inputs_first && !facts.is_packed_transposed { rows } else { columns })
     }
 
-    /// Such as `8 of 128 used, each 768 wide`.
+    /// Describes a block of experts, as in `8 of 128 used, each 768 wide`.
     fn experts_note(&self, weights: &[usize]) -> String {
         let dimensions = &self.description.dimensions;
         let used = dimensions
@@ -235,7 +236,7 @@ impl<'a> Tensors<'a> {
         human::joined(used.into_iter().chain(width), ", ")
     }
 
-    /// The channels that go into the first convolution, and those that leave the last.
+    /// Returns the channels that go into the first convolution, and those that leave the last.
     fn channels_note(&self, weights: &[usize]) -> Option<String> {
         let (inputs, outputs) = (self.shape(*weights.first()?)[1], self.shape(*weights.last()?)[0]);
         Some(if inputs == outputs {

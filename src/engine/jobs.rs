@@ -1,18 +1,18 @@
-//! Work that runs to its end: one after another on a pool that yields to previews, or at once.
+//! Background jobs. A job is either queued on a low-priority pool, or started at once on threads of its own.
 
 use std::cell::LazyCell;
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::Instant;
 
-use super::{contained, locked};
+use super::{catch_panic, locked};
 use crate::compute::control::{Control, Wait};
 use crate::error::{Error, Result, failure};
 use crate::source;
 
-/// Two, so that one slow server does not hold up everything that the user waits on.
+/// The number of threads for jobs that start at once. With two, one slow server does not block everything else.
 const AT_ONCE_THREADS: usize = 2;
-/// How far the threads of scans and writes stand back behind previews.
+/// The nice value of the threads for scans and writes, which lets previews go first.
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
 
@@ -26,7 +26,7 @@ pub enum JobState {
     Failed(String),
 }
 
-/// A job as others see it.
+/// A handle for watching or cancelling a job.
 #[derive(Clone)]
 pub struct Ticket(Arc<SharedJob>);
 
@@ -64,14 +64,14 @@ impl Ticket {
         }
     }
 
-    /// What it is held up by, such as a server that asked for a pause.
+    /// Returns what the job is waiting for, such as a server that asked for a pause.
     pub fn wait(&self) -> Option<Wait> {
         self.0.control.wait()
     }
 
-    /// The share that is done and the bytes a second, once they are known.
+    /// Returns the fraction that is done and the rate in bytes per second, once they are known.
     pub fn progress(&self) -> Option<(f64, u64)> {
-        /// In seconds; a rate over less would be noise.
+        /// The least elapsed time to divide by, in seconds. A rate over less would be noise.
         const SHORTEST_TIME: f64 = 1e-3;
         let seconds = self.0.started.get()?.elapsed().as_secs_f64();
         let (bytes_done, _) = self.0.control.progress();
@@ -93,7 +93,7 @@ pub struct Job<T> {
 }
 
 impl<T> Job<T> {
-    /// For scans and writes, which would only slow each other down.
+    /// Creates a job that waits for its turn. Use it for scans and writes, which would only slow each other down.
     pub fn queued(
         label: impl Into<String>,
         work: impl FnOnce(&Control) -> Result<T> + Send + 'static,
@@ -101,7 +101,7 @@ impl<T> Job<T> {
         Self::new(label.into(), true, Box::new(work))
     }
 
-    /// For what the user is waiting on.
+    /// Creates a job that skips the queue. Use it for work that the user is waiting on.
     pub fn at_once(
         label: impl Into<String>,
         work: impl FnOnce(&Control) -> Result<T> + Send + 'static,
@@ -117,14 +117,15 @@ impl<T> Job<T> {
         self.ticket.clone()
     }
 
-    /// One that was cancelled while it waited does no work.
+    /// Runs the job, unless it was cancelled while it waited.
     fn run(self) -> Result<T> {
         let SharedJob { control, state, started, is_queued, .. } = &*self.ticket.0;
         control.check()?;
         *locked(state) = JobState::Running;
         started.get_or_init(Instant::now);
-        let result = contained(control, self.work)?;
-        // A file that was committed stays so, but an answer that was superseded must not arrive.
+        let result = catch_panic(control, self.work)?;
+        // A queued job may have committed a file, so its result stands. Any other result is dropped if it was
+        // cancelled.
         if !is_queued {
             control.check()?;
         }
@@ -134,7 +135,7 @@ impl<T> Job<T> {
 
 type Notify<T> = Arc<dyn Fn(Ticket, Result<T>) + Send + Sync>;
 
-/// Threads that take jobs in the order in which they came. They start with the first job.
+/// The channel to threads that take jobs in order of arrival. The threads start with the first job.
 type Lane<T> = OnceLock<mpsc::Sender<Job<T>>>;
 
 pub struct Jobs<T> {
@@ -159,9 +160,9 @@ impl<T: Send + 'static> Jobs<T> {
     pub fn submit(&self, job: Job<T>) {
         let ticket = job.ticket();
         let lane = if ticket.is_queued() {
-            self.queued.get_or_init(|| serve_in_turn(self.finish.clone()))
+            self.queued.get_or_init(|| spawn_queue_worker(self.finish.clone()))
         } else {
-            self.at_once.get_or_init(|| serve_at_once(&self.finish))
+            self.at_once.get_or_init(|| spawn_immediate_workers(&self.finish))
         };
         // If no thread could be started, nothing holds the other end.
         if lane.send(job).is_err() {
@@ -170,7 +171,7 @@ impl<T: Send + 'static> Jobs<T> {
     }
 }
 
-fn serve_in_turn<T: Send + 'static>(finish: Notify<T>) -> mpsc::Sender<Job<T>> {
+fn spawn_queue_worker<T: Send + 'static>(finish: Notify<T>) -> mpsc::Sender<Job<T>> {
     let (sender, jobs) = mpsc::channel::<Job<T>>();
     if let Some(local) = background_pool(0) {
         _ = thread::Builder::new().spawn(move || {
@@ -185,7 +186,7 @@ fn serve_in_turn<T: Send + 'static>(finish: Notify<T>) -> mpsc::Sender<Job<T>> {
     sender
 }
 
-/// With one thread for each core if `threads` is 0.
+/// Builds a low-priority pool of `threads` threads, or of one per core if `threads` is 0.
 fn background_pool(threads: usize) -> Option<rayon::ThreadPool> {
     let builder = rayon::ThreadPoolBuilder::new().num_threads(threads);
     // Only Linux gives each thread a priority of its own.
@@ -194,7 +195,7 @@ fn background_pool(threads: usize) -> Option<rayon::ThreadPool> {
     builder.build().ok()
 }
 
-fn serve_at_once<T: Send + 'static>(finish: &Notify<T>) -> mpsc::Sender<Job<T>> {
+fn spawn_immediate_workers<T: Send + 'static>(finish: &Notify<T>) -> mpsc::Sender<Job<T>> {
     let (sender, jobs) = mpsc::channel::<Job<T>>();
     let jobs = Arc::new(Mutex::new(jobs));
     for _ in 0..AT_ONCE_THREADS {

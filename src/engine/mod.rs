@@ -42,8 +42,8 @@ impl<T: Send + 'static> Engine<T> {
     }
 }
 
-/// Turns a panic into a failure of this work alone.
-fn contained<T>(control: &Control, work: impl FnOnce(&Control) -> Result<T>) -> Result<T> {
+/// Runs `work` under `control`, and turns a panic into an error so that other work continues.
+fn catch_panic<T>(control: &Control, work: impl FnOnce(&Control) -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(|| control.attend(|| work(control)))).unwrap_or_else(|panic| {
         let text =
             panic.downcast_ref::<String>().map(|text| &**text).or(panic.downcast_ref::<&str>().copied());

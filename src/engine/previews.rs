@@ -1,4 +1,4 @@
-//! Questions that the screen asks on every frame. Each is worked on for as long as it is asked.
+//! Previews: queries that the screen asks on every frame. Each is worked on for as long as it is still being asked.
 
 use std::any::{Any, TypeId};
 use std::collections::VecDeque;
@@ -7,17 +7,18 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use foldhash::HashMap;
 
-use super::{contained, locked};
+use super::{catch_panic, locked};
 use crate::compute::control::{Control, Wait};
 use crate::error::{Error, Result};
 
-/// Answers that are kept, besides those on the screen.
-const KEPT: usize = 512;
+/// How many answers are cached, besides those on the screen.
+const CACHED_ANSWERS: usize = 512;
 const WORKERS: usize = 5;
-/// A view that asks many slow questions of one kind leaves workers free for the quick ones.
+/// The most workers on one type of query, so that many slow queries leave workers free for the quick ones.
 const MOST_OF_ONE_KIND: usize = 3;
 
-/// What it hashes is its identity, so that must be everything that its answer depends on.
+/// A question with a cached answer. Its hash is its cache key, so it must cover everything that the answer depends
+/// on.
 pub trait Query: Hash + Send + 'static {
     type Answer: Send + Sync + 'static;
     /// Whether the answer is worth keeping once it is off the screen.
@@ -27,14 +28,14 @@ pub trait Query: Hash + Send + 'static {
 }
 
 pub enum Answer<T> {
-    /// With the share that is done, if that is known.
+    /// The answer is not ready. This holds the fraction that is done, if known.
     Pending(Option<f64>),
     HeldUp(Wait),
     Ready(Arc<T>),
     Failed(Error),
 }
 
-/// The bytes that a query hashes, whole, so that two queries cannot collide.
+/// A query's type and all the bytes that it hashes. The bytes are kept whole, so two queries cannot collide.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct QueryKey {
     kind: TypeId,
@@ -99,7 +100,7 @@ impl PreviewQueue {
             matches!(slot, PreviewState::Answered { is_kept: true, .. }) || is_wanted(key)
         });
         self.queue.retain(|task| is_wanted(&task.want.key));
-        while self.oldest_first.len() > KEPT + wants.len()
+        while self.oldest_first.len() > CACHED_ANSWERS + wants.len()
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             if is_wanted(&oldest) {
@@ -110,8 +111,8 @@ impl PreviewQueue {
         }
     }
 
-    /// The first task that may start. One waits until a superseded query of its kind has wound down, so that a
-    /// held key costs the memory of one query and not of many.
+    /// Removes and returns the first task that may start. A task waits for any cancelled query of its type to stop,
+    /// so holding a key down costs the memory of only one query.
     fn take_task(&mut self) -> Option<Task> {
         let may_start = |task: &Task| {
             let alike = || self.running.iter().filter(|(kind, _)| *kind == task.want.key.kind);
@@ -132,31 +133,31 @@ impl PreviewQueue {
 }
 
 struct SharedPreviews {
-    board: Mutex<PreviewQueue>,
+    state: Mutex<PreviewQueue>,
     changed: Condvar,
     notify: Box<dyn Fn() + Send + Sync>,
 }
 
 impl SharedPreviews {
-    /// Waits for a task. `None` once the previews are dropped.
+    /// Waits for the next task. Returns `None` once [`Previews`] is dropped.
     fn next_task(&self) -> Option<Task> {
-        let mut board = locked(&self.board);
-        while !board.is_closed {
-            if let Some(task) = board.take_task() {
+        let mut state = locked(&self.state);
+        while !state.is_closed {
+            if let Some(task) = state.take_task() {
                 return Some(task);
             }
-            board = self.changed.wait(board).unwrap_or_else(PoisonError::into_inner);
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
         None
     }
 
     fn work(&self) {
         while let Some(Task { want, control }) = self.next_task() {
-            let answer = contained(&control, want.work);
-            let mut board = locked(&self.board);
-            board.running.retain(|(_, other)| !Arc::ptr_eq(other, &control));
+            let answer = catch_panic(&control, want.work);
+            let mut state = locked(&self.state);
+            state.running.retain(|(_, other)| !Arc::ptr_eq(other, &control));
             if control.check().is_ok() {
-                board.record(want.key, answer, want.is_kept);
+                state.record(want.key, answer, want.is_kept);
                 (self.notify)();
             }
             self.changed.notify_all();
@@ -169,7 +170,7 @@ pub struct Previews(Arc<SharedPreviews>);
 impl Previews {
     pub(super) fn new(notify: impl Fn() + Send + Sync + 'static) -> Result<Self> {
         let previews = Self(Arc::new(SharedPreviews {
-            board: Mutex::default(),
+            state: Mutex::default(),
             changed: Condvar::new(),
             notify: Box::new(notify),
         }));
@@ -180,11 +181,12 @@ impl Previews {
         Ok(previews)
     }
 
-    /// What is known now. Nothing starts until `wants` is handed to [`Self::pursue`].
+    /// Returns the current state of `query`, and adds it to `wants`. No work starts until `wants` is passed to
+    /// [`Self::pursue`].
     pub fn ask<Q: Query>(&self, query: Q, wants: &mut Vec<AskedQuery>) -> Answer<Q::Answer> {
         let mut key = QueryKey { kind: TypeId::of::<Q>(), bytes: Vec::new() };
         query.hash(&mut key);
-        let answer = match locked(&self.0.board).slots.get(&key) {
+        let answer = match locked(&self.0.state).slots.get(&key) {
             None => Answer::Pending(None),
             Some(PreviewState::Asked(control)) => match control.wait() {
                 Some(wait) => Answer::HeldUp(wait),
@@ -200,16 +202,16 @@ impl Previews {
         answer
     }
 
-    /// Queues the wants that are new, and cancels all other work. Failures are forgotten once they are off
-    /// the screen.
+    /// Queues the queries in `wants` that are new, and cancels all other work. Failures are forgotten once they are
+    /// off the screen.
     pub fn pursue(&self, wants: Vec<AskedQuery>) {
-        let mut board = locked(&self.0.board);
-        board.drop_unwanted(&wants);
+        let mut state = locked(&self.0.state);
+        state.drop_unwanted(&wants);
         for want in wants {
-            if !board.slots.contains_key(&want.key) {
+            if !state.slots.contains_key(&want.key) {
                 let control = Arc::<Control>::default();
-                board.slots.insert(want.key.clone(), PreviewState::Asked(control.clone()));
-                board.queue.push(Task { want, control });
+                state.slots.insert(want.key.clone(), PreviewState::Asked(control.clone()));
+                state.queue.push(Task { want, control });
                 self.0.changed.notify_one();
             }
         }
@@ -218,9 +220,9 @@ impl Previews {
 
 impl Drop for Previews {
     fn drop(&mut self) {
-        let mut board = locked(&self.0.board);
-        board.drop_unwanted(&[]);
-        board.is_closed = true;
+        let mut state = locked(&self.0.state);
+        state.drop_unwanted(&[]);
+        state.is_closed = true;
         self.0.changed.notify_all();
     }
 }

@@ -23,7 +23,7 @@ use crate::format::metadata::Array;
 use crate::tensor::{Span, Tensor};
 use crate::tokens::Vocabulary;
 
-/// What `read` makes of the tensor, unless its file changed meanwhile.
+/// Returns the result of `read`, or an error if the tensor's file changed during the read.
 pub fn verified<T>(tensor: &Tensor, control: &Control, read: impl FnOnce(&Tensor) -> Result<T>) -> Result<T> {
     control.expect(tensor.bytes());
     let found = read(tensor);
@@ -73,7 +73,7 @@ impl Query for Counts {
     }
 }
 
-/// For a tensor that a census suits, it stands in for every [`Counts`] and [`Percentiles`].
+/// Asks for a [`Census`]. For a tensor that supports one, it replaces every [`Counts`] and [`Percentiles`] query.
 #[derive(Hash)]
 pub struct Codes(pub Subject);
 
@@ -85,7 +85,7 @@ impl Query for Codes {
     }
 }
 
-/// The quantiles at [`Self::SHARES`] of a tensor with this many finite values.
+/// Asks for the quantiles at [`Self::SHARES`]. The number is the tensor's count of finite values.
 #[derive(Hash)]
 pub struct Percentiles(pub Subject, pub u64);
 
@@ -101,7 +101,7 @@ impl Query for Percentiles {
     }
 }
 
-/// A few stretches of positions.
+/// Asks for the values in a few ranges of positions.
 #[derive(Hash)]
 pub struct ValuesQuery(pub Subject, pub Vec<Range<u64>>);
 
@@ -119,7 +119,7 @@ impl Query for ValuesQuery {
     }
 }
 
-/// Bytes as a file has them: `range` of the stored tensor that holds the element `at`.
+/// Asks for raw file bytes: `range` of the stored tensor that holds the element `at`.
 #[derive(Hash)]
 pub struct Bytes {
     pub subject: Subject,
@@ -152,7 +152,7 @@ impl MatrixBlock {
         whole.sliced(&[Span::range(self.rows.clone()), Span::range(self.columns.clone())])
     }
 
-    /// Where the block's element `position` is in the whole tensor.
+    /// Converts a `position` within the block to a position in the whole tensor.
     pub fn place(&self, position: u64) -> u64 {
         let columns = self.columns.end - self.columns.start;
         (self.rows.start + position / columns) * self.width + self.columns.start + position % columns
@@ -214,7 +214,7 @@ impl Query for Surveying {
     }
 }
 
-/// The text that each row of an entry stands for. A folder's tokenizer is read for them.
+/// Asks for the token text of each row of an entry. For a folder, this reads its tokenizer.
 #[derive(Clone, Hash)]
 pub struct RowTokens(pub Arc<Checkpoint>, pub usize);
 
@@ -227,11 +227,11 @@ impl Query for RowTokens {
     }
 }
 
-/// The rows of one tensor, or of A, B and their difference.
+/// Asks for the row norms of one tensor, or of A, B and their difference.
 #[derive(Hash)]
 pub struct RowFigures {
     pub subjects: Vec<Subject>,
-    /// Whose tokens they may be.
+    /// The checkpoint whose tokens may label the rows.
     pub checkpoint: Arc<Checkpoint>,
     pub entry: usize,
 }
@@ -250,7 +250,7 @@ impl Query for RowFigures {
     }
 }
 
-/// The lines that list the rows of subject `id`.
+/// Asks for the sorted and filtered rows of subject `id`, as one range of rows for each line on the screen.
 pub struct RowLines {
     pub id: SubjectId,
     pub table: Arc<RowTable>,
@@ -274,7 +274,7 @@ impl Query for RowLines {
     }
 }
 
-/// This many leading singular values.
+/// Asks for this many leading singular values.
 #[derive(Hash)]
 pub struct Singular(pub Subject, pub usize);
 

@@ -10,9 +10,10 @@ pub fn clean_up() {
     abandon_drafts();
 }
 
-/// On SIGINT, SIGTERM, SIGHUP or SIGQUIT: cleans up, calls `last_words`, and dies of the signal.
+/// Installs a handler for SIGINT, SIGTERM, SIGHUP and SIGQUIT that cleans up, calls `before_exit`, and then lets the
+/// signal end the process.
 #[cfg(unix)]
-pub fn on_termination(last_words: impl FnOnce() + Send + 'static) -> Result<()> {
+pub fn on_termination(before_exit: impl FnOnce() + Send + 'static) -> Result<()> {
     use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 
     // Caught, SIGXFSZ turns into a failed write, which cleans up like any other.
@@ -22,14 +23,14 @@ pub fn on_termination(last_words: impl FnOnce() + Send + 'static) -> Result<()> 
     std::thread::Builder::new().spawn(move || {
         if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
             clean_up();
-            last_words();
+            before_exit();
             _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     })?;
     Ok(())
 }
 
-/// As under `nohup`, where a long cast must outlive the connection.
+/// Returns whether `signal` is ignored, as SIGHUP is under `nohup` so that a long cast outlives the connection.
 #[cfg(unix)]
 #[allow(unsafe_code)]
 fn is_ignored(signal: i32) -> bool {
@@ -41,7 +42,7 @@ fn is_ignored(signal: i32) -> bool {
 }
 
 #[cfg(not(unix))]
-pub fn on_termination(last_words: impl FnOnce() + Send + 'static) -> Result<()> {
+pub fn on_termination(before_exit: impl FnOnce() + Send + 'static) -> Result<()> {
     use std::sync::Arc;
     use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -52,7 +53,7 @@ pub fn on_termination(last_words: impl FnOnce() + Send + 'static) -> Result<()> 
             std::thread::sleep(std::time::Duration::from_millis(200));
         }
         clean_up();
-        last_words();
+        before_exit();
         std::process::exit(130);
     })?;
     Ok(())

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use crate::compute::simd::vectorized;
 use crate::shape;
 
-/// Cheap to clone.
+/// The mean square input for each expert and column of one weight. It is cheap to clone.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Importance {
     means: Arc<[f32]>,
     columns: u64,
-    /// The values of one expert, or of the whole weight if it has none.
+    /// The number of values in one expert, or in the whole weight if it has no experts.
     matrix_len: u64,
-    /// Neighbours that share a figure: one, or a whole row where the weight is stored transposed.
+    /// How many consecutive values share one mean: 1, or a whole row if the weight is stored transposed.
     repeats: u64,
 }
 
-/// How many figures a weight of `shape` takes.
+/// Returns how many means a weight of `shape` needs: one for each expert and column.
 pub(super) fn count(shape: &[u64]) -> u64 {
     match shape {
         [experts @ .., _, columns] => shape::len(experts) * columns,
@@ -25,7 +25,8 @@ pub(super) fn count(shape: &[u64]) -> u64 {
 }
 
 impl Importance {
-    /// `None` unless there is a mean square for each expert and column of `shape`, and one is not zero.
+    /// Returns `None` unless `means` has a mean square for each expert and column of `shape`, and at least one is
+    /// positive.
     pub fn new(means: Arc<[f32]>, shape: &[u64]) -> Option<Self> {
         let &[.., rows, columns] = shape else { return None };
         let is_usable =
@@ -33,13 +34,13 @@ impl Importance {
         is_usable.then_some(Self { means, columns, matrix_len: rows * columns, repeats: 1 })
     }
 
-    /// For a matrix whose rows are its inputs, as GPT-2's are in transformers.
+    /// Like [`Self::new`], for a matrix whose rows are its inputs, as GPT-2's are in transformers.
     pub(super) fn transposed(means: Arc<[f32]>, shape: &[u64]) -> Option<Self> {
         let &[inputs, outputs] = shape else { return None };
         Some(Self { repeats: outputs, ..Self::new(means, &[outputs, inputs])? })
     }
 
-    /// The mean squares of the first expert, or of a weight without experts.
+    /// Returns the mean squares of the first expert, or of the whole weight if it has no experts.
     pub fn first_matrix(&self) -> &[f32] {
         &self.means[..self.columns as usize]
     }
@@ -49,13 +50,13 @@ impl Importance {
         self.fill_with(start, out, |_| |mean| mean);
     }
 
-    /// Looks at a few columns of each expert.
+    /// Normalizes the importance for a quantizer, using the median of a sample of each expert's columns.
     pub fn tempered(&self) -> NormalizedImportance {
         let typical = self.means.chunks(self.columns as usize).map(typical).collect();
         NormalizedImportance { importance: self.clone(), typical }
     }
 
-    /// `weigher` gives, for an expert, the function from a mean square to its importance.
+    /// Like [`Self::fill`], with each mean square passed through the function that `weigher` returns for its expert.
     #[inline(always)]
     fn fill_with<W: Fn(f32) -> f32>(&self, start: u64, mut out: &mut [f32], weigher: impl Fn(usize) -> W) {
         let is_transposed = self.repeats > 1;
@@ -79,7 +80,7 @@ impl Importance {
     }
 }
 
-/// The same proportions, made safe to quantize by: near 1, and never so small that a value is given up.
+/// An [`Importance`] that is safe to quantize by: typically near 1, and never so small that a value is ignored.
 pub struct NormalizedImportance {
     importance: Importance,
     /// For each expert, the mean square that counts as 1.
@@ -87,9 +88,9 @@ pub struct NormalizedImportance {
 }
 
 impl NormalizedImportance {
-    /// As [`Importance::fill`].
+    /// Fills `out` with the normalized importance of the values from position `start` on.
     pub fn fill(&self, start: u64, out: &mut [f32]) {
-        /// Other text may wake a column that the calibration text left quiet.
+        /// Added to every weight, since other text may activate a column that the calibration text did not.
         const FLOOR: f32 = 0.05;
         /// Beyond this, F32 sums would lose the other columns of a group altogether.
         const CEILING: f32 = 1e5;
@@ -106,7 +107,7 @@ impl NormalizedImportance {
     }
 }
 
-/// The median of a sample of the columns that saw data.
+/// Returns the median of a sample of the columns that saw data.
 fn typical(means: &[f32]) -> f32 {
     const SAMPLE: usize = 128;
     let has_data = |mean: &f32| *mean > 0.0;

@@ -6,7 +6,7 @@ use crate::conversion::{LayoutStep, Translator};
 
 pub struct Lookup<'a> {
     matrix: &'a ImportanceMatrix,
-    /// For a transformers model.
+    /// Maps a transformers model's names to llama.cpp's.
     translator: Option<Translator>,
 }
 
@@ -17,7 +17,7 @@ impl ImportanceMatrix {
 }
 
 impl Lookup<'_> {
-    /// For the tensor as its model holds it, which may be transposed or one expert of many.
+    /// Returns the importance of a tensor as its model stores it, which may be transposed or one expert of many.
     pub fn of(&self, name: &str, shape: &[u64]) -> Option<Importance> {
         if let Some(importance) = self.matrix.of(name, shape) {
             return Some(importance);

@@ -25,12 +25,12 @@ use crate::format::metadata::Value;
 use crate::format::{Entry, gguf, imatrix};
 use crate::shape;
 
-/// Starts the keys under which a quantized model names its importance matrix.
+/// The prefix of the keys under which a quantized model records its importance matrix.
 pub const RECORD_PREFIX: &str = "quantize.imatrix.";
 
 pub struct ImportanceMatrix {
     file: Checkpoint,
-    /// By the name of the weight: a mean square for each expert and column.
+    /// For each weight's name, a mean square for each expert and column.
     means: HashMap<String, Arc<[f32]>>,
 }
 
@@ -60,7 +60,7 @@ impl ImportanceMatrix {
         &self.file
     }
 
-    /// For the weight that llama.cpp calls `name`, in llama.cpp's layout.
+    /// Returns the importance of the weight that llama.cpp calls `name`, in llama.cpp's layout.
     pub fn of(&self, name: &str, shape: &[u64]) -> Option<Importance> {
         Importance::new(self.means.get(name)?.clone(), shape)
     }
@@ -73,9 +73,9 @@ impl ImportanceMatrix {
         bail!("{own}: this importance matrix is for another model than {other}: {cause}")
     }
 
-    /// The keys that llama-quantize gives a model which it made with this matrix.
+    /// Returns the keys that llama-quantize gives a model which it made with this matrix.
     pub fn record(&self) -> Vec<(&'static str, Value)> {
-        // Names alone, since a model is often published, and its maker's folders are not.
+        // Record file names without folders, since a published model should not reveal its maker's paths.
         let text = |path: &str| Value::Text(path.rsplit(['/', '\\']).next().unwrap_or(path).into());
         let metadata = &self.file.metadata;
         let mut record = vec![("quantize.imatrix.file", text(&self.file.title))];
@@ -91,7 +91,7 @@ impl ImportanceMatrix {
         record
     }
 
-    /// The first of its weights that `model` lacks, or has in another shape.
+    /// Describes the first weight of the matrix that `model` lacks or has in another shape.
     fn misfit(&self, model: &Checkpoint) -> Option<String> {
         for entry in &self.file.entries {
             // Some files hold a figure for each token here, and a tied model has no head.
@@ -133,13 +133,13 @@ fn read_means(file: &Checkpoint, entry: &Entry) -> Result<Arc<[f32]>> {
     Ok(means.into())
 }
 
-/// How many layers give the next token. Those that predict further ones come after them.
+/// Returns how many layers predict the next token. Multi-token prediction layers come after them and are not counted.
 pub fn layers_in_use(model: &Checkpoint) -> Option<u64> {
     let further = setting(model, "nextn_predict_layers").unwrap_or(0);
     Some(setting(model, "block_count")?.saturating_sub(further))
 }
 
-/// A number under the key of the model's architecture. Where each layer has its own, the first.
+/// Returns the number stored under `ARCHITECTURE.key`. If each layer has its own, returns the first layer's.
 pub fn setting(model: &Checkpoint, key: &str) -> Option<u64> {
     let architecture = model.metadata.text(gguf::ARCHITECTURE)?;
     let value = model.metadata.get(&format!("{architecture}.{key}"))?;

@@ -20,7 +20,7 @@ fn subfolders(folder: &Path, children: &[Child]) -> Vec<PathBuf> {
     visible.map(|child| folder.join(&child.name)).collect()
 }
 
-/// The models that are files of `folder`, and its subfolders that have such files.
+/// Returns the models that are files of `folder`, and its subfolders that have such files.
 pub fn nearest_models(folder: &Path) -> Vec<PathBuf> {
     let children = children_of(folder);
     let files = models_in(&children).into_iter().map(|name| folder.join(name));
@@ -28,7 +28,7 @@ pub fn nearest_models(folder: &Path) -> Vec<PathBuf> {
     files.chain(subfolders(folder, &children).into_iter().filter(has_files)).collect()
 }
 
-/// Whether opening `folder` as one model or as a run would pass over other models in it.
+/// Returns whether opening `folder` as one model or as a run would pass over other models in it.
 pub fn is_collection(folder: &Path) -> bool {
     if !folder.is_dir() {
         return false;
@@ -41,13 +41,14 @@ pub fn is_collection(folder: &Path) -> bool {
     !has_settings && !models_in(&children).is_empty() && nearest_models(folder).len() > 1
 }
 
-/// Whether all the models under `folder` lie too deep for opening it to find them.
+/// Returns whether all the models under `folder` lie too deep for opening it to find them.
 pub fn has_only_deep_models(folder: &Path) -> bool {
     nearest_models(folder).is_empty()
         && subfolders(folder, &children_of(folder)).iter().any(|it| has_model(it))
 }
 
-/// Whether the folder of a run also holds a model with other tensors than its steps have. A `best.pt` has the same.
+/// Returns whether the folder of a run also holds a model whose tensors differ from its steps'. A `best.pt` with the
+/// same tensors does not count.
 pub fn has_strangers(run: &Path) -> bool {
     let steps: Vec<OsString> = series::addresses(&[run.into()]);
     let mut others = nearest_models(run);

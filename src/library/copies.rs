@@ -24,7 +24,7 @@ const STEP: u64 = 1 << 20;
 pub struct Copies {
     /// For the path of each model that has copies, their paths.
     same_as: BTreeMap<PathBuf, Vec<PathBuf>>,
-    /// What the copies take on disk beyond one of each. A link takes nothing.
+    /// The disk space that would be freed by keeping only one of each set of copies. Links take none.
     pub spare_bytes: u64,
 }
 
@@ -33,7 +33,7 @@ impl Copies {
         self.same_as.get(&model.path).map_or(&[], |others| others)
     }
 
-    /// How many models have a copy.
+    /// Returns how many models have a copy.
     pub fn count(&self) -> usize {
         self.same_as.len()
     }
@@ -50,7 +50,7 @@ impl Copies {
     }
 }
 
-/// The copies among `models`, whose headers must have been read.
+/// Finds the copies among `models`, whose headers must have been read.
 pub fn copies(models: &[Arc<LibraryEntry>], control: &Control) -> Result<Copies> {
     let readable = models.iter().map(|model| &**model).filter(|model| !files(model).is_empty());
     let same_size = groups(readable.map(|model| (model.headers().map(|headers| headers.bytes), model)));
@@ -58,11 +58,11 @@ pub fn copies(models: &[Arc<LibraryEntry>], control: &Control) -> Result<Copies>
         control.check()?;
         Ok((files(model).iter().map(|file| sample(file)).collect::<Result<Vec<_>>>()?, model))
     });
-    let suspects = groups(sampled.collect::<Result<Vec<_>>>()?.into_iter());
-    let later = suspects.iter().flat_map(|group| &group[1..]).filter_map(|model| model.headers());
+    let candidates = groups(sampled.collect::<Result<Vec<_>>>()?.into_iter());
+    let later = candidates.iter().flat_map(|group| &group[1..]).filter_map(|model| model.headers());
     control.expect(later.map(|headers| headers.bytes).fold(0, u64::saturating_add));
 
-    let sets = suspects.par_iter().map(|group| equal_sets(group, control)).collect::<Result<Vec<_>>>()?;
+    let sets = candidates.par_iter().map(|group| equal_sets(group, control)).collect::<Result<Vec<_>>>()?;
     let mut copies = Copies::default();
     for alike in sets.iter().flatten().filter(|alike| alike.len() > 1) {
         copies.add(alike);
@@ -74,7 +74,7 @@ fn files(model: &LibraryEntry) -> &[PathBuf] {
     model.headers().map_or(&[], |headers| &headers.files)
 }
 
-/// The models that share their key with another, by key.
+/// Groups models by key, and returns the groups that have more than one.
 fn groups<'a, K: Ord>(keyed: impl Iterator<Item = (K, &'a LibraryEntry)>) -> Vec<Vec<&'a LibraryEntry>> {
     let mut groups = BTreeMap::<K, Vec<&LibraryEntry>>::new();
     for (key, model) in keyed {
@@ -88,7 +88,7 @@ fn whole_file(path: &Path) -> Result<Stored> {
     Ok(Stored { bytes: source.size(), source: source.into(), offset: 0, encoding: DType::U8.into() })
 }
 
-/// The size of a file, and a hash of a few places in it.
+/// Returns the size of a file, and a hash of a few places in it.
 fn sample(path: &Path) -> Result<(u64, u64)> {
     let file = whole_file(path)?;
     let mut bytes = Vec::new();
@@ -99,14 +99,14 @@ fn sample(path: &Path) -> Result<(u64, u64)> {
     Ok((file.bytes, foldhash::fast::FixedState::default().hash_one(bytes)))
 }
 
-/// Divides `suspects` into sets of models that are the same.
-fn equal_sets<'a>(suspects: &[&'a LibraryEntry], control: &Control) -> Result<Vec<Vec<&'a LibraryEntry>>> {
+/// Divides `candidates` into sets of models that are the same.
+fn equal_sets<'a>(candidates: &[&'a LibraryEntry], control: &Control) -> Result<Vec<Vec<&'a LibraryEntry>>> {
     let mut sets: Vec<Vec<&LibraryEntry>> = Vec::new();
-    'suspects: for &model in suspects {
+    'candidates: for &model in candidates {
         for set in &mut sets {
             if are_linked(set[0], model) || have_same_bytes(set[0], model, control)? {
                 set.push(model);
-                continue 'suspects;
+                continue 'candidates;
             }
         }
         sets.push(vec![model]);

@@ -52,14 +52,14 @@ pub(super) fn each_model(
     Ok(())
 }
 
-/// Whether there is any model under `folder`.
+/// Returns whether there is any model under `folder`.
 pub(super) fn has_model(folder: &Path) -> bool {
     let control = Control::default();
     // The first model cancels the search.
     each_model(&[Root::of_folder(folder)], &control, &mut |_| control.cancel()).and(control.check()).is_err()
 }
 
-/// The one model of a folder that has settings for it. People know such a model by its folder.
+/// Returns the file name of the only model in a folder that also has a config. Such a model is listed by its folder.
 fn file_that_the_folder_opens(children: &[Child]) -> Option<&str> {
     let is_settings = |child: &Child| matches!(&*child.name, "config.json" | "adapter_config.json");
     match models_in(children)[..] {

@@ -68,7 +68,7 @@ impl Library {
         Self { roots, models: Mutex::default() }
     }
 
-    /// The models found so far, those nearest to a root first.
+    /// Returns the models found so far, those nearest to a root first.
     pub fn models(&self) -> Vec<Arc<LibraryEntry>> {
         self.locked().clone()
     }
@@ -98,7 +98,7 @@ impl Library {
 }
 
 impl LibraryEntry {
-    /// `None` until the scan has read them.
+    /// Returns the model's headers, or `None` until the scan has read them.
     pub fn headers(&self) -> Option<&Headers> {
         self.headers.get()
     }
@@ -138,7 +138,7 @@ impl Headers {
         }
     }
 
-    /// The architecture, and whether it is an adapter: `llama`, `llama adapter`, `adapter`.
+    /// Returns the architecture, and whether it is an adapter: `llama`, `llama adapter`, `adapter`.
     pub fn family(&self) -> String {
         let words = self.architecture.as_deref().into_iter().chain(self.is_adapter.then_some("adapter"));
         crate::display::human::joined(words, " ")

@@ -36,7 +36,7 @@ impl Store {
     }
 }
 
-/// The stores that exist on this machine.
+/// Returns the stores that exist on this machine.
 pub fn stores() -> Vec<Root> {
     let home = std::env::home_dir().unwrap_or_default();
     let ollama = match std::env::var_os("OLLAMA_MODELS").filter(|folder| !folder.is_empty()) {
@@ -52,8 +52,8 @@ pub fn stores() -> Vec<Root> {
     folders.into_iter().map(|(folder, store)| Root { folder, store: Some(store) }).collect()
 }
 
-/// `OWNER/REPO/FILE` for `models--OWNER--REPO/snapshots/COMMIT/FILE` in the hub's cache. Any commit but that of the
-/// main branch is named too.
+/// Returns `OWNER/REPO/FILE` for `models--OWNER--REPO/snapshots/COMMIT/FILE` in the hub's cache. A commit other than
+/// the main branch's is shown too, as in `OWNER/REPO@abc1234/FILE`.
 pub(super) fn hub_name(path: &Path) -> Option<String> {
     let snapshot =
         path.ancestors().find(|folder| folder.parent().is_some_and(|up| up.ends_with("snapshots")))?;
@@ -81,7 +81,8 @@ struct ManifestLayer {
     digest: String,
 }
 
-/// If `folder` is Ollama's store, each blob that is a model, with the names that the manifests give it.
+/// Returns each blob that is a model, with the names that the manifests give it. The list is empty unless `folder` is
+/// Ollama's store.
 pub(super) fn ollama_models(folder: &Path, children: &[Child]) -> Vec<(PathBuf, Option<String>)> {
     if !children.iter().any(|child| child.is_folder && child.name == "blobs") {
         return Vec::new();
@@ -110,7 +111,7 @@ fn is_gguf(path: &Path) -> bool {
     path.is_file() && matches!(content(), Ok(Content::Tensors(Format::Gguf)))
 }
 
-/// The names of the models that use each blob of weights, by the blob's file name.
+/// Returns the names of the models that use each blob of weights, by the blob's file name.
 fn names_of_blobs(manifests: &Path) -> BTreeMap<String, Vec<String>> {
     let mut names = BTreeMap::<String, Vec<String>>::new();
     for relative in files_at_depth(manifests, MANIFEST_DEPTH) {
@@ -139,7 +140,7 @@ fn names_of_blobs(manifests: &Path) -> BTreeMap<String, Vec<String>> {
     names
 }
 
-/// The paths, relative to `folder`, of the regular files that are exactly `depth` levels below it.
+/// Returns the paths, relative to `folder`, of the regular files that are exactly `depth` levels below it.
 fn files_at_depth(folder: &Path, depth: usize) -> Vec<String> {
     let mut paths = Vec::new();
     for child in Locator::Local(folder.into()).children().unwrap_or_default() {

@@ -1,4 +1,5 @@
-//! Prepares a cast on a text: makes the importance matrix, and for a size measures what an error costs in each part.
+//! Calibrates a cast on a text. It makes the importance matrix and, for a cast to a target size, measures how much
+//! quantizing each band of weights costs.
 //!
 //! For the trials the model is written once as a split GGUF with a file for each band of weights, and once more
 //! quantized. A trial then only exchanges some files, however large the model is.
@@ -28,10 +29,10 @@ use crate::output::{Destination, Plan, Scratch};
 const NAME: &str = "llama-imatrix";
 const MATRIX: &str = "imatrix.gguf";
 
-/// In the middle of the types that a size chooses from, and coarse enough to show above llama.cpp's own noise.
+/// The type that trials quantize to. It is mid-range, and coarse enough to show above llama.cpp's own noise.
 const TRIAL_TYPE: DType = DType::Q4_K;
 const MOST_TRIALS: usize = 24;
-/// A trial reads one chunk for this many of the matrix, and at most [`MOST_TRIAL_CHUNKS`].
+/// A trial reads one chunk for every this many that the matrix read, and at most [`MOST_TRIAL_CHUNKS`].
 const MATRIX_CHUNKS_PER_TRIAL_CHUNK: u64 = 10;
 const MOST_TRIAL_CHUNKS: u64 = 4;
 /// All trials together read at most this many times the chunks of the matrix. With loading, that takes under five
@@ -46,14 +47,14 @@ pub struct Calibration {
     model: RunnableModel,
     chunks: Chunks,
     imatrix: Program,
-    /// Only a cast to a size has trials.
+    /// The program for the trials, which only a cast to a target size runs.
     perplexity: Option<Program>,
-    /// Where the matrix is kept.
+    /// Where to save the importance matrix, if it is to be kept.
     kept: Option<(PathBuf, Destination)>,
 }
 
 impl Calibration {
-    /// Fails now for whatever would stop the cast afterwards and does not depend on the matrix.
+    /// Plans a calibration. It fails early on anything that would stop the cast and does not depend on the matrix.
     pub fn plan(
         source: &Arc<Checkpoint>,
         options: &CastOptions,
@@ -104,7 +105,7 @@ impl Calibration {
         super::disk_note(models, logits)
     }
 
-    /// A remote model is read for the matrix and for the cast, and twice more for the trials.
+    /// Returns the bytes to download. A remote model is read for the matrix and the cast, and twice more for trials.
     pub fn remote_bytes(&self) -> u64 {
         self.model.plan.remote_bytes().saturating_mul(if self.perplexity.is_some() { 4 } else { 2 })
     }
@@ -137,12 +138,12 @@ impl Calibration {
         Ok(plan)
     }
 
-    /// The progress that one run on `chunks` stands for.
+    /// Returns the amount of progress, in bytes, that one run on `chunks` counts for.
     fn bytes_of(&self, chunks: &Chunks) -> u64 {
         self.model.plan.bytes().saturating_mul(chunks.expected)
     }
 
-    /// Returns how long llama.cpp took.
+    /// Runs llama-imatrix to write `matrix`, and returns how long it took.
     fn make_matrix(&self, matrix: &Path, scratch: &Path, control: &Control) -> Result<Duration> {
         let (chunks, bytes_of_a_run) = (&self.chunks, self.bytes_of(&self.chunks));
         let runner = Runner { program: &self.imatrix, chunks, scratch, bytes_of_a_run, control };
@@ -151,7 +152,7 @@ impl Calibration {
             // The head is where a matrix matters most, and llama-imatrix leaves it out unless it is asked.
             let printed = runner.run(model, &["-o".into(), matrix.into(), "--process-output".into()])?;
             if !matrix.is_file() {
-                bail!("{NAME} wrote no matrix: {}", super::program::complaint(&printed));
+                bail!("{NAME} wrote no matrix: {}", super::program::error_summary(&printed));
             }
             Ok(started.elapsed())
         })
@@ -197,19 +198,20 @@ impl Calibration {
     }
 }
 
-/// The files of the split model. The first has its keys and what no trial changes, and each further one a band.
+/// The files of the split model. The first holds the metadata and the tensors that no trial changes. Each other file
+/// holds one band.
 struct SplitFiles<'a> {
     scratch: &'a Path,
     count: usize,
 }
 
 impl SplitFiles<'_> {
-    /// The name that llama.cpp loads.
+    /// Returns the path from which llama.cpp loads `part`.
     fn in_use(&self, part: usize) -> PathBuf {
         self.scratch.join(format!("trial-{:05}-of-{:05}.gguf", part + 1, self.count))
     }
 
-    /// The name of its other version.
+    /// Returns the path of the version of `part` that is not in use.
     fn spare(&self, part: usize) -> PathBuf {
         self.in_use(part).with_extension("spare")
     }
@@ -235,7 +237,7 @@ impl SplitFiles<'_> {
         Ok(())
     }
 
-    /// Puts the other version of each of these bands in use.
+    /// Swaps the exact and the quantized file of each of `bands`.
     fn exchange(&self, bands: Range<usize>) -> Result<()> {
         let aside = self.scratch.join("aside");
         for part in bands.map(|band| band + 1) {

@@ -26,7 +26,7 @@ pub struct Measurement {
     reference: RunnableModel,
     /// Each model, or why it cannot be measured.
     candidates: Vec<Result<RunnableModel>>,
-    /// Their addresses, if they are the steps of a series.
+    /// The candidates' addresses, if they are the steps of a series.
     steps: Vec<OsString>,
 }
 
@@ -39,9 +39,9 @@ impl Measurement {
         control: &Control,
     ) -> Result<Self> {
         let program = Program::find(perplexity::NAME)?;
-        let reference = exactly(reference, control)?;
+        let reference = exact_runnable(reference, control)?;
         let runnable = |model: Result<Arc<Checkpoint>>| {
-            let candidate = exactly(&model?, control)?;
+            let candidate = exact_runnable(&model?, control)?;
             let model = candidate.model();
             require_same_tokens(reference.model(), model).about(model.address().display())?;
             Ok(candidate)
@@ -85,7 +85,7 @@ impl Measurement {
         [&self.reference].into_iter().chain(self.candidates.iter().flatten())
     }
 
-    /// Temporary models are written one at a time.
+    /// Returns the size of the largest temporary model. Only one exists at a time.
     fn largest_temporary(&self) -> u64 {
         self.models().map(RunnableModel::temporary_bytes).max().unwrap_or(0)
     }
@@ -109,7 +109,7 @@ impl Measurement {
         self.models().map(|model| model.plan.remote_bytes()).fold(0, u64::saturating_add)
     }
 
-    /// Runs the reference once, and then hands `take` the place and the result of each candidate in turn.
+    /// Runs the reference once, and then calls `take` with the index and the result of each candidate.
     fn run(&self, control: &Control, mut take: impl FnMut(usize, Result<Behaviour>)) -> Result<()> {
         let scratch = Scratch::new()?;
         let bytes_of_a_run = self.reference.plan.bytes().saturating_mul(self.chunks.expected);
@@ -140,14 +140,15 @@ impl Measurement {
         found.map(|measured| comparison.set_behaviour(measured))
     }
 
-    /// Runs what was planned for `series`, and gives it each result as that comes. A step that fails spoils no other.
+    /// Runs what was planned for `series`, and records each result as it arrives. A failed step does not affect the
+    /// others.
     pub fn fill_series(&self, series: &Series, control: &Control) -> Result<()> {
         self.run(control, |place, result| series.set_behaviour(&self.steps[place], result))
     }
 }
 
 /// Returns `model` as llama.cpp runs it, if that computes what the model does.
-fn exactly(model: &Arc<Checkpoint>, control: &Control) -> Result<RunnableModel> {
+fn exact_runnable(model: &Arc<Checkpoint>, control: &Control) -> Result<RunnableModel> {
     RunnableModel::of(model, &CastOptions::default(), control).map_err(|error| match error {
         // The advice is for a cast, and would give the figures of another model here.
         Error::Refused { cause, .. } => Error::Failed(format!("{cause}; so llama.cpp cannot measure it")),
@@ -155,7 +156,8 @@ fn exactly(model: &Arc<Checkpoint>, control: &Control) -> Result<RunnableModel> 
     })
 }
 
-/// llama-perplexity feeds the reference's tokens to any model, and gives figures even if they mean other texts there.
+/// Fails unless both models have the same vocabulary. llama-perplexity feeds the reference's token ids to any model,
+/// and would report meaningless figures.
 fn require_same_tokens(reference: &Checkpoint, candidate: &Checkpoint) -> Result<()> {
     const CAUSE: &str =
         "its vocabulary differs from the reference's, so their predictions cannot be compared";

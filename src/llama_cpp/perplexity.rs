@@ -1,9 +1,9 @@
-//! `llama-perplexity`: one run saves the logits of a reference, and each further run holds a model against them.
+//! Runs `llama-perplexity`. One run saves the logits of a reference, and each further run compares a model with them.
 
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::program::{Program, complaint};
+use super::program::{Program, error_summary};
 use super::text::{Chunks, chunks_done};
 use crate::analysis::behaviour::Behaviour;
 use crate::compute::control::Control;
@@ -49,12 +49,12 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// Holds `model` against the reference that was saved.
+    /// Compares `model` with the saved reference logits.
     pub fn compare(&self, model: &Path) -> Result<Behaviour> {
         let arguments = [&self.with_logits()[..], &["--kl-divergence".into()]].concat();
         let mut printed = self.run(model, &arguments)?;
         // llama.cpp prints from a thread that it does not wait for, so on a busy machine its last lines can be lost.
-        if figure(&printed, SAME_TOP).is_none() {
+        if parse_figure(&printed, SAME_TOP).is_none() {
             printed = self.run(model, &arguments)?;
         }
         behaviour(&printed, self.chunks.scored_tokens())
@@ -67,13 +67,14 @@ impl Runner<'_> {
 
 fn behaviour(printed: &str, tokens_per_chunk: u64) -> Result<Behaviour> {
     let chunks = chunks_done(printed);
-    let lines = ["Mean KLD", SAME_TOP, "Mean PPL(base)", "Mean PPL(Q)"].map(|label| figure(printed, label));
+    let lines =
+        ["Mean KLD", SAME_TOP, "Mean PPL(base)", "Mean PPL(Q)"].map(|label| parse_figure(printed, label));
     let (
         [Some((kl, kl_uncertainty)), Some((same_top, _)), Some((perplexity_a, _)), Some((perplexity_b, _))],
         1..,
     ) = (lines, chunks)
     else {
-        bail!("the output of {NAME} has no result that can be read here: {}", complaint(printed));
+        bail!("the output of {NAME} has no result that can be read here: {}", error_summary(printed));
     };
     if ![kl, kl_uncertainty, same_top, perplexity_a, perplexity_b].iter().all(|figure| figure.is_finite()) {
         bail!("{NAME} gives NaN or infinity, so it or the reference computes no usable probabilities");
@@ -90,7 +91,7 @@ fn behaviour(printed: &str, tokens_per_chunk: u64) -> Result<Behaviour> {
 }
 
 /// Returns the two numbers of a line such as `Mean    KLD:   0.001431 ±   0.000052`.
-fn figure(printed: &str, label: &str) -> Option<(f64, f64)> {
+fn parse_figure(printed: &str, label: &str) -> Option<(f64, f64)> {
     let has_label = |(start, _): &(&str, &str)| start.split_whitespace().eq(label.split_whitespace());
     let (_, numbers) = printed.lines().filter_map(|line| line.split_once(':')).find(has_label)?;
     let (value, uncertainty) = numbers.split_once('±')?;

@@ -54,7 +54,7 @@ impl Program {
             }
             return Ok(Self { name, path });
         }
-        // A relative entry would run whatever a downloaded folder brings along under that name.
+        // Relative PATH entries are skipped, since they could run a program of this name from a downloaded folder.
         let folders = env::var_os("PATH").unwrap_or_default();
         let mut paths =
             env::split_paths(&folders).filter(|folder| folder.is_absolute()).map(|folder| folder.join(&file));
@@ -67,7 +67,8 @@ impl Program {
         }
     }
 
-    /// Runs it in the folder `scratch`, and returns all that it printed. `watch` is shown its results so far.
+    /// Runs the program in the folder `scratch`, and returns all that it printed. `watch` is called regularly with
+    /// its standard output so far.
     pub fn run(
         &self,
         arguments: &[OsString],
@@ -95,7 +96,7 @@ impl Program {
             bail!("{cause}");
         }
         if !status.success() {
-            bail!("{} could not run it ({status}): {}", self.name, complaint(&printed));
+            bail!("{} could not run it ({status}): {}", self.name, error_summary(&printed));
         }
         Ok(printed)
     }
@@ -106,7 +107,7 @@ fn text_of(path: &Path) -> Result<String> {
 }
 
 /// Returns the line of a log that best says what went wrong: the first error, or else the last line.
-pub(super) fn complaint(printed: &str) -> String {
+pub(super) fn error_summary(printed: &str) -> String {
     static PREFIX: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^[\d.]+ [A-Z] ").expect("a valid pattern"));
     static ERROR: LazyLock<Regex> =

@@ -17,13 +17,13 @@ use crate::output::model::{ModelDestination, OutputTarget};
 const TEMPORARY_NAME: &str = "model.gguf";
 
 pub(super) struct RunnableModel {
-    /// Writes it as a GGUF that changes no value.
+    /// The plan that writes the model as a GGUF without changing any value.
     pub plan: Plan,
     /// Its first file, if llama.cpp can read that as it is.
     own_file: Option<PathBuf>,
 }
 
-/// Options for a GGUF that is only planned here. Its pieces are written with [`Plan::part`].
+/// Returns cast options for a temporary GGUF. The plan is never written whole, but through [`Plan::part`].
 pub(super) fn gguf_options(goal: CastGoal, like: &CastOptions) -> CastOptions {
     let target =
         OutputTarget { site: ModelDestination::File(TEMPORARY_NAME.into()), ..OutputTarget::default() };
@@ -39,7 +39,7 @@ pub(super) fn gguf_options(goal: CastGoal, like: &CastOptions) -> CastOptions {
 }
 
 impl RunnableModel {
-    /// `conversion` says how a model of transformers is converted.
+    /// Prepares `model` for llama.cpp. `conversion` says how a transformers model is converted.
     pub fn of(model: &Arc<Checkpoint>, conversion: &CastOptions, control: &Control) -> Result<Self> {
         let address = model.address().display();
         if is_adapter(model) {
@@ -56,7 +56,7 @@ impl RunnableModel {
         Ok(Self { plan, own_file: own_file.map(std::path::absolute).transpose()? })
     }
 
-    /// The model under llama.cpp's names and keys.
+    /// Returns the model under llama.cpp's names and keys.
     pub fn model(&self) -> &Checkpoint {
         self.plan.source()
     }
@@ -65,7 +65,8 @@ impl RunnableModel {
         if self.own_file.is_some() { 0 } else { self.plan.bytes() }
     }
 
-    /// Calls `run` with the path of its GGUF. A temporary one is in `scratch` for just that long.
+    /// Calls `run` with the path of the model's GGUF. A temporary GGUF is written to `scratch` and deleted
+    /// afterwards.
     pub fn with_file<T>(
         &self,
         scratch: &Path,

@@ -17,12 +17,12 @@ use crate::source::Locator;
 const MOST_CHUNKS: u64 = 64;
 /// Tokens in a chunk. It is llama.cpp's own default, so that figures compare with published ones.
 const CONTEXT: u64 = 512;
-/// For estimates. Prose has four or five, and code about three.
+/// The bytes per token that estimates assume. Prose has four or five, and code about three.
 const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(Debug, Clone)]
 pub struct EvaluationText {
-    /// Absolute, since the programs run in another folder.
+    /// The absolute path, since the programs run in another folder.
     path: PathBuf,
     bytes: u64,
     most_chunks: u64,
@@ -62,7 +62,7 @@ pub(super) struct Chunks {
     context: u64,
     vocabulary: u64,
     most: u64,
-    /// How many there will be, by the size of the text.
+    /// The number of chunks, estimated from the size of the text.
     pub expected: u64,
 }
 

@@ -12,12 +12,12 @@ use crate::format::{Entry, Resolution, Storage};
 
 /// How many times its typical error a group may have.
 pub(super) const MARGIN: f64 = 2.0;
-/// The largest of 32 normal values, against their root mean square.
+/// The expected peak of 32 normally distributed values, as a multiple of their root mean square.
 pub(super) const PEAK: f64 = 2.37;
-/// Zeros are off by 1, and no type may pass them as the model.
+/// The cap on any allowed relative error. An all-zero tensor has an error of 1, and must never pass as rounding.
 pub(super) const MOST: f64 = 0.9;
 
-/// The relative error of ggml's quantizers on normally distributed values.
+/// Returns the relative error of ggml's quantizers on normally distributed values.
 fn typical_error(dtype: DType) -> f64 {
     use DType::*;
     match dtype {
@@ -47,22 +47,22 @@ pub(super) fn is_quantized(entry: &Entry) -> bool {
     matches!(entry.storage, Storage::Packed(_)) || entry.dtype().is_some_and(DType::is_block)
 }
 
-/// What storing values in one type, or in two, may do to them.
+/// The error that storing values in one or two types may cause.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Allowance {
-    /// The most that a float errs, as a share of its value.
+    /// The largest relative error of rounding to a float.
     pub relative: f64,
     /// The typical relative error of codes that share a scale, which grows with the largest of them.
     pub shared: f64,
     /// How many values share a scale; 0 for a whole row.
     pub span: usize,
-    /// Whether each run of `span` values has a scale that owes nothing to its neighbours.
+    /// Whether each run of `span` values has a scale that is independent of its neighbours' scales.
     pub has_separate_scales: bool,
-    /// What underflow may take, of a value or of a scale.
+    /// The absolute error that underflow of a value or of a scale may cause.
     pub floor: f64,
-    /// Whether each value is held to `relative`, and not only each group.
+    /// Whether `relative` bounds each value, and not only each group.
     pub is_by_value: bool,
-    /// Whether a side has only zero and its peak of either sign, so that one outlier takes its whole group.
+    /// Whether a side can store only zero and ± its peak, so that one outlier zeroes the rest of its group.
     pub is_ternary: bool,
     pub guidance: Option<GuidedSide>,
 }
@@ -71,13 +71,14 @@ pub(super) struct Allowance {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct GuidedSide {
     pub side: usize,
-    /// ggml's own search does this, and takes no guidance for types of eight bits. Any search may clip.
+    /// Whether the quantizer may shrink or stretch a scale, as ggml's guided search does below eight bits. Any search
+    /// may clip.
     pub may_rescale: bool,
 }
 
 impl Allowance {
-    /// For two entries. Values that `is_computed` from others were rounded on the way as well, so a small one
-    /// may carry the error of large ones that cancelled.
+    /// Returns the allowance between two entries. `is_computed` means that one side went through arithmetic, so a
+    /// small value may carry the rounding error of large ones that cancelled.
     pub fn between(entries: [&Entry; 2], is_computed: bool) -> Self {
         let [a, b] = entries;
         let is_computed =
@@ -102,7 +103,7 @@ impl Allowance {
         }
     }
 
-    /// With what guidance allows the `entry` on `side`, if its quantizer may have been guided.
+    /// Widens the allowance if the block quantizer of `entry`, on `side`, may have been guided by importance.
     pub fn guided(self, side: usize, entry: &Entry, is_guided: bool, has_matrix: bool) -> Self {
         let Some(dtype) = entry.dtype().filter(|dtype| dtype.is_block()) else { return self };
         let is_coarser = self.guidance.is_none() || Self::of(entry).shared >= self.shared * FRAC_1_SQRT_2;
@@ -133,7 +134,8 @@ impl Allowance {
                 shared: typical_error(dtype),
                 span: if matches!(dtype, DType::Q8_K | DType::TQ1_0 | DType::TQ2_0) { GROUP } else { 32 },
                 has_separate_scales: dtype.block_len() == 32,
-                // Scales are F16, whose step near zero is 2⁻²⁴, and those of the long blocks have scales below.
+                // Scales are F16, whose step near zero is 2⁻²⁴. Blocks of 256 values have a second level of scales
+                // under those.
                 floor: 2f64.powi(if dtype.block_len() == GROUP { -14 } else { -18 }),
                 ..Self::default()
             },
@@ -162,22 +164,22 @@ impl Allowance {
         self.typical() == 0.0
     }
 
-    /// Roughly the relative error to expect.
+    /// Returns roughly the relative error to expect.
     pub fn typical(&self) -> f64 {
         self.relative.hypot(self.shared)
     }
 
-    /// The distance between two codes, as a share of the largest value that shares their scale.
+    /// Returns the distance between two codes, as a share of the largest value that shares their scale.
     pub fn step_per_peak(&self) -> f64 {
         self.shared * 12f64.sqrt() / PEAK
     }
 
-    /// The share by which a quantizer shrinks values, as it fits their scale by least squares.
+    /// Returns the share by which a quantizer shrinks values, as it fits their scale by least squares.
     pub fn shrinkage(&self) -> f64 {
         self.shared.powi(2)
     }
 
-    /// The largest relative error of a sample that passes for rounding.
+    /// Returns the largest relative error of a sample that passes for rounding.
     pub fn most(&self) -> f64 {
         self.relative.hypot(MARGIN * self.shared).min(MOST)
     }

@@ -1,4 +1,4 @@
-//! Holds the values of a pair to what rounding allows, while they are compared.
+//! Checks, during a comparison, whether rounding explains the differences between two tensors.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,10 +13,10 @@ use crate::tensor::Tensor;
 
 /// The margin with an importance matrix, which gives up some accuracy where that does no harm.
 const GUIDED_MARGIN: f64 = 2.5;
-/// To get one column right that matters far more than its neighbours, a guided quantizer gives their scale up:
-/// they come out too small or too large by up to these factors, or are clipped.
+/// The range of factors by which a guided quantizer may distort a scale. It does so to get one very important column
+/// right, and the neighbouring values then come out too small, too large or clipped.
 const SKEW: RangeInclusive<f64> = 0.2..=1.6;
-/// The fewest values that share a scale, and how many such runs of a group may be given up.
+/// The fewest values that share a scale. `SKEWED_RUNS` such runs in a group may have a distorted scale.
 const SKEWED_LEN: usize = 16;
 const SKEWED_RUNS: usize = 4;
 /// Up to this many times the typical error, a group passes without a look at its peaks.
@@ -27,15 +27,15 @@ const STEP_SLACK: f64 = 1.1;
 const PART_SLACK: f64 = 2.0;
 /// Rows of a multiple of this many values share no block of any scheme, not even of those that ignore rows.
 const WHOLE_BLOCKS: u64 = 64;
-/// Past this many unexplained groups, nobody asks how many or where.
+/// The audit stops after this many unexplained groups, since their number and places no longer matter.
 const MANY: usize = 64;
 
 /// Looks for values whose difference the allowance does not cover.
 pub(super) struct Audit<'a> {
     allowance: Allowance,
-    /// Either side, for the shape and for the peak of a row.
+    /// One of the two tensors, which supplies the shape and the peak of each row.
     tensor: &'a Tensor,
-    /// The worst place of each group that is not explained.
+    /// The position of the worst value in each unexplained group.
     faults: Mutex<Vec<u64>>,
     has_many_faults: AtomicBool,
 }
@@ -77,14 +77,14 @@ impl<'a> Audit<'a> {
         Self { allowance, tensor, faults: Mutex::default(), has_many_faults: false.into() }
     }
 
-    /// The length of a row, if no block lies in two rows.
+    /// Returns the length of a row, if no block lies in two rows.
     fn row_len(&self) -> Option<u64> {
         let len = shape::as_table(self.tensor.shape()).1;
         (len > 0 && len.is_multiple_of(WHOLE_BLOCKS)).then_some(len)
     }
 
-    /// Whether rounding explains a group, and also each part of it that has scales of its own. An outlier
-    /// excuses the values that share its scale, and no others.
+    /// Returns whether rounding explains a group, and each part of it that has its own scales. An outlier excuses
+    /// only the values that share its scale.
     fn covers_group(&self, start: u64, a: &[f32], b: &[f32]) -> bool {
         if !self.covers(start, a, b, 1.0) {
             return false;
@@ -98,7 +98,7 @@ impl<'a> Audit<'a> {
             .all(|part| self.covers(start + part.start as u64, &a[part.clone()], &b[part], PART_SLACK))
     }
 
-    /// Whether the error is at most `slack` times what rounding allows.
+    /// Returns whether the error is at most `slack` times what rounding allows.
     fn covers(&self, start: u64, a: &[f32], b: &[f32], slack: f64) -> bool {
         let Allowance { relative, shared, span, floor, guidance, is_ternary, .. } = self.allowance;
         let mut error = squared_error(a, b, |a| a);
@@ -114,7 +114,8 @@ impl<'a> Audit<'a> {
                 .all(|(part, peak)| self.is_within_half_a_step(&a[part.clone()], &b[part.clone()], *peak));
             rows.iter().map(|(part, peak)| part.len() as f64 * peak.powi(2)).sum()
         } else {
-            // The lower peak, since damage must not raise its own allowance; but a guided quantizer lowers it.
+            // Use the lower peak, so that damage cannot raise its own allowance. A guided quantizer may clip, so then
+            // use the higher.
             let choose = if guidance.is_some() { f64::max } else { f64::min };
             let spans = a.chunks(span).zip(b.chunks(span));
             spans.map(|(a, b)| a.len() as f64 * choose(peak(a), peak(b)).powi(2)).sum()
@@ -130,7 +131,7 @@ impl<'a> Audit<'a> {
         error <= (slack.powi(2) * allowed).min(most) + (slack * floor).powi(2) * a.len() as f64
     }
 
-    /// The parts of a group that lie in one row each, with the peak of that whole row.
+    /// Returns the parts of a group that lie in one row each, with the peak of that whole row.
     fn by_row(&self, start: u64, len: usize) -> Vec<(Range<usize>, f64)> {
         let width = shape::as_table(self.tensor.shape()).1;
         let mut parts = Vec::new();
@@ -157,7 +158,7 @@ impl<'a> Audit<'a> {
         (0..).zip(a.iter().zip(b).map(excess)).max_by(|x, y| x.1.total_cmp(&y.1)).map_or(0, |(at, _)| at)
     }
 
-    /// Where rounding is no explanation, if anywhere.
+    /// Describes the places that rounding does not explain, or returns `None` if it explains everything.
     pub fn finding(self) -> Option<String> {
         let mut faults = self.faults.into_inner().unwrap_or_else(PoisonError::into_inner);
         faults.sort_unstable();
@@ -186,18 +187,18 @@ fn pieces(start: u64, len: usize, step: u64) -> impl Iterator<Item = Range<usize
     (start / step..end.div_ceil(step)).map(move |piece| offset(piece * step)..offset((piece + 1) * step))
 }
 
-/// Between `b` and what `change` makes of `a`, where both are finite.
+/// Returns the squared error between `change(a)` and `b`, over the positions where both inputs are finite.
 fn squared_error(a: &[f32], b: &[f32], change: impl Fn(f64) -> f64) -> f64 {
     let finite = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
     finite.map(|(&a, &b)| (change(a.into()) - f64::from(b)).powi(2)).sum()
 }
 
-/// Of the finite values of one group.
+/// Returns the sum of squares of the finite values of one group.
 fn squared_size(group: &[f32]) -> f64 {
     squared_error(group, &[0.0; GROUP], |value| value)
 }
 
-/// The part of a group's squared error that a few scales which were given up account for.
+/// Returns the part of a group's squared error that a few distorted scales account for. See [`SKEW`].
 fn error_of_skew(original: &[f32], quantized: &[f32], may_rescale: bool) -> f64 {
     let gain = |(x, y): (&[f32], &[f32])| {
         let dot =

@@ -13,9 +13,9 @@ use crate::display::human;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
-/// Among more pairs, looking through the other layers for each fault would take quadratic time.
+/// The most pairs for which other layers are searched. That search takes quadratic time.
 const MOST_SEARCHED: usize = 2000;
-/// Another reading of a pair explains it if that divides its error by this much.
+/// Another interpretation of a pair explains the difference if it divides the error by this much.
 const CLEAR_GAIN: f64 = 3.0;
 
 impl Comparison {
@@ -32,7 +32,7 @@ impl Comparison {
                 human::counted(found.non_finite, "place")
             )));
         }
-        if self.rounds_what_must_stay(pair) && found.rel_l2() <= SUSPICIOUS {
+        if self.rounds_an_f32_only_tensor(pair) && found.rel_l2() <= SUSPICIOUS {
             return Ok(Some(
                 "one side is rounded to 16 bits, and transformers keeps this tensor in F32".into(),
             ));
@@ -40,7 +40,7 @@ impl Comparison {
         if let Some(note) = self.merge_strength(pair, [a, b], found, control)? {
             return Ok(Some(note));
         }
-        // Every gap has the same size only when the mean of their sizes is their root mean square.
+        // The mean absolute difference equals the RMSE only if every difference has the same size.
         let is_offset = found.elements > 2 && found.mean_abs() > 0.99 * found.rmse();
         if !is_offset && found.rel_l2() <= SUSPICIOUS {
             return Ok(None);
@@ -86,7 +86,7 @@ impl Comparison {
         Ok(None)
     }
 
-    /// A's side of the pairs whose names differ from this one's in their numbers alone.
+    /// Returns the name and A's tensor of each pair whose name differs from this one's only in its numbers.
     fn in_other_layers<'a>(&'a self, pair: &'a Pair) -> impl Iterator<Item = (&'a str, Tensor)> {
         let letters = |name: &'a str| name.bytes().filter(|byte| !byte.is_ascii_digit());
         let pairs = if self.pairs.len() <= MOST_SEARCHED { &self.pairs[..] } else { &[] };
@@ -96,7 +96,8 @@ impl Comparison {
         siblings.filter_map(|other| Some((other.name(), self.tensor(other, 0)?.ok()?)))
     }
 
-    /// Where A has an adapter, whether B is the base with that adapter at another strength.
+    /// If A has an adapter applied, checks whether B is the base with that adapter at another strength, and returns a
+    /// note if so.
     fn merge_strength(
         &self,
         pair: &Pair,
@@ -112,7 +113,7 @@ impl Comparison {
             return Ok(None);
         }
         let Some(base) = side.tensor(base).ok().filter(|base| base.len() == a.len()) else { return Ok(None) };
-        // The three distances between the base, A and B make a triangle, and B's foot on it is the strength.
+        // The strength is the projection of B − base onto A − base, which follows from the three pairwise distances.
         let from_base = |side: &Tensor| {
             difference(&base, side, Tolerance::default(), control).map(|found| found.rmse().powi(2))
         };

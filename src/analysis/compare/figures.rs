@@ -9,7 +9,7 @@ const NONE: &str = "–";
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ErrorFigures {
     pub relative: String,
-    /// Empty without an importance matrix.
+    /// The weighted error, which is empty without an importance matrix.
     pub weighted: String,
     pub largest: String,
     pub rmse: String,
@@ -18,7 +18,7 @@ pub struct ErrorFigures {
 }
 
 impl Judgement {
-    /// All empty where no values were compared.
+    /// Formats the error figures. All are empty if no values were compared.
     pub fn figures(&self) -> ErrorFigures {
         let Some(found) = self.difference else { return ErrorFigures::default() };
         let short = |value: f64| if found.has_figures() { significant(value, 3) } else { NONE.into() };

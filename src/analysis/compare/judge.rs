@@ -23,7 +23,7 @@ pub struct Judgement {
     pub difference: Option<Difference>,
     /// Whether values differ, and storing one side in the other's type explains all of it.
     pub is_rounding: bool,
-    /// Where an importance matrix covers the pair.
+    /// The weighted error, if an importance matrix covers the pair.
     pub weighted: Option<WeightedError>,
     /// Why it could not be compared, or what the difference looks like.
     pub note: Option<String>,
@@ -34,22 +34,23 @@ impl Judgement {
         Self { status, difference: None, is_rounding: false, weighted: None, note }
     }
 
-    /// Whether it is more than rounding and moving explain.
+    /// Returns whether the pair has a difference that neither rounding nor moving explains.
     pub fn is_fault(&self) -> bool {
         self.status < Status::Moved && !(self.status == Status::Different && self.is_rounding)
     }
 
-    /// Whether rounding is all that there is to say of it.
+    /// Returns whether rounding is the only difference between the sides.
     pub fn is_within_rounding(&self) -> bool {
         self.is_rounding && matches!(self.status, Status::Different | Status::Close)
     }
 
-    /// Its status in words, with rounding told from any other difference.
+    /// Returns its status in words, with rounding told from any other difference.
     pub fn label(&self) -> &'static str {
         if self.is_within_rounding() { "within rounding" } else { self.status.label() }
     }
 
-    /// What pairs are ranked by: the relative error, weighted if it can be, with a stray NaN worst of all.
+    /// Returns the key that pairs are ranked by: the relative error, weighted if possible. A differing NaN or
+    /// infinity ranks worst.
     pub fn severity(&self) -> f64 {
         match (self.difference, self.weighted) {
             (None, _) => 0.0,
@@ -89,7 +90,7 @@ impl Resized {
 }
 
 impl Comparison {
-    /// With a lookup for each side, if there is an importance matrix.
+    /// Compares the two sides of `pair`. `lookups` has one lookup per side, or is empty without an importance matrix.
     pub(super) fn judge(&self, pair: &Pair, lookups: &[Lookup], control: &Control) -> Result<Judgement> {
         let [a, b] = match self.laid_out(pair) {
             Ok(tensors) => tensors,
@@ -97,7 +98,10 @@ impl Comparison {
         };
         if same_shape(&a, &b) {
             let outcome = self.judge_values(pair, [&a, &b], control)?;
-            return Ok(Judgement { weighted: weigh(pair, lookups, [&a, &b], &control.quiet())?, ..outcome });
+            return Ok(Judgement {
+                weighted: weighted_error_of(pair, lookups, [&a, &b], &control.quiet())?,
+                ..outcome
+            });
         }
         if let Some(resized) = Resized::of([&a, &b]) {
             let outcome = self.judge_values(pair, resized.shared.each_ref(), control)?;
@@ -117,7 +121,7 @@ impl Comparison {
         Ok(Judgement::unmeasured(Status::Shape, Some(note)))
     }
 
-    /// Both sides, or the status and note of a pair that has nothing to compare.
+    /// Returns both tensors in a common layout, or else the status and note of a pair that cannot be compared.
     pub(super) fn laid_out(&self, pair: &Pair) -> Result<[Tensor; 2], (Status, Option<String>)> {
         let [Some(a), Some(b)] = &pair.sides else {
             return Err(match pair.expected {
@@ -160,13 +164,11 @@ impl Comparison {
         };
         let finding = audit.finding();
         let is_refused = pair.found.as_ref().is_some_and(|found| found.is_refused);
-        let is_rounding = !allowance.is_none()
-            && !is_refused
-            && found.differing > 0
-            // The last bit of a formula is no rounding that anyone chose.
-            && (found.exceeds_tolerance || !pair.is_computed())
-            && found.non_finite == 0
-            && finding.is_none();
+        let may_be_rounding = !allowance.is_none() && !is_refused && found.differing > 0;
+        // A last-bit difference from a formula's arithmetic does not count as rounding.
+        let is_only_arithmetic = !found.exceeds_tolerance && pair.is_computed();
+        let is_explained = found.non_finite == 0 && finding.is_none();
+        let is_rounding = may_be_rounding && is_explained && !is_only_arithmetic;
         let is_close = !found.exceeds_tolerance || is_rounding && self.criteria.accepts_rounding;
         let status = if is_refused || !is_close {
             Status::Different
@@ -192,11 +194,11 @@ impl Comparison {
         let [Some(a), Some(b)] = [0, 1].map(|side| self.entry(pair, side)) else {
             return Allowance::default();
         };
-        // What an adapter changes is the point, however little it is.
+        // When an adapter's effect is shown, even the smallest change matters, so nothing counts as rounding.
         if self.shows_adapter {
             return Allowance::default();
         }
-        if self.rounds_what_must_stay(pair) {
+        if self.rounds_an_f32_only_tensor(pair) {
             return Allowance::default();
         }
         // Without a matrix, only the rows of tokens are guided: a quantizer may weigh them by the model's last norm.
@@ -216,18 +218,20 @@ impl Comparison {
     }
 
     /// Returns whether one side has in 16 bits a tensor that the other has in F32, and that transformers would keep so.
-    pub(super) fn rounds_what_must_stay(&self, pair: &Pair) -> bool {
+    pub(super) fn rounds_an_f32_only_tensor(&self, pair: &Pair) -> bool {
         let dtypes = [0, 1].map(|side| self.entry(pair, side).and_then(Entry::dtype));
         (0..2).any(|wide| match (&pair.sides[wide], dtypes[wide], dtypes[1 - wide]) {
             (Some(side), Some(DType::F32), Some(DType::BF16 | DType::F16)) => {
-                // What stays F32 only under F16 is kept from overflow in the arithmetic, and may well be stored so.
+                // Ask about BF16. A tensor that stays F32 only under F16 is protected from overflow at run time, and
+                // may be stored in 16 bits.
                 Description::of(&self.sides[wide]).stays_f32(side.entries[0], DType::BF16)
             }
             _ => false,
         })
     }
 
-    /// A formula cannot be expected to give the converter's very last bit.
+    /// Returns the user's tolerance, widened if a formula is applied, since that may not match the converter's last
+    /// bit.
     fn tolerance(&self, pair: &Pair) -> Tolerance {
         let Tolerance { atol, rtol } = self.criteria.tolerance;
         let offset = pair.formula().map_or(0.0, |formula| formula.offset().abs());
@@ -236,8 +240,9 @@ impl Comparison {
     }
 }
 
-/// The matrix knows a weight as its model holds it, which is how a side without steps is read.
-fn weigh(
+/// Returns the weighted error, if the matrix covers the pair. Only a side without transforms is looked up, since the
+/// matrix describes weights as they are stored.
+fn weighted_error_of(
     pair: &Pair,
     lookups: &[Lookup],
     [a, b]: [&Tensor; 2],

@@ -14,7 +14,7 @@ use crate::tensor::{Compute, Span, Tensor};
 /// of the other two.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct LineAxis {
-    /// First, so that rows sort before columns.
+    /// This field comes first so that rows sort before columns.
     pub inner: u64,
     pub outer: u64,
     pub len: u64,
@@ -42,7 +42,7 @@ impl LineAxis {
     }
 }
 
-/// Numbers of lines, in an order.
+/// An ordered list of line numbers.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum LineNumbers {
     Even { start: u64, step: u64, count: u64 },
@@ -54,7 +54,7 @@ impl LineNumbers {
         Self::Even { start, step: 1, count }
     }
 
-    /// The shorter form where there is one, so that equal picks compare as equal.
+    /// Stores `lines` as an evenly spaced range if possible, so that equal lists compare as equal.
     pub fn of(lines: Vec<u32>) -> Self {
         let step = match lines[..] {
             [first, second, ..] => i64::from(second) - i64::from(first),
@@ -100,17 +100,17 @@ impl Lines {
         Self { axis, picks: LineNumbers::range(0, axis.count()) }
     }
 
-    /// A whole tensor of `len` values as one line.
+    /// Treats a whole tensor of `len` values as one line.
     pub fn flat(len: u64) -> Self {
         Self::all(LineAxis::rows(1, len))
     }
 
-    /// Whether it has every line, in any order.
+    /// Returns whether every line is picked, in any order.
     pub fn is_whole(&self) -> bool {
         self.picks.count() == self.axis.count()
     }
 
-    /// Whether it has every line in its own place.
+    /// Returns whether every line is picked, in its original order.
     pub fn is_all(&self) -> bool {
         self.picks == LineNumbers::range(0, self.axis.count())
     }
@@ -119,7 +119,7 @@ impl Lines {
         self.picks.count() * self.axis.len
     }
 
-    /// How many of the picked lines lie side by side when they keep the direction that they are stored in.
+    /// Returns how many of the picked lines lie side by side when they keep their stored direction. It is 1 for rows.
     fn abreast(&self) -> u64 {
         let count = self.picks.count();
         if count.is_multiple_of(self.axis.inner) {
@@ -131,7 +131,7 @@ impl Lines {
         }
     }
 
-    /// A shape for the picked lines of a tensor of `whole`, in the direction that they are stored in.
+    /// Returns a shape for the picked lines of a tensor of `whole`, in the direction that they are stored in.
     pub fn shape_in(&self, whole: &[u64]) -> Shape {
         if self.is_whole() {
             return whole.into();
@@ -140,13 +140,13 @@ impl Lines {
         dimensions.into_iter().filter(|&len| len != 1).collect()
     }
 
-    /// The picked lines of `tensor`, in the direction that they are stored in.
+    /// Returns the picked lines of `tensor`, in the direction that they are stored in.
     pub fn view(&self, tensor: &Tensor) -> Tensor {
         self.view_abreast(tensor, self.abreast()).reshaped(&self.shape_in(tensor.shape()))
     }
 
-    /// The picked lines of `tensor` in groups of `abreast`, each group as the columns of a matrix. With 1,
-    /// they are rows.
+    /// Returns the picked lines of `tensor` as the columns of matrices that are `abreast` wide. With 1, the lines are
+    /// rows.
     pub fn view_abreast(&self, tensor: &Tensor, abreast: u64) -> Tensor {
         let LineAxis { outer, len, inner } = self.axis;
         let count = self.picks.count();
@@ -167,7 +167,7 @@ impl Lines {
         rows.reshaped(&[count / abreast, abreast, len]).transposed()
     }
 
-    /// The picks as spans of the outer and the inner axis, where they are that simple.
+    /// Returns the picks as spans of the outer and the inner axis, where they are that simple.
     fn as_slice(&self) -> Option<[Span; 2]> {
         let LineNumbers::Even { start, step, count } = self.picks else { return None };
         let LineAxis { outer, inner, .. } = self.axis;
@@ -191,17 +191,18 @@ impl Lines {
 pub(super) struct Layout(pub [Lines; 2]);
 
 impl Layout {
-    /// Two tensors of `len` values, each read as it is stored.
+    /// Returns the layout of two tensors of `len` values that are both read as stored.
     pub fn plain(len: u64) -> Self {
         Self([Lines::flat(len), Lines::flat(len)])
     }
 
-    /// With `own` on side number `which`.
+    /// Returns a layout with `own` on side `which`, and `other` on the opposite side.
     pub fn placing(which: usize, own: Lines, other: Lines) -> Self {
         Self(if which == 0 { [own, other] } else { [other, own] })
     }
 
-    /// One spelling for what can be said of rows and of columns alike, so that siblings can be compared.
+    /// Returns the canonical form of a layout that could be stated by rows or by columns, so that layouts of
+    /// different layers can be compared.
     pub fn normalized(self) -> Self {
         let [a, b] = &self.0;
         if !a.is_all() || !b.is_all() {
@@ -218,7 +219,7 @@ impl Layout {
         self
     }
 
-    /// How to lay both sides out so that `anchor` is read in the order of its storage.
+    /// Returns the common layout in which side `anchor`, of shape `whole`, is read in storage order.
     pub fn frame(&self, anchor: usize, whole: &[u64]) -> CommonLayout {
         CommonLayout { abreast: self.0[anchor].abreast(), shape: self.0[anchor].shape_in(whole) }
     }
@@ -236,7 +237,7 @@ impl CommonLayout {
         lines.view_abreast(tensor, self.abreast).reshaped(&self.shape)
     }
 
-    /// Whether [`Self::view`] would give a tensor of `shape` back as it is.
+    /// Returns whether [`Self::view`] would give a tensor of `shape` back as it is.
     pub fn leaves_alone(&self, lines: &Lines, shape: &[u64]) -> bool {
         lines.is_all() && lines.axis.inner == self.abreast && *self.shape == *shape
     }

@@ -31,7 +31,7 @@ pub struct KeyDifference {
     pub example: Option<Example>,
 }
 
-/// A vocabulary would drown the report, so a long array is given by its type and length.
+/// Serializes a long array as its type and length, since a vocabulary would swamp the report.
 fn abridged<S: serde::Serializer>(value: &Option<Value>, serializer: S) -> Result<S::Ok, S::Error> {
     match value {
         Some(value @ Value::Array(array)) if array.len() > LONGEST_REPORTED => {
@@ -41,7 +41,7 @@ fn abridged<S: serde::Serializer>(value: &Option<Value>, serializer: S) -> Resul
     }
 }
 
-/// The header's keys, and those of `config.json` where both sides have one.
+/// Returns the differing keys of the headers, and of `config.json` if both sides have one.
 pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<KeyDifference> {
     let with_config = !a.config().is_null() && !b.config().is_null();
     let listings = [a, b]
@@ -61,7 +61,7 @@ pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<KeyDifference> {
     changes
 }
 
-/// A format without types holds the same value as text.
+/// Returns whether two values are equal. Scalars are also compared as text, since some formats store only text.
 fn is_same(a: &Value, b: &Value) -> bool {
     a == b || a.as_array().is_none() && b.as_array().is_none() && a.to_string() == b.to_string()
 }
@@ -85,7 +85,7 @@ impl KeyDifference {
         self.a.is_none() || self.b.is_none()
     }
 
-    /// Its key, with both values if they are short.
+    /// Returns its key, with both values if they are short.
     pub(super) fn in_brief(&self) -> String {
         const SHORT: usize = 16;
         let short = |side: &Option<Value>| {
@@ -98,12 +98,13 @@ impl KeyDifference {
         }
     }
 
-    /// Whether `stored`, under its key in a file, is this setting.
+    /// Returns whether the metadata change `stored` reports this setting: it has the same key, or the same two
+    /// values.
     pub(super) fn is_like(&self, stored: &Self) -> bool {
         stored.key == self.key || !self.is_one_sided() && (&self.a, &self.b) == (&stored.a, &stored.b)
     }
 
-    /// The change side by side, and then its example. Of an array, `most_items` changed items are shown.
+    /// Returns the change side by side, followed by its example. For an array, at most `most_items` items are shown.
     pub fn rows(&self, most_items: usize) -> Vec<ChangeRow> {
         let mut rows = self.changed_values(most_items);
         if let Some(Example { input, a, b }) = self.example.clone() {
@@ -115,7 +116,7 @@ impl KeyDifference {
         rows
     }
 
-    /// Line by line for text, and item by item for arrays.
+    /// Compares text line by line, and arrays item by item.
     fn changed_values(&self, most_items: usize) -> Vec<ChangeRow> {
         if let (Some(Value::Array(a)), Some(Value::Array(b))) = (&self.a, &self.b) {
             return changed_items([a, b], most_items, self.key == key::TOKENS);
@@ -128,7 +129,7 @@ impl KeyDifference {
         changed_lines(&text(&self.a), &text(&self.b))
     }
 
-    /// The same as lines marked `-`, `+` or ` `.
+    /// Returns [`Self::rows`] as the lines of a unified diff, each marked `-`, `+` or ` `.
     pub fn lines(&self, most_items: usize) -> Vec<(char, String)> {
         let mut lines = Vec::new();
         for row in self.rows(most_items) {
@@ -197,7 +198,7 @@ fn changed_lines(a: &str, b: &str) -> Vec<ChangeRow> {
     rows
 }
 
-/// The bytes of each of two lines that lie between what they start and end with alike.
+/// Returns the byte range of each line that remains once their common prefix and suffix are removed.
 pub fn changed_part([a, b]: [&str; 2]) -> [Range<usize>; 2] {
     fn shared(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
         a.zip(b).take_while(|(x, y)| x == y).map(|(x, _)| x.len_utf8()).sum()
@@ -207,7 +208,8 @@ pub fn changed_part([a, b]: [&str; 2]) -> [Range<usize>; 2] {
     [a, b].map(|line| start..line.len() - end)
 }
 
-/// A template is often one long line, in which a change would be lost.
+/// Trims both lines to the text around their change. A template is often one long line, in which a change would be
+/// lost.
 fn around_change(lines: [&str; 2]) -> [String; 2] {
     const CONTEXT: usize = 40;
     let changed = changed_part(lines);

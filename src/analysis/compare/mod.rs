@@ -1,4 +1,4 @@
-//! Two checkpoints held against each other: tensor by tensor, and setting by setting.
+//! Compares two checkpoints, tensor by tensor and setting by setting.
 
 mod allowance;
 mod audit;
@@ -59,9 +59,9 @@ pub struct Criteria {
     pub adapter_scale: Option<f64>,
 }
 
-/// It can be read while it is being filled.
+/// The pairs of two checkpoints and their results. It can be read while [`Self::run`] fills it.
 pub struct Comparison {
-    /// Different for each one.
+    /// An identifier that is unique within the process.
     pub id: u64,
     pub sides: [Arc<Checkpoint>; 2],
     pub criteria: Criteria,
@@ -69,7 +69,7 @@ pub struct Comparison {
     pub metadata: Vec<KeyDifference>,
     /// Whether one side is the other with an adapter.
     pub shows_adapter: bool,
-    /// What was handed in, where `sides` are views of that.
+    /// The checkpoints as they were passed in. `sides` may be views of them.
     given: [Arc<Checkpoint>; 2],
     /// Whether it is of two tensors that the user picked, and not of two models.
     pub is_chosen_by_hand: bool,
@@ -89,7 +89,7 @@ pub struct Comparison {
 #[derive(Default)]
 struct SettingsOutcome {
     differences: Vec<KeyDifference>,
-    /// How many were compared, and the names of those that were not.
+    /// The number of settings that were compared.
     compared: usize,
     uncompared: Vec<String>,
     caveats: Vec<String>,
@@ -105,7 +105,7 @@ impl Comparison {
     fn paired(given: [Arc<Checkpoint>; 2], criteria: &Criteria, search: Option<&Control>) -> Result<Self> {
         let (mut sides, shows_adapter) = with_adapters(&given, criteria.adapter_scale.unwrap_or(1.0))?;
         if let Some(matrix) = &criteria.importance {
-            // It can only be held to llama.cpp's names.
+            // The matrix can be checked only against a side that has llama.cpp's names.
             if let Some(side) = sides.iter().rev().find(|side| description::has_gguf_names(side)) {
                 matrix.require_fit(side)?;
             }
@@ -124,7 +124,7 @@ impl Comparison {
         })
     }
 
-    /// Of two entries that were chosen by hand, which may be in one checkpoint.
+    /// Creates a comparison of two entries that the user picked, which may be in one checkpoint.
     pub fn of_entries(sides: [Arc<Checkpoint>; 2], entries: [usize; 2]) -> Self {
         let pair = Pair::of(Side::of(&sides[0], entries[0]), Side::of(&sides[1], entries[1]), PairedBy::Name);
         let pairing = Pairing { pairs: vec![pair], ..Pairing::default() };
@@ -132,10 +132,10 @@ impl Comparison {
     }
 
     fn of_pairing(sides: [Arc<Checkpoint>; 2], pairing: Pairing) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let Pairing { pairs, caveats, unsettled, is_partial } = pairing;
         Self {
-            id: MADE.fetch_add(1, Ordering::Relaxed),
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             given: sides.clone(),
             has_matrix: sides.each_ref().map(|side| records_importance(side)),
             sides,
@@ -155,12 +155,12 @@ impl Comparison {
         }
     }
 
-    /// The checkpoints that it was made of, before any adapter was applied.
+    /// Returns the checkpoints that it was made of, before any adapter was applied.
     pub fn given(&self) -> &[Arc<Checkpoint>; 2] {
         &self.given
     }
 
-    /// The same comparison, of [`Self::given`] opened again.
+    /// Creates the same comparison for `sides`, which are [`Self::given`] opened again.
     pub fn repeated(&self, sides: [Arc<Checkpoint>; 2]) -> Result<Self> {
         if !self.is_chosen_by_hand {
             return Self::new(sides, &self.criteria);
@@ -171,7 +171,7 @@ impl Comparison {
         Ok(Self::of_entries(sides, entries))
     }
 
-    /// Whether names have left tensors on both sides, which their values might pair.
+    /// Returns whether both sides have tensors that names did not pair, and that a search by values might.
     pub fn can_search(&self) -> bool {
         self.unsettled.is_some()
     }
@@ -180,24 +180,24 @@ impl Comparison {
         self.was_searched
     }
 
-    /// The same comparison, not yet run, with the tensors that names left paired by their values.
+    /// Returns the same comparison, not yet run, with the leftover tensors paired by their values.
     pub fn searched(&self, control: &Control) -> Result<Self> {
         Self::paired(self.given.clone(), &self.criteria, Some(control))
     }
 
-    /// What [`Self::searched`] may download.
+    /// Returns the bytes that [`Self::searched`] may download.
     pub fn remote_bytes_to_search(&self) -> u64 {
         let sides = self.unsettled.iter().flatten().zip(&self.sides);
         sides.map(|(entries, side)| side.remote_bytes(entries.iter().copied())).fold(0, u64::saturating_add)
     }
 
-    /// What searching and running may download.
+    /// Returns the bytes that searching and running may download.
     pub fn remote_bytes(&self) -> u64 {
         let run = (0..2).map(|side| self.sides[side].remote_bytes(self.entries_read(side)));
         run.fold(self.remote_bytes_to_search(), u64::saturating_add)
     }
 
-    /// The entries of `side` that [`Self::run`] reads, each once.
+    /// Returns the entries of `side` that [`Self::run`] reads, each once.
     pub fn entries_read(&self, side: usize) -> impl Iterator<Item = usize> {
         let mut is_read = vec![false; self.sides[side].entries.len()];
         for pair in self.pairs.iter().filter(|pair| pair.paired_by.is_some()) {
@@ -237,7 +237,7 @@ impl Comparison {
     }
 
     fn compare_settings(&self) {
-        // Such as a scheduler's state, or a trainer's arguments.
+        // A PyTorch file may hold no tensors, as with a scheduler's state or a trainer's arguments.
         let is_plain_values =
             |side: &Arc<Checkpoint>| side.format == Format::PyTorch && side.entries.is_empty();
         if self.sides.iter().all(is_plain_values) {
@@ -254,17 +254,18 @@ impl Comparison {
         }
     }
 
-    /// The settings that differ, once [`Self::run`] has read them.
+    /// Returns the settings that differ, once [`Self::run`] has read them.
     pub fn settings(&self) -> &[KeyDifference] {
         self.settings.get().map_or(&[], |settings| &settings.differences)
     }
 
-    /// The names of the settings that could not be compared.
+    /// Returns the names of the settings that could not be compared.
     pub fn uncompared_settings(&self) -> &[String] {
         self.settings.get().map_or(&[], |settings| &settings.uncompared)
     }
 
-    /// Each way in which pairs that were found by their values are laid out, with how many are, the commonest first.
+    /// Returns each transform among the pairs that were found by their values, with its count. The commonest comes
+    /// first.
     pub fn transforms(&self) -> Vec<(String, usize)> {
         let mut counts: BTreeMap<String, usize> = BTreeMap::new();
         for pair in self.pairs.iter().filter(|pair| pair.paired_by == Some(PairedBy::Values)) {
@@ -275,12 +276,12 @@ impl Comparison {
         counts
     }
 
-    /// The metadata that differs, but for what [`Self::settings`] has said already.
+    /// Returns the metadata that differs, except what [`Self::settings`] already reports.
     pub fn other_metadata(&self) -> impl Iterator<Item = &KeyDifference> {
         self.metadata.iter().filter(|change| !self.settings().iter().any(|setting| setting.is_like(change)))
     }
 
-    /// What the verdict leaves out.
+    /// Returns notes on what the verdict does not cover.
     pub fn caveats(&self) -> impl Iterator<Item = &str> {
         let is_unweighted = self.criteria.importance.is_some()
             && self.filled() == self.pairs.len()
@@ -310,27 +311,27 @@ impl Comparison {
         self.outcomes[pair].get()
     }
 
-    /// The first pair with a tensor of this name on either side.
+    /// Returns the first pair with a tensor of this name on either side.
     pub fn pair_with(&self, name: &str) -> Option<usize> {
         self.pairs.iter().position(|pair| pair.sides.iter().flatten().any(|side| side.name == name))
     }
 
-    /// Pairs judged so far.
+    /// Returns the number of pairs judged so far.
     pub fn filled(&self) -> usize {
         self.filled.load(Ordering::Relaxed)
     }
 
-    /// The entry of one side of a pair; the first, for stacked experts.
+    /// Returns the entry of one side of a pair; the first, for stacked experts.
     pub fn entry(&self, pair: &Pair, side: usize) -> Option<&Entry> {
         Some(&self.sides[side].entries[pair.sides[side].as_ref()?.entries[0]])
     }
 
-    /// One side of a pair, laid out as the other is.
+    /// Returns one side of a pair, laid out as the other is.
     pub fn tensor(&self, pair: &Pair, side: usize) -> Option<Result<Tensor>> {
         Some(pair.sides[side].as_ref()?.tensor(&self.sides[side]))
     }
 
-    /// The shape of [`Self::tensor`], or the entry's own if there is no such tensor.
+    /// Returns the shape of [`Self::tensor`], or the entry's own if there is no such tensor.
     pub fn shape(&self, pair: &Pair, side: usize) -> Option<Shape> {
         if !pair.sides[side].as_ref()?.steps.is_empty()
             && let Ok(tensor) = self.tensor(pair, side)?
@@ -340,9 +341,9 @@ impl Comparison {
         Some(self.entry(pair, side)?.shape.clone())
     }
 
-    /// The indices of all pairs, worst first. Those not yet judged come last.
+    /// Returns the indices of all pairs, worst first. Those not yet judged come last.
     pub fn worst_first(&self) -> Vec<usize> {
-        // Taken before the sort, since outcomes keep arriving.
+        // The keys are computed before sorting, since results keep arriving.
         let key = |pair: usize| {
             let outcome = self.outcome(pair);
             (
@@ -356,14 +357,14 @@ impl Comparison {
         keys.into_iter().map(|(.., pair)| pair).collect()
     }
 
-    /// Where a pair lies in A's files, or after all those in B's. For dumped activations, that is usually the
-    /// order in which they were computed.
+    /// Returns a key that sorts pairs in A's file order, followed by those only in B. For dumped activations, that is
+    /// usually the order in which they were computed.
     pub fn file_order(&self, pair: usize) -> (usize, usize) {
         let sides = self.pairs[pair].sides.iter().enumerate();
         sides.filter_map(|(which, side)| Some((which, side.as_ref()?.entries[0]))).next().unwrap_or_default()
     }
 
-    /// The first pair, in the files' own order, that is known to differ.
+    /// Returns the first pair, in file order, that is known to differ.
     pub fn first_different(&self) -> Option<usize> {
         let differs = |outcome: &Judgement| outcome.is_fault() && outcome.status != Status::Unreadable;
         let faults = (0..self.pairs.len()).filter(|&pair| self.outcome(pair).is_some_and(differs));
@@ -371,7 +372,7 @@ impl Comparison {
     }
 }
 
-/// The note for a tensor of B that has the values of A's `source`, which is not its partner.
+/// Returns the note for a tensor of B that has the values of A's `source` instead of its partner's.
 fn out_of_place(source: &str) -> String {
     format!("out of place: B has the values of {source} here")
 }
@@ -380,7 +381,7 @@ fn records_importance(checkpoint: &Checkpoint) -> bool {
     checkpoint.metadata.0.iter().any(|(key, _)| key.starts_with(RECORD_PREFIX))
 }
 
-/// The two sides to compare, and whether one is the other with an adapter.
+/// Returns the two sides to compare, and whether one is the other with an adapter.
 fn with_adapters(given: &[Arc<Checkpoint>; 2], scale: f64) -> Result<([Arc<Checkpoint>; 2], bool)> {
     let mut sides = given.clone();
     for which in 0..2 {
@@ -400,12 +401,13 @@ fn with_adapters(given: &[Arc<Checkpoint>; 2], scale: f64) -> Result<([Arc<Check
     Ok((sides, false))
 }
 
-/// A model that was saved with its adapter unmerged has the adapter's tensors, and is no base for it.
+/// Returns whether `model` has all the tensor names of `adapter`. It was then saved with the adapter unmerged, and is
+/// not its base.
 fn shares_names(adapter: &Checkpoint, model: &Checkpoint) -> bool {
     adapter.entries.iter().all(|entry| !model.named(&entry.name).is_empty())
 }
 
-/// Leading dimensions of 1 do not matter.
+/// Returns whether two tensors have the same shape, ignoring leading dimensions of 1.
 pub fn same_shape(a: &Tensor, b: &Tensor) -> bool {
     shape::squeezed(a.shape()) == shape::squeezed(b.shape())
 }

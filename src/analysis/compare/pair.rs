@@ -26,7 +26,7 @@ pub enum PairedBy {
 }
 
 impl PairedBy {
-    /// What follows "paired".
+    /// Returns the words that follow "paired", such as `by name`.
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Name => "by name",
@@ -58,13 +58,13 @@ pub(super) enum SideTransform {
         part: usize,
         of: usize,
     },
-    /// With two axes swapped.
+    /// Two axes are swapped.
     Swapped([i64; 2]),
     /// An embedding that stands in for an output head.
     Tied,
     /// The part that a capped dump shows.
     Corner(Shape),
-    /// Text keeps at most two dimensions.
+    /// The shape of the other side, for a text dump that lost its dimensions.
     Reshape(Shape),
     /// Lines that were found by their values, arranged as the other side's are.
     Lines(Box<(Lines, CommonLayout)>),
@@ -109,7 +109,7 @@ impl SideTransform {
         })
     }
 
-    /// `None` for what only makes sense together with the other side's steps.
+    /// Describes the transform, or returns `None` if it makes sense only together with the other side's steps.
     fn words(&self) -> Option<String> {
         match self {
             Self::Converted(step) => Some(step.to_string()),
@@ -126,7 +126,7 @@ impl SideTransform {
 
 #[derive(Debug, Clone)]
 pub struct Side {
-    /// With `*` for the number of a stacked expert.
+    /// The tensor's name, with `*` for the expert's number if experts are stacked.
     pub name: String,
     pub entries: SmallVec<[usize; 1]>,
     pub(super) steps: Vec<SideTransform>,
@@ -142,12 +142,12 @@ impl Side {
         self
     }
 
-    /// Its entries' values as they are stored.
+    /// Returns its entries' values as they are stored.
     pub(super) fn parts(&self, checkpoint: &Checkpoint) -> Result<SmallVec<[Tensor; 1]>> {
         self.entries.iter().map(|&entry| checkpoint.tensor(entry)).collect()
     }
 
-    /// Fails if a step does not suit the shape of the `parts`.
+    /// Applies this side's steps to `parts`. Fails if a step does not suit their shape.
     pub(super) fn lay_out(&self, parts: SmallVec<[Tensor; 1]>) -> Result<Tensor> {
         let mut tensor = match self.steps[..] {
             [SideTransform::Stacked, ..] => conversion::stacked(parts.into_vec())?,
@@ -159,7 +159,7 @@ impl Side {
         Ok(tensor)
     }
 
-    /// The converter's steps, which come before any other.
+    /// Returns the converter's steps, which come before any other.
     fn converter_steps(&self) -> impl Iterator<Item = conversion::LayoutStep> {
         self.steps
             .iter()
@@ -170,12 +170,12 @@ impl Side {
         self.lay_out(self.parts(checkpoint)?)
     }
 
-    /// Whether it is one entry, in the layout that its file has.
+    /// Returns whether it is one entry, in the layout that its file has.
     pub fn is_as_stored(&self) -> bool {
         self.steps.is_empty()
     }
 
-    /// Whether it is only some lines of its entry.
+    /// Returns whether it is only some lines of its entry.
     pub fn is_part(&self) -> bool {
         self.steps.iter().any(|step| match step {
             SideTransform::Lines(arranged) => !arranged.0.is_whole(),
@@ -189,17 +189,17 @@ impl Side {
 #[derive(Debug, Clone)]
 pub(super) struct ValueMatch {
     pub words: Option<String>,
-    /// It is a fault even if the values agree.
+    /// Whether the pair is a fault even if its values agree.
     pub is_refused: bool,
 }
 
-/// At least one side is there.
+/// A tensor of A and its partner in B. At least one side is present.
 #[derive(Debug, Clone)]
 pub struct Pair {
     pub sides: [Option<Side>; 2],
-    /// `None` unless both sides are there.
+    /// How the sides were paired, or `None` if only one is present.
     pub paired_by: Option<PairedBy>,
-    /// Why a conversion always leaves it on one side.
+    /// The reason why this tensor is expected on only one side, if it is.
     pub expected: Option<&'static str>,
     /// What the pairing noticed, to be said if the sides turn out to differ.
     pub(super) note: Option<String>,
@@ -217,7 +217,7 @@ impl Pair {
         }
     }
 
-    /// With `own` as side number `which`.
+    /// Returns a pair with `own` on side `which`, and `other` on the opposite side.
     pub(super) fn placing(which: usize, own: Side, other: Side, paired_by: PairedBy) -> Self {
         if which == 0 { Self::of(own, other, paired_by) } else { Self::of(other, own, paired_by) }
     }
@@ -228,7 +228,7 @@ impl Pair {
         Self { sides, paired_by: None, expected: None, note: None, found: None }
     }
 
-    /// A's name, or B's where A has none, only stands in for it, or is fused from several of B's.
+    /// Returns the name to show. That is A's, unless A is absent, is a tied stand-in, or is part of a fused tensor.
     pub fn name(&self) -> &str {
         match &self.sides {
             [Some(a), Some(b)] if a.steps.contains(&SideTransform::Tied) || a.is_part() && !b.is_part() => {
@@ -239,7 +239,7 @@ impl Pair {
         }
     }
 
-    /// The name that [`Self::name`] is not, if the sides have two.
+    /// Returns the other side's name, if it differs from [`Self::name`].
     pub fn other_name(&self) -> Option<&str> {
         self.sides.iter().flatten().map(|side| &*side.name).find(|&name| name != self.name())
     }
@@ -248,7 +248,7 @@ impl Pair {
         self.sides.iter().flatten().flat_map(|side| &side.steps)
     }
 
-    /// How the sides were laid out to match.
+    /// Describes how the sides were laid out to match, or returns `None` if they are compared as stored.
     pub fn transform(&self) -> Option<String> {
         if let Some(found) = &self.found {
             return found.words.clone();
@@ -262,7 +262,7 @@ impl Pair {
         (!words.is_empty()).then(|| words.join(", "))
     }
 
-    /// Whether one side goes through arithmetic whose last bit two libraries may round differently.
+    /// Returns whether one side goes through arithmetic whose last bit two libraries may round differently.
     pub(super) fn is_computed(&self) -> bool {
         let is_inexact = |side: &Side| side.converter_steps().any(|step| step.is_inexact());
         self.formula().is_some() || self.sides.iter().flatten().any(is_inexact)
@@ -273,7 +273,7 @@ impl Pair {
             .find_map(|step| if let SideTransform::Formula(formula) = step { Some(*formula) } else { None })
     }
 
-    /// The step that a faulty converter might skip, and the pair without it.
+    /// Finds a step that a faulty converter might skip, and returns its description and the pair without it.
     pub(super) fn without_transform(&self) -> Option<(String, Self)> {
         let is_skippable =
             |step: &SideTransform| matches!(step, SideTransform::Converted(step) if step.is_easily_skipped());
@@ -288,7 +288,7 @@ impl Pair {
         Some((skipped.words()?, plain))
     }
 
-    /// What each side's name has in front of the part that they share, if they were paired across that.
+    /// Returns the prefix of each side's name, if the sides were paired by ignoring prefixes.
     pub(super) fn prefixes(&self) -> Option<[&str; 2]> {
         let ([Some(a), Some(b)], Some(PairedBy::Prefix)) = (&self.sides, self.paired_by) else { return None };
         let words = a.name.rsplit('.').zip(b.name.rsplit('.')).take_while(|(a, b)| a == b);

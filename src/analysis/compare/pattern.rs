@@ -47,7 +47,7 @@ fn shift_between_periods(lines: &[u32], period: usize) -> Option<i64> {
     lines.iter().zip(&lines[period..]).all(|(&from, &to)| gap(from, to) == shift).then_some(shift)
 }
 
-/// How many of the first `lines` are evenly spaced, and by what.
+/// Returns the length and the step of the evenly spaced run at the start of `lines`.
 fn first_loop(lines: &[u32]) -> Loop {
     let step = if lines.len() > 1 { gap(lines[0], lines[1]) } else { 1 };
     Loop { count: 1 + lines.windows(2).take_while(|two| gap(two[0], two[1]) == step).count(), step }
@@ -67,7 +67,7 @@ fn loops(lines: &[u32]) -> Option<Vec<Loop>> {
     (all.len() <= COUNTERS.len()).then_some(all)
 }
 
-/// `0:64`, `1:64:2` or `7`, as in NumPy.
+/// Formats a range as NumPy does: `0:64`, `1:64:2` or `7`.
 fn range_text(start: u64, step: u64, count: u64) -> String {
     match (count, step) {
         (1, _) => start.to_string(),
@@ -88,7 +88,7 @@ fn ranges(mut lines: &[u32]) -> Vec<String> {
     texts
 }
 
-/// `32 + 64i + j + 32k (i < 9, j < 32, k < 2)`.
+/// Formats nested loops as a formula, such as `32 + 64i + j + 32k (i < 9, j < 32, k < 2)`.
 fn formula(start: u32, loops: &[Loop]) -> String {
     let mut sum = if start == 0 { String::new() } else { start.to_string() };
     for (Loop { step, .. }, counter) in loops.iter().zip(COUNTERS) {
@@ -104,7 +104,7 @@ fn formula(start: u32, loops: &[Loop]) -> String {
     format!("{sum} ({})", human::joined(bounds, ", "))
 }
 
-/// The two orders that rotary embeddings want the rows of a head in.
+/// Describes `loops` if they are one of the two row orders that rotary embeddings use within a head.
 fn by_head(loops: &[Loop]) -> Option<String> {
     let (heads, [outer, inner]) = loops.split_last_chunk()?;
     let heads = human::counted(heads.iter().map(|each| each.count).product::<usize>(), "head");
@@ -118,7 +118,7 @@ fn by_head(loops: &[Loop]) -> Option<String> {
 }
 
 impl LineNumbers {
-    /// Whether a program would put lines in this order on purpose.
+    /// Returns whether a program would put lines in this order on purpose.
     pub fn is_regular(&self) -> bool {
         let Self::Listed(lines) = self else { return true };
         let breaks = lines.windows(2).filter(|two| gap(two[0], two[1]) != 1).count();
@@ -142,7 +142,7 @@ impl LineNumbers {
     }
 }
 
-/// What the lines of `axis` are called in a tensor of `shape`.
+/// Returns what the lines of `axis` are called in a tensor of `shape`.
 fn noun(axis: LineAxis, shape: &[u64]) -> String {
     if axis.len == 1 || axis.count() == 1 {
         return "values".into();
@@ -157,7 +157,7 @@ fn noun(axis: LineAxis, shape: &[u64]) -> String {
 }
 
 impl Lines {
-    /// Such as `rows 64:96`, of a tensor of `shape`.
+    /// Describes these lines of a tensor of `shape`, as in `rows 64:96`.
     pub fn words(&self, shape: &[u64]) -> String {
         let noun = noun(self.axis, shape);
         if self.is_all() {
@@ -169,7 +169,7 @@ impl Lines {
         }
     }
 
-    /// Which matrix of a stack these lines are, if they are exactly one.
+    /// Returns which matrix of a stack these lines are, if they are exactly one.
     fn matrix_in(&self, shape: &[u64]) -> Option<u64> {
         let (&[matrices, _, _], &LineNumbers::Even { start, step: 1, count }) = (shape, &self.picks) else {
             return None;
@@ -181,7 +181,7 @@ impl Lines {
 }
 
 impl Layout {
-    /// How B is made of A, which have these `shapes`. `None` when they are laid out alike.
+    /// Describes how B is made from A, given their `shapes`. Returns `None` if they are laid out alike.
     pub fn words(&self, shapes: [&[u64]; 2]) -> Option<String> {
         let [a, b] = &self.0;
         if a.is_all() && b.is_all() {

@@ -10,12 +10,12 @@ use crate::analysis::behaviour::Behaviour;
 use crate::analysis::difference::Difference;
 use crate::display::human::{self, counted, significant};
 
-/// With less than this share of a side's values compared, there is no telling how the models relate.
+/// The least share of a side's values that must be compared for there to be a verdict.
 const ENOUGH: f64 = 0.5;
 /// The most settings that are named as not compared. A report in JSON has all.
 const NAMED_SETTINGS: usize = 12;
 
-/// In the order that a reader should see them.
+/// The result for one pair. The variants are in display order, worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -58,7 +58,8 @@ impl fmt::Display for Status {
 }
 
 impl Judgement {
-    /// Faults come first, then what only rounding changed, then the rest. Each rank has one label.
+    /// Returns a sort key that puts faults first, then differences from rounding, then the rest. Each key has one
+    /// label.
     pub fn rank(&self) -> (bool, Status, bool) {
         let is_rounded = self.is_within_rounding();
         (!self.is_fault(), if is_rounded { Status::Different } else { self.status }, is_rounded)
@@ -92,7 +93,7 @@ impl Verdict {
         }
     }
 
-    /// The headline where the verdict covers the tensors, and not all that the models compute with them.
+    /// Returns the headline for a verdict that covers only the weights, and not everything that the models compute.
     fn headline_of_weights(self) -> &'static str {
         match self {
             Self::Quantized => "The same weights, quantized",
@@ -112,9 +113,9 @@ impl Verdict {
 pub struct Totals {
     pub counts: BTreeMap<Status, u64>,
     pub paired_by: BTreeMap<PairedBy, u64>,
-    /// As [`Comparison::transforms`] gives them.
+    /// The result of [`Comparison::transforms`].
     pub transforms: Vec<(String, usize)>,
-    /// Over all values that were compared.
+    /// The difference over all values that were compared.
     pub difference: Difference,
     pub behaviour: Option<Behaviour>,
     /// The root mean square of the weighted errors, since the scale of importance differs between tensors.
@@ -127,7 +128,7 @@ pub struct Totals {
     faults: u64,
     rounded: u64,
     is_quantized: bool,
-    /// The values of each side that found no partner.
+    /// The number of values on each side that were not compared.
     left_out: [u64; 2],
     /// The settings that differ, each in a few words.
     settings: Vec<String>,
@@ -136,12 +137,12 @@ pub struct Totals {
     /// Whether there are settings, and they were to be left out of the verdict.
     ignores_settings: bool,
     is_partial: bool,
-    /// Those that paired names differ by, each with its side.
+    /// The prefixes that paired names differ by, each with its side.
     prefixes: BTreeSet<(String, usize)>,
 }
 
 impl Comparison {
-    /// Of the pairs judged so far.
+    /// Returns the totals of the pairs judged so far.
     pub fn totals(&self) -> Totals {
         let settings = if self.criteria.ignores_settings { &[] } else { self.settings() };
         let settings = settings.iter().map(KeyDifference::in_brief).collect();
@@ -201,7 +202,7 @@ impl Totals {
         !self.is_partial && self.settings.is_empty() && self.counts.keys().all(|status| status.is_match())
     }
 
-    /// The share of values that were compared, on the side where it is lower.
+    /// Returns the share of values that were compared, on the side where it is lower.
     pub fn compared_share(&self) -> f64 {
         let left_out = self.left_out[0].max(self.left_out[1]) as f64;
         if left_out == 0.0 { 1.0 } else { 1.0 - left_out / (left_out + self.difference.elements as f64) }
@@ -227,8 +228,8 @@ impl Totals {
         }
     }
 
-    /// The verdict in words. It speaks of the models only if all their settings were compared, and if the place of
-    /// every tensor was known beforehand.
+    /// Returns the verdict in words. It speaks only of the weights if any setting was not compared, or if any tensor
+    /// was paired by its values.
     pub fn headline(&self) -> &'static str {
         let is_of_weights = self.ignores_settings
             || !self.uncompared_settings.is_empty()
@@ -236,7 +237,8 @@ impl Totals {
         if is_of_weights { self.verdict().headline_of_weights() } else { self.verdict().headline() }
     }
 
-    /// What was compared and what was not, such as `Compared 75 tensors and 31 settings. Not compared: hidden_act.`
+    /// Says what was compared and what was not, as in
+    /// `Compared 75 tensors and 31 settings. Not compared: the setting hidden_act.`
     pub fn scope(&self) -> String {
         let count = |status: Status| self.counts.get(&status).copied().unwrap_or(0);
         let pairs = self.paired_by.values().sum::<u64>().saturating_sub(count(Status::Unreadable));
@@ -266,12 +268,12 @@ impl Totals {
         }
     }
 
-    /// Whether [`Self::scope`] says anything that [`Self::clauses`] do not.
+    /// Returns whether [`Self::scope`] says anything that [`Self::clauses`] do not.
     pub fn omits_settings(&self) -> bool {
         self.ignores_settings || !self.uncompared_settings.is_empty()
     }
 
-    /// What the verdict rests on, the most telling first. A narrow screen breaks lines between these.
+    /// Returns the facts behind the verdict, the most important first. A narrow screen breaks lines between them.
     pub fn clauses(&self) -> Vec<String> {
         let mut clauses = Vec::new();
         let found = &self.difference;
@@ -310,12 +312,12 @@ impl Totals {
         clauses
     }
 
-    /// Such as `272 tensors: 211 different, 61 equal; relative error 0.039 overall`.
+    /// Joins the clauses, as in `272 tensors: 211 different, 61 equal; relative error 0.039 overall`.
     pub fn summary(&self) -> String {
         self.clauses().join("; ")
     }
 
-    /// How the pairs were found that do not simply share a name.
+    /// Returns a clause for each way of pairing other than by name.
     fn pairing(&self) -> impl Iterator<Item = String> {
         let others = self.paired_by.iter().filter(|(paired_by, _)| **paired_by != PairedBy::Name);
         let all: u64 = self.counts.values().sum();

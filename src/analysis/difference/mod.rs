@@ -26,14 +26,14 @@ pub struct Tolerance {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Difference {
     pub elements: u64,
-    /// NaN equals NaN.
+    /// The number of positions whose values differ. NaN counts as equal to NaN.
     pub differing: u64,
     /// Differing pairs with a NaN or an infinity in them.
     pub non_finite: u64,
     pub exceeds_tolerance: bool,
     pub max_abs: f64,
     summed: u64,
-    /// The sums count in 2 to this power, which is 0 unless they would leave the range of F64.
+    /// The sums are in units of 2 to this power. It is 0 unless they would leave the range of F64.
     exponent: i32,
     sums: Sums,
 }
@@ -61,12 +61,12 @@ impl Sums {
     }
 }
 
-/// The values that a [`Watcher`]'s limit applies to together.
+/// The number of consecutive values that a [`Watcher`]'s limit applies to as a whole.
 pub const GROUP: usize = 256;
 
-/// Has a question of its own about the values that are compared. It is called from any thread.
+/// An observer that inspects values while they are compared. It may be called from any thread.
 pub trait Watcher: Sync {
-    /// The squared relative error up to which a group need not be shown. With `None`, all values are.
+    /// Returns the squared relative error up to which a group need not be shown. With `None`, all values are shown.
     fn limit(&self) -> Option<f32>;
 
     fn has_seen_enough(&self) -> bool;
@@ -75,13 +75,13 @@ pub trait Watcher: Sync {
     fn see(&self, start: u64, a: &[f32], b: &[f32]);
 }
 
-/// `a` and `b` must have as many elements.
+/// Measures the difference between `a` and `b`, which must have the same number of elements.
 pub fn difference(a: &Tensor, b: &Tensor, tolerance: Tolerance, control: &Control) -> Result<Difference> {
     let [a, b] = &Tensor::unordered_pair(a, b);
     as_exact!(a.precision().max(b.precision()), scan([a, b], tolerance, None, control))
 }
 
-/// As [`difference`], for a caller that has a question of its own about the same values.
+/// Like [`difference`], but also shows the values to `watcher`.
 pub fn watched_difference(
     [a, b]: [&Tensor; 2],
     tolerance: Tolerance,
@@ -114,7 +114,7 @@ fn scan<T: Element>(
                 None
             };
             let mut pairs = |visit: Visit<T>| {
-                // A stretch may be asked for again, and the watcher has seen it by then.
+                // A stretch may be read more than once, but the watcher sees it only the first time.
                 let watcher = sees_all.take();
                 a.runs(stretch.clone(), |start, run| {
                     let others = &mut buffer[..run.len()];
@@ -177,7 +177,7 @@ impl Difference {
         2f64.powi(self.exponent)
     }
 
-    /// Whether the figures mean anything. They do not when no place is finite on both sides.
+    /// Returns whether the figures mean anything. They do not when no position is finite on both sides.
     pub fn has_figures(&self) -> bool {
         self.summed > 0 || self.non_finite == 0
     }
@@ -190,12 +190,12 @@ impl Difference {
         (self.sums.dd / self.summed.max(1) as f64).sqrt() * self.unit()
     }
 
-    /// `‖a - b‖ / ‖a‖`: infinite when only `a` is all zero.
+    /// Returns `‖a - b‖ / ‖a‖`, which is infinite when only `a` is all zero.
     pub fn rel_l2(&self) -> f64 {
         if self.sums.dd == 0.0 { 0.0 } else { (self.sums.dd / self.sums.aa).sqrt() }
     }
 
-    /// NaN when only one side is all zero.
+    /// Returns the cosine similarity, which is NaN when only one side is all zero.
     pub fn cosine(&self) -> f64 {
         let Sums { aa, bb, ab, dd, .. } = self.sums;
         let (a, b) = (aa.sqrt(), bb.sqrt());
@@ -226,7 +226,7 @@ impl Difference {
         }
     }
 
-    /// Of one stretch. `pairs` hands over its runs, and may be asked to do so twice.
+    /// Measures one stretch. `pairs` supplies its runs, and may be called twice.
     pub(super) fn of<T: Element>(
         lookahead: Lookahead,
         pairs: impl FnMut(Visit<T>) -> Result<()>,
@@ -234,7 +234,8 @@ impl Difference {
         Ok(Self::with_suspects([lookahead, Lookahead::idle()], pairs, None)?.0)
     }
 
-    /// Straight from the bytes of a stretch. `None` unless both sides are ordinary values of BF16, or both of F32.
+    /// Measures a stretch from its raw bytes. Returns `None` unless both sides are BF16 or both F32, with sums in a
+    /// safe range.
     fn of_words(
         [a, b]: [&Tensor; 2],
         stretch: &Range<u64>,
@@ -262,19 +263,19 @@ impl Difference {
         mut pairs: impl FnMut(Visit<T>) -> Result<()>,
         limit: Option<f32>,
     ) -> Result<(Self, Suspects)> {
-        if let Some(found) = Self::quickly(T::singles, lookaheads, &mut pairs, limit)? {
+        if let Some(found) = Self::measure_with_simd(T::singles, lookaheads, &mut pairs, limit)? {
             return Ok(found);
         }
-        if let Some(found) = Self::quickly(T::doubles, lookaheads, &mut pairs, limit)? {
+        if let Some(found) = Self::measure_with_simd(T::doubles, lookaheads, &mut pairs, limit)? {
             return Ok(found);
         }
         let mut all = Self::default();
-        pairs(&mut |a, b| all = all.merge(Self::carefully(a, b)))?;
+        pairs(&mut |a, b| all = all.merge(Self::measure_scalar(a, b)))?;
         Ok((all, Suspects::MAX))
     }
 
-    /// In vectors of `F`, if that is what `T` is and the values are ordinary.
-    fn quickly<T, F: Real>(
+    /// Measures with SIMD vectors of `F`. Returns `None` unless `T` is `F` and the sums are in a safe range.
+    fn measure_with_simd<T, F: Real>(
         reals: fn(&[T]) -> Option<&[F]>,
         lookaheads: [Lookahead; 2],
         mut pairs: impl FnMut(Visit<T>) -> Result<()>,
@@ -293,8 +294,8 @@ impl Difference {
         Ok(quick.finish().map(|found| (found, quick.suspects)))
     }
 
-    /// Exact for every type, and for any range.
-    fn carefully<T: Element>(a: &[T], b: &[T]) -> Self {
+    /// Measures one run by the slow path, which is correct for every type and range.
+    fn measure_scalar<T: Element>(a: &[T], b: &[T]) -> Self {
         if vectorized!(_ => a.iter().zip(b).fold(true, |all, (a, b)| all & a.is_zero() & b.is_zero())) {
             return Self { elements: a.len() as u64, summed: a.len() as u64, ..Self::default() };
         }
@@ -327,7 +328,7 @@ impl Difference {
         Self { differing: all.differing + all.non_finite, ..all }
     }
 
-    /// Whether any of the `pairs` that it was made of is outside the tolerance.
+    /// Returns whether any of the `pairs` that it was made of is outside the tolerance.
     fn exceeds<T: Element>(
         &self,
         Tolerance { atol, rtol }: Tolerance,
@@ -352,7 +353,7 @@ impl Difference {
     }
 }
 
-/// Whether two values, of which one at least is not finite, are the same. NaN equals NaN.
+/// Returns whether two values, of which one at least is not finite, are the same. NaN equals NaN.
 fn is_same_special<T: Element>(a: T, b: T) -> bool {
     let parts = |value: T| match value.to_number() {
         Number::Complex(real, imaginary) => [real.into(), imaginary.into()],
@@ -361,10 +362,10 @@ fn is_same_special<T: Element>(a: T, b: T) -> bool {
     parts(a).into_iter().zip(parts(b)).all(|(x, y)| x == y || x.is_nan() && y.is_nan())
 }
 
-/// Takes a run of each side.
+/// A callback that takes one run of values from each side.
 pub(super) type Visit<'a, T> = &'a mut dyn FnMut(&[T], &[T]);
 
-/// `|a - b|`.
+/// Returns `|a - b|`.
 #[inline(always)]
 fn gap<T: Element>(a: T, b: T) -> f64 {
     if T::IS_REAL { (a.to_f64() - b.to_f64()).abs() } else { a.minus(b).to_f64().abs() }

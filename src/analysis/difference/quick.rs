@@ -11,9 +11,9 @@ use crate::compute::simd::{Lanes, Real, Register, Word, padded};
 /// Sums of squares in this range have neither overflowed F32 nor lost terms to underflow.
 const SOUND_SUMS: Range<f64> = 1e-24..1e37;
 
-/// The sums, kept by lane from run to run.
+/// The running sums, kept per SIMD lane across runs.
 pub(super) struct QuickSums<F> {
-    /// In the order of [`LaneSums::joined`].
+    /// The five sums, in the order of [`LaneSums::joined`].
     sums: [Register<F>; 5],
     largest: Register<F>,
     elements: u64,
@@ -59,7 +59,7 @@ impl<F: Real> QuickSums<F> {
         self.elements += a.len() as u64;
     }
 
-    /// The five sums of a piece. Its other figures are added to `self`.
+    /// Returns the five sums of a piece, and adds its largest difference and count of differences to `self`.
     #[inline(always)]
     fn sums_of<W: Word<F>, S: Simd>(&mut self, simd: S, a: &[W], b: &[W]) -> [Lanes<F, S>; 5] {
         let width = Lanes::<F, S>::LEN;
@@ -81,7 +81,7 @@ impl<F: Real> QuickSums<F> {
         sums.joined::<S>()
     }
 
-    /// `None` if the sums may have overflowed, underflowed or met a NaN.
+    /// Returns the totals, or `None` if the sums may have overflowed, underflowed or met a NaN.
     pub fn finish(&self) -> Option<Difference> {
         let Self { elements, differing, .. } = *self;
         let [aa, bb, ab, dd, abs] = self.sums.each_ref().map(Register::total);
@@ -131,12 +131,12 @@ impl<V> LaneSums<V> {
         *ab = a.mul_add(b, *ab);
         *dd = gap.mul_add(gap, *dd);
         self.abs += gap;
-        // Magnitudes are in order as integers too, and those leave the multipliers free.
+        // Magnitudes compare correctly as integers too, and an integer max leaves the multipliers free.
         self.largest = V::from_bits(self.largest.to_bits().max(gap.to_bits()));
         self.differing += u64::from(a.simd_ne(b).to_bitmask().count_ones());
     }
 
-    /// `aa`, `bb`, `ab`, `dd` and `abs`.
+    /// Joins the two chains, and returns `aa`, `bb`, `ab`, `dd` and `abs`.
     #[inline(always)]
     fn joined<S: Simd>(self) -> [V; 5]
     where

@@ -33,20 +33,19 @@ pub struct Histogram {
 
 impl Histogram {
     pub(super) fn edges((low, high): (f64, f64), bins: usize) -> Vec<f64> {
-        // Halves keep the width of the range finite.
+        // Halving both ends keeps the width of the range finite.
         let half_step = (high / 2.0 - low / 2.0) / bins as f64;
         (0..bins).map(|bin| (low / 2.0 + half_step * bin as f64) * 2.0).chain([high]).collect()
     }
 }
 
-/// From the least finite value to the greatest, widened if they are one.
+/// Returns the range from the least finite value to the greatest, widened if they are equal.
 pub fn full_range(moments: &Moments) -> (f64, f64) {
     let margin = if moments.min < moments.max { 0.0 } else { (moments.min.abs() * 1e-9).max(0.5) };
     ((moments.min - margin).max(f64::MIN), (moments.max + margin).min(f64::MAX))
 }
 
-/// A range without the far tails, so that one outlier cannot flatten the picture. A sample is enough to
-/// choose it.
+/// Returns a range without the far tails, so that one outlier cannot flatten the picture. It is chosen from a sample.
 pub fn body_range(tensor: &Tensor, moments: &Moments) -> Result<(f64, f64)> {
     /// One value in this many lies in each tail.
     const TAIL: usize = 200;
@@ -70,7 +69,7 @@ pub fn histogram(tensor: &Tensor, range: (f64, f64), bins: usize, control: &Cont
     Ok(Histogram { counts: slots[1..=bins].into(), below: slots[0], above: slots[bins + 1], edges })
 }
 
-/// The count in each slot.
+/// Returns the count in each slot.
 fn count<F: Element>(tensor: &Tensor, range: Range<u64>, edges: &[f64]) -> Result<Vec<u64>> {
     let mut quick = Paired::for_edges(edges, range.end - range.start);
     let mut general = Counters::new(edges);
@@ -96,7 +95,7 @@ pub(super) fn add_counts(mut all: Vec<u64>, more: Vec<u64>) -> Vec<u64> {
     all
 }
 
-/// Neighbours often share a bin; separate counters spare them waiting on each other.
+/// The number of counters per slot. Neighbouring values often share a bin, and would stall on a single counter.
 const COPIES: usize = 4;
 
 /// Counts values of any type between any edges.
@@ -125,7 +124,7 @@ impl<'a> Counters<'a> {
         }
     }
 
-    /// The slot of each value, or `u32::MAX` where it is too near an edge for arithmetic to tell.
+    /// Fills `slots` with the slot of each value, or `u32::MAX` if it is too near an edge for arithmetic to decide.
     #[inline(always)]
     fn estimate_slots<F: Element>(&self, batch: &[F], slots: &mut [u32]) {
         /// Adding this leaves the nearest whole number in the low bits.
@@ -133,12 +132,13 @@ impl<'a> Counters<'a> {
         let bins = (self.edges.len() - 1) as f64;
         let (low, high) = (self.edges[0], self.edges[self.edges.len() - 1]);
         let per_unit = bins / (high - low);
-        let doubt = 1e-9 + 8.0 * f64::EPSILON * low.abs().max(high.abs()) * per_unit;
+        let uncertainty = 1e-9 + 8.0 * f64::EPSILON * low.abs().max(high.abs()) * per_unit;
         for (slot, value) in slots.iter_mut().zip(batch) {
             let place = (value.to_f64() - low) * per_unit + 0.5;
             let held = place.clamp(0.0, bins + 1.0);
             let rounded = held + ROUNDER;
-            let is_sure = ((held - (rounded - ROUNDER)).abs() < 0.5 - doubt) & (place.abs() < f64::INFINITY);
+            let is_sure =
+                ((held - (rounded - ROUNDER)).abs() < 0.5 - uncertainty) & (place.abs() < f64::INFINITY);
             *slot = if is_sure { rounded.to_bits() as u32 } else { u32::MAX };
             for (known, own) in self.common {
                 *slot = if value.to_f64() == known { own } else { *slot };

@@ -12,22 +12,23 @@ use crate::compute::simd::vectorized;
 const ORIGIN: f64 = 256.0;
 const FRACTION_BITS: u32 = 15;
 const STEPS_PER_SLOT: f64 = (1 << FRACTION_BITS) as f64;
-/// With a larger rounding error, in steps, too many batches would have a value in doubt.
+/// The largest acceptable rounding error, in steps. With more, too many batches would have an uncertain value.
 const LARGEST_ERROR: f64 = 16.0;
 
 pub(super) struct Paired {
     scale: f32,
-    /// It includes the largest error, so that the values in doubt all land just after an edge.
+    /// The offset includes the largest error, so that all uncertain values land just after an edge.
     offset: f32,
-    /// How many steps after an edge are in doubt.
-    doubt: i32,
+    /// How many steps after an edge are uncertain.
+    uncertainty: i32,
     slots: usize,
-    /// For each pair of slots.
+    /// A count for each pair of slots.
     counts: Vec<u32>,
 }
 
 impl Paired {
-    /// `None` where F32 cannot tell the bins apart, or `values` are too few to pay for the table.
+    /// Returns `None` if F32 cannot tell the bins apart, or if there are too few `values` to repay building the
+    /// table.
     pub fn for_edges(edges: &[f64], values: u64) -> Option<Self> {
         let bins = edges.len() - 1;
         let slots = bins + 2;
@@ -42,13 +43,13 @@ impl Paired {
         (is_usable && values >= (slots * slots) as u64).then(|| Self {
             scale: scale as f32,
             offset: (offset + error / STEPS_PER_SLOT) as f32,
-            doubt: 2 * error as i32,
+            uncertainty: 2 * error as i32,
             slots,
             counts: vec![0; slots * slots],
         })
     }
 
-    /// Counts all of `batch`, or none of it if a value is in doubt or not finite.
+    /// Counts all of `batch` and returns true, or counts none of it if a value is uncertain or not finite.
     pub fn try_add(&mut self, batch: &[f32; BATCH]) -> bool {
         let mut pairs = [0; BATCH / 2];
         if !vectorized!(simd => self.find_pairs(simd, batch, &mut pairs)) {
@@ -63,7 +64,7 @@ impl Paired {
         true
     }
 
-    /// Returns whether every slot is sure.
+    /// Fills `pairs` with the table index of each two values. Returns whether every slot is certain.
     #[inline(always)]
     fn find_pairs<S: Simd>(&self, simd: S, batch: &[f32; BATCH], pairs: &mut [i32; BATCH / 2]) -> bool {
         let width = S::f32s::LEN;
@@ -87,10 +88,10 @@ impl Paired {
             }
             (slots[0] * self.slots as i32 + slots[1] - excess).store_slice(pairs);
         }
-        nearest_to_edge.simd_ge(self.doubt).all_true() && (zeros[0] + zeros[1]).simd_eq(0.0).all_true()
+        nearest_to_edge.simd_ge(self.uncertainty).all_true() && (zeros[0] + zeros[1]).simd_eq(0.0).all_true()
     }
 
-    /// The count in each slot.
+    /// Returns the count in each slot.
     pub fn totals(self) -> Vec<u64> {
         let mut totals = vec![0; self.slots];
         for (first, seconds) in self.counts.chunks(self.slots).enumerate() {

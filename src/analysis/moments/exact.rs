@@ -6,15 +6,16 @@ use crate::compute::control::Control;
 use crate::error::Result;
 use crate::tensor::{LEAF, Tensor};
 
-/// F64 sums are good to about 1e-14 of the values' size, so a mean this far below it still has six digits.
+/// The smallest ratio of mean to standard deviation that needs no second pass. F64 sums are good to about 1e-14 of
+/// the values' size, so such a mean still has six digits.
 const LEAST_SURE_MEAN: f64 = 1e-7;
-/// Likewise for the spread of integers, each of which F64 rounds by up to 1e-16 of its size.
+/// The smallest ratio of standard deviation to mean that needs no second pass, for integers that F64 rounds.
 const LEAST_SURE_SPREAD: f64 = 1e-9;
 /// Up to here, F64 holds every integer.
 const LARGEST_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 impl Moments {
-    /// These moments of all of `tensor`, with any figure that has lost its digits found again.
+    /// Recomputes any figure that lost its precision. `self` must be the moments of all of `tensor`.
     pub fn sharpened(mut self, tensor: &Tensor, control: &Control) -> Result<Self> {
         if self.mean.abs() < LEAST_SURE_MEAN * self.std {
             self.mean = exact_sum(&tensor.unordered(), &control.quiet())?.divided_by(self.finite);
@@ -31,7 +32,7 @@ impl Moments {
     }
 }
 
-/// The least and the greatest finite value of `tensor`, of which there must be some, without rounding.
+/// Returns the exact least and greatest finite values of `tensor`, which must have some.
 pub fn extremes(tensor: &Tensor, moments: &Moments, control: &Control) -> Result<[Number; 2]> {
     if !moments.has_rounded_integers(tensor) {
         return Ok([moments.min, moments.max].map(|value| Number::real(tensor.dtype(), value)));

@@ -26,7 +26,7 @@ pub struct Moments {
     pub min: f64,
     pub max: f64,
     pub mean: f64,
-    /// Of the population. Kept instead of the variance, which leaves the range of F64 sooner.
+    /// The population standard deviation. It is kept instead of the variance, which leaves the range of F64 sooner.
     pub std: f64,
 }
 
@@ -96,7 +96,8 @@ impl Moments {
         Self { min, max, mean, std: variance.sqrt() * unit, ..counts }
     }
 
-    /// Of one stretch. `before`, what led up to it, hints at where its values lie. `visit` sees each run once.
+    /// Measures one stretch. `before` holds the moments of the preceding values, which hint at the mean. `visit` sees
+    /// each run once.
     pub(super) fn of<F: Real + Element>(
         tensor: &Tensor,
         range: Range<u64>,
@@ -114,11 +115,12 @@ impl Moments {
         })?;
         match quick {
             Some(moments) => Ok(moments),
-            None => Self::carefully(tensor.values(range.start, (range.end - range.start) as usize)?),
+            None => Self::of_unusual_values(tensor.values(range.start, (range.end - range.start) as usize)?),
         }
     }
 
-    /// As [`Self::of`], straight from the bytes. `None` unless they are ordinary values of BF16 or F32.
+    /// Like [`Self::of`], but from the raw bytes. Returns `None` unless they are finite BF16 or F32 values in a safe
+    /// range.
     fn of_words(tensor: &Tensor, range: &Range<u64>, before: &Self) -> Result<Option<Self>> {
         let Some(words) = tensor.words(range)? else { return Ok(None) };
         Self::centred::<f32>(before.hint(), tensor.lookahead(range.start), |sums| {
@@ -130,12 +132,13 @@ impl Moments {
         })
     }
 
-    /// Where the values after these are likely to lie.
+    /// Returns a guess at the mean of the following values, or 0 if centring would not help.
     fn hint(&self) -> f64 {
         if self.mean.abs() > self.std { self.mean } else { 0.0 }
     }
 
-    /// `None` when `F` cannot sum these values: some are not finite, or their squares leave its range.
+    /// Sums the values around a pivot near their mean. Returns `None` if some are not finite, or their squares leave
+    /// the range of `F`.
     fn centred<F: Real>(
         hint: f64,
         lookahead: Lookahead,
@@ -149,7 +152,8 @@ impl Moments {
             add_all(&mut sums)?;
             passes += 1;
             let Some(found) = sums.finish() else { return Ok(None) };
-            // Squares taken far from the mean drown the spread, so they are taken again, nearer.
+            // Squares taken far from the mean lose the variance to cancellation, so the pass is repeated with a
+            // nearer pivot.
             let is_far = (found.mean - pivot.into()).abs() > 2.0 * found.std;
             if !is_far || F::nearest(found.mean) == pivot || passes == MOST_PASSES {
                 return Ok(Some(found));
@@ -158,9 +162,9 @@ impl Moments {
         }
     }
 
-    /// Sets the values that are not finite aside, and scales the others to about one.
+    /// The slow path, which counts the values that are not finite and scales the others to about one.
     #[cold]
-    fn carefully(mut values: Vec<f64>) -> Result<Self> {
+    fn of_unusual_values(mut values: Vec<f64>) -> Result<Self> {
         let count = |test: fn(f64) -> bool| values.iter().filter(|&&value| test(value)).count() as u64;
         let counts = Self {
             finite: count(f64::is_finite),

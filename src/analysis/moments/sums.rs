@@ -11,14 +11,14 @@ const CHAINS: usize = 4;
 /// Additions to a lane before it is emptied into a second one, which keeps rounding errors small.
 const DEPTH: usize = 16;
 
-/// Kept by lane from run to run: summing across lanes costs as much as a run does.
+/// The running sums, kept per SIMD lane across runs, since summing across lanes costs as much as a run does.
 pub(super) struct MomentSums<F> {
-    /// Of the distances from the pivot. They cancel, so F32 would leave their sum few digits.
+    /// The sum of the distances from the pivot. They cancel, so F32 would leave few digits.
     distances: Register<f64>,
     squares: Register<F>,
     low: Register<F>,
     high: Register<F>,
-    /// The two sums for values that filled no vector.
+    /// The same two sums for the values that did not fill a vector.
     odd_distances: f64,
     odd_squares: f64,
     pivot: F,
@@ -97,7 +97,7 @@ impl<F: Real> MomentSums<F> {
         self.lookahead = lookahead;
     }
 
-    /// `None` if a value was not finite, or the squares left the range of `F`.
+    /// Returns the moments, or `None` if a value was not finite or the squares left the range of `F`.
     pub fn finish(&self) -> Option<Moments> {
         let min = self.low.reduce(f64::min);
         let max = self.high.reduce(f64::max);

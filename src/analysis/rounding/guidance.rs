@@ -23,14 +23,14 @@ impl Guidance {
         if let Self::Measured(importance) = self { Some(importance) } else { None }
     }
 
-    /// What the quantizer of `dtype` needs of it.
-    pub(super) fn steering(&self, dtype: DType) -> Option<ImportanceWeights> {
+    /// Returns the weights for the quantizer of `dtype`, or `None` if it should run unweighted.
+    pub(super) fn quantizer_weights(&self, dtype: DType) -> Option<ImportanceWeights> {
         if !dtype.is_block() {
             return None;
         }
         match self {
             Self::None => None,
-            // The K types measure no better for it, and Q8_0 has too little to gain for the time of a search.
+            // The K types are no more accurate with it, and Q8_0 gains too little to pay for a search.
             Self::Magnitude if dtype.name().ends_with("_K") || dtype == DType::Q8_0 => None,
             Self::Magnitude => Some(ImportanceWeights { columns: None, by_magnitude: true }),
             Self::Inferred(guess) => {
@@ -73,7 +73,7 @@ fn favour_large_values<T: Element>(values: &[T], importance: &mut [f32]) {
         }
     }
     let per_mean = FAVOUR * values.len() as f32 / sums.iter().sum::<f32>();
-    // Zeros alone, or a NaN or an infinity among them, give no unit.
+    // There is no usable mean if all values are zero, or if one is NaN or infinite.
     if !per_mean.is_normal() {
         return;
     }

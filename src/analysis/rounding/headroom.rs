@@ -11,13 +11,13 @@ use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Headroom {
-    /// The largest power of two; negative when the tensor overflows as it is.
+    /// The largest power of two that the tensor can be scaled by. It is negative if the tensor already overflows.
     pub exponent: i32,
-    /// Values that underflow now, and would not then.
+    /// The number of values that underflow now, and would not after that scaling.
     pub rescued: u64,
 }
 
-/// `None` unless `dtype` is a narrow float and the tensor has a value to scale.
+/// Returns the headroom, or `None` unless `dtype` is a narrow float and the tensor has a value to scale.
 pub fn headroom(
     tensor: &Tensor,
     moments: &Moments,

@@ -11,7 +11,7 @@ use crate::display::human::{counted, significant};
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Loss {
     pub error: Difference,
-    /// Where an importance matrix covers the tensor.
+    /// The weighted error, if an importance matrix covers the tensor.
     pub weighted: Option<WeightedError>,
     pub misfits: Unrepresentable,
     /// Values that were not zero and became zero. In a block type, where that is ordinary rounding,
@@ -37,8 +37,8 @@ impl Loss {
         self
     }
 
-    /// Of several tensors. The weighted error is the root mean square of theirs: the inputs of different
-    /// weights differ in scale by orders of magnitude, so one plain sum would speak of a few tensors only.
+    /// Returns the combined loss of several tensors. The weighted error is the root mean square of theirs: inputs
+    /// differ in scale by orders of magnitude, so a few tensors would dominate a plain sum.
     pub fn total(losses: &[Self]) -> Self {
         let mut total = Self::default();
         for loss in losses {
@@ -53,13 +53,13 @@ impl Loss {
         self.weighted.map(|weighted| weighted.rel_l2())
     }
 
-    /// Overflows first, then by the weighted error where there is one, and the relative error elsewhere.
+    /// Orders losses by their overflows, and then by the weighted error if there is one, or else the relative error.
     pub fn worst_first(&self, other: &Self) -> Ordering {
         let error = |loss: &Self| loss.weighted_rel_l2().unwrap_or(loss.error.rel_l2());
         other.misfits.overflow.cmp(&self.misfits.overflow).then(error(other).total_cmp(&error(self)))
     }
 
-    /// In decibels; infinite when nothing changed.
+    /// Returns the signal-to-noise ratio in decibels, which is infinite when nothing changed.
     pub fn signal_to_noise(&self) -> f64 {
         -20.0 * self.error.rel_l2().log10()
     }

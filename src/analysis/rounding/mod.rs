@@ -41,7 +41,7 @@ impl Rounding {
         self.kept_as.unwrap_or(self.to)
     }
 
-    /// Rounds all of `tensor` into buffers of `spares`, and hands `store` each one with its offset.
+    /// Rounds all of `tensor` into buffers from `spares`, and calls `store` with each one and its byte offset.
     pub fn apply<'a>(
         &self,
         tensor: &Tensor,
@@ -63,7 +63,7 @@ impl Rounding {
         self.apply(tensor, control, &Spares::default(), |_, _| Ok(()))
     }
 
-    /// The loss of about `most` values, in rows from all over `tensor`. Its counts are of those alone.
+    /// Returns the loss of about `most` values, in rows from all over `tensor`. The counts cover only those values.
     pub fn estimate(&self, tensor: &Tensor, most: u64, control: &Control) -> Result<Loss> {
         let pass = PreparedRounding::new(self, tensor);
         let block_len = self.to.block().0.max(self.stored_as().block().0);
@@ -81,10 +81,10 @@ impl Rounding {
 struct PreparedRounding<'a> {
     rounding: &'a Rounding,
     tensor: &'a Tensor,
-    steering: Option<ImportanceWeights>,
+    quantizer_weights: Option<ImportanceWeights>,
 }
 
-/// Room for one run.
+/// Scratch buffers for one run.
 #[derive(Default)]
 struct RunBuffers<T: Element> {
     importance: Run<f32>,
@@ -95,7 +95,7 @@ struct RunBuffers<T: Element> {
 
 impl<'a> PreparedRounding<'a> {
     fn new(rounding: &'a Rounding, tensor: &'a Tensor) -> Self {
-        Self { rounding, tensor, steering: rounding.guidance.steering(rounding.to.dtype) }
+        Self { rounding, tensor, quantizer_weights: rounding.guidance.quantizer_weights(rounding.to.dtype) }
     }
 
     fn round<'s>(&self, range: Range<u64>, spares: &'s Spares) -> Result<(BorrowedBuffer<'s>, Loss)> {
@@ -106,7 +106,7 @@ impl<'a> PreparedRounding<'a> {
         ) -> Result<Loss> {
             pass.round_as::<T>(range, bytes)
         }
-        // An inexact result of a wide type must be measured in a type that tells it from the original.
+        // Measure in a type that is wide enough to tell an inexact result from the original.
         let own = self.tensor.precision();
         let dtype = self.rounding.to.dtype;
         let precision =
@@ -160,8 +160,8 @@ impl<'a> PreparedRounding<'a> {
     ) -> RunResult {
         let Rounding { to, overflow, kept_as, .. } = *self.rounding;
         let mut importance = None;
-        if let Some(steering) = &self.steering {
-            steering.fill(start, run, &mut buffers.importance[..run.len()]);
+        if let Some(quantizer_weights) = &self.quantizer_weights {
+            quantizer_weights.fill(start, run, &mut buffers.importance[..run.len()]);
             importance = Some(&buffers.importance[..run.len()]);
         }
         let Some(kept_as) = kept_as else { return round_run(to, run, importance, overflow, out, rounded) };
@@ -220,17 +220,17 @@ fn round_run<T: Element>(
     RunResult { misfits, is_ordinary: false }
 }
 
-/// Whether none is zero, infinite or NaN, as holds for nearly every run of weights.
+/// Returns whether no value is zero, infinite or NaN, which holds for nearly every run of weights.
 #[inline(always)]
 fn are_ordinary(values: &[f32]) -> bool {
-    // As bits, magnitudes are in order. Taking one away moves zero past the others' end.
+    // Magnitudes compare correctly as bits. Subtracting one wraps zero around, so one test covers both ends.
     let most = values.iter().fold(0, |most, value| most.max(value.abs().to_bits().wrapping_sub(1)));
     most < f32::MAX.to_bits()
 }
 
 #[inline(always)]
 fn all_finite<T: Element>(values: &[T]) -> bool {
-    // Only NaN and infinity leave something when taken from themselves.
+    // `x - x` is zero for every value except NaN and infinity.
     values.iter().fold(true, |all, &value| all & value.minus(value).is_zero())
 }
 

@@ -5,12 +5,12 @@ use std::ops::Range;
 use crate::shape;
 use crate::tensor::{RUN, Tensor};
 
-/// Each place of a remote tensor costs a request.
+/// The number of ranges sampled from a remote tensor. Each one costs a request.
 const REMOTE_PLACES: u64 = 2;
-/// Its multiples never fall into step with heads or experts, as an even stride would.
+/// Multiples of the golden ratio never line up with heads or experts, as an even stride would.
 const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
 
-/// About `most` values of `tensor` in whole blocks of `block_len`, and in whole rows where one fits.
+/// Returns ranges with about `most` values of `tensor`, in whole blocks of `block_len` and in whole rows if one fits.
 pub(super) fn places(tensor: &Tensor, block_len: u64, most: u64) -> Vec<Range<u64>> {
     let len = tensor.len();
     let most = most.max(1);

@@ -19,7 +19,7 @@ use crate::display::human;
 use crate::error::{Result, bail};
 use crate::tensor::{LEAF, Tensor};
 
-/// The norms are held in memory.
+/// The limit on rows, since their norms are held in memory.
 const MOST_ROWS: u64 = 1 << 24;
 
 pub fn has_rows(tensor: &Tensor) -> bool {
@@ -32,7 +32,7 @@ struct NormStrip {
     norms: Vec<f64>,
 }
 
-/// One for each row of a tensor that [`has_rows`]. A row with a NaN or an infinity has that as its norm.
+/// Returns the norm of each row of a tensor that [`has_rows`]. A row with a NaN or an infinity has that as its norm.
 pub fn row_norms(tensor: &Tensor, control: &Control) -> Result<Vec<f64>> {
     let (rows, width) = shape_as_matrix(tensor.shape());
     if rows > MOST_ROWS {
@@ -58,7 +58,7 @@ fn strip<F: Element>(tensor: &Tensor, range: Range<u64>, width: u64) -> Result<N
 }
 
 impl NormStrip {
-    /// `row` is its last one, or the one after.
+    /// Adds the norm of part of `row`, which must be the strip's last row or the one after it.
     fn add(&mut self, row: u64, norm: f64) {
         match self.norms.get_mut((row - self.first) as usize) {
             // `hypot` would let an infinity hide a NaN.
@@ -109,7 +109,7 @@ pub enum Ranking {
     Backwards,
 }
 
-/// The first `most` of `rows` when they are ranked by their `figures`. Ties stay in order.
+/// Returns the first `most` of `rows` when they are ranked by their `figures`. Ties stay in order.
 pub fn ranked(figures: &[f64], mut rows: Vec<u64>, ranking: Ranking, most: usize) -> Vec<u64> {
     let order = |&a: &u64, &b: &u64| {
         let by_figure = figures[a as usize].total_cmp(&figures[b as usize]);
@@ -128,12 +128,13 @@ pub fn ranked(figures: &[f64], mut rows: Vec<u64>, ranking: Ranking, most: usize
     rows
 }
 
-/// Whether two rows, each with its figure, belong to one run: they follow each other and the figure is the same.
+/// Returns whether two rows, each with its figure, belong to one run: they follow each other and the figure is the
+/// same.
 pub fn is_alike((row, figure): (u64, f64), (next, next_figure): (u64, f64)) -> bool {
     row + 1 == next && figure.total_cmp(&next_figure).is_eq()
 }
 
-/// The token of a row, or the first and last of a run of `len` rows. Padding rows have none.
+/// Returns the token of a row, or the first and last of a run of `len` rows. Padding rows have none.
 pub fn run_tokens(len: u64, first: Option<&str>, last: Option<&str>) -> String {
     match first {
         Some(first) if len > 1 => format!("{first} … {}", last.unwrap_or_default()),
@@ -149,12 +150,12 @@ pub fn extend_runs(runs: &mut Vec<Range<u64>>, rows: Range<u64>) {
     }
 }
 
-/// Such as `7`, or `10–19` for ten rows.
+/// Formats a run of rows, as `7` or `10–19`.
 pub fn run_text(run: &Range<u64>) -> String {
     if run.end - run.start == 1 { run.start.to_string() } else { format!("{}–{}", run.start, run.end - 1) }
 }
 
-/// The first `shown` runs, as a list.
+/// Formats the first `shown` runs as a list.
 pub fn some_runs(runs: &[Range<u64>], shown: usize) -> String {
     let more = if runs.len() > shown { " …" } else { "" };
     human::joined(runs.iter().take(shown).map(run_text), ", ") + more

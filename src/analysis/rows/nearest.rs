@@ -10,7 +10,8 @@ use crate::display::human;
 use crate::error::{Result, bail};
 use crate::tensor::Tensor;
 
-/// The `most` other rows with the highest cosine to `row`, each with that cosine. This reads the tensor twice.
+/// Returns the `most` other rows with the highest cosine to `row`, each with that cosine. This reads the tensor
+/// twice.
 ///
 /// A row that is all zeros or holds a NaN has no direction, and is left out.
 pub fn nearest_rows(tensor: &Tensor, row: u64, most: usize, control: &Control) -> Result<Vec<(u64, f64)>> {

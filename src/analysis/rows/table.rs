@@ -13,29 +13,29 @@ const NEAR_ZERO: f64 = 0.05;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum RowMeasure {
-    /// Of the tensor, or of side A.
+    /// The norm of a row of the tensor, or of side A.
     Norm,
     OtherNorm,
     /// The norm of the difference.
     Change,
-    /// The same, as a share of side A's.
+    /// The norm of the difference, as a share of side A's norm.
     RelativeChange,
 }
 
 pub struct RowTable {
-    /// In the order of [`RowMeasure`]. A lone tensor has only the first.
+    /// One list for each [`RowMeasure`], in that order. A single tensor has only the first.
     figures: Vec<Vec<f64>>,
-    /// The greatest finite one of each.
+    /// The greatest finite figure of each measure.
     largest: Vec<f64>,
     pub tokens: Option<Vocabulary<'static>>,
-    /// Of the main measure.
+    /// The median of the main measure.
     pub median: f64,
     /// The rows of a tensor that are near zero, or those of a pair that did not change.
     pub idle: Vec<Range<u64>>,
 }
 
 impl RowTable {
-    /// `tensors` is one tensor, or A, B and their difference.
+    /// Measures the rows of `tensors`, which is either one tensor, or A, B and their difference.
     pub fn new(tensors: &[&Tensor], tokens: Option<Vocabulary<'static>>, control: &Control) -> Result<Self> {
         let mut figures =
             tensors.iter().map(|tensor| row_norms(tensor, control)).collect::<Result<Vec<_>>>()?;
@@ -80,18 +80,19 @@ impl RowTable {
         self.largest[measure as usize]
     }
 
-    /// Whether one figure stands for all rows of `run`.
+    /// Returns whether all rows of `run` have the same figure.
     pub fn is_same_along(&self, measure: RowMeasure, run: &Range<u64>) -> bool {
         let figures = &self.figures(measure)[run.start as usize..run.end as usize];
         figures.iter().all(|figure| figure.total_cmp(&figures[0]).is_eq())
     }
 
-    /// The text that the row's token stands for, in quotation marks.
+    /// Returns the text that the row's token stands for, in quotation marks.
     pub fn token(&self, row: u64) -> Option<String> {
         self.tokens.as_ref()?.quoted(row as usize)
     }
 
-    /// The rows that match `search`, whole tokens first. With no search, alike neighbours are one run.
+    /// Returns the rows that match `search`, exact matches first. With no search, adjacent rows with equal figures
+    /// form one range.
     pub fn lines(&self, measure: RowMeasure, ranking: Ranking, search: &str) -> Vec<Range<u64>> {
         let figures = self.figures(measure);
         let rank = |rows| ranked(figures, rows, ranking, usize::MAX);
@@ -110,7 +111,7 @@ impl RowTable {
         rank(whole).into_iter().chain(rank(partial)).map(|row| row..row + 1).collect()
     }
 
-    /// The rows whose number or token is `search`, and those whose token holds it. Case does not matter.
+    /// Returns the rows whose number or token is `search`, and those whose token holds it. Case does not matter.
     fn matches(&self, search: &str) -> (Vec<u64>, Vec<u64>) {
         let numbers = row_numbers(search).unwrap_or_default();
         let search = search.to_lowercase();
@@ -131,7 +132,7 @@ impl RowTable {
     }
 }
 
-/// From `17` or `100-200`.
+/// Parses `17` or `100-200`, whose end is inclusive.
 fn row_numbers(text: &str) -> Option<Range<u64>> {
     let (first, last) = text.split_once(['-', '–']).unwrap_or((text, text));
     Some(first.trim().parse().ok()?..last.trim().parse::<u64>().ok()?.checked_add(1)?)

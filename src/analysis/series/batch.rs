@@ -23,7 +23,7 @@ pub(super) struct OpenStep {
     pub checkpoint: Arc<Checkpoint>,
 }
 
-/// One tensor of a step, and what it is held against.
+/// One tensor of a step, and the tensor that it is compared with.
 struct PairedTensor {
     /// The step, or a view of it, such as the base with it if it is an adapter.
     model: Arc<Checkpoint>,
@@ -35,7 +35,7 @@ struct PairedTensor {
     transform: Option<String>,
 }
 
-/// What a tensor is held against.
+/// The tensor that a step's tensor is compared with.
 struct Base {
     /// The id of the model that it is from.
     model: u64,
@@ -48,7 +48,7 @@ struct Base {
 struct Track {
     columns: Vec<usize>,
     links: Vec<TensorAtStep>,
-    /// Of the last link, to tell whether the next one's base is at hand.
+    /// The sides of the last link, which show whether the next link's base was already read.
     last: Option<Sides>,
 }
 
@@ -60,7 +60,7 @@ struct Sides {
 }
 
 impl Series {
-    /// `before` is the nearest earlier step that can be read.
+    /// Scans the steps of `batch`. `before` is the nearest earlier step that can be read.
     pub(super) fn scan_batch(
         &self,
         batch: &[OpenStep],
@@ -73,7 +73,7 @@ impl Series {
             match self.pair(self.base_after(before), &step.checkpoint, control) {
                 Ok(pairs) => self.extend_tracks(&mut tracks, step, before, pairs),
                 Err(Error::Cancelled) => return Err(Error::Cancelled),
-                Err(cause) => self.table_mut().columns[step.column].spoil(cause.to_string()),
+                Err(cause) => self.table_mut().columns[step.column].mark_failed(cause.to_string()),
             }
             before = Some(step);
         }
@@ -82,11 +82,11 @@ impl Series {
             .par_iter()
             .with_max_len(1)
             .try_for_each(|(row, track)| self.scan_track(*row, track, control))?;
-        self.conclude(batch);
+        self.finish_batch(batch);
         Ok(())
     }
 
-    /// What the step that follows `before` is held against.
+    /// Returns the model that the step after `before` is compared with.
     fn base_after<'a>(&'a self, before: Option<&'a OpenStep>) -> Option<&'a Arc<Checkpoint>> {
         self.inputs.reference.as_ref().or(before.map(|before| &before.checkpoint))
     }
@@ -192,36 +192,36 @@ impl Series {
                     Ok(figures) if column.progress == Progress::Waiting => column.set(row, figures),
                     Ok(_) => {}
                     Err(Error::Cancelled) => return Err(Error::Cancelled),
-                    Err(cause) => column.spoil(cause.to_string()),
+                    Err(cause) => column.mark_failed(cause.to_string()),
                 }
             }
         }
         Ok(())
     }
 
-    /// Figures count only if the files are still as they were opened.
-    fn conclude(&self, batch: &[OpenStep]) {
+    /// Marks the steps of `batch` as scanned, or as failed if their files changed since they were opened.
+    fn finish_batch(&self, batch: &[OpenStep]) {
         let changed: Vec<Option<Error>> = batch.iter().map(|step| step.checkpoint.verify().err()).collect();
         let mut table = self.table_mut();
-        let mut follows_a_spoiled_one = false;
+        let mut follows_a_failed_step = false;
         for (step, cause) in batch.iter().zip(changed) {
             let column = &mut table.columns[step.column];
             if let Some(cause) = cause {
-                column.spoil(cause.to_string());
+                column.mark_failed(cause.to_string());
             }
-            let is_spoiled = column.trouble().is_some();
-            if follows_a_spoiled_one && self.inputs.reference.is_none() && !is_spoiled {
-                // Its changes were measured from values that cannot be trusted, so it waits for another turn.
+            let has_failed = column.trouble().is_some();
+            if follows_a_failed_step && self.inputs.reference.is_none() && !has_failed {
+                // Its changes were measured from values that cannot be trusted, so it will be scanned again.
                 column.figures.clear();
-            } else if !is_spoiled {
+            } else if !has_failed {
                 column.progress = Progress::Scanned;
             }
-            follows_a_spoiled_one = is_spoiled;
+            follows_a_failed_step = has_failed;
         }
     }
 }
 
-/// After a read has failed: each link by itself, so that the failure falls on the step that it belongs to.
+/// Measures each link separately after a read has failed, so that the failure is assigned to the right step.
 fn measure_each(links: &[TensorAtStep], control: &Control) -> Vec<Result<figures::StepFigures>> {
     let quiet = control.quiet();
     let measure = |link: &TensorAtStep, base: Option<Tensor>| {
@@ -239,7 +239,7 @@ fn measure_each(links: &[TensorAtStep], control: &Control) -> Vec<Result<figures
         .collect()
 }
 
-/// The row of each pair: that of its base, unless another pair of this step has taken it.
+/// Returns the row of each pair: that of its base, unless another pair of this step has taken it.
 fn rows_of(table: &mut SeriesTable, before: Option<&OpenStep>, pairs: &[PairedTensor]) -> Vec<usize> {
     let names_before = before.iter().flat_map(|before| &table.columns[before.column].own_names);
     let renamed_before: HashMap<String, usize> =
@@ -260,7 +260,7 @@ fn rows_of(table: &mut SeriesTable, before: Option<&OpenStep>, pairs: &[PairedTe
 }
 
 impl PairedTensor {
-    /// `lookups` are an importance matrix's for its own model and for the base.
+    /// Builds this tensor's link. `lookups` are the importance lookups for its own model and for the base.
     fn link(&self, lookups: Option<&[Lookup; 2]>) -> TensorAtStep {
         let importance = lookups.zip(self.base.as_ref()).and_then(|([own, other], base)| {
             let shape = base.tensor.shape();

@@ -15,12 +15,12 @@ use crate::error::Result;
 use crate::importance::Importance;
 use crate::tensor::{Scanner, Tensor, fold, stretches};
 
-/// Values of the step before that are held at a time: few enough to stay in the second-level cache.
+/// How many values of the previous step are held at a time: few enough to stay in the L2 cache.
 const HELD: u64 = 1 << 16;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct StepFigures {
-    /// Over the finite values; `None` if there are none.
+    /// The norm of the finite values, or `None` if there are none.
     pub l2: Option<f64>,
     pub max_abs: Option<f64>,
     pub non_finite: u64,
@@ -29,11 +29,11 @@ pub struct StepFigures {
     pub weighted_change: Option<f64>,
 }
 
-/// How far a tensor is from the one that it is held against, where both are finite.
+/// How far a tensor is from its base, over the positions where both are finite.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Drift {
     distance: f64,
-    /// The norm of what it is held against.
+    /// The norm of the base.
     base: f64,
 }
 
@@ -46,7 +46,7 @@ impl Drift {
         self.distance
     }
 
-    /// Of two tensors taken as one.
+    /// Returns the drift of two tensors taken as one.
     pub fn merge(self, other: Self) -> Self {
         Self { distance: self.distance.hypot(other.distance), base: self.base.hypot(other.base) }
     }
@@ -55,7 +55,7 @@ impl Drift {
 /// A tensor at one step: a link of the chain that it makes through the run.
 pub(super) struct TensorAtStep {
     pub own: Tensor,
-    /// What it is held against, with as many elements.
+    /// The tensor that it is compared with, which has the same number of elements.
     pub base: Option<Tensor>,
     pub base_is: BaseIs,
     pub importance: Option<Importance>,
@@ -69,7 +69,7 @@ pub(super) enum BaseIs {
     LastBase,
 }
 
-/// The figures of each of `links`, which must have one length. A failed read spoils them all.
+/// Returns the figures of each of `links`, which must have the same length. One failed read fails them all.
 pub(super) fn measure(links: &[TensorAtStep], control: &Control) -> Result<Vec<StepFigures>> {
     let len = links.first().map_or(0, |link| link.own.len());
     let merge = |early: Vec<SquareSums>, late: Vec<SquareSums>| {
@@ -79,7 +79,8 @@ pub(super) fn measure(links: &[TensorAtStep], control: &Control) -> Result<Vec<S
     let mut all = Vec::new();
     for (link, sums) in links.iter().zip(all_sums) {
         let quiet = control.quiet();
-        let mut figures = if sums.hold_for(link) { sums.figures(link) } else { carefully(link, &quiet)? };
+        let mut figures =
+            if sums.are_accurate_for(link) { sums.figures(link) } else { measure_exactly(link, &quiet)? };
         if let (Some(base), Some(importance)) = (&link.base, &link.importance) {
             figures.weighted_change = Some(weighted_error(base, &link.own, importance, &quiet)?.rel_l2());
         }
@@ -115,8 +116,8 @@ fn sums_of(links: &[TensorAtStep], range: Range<u64>, control: &Control) -> Resu
     Ok(all)
 }
 
-/// For the values that sums in F32 cannot hold: those of wide types, and those of a run that has diverged.
-fn carefully(link: &TensorAtStep, control: &Control) -> Result<StepFigures> {
+/// The slow path for values that F32 sums cannot hold: those of wide types, and those of a run that has diverged.
+fn measure_exactly(link: &TensorAtStep, control: &Control) -> Result<StepFigures> {
     let own = moments(&link.own, control)?;
     let if_any = |figure| (own.finite > 0).then_some(figure);
     let mut change = None;
@@ -154,7 +155,7 @@ impl SquareSums {
         }
     }
 
-    fn hold_for(self, link: &TensorAtStep) -> bool {
+    fn are_accurate_for(self, link: &TensorAtStep) -> bool {
         let is_narrow =
             link.base.iter().chain([&link.own]).all(|tensor| tensor.precision() == Precision::Single);
         let is_safe = |magnitude: f64| magnitude == 0.0 || f32::SAFE.contains(&magnitude);
@@ -189,7 +190,7 @@ impl StepLaneSums {
         Self { own: zero, base: zero, distance: zero, largest: zero, lookahead }
     }
 
-    /// If `is_next_base`, `own` takes the place of `base` in the same pass.
+    /// Adds one run to the sums. If `is_next_base`, it also overwrites `base` with `own`.
     #[inline(always)]
     fn add<S: Simd>(&mut self, simd: S, base: &mut [f32], own: &[f32], is_next_base: bool) {
         let width = Lanes::<f32, S>::LEN;

@@ -23,19 +23,19 @@ struct Log {
 #[derive(Deserialize)]
 struct LogRecord {
     step: Option<u64>,
-    /// Absent from a record of an evaluation.
+    /// The training loss, which evaluation records lack.
     loss: Option<Value>,
 }
 
 impl Log {
-    /// A run is whole without its log, so one that cannot be read is passed over.
+    /// Reads the log in `folder`. A log is optional, so any failure gives `None`.
     fn read(folder: &Path) -> Option<Self> {
         let path = folder.join(FILE_NAME);
         let source = demo::source(path.as_os_str()).or_else(|| Locator::Local(path).open().ok())?;
         json::read(&source).ok()
     }
 
-    /// The last loss that was logged up to `step`. One that is no finite number comes back as NaN.
+    /// Returns the last loss that was logged up to `step`. One that is no finite number comes back as NaN.
     fn loss_at(&self, step: u64) -> Option<f64> {
         let is_earlier =
             |record: &&LogRecord| record.loss.is_some() && record.step.is_some_and(|own| own <= step);
@@ -44,12 +44,12 @@ impl Log {
     }
 }
 
-/// Where the log of the step at `address` may be.
+/// Returns the paths where the log of the step at `address` may be.
 pub fn log_paths(address: &Path) -> impl Iterator<Item = PathBuf> {
     address.ancestors().take(2).map(|folder| folder.join(FILE_NAME))
 }
 
-/// The step that a folder says it was saved at.
+/// Returns the step that a folder says it was saved at.
 pub(super) fn recorded_step(address: &OsStr) -> Option<u64> {
     Some(Log::read(Path::new(address))?.global_step)
 }
@@ -59,7 +59,7 @@ pub(super) fn recorded_step(address: &OsStr) -> Option<u64> {
 pub(super) struct Logs(HashMap<PathBuf, Log>);
 
 impl Logs {
-    /// `run` is the same for all models that one log speaks of.
+    /// Returns the loss at `step` for the model at `address`. `run` must be the same for all models that share a log.
     pub fn loss_at(&mut self, address: &Path, run: &Path, step: u64) -> Option<f64> {
         if self.0.get(run).is_none_or(|log| log.global_step < step) {
             let log = Log::read(address).or_else(|| Log::read(address.parent()?))?;

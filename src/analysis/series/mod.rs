@@ -36,25 +36,26 @@ use crate::format::Code;
 use crate::importance::ImportanceMatrix;
 use crate::source::Locator;
 
-/// Steps that are scanned together. The one before them is read again, so each is read 1 + 1/12 times.
+/// How many steps are scanned together. The step before a batch is read again, so on average each is read 1 + 1/12
+/// times.
 const BATCH_STEPS: usize = 12;
 /// A batch also ends at this many tensors, which bounds the memory for models that have very many.
 const BATCH_TENSORS: usize = 200_000;
 
-/// What a series is of.
+/// The models and options that a series is made from.
 #[derive(Clone, Default)]
 pub struct SeriesInputs {
     /// A run's folder, or several models.
     pub paths: Vec<OsString>,
     pub options: Options,
-    /// Without one, each step is held against the step before.
+    /// The model that every step is compared with. Without one, each step is compared with the step before.
     pub reference: Option<Arc<Checkpoint>>,
     pub importance: Option<Arc<ImportanceMatrix>>,
 }
 
-/// It can be read while it is being filled.
+/// The figures of many checkpoints. It can be read while [`Self::update`] fills it.
 pub struct Series {
-    /// Different for each one.
+    /// An identifier that is unique within the process.
     pub id: u64,
     pub inputs: SeriesInputs,
     table: RwLock<SeriesTable>,
@@ -69,8 +70,8 @@ impl Hash for Series {
 impl Series {
     /// Finds the steps; [`Self::update`] reads their values.
     pub fn new(inputs: SeriesInputs) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let series = Self { id: MADE.fetch_add(1, Ordering::Relaxed), inputs, table: RwLock::default() };
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let series = Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), inputs, table: RwLock::default() };
         series.list_steps();
         series
     }
@@ -83,13 +84,13 @@ impl Series {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The name of the run's folder, or nothing for several models.
+    /// Returns the name of the run's folder, or `None` if several models were given.
     pub fn title(&self) -> Option<String> {
         let [folder] = &self.inputs.paths[..] else { return None };
         Some(Locator::Local(folder.into()).name())
     }
 
-    /// The model of one step, if it is whole.
+    /// Opens the model of one step, and fails if any file of it is missing or truncated.
     pub fn open_step(&self, address: &OsStr) -> Result<Checkpoint> {
         let checkpoint = optimizer::open(address, &self.inputs.options)?;
         checkpoint.require_all_files(&[])?;
@@ -100,7 +101,7 @@ impl Series {
         }
     }
 
-    /// As [`Self::open_step`], but an adapter comes applied to the reference.
+    /// Like [`Self::open_step`], but an adapter is applied to the reference.
     pub fn open_as_measured(&self, address: &OsStr) -> Result<Arc<Checkpoint>> {
         let step = Arc::new(self.open_step(address)?);
         let Some(reference) = self.inputs.reference.as_ref().filter(|_| is_adapter(&step)) else {
@@ -114,7 +115,7 @@ impl Series {
         self.table().columns.iter().map(|column| column.step.address.clone()).collect()
     }
 
-    /// Returns whether the step at `address` is the reference itself, as the explorer lines it up.
+    /// Returns whether the step at `address` is the reference itself, which the explorer may list among the steps.
     pub fn is_reference(&self, address: &OsStr) -> bool {
         let is_as_opened = |reference: &&Checkpoint| matches!(reference.origin, Origin::Opened { .. });
         self.inputs
@@ -124,7 +125,7 @@ impl Series {
             .is_some_and(|reference| reference.address() == address)
     }
 
-    /// Takes in what llama.cpp measured of the step at `address`.
+    /// Records what llama.cpp measured for the step at `address`.
     pub fn set_behaviour(&self, address: &OsStr, measured: Result<Behaviour>) {
         if let Some(column) =
             self.table_mut().columns.iter_mut().find(|column| column.step.address == address)
@@ -133,7 +134,7 @@ impl Series {
         }
     }
 
-    /// Whether the run has gained a checkpoint, or one that was being written has changed.
+    /// Returns whether the run has gained a checkpoint, or one that was being written has changed.
     pub fn has_news(&self) -> bool {
         let table = self.table();
         let is_known =
@@ -141,7 +142,7 @@ impl Series {
         !steps::addresses(&self.inputs.paths).iter().all(is_known) || !rewritten(&table).is_empty()
     }
 
-    /// Takes in the news, and scans every step that waits. Only one call may run at a time.
+    /// Picks up new and changed checkpoints, and scans every waiting step. Only one call may run at a time.
     pub fn update(&self, control: &Control) -> Result<()> {
         if self.has_news() {
             self.list_steps();
@@ -166,7 +167,7 @@ impl Series {
         self.table().columns.iter().position(|column| column.progress == Progress::Waiting)
     }
 
-    /// Adds the steps that are new. One that is gone keeps its figures, or leaves if it never had any.
+    /// Adds the steps that are new. A deleted step keeps its figures, or is removed if it was never scanned.
     fn list_steps(&self) {
         let found = steps::find(&self.inputs.paths);
         let mut table = self.table_mut();
@@ -194,7 +195,7 @@ impl Series {
         }
     }
 
-    /// Has `column` scanned anew, and the next one too if its changes are measured from there.
+    /// Marks `column` to be scanned again, and the next one too if its changes are measured from there.
     fn wait_again(&self, table: &mut SeriesTable, column: usize) {
         let count = if self.inputs.reference.is_some() { 1 } else { 2 };
         for column in table.columns[column..].iter_mut().take(count) {
@@ -205,7 +206,7 @@ impl Series {
         }
     }
 
-    /// The waiting steps from `first` on. Those that cannot be opened are spoiled, and left out.
+    /// Opens the waiting steps from `first` on. Those that cannot be opened are marked as failed and left out.
     fn open_batch(&self, first: usize, control: &Control) -> Result<Vec<OpenStep>> {
         let waiting = self.waiting_from(first);
         let mut batch: Vec<OpenStep> = Vec::new();
@@ -219,7 +220,7 @@ impl Series {
         Ok(batch)
     }
 
-    /// The column and the address of each step of the next batch. A step that is scanned already ends it.
+    /// Returns the column and the address of each step of the next batch. A step that is scanned already ends it.
     fn waiting_from(&self, first: usize) -> Vec<(usize, OsString)> {
         let mut waiting = Vec::new();
         for (place, column) in self.table().columns.iter().enumerate().skip(first) {
@@ -242,12 +243,12 @@ impl Series {
         match opened {
             Ok(checkpoint) => return Ok(Some(OpenStep { column, checkpoint: checkpoint.into() })),
             Err(Error::Cancelled) => return Err(Error::Cancelled),
-            Err(cause) => table.columns[column].spoil(cause.to_string()),
+            Err(cause) => table.columns[column].mark_failed(cause.to_string()),
         }
         Ok(None)
     }
 
-    /// The nearest scanned step before `column` that is still there, unless a reference takes its place.
+    /// Opens the nearest scanned step before `column` that still exists. Returns `None` if there is a reference.
     fn open_one_before(&self, column: usize) -> Option<OpenStep> {
         if self.inputs.reference.is_some() {
             return None;
@@ -261,7 +262,7 @@ impl Series {
         })
     }
 
-    /// Takes the steps that are not open yet to be as large as those that are.
+    /// Sets the expected progress, assuming that the unopened steps are as large as those of `batch`.
     fn expect_like(&self, batch: &[OpenStep], control: &Control) {
         let waiting =
             self.table().columns.iter().filter(|column| column.progress == Progress::Waiting).count();
@@ -270,7 +271,7 @@ impl Series {
     }
 }
 
-/// The columns whose files are not as they were read, among those that may still be being written.
+/// Returns the columns whose files changed since they were read, among those that may still be being written.
 fn rewritten(table: &SeriesTable) -> Vec<usize> {
     let is_rewritten = |&at: &usize| {
         let column = &table.columns[at];
@@ -281,7 +282,7 @@ fn rewritten(table: &SeriesTable) -> Vec<usize> {
     (0..table.columns.len()).filter(is_rewritten).collect()
 }
 
-/// A hash of the sizes and times of the files at `address`; `None` if there are none on this machine.
+/// Returns a hash of the sizes and times of the files at `address`; `None` if there are none on this machine.
 fn stamp(address: &OsStr) -> Option<u64> {
     let path = Path::new(address);
     let own = path.metadata().ok()?;

@@ -12,7 +12,7 @@ use crate::checkpoint::{demo, distributed_checkpoint_of, models_in};
 use crate::format::Format;
 use crate::source::Locator;
 
-/// How trainers write a step, and failing that an epoch, in a name.
+/// Patterns for a step number in a name, and failing that an epoch number.
 static NUMBERED: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     ["step|checkpoint|ckpt|iter|iteration|update", "epoch"].map(|words| {
         Regex::new(&format!(r"(?i)(?:{words})s?[-_=. ]?([0-9]+)(k?)(?:$|[^a-z0-9])"))
@@ -31,14 +31,14 @@ const NOT_WEIGHTS: [&str; 5] = ["optim", "scheduler", "rng_state", "training_arg
 /// One column of a series: a checkpoint of a run, or a variant of a model.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Step {
-    /// Different for each.
+    /// A name that differs from those of the other steps.
     pub name: String,
     pub address: OsString,
     pub number: Option<u64>,
     pub loss: Option<f64>,
 }
 
-/// Whether `paths` are a run's folder, or checkpoints that all have a step in their names.
+/// Returns whether `paths` are a run's folder, or checkpoints that all have a step in their names.
 pub fn is_run(paths: &[OsString]) -> bool {
     match paths {
         [folder] => saved_in(folder).len() >= 2,
@@ -50,7 +50,7 @@ pub fn is_run(paths: &[OsString]) -> bool {
     }
 }
 
-/// Those with a step number in that order, and the others where they were given.
+/// Returns the steps at `paths`. Numbered steps are sorted, and the others keep their places.
 pub fn find(paths: &[OsString]) -> Vec<Step> {
     let addresses = addresses(paths);
     let numbers = numbers(&addresses);
@@ -72,8 +72,8 @@ pub fn find(paths: &[OsString]) -> Vec<Step> {
     steps
 }
 
-/// What the steps of one run have in common. Folders side by side may be of different runs, such as `small-lr`
-/// and `large-lr`, so they are of one only if their names differ in the step alone.
+/// Returns a key that the steps of one run share. Sibling folders may be different runs, such as `small-lr` and
+/// `large-lr`, so they share a key only if their names differ in the step alone.
 fn run_of(address: &Path) -> PathBuf {
     if !address.is_dir() {
         return address.parent().unwrap_or(address).into();
@@ -85,7 +85,7 @@ fn run_of(address: &Path) -> PathBuf {
     }
 }
 
-/// The address of each step, in no particular order.
+/// Returns the address of each step, in no particular order.
 pub fn addresses(paths: &[OsString]) -> Vec<OsString> {
     let [folder] = paths else { return distinct_models(paths) };
     let mut saved = saved_in(folder);
@@ -103,7 +103,7 @@ pub fn addresses(paths: &[OsString]) -> Vec<OsString> {
     saved
 }
 
-/// The numbered checkpoints in `folder`.
+/// Returns the numbered checkpoints in `folder`.
 fn saved_in(folder: &OsStr) -> Vec<OsString> {
     if folder == demo::RUN {
         return demo::run_addresses();
@@ -129,7 +129,7 @@ fn saved_in(folder: &OsStr) -> Vec<OsString> {
     if is_spread { candidates } else { Vec::new() }
 }
 
-/// `paths` with one shard or rank for each model, as a shell glob gives all of them.
+/// Returns `paths` with only one shard or rank for each model, since a shell glob lists all of them.
 fn distinct_models(paths: &[OsString]) -> Vec<OsString> {
     let mut seen = HashSet::default();
     let mut distinct = Vec::new();
@@ -155,12 +155,12 @@ fn step_in(name: &str) -> Option<u64> {
     found[1].parse::<u64>().ok()?.checked_mul(unit)
 }
 
-/// The step in the name of a file, or else of the folder that it is in.
+/// Returns the step in the name of a file, or else of the folder that it is in.
 fn named_step(path: &OsStr) -> Option<u64> {
     step_in(&file_name(path)).or_else(|| step_in(&file_name(Path::new(path).parent()?.as_os_str())))
 }
 
-/// The numbers of two or more names that differ in nothing else, such as `model_100.pt` and `model_20.pt`.
+/// Returns the numbers of two or more names that differ in nothing else, such as `model_100.pt` and `model_20.pt`.
 fn bare_numbers(addresses: &[OsString]) -> Option<Vec<u64>> {
     let mut stems = HashSet::default();
     let mut numbers = Vec::new();
@@ -181,7 +181,7 @@ fn numbers(addresses: &[OsString]) -> Vec<Option<u64>> {
     bare_numbers(addresses).map_or(named, |numbers| numbers.into_iter().map(Some).collect())
 }
 
-/// The last part of each path, with as many folders before it as it takes to tell them all apart.
+/// Returns the last part of each path, with as many folders before it as it takes to tell them all apart.
 fn distinct_names(addresses: &[OsString]) -> Vec<String> {
     let parts: Vec<Vec<_>> = addresses
         .iter()

@@ -13,7 +13,7 @@ use crate::format::{Entry, Storage};
 
 #[derive(Default)]
 pub struct SeriesTable {
-    /// Each tensor as it was first seen, in that order. These describe it and hold no values.
+    /// Each tensor as it was first seen, in that order. The entries only describe tensors, and hold no values.
     pub rows: Vec<Entry>,
     by_name: HashMap<Box<str>, usize>,
     pub columns: Vec<StepColumn>,
@@ -23,7 +23,7 @@ pub struct SeriesTable {
 pub enum Progress {
     Waiting,
     Scanned,
-    /// Why it cannot be read.
+    /// The step cannot be read, for this reason.
     Spoiled(String),
 }
 
@@ -32,18 +32,18 @@ pub struct StepColumn {
     pub progress: Progress,
     /// The address of the step or the reference that its changes are measured from.
     pub base: Option<OsString>,
-    /// Of its tensors.
+    /// The size of its tensors.
     pub bytes: u64,
-    /// Of the files that hold them, with their headers.
+    /// The size of the files that hold its tensors, with their headers.
     pub file_bytes: u64,
     pub parameters: u64,
     /// What llama.cpp measured of it against the reference, or why it could not.
     pub behaviour: Option<Result<Behaviour, String>>,
-    /// By row.
+    /// The figures of each row.
     pub(super) figures: Vec<Option<StepFigures>>,
-    /// Its own names for the rows that go by another.
+    /// The step's own name for each row that the table lists under another name.
     pub(super) own_names: HashMap<usize, String>,
-    /// How its files looked before they were read.
+    /// A hash of its files' sizes and times, taken before they were read.
     pub(super) stamp: Option<u64>,
 }
 
@@ -78,7 +78,7 @@ impl StepColumn {
         if let Progress::Spoiled(cause) = &self.progress { Some(cause) } else { None }
     }
 
-    pub(super) fn spoil(&mut self, cause: String) {
+    pub(super) fn mark_failed(&mut self, cause: String) {
         self.figures.clear();
         self.progress = Progress::Spoiled(cause);
     }
@@ -96,12 +96,12 @@ impl StepColumn {
         self.change_of(&Vec::from_iter(0..self.figures.len()))
     }
 
-    /// The relative change of `rows` taken as one tensor.
+    /// Returns the relative change of `rows` taken as one tensor.
     pub fn change_of(&self, rows: &[usize]) -> Option<f64> {
         rows.iter().filter_map(|&row| self.at(row)?.change).reduce(Drift::merge).map(Drift::rel_l2)
     }
 
-    /// The root mean square of the weighted changes of `rows`. Importance has no common unit across tensors.
+    /// Returns the root mean square of the weighted changes of `rows`. Importance has no common unit across tensors.
     pub fn weighted_change_of(&self, rows: &[usize]) -> Option<f64> {
         let changes: Vec<f64> = rows.iter().filter_map(|&row| self.at(row)?.weighted_change).collect();
         let squares: f64 = changes.iter().map(|change| change * change).sum();
@@ -116,7 +116,7 @@ pub struct RoleRows {
 }
 
 impl SeriesTable {
-    /// The row of the tensor called `name`, which is added if it is new.
+    /// Returns the row of the tensor called `name`, which is added if it is new.
     pub(super) fn row_for(&mut self, name: &str, like: &Entry) -> usize {
         if let Some(&row) = self.by_name.get(name) {
             return row;
@@ -127,24 +127,24 @@ impl SeriesTable {
         self.rows.len() - 1
     }
 
-    /// What the model of `column` calls the tensor of `row`.
+    /// Returns what the model of `column` calls the tensor of `row`.
     pub fn own_name(&self, column: usize, row: usize) -> &str {
         self.columns[column].own_names.get(&row).map_or(&self.rows[row].name, |name| name)
     }
 
-    /// Whether `row` only counts steps or batches, as an optimizer's `step` does.
+    /// Returns whether `row` only counts steps or batches, as an optimizer's `step` does.
     pub fn is_counter(&self, row: usize) -> bool {
         let entry = &self.rows[row];
         let last_part = entry.name.rsplit('.').next().unwrap_or_default();
         entry.elements() == 1 && ["step", "global_step", "num_batches_tracked"].contains(&last_part)
     }
 
-    /// The rows that are not counters.
+    /// Returns the rows that are not counters.
     pub fn weights(&self) -> impl Iterator<Item = usize> {
         (0..self.rows.len()).filter(|&row| !self.is_counter(row))
     }
 
-    /// All rows, in the natural order of their names.
+    /// Returns all rows, in the natural order of their names.
     pub fn by_name(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.rows.len()).collect();
         order.sort_by(|&a, &b| human::natural_order(&self.rows[a].name, &self.rows[b].name));

@@ -3,12 +3,13 @@
 use super::figures::Drift;
 use super::table::SeriesTable;
 
-/// Earlier changes that make up a tensor's trend.
-const REMEMBERED: usize = 8;
-const LEAST_REMEMBERED: usize = 2;
-/// A change this many times its trend has left it. A warm-up that is saved evenly grows less than threefold.
-const DEPARTURE: f64 = 4.0;
-/// Up to this many times its trend, a change is no sign of a departure that is on its way.
+/// How many earlier changes make up a tensor's trend.
+const TREND_LENGTH: usize = 8;
+const SHORTEST_TREND: usize = 2;
+/// A change of more than this many times the trend is a spike. A warm-up that is saved evenly grows less than
+/// threefold.
+const SPIKE_RATIO: f64 = 4.0;
+/// A change of up to this many times the trend counts as steady, and not as the start of a spike.
 const STEADY: f64 = 1.5;
 
 /// The first step with a NaN or an infinity.
@@ -20,7 +21,7 @@ pub struct FirstNonFinite {
     pub tensors: usize,
 }
 
-/// The tensor whose change first left its own trend.
+/// The first tensor whose change is far above its own trend.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Spike {
     pub column: usize,
@@ -42,15 +43,14 @@ impl SeriesTable {
         None
     }
 
-    /// Of several that left at one step, the one that went furthest. Steps after the first NaN say nothing.
+    /// Returns the earliest spike, and the largest if several are at one step. Steps after the first NaN are ignored.
     pub fn first_departure(&self) -> Option<Spike> {
         let last = self.first_non_finite().map_or(self.columns.len(), |found| found.column + 1);
-        let departures = self.weights().filter_map(|row| self.departure_of(row, last));
-        departures
-            .min_by(|a, b| a.column.cmp(&b.column).then(b.times_its_trend.total_cmp(&a.times_its_trend)))
+        let spikes = self.weights().filter_map(|row| self.spike_of(row, last));
+        spikes.min_by(|a, b| a.column.cmp(&b.column).then(b.times_its_trend.total_cmp(&a.times_its_trend)))
     }
 
-    /// The rows whose values are the same at every step, in the natural order of their names.
+    /// Returns the rows whose values are the same at every step, in the natural order of their names.
     pub fn unchanged(&self) -> Vec<usize> {
         let never_moves = |&row: &usize| {
             let all = || self.columns.iter().filter_map(|column| column.at(row));
@@ -62,7 +62,7 @@ impl SeriesTable {
         self.by_name().into_iter().filter(|&row| !self.is_counter(row)).filter(never_moves).collect()
     }
 
-    /// The changes of `row` in the first `columns` steps.
+    /// Returns the changes of `row` in the first `columns` steps.
     fn changes_of(&self, row: usize, columns: usize) -> Vec<StepChange> {
         let mut changes = Vec::new();
         let mut last: Option<(usize, Option<u64>)> = None;
@@ -81,21 +81,21 @@ impl SeriesTable {
         changes
     }
 
-    fn departure_of(&self, row: usize, columns: usize) -> Option<Spike> {
+    fn spike_of(&self, row: usize, columns: usize) -> Option<Spike> {
         let changes = self.changes_of(row, columns);
         let mut last_steady = changes.first()?.from;
-        let departure = departure_for(&self.rows[row].name);
+        let spike_ratio = spike_ratio_for(&self.rows[row].name);
         for (at, change) in changes.iter().enumerate() {
             let (earlier, later) = (&changes[..at], &changes[at + 1..]);
-            let times_its_trend = if earlier.len() >= LEAST_REMEMBERED {
+            let times_its_trend = if earlier.len() >= SHORTEST_TREND {
                 change.drift.rel_l2() / trend(earlier, change.steps)
             } else {
                 change.times_its_neighbours(earlier, later)
             };
-            if times_its_trend > departure {
+            if times_its_trend > spike_ratio {
                 return Some(Spike { column: change.column, row, times_its_trend, last_steady });
             }
-            if times_its_trend <= STEADY || earlier.len() < LEAST_REMEMBERED {
+            if times_its_trend <= STEADY || earlier.len() < SHORTEST_TREND {
                 last_steady = change.column;
             }
         }
@@ -103,14 +103,14 @@ impl SeriesTable {
     }
 }
 
-/// How many times its trend a change of the tensor `name` must be to have left it. An optimizer's moments follow the
-/// gradients, which vary severalfold in a healthy run, and the second moments follow their squares.
-fn departure_for(name: &str) -> f64 {
+/// Returns how many times its trend a change of the tensor `name` must be to count as a spike. An optimizer's moments
+/// follow the gradients, which vary severalfold in a healthy run, and the second moments follow their squares.
+fn spike_ratio_for(name: &str) -> f64 {
     const OF_GRADIENTS: f64 = 10.0;
     match name.rsplit('.').next() {
         Some("exp_avg" | "momentum_buffer") => OF_GRADIENTS,
         Some("exp_avg_sq" | "max_exp_avg_sq" | "square_avg") => OF_GRADIENTS * OF_GRADIENTS,
-        _ => DEPARTURE,
+        _ => SPIKE_RATIO,
     }
 }
 
@@ -119,20 +119,21 @@ struct StepChange {
     from: usize,
     column: usize,
     drift: Drift,
-    /// The training steps that it took.
+    /// The number of training steps between the two columns.
     steps: f64,
 }
 
 impl StepChange {
-    /// What to multiply it by, to hold it against a change that took `steps`.
+    /// Returns the factor that makes this change comparable with one that took `steps`. It is never below 1.
     fn stretch_to(&self, steps: f64) -> f64 {
         (steps / self.steps).max(1.0)
     }
 
-    /// For one of the first changes, which has no trend before it: how far it stands out from the largest of those
-    /// around it. A tensor that starts near zero has large relative changes at first, so the distance must stand out too.
+    /// Returns how many times larger this change is than the largest around it, for an early change that has no trend
+    /// yet. A tensor that starts near zero has large relative changes at first, so the absolute distance must stand
+    /// out too.
     fn times_its_neighbours(&self, earlier: &[Self], later: &[Self]) -> f64 {
-        let Some(later) = later.get(..LEAST_REMEMBERED) else { return 1.0 };
+        let Some(later) = later.get(..SHORTEST_TREND) else { return 1.0 };
         let times = |other: &Self| {
             let relative = self.drift.rel_l2() / other.drift.rel_l2();
             relative.min(self.drift.distance() / other.drift.distance()) / other.stretch_to(self.steps)
@@ -141,9 +142,9 @@ impl StepChange {
     }
 }
 
-/// The median of the last relative changes, each stretched to `steps` if it took fewer.
+/// Returns the median of the last relative changes, each stretched to `steps` if it took fewer.
 fn trend(earlier: &[StepChange], steps: f64) -> f64 {
-    let last = earlier.iter().rev().take(REMEMBERED);
+    let last = earlier.iter().rev().take(TREND_LENGTH);
     let mut changes: Vec<f64> = last.map(|change| change.drift.rel_l2() * change.stretch_to(steps)).collect();
     changes.sort_by(f64::total_cmp);
     changes[changes.len() / 2]

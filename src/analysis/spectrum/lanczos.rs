@@ -10,14 +10,13 @@ use crate::error::{Result, bail};
 use crate::tensor::Tensor;
 
 const MOST_PASSES: u32 = 60;
-/// A start that is nearly blind to a leading direction leaves small residuals too, until it has had these
-/// passes to show itself.
+/// The fewest passes. A start that is nearly orthogonal to a leading direction also has small residuals at first.
 const FEWEST_PASSES: u32 = 4;
-/// Numbers in the basis and its companions, which are held in memory.
+/// The limit on the numbers held in memory for the basis and its working matrices.
 pub(super) const LARGEST_BASIS: u64 = 1 << 28;
-/// Their size, in blocks.
+/// The size of the basis and its working matrices, in blocks.
 const BLOCKS_HELD: u64 = 14;
-/// A bound on the small eigenproblem, which only values that are not finite could reach.
+/// The iteration limit of the small eigenproblem, which only values that are not finite could reach.
 pub(super) const MOST_SWEEPS: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +26,7 @@ enum Products {
 }
 
 impl Products {
-    /// What rounding may add to a residual, as a share of the largest eigenvalue.
+    /// Returns what rounding may add to a residual, as a share of the largest eigenvalue.
     fn noise(self) -> f64 {
         match self {
             Self::Single => 16.0 * f64::from(f32::EPSILON),
@@ -61,7 +60,7 @@ impl RitzValue {
         self.bound() <= TOLERANCE * self.value()
     }
 
-    /// Whether more passes of the same precision would be wasted on it.
+    /// Returns whether more passes of the same precision would be wasted on it.
     fn is_final(&self) -> bool {
         self.is_converged() || self.residual <= self.noise
     }
@@ -70,12 +69,12 @@ impl RitzValue {
 pub(super) struct Lanczos<'a> {
     matrix: &'a Tensor,
     top: usize,
-    /// Vectors in a pass. Some more than are wanted make the last of those converge sooner.
+    /// The number of vectors in a pass. A few more than are wanted make the last wanted one converge sooner.
     block: usize,
     passes: u32,
 }
 
-/// The best that a basis holds.
+/// The best approximation that a basis gives.
 struct Approximation {
     estimates: Vec<RitzValue>,
     vectors: DMatrix<f64>,
@@ -92,9 +91,9 @@ impl<'a> Lanczos<'a> {
         Ok(Self { matrix, top, block, passes: 0 })
     }
 
-    /// The leading estimates, and the passes taken.
+    /// Returns the leading estimates and the number of passes taken.
     pub fn run(mut self, control: &Control) -> Result<(Vec<RitzValue>, u32)> {
-        let start = scattered(self.matrix.shape()[1] as usize, self.block);
+        let start = pseudo_random(self.matrix.shape()[1] as usize, self.block);
         let rough = self.iterate(Products::Single, start, FEWEST_PASSES, control)?;
         // The directions of values that were lost in the noise are no better than a fresh start.
         let fewest = if rough.estimates.iter().all(RitzValue::is_converged) { 1 } else { FEWEST_PASSES };
@@ -153,7 +152,8 @@ impl KrylovBasis {
         }
     }
 
-    /// Its leading `block` vectors, with estimates for the first `top`. A basis that has grown large is cut back.
+    /// Returns the leading `block` vectors, with estimates for the first `top`. This also restarts a basis that has
+    /// grown large.
     fn best(&mut self, top: usize, block: usize, noise: f64) -> Result<Approximation> {
         let projected = self.vectors.transpose() * &self.images;
         let Some(eigen) = projected.try_symmetric_eigen(f64::EPSILON, MOST_SWEEPS) else {
@@ -180,13 +180,14 @@ impl KrylovBasis {
         Ok(Approximation { estimates, vectors, residuals })
     }
 
-    /// What the columns of `fresh` add to it, as orthonormal columns.
+    /// Returns orthonormal columns for the directions that `fresh` adds to the basis.
     fn complement(&self, mut fresh: DMatrix<f64>) -> DMatrix<f64> {
         for mut candidate in fresh.column_iter_mut() {
             candidate.try_normalize_mut(0.0);
         }
         let transposed = self.vectors.transpose();
-        // One round leaves rounding errors along the basis; a vector that shrinks again was nothing else.
+        // One round leaves rounding errors along the basis. A vector that shrinks in the second round was only such
+        // error.
         for least in [1e-10, 0.5] {
             let along = &transposed * &fresh;
             fresh.gemm(-1.0, &self.vectors, &along, 1.0);
@@ -196,8 +197,8 @@ impl KrylovBasis {
     }
 }
 
-/// The columns of `candidates` at unit length, each less its parts along the earlier ones. Those of which
-/// no more than `least` is left are dropped.
+/// Orthonormalizes the columns of `candidates` by Gram–Schmidt, and drops those whose remaining norm is at most
+/// `least`.
 fn orthonormal(mut candidates: DMatrix<f64>, least: f64) -> DMatrix<f64> {
     let mut kept = 0;
     for at in 0..candidates.ncols() {
@@ -212,8 +213,8 @@ fn orthonormal(mut candidates: DMatrix<f64>, least: f64) -> DMatrix<f64> {
     candidates.resize_horizontally(kept, 0.0)
 }
 
-/// The same patternless start on every run.
-pub(super) fn scattered(rows: usize, columns: usize) -> DMatrix<f64> {
+/// Returns a pseudo-random matrix that is the same on every run.
+pub(super) fn pseudo_random(rows: usize, columns: usize) -> DMatrix<f64> {
     let mut state = 1u64;
     DMatrix::from_fn(rows, columns, |_, _| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

@@ -6,7 +6,7 @@
 
 use nalgebra::DMatrix;
 
-use super::lanczos::{LARGEST_BASIS, MOST_SWEEPS, scattered};
+use super::lanczos::{LARGEST_BASIS, MOST_SWEEPS, pseudo_random};
 use super::{WIDEST, as_matrix};
 use crate::analysis::moments::moments;
 use crate::analysis::products::{gram_times, times};
@@ -20,7 +20,7 @@ use crate::tensor::Tensor;
 pub const HELD_VALUES: u64 = 1 << 25;
 /// With at most this many rows or columns, every singular value is found.
 const SMALL: u64 = 1024;
-/// The ranks that are followed in a larger matrix.
+/// How many ranks are computed for a larger matrix.
 const MOST_RANKS: usize = 256;
 /// The passes end when one adds less than this share to the energy that is kept.
 const SETTLED: f64 = 2e-3;
@@ -43,7 +43,7 @@ pub struct EnergyByRank {
 }
 
 impl EnergyByRank {
-    /// `squares` are the leading squared singular values, as shares of the energy.
+    /// Accumulates `squares`, which are the leading squared singular values as shares of the energy.
     fn of(squares: impl Iterator<Item = f64>, full_rank: usize) -> Self {
         let mut sum = 0.0;
         let running = |square: f64| {
@@ -117,7 +117,7 @@ impl Matrix {
         if rows.saturating_add(8 * columns).saturating_mul(rank as u64) > LARGEST_BASIS {
             bail!("factors of rank {rank} would not fit in memory; ask for a lower one");
         }
-        // Shorter vectors are cheaper to keep apart.
+        // The transpose of a wide matrix has shorter vectors, which are cheaper to orthogonalize.
         if columns / WIDEST > rows {
             let LowRank { left, right, energy } =
                 Self { values: self.values.transposed(), norm: self.norm }.approximate(rank, control)?;
@@ -149,7 +149,7 @@ impl Matrix {
         let columns = self.values.shape()[1] as usize;
         // Some more than are wanted make the last of those converge sooner.
         let block = (count + (count / 2).clamp(8, 32)).min(columns);
-        let mut basis = orthonormal(scattered(columns, block))?;
+        let mut basis = orthonormal(pseudo_random(columns, block))?;
         let (mut kept_before, mut passes) = (0.0, 0);
         loop {
             let images = self.gram_times(&self.values, &basis, control)?;
@@ -160,7 +160,7 @@ impl Matrix {
                 return Ok(basis * rotation.columns(0, count.min(rotation.ncols())));
             }
             kept_before = kept;
-            // Taking off half of the last value shrinks all that lies below it, and so saves passes.
+            // Shifting by half of the last eigenvalue shrinks all that lie below it, and so saves passes.
             let shift = squares.last().map_or(0.0, |last| last.max(0.0) / 2.0);
             basis = orthonormal((images - basis * shift) * rotation)?;
         }

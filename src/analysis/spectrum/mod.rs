@@ -46,7 +46,7 @@ impl Spectrum {
         self.error_bounds[at] <= TOLERANCE * self.singular_values[at]
     }
 
-    /// How far the values can be trusted.
+    /// Says how far the values can be trusted.
     pub fn accuracy(&self) -> String {
         let count = self.singular_values.len();
         let sure = (0..count).take_while(|&at| self.is_converged(at)).count();
@@ -59,7 +59,8 @@ impl Spectrum {
     }
 }
 
-/// A convolution counts as one row a filter; a stack of matrices as one tall matrix.
+/// Reshapes `tensor` to a matrix. A convolution gets one row per filter, and a stack of matrices becomes one tall
+/// matrix.
 pub fn as_matrix(tensor: &Tensor) -> Tensor {
     let (rows, columns) = shape_as_matrix(tensor.shape());
     tensor.reshaped(&[rows, columns])

@@ -19,7 +19,8 @@ use crate::error::{About, Error, Result};
 use crate::format::{Code, Entry, Problem};
 use crate::{adapter, assessment};
 
-/// Moments are zero for a token that has not come up, and squares of gradients differ by many orders of magnitude.
+/// Findings that are normal in an optimizer's state. Moments are zero for a token that has not come up, and squared
+/// gradients differ by many orders of magnitude.
 const USUAL_IN_OPTIMIZERS: &[Code] = &[Code::AllZero, Code::ZeroRows, Code::Outlier, Code::Empty];
 
 pub struct Surveyed {
@@ -27,14 +28,14 @@ pub struct Surveyed {
     pub problems: Vec<Problem>,
 }
 
-/// It can be read while it is being filled.
+/// The statistics and problems of a checkpoint. It can be read while [`Self::run`] fills it.
 pub struct Survey {
     pub checkpoint: Arc<Checkpoint>,
     /// What a loader would object to. It needs no values, so it is known first.
     of_structure: OnceLock<Findings>,
     results: Vec<OnceLock<Surveyed>>,
     filled: AtomicUsize,
-    /// What takes more than one tensor's values to see.
+    /// The problems that involve more than one tensor's values.
     of_whole: OnceLock<Vec<Problem>>,
 }
 
@@ -49,7 +50,7 @@ impl Survey {
         }
     }
 
-    /// Holds the model to its own settings, scans every tensor that has values, and verifies any hashes.
+    /// Checks the model against its own settings, scans every tensor that has values, and verifies any hashes.
     pub fn run(&self, control: &Control) -> Result<()> {
         let checkpoint = &*self.checkpoint;
         let digests = Digests::of(checkpoint)?;
@@ -85,7 +86,8 @@ impl Survey {
         Ok(())
     }
 
-    /// A run resumes from what its ranks saved beside the model, so that is read too, unless it is on a server.
+    /// Scans the training state that ranks saved beside the model, since a run resumes from it. A remote one is
+    /// skipped.
     fn scan_training_state(&self, control: &Control) -> Result<Vec<Problem>> {
         let is_at_hand = |entry: &&Entry| entry.fault.is_none() && !self.checkpoint.is_remote();
         let state: Vec<&Entry> = self.checkpoint.training_state.iter().filter(is_at_hand).collect();
@@ -104,7 +106,7 @@ impl Survey {
         };
         let mut found = match surveyed {
             Ok(found) => found,
-            // With no server to blame, the fault is in the file, and it spoils only this tensor.
+            // A failed local read means a fault in the file, so it is reported for this tensor and the scan goes on.
             Err(Error::Failed(cause)) if is_local => {
                 let problem = Problem::error(Code::Unloadable, format!("its values cannot be read: {cause}"));
                 Surveyed { moments: Moments::default(), problems: vec![problem.of(name)] }
@@ -119,12 +121,12 @@ impl Survey {
         self.results[entry].get()
     }
 
-    /// Tensors scanned so far.
+    /// Returns the number of tensors scanned so far.
     pub fn filled(&self) -> usize {
         self.filled.load(Ordering::Relaxed)
     }
 
-    /// Such as `2 errors and 1 warning; 272 tensors checked`.
+    /// Returns a line such as `2 errors and 1 warning; 272 tensors checked`.
     pub fn verdict(&self) -> String {
         let all = self.checkpoint.entries.len();
         let part = if self.filled() < all { format!("{} of ", self.filled()) } else { String::new() };
@@ -137,7 +139,7 @@ impl Survey {
         self.of_structure.get().map_or(&[], |found| &found.unchecked)
     }
 
-    /// The problems that are known by now, errors first.
+    /// Returns the problems that are known by now, errors first.
     pub fn problems(&self) -> Vec<&Problem> {
         let mut problems: Vec<&Problem> = self.checkpoint.problems.iter().collect();
         problems.extend(self.of_structure.get().into_iter().flat_map(|found| &found.problems));
@@ -152,7 +154,7 @@ impl Survey {
     }
 }
 
-/// What would be a finding in a model, and is none in this kind of file.
+/// Returns the findings that would be problems in a model, but are normal in this kind of file.
 fn expected_in(checkpoint: &Checkpoint) -> &'static [Code] {
     if checkpoint.is_optimizer_state() {
         return USUAL_IN_OPTIMIZERS;
@@ -165,7 +167,7 @@ fn expected_in(checkpoint: &Checkpoint) -> &'static [Code] {
     if adapter::is_adapter(checkpoint) { &[Code::AllZero] } else { &[] }
 }
 
-/// Such as `2 errors and 1 warning`.
+/// Counts `problems` in words, such as `2 errors and 1 warning`.
 pub fn summary<'a>(problems: impl IntoIterator<Item = &'a Problem>) -> String {
     let (errors, warnings): (Vec<_>, Vec<_>) = problems.into_iter().partition(|problem| problem.is_error());
     match (errors.len(), warnings.len()) {

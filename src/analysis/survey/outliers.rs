@@ -15,7 +15,7 @@ use crate::tensor::Tensor;
 
 /// The share of the values, zeros aside, that sets the usual size. Damage to the rest does not move it.
 const USUAL_SHARE: f64 = 0.9;
-/// Times the usual size.
+/// How many times the usual size an outlier must be.
 const LEAST_RATIO: f64 = 2000.0;
 const LEAST_IN_MATRIX: f64 = 100.0;
 const LEAST_IN_VECTOR: f64 = 5000.0;

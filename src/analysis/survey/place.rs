@@ -5,7 +5,7 @@ use crate::format::Problem;
 use crate::shape;
 use crate::tensor::Tensor;
 
-/// Such as `3 NaN values, the first at [0, 7]`.
+/// Returns a phrase such as `3 NaN values, the first at [0, 7]`.
 pub(super) fn count_and_place(count: u64, noun: &str, tensor: &Tensor, first: u64) -> String {
     let index = human::index(&shape::unravel(tensor.shape(), first));
     format!("{}, the first at {index}", counted(count, noun))

@@ -18,9 +18,9 @@ use crate::format::{Code, Problem};
 use crate::shape;
 use crate::tensor::{LEAF, Scanner, Tensor, stretches};
 
-/// Zero rows, and runs of them, that are listed; the rest are counted.
+/// The most zero rows, and runs of them, that are listed. The rest are only counted.
 const LISTED: usize = 4096;
-/// Items that a message names.
+/// The most items that a message names.
 const NAMED: usize = 8;
 
 pub(super) fn survey(name: &str, tensor: &Tensor, control: &Control) -> Result<Surveyed> {
@@ -47,7 +47,7 @@ struct Scanned {
     zero_row_count: u64,
 }
 
-/// The length of a row: for a convolution, a whole filter. `None` where zero rows would mean nothing.
+/// Returns the length of a row, which is a whole filter for a convolution, or `None` if zero rows would mean nothing.
 fn row_len(tensor: &Tensor) -> Option<u64> {
     let (_, len) = shape_as_matrix(tensor.shape());
     (tensor.shape().len() > 1 && len > 1 && !tensor.dtype().is_integral()).then_some(len)
@@ -75,7 +75,7 @@ fn scan<F: Real + Element>(tensor: &Tensor, range: Range<u64>, control: &Control
 }
 
 impl Scanned {
-    /// A row belongs to the run that it starts in, which reads on if it must.
+    /// Records the zero rows that start in `run`, reading past its end if a row continues there.
     fn note_zero_rows<F: Element>(
         &mut self,
         tensor: &Tensor,
@@ -153,7 +153,7 @@ impl Scanned {
         Some(located(problem(Code::Inf, message), tensor, first, self.moments.inf))
     }
 
-    /// Whether it is a mask by its name, or a buffer that holds only zeros and infinities.
+    /// Returns whether it is a mask by its name, or a buffer that holds only zeros and infinities.
     fn is_mask(&self, name: &str, tensor: &Tensor) -> bool {
         let Moments { zeros, inf, .. } = self.moments;
         let is_additive_mask = tensor.shape().len() > 1 && zeros > 0 && zeros + inf == tensor.len();

@@ -9,7 +9,8 @@ use crate::display::human;
 use crate::error::Result;
 use crate::shape;
 
-/// Side `which` is the dump. Text is read again, now that it is known what it should match.
+/// Pairs the dump on side `which` with one tensor of the other side. A text dump is parsed again once its partner is
+/// known.
 pub(super) fn pair(sides: &mut [Arc<Checkpoint>; 2], which: usize, patterns: &[String]) -> Result<Pairing> {
     let partner = partner(&sides[which], &sides[1 - which], patterns)?;
     for (dump, like) in [(which, partner), (1 - which, 0)] {
@@ -34,7 +35,7 @@ pub(super) fn pair(sides: &mut [Arc<Checkpoint>; 2], which: usize, patterns: &[S
     })
 }
 
-/// The tensor that `patterns` select, or that has the dump's name, or that alone has its size.
+/// Returns the tensor that `patterns` select, or that has the dump's name, or that alone has its size.
 fn partner(dump: &Checkpoint, other: &Checkpoint, patterns: &[String]) -> Result<usize> {
     if other.is_dump() {
         return Ok(0);
@@ -50,7 +51,7 @@ fn partner(dump: &Checkpoint, other: &Checkpoint, patterns: &[String]) -> Result
     other.select_one(patterns)
 }
 
-/// What gives one side the shape of the other, where only text made them differ.
+/// Returns the transform that gives one side the other's shape, if they differ only because one is a dump.
 fn step((own, entry): (&Checkpoint, usize), (other, partner): (&Checkpoint, usize)) -> Option<SideTransform> {
     let shape = &own.entries[entry].shape;
     let wanted = &other.entries[partner].shape;

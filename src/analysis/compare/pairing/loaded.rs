@@ -24,7 +24,7 @@ impl<'a> LoadedSide<'a> {
         Some(Self { checkpoint, description, loading: description.loading()? })
     }
 
-    /// Returns its slot for the tensor that fills `slot` in `other`.
+    /// Returns this side's slot that corresponds to `slot` in `other`.
     fn slot_like(&self, other: &Self, slot: usize) -> Option<usize> {
         let blueprint = &self.loading.blueprint;
         blueprint
@@ -32,7 +32,7 @@ impl<'a> LoadedSide<'a> {
             .find_map(|name| blueprint.slot_named(&name))
     }
 
-    /// Returns the entry that it takes for the `entry` of `other`, by tying that tensor to one that it has.
+    /// Returns the entry that this side uses in place of `other`'s `entry`, because it ties the two tensors.
     pub fn tied_stand_in(&self, other: &Self, entry: usize) -> Option<usize> {
         let slot = self.slot_like(other, other.loading.slot_of(entry)?)?;
         let stand_in = self.loading.filler_of(slot).filter(|_| self.loading.sources[slot].is_empty())?;

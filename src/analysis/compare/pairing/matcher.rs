@@ -1,4 +1,4 @@
-//! The ways to pair tensors. Each takes what the earlier ones have left.
+//! The strategies for pairing tensors. Each one works on the entries that the earlier ones left unpaired.
 
 use std::borrow::Cow;
 
@@ -50,7 +50,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// The unpaired entries of one side, with their names.
+    /// Returns the unpaired entries of one side, with their names.
     fn free(&self, which: usize) -> impl Iterator<Item = (usize, &'a str)> + use<'a, '_> {
         let names = self.sides[which].entries.iter().map(|entry| &*entry.name);
         names.enumerate().filter(move |&(entry, _)| self.is_free[which][entry])
@@ -69,7 +69,8 @@ impl<'a> Matcher<'a> {
         self.pairs.push(pair);
     }
 
-    /// Pairs entries whose keys agree. Only equal names pair in order where several have one key.
+    /// Pairs entries that have the same key. If several share a key, they are paired in order for exact names and
+    /// otherwise left.
     fn by_key(&mut self, paired_by: PairedBy, key: impl Fn(usize, &'a str) -> Option<Cow<'a, str>>) {
         let mut groups: HashMap<Cow<str>, [SmallVec<[usize; 1]>; 2]> = HashMap::default();
         for which in 0..2 {
@@ -88,7 +89,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// One side of a pair of `entries`. A plain weight that faces its packed form is laid out as that is, since
+    /// Returns side `which` of a pair of `entries`. A plain weight is transposed if its packed partner is, since
     /// rounding is judged along the rows that were packed.
     fn facing(&self, which: usize, entries: [usize; 2]) -> Side {
         let own = self.sides[which];
@@ -100,7 +101,8 @@ impl<'a> Matcher<'a> {
             .then(is_transposed.then_some(SideTransform::Converted(LayoutStep::Transpose)))
     }
 
-    /// The rules may be written for either side, and for names with their prefixes or without.
+    /// Pairs entries by rename rules. The rules may be written for either side, and for names with or without their
+    /// prefixes.
     pub fn by_rules(&mut self, rules: &[Rename]) {
         if rules.is_empty() {
             return;
@@ -155,7 +157,8 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// Lists by itself each entry that the converter is known to put elsewhere, or nowhere. No search may pair it.
+    /// Lists as one-sided each entry that the converter is known to put elsewhere or to drop, so that no search pairs
+    /// it.
     pub fn by_known_absences(&mut self) {
         let Some(original) = self.original else { return };
         let mut settled: Vec<(usize, usize)> =
@@ -190,7 +193,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// Holds a tensor that only one side stores against the one that the other side ties it to.
+    /// Pairs a tensor that only one side stores with the tensor that the other side ties it to.
     pub fn by_ties(&mut self) {
         for which in 0..2 {
             let (own, other) = (self.sides[which], self.sides[1 - which]);
@@ -199,7 +202,7 @@ impl<'a> Matcher<'a> {
                 let Some(stand_in) = by_loader().or_else(|| embedding_for_head(own, entry, other)) else {
                     continue;
                 };
-                // One that is free may be this very tensor, under a new name.
+                // An unpaired stand-in may be this same tensor under a new name, so it is left for the search.
                 if !self.is_free[1 - which][stand_in] {
                     let fitted =
                         conversion::vocabulary_step(&own.entries[entry], other, &other.entries[stand_in]);
@@ -215,8 +218,8 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// The entries of a pair that only its names hold together, so that its values may part it.
-    fn namesakes(pair: &Pair) -> Option<[usize; 2]> {
+    /// Returns the entries of a pair that rests on names alone. The search by values may split such a pair.
+    fn entries_paired_by_name(pair: &Pair) -> Option<[usize; 2]> {
         let ([Some(a), Some(b)], Some(PairedBy::Name | PairedBy::Rename | PairedBy::Prefix)) =
             (&pair.sides, pair.paired_by)
         else {
@@ -229,15 +232,15 @@ impl<'a> Matcher<'a> {
         [shape::squeezed(&self.sides[0].entries[a].shape), shape::squeezed(&self.sides[1].entries[b].shape)]
     }
 
-    /// The entries of each side that names did not settle, if a search by values could.
+    /// Returns the entries of each side that names did not settle, if a search by values could.
     pub fn unsettled(&self) -> Option<[Vec<usize>; 2]> {
         let mut all = [0, 1].map(|which| self.free(which).map(|(entry, _)| entry).collect::<Vec<_>>());
         let mut is_worth_it =
             (0..2).any(|which| self.free(which).any(|(entry, _)| self.expected(which, entry).is_none()));
-        for entries in self.pairs.iter().filter_map(Self::namesakes) {
+        for entries in self.pairs.iter().filter_map(Self::entries_paired_by_name) {
             let [a, b] = self.shapes(entries);
             if a != b {
-                // Rows that were only added or cut have come from nowhere else.
+                // If rows were only added or removed, there is nothing to search for.
                 is_worth_it |= !differ_in_rows_alone(a, b);
                 all[0].push(entries[0]);
                 all[1].push(entries[1]);
@@ -247,9 +250,10 @@ impl<'a> Matcher<'a> {
     }
 
     pub fn by_values(&mut self, control: &Control) -> Result<()> {
-        let released = self.release_namesakes()?;
-        let namesakes: Vec<[usize; 2]> = released.iter().filter_map(Self::namesakes).collect();
-        let findings = values::search(self.sides, &self.is_free, &namesakes, control)?;
+        let released = self.release_same_name_pairs()?;
+        let same_name_pairs: Vec<[usize; 2]> =
+            released.iter().filter_map(Self::entries_paired_by_name).collect();
+        let findings = values::search(self.sides, &self.is_free, &same_name_pairs, control)?;
         for (place, note) in findings.restored {
             self.add(Pair { note, ..released[place].clone() });
         }
@@ -268,15 +272,15 @@ impl<'a> Matcher<'a> {
         Ok(())
     }
 
-    /// Takes back the pairs whose sides have one name and two layouts.
-    fn release_namesakes(&mut self) -> Result<Vec<Pair>> {
-        let shapes = |pair: &Pair| Some(self.shapes(Self::namesakes(pair)?));
+    /// Removes and returns the pairs that match by name but not in layout.
+    fn release_same_name_pairs(&mut self) -> Result<Vec<Pair>> {
+        let shapes = |pair: &Pair| Some(self.shapes(Self::entries_paired_by_name(pair)?));
         // Where some matrices are transposed the square ones are too, and only their values show it.
         let has_new_layout =
             self.pairs.iter().filter_map(shapes).any(|[a, b]| a != b && !differ_in_rows_alone(a, b));
         let mut is_released = Vec::with_capacity(self.pairs.len());
         for pair in &self.pairs {
-            is_released.push(match Self::namesakes(pair) {
+            is_released.push(match Self::entries_paired_by_name(pair) {
                 Some(entries) if self.shapes(entries)[0] != self.shapes(entries)[1] => true,
                 Some([a, b]) if has_new_layout => match (self.sides[0].tensor(a), self.sides[1].tensor(b)) {
                     (Ok(a), Ok(b)) => values::look_unrelated(&a, &b)?,
@@ -297,7 +301,7 @@ impl<'a> Matcher<'a> {
         Ok(released)
     }
 
-    /// Why an entry needs no partner, if it does not.
+    /// Returns why an entry needs no partner, if it does not.
     fn expected(&self, which: usize, index: usize) -> Option<&'static str> {
         let entry = &self.sides[which].entries[index];
         if self.sides[which].format.is_constant_of_graph(entry)
@@ -313,8 +317,8 @@ impl<'a> Matcher<'a> {
         is_ignored.then_some("transformers can make this buffer anew")
     }
 
-    /// For each free entry that is one tensor with a paired one. Only a model's code says whether a loader
-    /// would tie the two, so this settles nothing.
+    /// Returns a note for each unpaired entry that shares its storage with a paired one. Only the model's code says
+    /// whether a loader would tie them, so they are not paired.
     fn notes_on_sharing(&self, which: usize) -> HashMap<usize, String> {
         let own = self.sides[which];
         let is_free = &self.is_free[which];
@@ -361,7 +365,7 @@ fn embedding_for_head(own: &Checkpoint, entry: usize, other: &Checkpoint) -> Opt
     (is_head && is_tied()).then(|| description.embedding(other))?
 }
 
-/// As the embeddings of a vocabulary before and after it was resized do.
+/// Returns whether two shapes differ only in their first dimension, as an embedding does after it is resized.
 pub fn differ_in_rows_alone(a: &[u64], b: &[u64]) -> bool {
     matches!((a, b), ([rows_a, rest_a @ ..], [rows_b, rest_b @ ..]) if rows_a != rows_b && rest_a == rest_b)
 }

@@ -20,7 +20,7 @@ use crate::error::Result;
 
 #[derive(Default)]
 pub(super) struct Pairing {
-    /// In natural order.
+    /// The pairs, in the natural order of their names.
     pub pairs: Vec<Pair>,
     /// What could not be done.
     pub caveats: Vec<String>,
@@ -30,7 +30,8 @@ pub(super) struct Pairing {
     pub is_partial: bool,
 }
 
-/// Reads values only with a control to `search` under. A text dump is replaced by its best reading.
+/// Pairs the tensors of both sides. They are searched by value only if `search` is given. A text dump in `sides` may
+/// be replaced by a new parse of it.
 pub(super) fn pair(
     sides: &mut [Arc<Checkpoint>; 2],
     criteria: &Criteria,
@@ -70,7 +71,7 @@ pub(super) fn pair(
     Ok(Pairing { pairs, caveats, unsettled, is_partial: !absences.is_empty() })
 }
 
-/// Whether a pattern matches either side, and none takes one away.
+/// Returns whether a pattern selects either side of `pair`, and no pattern excludes one.
 fn is_chosen(pair: &Pair, choices: &[Vec<PatternMatch>; 2]) -> bool {
     let choice = |which: usize| {
         pair.sides[which].iter().flat_map(|side| &side.entries).map(|&entry| choices[which][entry]).max()

@@ -3,22 +3,22 @@
 use crate::analysis::compare::allowance::Allowance;
 use crate::analysis::compare::formula::{Equation, ValueTransform};
 
-/// A residual above this share of the values' own spread is no match: a correlation of about 0.8.
+/// The largest residual that counts as a match, as a share of the values' spread. It is a correlation of about 0.8.
 const UNRELATED: f64 = 0.6;
 /// A match counts as evidence when chance would give it less often than this.
 const CHANCE: f64 = 1e-8;
-/// Below this, a sample is too short to lose its worst values, or to tell rounding from a look-alike.
+/// The fewest values for which outliers can be dropped, and rounding can be told from a chance resemblance.
 const FEW: usize = 16;
 /// One value in this many may be damaged without hiding the match. The full comparison then finds it.
-const SPARED: usize = 50;
+const VALUES_PER_OUTLIER: usize = 50;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Confidence {
-    /// The same up to rounding, and not by chance.
+    /// The samples are the same up to rounding, and chance cannot explain that.
     Certain,
-    /// The same, but too few or too uniform to say where they came from.
+    /// The samples are the same, but too short or too uniform to show where the values came from.
     Faint,
-    /// Related, as a fine-tune is to its base.
+    /// The samples are related, as a fine-tune is to its base.
     Loose,
 }
 
@@ -26,12 +26,14 @@ pub(super) enum Confidence {
 pub(super) struct EquationFit {
     pub equation: Option<Equation>,
     pub strength: Confidence,
-    /// What the equation leaves unexplained, against the spread of the values.
+    /// The error that the equation leaves, relative to the spread of the values.
     pub residual: f64,
 }
 
-/// `allowances` say what rounding explains without and with a formula. `stored` is a side whose values must
-/// stay as they are, since it is quantized.
+/// Finds the simplest equation that relates two samples, or returns `None` if they are unrelated.
+///
+/// `allowances` say what rounding explains without and with a formula. `stored` is a quantized side, if any, to which
+/// no formula may be applied.
 pub(super) fn fit(
     [a, b]: [&[f32]; 2],
     allowances: [&Allowance; 2],
@@ -51,7 +53,9 @@ pub(super) fn fit(
     let may_be_linear = best.may_gain_by_a_line();
     for form in [EquationForm::MinusExp, EquationForm::Factor, EquationForm::Offset, EquationForm::Both] {
         // Quantization is coarse enough to hide a factor of 0.9, and rounding to a float is not.
-        if best.is_within_rounding && stored.is_none() || form.unknowns() + 2 > points.len().max(2) {
+        let is_settled = best.is_within_rounding && stored.is_none();
+        let has_too_few_points = form.unknowns() + 2 > points.len().max(2);
+        if is_settled || has_too_few_points {
             break;
         }
         if form != EquationForm::MinusExp && !may_be_linear {
@@ -71,10 +75,10 @@ pub(super) fn fit(
     Some(EquationFit { equation: best.equation, strength: best.strength()?, residual: best.residual })
 }
 
-/// Whether one side's rises and falls say nothing of the other's, whatever the formula. This turns most false
-/// candidates away at little cost.
+/// Returns whether the two sides rise and fall independently, so that no formula can relate them. This rejects most
+/// false candidates cheaply.
 fn move_independently(points: &[[f32; 2]]) -> bool {
-    /// Fewer steps may agree by chance, or disagree by a little noise.
+    /// The fewest steps to judge by. Fewer may agree by chance, or disagree because of a little noise.
     const ENOUGH: usize = 48;
     let mut steps = 0;
     let mut weights = [0.0; 2];
@@ -87,15 +91,15 @@ fn move_independently(points: &[[f32; 2]]) -> bool {
     steps >= ENOUGH && 2.0 * weights[0].min(weights[1]) > weights[0].max(weights[1])
 }
 
-/// One equation held against the sample.
+/// The result of testing one equation on the sample.
 struct EquationTrial {
     equation: Option<Equation>,
-    /// Constants that were chosen to suit the sample.
+    /// The number of constants that were fitted to the sample.
     unknowns: usize,
     count: usize,
-    /// Against the size of the values.
+    /// The error relative to the size of the values.
     error: f64,
-    /// Against their spread, so that norms which are all near 1 do not resemble each other.
+    /// The error relative to the spread of the values, so that norm weights which are all near 1 do not look alike.
     residual: f64,
     is_within_rounding: bool,
     /// The residual of the best line through the points.
@@ -109,7 +113,7 @@ impl EquationTrial {
             None => point.map(f64::from),
         };
         let mut points: Vec<[f64; 2]> = points.iter().map(predicted).collect();
-        spare_worst(&mut points, |[x, y]| y - x);
+        drop_worst(&mut points, |[x, y]| y - x);
         let gap = mean(&points, |[x, y]| (y - x).powi(2)).sqrt();
         let size = mean(&points, |[_, y]| y * y).sqrt();
         let centre = mean(&points, |[_, y]| y);
@@ -128,13 +132,13 @@ impl EquationTrial {
         }
     }
 
-    /// Whether the best factor and offset would leave a match, and a better one than this.
+    /// Returns whether the best factor and offset would leave a match, and a better one than this.
     fn may_gain_by_a_line(&self) -> bool {
         self.line_residual <= UNRELATED
             && self.residual.powi(2) > self.line_residual.powi(2) * (1.0 + self.least_gain())
     }
 
-    /// Five standard errors, as a share of the squared residual.
+    /// Returns the least significant improvement: five standard errors, as a share of the squared residual.
     fn least_gain(&self) -> f64 {
         25.0 / self.count as f64
     }
@@ -186,7 +190,7 @@ impl EquationForm {
         }
     }
 
-    /// The formula of this form that best turns side `from` of `points` into the other.
+    /// Returns the formula of this form that best turns side `from` of `points` into the other.
     fn estimate(self, points: &[[f32; 2]], from: usize, allowance: &Allowance) -> Option<ValueTransform> {
         if self == Self::MinusExp {
             let negatives = points.iter().filter(|point| point[1 - from] < 0.0).count();
@@ -195,18 +199,18 @@ impl EquationForm {
         let mut points: Vec<[f64; 2]> =
             points.iter().map(|point| [point[from].into(), point[1 - from].into()]).collect();
         let (factor, offset) = self.least_squares(&points);
-        spare_worst(&mut points, |[x, y]| y - x * factor - offset);
+        drop_worst(&mut points, |[x, y]| y - x * factor - offset);
         let (factor, offset) = self.least_squares(&points);
 
         let gap = mean(&points, |[x, y]| (y - x * factor - offset).powi(2)).sqrt();
-        let doubt = 4.0 * gap / (points.len() as f64).sqrt();
+        let uncertainty = 4.0 * gap / (points.len() as f64).sqrt();
         let shrinking = factor.abs() * allowance.shrinkage();
-        let factor = roundest(factor, doubt / mean(&points, |[x, _]| x * x).sqrt() + shrinking);
-        let offset = roundest(offset, doubt);
+        let factor = roundest(factor, uncertainty / mean(&points, |[x, _]| x * x).sqrt() + shrinking);
+        let offset = roundest(offset, uncertainty);
         (factor.is_normal() && offset.is_finite()).then_some(ValueTransform::Linear { factor, offset })
     }
 
-    /// The factor and the offset.
+    /// Returns the factor and the offset of this form that best fit `points`.
     fn least_squares(self, points: &[[f64; 2]]) -> (f64, f64) {
         let [x0, y0] = match self {
             Self::Factor => [0.0; 2],
@@ -225,16 +229,16 @@ fn mean(points: &[[f64; 2]], term: impl Fn([f64; 2]) -> f64) -> f64 {
 }
 
 /// Drops the few points with the largest `gap`.
-fn spare_worst(points: &mut Vec<[f64; 2]>, gap: impl Fn([f64; 2]) -> f64) {
+fn drop_worst(points: &mut Vec<[f64; 2]>, gap: impl Fn([f64; 2]) -> f64) {
     if points.len() >= FEW {
-        let kept = points.len() - points.len().div_ceil(SPARED);
+        let kept = points.len() - points.len().div_ceil(VALUES_PER_OUTLIER);
         points.select_nth_unstable_by(kept, |&x, &y| gap(x).abs().total_cmp(&gap(y).abs()));
         points.truncate(kept);
     }
 }
 
-/// The number with the fewest digits that is within `doubt` of `value`.
-fn roundest(value: f64, doubt: f64) -> f32 {
+/// Returns the number with the fewest digits that is within `uncertainty` of `value`.
+fn roundest(value: f64, uncertainty: f64) -> f32 {
     let rounded = (0..8).filter_map(|decimals| format!("{value:.decimals$e}").parse::<f32>().ok());
-    rounded.into_iter().find(|&short| (f64::from(short) - value).abs() <= doubt).unwrap_or(value as f32)
+    rounded.into_iter().find(|&short| (f64::from(short) - value).abs() <= uncertainty).unwrap_or(value as f32)
 }

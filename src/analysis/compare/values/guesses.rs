@@ -17,11 +17,11 @@ use crate::analysis::compare::layout::{Layout, LineAxis, LineNumbers, Lines};
 use crate::error::{About, Result};
 use crate::shape;
 
-/// Tensors with a near sketch that are tried for each one.
+/// How many tensors with a similar sketch are tried for each tensor.
 const TRIED: usize = 6;
-/// The most orders that are tried between two numbers of rows.
+/// The most row orders that are tried for each pair of row counts.
 const ORDERS: usize = 32;
-/// The most vectors of one size that another is tried as a fusion of.
+/// The most vectors of one size that a longer vector may be fused from.
 const FUSED: u64 = 6;
 
 pub(super) enum Guess {
@@ -49,10 +49,10 @@ impl Guess {
         }
     }
 
-    /// The layouts that vectors and small matrices are likely to have. A bias goes the way of its weight's
+    /// Returns the layouts that vectors and small matrices are likely to have. A bias goes the way of its weight's
     /// rows, and vectors of one size may lie end to end or interleaved.
-    pub fn for_what_is_left(pool: &Pool, ledger: &AcceptedLinks) -> Vec<Self> {
-        let unfinished = ledger.unfinished();
+    pub fn for_what_is_left(pool: &Pool, accepted: &AcceptedLinks) -> Vec<Self> {
+        let unfinished = accepted.unfinished();
         let shapes =
             |side: usize| unfinished[side].iter().map(move |&at| pool.members[side][at].tensor.shape());
         let row_counts = [0, 1].map(|side| shapes(side).flat_map(boundaries).collect::<HashSet<u64>>());
@@ -62,7 +62,7 @@ impl Guess {
         });
 
         let mut orders: Vec<[(u64, LineNumbers); 2]> = Vec::new();
-        for LineLink { layout, .. } in &ledger.links {
+        for LineLink { layout, .. } in &accepted.links {
             if !layout.0.iter().all(Lines::is_all) {
                 orders.push(layout.0.each_ref().map(|lines| (lines.axis.count(), lines.picks.clone())));
             }
@@ -82,8 +82,8 @@ impl Guess {
             let counts = [order[0].0, order[1].0];
             let layout = Layout(order.map(|(count, picks)| Lines { axis: LineAxis::rows(count, 1), picks }));
             let alike = kept.entry(counts).or_default();
-            let has_takers = (0..2).all(|side| row_counts[side].contains(&counts[side]));
-            if has_takers && alike.len() < ORDERS && !alike.contains(&layout) {
+            let fits_both_sides = (0..2).all(|side| row_counts[side].contains(&counts[side]));
+            if fits_both_sides && alike.len() < ORDERS && !alike.contains(&layout) {
                 alike.push(layout.clone());
                 guesses.push(Self::Like(layout));
             }
@@ -92,7 +92,7 @@ impl Guess {
     }
 }
 
-/// Each place that a vector of `len` values on `side` can have among `parts` such on the other.
+/// Returns each place that a vector of `len` values on `side` can have among `parts` such on the other.
 fn fusions(side: usize, len: u64, parts: u64) -> impl Iterator<Item = [(u64, LineNumbers); 2]> {
     let places = (0..parts).flat_map(move |part| {
         [LineNumbers::range(part * len, len), LineNumbers::Even { start: part, step: parts, count: len }]
@@ -104,7 +104,7 @@ fn fusions(side: usize, len: u64, parts: u64) -> impl Iterator<Item = [(u64, Lin
     })
 }
 
-/// The numbers of rows, above 1, that a tensor of `shape` can be read as having.
+/// Returns the numbers of rows, above 1, that a tensor of `shape` can be read as having.
 fn boundaries(shape: &[u64]) -> Vec<u64> {
     let mut product = 1;
     let mut all = Vec::new();
@@ -115,8 +115,8 @@ fn boundaries(shape: &[u64]) -> Vec<u64> {
     all
 }
 
-/// Whether one shape only merges or splits axes of the other. Reading 3 × 5 as 5 × 3 is a transposition that
-/// somebody forgot.
+/// Returns whether one shape only merges or splits axes of the other. 3 × 5 and 5 × 3 are a transposition, not a
+/// reshape.
 fn is_reshape(a: &[u64], b: &[u64]) -> bool {
     let (a, b) = (boundaries(a), boundaries(b));
     a.iter().all(|x| b.iter().all(|y| x.is_multiple_of(*y) || y.is_multiple_of(*x)))
@@ -128,12 +128,12 @@ struct SketchedLines {
     sketch: Sketch,
 }
 
-/// The links that `guess` gives between the members `among`. A member may be in several.
+/// Returns the links that `guess` gives between the members `among`. A member may be in several.
 pub(super) fn links(pool: &Pool, among: &[Vec<usize>; 2], guess: &Guess) -> Result<Vec<LineLink>> {
     if among.iter().any(Vec::is_empty) {
         return Ok(Vec::new());
     }
-    let offers = [offers(pool, 0, &among[0], guess)?, offers(pool, 1, &among[1], guess)?];
+    let sketches = [sketch_members(pool, 0, &among[0], guess)?, sketch_members(pool, 1, &among[1], guess)?];
     let try_all = |candidates: &[[&SketchedLines; 2]]| {
         let found = pool.map(candidates, |[a, b]| {
             let members = [a.member, b.member];
@@ -145,69 +145,69 @@ pub(super) fn links(pool: &Pool, among: &[Vec<usize>; 2], guess: &Guess) -> Resu
         });
         found.map(|links| links.into_iter().flatten().collect::<Vec<LineLink>>())
     };
-    let mut links = try_all(&twins(pool, &offers))?;
+    let mut links = try_all(&identical_samples(pool, &sketches))?;
     let settled = [0, 1].map(|side| {
         let same = links.iter().filter(|link| link.strength != Confidence::Loose);
         same.map(|link| link.members[side]).collect::<HashSet<usize>>()
     });
     let [a, b] = [0, 1].map(|side| {
-        offers[side].iter().filter(|offer| !settled[side].contains(&offer.member)).collect::<Vec<_>>()
+        sketches[side].iter().filter(|item| !settled[side].contains(&item.member)).collect::<Vec<_>>()
     });
     links.extend(try_all(&neighbours(&a, &b))?);
     Ok(links)
 }
 
-fn offers(pool: &Pool, side: usize, members: &[usize], guess: &Guess) -> Result<Vec<SketchedLines>> {
-    let offers = pool.map(members, |&member| {
+fn sketch_members(pool: &Pool, side: usize, members: &[usize], guess: &Guess) -> Result<Vec<SketchedLines>> {
+    let sketches = pool.map(members, |&member| {
         let own = &pool.members[side][member];
         let Some(lines) = guess.lines(side, own.tensor.shape()) else { return Ok(None) };
         let values = sample(&lines.view_abreast(&own.tensor, 1), 8, 8).about(&own.entry.name)?;
         let kind = FixedState::default().hash_one((lines.picks.count(), lines.axis.len));
         Ok(Some(SketchedLines { member, lines, sketch: Sketch::of(&values, kind) }))
     })?;
-    Ok(offers.into_iter().flatten().collect())
+    Ok(sketches.into_iter().flatten().collect())
 }
 
-/// Offers whose samples are the very same. Among several, those of one layer go together, and otherwise the
-/// order of their names decides.
-fn twins<'a>(pool: &Pool, offers: &'a [Vec<SketchedLines>; 2]) -> Vec<[&'a SketchedLines; 2]> {
-    let keys = |side: usize, offer: &SketchedLines| {
-        [(offer.sketch, Some(pool.members[side][offer.member].role.layer)), (offer.sketch, None)]
+/// Pairs the candidates whose samples are identical. Among several, those of the same layer are preferred, and then
+/// the order of their names decides.
+fn identical_samples<'a>(pool: &Pool, sketches: &'a [Vec<SketchedLines>; 2]) -> Vec<[&'a SketchedLines; 2]> {
+    let keys = |side: usize, item: &SketchedLines| {
+        [(item.sketch, Some(pool.members[side][item.member].role.layer)), (item.sketch, None)]
     };
     let mut alike: HashMap<_, VecDeque<&SketchedLines>> = HashMap::default();
-    for offer in &offers[0] {
-        for key in keys(0, offer) {
-            alike.entry(key).or_default().push_back(offer);
+    for item in &sketches[0] {
+        for key in keys(0, item) {
+            alike.entry(key).or_default().push_back(item);
         }
     }
     let mut found = Vec::new();
-    for offer in &offers[1] {
+    for item in &sketches[1] {
         let mut partners: Vec<&SketchedLines> = Vec::new();
-        for (key, most) in keys(1, offer).into_iter().zip([TRIED, 1]) {
+        for (key, most) in keys(1, item).into_iter().zip([TRIED, 1]) {
             if let Some(queue) = alike.get_mut(&key) {
                 partners.extend(queue.iter().take(most));
                 queue.rotate_left(1);
             }
         }
         partners.dedup_by_key(|partner| partner.member);
-        found.extend(partners.into_iter().map(|partner| [partner, offer]));
+        found.extend(partners.into_iter().map(|partner| [partner, item]));
     }
     found
 }
 
 fn neighbours<'a>(a: &[&'a SketchedLines], b: &[&'a SketchedLines]) -> Vec<[&'a SketchedLines; 2]> {
-    let index = SketchIndex::of(a.iter().map(|offer| offer.sketch).collect());
+    let index = SketchIndex::of(a.iter().map(|item| item.sketch).collect());
     let mut by_kind: HashMap<u64, Vec<usize>> = HashMap::default();
-    for (number, offer) in a.iter().enumerate() {
-        by_kind.entry(offer.sketch.kind).or_default().push(number);
+    for (number, item) in a.iter().enumerate() {
+        by_kind.entry(item.sketch.kind).or_default().push(number);
     }
-    let near = |&offer: &&'a SketchedLines| {
+    let near = |&item: &&'a SketchedLines| {
         // A sample tells more than a sketch, so where only a few have its size, all are tried.
-        let numbers = match by_kind.get(&offer.sketch.kind) {
+        let numbers = match by_kind.get(&item.sketch.kind) {
             Some(few) if few.len() <= TRIED => few.clone(),
-            _ => nearest(index.near(&offer.sketch)).take(TRIED).map(|(_, number)| number).collect(),
+            _ => nearest(index.near(&item.sketch)).take(TRIED).map(|(_, number)| number).collect(),
         };
-        numbers.into_iter().map(move |number| [a[number], offer])
+        numbers.into_iter().map(move |number| [a[number], item])
     };
     b.par_iter().flat_map_iter(near).collect()
 }

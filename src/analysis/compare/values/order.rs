@@ -1,13 +1,14 @@
 //! Finds, for each line of one tensor, its place among the lines of another.
 //!
-//! Sketches place most lines. The pattern of those places the rest: zero rows, twins and damaged ones.
+//! Sketches place most lines. The pattern of those places then gives the rest: zero rows, duplicates and damaged
+//! lines.
 
 use super::sketch::{MARGIN, NEAR, Sketch, SketchIndex};
 
 /// One line in this many may be damaged, and still be compared with the line that belongs there.
 const DAMAGED: usize = 8;
 
-/// For each of `lines`, its number in `among`. No number is given twice.
+/// Returns, for each of `lines`, its index in `among` if it was found. No index is given twice.
 pub(super) fn places(lines: &[Sketch], among: &SketchIndex) -> Vec<Option<u32>> {
     let mut taken = vec![false; among.sketches.len()];
     let mut places = vec![None; lines.len()];
@@ -45,8 +46,9 @@ fn clearly_nearest(line: &Sketch, among: &SketchIndex) -> Option<usize> {
     }
 }
 
-/// Places below `end` that repeat after `period` lines with a shift, if almost all that are `known` do so.
-/// The few others are overruled, so that two swapped rows show as a difference.
+/// Extends the `known` places to a pattern that repeats every `period` lines with a shift and stays below `end`.
+/// Returns `None` unless almost all known places follow it. The few others are overruled, so that two swapped rows
+/// show as a difference.
 fn periodic(known: &[Option<u32>], period: usize, end: usize) -> Option<Vec<u32>> {
     let place = |line: usize| known[line].map(i64::from);
     let shift =
@@ -76,7 +78,7 @@ fn periodic(known: &[Option<u32>], period: usize, end: usize) -> Option<Vec<u32>
     Some(all)
 }
 
-/// The value that more than half of `votes` have, if there is one; otherwise any of them.
+/// Returns the value that more than half of `votes` have, or an arbitrary one if there is none (Boyer–Moore voting).
 fn majority(votes: impl Iterator<Item = i64>) -> Option<i64> {
     let mut leader = None;
     let mut lead = 0;
@@ -89,7 +91,7 @@ fn majority(votes: impl Iterator<Item = i64>) -> Option<i64> {
     leader
 }
 
-/// Gives a line without a place the one next to its neighbour's, forwards and then backwards.
+/// Gives each unplaced line the place next to its neighbour's, in a forward pass and then a backward one.
 fn extend(places: &mut [Option<u32>], taken: &mut [bool], fits: impl Fn(usize, usize) -> bool) {
     let forwards = (1..places.len()).map(|line| (line, line - 1, 1));
     let backwards = (1..places.len()).rev().map(|line| (line - 1, line, -1));

@@ -16,7 +16,7 @@ use crate::format::Entry;
 use crate::tensor::Tensor;
 
 pub(super) struct PooledTensor<'a> {
-    /// Among the checkpoint's entries.
+    /// The index among the checkpoint's entries.
     pub index: usize,
     pub entry: &'a Entry,
     pub tensor: Tensor,
@@ -27,13 +27,13 @@ pub(super) struct PooledTensor<'a> {
 }
 
 pub(super) struct Pool<'a> {
-    /// Of A and of B, in the natural order of their names.
+    /// The tensors of A and of B, in the natural order of their names.
     pub members: [Vec<PooledTensor<'a>>; 2],
     pub control: &'a Control,
 }
 
 impl<'a> Pool<'a> {
-    /// Of the entries that are `open`, and that have values to read.
+    /// Collects the entries that are `open` and have readable values.
     pub fn new(sides: [&'a Checkpoint; 2], open: &[Vec<bool>; 2], control: &'a Control) -> Self {
         let members = [0, 1].map(|side| {
             let checkpoint = sides[side];
@@ -73,15 +73,14 @@ impl<'a> Pool<'a> {
         (0..2).rev().find(|&side| is_quantized(self.ends(members)[side].entry))
     }
 
-    /// A quantized side is read as it is stored, so that its blocks stay whole. So is a side that has all its
-    /// lines in their places, which then looks as it does elsewhere.
+    /// Returns the common layout of two members. A quantized side is read as stored, so that its blocks stay whole.
+    /// Otherwise B is read as stored if all its lines are in place, and A if not.
     pub fn frame(&self, members: [usize; 2], layout: &Layout) -> CommonLayout {
         let anchor = self.quantized_side(members).unwrap_or(usize::from(layout.0[1].is_all()));
         layout.frame(anchor, self.ends(members)[anchor].tensor.shape())
     }
 
-    /// The link between two members that are laid out as `layout` says, if a sample of their values bears it
-    /// out.
+    /// Returns the link between two members with this `layout`, if a sample of their values confirms it.
     pub fn link(&self, members: [usize; 2], layout: Layout) -> Result<Option<LineLink>> {
         let [a, b] = self.ends(members);
         let frame = self.frame(members, &layout);
@@ -105,9 +104,10 @@ pub(super) struct LineLink {
     pub equation: Option<Equation>,
     pub strength: Confidence,
     pub residual: f64,
-    /// Where the values really are, when the link was made to follow its siblings instead.
+    /// A note on where the values really are, if the link was changed to follow other layers, or on why it is
+    /// refused.
     pub note: Option<String>,
-    /// It is a fault even if the values agree, and the note says why.
+    /// Whether the link is a fault even if the values agree. `note` says why.
     pub is_refused: bool,
 }
 
@@ -133,7 +133,7 @@ enum Coverage {
     All,
 }
 
-/// The links that were accepted. No line is in two of them.
+/// The accepted links, and which lines they cover. No line is in two links, except for copies of tied tensors.
 pub(super) struct AcceptedLinks {
     pub links: Vec<LineLink>,
     coverage: [Vec<Coverage>; 2],
@@ -145,7 +145,7 @@ impl AcceptedLinks {
         Self { links: Vec::new(), coverage }
     }
 
-    /// The members of each side that have lines left.
+    /// Returns the members of each side that still have lines without a link.
     pub fn unfinished(&self) -> [Vec<usize>; 2] {
         [0, 1].map(|side| (0..self.coverage[side].len()).filter(|&at| !self.is_finished(side, at)).collect())
     }
@@ -158,7 +158,7 @@ impl AcceptedLinks {
         matches!(self.coverage[side][member], Coverage::None)
     }
 
-    /// The lines that are left of a member that is partly accounted for.
+    /// Returns the unlinked lines of a member that is partly linked.
     pub fn rest(&self, side: usize, member: usize) -> Option<Lines> {
         let Coverage::Some { axis, taken, .. } = &self.coverage[side][member] else { return None };
         let left = (0..).zip(taken).filter(|(_, is_taken)| !**is_taken).map(|(line, _)| line);
@@ -184,7 +184,7 @@ impl AcceptedLinks {
         None
     }
 
-    /// Accepts those of `links` that can be had, the best first.
+    /// Accepts each of `links` whose lines are still free, the best first.
     pub fn claim_best(&mut self, pool: &Pool, mut links: Vec<LineLink>) {
         let is_across_layers = |link: &LineLink| {
             let [a, b] = pool.ends(link.members);

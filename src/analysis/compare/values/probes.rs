@@ -14,7 +14,7 @@ use crate::error::{About, Result};
 
 /// A shorter line resembles too many others.
 const SHORTEST_LINE: u64 = 8;
-/// The most lines that one probe is said to have found.
+/// The most matches that are kept for one probe.
 const HITS: usize = 3;
 /// The most lines along any axis but the two longest, where each costs far more than a row does.
 const MOST_SHORT_LINES: u64 = 1 << 16;
@@ -27,16 +27,16 @@ pub(super) struct Candidate {
     pub anchors: Vec<[u64; 2]>,
 }
 
-/// One way to read a member, and its lines that nothing accounts for.
+/// One axis of a member, and the lines along it that no link accounts for.
 struct OpenLines {
     member: usize,
     left: Lines,
 }
 
-/// Sends `probes` lines of each unfinished tensor, along each axis, to look for their like.
-pub(super) fn leads(pool: &Pool, ledger: &AcceptedLinks, probes: u64) -> Result<Vec<Candidate>> {
-    let unfinished = ledger.unfinished();
-    let mut readings = [0, 1].map(|side| readings(pool, ledger, side, &unfinished[side]));
+/// Finds candidates by searching the other side for `probes` lines along each axis of each unfinished tensor.
+pub(super) fn candidates(pool: &Pool, accepted: &AcceptedLinks, probes: u64) -> Result<Vec<Candidate>> {
+    let unfinished = accepted.unfinished();
+    let mut readings = [0, 1].map(|side| readings(pool, accepted, side, &unfinished[side]));
     for side in 0..2 {
         let lengths: HashSet<u64> = readings[1 - side].iter().map(|other| other.left.axis.len).collect();
         readings[side].retain(|own| lengths.contains(&own.left.axis.len));
@@ -49,7 +49,7 @@ pub(super) fn leads(pool: &Pool, ledger: &AcceptedLinks, probes: u64) -> Result<
             anchors.entry(hit.readings).or_default().push((hit.distance, hit.lines));
         }
     }
-    let lead = |([a, b], mut anchors): ([usize; 2], Vec<(u32, [u64; 2])>)| {
+    let candidate = |([a, b], mut anchors): ([usize; 2], Vec<(u32, [u64; 2])>)| {
         anchors.sort_unstable();
         anchors.dedup();
         let ends = [&readings[0][a], &readings[1][b]];
@@ -61,13 +61,13 @@ pub(super) fn leads(pool: &Pool, ledger: &AcceptedLinks, probes: u64) -> Result<
             anchors: anchors.into_iter().map(|(_, lines)| lines).collect(),
         })
     };
-    Ok(anchors.into_iter().filter_map(lead).collect())
+    Ok(anchors.into_iter().filter_map(candidate).collect())
 }
 
-fn readings(pool: &Pool, ledger: &AcceptedLinks, side: usize, members: &[usize]) -> Vec<OpenLines> {
+fn readings(pool: &Pool, accepted: &AcceptedLinks, side: usize, members: &[usize]) -> Vec<OpenLines> {
     let mut all = Vec::new();
     for &member in members {
-        let choices = match ledger.rest(side, member) {
+        let choices = match accepted.rest(side, member) {
             Some(rest) => vec![rest],
             None => axes(pool.members[side][member].tensor.shape()).map(Lines::all).collect(),
         };
@@ -86,7 +86,7 @@ fn axes(shape: &[u64]) -> impl Iterator<Item = LineAxis> {
     })
 }
 
-/// The probe's side comes first in each array.
+/// A line that matches a probe. In each array, the probe's side comes first.
 #[derive(Clone, Copy)]
 struct Hit {
     probe: usize,
@@ -95,7 +95,7 @@ struct Hit {
     lines: [u64; 2],
 }
 
-/// The best hits of the probes of `side`.
+/// Returns the best hits of the probes of `side`.
 fn hits(pool: &Pool, readings: &[Vec<OpenLines>; 2], side: usize, probes: u64) -> Result<Vec<Hit>> {
     let sent = pool.map(&readings[side], |reading| probes_of(pool, side, reading, probes))?;
     let origins: Vec<(usize, u64)> = (0..)

@@ -6,7 +6,7 @@ use crate::format::Entry;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct NameRole {
-    /// Shared by names that differ in their layer's number alone.
+    /// An identifier shared by names that differ only in their layer number.
     pub id: usize,
     pub layer: Option<u64>,
     /// Whether no other role is numbered along with it, as in `t0`, `t1` and so on.
@@ -14,13 +14,13 @@ pub(super) struct NameRole {
 }
 
 impl NameRole {
-    /// Whether the names leave it possible that both are in one layer.
+    /// Returns whether the names leave it possible that both are in one layer.
     pub fn may_be_beside(self, other: Self) -> bool {
         self.layer == other.layer || self.is_alone || other.is_alone
     }
 }
 
-/// Each number that ends a word of `name`, with what comes before and after it.
+/// Returns each number that ends a word of `name`, with what comes before and after it.
 pub(super) fn numbers(name: &str) -> impl Iterator<Item = (&str, u64, &str)> {
     let mut end = 0;
     name.split_inclusive(|c: char| !c.is_alphanumeric()).filter_map(move |piece| {
@@ -32,7 +32,8 @@ pub(super) fn numbers(name: &str) -> impl Iterator<Item = (&str, u64, &str)> {
     })
 }
 
-/// The layer is the first number in a name that is not the same in all names that start like it.
+/// Returns the role of each entry. A name's layer is its first number that varies among the names with the same
+/// prefix.
 pub(super) fn roles(entries: &[Entry]) -> Vec<NameRole> {
     let mut varies: HashMap<&str, (u64, bool)> = HashMap::default();
     for (before, number, _) in entries.iter().flat_map(|entry| numbers(&entry.name)) {

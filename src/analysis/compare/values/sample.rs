@@ -12,7 +12,7 @@ use crate::checkpoint::Checkpoint;
 use crate::compute::control::Control;
 use crate::error::Result;
 
-/// With fewer tensors on each side, the whole search costs little more than that of a sample.
+/// The most tensors per side that are searched without sampling first. Sampling would save little below this.
 const FEW: usize = 4096;
 /// How many tensors should have their partners in the samples too, if all have partners. Sides that share only a
 /// tenth of their tensors are then still found 24 times in 25.
@@ -30,7 +30,7 @@ pub(super) fn may_be_related(
     if most <= FEW {
         return Ok(true);
     }
-    // As with birthdays, two samples of about the square root have some in common.
+    // By the birthday paradox, two samples of about the square root's size overlap.
     let size = (EXPECTED_PAIRS * most).isqrt();
     let sampled = [0, 1].map(|side| {
         let mut entries = members[side].clone();

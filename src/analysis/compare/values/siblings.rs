@@ -1,4 +1,4 @@
-//! Holds each link to those of the same role in other layers, so that no fault passes for a conversion.
+//! Checks each link against those of the same role in other layers, so that a fault cannot pass for a conversion.
 //!
 //! A converter treats all layers alike. So a link that is unlike its siblings is made to follow them, and the
 //! comparison of its values then shows the fault. The same rule pairs what the values could not: a norm that
@@ -19,7 +19,7 @@ use crate::analysis::compare::out_of_place;
 /// How far apart two estimates of one factor may be, after quantization.
 const SAME_CONSTANT: f32 = 0.02;
 
-/// Links between one role of A and one of B. A side whose names say nothing of layers has no role.
+/// The links between one role of A and one of B. A side whose names show no layers has no role.
 struct RoleLinks {
     roles: [Option<usize>; 2],
     links: Vec<LineLink>,
@@ -30,44 +30,44 @@ pub(super) fn reconcile(pool: &Pool, mut links: Vec<LineLink>) -> AcceptedLinks 
     let mut groups = groups(pool, links);
     for group in &mut groups {
         group.keep_layers_in_order(pool);
-        group.agree_on_one_way(pool);
+        group.follow_majority(pool);
     }
     // The larger group is the rule, and a smaller one that wants its tensors is the exception.
     groups.sort_by_key(|group| Reverse(group.links.len()));
     let layers = Layers::of(pool);
-    let mut ledger = AcceptedLinks::new(pool);
+    let mut accepted = AcceptedLinks::new(pool);
     let mut overruled = Vec::new();
     for group in groups {
         let expected = group.expected_links(pool, &layers);
-        overruled.extend(group.links.into_iter().filter_map(|link| ledger.claim(link)));
+        overruled.extend(group.links.into_iter().filter_map(|link| accepted.claim(link)));
         for link in expected {
-            ledger.claim(link);
+            accepted.claim(link);
         }
     }
     let found_elsewhere: HashMap<usize, usize> =
         overruled.iter().map(|link| (link.members[1], link.members[0])).collect();
-    for link in &mut ledger.links {
+    for link in &mut accepted.links {
         if let Some(&source) = found_elsewhere.get(&link.members[1]).filter(|&&a| a != link.members[0]) {
-            link.note.get_or_insert_with(|| holds(pool, source));
+            link.note.get_or_insert_with(|| out_of_place_note(pool, source));
         }
         if pool.ends(link.members).iter().any(|member| member.has_named_sibling) {
             link.refuse("found only by its values, while in other layers it is found by its name");
         }
     }
-    ledger
+    accepted
 }
 
-fn holds(pool: &Pool, source: usize) -> String {
+fn out_of_place_note(pool: &Pool, source: usize) -> String {
     out_of_place(&pool.members[0][source].entry.name)
 }
 
-/// Experts, or layers, that are stacked in one tensor must lie in the order of their numbers.
+/// Reorders links so that stacked experts or layers follow their numbers, and adds a note to each link that moved.
 fn keep_stacks_in_order(pool: &Pool, links: &mut [LineLink]) {
     for stacked in 0..2 {
         let mut stacks: HashMap<(usize, &str, &str, u64), Vec<usize>> = HashMap::default();
         for (at, link) in links.iter().enumerate() {
             let part = pool.ends(link.members)[1 - stacked];
-            // A number that is a word of its own counts; the 1 and 3 of `w1` and `w3` are names.
+            // Only a number that is a word by itself counts. The digits of `w1` and `w3` are part of their names.
             let counters =
                 numbers(&part.entry.name).filter(|(before, ..)| !before.ends_with(char::is_alphabetic));
             if !link.layout.0[stacked].is_whole() {
@@ -95,7 +95,7 @@ fn keep_stacks_in_order(pool: &Pool, links: &mut [LineLink]) {
     }
 }
 
-/// In the order of their first links.
+/// Groups `links` by their roles, in order of first appearance.
 fn groups(pool: &Pool, mut links: Vec<LineLink>) -> Vec<RoleLinks> {
     links.sort_by_key(|link| link.members);
     let serial = [0, 1].map(|side| serial_roles(pool, &links, side));
@@ -119,7 +119,8 @@ fn groups(pool: &Pool, mut links: Vec<LineLink>) -> Vec<RoleLinks> {
     groups
 }
 
-/// Roles of `side` whose number only counts tensors, as in `t0`, `t1`: they pair with all sorts of others.
+/// Returns the roles of `side` whose number is only a serial number, as in `t0`, `t1`. They pair with many other
+/// roles.
 fn serial_roles(pool: &Pool, links: &[LineLink], side: usize) -> HashSet<usize> {
     #[derive(Default)]
     struct Tally {
@@ -164,7 +165,7 @@ fn shapes<'a>(pool: &'a Pool, members: [usize; 2]) -> [&'a [u64]; 2] {
 }
 
 impl RoleLinks {
-    /// The first layer of A belongs with the first of B, and so on.
+    /// Reorders the links so that the first layer of A pairs with the first of B, and so on.
     fn keep_layers_in_order(&mut self, pool: &Pool) {
         if self.roles.contains(&None) {
             return;
@@ -175,7 +176,7 @@ impl RoleLinks {
         let misplaced = self.links.iter().zip(&partners).filter(|(link, b)| link.members[1] != **b).count();
         let is_alone = pool.ends(self.links[0].members).iter().any(|member| member.role.is_alone);
         if is_alone && misplaced > 2 && 2 * misplaced > partners.len() {
-            // Those numbers are no layers.
+            // The numbers in these names are not layer numbers.
             self.roles = [None; 2];
             return;
         }
@@ -188,7 +189,7 @@ impl RoleLinks {
             }
             if shapes(pool, link.members) == shapes(pool, in_order) {
                 link.members = in_order;
-                link.note = Some(holds(pool, sources[&partner]));
+                link.note = Some(out_of_place_note(pool, sources[&partner]));
             } else {
                 link.refuse("out of place: its layers are in another order in B");
             }
@@ -196,7 +197,7 @@ impl RoleLinks {
     }
 
     /// Gives the links between tensors of the same shapes the layout and the formula that most of them have.
-    fn agree_on_one_way(&mut self, pool: &Pool) {
+    fn follow_majority(&mut self, pool: &Pool) {
         let has_both_roles = !self.roles.contains(&None);
         let mut classes: HashMap<[&[u64]; 2], Vec<&mut LineLink>> = HashMap::default();
         for link in &mut self.links {
@@ -208,8 +209,9 @@ impl RoleLinks {
             let can_differ = (0..2).any(|side| self.roles[side].is_none() && is_shared(side));
             let (model, votes) = commonest(&links);
             // Where names say little, only a clear majority makes the others faults.
-            let is_rule =
-                self.roles != [None; 2] && !can_differ && (has_both_roles || 3 * votes >= 2 * links.len());
+            let has_clear_majority = 3 * votes >= 2 * links.len();
+            let has_any_role = self.roles != [None; 2];
+            let is_rule = has_any_role && !can_differ && (has_both_roles || has_clear_majority);
             for link in &mut links {
                 if is_rule {
                     link.follow(&model, shapes);
@@ -222,7 +224,7 @@ impl RoleLinks {
         }
     }
 
-    /// What the group's rule gives in the layers where it has no link.
+    /// Returns the links that the group's pattern predicts for the layers where it has none.
     fn expected_links(&self, pool: &Pool, layers: &Layers) -> Vec<LineLink> {
         let [Some(role_a), Some(role_b)] = self.roles else { return Vec::new() };
         let layers_of =
@@ -250,8 +252,8 @@ impl RoleLinks {
     }
 }
 
-/// A link of the commonest way among `links`, and how many go that way. Between two ways, the one that does
-/// something wins, since a converter is more likely to skip a step than to add one.
+/// Returns a link with the commonest layout and formula among `links`, and how many share those. Certain links count
+/// first. In a tie a transform beats none, since a converter is more likely to skip a step than to add one.
 fn commonest(links: &[&mut LineLink]) -> (LineLink, usize) {
     let mut ways: HashMap<_, Vec<usize>> = HashMap::default();
     for (at, link) in links.iter().enumerate() {
@@ -271,7 +273,7 @@ fn commonest(links: &[&mut LineLink]) -> (LineLink, usize) {
     (links[way[way.len() / 2]].clone(), way.len())
 }
 
-/// Something to order equations of one kind by.
+/// Returns a number by which equations of one kind can be ordered: the formula's value at 1.
 fn constants(equation: Option<Equation>) -> f32 {
     equation.map_or(0.0, |equation| equation.formula.of(1.0))
 }
@@ -289,7 +291,7 @@ impl LineLink {
         self.equation = model.equation;
     }
 
-    /// What it takes to make B of A, which have these `shapes`.
+    /// Describes the layout and formula that make B from A, given their `shapes`.
     pub fn words(&self, shapes: [&[u64]; 2]) -> Option<String> {
         let equation = self.equation.map(|equation| equation.to_string());
         let parts: Vec<String> = self.layout.words(shapes).into_iter().chain(equation).collect();

@@ -1,7 +1,7 @@
-//! A few bits that say which of a line's values are above which, and an index that finds similar ones.
+//! Sketches of lines, and an index that finds similar ones. A sketch is 128 bits, each of which compares two values.
 //!
-//! The order of values survives rounding, any factor or offset, and one damaged value. A negative factor, or
-//! −exp, turns every bit over.
+//! The order of values survives rounding, any factor or offset, and one damaged value. A negative factor, or −exp,
+//! flips every bit.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -14,9 +14,10 @@ use crate::tensor::Tensor;
 
 /// The most values that a sketch is made from.
 pub(super) const WIDTH: usize = 64;
-/// Unrelated lines are about 64 bits apart, give or take 7. Two-bit quantization moves a line by about 20.
+/// The largest distance between similar sketches. Unrelated lines are about 64 bits apart, give or take 7, and
+/// two-bit quantization moves a line by about 20.
 pub(super) const NEAR: u32 = 38;
-/// A sketch that is this much further off than another is no rival to it.
+/// A sketch that is this many bits further away than the nearest is not a plausible alternative to it.
 pub(super) const MARGIN: u32 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,12 +27,12 @@ pub(super) struct Sketch {
     exact: u64,
     /// Only sketches of one kind can be alike.
     pub kind: u64,
-    /// Whether it is of so few values that its bits repeat what others of them say.
+    /// Whether the line has so few values that some bits are redundant.
     is_short: bool,
 }
 
 impl Sketch {
-    /// Of 1 to [`WIDTH`] values.
+    /// Sketches from 1 to [`WIDTH`] values.
     pub fn of(values: &[f32], kind: u64) -> Self {
         let len = values.len();
         let mut twice = [0.0; 2 * WIDTH];
@@ -54,12 +55,13 @@ impl Sketch {
         Self { order, exact, kind, is_short: len < SHORT }
     }
 
-    /// Whether its values are all the same, so that it says nothing about where they came from.
+    /// Returns whether all values are equal, so that the sketch says nothing about where they came from.
     pub fn is_blank(&self) -> bool {
         self.order == 0
     }
 
-    /// 0 only for the very same values.
+    /// Returns 0 for identical values, and otherwise 1 plus the Hamming distance to `other` or to its inverse,
+    /// whichever is less. Sketches of different kinds are `u32::MAX` apart.
     pub fn distance(&self, other: &Self) -> u32 {
         if self.kind != other.kind {
             return u32::MAX;
@@ -72,7 +74,7 @@ impl Sketch {
     }
 }
 
-/// Hands `visit` the number and the sketch of each of `lines`. Sketches are taken from the middle of a line,
+/// Calls `visit` with the number and the sketch of each of `lines`. Sketches are taken from the middle of a line,
 /// since an embedding starts and ends with rows that were never trained.
 pub(super) fn of_lines(
     tensor: &Tensor,
@@ -80,7 +82,7 @@ pub(super) fn of_lines(
     lines: Range<u64>,
     mut visit: impl FnMut(u64, Sketch),
 ) -> Result<()> {
-    /// Columns that are read together.
+    /// How many columns are read together.
     const ABREAST: u64 = 256;
     let width = axis.len.min(WIDTH as u64);
     let skipped = (axis.len - width) / 2 / width * width;
@@ -111,7 +113,8 @@ pub(super) fn of_lines(
     Ok(())
 }
 
-/// Files each sketch under several bands of its bits. A near one is likely to agree in a whole band.
+/// A locality-sensitive hash table. Each sketch is filed under several bands of its bits, and a similar sketch is
+/// likely to agree with it in at least one whole band.
 pub(super) struct SketchIndex {
     pub sketches: Vec<Sketch>,
     band_bits: u32,
@@ -120,15 +123,15 @@ pub(super) struct SketchIndex {
     next: Vec<u32>,
 }
 
-/// Values in a line below which its sketch counts as short.
+/// A sketch of fewer values than this counts as short.
 const SHORT: usize = 32;
-/// Sketches that no bucket can be crowded by.
+/// Up to this many sketches, even short ones do not crowd the buckets.
 const FEW: usize = 4096;
 const BANDS: usize = 8;
-/// The bands, and the exact values.
+/// The keys of each sketch: one for each band, and one for its exact values.
 const KEYS: usize = BANDS + 1;
 const END: u32 = u32::MAX;
-/// A crowded bucket holds look-alikes, and reading all of it would take quadratic time.
+/// The most slots that a lookup reads in one bucket. Reading crowded buckets whole would take quadratic time.
 const LONGEST_CHAIN: usize = 24;
 
 impl SketchIndex {
@@ -164,13 +167,13 @@ impl SketchIndex {
         FixedState::default().hash_one((content, sketch.kind, key)) as usize & (self.heads.len() - 1)
     }
 
-    /// Among many short sketches, a band must be wider to tell as many apart.
+    /// Returns the width of a band. Short sketches have redundant bits, so a large index needs wider bands for them.
     fn band_bits_for(&self, sketch: &Sketch) -> u32 {
         let is_crowded = sketch.is_short && self.sketches.len() > FEW;
         if is_crowded { self.band_bits * 5 / 3 } else { self.band_bits }
     }
 
-    /// The distance and number of the sketches that are near `sketch`, nearest first.
+    /// Returns the distance and the index of each sketch that is near `sketch`, nearest first.
     pub fn near(&self, sketch: &Sketch) -> Vec<(u32, usize)> {
         let mut found = Vec::new();
         if sketch.is_blank() {
@@ -196,21 +199,21 @@ impl SketchIndex {
     }
 }
 
-/// Those of `found`, which come nearest first, that rival the nearest.
+/// Returns the items of `found` that are within [`MARGIN`] of the nearest. `found` must be sorted by distance.
 pub(super) fn nearest(found: Vec<(u32, usize)>) -> impl Iterator<Item = (u32, usize)> {
     let best = found.first().map_or(0, |&(distance, _)| distance);
     found.into_iter().take_while(move |&(distance, _)| distance < best + MARGIN)
 }
 
-/// A place in part `number` of `parts` equal parts of `0..len`. It shifts from part to part, so as not to fall
-/// into step with the heads of a matrix.
+/// Returns a position in part `number` of `parts` equal parts of `0..len`. The offset varies from part to part, so
+/// that the positions do not line up with the heads of a matrix.
 pub(super) fn spread(number: u64, parts: u64, len: u64) -> u64 {
     const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
     let within = ((number + 1) as f64 * GOLDEN_RATIO).fract();
     (((number as f64 + within) / parts as f64 * len as f64) as u64).min(len - 1)
 }
 
-/// `pieces` runs of `piece` values from all over `tensor`, or all of it if that is no more.
+/// Returns `pieces` runs of `piece` values from all over `tensor`, or the whole tensor if it is no larger than that.
 pub(super) fn sample(tensor: &Tensor, pieces: usize, piece: usize) -> Result<Vec<f32>> {
     if tensor.len() <= (pieces * piece) as u64 {
         return tensor.values(0, tensor.len() as usize);

@@ -1,6 +1,6 @@
 //! Notices tensors that have changed places in every layer, by the few words that mean the same in all models.
 //!
-//! Siblings cannot tell that every gate went where the up belongs. The names can.
+//! Comparing layers cannot show that the gate and up projections were swapped in all of them, but their names can.
 
 use foldhash::HashMap;
 
@@ -13,7 +13,7 @@ const PARTS: [&[&str]; 6] =
 const EMBEDDING: usize = PARTS.len();
 const HEAD: usize = PARTS.len() + 1;
 
-/// The part that its name says it is, if it says exactly one, and the rest of its words.
+/// Returns the part that the member's name mentions and its other words, unless it mentions none or several.
 fn part<'a>(member: &PooledTensor<'a>) -> Option<(usize, Vec<&'a str>)> {
     if member.facts.is_embedding() {
         return Some((EMBEDDING, Vec::new()));
@@ -32,7 +32,7 @@ fn part<'a>(member: &PooledTensor<'a>) -> Option<(usize, Vec<&'a str>)> {
     if let [only] = said[..] { Some((only, rest)) } else { None }
 }
 
-/// Where links of one layer lead from one part to another and back, gives each the partner of its own name.
+/// Where links swap parts within a layer, such as Q and K, pairs each with its own part again and notes the swap.
 pub(super) fn uncross(pool: &Pool, links: &mut [LineLink]) {
     let mut crossed: HashMap<Vec<&str>, Vec<(usize, [usize; 2])>> = HashMap::default();
     for (at, link) in links.iter().enumerate() {

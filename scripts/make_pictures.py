@@ -16,15 +16,37 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from .pseudo_terminal import Session
 
 OUT = Path(__file__).resolve().parents[1] / "docs" / "images"
-COLUMNS, ROWS = 124, 32
+COLUMNS, ROWS = 140, 32
 CELL_WIDTH, CELL_HEIGHT = 9, 18
 BACKGROUND, FOREGROUND = "#15171c", "#d6d8dc"
-ANSI_COLOURS = {"red": "#e06c75", "green": "#8fc678", "brown": "#e0bb72", "blue": "#66aaf0", "magenta": "#c27ddb", "cyan": "#58b8c4"}
-ANSI_COLOURS |= {"black": "#22252b", "white": FOREGROUND, "brightblack": "#737882"}
-DOWN, ENTER, ESCAPE = "\x1b[B", "\r", "\x1b"
+ANSI_COLOURS = {
+    "black": "#22252b",
+    "red": "#e06c75",
+    "green": "#8fc678",
+    "brown": "#e0bb72",
+    "blue": "#66aaf0",
+    "magenta": "#c27ddb",
+    "cyan": "#58b8c4",
+    "white": FOREGROUND,
+    "brightblack": "#737882",
+}
+DOWN, ESCAPE, CLEAR = "\x1b[B", "\x1b", "\x15"
 
 # The tour: each step has the keys that lead to it, and the name of its picture if it has one.
-STEPS: list[tuple[list[str], str | None]] = []
+STEPS: list[tuple[list[str], str | None]] = [
+    (["}"], "explorer"),
+    (["]"], "values"),
+    (["{", DOWN * 5, "]"], "heatmap"),
+    (["}}}", "g"], "filters"),
+    (["{", "2"], "model"),
+    (["H"], "heads"),
+    (["{", "3", DOWN * 25], "metadata"),
+    (["5"], "compare"),
+    (["m"], None),
+    (["7", CLEAR, "The same text is split by two models, side by side, as you type."], "tokens"),
+    ([ESCAPE, "6"], "series"),
+    (["lll", "t", "4"], "check"),
+]
 
 
 @cache

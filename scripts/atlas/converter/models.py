@@ -105,19 +105,13 @@ def add_class(
     raise errors[-1]
 
 
-def loses_head_size(probe: Probe) -> bool:
-    """Whether the converter ignores the config's `head_dim`, and so writes a file that llama.cpp cannot load."""
-    size, heads, width = map(probe.sample.settings.get, ("head_dim", "num_attention_heads", "hidden_size"))
-    return bool(size and heads and size * heads != width and "attention.key_length" not in probe.run.keys)
-
-
 def files_of(prober: Prober) -> Iterator[File]:
     for probe in prober.with_tensors:
         if (
             probe.is_ordinary
             and not probe.run.failed
             and not prober.is_projector
-            and not loses_head_size(probe)
+            and not probe.loses_head_size()
         ):
             shapes = {name: plain(tensor.shape) for name, tensor in probe.run.tensors.items()}
             keys = {key: plain(value) for key, value in probe.run.keys.items()}

@@ -28,6 +28,11 @@ class Probe:
     # Whether it is of the tensors that transformers saves, converted with no options.
     is_ordinary: bool = True
 
+    def loses_head_size(self) -> bool:
+        """Whether the converter ignores the config's `head_dim`, and so writes a file that llama.cpp cannot load."""
+        size, heads, width = map(self.sample.settings.get, ("head_dim", "num_attention_heads", "hidden_size"))
+        return bool(size and heads and size * heads != width and "attention.key_length" not in self.run.keys)
+
 
 @dataclass
 class Prober:
@@ -110,7 +115,16 @@ class Prober:
                 change |= configs.at_random(structural, share * (number % 2), self.rng)
                 base = shallower if number % 3 == 2 and attempt < ATTEMPTS // 2 else usual
                 if self.add_tensors(base, change, is_held_out=number >= RESIZED - HELD_OUT):
+                    self.add_loadable_twin(self.with_tensors[-1])
                     break
+
+    def add_loadable_twin(self, probe: Probe) -> None:
+        """Shapes are learned only from files that load, so this repeats a probe with heads that divide the width."""
+        if not probe.loses_head_size():
+            return
+        size, heads = probe.sample.settings["head_dim"], probe.sample.settings["num_attention_heads"]
+        change = {(*configs.text_path(probe.sample.config), "hidden_size"): size * heads}
+        self.add_tensors(probe.sample, change, probe.sample.is_held_out)
 
     def own(self, usual: Sample, choices: Choices) -> Choices:
         """Those of `choices` that may concern the part of the model that is being converted."""

@@ -33,8 +33,11 @@ def ties_in(ties: Formula, conditions: list[Formula]) -> Iterator[dict[str, Any]
         yield from ties_in(then, [*conditions, condition])
         yield from ties_in(otherwise, [*conditions, call("not", condition)])
     elif is_constant(ties):
+        when = {"when": Quoted(all_of(conditions))} if conditions else {}
+        # A key that is set under some condition only has no source in the other branch.
         for target, source in (constant_value(ties) or {}).items():
-            yield {"tie": target, "to": source} | ({"when": Quoted(all_of(conditions))} if conditions else {})
+            if source is not None:
+                yield {"tie": target, "to": source} | when
 
 
 def class_fact(model: Instance, name: str) -> Any:

@@ -208,6 +208,25 @@ fn a_missing_value_is_never_taken_for_a_title_or_a_label() {
 }
 
 #[test]
+fn a_table_of_whole_numbers_is_read_with_its_heading_or_its_labels() {
+    let folder = scratch();
+    let path = folder.path().join("m.csv");
+    for text in [
+        "a,b\n1,2\n3,4\n",
+        "x,1,2\ny,3,4\n",
+        "Run 7\nname,a,b\nx,1,2\ny,3,4\n",
+        "layer,0,1\nx,1.0,2\ny,3.0,4\n",
+    ] {
+        fs::write(&path, text).unwrap();
+        let found = tenzr!("export", path).array();
+        assert_eq!((found.values, found.shape.len()), (vec![1.0, 2.0, 3.0, 4.0], 2), "{text}");
+    }
+    fs::write(&path, "x,1,2\ny,3.5,4\nz,5.5,6\n").unwrap();
+    tenzr!("export", path).refuses("may be a heading or values");
+    assert_eq!(tenzr!("export", path, "--shape", "3x2").array().values, [1.0, 2.0, 3.5, 4.0, 5.5, 6.0]);
+}
+
+#[test]
 fn a_dump_of_many_pieces_reads_the_same_however_its_lines_run() {
     let folder = scratch();
     let path = folder.path().join("m.txt");

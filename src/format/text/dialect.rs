@@ -112,21 +112,35 @@ fn is_title(line: &str) -> bool {
     if line.starts_with('#') || starts_as_number(line) {
         return false;
     }
-    let words =
-        line.split(|c: char| c.is_whitespace() || ",;\"'[]{}".contains(c)).filter(|word| !word.is_empty());
-    let (values, others): (Vec<&str>, Vec<&str>) = words.partition(|word| is_value(word));
+    let (values, others): (Vec<&str>, Vec<&str>) = words(line).partition(|word| is_value(word));
     let has_fractions = values.iter().any(|value| value.contains('.'));
     let is_mostly_words = others.len() > values.len();
     let is_words_with_integers = !has_fractions && others.len() + 1 >= values.len();
     !others.is_empty() && (is_mostly_words || is_words_with_integers)
 }
 
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    line.split(|c: char| c.is_whitespace() || ",;\"'[]{}".contains(c)).filter(|word| !word.is_empty())
+}
+
 fn starts_as_number(line: &str) -> bool {
     line.trim_start_matches([' ', '\t', '"', '[', '-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
 }
 
-fn count_titles<'a>(lines: impl Iterator<Item = &'a str>) -> usize {
-    lines.take(MOST_TITLES).take_while(|line| is_title(line)).count()
+/// Returns the number of values in a line such as `bias,1,2`: one word, and then only values.
+fn labelled_row_len(line: &str) -> Option<usize> {
+    let mut words = words(line);
+    words.next().filter(|label| !is_value(label))?;
+    words.try_fold(0, |count, word| is_value(word).then_some(count + 1)).filter(|&count| count > 0)
+}
+
+fn count_titles<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> usize {
+    let titles = lines.clone().take(MOST_TITLES).take_while(|line| is_title(line)).count();
+    // One line such as `x,1,2` may be a title. Several of them, with more of the kind or nothing after, are rows.
+    let lengths: Vec<Option<usize>> = lines.take(titles + 1).map(labelled_row_len).collect();
+    let Some(&last @ Some(_)) = lengths.last() else { return titles };
+    let first_row = lengths.iter().rposition(|&length| length != last).map_or(0, |before| before + 1);
+    if first_row + 1 < titles { first_row } else { titles }
 }
 
 /// Returns whether the start of a dump shows all that [`readings`] looks at.
@@ -184,7 +198,17 @@ pub(super) fn readings<'a>(
         return (vec![dialect], Some("its commas may separate columns or group thousands"));
     }
     if dialect.separator == Some(',') && sample.iter().all(|line| is_number(line) && !line.contains('.')) {
-        return one_comma_a_line(dialect, &sample);
+        let has_two_names =
+            heading.is_some_and(|names| names.len() == 2 && !names.iter().any(|name| name.contains(' ')));
+        return one_comma_a_line(dialect, &sample, has_two_names);
+    }
+    let last_title = titles.checked_sub(1).and_then(|last| lines.clone().nth(last));
+    if let Some(title) = last_title.filter(|title| labelled_row_len(title).is_some())
+        && labelled_row_len(title) == labelled_row_len(sample[0])
+        && !counts_up(&Vec::from_iter(words(title).skip(1)))
+    {
+        let doubt = "its first row has a label and whole numbers, and may be a heading or values";
+        return (vec![dialect, Dialect { skipped_lines: titles - 1, ..dialect }], Some(doubt));
     }
     if dialect.skipped_lines == 0 && rows.len() > 1 && counts_up(&rows[0]) {
         let has_fractions = rows[1].iter().all(|cell| cell.contains(['.', ',', 'e']));
@@ -243,7 +267,11 @@ fn is_label(column: usize, heading: Option<&[&str]>, rows: &[Vec<&str>]) -> bool
 }
 
 /// Chooses the dialects for lines such as `3,25`, which may be one number or two.
-fn one_comma_a_line(pairs: Dialect, sample: &[&str]) -> (Vec<Dialect>, Option<&'static str>) {
+fn one_comma_a_line(
+    pairs: Dialect,
+    sample: &[&str],
+    has_two_names: bool,
+) -> (Vec<Dialect>, Option<&'static str>) {
     let decimals = Dialect { separator: None, decimal_comma: true, skipped_columns: 0, ..pairs };
     let cannot_be_pair = |line: &&str| {
         line.split_once(',').is_none_or(|(whole, part)| {
@@ -256,5 +284,6 @@ fn one_comma_a_line(pairs: Dialect, sample: &[&str]) -> (Vec<Dialect>, Option<&'
             None,
         );
     }
-    (vec![pairs, decimals], Some("its commas may separate two columns or mark decimals"))
+    let doubt = "its commas may separate two columns or mark decimals";
+    (vec![pairs, decimals], (!has_two_names).then_some(doubt))
 }

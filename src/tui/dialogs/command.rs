@@ -49,8 +49,14 @@ fn spelled_out(word: &str) -> String {
     format!("$'{escaped}'")
 }
 
+/// Quotes `word` for a shell. Of a word such as `--lora=my adapter`, only the value is quoted.
 fn quote(word: &str) -> String {
-    shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into()
+    let is_flag =
+        |flag: &str| flag.starts_with("--") && flag.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+    let value_start =
+        word.split_once('=').filter(|(flag, _)| is_flag(flag)).map_or(0, |(flag, _)| flag.len() + 1);
+    let (flag, value) = word.split_at(value_start);
+    format!("{flag}{}", shlex::Quoter::new().allow_nul(true).quote(value).unwrap_or_default())
 }
 
 /// Returns [`pattern_list`] as one shell-quoted string, for use as the text of a field.

@@ -10,6 +10,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 use unicode_width::UnicodeWidthStr;
 
+use super::tabs;
 use super::theme::{self, Colors};
 use crate::display::human;
 use crate::display::palette::Raster;
@@ -221,25 +222,13 @@ impl<'a> Canvas<'a> {
         area.inner(Margin::new(2, 1))
     }
 
-    /// Cuts `tabs` from the right of `row`. Past `room` they move closer, and then all but the current one are
-    /// abbreviated.
+    /// Cuts `tabs` from the right of `row`, and fits them into `room` columns.
     pub fn tabs(&mut self, row: &mut Rect, room: u16, tabs: &[(String, Action, bool)]) {
-        let labels_within = |(letters, gap): (usize, &str)| -> Vec<String> {
-            let labels =
-                tabs.iter().map(|(label, _, is_current)| tab_label(label, *is_current, letters, gap));
-            let mut labels: Vec<String> = labels.collect();
-            // The last one must not touch the corner of its pane.
-            if let Some(last) = labels.last_mut().filter(|last| !last.ends_with(' ')) {
-                last.push(' ');
-            }
-            labels
-        };
-        let fits =
-            |labels: &Vec<String>| labels.iter().map(|label| label.width()).sum::<usize>() <= room.into();
-        let roomiest_first = [(usize::MAX, " "), (usize::MAX, ""), (6, ""), (5, ""), (4, ""), (3, "")];
-        let labels = roomiest_first.into_iter().map(labels_within).find(fits);
-        let labels = labels.unwrap_or_else(|| labels_within((1, "")));
-        for (label, &(_, action, is_current)) in labels.into_iter().zip(tabs).rev() {
+        let current = tabs.iter().position(|&(_, _, is_current)| is_current);
+        let names: Vec<&str> = tabs.iter().map(|(name, ..)| name.as_str()).collect();
+        for (label, &(_, action, is_current)) in
+            tabs::labels(&names, current, room.into()).into_iter().zip(tabs).rev()
+        {
             let area = row.cut_right(label.width() as u16);
             let has_digit = label.trim_start().starts_with(|first: char| first.is_ascii_digit());
             self.line(area, Span::styled(label, if is_current { theme::CURSOR } else { theme::DIM }));
@@ -249,20 +238,6 @@ impl<'a> Canvas<'a> {
             self.clickable(area, action);
         }
     }
-}
-
-fn tab_label(label: &str, is_current: bool, letters: usize, gap: &str) -> String {
-    if is_current {
-        return format!(" {label} ");
-    }
-    // The shortest forms spend no room on the space after a key.
-    let shown: String = match label.split_once(' ') {
-        Some((key, name)) if key.len() == 1 && letters < 5 => {
-            key.chars().chain(name.chars()).take(letters).collect()
-        }
-        _ => label.chars().take(letters).collect(),
-    };
-    format!(" {}{gap}", shown.trim_end())
 }
 
 /// Layout by cutting strips off a rectangle. Each method shrinks `self` and returns the strip, which is never larger

@@ -1,4 +1,5 @@
 //! What every view draws with.
 
 pub mod canvas;
+mod tabs;
 pub mod theme;

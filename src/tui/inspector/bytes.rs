@@ -110,6 +110,12 @@ fn bit_fields(dtype: DType, bits: u64) -> Vec<BitField> {
         BitField { name, value, width: 32, meaning }
     };
     match dtype.kind() {
+        Kind::Narrow(format) if format.nan_code() == Some(bits as u32) => whole("bits", "NaN".into()),
+        Kind::Narrow(format) if bits as u32 & !format.sign_bit() > format.max_code() => {
+            let is_infinite = bits_of(bits, 0, format.mantissa_bits) == 0;
+            whole("bits", if is_infinite { "infinity" } else { "NaN" }.into())
+        }
+        Kind::Native if let Some(name) = non_finite_name(dtype, bits) => whole("bits", name.into()),
         Kind::Narrow(format) => float_fields(bits, format.exponent_bits, format.mantissa_bits, format.bias),
         Kind::Native if dtype == DType::F32 => float_fields(bits, 8, 23, 127),
         Kind::Native => float_fields(bits, 11, 52, 1023),
@@ -118,6 +124,12 @@ fn bit_fields(dtype: DType, bits: u64) -> Vec<BitField> {
         Kind::Signed => whole("bits", "two's complement".into()),
         _ => whole("bits", String::new()),
     }
+}
+
+/// Returns what the bits of an F32 or F64 stand for, unless that is a finite number.
+fn non_finite_name(dtype: DType, bits: u64) -> Option<&'static str> {
+    let value = if dtype == DType::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
+    (!value.is_finite()).then_some(if value.is_nan() { "NaN" } else { "infinity" })
 }
 
 fn float_fields(bits: u64, exponent_bits: u32, mantissa_bits: u32, bias: i32) -> Vec<BitField> {
@@ -222,4 +234,18 @@ fn listing(canvas: &mut Canvas, mut area: Rect, label: &str, items: Vec<String>,
         canvas.line(area.cut_top(1), line);
     }
     area
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_is_not_finite_is_not_explained_as_a_power_of_two() {
+        let meaning = |dtype, bits| bit_fields(dtype, bits).pop().unwrap().meaning;
+        assert_eq!(meaning(DType::F32, f32::NEG_INFINITY.to_bits().into()), "infinity");
+        assert_eq!(meaning(DType::F16, half::f16::INFINITY.to_bits().into()), "infinity");
+        assert_eq!(meaning(DType::BF16, half::bf16::NAN.to_bits().into()), "NaN");
+        assert_eq!(meaning(DType::F16, half::f16::from_f32(-1.5).to_bits().into()), "1.5");
+    }
 }

@@ -266,7 +266,8 @@ fn draw_captions(canvas: &mut Canvas, mut area: Rect, title: &str, counted: &[Ar
         Line::from_iter(legend.into_iter().map(|(text, style)| Span::styled(text, style))).right_aligned(),
     );
     area.cut_top(area.height.saturating_sub(3) * 3 / 4 + u16::from(area.height > 2));
-    let Histogram { below, above, .. } = *counted[0];
+    let below = counted.iter().map(|side| side.below).sum();
+    let above = counted.iter().map(|side| side.above).sum();
     let caption = |count: u64, text: String| {
         Line::from(Span::styled(if count > 0 { text } else { String::new() }, theme::DIM))
     };

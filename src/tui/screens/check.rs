@@ -107,8 +107,11 @@ impl CheckScreen {
         let names = problems.iter().filter_map(|problem| problem.tensor.as_ref());
         let widest = names.map(|name| name.len().max("tensor".len())).max().unwrap_or(0);
         let widest = widest.min(usize::from(area.width) * 3 / 5) as u16;
-        let columns =
-            [Column::text("problem", 17, 1), Column::text("tensor", widest, 2), Column::text("", 8, 0)];
+        let columns = [
+            Column::text("problem", 17, 1),
+            Column::text("tensor", widest, 2),
+            Column::text("message", 8, 0),
+        ];
         let table = Table { columns: &columns, len: problems.len(), cursor: Some(self.cursor), sorted: None };
         let names = table.names(area, 1, |row| (problems[row].tensor.as_deref().unwrap_or(""), 0));
         table.draw(canvas, area, |row, column, width| match (&problems[row], column) {

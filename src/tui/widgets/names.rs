@@ -23,15 +23,33 @@ const COMMON_PARTS: [&str; 12] = [
 
 /// Shortens `name` to at most `width` columns. The numbers of its layer and expert are the last to go.
 pub fn fitted(name: &str, width: usize) -> String {
+    fitted_without(name, width, 0)
+}
+
+/// Returns how many of [`COMMON_PARTS`] have to go for `name` to fit in `width` columns.
+fn parts_to_drop(name: &str, width: usize) -> usize {
+    let name = human::shorten(name, 400);
+    let mut excess = name.width().saturating_sub(width);
+    let is_still_wide = |common: &&&str| {
+        let is_wide = excess > 0;
+        excess = excess
+            .saturating_sub(name.split('.').filter(|part| part == *common).count() * (common.len() + 1));
+        is_wide
+    };
+    COMMON_PARTS.iter().take_while(is_still_wide).count()
+}
+
+/// Like [`fitted`], but the first `dropped` of [`COMMON_PARTS`] go even where there is room for them.
+fn fitted_without(name: &str, width: usize, dropped: usize) -> String {
     let name = human::printable(name);
-    if name.width() <= width {
+    if name.width() <= width && dropped == 0 {
         return name.into();
     }
     let mut parts: Vec<String> = human::shorten(&name, 400).split('.').map(Into::into).collect();
     let is_fitting = |parts: &[String]| parts.iter().map(|part| part.width() + 1).sum::<usize>() <= width + 1;
     // A number needs no word before it to be read as a layer's.
-    for common in COMMON_PARTS {
-        while !is_fitting(&parts)
+    for (place, common) in COMMON_PARTS.into_iter().enumerate() {
+        while (place < dropped || !is_fitting(&parts))
             && parts.len() > 1
             && let Some(at) = parts.iter().rposition(|part| part == common)
         {
@@ -61,7 +79,10 @@ fn part_to_cut(parts: &[String]) -> Option<usize> {
 /// Returns each name fitted to its width. Different names that would look the same show where they differ instead.
 pub fn distinctly<'a>(names: impl Iterator<Item = (&'a str, usize)>) -> Vec<String> {
     let names: Vec<(&str, usize)> = names.collect();
-    let mut shown: Vec<String> = names.iter().map(|&(name, width)| fitted(name, width)).collect();
+    // All names lose the same parts, so that they line up.
+    let dropped = names.iter().map(|&(name, width)| parts_to_drop(name, width)).max().unwrap_or(0);
+    let mut shown: Vec<String> =
+        names.iter().map(|&(name, width)| fitted_without(name, width, dropped)).collect();
     let mut alike: HashMap<String, Vec<usize>> = HashMap::default();
     for (at, text) in shown.iter().enumerate() {
         alike.entry(text.clone()).or_default().push(at);

@@ -72,7 +72,7 @@ fn settings_and_a_template_are_shown_side_by_side() {
         fs::write(changed.join(name), text.replace(old, new)).unwrap();
     }
     let mut explorer = Explorer::open(&[source, changed], 100, 24);
-    explorer.settle().shows("2 settings differ: attention.layer_norm_rms_epsilon 0.000001 → 0.001");
+    explorer.settle().shows("2 settings differ: attention.layer_norm_rms_epsilon 1e-6 → 0.001");
     insta::assert_snapshot!("settings", explorer.press("i").screen());
 }
 

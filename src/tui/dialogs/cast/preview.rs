@@ -170,7 +170,7 @@ impl Query for CastPlanQuery {
         ]);
         let map = plan.is_quantized().then(|| MixMap::of(&plan));
         // The map already shows the types, so keep only the lines that give a reason for a type.
-        let conversions = plan.conversions().into_iter().filter(|line| map.is_none() || line.contains(':'));
+        let conversions = if map.is_some() { plan.explained_conversions() } else { plan.conversions() };
         let remarks = recipe_summary(&plan, &options).into_iter().chain(conversions).collect();
         Ok(CastOutline { headline, remarks, map, sample: Sample::of(&plan), notes: plan.notes })
     }

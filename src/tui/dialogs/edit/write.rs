@@ -15,7 +15,6 @@ use crate::error::{Remedy, Result, refuse};
 use crate::output::edit::plan;
 use crate::output::model::{is_model_folder, stem_of};
 use crate::request::edit::{EditArguments, words};
-use crate::request::reading;
 use crate::tui::dialogs::command;
 use crate::tui::dialogs::form::{Field, FieldKind, Fields, Form, Purpose};
 use crate::tui::drawing::canvas::{Canvas, Cut};
@@ -52,12 +51,7 @@ pub fn form(view: &Arc<Checkpoint>) -> Form {
 
 impl Purpose for WriteForm {
     fn command(&self) -> Option<Vec<String>> {
-        let start = [
-            env!("CARGO_PKG_NAME").into(),
-            "edit".into(),
-            command::operand(&self.0.address().to_string_lossy()),
-        ];
-        Some([&start[..], &reading::flags_of(&self.0), &words(pending(&self.0))].concat())
+        Some([command::start("edit", &self.0), words(pending(&self.0))].concat())
     }
 
     fn adjust(&self, fields: &mut [Field], _: usize) {

@@ -114,7 +114,7 @@ impl HeatmapView {
             canvas.put(picture.x + x as u16, picture.y + y as u16, '+', theme::CURSOR.patch(theme::STRONG));
         }
         canvas.line(areas.status, status(&areas, &framing, &map, &meanings));
-        canvas.line(areas.legend, legend(canvas.colors, scale, map.pooling));
+        canvas.line(areas.legend, legend(canvas.colors, scale, map.pooling, areas.legend.width));
     }
 }
 
@@ -139,13 +139,17 @@ fn draw_titles(canvas: &mut Canvas, row: Rect, [down, across]: &[AxisKind; 2], s
     canvas.line(row, line);
 }
 
-fn legend(colors: Colors, scale: ColourScale, pooling: Pooling) -> Vec<Span<'static>> {
+fn legend(colors: Colors, scale: ColourScale, pooling: Pooling, width: u16) -> Vec<Span<'static>> {
     let sample = |share: f64| {
         let value = scale.value_at(share);
         (scale.colour(value), bars::shade(scale.strength(value)))
     };
     let mut legend = bars::ramp(colors, [significant(scale.low, 3), significant(scale.high, 3)], sample);
-    legend.push(Span::styled(format!("   {} of each cell", pooling.name()), theme::DIM));
+    let room = usize::from(width).saturating_sub(legend.iter().map(Span::width).sum());
+    let captions = [format!("   {} of each cell", pooling.name()), format!("   {}", pooling.short_name())];
+    legend.extend(
+        captions.into_iter().find(|text| text.len() <= room).map(|text| Span::styled(text, theme::DIM)),
+    );
     legend
 }
 

@@ -2,6 +2,7 @@
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
 
 use crate::analysis::rows::{RowTable, nearest_rows};
 use crate::analysis::spectrum::shape_as_matrix;
@@ -76,8 +77,11 @@ pub fn token_cell(table: &RowTable, row: u64, width: usize) -> Option<Line<'stat
     let tokens = table.tokens.as_ref()?;
     let (text, stored) = (tokens.text(row as usize)?, tokens.stored(row as usize)?);
     let mut line = Line::from(human::truncate(&tokens.quoted(row as usize)?, width).into_owned());
-    if text != stored {
-        line.push_span(Span::styled(format!("  {stored}"), theme::DIM));
+    // The spellings start in one column, and one that does not fit whole is left out.
+    let start = (line.width() + 2).max(width / 2);
+    if text != stored && start + stored.width() <= width {
+        let gap = " ".repeat(start - line.width());
+        line.push_span(Span::styled(format!("{gap}{stored}"), theme::DIM));
     }
     Some(line)
 }

@@ -80,7 +80,12 @@ impl PairField {
     pub fn all(comparison: &Comparison) -> Vec<Self> {
         let mut fields = vec![Self::Order, Self::Name];
         if comparison.pairs.iter().any(|pair| pair.paired_by > Some(PairedBy::Name)) {
-            fields.extend([Self::Partner, Self::PairedBy]);
+            fields.push(Self::Partner);
+        }
+        // Where all were found in one way, the verdict says which.
+        let mut ways = comparison.pairs.iter().filter_map(|pair| pair.paired_by);
+        if ways.next().is_some_and(|first| ways.any(|way| way != first)) {
+            fields.push(Self::PairedBy);
         }
         fields.extend([Self::Type(0), Self::Type(1), Self::Measure(ErrorMeasure::Relative)]);
         if comparison.criteria.importance.is_some() {

@@ -145,7 +145,7 @@ impl Pairs {
         if others.is_empty() || others.len() == self.maps().count() {
             return "m Map".into();
         }
-        format!("m Map, next by {}", others.join(" or "))
+        format!("m Map (again: by {})", others.join(", "))
     }
 
     fn title(&self) -> String {

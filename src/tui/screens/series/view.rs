@@ -14,7 +14,6 @@ use crate::analysis::series::{Progress, SeriesTable, StepColumn};
 use crate::display::human::{self, significant};
 use crate::display::palette;
 use crate::format::Format;
-use crate::output::series::NON_FINITE_FINDING;
 use crate::tui::drawing::canvas::{Canvas, Cut, PaneSize};
 use crate::tui::drawing::theme::{self, Colors};
 use crate::tui::events::action::{Action, Pane};
@@ -39,8 +38,9 @@ impl SeriesGrid {
     /// Draws the findings, such as the first spike or NaN. Returns the rest of `area`.
     pub fn draw_findings(&self, canvas: &mut Canvas, mut area: Rect) -> Rect {
         let table = self.series.table();
-        for finding in &self.findings {
-            let style = if finding.starts_with(NON_FINITE_FINDING) { theme::BAD } else { theme::WARNING };
+        for (place, finding) in self.findings.iter().enumerate() {
+            let is_non_finite = place == 0 && table.first_non_finite().is_some();
+            let style = if is_non_finite { theme::BAD } else { theme::WARNING };
             let before = area;
             let rest = canvas.paragraph(
                 Rect { x: area.x + 1, width: area.width - 1, height: area.height.min(2), ..area },

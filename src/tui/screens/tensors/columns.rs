@@ -165,7 +165,10 @@ impl Widths {
         let is_tight = room_for_name(self.shape) + ".weight".len() < widest_name
             || statistics == StatisticsColumns::AskedFor;
         let shape = if is_tight { self.tight_shape.min(20) } else { self.shape };
-        let name = widest_name.min(room_for_name(shape).max(LEAST_NAME));
+        let beside_offset = room_for_name(shape).saturating_sub(self.offset + 2);
+        let has_offset = beside_offset + ".weight".len() >= widest_name;
+        let name =
+            widest_name.min(if has_offset { beside_offset } else { room_for_name(shape) }.max(LEAST_NAME));
         // Where room is short, the columns with the highest numbers go first.
         let (stored, scanned) = if statistics == StatisticsColumns::AskedFor { (20, 10) } else { (10, 20) };
         let measured = |heading, width, drop_order: u8| {

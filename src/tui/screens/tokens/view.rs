@@ -93,7 +93,7 @@ impl TokensScreen {
 
     fn draw_model(&self, canvas: &mut Canvas, area: Rect, model: &ModelPane, side: usize) {
         let is_active = !self.is_typing && side == self.side;
-        let letter = ["A", "B"][side];
+        let letter = if std::ptr::eq(model, &*self.models[0]) { "A" } else { "B" };
         let title = match self.shown_models()[..] {
             [a, b] if a.checkpoint.title == b.checkpoint.title => {
                 format!("{letter} {}", model.checkpoint.address().display())

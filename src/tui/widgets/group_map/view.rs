@@ -343,7 +343,10 @@ impl MapLayout<'_> {
             let background = self.colour(amount);
             // Green carries most of a colour's lightness.
             let foreground = if background[1] > 140 { DARK_TEXT } else { theme::WHITE };
-            let number = significant(amount, if self.across.size >= 8 { 3 } else { 2 });
+            // Neighbours often differ only in a late digit, so a cell shows as many as leave a gap beside it.
+            let fitting = [4, 3].map(|digits| significant(amount, digits));
+            let number = fitting.into_iter().find(|text| text.len() < self.across.size);
+            let number = number.unwrap_or_else(|| significant(amount, 2));
             let text = format!("{number:^0$}", self.across.size);
             canvas.line(
                 self.place_of(layer, group),

@@ -26,7 +26,10 @@ impl Checkpoint {
         let path = Path::new(address);
         let folder = if path.is_dir() { Some(path) } else { path.parent() };
         let Some(advice) = folder.and_then(interrupted::advice) else { return opened };
-        let mut checkpoint = opened.map_err(|cause| failure!("{cause}; {advice}"))?;
+        let mut checkpoint = opened.map_err(|cause| match cause {
+            crate::error::Error::Cancelled => cause,
+            _ => failure!("{cause}; {advice}"),
+        })?;
         checkpoint.problems.insert(0, Problem::error(Code::InterruptedWrite, advice));
         Ok(checkpoint)
     }
@@ -59,6 +62,7 @@ impl Checkpoint {
             origin: Origin::Opened { address: address.into(), options: options.clone() },
             format: Format::Safetensors,
             version: String::new(),
+            is_big_endian: false,
             folder: None,
             stages: Vec::new(),
             files: Vec::new(),
@@ -193,6 +197,7 @@ impl Checkpoint {
         if self.files.is_empty() {
             self.entries = header.entries;
             self.version = header.version;
+            self.is_big_endian = header.is_big_endian;
         } else {
             self.entries.append(&mut header.entries);
         }

@@ -80,6 +80,8 @@ pub struct Checkpoint {
     pub origin: Origin,
     pub format: Format,
     pub version: String,
+    /// Whether it is a GGUF in big-endian byte order.
+    pub is_big_endian: bool,
     /// The folder that holds the model, or all stages of a pipeline. The built-in models have none.
     pub folder: Option<Locator>,
     /// The subfolders of a pipeline. Their tensors are named `STAGE.NAME`, and their files `STAGE/NAME`.

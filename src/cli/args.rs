@@ -33,7 +33,7 @@ pub struct Cli {
     /// library opens
     #[arg(value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub paths: Vec<OsString>,
-    /// Explore two small models and a training run, all built in
+    /// Explore four small models and a training run, all built in
     #[arg(long, conflicts_with = "paths")]
     pub demo: bool,
     /// An importance matrix, which the explorer uses to weight errors

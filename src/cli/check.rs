@@ -13,7 +13,7 @@ use super::table::PrintedTable;
 use super::{Finding, console, ignore_closed_pipe};
 use crate::analysis::survey::{Survey, summary};
 use crate::check;
-use crate::checkpoint::{Checkpoint, all_models};
+use crate::checkpoint::all_models;
 use crate::display::human;
 use crate::error::{Error, Result};
 use crate::format::{Code, Format, Problem};
@@ -97,18 +97,17 @@ struct Checker<'a> {
     covered: HashSet<PathBuf>,
     /// Each GGUF with its index in `checked`. A multimodal projector is checked against the models that are given with
     /// it.
-    ggufs: Vec<(usize, Arc<Checkpoint>)>,
+    ggufs: Vec<(usize, Survey)>,
 }
 
 impl Checker<'_> {
     fn finish(mut self) -> Vec<Checked> {
-        for (place, projector) in &self.ggufs {
-            let models = self.ggufs.iter().map(|(_, other)| &**other);
-            if let Some(problem) = check::projector_problem(projector, models) {
+        for (place, survey) in &self.ggufs {
+            let models = self.ggufs.iter().map(|(_, other)| &*other.checkpoint);
+            if let Some(problem) = check::projector_problem(&survey.checkpoint, models) {
                 let model = &mut self.checked[*place];
-                let counted = summary(&model.problems);
                 model.problems.push(problem);
-                model.verdict = model.verdict.replacen(&counted, &summary(&model.problems), 1);
+                model.verdict = summary(&model.problems) + &survey.coverage();
             }
         }
         self.checked
@@ -154,7 +153,7 @@ impl Checker<'_> {
             problems: survey.problems().into_iter().cloned().collect(),
         });
         if survey.checkpoint.format == Format::Gguf {
-            self.ggufs.push((self.checked.len() - 1, survey.checkpoint));
+            self.ggufs.push((self.checked.len() - 1, survey));
         }
         Ok(())
     }

@@ -129,7 +129,11 @@ fn search(mut comparison: Comparison) -> Result<Comparison> {
 }
 
 fn print(comparison: &Comparison, totals: &Totals, all: bool, out: &mut impl Write) -> Result<()> {
-    writeln!(out, "{}. {}", totals.headline(), human::printable(&totals.summary()))?;
+    let mut summary = totals.summary();
+    if let Some(first) = summary.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    writeln!(out, "{}. {}", totals.headline(), human::printable(&summary))?;
     if totals.omits_settings() {
         writeln!(out, "{}", human::printable(&totals.scope()))?;
     }
@@ -141,8 +145,9 @@ fn print(comparison: &Comparison, totals: &Totals, all: bool, out: &mut impl Wri
     for hint in hints(comparison, totals) {
         writeln!(out, "{}", human::printable(&hint))?;
     }
+    let kind = if comparison.criteria.ignores_settings { "Ignored setting" } else { "Setting" };
     for change in comparison.settings() {
-        print_change("Setting", change, all, out)?;
+        print_change(kind, change, all, out)?;
     }
     let (changed, one_sided): (Vec<_>, Vec<_>) =
         comparison.other_metadata().partition(|change| all || !change.is_one_sided());

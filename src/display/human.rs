@@ -198,9 +198,11 @@ pub fn some_of(mut items: impl Iterator<Item = impl ToString>, shown: usize) -> 
 /// Lists the three `names` that are most like `typed`, which may be a glob.
 pub fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
     const LONGEST_NAME: usize = 200;
-    let wanted = typed.replace(['*', '?'], "").to_lowercase();
+    // Separators are what people forget or mistake most.
+    let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let wanted = letters(typed);
     let likeness = |name: &str| {
-        let name = shorten(name, LONGEST_NAME).to_lowercase();
+        let name = letters(&shorten(name, LONGEST_NAME));
         if name.contains(&wanted) { 1.0 } else { strsim::sorensen_dice(&name, &wanted) }
     };
     let mut near: Vec<(f64, &str)> = names.map(|name| (likeness(name), name)).collect();

@@ -177,6 +177,15 @@ impl DType {
         (u128::from(elements) * self.block_bytes() as u128).div_ceil(self.block_len() as u128) as u64
     }
 
+    pub fn is_k_quant(self) -> bool {
+        matches!(self, Self::Q2_K | Self::Q3_K | Self::Q4_K | Self::Q5_K | Self::Q6_K | Self::Q8_K)
+    }
+
+    /// Returns whether ggml computes with weights of this type as they are stored.
+    pub fn runs_in_ggml(self) -> bool {
+        self.is_block() || matches!(self, Self::F32 | Self::F16 | Self::BF16)
+    }
+
     pub fn is_block(self) -> bool {
         self.kind() == Kind::Block
     }

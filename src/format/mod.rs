@@ -181,6 +181,8 @@ struct Traits {
 pub struct Header {
     /// Such as `v3, big-endian`.
     pub version: String,
+    /// Whether it is a GGUF in big-endian byte order.
+    pub is_big_endian: bool,
     pub entries: Vec<Entry>,
     pub metadata: Metadata,
     pub problems: Vec<Problem>,

@@ -79,6 +79,9 @@ pub struct Problem {
     /// Runs of all-zero rows, by their first and last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranges: Vec<[u64; 2]>,
+    /// The path of the side file that could not be read or parsed.
+    #[serde(skip)]
+    pub side_file: Option<String>,
 }
 
 impl Problem {
@@ -92,6 +95,7 @@ impl Problem {
             count: None,
             rows: Vec::new(),
             ranges: Vec::new(),
+            side_file: None,
         }
     }
 
@@ -101,6 +105,14 @@ impl Problem {
 
     pub fn of(self, tensor: &str) -> Self {
         Self { tensor: Some(tensor.into()), ..self }
+    }
+
+    pub fn of_side_file(self, path: &str) -> Self {
+        Self { side_file: Some(path.into()), ..self }
+    }
+
+    pub fn is_of_side_file(&self, path: &str) -> bool {
+        self.side_file.as_deref() == Some(path)
     }
 
     pub fn is_error(&self) -> bool {

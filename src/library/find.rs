@@ -56,7 +56,8 @@ pub(super) fn each_model(
 pub(super) fn has_model(folder: &Path) -> bool {
     let control = Control::default();
     // The first model cancels the search.
-    each_model(&[Root::of_folder(folder)], &control, &mut |_| control.cancel()).and(control.check()).is_err()
+    _ = each_model(&[Root::of_folder(folder)], &control, &mut |_| control.cancel());
+    control.check().is_err()
 }
 
 /// Returns the file name of the only model in a folder that also has a config. Such a model is listed by its folder.

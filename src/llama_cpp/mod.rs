@@ -26,5 +26,5 @@ fn disk_note(models: u64, logits: u64) -> String {
     if parts.is_empty() {
         return "llama.cpp needs no temporary model for this".into();
     }
-    format!("this needs about {parts} in {}, which are deleted afterwards", Scratch::parent().display())
+    format!("this needs about {parts} in {}; the space is freed afterwards", Scratch::parent().display())
 }

@@ -129,9 +129,6 @@ impl<'a> StepRow<'a> {
     }
 }
 
-/// The prefix of the most serious of the [`findings`].
-pub const NON_FINITE_FINDING: &str = "First NaN or infinity";
-
 /// Returns a sentence for each finding: the first NaN or infinity, the first unusual change, and the tensors that never
 /// change.
 pub fn findings(series: &Series, table: &SeriesTable) -> Vec<String> {
@@ -145,7 +142,7 @@ pub fn findings(series: &Series, table: &SeriesTable) -> Vec<String> {
             1 => table.rows[found.row].name.to_string(),
             many => counted(many, "tensor"),
         };
-        findings.push(format!("{NON_FINITE_FINDING} {}, in {place}", when(found.column)));
+        findings.push(format!("First NaN or infinity {}, in {place}", when(found.column)));
     }
     if let Some(found) = table.first_departure().filter(|_| series.inputs.reference.is_none()) {
         findings.push(format!(

@@ -68,8 +68,17 @@ impl Plan {
 
     /// A line for each kind of change, such as `180 tensors BF16 → Q5_0: rows are not whole blocks`.
     pub fn conversions(&self) -> Vec<String> {
+        Self::conversions_of(self.pieces.iter())
+    }
+
+    /// Returns those of [`Self::conversions`] that give a reason for their type.
+    pub fn explained_conversions(&self) -> Vec<String> {
+        Self::conversions_of(self.pieces.iter().filter(|piece| piece.note.is_some()))
+    }
+
+    fn conversions_of<'a>(pieces: impl Iterator<Item = &'a Piece>) -> Vec<String> {
         let mut counts = BTreeMap::<_, u64>::new();
-        for piece in &self.pieces {
+        for piece in pieces {
             let is_merged_in_place = piece.is_merged && piece.outcome() == piece.from;
             let outcome = (piece.is_retyped() && !is_merged_in_place).then(|| piece.outcome());
             let is_unchanged = outcome.is_none() && !piece.is_merged;

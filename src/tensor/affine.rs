@@ -137,7 +137,13 @@ impl Affine {
             if let Some(blocks) = reordering {
                 for (value, &block) in values.iter_mut().zip(&blocks[column as usize..]) {
                     let block = block as usize;
-                    *value = (*value - zeros[block]) * scales[block] + biases[block];
+                    apply(
+                        std::slice::from_mut(value),
+                        zeros[block],
+                        scales[block],
+                        biases[block],
+                        self.divides,
+                    );
                 }
                 return Ok(());
             }

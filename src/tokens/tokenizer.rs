@@ -53,7 +53,8 @@ impl<'a> Tokenizer<'a> {
             return llama_cpp::load(&checkpoint.metadata);
         }
         let late = checkpoint.late()?;
-        if let Some(problem) = late.problems.iter().find(|problem| !problem.message.starts_with("generation"))
+        if let Some(problem) =
+            late.problems.iter().find(|problem| !problem.is_of_side_file("generation_config.json"))
         {
             bail!("{problem}");
         }

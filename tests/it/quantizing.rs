@@ -378,8 +378,12 @@ fn the_precision_view_leads_with_the_usual_types_and_sorts_by_weighted_error() {
     assert!(types_on(&explorer).starts_with("F16 BF16 Q8_0 Q6_K"), "{}", explorer.screen());
 
     let mut explorer = Explorer::open(&[sample("model.gguf")], 80, 24);
-    explorer.press("/ attn_output Enter Enter [ [");
-    assert!(types_on(&explorer).starts_with("F16 BF16 Q8_0 F8_E4M3 Q5_1 Q5_0 Q4_0 IQ4_NL"));
+    explorer.press("/ attn_output Enter Enter [ [ [");
+    assert!(
+        types_on(&explorer).starts_with("F16 BF16 Q8_0 F8_E4M3 Q5_1 Q5_0 Q4_0 IQ4_NL"),
+        "{}",
+        explorer.screen()
+    );
     explorer.press("End").shows("Q2_K needs rows that are a multiple of 256");
 }
 

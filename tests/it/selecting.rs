@@ -58,5 +58,5 @@ fn the_filter_also_finds_a_glob_that_is_not_finished() {
 #[test]
 fn a_mistaken_command_is_answered_with_the_commands_and_no_backtrace() {
     let message = tenzr!("list", "model.gguf").env("RUST_BACKTRACE", "1").exits(2).err;
-    assert!(message.contains("The commands are ls, meta") && !message.contains("BACKTRACE"), "{message}");
+    assert!(message.contains("The commands are summary, ls") && !message.contains("BACKTRACE"), "{message}");
 }

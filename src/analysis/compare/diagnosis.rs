@@ -108,7 +108,10 @@ impl Comparison {
         let (Some((_, base)), Some(side)) = (self.sides[0].derivation::<Applied>(), &pair.sides[0]) else {
             return Ok(None);
         };
-        let is_in_base = side.entries.iter().all(|&entry| entry < base.entries.len());
+        // An adapter with a head of its own drops the base's, and the entries after it are then numbered otherwise.
+        let is_in_base = side.entries.iter().all(|&entry| {
+            base.entries.get(entry).is_some_and(|own| own.name == self.sides[0].entries[entry].name)
+        });
         if self.shows_adapter || !is_in_base {
             return Ok(None);
         }

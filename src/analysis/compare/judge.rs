@@ -36,7 +36,11 @@ impl Judgement {
 
     /// Returns whether the pair has a difference that neither rounding nor moving explains.
     pub fn is_fault(&self) -> bool {
-        self.status < Status::Moved && !(self.status == Status::Different && self.is_rounding)
+        match self.status {
+            Status::Unreadable | Status::Shape | Status::OnlyA | Status::OnlyB => true,
+            Status::Different => !self.is_rounding,
+            Status::Moved | Status::Close | Status::Expected | Status::Equal => false,
+        }
     }
 
     /// Returns whether rounding is the only difference between the sides.

@@ -33,7 +33,7 @@ pub enum Status {
 
 impl Status {
     pub fn is_match(self) -> bool {
-        self >= Self::Close
+        matches!(self, Self::Close | Self::Expected | Self::Equal)
     }
 
     pub fn label(self) -> &'static str {

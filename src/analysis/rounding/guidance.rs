@@ -31,7 +31,7 @@ impl Guidance {
         match self {
             Self::None => None,
             // The K types are no more accurate with it, and Q8_0 gains too little to pay for a search.
-            Self::Magnitude if dtype.name().ends_with("_K") || dtype == DType::Q8_0 => None,
+            Self::Magnitude if dtype.is_k_quant() || dtype == DType::Q8_0 => None,
             Self::Magnitude => Some(ImportanceWeights { columns: None, by_magnitude: true }),
             Self::Inferred(guess) => {
                 Some(ImportanceWeights { columns: Some(guess.tempered()), by_magnitude: true })

@@ -81,8 +81,9 @@ impl Survey {
 
     fn scan(&self, index: usize, expected: &[Code], control: &Control) -> Result<()> {
         let found = self.surveyed(&self.checkpoint.entries[index], expected, control)?;
-        self.results[index].get_or_init(|| found);
-        self.filled.fetch_add(1, Ordering::Relaxed);
+        if self.results[index].set(found).is_ok() {
+            self.filled.fetch_add(1, Ordering::Relaxed);
+        }
         Ok(())
     }
 
@@ -128,10 +129,15 @@ impl Survey {
 
     /// Returns a line such as `2 errors and 1 warning; 272 tensors checked`.
     pub fn verdict(&self) -> String {
+        format!("{}{}", summary(self.problems()), self.coverage())
+    }
+
+    /// Returns the end of the verdict, such as `; 272 tensors checked`.
+    pub fn coverage(&self) -> String {
         let all = self.checkpoint.entries.len();
         let part = if self.filled() < all { format!("{} of ", self.filled()) } else { String::new() };
         let unfinished = if self.of_whole.get().is_none() { " so far" } else { "" };
-        format!("{}{unfinished}; {part}{} checked", summary(self.problems()), counted(all, "tensor"))
+        format!("{unfinished}; {part}{} checked", counted(all, "tensor"))
     }
 
     /// Returns what could not be checked, each in words that can follow "not checked:".

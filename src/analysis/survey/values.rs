@@ -136,8 +136,10 @@ impl Scanned {
         let first = self.first_nan?;
         let mut message = count_and_place(self.moments.nan, "NaN value", tensor, first);
         if !self.nan_slices.is_empty() {
-            let slices =
-                counted(self.nan_slices.len(), if name.contains("exp") { "expert" } else { "slice" });
+            let slices = counted(
+                self.nan_slices.len(),
+                if name.contains("expert") || name.contains("_exps") { "expert" } else { "slice" },
+            );
             let which = human::some_of(self.nan_slices.iter(), NAMED);
             message += &format!("; in {slices} of {}: {which}", tensor.shape()[0]);
         }

@@ -25,11 +25,11 @@ fn look_up(table: &'static str, key: &str) -> Option<&'static str> {
 }
 
 fn read_file<T: DeserializeOwned>(name: &str) -> T {
-    let parse = || -> Option<T> {
-        let start: usize = look_up(CONTENTS, name)?.parse().ok()?;
+    let parse = || -> Result<T, Box<dyn std::error::Error>> {
+        let start: usize = look_up(CONTENTS, name).unwrap_or_default().parse()?;
         let mut text = String::new();
-        DeflateDecoder::new(&PACKED[start..]).read_to_string(&mut text).ok()?;
-        serde_json::from_str(&text).ok()
+        DeflateDecoder::new(&PACKED[start..]).read_to_string(&mut text)?;
+        Ok(serde_json::from_str(&text)?)
     };
     parse().expect("a test parses every file of the atlas")
 }

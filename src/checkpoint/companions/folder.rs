@@ -112,7 +112,8 @@ impl<'a> SideFileReader<'a> {
 
     pub fn parsed<T>(&mut self, path: &str, outcome: Result<T>) -> Option<T> {
         if let Err(cause) = &outcome {
-            self.problems.push(Problem::error(Code::BadConfig, format!("{path} cannot be parsed: {cause}")));
+            let problem = Problem::error(Code::BadConfig, format!("{path} cannot be parsed: {cause}"));
+            self.problems.push(problem.of_side_file(path));
         }
         outcome.ok()
     }

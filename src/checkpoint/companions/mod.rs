@@ -65,7 +65,7 @@ impl Checkpoint {
 
     /// Returns whether a `config.json` is there and could not be read.
     pub fn has_broken_config(&self) -> bool {
-        self.problems.iter().any(is_of_config)
+        self.problems.iter().any(|problem| problem.is_of_side_file(CONFIG))
     }
 
     /// Returns the name of the folder or repository if the files have standard names, and otherwise the title.
@@ -143,7 +143,7 @@ impl Checkpoint {
         let mut reader = SideFileReader::new(&self.companions.folder);
         reader.problems.clone_from(&self.late()?.problems);
         for path in self.other_json_files() {
-            let is_reported = |problem: &Problem| problem.message.starts_with(&path);
+            let is_reported = |problem: &Problem| problem.is_of_side_file(&path);
             if !self.problems.iter().chain(&reader.problems).any(is_reported) {
                 reader.json::<IgnoredAny>(&path)?;
             }
@@ -272,7 +272,7 @@ impl Checkpoint {
     /// Reads the configs. The tensors can be explored without them, so a failure is recorded as a problem.
     fn read_configs(&mut self, stage: Option<&str>) {
         if let Err(cause) = self.try_read_configs(stage) {
-            self.problems.extend(self.downgraded_if_unrelated(vec![unreadable(&cause)]));
+            self.problems.extend(self.downgraded_if_unrelated(vec![unreadable(&cause).of_side_file(CONFIG)]));
         }
     }
 
@@ -317,10 +317,6 @@ impl Checkpoint {
             config[key] = settings;
         }
     }
-}
-
-fn is_of_config(problem: &Problem) -> bool {
-    problem.code == Code::BadConfig && problem.message.starts_with(CONFIG)
 }
 
 /// Returns the problem of a side file that could not be fetched.

@@ -132,7 +132,8 @@ fn float_bits(scalar: Scalar, text: &str) -> Result<u64> {
     let is_single = scalar == Scalar::F32;
     let kept = if is_single { f64::from(single) } else { double };
     let overflows = kept.is_infinite() && text.contains(|c: char| c.is_ascii_digit());
-    let underflows = kept == 0.0 && double != 0.0;
+    let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
+    let underflows = kept == 0.0 && mantissa.contains(|digit| ('1'..='9').contains(&digit));
     if overflows || underflows {
         bail!("{shown} is outside the range of {name}");
     }

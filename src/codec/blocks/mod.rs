@@ -120,7 +120,8 @@ pub fn fields(dtype: DType) -> &'static [BlockField] {
 
 /// Whether llama.cpp defines how `dtype` is stored in a big-endian file.
 pub fn has_big_endian_layout(dtype: DType) -> bool {
-    !["IQ1", "IQ2", "IQ3"].iter().any(|family| dtype.name().starts_with(family))
+    use DType::{IQ1_M, IQ1_S, IQ2_S, IQ2_XS, IQ2_XXS, IQ3_S, IQ3_XXS};
+    !matches!(dtype, IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S)
 }
 
 pub(super) fn swap_bytes(dtype: DType, mut block: &mut [u8]) {

@@ -59,6 +59,7 @@ fn read_version(cursor: &mut HeaderCursor, header: &mut Header) -> Result<()> {
         header.unloadable.push("being version 1".into());
     }
     if cursor.big_endian {
+        header.is_big_endian = true;
         header.version.push_str(", big-endian");
         header.unloadable.push("being big-endian, unless the machine is too".into());
     }

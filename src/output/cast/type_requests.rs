@@ -41,8 +41,7 @@ impl TypeRequest {
 
     /// Requests the entry's own type if it is a block type, F16 or BF16, and otherwise F32.
     pub fn exact(entry: &Entry) -> Self {
-        let is_run = |dtype: &DType| dtype.is_block() || matches!(dtype, DType::F16 | DType::BF16);
-        Self::literal(entry.dtype().filter(is_run).unwrap_or(DType::F32))
+        Self::literal(entry.dtype().filter(|dtype| dtype.runs_in_ggml()).unwrap_or(DType::F32))
     }
 
     /// Requests the type that a mix chose. Mixes already respect llama.cpp's needs, so those are not checked again.

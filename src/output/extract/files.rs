@@ -242,7 +242,7 @@ impl Extraction {
             .map(|(parameter, _)| parameter.entries[0])
             .collect();
         if BTreeSet::from_iter(&factored).len() < factored.len() {
-            notes.push("the embedding and the head are tied, and each has the factors. PEFT runs that rightly, but its merge_and_unload adds both to the one tensor; merge it with a cast".into());
+            notes.push("the embedding and the head are tied, and each has the factors. PEFT runs such an adapter correctly, but its merge_and_unload adds both changes to the one tensor, so merge it with tenzr-tui instead".into());
         }
         if Description::of(base).loading().is_none() {
             notes.push(

@@ -64,7 +64,9 @@ pub fn within(
     let options: Result<Vec<_>> = entries.par_iter().map(options_for).collect();
     model.verify()?;
 
-    let picks = knapsack::solve(&options?, budget.file_bytes - budget.taken).unwrap_or_default();
+    let Some(picks) = knapsack::solve(&options?, budget.file_bytes - budget.taken) else {
+        bail!("{}: no mix of types fits in that size", model.address().display());
+    };
     let mut choices = vec![None; model.entries.len()];
     for (&index, pick) in free.iter().zip(picks) {
         let dtype = candidates(&model.entries[index]).nth(pick);
@@ -99,7 +101,7 @@ fn require_room(model: &Checkpoint, entries: &[&Entry], budget: SizeBudget) -> R
 
 /// Returns the types to try for `entry`: its own, which does no damage, and the smaller ones that fit its rows.
 fn candidates(entry: &Entry) -> impl Iterator<Item = DType> {
-    let own = entry.dtype().filter(|dtype| dtype.is_block() || matches!(dtype, F32 | F16 | BF16));
+    let own = entry.dtype().filter(|dtype| dtype.runs_in_ggml());
     let own_bits = own.map_or(f64::INFINITY, DType::bits_per_weight);
     let is_useful = move |dtype: &DType| dtype.fits_rows(&entry.shape) && dtype.bits_per_weight() < own_bits;
     own.into_iter().chain(TYPES.into_iter().filter(is_useful))

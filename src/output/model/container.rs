@@ -98,8 +98,10 @@ impl Container {
         let Storage::Unknown { ggml_id, .. } = entry.storage else { return None };
         let source = checkpoint.files[entry.file as usize].source.clone();
         // Nobody knows which of its bytes would have to be swapped.
-        let is_big_endian = checkpoint.version.contains("big-endian");
-        if self.format.as_read() != checkpoint.format || is_big_endian || entry.end() > source.size() {
+        if self.format.as_read() != checkpoint.format
+            || checkpoint.is_big_endian
+            || entry.end() > source.size()
+        {
             return None;
         }
         let stored = Stored { source, offset: entry.offset, bytes: entry.bytes, encoding: DType::U8.into() };

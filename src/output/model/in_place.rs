@@ -161,7 +161,7 @@ fn are_where_they_were(pieces: &[Piece], header: &Header) -> bool {
 
 /// Returns the path of the shard index that `model` has in `folder`, if any.
 fn index_path(model: &Checkpoint, folder: &Path) -> Option<PathBuf> {
-    let is_index = |name: &str| name.contains(".index.") && name.ends_with(".json");
+    let is_index = |name: &str| crate::format::Format::of_index_name(name).is_some();
     let mut beside = model.inputs().filter(|path| path.parent() == Some(folder));
     beside.find(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_index)).map(Into::into)
 }

@@ -227,7 +227,7 @@ fn is_sharded(source: &Checkpoint) -> bool {
 pub fn stem_of(name: &str) -> String {
     static ENDING: LazyLock<Regex> = LazyLock::new(|| {
         let type_name = r"[-._](b?fp?(16|32)|i?q\d(_[a-z0-9]{1,3})+)";
-        let extension = r"\.(safetensors|sft|gguf|bin|pth?|ckpt|np[yz]|txt|csv)(\.index\.json)?";
+        let extension = r"\.(safetensors|sft|gguf|bin|pth?|ckpt|np[yz]|onnx|txt|csv)(\.index\.json)?";
         Regex::new(&format!(r"(?i)({type_name})?(-\d+-of-\d+)?({extension})?$"))
             .expect("the pattern is valid")
     });

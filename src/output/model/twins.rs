@@ -37,8 +37,8 @@ impl NewModel {
         let facts = &Description::of(source).tensors;
         let is_copy =
             |&[copy, original]: &[usize; 2]| facts[copy].copy_of == Some(original) && facts[copy].is_head();
-        let is_known = Description::of(source).loading().is_some();
-        let Some(tied) = [[entry, twin], [twin, entry]].into_iter().find(is_copy).filter(|_| is_known) else {
+        let is_tied = Description::of(source).is_head_tied() == Some(true);
+        let Some(tied) = [[entry, twin], [twin, entry]].into_iter().find(is_copy).filter(|_| is_tied) else {
             return false;
         };
         let [head, embedding] = tied.map(|entry| &*source.entries[entry].name);

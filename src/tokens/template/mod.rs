@@ -85,7 +85,10 @@ impl<'a> Template<'a> {
             _ = sender.send(outcome.map_err(|cause| explained(&cause, steps)));
         })?;
         let time = TIME.mul_f64(steps as f64 / limits::TEMPLATE_STEPS as f64);
-        receiver.recv_timeout(time).unwrap_or_else(|_| bail!("it does not finish within the limit of time"))
+        receiver.recv_timeout(time).unwrap_or_else(|cause| match cause {
+            mpsc::RecvTimeoutError::Timeout => bail!("it does not finish within the limit of time"),
+            mpsc::RecvTimeoutError::Disconnected => bail!("the template engine failed on it"),
+        })
     }
 }
 

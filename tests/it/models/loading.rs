@@ -87,7 +87,7 @@ fn a_folder_needs_names_and_settings_that_transformers_accepts() {
     );
     for (settings, saying) in [
         (json!({ "model_type": null }), "model_type"),
-        (json!({ "hidden_act": "swiglu" }), r#"does not accept that `hidden_act` is "swiglu""#),
+        (json!({ "hidden_act": "swiglu" }), "does not accept that `hidden_act` is"),
         (json!({ "rms_norm_eps": "1e-5" }), "must be a number"),
         (json!({ "max_position_embeddings": 64.0 }), "must be a whole number"),
         (json!({ "rope_parameters": { "rope_type": "ntk", "factor": 2.0 } }), "no kind of rope scaling"),

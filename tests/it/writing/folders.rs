@@ -158,16 +158,19 @@ fn a_config_that_cannot_be_parsed_stops_a_folder() {
 fn a_pytorch_folder_becomes_safetensors_without_a_head_that_will_be_tied_again() {
     let top = scratch();
     let source = copy_folder(&samples().join("writing"), &top.path().join("in"));
-    for is_tied in [true, false] {
-        let config = json!({ "model_type": "made-up", "tie_word_embeddings": is_tied });
+    // Whether a model outside the atlas ties its head is not known, whatever its config says.
+    for (model_type, is_tied, keeps_head) in
+        [("llama", true, false), ("llama", false, true), ("made-up", true, true)]
+    {
+        let config = json!({ "model_type": model_type, "tie_word_embeddings": is_tied });
         fs::write(source.join("config.json"), config.to_string()).unwrap();
-        let out = top.path().join(format!("{is_tied}/"));
+        let out = top.path().join(format!("{model_type}-{is_tied}/"));
         let said = tenzr!("cast", source, "--to", "F32", "-o", out).exits(0).err;
         assert!(said.contains("now have a copy: model.same_norm.weight"), "{said}");
         assert_eq!(names_in(&out), ["config.json", "model.safetensors"]);
         assert_eq!(json_in(&out.join("config.json"))["torch_dtype"], "float32");
         let tensors = tensors_in(&out.join("model.safetensors"));
-        assert_eq!(tensors.contains_key("lm_head.weight"), !is_tied);
+        assert_eq!(tensors.contains_key("lm_head.weight"), keeps_head);
         assert_eq!(
             tensors["model.turned.weight"],
             bytemuck::cast_slice::<f32, u8>(&[0., 3., 1., 4., 2., 5.])

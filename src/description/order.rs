@@ -38,6 +38,28 @@ struct Module<'a> {
     members: Vec<(usize, &'a str)>,
 }
 
+/// A numbered module whose order is known.
+struct SortedModule<'a> {
+    module: Module<'a>,
+    /// The positions of its members, in the order of execution.
+    positions: Vec<usize>,
+}
+
+impl<'a> SortedModule<'a> {
+    /// `order` has the entries of `module` in the order of execution.
+    fn of(module: Module<'a>, order: &[usize]) -> Self {
+        let position_of: HashMap<usize, usize> =
+            module.members.iter().map(|(entry, _)| *entry).zip(0..).collect();
+        Self { positions: order.iter().map(|entry| position_of[entry]).collect(), module }
+    }
+
+    /// Returns whether `other` is numbered too, and has tensors of the same names.
+    fn is_like(&self, other: &Module) -> bool {
+        let rests = self.module.members.iter().map(|(_, rest)| *rest);
+        number(other.word).is_some() && rests.eq(other.members.iter().map(|(_, rest)| *rest))
+    }
+}
+
 impl<'a> Sorter<'a> {
     pub fn new(checkpoint: &'a Checkpoint, facts: &'a [TensorFacts], loading: Option<&'a Loading>) -> Self {
         let entries = &checkpoint.entries[..];
@@ -64,15 +86,25 @@ impl<'a> Sorter<'a> {
             .map(|(own, guess)| (self.known_rank(&own), guess, own))
             .collect();
         ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        // Layers and experts are mostly alike, so the order that is found for one serves its siblings.
+        let mut previous: Option<SortedModule> = None;
         for (_, _, module) in ranked {
-            self.add(module.members, depth + 1, order);
+            if let Some(sorted) = previous.as_ref().filter(|sorted| sorted.is_like(&module)) {
+                order.extend(sorted.positions.iter().map(|&position| module.members[position].0));
+            } else if number(module.word).is_some() {
+                let start = order.len();
+                self.add(module.members.clone(), depth + 1, order);
+                previous = Some(SortedModule::of(module, &order[start..]));
+            } else {
+                self.add(module.members, depth + 1, order);
+            }
         }
     }
 
     /// Returns the first slot that the module fills, and which of that slot's sources it is.
     fn known_rank(&self, module: &Module) -> (usize, usize) {
+        let Some(loading) = self.loading else { return (usize::MAX, 0) };
         let rank = |&(entry, _): &(usize, &str)| {
-            let loading = self.loading?;
             let source = loading.placements[entry].fusion.map_or(1, |fusion| fusion.source + 1);
             loading
                 .slot_of(entry)
@@ -84,7 +116,7 @@ impl<'a> Sorter<'a> {
 
     /// Returns where each of these siblings probably runs: the lower, the earlier.
     fn guessed_places(&self, modules: &[Module]) -> Vec<f32> {
-        if modules.iter().all(|module| number(module.word).is_some()) {
+        if modules.len() == 1 || modules.iter().all(|module| number(module.word).is_some()) {
             return vec![MIDDLE; modules.len()];
         }
         let known = |module: &Module| match module.word {

@@ -26,8 +26,7 @@ impl<'a> Place<'a> {
 
     /// Returns the number of the expert, if the tensor belongs to a single one.
     pub fn expert(&self) -> Option<u64> {
-        let (_, after) = self.rest.split_once("experts.")?;
-        let word = after.split('.').next()?;
+        let word = self.rest.split('.').skip_while(|word| !word.ends_with("experts")).nth(1)?;
         number(word.strip_prefix("expert_").unwrap_or(word))
     }
 

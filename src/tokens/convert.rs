@@ -80,8 +80,8 @@ pub fn gguf_keys(
         );
     }
     let conversion = KeySearch { tokenizer: &tokenizer, vocabulary: &vocabulary, rows, required };
-    if own.text(key::MODEL) == Some(model::BYTE_PAIRS) {
-        conversion.choose_pre_tokenizer(&mut keys)?;
+    let difference = if own.text(key::MODEL) == Some(model::BYTE_PAIRS) {
+        conversion.choose_pre_tokenizer(&mut keys)?
     } else {
         let stated = keys.flag(key::ADD_SPACE);
         conversion.choose_space(&mut keys)?;
@@ -95,12 +95,16 @@ pub fn gguf_keys(
         {
             keys.set(key::EOT, Value::u32(id));
         }
-    }
-    if let Some((_, example)) = conversion.easiest_difference(&keys)? {
+        conversion.easiest_difference(&keys)?
+    };
+    if let Some((_, example)) = difference {
         notes.push(format!("llama.cpp splits some texts otherwise than transformers: {example}"));
     }
     Ok(keys)
 }
+
+/// The difficulty and a description of the easiest probe that llama.cpp tokenizes differently, if there is one.
+type EasiestDifference = Option<(Difficulty, String)>;
 
 /// The search for keys under which llama.cpp does what a folder's tokenizer does.
 struct KeySearch<'a> {
@@ -112,12 +116,12 @@ struct KeySearch<'a> {
 }
 
 impl KeySearch<'_> {
-    /// Returns the difficulty and a description of the easiest probe that llama.cpp would tokenize differently under
-    /// `keys`.
-    fn easiest_difference(&self, keys: &Metadata) -> Result<Option<(Difficulty, String)>> {
+    /// Runs the probes through the folder's tokenizer and through llama.cpp's with these `keys`.
+    fn easiest_difference(&self, keys: &Metadata) -> Result<EasiestDifference> {
         let converted = llama_cpp::load(keys)?;
         let trial = ProbeSet::new(&[(self.tokenizer, self.vocabulary), (&converted, self.vocabulary)]);
-        let splits = [&trial.run(self.tokenizer).about("its tokenizer")?, &trial.run(&converted)?];
+        let (expected, found) = rayon::join(|| trial.run(self.tokenizer), || trial.run(&converted));
+        let splits = [&expected.about("its tokenizer")?, &found?];
         let has_rows = |&place: &usize| splits[0][place].iter().all(|&id| (id as usize) < self.rows);
         Ok(trial.differing(splits).into_iter().find(has_rows).map(|place| {
             let example = trial.example(place, splits, [self.vocabulary; 2]);
@@ -125,8 +129,13 @@ impl KeySearch<'_> {
         }))
     }
 
-    /// Sets `key` to the first of `values` under which the required probes come out alike.
-    fn choose(&self, keys: &mut Metadata, key: &str, values: impl Iterator<Item = Value>) -> Result<()> {
+    /// Sets `key` to the first of `values` under which the required probes come out alike. Returns what still differs.
+    fn choose(
+        &self,
+        keys: &mut Metadata,
+        key: &str,
+        values: impl Iterator<Item = Value>,
+    ) -> Result<EasiestDifference> {
         let mut first_failure = None;
         for value in values {
             keys.set(key, value);
@@ -134,7 +143,7 @@ impl KeySearch<'_> {
                 Some((difficulty, example)) if difficulty <= self.required => {
                     _ = first_failure.get_or_insert(example)
                 }
-                _ => return Ok(()),
+                harder => return Ok(harder),
             }
         }
         match first_failure {
@@ -143,14 +152,14 @@ impl KeySearch<'_> {
         }
     }
 
-    fn choose_space(&self, keys: &mut Metadata) -> Result<()> {
+    fn choose_space(&self, keys: &mut Metadata) -> Result<EasiestDifference> {
         keys.set(key::PRE, Value::text("default"));
         let likely = keys.flag(key::ADD_SPACE).unwrap_or(true);
         self.choose(keys, key::ADD_SPACE, [likely, !likely].into_iter().map(Value::flag))
     }
 
     /// Takes the converter's name if it has one, and otherwise a name that splits words in the same places.
-    fn choose_pre_tokenizer(&self, keys: &mut Metadata) -> Result<()> {
+    fn choose_pre_tokenizer(&self, keys: &mut Metadata) -> Result<EasiestDifference> {
         let trial = ProbeSet { probes: probes::fixed() };
         let reference = ExpectedIds::new(self.tokenizer, &trial).about("its tokenizer")?;
         let is_usable = |name: &&str| TABLE.names.get(*name).is_some_and(|pre| pre.word_rules().is_some());

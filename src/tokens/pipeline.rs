@@ -98,6 +98,9 @@ pub(super) fn canonical(mut file: Json) -> Result<Json> {
     Ok(file)
 }
 
+/// The two tokens that a merge joins.
+pub(super) type Merge<'a> = (&'a [u8], &'a [u8]);
+
 pub(super) struct Pipeline {
     tokenizer: tokenizers::Tokenizer,
     /// The model's id for each of the library's, which numbers only the tokens that it was given.
@@ -109,7 +112,7 @@ impl Pipeline {
     pub fn new<'a>(
         rules: &PipelineRules,
         pieces: impl Iterator<Item = Subword<'a>>,
-        merges: impl Iterator<Item = (&'a str, &'a str)>,
+        merges: impl Iterator<Item = Merge<'a>>,
         added: &[AddedToken],
         scope: TextScope,
     ) -> Result<Self> {
@@ -182,7 +185,7 @@ fn guarded<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
 fn file_text<'a>(
     rules: &PipelineRules,
     pieces: &[Subword],
-    merges: impl Iterator<Item = (&'a str, &'a str)>,
+    merges: impl Iterator<Item = Merge<'a>>,
     added: &[AddedToken],
 ) -> Result<String> {
     let mut file = rules.0.clone();
@@ -200,15 +203,16 @@ fn file_text<'a>(
         options["unk_id"] = pieces.iter().position(|piece| u64::from(piece.id) == id).into();
     }
 
-    let texts: foldhash::HashSet<&str> = pieces.iter().map(|piece| &*piece.text).collect();
+    let texts: HashMap<&[u8], &str> =
+        pieces.iter().map(|piece| (piece.text.as_bytes(), &*piece.text)).collect();
     let prefix = options["continuing_subword_prefix"].as_str().unwrap_or_default();
-    let mut product = String::new();
-    let is_usable = |&(left, right): &(&str, &str)| {
-        product.clear();
-        product.extend([left, right.strip_prefix(prefix).unwrap_or(right)]);
-        texts.contains(&*product) && texts.contains(left) && texts.contains(right)
+    let mut product = Vec::new();
+    let usable = |merge: Merge| {
+        join_merge(merge, prefix, &mut product);
+        texts.get(&*product)?;
+        Some((*texts.get(merge.0)?, *texts.get(merge.1)?))
     };
-    let merges = merges.filter(is_usable).collect();
+    let merges = merges.filter_map(usable).collect();
     let vocab = Vocab { pieces, has_scores: options["type"] == "Unigram" };
     let file = TokenizerFile { rules: &file, model: SubwordModel { options: &options, vocab, merges } };
     serde_json::to_string(&file).map_err(|cause| failure!("{cause}"))
@@ -258,12 +262,18 @@ impl Serialize for Vocab<'_> {
 }
 
 /// Splits each merge of the form `left right` into its two parts. The left part may itself be a space.
-pub(super) fn merge_pairs<'a>(
-    merges: impl Iterator<Item = &'a [u8]>,
-) -> impl Iterator<Item = (&'a str, &'a str)> {
+pub(super) fn merge_pairs<'a>(merges: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = Merge<'a>> {
     merges.filter_map(|merge| {
         let space = 1 + merge.iter().skip(1).position(|&byte| byte == b' ')?;
-        let merge = str::from_utf8(merge).ok()?;
         Some((&merge[..space], &merge[space + 1..]))
     })
+}
+
+/// Sets `product` to the token that `merge` makes. `prefix` is the mark of a token that continues a word.
+pub(super) fn join_merge((left, right): Merge, prefix: &str, product: &mut Vec<u8>) {
+    // Comparing with an empty prefix reads at a dangling address, which is very slow with AVX-512.
+    let bare = if prefix.is_empty() { None } else { right.strip_prefix(prefix.as_bytes()) };
+    product.clear();
+    product.extend_from_slice(left);
+    product.extend_from_slice(bare.unwrap_or(right));
 }

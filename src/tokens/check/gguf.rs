@@ -1,6 +1,6 @@
 //! What llama.cpp needs of a GGUF's tokenizer before it loads the model.
 
-use foldhash::HashSet;
+use foldhash::{HashSet, HashSetExt};
 
 use crate::checkpoint::companions::tokenizer::{key, model};
 use crate::format::{Code, Metadata, Problem, quotable};
@@ -36,7 +36,7 @@ pub fn gguf_loading_problems(keys: &Metadata, must_have_one: bool) -> Vec<Proble
             problems.push(unknown_name(key::PRE, name));
         }
     }
-    let mut seen = HashSet::default();
+    let mut seen = HashSet::with_capacity(tokens.len());
     // llama.cpp gives each empty token a text of its own.
     if let Some(id) = tokens.texts().position(|text| !text.is_empty() && !seen.insert(text)) {
         let text = tokens.text(id).unwrap_or_default();

@@ -6,7 +6,7 @@ use super::CheckedTokenizer;
 use crate::checkpoint::companions::tokenizer::{SavedVocabulary, Spelling, byte_of};
 use crate::error::Result;
 use crate::format::{Code, Problem};
-use crate::tokens::pipeline::merge_pairs;
+use crate::tokens::pipeline::{join_merge, merge_pairs};
 use crate::tokens::probes::{Difficulty, Probe};
 use crate::tokens::tokenizer::{LoadedTokenizer, Special, Tokenizer};
 use crate::tokens::trial::quoted;
@@ -42,16 +42,15 @@ fn merge_without_token(saved: &SavedVocabulary) -> Option<String> {
     let tokens: HashSet<&[u8]> = saved.tokens.texts().collect();
     let prefix = saved.rules["model"]["continuing_subword_prefix"].as_str().unwrap_or_default();
     // In the list of merges, a space within a token has its byte-level spelling.
-    let has = |token: &str| {
-        tokens.contains(token.as_bytes()) || tokens.contains(token.replace('Ġ', " ").as_bytes())
+    let has = |token: &[u8]| {
+        tokens.contains(token) || tokens.contains(String::from_utf8_lossy(token).replace('Ġ', " ").as_bytes())
     };
-    let mut product = String::new();
+    let mut product = Vec::new();
     let (left, right) = merge_pairs(merges.texts()).find(|&(left, right)| {
-        product.clear();
-        product.extend([left, right.strip_prefix(prefix).unwrap_or(right)]);
+        join_merge((left, right), prefix, &mut product);
         !(has(left) && has(right) && has(&product))
     })?;
-    Some(format!("{left} {right}"))
+    Some(String::from_utf8_lossy(&[left, b" ", right].concat()).into())
 }
 
 /// Reports a text that changes when it is encoded and decoded, if the tokenizer should be lossless.

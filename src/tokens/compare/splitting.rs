@@ -108,8 +108,9 @@ pub(super) fn compare_across(sides: [&RunnableTokenizer; 2], out: &mut Tokenizer
     let is_swapped = sides[0].side.is_gguf();
     let (folder, gguf) = if is_swapped { (sides[1], sides[0]) } else { (sides[0], sides[1]) };
     let trial = ProbeSet::new(&[(folder.tokenizer, &folder.vocabulary), (gguf.tokenizer, &gguf.vocabulary)]);
-    let reference = ExpectedIds::new(folder.tokenizer, &trial)?;
-    let found = trial.run(gguf.tokenizer)?;
+    let (reference, found) =
+        rayon::join(|| ExpectedIds::new(folder.tokenizer, &trial), || trial.run(gguf.tokenizer));
+    let (reference, found) = (reference?, found?);
     let splits = if is_swapped { [&found, &reference.splits] } else { [&reference.splits, &found] };
     let mut differing = trial.differing(splits);
     // A conversion leaves out the added tokens for which the embedding has no row.

@@ -9,7 +9,7 @@ use base64::Engine;
 use foldhash::HashSet;
 use serde_json::{Map, Value as Json, json};
 
-use super::pipeline::{Pipeline, PipelineRules, Subword, canonical, merge_pairs};
+use super::pipeline::{Merge, Pipeline, PipelineRules, Subword, canonical, merge_pairs};
 use super::scope::TextScope;
 use super::tokenizer::{BosAndEos, LoadedTokenizer, Tokenizer};
 use crate::checkpoint::companions::tokenizer::{
@@ -257,10 +257,13 @@ impl FolderTokenizer<'_> {
 
 /// Returns the merges that transformers derives for a vocabulary without any: every split of a token into two tokens,
 /// in the order of the ids.
-fn merges_by_id(saved: &SavedVocabulary) -> Vec<(&str, &str)> {
+fn merges_by_id(saved: &SavedVocabulary) -> Vec<Merge<'_>> {
     let tokens = || saved.tokens.texts().filter_map(|text| str::from_utf8(text).ok());
     let known: HashSet<&str> = tokens().collect();
     let is_token = |text: &str| !text.is_empty() && known.contains(text);
     let splits = tokens().flat_map(|token| token.char_indices().map(|(at, _)| token.split_at(at)));
-    splits.filter(|(left, right)| is_token(left) && is_token(right)).collect()
+    splits
+        .filter(|(left, right)| is_token(left) && is_token(right))
+        .map(|(left, right)| (left.as_bytes(), right.as_bytes()))
+        .collect()
 }

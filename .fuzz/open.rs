@@ -5,9 +5,9 @@
 //! `adapter_config.json`, and it is then applied to a sample model.
 #![no_main]
 
-#[path = "../tests/it/exercise.rs"]
+#[path = "../tests/it/fuzz_driver.rs"]
 #[allow(dead_code)]
-mod exercise;
+mod fuzz_driver;
 
 use std::fs;
 use std::path::Path;
@@ -28,11 +28,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     if let Some((weights, config)) = split(bytes, "@adapter@") {
         write("adapter_config.json", config);
-        exercise::exercise_adapter(Path::new(BASE), &write("adapter_model.safetensors", weights));
+        fuzz_driver::exercise_adapter(Path::new(BASE), &write("adapter_model.safetensors", weights));
     } else if let Some((weights, config)) = split(bytes, "@config@") {
         write("config.json", config);
-        exercise::exercise(&write("model.safetensors", weights));
+        fuzz_driver::exercise(&write("model.safetensors", weights));
     } else {
-        exercise::exercise(&write("input", bytes));
+        fuzz_driver::exercise(&write("input", bytes));
     }
 });

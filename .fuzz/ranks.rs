@@ -3,9 +3,9 @@
 //! The first byte of an input chooses the file, and the rest is its content.
 #![no_main]
 
-#[path = "../tests/it/exercise.rs"]
+#[path = "../tests/it/fuzz_driver.rs"]
 #[allow(dead_code)]
-mod exercise;
+mod fuzz_driver;
 
 use std::path::Path;
 
@@ -13,6 +13,6 @@ const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/samples");
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&choice, content)) = bytes.split_first() else { return };
-    let file = exercise::FILES_OF_SETS[usize::from(choice) % exercise::FILES_OF_SETS.len()];
-    exercise::exercise_replacing(&Path::new(SAMPLES).join(file), content);
+    let file = fuzz_driver::FILES_OF_SETS[usize::from(choice) % fuzz_driver::FILES_OF_SETS.len()];
+    fuzz_driver::exercise_replacing(&Path::new(SAMPLES).join(file), content);
 });

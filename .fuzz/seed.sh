@@ -27,7 +27,7 @@ cp $samples/onnx/*.onnx corpus/open
 cp $samples/onnx/*.onnx $samples/distributed/placements/rank1.pt corpus/pickle
 cp $samples/distributed/dcp/.metadata corpus/pickle/dcp
 choice=0
-for file in $(grep -oE '"(distributed|onnx)/[^"]+"' ../tests/it/exercise.rs | tr -d '"'); do
+for file in $(grep -oE '"(distributed|onnx)/[^"]+"' ../tests/it/fuzz_driver.rs | tr -d '"'); do
     cat <(printf "\\x0$choice") "$samples/$file" > "corpus/ranks/$choice"
     choice=$((choice + 1))
 done

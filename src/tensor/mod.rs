@@ -1,7 +1,8 @@
-//! The one way to read values: decode these elements into my buffer.
+//! Reading values: [`Tensor::read`] decodes a range of elements into the caller's buffer.
 //!
 //! Slices, permuted rows, stacked experts, scaled codes and differences are views behind the same
-//! call, so an analysis is written once and no tensor is ever held whole.
+//! call, so an analysis is written once and no tensor is ever held whole. Copies and the fastest kernels first ask for a
+//! tensor's stored bytes ([`Tensor::as_stored`], [`Scanner::words`]), and use `read` when it is a view.
 
 mod affine;
 mod arithmetic;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::files::{codes, copy_folder, edit_json};
 use crate::support::explorer::Explorer;
-use crate::support::{SIMD_LEVELS, items, row, samples, save, scratch, tenzr};
-use crate::training::names;
+use crate::support::{
+    SIMD_LEVELS, codes, copy_folder, edit_json, items, names, row, samples, save, scratch, tenzr,
+};
 
 fn adapters() -> PathBuf {
     samples().join("adapters")

@@ -109,7 +109,7 @@ fn the_peaks_of_a_balanced_tensor_have_both_signs() {
     let path = folder.path().join("signs.safetensors");
     let signs = Vec::from_iter((0..64 * 64).map(|at| (at as f32 * 1.7).sin().signum()));
     crate::support::save(&path, &[("w", &[64, 64], &signs)]);
-    let tensor = crate::exercise::open(&path).unwrap().tensor(0).unwrap();
+    let tensor = crate::fuzz_driver::open(&path).unwrap().tensor(0).unwrap();
     let cells = heatmap(&tensor, 8, 8, Pooling::Peak, &Default::default()).unwrap().cells;
     assert!((20..=44).contains(&cells.iter().filter(|&&cell| cell < 0.0).count()));
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::exercise::{FILES_OF_SETS, exercise_replacing};
+use crate::fuzz_driver::{FILES_OF_SETS, exercise_replacing};
 use crate::support::explorer::Explorer;
 use crate::support::{items, names_in, row, samples, scratch, tenzr};
 

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::explorer::Explorer;
-use crate::support::{assert_near, items, row, samples, save, scratch, tenzr};
-use crate::training::names;
+use crate::support::{assert_near, items, names, row, samples, save, scratch, tenzr};
 
 const NAME: &str = "layers.0.up_proj.weight";
 

@@ -7,8 +7,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::files::copy_folder;
-use crate::support::{Run, items, names_in, row, samples, save, scratch, tenzr, wait_until};
+use crate::support::{Run, copy_folder, items, names_in, row, samples, save, scratch, tenzr, wait_until};
 
 /// What the stand-in does unless a test says otherwise. It keeps the last model that it was given.
 const AS_RECORDED: &str = r#"

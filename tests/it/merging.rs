@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::files::{copy_folder, edit_json};
-use crate::support::{row, samples, save, scratch, tenzr};
+use crate::support::{copy_folder, edit_json, row, samples, save, scratch, tenzr};
 
 const LAYER: &str = "base_model.model.model.layers.0.self_attn.q_proj";
 

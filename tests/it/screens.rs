@@ -9,7 +9,7 @@ use tenzr_tui::checkpoint::demo::ADDRESSES;
 use tenzr_tui::tui::runtime::session::TerminalRequest;
 use tenzr_tui::tui::screens::catalogue::chapters;
 
-use crate::properties::seeded;
+use crate::parser_properties::seeded;
 use crate::support::explorer::Explorer;
 use crate::support::{Case, names_in, samples, save, save_endless, scratch, tenzr};
 

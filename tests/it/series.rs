@@ -6,9 +6,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tenzr_tui::checkpoint::demo;
 
-use crate::files::copy_folder;
 use crate::support::explorer::Explorer;
-use crate::support::{assert_near, items, row, samples, save, scratch, tenzr};
+use crate::support::{assert_near, copy_folder, items, row, samples, save, scratch, tenzr};
 
 const CULPRIT: &str = "layers.1.up.weight";
 const NAMES: [&str; 5] =

@@ -48,7 +48,7 @@ fn is_content(line: &str) -> bool {
     if line.starts_with('#') {
         return cell::SPREADSHEET_ERRORS.iter().any(|error| line.starts_with(error));
     }
-    line == "\"\"" || line.contains(|c: char| !c.is_whitespace() && !",;\"[]{}".contains(c))
+    line == "\"\"" || line.contains(|c: char| !c.is_whitespace() && !",;\"[]{}`".contains(c))
 }
 
 pub fn read(source: &Source, expected: Expected) -> Result<Dump> {

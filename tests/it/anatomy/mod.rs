@@ -11,7 +11,7 @@ use safetensors::SafeTensors;
 use serde_json::Value;
 use tenzr_tui::checkpoint::demo;
 
-use crate::properties::seeded;
+use crate::parser_properties::seeded;
 use crate::support::explorer::Explorer;
 use crate::support::{items, samples, save, save_sparse, scratch, tenzr};
 

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use npyz::NpyFile;
+use npyz::{NpyFile, WriterBuilder};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::Value;
@@ -244,10 +244,19 @@ pub fn save_sparse(path: &Path, header: &Value, bytes: u64) -> u64 {
     start
 }
 
-/// One F32 tensor `w`, large enough that no job on it ends before a test has acted.
+/// Saves one F32 tensor `w` of 64 GiB, so that no scan of it ends before a test has acted. Never write it out.
 pub fn save_endless(path: &Path) {
-    let header = serde_json::json!({ "w": { "dtype": "F32", "shape": [1 << 18, 1 << 16], "data_offsets": [0, 1u64 << 36] } });
-    save_sparse(path, &header, 1 << 36);
+    save_zeros(path, 1 << 36);
+}
+
+/// The size of an input whose copy outlasts a test's next step, and still fits on the disk if a cancel breaks.
+pub const SLOW_TO_WRITE: u64 = 4 << 30;
+
+/// Saves one F32 tensor `w` of `bytes` bytes, which takes no room on disk.
+pub fn save_zeros(path: &Path, bytes: u64) {
+    let tensor =
+        serde_json::json!({ "dtype": "F32", "shape": [bytes >> 18, 1 << 16], "data_offsets": [0, bytes] });
+    save_sparse(path, &serde_json::json!({ "w": tensor }), bytes);
 }
 
 /// Fails the test if `is_done` never holds.
@@ -260,4 +269,37 @@ pub fn wait_until(mut is_done: impl FnMut() -> bool) {
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
     panic!("it never happened");
+}
+
+/// The codes of the problems in a report.
+pub fn codes(report: &Value) -> Vec<&str> {
+    items(&report["problems"]).iter().filter_map(|problem| problem["code"].as_str()).collect()
+}
+
+/// The names of the tensors in a listing.
+pub fn names(listing: &Value) -> Vec<&str> {
+    items(&listing["tensors"]).iter().filter_map(|tensor| tensor["name"].as_str()).collect()
+}
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for name in names_in(from) {
+        fs::copy(from.join(&name), to.join(&name)).unwrap();
+    }
+}
+
+/// Sets keys of the object at `pointer` in a JSON file.
+pub fn edit_json(path: &Path, pointer: &str, settings: Value) {
+    let mut config: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    for (key, value) in settings.as_object().unwrap() {
+        config.pointer_mut(pointer).unwrap()[key] = value.clone();
+    }
+    fs::write(path, config.to_string()).unwrap();
+}
+
+pub fn save_npy<T: npyz::AutoSerialize>(path: &Path, values: impl IntoIterator<Item = T>) {
+    let options = npyz::WriteOptions::new().default_dtype();
+    let mut writer = options.writer(fs::File::create(path).unwrap()).begin_1d().unwrap();
+    writer.extend(values).unwrap();
+    writer.finish().unwrap();
 }

@@ -1,20 +1,15 @@
-//! PyTorch files and NumPy archives. `files.rs` holds each sample to its library's values.
+//! PyTorch files and NumPy archives. `opening.rs` holds each sample to its library's values.
 
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tenzr_tui::checkpoint::all_models;
 
-use crate::files::codes;
 use crate::support::explorer::Explorer;
 use crate::support::server::{Reply, Server};
-use crate::support::{Case, items, row, samples, save, scratch, tenzr};
-
-pub fn names(listing: &Value) -> Vec<&str> {
-    items(&listing["tensors"]).iter().filter_map(|tensor| tensor["name"].as_str()).collect()
-}
+use crate::support::{Case, codes, items, names, row, samples, save, scratch, tenzr};
 
 /// A file that holds the pickle with these instructions.
 fn pickled(folder: &Path, instructions: &[u8]) -> PathBuf {
@@ -246,7 +241,7 @@ fn wrapped_modules_keep_their_names_and_a_masked_array_is_not_passed_over() {
 fn a_changed_bit_in_an_archive_fails_its_checksum() {
     let (folder, case) = (scratch(), Case::named("files/pytorch-views"));
     let problems =
-        |path: &Path| crate::exercise::open(path).unwrap().checksum_problems(&Default::default()).unwrap();
+        |path: &Path| crate::fuzz_driver::open(path).unwrap().checksum_problems(&Default::default()).unwrap();
     assert!(problems(&case.path).is_empty());
     let offset = row(&tenzr!("ls", case.path).json(0), "name", "parameter")["offset"].as_u64().unwrap();
     let mut bytes = fs::read(&case.path).unwrap();

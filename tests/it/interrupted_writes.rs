@@ -8,7 +8,9 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{PROGRAM, Run, names_in, save, save_endless, scratch, tenzr, wait_until};
+use crate::support::{
+    PROGRAM, Run, SLOW_TO_WRITE, names_in, save, save_endless, save_zeros, scratch, tenzr, wait_until,
+};
 
 const BOTH: [&str; 2] = ["in.safetensors", "out.safetensors"];
 
@@ -19,7 +21,7 @@ fn paths(folder: &Path) -> [PathBuf; 2] {
 /// A cast over an existing file, once it has begun to write.
 fn cast_under_way(folder: &Path) -> Child {
     let [input, out] = paths(folder);
-    save_endless(&input);
+    save_zeros(&input, SLOW_TO_WRITE);
     fs::write(&out, "as it was").unwrap();
     let child =
         tenzr!("cast", input, "--to", "F16", "-o", out, "--force").0.stderr(Stdio::piped()).spawn().unwrap();
@@ -124,7 +126,7 @@ fn a_closed_pipe_ends_quietly() {
 fn a_signal_leaves_no_part_of_a_new_folder() {
     let folder = scratch();
     let ([input, _], out) = (paths(folder.path()), folder.path().join("new/out/"));
-    save_endless(&input);
+    save_zeros(&input, SLOW_TO_WRITE);
     for mut run in [tenzr!("export", input, "-o", out), tenzr!("edit", input, "--set=a=b", "-o", out)] {
         let mut child = run.0.spawn().unwrap();
         wait_until(|| names_in(folder.path()).len() > 1);

@@ -3,19 +3,18 @@
 use proptest::prelude::*;
 use tenzr_tui::checkpoint::demo::ADDRESSES;
 
-use crate::properties::seeded;
+use crate::parser_properties::seeded;
 use crate::support::explorer::Explorer;
 use crate::support::{names_in, save_sparse, scratch, wait_until};
 
-/// Zeros: `endless`, on which no scan ends before a test has acted, and then `small`.
+/// Saves two tensors of zeros: `large`, of `bytes` bytes, and then `small`.
 #[cfg(unix)]
-fn save_endless_and_small(path: &std::path::Path) {
-    const ENDLESS: u64 = 1 << 36;
+fn save_large_and_small(path: &std::path::Path, bytes: u64) {
     let header = serde_json::json!({
-        "endless": { "dtype": "F32", "shape": [1 << 18, 1 << 16], "data_offsets": [0, ENDLESS] },
-        "small": { "dtype": "F32", "shape": [2, 3], "data_offsets": [ENDLESS, ENDLESS + 24] },
+        "large": { "dtype": "F32", "shape": [bytes >> 18, 1 << 16], "data_offsets": [0, bytes] },
+        "small": { "dtype": "F32", "shape": [2, 3], "data_offsets": [bytes, bytes + 24] },
     });
-    save_sparse(path, &header, ENDLESS + 24);
+    save_sparse(path, &header, bytes + 24);
 }
 
 #[track_caller]
@@ -31,7 +30,7 @@ fn wait_for(explorer: &mut Explorer, text: &str) {
 fn a_small_tensor_is_shown_while_a_write_runs() {
     let folder = scratch();
     let path = folder.path().join("m.safetensors");
-    save_endless_and_small(&path);
+    save_large_and_small(&path, crate::support::SLOW_TO_WRITE);
     let mut explorer = Explorer::open(&[&path], 140, 40);
     explorer.hurry(&format!("c ↓ Ctrl-U {}/out.safetensors Enter", folder.path().display()));
     wait_for(&mut explorer, "cast →");
@@ -50,14 +49,14 @@ fn a_small_tensor_is_shown_while_a_write_runs() {
 fn the_list_sorts_and_filters_by_statistics_that_are_still_coming() {
     let folder = scratch();
     let path = folder.path().join("m.safetensors");
-    save_endless_and_small(&path);
+    save_large_and_small(&path, 1 << 36);
     let mut explorer = Explorer::open(&[&path], 140, 40);
     explorer.hurry("t");
     for _ in 0..12 {
         explorer.hurry("s").take_waiting_events();
-        explorer.shows("endless").shows("small");
+        explorer.shows("large").shows("small");
     }
-    explorer.hurry("/ small Enter").shows("1 of 2").hides("endless");
+    explorer.hurry("/ small Enter").shows("1 of 2").hides("large");
     assert!(explorer.session.is_busy());
     explorer.hurry("x").settle().shows("mean 0");
 }

@@ -14,9 +14,8 @@ use tenzr_tui::format::metadata::{Array, Scalar, Value};
 use tenzr_tui::format::{Code, Metadata, Name, npy};
 use tenzr_tui::output::header::{self, Record, TypeTag};
 
-use crate::exercise::{OUTPUTS, exercise, exercise_adapter};
-use crate::files::copy_folder;
-use crate::support::{Case, samples, scratch};
+use crate::fuzz_driver::{OUTPUTS, exercise, exercise_adapter};
+use crate::support::{Case, copy_folder, samples, scratch};
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
@@ -79,7 +78,7 @@ fn a_cut_archive_is_reported_and_gives_no_wrong_value() {
     let path = folder.path().join("cut");
     for name in ["pytorch-views", "pytorch-legacy", "pytorch-big-endian", "npz-stored", "npz-deflated"] {
         let case = Case::named(&format!("files/{name}"));
-        let whole = crate::exercise::open(&case.path).unwrap();
+        let whole = crate::fuzz_driver::open(&case.path).unwrap();
         let values = |from: &Checkpoint, index| {
             let tensor = from.tensor(index).ok()?;
             tensor.values::<f64>(0, tensor.len() as usize).ok()
@@ -89,7 +88,7 @@ fn a_cut_archive_is_reported_and_gives_no_wrong_value() {
         // One or two bytes may be text.
         for len in (4..whole.file_bytes()).rev() {
             file.set_len(len).unwrap();
-            let Some(cut) = crate::exercise::open(&path) else { continue };
+            let Some(cut) = crate::fuzz_driver::open(&path) else { continue };
             assert!(cut.problems.iter().any(|problem| problem.code == Code::Truncated), "{name} at {len}");
             for index in 0..cut.entries.len() {
                 assert!(

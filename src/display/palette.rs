@@ -31,13 +31,24 @@ pub fn of_channels(weights: [f64; 3], limit: f64) -> Rgb {
 
 /// Returns the colour of a magnitude from 0 to 1, for filled areas: from nearly black, through red, to pale yellow.
 pub fn glow(share: f64) -> Rgb {
-    colorous::INFERNO.eval_continuous(0.04 + 0.94 * share.clamp(0.0, 1.0)).as_array()
+    sample(colorous::INFERNO, 0.04 + 0.94 * share.clamp(0.0, 1.0))
 }
 
 /// Returns the colour of `share`, from 0 to 1, on viridis without its ends, which vanish on a dark or a light
 /// background.
 pub fn sequential(share: f64) -> Rgb {
-    colorous::VIRIDIS.eval_continuous(0.15 + 0.8 * share.clamp(0.0, 1.0)).as_array()
+    sample(colorous::VIRIDIS, 0.15 + 0.8 * share.clamp(0.0, 1.0))
+}
+
+/// Takes one of 256 steps. Between steps, the last bits of `place` would show, and those differ between processors.
+fn sample(gradient: colorous::Gradient, place: f64) -> Rgb {
+    gradient.eval_continuous((place * 255.0).round() / 255.0).as_array()
+}
+
+/// Returns how bright `colour` looks, from 0 to 1.
+pub fn luma(colour: Rgb) -> f64 {
+    let [red, green, blue] = colour.map(f64::from);
+    (0.299 * red + 0.587 * green + 0.114 * blue) / 255.0
 }
 
 /// An image in row-major order. A pixel that is `None` is transparent.

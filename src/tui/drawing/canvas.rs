@@ -13,7 +13,7 @@ use unicode_width::UnicodeWidthStr;
 use super::tabs;
 use super::theme::{self, Colors};
 use crate::display::human;
-use crate::display::palette::Raster;
+use crate::display::palette::{self, Raster};
 use crate::engine::{Answer, AskedQuery, Previews, Query};
 use crate::request::remedy::explained;
 use crate::tui::events::action::{Action, Pane};
@@ -147,8 +147,8 @@ impl<'a> Canvas<'a> {
             let (glyph, style) = match (upper, lower) {
                 (None, None) => continue,
                 (Some(rgb), _) | (_, Some(rgb)) if self.colors == Colors::None => {
-                    let lightness = rgb.map(usize::from).iter().sum::<usize>() / 3;
-                    (['·', '░', '▒', '▓', '█'][lightness * 5 / 256], theme::PLAIN)
+                    let shade = (palette::luma(rgb) * 5.0).min(4.0) as usize;
+                    (['·', '░', '▒', '▓', '█'][shade], theme::PLAIN)
                 }
                 (Some(upper), Some(lower)) => {
                     ('▀', Style::new().fg(theme::color(upper)).bg(theme::color(lower)))

@@ -341,8 +341,7 @@ impl MapLayout<'_> {
     fn write_numbers(&self, canvas: &mut Canvas) {
         for (layer, group, amount) in self.amounts.ranking() {
             let background = self.colour(amount);
-            // Green carries most of a colour's lightness.
-            let foreground = if background[1] > 140 { DARK_TEXT } else { theme::WHITE };
+            let foreground = if palette::luma(background) > 0.44 { DARK_TEXT } else { theme::WHITE };
             // Neighbours often differ only in a late digit, so a cell shows as many as leave a gap beside it.
             let fitting = [4, 3].map(|digits| significant(amount, digits));
             let number = fitting.into_iter().find(|text| text.len() < self.across.size);

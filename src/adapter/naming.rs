@@ -82,7 +82,11 @@ pub(super) const KOHYA_PREFIX: &str = "lora_";
 pub(super) fn parse(name: &str) -> Option<(&str, PartRole)> {
     let name = name.strip_prefix(PEFT_PREFIX).unwrap_or(name);
     for &(ending, role) in ENDINGS {
-        if let Some(layer) = name.strip_suffix(ending) {
+        // Most endings share their last word, so their first byte rules them out soonest.
+        let start = name.len().wrapping_sub(ending.len());
+        if name.as_bytes().get(start) == ending.as_bytes().first()
+            && let Some(layer) = name.strip_suffix(ending)
+        {
             return Some((layer, role));
         }
     }

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::facts::TensorFacts;
 use super::gguf;
 use super::loading::Loading;
-use super::place::number;
+use super::place::{DOT, number};
 use crate::atlas::transformers::{LayerKind, word};
 use crate::checkpoint::Checkpoint;
 use crate::display::human;
@@ -168,7 +168,7 @@ fn modules_of<'a>(members: Vec<(usize, &'a str)>) -> Vec<Module<'a>> {
     let mut modules: Vec<Module> = Vec::new();
     let mut place_of: HashMap<&str, usize> = HashMap::default();
     for (entry, name) in members {
-        let (word, rest) = name.split_once('.').unwrap_or((name, ""));
+        let (word, rest) = name.split_once(DOT).unwrap_or((name, ""));
         let place = match modules.last() {
             Some(last) if last.word == word => modules.len() - 1,
             _ => *place_of.entry(word).or_insert(modules.len()),
@@ -182,7 +182,7 @@ fn modules_of<'a>(members: Vec<(usize, &'a str)>) -> Vec<Module<'a>> {
 }
 
 fn is_stack(module: &Module) -> bool {
-    let is_numbered = |rest: &str| rest.split_once('.').is_some_and(|(word, _)| number(word).is_some());
+    let is_numbered = |rest: &str| rest.split_once(DOT).is_some_and(|(word, _)| number(word).is_some());
     module.members.iter().all(|(_, rest)| is_numbered(rest) && rest.matches('.').count() > 1)
 }
 

@@ -240,13 +240,11 @@ pub fn natural_order(a: &str, b: &str) -> Ordering {
     let number_start = a[..common].iter().rposition(|c| !c.is_ascii_digit()).map_or(0, |at| at + 1);
     let digits_a = leading_digits(&a[number_start..]);
     let digits_b = leading_digits(&b[number_start..]);
-    let by_text = || a[common..].cmp(&b[common..]);
-    if digits_a.is_empty() || digits_b.is_empty() {
-        return by_text();
+    if digits_a.is_empty() || digits_b.is_empty() || digits_a.len() == digits_b.len() {
+        return a.get(common).cmp(&b.get(common));
     }
     // Equal numbers are ordered by their padding, which keeps the order total.
-    let by_padding = digits_a.len().cmp(&digits_b.len());
-    number_key(digits_a).cmp(&number_key(digits_b)).then(by_padding).then_with(by_text)
+    number_key(digits_a).cmp(&number_key(digits_b)).then(digits_a.len().cmp(&digits_b.len()))
 }
 
 /// Returns the length of the common prefix. Neighbouring names share a long one, so it compares eight bytes at a

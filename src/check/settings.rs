@@ -1,11 +1,13 @@
 //! Settings that transformers refuses, or that promise what the folder does not have. Versions of transformers differ
-//! in what they refuse, so these are warnings.
+//! in what they refuse, so most of these are warnings.
 
-use super::findings::unloadable;
+use super::findings::{mismatch, unloadable};
+use crate::atlas::transformers::generation_objections;
+use crate::checkpoint::companions::WEIGHTS_KEY;
 use crate::checkpoint::{Checkpoint, packing_settings};
 use crate::description::{Description, Loading};
 use crate::display::human;
-use crate::format::{Entry, Problem};
+use crate::format::{Entry, Problem, quotable};
 
 pub(super) fn problems(checkpoint: &Checkpoint, description: &Description) -> Vec<Problem> {
     let mut messages: Vec<String> =
@@ -17,10 +19,30 @@ pub(super) fn problems(checkpoint: &Checkpoint, description: &Description) -> Ve
         messages.extend(
             objections.iter().map(|objection| format!("transformers refuses config.json: {objection}")),
         );
+        messages.extend(refused_generation_config(checkpoint, loading));
         messages.extend(stale_quantization(checkpoint, loading));
         messages.extend(lost_draft_layers(description, loading));
     }
-    messages.into_iter().map(unloadable).collect()
+    messages.into_iter().map(unloadable).chain(other_weights(checkpoint)).collect()
+}
+
+/// Only a class that generates reads the file.
+fn refused_generation_config(checkpoint: &Checkpoint, loading: &Loading) -> Option<String> {
+    let late = checkpoint.late().ok().filter(|_| loading.blueprint.generates())?;
+    let objection = generation_objections(&late.generation_config).into_iter().next()?;
+    Some(format!("transformers refuses generation_config.json: {objection}"))
+}
+
+fn other_weights(checkpoint: &Checkpoint) -> Option<Problem> {
+    let named = checkpoint.named_weights()?;
+    let setting = format!("`{WEIGHTS_KEY}` in config.json names {}", quotable(named));
+    if !checkpoint.side_file_names("").contains(named) {
+        return Some(mismatch(format!("{setting}, which is not in the folder; remove that setting")));
+    }
+    let stem = named.split('.').next().unwrap_or_default();
+    let is_these = checkpoint.files.iter().all(|file| file.name.starts_with(stem));
+    (!is_these)
+        .then(|| unloadable(format!("{setting}, so transformers loads that file and not these weights")))
 }
 
 fn no_model_type(checkpoint: &Checkpoint) -> Option<String> {

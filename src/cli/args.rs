@@ -85,13 +85,13 @@ pub enum Command {
     Check(check::CheckCommand),
     /// Compare two checkpoints, or a tensor with a dump, across formats
     Diff(diff::DiffCommand),
-    /// Follow every tensor through a training run, or hold several models against one
+    /// Follow every tensor through a training run, or compare several models with a reference
     Series(series::SeriesCommand),
     /// Write tensors as text, npy, safetensors or GGUF
     Export(export::ExportCommand),
     /// Write a model in other types, or show what that would cost
     Cast(cast::CastCommand),
-    /// Change names and metadata, and no value
+    /// Rename or drop tensors and change metadata, leaving all values as they are
     Edit(edit::EditCommand),
     /// Split a text or a chat into tokens, as transformers or llama.cpp does
     Tokenize(tokenize::TokenizeCommand),

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import peft
+import torch
 import transformers
 from transformers import GenerationConfig, PreTrainedConfig
 from transformers.activations import ACT2CLS
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from .configs import common_config_entry
+from .configs import common_config_entry, generation_config_entry
 from .loader import renames_for
 from .source import function_tree
 from .usage import settings_read_by_shared_code
@@ -31,6 +32,8 @@ def common_entry() -> dict[str, Any]:
     return {
         "version": transformers.__version__,
         "config": common_config_entry(),
+        "generation_config": generation_config_entry(),
+        "dtypes": sorted(name for name, value in vars(torch).items() if isinstance(value, torch.dtype)),
         "activations": sorted(ACT2CLS),
         "rope_keys": {kind: required_rope_keys(kind) for kind in ("default", *ROPE_INIT_FUNCTIONS)},
         "reads": sorted(name for name in settings_read_by_shared_code() - idle if not name.startswith("_")),

@@ -8,7 +8,7 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from transformers import PreTrainedConfig
+from transformers import GenerationConfig, PreTrainedConfig
 
 from .formula import CONFIG, Formula, Name, call, is_constant, names_in
 from .functions import apply
@@ -136,6 +136,15 @@ def common_config_entry() -> dict[str, Any]:
     reader = Reader(None)
     reader.call_function(PreTrainedConfig.validate_layer_type, [CONFIG], {})
     return written_entry({"fields": field_facts(PreTrainedConfig), "refused": refusals(reader)})
+
+
+def generation_config_entry() -> dict[str, Any]:
+    """The checks that generation_config.json must pass, and the defaults of the settings that they read."""
+    reader = Reader(None)
+    reader.call_function(GenerationConfig.validate, [CONFIG], {})
+    read = {name for rule in reader.refusals for name in names_in(rule)}
+    fields = {name: [default, ""] for name, default in vars(GenerationConfig()).items() if name in read}
+    return written_entry({"fields": fields, "refused": refusals(reader)})
 
 
 def refusals(reader: Reader) -> list[Quoted]:

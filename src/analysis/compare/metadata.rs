@@ -11,6 +11,7 @@ use crate::assessment::SettingDifference;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::{Spelling, key, readable};
 use crate::display::human;
+use crate::format::Metadata;
 use crate::format::metadata::{Array, Value};
 use crate::tokens::Example;
 
@@ -46,7 +47,19 @@ pub(super) fn changes(a: &Checkpoint, b: &Checkpoint) -> Vec<KeyDifference> {
     let with_config = !a.config().is_null() && !b.config().is_null();
     let listings = [a, b]
         .map(|side| if with_config { Cow::Owned(side.listing()) } else { Cow::Borrowed(&side.metadata) });
-    let [a, b] = listings.each_ref().map(|listing| {
+    between(listings.each_ref().map(|listing| &**listing))
+}
+
+/// Returns the differing defaults for generating and tokenizing, if both sides are folders. This reads side files.
+pub(super) fn changes_of_usage(sides: [&Checkpoint; 2]) -> Vec<KeyDifference> {
+    if sides.iter().any(|side| side.format.is_self_contained() || side.config().is_null()) {
+        return Vec::new();
+    }
+    between(sides.map(Checkpoint::usage_listing).each_ref())
+}
+
+fn between(listings: [&Metadata; 2]) -> Vec<KeyDifference> {
+    let [a, b] = listings.map(|listing| {
         listing.distinct().map(|(key, value)| (&**key, value)).collect::<HashMap<&str, &Value>>()
     });
     let mut changes = Vec::new();
@@ -101,7 +114,10 @@ impl KeyDifference {
     /// Returns whether the metadata change `stored` reports this setting: it has the same key, or the same two
     /// values.
     pub(super) fn is_like(&self, stored: &Self) -> bool {
-        stored.key == self.key || !self.is_one_sided() && (&self.a, &self.b) == (&stored.a, &stored.b)
+        let agree = |own: &Option<Value>, other: &Option<Value>| {
+            own.as_ref().zip(other.as_ref()).is_some_and(|(own, other)| is_same(own, other))
+        };
+        stored.key == self.key || agree(&self.a, &stored.a) && agree(&self.b, &stored.b)
     }
 
     /// Returns the change side by side, followed by its example. For an array, at most `most_items` items are shown.

@@ -66,7 +66,7 @@ pub struct Comparison {
     pub sides: [Arc<Checkpoint>; 2],
     pub criteria: Criteria,
     pub pairs: Vec<Pair>,
-    pub metadata: Vec<KeyDifference>,
+    metadata: Vec<KeyDifference>,
     /// Whether one side is the other with an adapter.
     pub shows_adapter: bool,
     /// The checkpoints as they were passed in. `sides` may be views of them.
@@ -92,6 +92,8 @@ struct SettingsOutcome {
     /// The number of settings that were compared.
     compared: usize,
     uncompared: Vec<String>,
+    /// The metadata that differs in the side files that were read for the settings.
+    late_metadata: Vec<KeyDifference>,
     caveats: Vec<String>,
 }
 
@@ -249,6 +251,7 @@ impl Comparison {
                 differences: found.differences.into_iter().map(KeyDifference::from).collect(),
                 compared: found.compared,
                 uncompared: found.uncompared,
+                late_metadata: metadata::changes_of_usage([&self.sides[0], &self.sides[1]]),
                 caveats: found.caveats,
             });
         }
@@ -276,9 +279,16 @@ impl Comparison {
         counts
     }
 
+    /// Returns the metadata that differs. That of a folder is complete once [`Self::run`] has read the settings.
+    pub fn metadata(&self) -> impl Iterator<Item = &KeyDifference> {
+        self.metadata
+            .iter()
+            .chain(self.settings.get().into_iter().flat_map(|settings| &settings.late_metadata))
+    }
+
     /// Returns the metadata that differs, except what [`Self::settings`] already reports.
     pub fn other_metadata(&self) -> impl Iterator<Item = &KeyDifference> {
-        self.metadata.iter().filter(|change| !self.settings().iter().any(|setting| setting.is_like(change)))
+        self.metadata().filter(|change| !self.settings().iter().any(|setting| setting.is_like(change)))
     }
 
     /// Returns notes on what the verdict does not cover.

@@ -123,6 +123,7 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
     let of_tokens = tokens::compare([a, b], comparison.compared > 0);
     comparison.compared += of_tokens.compared;
     comparison.differences.extend(of_tokens.differences.into_iter().map(SettingDifference::from));
+    comparison.uncompared.extend(of_tokens.is_incomplete.then(|| "tokenizer".into()));
     comparison.caveats.extend(of_tokens.caveats);
     comparison.drop_echoes();
     if comparison.compared > 0 && comparison.differences.is_empty() {
@@ -131,19 +132,29 @@ pub fn compare_settings(a: &Checkpoint, b: &Checkpoint) -> SettingsComparison {
     comparison
 }
 
-/// Two models with the same values and settings do not behave alike if only one of them loads.
+/// Two models with the same values and settings do not behave alike if only one of them loads. A warning about
+/// loading one of them gets a caveat, and is no difference.
 fn compare_loading(sides: [&Checkpoint; 2], comparison: &mut SettingsComparison) {
-    let first_error = |side| against_settings(side).problems.into_iter().find(Problem::is_error);
-    let errors: [_; 2] = rayon::join(|| first_error(sides[0]), || first_error(sides[1])).into();
-    let (broken, problem) = match &errors {
+    let problems_of = |side| against_settings(side).problems;
+    let problems: [_; 2] = rayon::join(|| problems_of(sides[0]), || problems_of(sides[1])).into();
+    let first = |is_wanted: fn(&Problem) -> bool| {
+        problems.each_ref().map(|problems| problems.iter().find(|problem| is_wanted(problem)))
+    };
+    let errors = first(Problem::is_error);
+    let warnings = first(|problem| problem.code == Code::Unloadable);
+    let (broken, problem) = match if errors.iter().any(Option::is_some) { errors } else { warnings } {
         [Some(problem), None] => (sides[0], problem),
         [None, Some(problem)] => (sides[1], problem),
         _ => return,
     };
     let cause = check::summary(std::slice::from_ref(problem)).unwrap_or_default();
-    comparison.caveats.push(format!("{} may not load: {cause}", broken.title));
-    let [a, b] = errors.map(|error| Value::flag(error.is_none()));
-    comparison.record("loads", [Some(&a), Some(&b)], false);
+    if problem.is_error() {
+        comparison.caveats.push(format!("{} may not load: {cause}", broken.title));
+        let [a, b] = errors.map(|error| Value::flag(error.is_none()));
+        comparison.record("loads", [Some(&a), Some(&b)], false);
+    } else {
+        comparison.caveats.push(format!("{}: {cause}", broken.title));
+    }
 }
 
 /// Numbers are compared by value, whatever their types, to a relative `tolerance`.

@@ -23,6 +23,9 @@ pub struct Common {
     /// The version of transformers that the atlas was made from.
     pub version: String,
     pub(super) config: ConfigEntry,
+    pub(super) generation_config: ConfigEntry,
+    /// PyTorch's names for its types.
+    pub(super) dtypes: BTreeSet<String>,
     pub(super) activations: Value,
     /// For each kind of rope, the parameters that it must have.
     pub(super) rope_keys: BTreeMap<String, Vec<String>>,

@@ -18,6 +18,6 @@ mod value;
 pub use blueprint::{Blueprint, Lengths, Slot, Submodel};
 pub use entries::{Axis, Common, LayerKind, LoaderStep, Projection, Sublayer, WordMeaning};
 pub use loader::{Fusion, Loader, Placement};
-pub use settings::Settings;
+pub use settings::{Settings, generation_objections};
 pub use store::{common, has_class, word};
 pub use value::Value;

@@ -124,6 +124,7 @@ impl Settings {
         );
         objections.extend(refusals.iter().map(refusal_in_words));
         objections.extend(self.rope_objection());
+        objections.extend(dtype_objection(file));
         for (name, value) in self.iter().filter(|(name, _)| file[name].is_object()) {
             let inner = Self::nested(value).map(|nested| nested.objections(&file[name])).unwrap_or_default();
             objections.extend(inner.iter().map(|objection| format!("in `{name}`, {objection}")));
@@ -160,6 +161,25 @@ impl Settings {
         let lacking = required.iter().find(|key| !rope.contains_key(&***key))?;
         Some(format!("its {} rope scaling has no `{lacking}`", shown(kind)))
     }
+}
+
+/// Returns why transformers would refuse `file` as a `generation_config.json`, and the model along with it.
+pub fn generation_objections(file: &Json) -> Vec<String> {
+    let entry = &common().generation_config;
+    let mut values: Dict =
+        entry.fields.iter().map(|(name, (default, _))| (name.as_str().into(), default.clone())).collect();
+    values.extend(Value::from(file).as_dict().cloned().unwrap_or_default());
+    let budget = WorkBudget::new();
+    let refusals = EntryScope::new(values.into(), &entry.definitions, &budget).refusals(&entry.refused);
+    refusals.iter().map(refusal_in_words).collect()
+}
+
+fn dtype_objection(file: &Json) -> Option<String> {
+    let key = ["dtype", "torch_dtype"].into_iter().find(|key| !file[key].is_null())?;
+    let is_known = common().dtypes.contains(file[key].as_str()?);
+    (!is_known).then(|| {
+        format!("`{key}` is {}, and PyTorch has no type of that name", shown(&Value::from(&file[key])))
+    })
 }
 
 /// `settings` are those that the condition of a refusal reads.

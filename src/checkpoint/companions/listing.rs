@@ -64,6 +64,13 @@ impl Checkpoint {
         Metadata(all)
     }
 
+    /// Returns the keys of `generation_config.json` and `tokenizer_config.json`. This reads side files.
+    pub fn usage_listing(&self) -> Metadata {
+        let Ok(late) = self.late() else { return Metadata::default() };
+        let of_generation = items("generation_config.", &late.generation_config);
+        Metadata([of_generation, items("tokenizer_config.", &late.tokenizer_config)].concat())
+    }
+
     /// Reads the other side files, and returns their keys and their problems.
     pub fn late_listing(&self) -> (Metadata, Vec<Problem>) {
         if self.format.is_self_contained() {

@@ -21,6 +21,8 @@ use folder::{Folder, SideFileReader};
 
 const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
+/// The key of [`Checkpoint::named_weights`].
+pub const WEIGHTS_KEY: &str = "transformers_weights";
 
 #[derive(Clone, Default)]
 pub struct Companions {
@@ -57,6 +59,11 @@ impl Checkpoint {
     /// name.
     pub fn adapter_config(&self) -> &Json {
         &self.companions.adapter_config
+    }
+
+    /// Returns the file that `config.json` tells transformers to load in place of the usual ones.
+    pub fn named_weights(&self) -> Option<&str> {
+        self.config()[WEIGHTS_KEY].as_str()
     }
 
     pub fn is_pipeline(&self) -> bool {

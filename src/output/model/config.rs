@@ -1,10 +1,11 @@
-//! Updates a new folder's `config.json` to match its weights: their type, and whether they are packed.
+//! Updates a new folder's `config.json` to match its weights: their type, their file, and whether they are packed.
 
 use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 
 use super::NewModel;
+use crate::checkpoint::companions::WEIGHTS_KEY;
 use crate::checkpoint::edit::json_text;
 use crate::checkpoint::{Checkpoint, SETTINGS_KEYS};
 use crate::dtype::DType;
@@ -46,6 +47,24 @@ pub(super) fn update_configs(files: &mut [PlannedFile], source: &Checkpoint, mod
         }
         file.body = Body::Bytes(text.into());
     }
+    Ok(())
+}
+
+/// Removes the setting that names the file of weights, unless that file is among the `written` ones.
+pub(super) fn drop_stale_file_name(
+    files: &mut [PlannedFile],
+    source: &Checkpoint,
+    written: &[PlannedFile],
+) -> Result<()> {
+    let is_stale = |named: &str| !written.iter().any(|file| file.name.as_os_str() == named);
+    let config = files.iter_mut().find(|file| file.name.as_os_str() == "config.json");
+    let (Some(config), true) = (config, source.named_weights().is_some_and(is_stale)) else { return Ok(()) };
+    let mut text = match &config.body {
+        Body::Bytes(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        _ => source.side_text_to_change("config.json")?.unwrap_or_default(),
+    };
+    json_text::remove(&mut text, &[WEIGHTS_KEY]);
+    config.body = Body::Bytes(text.into());
     Ok(())
 }
 

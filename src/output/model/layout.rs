@@ -65,6 +65,7 @@ impl NewModel {
             ModelDestination::InPlace => return self.lay_out_in_place(source),
         };
         self.add_sets(sets, &mut plan);
+        config::drop_stale_file_name(&mut side_files, source, &plan.files)?;
         plan.files.append(&mut side_files);
         plan.notes.append(&mut self.notes);
         Ok(plan)

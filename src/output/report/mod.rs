@@ -27,7 +27,7 @@ pub struct DiffReport<'a> {
     uncompared_settings: &'a [String],
     /// The transforms of the pairs that were matched by their values, each with a count.
     transforms: Vec<serde_json::Value>,
-    metadata: &'a [KeyDifference],
+    metadata: Vec<&'a KeyDifference>,
     tensors: Vec<DiffRow>,
 }
 
@@ -123,7 +123,7 @@ impl<'a> DiffReport<'a> {
             transforms: (comparison.transforms().into_iter())
                 .map(|(transform, count)| serde_json::json!({ "transform": transform, "count": count }))
                 .collect(),
-            metadata: &comparison.metadata,
+            metadata: comparison.metadata().collect(),
             tensors: comparison
                 .worst_first()
                 .into_iter()

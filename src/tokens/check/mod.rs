@@ -16,7 +16,7 @@ use super::template::Template;
 use super::tokenizer::{Splitter, Tokenizer};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::key;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::format::{Code, Metadata, Problem};
 
 /// The result of checking a tokenizer and its chat templates.
@@ -66,7 +66,14 @@ pub fn check(checkpoint: &Checkpoint) -> TokenizerFindings {
 }
 
 fn by_running(checkpoint: &Checkpoint, keys: &Metadata, template: Option<Template>) -> Result<Vec<Problem>> {
-    let Some(vocabulary) = &Vocabulary::of(keys) else { return Ok(Vec::new()) };
+    let Some(vocabulary) = &Vocabulary::of(keys) else {
+        if !checkpoint.format.is_self_contained() && checkpoint.late()?.tokenizer_config.is_object() {
+            bail!(
+                "beside tokenizer_config.json there is no tokenizer.json, or other vocabulary that can be read"
+            );
+        }
+        return Ok(Vec::new());
+    };
     let tokenizer = &Tokenizer::of(checkpoint)?;
     let mut problems = Vec::new();
     let chat = match template.map(|template| chat::render_probe_chat(template, tokenizer)) {

@@ -52,6 +52,8 @@ pub struct TokenizerComparison {
     pub differences: Vec<TokenizerDifference>,
     /// How many parts both sides have.
     pub compared: usize,
+    /// Whether a tokenizer was left out, because the other side has none or because it cannot be run.
+    pub is_incomplete: bool,
     /// What could not be compared, and what differs through no fault of the files.
     pub caveats: Vec<String>,
 }
@@ -129,12 +131,13 @@ impl<'a> ComparedTokenizer<'a> {
 pub fn compare(checkpoints: [&Checkpoint; 2], whole_models: bool) -> TokenizerComparison {
     let mut out = TokenizerComparison::default();
     let [Some(a), Some(b)] = checkpoints.map(|side| ComparedTokenizer::read(side, &mut out.caveats)) else {
-        return out;
+        return TokenizerComparison { is_incomplete: true, ..out };
     };
     let has_tokens = checkpoints.map(Tokenizer::is_in);
     if has_tokens == [true; 2] {
         compare_tokenizers([&a, &b], &mut out);
     } else if has_tokens[0] != has_tokens[1] && whole_models {
+        out.is_incomplete = true;
         let lacking = checkpoints[usize::from(has_tokens[0])];
         out.caveats.push(format!("{} has no tokenizer, so the other's was not compared", lacking.title));
     }
@@ -169,6 +172,7 @@ fn compare_tokenizers(sides: [&ComparedTokenizer; 2], out: &mut TokenizerCompari
     match outcome {
         Ok(()) => {}
         Err(cause) if is_across => {
+            out.is_incomplete = true;
             out.caveats.push(format!(
                 "how texts are split was not compared, since a tokenizer cannot be run: {cause}"
             ));

@@ -89,6 +89,7 @@ fn a_folder_needs_names_and_settings_that_transformers_accepts() {
         (json!({ "model_type": null }), "model_type"),
         (json!({ "hidden_act": "swiglu" }), "does not accept that `hidden_act` is"),
         (json!({ "rms_norm_eps": "1e-5" }), "must be a number"),
+        (json!({ "dtype": "fp16" }), "PyTorch has no type of that name"),
         (json!({ "max_position_embeddings": 64.0 }), "must be a whole number"),
         (json!({ "rope_parameters": { "rope_type": "ntk", "factor": 2.0 } }), "no kind of rope scaling"),
         (json!({ "rope_parameters": { "rope_type": "linear" } }), "has no `factor`"),
@@ -100,6 +101,63 @@ fn a_folder_needs_names_and_settings_that_transformers_accepts() {
     fs::write(&config, format!("\u{feff}{}", fs::read_to_string(&config).unwrap())).unwrap();
     assert!(problems(&marked.folder, "unloadable").contains("byte order mark"));
     assert_eq!(problems(&qwen().folder, "unloadable"), "");
+}
+
+fn generating_with(settings: serde_json::Value) -> Model {
+    let model = Model::named("qwen2");
+    fs::write(model.folder.join("generation_config.json"), settings.to_string()).unwrap();
+    model
+}
+
+#[test]
+fn defaults_for_generating_that_transformers_refuses_are_found() {
+    let sound = generating_with(json!({ "max_new_tokens": 9, "num_return_sequences": 2, "do_sample": true }));
+    assert_eq!(problems(&sound.folder, "unloadable"), "");
+    for (settings, saying) in [
+        (json!({ "max_new_tokens": -1 }), "`max_new_tokens` is -1"),
+        (json!({ "num_return_sequences": 2 }), "`num_return_sequences` is 2"),
+        (json!({ "cache_implementation": "fast" }), "`cache_implementation` is"),
+    ] {
+        let refused = generating_with(settings);
+        assert!(problems(&refused.folder, "unloadable").contains(saying), "{saying}");
+        let said = tenzr!("diff", sound.folder, refused.folder).out();
+        assert!(said.contains("transformers refuses generation_config.json"), "{said}");
+    }
+}
+
+#[test]
+fn other_defaults_for_generating_and_padding_are_listed_as_metadata() {
+    let plain = generating_with(json!({ "repetition_penalty": 1.0 }));
+    let changed = generating_with(json!({ "repetition_penalty": 1.3 }))
+        .edited("tokenizer_config.json", |config| config["padding_side"] = "middle".into());
+    let report = tenzr!("diff", plain.folder, changed.folder).json(0);
+    let keys = report["metadata"].as_array().unwrap().iter().map(|row| row["key"].as_str().unwrap());
+    assert_eq!(
+        keys.collect::<Vec<_>>(),
+        ["generation_config.repetition_penalty", "tokenizer_config.padding_side"]
+    );
+}
+
+#[test]
+fn a_lost_vocabulary_is_named_as_not_checked_and_not_compared() {
+    let (whole, lacking) = (Model::named("qwen2"), Model::named("qwen2"));
+    fs::remove_file(lacking.folder.join("tokenizer.json")).unwrap();
+    let said = tenzr!("check", lacking.folder, "--strict").exits(1).out;
+    assert!(said.contains("not checked: the tokenizer"), "{said}");
+    let said = tenzr!("diff", whole.folder, lacking.folder).out();
+    assert!(said.starts_with("The weights are equal"), "{said}");
+}
+
+#[test]
+fn the_file_that_a_config_names_must_be_there() {
+    let named = Model::named("qwen2").with(json!({ "transformers_weights": "weights.safetensors" }));
+    assert_mismatch(&named.folder, "which is not in the folder");
+    fs::copy(named.folder.join("model.safetensors"), named.folder.join("weights.safetensors")).unwrap();
+    assert!(problems(&named.folder.join("model.safetensors"), "unloadable").contains("not these weights"));
+
+    let out = named.scratch.path().join("out/");
+    tenzr!("cast", named.folder.join("weights.safetensors"), "--to", "F16", "-o", out).exits(0);
+    assert!(!fs::read_to_string(out.join("config.json")).unwrap().contains("transformers_weights"));
 }
 
 #[test]

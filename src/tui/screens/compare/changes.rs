@@ -26,15 +26,16 @@ enum SettingsItem {
 #[derive(Default)]
 pub struct SettingsView {
     items: Vec<SettingsItem>,
-    /// How many settings differed when the items were made. They arrive after the metadata.
-    settings: Option<usize>,
+    /// How many settings and keys differed when the items were made. Some arrive only once side files are read.
+    changes: Option<usize>,
     pub scroll: Cursor,
 }
 
 impl SettingsView {
     pub fn refresh(&mut self, comparison: &Comparison) {
         let settings = comparison.settings();
-        if self.settings.replace(settings.len()) == Some(settings.len()) {
+        let changes = settings.len() + comparison.metadata().count();
+        if self.changes.replace(changes) == Some(changes) {
             return;
         }
         self.items.clear();

@@ -159,16 +159,13 @@ fn check_finds_a_lost_or_misshapen_tensor_and_a_missing_key() {
 
 #[test]
 fn a_setting_that_cannot_be_compared_is_named_and_the_verdict_is_of_the_weights() {
-    let model = Model::named("qwen3");
-    assert!(tenzr!("diff", model.folder, model.converted).out().starts_with("Equal."));
+    let (model, folder) = (Model::named("qwen3"), samples().join("models/qwen3/hf"));
+    assert!(tenzr!("diff", folder, model.converted).out().starts_with("Equal."));
     let unknown_key = edited(&model.converted, model.scratch.path(), &["--set", "qwen3.novel_scale=2"]);
-    let printed = tenzr!("diff", model.folder, unknown_key).out();
+    let printed = tenzr!("diff", folder, unknown_key).out();
     assert!(printed.starts_with("The weights are equal."), "{printed}");
     assert!(printed.contains("Not compared: the setting novel_scale."), "{printed}");
-    assert_eq!(
-        tenzr!("diff", model.folder, unknown_key).json(0)["uncompared_settings"],
-        json!(["novel_scale"])
-    );
+    assert_eq!(tenzr!("diff", folder, unknown_key).json(0)["uncompared_settings"], json!(["novel_scale"]));
 }
 
 #[test]

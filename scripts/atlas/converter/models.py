@@ -11,7 +11,7 @@ from transformers.models.auto import modeling_auto
 from . import configs, formulas
 from .formulas import plain
 from .keys import Line, key_lines
-from .probing import Probe, Prober
+from .probing import Prober
 from .rules import Names, left_out_lines, rule_lines
 from .running import Converter, Shapes
 

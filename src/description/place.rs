@@ -1,6 +1,6 @@
 //! The numbers in a tensor's name: its layer and its expert.
 
-/// What separates the words of a name. On words this short, a set of characters is found twice as fast as a `char`.
+/// What separates the words of a name. On words this short, a set of characters is found sooner than a `char`.
 pub(super) const DOT: [char; 1] = ['.'];
 
 /// A name, taken apart at its first number. In `model.layers.3.mlp.experts.7.up_proj.weight` the stack is

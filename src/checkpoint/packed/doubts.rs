@@ -46,15 +46,17 @@ pub(super) fn unclaimed_codes(
         .chain(doubts.iter().flat_map(|doubt| &doubt.entries))
         .copied()
         .collect();
-    let mut by_stage: HashMap<&str, Implications> = HashMap::default();
+    let stages = checkpoint.stages.iter().map(String::as_str).chain([""]);
+    let by_stage: HashMap<&str, Implications> =
+        stages.map(|stage| (stage, Implications::of(checkpoint, stage))).collect();
+    let by_file: Vec<&Implications> =
+        checkpoint.files.iter().map(|file| &by_stage[checkpoint.stage_of(file).unwrap_or("")]).collect();
     let mut found = Vec::new();
     for (index, entry) in checkpoint.entries.iter().enumerate() {
         if entry.shape.len() < 2 || claimed.contains(&index) {
             continue;
         }
-        let stage = model.stage_of(index);
-        let settings = by_stage.entry(stage).or_insert_with(|| Implications::of(checkpoint, stage));
-        if let Some(cause) = why_codes(model, entry, settings) {
+        if let Some(cause) = why_codes(model, entry, by_file[entry.file as usize]) {
             found.push(UndecodedLayer { anchor: index, entries: vec![index], cause });
         }
     }

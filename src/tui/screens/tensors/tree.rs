@@ -7,6 +7,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use crate::adapter;
+use crate::display::human;
 use crate::format::Entry;
 
 /// Deeper groups are shown as the rest of the name.
@@ -132,7 +133,7 @@ impl Tree<'_> {
         let mut bytes = 0u64;
         let mut end = places.start;
         for entry in self.order[places.clone()].iter().map(|&index| &self.entries[index]) {
-            let shared = from + shared_len(&first[from..common], &entry.name.as_bytes()[from..]);
+            let shared = from + human::common_start(&first[from..common], &entry.name.as_bytes()[from..]);
             if shared < least {
                 break;
             }
@@ -150,12 +151,4 @@ impl Tree<'_> {
             bytes,
         })
     }
-}
-
-fn shared_len(start: &[u8], name: &[u8]) -> usize {
-    // Most names of a group have all of it, and this test is the fast one.
-    if name.starts_with(start) {
-        return start.len();
-    }
-    start.iter().zip(name).take_while(|(a, b)| a == b).count()
 }

@@ -1,8 +1,5 @@
 //! Calibrates a cast on a text. It makes the importance matrix and, for a cast to a target size, measures how much
 //! quantizing each band of weights costs.
-//!
-//! For the trials the model is written once as a split GGUF with a file for each band of weights, and once more
-//! quantized. A trial then only exchanges some files, however large the model is.
 
 use std::fs;
 use std::ops::Range;
@@ -10,12 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-
 use super::perplexity::{self, Runner};
 use super::program::Program;
 use super::runnable::{RunnableModel, gguf_options};
 use super::text::{Chunks, EvaluationText};
+use super::trial_model::TrialModel;
 use crate::checkpoint::Checkpoint;
 use crate::compute::control::Control;
 use crate::dtype::DType;
@@ -23,17 +19,15 @@ use crate::error::{About, Result, bail};
 use crate::format::imatrix;
 use crate::importance::ImportanceMatrix;
 use crate::output::cast::{self, CastGoal, CastOptions, TypeName};
-use crate::output::mix::{Costs, bands};
+use crate::output::mix::{CostTrial, Costs, TRIAL_TYPE, bands};
 use crate::output::{Destination, Plan, Scratch};
 
 const NAME: &str = "llama-imatrix";
 const MATRIX: &str = "imatrix.gguf";
 
-/// The type that trials quantize to. It is mid-range, and coarse enough to show above llama.cpp's own noise.
-const TRIAL_TYPE: DType = DType::Q4_K;
 const MOST_TRIALS: usize = 24;
 /// A trial reads one chunk for every this many that the matrix read, and at most [`MOST_TRIAL_CHUNKS`].
-const MATRIX_CHUNKS_PER_TRIAL_CHUNK: u64 = 10;
+const MATRIX_CHUNKS_PER_TRIAL_CHUNK: u64 = 6;
 const MOST_TRIAL_CHUNKS: u64 = 4;
 /// All trials together read at most this many times the chunks of the matrix. With loading, that takes under five
 /// times as long. On a fast GPU loading is most of the time, so the clock can end them earlier.
@@ -92,8 +86,8 @@ impl Calibration {
         if self.perplexity.is_none() {
             return [self.model.temporary_bytes(), 0];
         }
-        // Rows that do not fit the trial's type get one of at most 5.5 bits.
-        let quantized = DType::Q5_0.bytes_for(self.model.model().parameters());
+        // The trials' types and their fallbacks take less than this on average.
+        let quantized = DType::Q6_K.bytes_for(self.model.model().parameters());
         [
             self.model.plan.bytes().saturating_add(quantized),
             self.trial_chunks(self.chunks.expected).logit_bytes(),
@@ -173,78 +167,25 @@ impl Calibration {
         let most_trials =
             MOST_TRIALS.min((TRIAL_CHUNKS_PER_MATRIX_CHUNK * matrix_chunks / chunks.expected) as usize);
 
-        let goal = CastGoal::Named(TypeName { dtype: TRIAL_TYPE, recipe: None });
-        let options =
-            CastOptions { is_pure: true, may_requantize: true, ..gguf_options(goal, &self.options) };
-        let quantized = cast::plan(&self.source, &options, &control.quiet())?;
-        let bands = bands(&quantized);
-        let files = SplitFiles { scratch, count: 1 + bands.len() };
-        let part_of: HashMap<&str, usize> = (1..)
-            .zip(&bands)
-            .flat_map(|(part, band)| band.weights.iter().map(move |(name, _)| (&**name, part)))
-            .collect();
-        files.write([&self.model.plan, &quantized], &part_of, control)?;
+        let quantized_to = |dtype| {
+            let goal = CastGoal::Named(TypeName { dtype, recipe: None });
+            let options =
+                CastOptions { is_pure: true, may_requantize: true, ..gguf_options(goal, &self.options) };
+            cast::plan(&self.source, &options, &control.quiet())
+        };
+        let bands = bands(&quantized_to(TRIAL_TYPE)?);
+        let mut model = TrialModel::write(&self.model.plan, &bands, scratch, control)?;
 
         let runner = Runner { program, chunks, scratch, bytes_of_a_run: self.bytes_of(chunks), control };
-        runner.save_reference(&files.in_use(0))?;
-        let run = |range: Range<usize>| {
-            files.exchange(range.clone())?;
-            let found = runner.compare(&files.in_use(0))?;
-            files.exchange(range)?;
-            Ok(found.kl)
+        runner.save_reference(&model.path())?;
+        let run = |range: Range<usize>, dtype| {
+            let weights = model.prepare(range.clone(), dtype, &quantized_to(dtype)?)?;
+            model.exchange(range.clone())?;
+            let found = runner.compare(&model.path())?;
+            model.exchange(range)?;
+            Ok(CostTrial { weights, divergence: found.kl })
         };
         let has_time = || started.elapsed() < matrix_time * TRIAL_TIME_PER_MATRIX_TIME;
         Costs::measure(&bands, run, |trials| trials + 2 <= most_trials && has_time())
-    }
-}
-
-/// The files of the split model. The first holds the metadata and the tensors that no trial changes. Each other file
-/// holds one band.
-struct SplitFiles<'a> {
-    scratch: &'a Path,
-    count: usize,
-}
-
-impl SplitFiles<'_> {
-    /// Returns the path from which llama.cpp loads `part`.
-    fn in_use(&self, part: usize) -> PathBuf {
-        self.scratch.join(format!("trial-{:05}-of-{:05}.gguf", part + 1, self.count))
-    }
-
-    /// Returns the path of the version of `part` that is not in use.
-    fn spare(&self, part: usize) -> PathBuf {
-        self.in_use(part).with_extension("spare")
-    }
-
-    fn write(
-        &self,
-        [exact, quantized]: [&Plan; 2],
-        part_of: &HashMap<&str, usize>,
-        control: &Control,
-    ) -> Result<()> {
-        for part in 0..self.count {
-            let write = |plan: &Plan, path: PathBuf| {
-                let plan = plan.part(&path, part, self.count, |piece| {
-                    *part_of.get(&*piece.name).unwrap_or(&0) == part
-                })?;
-                plan.write(control).map(drop)
-            };
-            write(exact, self.in_use(part))?;
-            if part > 0 {
-                write(quantized, self.spare(part))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Swaps the exact and the quantized file of each of `bands`.
-    fn exchange(&self, bands: Range<usize>) -> Result<()> {
-        let aside = self.scratch.join("aside");
-        for part in bands.map(|band| band + 1) {
-            fs::rename(self.in_use(part), &aside)?;
-            fs::rename(self.spare(part), self.in_use(part))?;
-            fs::rename(&aside, self.spare(part))?;
-        }
-        Ok(())
     }
 }

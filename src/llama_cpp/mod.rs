@@ -9,6 +9,7 @@ mod perplexity;
 mod program;
 mod runnable;
 mod text;
+mod trial_model;
 
 pub use calibrate::Calibration;
 pub use measure::Measurement;

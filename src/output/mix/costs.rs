@@ -1,7 +1,7 @@
 //! Finds what an error costs in each role and depth of one model, in a few trials.
 //!
 //! A trial quantizes one group of weights, leaves the rest as it is, and gives the KL divergence. Each role is tried
-//! first. The remaining trials halve, by depth, the groups in which most is at stake.
+//! first, and then the head in more types. The remaining trials halve, by depth, the groups in which most is at stake.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,6 +17,15 @@ use crate::importance::layers_in_use;
 use crate::output::Plan;
 use crate::shape;
 
+/// The type of most trials. It is mid-range, and coarse enough to show above llama.cpp's own noise.
+pub const TRIAL_TYPE: DType = DType::Q4_K;
+/// The head's errors reach the logits directly and do not average out over layers, so what it costs in one type says
+/// little about another.
+const MORE_HEAD_TYPES: [DType; 2] = [DType::Q5_K, DType::Q6_K];
+/// A type so fine that a trial in it shows only the noise of llama.cpp's arithmetic, which any change of a layer sets off.
+const NOISE_TYPE: DType = DType::Q8_0;
+/// The share of a trial's divergence that is left however large that noise is.
+const LEAST_SIGNAL: f64 = 0.2;
 /// The maximum number of depth bands into which the layers of one role are divided.
 const BANDS: u64 = 8;
 /// llama-perplexity stores the reference in 16 bits, so a smaller divergence is its own noise.
@@ -27,19 +36,19 @@ const LEAST_SHARE: f64 = 1.0 / 30.0;
 /// The weights of one role in some neighbouring layers, which are always tried together.
 pub struct Band {
     role: WeightRole,
-    /// The name of each weight, and the type that it has in a trial.
-    pub weights: Vec<(String, DType)>,
+    pub names: Vec<String>,
     values: u64,
 }
 
 /// The result of one trial.
 #[derive(Debug)]
-struct CostTrial {
-    weights: Vec<(String, DType)>,
-    divergence: f64,
+pub struct CostTrial {
+    /// The name of each weight that was quantized, and the type that it got.
+    pub weights: Vec<(String, DType)>,
+    pub divergence: f64,
 }
 
-/// The measured costs: a set of trials that covers each weight exactly once.
+/// The measured costs: a set of trials that covers each weight once, and the head once for each type.
 #[derive(Debug, Default)]
 pub struct Costs(Vec<CostTrial>);
 
@@ -53,49 +62,58 @@ pub fn bands(trial: &Plan) -> Vec<Band> {
         let layer =
             model.named(&piece.name).first().and_then(|&entry| Description::of(model).tensors[entry].layer);
         let depth = layer.map(|layer| layer.min(layers - 1).saturating_mul(BANDS) / layers);
-        let band = bands.entry((role, depth)).or_insert(Band { role, weights: Vec::new(), values: 0 });
-        band.weights.push((piece.name.to_string(), piece.encoding().dtype));
+        let band = bands.entry((role, depth)).or_insert(Band { role, names: Vec::new(), values: 0 });
+        band.names.push(piece.name.to_string());
         band.values += shape::len(&piece.shape);
     }
     bands.into_values().collect()
 }
 
 impl Costs {
-    /// Runs the trials. `run` returns the divergence when a range of `bands` is quantized. `may_refine` gets the number
-    /// of trials so far, and returns whether there is time for two more.
+    /// Runs the trials. `run` tries a range of `bands` in a type. `may_refine` gets the number of trials so far, and
+    /// returns whether there is time for two more.
     pub fn measure(
         bands: &[Band],
-        mut run: impl FnMut(Range<usize>) -> Result<f64>,
+        mut run: impl FnMut(Range<usize>, DType) -> Result<CostTrial>,
         may_refine: impl Fn(usize) -> bool,
     ) -> Result<Self> {
-        let mut groups: Vec<(Range<usize>, f64)> = Vec::new();
+        let mut groups: Vec<(Range<usize>, CostTrial)> = Vec::new();
         for role in bands.chunk_by(|a, b| a.role == b.role) {
             let start = groups.last().map_or(0, |(earlier, _)| earlier.end);
-            groups.push((start..start + role.len(), run(start..start + role.len())?));
+            groups.push((start..start + role.len(), run(start..start + role.len(), TRIAL_TYPE)?));
         }
-        // Knowing more helps where errors are costly, and where there are many bytes to move.
-        let priority = |(range, divergence): &(Range<usize>, f64)| {
-            divergence * bands[range.clone()].iter().map(|band| band.values as f64).sum::<f64>()
-        };
         let mut trials = groups.len();
-        while may_refine(trials) {
-            let divisible = (0..groups.len()).filter(|&group| groups[group].0.len() > 1);
-            let Some(chosen) =
-                divisible.max_by(|&a, &b| priority(&groups[a]).total_cmp(&priority(&groups[b])))
-            else {
-                break;
-            };
-            let (Range { start, end }, _) = groups.remove(chosen);
-            for half in [start..start.midpoint(end), start.midpoint(end)..end] {
-                groups.push((half.clone(), run(half)?));
+
+        let mut noise = 0.0;
+        let first_layer = bands.iter().position(|band| band.role.is_in_layers());
+        if let Some(band) = first_layer.filter(|_| may_refine(trials)) {
+            noise = run(band..band + 1, NOISE_TYPE)?.divergence;
+            trials += 1;
+        }
+        let head = bands.iter().position(|band| band.role == WeightRole::Head);
+        if let Some(band) = head.filter(|_| may_refine(trials)) {
+            for dtype in MORE_HEAD_TYPES {
+                groups.push((band..band + 1, run(band..band + 1, dtype)?));
                 trials += 1;
             }
         }
-        let trial = |(range, divergence): (Range<usize>, f64)| CostTrial {
-            weights: bands[range].iter().flat_map(|band| band.weights.clone()).collect(),
-            divergence: divergence.max(LEAST_DIVERGENCE),
+        while may_refine(trials)
+            && let Some(chosen) = most_worth_halving(bands, &groups)
+        {
+            let (Range { start, end }, _) = groups.remove(chosen);
+            for half in [start..start.midpoint(end), start.midpoint(end)..end] {
+                groups.push((half.clone(), run(half, TRIAL_TYPE)?));
+                trials += 1;
+            }
+        }
+
+        let without_noise = |(range, trial): (Range<usize>, CostTrial)| {
+            // No layer comes after the head.
+            let own_noise = if bands[range.start].role == WeightRole::Head { 0.0 } else { noise };
+            let signal = (trial.divergence - own_noise).max(trial.divergence * LEAST_SIGNAL);
+            CostTrial { divergence: signal.max(LEAST_DIVERGENCE), ..trial }
         };
-        Ok(Self(groups.into_iter().map(trial).collect()))
+        Ok(Self(groups.into_iter().map(without_noise).collect()))
     }
 
     /// Returns the factors that make the damage which `predict` gives for a weight in a type agree with the trials.
@@ -111,23 +129,80 @@ impl Costs {
         }
         factors.sort_by(|a, b| a.1.total_cmp(&b.1));
         let median = factors.get(factors.len() / 2).map_or(1.0, |&(_, factor)| factor);
-        let mut by_name = HashMap::default();
+        let mut by_name: HashMap<&str, Vec<_>> = HashMap::default();
         for (trial, factor) in factors {
-            by_name.extend(trial.weights.iter().map(|(name, _)| (&**name, factor.max(LEAST_SHARE * median))));
+            for (name, dtype) in &trial.weights {
+                by_name.entry(name).or_default().push((*dtype, factor.max(LEAST_SHARE * median)));
+            }
         }
         Ok(Corrections { by_name, median })
     }
 }
 
+/// Returns the group to learn more about. That helps where errors are costly, and where there are many bytes to move.
+fn most_worth_halving(bands: &[Band], groups: &[(Range<usize>, CostTrial)]) -> Option<usize> {
+    let stake = |group: usize| {
+        let (range, trial) = &groups[group];
+        trial.divergence * bands[range.clone()].iter().map(|band| band.values as f64).sum::<f64>()
+    };
+    let divisible = (0..groups.len()).filter(|&group| groups[group].0.len() > 1);
+    divisible.max_by(|&a, &b| stake(a).total_cmp(&stake(b)))
+}
+
 /// What each weight's predicted damage is multiplied by.
 pub(super) struct Corrections<'a> {
-    by_name: HashMap<&'a str, f64>,
+    /// For each weight, the types in which it was tried, each with its factor.
+    by_name: HashMap<&'a str, Vec<(DType, f64)>>,
     /// The median factor, which is used for a weight that was in no trial.
     median: f64,
 }
 
 impl Corrections<'_> {
-    pub fn of(&self, name: &str) -> f64 {
-        self.by_name.get(name).copied().unwrap_or(self.median)
+    /// Returns the factor from the trial of `name` whose type is nearest in size to `dtype`.
+    pub fn of(&self, name: &str, dtype: DType) -> f64 {
+        let distance = |tried: DType| (tried.bits_per_weight() - dtype.bits_per_weight()).abs();
+        let trials = self.by_name.get(name).into_iter().flatten();
+        let nearest = trials.min_by(|a, b| distance(a.0).total_cmp(&distance(b.0)));
+        nearest.map_or(self.median, |&(_, factor)| factor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Measures a head and one matrix, whose trials diverge by `divergence` of the name and the type.
+    fn measured(divergence: impl Fn(&str, DType) -> f64) -> Costs {
+        let bands = [(WeightRole::Head, "head"), (WeightRole::Up, "up")].map(|(role, name)| Band {
+            role,
+            names: vec![name.into()],
+            values: 256,
+        });
+        let run = |range: Range<usize>, dtype| {
+            let name = &bands[range.start].names[0];
+            Ok(CostTrial { weights: vec![(name.clone(), dtype)], divergence: divergence(name, dtype) })
+        };
+        Costs::measure(&bands, run, |_| true).unwrap()
+    }
+
+    #[test]
+    fn the_noise_of_any_change_is_taken_off_the_layers_alone() {
+        let costs = measured(|_, dtype| if dtype == NOISE_TYPE { 0.25 } else { 1.0 });
+        let corrections = costs.corrections(|_, _| Ok(1.0)).unwrap();
+        assert_eq!(["head", "up"].map(|name| corrections.of(name, TRIAL_TYPE)), [1.0, 0.75]);
+    }
+
+    #[test]
+    fn the_head_costs_what_the_trial_of_the_nearest_type_found() {
+        let costs = measured(|_, dtype| match dtype {
+            DType::Q4_K => 4.0,
+            DType::Q5_K => 3.0,
+            DType::Q6_K => 2.0,
+            _ => 0.0,
+        });
+        let corrections = costs.corrections(|_, _| Ok(1.0)).unwrap();
+        let types = [DType::Q3_K, DType::Q5_0, DType::Q6_K, DType::Q8_0];
+        assert_eq!(types.map(|dtype| corrections.of("head", dtype)), [4.0, 3.0, 2.0, 2.0]);
+        assert_eq!(types.map(|dtype| corrections.of("up", dtype)), [4.0; 4]);
     }
 }

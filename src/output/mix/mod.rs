@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 pub use as_is::{is_for_llama_cpp, is_kernel, is_special_to_ggml, needs_as_is};
-pub use costs::{Costs, bands};
+pub use costs::{Band, CostTrial, Costs, TRIAL_TYPE, bands};
 pub use guide::Guide;
 pub use recipe::Recipe;
 pub use size::{SizeBudget, within};

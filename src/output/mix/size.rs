@@ -51,12 +51,12 @@ pub fn within(
     let corrections = costs.map(|costs| costs.corrections(predict)).transpose()?;
     let options_for = |entry: &&Entry| {
         let probe = RowSample::new(model, entry, guide)?;
-        let correction = corrections.as_ref().map_or(1.0, |all| all.of(&entry.name));
         let mut options = Vec::new();
         for dtype in candidates(entry) {
             let is_kept = entry.dtype() == Some(dtype);
             let damage =
                 if is_kept { 0.0 } else { probe.damage(dtype, sample, control).about(&entry.name)? };
+            let correction = corrections.as_ref().map_or(1.0, |all| all.of(&entry.name, dtype));
             options.push(StorageOption { bytes: budget.bytes_of(entry, dtype), damage: correction * damage });
         }
         Ok(options)

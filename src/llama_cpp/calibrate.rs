@@ -90,7 +90,7 @@ impl Calibration {
         let quantized = DType::Q6_K.bytes_for(self.model.model().parameters());
         [
             self.model.plan.bytes().saturating_add(quantized),
-            self.trial_chunks(self.chunks.expected).logit_bytes(),
+            self.chunks.first(trial_chunks(self.chunks.expected)).logit_bytes(),
         ]
     }
 
@@ -102,10 +102,6 @@ impl Calibration {
     /// Returns the bytes to download. A remote model is read for the matrix and the cast, and twice more for trials.
     pub fn remote_bytes(&self) -> u64 {
         self.model.plan.remote_bytes().saturating_mul(if self.perplexity.is_some() { 4 } else { 2 })
-    }
-
-    fn trial_chunks(&self, matrix_chunks: u64) -> Chunks {
-        self.chunks.first((matrix_chunks / MATRIX_CHUNKS_PER_TRIAL_CHUNK).clamp(1, MOST_TRIAL_CHUNKS))
     }
 
     /// Runs llama.cpp, and returns the plan of the cast.
@@ -163,7 +159,7 @@ impl Calibration {
         let started = Instant::now();
         let recorded = ImportanceMatrix::open(matrix.as_os_str())?.file().metadata.number(imatrix::CHUNKS);
         let matrix_chunks = recorded.unwrap_or(self.chunks.expected);
-        let chunks = &self.trial_chunks(matrix_chunks);
+        let chunks = &self.chunks.sample(trial_chunks(matrix_chunks), scratch)?;
         let most_trials =
             MOST_TRIALS.min((TRIAL_CHUNKS_PER_MATRIX_CHUNK * matrix_chunks / chunks.expected) as usize);
 
@@ -188,4 +184,9 @@ impl Calibration {
         let has_time = || started.elapsed() < matrix_time * TRIAL_TIME_PER_MATRIX_TIME;
         Costs::measure(&bands, run, |trials| trials + 2 <= most_trials && has_time())
     }
+}
+
+/// Returns how many chunks each trial reads.
+fn trial_chunks(matrix_chunks: u64) -> u64 {
+    (matrix_chunks / MATRIX_CHUNKS_PER_TRIAL_CHUNK).clamp(1, MOST_TRIAL_CHUNKS)
 }

@@ -1,6 +1,7 @@
 //! The text that a model is run on, in chunks of one context each.
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -19,6 +20,7 @@ const MOST_CHUNKS: u64 = 64;
 const CONTEXT: u64 = 512;
 /// The bytes per token that estimates assume. Prose has four or five, and code about three.
 const BYTES_PER_TOKEN: u64 = 4;
+const RESERVE_CHUNKS: u64 = 16;
 
 #[derive(Debug, Clone)]
 pub struct EvaluationText {
@@ -72,6 +74,24 @@ impl Chunks {
         Self { most: count, expected: count, ..self.clone() }
     }
 
+    /// Returns `count` of them from all over the text, which are written to a file in `scratch`. A calibration text is
+    /// often sorted by subject, so its start does not stand for the rest.
+    pub fn sample(&self, count: u64, scratch: &Path) -> Result<Self> {
+        let source = Locator::Local(self.text.clone()).open()?;
+        let chunk_bytes = self.context * BYTES_PER_TOKEN;
+        let mut excerpts = Vec::new();
+        for part in 0..count {
+            let middle = source.size() / count * part + source.size() / count / 2;
+            let start = middle.saturating_sub(chunk_bytes / 2);
+            excerpts.extend(source.copied(start..source.size().min(start + chunk_bytes))?);
+        }
+        // The excerpts may have fewer tokens than estimated, so the text's start follows as a reserve.
+        excerpts.extend(&*source.head(RESERVE_CHUNKS * chunk_bytes)?);
+        let text = scratch.join("sample.txt");
+        fs::write(&text, String::from_utf8_lossy(&excerpts).as_bytes()).about(text.display())?;
+        Ok(Self { text, ..self.first(count) })
+    }
+
     /// Returns how many predictions in a chunk count. The first half of it is only their context.
     pub fn scored_tokens(&self) -> u64 {
         self.context - 1 - self.context / 2
@@ -111,4 +131,21 @@ pub(super) fn too_short(printed: &str) -> Option<String> {
         "the text is too short: it has {} tokens, and llama.cpp needs at least {}",
         &found[2], &found[1]
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_has_each_part_of_a_sorted_text() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("text.txt");
+        fs::write(&path, ["a", "b", "c", "é"].map(|letter| letter.repeat(50_000 / letter.len())).concat())
+            .unwrap();
+        let chunks = EvaluationText::open(&path, None).unwrap().chunks([].into_iter());
+        let sample = fs::read_to_string(chunks.sample(4, folder.path()).unwrap().text).unwrap();
+        let middles = [1024, 3072, 5120, 7168].map(|at| sample[at..].chars().next().unwrap());
+        assert_eq!(middles, ['a', 'b', 'c', 'é']);
+    }
 }

@@ -20,8 +20,8 @@ use crate::shape;
 /// The type of most trials. It is mid-range, and coarse enough to show above llama.cpp's own noise.
 pub const TRIAL_TYPE: DType = DType::Q4_K;
 /// The head's errors reach the logits directly and do not average out over layers, so what it costs in one type says
-/// little about another.
-const MORE_HEAD_TYPES: [DType; 2] = [DType::Q5_K, DType::Q6_K];
+/// little about another. These are the types of five and six bits, which it nearly always gets.
+const MORE_HEAD_TYPES: [DType; 4] = [DType::Q5_K, DType::Q6_K, DType::Q5_0, DType::Q5_1];
 /// A type so fine that a trial in it shows only the noise of llama.cpp's arithmetic, which any change of a layer sets off.
 const NOISE_TYPE: DType = DType::Q8_0;
 /// The share of a trial's divergence that is left however large that noise is.
@@ -32,6 +32,9 @@ const BANDS: u64 = 8;
 const LEAST_DIVERGENCE: f64 = 1e-5;
 /// The lower bound on a group's correction factor, as a fraction of the median factor.
 const LEAST_SHARE: f64 = 1.0 / 30.0;
+
+/// A number of values that is whole blocks in every type.
+const LONGEST_BLOCK: u64 = 256;
 
 /// The weights of one role in some neighbouring layers, which are always tried together.
 pub struct Band {
@@ -46,6 +49,12 @@ pub struct CostTrial {
     /// The name of each weight that was quantized, and the type that it got.
     pub weights: Vec<(String, DType)>,
     pub divergence: f64,
+}
+
+impl CostTrial {
+    fn has_type(&self, dtype: DType) -> bool {
+        self.weights.iter().any(|&(_, own)| own == dtype)
+    }
 }
 
 /// The measured costs: a set of trials that covers each weight once, and the head once for each type.
@@ -91,10 +100,15 @@ impl Costs {
             trials += 1;
         }
         let head = bands.iter().position(|band| band.role == WeightRole::Head);
-        if let Some(band) = head.filter(|_| may_refine(trials)) {
+        if let Some(band) = head {
+            let head = band..band + 1;
             for dtype in MORE_HEAD_TYPES {
-                groups.push((band..band + 1, run(band..band + 1, dtype)?));
-                trials += 1;
+                // An earlier trial has fallen back to this type if the K types do not fit the rows.
+                let is_tried = groups.iter().any(|(range, trial)| *range == head && trial.has_type(dtype));
+                if !is_tried && may_refine(trials) {
+                    groups.push((head.clone(), run(head.clone(), dtype)?));
+                    trials += 1;
+                }
             }
         }
         while may_refine(trials)
@@ -158,11 +172,13 @@ pub(super) struct Corrections<'a> {
 }
 
 impl Corrections<'_> {
-    /// Returns the factor from the trial of `name` whose type is nearest in size to `dtype`.
+    /// Returns the factor from the trial of `name` in `dtype`, or else in the type that is nearest in size.
     pub fn of(&self, name: &str, dtype: DType) -> f64 {
-        let distance = |tried: DType| (tried.bits_per_weight() - dtype.bits_per_weight()).abs();
         let trials = self.by_name.get(name).into_iter().flatten();
-        let nearest = trials.min_by(|a, b| distance(a.0).total_cmp(&distance(b.0)));
+        let nearest = trials.min_by_key(|(tried, _)| {
+            let bytes_apart = tried.bytes_for(LONGEST_BLOCK).abs_diff(dtype.bytes_for(LONGEST_BLOCK));
+            (bytes_apart, *tried != dtype)
+        });
         nearest.map_or(self.median, |&(_, factor)| factor)
     }
 }
@@ -197,12 +213,13 @@ mod tests {
         let costs = measured(|_, dtype| match dtype {
             DType::Q4_K => 4.0,
             DType::Q5_K => 3.0,
+            DType::Q5_0 => 2.5,
             DType::Q6_K => 2.0,
             _ => 0.0,
         });
         let corrections = costs.corrections(|_, _| Ok(1.0)).unwrap();
-        let types = [DType::Q3_K, DType::Q5_0, DType::Q6_K, DType::Q8_0];
-        assert_eq!(types.map(|dtype| corrections.of("head", dtype)), [4.0, 3.0, 2.0, 2.0]);
+        let types = [DType::Q3_K, DType::Q5_K, DType::Q5_0, DType::Q8_0];
+        assert_eq!(types.map(|dtype| corrections.of("head", dtype)), [4.0, 3.0, 2.5, 2.0]);
         assert_eq!(types.map(|dtype| corrections.of("up", dtype)), [4.0; 4]);
     }
 }

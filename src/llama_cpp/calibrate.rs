@@ -31,7 +31,7 @@ const MATRIX_CHUNKS_PER_TRIAL_CHUNK: u64 = 6;
 const MOST_TRIAL_CHUNKS: u64 = 4;
 /// All trials together read at most this many times the chunks of the matrix. With loading, that takes under five
 /// times as long. On a fast GPU loading is most of the time, so the clock can end them earlier.
-const TRIAL_CHUNKS_PER_MATRIX_CHUNK: u64 = 3;
+const TRIAL_CHUNKS_PER_MATRIX_CHUNK: u64 = 4;
 const TRIAL_TIME_PER_MATRIX_TIME: u32 = 4;
 
 /// A calibration that is ready to run. Planning one starts no program and writes nothing.

@@ -22,9 +22,7 @@ pub const TRIAL_TYPE: DType = DType::Q4_K;
 /// The head's errors reach the logits directly and do not average out over layers, so what it costs in one type says
 /// little about another. These are the types of five and six bits, which it nearly always gets.
 const MORE_HEAD_TYPES: [DType; 4] = [DType::Q5_K, DType::Q6_K, DType::Q5_0, DType::Q5_1];
-/// A type so fine that a trial in it shows only the noise of llama.cpp's arithmetic, which any change of a layer sets off.
-const NOISE_TYPE: DType = DType::Q8_0;
-/// The share of a trial's divergence that is left however large that noise is.
+/// The share of a trial's divergence that is left however large the noise of llama.cpp's arithmetic is.
 const LEAST_SIGNAL: f64 = 0.2;
 /// The maximum number of depth bands into which the layers of one role are divided.
 const BANDS: u64 = 8;
@@ -93,12 +91,6 @@ impl Costs {
         }
         let mut trials = groups.len();
 
-        let mut noise = 0.0;
-        let first_layer = bands.iter().position(|band| band.role.is_in_layers());
-        if let Some(band) = first_layer.filter(|_| may_refine(trials)) {
-            noise = run(band..band + 1, NOISE_TYPE)?.divergence;
-            trials += 1;
-        }
         let head = bands.iter().position(|band| band.role == WeightRole::Head);
         if let Some(band) = head {
             let head = band..band + 1;
@@ -111,15 +103,25 @@ impl Costs {
                 }
             }
         }
+
+        // Any change of a layer sets off the noise of llama.cpp's arithmetic. The damage of two halves adds up to that
+        // of the whole, but they have this noise twice, so their excess over the whole measures it.
+        let mut excesses = Vec::new();
         while may_refine(trials)
             && let Some(chosen) = most_worth_halving(bands, &groups)
         {
-            let (Range { start, end }, _) = groups.remove(chosen);
+            let (Range { start, end }, whole) = groups.remove(chosen);
+            let mut excess = -whole.divergence;
             for half in [start..start.midpoint(end), start.midpoint(end)..end] {
-                groups.push((half.clone(), run(half, TRIAL_TYPE)?));
+                let trial = run(half.clone(), TRIAL_TYPE)?;
+                excess += trial.divergence;
+                groups.push((half, trial));
                 trials += 1;
             }
+            excesses.push(excess);
         }
+        excesses.sort_by(f64::total_cmp);
+        let noise = excesses.get(excesses.len() / 2).map_or(0.0, |median| median.max(0.0));
 
         let without_noise = |(range, trial): (Range<usize>, CostTrial)| {
             // No layer comes after the head.
@@ -187,31 +189,28 @@ impl Corrections<'_> {
 mod tests {
     use super::*;
 
-    /// Measures a head and one matrix, whose trials diverge by `divergence` of the name and the type.
-    fn measured(divergence: impl Fn(&str, DType) -> f64) -> Costs {
-        let bands = [(WeightRole::Head, "head"), (WeightRole::Up, "up")].map(|(role, name)| Band {
-            role,
-            names: vec![name.into()],
-            values: 256,
-        });
+    /// Measures a head and two layers, whose trials diverge by `divergence` of the weights' number and their type.
+    fn measured(divergence: impl Fn(usize, DType) -> f64) -> Costs {
+        let weights = [(WeightRole::Head, "head"), (WeightRole::Up, "up"), (WeightRole::Up, "later up")];
+        let bands = weights.map(|(role, name)| Band { role, names: vec![name.into()], values: 256 });
         let run = |range: Range<usize>, dtype| {
-            let name = &bands[range.start].names[0];
-            Ok(CostTrial { weights: vec![(name.clone(), dtype)], divergence: divergence(name, dtype) })
+            let weights: Vec<_> = bands[range].iter().map(|band| (band.names[0].clone(), dtype)).collect();
+            Ok(CostTrial { divergence: divergence(weights.len(), dtype), weights })
         };
         Costs::measure(&bands, run, |_| true).unwrap()
     }
 
     #[test]
     fn the_noise_of_any_change_is_taken_off_the_layers_alone() {
-        let costs = measured(|_, dtype| if dtype == NOISE_TYPE { 0.25 } else { 1.0 });
+        let costs = measured(|weights, _| 0.25 + 0.75 * weights as f64);
         let corrections = costs.corrections(|_, _| Ok(1.0)).unwrap();
         assert_eq!(["head", "up"].map(|name| corrections.of(name, TRIAL_TYPE)), [1.0, 0.75]);
     }
 
     #[test]
     fn the_head_costs_what_the_trial_of_the_nearest_type_found() {
-        let costs = measured(|_, dtype| match dtype {
-            DType::Q4_K => 4.0,
+        let costs = measured(|weights, dtype| match dtype {
+            DType::Q4_K => 4.0 * weights as f64,
             DType::Q5_K => 3.0,
             DType::Q5_0 => 2.5,
             DType::Q6_K => 2.0,

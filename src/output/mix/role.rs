@@ -35,10 +35,6 @@ const ROLES: [(&str, WeightRole); 10] = [
 ];
 
 impl WeightRole {
-    pub fn is_in_layers(self) -> bool {
-        !matches!(self, Self::Head | Self::Embedding)
-    }
-
     pub fn of(model: &Checkpoint, name: &str) -> Self {
         if name == GGUF_HEAD {
             return Self::Head;

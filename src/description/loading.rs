@@ -1,6 +1,5 @@
 //! How transformers would load a checkpoint: the class that it builds, and the slot that each tensor fills.
 
-use rayon::prelude::*;
 use serde_json::Value as Json;
 use smallvec::SmallVec;
 
@@ -10,6 +9,7 @@ use crate::atlas::transformers::{
     Blueprint, Fusion, LayerKind, Loader, LoaderStep, Placement, Projection, Settings, Slot, Sublayer, word,
 };
 use crate::checkpoint::Checkpoint;
+use crate::compute::parallel;
 use crate::error::Result;
 use crate::format::{Entry, Scheme, Storage};
 
@@ -51,14 +51,8 @@ impl Loading {
     }
 
     fn with_blueprint(entries: &[Entry], blueprint: Blueprint) -> Self {
-        /// Below this many entries, starting the threads costs more than they save.
-        const FEWEST_IN_PARALLEL: usize = 4096;
         let loader = Loader::new(&blueprint, entries.iter().map(|entry| &*entry.name));
-        let place = |entry: &Entry| loader.place(&entry.name);
-        let placements: Vec<Placement> = match entries.len() {
-            ..FEWEST_IN_PARALLEL => entries.iter().map(place).collect(),
-            _ => entries.par_iter().map(place).collect(),
-        };
+        let placements = parallel::map_indexed(entries, |_, entry| loader.place(&entry.name));
         let mut sources = vec![SmallVec::new(); blueprint.slots.len()];
         for (entry, placement) in placements.iter().enumerate() {
             placement.slots.iter().for_each(|&slot| sources[slot].push(entry));

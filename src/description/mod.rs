@@ -16,8 +16,6 @@ mod structure;
 
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
-
 pub use cache::LayerCache;
 pub use dimensions::{COMMON_SETTINGS, Dimensions};
 pub use facts::{Heads, TensorFacts};
@@ -31,6 +29,7 @@ pub use crate::atlas::transformers::{Axis, LayerKind, Projection, Sublayer};
 use crate::atlas::transformers::{Settings, Slot};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::companions::tokenizer::Vocabulary;
+use crate::compute::parallel;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::Entry;
@@ -70,9 +69,6 @@ pub struct Parameter<'a> {
     pub kind: LayerKind,
 }
 
-/// A model with fewer tensors than this is described on the calling thread.
-const FACTS_PER_TASK: usize = 4096;
-
 impl Description {
     /// The first call for a checkpoint works it out, so a view must have its final entries by then.
     pub fn of(checkpoint: &Checkpoint) -> &Self {
@@ -109,8 +105,7 @@ impl Description {
     }
 
     fn facts_of_all(&self, checkpoint: &Checkpoint) -> Vec<TensorFacts> {
-        let entries = checkpoint.entries.par_iter().enumerate().with_min_len(FACTS_PER_TASK);
-        let mut all: Vec<TensorFacts> = entries.map(|(index, entry)| self.facts_of(index, entry)).collect();
+        let mut all = parallel::map_indexed(&checkpoint.entries, |index, entry| self.facts_of(index, entry));
         match self.loading().filter(|loading| fills_most_slots(loading)) {
             Some(loading) => {
                 loading.homeless_entries().for_each(|(entry, _)| all[entry].is_no_parameter = true)

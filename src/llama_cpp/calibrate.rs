@@ -27,8 +27,8 @@ const MATRIX: &str = "imatrix.gguf";
 
 const MOST_TRIALS: usize = 24;
 /// A trial reads one chunk for every this many that the matrix read, and at most [`MOST_TRIAL_CHUNKS`].
-const MATRIX_CHUNKS_PER_TRIAL_CHUNK: u64 = 6;
-const MOST_TRIAL_CHUNKS: u64 = 4;
+const MATRIX_CHUNKS_PER_TRIAL_CHUNK: u64 = 5;
+const MOST_TRIAL_CHUNKS: u64 = 8;
 /// All trials together read at most this many times the chunks of the matrix. With loading, that takes under five
 /// times as long. On a fast GPU loading is most of the time, so the clock can end them earlier.
 const TRIAL_CHUNKS_PER_MATRIX_CHUNK: u64 = 4;

@@ -20,6 +20,7 @@ const MOST_CHUNKS: u64 = 64;
 const CONTEXT: u64 = 512;
 /// The bytes per token that estimates assume. Prose has four or five, and code about three.
 const BYTES_PER_TOKEN: u64 = 4;
+/// How many chunks of the text's start follow the excerpts of a sample.
 const RESERVE_CHUNKS: u64 = 16;
 
 #[derive(Debug, Clone)]

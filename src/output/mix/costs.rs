@@ -31,9 +31,6 @@ const LEAST_DIVERGENCE: f64 = 1e-5;
 /// The lower bound on a group's correction factor, as a fraction of the median factor.
 const LEAST_SHARE: f64 = 1.0 / 30.0;
 
-/// A number of values that is whole blocks in every type.
-const LONGEST_BLOCK: u64 = 256;
-
 /// The weights of one role in some neighbouring layers, which are always tried together.
 pub struct Band {
     role: WeightRole,
@@ -91,8 +88,7 @@ impl Costs {
         }
         let mut trials = groups.len();
 
-        let head = bands.iter().position(|band| band.role == WeightRole::Head);
-        if let Some(band) = head {
+        if let Some(band) = bands.iter().position(|band| band.role == WeightRole::Head) {
             let head = band..band + 1;
             for dtype in MORE_HEAD_TYPES {
                 // An earlier trial has fallen back to this type if the K types do not fit the rows.
@@ -104,8 +100,8 @@ impl Costs {
             }
         }
 
-        // Any change of a layer sets off the noise of llama.cpp's arithmetic. The damage of two halves adds up to that
-        // of the whole, but they have this noise twice, so their excess over the whole measures it.
+        // Every trial of a layer includes the same rounding noise from llama.cpp's arithmetic. Two halves count that
+        // noise twice and their whole counts it once, so the excess of the halves over the whole estimates it.
         let mut excesses = Vec::new();
         while may_refine(trials)
             && let Some(chosen) = most_worth_halving(bands, &groups)
@@ -176,11 +172,10 @@ pub(super) struct Corrections<'a> {
 impl Corrections<'_> {
     /// Returns the factor from the trial of `name` in `dtype`, or else in the type that is nearest in size.
     pub fn of(&self, name: &str, dtype: DType) -> f64 {
+        let distance = |tried: DType| (tried.bits_per_weight() - dtype.bits_per_weight()).abs();
         let trials = self.by_name.get(name).into_iter().flatten();
-        let nearest = trials.min_by_key(|(tried, _)| {
-            let bytes_apart = tried.bytes_for(LONGEST_BLOCK).abs_diff(dtype.bytes_for(LONGEST_BLOCK));
-            (bytes_apart, *tried != dtype)
-        });
+        let exact = trials.clone().find(|(tried, _)| *tried == dtype);
+        let nearest = exact.or_else(|| trials.min_by(|a, b| distance(a.0).total_cmp(&distance(b.0))));
         nearest.map_or(self.median, |&(_, factor)| factor)
     }
 }
